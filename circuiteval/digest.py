@@ -1,0 +1,15 @@
+"""Content hashes, for provenance and for deciding what may be reused."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def digest(value: object) -> str:
+    """A short hash of JSON-like data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,0 +1,16 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix; the command line exits with 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a name that isn't among `known`, with the nearest that is."""
+    options = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), options, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(options)}."
+    return InputError(f"Unknown {what} {name!r}. {hint}")

@@ -1,0 +1,1 @@
+"""Circuits, prompt sets, tasks and models, and the readers of their files."""

@@ -1,0 +1,1 @@
+"""Views of stored results: terminal, W&B, HTML and figures. Imports no torch."""

@@ -1,0 +1,1 @@
+"""Metrics, verdicts, the stored record and statistics. Imports no torch."""

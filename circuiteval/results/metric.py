@@ -1,0 +1,78 @@
+"""A number with its interval, threshold, verdict and random baseline."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["pass", "fail", "info", "undefined"]
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The values that pass: `low` and above, `high` and below, or between the two."""
+
+    low: float | None = None
+    high: float | None = None
+
+    def passes(self, value: float) -> bool:
+        return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)
+
+    @property
+    def bounds(self) -> list[float]:
+        return [bound for bound in (self.low, self.high) if bound is not None]
+
+    def __str__(self) -> str:
+        if self.low is not None and self.high is not None:
+            return f"in [{self.low:.12g}, {self.high:.12g}]"
+        return f">= {self.low:.12g}" if self.low is not None else f"<= {self.high:.12g}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Threshold":
+        """The inverse of `str`."""
+        if between := re.fullmatch(r"in \[(.+), (.+)\]", text):
+            return cls(float(between[1]), float(between[2]))
+        return cls(low=float(text[2:])) if text.startswith(">=") else cls(high=float(text[2:]))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What random node sets score on the same metric."""
+
+    sets: int  # those with a defined value
+    mean: float | None  # mean and SD are over the finite values
+    sd: float | None
+    p: float | None  # (1 + sets at least as good) / (1 + sets); None for a gate with two bounds
+    pass_rate: float | None
+    dropped: int = 0  # sets whose value was undefined
+    unbounded: int = 0
+    prompts: int | None = None  # how many prompts the comparison used
+    circuit_value: float | None = None  # the circuit's value on those prompts
+    values: tuple[float, ...] = ()  # the finite values, one per set
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One figure. It is a gate if it has a threshold. A null value always has a note."""
+
+    id: str
+    value: float | None
+    ci: tuple[float | None, float | None] | None = None  # 95%; a null end is unbounded
+    n: int | None = None
+    threshold: str | None = None
+    verdict: Verdict = "info"
+    borderline: bool = False
+    note: str | None = None
+    baseline: Baseline | None = None
+    protocol: str = ""
+
+    @property
+    def is_gate(self) -> bool:
+        return self.threshold is not None
+
+
+def verdict_of(metrics: Iterable[Metric]) -> Verdict:
+    """A protocol fails if a gate fails, else is undefined if a gate is, else passes."""
+    gates = {metric.verdict for metric in metrics if metric.is_gate}
+    order: tuple[Verdict, ...] = ("fail", "undefined", "pass")
+    return next((verdict for verdict in order if verdict in gates), "info")

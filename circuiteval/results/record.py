@@ -1,0 +1,125 @@
+"""The record of one run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from circuiteval.errors import unknown
+from circuiteval.results.metric import Metric, Verdict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCHEMA_VERSION = 1
+
+# `running` is what a killed run leaves behind; `invalid` is bad input; `error` is a crash.
+Status = Literal["ok", "running", "interrupted", "invalid", "error"]
+Outcome = Literal["holds", "does_not_hold", "unknown"]
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """Stands beside a verdict, and doesn't change it. `protocol` is None when it is about the whole run."""
+
+    protocol: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    outcome: Outcome
+    rule: str
+    figures: Mapping[str, float | None]  # by metric id
+
+
+@dataclass(frozen=True)
+class ProtocolInfo:
+    """What a protocol is, and how its run went."""
+
+    title: str
+    question: str = ""
+    shows: str = ""
+    does_not_show: str = ""
+    method: str = ""  # a sentence for a paper's methods section
+    validity: str | None = None
+    criterion: str | None = None
+    evidence: str | None = None
+    version: int = 1
+    counted: bool = True  # False keeps it out of pass counts: it says nothing for or against the circuit
+    strict: bool = True  # False where a fail is no defect, so that strict=true ignores it
+    reading: str | None = None  # the verdict in other words, such as "task-specific"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    key: str = ""  # a hash of all that its figures depend on
+    seconds: float = 0.0
+    error: str | None = None
+    reused_from: str | None = None
+
+
+@dataclass
+class Result:
+    """Verdicts, metrics and tables of one model, circuit, prompt set and ablation."""
+
+    status: Status = "running"
+    error: str | None = None
+    choices: dict[str, str | None] = field(default_factory=dict)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    metrics: list[Metric] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
+    patterns: list[Pattern] = field(default_factory=list)
+    protocols: dict[str, ProtocolInfo] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, "pd.DataFrame"] = field(default_factory=dict, repr=False)  # named `protocol.table`
+    folder: Path | None = None  # where it is stored, if it is
+
+    def metric(self, metric_id: str) -> Metric:
+        """The metric with this id, such as `C20.corrupt_restore`."""
+        by_id = {metric.id: metric for metric in self.metrics}
+        if metric_id not in by_id:
+            raise unknown("metric", metric_id, by_id)
+        return by_id[metric_id]
+
+    @property
+    def gates(self) -> list[Metric]:
+        return [metric for metric in self.metrics if metric.is_gate]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per metric."""
+        import pandas as pd
+
+        return pd.DataFrame([_flat(metric) for metric in self.metrics], columns=list(_flat(Metric("", None))))
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        shown = self.to_frame().set_index("metric").drop(columns=["protocol", "random_sets", "random_sd"])
+        verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in self.verdicts.items())
+        notes = [f"{c.protocol or 'run'}: {c.text}" for c in self.caveats] + [self.error] * bool(self.error)
+        items = "".join(f"<li>{escape(str(note))}</li>" for note in notes)
+        table = shown.fillna({"threshold": "", "note": ""}).to_html(na_rep="", float_format="{:.3f}".format)
+        # These classes stop Jupyter from typesetting text between dollar signs.
+        body = f"<p><b>{escape(verdicts)}</b></p>{table}<ul>{items}</ul>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _flat(metric: Metric) -> dict[str, Any]:
+    low, high = metric.ci or (None, None)
+    random = {
+        f"random_{name}": getattr(metric.baseline, name, None)
+        for name in ("sets", "mean", "sd", "p", "pass_rate")
+    }
+    return {
+        "protocol": metric.protocol,
+        "metric": metric.id,
+        "value": metric.value,
+        "ci_low": low,
+        "ci_high": high,
+        "n": metric.n,
+        "threshold": metric.threshold,
+        "verdict": metric.verdict,
+        "borderline": metric.borderline,
+        **random,
+        "note": metric.note,
+    }

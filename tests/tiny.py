@@ -1,0 +1,99 @@
+"""Tiny random models and a tokenizer for them, built on the spot."""
+
+import random
+import string
+
+import torch
+import transformers
+from tokenizers import Tokenizer as Backend
+from tokenizers import decoders, models, pre_tokenizers
+
+from circuiteval.inputs.prompts import Prompt
+from circuiteval.inputs.tokenizer import Tokenizer
+
+FAMILIES = ("gpt2", "neox", "llama")
+LAYERS, HEADS, CONTEXT = 3, 4, 512
+WORDS = [a + b for a in "bdklmnpt" for b in "aeiou"]
+
+
+def hf_tokenizer():
+    """Byte-level, so that it reads any text. Each of WORDS is one token, with a leading space or without."""
+    tokens = ["<|endoftext|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    merges = [tuple(word) for word in WORDS]
+    merges += [("Ġ", piece) for piece in [*WORDS, *string.ascii_letters]]
+    tokens += [a + b for a, b in merges]
+    backend = Backend(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token=tokens[0], eos_token=tokens[0]
+    )
+
+
+def tokenizer(bos=True):
+    hf = hf_tokenizer()
+    return Tokenizer(hf, bos=bos, n_ctx=CONTEXT, vocab_size=len(hf))
+
+
+def hf_model(family, seed=0, **settings):
+    """gpt2 has sequential blocks, neox parallel ones, and llama grouped-query attention."""
+    common = {
+        "vocab_size": len(hf_tokenizer()),
+        "hidden_size": 32,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": HEADS,
+        "max_position_embeddings": CONTEXT,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
+    gated = {"intermediate_size": 48, "num_key_value_heads": 2}
+    config, own = {
+        "gpt2": (transformers.GPT2Config, {}),
+        "neox": (transformers.GPTNeoXConfig, {"intermediate_size": 48}),
+        "llama": (transformers.LlamaConfig, gated),
+        "qwen2": (transformers.Qwen2Config, gated),
+        "mistral": (transformers.MistralConfig, gated),
+        "gemma2": (transformers.Gemma2Config, {**gated, "head_dim": 8, "final_logit_softcapping": 3.0}),
+        "opt": (transformers.OPTConfig, {"ffn_dim": 48, "word_embed_proj_dim": 32}),
+    }[family]
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(
+        config(**{**common, **own, **settings}), attn_implementation="eager"
+    )
+    model.config.architectures = [type(model).__name__]
+    with torch.no_grad():
+        # Large weights, and biases and gains that aren't 0 and 1, so that every node matters.
+        for weight in model.parameters():
+            weight.add_(0.2 * torch.randn_like(weight))
+    return model.eval()
+
+
+def save_model(folder, family="gpt2", seed=0):
+    hf_model(family, seed).save_pretrained(folder)
+    hf_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def prompts(n=24, seed=0, lengths=(5,), counterfactuals=True):
+    """Strings of WORDS that share their first two, with a position X at the third or fourth."""
+    rng = random.Random(seed)
+
+    def text(length):
+        return " ".join(["ba", "ko", *rng.choices(WORDS, k=length - 2)])
+
+    made = []
+    for row in range(n):
+        length = lengths[row % len(lengths)]
+        answer, wrong = rng.sample(WORDS, 2)
+        made.append(
+            Prompt(
+                text(length),
+                (f" {answer}",),
+                (f" {wrong}",),
+                text(length) if counterfactuals else None,
+                template=f"t{length}",
+                positions={"X": 3 * rng.randrange(2, min(4, length))},
+                row=row + 1,
+            )
+        )
+    return made
