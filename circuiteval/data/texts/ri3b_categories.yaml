@@ -1,0 +1,206 @@
+# The six categories of RI3b: model-written sentences, matched in length.
+# Each category has eight sentences each of 10, 11, 12 and 13 GPT-2 tokens (no BOS, no leading space).
+
+epistemic:
+  - I believe that the old violin is worth a small fortune.
+  - She doubts that the plan has any real merit.
+  - We suspect the cashier is not entirely honest.
+  - He is certain that his answer is the right one.
+  - I think this recipe needs a little more garlic.
+  - Nobody knows whether the painting is a genuine Turner.
+  - The doctor is unsure whether the lump is harmless.
+  - They assume that the tickets are free for students and pensioners.
+  - My father is convinced that the referee is biased.
+  - I suppose the blue curtains are a reasonable and practical choice.
+  - Perhaps the author and the narrator are really just the same person.
+  - The jury believes that the defendant is an innocent man.
+  - She wonders whether her brother really likes his job and colleagues.
+  - I am fairly sure that the password contains a number.
+  - The coach thinks our goalkeeper is the best player we have.
+  - We have no idea whether the mushrooms are safe to eat.
+  - Maybe the stray cat has an owner who loves and misses it.
+  - He guesses that the parcel weighs about three kilos.
+  - I doubt that anyone understands the whole tax code.
+  - The engineers are confident that the design is sound and affordable.
+  - You know perfectly well that the dog hates baths.
+  - It is probably true that most people dislike long speeches.
+  - My aunt reckons the necklace is only cheap glass and tin.
+  - The committee is uncertain whether the figures are complete or even correct.
+  - I firmly believe that every child deserves a patient teacher.
+  - She presumes that the stranger is a friend of the bride.
+  - We think the smaller boat is probably the better bargain.
+  - He cannot decide whether he believes in ghosts or not.
+  - The editor suspects that both poems are the work of one writer.
+  - I am not at all certain that this key is mine.
+  - Many parents believe that homework is a waste of effort and paper.
+  - The captain has serious doubts about the strength of the mast.
+
+evidential:
+  - According to the newspaper, the mayor owns three racehorses.
+  - Witnesses say the driver was wearing a green cap.
+  - The survey shows that most customers prefer paper bags.
+  - Reportedly, the singer has a fear of flying.
+  - I heard that the baker is selling his family business.
+  - The records indicate that the ship carried wool and timber.
+  - Her colleagues report that she is an excellent surgeon.
+  - The photographs clearly show that the gate was unlocked.
+  - Rumour has it that the duke is penniless.
+  - The label states that the jam contains no added sugar.
+  - I saw with my own eyes that the cage was empty.
+  - The blood tests reveal a very mild shortage of iron.
+  - According to the manual, the filter is fully washable.
+  - The treasurer allegedly keeps two separate sets of accounts.
+  - Official statistics show that the country exports far more cheese than wine.
+  - A spokesman confirmed that the company has no debts of any kind.
+  - The locals tell us that the water tastes of sulphur.
+  - His diary records that the crew ate nothing but biscuits.
+  - The footage shows a masked man carrying a heavy sack.
+  - Sources say the two ministers dislike each other intensely.
+  - By all accounts, the chef is a generous and cheerful employer.
+  - The report cites evidence that the paint contains lead.
+  - Legend says that the king had a talking raven.
+  - According to her teacher, Nina has a remarkable ear for music.
+  - The guard testified that the alarm was switched off.
+  - We were told that the hotel does not accept dogs or cats.
+  - The scan shows that the bone is cracked but not broken.
+  - Several studies report that crows recognise individual human faces.
+  - The receipts show that the couple paid cash for the piano.
+  - I read that the actor does all of his own stunts.
+  - The radio says that the union and the owners are close friends.
+  - As the census shows, the family employed a cook and servants.
+
+temporal:
+  - The meeting starts at nine and ends before noon.
+  - Yesterday the shop closed an hour earlier than usual.
+  - She practises the flute every morning before breakfast.
+  - We waited for three hours until the rain stopped.
+  - The lease expires on the last day of next month.
+  - After dinner, the children played cards until bedtime.
+  - He retired last spring after forty years of teaching.
+  - The bells ring twice a day, at dawn and dusk.
+  - Tomorrow the festival begins, and it lasts all week.
+  - The baby woke at midnight and again two hours later.
+  - First we peeled the apples, and then we made the pastry.
+  - The museum has been closed since early last January.
+  - During the winter, the ferry runs only on alternate Saturdays.
+  - They married in June and divorced eleven months later.
+  - The bread needs another twenty minutes before it is ready.
+  - Long ago, the journey took the better part of a year.
+  - By Friday evening, the painters had already finished the job.
+  - My shift begins at six and ends at sunrise.
+  - The roses bloom from early May until late September.
+  - She phoned on Monday, then again on Wednesday afternoon.
+  - Soon afterwards, the orchestra began the second half of the concert.
+  - The comet returns once every seventy-six years or so.
+  - He always shaves before breakfast and reads after supper.
+  - Last week the dentist postponed my appointment until the middle of August.
+  - For decades, the family gathered every year on the same date.
+  - The results arrive next Tuesday, shortly after ten o'clock.
+  - Eventually the music ended, and moments later the applause began.
+  - The clocks change twice a year, in spring and autumn.
+  - We used to swim daily, but nowadays we seldom do.
+  - The trial lasted six weeks and ended just before Christmas.
+  - Earlier today, the plumber promised to call tomorrow morning.
+  - The strike began on Thursday and continued for the next nine days.
+
+spatial:
+  - The lamp stands between the sofa and the window.
+  - A narrow path runs along the top of the cliff.
+  - The keys are under the mat beside the back door.
+  - Our cabin lies two miles north of the lake.
+  - A mirror hangs above the sink in the downstairs bathroom.
+  - The cat is curled up behind the kitchen stove.
+  - The pharmacy is opposite the bank, beside the florist.
+  - Tall pines surround the chapel on all four sides.
+  - The tunnel passes beneath the river and the town.
+  - Her office is at the far end of the corridor.
+  - The ladder leans against the wall inside the barn.
+  - A small island sits in the middle of the bay.
+  - The spoons are in the drawer below the cutting board.
+  - Sheep are scattered across the slope above the farm.
+  - The station is on the left, just beyond the bridge.
+  - A stone wall stretches from the gate to the stream.
+  - The atlas is on the top shelf, near the corner.
+  - Clouds hang low over the hills to the west.
+  - The garden lies behind the house, facing south.
+  - His boots are outside, at the bottom of the steps.
+  - The fountain stands at the centre of the square.
+  - A balcony juts out over the street below the roof.
+  - The village is tucked between two ridges, near the coast.
+  - Three bicycles are parked in front of the library.
+  - The cellar extends under the whole eastern side of the building.
+  - A bench faces the sea at the edge of the dunes.
+  - The nest is high among the branches of the elm.
+  - The road curves around the quarry and down into the valley.
+  - Your suitcase is on top of the wardrobe in the spare room.
+  - The piano sits against the wall, just left of the fireplace.
+  - A row of boats lies alongside the pier, inside the harbour.
+  - The map is pinned above the desk, between two narrow windows.
+
+causal:
+  - The match was cancelled because the pitch was flooded.
+  - A faulty wire caused the whole alarm system to fail.
+  - The crops failed as a result of the drought.
+  - She missed the bus, so she had to walk.
+  - Smoking damages the lungs and leads to heart disease.
+  - The pipe burst because the water had frozen solid.
+  - Heavy traffic made the driver tense and bad-tempered.
+  - Prices rose due to a shortage of wheat.
+  - He forgot the yeast, and therefore the loaf stayed flat.
+  - The loud bang caused the horses to panic and bolt.
+  - Thanks to a generous donation, the school bought new instruments.
+  - Lack of sleep makes people clumsy and forgetful.
+  - The plant died because nobody bothered to water it.
+  - Poor drainage is the reason the lawn is so muddy.
+  - The brakes were worn, and consequently the van failed its test.
+  - A single careless remark triggered a bitter family quarrel.
+  - Owing to illness, the soprano gave up singing.
+  - The colours faded because the dye was cheap and very weak.
+  - Friction produces heat, which is why the rope burned him.
+  - The scandal forced the chairman to resign his post.
+  - Too much salt made the stew almost impossible to eat.
+  - The firm lost its biggest client and thus went bankrupt.
+  - Because the fuse blew, the freezer stopped and the food spoiled.
+  - Regular exercise strengthens the muscles and thereby prevents injury.
+  - A software error resulted in the loss of many customer files.
+  - The baby cried because she was both hungry and very tired.
+  - Overfishing has led to the collapse of the cod population.
+  - His knee hurt badly, so he gave up playing tennis.
+  - The strong wind made the tent collapse, which ruined our holiday.
+  - Demand fell, and as a result the mill cut prices.
+  - The glass cracked because the tea was much too hot for it.
+  - Her kindness to the staff is the cause of their great loyalty.
+
+neutral:
+  - The jacket has brass buttons, deep pockets and a hood.
+  - My cousin plays the trumpet and collects foreign stamps.
+  - This soup contains lentils, carrots and smoked paprika.
+  - The farmer keeps goats, geese and a donkey.
+  - Her favourite colour is a deep shade of green.
+  - The book has a red cover and thick, creamy pages.
+  - A violin has four strings and a hollow wooden body.
+  - The children enjoy puzzles, comics, cartoons and board games.
+  - Our teacher speaks French, Spanish and a little Arabic.
+  - The blanket is soft, heavy and pleasantly warm.
+  - He drives a small white van with a dented bumper.
+  - The menu offers grilled fish with rice and beans.
+  - Tigers have striped coats and very powerful jaws.
+  - The company makes pencils, rulers and other school supplies.
+  - She wears round glasses and a plain silver bracelet.
+  - The cake is rich with chocolate, cherries and cream.
+  - Chess is a game for two players with sixteen pieces each.
+  - The puppy has floppy ears and an enormous appetite.
+  - My uncle repairs bicycles and sells spare parts and cheap helmets.
+  - The carpet has a pattern of blue and gold leaves.
+  - This camera is light, sturdy and easy to use.
+  - The choir sings folk songs, hymns and some jazz.
+  - Bronze is an alloy of copper and tin.
+  - The nurse has a gentle voice and a firm handshake.
+  - Their daughter studies chemistry and plays a lot of volleyball.
+  - The basket holds six pears and a bunch of black grapes.
+  - A good omelette needs fresh eggs, butter and pepper.
+  - The film is a comedy about two rival photographers and their pets.
+  - His toolbox contains a hammer, a chisel and nails.
+  - The team wears yellow shirts with black shorts and socks.
+  - The sofa is made of brown leather and has three cushions.
+  - Parrots eat seeds, nuts, fruit and tender flower buds.
