@@ -1,0 +1,116 @@
+description: Indirect object identification. Of two people, name the one who isn't the subject
+version: 1
+
+lists:
+  name: [
+    Aaron, Adam, Alan, Alex, Alice, Amanda, Amy, Andrew, Anna, Anthony, Barbara, Ben, Brian, Carl, Carol,
+    Charles, Chris, Claire, Daniel, David, Diana, Edward, Elizabeth, Emily, Emma, Eric, Frank, Gary, George,
+    Hannah, Harry, Helen, Henry, Ian, Jack, Jacob, James, Jane, Jason, Jennifer, Jessica, John, Jonathan,
+    Joseph, Julia, Karen, Kate, Kevin, Laura, Linda, Lisa, Lucy, Luke, Margaret, Maria, Martin, Mary, Matthew,
+    Michael, Michelle, Nancy, Nathan, Nicole, Oliver, Patrick, Paul, Peter, Rachel, Rebecca, Richard, Robert,
+    Ruth, Ryan, Sam, Sarah, Scott, Simon, Sophie, Stephen, Susan, Thomas, Tim, Tom, Victor, William]
+  place: [airport, bank, beach, cafe, church, farm, hotel, lake, library, market, museum, park, stadium, theater]
+  thing: [bag, blanket, book, bottle, camera, card, coin, cookie, hat, key, letter, map, pen, sandwich, towel]
+
+slots: {IO: name, S: name, X: name, Y: name, Z: name}
+
+variants:
+  ABBA: {first: "{IO}", second: "{S}"}
+  BABA: {first: "{S}", second: "{IO}"}
+
+answer: " {IO}"
+wrong: " {S}"
+counterfactual: {IO: "{X}", S1: "{Y}", S2: "{Z}"}
+difficulty: easy
+
+templates:
+  - name: reached
+    prompt: "Once {first} and {second} reached the {place}, {S} handed a {thing} to"
+  - name: leaving
+    prompt: "As {first} and {second} were leaving the {place}, {S} gave a {thing} to"
+  - name: walked
+    prompt: "Before {first} and {second} walked into the {place}, {S} passed a {thing} to"
+  - name: sat
+    prompt: "While {first} and {second} sat outside the {place}, {S} offered a {thing} to"
+  - name: met
+    prompt: "When {first} and {second} met near the {place}, {S} showed a {thing} to"
+  - name: drove
+    prompt: "Yesterday {first} and {second} drove to the {place}, where {S} lent a {thing} to"
+  - name: returned
+    prompt: "After {first} and {second} returned from the {place}, {S} sent a {thing} to"
+  - name: stopped
+    prompt: "Today {first} and {second} stopped at the {place}, and {S} tossed a {thing} to"
+  - name: visited
+    prompt: "On Monday, {first} and {second} visited the {place}. {@BREAK}{S} gave a {thing} to"
+  - name: waited
+    prompt: "That morning {first} and {second} waited by the {place}. {@BREAK}{S} handed a {thing} to"
+  - name: toured
+    prompt: "Last week {first} and {second} toured the {place}. {@BREAK}Then {S} passed a {thing} to"
+  - name: spent
+    prompt: "So {first} and {second} spent an hour at the {place}. {@BREAK}{S} offered a {thing} to"
+  - name: arrived
+    prompt: "At noon, {first} and {second} arrived at the {place}. {@BREAK}{S} brought a {thing} to"
+  - name: chatted
+    prompt: "One day {first} and {second} chatted in the {place}. {@BREAK}Later {S} sent a {thing} to"
+  - name: ran
+    prompt: "In the evening {first} and {second} ran to the {place}. {@BREAK}{S} threw a {thing} to"
+  - name: found
+    prompt: "At last {first} and {second} found the {place}. {@BREAK}There {S} gave a {thing} to"
+
+  # Medium: more words, and a clause, between the names and the answer.
+  - name: rain
+    difficulty: medium
+    prompt: "When {first} and {second} got to the {place}, it had been raining for hours and the streets were
+      empty. {@BREAK}{S}, who had packed for the trip, handed a {thing} to"
+  - name: crowd
+    difficulty: medium
+    prompt: "On Friday {first} and {second} went to the {place}, which was far more crowded than usual.
+      {@BREAK}After a long wait, {S} opened a suitcase and gave a {thing} to"
+  - name: bus
+    difficulty: medium
+    prompt: "Although {first} and {second} had missed the last bus and had to walk all the way to the {place},
+      {S} was in a good mood and offered a {thing} to"
+  - name: years
+    difficulty: medium
+    prompt: "For years {first} and {second} had talked about seeing the {place}, and in the spring they went.
+      {@BREAK}On the way home {S} took out a {thing} and passed it to"
+  - name: closed
+    difficulty: medium
+    prompt: "By the time {first} and {second} came to the {place}, the gates that faced the road were locked.
+      {@BREAK}{S} sighed, sat down on the steps, and showed a {thing} to"
+  - name: photo
+    difficulty: medium
+    prompt: "While {first} and {second}, who had not spoken since the summer, were taking photos of the {place},
+      {S} suddenly turned around and threw a {thing} to"
+
+  # Hard: the indirect object is mentioned again, so that both names are repeated.
+  - name: forgot
+    difficulty: hard
+    prompt: "When {first} and {second} got to the {place}, it turned out that {IO as IO2} had come without a
+      {thing}. {@BREAK}So {S}, who had packed two, gave one to"
+    counterfactual: &again {IO: "{X}", IO2: "{X}", S1: "{Y}", S2: "{Z}"}
+  - name: tired
+    difficulty: hard
+    prompt: "On Sunday {first} and {second} walked to the {place}. {IO as IO2} was tired and sat down on a bench.
+      {@BREAK}{S} gave a {thing} to"
+    counterfactual: *again
+  - name: birthday
+    difficulty: hard
+    prompt: "Last night {first} and {second} were alone at the {place}, and {IO as IO2} was in a good mood.
+      {@BREAK}{S} handed a {thing} to"
+    counterfactual: *again
+  - name: late
+    difficulty: hard
+    prompt: "After {first} and {second} had agreed to meet at the {place}, {IO as IO2} showed up an hour late,
+      but {S} still offered a {thing} to"
+    counterfactual: *again
+  - name: phone
+    difficulty: hard
+    prompt: "While {first} and {second} were waiting at the {place}, {IO as IO2} made a phone call that lasted
+      for ages. {@BREAK}Afterwards {S} passed a {thing} to"
+    counterfactual: *again
+  - name: car
+    difficulty: hard
+    prompt: "This morning {first} and {second} drove to the {place}. {IO as IO2} parked the car and got out.
+      {@BREAK}Then {S} tossed a {thing} to"
+    counterfactual: *again
