@@ -1,0 +1,49 @@
+"""The names of a table's columns, however they were typed."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from circuiteval.errors import InputError
+from circuiteval.inputs.wording import shown
+
+Row = tuple[int, dict[str, Any]]  # where it stands in its file, and its fields
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """` Wrong-Answer ` and `WrongAnswer` become `wrong_answer`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
+    return re.sub(r"[\s_-]+", "_", words).lower()
+
+
+def column_name(name: object, aliases: Mapping[str, str]) -> str:
+    plain = plain_name(str(name))
+    # pandas gives this name to a column that had none.
+    return "" if plain.startswith("unnamed:") else aliases.get(plain, plain)
+
+
+def column_names(header: Iterable[object], aliases: Mapping[str, str]) -> list[str]:
+    typed: dict[str, object] = {}
+    names = []
+    for cell in header:
+        name = column_name(cell, aliases)
+        if name and name in typed:
+            raise InputError(f"{shown(typed[name])} and {shown(cell)} both give {shown(name)}. Keep one.")
+        typed[name] = cell
+        names.append(name)
+    return names
+
+
+def named_fields(record: object, aliases: Mapping[str, str]) -> dict[str, Any]:
+    if not isinstance(record, Mapping):
+        raise InputError(f"Expected a mapping of field names to values, but found {shown(record)}.")
+    names = column_names(record, aliases)
+    return {name: value for name, value in zip(names, record.values(), strict=True) if name}
+
+
+def check_required(fields: Mapping[str, Any], required: Sequence[str]) -> None:
+    for name in required:
+        if fields.get(name) is None or (isinstance(fields[name], str) and not fields[name]):
+            raise InputError(f"The field {name!r} is missing or empty. Fill it in, or remove the row.")

@@ -1,0 +1,11 @@
+"""How much a user's file may hold. docs/prompts.md lists the same figures."""
+
+MEGABYTE = 1 << 20
+
+MAX_FILE_BYTES = 256 * MEGABYTE  # an edge graph of a model with 32 layers of 32 heads takes about half
+MAX_YAML_CHARACTERS = 8 * MEGABYTE
+MAX_YAML_VALUES = 1_000_000  # with aliases expanded
+MAX_NESTING = 32
+MAX_ROWS = 200_000
+MAX_TITLE_ROWS = 20  # rows above a table's header
+MAX_CHARACTERS_PER_TOKEN = 256  # spares the tokenizer a prompt that can't fit the model's context
