@@ -1,5 +1,6 @@
 """The names of a table's columns, however they were typed."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -45,5 +46,14 @@ def named_fields(record: object, aliases: Mapping[str, str]) -> dict[str, Any]:
 
 def check_required(fields: Mapping[str, Any], required: Sequence[str]) -> None:
     for name in required:
-        if fields.get(name) is None or (isinstance(fields[name], str) and not fields[name]):
+        if is_absent(fields.get(name)):
             raise InputError(f"The field {name!r} is missing or empty. Fill it in, or remove the row.")
+
+
+def is_absent(value: object) -> bool:
+    """An empty cell, null, or a DataFrame's NaN or NA. The text "NA" is present."""
+    if isinstance(value, str):
+        return not value
+    return (
+        value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
+    )

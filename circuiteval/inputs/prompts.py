@@ -18,6 +18,9 @@ class Prompt:
     difficulty: str | None = None
     positions: Mapping[str, int] = field(default_factory=dict)  # name to character offset
     row: int = 0  # where it stands in its file, counted from 1, for messages and tables
+    # Name to token index, as auto-circuit gives them. Tokenising turns them into `positions`.
+    token_positions: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # how its file was read; they become caveats
 
     @property
     def fingerprint(self) -> str:

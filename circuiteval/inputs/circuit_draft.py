@@ -1,0 +1,51 @@
+"""Gathers the nodes of a circuit as a reader meets them."""
+
+from collections.abc import Iterable
+
+from circuiteval.errors import InputError
+from circuiteval.inputs.circuit import Circuit, Node, Site, node_set
+from circuiteval.inputs.nodes import DECIMAL, parse_node
+
+# 10.10 that has been through a spreadsheet or a float comes back as 10.1. Few models have a head 20.
+CLIPPED_HEAD = 1
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+        self.roles: dict[str, list[Node]] = {}
+        self.caveats: list[str] = []
+        self._maybe_clipped: set[tuple[Site, str]] = set()
+        self._zeros_survive = False
+
+    def node(self, value: object, role: str = "", at: tuple[str, ...] = ()) -> Node:
+        """Parses a node without adding it, and watches for a lost zero."""
+        node = parse_node(value)
+        if isinstance(value, str) and DECIMAL.fullmatch(value.strip()):
+            self._zeros_survive |= node.head > 0 and node.head % 10 == 0
+            if node.head == CLIPPED_HEAD:
+                if (Site(node, at), role) in self._maybe_clipped:
+                    raise InputError(
+                        f"{value} appears twice: one may be {node.layer}.10 with its zero lost to a "
+                        f"spreadsheet. Write heads like L{node.layer}H10."
+                    )
+                self._maybe_clipped.add((Site(node, at), role))
+        return node
+
+    def add(self, value: object, role: str = "", at: Iterable[str] = ()) -> Node:
+        site = Site(self.node(value, role, tuple(at)), tuple(at))
+        self.sites.append(site)
+        if role:
+            self.roles.setdefault(role, []).append(site.node)
+        return site.node
+
+    def circuit(self, name: str) -> Circuit:
+        caveats = list(self.caveats)
+        if self._maybe_clipped and not self._zeros_survive:
+            node = min(self._maybe_clipped)[0].node
+            caveats.append(
+                f"{node.layer}.1 was read as {node}. A spreadsheet or a script also writes "
+                f"{node.layer}.10 that way: write heads like {node} to be sure."
+            )
+        roles = {role: tuple(dict.fromkeys(nodes)) for role, nodes in self.roles.items()}
+        return Circuit(node_set(self.sites), name, roles, caveats=tuple(caveats))
