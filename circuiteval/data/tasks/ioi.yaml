@@ -84,33 +84,43 @@ templates:
       {S} suddenly turned around and threw a {thing} to"
 
   # Hard: the indirect object is mentioned again, so that both names are repeated.
-  - name: forgot
-    difficulty: hard
-    prompt: "When {first} and {second} got to the {place}, it turned out that {IO as IO2} had come without a
-      {thing}. {@BREAK}So {S}, who had packed two, gave one to"
-    counterfactual: &again {IO: "{X}", IO2: "{X}", S1: "{Y}", S2: "{Z}"}
   - name: tired
     difficulty: hard
     prompt: "On Sunday {first} and {second} walked to the {place}. {IO as IO2} was tired and sat down on a bench.
       {@BREAK}{S} gave a {thing} to"
-    counterfactual: *again
-  - name: birthday
-    difficulty: hard
-    prompt: "Last night {first} and {second} were alone at the {place}, and {IO as IO2} was in a good mood.
-      {@BREAK}{S} handed a {thing} to"
-    counterfactual: *again
+    counterfactual: &twice {IO: "{X}", IO2: "{X}", S1: "{Y}", S2: "{Z}"}
   - name: late
     difficulty: hard
     prompt: "After {first} and {second} had agreed to meet at the {place}, {IO as IO2} showed up an hour late,
       but {S} still offered a {thing} to"
-    counterfactual: *again
-  - name: phone
-    difficulty: hard
-    prompt: "While {first} and {second} were waiting at the {place}, {IO as IO2} made a phone call that lasted
-      for ages. {@BREAK}Afterwards {S} passed a {thing} to"
-    counterfactual: *again
+    counterfactual: *twice
   - name: car
     difficulty: hard
-    prompt: "This morning {first} and {second} drove to the {place}. {IO as IO2} parked the car and got out.
-      {@BREAK}Then {S} tossed a {thing} to"
-    counterfactual: *again
+    prompt: "This morning {first} and {second} drove to the {place}. {IO as IO2} parked the car, and
+      {IO as IO3} got out first. {@BREAK}Then {S} tossed a {thing} to"
+    counterfactual: &thrice {IO: "{X}", IO2: "{X}", IO3: "{X}", S1: "{Y}", S2: "{Z}"}
+  - name: asked
+    difficulty: hard
+    prompt: "When {first} and {second} got to the {place}, {IO as IO2} was bored, and {IO as IO3} said so.
+      {@BREAK}{S} handed a {thing} to"
+    counterfactual: *thrice
+  - name: friend
+    difficulty: hard
+    prompt: "Today {first} and {second} went to the {place}. {IO as IO2} is a good friend, and {IO as IO3} had
+      paid for the trip. {@BREAK}{S} gave a {thing} to"
+    counterfactual: *thrice
+  - name: day
+    difficulty: hard
+    prompt: "While {first} and {second} were at the {place}, {IO as IO2} had a long day and {IO as IO3} was
+      hungry, so {S} passed a {thing} to"
+    counterfactual: *thrice
+  - name: cold
+    difficulty: hard
+    prompt: "Last night {first} and {second} stood outside the {place}. {IO as IO2} was cold. {IO as IO3} wanted
+      to go home. {@BREAK}{S} offered a {thing} to"
+    counterfactual: *thrice
+  - name: smiled
+    difficulty: hard
+    prompt: "As {first} and {second} left the {place}, {IO as IO2} smiled, {IO as IO3} held out a hand, and {S}
+      gave a {thing} to"
+    counterfactual: *thrice
