@@ -49,6 +49,7 @@ class Baseline:
     prompts: int | None = None  # how many prompts the comparison used
     circuit_value: float | None = None  # the circuit's value on those prompts
     values: tuple[float, ...] = ()  # the finite values, one per set
+    passes: tuple[bool, ...] = ()  # for a gate: whether each set passes, the undefined ones included
 
 
 @dataclass(frozen=True)

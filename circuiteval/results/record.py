@@ -107,8 +107,7 @@ class Result:
 def _flat(metric: Metric) -> dict[str, Any]:
     low, high = metric.ci or (None, None)
     random = {
-        f"random_{name}": getattr(metric.baseline, name, None)
-        for name in ("sets", "mean", "sd", "p", "pass_rate")
+        f"random_{name}": getattr(metric.baseline, name, None) for name in ("sets", "mean", "sd", "p", "pass_rate")
     }
     return {
         "protocol": metric.protocol,

@@ -75,9 +75,7 @@ def load_results(folder: Path) -> tuple[list[Result], list[str]]:
     """The results of a run or sweep folder, and a message for each damaged one that was skipped."""
     files = result_files(folder)
     if not files:
-        raise InputError(
-            f"There is no {RESULT_FILE} in or below {folder}. Give the folder of a run or sweep."
-        )
+        raise InputError(f"There is no {RESULT_FILE} in or below {folder}. Give the folder of a run or sweep.")
     results, skipped = [], []
     for file in files:
         try:
@@ -92,9 +90,7 @@ def _refuse_constant(name: str) -> None:
 
 
 def _result(record: dict[str, Any], folder: Path, tables: bool) -> Result:
-    if record["status"] not in get_args(Status) or not set(record["verdicts"].values()) <= set(
-        get_args(Verdict)
-    ):
+    if record["status"] not in get_args(Status) or not set(record["verdicts"].values()) <= set(get_args(Verdict)):
         raise ValueError("unknown status or verdict")
     stored = record["tables"] if tables else {}
     for entry in stored.values():
@@ -117,9 +113,9 @@ def _result(record: dict[str, Any], folder: Path, tables: bool) -> Result:
 
 
 def _metric(entry: dict[str, Any]) -> Metric:
-    random = entry["baseline"] and Baseline(
-        **{**entry["baseline"], "values": tuple(entry["baseline"]["values"])}
-    )
+    random = entry["baseline"]
+    if random is not None:
+        random = Baseline(**{**random, "values": tuple(random["values"]), "passes": tuple(random["passes"])})
     metric = Metric(**{**entry, "ci": entry["ci"] and tuple(entry["ci"]), "baseline": random})
     numbers = [metric.value, *(metric.ci or ())]
     if metric.verdict not in get_args(Verdict) or not all(isinstance(x, int | float | None) for x in numbers):

@@ -26,9 +26,7 @@ def read_table(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
         header, *rows = csv.reader(file)
     if header != list(types) or any(len(row) != len(header) for row in rows):
         raise ValueError(f"{path.name} doesn't have the columns {', '.join(types)}")
-    return pd.DataFrame(
-        {name: _column([row[i] for row in rows], types[name]) for i, name in enumerate(header)}
-    )
+    return pd.DataFrame({name: _column([row[i] for row in rows], types[name]) for i, name in enumerate(header)})
 
 
 def _type_of(column: pd.Series) -> str:

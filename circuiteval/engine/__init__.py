@@ -1,0 +1,1 @@
+"""Interventions in, per-prompt readouts out."""

@@ -1,0 +1,79 @@
+"""Splitting work into chunks that fit in memory."""
+
+import gc
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from circuiteval.engine.cache import ByteCache
+from circuiteval.inputs.prompt_set import Tokens
+from circuiteval.progress import Progress
+
+TOKENS_PER_PROMPT = 24  # a chunk of longer prompts holds fewer of them
+
+T = TypeVar("T")
+
+
+def padded(sequences: Sequence[Tokens]) -> np.ndarray:
+    """[prompt, position], padded on the right, where causal attention needs no mask."""
+    width = max(map(len, sequences))
+    return np.array([tokens + tokens[-1:] * (width - len(tokens)) for tokens in sequences])
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    # On MPS an unblocked copy may read the array after it has been freed.
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=device.type == "cuda")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception class for it.
+    said = isinstance(error, RuntimeError) and any(s in str(error) for s in ("out of memory", "allocate memory"))
+    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+class Batcher:
+    def __init__(self, size: int, cache: ByteCache) -> None:
+        self.size = size
+        self.cache = cache
+        self.progress = Progress()
+
+    def split(self, lengths: Sequence[int], shrink: int = 1) -> list[slice]:
+        """Consecutive chunks of about equal size. They hold least padding if `lengths` is sorted."""
+        most = max(1, self.size // shrink)
+        even = math.ceil(len(lengths) / max(1, math.ceil(len(lengths) / most)))
+        chunks, start, longest = [], 0, 0
+        for end, length in enumerate(lengths):
+            longest = max(longest, length)
+            if end > start and (end - start == even or (end - start + 1) * longest > most * TOKENS_PER_PROMPT):
+                chunks.append(slice(start, end))
+                start, longest = end, length
+        return [*chunks, slice(start, len(lengths))] if lengths else []
+
+    def map(self, lengths: Sequence[int], work: Callable[[slice], T], shrink: int = 1) -> list[T]:
+        """`work` on each chunk in turn. When memory runs out, halves the chunks and goes on."""
+        done: list[T] = []
+        start = 0
+        while start < len(lengths):
+            offset = start
+            try:
+                for chunk in self.split(lengths[offset:], shrink):
+                    done.append(work(slice(start, offset + chunk.stop)))
+                    start = offset + chunk.stop
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or self.size == 1:
+                    raise
+            if start < len(lengths):
+                # Outside the handler, where the traceback no longer holds the failed chunk's tensors.
+                self._halve()
+        return done
+
+    def _halve(self) -> None:
+        self.size //= 2
+        self.cache.clear()
+        self.cache.limit //= 2
+        gc.collect()
+        torch.cuda.empty_cache()
+        self.progress.announce(f"Out of memory: going on with batch_size={self.size}.")

@@ -1,0 +1,113 @@
+"""From logits to per-prompt figures, in float32 whatever the weights are."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.batching import padded, upload
+from circuiteval.engine.intervention import Detail
+from circuiteval.inputs.prompt_set import Item, Tokens
+
+TOP_LOGITS = 100
+UNEMBEDDED_AT_ONCE = 128
+
+NAMES = {
+    Detail.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
+    Detail.LOGITS: ("ld_centered", "top_logits"),
+    Detail.TOKENS: ("token_nll",),
+    Detail.LOGPROBS: ("logprobs",),
+}
+
+
+def readout_names(detail: Detail) -> list[str]:
+    return ["ld", *(name for flag in detail for name in NAMES[flag])]
+
+
+class TokenSets:
+    """A set of tokens for each prompt, as columns of some logits."""
+
+    def __init__(self, sets: Sequence[Tokens], device: torch.device, columns: np.ndarray | None = None) -> None:
+        tokens = padded(sets)
+        self.index = upload(tokens if columns is None else np.searchsorted(columns, tokens), device)
+        sizes = np.array([len(tokens) for tokens in sets])
+        self.padding = upload(np.arange(tokens.shape[1]) >= sizes[:, None], device)
+
+    def logsumexp(self, logits: Tensor) -> Tensor:
+        """[..., prompt, column] to [..., prompt]."""
+        chosen = logits.gather(-1, self.index.expand(*logits.shape[:-1], -1)).float()
+        return chosen.masked_fill(self.padding, -torch.inf).logsumexp(-1)
+
+
+class Reader:
+    def __init__(self, items: Sequence[Item], device: torch.device) -> None:
+        self.items = items
+        self.device = device
+        self.answer = TokenSets([item.answer for item in items], device)
+        self.wrong = TokenSets([item.wrong for item in items], device)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The only tokens whose logits LD needs."""
+        return np.unique([token for item in self.items for token in item.answer + item.wrong])
+
+    @cached_property
+    def _in_columns(self) -> tuple[TokenSets, TokenSets]:
+        answer = TokenSets([item.answer for item in self.items], self.device, self.columns)
+        return answer, TokenSets([item.wrong for item in self.items], self.device, self.columns)
+
+    def ld_from_columns(self, logits: Tensor) -> Tensor:
+        answer, wrong = self._in_columns
+        return answer.logsumexp(logits) - wrong.logsumexp(logits)
+
+    def ld(self, logits: Tensor) -> Tensor:
+        return self.answer.logsumexp(logits) - self.wrong.logsumexp(logits)
+
+    def read(self, logits: Tensor, detail: Detail, full_logprobs: Callable[[], Tensor]) -> dict[str, Tensor]:
+        """The readouts of the last token's logits, [prompt, vocabulary]."""
+        read = {"ld": self.ld(logits)}
+        if Detail.VOCAB in detail:
+            logprobs, full = log_softmax(logits), full_logprobs()
+            read["logprob"] = self.answer.logsumexp(logprobs)
+            read["prob"] = read["logprob"].exp()
+            read["wrong_prob"] = self.wrong.logsumexp(logprobs).exp()
+            read["top1"] = (self.answer.index == logits.argmax(-1, keepdim=True)).any(-1).float()
+            read["kl"] = (full.exp() * (full - logprobs)).sum(-1)
+        if Detail.LOGITS in detail:
+            # C22 checks the pipeline, so it centres in the run's own dtype.
+            read["ld_centered"] = self.ld(logits - logits.mean(-1, keepdim=True))
+            centered = logits.float() - logits.float().mean(-1, keepdim=True)
+            read["top_logits"] = centered.abs().topk(min(TOP_LOGITS, logits.shape[-1])).values
+        if Detail.LOGPROBS in detail:
+            read["logprobs"] = log_softmax(logits)
+        return read
+
+    def token_nll(
+        self,
+        logits_of: Callable[[slice], Tensor],
+        rows: np.ndarray,
+        last_logits: Tensor,
+        known: Tensor | None,
+    ) -> Tensor:
+        """[prompt, position]: the NLL of the next token, and at the last position of the answer.
+
+        `rows` gives each position's row of logits, or -1 where `known` already holds its NLL.
+        """
+        tokens = padded([item.tokens for item in self.items])
+        last = np.array([len(item.tokens) - 1 for item in self.items])
+        nll = torch.zeros(tokens.shape, device=self.device) if known is None else known.clone()
+        prompt, position = np.nonzero((rows >= 0) & (np.arange(tokens.shape[1]) < last[:, None]))
+        row = rows[prompt, position]
+        wanted = np.stack([prompt, position, row % UNEMBEDDED_AT_ONCE, tokens[prompt, position + 1]])
+        for block in np.unique(row // UNEMBEDDED_AT_ONCE).tolist():
+            logprobs = log_softmax(logits_of(slice(block * UNEMBEDDED_AT_ONCE, (block + 1) * UNEMBEDDED_AT_ONCE)))
+            p, t, r, target = upload(wanted[:, row // UNEMBEDDED_AT_ONCE == block], self.device)
+            nll[p, t] = -logprobs[r, target]
+        answer = -self.answer.logsumexp(log_softmax(last_logits))
+        return nll.scatter_(1, upload(last[:, None], self.device), answer[:, None])
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    return logits.float().log_softmax(-1)
