@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +27,11 @@ from circuiteval.inputs.templates import (
     name_positions,
     parse_text,
 )
+from circuiteval.inputs.wording import located
 from circuiteval.paths import DATA
 
 BUILT_IN = DATA / "tasks"
-MAX_RANGE = 100_000
+MAX_RANGE = 10_000
 SHARED_KEYS = ("answer", "wrong", "counterfactual", "variants", "difficulty")  # defaults, at the top
 TEMPLATE_KEYS = ("name", "prompt", *SHARED_KEYS)
 TASK_KEYS = ("description", "version", "lists", "slots", "distinct", "templates", *SHARED_KEYS)
@@ -39,7 +39,7 @@ TASK_KEYS = ("description", "version", "lists", "slots", "distinct", "templates"
 
 def read_task(path: Path) -> Task:
     content = read_yaml(path)
-    with _within(str(path)):
+    with located(path):
         top = _mapping(content, "The file", TASK_KEYS)
         vocabulary = _vocabulary(top)
         return Task(
@@ -52,19 +52,9 @@ def read_task(path: Path) -> Task:
         )
 
 
-@contextmanager
-def _within(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
 def _mapping(value: object, what: str, keys: Collection[str] | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise InputError(
-            f"{what} must be a mapping" + (f" with keys from: {', '.join(keys)}." if keys else ".")
-        )
+        raise InputError(f"{what} must be a mapping" + (f" with keys from: {', '.join(keys)}." if keys else "."))
     for key in value:
         if keys and key not in keys:
             raise unknown("key", str(key), keys)
@@ -93,16 +83,18 @@ def _repeated(values: Iterable[Any]) -> list[Any]:
 def _vocabulary(top: Mapping[str, Any]) -> Vocabulary:
     lists = {}
     for name, value in _named(top.get("lists", {}), "lists").items():
-        with _within(f"list {name!r}"):
+        with located(f"list {name!r}"):
             lists[name] = _entries(value)
     slots = _named(top.get("slots", {}), "slots")
     for slot, name in slots.items():
+        if slot in lists and name != slot:
+            raise InputError(f"The slot {slot!r} has the name of another list than its own. Rename it.")
         if _text(name, f"The list of slot {slot!r}") not in lists:
             raise unknown("list", name, lists)
     distinct = _text(top.get("distinct", ""), "distinct")
     if distinct and not any(distinct in entries[0] for entries in lists.values()):
         raise InputError(f"distinct names the field {distinct!r}, which no list has. Name one that does.")
-    return Vocabulary(lists, {name: name for name in lists} | slots, (distinct,) if distinct else ())
+    return Vocabulary(lists, {name: name for name in lists} | slots, distinct or None)
 
 
 def _entries(value: object) -> tuple[Entry, ...]:
@@ -118,9 +110,7 @@ def _entries(value: object) -> tuple[Entry, ...]:
         if not entry or entry.keys() != entries[0].keys():
             raise InputError(f"Entry {number} has no fields, or others than the first. Give all the same.")
         if not all(isinstance(word, str) and word and word == word.strip() for word in entry.values()):
-            raise InputError(
-                f"Entry {number} must be a word with no space around it. Spaces go in templates."
-            )
+            raise InputError(f"Entry {number} must be a word with no space around it. Spaces go in templates.")
     if twice := _repeated(tuple(sorted(entry.items())) for entry in entries):
         raise InputError(f"{'/'.join(word for _, word in twice[0])!r} is listed twice. Remove one.")
     return entries
@@ -133,7 +123,7 @@ def _templates(top: Mapping[str, Any], vocabulary: Vocabulary) -> tuple[Template
     defaults = {key: top[key] for key in SHARED_KEYS if key in top}
     families = []
     for number, value in enumerate(written, 1):
-        with _within(f"template {number}"):
+        with located(f"template {number}"):
             own = {"prompt": value} if isinstance(value, str) else _mapping(value, "It", TEMPLATE_KEYS)
             families.append(_family({"name": f"t{number}", **defaults, **own}, vocabulary))
     templates = tuple(template for family in families for template in family)
@@ -181,9 +171,7 @@ def _form(fields: Mapping[str, Any], shorthands: Mapping[str, str], vocabulary: 
         value = fields[what]
         if isinstance(value, dict) and not (len(value) == 1 and not any(value.values())):
             rule = _mapping(value, what, ("each", "after"))
-            return _each(
-                parse(rule.get("each", ""), f"{what}'s `each`"), rule.get("after"), prompt, vocabulary
-            )
+            return _each(parse(rule.get("each", ""), f"{what}'s `each`"), rule.get("after"), prompt, vocabulary)
         return tuple(parse(one, what) for one in (value if isinstance(value, list) and value else [value]))
 
     prompt = name_positions(parse(fields["prompt"], "prompt"))
@@ -214,8 +202,6 @@ def _check_prompt(prompt: Text) -> None:
     last = prompt.parts[-1]
     if isinstance(last, Marker):
         raise InputError(f"Nothing follows {{@{last.position}}}. Put it before the text that it names.")
-    if isinstance(last, str) and last.endswith(" "):
-        raise InputError("The prompt ends in a space. Move that to the start of the answers.")
     if twice := _repeated([*prompt.positions, END]):
         raise InputError(f"The position name {twice[0]!r} is taken. Give another with {{slot as NAME}}.")
 

@@ -10,6 +10,7 @@ from circuiteval.inputs.prompt_set import MIN_GROUP, PromptSet
 from circuiteval.inputs.prompts import LEVELS
 from circuiteval.inputs.templates import Template, Vocabulary
 from circuiteval.inputs.tokenizer import Tokenizer
+from circuiteval.inputs.wording import located
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,13 @@ class Task:
 
     def draw(self, tokenizer: Tokenizer, n: int, seed: int, level: str | None = None) -> PromptSet:
         """`n` distinct prompts of a level: by default the easy one, or all where there are no levels."""
-        if n < 1:
-            raise InputError(f"Can't draw {n} prompts from {self.name!r}. Set prompts.n to 1 or more.")
+        if n < MIN_GROUP:
+            raise InputError(f"A mean over {n} prompts ablates too little. Set prompts.n to {MIN_GROUP} or more.")
         offered = self._templates_of(level)
         templates = _enough_for_groups(offered, n, seed)
         drawer = Drawer(self.vocabulary, tokenizer, seed)
-        try:
+        with located(f"Can't draw {n} prompts from {self.name!r}"):
             drawn = [drawer.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
-        except InputError as error:
-            raise InputError(f"Can't draw {n} prompts from {self.name!r}: {error}") from None
         items = [drawn[i % len(templates)][i // len(templates)] for i in range(n)]
         notes = drawer.notes()
         if len(templates) < len(offered):

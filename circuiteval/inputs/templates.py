@@ -88,6 +88,10 @@ class Each:
 Answers = tuple[Text, ...] | Each
 
 
+def texts_of(answers: Answers) -> tuple[Text, ...]:
+    return (answers.text,) if isinstance(answers, Each) else answers
+
+
 @dataclass(frozen=True)
 class Form:
     """One variant of a template."""
@@ -119,7 +123,7 @@ class Template:
 class Vocabulary:
     lists: Lists
     list_of: Mapping[str, str]  # slot to list
-    distinct: tuple[str, ...] = ()  # fields in which the slots of one list must differ too
+    distinct: str | None = None  # a field in which the slots of one list must differ too
 
 
 def expand(source: str, shorthands: Mapping[str, str]) -> str:

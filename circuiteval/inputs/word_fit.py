@@ -1,10 +1,12 @@
 """Keep the words with which all prompts of a template line up under a tokenizer."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from circuiteval.errors import InputError
-from circuiteval.inputs.templates import Each, Entry, Form, Lists, Template, Text, Vocabulary
+from circuiteval.inputs.answer_tokens import single_token
+from circuiteval.inputs.templates import Entry, Form, Lists, Template, Text, Vocabulary, texts_of
 from circuiteval.inputs.tokenizer import Tokenizer
 
 
@@ -19,33 +21,32 @@ class Use(NamedTuple):
         return self.lead + entry[self.field]
 
 
-def fitting_words(template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer) -> Lists:
+def fitting_words(
+    template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer, length_of: Callable[[str], int]
+) -> Lists:
     """Answers must be one token. Elsewhere a slot keeps the length that most of its words have."""
     lists = dict(vocabulary.lists)
 
-    def lengths(use: Use) -> list[int]:
-        return [len(tokenizer.pieces(use.of(entry))) for entry in lists[use.source]]
-
-    def keep(use: Use, length: int, problem: str) -> None:
-        entries = lists[use.source]
-        lists[use.source] = tuple(e for e, n in zip(entries, lengths(use), strict=True) if n == length)
-        if not lists[use.source]:
-            word = use.of(entries[0])
+    def keep(use: Use, kept: list[Entry], demand: str) -> None:
+        if not kept:
+            word = use.of(lists[use.source][0])
             raise InputError(
-                f"in template {template.name!r}, no word of list {use.source!r} {problem} under this "
-                f"tokenizer ({word!r} is {len(tokenizer.pieces(word))} tokens). "
-                "Use other words or another model."
+                f"in template {template.name!r}, no word of list {use.source!r} {demand} under this "
+                f"tokenizer ({word!r} takes {length_of(word)}). Use other words or another model."
             )
+        lists[use.source] = tuple(kept)
 
     for form in template.forms:
         for use in _answer_uses(form, vocabulary):
-            keep(use, 1, "gives an answer of one token")
+            kept = [entry for entry in lists[use.source] if single_token(tokenizer, use.of(entry)) is not None]
+            keep(use, kept, "gives an answer of one token")
     for form in template.forms:
         for uses in _equally_long(form, vocabulary):
-            counts = [Counter(lengths(use)) for use in uses]
+            counts = [Counter(length_of(use.of(entry)) for entry in lists[use.source]) for use in uses]
             best = max(sorted(counts[0]), key=lambda length: min(count[length] for count in counts))
             for use in uses:
-                keep(use, best, "is as long as the word that it replaces in the counterfactual")
+                kept = [entry for entry in lists[use.source] if length_of(use.of(entry)) == best]
+                keep(use, kept, "has as many tokens as the word that it replaces in the counterfactual")
     return lists
 
 
@@ -54,13 +55,10 @@ def _uses(text: Text, vocabulary: Vocabulary) -> list[Use]:
 
 
 def _answer_uses(form: Form, vocabulary: Vocabulary) -> list[Use]:
-    uses = []
-    for side in (form.answer, form.wrong):
-        if isinstance(side, Each):
-            uses += [use._replace(source=side.source) for use in _uses(side.text, vocabulary)]
-        else:
-            uses += [use for text in side for use in _uses(text, vocabulary)]
-    return uses
+    """The answers that are one slot alone. Any other is checked when it is drawn."""
+    texts = [text for side in (form.answer, form.wrong) for text in texts_of(side)]
+    alone = [text for text in texts if len([part for part in text.parts if part != " "]) == 1]
+    return [use for text in alone for use in _uses(text, vocabulary)]
 
 
 def _equally_long(form: Form, vocabulary: Vocabulary) -> list[tuple[Use, ...]]:

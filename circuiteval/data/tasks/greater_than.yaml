@@ -29,20 +29,20 @@ templates:
   # Medium: a clause or a sentence stands between the two years.
   - name: historians
     difficulty: medium
-    prompt: "The {event}, which historians still argue about, began in {XX}{YY}, dragged on far longer than anyone
-      had expected, and ended in {XX}"
+    prompt: "The {event}, which historians still argue about, began in {XX}{YY}, dragged on far longer than
+      anyone had expected, and ended in {XX}"
   - name: winter
     difficulty: medium
-    prompt: "The {event} started in the winter of {XX}{YY}, when the roads were closed by snow. {@BREAK}It did not
-      come to an end until the year {XX}"
+    prompt: "The {event} started in the winter of {XX}{YY}, when the roads were closed by snow. {@BREAK}It did
+      not come to an end until the year {XX}"
   - name: chronicle
     difficulty: medium
-    prompt: "According to a chronicle that was kept at the abbey, the {event} lasted from {XX}{YY}, the year of the
-      great flood, to {XX}"
+    prompt: "According to a chronicle that was kept at the abbey, the {event} lasted from {XX}{YY}, the year
+      of the great flood, to {XX}"
   - name: king
     difficulty: medium
-    prompt: "In {XX}{YY} the {event} began, though few people in the capital noticed it. {@BREAK}Many years later it
-      was over, in {XX}"
+    prompt: "In {XX}{YY} the {event} began, though few people in the capital noticed it. {@BREAK}Many years
+      later it was over, in {XX}"
 
   # Hard: an unrelated year follows the start.
   - name: tower
@@ -57,8 +57,8 @@ templates:
     answer: {each: "{ending}", after: late}
   - name: misprint
     difficulty: hard
-    prompt: "The {event} began in {XX}{YY}, and not, as one book wrongly claims, in {XX}{ZZ}. {@BREAK}It lasted
-      until {XX}"
+    prompt: "The {event} began in {XX}{YY}, and not, as one book wrongly claims, in {XX}{ZZ}. {@BREAK}It
+      lasted until {XX}"
   - name: other
     difficulty: hard
     prompt: "The {event} that began in {XX}{YY}, unlike the quarrel that began in {XX}{ZZ}, went on for years,

@@ -33,16 +33,16 @@ templates:
       {@BREAK}From memory, the teacher wrote the same words again: {A}"
   - name: radio
     difficulty: medium
-    prompt: "A voice on the radio said {A} {B} {C} {D} {E} {F}, and after a long silence, in which we looked for a
-      pencil, it repeated the message: {A}"
+    prompt: "A voice on the radio said {A} {B} {C} {D} {E} {F}, and after a long silence, in which we looked
+      for a pencil, it repeated the message: {A}"
   - name: note
     difficulty: medium
-    prompt: "The note said {P} {A} {B} {D} {E} {F} {C} {G}. Nobody knew what that meant, or who had left it there.
-      {@BREAK}A second note was identical: {P} {A}"
+    prompt: "The note said {P} {A} {B} {D} {E} {F} {C} {G}. Nobody knew what that meant, or who had left it
+      there. {@BREAK}A second note was identical: {P} {A}"
   - name: game
     difficulty: medium
-    prompt: "In the game, the first player said {P} {A} {B} {D} {C} {E} {F}, and the next player, who had to repeat
-      every word in order, said {P} {A}"
+    prompt: "In the game, the first player said {P} {A} {B} {D} {C} {E} {F}, and the next player, who had to
+      repeat every word in order, said {P} {A}"
 
   # Hard: A is also followed by C, in a list that isn't the one asked for.
   - name: teams
@@ -50,12 +50,13 @@ templates:
     prompt: "The red code is {A} {B} {D}. The blue code is {A} {C} {E}. {@BREAK}Enter the red code: {A}"
   - name: cards
     difficulty: hard
-    prompt: "One card says {A} {C} {D}, and another says {A} {B} {E}. {@BREAK}The second card, once more, says {A}"
+    prompt: "One card says {A} {C} {D}, and another says {A} {B} {E}. {@BREAK}The second card, once more, says
+      {A}"
     counterfactual: {A2: "{NewA}", B: "{NewB}"}
   - name: mistake
     difficulty: hard
-    prompt: "The right order is {P} {A} {B} {D}. He said {P} {A} {C} {D}, which was wrong. {@BREAK}Then he got it
-      right and said {P} {A}"
+    prompt: "The right order is {P} {A} {B} {D}. He said {P} {A} {C} {D}, which was wrong. {@BREAK}Then he got
+      it right and said {P} {A}"
   - name: context
     difficulty: hard
     prompt: "Words: {P} {A} {B} {D} {E} {Q} {A} {C} {F} {G}. {@BREAK}From the start: {P} {A}"

@@ -80,14 +80,14 @@ templates:
       {@BREAK}{S} sighed, sat down on the steps, and showed a {thing} to"
   - name: photo
     difficulty: medium
-    prompt: "While {first} and {second}, who had not spoken since the summer, were taking photos of the {place},
-      {S} suddenly turned around and threw a {thing} to"
+    prompt: "While {first} and {second}, who had not spoken since the summer, were taking photos of the
+      {place}, {S} suddenly turned around and threw a {thing} to"
 
   # Hard: the indirect object is mentioned again, so that both names are repeated.
   - name: tired
     difficulty: hard
-    prompt: "On Sunday {first} and {second} walked to the {place}. {IO as IO2} was tired and sat down on a bench.
-      {@BREAK}{S} gave a {thing} to"
+    prompt: "On Sunday {first} and {second} walked to the {place}. {IO as IO2} was tired and sat down on a
+      bench. {@BREAK}{S} gave a {thing} to"
     counterfactual: &twice {IO: "{X}", IO2: "{X}", S1: "{Y}", S2: "{Z}"}
   - name: late
     difficulty: hard
@@ -99,28 +99,23 @@ templates:
     prompt: "This morning {first} and {second} drove to the {place}. {IO as IO2} parked the car, and
       {IO as IO3} got out first. {@BREAK}Then {S} tossed a {thing} to"
     counterfactual: &thrice {IO: "{X}", IO2: "{X}", IO3: "{X}", S1: "{Y}", S2: "{Z}"}
-  - name: asked
-    difficulty: hard
-    prompt: "When {first} and {second} got to the {place}, {IO as IO2} was bored, and {IO as IO3} said so.
-      {@BREAK}{S} handed a {thing} to"
-    counterfactual: *thrice
-  - name: friend
-    difficulty: hard
-    prompt: "Today {first} and {second} went to the {place}. {IO as IO2} is a good friend, and {IO as IO3} had
-      paid for the trip. {@BREAK}{S} gave a {thing} to"
-    counterfactual: *thrice
-  - name: day
-    difficulty: hard
-    prompt: "While {first} and {second} were at the {place}, {IO as IO2} had a long day and {IO as IO3} was
-      hungry, so {S} passed a {thing} to"
-    counterfactual: *thrice
   - name: cold
     difficulty: hard
-    prompt: "Last night {first} and {second} stood outside the {place}. {IO as IO2} was cold. {IO as IO3} wanted
-      to go home. {@BREAK}{S} offered a {thing} to"
+    prompt: "Last night {first} and {second} stood outside the {place}. {IO as IO2} was cold. {IO as IO3}
+      wanted to go home. {@BREAK}{S} offered a {thing} to"
     counterfactual: *thrice
-  - name: smiled
+  - name: watched
     difficulty: hard
-    prompt: "As {first} and {second} left the {place}, {IO as IO2} smiled, {IO as IO3} held out a hand, and {S}
-      gave a {thing} to"
-    counterfactual: *thrice
+    prompt: "When {first} and {second} were alone at the {place}, {IO as IO2} watched as {S} handed a {thing}
+      to"
+    counterfactual: *twice
+  - name: asked
+    difficulty: hard
+    prompt: "At the {place}, {first} and {second} were alone. {@BREAK}{IO as IO2} asked {S} to give the
+      {thing} back to"
+    counterfactual: *twice
+  - name: took
+    difficulty: hard
+    prompt: "When {first} and {second} met at the {place}, {IO as IO2} took a seat while {S} passed a {thing}
+      to"
+    counterfactual: *twice

@@ -35,16 +35,16 @@ templates:
   # Medium: a long way from the name to the pronoun.
   - name: traffic
     difficulty: medium
-    prompt: "Although {person} had set out for the {place} at dawn, the traffic was so heavy, and the roads were in
-      such a poor state, that"
+    prompt: "Although {person} had set out for the {place} at dawn, the traffic was so heavy, and the roads
+      were in such a poor state, that"
   - name: weather
     difficulty: medium
     prompt: "Last week {person} was {mood}. The weather had been dreadful, and the trains were not running.
       {@BREAK}In the end"
   - name: keys
     difficulty: medium
-    prompt: "On the way to the {place}, {person}, who had been {mood} ever since the meeting on Tuesday, suddenly
-      realized that"
+    prompt: "On the way to the {place}, {person}, who had been {mood} ever since the meeting on Tuesday,
+      suddenly realized that"
   - name: queue
     difficulty: medium
     prompt: "At noon {person} reached the {place}, where a long line of people stretched around the corner.
@@ -64,4 +64,5 @@ templates:
     prompt: "So {person}, unlike {other}, who stayed at the {place}, was rather {mood}, wasn't"
   - name: race
     difficulty: hard
-    prompt: "In the race to the {place}, {other} lost to {person}. {other_again} was {mood}. {@BREAK}As the winner,"
+    prompt: "In the race to the {place}, {other} lost to {person}. {other_again} was {mood}. {@BREAK}As the
+      winner,"

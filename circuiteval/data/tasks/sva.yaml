@@ -52,33 +52,18 @@ templates:
     prompt: "Look over there, by the {place}. {@BREAK}The {subject} in front of the {lure}"
 
   # Hard: two such nouns, in nested clauses.
-  - name: knew
-    difficulty: hard
-    prompt: "The {subject} who knew that the {lure} had hired the {adjective} {lure2}"
-  - name: helped_both
-    difficulty: hard
-    prompt: "The {subject} who helped the {lure} and thanked the {adjective} {lure2}"
-  - name: where
-    difficulty: hard
-    prompt: "The {subject} who lived near the {place} where the {lure} met the {lure2}"
   - name: idea
     difficulty: hard
     prompt: "The {subject} who liked the idea that the {lure} should pay the {adjective} {lure2}"
-  - name: waiting
+  - name: met
     difficulty: hard
-    prompt: "We were at the {place}. {@BREAK}The {subject} who asked whether the {lure} {lure_be} with the {lure2}"
-  - name: saw
+    prompt: "I know that the {subject} that met the {lure} that helped the {adjective} {lure2}"
+  - name: pity
     difficulty: hard
-    prompt: "I know that the {subject} that saw the {lure} that helped the {adjective} {lure2}"
-  - name: told
+    prompt: "It is a pity that the {subject} who visited the {lure} who trained the {adjective} {lure2}"
+  - name: fact
     difficulty: hard
-    prompt: "The {subject} that told the {adjective} {lure} about the {lure2}"
-  - name: when
+    prompt: "The {subject} that ignored the fact that the {lure} could hear the {adjective} {lure2}"
+  - name: rule
     difficulty: hard
-    prompt: "The {subject} who left when the {adjective} {lure} greeted the {lure2}"
-  - name: stood
-    difficulty: hard
-    prompt: "The {subject} that the {lure} near the {adjective} {lure2} {lure_be} meeting"
-  - name: see
-    difficulty: hard
-    prompt: "The {subject} hoping to see the {lure} who {lure_be} with the {adjective} {lure2}"
+    prompt: "The {subject} who wrote the rule that the {lure} must obey the {adjective} {lure2}"
