@@ -1,13 +1,16 @@
 """Gathers the nodes of a circuit as a reader meets them."""
 
+import re
 from collections.abc import Iterable
 
 from circuiteval.errors import InputError
 from circuiteval.inputs.circuit import Circuit, Node, Site, node_set
+from circuiteval.inputs.columns import look_alike_notes
 from circuiteval.inputs.nodes import DECIMAL, parse_node
 
 # 10.10 that has been through a spreadsheet or a float comes back as 10.1. Few models have a head 20.
 CLIPPED_HEAD = 1
+LAYER_LABEL = re.compile(r"(?:l|layer)[ _]?([0-9]{1,4})", re.IGNORECASE)
 
 
 class Draft:
@@ -34,13 +37,16 @@ class Draft:
 
     def add(self, value: object, role: str = "", at: Iterable[str] = ()) -> Node:
         site = Site(self.node(value, role, tuple(at)), tuple(at))
+        # `layer 9: [6, 9]` means two heads of layer 9, and would pass for L6H9.
+        if (label := LAYER_LABEL.fullmatch(role)) and int(label[1]) != site.node.layer:
+            raise InputError(f"{value} reads as {site.node}, which isn't in {role}. Write each head like L9H6.")
         self.sites.append(site)
         if role:
             self.roles.setdefault(role, []).append(site.node)
         return site.node
 
     def circuit(self, name: str) -> Circuit:
-        caveats = list(self.caveats)
+        caveats = [*self.caveats, *look_alike_notes("roles", self.roles)]
         if self._maybe_clipped and not self._zeros_survive:
             node = min(self._maybe_clipped)[0].node
             caveats.append(

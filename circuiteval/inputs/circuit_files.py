@@ -11,7 +11,7 @@ from circuiteval.inputs.circuit import Circuit, Node, Ranking
 from circuiteval.inputs.circuit_draft import Draft
 from circuiteval.inputs.circuit_tables import (
     ALIASES,
-    check_role_name,
+    check_role,
     circuit_from_rows,
     circuit_from_text,
     position_list,
@@ -21,7 +21,7 @@ from circuiteval.inputs.files import JSON_SUFFIXES, NO_ALIASES, json_rows, read_
 from circuiteval.inputs.graph_circuit import circuit_from_graph
 from circuiteval.inputs.graph_files import graph_from_json, graph_from_pt, is_graph
 from circuiteval.inputs.json_text import parse_json_lines
-from circuiteval.inputs.nodes import DECIMAL, HOW, split_nodes
+from circuiteval.inputs.nodes import HOW, split_nodes
 from circuiteval.inputs.scores import check_helpful, listed_ranking, parse_scores, signed_ranking
 from circuiteval.inputs.wording import located, shown
 from circuiteval.inputs.yaml_text import parse_yaml
@@ -65,11 +65,7 @@ def _from_text(text: str, suffix: str, name: str, helpful: str | None) -> Circui
         return _from_data(values if len(values) > 1 else values[0], name, helpful)
     if suffix in (".yaml", ".yml") or re.search(r"^(model|roles|nodes|scores|at) *:", text, re.MULTILINE):
         data = parse_yaml(text)
-        return (
-            circuit_from_text(text, name, helpful)
-            if isinstance(data, str)
-            else _from_data(data, name, helpful)
-        )
+        return circuit_from_text(text, name, helpful) if isinstance(data, str) else _from_data(data, name, helpful)
     return circuit_from_text(text, name, helpful)
 
 
@@ -115,16 +111,13 @@ def _add_roles(draft: Draft, roles: object, default_at: tuple[str, ...]) -> None
         raise InputError("`roles` should map each role's name to its nodes, like `mover: [L9H9]`.")
     for key, value in roles.items():
         role, at = str(key).strip(), default_at
-        check_role_name(role)
+        check_role(role, value)
         with located(f"Role {shown(role)}"):
             if isinstance(value, Mapping):
                 fields = named_fields(value, NO_ALIASES)
                 _check_keys(fields, ROLE_KEYS)
                 value = fields.get("nodes")
                 at = _positions(fields["at"]) if "at" in fields else default_at
-            elif isinstance(value, str) and DECIMAL.fullmatch(value.strip()):
-                # Otherwise `version: 1.0` would add the head L1H0.
-                raise InputError(f"{value} could be a head or a setting. Write [{value}], or remove the key.")
             for entry in _entries(value):
                 draft.add(entry, role, at)
 

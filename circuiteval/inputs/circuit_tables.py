@@ -8,7 +8,7 @@ from typing import Any
 from circuiteval.errors import InputError
 from circuiteval.inputs.circuit import MLP, Circuit, Node
 from circuiteval.inputs.circuit_draft import Draft
-from circuiteval.inputs.columns import Row, is_absent
+from circuiteval.inputs.columns import SPREADSHEET_ERROR, Row, as_whole, is_absent
 from circuiteval.inputs.csv_text import find_header, parse_csv
 from circuiteval.inputs.json_text import check_row_count, empty_file
 from circuiteval.inputs.nodes import DECIMAL, match_node, parse_index, split_nodes
@@ -28,6 +28,7 @@ COLUMNS = {
 ALIASES = {alias: column for column, aliases in COLUMNS.items() for alias in (column, *aliases)}
 FLAGS = {**dict.fromkeys(("true", "yes", "1"), True), **dict.fromkeys(("false", "no", "0"), False)}
 ROLE_LINE = re.compile(r"([^\W\d][\w -]*):(.*)")
+BARE_PAIR = re.compile(r"([0-9]+) ?[,; ] ?([0-9]+)[,; ]*")
 
 
 def circuit_from_text(text: str, name: str, helpful: str | None) -> Circuit:
@@ -42,6 +43,8 @@ def circuit_from_rows(rows: Sequence[Row], name: str, helpful: str | None) -> Ci
     if not rows:
         raise InputError("The table has no rows. For the empty circuit, write `nodes: []` in a YAML file.")
     columns = {column for _, fields in rows for column in fields}
+    if all(str(fields.get("head")).strip() == f"{fields.get('layer')}.0" for _, fields in rows):
+        raise InputError("A head such as 9.0 in layer 9 could be L9H9 or L9H0. Write whole numbers.")
     draft = Draft()
     scores: dict[Node, object] = {}
     for row, fields in rows:
@@ -84,10 +87,10 @@ def _node(fields: Mapping[str, Any]) -> object:
         if is_absent(head):
             raise InputError("There is no node. Give `node`, or `layer` and `head`.")
         return head
-    if isinstance(head, str) and (named := match_node(head)) and str(named.layer) == str(layer).strip():
-        if DECIMAL.fullmatch(head.strip()) and named.head == 0:
-            raise InputError(f"The head {head} could be {named} or head {named.layer}. Write a whole number.")
-        return head
+    if isinstance(head, str) and not DECIMAL.fullmatch(head.strip()):
+        named = match_node(head)
+        if named and named.layer == as_whole(layer):
+            return named
     index = parse_index(_whole(layer))
     if index is not None and "mlp" in (kind, str(head).strip().lower(), str(node).strip().lower()):
         return Node(index, MLP)
@@ -97,8 +100,8 @@ def _node(fields: Mapping[str, Any]) -> object:
 
 
 def _whole(value: object) -> object:
-    """pandas writes 9 as 9.0 in a column that has gaps."""
-    return re.sub(r"\.0+$", "", str(value).strip()) if isinstance(value, str | float) else value
+    number = as_whole(value)
+    return value if number is None else number
 
 
 def _flag(value: object) -> bool:
@@ -113,13 +116,18 @@ def _circuit_from_lines(text: str, name: str) -> Circuit:
     bare_lines = []
     check_row_count(text.count("\n"))
     for number, whole_line in enumerate(text.split("\n"), 1):
-        line = whole_line.partition("#")[0].strip().removeprefix("- ")
+        line = " ".join(whole_line.partition("#")[0].split()).removeprefix("- ")
+        if number == 1 and line.startswith("sep="):
+            continue
         labelled = ROLE_LINE.fullmatch(line)
         with located(f"Line {number}"):
+            if error := SPREADSHEET_ERROR.search(whole_line):
+                raise InputError(f"{error[0]} is a spreadsheet error. Type the node again.")
             if labelled:
                 role, line = labelled[1].strip(), labelled[2]
-                check_role_name(role)
-            entries = split_nodes(line)
+                check_role(role, line)
+            pair = None if labelled else BARE_PAIR.fullmatch(line)
+            entries = [f"({pair[1]}, {pair[2]})"] if pair else split_nodes(line)
             for entry in entries:
                 draft.add(entry, role)
         if labelled and entries:
@@ -136,12 +144,15 @@ def _circuit_from_lines(text: str, name: str) -> Circuit:
     return draft.circuit(name)
 
 
-def check_role_name(role: str) -> None:
+def check_role(role: str, nodes: object) -> None:
     if match_node(role) or parse_index(role) is not None:
         raise InputError(
             f"{shown(role)} stands where a role's name should. List nodes under `nodes`, like [L9H9, M3], "
             "and put a mapping of nodes to scores under `scores`."
         )
+    # Otherwise `version: 1.0` would add the head L1H0.
+    if isinstance(nodes, str) and (lone := DECIMAL.fullmatch(nodes.strip())):
+        raise InputError(f"{lone[0]} could be a head or a setting. Write [{lone[0]}], or remove {shown(role)}.")
 
 
 def _may_hold_scores(lines: list[list[str]]) -> bool:

@@ -2,14 +2,19 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 from circuiteval.errors import InputError
 from circuiteval.inputs.wording import shown
 
 Row = tuple[int, dict[str, Any]]  # where it stands in its file, and its fields
+
+# What a spreadsheet leaves in a cell that it took for a formula.
+SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!|N/A)")
 
 
 @lru_cache(maxsize=1024)
@@ -54,6 +59,22 @@ def is_absent(value: object) -> bool:
     """An empty cell, null, or a DataFrame's NaN or NA. The text "NA" is present."""
     if isinstance(value, str):
         return not value
-    return (
-        value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
-    )
+    return value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
+
+
+def as_whole(value: object) -> int | None:
+    """13, also as pandas and spreadsheets write it: 13.0 or 1.3E+01. Not 13.000, which may be thousands."""
+    text = str(value).strip() if isinstance(value, str | Real) else ""
+    if re.fullmatch(r"-?[0-9]{1,9}(\.00?)?|[0-9](\.[0-9]+)?[eE]\+0?[0-9]", text) and float(text).is_integer():
+        return int(float(text))
+    return None
+
+
+def look_alike_notes(what: str, labels: Iterable[str]) -> tuple[str, ...]:
+    """A caveat if two labels differ only in case, Unicode form or a closing full stop."""
+    seen: dict[str, str] = {}
+    for label in sorted(set(labels)):
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(". "), label)
+        if first != label:
+            return (f"The {what} {shown(first)} and {shown(label)} look alike, but count as two.",)
+    return ()

@@ -54,6 +54,7 @@ def parse_csv(text: str, required: Sequence[str], aliases: Mapping[str, str]) ->
     while not names[-1] and len(names) > 1:
         names.pop()
     rows: list[Row] = []
+    widths: dict[int, int] = {}  # the first row with each number of cells
     for row, cells in _records(_without_padding(text, header), header.delimiter):
         if row < header.row:
             if sum(bool(cell.strip()) for cell in cells) >= max(len(names), 2) and cells[0][:1] != "#":
@@ -61,12 +62,14 @@ def parse_csv(text: str, required: Sequence[str], aliases: Mapping[str, str]) ->
         elif not _repeats_header(cells, names, aliases) or (len(names) == 1 and row > header.row):
             rows.append((row, _fields(row, cells, names, header.delimiter)))
             check_row_count(len(rows))
+            widths.setdefault(len(cells), row)
+    # A stray delimiter shifts a row's cells, and leaves only an empty one over if its last column is empty.
+    if len(widths) > 1 and max(widths) > len(header.cells):
+        raise _misfit(widths[max(widths)], max(widths), len(names), header.delimiter)
     return rows
 
 
-def _records(
-    text: str, delimiter: str, strict: bool = True, padded: bool = False
-) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, delimiter: str, strict: bool = True, padded: bool = False) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold anything."""
     row = 0
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=padded)
@@ -107,8 +110,12 @@ def _repeats_header(cells: list[str], names: list[str], aliases: Mapping[str, st
 
 def _fields(row: int, cells: list[str], names: list[str], delimiter: str) -> dict[str, str]:
     if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
-        raise InputError(
-            f"Row {row} has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {len(names)}. Give "
-            f"every column a cell, and put text that holds {delimiter!r} in double quotes."
-        )
+        raise _misfit(row, len(cells), len(names), delimiter)
     return {name: cell for name, cell in zip(names, cells, strict=False) if name}
+
+
+def _misfit(row: int, cells: int, columns: int, delimiter: str) -> InputError:
+    return InputError(
+        f"Row {row} has {cells} cell{'s' * (cells > 1)}, but the header has {columns}. Give "
+        f"every column a cell, and put text that holds {delimiter!r} in double quotes."
+    )

@@ -29,7 +29,9 @@ def decode(data: bytes) -> tuple[str, str]:
         text = data.decode(encoding)
     except UnicodeDecodeError:
         raise _unknown_encoding() from None
-    if "\0" in text or (encoding == WINDOWS and (NOT_WESTERN.search(text) or UTF8_SEQUENCE.search(data))):
+    if "\0" in text:
+        raise InputError("This holds NUL bytes, so it is binary or damaged. Save it as plain text in UTF-8.")
+    if encoding == WINDOWS and (NOT_WESTERN.search(text) or UTF8_SEQUENCE.search(data)):
         raise _unknown_encoding()
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Joined files keep their marks at the start of a line, and DOS ends a file with Ctrl-Z.

@@ -68,9 +68,7 @@ def read_json(path: Path | str) -> Any:
         return parse_json(text)
 
 
-def read_rows(
-    path: Path | str, required: Sequence[str], aliases: Mapping[str, str] = NO_ALIASES
-) -> list[Row]:
+def read_rows(path: Path | str, required: Sequence[str], aliases: Mapping[str, str] = NO_ALIASES) -> list[Row]:
     """The rows of JSON Lines, a JSON list or CSV. There is at least one, and each has the required fields.
 
     Field names become `lower_snake_case`, and `aliases` then maps them to the caller's names.

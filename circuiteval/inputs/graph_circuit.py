@@ -15,19 +15,14 @@ def circuit_from_graph(graph: Graph, name: str, helpful: str | None) -> Circuit:
     layers, heads = graph.shape
     for node in _nodes(graph.chosen):
         if node.layer >= layers or node.head >= heads:
-            raise InputError(
-                f"The graph names {node}, but its cfg has {layers} layers of {heads} heads. Fix one."
-            )
+            raise InputError(f"The graph names {node}, but its cfg has {layers} layers of {heads} heads. Fix one.")
     marked = _nodes(key for key, chosen in graph.chosen.items() if chosen)
     on_edges = _nodes(graph.on_chosen_edges)
     nodes = marked or on_edges
     ranking, caveats = _ranking(graph, helpful, needed=not nodes)
     if not nodes and ranking:
         nodes = set(ranking.scores)
-        caveats.append(
-            f"The graph marks no node as in, so all {len(nodes)} scored nodes make the circuit. "
-            "circuit.top_k takes the best."
-        )
+        caveats.append(f"The graph marks no node as in, so without circuit.top_k all {len(nodes)} scored nodes are.")
     else:
         caveats.insert(0, _sizes(graph, nodes))
     if on_edges - marked:
@@ -36,9 +31,7 @@ def circuit_from_graph(graph: Graph, name: str, helpful: str | None) -> Circuit:
             f"{len(on_edges - marked)} nodes lie on the graph's edges but aren't marked in; they are {fate}."
         )
     if nodes and not any(node.is_mlp for node in nodes):
-        caveats.append(
-            "The graph leaves every MLP out, but a circuit that names no MLP is run with all of them."
-        )
+        caveats.append("The graph leaves every MLP out, but a circuit that names no MLP is run with all of them.")
     if graph.has_neurons:
         caveats.append("The graph chooses neurons. Here a node is kept or ablated as a whole.")
     sites = node_set(map(Site, nodes))
@@ -52,9 +45,9 @@ def _nodes(names: Iterable[str]) -> set[Node]:
 def _sizes(graph: Graph, nodes: set[Node]) -> str:
     mlps = sum(node.is_mlp for node in nodes)
     return (
-        f"The file is an edge graph with {graph.n_chosen_edges:,} of {graph.n_edges:,} edges in. It is evaluated "
-        f"as its nodes, {len(nodes) - mlps} heads and {mlps} MLPs, with every edge between them: "
-        "a larger circuit, so figures for the edges don't carry over."
+        f"The file is an edge graph with {graph.n_chosen_edges:,} of {graph.n_edges:,} edges in, among "
+        f"{len(nodes) - mlps} heads and {mlps} MLPs. It is evaluated as nodes, each with all its edges, "
+        "so figures for the edge circuit don't carry over."
     )
 
 
@@ -63,6 +56,8 @@ def _ranking(graph: Graph, helpful: str | None, needed: bool) -> tuple[Ranking |
         named, what = graph.node_scores, "The graph's node scores"
         terms = [score for name, score in named.items() if name not in (INPUT, LOGITS)]
         evidence = "as the input's score and the sum over all nodes both show"
+    elif graph.partly_scored:
+        return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."]
     elif any(graph.outgoing.values()):
         # To first order, ablating a node is ablating all the edges that leave it.
         named, what = (
@@ -82,9 +77,7 @@ def _ranking(graph: Graph, helpful: str | None, needed: bool) -> tuple[Ranking |
         caveats.append(f"{unscored} of the graph's nodes have no score, and aren't in its ranking.")
     if helpful:
         if shown_sign and shown_sign != helpful:
-            caveats.append(
-                f"circuit.helpful={helpful} was followed, but helpful looks {shown_sign}, {evidence}."
-            )
+            caveats.append(f"circuit.helpful={helpful} was followed, but helpful looks {shown_sign}, {evidence}.")
         return signed_ranking(scores, what, helpful, "as circuit.helpful says"), caveats
     if shown_sign:
         return signed_ranking(scores, what, shown_sign, evidence), caveats

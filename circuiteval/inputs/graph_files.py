@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from circuiteval.errors import InputError
-from circuiteval.inputs.nodes import parse_index
+from circuiteval.inputs.columns import as_whole
 from circuiteval.inputs.wording import shown
 
 INPUT, LOGITS = "input", "logits"
@@ -29,6 +29,7 @@ class Graph:
     n_edges: int = 0
     n_chosen_edges: int = 0
     has_neurons: bool = False
+    partly_scored: bool = False  # a sum over some of a node's edges would pass for its score
 
 
 def is_graph(data: object) -> bool:
@@ -60,8 +61,7 @@ def graph_from_json(data: Mapping[str, Any]) -> Graph:
         outgoing[source] += score or 0.0
         if target == LOGITS:
             graph.into_logits.append(score or 0.0)
-    # A sum over some of a node's edges would pass for its score.
-    graph.outgoing = {} if unscored else dict(outgoing)
+    graph.outgoing, graph.partly_scored = dict(outgoing), 0 < unscored < len(edges)
     return graph
 
 
@@ -74,7 +74,7 @@ def graph_from_pt(content: bytes) -> Graph:
             data = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except Exception:  # a damaged file raises almost anything
         raise InputError(
-            f"This isn't a file of plain tensors and lists, and other objects are never unpickled. {SAVE_AGAIN}"
+            f"This isn't a file of plain tensors and lists, and nothing else is unpickled. {SAVE_AGAIN}"
         ) from None
     for key in ("cfg", "src_nodes", "dst_nodes", "nodes_in_graph", "edges_in_graph"):
         if not isinstance(data, Mapping) or key not in data:
@@ -94,9 +94,7 @@ def graph_from_pt(content: bytes) -> Graph:
         return value.bool()
 
     edges = mask("edges_in_graph", len(sources), len(targets))
-    graph = Graph(
-        _shape(data["cfg"]), n_chosen_edges=int(edges.sum()), has_neurons="neurons_in_graph" in data
-    )
+    graph = Graph(_shape(data["cfg"]), n_chosen_edges=int(edges.sum()), has_neurons="neurons_in_graph" in data)
     graph.n_edges = _edge_count(*graph.shape, parallel=bool(data["cfg"].get("parallel_attn_mlp")))
     graph.chosen = dict(zip(sources, mask("nodes_in_graph", len(sources)).tolist(), strict=True))
     used = zip(sources + targets, edges.any(1).tolist() + edges.any(0).tolist(), strict=True)
@@ -106,17 +104,15 @@ def graph_from_pt(content: bytes) -> Graph:
         graph.node_scores = {name: score for name, score in scores if _score(name, score) is not None}
     if data.get("edges_scores") is not None:
         matrix = tensor("edges_scores", len(sources), len(targets)).double()
-        if matrix.isfinite().all():
-            graph.outgoing = dict(zip(sources, matrix.sum(1).tolist(), strict=True))
-            graph.into_logits = matrix[:, targets.index(LOGITS)].tolist() if LOGITS in targets else []
+        graph.partly_scored = not matrix.isfinite().all()
+        graph.outgoing = dict(zip(sources, matrix.sum(1).tolist(), strict=True))
+        graph.into_logits = matrix[:, targets.index(LOGITS)].tolist() if LOGITS in targets else []
     return graph
 
 
 def _shape(cfg: object) -> tuple[int, int]:
-    layers, heads = (
-        parse_index(cfg.get(k)) if isinstance(cfg, Mapping) else None for k in ("n_layers", "n_heads")
-    )
-    if not layers or not heads:
+    layers, heads = (as_whole(cfg.get(k)) if isinstance(cfg, Mapping) else None for k in ("n_layers", "n_heads"))
+    if layers is None or heads is None or not 0 < min(layers, heads) <= max(layers, heads) < 10_000:
         raise InputError(f"The graph's `cfg` needs the whole numbers n_layers and n_heads. {SAVE_AGAIN}")
     return layers, heads
 
@@ -130,9 +126,7 @@ def _names(data: Mapping[str, Any], key: str) -> list[str]:
 
 def _entry(name: object, entry: object) -> tuple[bool, float | None]:
     """Whether a node or an edge is in, and its score. The older dialect has a bare boolean."""
-    chosen, score = (
-        (entry.get("in_graph"), entry.get("score")) if isinstance(entry, Mapping) else (entry, None)
-    )
+    chosen, score = (entry.get("in_graph"), entry.get("score")) if isinstance(entry, Mapping) else (entry, None)
     if chosen not in (True, False):
         raise InputError(f"{shown(name)} needs `in_graph` to be true or false. {SAVE_AGAIN}")
     return bool(chosen), _score(name, score)

@@ -12,8 +12,10 @@ BOS_TEXTS = ("<|endoftext|>", "<|begin_of_text|>", "<bos>", "<s>")
 SPACES = " \t\N{NO-BREAK SPACE}"
 # The letters of scripts that put spaces between words: Latin to Arabic, the Indic scripts, and Hangul.
 LETTER = r"(?:(?=[^\W\d_])[A-\u06ff\u0900-\u0dff\u1e00-\u1fff\uac00-\ud7af])"
-LAST_WORD = re.compile(rf"{LETTER}+\Z")
+MARK = r"[\u0300-\u036f\u0900-\u0963]"  # accents and vowel signs, which may end a word
+LAST_WORD = re.compile(rf"(?:{LETTER}|{MARK})++\Z")
 WORD_START = re.compile(rf"{LETTER}|[0-9]")
+UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u2000-\u200b\u200e\u200f\u2028-\u202f\u2060\ufeff\ufffd]")
 LONGEST_WORD = 64
 ENDINGS = frozenset(["s", "es", "d", "ed", "ing", "ly", "er", "est"])
 
@@ -26,6 +28,7 @@ ANSWER_TRIMMED = "A trailing space was taken off an answer"
 SPACE_ADDED = "A leading space was added to answers that follow a word"
 NO_SPACE = "Answers have no leading space, and were scored as they stand (add one if they start a word)"
 LINE_BREAK = "The prompt ends in a line break, and its answers start with a space; both were left"
+INVISIBLE = "The text holds no-break spaces, invisible or control characters, which the model reads as tokens"
 
 Mended = tuple[Prompt, list[str]]
 
@@ -42,6 +45,8 @@ def mend(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
     ):
         prompt, said = step(prompt, tokenizer)
         notes += said
+    if UNSEEN.search("".join([prompt.text, prompt.counterfactual or "", *_answer_texts(prompt)])):
+        notes.append(INVISIBLE)
     return prompt, notes
 
 
@@ -89,20 +94,14 @@ def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
     if all(_follows_lone_space(answer, tokenizer) for answer in answers):
         return prompt, []
     last = len(text) - 1
-    positions = {
-        name: min(at, last) if at < len(prompt.text) else at for name, at in prompt.positions.items()
-    }
+    positions = {name: min(at, last) if at < len(prompt.text) else at for name, at in prompt.positions.items()}
     spaced = _with_answers(prompt, lambda answer: answer if answer[:1].isspace() else f" {answer}")
     twin = prompt.counterfactual and prompt.counterfactual.rstrip(SPACES)
     return replace(spaced, text=text, counterfactual=twin, positions=positions), [SPACE_MOVED]
 
 
 def _follows_lone_space(answer: str, tokenizer: Tokenizer) -> bool:
-    return (
-        not answer[:1].isspace()
-        and not re.match(LETTER, answer)
-        and single_token(tokenizer, f" {answer}") is None
-    )
+    return not answer[:1].isspace() and not re.match(LETTER, answer) and single_token(tokenizer, f" {answer}") is None
 
 
 def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
@@ -151,7 +150,7 @@ def _continues(prompt: Prompt, word: str, bare: set[str]) -> bool:
 
 
 def _space_is_usual(text: str, bare: set[str]) -> bool:
-    """After punctuation or a number a space is likely, but not sure enough to add. `17` and `45` need none."""
+    """After punctuation or a number a space is likely, but not sure. `17` and `45` need none."""
     if all(answer[0].isdigit() for answer in bare):
         return bool(re.search(r"\D[.,:;?!]\Z", text[-2:]))
     return bool(re.search(r"[0-9.,:;?!)]\Z|\S[\"”]\Z", text[-2:]))

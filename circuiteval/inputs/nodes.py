@@ -22,9 +22,7 @@ HEAD = re.compile(
 )
 LAYER_MLP = re.compile(rf"(?:m|mlp)[ ._-]?{INDEX}|l{INDEX}[ ._-]?mlp", re.IGNORECASE)
 # One entry of a line: a node that ends at a separator, or else whatever stands before the next separator.
-ENTRY = re.compile(
-    rf"""(?:{HEAD.pattern}|{LAYER_MLP.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE
-)
+ENTRY = re.compile(rf"""(?:{HEAD.pattern}|{LAYER_MLP.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
 HOW = "Write a head as L9H9 or [9, 9], and an MLP as M3."
 
 
@@ -65,6 +63,4 @@ def parse_index(value: object) -> int | None:
 
 def split_nodes(line: str) -> list[str]:
     """The entries of a line such as `L9H9, (9, 6); MLP 3`, each still to be parsed."""
-    if re.fullmatch(rf"\s*{INDEX}\s*[,;\s]\s*{INDEX}[\s,;]*", line):
-        return ["({}, {})".format(*re.findall(INDEX, line))]
-    return [entry[0] for entry in ENTRY.finditer(line)]
+    return [entry[0] for entry in ENTRY.finditer(" ".join(line.split()))]

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from circuiteval.errors import InputError
-from circuiteval.inputs.columns import is_absent
+from circuiteval.inputs.columns import SPREADSHEET_ERROR, as_whole, is_absent
 from circuiteval.inputs.json_text import parse_json
 from circuiteval.inputs.prompts import LEVELS
 from circuiteval.inputs.wording import shown
@@ -16,9 +16,6 @@ from circuiteval.inputs.wording import shown
 # Brackets alone, as in the tokens "[" and "[]", are text.
 LIST_CELL = re.compile(r"""\s*\[\s*["'“‘0-9].*\]\s*""", re.DOTALL)
 QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
-WHOLE = re.compile(r"(-?[0-9]{1,9})(\.0+)?")
-# What a spreadsheet leaves in a cell that it took for a formula.
-SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|ERROR!)")
 
 
 def text_field(name: str, value: object) -> str:
@@ -83,11 +80,10 @@ def difficulty_field(value: object) -> str | None:
 
 
 def whole_number(what: str, value: object) -> int:
-    """pandas writes 13 as 13.0 in a column that has gaps."""
-    found = WHOLE.fullmatch(str(value).strip()) if isinstance(value, str | Integral | float) else None
-    if not found:
+    number = as_whole(value)
+    if number is None:
         raise InputError(f"{what} is {shown(value)}. Give a whole number.")
-    return int(found[1])
+    return number
 
 
 def _entries(name: str, value: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.errors import InputError
-from circuiteval.inputs.columns import Row, column_name, is_absent, named_fields
+from circuiteval.inputs.columns import Row, column_name, is_absent, look_alike_notes, named_fields
 from circuiteval.inputs.csv_text import parse_csv
 from circuiteval.inputs.files import NO_ALIASES, checked_rows, holds_json, json_rows, read_noted_text
 from circuiteval.inputs.json_text import parse_json_lines
@@ -91,6 +91,8 @@ def _prompts(rows: list[Row], notes: tuple[str, ...] = (), numbers_are_ids: bool
     unread = columns - set(COLUMNS) - ROW_LABELS - ({"label"} if by_year else set())
     _check_spelling(rows, unread)
     notes += (YEAR_NOTE,) * by_year + ((_unread_note(unread),) if unread else ())
+    templates = (fields.get("template") for _, fields in rows)
+    notes += look_alike_notes("templates", (name.strip() for name in templates if isinstance(name, str)))
     prompts = []
     for row, fields in rows:
         with located(f"Row {row}"):
@@ -150,9 +152,7 @@ def _check_spelling(rows: list[Row], unread: set[str]) -> None:
         for near in difflib.get_close_matches(name, spellings, n=1, cutoff=0.85):
             column = ALIASES[near]
             if any(name in fields and not fields.keys() & {column, f"{column}_id"} for _, fields in rows):
-                raise InputError(
-                    f"Unknown field {shown(name)}. Did you mean {column!r}? Rename or remove it."
-                )
+                raise InputError(f"Unknown field {shown(name)}. Did you mean {column!r}? Rename or remove it.")
 
 
 def _check_levels(prompts: Sequence[Prompt]) -> None:

@@ -10,11 +10,9 @@ from circuiteval.inputs.circuit import Node, Ranking
 from circuiteval.inputs.wording import shown
 
 SIGNS = {"positive": 1, "negative": -1}
-NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
+NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-ASK_FOR_SIGN = (
-    "Set circuit.helpful=positive or circuit.helpful=negative: the sign of a node that helps the task."
-)
+ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of a node that helps the task."
 
 
 def check_helpful(helpful: str | None) -> None:
@@ -24,9 +22,7 @@ def check_helpful(helpful: str | None) -> None:
 
 def parse_scores(typed: Mapping[Node, object]) -> dict[Node, float]:
     """Takes a decimal comma where the other scores show that it isn't a thousands separator."""
-    texts = {
-        node: v.strip().replace("\N{MINUS SIGN}", "-") for node, v in typed.items() if isinstance(v, str)
-    }
+    texts = {node: v.strip().replace("\N{MINUS SIGN}", "-") for node, v in typed.items() if isinstance(v, str)}
     commas = [text for text in texts.values() if "," in text]
     if commas and (any("." in text for text in texts.values()) or all(map(THOUSANDS.fullmatch, commas))):
         raise InputError(f"The comma in the score {shown(commas[0])} is ambiguous. Write scores like 1234.5.")

@@ -19,7 +19,7 @@ def in_vocabulary(token: int, tokenizer: Tokenizer) -> bool:
 
 
 def check_token_ids(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> list[str]:
-    """Refuses the whole set if its ids are foreign, as those that happen to fit are wrong too. Returns notes."""
+    """Returns notes. Foreign ids refuse the whole set, as those that happen to fit are wrong too."""
     rows = [(p, ids) for p in prompts if (ids := [a for a in (*p.answer, *p.wrong) if isinstance(a, int)])]
     outside = {token for token in {t for _, ids in rows for t in ids} if not in_vocabulary(token, tokenizer)}
     if outside:

@@ -26,9 +26,7 @@ def token_indices(prompt: Prompt, n_tokens: int, tokenizer: Tokenizer) -> dict[s
             raise InvalidRow(prompt.row, BAD_OFFSET, detail, OFFSET_FIX)
         indices[name] = _holder(spans, at)
     if indices.get(END, n_tokens - 1) != n_tokens - 1:
-        raise InvalidRow(
-            prompt.row, BAD_OFFSET, "END isn't in the last token", "Leave END out, or rename it."
-        )
+        raise InvalidRow(prompt.row, BAD_OFFSET, "END isn't in the last token", "Leave END out, or rename it.")
     return indices
 
 
@@ -43,9 +41,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
     if not prompt.token_positions:
         return prompt
     if END not in prompt.token_positions:
-        raise InvalidRow(
-            prompt.row, BAD_INDEX, "without `end`, nothing tells whether it counts BOS", "Add it."
-        )
+        raise InvalidRow(prompt.row, BAD_INDEX, "without `end`, nothing tells whether it counts BOS", "Add it.")
     spans = _spans(prompt.text, tokenizer)[len(tokenizer.prefix) :]
     shift = _shift(prompt, tokenizer)
     typed_bos = bool(tokenizer.hf.bos_token) and prompt.text.startswith(tokenizer.hf.bos_token)
@@ -60,9 +56,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
         start, end = spans[index] if 0 <= index < len(spans) else (0, 0)
         held = [at for at in range(start, end) if _holder(spans, at) == index]
         if not held:
-            raise InvalidRow(
-                prompt.row, BAD_INDEX, f"{shown(name)} is {given}, which is no whole token", INDEX_FIX
-            )
+            raise InvalidRow(prompt.row, BAD_INDEX, f"{shown(name)} is {given}, which is no whole token", INDEX_FIX)
         offsets[name] = next((at for at in held if not prompt.text[at].isspace()), held[0])
     return replace(prompt, positions=offsets, token_positions={})
 

@@ -22,15 +22,15 @@ def parse_yaml(text: str) -> Any:
     try:
         return _Builder(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))).document()
     except yaml.MarkedYAMLError as error:
+        if "nesting" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
+            raise too_deep() from None
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
             f"Invalid YAML{line}: {error.problem}. Indent with spaces, close every bracket, "
             "and quote text that holds a colon or starts with a brace."
         ) from None
     except (yaml.YAMLError, UnicodeError):
-        raise InputError(
-            "Invalid YAML: it holds a control character or a broken escape. Remove it."
-        ) from None
+        raise InputError("Invalid YAML: it holds a control character or a broken escape. Remove it.") from None
 
 
 class _Builder:
@@ -44,9 +44,7 @@ class _Builder:
 
     def document(self) -> Any:
         documents = [
-            self.value(next(self.events), 0)
-            for event in self.events
-            if isinstance(event, yaml.DocumentStartEvent)
+            self.value(next(self.events), 0) for event in self.events if isinstance(event, yaml.DocumentStartEvent)
         ]
         documents = [document for document in documents if document != ""]
         if not documents:
@@ -58,9 +56,7 @@ class _Builder:
     def value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise _at(
-                    event, f"No finished anchor is named {shown(event.anchor)}. Define it, or add quotes."
-                )
+                raise _at(event, f"No finished anchor is named {shown(event.anchor)}. Define it, or add quotes.")
             value, size, height = self.anchors[event.anchor]
             self.grow(size, depth + height)
             return value
