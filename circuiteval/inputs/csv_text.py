@@ -92,10 +92,11 @@ def _records(text: str, delimiter: str, strict: bool = True, padded: bool = Fals
 def _without_padding(text: str, header: Header) -> str:
     """Where the header reads `a, b, c`, one space after each delimiter is layout, and not part of a cell."""
     cells = dict(islice(_records(text[:MEGABYTE], header.delimiter, strict=False), MAX_TITLE_ROWS + 1))
-    typed = [cell for cell in cells.get(header.row, []) if cell]
-    if len(typed) < 2 or not all(cell.startswith(" ") for cell in typed[1:]):
+    first, *others = cells.get(header.row, [""])
+    others = [cell for cell in others if cell]
+    if not others or not all(cell.startswith(" ") for cell in others):
         return text
-    if any(cell != " " + cell.strip() for cell in typed[1:-1]) or typed[0] != typed[0].strip():
+    if first != first.strip() or any(cell != " " + cell.strip() for cell in others[:-1]):
         raise InputError("The columns are padded with spaces, which would count as text. Remove the padding.")
     delimiter = re.escape(header.delimiter)
     cell = rf'("(?:[^"]|"")*+"|[^{delimiter}\n]*+)(?:({delimiter}) ?|(\n)|$)'

@@ -28,6 +28,7 @@ ANSWER_TRIMMED = "A trailing space was taken off an answer"
 SPACE_ADDED = "A leading space was added to answers that follow a word"
 NO_SPACE = "Answers have no leading space, and were scored as they stand (add one if they start a word)"
 LINE_BREAK = "The prompt ends in a line break, and its answers start with a space; both were left"
+LONE_LEADING_SPACE = "The prompt starts with a space and its counterfactual doesn't; both were left"
 INVISIBLE = "The text holds no-break spaces, invisible or control characters, which the model reads as tokens"
 
 Mended = tuple[Prompt, list[str]]
@@ -110,9 +111,10 @@ def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
         twin = twin.rstrip(SPACES)
     if twin and prompt.text == prompt.text.lstrip(SPACES):
         twin = twin.lstrip(SPACES)
+    notes = [LONE_LEADING_SPACE] if twin and prompt.text[:1] == " " != twin[0] else []
     if twin == prompt.counterfactual:
-        return prompt, []
-    return replace(prompt, counterfactual=twin), [TWIN_TRIMMED]
+        return prompt, notes
+    return replace(prompt, counterfactual=twin), [*notes, TWIN_TRIMMED]
 
 
 def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:

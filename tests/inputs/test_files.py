@@ -124,6 +124,7 @@ def test_bad_json_is_refused(saved, text, message):
         ("sep=;\nMy facts;\n;\nfact;target\na, b; 01\n;\n\nc;NA\n;\n", [5, 8]),
         ("Fact\nfact\tanswer\na, b\t 01\nc\tNA", [3, 4]),
         ('fact, answer\n"a, b", " 01"\nc, NA', [2, 3]),
+        (', fact, answer\n0, "a, b",  01\n1, c, NA', [2, 3]),
         (',fact,answer,\n0,"a, b", 01,\n1,c,NA,', [2, 3]),
         ('fact,answer\n"a, b", 01\n\ufefffact,answer\nc,NA', [2, 4]),
         ('{"Fact": "a, b", "target": " 01"}\n\n{"fact": "c", "answer": "NA"}', [1, 3]),

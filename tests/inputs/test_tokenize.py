@@ -111,6 +111,15 @@ def test_a_list_with_both_spellings_keeps_both():
     assert (sorted(spelt(made.items[0].answer, BYTES)), made.notes) == ([" ma", "ma"], ())
 
 
+def test_stray_spaces_around_a_prompt_or_its_counterfactual_are_reported():
+    trimmed = tokenize_prompts(copies(replace(CLEAN, counterfactual=" ba ko pu ")), BYTES)
+    assert trimmed.items[0].prompt.counterfactual == "ba ko pu"
+    assert mending.TWIN_TRIMMED in trimmed.notes[0]
+    left = tokenize_prompts(copies(replace(CLEAN, text=" ba ko di", positions={})), BYTES)
+    assert left.items[0].prompt.text == " ba ko di"
+    assert mending.LONE_LEADING_SPACE in left.notes[0]
+
+
 def test_letters_in_a_list_are_not_an_acronym():
     made = tokenize_prompts(copies(Prompt("A B C", ("D",), ("A",))), BYTES)
     assert made.items[0].prompt.answer == (" D",)
