@@ -1,16 +1,17 @@
 """The ablation methods, and what each draws its values from."""
 
-from circuiteval.errors import InputError, unknown
+from typing import Literal, get_args
+
+from circuiteval.errors import InputError
 from circuiteval.inputs.prompt_set import MIN_GROUP, PromptSet
 
-METHODS = ("mean", "mean_clean", "mean_pooled", "mean_last", "counterfactual", "resample", "zero")
+Method = Literal["mean", "mean_clean", "mean_pooled", "mean_last", "counterfactual", "resample", "zero"]
+METHODS = get_args(Method)
 GROUPED = ("mean", "mean_clean", "resample")
 
 
 def reference_of(method: str, prompts: PromptSet) -> str:
     """`counterfactuals`, `prompts` or `none`. Refuses a set that the method can't ablate."""
-    if method not in METHODS:
-        raise unknown("ablation", method, METHODS)
     if method == "counterfactual" and not prompts.has_counterfactuals:
         raise InputError(
             "ablation=counterfactual needs a counterfactual for every prompt, and this set has none. "

@@ -10,8 +10,6 @@ import torch
 from circuiteval.errors import InputError, unknown
 from circuiteval.inputs.model_card import ModelCard, cannot_fetch, make_card
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-
 
 @dataclass(frozen=True)
 class Model:
@@ -27,12 +25,6 @@ class Model:
         return next(self.bridge.original_model.parameters()).dtype
 
 
-def choose_dtype(name: str) -> torch.dtype:
-    if name not in DTYPES:
-        raise unknown("model.dtype", name, DTYPES)
-    return DTYPES[name]
-
-
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -46,7 +38,7 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def load_model(card: ModelCard, dtype: torch.dtype, device: torch.device) -> Model:
+def load_model(card: ModelCard, dtype: str, device: torch.device) -> Model:
     from transformers import AutoModelForCausalLM
 
     revision = None if card.revision.startswith("files-") else card.revision
@@ -54,7 +46,7 @@ def load_model(card: ModelCard, dtype: torch.dtype, device: torch.device) -> Mod
         hf_model, report = AutoModelForCausalLM.from_pretrained(
             card.name,
             revision=revision,
-            dtype=dtype,
+            dtype=getattr(torch, dtype),
             attn_implementation="eager",
             output_loading_info=True,
             trust_remote_code=False,
@@ -63,9 +55,7 @@ def load_model(card: ModelCard, dtype: torch.dtype, device: torch.device) -> Mod
         raise cannot_fetch(card.name, error) from error
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them at random, and every figure would look plausible.
-        raise InputError(
-            f"The checkpoint {card.name!r} lacks weights, such as {missing[0]}. Give a whole one."
-        )
+        raise InputError(f"The checkpoint {card.name!r} lacks weights, such as {missing[0]}. Give a whole one.")
     return _boot(card, hf_model.to(device))
 
 
@@ -74,9 +64,7 @@ def adopt_model(loaded: Any, tokenizer: Any, bos: bool | None) -> Model:
     is_bridge = hasattr(loaded, "original_model")
     hf_model = loaded.original_model if is_bridge else loaded
     if not isinstance(hf_model, torch.nn.Module) or not hasattr(hf_model, "config"):
-        raise InputError(
-            "model must be a name, a folder, a TransformerBridge or a Hugging Face causal model."
-        )
+        raise InputError("model must be a name, a folder, a TransformerBridge or a Hugging Face causal model.")
     name = hf_model.config.name_or_path or type(hf_model).__name__
     if tokenizer is None and is_bridge:
         tokenizer = loaded.tokenizer

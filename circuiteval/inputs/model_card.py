@@ -30,6 +30,7 @@ class ModelCard:
         return Path(name).name.lower() == Path(self.name).name.lower()
 
 
+@cache
 def quiet_libraries() -> None:
     import huggingface_hub.utils
     import transformers
@@ -88,6 +89,7 @@ def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Any, Any, st
     from transformers import AutoConfig, AutoTokenizer
     from transformers.utils import cached_file
 
+    quiet_libraries()
     try:
         config_file = cached_file(name, "config.json", revision=revision)
         config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)

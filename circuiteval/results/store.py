@@ -13,6 +13,8 @@ from circuiteval.results.record import SCHEMA_VERSION, Caveat, Pattern, Protocol
 from circuiteval.results.tables import read_table, write_table
 
 RESULT_FILE = "result.json"
+REPLACED = "replaced"
+RUN_FILES = (RESULT_FILE, "tables", "ranking.json", "traceback.txt", "report.html", "figures")
 
 
 class DamagedResult(InputError):
@@ -47,6 +49,17 @@ def save_result(result: Result, folder: Path) -> None:
     result.folder = folder
 
 
+def set_aside(folder: Path) -> None:
+    """Moves an earlier run's files out of a folder that is used again, so that nothing is lost or mixed."""
+    if (folder / RESULT_FILE).is_file():
+        earlier = folder / REPLACED
+        home = earlier / str(len(list(earlier.glob("*"))) + 1)
+        home.mkdir(parents=True, exist_ok=True)
+        for name in RUN_FILES:
+            if (folder / name).exists():
+                (folder / name).rename(home / name)
+
+
 def load_result(path: str | Path, tables: bool = True) -> Result:
     """Reads a run's folder, or its `result.json`."""
     file = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
@@ -67,8 +80,9 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
 
 
 def result_files(folder: Path) -> list[Path]:
-    """Every result at or below a folder, with a sweep's jobs in their order."""
-    return sorted(folder.rglob(RESULT_FILE), key=lambda file: [part.zfill(8) for part in file.parent.parts])
+    """Every result at or below a folder that hasn't been set aside, with a sweep's jobs in their order."""
+    files = [file for file in folder.rglob(RESULT_FILE) if REPLACED not in file.relative_to(folder).parts]
+    return sorted(files, key=lambda file: [part.zfill(8) for part in file.parent.parts])
 
 
 def load_results(folder: Path) -> tuple[list[Result], list[str]]:

@@ -1,0 +1,1 @@
+"""Hydra, argv and exit codes. Nothing below this package sees a DictConfig."""

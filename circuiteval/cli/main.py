@@ -1,0 +1,68 @@
+"""The entry point. Each command imports what it needs, so that help and mistakes are quick."""
+
+import sys
+from collections.abc import Sequence
+
+from circuiteval.cli.status import BAD_INPUT, INTERRUPTED
+from circuiteval.errors import InputError, unknown
+from circuiteval.reporting.console import say_error
+
+HELP = """\
+circuiteval: how far does a circuit claim hold?
+
+  python -m circuiteval +protocol=NAME [KEY=VALUE ...]     one run
+  python -m circuiteval -m +protocol=A,B KEY=X,Y ...       a sweep over every combination
+  python -m circuiteval +sweeps=NAME [KEY=VALUE ...]       a ready sweep
+  python -m circuiteval check [KEY=VALUE ...]              check a set-up, without the weights
+  python -m circuiteval report DIR [--wandb] [--share]     report on stored results
+  python -m circuiteval list                               every option of every group
+
+Groups: model, circuit, protocol, ablation, prompts.
+Keys:   seed, prompts.n, prompts.on_invalid, circuit.positions, circuit.top_k, model.bos,
+        model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match, engine,
+        device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, strict, resume,
+        hydra.run.dir, hydra.sweep.dir, and each protocol's own under protocol.
+Flags:  --config-dir DIR adds your own options; --cfg job prints the config and stops.
+
+Examples:
+  python -m circuiteval +protocol=c20
+  python -m circuiteval +protocol=all circuit=greater_than
+  python -m circuiteval +protocol=faith circuit=inline 'circuit.nodes=[L9H9,L9H6,L10H0]'
+  python -m circuiteval +protocol=evals model=smollm2
+
+Exit status: 0 finished, 1 a job crashed, 2 bad input, 3 a gate didn't pass with strict=true."""
+
+
+def main(argv: Sequence[str]) -> int:
+    try:
+        return _dispatch(list(argv))
+    except InputError as error:
+        say_error(str(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted. The same command with resume=true skips what has finished.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _dispatch(argv: list[str]) -> int:
+    command = argv[0] if argv and argv[0].isalpha() else None
+    if command == "report":
+        from circuiteval.cli.report import report
+
+        return report(argv[1:])
+    if command == "help" or {"-h", "--help"} & set(argv):
+        print(HELP)
+        return 0
+    if command == "list":
+        from circuiteval.cli.listing import list_options
+
+        return list_options(argv[1:])
+    if command == "check":
+        from circuiteval.cli.check import check
+
+        return check(argv[1:])
+    if command:
+        raise unknown("command", command, ["check", "list", "report"])
+    from circuiteval.cli.launch import launch
+
+    return launch(argv)

@@ -1,0 +1,32 @@
+"""Printing in which users' text stays text: no markup, and no control characters."""
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+WIDTH = 100
+CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    made.width = min(made.width, WIDTH) if made.is_terminal else WIDTH
+    return made
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+
+
+def say(text: str, style: str = "", stderr: bool = False) -> None:
+    """One line that is never broken, so that a path or a command in it can be copied."""
+    console(stderr).print(plain(text, style), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    say(f"Warning: {text}", "yellow", stderr=True)
+
+
+def say_error(text: str) -> None:
+    say(f"Error: {text}", "red", stderr=True)

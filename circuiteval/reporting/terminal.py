@@ -1,0 +1,89 @@
+"""A run's closing table."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from rich import box
+from rich.table import Table
+
+from circuiteval.reporting import words
+from circuiteval.reporting.console import console, plain, say
+from circuiteval.results.metric import Metric
+from circuiteval.results.record import Result
+
+STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
+GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
+
+
+def print_result(result: Result) -> None:
+    chosen = [f"{group}={name}" for group, name in result.choices.items() if name]
+    engine = [f"engine={result.provenance['engine']}"] if result.provenance.get("engine") else []
+    n = [f"({result.provenance['prompts_n']} prompts)"] if result.provenance.get("prompts_n") else []
+    say(" ".join([*chosen, *n, *engine]), "bold")
+    brief = len(result.metrics) > GATES_ONLY_ABOVE and result.gates
+    shown = result.gates if brief else result.metrics
+    console().print(_table(shown))
+    legend = ["Intervals are 95%."]
+    legend += ["* The interval includes the threshold."] * any(metric.borderline for metric in shown)
+    legend += [f"result.json has all {len(result.metrics)} metrics."] * bool(brief)
+    say(" ".join(legend), "dim")
+
+    notes = defaultdict(list)
+    for metric in shown:
+        if metric.note:
+            notes[metric.note].append(metric.id)
+    print_list("Notes", [f"{', '.join(ids)}: {note}" for note, ids in notes.items()])
+    verdicts = [f"{words.label(result, name)} {v}" for name, v in result.verdicts.items() if v != "info"]
+    print_list(f"Verdicts ({words.tally(result) or 'none counted'})", [", ".join(verdicts)] * bool(verdicts))
+    for heading, lines in words.conclusions(result):
+        print_list(heading, lines)
+    if any(pattern.outcome != "unknown" for pattern in result.patterns):
+        print_list("Patterns", [f"{p.name}: {p.outcome.replace('_', ' ')} ({p.rule})" for p in result.patterns])
+    print_list(
+        "Caveats", [f"{words.label(result, c.protocol)}: {c.text}" if c.protocol else c.text for c in result.caveats]
+    )
+    say("")
+
+
+def print_job_line(result: Result) -> None:
+    """What a sweep prints as each job ends."""
+    job = " ".join(f"{key}={value}" for key, value in result.provenance["overrides"].items())
+    outcome = result.error or words.tally(result) or "finished"
+    say(f"Job {result.folder.name if result.folder else ''} ({job}): {outcome}", "red" if result.error else "")
+
+
+def print_list(heading: str, lines: Iterable[str]) -> None:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for line in lines:
+        grid.add_row(" -", plain(line))
+    if grid.row_count:
+        say(f"\n{heading}", "bold")
+        console().print(grid)
+
+
+def new_table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading in headings:
+        table.add_column(plain(heading), overflow="fold", justify="right" if heading == "value" else "left")
+    return table
+
+
+def _table(metrics: Iterable[Metric]) -> Table:
+    table = new_table("metric", "value", "interval", "threshold", "random sets", "verdict")
+    for metric in metrics:
+        threshold = (metric.threshold or "").replace("in [", "").replace(", ", "-").rstrip("]")
+        cells = (metric.id, words.value_of(metric), words.interval_of(metric), threshold, _random(metric))
+        verdict = plain(words.verdict_of(metric), STYLES[metric.verdict])
+        table.add_row(*map(plain, cells), verdict, style="bold" if metric.is_gate else "")
+    return table
+
+
+def _random(metric: Metric) -> str:
+    random = metric.baseline
+    if random is None:
+        return ""
+    parts = [] if random.mean is None else [f"{random.mean:.2f}" + ("" if random.sd is None else f"±{random.sd:.2f}")]
+    parts += [] if random.p is None else [f"p={random.p:.3f}"]
+    return " ".join(parts)

@@ -1,0 +1,24 @@
+"""Which results are about the same thing, and so may be read together."""
+
+from collections.abc import Sequence
+
+from circuiteval.results.record import Result
+
+# A run that reads no prompts has no prompts_hash or ablation, and goes with any.
+IDENTITY = ("model", "revision", "dtype", "bos", "circuit_hash", "prompts_hash", "ablation", "seed")
+
+
+def identity(result: Result) -> dict[str, object]:
+    return {key: result.provenance[key] for key in IDENTITY if result.provenance.get(key) is not None}
+
+
+def kindred(results: Sequence[Result]) -> list[list[Result]]:
+    """Groups that share a model, circuit, prompt set, ablation and seed. Each begins with its fullest member."""
+    groups: list[list[Result]] = []
+    for result in sorted(results, key=lambda result: -len(identity(result))):
+        homes = [group for group in groups if identity(result).items() <= identity(group[0]).items()]
+        for group in homes:
+            group.append(result)
+        if not homes:
+            groups.append([result])
+    return groups

@@ -1,0 +1,60 @@
+"""From a value to a verdict, and from random sets' values to a baseline."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from circuiteval.results.bootstrap import Interval, finite
+from circuiteval.results.metric import Baseline, Metric, Threshold, Verdict
+
+ZERO_DENOMINATOR = "Its denominator is about 0, so there is no ratio. The raw means show which."
+
+
+def judge(
+    metric_id: str,
+    value: float,
+    threshold: Threshold | None,
+    ci: Interval | None = None,
+    n: int | None = None,
+    baseline: Baseline | None = None,
+    note: str | None = None,
+    why_undefined: str = ZERO_DENOMINATOR,
+) -> Metric:
+    shown = None if threshold is None else str(threshold)
+    if math.isnan(value):
+        return Metric(metric_id, None, n=n, threshold=shown, verdict="undefined", note=why_undefined)
+    verdict: Verdict = "info" if threshold is None else "pass" if threshold.passes(value) else "fail"
+    if math.isinf(value):
+        note = note or "The ratio is unbounded."
+    borderline = bool(ci and threshold and any(ci[0] <= bound <= ci[1] for bound in threshold.bounds))
+    ends = None if ci is None else (finite(ci[0]), finite(ci[1]))
+    return Metric(metric_id, finite(value), ends, n, shown, verdict, borderline, note, baseline)
+
+
+def baseline_of(
+    values: Sequence[float], own: float, threshold: Threshold | None, prompts: int | None
+) -> Baseline | None:
+    """`values` are the random sets', and `own` is the circuit's on the same prompts."""
+    if not len(values):
+        return None
+    every = np.array(values, dtype=float)
+    defined, bounded = every[~np.isnan(every)], every[np.isfinite(every)]
+    passes = tuple(bool(threshold.passes(value)) for value in every) if threshold else ()
+    p = None
+    if threshold and len(threshold.bounds) == 1 and len(defined) and not math.isnan(own):
+        as_good = defined >= own if threshold.high is None else defined <= own
+        p = (1 + int(as_good.sum())) / (1 + len(defined))
+    return Baseline(
+        sets=len(defined),
+        mean=float(bounded.mean()) if len(bounded) else None,
+        sd=float(bounded.std(ddof=1)) if len(bounded) > 1 else None,
+        p=p,
+        pass_rate=sum(passes) / len(defined) if passes and len(defined) else None,
+        dropped=len(every) - len(defined),
+        unbounded=len(defined) - len(bounded),
+        prompts=prompts,
+        circuit_value=finite(own),
+        values=tuple(bounded.tolist()),
+        passes=passes,
+    )

@@ -1,0 +1,1 @@
+"""Resolves what the protocols need, runs them, and stores the result."""

@@ -1,0 +1,71 @@
+"""The typed schema of a run's config. The defaults stand in conf/."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from circuiteval.engine.methods import Method
+from circuiteval.protocols.study import BaselineSettings
+from circuiteval.schema import Schema
+
+
+class Option(Schema):
+    description: str | None = None  # the line that `list` prints
+
+
+class ModelConfig(Option):
+    name: str
+    bos: bool | None
+    dtype: Literal["float32", "bfloat16", "float16"]
+    revision: str | None
+
+
+class CircuitConfig(Option):
+    """A file's `path`, or the fields of a circuit file."""
+
+    path: str | None = None
+    nodes: Any = None
+    at: Any = None
+    roles: Any = None
+    model: str | None = None
+    task: str | None = None
+    source: str | None = None
+    positions: bool
+    top_k: int | None
+    helpful: Literal["positive", "negative"] | None
+
+
+class PromptsConfig(Option):
+    """A file's `path`, or a built-in `task`. With neither, the circuit's task."""
+
+    path: str | None = None
+    task: str | None = None
+    n: int | None = Field(ge=1)
+    on_invalid: Literal["error", "drop"]
+
+
+class AblationConfig(Option):
+    name: Method
+
+
+class WandbConfig(Schema):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: str
+    entity: str | None
+
+
+class RunConfig(Schema):
+    model: ModelConfig
+    circuit: CircuitConfig
+    prompts: PromptsConfig
+    ablation: AblationConfig
+    protocol: dict[str, Any]  # checked against each protocol's own schema, by `selection.select`
+    seed: int = Field(ge=0, lt=2**32)
+    baseline: BaselineSettings
+    batch_size: int = Field(ge=1)
+    cache_mb: int = Field(ge=0)
+    device: str
+    engine: Literal["auto", "fast", "hooks"]
+    wandb: WandbConfig
+    strict: bool
+    resume: bool

@@ -1,0 +1,30 @@
+"""Loads a model once for all the jobs of a process that use it."""
+
+import gc
+
+from circuiteval.engine.engine import Engine
+from circuiteval.inputs.model import choose_device, load_model
+from circuiteval.inputs.model_card import ModelCard
+from circuiteval.progress import Progress
+from circuiteval.runner.job import Job
+
+_latest: dict[tuple[object, ...], Engine] = {}
+
+
+def engine_for(job: Job, card: ModelCard, progress: Progress) -> Engine:
+    config = job.config
+    options = (config.engine, config.batch_size, config.cache_mb)
+    key = (card.name, card.revision, card.tokenizer.bos, config.model.dtype, config.device, *options)
+    if job.model is not None:
+        engine = Engine(job.model, *options)
+    elif key in _latest:
+        engine = _latest[key]
+    else:
+        # Two models may not fit together.
+        _latest.clear()
+        gc.collect()
+        progress.announce(f"Loading {card.name}")
+        model = load_model(card, config.model.dtype, choose_device(config.device))
+        engine = _latest[key] = Engine(model, *options)
+    engine.batcher.progress = progress
+    return engine

@@ -1,0 +1,67 @@
+"""What a result was made from."""
+
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from circuiteval.engine.methods import reference_of
+from circuiteval.protocols.study import Study
+from circuiteval.results.bootstrap import RESAMPLES
+from circuiteval.runner.job import Job
+
+if TYPE_CHECKING:
+    from circuiteval.engine.engine import Engine
+
+PACKAGES = ("circuiteval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "scikit-learn", "hydra-core")
+ENGINE_KEYS = ("engine", "engine_discrepancy", "engine_note", "device")
+
+
+def of_job(job: Job) -> dict[str, Any]:
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": job.command,
+        "overrides": dict(job.overrides),
+        "sweep": job.sweep,
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
+        "seed": job.config.seed,
+        "resamples": RESAMPLES,
+        **dict.fromkeys(ENGINE_KEYS),
+    }
+
+
+def of_study(job: Job, study: Study, has_circuit: bool) -> dict[str, Any]:
+    card, circuit, prompts = study.card, study.circuit, study.prompts
+    made: dict[str, Any] = {
+        "model": card.name,
+        "revision": card.revision,
+        "dtype": job.config.model.dtype,
+        "bos": card.tokenizer.bos,
+        "n_layers": card.n_layers,
+        "n_heads": card.n_heads,
+    }
+    if has_circuit:
+        made |= {
+            "circuit": circuit.name,
+            "circuit_hash": circuit.digest,
+            "circuit_nodes": {str(site.node): list(site.at) for site in circuit.sites},
+            "circuit_roles": {role: [str(node) for node in nodes] for role, nodes in circuit.roles.items()},
+            "circuit_source": circuit.source,
+            "score_convention": circuit.ranking.convention if circuit.ranking else None,
+            "universe": len(study.universe),
+            "task": study.task_name,
+        }
+    if len(prompts):
+        made |= {
+            "prompts_hash": prompts.digest,
+            "prompts_n": len(prompts),
+            "prompts_dropped": prompts.dropped,
+            "ablation": study.ablation,
+            "reference": reference_of(study.ablation, prompts),
+        }
+    return made
+
+
+def of_engine(engine: "Engine") -> dict[str, Any]:
+    values = (engine.executor.name, engine.discrepancy, engine.note, str(engine.model.device))
+    return dict(zip(ENGINE_KEYS, values, strict=True))

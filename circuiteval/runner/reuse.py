@@ -1,0 +1,73 @@
+"""Finding a protocol's earlier findings again, and only when nothing that they depend on has changed."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from circuiteval.digest import digest, file_digest
+from circuiteval.errors import InputError
+from circuiteval.paths import CONF, DATA
+from circuiteval.protocols.protocol import Needs
+from circuiteval.results.record import Result
+from circuiteval.results.store import RESULT_FILE, load_result
+from circuiteval.runner.job import Job
+from circuiteval.runner.selection import Selected
+
+OF_MODEL = ("model", "revision", "dtype", "bos", "seed", "resamples")
+OF_CIRCUIT = (*OF_MODEL, "circuit_hash", "circuit_roles", "task")
+DEPENDS_ON = {
+    Needs.MODEL: OF_MODEL,
+    Needs.CIRCUIT: OF_CIRCUIT,
+    Needs.PROMPTS: (*OF_CIRCUIT, "prompts_hash", "ablation"),
+}
+
+
+def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mapping[str, str]) -> str:
+    """`keys` are those of the run's earlier protocols."""
+    protocol, settings = each.protocol, each.settings.model_dump()
+    # Tables name prompts by row and template file, and some protocols draw more prompts from the latter.
+    named = [settings, job.config.prompts.path if protocol.needs is Needs.PROMPTS else None]
+    return digest(
+        {
+            "protocol": [each.name, protocol.info.version, provenance["versions"]["circuiteval"]],
+            "settings": settings,
+            "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
+            "files": [file_digest(path) for path in _files_in(named)],
+            "built_in": _built_in_data(),
+            "baseline": None if protocol.needs is Needs.MODEL else job.config.baseline.model_dump(),
+            "engine": job.config.engine,
+            "after": [keys.get(name) for name in (*protocol.upstream, *protocol.follows)],
+        }
+    )
+
+
+def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[str, Result], list[str]]:
+    """For each protocol, the newest result below `roots` that finished it with this key; and what was skipped."""
+    files = {file.resolve() for root in roots for file in root.rglob(RESULT_FILE)}
+    found: dict[str, Result] = {}
+    skipped = []
+    for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
+        try:
+            infos = load_result(file, tables=False).protocols
+            names = [n for n, info in infos.items() if n not in found and info.key == keys.get(n) and not info.error]
+            if names:
+                found |= dict.fromkeys(names, load_result(file))
+        except InputError as error:
+            skipped.append(f"Not reused: {error}")
+    return found, skipped
+
+
+def _files_in(value: object) -> Iterator[Path]:
+    if isinstance(value, str) and os.path.isfile(os.path.expanduser(value)):
+        yield Path(value).expanduser()
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _files_in(part)
+
+
+@cache
+def _built_in_data() -> str:
+    files = [*DATA.rglob("*"), *(CONF / "circuit").iterdir()]
+    return digest(sorted((file.name, file_digest(file)) for file in files if file.is_file()))

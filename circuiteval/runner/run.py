@@ -1,0 +1,195 @@
+"""Runs a job's protocols one after another, and keeps its result on disk up to date."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from circuiteval.errors import InputError
+from circuiteval.inputs.catalogue import GROUPS
+from circuiteval.inputs.model_card import ModelCard
+from circuiteval.progress import Progress
+from circuiteval.protocols.findings import Findings
+from circuiteval.protocols.protocol import Needs, Undefined
+from circuiteval.protocols.study import Study
+from circuiteval.results.metric import verdict_of
+from circuiteval.results.patterns import find_patterns
+from circuiteval.results.ranking import write_ranking
+from circuiteval.results.record import Caveat, ProtocolInfo, Result
+from circuiteval.results.store import save_result, set_aside
+from circuiteval.runner import provenance
+from circuiteval.runner.job import Job
+from circuiteval.runner.reuse import find_earlier, key_of
+from circuiteval.runner.selection import Selected, select
+from circuiteval.runner.setup import prepare
+from circuiteval.runner.stored import findings_in, prepare_stored
+
+if TYPE_CHECKING:
+    from circuiteval.engine.engine import Engine
+
+TRACEBACK_FILE = "traceback.txt"
+
+
+class _NoEngine(Exception):
+    """The model didn't load, so no other protocol should try again."""
+
+
+class Run:
+    """`execute` doesn't raise for bad input or a crash: they stand in the result, and in `failure`."""
+
+    def __init__(self, job: Job, folder: Path | None, progress: Progress, earlier: Sequence[Path] = ()) -> None:
+        self.job, self.folder, self.progress, self.earlier = job, folder, progress, earlier
+        self.failure: BaseException | None = None
+        self.result = Result(
+            choices={group: job.choices.get(group) for group in GROUPS},
+            config=job.config.model_dump(mode="json"),
+            provenance=provenance.of_job(job),
+        )
+
+    def execute(self) -> Result:
+        try:
+            self._protocols()
+            self.result.status = "ok" if self.failure is None else self.result.status
+        except KeyboardInterrupt:
+            self.result.status, self.result.error = "interrupted", "Interrupted."
+            raise
+        except _NoEngine as error:
+            self._fail(error.__cause__ or error)
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._save()
+        return self.result
+
+    def _protocols(self) -> None:
+        selected = select(self.job.config.protocol)
+        if selected[0].source:
+            study = self._stored_study(selected[0])
+            # No key, so it is never reused: its source may have changed, and it costs nothing.
+            self._run(study, selected[0], "")
+            return
+        study = self._study(selected)
+        keys: dict[str, str] = {}
+        for each in selected:
+            keys[each.name] = key_of(each, self.job, self.result.provenance, keys)
+        if self.job.config.resume:
+            self._reuse(study, keys)
+        for each in selected:
+            if each.name not in self.result.protocols:
+                self._save()
+                self._run(study, each, keys[each.name])
+        order = list(keys)
+        self.result.metrics.sort(key=lambda metric: order.index(metric.protocol))
+        self.result.verdicts = {name: self.result.verdicts[name] for name in order}
+
+    def _study(self, selected: Sequence[Selected]) -> Study:
+        study, notes = prepare(self.job, selected, self._load_engine)
+        has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
+        self.result.provenance |= provenance.of_study(self.job, study, has_circuit)
+        if not has_circuit:
+            self.result.choices["circuit"] = None
+        if not len(study.prompts):
+            self.result.choices |= {"prompts": None, "ablation": None}
+        elif self.result.choices["prompts"] == "auto":
+            self.result.choices["prompts"] = study.task_name if self.job.config.prompts.path is None else "file"
+        if self.job.config.model.dtype != "float32":
+            notes.append(f"The weights are {self.job.config.model.dtype}, which rounds each logit coarsely.")
+        self.result.caveats += [Caveat(None, note) for note in notes]
+        return study
+
+    def _stored_study(self, selected: Selected) -> Study:
+        study, source, notes = prepare_stored(self.job, selected)
+        own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
+        self.result.provenance = source.provenance | own
+        self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
+        self.result.config = source.config | {key: self.result.config[key] for key in ("protocol", "wandb", "strict")}
+        self.result.caveats += [Caveat(None, note) for note in notes]
+        return study
+
+    def _load_engine(self, card: ModelCard) -> "Engine":
+        from circuiteval.runner.engines import engine_for
+
+        try:
+            engine = engine_for(self.job, card, self.progress)
+        except Exception as error:
+            raise _NoEngine from error
+        self.result.provenance |= provenance.of_engine(engine)
+        if engine.note:
+            self.progress.announce(engine.note)
+        return engine
+
+    def _reuse(self, study: Study, keys: dict[str, str]) -> None:
+        found, skipped = find_earlier(keys, self.earlier)
+        for message in skipped:
+            self.progress.announce(message)
+        if not found:
+            self.progress.announce("Nothing to reuse: no earlier result has these inputs and settings.")
+        for name in [name for name in keys if name in found]:
+            earlier = found[name]
+            self.progress.announce(f"Reusing {name} from {earlier.folder}")
+            self.result.provenance |= {key: earlier.provenance[key] for key in provenance.ENGINE_KEYS}
+            study.done[name] = findings_in(earlier, name)
+            self._record(study.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
+
+    def _run(self, study: Study, each: Selected, key: str) -> None:
+        self.progress.stage(each.name)
+        started = time.perf_counter()
+        findings = Findings(each.name, each.protocol.gates(each.settings), study.seed)
+        error = None
+        try:
+            each.protocol.run(study, each.settings, findings)
+            study.done[each.name] = findings
+        except Undefined as reason:
+            study.done[each.name] = findings = _nothing(findings, str(reason))
+        except _NoEngine:
+            raise
+        except Exception as failure:
+            error = self._fail(failure, each.name)
+            findings = _nothing(findings, f"It didn't finish. {error}")
+        seconds = round(time.perf_counter() - started, 2)
+        # What was made without a protocol that it reads mustn't be reused once that one works.
+        read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
+        whole = read <= study.done.keys()
+        details = {"settings": each.settings.model_dump(mode="json"), "reading": findings.reading, "error": error}
+        self._record(findings, replace(each.protocol.info, key=key if whole else "", seconds=seconds, **details))
+
+    def _record(self, findings: Findings, info: ProtocolInfo) -> None:
+        result, name = self.result, findings.protocol
+        nothing_defined = findings.metrics and all(metric.verdict == "undefined" for metric in findings.metrics)
+        result.verdicts[name] = "undefined" if nothing_defined else verdict_of(findings.metrics)
+        result.protocols[name] = info
+        result.metrics += findings.metrics
+        result.caveats += [Caveat(name, text) for text in findings.caveats]
+        result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
+        if "circuit_hash" in result.provenance:
+            result.patterns = find_patterns(result.metrics)
+
+    def _fail(self, error: BaseException, protocol: str | None = None) -> str:
+        crashed = not isinstance(error, InputError)
+        message = f"{type(error).__name__}: {error}" if crashed else str(error)
+        if crashed and self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / TRACEBACK_FILE).open("a", encoding="utf-8") as file:
+                traceback.print_exception(error, file=file)
+        if self.failure is None or (crashed and self.result.status == "invalid"):
+            self.failure, self.result.status = error, "error" if crashed else "invalid"
+            self.result.error = f"{protocol}: {message}" if protocol else message
+        return message
+
+    def _save(self) -> None:
+        if self.folder:
+            if self.result.folder is None:
+                set_aside(self.folder)
+            save_result(self.result, self.folder)
+            if "patching.nodes" in self.result.tables:
+                write_ranking(self.result, self.folder)
+
+
+def _nothing(begun: Findings, reason: str) -> Findings:
+    """Findings in which every gate is undefined."""
+    findings = Findings(begun.protocol, begun.gates)
+    for metric_id in begun.gates or [f"{begun.protocol}.result"]:
+        findings.undefined(metric_id, reason)
+    return findings

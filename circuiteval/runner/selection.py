@@ -1,0 +1,70 @@
+"""From the `protocol` config to the protocols that run, in order, each with checked settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from circuiteval.errors import InputError, unknown
+from circuiteval.inputs import catalogue
+from circuiteval.protocols.protocol import Protocol, protocol_named
+from circuiteval.schema import Schema, validated
+
+LABELS = ("name", "description")
+
+
+@dataclass(frozen=True)
+class Selected:
+    name: str
+    protocol: Protocol
+    settings: Schema
+
+    @property
+    def source(self) -> str | None:
+        """The folder of stored results that it reads, in place of running its upstream protocols."""
+        return getattr(self.settings, "source", None)
+
+
+def select(config: Mapping[str, Any]) -> list[Selected]:
+    if "name" not in config:
+        raise InputError("No protocol was chosen. Add one, such as +protocol=c20.")
+    if "only" not in config:
+        return _in_order([config["name"]], {config["name"]: _selected(config, "protocol.")})
+
+    members = {name: dict(each) for name, each in config.items() if isinstance(each, Mapping) and "name" in each}
+    own = catalogue.option("protocol", config["name"]) if config["name"] in catalogue.options("protocol") else config
+    for key, value in config.items():
+        if key in members or key in (*LABELS, "only"):
+            continue
+        # A bundle's own setting, such as follow_up, is one that its members share.
+        takers = [member for member in members.values() if key in member and key in own]
+        if not takers:
+            known = [*own, *(f"{name}.{setting}" for name, member in members.items() for setting in member)]
+            raise unknown("key", f"protocol.{key}", [f"protocol.{each}" for each in known])
+        for member in takers:
+            member[key] = value
+    only = [config["only"]] if isinstance(config["only"], str) else config["only"]
+    if only is not None and not (isinstance(only, list) and only):
+        raise InputError("protocol.only must list one protocol or more, such as 'protocol.only=[faith,c20]'.")
+    for name in only or ():
+        if str(name) not in members:
+            raise unknown(f"member of {config['name']}", str(name), members)
+    checked = {name: _selected(member, f"protocol.{name}.") for name, member in members.items()}
+    return _in_order([name for name in members if only is None or name in only], checked)
+
+
+def _selected(config: Mapping[str, Any], prefix: str) -> Selected:
+    protocol = protocol_named(str(config["name"]))
+    settings = validated(protocol.settings, {key: config[key] for key in config if key not in LABELS}, prefix)
+    return Selected(config["name"], protocol, settings)
+
+
+def _in_order(names: Sequence[str], checked: Mapping[str, Selected]) -> list[Selected]:
+    ordered: dict[str, Selected] = {}
+    for name in names:
+        for upstream in () if checked[name].source else checked[name].protocol.upstream:
+            if upstream not in ordered:
+                ordered[upstream] = checked.get(upstream) or _selected(catalogue.option("protocol", upstream), "")
+        ordered.setdefault(name, checked[name])
+    if len(ordered) > 1 and any(each.source for each in ordered.values()):
+        raise InputError("A protocol with a source reads stored results alone. Run it by itself: +protocol=d01.")
+    return list(ordered.values())

@@ -1,0 +1,129 @@
+"""Reads and checks everything that a job needs, short of the weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.engine.methods import reference_of
+from circuiteval.errors import InputError
+from circuiteval.inputs import catalogue
+from circuiteval.inputs.circuit import Circuit, position_names
+from circuiteval.inputs.circuit_files import circuit_from_data, read_circuit
+from circuiteval.inputs.model_card import ModelCard, read_card
+from circuiteval.inputs.prompt_files import read_prompts
+from circuiteval.inputs.prompt_set import PromptSet
+from circuiteval.inputs.prompts import Prompt
+from circuiteval.inputs.task_files import read_task
+from circuiteval.inputs.tasks import Task
+from circuiteval.inputs.tokenize import tokenize_prompts
+from circuiteval.protocols.protocol import Needs
+from circuiteval.protocols.study import Study
+from circuiteval.runner.job import Job
+from circuiteval.runner.selection import Selected
+
+if TYPE_CHECKING:
+    from circuiteval.engine.engine import Engine
+
+DEFAULT_TASK = "ioi"
+DEFAULT_PROMPTS = 200
+
+
+def prepare(
+    job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelCard], "Engine"]
+) -> tuple[Study, list[str]]:
+    """The study, and what the user should know about its inputs."""
+    config = job.config
+    needs = {each.protocol.needs for each in selected}
+    notes: list[str] = []
+    # Files come first, since their mistakes can be told without importing torch.
+    circuit = _circuit(job, selected) if needs != {Needs.MODEL} else Circuit(())
+    source = _prompt_source(job, circuit, notes) if Needs.PROMPTS in needs else None
+
+    card = job.model.card if job.model else read_card(config.model.name, config.model.revision, config.model.bos)
+    if circuit.model and not card.is_called(circuit.model):
+        raise InputError(
+            f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {card.name}. Choose that "
+            "model, or another circuit, such as circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none."
+        )
+    circuit.universe(card.n_layers, card.n_heads)
+    reads: dict[Kind, Detail] = {}
+    for each in selected:
+        for kind, detail in each.protocol.reads.items():
+            reads[kind] = reads.get(kind, Detail.LD) | detail
+    study = Study(card, lambda: load_engine(card), config.seed, config.baseline, circuit, reads=reads)
+    study.ablation, study.task_name = config.ablation.name, circuit.task
+    notes += circuit.caveats
+    if source is not None:
+        _add_prompts(study, job, source)
+        notes += [*study.prompts.notes, *_ranked_on_these(circuit, study.prompts)]
+    for each in selected:
+        each.protocol.check(study, each.settings)
+    return study, notes
+
+
+def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
+    config, name = job.config.circuit, job.choices["circuit"]
+    fields = config.model_dump(include={"nodes", "at", "roles", "model", "task", "source"}, exclude_none=True)
+    listed = "nodes" in fields or "roles" in fields
+    if job.circuit is not None:
+        circuit = job.circuit
+    elif config.path is not None:
+        if listed or "at" in fields:
+            raise InputError("The circuit has both a path and nodes. For a file, use circuit=file circuit.path=FILE.")
+        circuit = replace(read_circuit(Path(config.path).expanduser(), config.helpful), **fields)
+    elif "nodes" in fields and "roles" in fields:
+        raise InputError(f"Circuit {name!r} has its own nodes. For yours, use circuit=inline 'circuit.nodes=[...]'.")
+    elif listed:
+        circuit = circuit_from_data(fields, name, config.helpful)
+    elif judges := [e.name for e in selected if e.protocol.judges_circuit and e.protocol.needs is not Needs.MODEL]:
+        raise InputError(f"{judges[0]} needs a circuit. +protocol=patching circuit=none ranks the nodes to make one.")
+    else:
+        circuit = Circuit((), name)
+    if config.top_k is not None:
+        circuit = circuit.top(config.top_k)
+    return circuit if config.positions else circuit.without_positions()
+
+
+def _prompt_source(job: Job, circuit: Circuit, notes: list[str]) -> Task | Sequence[Prompt]:
+    config = job.config.prompts
+    if job.prompts is not None:
+        return job.prompts
+    if config.path is not None:
+        if config.task is not None:
+            raise InputError("The prompts have both a task and a path. For a file, use prompts=file prompts.path=FILE.")
+        path = Path(config.path).expanduser()
+        return read_task(path) if path.suffix.lower() in (".yaml", ".yml") else read_prompts(path)
+    if config.task is None and circuit.task is None:
+        notes.append(f"The circuit names no task, so the {DEFAULT_TASK} prompts were used. prompts=... chooses others.")
+    return catalogue.task(config.task or circuit.task or DEFAULT_TASK)
+
+
+def _add_prompts(study: Study, job: Job, source: Task | Sequence[Prompt]) -> None:
+    config = job.config.prompts
+    if isinstance(source, Task):
+        study.task = source
+        study.prompts = source.draw(study.tokenizer, config.n or DEFAULT_PROMPTS, study.seed)
+        if config.path is None:
+            study.task_name = source.name
+    else:
+        every = tokenize_prompts(source, study.tokenizer, config.on_invalid)
+        if config.n is not None and config.n > len(every):
+            raise InputError(f"prompts.n={config.n}, but there are {len(every)} usable rows. Leave it out for all.")
+        kept = every.stratified(config.n or len(every), study.seed)
+        study.prompts = PromptSet((every.items[i] for i in kept), every.notes, every.dropped)
+    reference_of(study.ablation, study.prompts)
+    for item in sorted(study.prompts.items, key=lambda item: item.prompt.row):
+        for name in position_names(study.circuit.sites):
+            item.index_of(name)
+
+
+def _ranked_on_these(circuit: Circuit, prompts: PromptSet) -> list[str]:
+    ranked_on = circuit.ranking.ranked_on if circuit.ranking else frozenset()
+    seen = sum(item.prompt.fingerprint in ranked_on for item in prompts.items)
+    text = (
+        f"{seen} of these {len(prompts)} prompts also ranked the circuit's nodes, which flatters it. "
+        "Judge it on fresh prompts: another file, or another seed for templates."
+    )
+    return [text] if seen else []

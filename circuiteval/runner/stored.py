@@ -1,0 +1,82 @@
+"""A study made of stored results, for a protocol that only does arithmetic on them."""
+
+from pathlib import Path
+from typing import Any, NoReturn, cast
+
+from circuiteval.errors import InputError
+from circuiteval.inputs.circuit import Circuit, Site, node_set
+from circuiteval.inputs.model_card import ModelCard
+from circuiteval.inputs.nodes import parse_node
+from circuiteval.inputs.tokenizer import Tokenizer
+from circuiteval.protocols.findings import Findings
+from circuiteval.protocols.study import BaselineSettings, Study
+from circuiteval.results.identity import IDENTITY, identity, kindred
+from circuiteval.results.record import Result
+from circuiteval.results.store import load_results
+from circuiteval.runner.job import Job
+from circuiteval.runner.selection import Selected
+
+SELECTORS = ("model", "circuit", "prompts", "ablation", "seed")
+
+
+def findings_in(result: Result, name: str) -> Findings:
+    return Findings(
+        name,
+        metrics=[metric for metric in result.metrics if metric.protocol == name],
+        tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
+        caveats=[caveat.text for caveat in result.caveats if caveat.protocol == name],
+        reading=result.protocols[name].reading,
+    )
+
+
+def prepare_stored(job: Job, selected: Selected) -> tuple[Study, Result, list[str]]:
+    """The study, the stored result that says what it is about, and what the user should know."""
+    assert selected.source is not None
+    folder = Path(selected.source).expanduser()
+    results, notes = load_results(folder)
+    groups = kindred([result for result in results if "circuit_nodes" in result.provenance])
+    matching = [group for group in groups if _as_asked(group[0], job)]
+    if not matching:
+        asked = " ".join(f"{key}={job.overrides[key]}" for key in _selectors(job)) or "a circuit"
+        raise InputError(f"No result in {folder} is about {asked}. Give the folder of one that is.")
+    if len(matching) > 1:
+        about = [identity(group[0]) for group in matching]
+        differing = [key.removesuffix("_hash") for key in IDENTITY if len({each.get(key) for each in about}) > 1]
+        raise InputError(
+            f"The results in {folder} differ in {' and '.join(differing)}, and are never mixed. "
+            "Choose with an override, such as ablation=mean, or give one run's folder."
+        )
+    (group,) = matching
+    made = group[0].provenance
+    sites = node_set(Site(parse_node(node), tuple(at)) for node, at in made["circuit_nodes"].items())
+    # There is no model here, and so no tokenizer.
+    card = ModelCard(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
+    baseline = BaselineSettings(**group[0].config["baseline"])
+    study = Study(card, _no_model, made["seed"], baseline, Circuit(sites, made["circuit"]), task_name=made["task"])
+    for result in sorted(group, key=lambda result: result.provenance["created"]):
+        finished = [name for name, info in result.protocols.items() if not info.error]
+        study.done |= {name: findings_in(result, name) for name in finished}
+    selected.protocol.check(study, selected.settings)
+    return study, group[0], notes + [caveat.text for caveat in group[0].caveats if caveat.protocol is None]
+
+
+def _no_model() -> NoReturn:
+    raise RuntimeError("A protocol that reads stored results asked for the model.")
+
+
+def _selectors(job: Job) -> list[str]:
+    return [key for key in job.overrides if key.partition(".")[0] in SELECTORS]
+
+
+def _as_asked(result: Result, job: Job) -> bool:
+    def setting(config: Any, key: str) -> Any:
+        for part in key.split("."):
+            config = config.get(part) if isinstance(config, dict) else None
+        return config
+
+    return all(
+        result.choices[key] in (job.choices[key], None)
+        if key in result.choices
+        else setting(result.config, key) == setting(job.config.model_dump(), key)
+        for key in _selectors(job)
+    )

@@ -1,0 +1,2 @@
+description: The output on the prompt's own counterfactual
+name: counterfactual

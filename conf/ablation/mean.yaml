@@ -1,0 +1,2 @@
+description: The mean over the template's counterfactuals, at the same position
+name: mean

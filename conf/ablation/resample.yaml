@@ -1,0 +1,2 @@
+description: The output on another of the template's counterfactuals, drawn by seed
+name: resample

@@ -1,0 +1,2 @@
+description: Zero
+name: zero

@@ -1,0 +1,2 @@
+description: Your own file, as circuit.path
+path: ???

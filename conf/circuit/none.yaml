@@ -1,0 +1,1 @@
+description: No circuit, for ranking a model's nodes with patching

@@ -1,0 +1,49 @@
+defaults:
+  - _self_
+  - model: gpt2
+  - circuit: ioi
+  - ablation: mean
+  - prompts: auto
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+model:
+  bos: null  # null: put BOS first if the tokenizer has one
+  dtype: float32
+  revision: null
+circuit:
+  positions: true
+  top_k: null
+  helpful: null  # positive or negative: the sign of a helpful node's score in a ranked file
+prompts:
+  n: null  # null: 200 from templates, and all the rows of a file
+  on_invalid: error
+
+seed: 0
+baseline:
+  sets: 20
+  prompts: 64
+  match: uniform
+
+engine: auto
+device: auto
+batch_size: 64
+cache_mb: 1024
+
+wandb:
+  mode: auto  # auto: WANDB_MODE if it is set, else online if you are logged in, else offline
+  project: circuiteval
+  entity: null
+
+strict: false
+resume: false
+
+hydra:
+  job:
+    name: circuiteval
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: ${hydra.job.num}

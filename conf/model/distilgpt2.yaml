@@ -1,0 +1,3 @@
+description: DistilGPT2, 6 layers of 12 heads
+name: distilbert/distilgpt2
+bos: true

@@ -1,0 +1,2 @@
+description: The last letter of an acronym
+task: acronym

@@ -1,0 +1,2 @@
+description: Your own rows or templates, as prompts.path
+path: ???

@@ -1,0 +1,2 @@
+description: A year later than the one given
+task: greater_than

@@ -1,0 +1,2 @@
+description: Continue a repeated sequence
+task: induction

@@ -1,0 +1,2 @@
+description: Indirect object identification
+task: ioi

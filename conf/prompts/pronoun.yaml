@@ -1,0 +1,2 @@
+description: The pronoun that fits a name
+task: pronoun

@@ -1,0 +1,2 @@
+description: Subject-verb agreement
+task: sva
