@@ -2,6 +2,7 @@
 
 import random
 import string
+from dataclasses import replace
 
 import torch
 import transformers
@@ -97,3 +98,15 @@ def prompts(n=24, seed=0, lengths=(5,), counterfactuals=True):
             )
         )
     return made
+
+
+def solved_prompts(model=None, **settings):
+    """Prompts whose answers are the words that the model (by default the tiny GPT-2) likes most and least."""
+    model, words = model or hf_model("gpt2"), tokenizer()
+    ids = [words.pieces(f" {word}")[0] for word in WORDS]
+    solved = []
+    for prompt in prompts(**settings):
+        logits = model(torch.tensor([words.encode(prompt.text)])).logits[0, -1, ids]
+        best, worst = WORDS[logits.argmax()], WORDS[logits.argmin()]
+        solved.append(replace(prompt, answer=(f" {best}",), wrong=(f" {worst}",)))
+    return solved
