@@ -1,12 +1,11 @@
 """Printing in which users' text stays text: no markup, and no control characters."""
 
-import re
-
 from rich.console import Console
 from rich.text import Text
 
+from circuiteval.reporting.words import printable
+
 WIDTH = 100
-CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def console(stderr: bool = False) -> Console:
@@ -16,7 +15,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+    return Text(printable(text), style)
 
 
 def say(text: str, style: str = "", stderr: bool = False) -> None:

@@ -1,0 +1,1 @@
+"""The report's pictures. Importing a module of this package imports matplotlib."""

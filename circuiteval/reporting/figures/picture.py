@@ -1,0 +1,39 @@
+"""What a maker returns: a plot, or text with marked stretches."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from matplotlib.figure import Figure
+
+from circuiteval.results.record import Result
+
+# Each has its own colour and its own kind of underline.
+Mark = Literal["good", "doubtful", "bad"]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Plain text: the page escapes it. `label` is printed after it, and says what the mark means."""
+
+    text: str
+    mark: Mark | None = None
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Passage:
+    heading: str
+    spans: Sequence[Span]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # a plot is saved as figures/NAME.svg, so it is unique and holds no text of the user's
+    title: str
+    caption: str  # how to read it; also a plot's alt text
+    content: Figure | Sequence[Passage]
+
+
+# A maker yields nothing where the result lacks its tables. It is called with the shared style in force.
+Maker = Callable[[Result], Iterable[Picture]]

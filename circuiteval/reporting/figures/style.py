@@ -1,0 +1,81 @@
+"""The look that all plots share. They are narrow, so that a phone shows their text at a legible size."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import StringIO
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from circuiteval.reporting.words import printable
+
+WIDTH = 4.2  # inches
+ROW = 0.2  # inches for one labelled row
+
+# Okabe and Ito's colours, which readers with colour blindness tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#007a5a", "#c24a00", "#cc79a7"
+INK, GREY, PALE = "#1c2128", "#737b85", "#e4e7eb"
+DIVERGING, SEQUENTIAL = "RdBu", "Blues"
+
+# For `plot` and `errorbar`: series differ in marker and dashes as well as in colour.
+SERIES: tuple[dict[str, Any], ...] = (
+    {"color": BLUE, "marker": "o", "linestyle": "-"},
+    {"color": ORANGE, "marker": "s", "linestyle": "--"},
+    {"color": GREY, "marker": "^", "linestyle": ":"},
+    {"color": GREEN, "marker": "D", "linestyle": "-."},
+    {"color": PURPLE, "marker": "v", "linestyle": (0, (5, 1, 1, 1, 1, 1))},
+)
+
+SETTINGS = {
+    "text.parse_math": False,  # a dollar sign in a prompt is a dollar sign
+    "svg.fonttype": "none",  # text stays text, in any script
+    "svg.hashsalt": "circuiteval",  # the same result gives the same file
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "grid.color": PALE,
+    "legend.frameon": False,
+    "lines.markersize": 4.5,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), GREY),
+}
+
+
+@contextmanager
+def shared_style() -> Iterator[None]:
+    """Whatever the user's matplotlibrc says."""
+    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
+        yield
+
+
+def new_figure(height: float) -> Figure:
+    return Figure((WIDTH, height), layout="constrained")
+
+
+def new_plot(height: float = 2.8) -> tuple[Figure, Axes]:
+    figure = new_figure(height)
+    return figure, figure.add_subplot()
+
+
+def short(text: object, most: int = 24) -> str:
+    """A user's text as a label: one line, and not so long that it crowds the plot out."""
+    line = printable(text).replace("\n", "\\n")
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def as_svg(figure: Figure) -> str:
+    for text in figure.findobj(Text):
+        text.set_text(printable(text.get_text()))  # XML has no control characters
+    drawn = StringIO()
+    figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None})
+    return drawn.getvalue()
