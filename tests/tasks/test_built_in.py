@@ -118,3 +118,11 @@ def test_gpt2_does_the_easy_level_and_errs_on_the_hard_one(gpt2, name):
     easy, hard = (logit_differences(gpt2, name, level, 30) for level in ("easy", "hard"))
     assert (easy > 0).sum() >= 23 and easy.mean() > 1
     assert (hard <= 0).sum() >= 4
+
+
+@pytest.mark.real
+def test_the_example_in_the_docs_draws_with_nothing_to_report(tmp_path):
+    example = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
+    (tmp_path / "my.yaml").write_text(example)
+    prompts = read_task(tmp_path / "my.yaml").draw(read_card(GPT2).tokenizer, 100, 0)
+    assert (len(prompts), prompts.notes) == (100, ())
