@@ -7,6 +7,7 @@ from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.engine.methods import reference_of
 from circuiteval.errors import InputError
+from circuiteval.inputs.answer_tokens import token_text
 from circuiteval.inputs.circuit import position_names
 from circuiteval.inputs.model_card import ModelCard
 from circuiteval.inputs.prompt_set import END, Item, Tokens
@@ -64,7 +65,7 @@ def _describe(study: Study) -> None:
 
 def _show(study: Study, item: Item) -> None:
     def spelled(tokens: Tokens) -> list[str]:
-        return [repr(study.tokenizer.decode(token)) for token in tokens]
+        return [repr(token_text(study.tokenizer, token)) for token in tokens]
 
     def some(tokens: Tokens) -> str:
         more = len(tokens) - SHOWN_ANSWERS

@@ -118,7 +118,7 @@ class Circuit:
         if self.ranking is None:
             raise InputError(
                 f"circuit.top_k needs scores, and circuit {self.name!r} has none. "
-                "+protocol=patching writes a ranked circuit file."
+                "If its file has scores, give their sign as circuit.helpful; +protocol=patching writes a ranked file."
             )
         if not 1 <= k <= len(self.ranking.scores):
             raise InputError(f"circuit.top_k={k} must lie between 1 and {len(self.ranking.scores)}.")

@@ -76,6 +76,12 @@ class PromptSet:
     def has_counterfactuals(self) -> bool:
         return all(item.counterfactual is not None for item in self.items)
 
+    def require(self, positions: Iterable[str]) -> None:
+        """Refuses the first row that lacks one of the positions."""
+        for position in positions:
+            for item in sorted(self.items, key=lambda item: item.prompt.row):
+                item.index_of(position)
+
     def stratified(self, n: int, seed: int) -> np.ndarray:
         """The sorted indices of `n` prompts, with each template and level in proportion."""
         if n >= len(self):

@@ -57,18 +57,19 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     lds = {"ld_full": runs.full["ld"], "ld_empty": runs.empty["ld"]}
     lds |= {"ld_circuit": runs.circuit["ld"], "ld_knockout": runs.knockout["ld"]}
     findings.tables["prompts"] = study.prompt_table({**lds, "faithfulness": each * np.nan if blocked else each})
-    findings.tables["templates"] = _by_template(study, lds)
+    findings.tables["templates"] = _by_template(study, runs, lds)
 
 
-def _by_template(study: Study, lds: dict[str, np.ndarray]) -> pd.DataFrame:
+def _by_template(study: Study, runs: Runs, lds: dict[str, np.ndarray]) -> pd.DataFrame:
     templates = np.array([item.prompt.template for item in study.prompts.items], dtype=object)
     rows = []
     for template in sorted(set(templates)):
-        here = {name: values[templates == template] for name, values in lds.items()}
-        runs = Runs({"ld": here["ld_full"]}, {}, {Kind.CIRCUIT: {"ld": here["ld_circuit"]}})
-        n = len(here["ld_full"])
-        share = with_interval("faithfulness", partial(faithfulness, runs), n, study.seed, study.blocked)
-        rows.append({"template": template, "n": n, **{name: values.mean() for name, values in here.items()}, **share})
+        here = np.flatnonzero(templates == template)
+        means = {name: values[here].mean() for name, values in lds.items()}
+        share = with_interval(
+            "faithfulness", partial(faithfulness, runs.only(here)), len(here), study.seed, study.blocked
+        )
+        rows.append({"template": template, "n": len(here), **means, **share})
     return pd.DataFrame(rows)
 
 

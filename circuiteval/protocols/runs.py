@@ -29,6 +29,12 @@ class Runs:
     def knockout(self) -> Readouts:
         return self.by_kind[Kind.KNOCKOUT]
 
+    def only(self, rows: np.ndarray) -> "Runs":
+        def some(readouts: Readouts) -> Readouts:
+            return {name: values[rows] for name, values in readouts.items()}
+
+        return Runs(some(self.full), some(self.empty), {kind: some(each) for kind, each in self.by_kind.items()})
+
 
 def faithfulness(runs: Runs, draw: Draw) -> np.ndarray:
     return ratio(draw.mean(runs.circuit["ld"]), draw.mean(runs.full["ld"]))

@@ -12,10 +12,9 @@ from circuiteval.inputs import catalogue
 from circuiteval.inputs.circuit import Circuit, position_names
 from circuiteval.inputs.circuit_files import circuit_from_data, read_circuit
 from circuiteval.inputs.model_card import ModelCard, read_card
-from circuiteval.inputs.prompt_files import read_prompts
 from circuiteval.inputs.prompt_set import PromptSet
 from circuiteval.inputs.prompts import Prompt
-from circuiteval.inputs.task_files import read_task
+from circuiteval.inputs.sources import read_prompt_source
 from circuiteval.inputs.tasks import Task
 from circuiteval.inputs.tokenize import tokenize_prompts
 from circuiteval.protocols.protocol import Needs
@@ -93,8 +92,7 @@ def _prompt_source(job: Job, circuit: Circuit, notes: list[str]) -> Task | Seque
     if config.path is not None:
         if config.task is not None:
             raise InputError("The prompts have both a task and a path. For a file, use prompts=file prompts.path=FILE.")
-        path = Path(config.path).expanduser()
-        return read_task(path) if path.suffix.lower() in (".yaml", ".yml") else read_prompts(path)
+        return read_prompt_source(Path(config.path).expanduser())
     if config.task is None and circuit.task is None:
         notes.append(f"The circuit names no task, so the {DEFAULT_TASK} prompts were used. prompts=... chooses others.")
     return catalogue.task(config.task or circuit.task or DEFAULT_TASK)
@@ -114,9 +112,7 @@ def _add_prompts(study: Study, job: Job, source: Task | Sequence[Prompt]) -> Non
         kept = every.stratified(config.n or len(every), study.seed)
         study.prompts = PromptSet((every.items[i] for i in kept), every.notes, every.dropped)
     reference_of(study.ablation, study.prompts)
-    for item in sorted(study.prompts.items, key=lambda item: item.prompt.row):
-        for name in position_names(study.circuit.sites):
-            item.index_of(name)
+    study.prompts.require(position_names(study.circuit.sites))
 
 
 def _ranked_on_these(circuit: Circuit, prompts: PromptSet) -> list[str]:

@@ -1,5 +1,6 @@
 """A study made of stored results, for a protocol that only does arithmetic on them."""
 
+import shlex
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -53,6 +54,10 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[Study, Result, list[st
     card = ModelCard(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
     baseline = BaselineSettings(**group[0].config["baseline"])
     study = Study(card, _no_model, made["seed"], baseline, Circuit(sites, made["circuit"]), task_name=made["task"])
+    words = shlex.split(made["command"] or "")[3:]
+    study.stored_overrides = [
+        word for word in words if not word.lstrip("+").startswith(("protocol", "sweeps", "hydra"))
+    ]
     for result in sorted(group, key=lambda result: result.provenance["created"]):
         finished = [name for name, info in result.protocols.items() if not info.error]
         study.done |= {name: findings_in(result, name) for name in finished}

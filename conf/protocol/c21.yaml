@@ -1,0 +1,3 @@
+name: c21
+description: Output variants. Do five measures of the output agree?
+threshold: 0.3

@@ -1,0 +1,3 @@
+name: d04
+description: Cross-entropy delta. Does removing the circuit cost more than removing the rest?
+threshold: 1.0
