@@ -48,6 +48,8 @@ class Study:
     task_name: str | None = None  # the built-in task that the claim is about, where that is known
     reads: Mapping[Kind, Detail] = field(default_factory=dict)  # of all the run's protocols together
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
+    planned: Sequence[str] = ()  # the names of all the run's protocols
+    model_overrides: Sequence[str] | None = None  # set up this model again; None if the caller loaded it
     stored_overrides: Sequence[str] = ()  # where `done` was read from a folder: the set-up that made it
 
     @cached_property

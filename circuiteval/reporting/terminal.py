@@ -1,6 +1,6 @@
 """A run's closing table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from rich import box
@@ -13,6 +13,7 @@ from circuiteval.results.record import Result
 
 STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
 GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
+FLAGS_OF_A_KIND = 5
 
 
 def print_result(result: Result) -> None:
@@ -39,6 +40,8 @@ def print_result(result: Result) -> None:
         print_list(heading, lines)
     if any(pattern.outcome != "unknown" for pattern in result.patterns):
         print_list("Patterns", [f"{p.name}: {p.outcome.replace('_', ' ')} ({p.rule})" for p in result.patterns])
+    for name in result.verdicts:
+        _print_flags(result.protocols[name].flags, words.label(result, name))
     print_list(
         "Caveats", [f"{words.label(result, c.protocol)}: {c.text}" if c.protocol else c.text for c in result.caveats]
     )
@@ -68,6 +71,24 @@ def new_table(*headings: str) -> Table:
     for heading in headings:
         table.add_column(plain(heading), overflow="fold", justify="right" if heading == "value" else "left")
     return table
+
+
+def _print_flags(flags: list[str], label: str) -> None:
+    """The worst few of each kind, and all that come with a command, which is never wrapped."""
+    seen: Counter[str] = Counter()
+    if flags:
+        say(f"\n{label}", "bold")
+    for flag in flags:
+        text, _, command = flag.partition("\n")
+        kind = text.partition(":")[0]
+        seen[kind] += not command
+        if command or seen[kind] <= FLAGS_OF_A_KIND:
+            say(f" - {text}")
+        if command:
+            say(f"   {command}", "cyan")
+    for kind, count in seen.items():
+        if count > FLAGS_OF_A_KIND:
+            say(f"   {kind}: {count - FLAGS_OF_A_KIND} more are in result.json.", "dim")
 
 
 def _table(metrics: Iterable[Metric]) -> Table:

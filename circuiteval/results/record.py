@@ -50,7 +50,7 @@ class ProtocolInfo:
     counted: bool = True  # False keeps it out of pass counts: it says nothing for or against the circuit
     strict: bool = True  # False where a fail is no defect, so that strict=true ignores it
     reading: str | None = None  # the verdict in other words, such as "task-specific"
-    flags: list[str] = field(default_factory=list)  # what a model eval found, a line each
+    flags: list[str] = field(default_factory=list)  # what a model eval found; a second line is a command
     settings: Mapping[str, Any] = field(default_factory=dict)
     key: str = ""  # a hash of all that its figures depend on
     seconds: float = 0.0

@@ -152,8 +152,9 @@ class Run:
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
         whole = read <= study.done.keys()
+        info = replace(each.protocol.info, flags=findings.flags)
         details = {"settings": each.settings.model_dump(mode="json"), "reading": findings.reading, "error": error}
-        self._record(findings, replace(each.protocol.info, key=key if whole else "", seconds=seconds, **details))
+        self._record(findings, replace(info, key=key if whole else "", seconds=seconds, **details))
 
     def _record(self, findings: Findings, info: ProtocolInfo) -> None:
         result, name = self.result, findings.protocol

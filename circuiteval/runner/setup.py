@@ -53,6 +53,7 @@ def prepare(
             reads[kind] = reads.get(kind, Detail.LD) | detail
     study = Study(card, lambda: load_engine(card), config.seed, config.baseline, circuit, reads=reads)
     study.ablation, study.task_name = config.ablation.name, circuit.task
+    study.planned, study.model_overrides = [each.name for each in selected], _model_overrides(job, card)
     notes += circuit.caveats
     if source is not None:
         _add_prompts(study, job, source)
@@ -60,6 +61,19 @@ def prepare(
     for each in selected:
         each.protocol.check(study, each.settings)
     return study, notes
+
+
+def _model_overrides(job: Job, card: ModelCard) -> list[str] | None:
+    if job.model is not None:
+        return None
+    config, choice, base = job.config, job.choices.get("model"), catalogue.base_config()
+    built_in = choice in catalogue.options("model") and catalogue.option("model", str(choice))["name"] == card.name
+    words = [f"model={choice}"] if built_in else ["model=hf", f"model.name={card.name}"]
+    words += [f"model.revision={card.revision}"] * (not Path(card.name).is_dir())
+    words += [f"model.bos={str(card.tokenizer.bos).lower()}", f"model.dtype={config.model.dtype}"]
+    words += [f"{key}={getattr(config, key)}" for key in ("engine", "device") if getattr(config, key) != base[key]]
+    words += [f"wandb.mode={config.wandb.mode}"] * (config.wandb.mode != base["wandb"]["mode"])
+    return [*words, f"seed={config.seed}"]
 
 
 def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:

@@ -27,6 +27,7 @@ def findings_in(result: Result, name: str) -> Findings:
         tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
         caveats=[caveat.text for caveat in result.caveats if caveat.protocol == name],
         reading=result.protocols[name].reading,
+        flags=list(result.protocols[name].flags),
     )
 
 
