@@ -69,7 +69,7 @@ def _sweep(arguments: Arguments, overrides: list[str], folder: Path) -> int:
         warn(message)
     results = [result for result in stored if result.provenance["sweep"] == name]
     if results:
-        close_sweep(results, folder)
+        close_sweep(results, folder, skipped)
     return CRASHED if lost else exit_status(results)
 
 

@@ -1,24 +1,70 @@
 """`report`: views of stored results. Loads no model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from circuiteval.cli.arguments import Parser
-from circuiteval.reporting.console import say, warn
-from circuiteval.reporting.sweep_summary import close_sweep
+from circuiteval.cli.status import CRASHED
+from circuiteval.errors import InputError
+from circuiteval.reporting.console import say, say_error, warn
+from circuiteval.reporting.sweep_summary import print_sweep
 from circuiteval.reporting.terminal import print_result
-from circuiteval.results.store import load_results
+from circuiteval.reporting.tracking.client import WandbFailure
+from circuiteval.reporting.tracking.report import report_to_wandb
+from circuiteval.reporting.words import why_unfinished
+from circuiteval.results.record import Result
+from circuiteval.results.store import RESULT_FILE, load_results
+from circuiteval.results.sweep import SUMMARY_FILE, Sweep
+from circuiteval.results.tables import write_table
 
 
 def report(argv: list[str]) -> int:
-    parser = Parser(prog="python -m circuiteval report")
+    parser = Parser(prog="python -m circuiteval report", description="Writes report.html from stored results.")
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a run or a sweep")
+    parser.add_argument("--wandb", action="store_true", help="upload the runs to W&B, and build a Report there")
+    parser.add_argument(
+        "--share", action="store_true", help="as --wandb, with a link that lets anyone view the whole W&B project"
+    )
     given = parser.parse_args(argv)
-    results, skipped = load_results(given.folder)
+    folder = given.folder.parent if given.folder.name == RESULT_FILE else given.folder
+    results, skipped = load_results(folder)
     for message in skipped:
         warn(message)
-    if len(results) == 1:
-        print_result(results[0])
-        say(f"Output: {given.folder}")
-    else:
-        close_sweep(results, given.folder)
+    if not results:
+        raise InputError(f"No result in {folder} can be read. Run it again, or restore its files.")
+    try:
+        page = _write(results, skipped, folder)
+    except OSError as error:
+        raise InputError(
+            f"Can't write in {folder}: {error.strerror}. Report on a copy that you can write to."
+        ) from None
+    say(f"Report: {page}")
+    if given.wandb or given.share:
+        try:
+            report_to_wandb(Sweep(results), skipped, page, given.share)
+        except WandbFailure as failure:
+            say_error(str(failure))
+            return CRASHED
     return 0
+
+
+def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:
+    """Each job's page, a killed one's too, and the sweep's where the folder isn't a single run."""
+    from circuiteval.reporting.page import PAGE_FILE, write_run_page, write_sweep_page
+
+    own = [result for result in results if result.folder == folder]
+    if own and len(results) > 1:
+        raise InputError(f"{folder} holds a run, and other runs below it. Move one or the other.")
+    for result in results:
+        write_run_page(result, result.folder or folder)
+    if not own:
+        sweep = Sweep(results)
+        write_table(folder / SUMMARY_FILE, sweep.to_frame())
+        write_sweep_page(sweep, folder, skipped)
+        print_sweep(sweep)
+    else:
+        if own[0].protocols:
+            print_result(own[0])
+        if own[0].status != "ok":
+            warn(f"This run didn't finish. {why_unfinished(own[0])}")
+    return folder / PAGE_FILE

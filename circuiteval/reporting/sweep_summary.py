@@ -16,11 +16,11 @@ from circuiteval.results.tables import write_table
 MARKS = {"pass": "P", "fail": "F", "undefined": "U"}
 
 
-def close_sweep(results: Sequence[Result], folder: Path) -> None:
+def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str] = ()) -> None:
     sweep = Sweep(results)
     write_table(folder / SUMMARY_FILE, sweep.to_frame())
     print_sweep(sweep)
-    publish_sweep(sweep, folder)
+    publish_sweep(sweep, folder, skipped)
     say(f"\nOutput: {folder.resolve()}")
 
 

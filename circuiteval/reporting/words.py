@@ -1,6 +1,8 @@
 """Figures and verdicts in words, the same in every view."""
 
 import re
+from collections.abc import Sequence
+from pathlib import PurePath
 
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Result
@@ -83,3 +85,57 @@ def tally(result: Result) -> str:
 def _reason(result: Result, protocol: str) -> str | None:
     undefined = [m for m in result.metrics if m.protocol == protocol and m.verdict == "undefined"]
     return min(undefined, key=lambda metric: not metric.is_gate).note
+
+
+def caveats(result: Result) -> list[str]:
+    return [f"{label(result, c.protocol)}: {c.text}" if c.protocol else c.text for c in result.caveats]
+
+
+def flags(result: Result) -> list[str]:
+    return [f"{label(result, name)}: {flag}" for name, info in result.protocols.items() for flag in info.flags]
+
+
+def why_unfinished(result: Result) -> str:
+    return result.error or "It was killed, or is still running."
+
+
+def threshold_of(metric: Metric) -> str:
+    return (metric.threshold or "").replace(">=", "≥").replace("<=", "≤")
+
+
+def random_of(metric: Metric) -> str:
+    """Such as `0.200 ± 0.400, p = 0.069, 25 of 100 pass`."""
+    random = metric.baseline
+    if random is None or not random.sets:
+        return ""
+    spread = "" if random.sd is None else f" ± {number(random.sd)}"
+    parts = [] if random.mean is None else [number(random.mean) + spread]
+    parts += [] if random.p is None else [f"p = {number(random.p)}"]
+    parts += [f"{sum(random.passes)} of {random.sets} pass"] * bool(random.passes)
+    return ", ".join(parts)
+
+
+def headlines(result: Result, protocol: str) -> list[Metric]:
+    """A protocol's gates. With none, its first metric stands for it."""
+    own = [metric for metric in result.metrics if metric.protocol == protocol]
+    return [metric for metric in own if metric.is_gate] or own[:1]
+
+
+def subject(result: Result) -> str:
+    """Such as `ioi on gpt2`."""
+    made, chosen = result.provenance, result.choices
+    model = chosen.get("model")
+    if model in (None, "hf"):
+        model = PurePath(made.get("model") or result.config.get("model", {}).get("name", "a model")).name
+    circuit = made.get("circuit") or chosen.get("circuit")
+    return f"{PurePath(circuit).name} on {model}" if circuit else str(model)
+
+
+def listed(items: Sequence[str]) -> str:
+    """Such as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def gate_notes(result: Result) -> list[str]:
+    """Why a gate is undefined or unbounded."""
+    return [f"{gate.id}: {gate.note}" for gate in result.gates if gate.value is None]

@@ -14,7 +14,7 @@ from circuiteval.results.tables import read_table, write_table
 
 RESULT_FILE = "result.json"
 REPLACED = "replaced"
-RUN_FILES = (RESULT_FILE, "tables", "ranking.json", "traceback.txt", "report.html", "figures")
+RUN_FILES = (RESULT_FILE, "tables", "ranking.json", "traceback.txt", "report.html", "figures", "wandb")
 
 
 class DamagedResult(InputError):

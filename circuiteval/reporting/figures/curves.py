@@ -1,0 +1,129 @@
+"""The protocols whose evidence is a line or a few bars."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from circuiteval.reporting.figures.picture import Picture
+from circuiteval.reporting.figures.style import BLUE, GREY, INK, SERIES, new_plot, short
+from circuiteval.results.record import Result
+
+BANDS = "Bands are 95% intervals."
+MOST_CATEGORIES = 30
+
+
+def nll_profile(result: Result) -> Iterator[Picture]:
+    if (profile := result.tables.get("d05.profile")) is None:
+        return
+    figure, axes = new_plot()
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    _line(axes, profile, "from_end", "increase")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="position (0 is the last token)", ylabel="NLL increase (nats)")
+    yield Picture(
+        "nll_profile",
+        "D05: where the knockout hurts",
+        "NLL without the circuit minus NLL of the full model. The target is the next token, and at 0 the answer. "
+        f"Early positions have fewer prompts, where lengths differ. {BANDS}",
+        figure,
+    )
+
+
+def reliability(result: Result) -> Iterator[Picture]:
+    if (bins := result.tables.get("d06.reliability")) is None:
+        return
+    figure, axes = new_plot(3.3)
+    axes.plot([0.5, 1], [0.5, 1], ":", color=GREY, label="calibrated")
+    for style, (run, label) in zip(SERIES, {"circuit": "circuit alone", "full": "full model"}.items(), strict=False):
+        filled = bins[(bins["run"] == run) & (bins["n"] > 0)].sort_values("confidence")
+        axes.plot(filled["confidence"], filled["accuracy"], label=label, **style)
+        areas = 15 + 220 * filled["n"] / filled["n"].sum()
+        axes.scatter(filled["confidence"], filled["accuracy"], areas, style["color"], marker=style["marker"], alpha=0.4)
+    axes.set(xlabel="confidence, sigmoid(|LD|)", ylabel="accuracy", xlim=(0.48, 1.03), ylim=(-0.06, 1.08))
+    axes.grid()
+    figure.legend(loc="outside upper center", ncols=3, columnspacing=1)
+    yield Picture(
+        "reliability",
+        "D06: reliability",
+        "Accuracy against confidence, a point for each bin. A marker's area grows with its bin's share of the prompts.",
+        figure,
+    )
+
+
+def epistemic_gradient(result: Result) -> Iterator[Picture]:
+    if (levels := result.tables.get("a5.levels")) is None:
+        return
+    figure, axes = new_plot()
+    _lines(axes, levels, "series", {"epistemic": "epistemic openings", "control": "control"}, "level", "activation")
+    named = levels[levels["series"] == "epistemic"]
+    openings = [short(opening.strip() or "(bare)", 16) for opening in named["opening"].fillna("")]
+    axes.set_xticks(named["level"], openings, rotation=20, ha="right")
+    axes.set(ylabel="mean |z| of the circuit's heads")
+    yield Picture(
+        "epistemic_gradient",
+        "A5: activation by certainty",
+        f"The control has non-epistemic openings of the same lengths. {BANDS}",
+        figure,
+    )
+
+
+def categories(result: Result) -> Iterator[Picture]:
+    if (every := result.tables.get("ri3b.categories")) is None:
+        return
+    table = every.nlargest(MOST_CATEGORIES, "activation")[::-1]
+    rows = np.arange(len(table))
+    figure, axes = new_plot(0.9 + 0.26 * len(table))
+    axes.barh(rows, table["activation"], 0.65, color=BLUE)
+    axes.hlines(rows, table["activation_low"], table["activation_high"], color=INK, linewidth=1.2)
+    axes.set_yticks(rows, [short(category, 18) for category in table["category"]])
+    axes.set(xlabel="mean |attention score|")
+    axes.grid(axis="x")
+    fewer = f" These are the {len(table)} largest of {len(every)}." * (len(table) < len(every))
+    yield Picture(
+        "categories",
+        "RI3b: activation by category",
+        f"The circuit's scores from the last token, before the softmax. Lines are 95% intervals.{fewer}",
+        figure,
+    )
+
+
+def faithfulness_curve(result: Result) -> Iterator[Picture]:
+    points = result.tables.get("curve.points")
+    if points is None or points["f"].isna().all():
+        return
+    figure, axes = new_plot(3.1)
+    axes.axhline(1, color=GREY, linewidth=0.8)
+    orders = {"signed": "by score", "absolute": "by |score|", "random": "random"}
+    _lines(axes, points, "order", orders, "fraction", "f")
+    shares = points.loc[points["fraction"] > 0, "fraction"]
+    if (points["fraction"] == 0).any():
+        axes.set_xscale("symlog", linthresh=shares.min(), linscale=0.3)
+    else:
+        axes.set_xscale("log")
+    ticks = [tick for tick in (0.001, 0.01, 0.1, 1) if tick >= shares.min()]
+    axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
+    axes.set(xlabel="share of the nodes kept (log scale)", ylabel="normalised LD")
+    yield Picture(
+        "faithfulness_curve",
+        "Faithfulness by circuit size",
+        f"The top nodes are kept and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}",
+        figure,
+    )
+
+
+def _lines(axes: Axes, table: pd.DataFrame, by: str, labels: Mapping[str, str], x: str, y: str) -> None:
+    for series, (name, label) in enumerate(labels.items()):
+        if (table[by] == name).any():
+            _line(axes, table[table[by] == name], x, y, series, label)
+    axes.figure.legend(loc="outside upper center", ncols=len(labels), columnspacing=1)
+
+
+def _line(axes: Axes, table: pd.DataFrame, x: str, y: str, series: int = 0, label: str = "") -> None:
+    points, style = table.sort_values(x), SERIES[series]
+    low, high = (points[f"{y}_{end}"].astype(float) for end in ("low", "high"))
+    axes.fill_between(points[x], low, high, color=style["color"], alpha=0.18, linewidth=0)
+    axes.plot(points[x], points[y], label=label, **style)
+    axes.grid(axis="y")

@@ -1,0 +1,195 @@
+"""The methods paragraph: every choice behind a result's numbers, from what the result itself records."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from circuiteval.reporting import words
+from circuiteval.reporting.sweep_view import where
+from circuiteval.results.bootstrap import LEVEL
+from circuiteval.results.record import Result
+from circuiteval.results.sweep import Setting, Sweep
+
+Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
+
+TOPICS = ("model", "circuit", "prompts", "ablation", "measure", "protocol", "statistics", "software")
+GROUP = "of the same template and length"
+SMALL_GROUPS = "; a group of fewer than five drew on the whole set, aligned from the end"
+ABLATIONS = {
+    ("mean", "counterfactuals"): f"its mean at the same position over the counterfactual prompts {GROUP}{SMALL_GROUPS}",
+    ("mean", "prompts"): f"its mean at the same position over the other prompts {GROUP}{SMALL_GROUPS}",
+    ("mean_clean", "prompts"): f"its mean at the same position over the other clean prompts {GROUP}{SMALL_GROUPS}",
+    ("mean_pooled", "prompts"): "its mean over all tokens of all clean prompts",
+    ("mean_last", "prompts"): "its mean at the clean prompts' last token, at every position",
+    ("counterfactual", "counterfactuals"): "its output on the prompt's own counterfactual",
+    ("resample", "counterfactuals"): f"its output on the counterfactual of another prompt {GROUP}, drawn at random"
+    + SMALL_GROUPS,
+    ("resample", "prompts"): f"its output on another prompt {GROUP}, drawn at random{SMALL_GROUPS}",
+    ("zero", "none"): "zero",
+}
+LD = (
+    "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
+    "of the wrong logits. Unless stated otherwise, ratios are ratios of means over prompts."
+)
+LONGEST_LIST = 12
+
+
+def methods_of(result: Result) -> str:
+    return " ".join(sentence for _, sentence in _sentences(result))
+
+
+def methods_of_sweep(sweep: Sweep) -> str:
+    """What the jobs share is said once. Any other sentence names the jobs that it is true of."""
+    said: dict[str, dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
+    for result in sweep.results:
+        for topic, sentence in _sentences(result):
+            said[topic][sentence].append(sweep.setting(result))
+    if not said:
+        return ""
+    everywhere = [sweep.setting(result) for result in sweep.results if any(_sentences(result))]
+    varied = [
+        f"{axis} ({', '.join(dict.fromkeys(setting[i] for setting in sweep.settings))})"
+        for i, axis in enumerate(sweep.axes)
+    ]
+    parts = [f"We varied {words.listed(varied)}."] * bool(varied)
+    for topic in sorted(said, key=lambda topic: TOPICS.index(topic.partition(" ")[0])):
+        for sentence, settings in said[topic].items():
+            only = where(sweep, settings, everywhere)
+            parts.append(f"With {only}: {sentence}" if only else sentence)
+    return " ".join(parts)
+
+
+def _sentences(result: Result) -> Sentences:
+    """None for a job in which no protocol finished."""
+    finished = [name for name in result.verdicts if not result.protocols[name].error]
+    if not finished:
+        return
+    made = result.provenance
+    yield from _model(made)
+    if "circuit_nodes" in made:
+        yield from _circuit(made, result.config["circuit"])
+    if "prompts_n" in made:
+        yield "prompts", _prompts(made, result.config["prompts"])
+        replaced = ABLATIONS[made["ablation"], made["reference"]]
+        yield "ablation", f"An ablated node's output was replaced by {replaced}."
+        yield "measure", LD
+    for name in finished:
+        yield from _protocol(result, name)
+    yield from _statistics(result)
+    yield from _software(made)
+
+
+def _model(made: Mapping[str, Any]) -> Sentences:
+    revision = f"revision {made['revision']}; " if made["revision"] else ""
+    yield (
+        "model",
+        f"We evaluated {made['model']} ({revision}{made['n_layers']} layers of {made['n_heads']} heads) in "
+        f"{made['dtype']}, with the checkpoint's weights neither folded nor centred, and "
+        f"{'with' if made['bos'] else 'without'} a beginning-of-sequence token prepended.",
+    )
+
+
+def _circuit(made: Mapping[str, Any], config: Mapping[str, Any]) -> Sentences:
+    nodes: dict[str, list[str]] = made["circuit_nodes"]
+    by_position = defaultdict(list)
+    for node, at in nodes.items():
+        by_position[words.listed(at) or "every position"].append(node)
+    members = "; ".join(f"{', '.join(alike)} at {at}" for at, alike in by_position.items())
+    mlps = sum(node.startswith("M") for node in nodes)
+    size = _count(len(nodes) - mlps, "attention head") + f" and {_count(mlps, 'MLP')}" * bool(mlps)
+    details = "; ".join(filter(None, [made["circuit_source"], f"hash {made['circuit_hash']}"]))
+    sentence = f"The circuit, {PurePath(made['circuit']).name} ({details}), has {size}"
+    sentence += f", counted from 0: {members}." if nodes else "."
+    if config["top_k"] is not None:
+        sentence += f" They are the top {config['top_k']} of a ranking."
+        sentence += f" {made['score_convention']}" if made["score_convention"] else ""
+        sentence += f" A helpful node's score was taken to be {config['helpful']}." if config["helpful"] else ""
+    if not config["positions"]:
+        sentence += " Any positions that the circuit names were ignored."
+    yield "circuit", sentence
+    heads = made["n_layers"] * made["n_heads"]
+    universe = f"all {heads} heads" + (f" and all {made['n_layers']} MLPs" if made["universe"] > heads else "")
+    yield (
+        "circuit universe",
+        f"A head's output is taken before its output projection. The universe of nodes that may be ablated is "
+        f"{universe}" + ("." if made["universe"] > heads else ", without the MLPs."),
+    )
+
+
+def _prompts(made: Mapping[str, Any], config: Mapping[str, Any]) -> str:
+    source = f"from {PurePath(config['path']).name}" if config["path"] else f"from the {made['task']} task's templates"
+    dropped = f", after dropping {_count(made['prompts_dropped'], 'invalid row')}" * bool(made["prompts_dropped"])
+    return f"We used {made['prompts_n']} prompts {source} (hash {made['prompts_hash']}){dropped}."
+
+
+def _protocol(result: Result, name: str) -> Sentences:
+    info = result.protocols[name]
+    gates = [gate for gate in result.gates if gate.protocol == name]
+    rule = words.listed([f"{gate.id} {words.threshold_of(gate)}" for gate in gates])
+    # A setting that is no more than a gate's threshold has been stated with it.
+    stated = {"threshold"} if len(gates) == 1 else set()
+    stated |= {gate.id.partition(".")[2] for gate in gates}
+    settings = [
+        f"{key} = {_setting(value)}"
+        for key, value in info.settings.items()
+        if key not in ("name", "description", *stated) and value is not None
+    ]
+    parts = [info.method or f"We ran {info.title}."]
+    parts += [f"{words.label(result, name)} passes when {rule}."] * bool(rule)
+    parts += [f"Its settings were {', '.join(settings)}."] * bool(settings)
+    yield f"protocol {name}", " ".join(parts)
+
+
+def _statistics(result: Result) -> Sentences:
+    made = result.provenance
+    if any(metric.ci for metric in result.metrics):
+        over = "prompts or other items, paired across runs" if "prompts_n" in made else "the items scored"
+        yield (
+            "statistics intervals",
+            f"Intervals are {LEVEL:.0%} percentile bootstrap intervals from {made['resamples']} resamples of {over}.",
+        )
+    if any(metric.baseline for metric in result.metrics):
+        where_from = {"uniform": "uniformly", "layer": "from the same layers"}[result.config["baseline"]["match"]]
+        yield (
+            "statistics random",
+            f"Unless stated otherwise, random node sets had as many heads and MLPs as the circuit, were drawn "
+            f"{where_from}, and took over its positions; p is (1 + sets at least as good) / (1 + sets).",
+        )
+        sizes: dict[tuple[int, int | None], dict[str, None]] = defaultdict(dict)
+        for metric in result.metrics:
+            if random := metric.baseline:
+                sizes[random.sets + random.dropped, random.prompts][words.label(result, metric.protocol)] = None
+        for (sets, items), names in sizes.items():
+            on = f" on {items} items" if items else ""
+            yield "statistics sets", f"In {words.listed(list(names))}, the circuit was compared with {sets} sets{on}."
+    elif "circuit_nodes" in made:
+        yield "statistics random", "No figure was given a baseline of random node sets."
+    yield "statistics seed", f"The seed was {made['seed']}."
+
+
+def _software(made: Mapping[str, Any]) -> Sentences:
+    if made["engine"]:
+        gap = made["engine_discrepancy"]
+        checked = f", whose log-probabilities were within {gap:.1e} of plain hooks' on a sample" if gap else ""
+        yield (
+            "software engine",
+            f"The model ran on {made['device']}, with the {made['engine']} engine"
+            + (f"{checked}." if made["engine"] == "fast" else "."),
+        )
+    versions = dict(made["versions"])
+    own = versions.pop("circuiteval")
+    others = words.listed([f"{name} {version}" for name, version in versions.items()])
+    yield "software versions", f"We used circuiteval {own}, with {others}."
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, list | dict) and len(value) > LONGEST_LIST:
+        return f"{len(value)} entries (listed in result.json)"
+    if isinstance(value, dict):
+        return f"({', '.join(f'{key}: {_setting(inner)}' for key, inner in value.items())})"
+    return f"[{', '.join(map(_setting, value))}]" if isinstance(value, list) else str(value)
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n} {noun}{'s' * (n != 1)}"

@@ -1,0 +1,97 @@
+"""A sweep arranged for reading: the same in the HTML page, its plots and the W&B Report."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from circuiteval.reporting import words
+from circuiteval.results.metric import Metric
+from circuiteval.results.record import Result
+from circuiteval.results.sweep import Setting, Sweep
+
+
+@dataclass(frozen=True)
+class Row:
+    """One metric across the sweep."""
+
+    id: str
+    cells: list[list[Metric]]  # for each setting; empty where no job gave it, and longer where several disagree
+    outcome: str
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [metric for cell in self.cells for metric in cell]
+
+    @property
+    def threshold(self) -> str:
+        thresholds = {words.threshold_of(metric) for metric in self.metrics}
+        return thresholds.pop() if len(thresholds) == 1 else "varies"
+
+
+@dataclass(frozen=True)
+class Remark:
+    text: str
+    where: str  # empty where it is true of every setting
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.where})" if self.where else self.text
+
+
+def title(sweep: Sweep) -> str:
+    subjects = {words.subject(result) for result in sweep.results if result.protocols}
+    about = subjects.pop() if len(subjects) == 1 else "Sweep"
+    return f"{about}, by {words.listed(sweep.axes)}" if sweep.axes else about
+
+
+def job_name(sweep: Sweep, result: Result) -> str:
+    setting = [sweep.label(sweep.setting(result))] * bool(sweep.axes)
+    about = " ".join(filter(None, [result.choices.get("protocol"), *setting]))
+    return f"Job {result.folder.name if result.folder else ''} ({about})"
+
+
+def rows(sweep: Sweep) -> list[Row]:
+    """The gates. With none, each protocol's first metric."""
+    outcomes = {gate.name: gate.outcome for gate in sweep.gates}
+    finished = [(r, name) for r in sweep.results for name in r.verdicts if not r.protocols[name].error]
+    ids = outcomes or dict.fromkeys(metric.id for r, name in finished for metric in words.headlines(r, name))
+    cells: dict[tuple[str, Setting], list[Metric]] = defaultdict(list)
+    for result, name in finished:
+        setting = sweep.setting(result)
+        for metric in result.metrics:
+            if metric.protocol == name and metric not in cells[metric.id, setting]:
+                cells[metric.id, setting].append(metric)
+    return [Row(name, [cells[name, setting] for setting in sweep.settings], outcomes.get(name, "")) for name in ids]
+
+
+def remarks(sweep: Sweep, lines_of: Callable[[Result], Iterable[str]]) -> list[Remark]:
+    """Each line once, with the settings that gave it."""
+    found = defaultdict(list)
+    for result in sweep.results:
+        for line in lines_of(result):
+            found[line].append(sweep.setting(result))
+    return [Remark(line, where(sweep, settings, sweep.settings)) for line, settings in found.items()]
+
+
+def where(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) -> str:
+    """Names these settings, by one axis where that picks out exactly them."""
+    if set(some) == set(among):
+        return ""
+    for i, axis in enumerate(sweep.axes):
+        values = list(dict.fromkeys(setting[i] for setting in some))
+        if {setting for setting in among if setting[i] in values} == set(some):
+            return f"{axis}={', '.join(values)}"
+    return "; ".join(sweep.label(setting) for setting in dict.fromkeys(some))
+
+
+def patterns(sweep: Sweep) -> list[Remark]:
+    """Each pattern's outcomes, and where. One that is unknown throughout is left out."""
+    found: dict[str, dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
+    for setting, worked_out in sweep.patterns:
+        for pattern in worked_out:
+            found[f"{pattern.name} ({pattern.rule})"][pattern.outcome.replace("_", " ")].append(setting)
+    return [
+        Remark(f"{name}: {outcome}", where(sweep, settings, sweep.settings) or "everywhere")
+        for name, outcomes in found.items()
+        if set(outcomes) != {"unknown"}
+        for outcome, settings in outcomes.items()
+    ]

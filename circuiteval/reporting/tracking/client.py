@@ -1,0 +1,59 @@
+"""Using W&B's library without its chatter, its prompts or its global state."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from circuiteval.errors import InputError
+
+Mode = Literal["online", "offline", "disabled"]
+MODES: dict[str, Mode] = {
+    "online": "online",
+    "offline": "offline",
+    "disabled": "disabled",
+    # W&B's own other names.
+    "run": "online",
+    "shared": "online",
+    "dryrun": "offline",
+}
+LOG_IN = "Run `wandb login`, or set WANDB_API_KEY."
+
+
+class WandbFailure(Exception):
+    """W&B's server failed, or didn't answer."""
+
+
+@contextmanager
+def library(**environment: str) -> Iterator[Any]:
+    """The wandb module. It reads its environment once, so it is set up afresh for each use."""
+    import wandb
+
+    environment = {"WANDB_SILENT": "true", **environment}
+    before = {name: os.environ.get(name) for name in environment}
+    os.environ.update(environment)
+    try:
+        yield wandb
+    finally:
+        wandb.teardown()
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+def logged_in() -> bool:
+    """Whether there is a key. It asks neither the user nor the server."""
+    with library(WANDB_MODE="online") as wandb:
+        return bool(wandb.login(prompt=False, verify=False))
+
+
+def mode_of(configured: str) -> Mode:
+    if configured != "auto":
+        return MODES[configured]
+    given = os.environ.get("WANDB_MODE")
+    if not given:
+        return "online" if logged_in() else "offline"
+    if given not in MODES:
+        raise InputError(f"WANDB_MODE is {given!r}. Set it to online, offline or disabled.")
+    return MODES[given]

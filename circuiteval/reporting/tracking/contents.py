@@ -1,0 +1,62 @@
+"""What a W&B run holds, as plain values. W&B reads a dot in a key as nesting, so keys have slashes."""
+
+from typing import Any
+
+import pandas as pd
+
+from circuiteval.results.record import Result
+
+FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
+BESIDE_VALUE = ("ci_low", "ci_high", "threshold", "random_mean", "random_sd", "random_p", "random_pass_rate")
+
+
+def key_of(name: str) -> str:
+    return name.replace(".", "/")
+
+
+def name_of(result: Result) -> str:
+    chosen = [result.choices.get(group) for group in ("protocol", "model", "circuit", "ablation")]
+    job = [f"(job {result.folder.name})"] if result.provenance.get("sweep") and result.folder else []
+    return " ".join(filter(None, [*chosen, *job]))
+
+
+def config_of(result: Result) -> dict[str, Any]:
+    """The choices are flat keys, to group and filter by. `wandb agent` overwrites those that it sweeps."""
+    flat = {**result.choices, "seed": result.provenance.get("seed")}
+    return _without_dots({**flat, "config": result.config, "provenance": result.provenance})
+
+
+def summary_of(result: Result) -> dict[str, Any]:
+    """An undefined metric has its verdict, and no value."""
+    summary: dict[str, Any] = {"status": result.status, "error": result.error}
+    summary |= {f"verdict/{name}": verdict for name, verdict in result.verdicts.items()}
+    summary |= {f"pattern/{pattern.name}": pattern.outcome for pattern in result.patterns}
+    for metric, row in zip(result.metrics, result.to_frame().to_dict("records"), strict=True):
+        key = key_of(metric.id)
+        summary[key] = metric.value
+        if metric.verdict != "info":
+            summary |= {f"{key}/{part}": row[part] for part in (*BESIDE_VALUE, "verdict", "borderline")}
+    return {key: value for key, value in summary.items() if not pd.isna(value)}
+
+
+def tables_of(result: Result) -> dict[str, pd.DataFrame]:
+    caveats = [(caveat.protocol, caveat.text) for caveat in result.caveats]
+    flags = [(name, flag) for name, info in result.protocols.items() for flag in info.flags]
+    tables = {
+        "metrics": result.to_frame(),
+        "caveats": pd.DataFrame(caveats, columns=["protocol", "caveat"]),
+        "flags": pd.DataFrame(flags, columns=["protocol", "flag"]),
+        **result.tables,
+    }
+    return {f"tables/{key_of(name)}": table for name, table in tables.items() if len(table)}
+
+
+def rows_of(table: pd.DataFrame) -> list[list[Any]]:
+    """A column has one type in W&B, and only None may stand for a missing value."""
+    return table.astype(object).where(table.notna(), None).to_numpy().tolist()
+
+
+def _without_dots(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key_of(str(key)): _without_dots(inner) for key, inner in value.items()}
+    return value

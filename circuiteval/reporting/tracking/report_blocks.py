@@ -1,0 +1,77 @@
+"""What the W&B Report says: the verdicts, the caveats, and bars for each gate."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import wandb_workspaces.reports.v2 as reports
+
+from circuiteval.reporting import sweep_view, words
+from circuiteval.reporting.methods import methods_of_sweep
+from circuiteval.reporting.tracking.contents import FLAT_KEYS, key_of
+from circuiteval.results.metric import Metric
+from circuiteval.results.sweep import Sweep
+
+PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+GRID_WIDTH, PANEL_HEIGHT = 24, 7
+
+
+def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
+    """`runs` is the Runset of the sweep's jobs. Paragraphs and lists hold plain text; only the table is Markdown."""
+    blocks: list[Any] = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] * bool(
+        damaged
+    )
+    if rows := sweep_view.rows(sweep):
+        blocks += [reports.H1("Verdicts" if sweep.gates else "Scores"), reports.MarkdownBlock(_table(sweep, rows))]
+        blocks.append(reports.P("Intervals are 95%. A star marks an interval that includes the threshold."))
+    failed = [f"{sweep_view.job_name(sweep, result)}: {words.why_unfinished(result)}" for result in sweep.failed]
+    for heading, lines in (
+        ("Jobs that didn't finish", failed),
+        ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, words.flags)]),
+        ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, words.caveats)]),
+    ):
+        if lines:
+            blocks += [reports.H1(heading), reports.UnorderedList([words.printable(line) for line in lines])]
+    blocks += [reports.H1("Values"), reports.PanelGrid(runsets=[runs], panels=_panels(sweep, rows))]
+    if methods := methods_of_sweep(sweep):
+        blocks += [reports.H1("Methods"), reports.P(words.printable(methods))]
+    return blocks
+
+
+def _table(sweep: Sweep, rows: Sequence[sweep_view.Row]) -> str:
+    headings = ["metric", "threshold", *map(sweep.label, sweep.settings)] + ["across the sweep"] * bool(sweep.axes)
+    lines = [_line(headings), "|" + "---|" * len(headings)]
+    for row in rows:
+        cells = ["; ".join(map(_cell, cell)) or "no result" for cell in row.cells]
+        lines.append(_line([row.id, row.threshold, *cells] + [row.outcome] * bool(sweep.axes)))
+    return "\n".join(lines)
+
+
+def _cell(metric: Metric) -> str:
+    verdict = [words.verdict_of(metric)] * (metric.verdict != "info")
+    return " ".join([*verdict, words.value_of(metric), words.interval_of(metric)]).strip()
+
+
+def _line(cells: Iterable[str]) -> str:
+    escaped = (PUNCTUATION.sub(r"\\\g<0>", words.printable(cell).replace("\n", " ")) for cell in cells)
+    return f"| {' | '.join(escaped)} |"
+
+
+def _panels(sweep: Sweep, rows: Sequence[sweep_view.Row]) -> list[Any]:
+    # W&B averages the runs of a group, so they are grouped only where that mixes nothing.
+    axis = sweep.axes[0] if len(sweep.axes) == 1 and sweep.axes[0] in FLAT_KEYS else None
+    bars = [
+        reports.BarPlot(
+            title=f"{row.id} {row.threshold}".strip(),
+            metrics=[key_of(row.id)],
+            groupby=reports.Config(axis) if axis and all(len(cell) <= 1 for cell in row.cells) else None,
+            max_runs_to_show=len(sweep.results),
+            max_bars_to_show=len(sweep.results),
+            layout=reports.Layout(
+                x=n % 2 * GRID_WIDTH // 2, y=(1 + n // 2) * PANEL_HEIGHT, w=GRID_WIDTH // 2, h=PANEL_HEIGHT
+            ),
+        )
+        for n, row in enumerate(rows)
+    ]
+    whole_width = reports.Layout(w=GRID_WIDTH, h=PANEL_HEIGHT)
+    return [reports.WeavePanelSummaryTable(table_name="tables/metrics", layout=whole_width), *bars]

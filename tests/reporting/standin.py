@@ -1,0 +1,105 @@
+"""A loopback server that answers what W&B's client asks, and keeps what it is sent."""
+
+import gzip
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ENTITY, KEY, TOKEN = "lab", "k" * 40, "view-only-token"
+
+
+class StandIn(ThreadingHTTPServer):
+    """`failing` names the operations that get a 500, and `hanging` those that get no answer. "*" is all."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.failing, self.hanging = set(), set()
+        self.requests = []  # (operation, variables)
+        self.files = {}
+        self.closing = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """A client that gives up on a hanging request breaks its pipe."""
+        if not self.hanging:
+            super().handle_error(request, client_address)
+
+    def sent(self, operation):
+        return [variables for name, variables in self.requests if name == operation]
+
+    def answer(self, operation, given):
+        project = {"id": "p1", "name": given.get("project") or "circuiteval", "entity": {"id": "e1", "name": ENTITY}}
+        if operation in ("Viewer", "GetViewer", "GetDefaultEntity"):
+            return {"viewer": {"id": "u1", "entity": ENTITY, "username": ENTITY, "teams": {"edges": []}}}
+        if operation == "ServerFeaturesQuery":
+            return {"serverInfo": {"features": []}}
+        if operation == "UpsertBucket":
+            bucket = {"id": "b1", "name": given["name"], "displayName": given.get("displayName"), "project": project}
+            return {"upsertBucket": {"bucket": bucket, "inserted": True}}
+        if operation == "CreateRunFiles":
+            files = [{"name": name, "uploadUrl": f"{self.url}/{given['run']}/{name}"} for name in given["files"]]
+            return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+        if operation == "CreateArtifact":
+            artifact = {"id": "a1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
+            return {"createArtifact": {"artifact": artifact}}
+        if operation == "GetProjects":
+            return {
+                "models": {"pageInfo": {"__typename": "PageInfo", "hasNextPage": False, "endCursor": None}, "edges": []}
+            }
+        if operation == "CreateProject":
+            return {"result": {"project": project, "model": project}}
+        if operation == "ProjectInternalId":
+            return {"project": {"internalId": "p1"}}
+        if operation == "upsertView":
+            home = {"name": given["projectName"], "entityName": given["entityName"]}
+            view = {"id": "v1", "name": given["name"], "displayName": given["displayName"], "project": home}
+            return {"upsertView": {"view": {**view, "spec": given["spec"]}}}
+        if operation == "ViewAccessTokens":
+            return {"view": {"accessTokens": []}}
+        if operation == "createAccessToken":
+            return {"createAccessToken": {"accessToken": {"token": TOKEN}}}
+        return {}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = json.loads(self.body())
+        if self.path.endswith("file_stream"):
+            self.reply("file_stream", asked, lambda: {"exitcode": None, "limits": {}})
+        else:
+            operation = re.search(r"(?:query|mutation)\s+(\w+)", asked["query"])[1]
+            given = asked.get("variables") or {}
+            self.reply(operation, given, lambda: {"data": self.server.answer(operation, given)})
+
+    def do_PUT(self):
+        self.server.files[self.path] = self.body()
+        self.reply("upload", {"path": self.path}, dict)
+
+    def body(self):
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        return gzip.decompress(data) if self.headers.get("Content-Encoding") == "gzip" else data
+
+    def reply(self, operation, given, answer):
+        self.server.requests.append((operation, given))
+        if self.server.hanging & {"*", operation}:
+            self.server.closing.wait()
+        fails = self.server.failing & {"*", operation}
+        data = json.dumps({"errors": [{"message": "Internal error"}]} if fails else answer()).encode()
+        self.send_response(500 if fails else 200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        """Keeps the tests' output clean."""
