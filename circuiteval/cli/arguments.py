@@ -78,7 +78,7 @@ def normalized(text: str, arguments: Arguments) -> str:
     if "=" not in text or text.startswith("~") or not key:
         raise InputError(f"Can't read {text!r}. Write KEY=VALUE, with no spaces around the =.")
     if key.startswith("hydra") and key[5:6] in "./":
-        return text.replace(value, _literal(value), 1) if key.endswith(".dir") and "${" not in value else text
+        return text.removesuffix(value) + _literal(value) if key.endswith(".dir") and "${" not in value else text
     if key in ALL_GROUPS:
         override = parse_override(f"{key}={value}")
         for name in override.sweep_string_iterator() if override.is_choice_sweep() else [value]:
