@@ -8,6 +8,7 @@ from typing import Any
 from circuiteval.reporting import words
 from circuiteval.reporting.sweep_view import where
 from circuiteval.results.bootstrap import LEVEL
+from circuiteval.results.metric import Baseline
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Setting, Sweep
 
@@ -15,17 +16,16 @@ Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 
 TOPICS = ("model", "circuit", "prompts", "ablation", "measure", "protocol", "statistics", "software")
 GROUP = "of the same template and length"
-SMALL_GROUPS = "; a group of fewer than five drew on the whole set, aligned from the end"
+SMALL_GROUPS = "A group of fewer than five such prompts drew on the whole set instead, aligned from the end."
 ABLATIONS = {
-    ("mean", "counterfactuals"): f"its mean at the same position over the counterfactual prompts {GROUP}{SMALL_GROUPS}",
-    ("mean", "prompts"): f"its mean at the same position over the other prompts {GROUP}{SMALL_GROUPS}",
-    ("mean_clean", "prompts"): f"its mean at the same position over the other clean prompts {GROUP}{SMALL_GROUPS}",
+    ("mean", "counterfactuals"): f"its mean at the same position over the counterfactual prompts {GROUP}",
+    ("mean", "prompts"): f"its mean at the same position over the other prompts {GROUP}",
+    ("mean_clean", "prompts"): f"its mean at the same position over the other clean prompts {GROUP}",
     ("mean_pooled", "prompts"): "its mean over all tokens of all clean prompts",
     ("mean_last", "prompts"): "its mean at the clean prompts' last token, at every position",
     ("counterfactual", "counterfactuals"): "its output on the prompt's own counterfactual",
-    ("resample", "counterfactuals"): f"its output on the counterfactual of another prompt {GROUP}, drawn at random"
-    + SMALL_GROUPS,
-    ("resample", "prompts"): f"its output on another prompt {GROUP}, drawn at random{SMALL_GROUPS}",
+    ("resample", "counterfactuals"): f"its output on the counterfactual of another prompt {GROUP}, drawn at random",
+    ("resample", "prompts"): f"its output on another prompt {GROUP}, drawn at random",
     ("zero", "none"): "zero",
 }
 LD = (
@@ -56,8 +56,14 @@ def methods_of_sweep(sweep: Sweep) -> str:
     for topic in sorted(said, key=lambda topic: TOPICS.index(topic.partition(" ")[0])):
         for sentence, settings in said[topic].items():
             only = where(sweep, settings, everywhere)
-            parts.append(f"With {only}: {sentence}" if only else sentence)
+            parts.append(_restricted(sentence, only) if only else sentence)
     return " ".join(parts)
+
+
+def _restricted(sentence: str, only: str) -> str:
+    first, rest = sentence.split(" ", 1)
+    is_name = any(letter.isupper() or letter.isdigit() for letter in first[1:])
+    return f"With {only}, {first if is_name else first.lower()} {rest}"
 
 
 def _sentences(result: Result) -> Sentences:
@@ -73,6 +79,8 @@ def _sentences(result: Result) -> Sentences:
         yield "prompts", _prompts(made, result.config["prompts"])
         replaced = ABLATIONS[made["ablation"], made["reference"]]
         yield "ablation", f"An ablated node's output was replaced by {replaced}."
+        if GROUP in replaced:
+            yield "ablation groups", SMALL_GROUPS
         yield "measure", LD
     for name in finished:
         yield from _protocol(result, name)
@@ -82,9 +90,10 @@ def _sentences(result: Result) -> Sentences:
 
 def _model(made: Mapping[str, Any]) -> Sentences:
     revision = f"revision {made['revision']}; " if made["revision"] else ""
+    name = PurePath(made["model"]).name if PurePath(made["model"]).is_absolute() else made["model"]
     yield (
         "model",
-        f"We evaluated {made['model']} ({revision}{made['n_layers']} layers of {made['n_heads']} heads) in "
+        f"We evaluated {name} ({revision}{made['n_layers']} layers of {made['n_heads']} heads) in "
         f"{made['dtype']}, with the checkpoint's weights neither folded nor centred, and "
         f"{'with' if made['bos'] else 'without'} a beginning-of-sequence token prepended.",
     )
@@ -135,10 +144,12 @@ def _protocol(result: Result, name: str) -> Sentences:
         for key, value in info.settings.items()
         if key not in ("name", "description", *stated) and value is not None
     ]
-    parts = [info.method or f"We ran {info.title}."]
-    parts += [f"{words.label(result, name)} passes when {rule}."] * bool(rule)
-    parts += [f"Its settings were {', '.join(settings)}."] * bool(settings)
-    yield f"protocol {name}", " ".join(parts)
+    label = words.label(result, name)
+    yield f"protocol {name}", info.method or f"We ran {info.title}."
+    if rule:
+        yield f"protocol {name} gates", f"{label} passes with {rule}."
+    if settings:
+        yield f"protocol {name} settings", f"The settings of {label} were {words.listed(settings)}."
 
 
 def _statistics(result: Result) -> Sentences:
@@ -156,16 +167,22 @@ def _statistics(result: Result) -> Sentences:
             f"Unless stated otherwise, random node sets had as many heads and MLPs as the circuit, were drawn "
             f"{where_from}, and took over its positions; p is (1 + sets at least as good) / (1 + sets).",
         )
-        sizes: dict[tuple[int, int | None], dict[str, None]] = defaultdict(dict)
+        comparisons: dict[str, dict[str, None]] = defaultdict(dict)
         for metric in result.metrics:
-            if random := metric.baseline:
-                sizes[random.sets + random.dropped, random.prompts][words.label(result, metric.protocol)] = None
-        for (sets, items), names in sizes.items():
-            on = f" on {items} items" if items else ""
-            yield "statistics sets", f"In {words.listed(list(names))}, the circuit was compared with {sets} sets{on}."
+            if metric.baseline:
+                comparisons[_comparison(metric.baseline, metric.n)][words.label(result, metric.protocol)] = None
+        for comparison, names in comparisons.items():
+            yield "statistics sets", f"In {words.listed(list(names))}, the circuit was compared with {comparison}."
     elif "circuit_nodes" in made:
         yield "statistics random", "No figure was given a baseline of random node sets."
     yield "statistics seed", f"The seed was {made['seed']}."
+
+
+def _comparison(random: Baseline, n: int | None) -> str:
+    sets = _count(random.sets + random.dropped, "set")
+    if random.prompts is None:
+        return sets
+    return f"{sets} on all {n} items" if random.prompts == n else f"{sets} on a seeded subset of {random.prompts}"
 
 
 def _software(made: Mapping[str, Any]) -> Sentences:
@@ -188,7 +205,9 @@ def _setting(value: Any) -> str:
         return f"{len(value)} entries (listed in result.json)"
     if isinstance(value, dict):
         return f"({', '.join(f'{key}: {_setting(inner)}' for key, inner in value.items())})"
-    return f"[{', '.join(map(_setting, value))}]" if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_setting, value))}]"
+    return f"“{value}”" if isinstance(value, str) else str(value).lower()
 
 
 def _count(n: int, noun: str) -> str:

@@ -88,7 +88,7 @@ def patterns(sweep: Sweep) -> list[Remark]:
     found: dict[str, dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
     for setting, worked_out in sweep.patterns:
         for pattern in worked_out:
-            found[f"{pattern.name} ({pattern.rule})"][pattern.outcome.replace("_", " ")].append(setting)
+            found[f"{pattern.name} (if {pattern.rule})"][pattern.outcome.replace("_", " ")].append(setting)
     return [
         Remark(f"{name}: {outcome}", where(sweep, settings, sweep.settings) or "everywhere")
         for name, outcomes in found.items()

@@ -18,6 +18,7 @@ class StandIn(ThreadingHTTPServer):
         self.failing, self.hanging = set(), set()
         self.requests = []  # (operation, variables)
         self.files = {}
+        self.sweep, self.commands = "", []  # for an agent: the sweep's YAML, and the jobs to hand out
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -52,6 +53,13 @@ class StandIn(ThreadingHTTPServer):
         if operation == "CreateArtifact":
             artifact = {"id": "a1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
+        if operation == "CreateAgent":
+            return {"createAgent": {"agent": {"id": "g1"}}}
+        if operation == "Heartbeat":
+            commands, self.commands = self.commands, []
+            return {"agentHeartbeat": {"agent": {"id": "g1"}, "commands": json.dumps(commands)}}
+        if operation == "SweepWithRuns":
+            return {"project": {"sweep": {"id": "s1", "name": "s1", "config": self.sweep, "runs": {"edges": []}}}}
         if operation == "GetProjects":
             return {
                 "models": {"pageInfo": {"__typename": "PageInfo", "hasNextPage": False, "endCursor": None}, "edges": []}

@@ -13,6 +13,7 @@ from circuiteval.results.record import Result
 
 BANDS = "Bands are 95% intervals."
 MOST_CATEGORIES = 30
+MOST_TICKS = 5
 
 
 def nll_profile(result: Result) -> Iterator[Picture]:
@@ -65,7 +66,9 @@ def epistemic_gradient(result: Result) -> Iterator[Picture]:
     yield Picture(
         "epistemic_gradient",
         "A5: activation by certainty",
-        f"The control has non-epistemic openings of the same lengths. {BANDS}",
+        "The mean over the statements, by how they open. "
+        + "The control has non-epistemic openings of the same lengths. " * (len(named) < len(levels))
+        + BANDS,
         figure,
     )
 
@@ -96,15 +99,13 @@ def faithfulness_curve(result: Result) -> Iterator[Picture]:
         return
     figure, axes = new_plot(3.1)
     axes.axhline(1, color=GREY, linewidth=0.8)
-    orders = {"signed": "by score", "absolute": "by |score|", "random": "random"}
+    orders = {"signed": "by score", "absolute": "by |score|", "random": "random order"}
     _lines(axes, points, "order", orders, "fraction", "f")
-    shares = points.loc[points["fraction"] > 0, "fraction"]
-    if (points["fraction"] == 0).any():
-        axes.set_xscale("symlog", linthresh=shares.min(), linscale=0.3)
-    else:
-        axes.set_xscale("log")
-    ticks = [tick for tick in (0.001, 0.01, 0.1, 1) if tick >= shares.min()]
+    axes.set_xscale("log")
+    shares = sorted(set(points["fraction"]), reverse=True)
+    ticks = shares[:: -(-len(shares) // MOST_TICKS)]
     axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
+    axes.minorticks_off()
     axes.set(xlabel="share of the nodes kept (log scale)", ylabel="normalised LD")
     yield Picture(
         "faithfulness_curve",

@@ -28,7 +28,7 @@ def gates(result: Result) -> Iterator[Picture]:
         yield Picture(
             f"gates_{part}" if count > 1 else "gates",
             "Gates" + f" ({part} of {count})" * (count > 1),
-            f"{KEY} Each row has its own scale.",
+            f"{KEY} Each row has its own scale." if part == 1 else "Drawn as in the first part.",
             figure,
         )
 

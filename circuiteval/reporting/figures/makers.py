@@ -1,6 +1,6 @@
 """Every maker of a run's pictures, in the order of the page."""
 
-from circuiteval.reporting.figures import curves, gates, nodes
+from circuiteval.reporting.figures import curves, follow_ups, gates, nodes, scan
 from circuiteval.reporting.figures.picture import Maker
 
 MAKERS: list[Maker] = [
@@ -12,4 +12,5 @@ MAKERS: list[Maker] = [
     curves.reliability,
     curves.epistemic_gradient,
     curves.categories,
+    *(scan.templates, scan.topics, scan.domains, follow_ups.traces, follow_ups.lenses, follow_ups.audits),
 ]

@@ -20,7 +20,7 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
     if all(metric.value is None for metric in row.metrics):
         return
     cells = zip(sweep.settings, row.cells, strict=True)
-    lines = [(setting, metric) for setting, cell in cells for metric in cell or [None]]
+    lines = [(setting, metric) for setting, cell in cells for metric in [*cell] + [None] * (not cell)]
     figure = Figure((WIDTH, ROW_HEIGHT * (len(lines) + FOOT)))
     axes = figure.add_axes((0.02, 0, 0.96, 1), xlim=(0, 1), ylim=(len(lines) + FOOT, 0))
     axes.set_axis_off()

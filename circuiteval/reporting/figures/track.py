@@ -74,7 +74,7 @@ def draw_track(axes: Axes, y: float, height: float, metric: Metric, scale: Scale
     if random := metric.baseline:
         ticks = [scale(value) for value in random.values]
         axes.plot(ticks, [y] * len(ticks), "|", color=GREY, markersize=8, alpha=0.7)
-        if random.circuit_value is not None and random.prompts != metric.n:
+        if random.circuit_value is not None and random.prompts not in (None, metric.n):
             axes.plot(scale(random.circuit_value), y, "D", color=BLUE, markerfacecolor="white", markersize=5.5)
     if metric.ci:
         axes.plot(_ends(*metric.ci, scale), [y, y], color=BLUE, linewidth=2.2, solid_capstyle="butt")

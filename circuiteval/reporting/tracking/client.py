@@ -17,6 +17,8 @@ MODES: dict[str, Mode] = {
     "shared": "online",
     "dryrun": "offline",
 }
+# Names the background process of a parent such as `wandb agent`, which has its own settings and outlives a deadline.
+SHARED_SERVICE = "WANDB_SERVICE"
 LOG_IN = "Run `wandb login`, or set WANDB_API_KEY."
 
 
@@ -30,7 +32,8 @@ def library(**environment: str) -> Iterator[Any]:
     import wandb
 
     environment = {"WANDB_SILENT": "true", **environment}
-    before = {name: os.environ.get(name) for name in environment}
+    before = {name: os.environ.get(name) for name in (*environment, SHARED_SERVICE)}
+    os.environ.pop(SHARED_SERVICE, None)
     os.environ.update(environment)
     try:
         yield wandb

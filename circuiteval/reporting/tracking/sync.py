@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from circuiteval.reporting.tracking.client import WandbFailure
+from circuiteval.reporting.tracking.client import SHARED_SERVICE, WandbFailure
 from circuiteval.reporting.tracking.offline import OfflineRun
 
 PATIENCE = 30.0  # seconds, before allowing for the runs' number and size
@@ -26,6 +26,7 @@ def sync(runs: Sequence[OfflineRun]) -> list[str]:
     command = [sys.executable, "-m", "wandb", "sync", *(str(run.file.resolve()) for run in runs)]
     # Its errors show only in what it prints.
     environment = os.environ | {"WANDB_MODE": "online", "WANDB_SILENT": "false", "WANDB_QUIET": "false"}
+    environment.pop(SHARED_SERVICE, None)
     try:
         done = subprocess.run(
             command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=deadline

@@ -1,0 +1,63 @@
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from circuiteval.reporting.tracking import job, sync
+from tests import cli, tiny
+from tests.reporting.helpers import HOSTILE
+from tests.reporting.standin import KEY, StandIn
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A stand-in for W&B's server, to which the user is logged in."""
+    with StandIn() as standin:
+        monkeypatch.setenv("WANDB_BASE_URL", standin.url)
+        monkeypatch.setenv("WANDB_API_KEY", KEY)
+        monkeypatch.setattr(job, "_sweeps_kept_offline", set())
+        yield standin
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(sync, "PATIENCE", 1)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="session")
+def hostile_run(tiny_model, tmp_path_factory):
+    """The folder of a real run whose prompts, templates and roles are named to do harm."""
+    folder = tmp_path_factory.mktemp("hostile")
+    prompts = [
+        replace(prompt, text=f"{text} {prompt.text}", counterfactual=f"{text} {prompt.counterfactual}", template=text)
+        for prompt, text in zip(tiny.solved_prompts(n=8), HOSTILE * 2, strict=True)
+    ]
+    model, words = tiny.hf_model("gpt2"), tiny.tokenizer()
+    prompts = [_answered(prompt, model, words) for prompt in prompts]
+    roles = {role: {"nodes": [f"L1H{head}"]} for head, role in enumerate(HOSTILE)}
+    (folder / "circuit.json").write_text(json.dumps({"roles": roles}))
+    setup = [word for word in cli.setup(tiny_model, folder) if not word.startswith("circuit")]
+    cli.write_prompts(folder / "prompts.jsonl", prompts)
+    own = ["circuit=file", f"circuit.path={folder / 'circuit.json'}", f"hydra.run.dir={folder / 'run'}"]
+    assert cli.run("+protocol=c20", *setup, *own, "wandb.mode=offline") == 0
+    return folder / "run"
+
+
+def _answered(prompt, model, words):
+    """With the answer that the model prefers, so that restoration is defined and gets its plot."""
+    logits = model(torch.tensor([words.encode(prompt.text)])).logits[0, -1]
+    wrong, answer = sorted((prompt.answer, prompt.wrong), key=lambda each: logits[words.pieces(each[0])[0]].item())
+    return replace(prompt, answer=answer, wrong=wrong, positions={})

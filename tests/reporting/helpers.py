@@ -1,0 +1,82 @@
+"""Stored results to report on, and reading what was made of them."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from html import unescape
+from pathlib import Path
+
+from circuiteval.results.metric import Threshold, verdict_of
+from circuiteval.results.store import load_result, save_result
+
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "result_v1"
+HOSTILE = ("<script>alert(1)</script>", "=1+1", "${oc.env:HOME}", r"$\nope{$ [red]")
+
+
+def stored(*protocols):
+    """The version 1 result, with only these protocols where any are named."""
+    result = load_result(VERSION_1)
+    kept = protocols or list(result.verdicts)
+    return replace(
+        result,
+        verdicts={name: result.verdicts[name] for name in kept},
+        protocols={name: result.protocols[name] for name in kept},
+        metrics=[metric for metric in result.metrics if metric.protocol in kept],
+        caveats=[caveat for caveat in result.caveats if caveat.protocol in kept],
+        tables={name: table for name, table in result.tables.items() if name.partition(".")[0] in kept},
+        folder=None,
+    )
+
+
+def saved(result, folder):
+    save_result(result, folder)
+    return folder
+
+
+def job(ablation, faithfulness, **overrides):
+    """A FAITH job of a sweep, whose completeness is 0.9."""
+    result = stored("faith")
+    values = {"FAITH.faithfulness": faithfulness, "FAITH.completeness": 0.9}
+    for i, metric in enumerate(result.metrics):
+        if (value := values.get(metric.id)) is not None:
+            verdict = "pass" if Threshold.parse(metric.threshold).passes(value) else "fail"
+            ci = (value - 0.01, value + 0.01)
+            result.metrics[i] = replace(metric, value=value, ci=ci, verdict=verdict, borderline=False)
+    result.verdicts["faith"] = verdict_of(result.metrics)
+    result.choices |= {"ablation": ablation, "protocol": "faith"}
+    result.provenance |= {
+        "sweep": "sweep-1",
+        "overrides": {"ablation": ablation, **overrides},
+        "ablation": ablation,
+        "reference": "none" if ablation == "zero" else "counterfactuals",
+    }
+    return result
+
+
+def saved_sweep(folder, jobs=None):
+    for number, result in enumerate(jobs or [job("mean", 0.9), job("zero", -0.125)]):
+        save_result(result, folder / str(number))
+    return folder
+
+
+def page_text(folder):
+    body = (folder / "report.html").read_text(encoding="utf-8").partition("<body>")[2]
+    return " ".join(unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def run_files(folder):
+    return sorted(folder.glob("**/wandb/offline-run-*/*.wandb"))
+
+
+def read_back(run_file):
+    """W&B's own reading of an offline run."""
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--summary", "--json", str(run_file)]
+    return json.loads(subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout)
+
+
+def logged_table(run_file, name):
+    (file,) = (run_file.parent / "files/media/table").glob(f"{name}_*.table.json")
+    table = json.loads(file.read_text(encoding="utf-8"))
+    return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]

@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from circuiteval.reporting import page as pages
+from circuiteval.reporting.figures.picture import Passage, Picture, Span
+from circuiteval.results.record import Caveat, Result
+from tests import cli
+from tests.reporting.helpers import HOSTILE, job, saved, saved_sweep, stored
+
+PHONE, DESKTOP = 360, 1280
+LONG = "x" * 300
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, and fails the test on a request, an error, a dialog, a broken image or sideways scroll."""
+    tab = browser.new_page()
+    requests, problems = [], []
+    tab.on("request", lambda request: requests.append(request.url))
+    tab.on("console", lambda message: problems.append(message.text))
+    tab.on("pageerror", lambda error: problems.append(error))
+    tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+
+    def opened(folder):
+        url = (folder / "report.html").as_uri()
+        requests.clear()
+        tab.goto(url)
+        tab.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for width in (DESKTOP, PHONE):
+            tab.set_viewport_size({"width": width, "height": 800})
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        assert [each for each in requests if not each.startswith("data:")] == [url]
+        assert tab.evaluate("[...document.images].every(image => image.naturalWidth && image.alt)")
+        assert tab.locator("script").count() == 0
+        assert problems == []
+        return tab
+
+    yield opened
+    tab.close()
+
+
+def test_a_run_opens_with_verdicts_caveats_and_patterns(visit, tmp_path):
+    result = stored()
+    cli.run("report", saved(result, tmp_path / "run"))
+    (tmp_path / "run/report.html").rename(tmp_path / "report.html")  # away from its figures
+    tab = visit(tmp_path)
+    assert [text.split()[0] for text in tab.locator("h2").all_inner_texts()[:3]] == ["Verdicts", "Caveats", "Patterns"]
+    assert tab.locator("img").count() == len(list((tmp_path / "run/figures").iterdir())) == 8
+    for gate in result.gates:
+        row = tab.locator("#verdicts .metric", has_text=gate.id).inner_text()
+        assert f"{gate.value:.3f}" in row
+        assert gate.verdict in row
+    # A plot's smallest text is 8 points, in a figure 302 points wide.
+    assert tab.locator("img").first.bounding_box()["width"] * 8 / 302 > 8.5
+
+
+def test_a_sweep_shows_each_verdict_under_its_setting(visit, tmp_path):
+    crashed = Result("error", LONG, provenance={"overrides": {"ablation": "mean_last"}})
+    others = [job(name, 0.5) for name in ("resample", "counterfactual")]
+    cli.run("report", saved_sweep(tmp_path, [job("mean", 0.9), job("zero", -0.125), *others, crashed]))
+    tab = visit(tmp_path)
+    assert tab.locator(".matrix tr").first.inner_text().split()[:3] == ["gate", "mean", "zero"]
+    row = tab.locator(".matrix tr", has_text="FAITH.faithfulness")
+    assert "depends on ablation" in row.inner_text()
+    cells = [" ".join(text.split()) for text in row.locator("td").all_inner_texts()]
+    assert cells[:2] == ["✓ pass 0.900 [0.890, 0.910]", "✗ fail -0.125 [-0.135, -0.115]"]
+    assert cells[4] == "no result"
+    assert "holds in 4, unknown in 1" in tab.locator(".matrix tr", has_text="FAITH.completeness").inner_text()
+    tab.get_by_text("Job 1").click()
+    assert "zero ablation" in tab.locator(".facts").inner_text()
+
+
+def test_hostile_prompts_and_roles_stay_text(visit, hostile_run):
+    tab = visit(hostile_run)
+    prompts = tab.locator(".prompt").all_inner_texts()
+    assert all(any(prompt.startswith(text) for prompt in prompts) for text in HOSTILE)
+    tab.goto((hostile_run / "figures/restoration.svg").as_uri())
+    labels = tab.locator("text").all_text_contents()
+    assert all(any(label.startswith(text[:19]) for label in labels) for text in HOSTILE)
+    assert tab.locator("script").count() == 0
+
+
+def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypatch):
+    text = " ".join([*HOSTILE, '"><img src=https://example.invalid/x>', LONG, "\x00\u202e日本語"])
+    shown = text.replace("\x00", r"\x00").replace("\u202e", r"\u202e")
+    result = stored("ri3b")
+    result.status, result.error, result.caveats = "error", text, [Caveat(None, text)]
+    result.protocols["ri3b"] = replace(result.protocols["ri3b"], flags=[text], method=text)
+    result.provenance |= {"command": text, "circuit": '<img src="x">', "overrides": {"circuit.path": text}}
+    result.tables["ri3b.categories"]["category"] = pd.Series([*HOSTILE, "\x00日本語", LONG])
+    marked = Picture("reply", text, text, [Passage(text, [Span(text, "bad", text), Span(text)])])
+    monkeypatch.setattr(pages, "MAKERS", [*pages.MAKERS, lambda _: [marked]])
+    cli.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
+
+    tab = visit(tmp_path / "0")
+    assert tab.locator("h1").inner_text().startswith('<img src="x">')
+    for place in (".alert", ".remarks li", "mark", ".passage small", "h4", "#methods", "pre"):
+        found = tab.locator(place).all_text_contents()
+        assert found
+        assert all(shown in each for each in found), place
+    assert tab.locator("img").count() == 2
+    assert shown in visit(tmp_path).locator(".matrix").text_content()

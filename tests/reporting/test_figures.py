@@ -1,0 +1,86 @@
+"""That each mark stands where its number says."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from circuiteval.reporting.figures import curves, gates, nodes
+from circuiteval.reporting.figures.style import as_svg, shared_style
+from circuiteval.results.metric import Metric
+from circuiteval.results.record import Result
+from tests.reporting.helpers import stored
+
+
+def axes_of(maker, result):
+    with shared_style():
+        (picture,) = maker(result)
+        assert as_svg(picture.content).endswith("</svg>\n")
+    return picture.content.axes[0]
+
+
+def line(axes, label):
+    return next(each for each in axes.lines if each.get_label() == label).get_xydata()
+
+
+@pytest.mark.parametrize(("threshold", "passing"), [(">= 0.5", True), ("<= 0.5", False), ("in [0.7, 0.9]", True)])
+def test_a_gate_lies_in_the_band_when_it_passes_and_its_labels_give_its_value(threshold, passing):
+    gate = Metric("X.y", 0.8, (0.75, 0.95), 9, threshold, "pass" if passing else "fail")
+    axes = axes_of(gates.gates, Result(metrics=[gate]))
+    band, dot = axes.patches[1].get_xy()[:, 0], axes.lines[-1].get_xdata()[0]
+    assert (band.min() < dot < band.max()) == passing
+    ticks = [(text.get_position()[0], float(text.get_text())) for text in axes.texts[2:]]
+    scale = np.polyfit(*zip(*ticks, strict=True), 1)
+    assert np.polyval(scale, [dot, *axes.lines[-2].get_xdata()]) == pytest.approx([0.8, 0.75, 0.95])
+
+
+def test_the_map_has_layers_down_heads_across_and_the_mlp_last():
+    cells = [(layer, head) for layer in range(2) for head in (-1, 0, 1, 2)]
+    table = pd.DataFrame(cells, columns=["layer", "head"])
+    table = table.assign(effect=10.0 * table["layer"] + table["head"], in_circuit=table.index == 4)
+    axes = axes_of(nodes.layer_by_head, Result(tables={"patching.nodes": table}))
+    mesh, frames = axes.collections
+    assert mesh.get_array().tolist() == [[0, 1, 2, -1], [10, 11, 12, 9]]
+    assert mesh.get_clim() == (-12, 12)
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "1", "2", "M"]
+    (frame,) = frames.get_paths()
+    assert frame.vertices[:4].mean(axis=0) == pytest.approx([3, 1])
+
+
+@pytest.mark.parametrize(
+    ("maker", "name", "label", "value"),
+    [
+        (nodes.restoration, "c20.nodes", "node", "restoration"),
+        (curves.categories, "ri3b.categories", "category", "activation"),
+    ],
+)
+def test_each_bar_stands_by_its_own_label(maker, name, label, value):
+    result = stored()
+    axes = axes_of(maker, result)
+    drawn = {text.get_text(): bar.get_width() for text, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)}
+    assert drawn == result.tables[name].set_index(label)[value].to_dict()
+
+
+def test_reliability_keeps_the_runs_apart_and_leaves_empty_bins_out():
+    rows = [("full", 5, 0.9, 1.0), ("circuit", 3, 0.6, 0.25), ("circuit", 0, np.nan, np.nan)]
+    table = pd.DataFrame(rows, columns=["run", "n", "confidence", "accuracy"])
+    axes = axes_of(curves.reliability, Result(tables={"d06.reliability": table}))
+    assert line(axes, "full model").tolist() == [[0.9, 1.0]]
+    assert line(axes, "circuit alone").tolist() == [[0.6, 0.25]]
+
+
+def test_the_curve_has_a_line_for_each_order_with_its_own_marker():
+    orders = {"signed": 1.0, "absolute": 0.75, "random": 0.25}
+    rows = [(order, x, top * x, np.nan, np.nan) for order, top in orders.items() for x in (0.01, 0.5, 1)]
+    table = pd.DataFrame(rows, columns=["order", "fraction", "f", "f_low", "f_high"])
+    axes = axes_of(curves.faithfulness_curve, Result(tables={"curve.points": table}))
+    assert [line(axes, label)[-1, 1] for label in ("by score", "by |score|", "random order")] == [1, 0.75, 0.25]
+    assert len({each.get_marker() for each in axes.lines[1:]}) == 3
+
+
+def test_nothing_is_drawn_of_values_that_are_undefined():
+    result = stored("c20")
+    result.tables["c20.nodes"]["restoration"] = np.nan
+    result.metrics = [replace(metric, value=None, verdict="undefined") for metric in result.metrics]
+    assert [*nodes.restoration(result), *gates.gates(result)] == []
