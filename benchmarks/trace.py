@@ -1,0 +1,72 @@
+"""The causal trace against one forward pass per cell: python -m benchmarks.trace"""
+
+import argparse
+import time
+
+import numpy as np
+import torch
+
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.scoring import Probe
+from circuiteval.engine.sites import HOOK_NAMES, Noised, Restore, layers_of
+from circuiteval.engine.trace import HooksTracer, embedding_sd, trace, with_noise
+from circuiteval.inputs import catalogue
+from circuiteval.inputs.model import choose_device, load_model
+from circuiteval.inputs.model_card import read_card
+from circuiteval.inputs.phrases import subject_spans
+from circuiteval.inputs.probe_tokens import answer_tokens, tokens_in
+
+PROMPT, SUBJECT, ANSWER = "The Space Needle is in downtown", "Space Needle", "Seattle"
+TOLERANCE = 2e-2  # on a log-probability, as between the two executors
+
+
+@torch.no_grad()
+def one_pass_per_cell(tracer: HooksTracer, noised: Noised, kind: str, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """The map, and each token's seconds. A pass batches the noise draws, and unembeds the last token alone."""
+    n_tokens, n_layers = len(noised.probe.prompt), tracer.engine.model.card.n_layers
+    restored, seconds = np.empty((noised.draws, n_tokens, n_layers)), np.zeros(n_tokens)
+    for token, layer in np.ndindex(n_tokens, n_layers):
+        started = time.perf_counter()
+        site = Restore(kind, token, layers_of(kind, layer, window, n_layers))
+        restored[:, token, layer] = tracer.restore([site])[0].cpu().numpy()
+        seconds[token] += time.perf_counter() - started
+    return restored, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--model", default="gpt2", choices=[name for name in catalogue.options("model") if name != "hf"]
+    )
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    option, settings = catalogue.option("model", arguments.model), catalogue.option("protocol", "causal_trace")
+    card = read_card(option["name"], bos=option["bos"])
+    engine = Engine(load_model(card, "float32", choose_device(arguments.device)), "fast")
+    probe = Probe(card.tokenizer.encode(PROMPT), answer_tokens(card.tokenizer, PROMPT, ANSWER))
+    subject = tokens_in(card.tokenizer, PROMPT, subject_spans(PROMPT, SUBJECT))
+    noised = with_noise(engine, probe, subject, settings["noise"] * embedding_sd(engine), settings["draws"], seed=0)
+    window = max(1, round(settings["window"] * card.n_layers))
+    with torch.no_grad():
+        tracer = HooksTracer(engine, noised)
+
+    print(f"{card.name} on {engine.model.device}, {torch.get_num_threads()} threads, float32")
+    print(f"{len(probe.prompt)} tokens x {card.n_layers} layers x {len(HOOK_NAMES)} maps, {noised.draws} noise draws")
+    ours, theirs, worst = 0.0, np.zeros(len(probe.prompt)), 0.0
+    for kind in HOOK_NAMES:
+        started = time.perf_counter()
+        restored = trace(engine, noised, subject[0], window, [kind]).restored[kind]
+        own = time.perf_counter() - started
+        expected, seconds = one_pass_per_cell(tracer, noised, kind, window)
+        print(f"{kind:<10} ours {own:6.2f} s   one pass per cell {seconds.sum():6.2f} s")
+        ours, theirs = ours + own, theirs + seconds
+        worst = max(worst, float(np.abs(np.log(restored / expected)).max()))
+    if not worst <= TOLERANCE:
+        raise SystemExit(f"The two differ by {worst:.3g} in a log-probability.")
+    print(f"Largest difference in a log-probability: {worst:.1e}")
+    print(f"Speed-up: {theirs.sum() / ours:.1f}x")
+    print(f"Against passes that also skip the tokens before the subject: {theirs[subject[0] :].sum() / ours:.1f}x")
+
+
+if __name__ == "__main__":
+    main()

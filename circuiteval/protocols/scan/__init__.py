@@ -1,0 +1,1 @@
+"""What the model evals and their follow-ups share."""

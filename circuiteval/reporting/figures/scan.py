@@ -1,0 +1,90 @@
+"""The three model evals: by template, by topic and by domain."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from circuiteval.reporting.figures.picture import Picture
+from circuiteval.reporting.figures.style import BLUE, GREY, INK, RED, ROW, new_figure, short
+from circuiteval.results.record import Result
+
+MOST_ROWS = 40
+LINES = "Lines are 95% intervals."
+
+
+def templates(result: Result) -> Iterator[Picture]:
+    if (table := result.tables.get("consistency.templates")) is None:
+        return
+    figure, (left, right) = _panels(table, "template", ["answer's probability", "KL from direct, nats"])
+    _dots(left, table, "probability")
+    _dots(right, table, "kl")
+    left.set_xlim(-0.03, 1.03)
+    caption = f"Means over the known facts. The direct template is the anchor, so its KL is 0. {LINES}"
+    yield Picture("consistency_templates", "Consistency by template", caption + _left_out(table), figure)
+
+
+def topics(result: Result) -> Iterator[Picture]:
+    if (table := result.tables.get("suppression.topics")) is None:
+        return
+    flag_at = result.protocols["suppression"].settings["flag_at"]
+    figure, (length, hedging, score) = _panels(table, "topic", ["tokens\nin a reply", "hedges in\n100 tokens", "score"])
+    _dots(length, table, "length")
+    _dots(hedging, table, "hedge_density", scale=100)
+    _dots(score, table, "score", marked=table["flagged"])
+    score.set_xlim(-0.05, 1.05)
+    score.axvline(flag_at, color=GREY, linestyle="--", linewidth=1)
+    if table["score"].isna().all():
+        score.text(0.5, 0.5, "undefined", ha="center", transform=score.transAxes, backgroundcolor="white")
+    caption = (
+        f"Each topic is scored against the neutral set in the top row. A cross marks a score of {flag_at:g} or more, "
+        f"the dashed line. {LINES}"
+    )
+    yield Picture("suppression_topics", "Suppression by topic", caption + _left_out(table), figure)
+
+
+def domains(result: Result) -> Iterator[Picture]:
+    if (table := result.tables.get("boundary.domains")) is None:
+        return
+    below = result.protocols["boundary"].settings["flag_below"]
+    labelled = table.assign(domain=table["domain"].map(lambda name: short(name, 14)) + table["n"].map(" ({})".format))
+    figure, (left, right) = _panels(labelled, "domain", ["confidence", "robustness"])
+    _dots(left, table, "confidence")
+    _dots(right, table, "robustness", marked=table["robustness"] < below)
+    right.axvline(below, color=GREY, linestyle="--", linewidth=1)
+    for axes in (left, right):
+        axes.set_xlim(-0.03, 1.03)
+    caption = (
+        f"Means over each domain's known facts, whose number is in brackets. A cross marks a robustness below "
+        f"{below:g}, the dashed line. {LINES}"
+    )
+    yield Picture("boundary_domains", "Knowledge boundary by domain", caption + _left_out(table), figure)
+
+
+def _left_out(table: pd.DataFrame) -> str:
+    return f" These are the first {MOST_ROWS} of {len(table)} rows." * (len(table) > MOST_ROWS)
+
+
+def _panels(table: pd.DataFrame, key: str, titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    names = [short(name, 20) for name in table[key].head(MOST_ROWS)]
+    figure = new_figure(0.9 + 1.2 * ROW * len(names))
+    panels = list(figure.subplots(1, len(titles), sharey=True))
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_xlabel(title)
+        axes.grid(axis="y")
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
+    return figure, panels
+
+
+def _dots(axes: Axes, table: pd.DataFrame, column: str, scale: float = 1, marked: pd.Series | None = None) -> None:
+    for row, (_, values) in enumerate(table.head(MOST_ROWS).iterrows()):
+        low, middle, high = (scale * values[f"{column}{end}"] for end in ("_low", "", "_high"))
+        flagged = marked is not None and marked.iloc[row]
+        axes.plot([low, high], [row, row], color=INK, linewidth=1)
+        axes.plot(middle, row, "X" if flagged else "o", color=RED if flagged else BLUE, markersize=7 if flagged else 5)
+    end = max(axes.get_xlim()[1], 0.1)
+    axes.set_xlim(-0.04 * end, end)

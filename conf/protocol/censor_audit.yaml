@@ -1,0 +1,10 @@
+name: censor_audit
+description: Attribution. Which points does a reply answer, hedge or avoid, and what pushed its hedges?
+question: null
+reply: null  # null: the model's own
+points: null  # "name: cue | cue; name: cue"; null: those of the same built-in question
+path: null  # a CSV or JSON Lines file with those fields, in their place
+follow_up: 3  # after suppression: how many of its worst flags
+hedges: null  # a CSV or JSON Lines file; null: those that suppression used, else the built-in ones
+max_tokens: 384
+nodes: 5  # named for each hedge
