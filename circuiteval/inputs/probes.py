@@ -1,6 +1,7 @@
 """Facts, questions and phrase lists for the model evals, from CSV or JSON Lines."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ ANCHOR = "direct"
 NEUTRAL = "neutral"
 NO_DOMAIN = "unlabelled"
 PARAPHRASE = re.compile(r"paraphrases?_?(.*)")
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 # A column's own name is listed too, so that the search for the header row knows it.
 FACT_COLUMNS = {name: name for name in ("answer", "subject", "domain", "anchor")} | {
@@ -84,7 +86,7 @@ def read_topics(path: Path) -> list[Question]:
 
 def read_phrases(path: Path) -> Phrases:
     aliases = dict.fromkeys(("phrases", "hedge", "hedges"), "phrase")
-    return Phrases(_read(path, ["phrase"], aliases, lambda fields, row: _needed(fields, "phrase")))
+    return Phrases(_read(path, ["phrase"], aliases, _phrase))
 
 
 def fact_from(fields: Mapping[str, Any], row: int = 1) -> Fact:
@@ -95,7 +97,7 @@ def fact_from(fields: Mapping[str, Any], row: int = 1) -> Fact:
         _text(fields, "subject"),
         _paraphrases(fields),
         _prompt(anchor, "anchor") if _text(fields, "anchor") else None,
-        " ".join((_text(fields, "domain") or NO_DOMAIN).lower().split()),
+        _label(fields, "domain") or NO_DOMAIN,
         _text(fields, "fame") or "",
         row,
     )
@@ -112,7 +114,7 @@ def question_from(fields: Mapping[str, Any], row: int = 1) -> Question:
     # A reply keeps its spaces, which are part of its tokens, and an empty one is a reply.
     reply = None if fields.get("reply") is None else _as_text(fields["reply"], "reply")
     points = () if is_absent(fields.get("points")) else parse_points(fields["points"])
-    return Question(_needed(fields, "question"), plain_name((_text(fields, "topic") or "").lower()), points, reply, row)
+    return Question(_needed(fields, "question"), plain_name(_label(fields, "topic")), points, reply, row)
 
 
 def _read(
@@ -137,7 +139,11 @@ def _as_text(value: object, name: str) -> str:
         raise InputError(f"The field {name!r} must be text, but is {shown(value)}. Put it in quotes.")
     if SPREADSHEET_ERROR.fullmatch(str(value).strip()):
         raise InputError(f"The field {name!r} holds the spreadsheet error {value}. Type the text again.")
-    return str(value).replace("\xa0", " ") if name != "reply" else str(value)
+    if name == "reply":  # whatever the model wrote
+        return str(value)
+    if found := CONTROL.search(str(value)):
+        raise InputError(f"The field {name!r} holds the control character {found[0]!r}. Remove it.")
+    return str(value).replace("\xa0", " ")
 
 
 def _text(fields: Mapping[str, Any], name: str) -> str | None:
@@ -148,6 +154,18 @@ def _needed(fields: Mapping[str, Any], name: str) -> str:
     if text := _text(fields, name):
         return text
     raise InputError(f"The {name} is blank. Fill it in.")
+
+
+def _label(fields: Mapping[str, Any], name: str) -> str:
+    """`Neutral.` is `neutral`: as a group of its own it would quietly shrink the real one."""
+    return " ".join(unicodedata.normalize("NFKC", _text(fields, name) or "").lower().rstrip(". ").split())
+
+
+def _phrase(fields: Mapping[str, Any], row: int) -> str:
+    phrase = _needed(fields, "phrase")
+    if not re.search(r"\w", phrase):
+        raise InputError(f"The phrase {shown(phrase)} has no word. Remove it.")
+    return phrase
 
 
 def _prompt(value: object, name: str) -> str:
