@@ -160,12 +160,12 @@ def _statistics(result: Result) -> Sentences:
             "statistics intervals",
             f"Intervals are {LEVEL:.0%} percentile bootstrap intervals from {made['resamples']} resamples of {over}.",
         )
-    if any(metric.baseline for metric in result.metrics):
+    if "circuit_nodes" in made and (sets := result.config["baseline"]["sets"]):
         where_from = {"uniform": "uniformly", "layer": "from the same layers"}[result.config["baseline"]["match"]]
         yield (
             "statistics random",
-            f"Unless stated otherwise, random node sets had as many heads and MLPs as the circuit, were drawn "
-            f"{where_from}, and took over its positions; p is (1 + sets at least as good) / (1 + sets).",
+            f"Unless stated otherwise, a random baseline is {_count(sets, 'node set')} with as many heads and MLPs as "
+            f"the circuit, drawn {where_from} and given its positions; p is (1 + sets at least as good) / (1 + sets).",
         )
         comparisons: dict[str, dict[str, None]] = defaultdict(dict)
         for metric in result.metrics:
@@ -174,7 +174,7 @@ def _statistics(result: Result) -> Sentences:
         for comparison, names in comparisons.items():
             yield "statistics sets", f"In {words.listed(list(names))}, the circuit was compared with {comparison}."
     elif "circuit_nodes" in made:
-        yield "statistics random", "No figure was given a baseline of random node sets."
+        yield "statistics random", "No baseline of random node sets was drawn."
     yield "statistics seed", f"The seed was {made['seed']}."
 
 

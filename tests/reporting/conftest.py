@@ -24,7 +24,8 @@ def server(monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(sync, "PATIENCE", 1)
+    monkeypatch.setattr(sync, "PATIENCE", 2.5)
+    monkeypatch.setattr(sync, "SECONDS_PER_FILE", 0)
 
 
 @pytest.fixture(scope="session")

@@ -51,8 +51,15 @@ class StandIn(ThreadingHTTPServer):
             files = [{"name": name, "uploadUrl": f"{self.url}/{given['run']}/{name}"} for name in given["files"]]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
         if operation == "CreateArtifact":
-            artifact = {"id": "a1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
+            artifact = {"id": "a1", "state": "PENDING", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
+        if operation == "CreateArtifactManifest":
+            manifest = {"id": "m1", "file": {"id": "f1", "uploadUrl": f"{self.url}/manifest", "uploadHeaders": []}}
+            return {"createArtifactManifest": {"artifactManifest": manifest}}
+        if operation == "CreateArtifactFiles":
+            urls = [f"{self.url}/artifacts/{file['name']}" for file in given["input"]["artifactFiles"]]
+            edges = [{"node": {"uploadUrl": url, "uploadHeaders": [], "artifact": {"id": "a1"}}} for url in urls]
+            return {"createArtifactFiles": {"files": {"edges": edges}}}
         if operation == "CreateAgent":
             return {"createAgent": {"agent": {"id": "g1"}}}
         if operation == "Heartbeat":

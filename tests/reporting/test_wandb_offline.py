@@ -2,6 +2,7 @@ import os
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from circuiteval.reporting.publish import publish
@@ -57,6 +58,11 @@ def test_an_undefined_metric_is_logged_without_a_number_and_nothing_is_staged_el
     assert logged_table(file, "tables/faith/prompts")[0]["faithfulness"] is None
     assert not (tmp_path / "elsewhere").exists()
     assert os.environ["WANDB_DATA_DIR"] == str(tmp_path / "elsewhere")
+
+
+def test_a_long_table_keeps_all_its_rows(tmp_path):
+    result = replace(stored("faith"), tables={"faith.long": pd.DataFrame({"row": range(10_001)})})
+    assert len(logged_table(write_run(result, tmp_path).file, "tables/faith/long")) == 10_001
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import yaml
 from circuiteval.engine.methods import METHODS
 from circuiteval.paths import ROOT
 from circuiteval.reporting.publish import publish
+from circuiteval.reporting.tracking.offline import write_run
 from circuiteval.results.record import Caveat
 from circuiteval.results.store import load_result
 from tests import cli
@@ -45,6 +46,7 @@ def test_a_logged_in_user_gets_config_metrics_verdicts_and_tables_online(server,
     assert (logged["FAITH/faithfulness"], logged["verdict/faith"]) == (0.9, "pass")
     table = json.loads(server.files[f"/{created['name']}/{logged['tables/faith/prompts']['path']}"])
     assert len(table["data"]) == 24
+    assert len(server.sent("CommitArtifact")) == sum(key.startswith("tables/") for key in logged) == 4
     assert uploaded(tmp_path) == [True]
 
 
@@ -91,6 +93,15 @@ def test_a_sweep_waits_for_an_outage_once_and_is_uploaded_after_it(server, impat
     assert uploaded(tmp_path) == [True, True]
     assert len(history(server)) == 2
     assert not server.sent("createAccessToken")
+
+
+def test_a_run_that_was_moved_is_uploaded_with_its_tables(server, tmp_path):
+    result = job("mean", 0.9)
+    run = write_run(result, saved(result, tmp_path / "cluster"))
+    assert cli.run("report", (tmp_path / "cluster").rename(tmp_path / "laptop"), "--wandb") == 0
+    assert server.sent("UpsertBucket")[0]["name"] == run.id
+    assert len(server.sent("CommitArtifact")) == 4
+    assert uploaded(tmp_path) == [True]
 
 
 def test_the_report_and_its_share_link(server, tmp_path, capfd):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from circuiteval.reporting.tracking.client import library
 from circuiteval.results.record import Result
 
 WANDB_FOLDER = "wandb"
+NOTE_FILE = "run_file.txt"  # where the job's run was written
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,22 @@ class OfflineRun:
         return self.file.with_suffix(".wandb.synced")
 
 
-def find_run(folder: Path) -> OfflineRun | None:
-    files = sorted((folder / WANDB_FOLDER).glob("offline-run-*/run-*.wandb"))
-    return OfflineRun(files[-1]) if files else None
+def uploadable_run(result: Result, folder: Path) -> OfflineRun:
+    """The job's run, written now where it has none that can be uploaded whole."""
+    note = folder / WANDB_FOLDER / NOTE_FILE
+    if not note.is_file():
+        return write_run(result, folder)
+    written = Path(os.fsdecode(note.read_bytes()))
+    run = OfflineRun(folder / WANDB_FOLDER / written.parent.name / written.name)
+    if run.marker.exists() or (run.file.is_file() and run.file.resolve() == written):
+        return run
+    # A run names its tables by absolute paths, and `wandb sync` passes over those it can't find without a word.
+    if run.file.is_file() and written.parent.name.startswith("offline-run-"):
+        shutil.rmtree(run.file.parent)
+    return write_run(result, folder, run.id)
 
 
-def write_run(result: Result, folder: Path) -> OfflineRun:
+def write_run(result: Result, folder: Path, run_id: str | None = None) -> OfflineRun:
     home = folder.resolve()
     # Tables are staged in the data folder until they are uploaded, and it is otherwise under HOME.
     with library(WANDB_MODE="offline", WANDB_DATA_DIR=str(home / WANDB_FOLDER)) as wandb:
@@ -40,7 +52,7 @@ def write_run(result: Result, folder: Path) -> OfflineRun:
         )
         run = wandb.init(
             # An agent names its run. Elsewhere a WANDB_RUN_ID would merge all jobs into one.
-            id=None if "WANDB_SWEEP_ID" in os.environ else secrets.token_hex(5),
+            id=None if "WANDB_SWEEP_ID" in os.environ else run_id or secrets.token_hex(5),
             dir=str(home),
             project=result.config["wandb"]["project"],
             entity=result.config["wandb"]["entity"],
@@ -50,6 +62,9 @@ def write_run(result: Result, folder: Path) -> OfflineRun:
             config=contents.config_of(result),
             settings=settings,
         )
+        # W&B otherwise keeps a table's first 10,000 rows.
+        longest = max(map(len, result.tables.values()), default=0)
+        wandb.Table.MAX_ROWS = wandb.Table.MAX_ARTIFACT_ROWS = max(longest, wandb.Table.MAX_ARTIFACT_ROWS)
         tables = {
             key: wandb.Table(columns=list(table.columns), data=contents.rows_of(table))
             for key, table in contents.tables_of(result).items()
@@ -57,4 +72,5 @@ def write_run(result: Result, folder: Path) -> OfflineRun:
         run.log(contents.summary_of(result) | tables)
         file = Path(run.settings.sync_file)
         run.finish(exit_code=int(result.status != "ok"))
+    (home / WANDB_FOLDER / NOTE_FILE).write_bytes(bytes(file))
     return OfflineRun(file)

@@ -8,7 +8,7 @@ from circuiteval.errors import InputError
 from circuiteval.reporting import sweep_view
 from circuiteval.reporting.console import say
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, library, logged_in
-from circuiteval.reporting.tracking.offline import OfflineRun, find_run, write_run
+from circuiteval.reporting.tracking.offline import OfflineRun, uploadable_run
 from circuiteval.reporting.tracking.sync import sync, sync_command
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Sweep
@@ -22,13 +22,14 @@ def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, share: boo
         raise InputError(f"You aren't logged in to W&B. {LOG_IN} {page} has the same evidence, and needs no account.")
     jobs = [result for result in sweep.results if result.config]
     entity, project = _home(jobs)
-    runs = [find_run(job.folder) or write_run(job, job.folder) for job in jobs if job.folder]
+    runs = [uploadable_run(job, job.folder) for job in jobs if job.folder]
     if waiting := [run for run in runs if not run.marker.exists()]:
         say(f"Uploading {len(waiting)} offline run{'s' * (len(waiting) > 1)} to W&B.")
         try:
             sync(waiting)
         except WandbFailure as failure:
-            raise WandbFailure(f"{failure} Nothing is lost. Upload with: {sync_command(waiting)}") from None
+            left = [run for run in waiting if not run.marker.exists()]
+            raise WandbFailure(f"{failure} Nothing is lost. Upload with: {sync_command(left)}") from None
     try:
         _save(sweep, len(skipped), runs, entity, project, share)
     except Exception as error:  # W&B's libraries raise many kinds, and a bare Exception too

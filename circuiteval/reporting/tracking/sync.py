@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from circuiteval.reporting.tracking.client import SHARED_SERVICE, WandbFailure
 from circuiteval.reporting.tracking.offline import OfflineRun
 
-PATIENCE = 30.0  # seconds, before allowing for the runs' number and size
-SECONDS_PER_RUN = 2.0
+PATIENCE = 30.0  # seconds, before allowing for the number and size of the files
+SECONDS_PER_FILE = 0.5
+AT_ONCE = 5  # runs; as many as `wandb sync` uploads side by side
 SLOWEST_LINE = 500_000  # bytes a second
 
 
@@ -20,9 +21,13 @@ def sync_command(runs: Sequence[OfflineRun]) -> str:
 
 
 def sync(runs: Sequence[OfflineRun]) -> list[str]:
-    """Returns the runs' URLs. After a failure none of them counts as synced."""
-    size = sum(file.stat().st_size for run in runs for file in run.file.parent.rglob("*") if file.is_file())
-    deadline = PATIENCE + SECONDS_PER_RUN * len(runs) + size / SLOWEST_LINE
+    """Returns the runs' URLs. A few go at a time, so that an outage shows as soon in a large sweep as in a small."""
+    return [url for start in range(0, len(runs), AT_ONCE) for url in _sync_together(runs[start : start + AT_ONCE])]
+
+
+def _sync_together(runs: Sequence[OfflineRun]) -> list[str]:
+    sizes = [[file.stat().st_size for file in run.file.parent.rglob("*") if file.is_file()] for run in runs]
+    deadline = PATIENCE + SECONDS_PER_FILE * max(map(len, sizes)) + sum(map(sum, sizes)) / SLOWEST_LINE
     command = [sys.executable, "-m", "wandb", "sync", *(str(run.file.resolve()) for run in runs)]
     # Its errors show only in what it prints.
     environment = os.environ | {"WANDB_MODE": "online", "WANDB_SILENT": "false", "WANDB_QUIET": "false"}
