@@ -1,0 +1,28 @@
+"""How far does a circuit claim hold? The names here are the Python API; the modules below them are internal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from circuiteval.api import evaluate
+    from circuiteval.errors import InputError
+    from circuiteval.results.metric import Metric
+    from circuiteval.results.record import Result
+    from circuiteval.results.store import load_result
+
+__all__ = ["InputError", "Metric", "Result", "evaluate", "load_result"]
+
+# Imported on first use, so that `--help` doesn't wait for pandas.
+_HOMES = {
+    "InputError": "errors",
+    "Metric": "results.metric",
+    "Result": "results.record",
+    "evaluate": "api",
+    "load_result": "results.store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'circuiteval' has no attribute {name!r}")
+    return getattr(import_module(f"circuiteval.{_HOMES[name]}"), name)

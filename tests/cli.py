@@ -8,8 +8,8 @@ from circuiteval.cli.main import main
 from tests import tiny
 
 
-def write_prompts(path, prompts=None):
-    rows = [
+def rows_of(prompts):
+    return [
         {
             "prompt": prompt.text,
             "answer": prompt.answer[0],
@@ -18,8 +18,12 @@ def write_prompts(path, prompts=None):
             "template": prompt.template,
             "positions": prompt.positions,
         }
-        for prompt in prompts or tiny.solved_prompts()
+        for prompt in prompts
     ]
+
+
+def write_prompts(path, prompts=None):
+    rows = rows_of(prompts or tiny.solved_prompts())
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
 

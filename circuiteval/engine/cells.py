@@ -20,7 +20,7 @@ class Cells:
         self.of = np.empty_like(self.tokens)  # [prompt, position]; padding repeats the last cell
         keys = np.stack([self.tokens, *marks], axis=-1).tolist()
         known: dict[tuple[int, ...], int] = {}
-        owners = []
+        owners: list[tuple[int, int]] = []
         for prompt, length in enumerate(self.lengths):
             cell, path = -1, []
             for position in range(length):

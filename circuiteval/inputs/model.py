@@ -62,8 +62,8 @@ def load_model(card: ModelCard, dtype: str, device: torch.device) -> Model:
 def adopt_model(loaded: Any, tokenizer: Any, bos: bool | None) -> Model:
     """A model that the caller has loaded: a `TransformerBridge`, or a Hugging Face causal model."""
     is_bridge = hasattr(loaded, "original_model")
-    hf_model = loaded.original_model if is_bridge else loaded
-    if not isinstance(hf_model, torch.nn.Module) or not hasattr(hf_model, "config"):
+    hf_model: Any = loaded.original_model if is_bridge else loaded
+    if not (hasattr(hf_model, "config") and hasattr(hf_model, "parameters")):
         raise InputError("model must be a name, a folder, a TransformerBridge or a Hugging Face causal model.")
     name = hf_model.config.name_or_path or type(hf_model).__name__
     if tokenizer is None and is_bridge:

@@ -113,7 +113,7 @@ def random_of(metric: Metric) -> str:
     parts += [] if random.p is None else [f"p = {number(random.p)}"]
     parts += [f"{sum(random.passes)} of {random.sets} pass"] * bool(random.passes)
     # The p-value is of the circuit's value on these prompts, which isn't the one that stands beside it.
-    fewer = f" (on {random.prompts} prompts, where the circuit has {number(random.circuit_value)})"
+    fewer = f"\n(on {random.prompts} prompts, where the circuit has {number(random.circuit_value)})"
     return ", ".join(parts) + fewer * (random.prompts not in (None, metric.n) and random.circuit_value is not None)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -31,7 +32,7 @@ class Sweep:
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = list(results)
         chosen = [_chosen(result) for result in results]
-        keys = dict.fromkeys(key for each in chosen for key in each if key != "protocol")
+        keys = dict.fromkeys(key for each in chosen for key in each if key not in ("protocol", "protocol.only"))
         self.axes = [key for key in keys if len({each.get(key, "default") for each in chosen}) > 1]
         self.failed = [result for result in results if result.status != "ok"]
 
@@ -75,9 +76,9 @@ class Sweep:
     def to_frame(self) -> pd.DataFrame:
         """One row per job and metric. A job that has no metrics has one row, with its error."""
         outcomes = {gate.name: gate.outcome for gate in self.gates}
-        rows = []
+        rows: list[dict[Any, Any]] = []
         for number, result in enumerate(self.results):
-            job = {
+            job: dict[Any, Any] = {
                 "job": result.folder.name if result.folder else str(number),
                 **{group: result.choices.get(group) for group in ("model", "circuit", "ablation", "prompts")},
                 **dict(zip(self.axes, self.setting(result), strict=True)),
@@ -90,7 +91,7 @@ class Sweep:
         columns = max((list(row) for row in rows), key=len, default=[])
         return pd.DataFrame(rows, columns=columns)
 
-    def _survival(self, name: str, protocol: str, found: list[tuple[Setting, Verdict]]) -> Survival:
+    def _survival(self, name: str, protocol: str, found: Sequence[tuple[Setting, Verdict]]) -> Survival:
         verdicts = dict(found)
         seen = {verdict for _, verdict in found}
         if len(seen) > 1:
@@ -109,7 +110,7 @@ def _chosen(result: Result) -> dict[str, str]:
     return result.provenance.get("overrides", {})
 
 
-def _changes_along(axis: int, found: list[tuple[Setting, Verdict]]) -> bool:
+def _changes_along(axis: int, found: Sequence[tuple[Setting, Verdict]]) -> bool:
     """Whether the verdict differs between two jobs that differ in this axis alone."""
     lines = defaultdict(set)
     for setting, verdict in dict(found).items():

@@ -153,8 +153,8 @@ class Run:
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
         whole = read <= study.done.keys()
         info = replace(each.protocol.info, flags=findings.flags)
-        details = {"settings": each.settings.model_dump(mode="json"), "reading": findings.reading, "error": error}
-        self._record(findings, replace(info, key=key if whole else "", seconds=seconds, **details))
+        info = replace(info, settings=each.settings.model_dump(mode="json"), reading=findings.reading, error=error)
+        self._record(findings, replace(info, key=key if whole else "", seconds=seconds))
 
     def _record(self, findings: Findings, info: ProtocolInfo) -> None:
         result, name = self.result, findings.protocol

@@ -81,7 +81,7 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
     fields = config.model_dump(include={"nodes", "at", "roles", "model", "task", "source"}, exclude_none=True)
     listed = "nodes" in fields or "roles" in fields
     if job.circuit is not None:
-        circuit = job.circuit
+        circuit = replace(job.circuit, **{key: fields[key] for key in fields.keys() & {"model", "task", "source"}})
     elif config.path is not None:
         if listed or "at" in fields:
             raise InputError("The circuit has both a path and nodes. For a file, use circuit=file circuit.path=FILE.")

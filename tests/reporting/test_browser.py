@@ -61,12 +61,13 @@ def test_a_sweep_shows_each_verdict_under_its_setting(visit, tmp_path):
     others = [job(name, 0.5) for name in ("resample", "counterfactual")]
     cli.run("report", saved_sweep(tmp_path, [job("mean", 0.9), job("zero", -0.125), *others, crashed]))
     tab = visit(tmp_path)
-    assert tab.locator(".matrix tr").first.inner_text().split()[:3] == ["gate", "mean", "zero"]
+    assert tab.locator(".matrix tr").first.locator("th").all_text_contents()[:3] == ["gate", "mean", "zero"]
+    assert tab.locator(".wide").evaluate("table => table.scrollWidth <= table.clientWidth")
     row = tab.locator(".matrix tr", has_text="FAITH.faithfulness")
     assert "depends on ablation" in row.inner_text()
     cells = [" ".join(text.split()) for text in row.locator("td").all_inner_texts()]
     assert cells[:2] == ["✓ pass 0.900 [0.890, 0.910]", "✗ fail -0.125 [-0.135, -0.115]"]
-    assert cells[4] == "no result"
+    assert (cells[4], row.locator("td").last.get_attribute("data-setting")) == ("no result", "mean_last")
     assert "holds in 4, unknown in 1" in tab.locator(".matrix tr", has_text="FAITH.completeness").inner_text()
     tab.get_by_text("Job 1").click()
     assert "zero ablation" in tab.locator(".facts").inner_text()

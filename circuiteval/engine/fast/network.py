@@ -1,16 +1,14 @@
 """A GPT-2, GPT-NeoX or Llama model as plain pieces that work on any rows of the residual stream."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from circuiteval.engine.batching import upload
+from circuiteval.engine.fast.affine import Affine
 from circuiteval.inputs.model import Model
 
 LLAMA_LIKE = ("llama", "mistral", "qwen2")
@@ -32,52 +30,33 @@ def why_unsupported(model: Model) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class Affine:
-    weight: Tensor  # [out, in]
-    bias: Tensor | None
-
-    @classmethod
-    def of(cls, bridged: Any) -> "Affine":
-        module = _bare(bridged)
-        weight = module.weight.detach()
-        bias = None if module.bias is None else module.bias.detach()
-        return cls(weight.T if type(module).__name__ == "Conv1D" else weight, bias)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight, self.bias)
-
-    def rows(self, index: Tensor, size: int = 1) -> "Affine":
-        """Only some blocks of `size` outputs: a few heads, or a few tokens' logits."""
-        weight = self.weight.unflatten(0, (-1, size)).index_select(0, index).flatten(0, 1)
-        return Affine(weight, None if self.bias is None else self.bias.view(-1, size)[index].flatten())
-
-
 class Layer:
     def __init__(self, block: Any, model_type: str, d_head: int) -> None:
         self.d_head = d_head
         self.norm1, self.norm2 = _bare(block.ln1), _bare(block.ln2)
-        projections = [Affine.of(part) for part in (block.attn.q, block.attn.k, block.attn.v)]
+        projections = [_affine(part) for part in (block.attn.q, block.attn.k, block.attn.v)]
         # A head's rows must lie together to be picked out cheaply. Only GPT-2's don't already.
         self.q, self.k, self.v = (Affine(part.weight.contiguous(), part.bias) for part in projections)
-        self.o = Affine.of(block.attn.o)
+        self.o = _affine(block.attn.o)
         self.w_o = self.o.weight.T.unflatten(0, (-1, d_head))  # [head, d_head, d_model]
         self.scale = float(_bare(block.attn).scaling)
         mlp = _bare(block.mlp)
         gated = model_type in LLAMA_LIKE
-        self.up, self.down = Affine.of(getattr(block.mlp, "in")), Affine.of(block.mlp.out)
-        self.gate = Affine.of(block.mlp.gate) if gated else None
+        self.up, self.down = _affine(getattr(block.mlp, "in")), _affine(block.mlp.out)
+        self.gate = _affine(block.mlp.gate) if gated else None
         self.act: Callable[[Tensor], Tensor] = mlp.act_fn if gated else mlp.act
-        if type(self.act).__name__ == "NewGELUActivation":
-            # The same formula in one kernel; the module takes eight passes over its input.
-            self.act = partial(F.gelu, approximate="tanh")
+        # GPT-2's module takes eight passes over its input for a formula that torch has in one kernel.
+        self.tanh_gelu = not gated and type(self.act).__name__ == "NewGELUActivation"
 
     def mlp(self, stream: Tensor, at_once: int) -> Tensor:
         """The MLP's output, with its norm, on [row, d_model]."""
         parts = []
         for rows in stream.tensor_split(-(-len(stream) // at_once) or 1):
             x = self.norm2(rows)
-            hidden = self.act(self.up(x)) if self.gate is None else self.act(self.gate(x)).mul_(self.up(x))
+            if self.gate is not None:
+                hidden = self.act(self.gate(x)).mul_(self.up(x))
+            else:
+                hidden = self.up(x, tanh_gelu=True) if self.tanh_gelu else self.act(self.up(x))
             parts.append(self.down(hidden))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
@@ -105,7 +84,7 @@ class Network:
         self.position_embedding = _bare(bridge.pos_embed) if config.model_type == "gpt2" else None
         self.rotary = None if config.model_type == "gpt2" else _bare(bridge.rotary_emb)
         self.final_norm = _bare(bridge.ln_final)
-        self.unembed = Affine.of(bridge.unembed)
+        self.unembed = _affine(bridge.unembed)
         # Rows in one matrix product: enough to keep the device busy, and on a CPU few enough for its cache.
         self.at_once = 1024 if self.device.type == "cpu" else 16384
 
@@ -129,3 +108,10 @@ class Network:
 def _bare(module: Any) -> Any:
     """The checkpoint's own module, without the bridge's hook points around it."""
     return getattr(module, "original_component", module)
+
+
+def _affine(bridged: Any) -> Affine:
+    module = _bare(bridged)
+    weight = module.weight.detach()
+    bias = None if module.bias is None else module.bias.detach()
+    return Affine(weight.T if type(module).__name__ == "Conv1D" else weight, bias)

@@ -25,10 +25,10 @@ def plan(chunk: Chunk, cells: Cells, intervention: Intervention, read: np.ndarra
     live = ~changed if intervention.kind is Kind.KNOCKOUT else changed.copy()
     if not chunk.universe.mlps:
         live[..., -1] = True
-    attends = live[..., :-1].any(axis=-1)
+    attends, altered = np.asarray(live[..., :-1].any(axis=-1)), np.asarray(changed.any(axis=-1))
 
     differs = [np.zeros(len(cells), dtype=bool)]
-    for here, heads in zip(changed.any(axis=-1), attends, strict=True):
+    for here, heads in zip(altered, attends, strict=True):
         differs.append(differs[-1] | here | (heads & cells.downstream(differs[-1])))
 
     steps, needed = [], read

@@ -1,0 +1,177 @@
+"""Times the fast engine beside its peers, on GPT-2 small with 200 IOI prompts and mean ablation.
+
+Every side runs the same interventions in turn, round after round, and must give the same LDs.
+"""
+
+import argparse
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.machine import describe, mm_peak
+from benchmarks.peers import Nnsight, OneAtATime, Peer
+from circuiteval.engine.bench import Bench
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.fast import affine
+from circuiteval.engine.intervention import Intervention, Kind
+from circuiteval.inputs import catalogue
+from circuiteval.inputs.circuit import Site, everywhere
+from circuiteval.inputs.model import choose_device, load_model
+from circuiteval.inputs.model_card import read_card
+from circuiteval.inputs.prompt_set import PromptSet
+from circuiteval.protocols.random_sets import random_sets
+
+MODEL = "openai-community/gpt2"
+AGREEMENT = 2e-3
+LOOP_PROMPTS = 12
+
+T = TypeVar("T")
+
+
+@dataclass
+class Work:
+    name: str
+    interventions: list[Intervention]
+    on: np.ndarray
+    seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # per intervention and prompt
+    difference: float = 0.0
+
+    def median(self, side: str) -> float:
+        return statistics.median(self.seconds[side])
+
+    def ratio(self, side: str, ours: str = "fast") -> str:
+        """The median over the rounds, and their range."""
+        ratios = [theirs / own for theirs, own in zip(self.seconds[side], self.seconds[ours], strict=True)]
+        return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def workloads(bench: Bench) -> list[Work]:
+    ioi, universe = catalogue.circuit("ioi").sites, bench.universe
+    every = np.arange(len(bench.prompts))
+
+    def sets(kind: Kind, count: int, positions: bool) -> list[Intervention]:
+        drawn = random_sets(ioi if positions else everywhere(ioi), universe, count, seed=0)
+        return [Intervention(kind, sites) for sites in drawn]
+
+    heads = [Intervention(Kind.KNOCKOUT, (Site(node),)) for node in universe.nodes]
+    return [
+        Work("Restored, 128 sets of 26 heads", sets(Kind.RESTORED, 128, positions=False), every),
+        Work("Circuit-only, 20 sets at IOI's positions", sets(Kind.CIRCUIT, 20, positions=True), every),
+        Work("Circuit-only, 20 sets at all positions", sets(Kind.CIRCUIT, 20, positions=False), every),
+        Work("Knockout of each of 144 heads, 64 prompts", heads, bench.prompts.stratified(64, seed=0)),
+    ]
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    """Each side ends by copying its figures to the host, so a GPU's work is done when it returns."""
+    start = time.perf_counter()
+    value = work()
+    return time.perf_counter() - start, value
+
+
+def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> Bench:
+    """A bench that holds the full and the reference runs, and nothing else."""
+    engine.cache.clear()
+    bench = engine.bench(prompts, "mean", False, 0, engine.hooks if hooks else None)
+    for part in engine.batcher.split(bench.lengths[on].tolist()):
+        bench.fill(on[part])
+        bench.executor.outputs(bench.chunk(on[part]).sequences, False)
+    return bench
+
+
+def lds(bench: Bench, interventions: Sequence[Intervention], on: np.ndarray) -> np.ndarray:
+    return np.stack([read["ld"] for read in bench.run(interventions, on=on)])
+
+
+def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: Work, picked: list[int]) -> float:
+    """Returns the seconds that the full and the reference runs took."""
+    setup, bench = timed(lambda: warmed(engine, prompts, work.on))
+    seconds, ours = timed(lambda: lds(bench, work.interventions, work.on))
+    work.seconds["fast"].append(seconds / ours.size)
+    work.seconds["cold"].append((setup + seconds) / ours.size)
+
+    sample = [work.interventions[i] for i in picked]
+    for peer in peers:
+        fewer = np.arange(len(work.on))[:: len(work.on) // LOOP_PROMPTS if isinstance(peer, OneAtATime) else 1]
+        batches = peer.prepare(bench, work.on[fewer])
+        seconds, theirs = timed(lambda: peer.run(batches, sample))  # noqa: B023
+        work.seconds[peer.name].append(seconds / theirs.size)
+        work.difference = max(work.difference, float(np.abs(theirs - ours[picked][:, fewer]).max()))
+    hooks = warmed(engine, prompts, work.on, hooks=True) if sample[0].kind is Kind.RESTORED else None
+    if hooks:
+        seconds, theirs = timed(lambda: lds(hooks, sample, work.on))
+        work.seconds["hooks"].append(seconds / theirs.size)
+        work.difference = max(work.difference, float(np.abs(theirs - ours[picked]).max()))
+    if work.difference > AGREEMENT:
+        raise SystemExit(f"{work.name}: the sides' LDs differ by {work.difference:.2g}.")
+    return setup
+
+
+def operations(engine: Engine, prompts: PromptSet, work: Work) -> float:
+    """The matrix products' floating-point operations that `fast` really does, per intervention and prompt."""
+    bench = warmed(engine, prompts, work.on)
+    formulas = {}
+    if affine.HAS_ONEDNN:
+        formulas[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_, **__: 2 * x.numel() * weight[0]
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+        size = lds(bench, work.interventions, work.on).size
+    return counter.get_total_flops() / size
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--sample", type=int, default=2, help="interventions that each peer runs in a round")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--only", default="", help="only the work whose name holds this")
+    given = parser.parse_args()
+
+    card, device = read_card(MODEL), choose_device(given.device)
+    engine = Engine(load_model(card, "float32", device), "fast", cache_mb=2048)
+    prompts = catalogue.task("ioi").draw(card.tokenizer, 200, seed=0)
+    peers = [Nnsight(MODEL, device), OneAtATime(engine.model.bridge)]
+    bench = engine.bench(prompts, "mean", False, 0)
+    works = [work for work in workloads(bench) if given.only in work.name]
+    for peer in peers:
+        peer.run(peer.prepare(bench, np.arange(4)), works[0].interventions[:1])
+
+    peaks, setups = [], []
+    for turn in range(given.rounds):
+        for work in works:
+            peaks.append(mm_peak(device))
+            spread = np.linspace(0, len(work.interventions) - 1, given.rounds * given.sample).astype(int)
+            setup = one_round(engine, prompts, peers, work, spread[turn :: given.rounds].tolist())
+            setups += [setup] * (len(work.on) == len(prompts))
+
+    peak, restored = max(peaks), works[0]
+    lines = [
+        "| Work | fast, ms | nnsight, ms | loop, ms | Against nnsight | Cold | Against the loop | Largest LD difference |",
+        "|---" * 8 + "|",
+        *(
+            f"| {w.name} | "
+            + " | ".join(f"{1000 * w.median(side):.2f}" for side in ("fast", "nnsight", "loop"))
+            + f" | {w.ratio('nnsight')} | {w.ratio('nnsight', 'cold')} | {w.ratio('loop')} | {w.difference:.0e} |"
+            for w in works
+        ),
+    ]
+    print("\n".join(lines))
+    print(f"\n{describe(device)}. Times are per intervention and prompt; medians of {given.rounds} rounds.")
+    print(f"In each round the peers ran {given.sample} of the interventions; the loop on about {LOOP_PROMPTS} prompts.")
+    if setups:
+        print(f"The full and reference runs took {statistics.median(setups):.1f} s. Cold charges them to fast alone.")
+    if "hooks" in restored.seconds:
+        rate = operations(engine, prompts, restored) / restored.median("fast")
+        print(f"Restored: {restored.ratio('hooks')} our hooks executor.")
+        print(f"Restored: {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of torch.mm's peak of {peak / 1e9:.0f} GFLOP/s.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""The same interventions as other tools run them. They are handed the ablated and the clean values for free."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.bench import Bench
+from circuiteval.engine.chunk import Chunk
+from circuiteval.engine.intervention import Intervention, Kind
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Prompts of one length, so that a peer computes no padding."""
+
+    chunk: Chunk
+    tokens: Tensor
+    ablated: Tensor  # [layer, prompt, position, head, d_head]
+    clean: Tensor
+
+
+class Peer:
+    name: str
+    batch_size: int
+
+    def last_logits(self, tokens: Tensor, edits: dict[int, Any]) -> Tensor:
+        """`edits` are functions of a layer's z."""
+        raise NotImplementedError
+
+    def prepare(self, bench: Bench, on: np.ndarray) -> list[Batch]:
+        batches = []
+        for length in np.unique(bench.lengths[on]):
+            alike = on[bench.lengths[on] == length]
+            for indices in np.array_split(alike, -(-len(alike) // self.batch_size)):
+                chunk, fill = bench.chunk(indices), bench.ablation.fill(indices.tolist())
+                full = bench.executor.outputs(chunk.sequences, False, keep=False)
+                heads = (bench.universe.n_heads, -1)
+                ablated, clean = (each.values[:, torch.tensor(each.rows)].unflatten(-1, heads) for each in (fill, full))
+                batches.append(Batch(chunk, torch.tensor(chunk.sequences, device=clean.device), ablated, clean))
+        return batches
+
+    def run(self, batches: Sequence[Batch], interventions: Sequence[Intervention]) -> np.ndarray:
+        """LD, [intervention, prompt]."""
+        return np.stack([torch.cat([self._ld(b, each) for b in batches]).cpu().numpy() for each in interventions])
+
+    def _ld(self, batch: Batch, intervention: Intervention) -> Tensor:
+        mask = batch.chunk.mask(intervention.sites, *np.indices(batch.tokens.shape))[..., :-1, None]
+        chosen = torch.tensor(mask, device=batch.tokens.device)
+
+        def edit(layer: int, z: Tensor) -> Tensor:
+            ablated = batch.ablated[layer]
+            if intervention.kind is Kind.KNOCKOUT:
+                return torch.where(chosen[layer], ablated, z.view_as(ablated)).view_as(z)
+            kept = batch.clean[layer] if intervention.kind is Kind.RESTORED else z.view_as(ablated)
+            return torch.where(chosen[layer], kept, ablated).view_as(z)
+
+        layers = [i for i in range(len(mask)) if intervention.kind is not Kind.KNOCKOUT or mask[i].any()]
+        logits = self.last_logits(batch.tokens, {layer: partial(edit, layer) for layer in layers})
+        pairs = torch.tensor([[item.answer[0], item.wrong[0]] for item in batch.chunk.items], device=logits.device)
+        answer, wrong = logits.gather(1, pairs).T
+        return answer - wrong
+
+
+class Nnsight(Peer):
+    """Batched, with the last position's logits only, and transformers' default attention."""
+
+    name, batch_size = "nnsight", 64
+
+    def __init__(self, model: str, device: torch.device) -> None:
+        try:
+            from nnsight import NNsight
+        except ImportError:
+            raise SystemExit("The benchmark needs nnsight: pip install '.[benchmark]'") from None
+        from transformers import AutoModelForCausalLM
+
+        self.model = NNsight(AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(device).eval())
+
+    def last_logits(self, tokens: Tensor, edits: dict[int, Any]) -> Tensor:
+        model = self.model
+        with model.trace(tokens, logits_to_keep=1, use_cache=False):
+            for layer, edit in edits.items():
+                projection = model.transformer.h[layer].attn.c_proj
+                projection.input = edit(projection.input)
+            logits = model.lm_head.output.save()
+        return logits[:, -1]
+
+
+class OneAtATime(Peer):
+    """The usual TransformerLens loop."""
+
+    name, batch_size = "loop", 1
+
+    def __init__(self, bridge: Any) -> None:
+        self.bridge = bridge
+
+    def last_logits(self, tokens: Tensor, edits: dict[int, Any]) -> Tensor:
+        hooks = [(f"blocks.{i}.attn.hook_z", lambda z, hook, edit=edit: edit(z)) for i, edit in edits.items()]
+        return self.bridge.run_with_hooks(tokens, fwd_hooks=hooks)[:, -1]

@@ -1,0 +1,153 @@
+"""`evaluate`: a run from Python, with no Hydra context."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from circuiteval.errors import InputError, unknown
+from circuiteval.inputs import catalogue
+from circuiteval.inputs.circuit import Circuit
+from circuiteval.inputs.circuit_files import circuit_from_data
+from circuiteval.inputs.prompt_files import prompts_from_rows
+from circuiteval.inputs.prompts import Prompt
+from circuiteval.protocols.protocol import protocol_named
+from circuiteval.reporting.progress_bar import progress_display
+from circuiteval.reporting.publish import publish
+from circuiteval.results.record import Result
+from circuiteval.runner.config import RunConfig
+from circuiteval.runner.job import Job
+from circuiteval.runner.run import Run
+from circuiteval.schema import validated
+
+Option = tuple[str, dict[str, Any]]  # a group's choice, and its settings
+
+
+def evaluate(
+    model: Any = "gpt2",
+    circuit: str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any] | None = None,
+    prompts: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
+    protocols: str | Sequence[str] = ("faith", "c20"),
+    ablation: str = "mean",
+    *,
+    tokenizer: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Runs protocols, and returns their result.
+
+    Args:
+        model: A built-in name, a Hugging Face name or folder, a `TransformerBridge`, or a Hugging Face model.
+        circuit: A built-in name, a file, a list of nodes or a mapping of roles. None for protocols that need none.
+        prompts: A built-in task, a file, a list of rows or a DataFrame. None takes the circuit's task.
+        protocols: A protocol, a bundle such as "all", or a list of protocols.
+        ablation: An ablation's name.
+        tokenizer: The tokenizer of a Hugging Face model that is already loaded.
+        settings: The command line's other keys, such as `{"seed": 1, "baseline.sets": 50}`.
+        output: A folder for the result and its report. Without one, nothing is written.
+
+    Raises:
+        InputError: For bad input. If a protocol fails after others have finished, their findings are
+            returned, with a warning, and the result's `status` and `error` say what happened.
+    """
+    options = {
+        "model": _model(model),
+        "circuit": _named_or_file("circuit", circuit, "none"),
+        "protocol": _protocols(protocols),
+        "ablation": (ablation, catalogue.option("ablation", ablation)),
+        "prompts": _named_or_file("prompts", prompts, "auto"),
+    }
+    values = catalogue.base_config()
+    values["wandb"]["mode"] = "disabled"
+    for group, (_, own) in options.items():
+        values[group] = values.get(group, {}) | own
+    for key, value in (settings or {}).items():
+        _set(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    config = validated(RunConfig, values)
+    if output is None and (config.resume or config.wandb.mode != "disabled"):
+        raise InputError("resume and W&B need a folder. Pass output=.")
+
+    given_circuit: Circuit | None = None
+    given_prompts: list[Prompt] | None = None
+    if options["circuit"][0] == "inline":
+        given_circuit = circuit_from_data(_rows(circuit), "inline", config.circuit.helpful)
+    if options["prompts"][0] == "inline":
+        given_prompts = prompts_from_rows(_rows(prompts))
+    loaded = None
+    if options["model"][0] == "loaded":
+        from circuiteval.inputs.model import adopt_model
+
+        if fixed := {"model.dtype", "model.revision", "device"} & set(settings or {}):
+            raise InputError(f"{min(fixed)} can't change a model that is already loaded. Leave it out.")
+        loaded = adopt_model(model, tokenizer, config.model.bos)
+        found = {"name": loaded.card.name, "dtype": str(loaded.dtype).removeprefix("torch.")}
+        config = validated(RunConfig, values | {"model": values["model"] | found})
+    elif tokenizer is not None:
+        raise InputError("tokenizer= is for a model that is already loaded. A named model brings its own.")
+
+    choices = {group: name for group, (name, _) in options.items()}
+    overrides = choices | {key: str(value) for key, value in (settings or {}).items()}
+    job = Job(config, choices, overrides, model=loaded, circuit=given_circuit, prompts=given_prompts)
+    return _finished(job, None if output is None else Path(output))
+
+
+def _finished(job: Job, folder: Path | None) -> Result:
+    with progress_display() as progress:
+        run = Run(job, folder, progress, [folder] if folder else [])
+        result = run.execute()
+    if run.failure is not None:
+        if all(info.error for info in result.protocols.values()):
+            raise run.failure
+        warnings.warn(f"A protocol didn't finish. {result.error}", RuntimeWarning, stacklevel=3)
+    if folder:
+        publish(result, folder)
+    return result
+
+
+def _model(model: Any) -> Option:
+    if not isinstance(model, str | os.PathLike):
+        return "loaded", {"name": "loaded"}
+    if model in catalogue.options("model"):
+        return str(model), catalogue.option("model", str(model))
+    return "hf", {"name": os.fspath(model)}
+
+
+def _named_or_file(group: str, given: object, default: str) -> Option:
+    if given is None:
+        return default, {}
+    if not isinstance(given, str | os.PathLike):
+        return "inline", {}
+    if isinstance(given, str) and not Path(given).suffix and not os.path.isfile(given):
+        names = catalogue.circuit_names() if group == "circuit" else catalogue.task_names()
+        if given not in names:
+            raise unknown(group, given, names)
+        return given, catalogue.option(group, given)
+    return "file", {"path": os.fspath(given)}
+
+
+def _protocols(protocols: str | Sequence[str]) -> Option:
+    names = [protocols] if isinstance(protocols, str) else list(protocols)
+    if not names:
+        raise InputError("protocols is empty. Name one, such as 'c20'.")
+    if isinstance(protocols, str):
+        return protocols, catalogue.option("protocol", protocols)
+    for name in names:
+        protocol_named(name)
+    members = {name: catalogue.option("protocol", name) for name in names}
+    return "+".join(names), {**members, "name": "+".join(names), "only": None}
+
+
+def _rows(given: Any) -> Any:
+    return given.to_dict("records") if hasattr(given, "columns") else given
+
+
+def _set(values: dict[str, Any], key: str, value: Any) -> None:
+    if key in catalogue.GROUPS:
+        raise InputError(f"{key} is an argument of evaluate, not one of its settings.")
+    *path, last = key.split(".")
+    for part in path:
+        values = values.setdefault(part, {})
+        if not isinstance(values, dict):
+            raise InputError(f"Unknown key {key!r}: {part} has no keys of its own.")
+    values[last] = list(value) if isinstance(value, tuple) else value

@@ -1,0 +1,92 @@
+"""Readouts, head readings, attributions and weight figures, against their plain formulas."""
+
+import numpy as np
+import pytest
+import torch
+
+from circuiteval.engine.attribute import attribute
+from circuiteval.engine.heads import read_heads
+from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from circuiteval.engine.weights import head_weights
+from circuiteval.inputs.circuit import Site, node_set
+from tests import tiny
+from tests.engine.helpers import engine, engine_for, prompt_set
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@torch.no_grad()
+def test_the_full_run_is_the_plain_model(family):
+    prompts, plain = prompt_set(lengths=(4, 7)), tiny.hf_model(family)
+    (read,) = engine(family).bench(prompts, "mean", False, 0).run([FULL], Detail.VOCAB | Detail.TOKENS | Detail.LOGITS)
+    for i, item in enumerate(prompts.items):
+        logits = plain(torch.tensor([item.tokens])).logits[0]
+        nll = -logits.log_softmax(-1)[range(len(logits)), [*item.tokens[1:], item.answer[0]]]
+        np.testing.assert_allclose(read["token_nll"][i, -len(nll) :], nll, atol=1e-4)
+        assert np.isnan(read["token_nll"][i, : -len(nll)]).all()
+        last = logits[-1]
+        want = [last[item.answer[0]] - last[item.wrong[0]], -nll[-1], (last - last.mean()).abs().max()]
+        np.testing.assert_allclose([read["ld"][i], read["logprob"][i], read["top_logits"][i, 0]], want, atol=1e-4)
+    assert not read["kl"].any()
+
+
+@pytest.mark.parametrize("executor", ["fast", "hooks"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@torch.no_grad()
+def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor):
+    built = engine(family, executor)
+    bench, on = built.bench(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(24)
+    whole = node_set(map(Site, bench.universe.nodes))
+    runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in Kind)]
+    full, empty, *long = (r["ld"] for r in built.executor.run(bench.chunk(on), bench.fill(on), runs, Detail.LD))
+    assert (full - empty).abs().max() > 0.1
+    torch.testing.assert_close(torch.stack(long), torch.stack([full, empty, full]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, "gemma2"])
+@torch.no_grad()
+def test_head_readings(family):
+    built = engine(family, "hooks")
+    bridge, texts = built.model.bridge, [item.tokens for item in prompt_set(n=6, lengths=(7, 3, 5)).items][::-1]
+    read = read_heads(built, texts)
+    gain = bridge.ln_final.original_component.weight + (family == "gemma2")
+    for i, tokens in enumerate(texts):
+        _, cache = bridge.run_with_cache(torch.tensor([tokens]))
+        z, scores = cache["blocks.1.attn.hook_z"][0, -1, 2], cache["blocks.1.attn.hook_attn_scores"][0, 2, -1]
+        logits = (z @ bridge.blocks[1].attn.W_O[2] * gain) @ bridge.W_U
+        got = [each[i, 1, 2] for each in (read.mean_abs_z, read.logit_rms, read.mean_abs_score, read.off_first)]
+        pattern = cache["blocks.1.attn.hook_pattern"][0, 2, -1]
+        np.testing.assert_allclose(got, [z.abs().mean(), logits.std(correction=0), scores.abs().mean(), 1 - pattern[0]], rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_attribution_is_the_effect_where_the_effect_is_small(family):
+    model = tiny.hf_model(family)
+    for name, weight in model.named_parameters():
+        if any(out in name for out in ("c_proj", "o_proj", "down_proj", "attention.dense", "4h_to_h")):
+            weight.data *= 0.002
+    built = engine_for(model)
+    bench, on = built.bench(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(0, 24, 2)
+    full, *knocked = bench.run([FULL, *(Intervention(Kind.KNOCKOUT, (Site(n),)) for n in bench.universe.nodes)], on=on)
+    effects = np.stack([full["ld"] - each["ld"] for each in knocked])
+    np.testing.assert_allclose(attribute(built.hooks, bench, on), effects, atol=0.03 * np.abs(effects).max())
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@torch.no_grad()
+def test_weight_figures_equal_those_of_the_whole_matrices(family):
+    model = engine(family).model
+    figures = head_weights(model)
+
+    def matrices(layer, head):
+        attention = model.bridge.blocks[layer].attn
+        shared = head * len(attention.W_K) // tiny.HEADS
+        return attention.W_Q[head] @ attention.W_K[shared].T, attention.W_V[shared] @ attention.W_O[head]
+
+    (_, early), (qk, ov) = matrices(0, 3), matrices(2, 1)
+    np.testing.assert_allclose(figures.ov_singular_values[9], torch.linalg.svdvals(ov)[:8], rtol=1e-3)
+    np.testing.assert_allclose(figures.qk_singular_values[9], torch.linalg.svdvals(qk)[:8], rtol=1e-3)
+    for kind, late in {"q": qk, "k": qk.T, "v": ov}.items():
+        want = (early @ late).norm() / early.norm() / late.norm()
+        assert figures.composition[kind][3, 9] == pytest.approx(float(want), rel=1e-3)
+        assert np.isnan(figures.composition[kind][[9, 8], [3, 9]]).all()

@@ -1,0 +1,140 @@
+"""Chunks, the cache, running out of memory, and waiting for the device."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from circuiteval.engine.cache import ByteCache
+from circuiteval.engine.fast import affine
+from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from circuiteval.engine.methods import METHODS
+from circuiteval.errors import InputError
+from circuiteval.inputs.circuit import Node, Site, node_set
+from circuiteval.inputs.model import choose_device
+from tests import tiny
+from tests.engine.helpers import engine, engine_for, prompt_set
+
+SITES = node_set([Site(Node(0, 1)), Site(Node(1, 2), ("X",)), Site(Node(2, 3), ("END",))])
+RUNS = [FULL, EMPTY, *(Intervention(kind, SITES) for kind in Kind)]
+
+
+def lds(built, method="mean", prompts=None, on=None):
+    bench = built.bench(prompts or prompt_set(lengths=(4, 7, 9)), method, False, 0)
+    return np.stack([read["ld"] for read in bench.run(RUNS, on=on)])
+
+
+@pytest.mark.parametrize("executor", ["fast", "hooks"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_batch_size_and_cache_size_change_nothing(family, executor):
+    starved = engine_for(tiny.hf_model(family), executor, batch_size=3, cache_mb=0)
+    for method in METHODS:
+        np.testing.assert_allclose(lds(starved, method), lds(engine(family), method), atol=1e-4)
+    assert starved.cache.nbytes == 0
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_prompts_of_other_lengths_in_the_chunk_change_nothing(family):
+    mixed = prompt_set(lengths=(4, 7, 9))
+    short = type(mixed)(mixed.items[:8])
+    assert {len(item.tokens) for item in short.items} == {5}
+    np.testing.assert_allclose(lds(engine(family), prompts=mixed)[:, :8], lds(engine(family), prompts=short), atol=1e-4)
+
+
+def test_a_subset_keeps_the_whole_sets_means():
+    on = np.array([20, 1, 9])
+    np.testing.assert_allclose(lds(engine("gpt2"), on=on), lds(engine("gpt2"))[:, on], atol=1e-4)
+
+
+def test_a_run_is_computed_once(monkeypatch):
+    bench = engine("gpt2").bench(prompt_set(), "mean", False, 0)
+    first = bench.run(RUNS, Detail.VOCAB)
+    monkeypatch.setattr(bench, "executor", None)
+    assert bench.run(RUNS[2:3], on=np.array([3]))[0]["ld"] == first[2]["ld"][3]
+
+
+def test_the_cache_drops_what_was_used_least_recently():
+    cache, made = ByteCache(250), []
+    for key in "abacab":
+        cache.get(key, lambda key=key: made.append(key) or np.zeros(100, dtype=np.uint8))
+    assert made == list("abcb")
+    assert cache.nbytes == 200
+
+
+def scarce(monkeypatch, most, error):
+    built = engine_for(tiny.hf_model("gpt2"), "fast", batch_size=16)
+    run, calls = built.executor.run, []
+
+    def limited(chunk, *rest):
+        calls.append(len(chunk.items))
+        if len(calls) > 1 and len(chunk.items) > most:
+            raise error
+        return run(chunk, *rest)
+
+    monkeypatch.setattr(built.executor, "run", limited)
+    return built, calls
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory"), MemoryError()])
+def test_out_of_memory_halves_the_chunk_and_goes_on(monkeypatch, error):
+    built, calls = scarce(monkeypatch, 4, error)
+    np.testing.assert_allclose(lds(built), lds(engine("gpt2")), atol=1e-4)
+    assert calls == [12, 12, 6, 4, 4, 4]
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("another cause")])
+def test_what_halving_cant_mend_is_raised(monkeypatch, error):
+    with pytest.raises(type(error)):
+        lds(scarce(monkeypatch, 0, error)[0])
+
+
+def test_figures_that_arent_finite_are_an_error():
+    broken = tiny.hf_model("gpt2")
+    broken.transformer.h[1].mlp.c_fc.bias.data[0] = torch.nan
+    with pytest.raises(FloatingPointError, match="isn't finite"):
+        lds(engine_for(broken, "hooks"))
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        masked = "index" in function.__name__ and isinstance(args[1], list | tuple)
+        masked = masked and any(torch.is_tensor(index) and index.dtype == torch.bool for index in args[1])
+        self.names.add("nonzero" if masked else function.__name__.partition(".")[0])
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_fast_calls_nothing_that_makes_the_host_wait(family):
+    built = engine(family)
+    built.cache.clear()
+    bench, on = built.bench(prompt_set(lengths=(4, 7)), "mean_clean", True, 0), np.arange(24)
+    with torch.no_grad(), Operations() as seen:
+        built.executor.run(bench.chunk(on), bench.fill(on), RUNS, Detail.VOCAB | Detail.LOGITS)
+        built.executor.run(bench.chunk(on), bench.fill(on), RUNS[:4], Detail.TOKENS)
+    assert "index_select" in seen.names
+    assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
+
+
+@pytest.mark.skipif(not affine.HAS_ONEDNN, reason="this torch has no oneDNN")
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_kernel_for_large_products_gives_the_same(family, monkeypatch):
+    want = lds(engine(family, "hooks"))
+    monkeypatch.setattr(affine, "ONEDNN_FROM", 1)
+    with Operations() as seen:
+        got = lds(engine_for(tiny.hf_model(family), "fast"))
+    assert "_linear_pointwise" in seen.names
+    np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+@pytest.mark.parametrize(("cuda", "mps", "want"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
+def test_auto_takes_the_best_device(monkeypatch, cuda, mps, want):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device("auto").type == want
+    if not cuda:
+        with pytest.raises(InputError, match="isn't available"):
+            choose_device("cuda")

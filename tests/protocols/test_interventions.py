@@ -1,0 +1,285 @@
+"""The gates that rest on interventions, each passing and failing in a world whose answer is known."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from circuiteval.inputs.circuit import Node, Ranking
+from circuiteval.protocols.protocol import Undefined
+from circuiteval.results.metric import verdict_of
+from tests import tiny
+from tests.cli import write_prompts
+from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, noise, prompts, run, shared, study
+
+
+def softplus(x):
+    return math.log1p(math.exp(x))
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x))
+
+
+def kl(full, other):
+    return sum(sigmoid(s * full) * math.log(sigmoid(s * full) / sigmoid(s * other)) for s in (1, -1))
+
+
+def mostly(value, rare):
+    """`rare` on one prompt in ten."""
+    return lambda item: rare if item.prompt.row % 10 == 0 else value
+
+
+def assert_gate(findings, gate, value, verdict):
+    metric = findings.get(gate)
+    assert (metric.value, metric.verdict) == (pytest.approx(value, abs=1e-9), verdict)
+
+
+ODDS_9 = math.log(9)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "gate", "inside", "outside", "value", "verdict"),
+    [
+        ("faith", "FAITH.faithfulness", 3.6, 0.4, 0.9, "pass"),
+        ("faith", "FAITH.faithfulness", 3, 1, 0.75, "fail"),
+        ("faith", "FAITH.completeness", 3.6, 0.4, 0.9, "pass"),
+        ("faith", "FAITH.completeness", 3, 1, 0.75, "fail"),
+        # A ratio of means: the mean of the ratios would be 0.91.
+        ("faith", "FAITH.faithfulness", 1, mostly(0, 10), 0.5, "fail"),
+        ("c20", "C20.corrupt_restore", 3, 1, 0.75, "pass"),
+        ("c20", "C20.corrupt_restore", 1, 3, 0.25, "fail"),
+        ("c21", "C21.output_variants", 4, 0, 0, "pass"),
+        ("d04", "D04.ce_delta", 3, 1, (softplus(-1) - softplus(-4)) / (softplus(-3) - softplus(-4)), "pass"),
+        ("d04", "D04.ce_delta", 1, 3, (softplus(-3) - softplus(-4)) / (softplus(-1) - softplus(-4)), "fail"),
+        ("d05", "D05.per_token_nll", 4, 0, math.log(2) - softplus(-4), "pass"),
+        ("d05", "D05.per_token_nll", 1, 3, softplus(-3) - softplus(-4), "fail"),
+        ("d06", "D06.calibration_ece", mostly(ODDS_9, -ODDS_9), 0, 0, "pass"),
+        ("d06", "D06.calibration_ece", -ODDS_9, 9, 0.9, "fail"),
+        ("d06", "D06.ece_ratio", ODDS_9, 0, 1, "pass"),
+        ("d06", "D06.ece_ratio", math.log(3), math.log(3), 2.5, "fail"),
+        ("d08", "D08.mdl_compression", 2, 2, 18, "pass"),
+        ("d08", "D08.mdl_compression", 0.2, 3.8, 1.8, "fail"),
+        ("d08", "D08.kl_coding_cost", 2, 2, kl(4, 2), "pass"),
+        ("d08", "D08.kl_coding_cost", -2, 6, kl(4, -2), "fail"),
+        ("cm2", "CM2.error_boundary_analysis", mostly(1, -1), mostly(1, -1), 1, "pass"),
+        ("cm2", "CM2.error_boundary_analysis", mostly(0.2, -1), mostly(1, -1), 0.1, "fail"),
+    ],
+)
+def test_a_gate_on_paper(protocol, gate, inside, outside, value, verdict):
+    assert_gate(run(protocol, study(shared(inside, outside))), gate, value, verdict)
+
+
+def test_c21_fails_where_the_five_disagree():
+    findings = run("c21", study(shared(0.2, 3.8)))
+    logprob = (math.log(2) - softplus(-0.2)) / (math.log(2) - softplus(-4))
+    five = [0.05, logprob, (sigmoid(0.2) - 0.5) / (sigmoid(4) - 0.5), 1, 1 - kl(4, 0.2) / kl(4, 0)]
+    assert [findings.get(f"C21.{name}").value for name in ("ld", "logprob", "prob", "top1", "kl")] == pytest.approx(five)
+    assert_gate(findings, "C21.output_variants", np.std(five) / np.mean(five), "fail")
+
+
+def test_c21_is_undefined_where_a_variant_has_no_scale():
+    gate = run("c21", study(shared(4, 0), lambda read, *_: {"top1": 0 * read["ld"]})).get("C21.output_variants")
+    assert (gate.value, gate.verdict) == (None, "undefined")
+    assert "top1" in gate.note
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(1, "pass"), (1.02, "fail"), (0.98, "fail")])
+def test_c22_notices_a_broken_pipeline(error, verdict):
+    findings = run("c22", study(shared(4, 0), lambda read, *_: {"ld_centered": error * read["ld"]}))
+    assert_gate(findings, "C22.mean_centered_logit", error, verdict)
+    assert findings.get("C22.mean_centered_logit").baseline is None
+
+
+@pytest.mark.parametrize(("inside", "outside", "verdict"), [(4, -1, "pass"), (-1, -1, "fail"), (0, 0, "fail")])
+def test_d04_gives_no_ratio_where_the_second_delta_isnt_positive(inside, outside, verdict):
+    gate = run("d04", study(shared(inside, outside))).get("D04.ce_delta")
+    assert (gate.value, gate.verdict, gate.borderline) == (None, verdict, False)
+    assert ("unbounded" in gate.note) == (verdict == "pass")
+
+
+@pytest.mark.parametrize("protocol", ["faith", "c20", "c21", "d08"])
+def test_ratios_are_undefined_where_the_model_cant_do_the_task(protocol):
+    findings = run(protocol, study(shared(lambda item: 1.1 if item.prompt.row % 2 else -1, 0)))
+    gates = [metric for metric in findings.metrics if metric.is_gate]
+    assert verdict_of(gates) == "undefined"
+    assert all(gate.value is None and "can't do the task" in gate.note for gate in gates)
+    if protocol == "faith":
+        assert findings.get("FAITH.ld_full").value == pytest.approx(0.05)
+
+
+def is_padded(item):
+    return not item.prompt.text.startswith("ba")
+
+
+def starts_with_a_sentence(item):
+    return "." in item.prompt.text
+
+
+@pytest.mark.parametrize(
+    ("outside", "gap", "verdict"),
+    [
+        (lambda item: 1, 0, "pass"),
+        (lambda item: 3 if is_padded(item) else 1, 0.25, "fail"),
+        (lambda item: 0 if starts_with_a_sentence(item) else 1, -0.25, "fail"),
+    ],
+)
+def test_d07_takes_the_worse_kind_of_padding(outside, gap, verdict):
+    findings = run("d07", study(shared(3, outside)))
+    assert_gate(findings, "D07.generalization_gap", abs(gap), verdict)
+    assert_gate(findings, "D07.signed_gap", gap, "info")
+
+
+def test_d07_pairs_each_prompt_with_its_padded_self():
+    def size(item):
+        return 1 + item.prompt.row
+
+    gate = run("d07", study(shared(size, lambda item: item.prompt.row % 7))).get("D07.generalization_gap")
+    assert gate.ci == pytest.approx((0, 0), abs=1e-9)
+
+
+def test_d07_is_undefined_where_padding_breaks_the_model():
+    with pytest.raises(Undefined, match="lead_in padding"):
+        run("d07", study(shared(lambda item: -1 if is_padded(item) else 1, 0)))
+
+
+def test_the_full_model_as_its_own_circuit_scores_1_on_cm2():
+    world = study(shared(lambda item: noise(item).normal(), 0.2), nodes=UNIVERSE.nodes, given=prompts(60, ("easy", "hard")))
+    findings = run("cm2", world)
+    assert_gate(findings, "CM2.error_boundary_analysis", 1, "pass")
+    assert findings.get("CM2.kappa").value == pytest.approx(1)
+    assert 0 < findings.get("CM2.accuracy_hard").value < 1
+    assert findings.tables["agreement"]["n"].tolist()[1:3] == [0, 0]
+    assert not any("level" in caveat or "no error" in caveat for caveat in findings.caveats)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "inside", "outside", "caveat"),
+    [
+        ("faith", 4, -1, "overshoots"),
+        ("d06", lambda item: 0.01 if item.prompt.row % 2 else -0.01, 0, "coin"),
+        ("d07", 1, 3, "so is the faithfulness"),
+        ("cm2", 4, 0, "makes no error"),
+        ("cm2", 4, 0, "one level"),
+    ],
+)
+def test_caveats(protocol, inside, outside, caveat):
+    assert any(caveat in text for text in run(protocol, study(shared(inside, outside))).caveats)
+
+
+def test_a_pass_that_random_sets_share_gets_a_caveat():
+    def gives(item):
+        return dict.fromkeys(UNIVERSE.nodes, 1 / 32)
+
+    findings = run("c20", study(gives, nodes=UNIVERSE.nodes[:108]))
+    random = findings.get("C20.corrupt_restore").baseline
+    assert (random.sets, random.prompts, random.p, random.pass_rate, random.mean) == (100, 40, 1, 1, pytest.approx(0.75))
+    assert "isn't clearly better than random" in findings.caveats[0]
+    lone = run("faith", study(shared(4, 0)))
+    random = lone.get("FAITH.faithfulness").baseline
+    assert (random.sets, random.prompts, random.p, random.pass_rate, random.circuit_value) == (20, 16, 1 / 21, 0, 1)
+    assert not lone.caveats
+
+
+def probed(signal, n=160, errors=2, **options):
+    def features(read, intervention, items):
+        nodes = [site.node for site in intervention.sites]
+        rows = np.array([noise(item, *(n.layer * 12 + n.head for n in nodes)).normal(size=100) for item in items])
+        return {"top_logits": rows + (nodes == INSIDE) * signal * np.sign(read["ld"])[:, None]}
+
+    gives = shared(lambda item: 1 if item.prompt.row % errors else -1, 0)
+    return run("d09", study(gives, features, given=prompts(n), **{"sets": 8} | options))
+
+
+def test_d09_finds_a_signal_that_only_the_circuit_has():
+    findings = probed(signal=2)
+    assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["pass"] * 3
+    assert (findings.get("D09.subnetwork_probe").value, findings.get("D09.subnetwork_probe").n) == (1, 128)
+    assert findings.get("D09.shuffled_accuracy").value < 0.65
+
+
+def test_d09_stays_at_chance_on_noise_though_most_labels_are_alike():
+    findings = probed(signal=0, n=320, errors=5)
+    assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail"] * 3
+    assert findings.get("D09.subnetwork_probe").baseline.mean == pytest.approx(0.5, abs=0.06)
+
+
+def test_d09_needs_errors_and_random_sets():
+    with pytest.raises(Undefined, match="wrong on 16 of 160"):
+        probed(signal=2, errors=10)
+    assert probed(signal=2, sets=0).get("D09.advantage").verdict == "undefined"
+
+
+@pytest.mark.parametrize(("sharing", "verdict", "reading"), [(2, "pass", "shared"), (1, "fail", "task-specific")])
+def test_e6b_counts_the_tasks_that_need_the_circuit(tmp_path, sharing, verdict, reading):
+    files = [write_prompts(tmp_path / f"{n}.jsonl", tiny.prompts(lengths=(n,))) for n in (8, 9, 10, 11)]
+
+    def gives(item):
+        weight = 1.01 if len(item.tokens) - 1 < 8 + sharing else 0.01
+        return dict.fromkeys(UNIVERSE.nodes, 0.01) | dict.fromkeys(INSIDE, weight)
+
+    findings = run("e6b", study(gives), tasks=list(map(str, files)))
+    assert_gate(findings, "E6b.tasks_above_baseline", sharing, verdict)
+    held_out = (sharing * 4.04 + (4 - sharing) * 0.04) / 4
+    assert_gate(findings, "E6b.cross_task_generalization", held_out / 4.04, "info")
+    assert_gate(findings, "E6b.selectivity", 4.04 / ((4.04 + 4 * held_out) / 5), "info")
+    assert findings.reading == reading
+
+
+@pytest.fixture
+def exact_attribution(monkeypatch):
+    monkeypatch.setattr("circuiteval.engine.attribute.attribute", lambda hooks, bench, on: bench.given[on].T)
+
+
+def derived(world, **settings):
+    run("faith", world)
+    run("patching", world)
+    return run("d01", world, **settings)
+
+
+@pytest.mark.usefixtures("exact_attribution")
+def test_d01_agrees_with_a_true_circuit(tmp_path):
+    (tmp_path / "reference.txt").write_text("L1H0 L4H4 L7H2 L0H0")
+    findings = derived(study(shared(3.6, 0.4)), reference=str(tmp_path / "reference.txt"))
+    rest = [0.4] + [0] * 139
+    assert_gate(findings, "C14.node_overlap_jaccard", 3 / 5, "pass")
+    assert_gate(findings, "C14.d_prime", (0.9 - np.mean(rest)) / math.sqrt(np.var(rest, ddof=1) / 2), "pass")
+    assert_gate(findings, "C14.faithfulness", 0.9, "pass")
+    assert_gate(findings, "C14.completeness", 0.9, "pass")
+    for name, value in {"patching_auroc": 1, "minimality_mean": 0.225, "minimality_share": 1, "sparsity": 4 / 144}.items():
+        assert_gate(findings, f"C14.{name}", value, "info")
+
+
+@pytest.mark.usefixtures("exact_attribution")
+def test_d01_fails_a_wrong_circuit_of_the_right_size(tmp_path):
+    (tmp_path / "reference.txt").write_text(" ".join(map(str, INSIDE)))
+    wrong = [Node(0, head) for head in range(4)]
+    findings = derived(study(shared(4, 0), nodes=wrong), reference=str(tmp_path / "reference.txt"))
+    assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail"] * 4
+    assert_gate(findings, "C14.node_overlap_jaccard", 0, "fail")
+    assert_gate(findings, "C14.size_ratio", 1, "info")
+    assert_gate(findings, "C14.attribution_auroc", 0.5 * 136 / 140, "info")
+
+
+@pytest.mark.usefixtures("exact_attribution")
+@pytest.mark.parametrize(("outside", "eta"), [(lambda item: len(item.tokens), 1), (lambda item: item.prompt.row % 4 < 2, 0)])
+def test_d01_eta_squared_and_no_reference(outside, eta):
+    findings = derived(study(shared(4, outside)))
+    assert_gate(findings, "C14.eta_squared", eta, "info")
+    assert not findings.get("C14.node_overlap_jaccard").is_gate
+
+
+def test_the_curve_ranks_by_sign_for_cpr_and_by_size_for_cmd():
+    gives = shared(8, -4)
+    world = study(gives)
+    world.circuit = replace(world.circuit, ranking=Ranking({**dict.fromkeys(INSIDE, 2.0), OUTSIDE: -4.0}, "Effects."))
+    findings = run("curve", world)
+    points = findings.tables["points"].groupby("order")
+    fractions = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
+    signed, absolute = [0, 0, 0, 0.5, 1, 2, 2, 2, 2, 1], [0, 0, 0, -1, -0.5, 1, 1, 1, 1, 1]
+    assert points.get_group("signed")["nodes"].tolist() == [0, 0, 0, 1, 2, 7, 14, 28, 72, 144]
+    assert points.get_group("signed")["f"].tolist() == pytest.approx(signed)
+    assert_gate(findings, "CURVE.cpr", np.trapezoid(signed, fractions), "info")
+    assert_gate(findings, "CURVE.cmd", np.trapezoid(np.abs(1 - np.array(absolute)), fractions), "info")
+    assert findings.get("CURVE.cpr").baseline.sets == 3

@@ -1,0 +1,85 @@
+"""Protocols on tiny models whose true circuit is planted."""
+
+import random
+from functools import cache
+
+import pytest
+import torch
+
+from circuiteval import evaluate
+from circuiteval.engine.methods import METHODS
+from tests import tiny
+from tests.cli import rows_of
+
+PLANTED = [(0, 1), (1, 2), (2, 0)]
+EVERY = [(layer, head) for layer in range(tiny.LAYERS) for head in range(tiny.HEADS)]
+OUTPUT = {
+    "gpt2": lambda model, i: model.transformer.h[i].attn.c_proj.weight,
+    "neox": lambda model, i: model.gpt_neox.layers[i].attention.dense.weight.T,
+    "llama": lambda model, i: model.model.layers[i].self_attn.o_proj.weight.T,
+}
+
+
+@cache
+def built(family, planted=False):
+    model = tiny.hf_model(family)
+    with torch.no_grad():
+        for layer, head in EVERY:
+            if planted and (layer, head) not in PLANTED:
+                OUTPUT[family](model, layer)[8 * head : 8 * head + 8] = 0
+    return model, rows_of(tiny.solved_prompts(model, n=27, lengths=(4, 6, 9)))
+
+
+def result(family, circuit, protocols=("faith", "c20"), ablation="mean", planted=False, rows=None, **settings):
+    model, solved = built(family, planted)
+    settings = {"baseline.sets": 2} | settings
+    return evaluate(model, circuit, rows or solved, protocols, ablation, tokenizer=tiny.hf_tokenizer(), settings=settings)
+
+
+def values(done, *ids):
+    return [done.metric(metric_id).value for metric_id in ids]
+
+
+@pytest.mark.parametrize("engine", ["fast", "hooks"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_whole_universe_gives_exactly_1_and_the_empty_circuit_0(family, engine):
+    whole = result(family, EVERY, ["faith", "c20", "cm2"], engine=engine)
+    ids = ("FAITH.normalized", "C20.corrupt_restore", "C20.live_restore")
+    assert values(whole, *ids, "FAITH.faithfulness", "CM2.error_boundary_analysis") == [1] * 5
+    assert values(result(family, {"nodes": []}, engine=engine), *ids) == [0] * 3
+
+
+@pytest.mark.parametrize("ablation", METHODS)
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_only_heads_that_write_are_a_perfect_circuit(family, ablation):
+    done = result(family, PLANTED, ablation=ablation, planted=True)
+    assert values(done, "FAITH.faithfulness", "FAITH.normalized", "C20.corrupt_restore") == pytest.approx([1] * 3, abs=1e-4)
+    assert done.metric("FAITH.ld_knockout").value == pytest.approx(done.metric("FAITH.ld_empty").value, abs=1e-4)
+    assert done.metric("C20.corrupt_restore").baseline.mean < 0.7
+
+
+def test_patching_and_weights_find_the_planted_heads():
+    done = result("gpt2", PLANTED, "d01", planted=True)
+    ids = ("patching_auroc", "attribution_auroc", "hit_rate", "false_alarm_rate", "logit_diff_recovery")
+    assert values(done, *(f"C14.{name}" for name in ids)) == pytest.approx([1, 1, 1, 0, 1], abs=1e-4)
+    assert done.metric("C14.v_composition_pval").value < 0.05
+    assert done.metric("C14.spectral_norm_ratio").verdict == "undefined"
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_seed_decides_the_result_and_the_rows_order_doesnt(family):
+    def metrics(**changes):
+        return result(family, PLANTED, ablation="resample", **{"baseline.prompts": 10} | changes).metrics
+
+    rows = built(family)[1]
+    first = metrics()
+    assert first == metrics() == metrics(rows=random.Random(0).sample(rows, len(rows)))
+    other = metrics(seed=1)
+    assert other[0].value != first[0].value
+    assert other[0].baseline.values != first[0].baseline.values
+
+
+def test_a5_and_ri3b_differ_between_circuits():
+    one, other = (result("gpt2", nodes, ["a5", "ri3b"]) for nodes in ([(0, 0), (1, 1)], [(2, 2), (2, 3)]))
+    for gate in ("A5.epistemic_gradient", "RI3b.boundary_sweep"):
+        assert abs(one.metric(gate).value - other.metric(gate).value) > 0.005

@@ -1,0 +1,96 @@
+"""A stand-in for the engine, in which every figure can be worked out on paper.
+
+LD is the sum of what the nodes that aren't ablated give, and the vocabulary is just the answer and the wrong one.
+"""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from circuiteval.engine.intervention import Kind
+from circuiteval.inputs import catalogue
+from circuiteval.inputs.circuit import Circuit, Node, Site, Universe, node_set
+from circuiteval.inputs.model_card import ModelCard
+from circuiteval.inputs.prompt_set import PromptSet
+from circuiteval.protocols.findings import Findings
+from circuiteval.protocols.study import BaselineSettings, Study
+from circuiteval.runner.selection import select
+from tests.engine.helpers import prompt_set, tokenizer
+
+UNIVERSE = Universe(12, 12, False)
+INSIDE = [Node(1, 0), Node(4, 4), Node(7, 2), Node(9, 9)]
+OUTSIDE = Node(11, 11)
+
+
+def shared(inside, outside):
+    """A world in which the circuit's nodes give `inside` between them, and one other node gives `outside`."""
+
+    def gives(item):
+        own, other = (each(item) if callable(each) else each for each in (inside, outside))
+        return {**dict.fromkeys(INSIDE, own / len(INSIDE)), OUTSIDE: other}
+
+    return gives
+
+
+def noise(item, *seed):
+    return np.random.default_rng([item.prompt.row, *seed])
+
+
+def two_way(ld, full):
+    logprob, other = -np.logaddexp(0, -ld), -np.logaddexp(0, ld)
+    right, wrong = -np.logaddexp(0, -full), -np.logaddexp(0, full)
+    return {
+        "ld": ld,
+        "ld_centered": ld,
+        "logprob": logprob,
+        "prob": np.exp(logprob),
+        "wrong_prob": np.exp(other),
+        "top1": (ld > 0).astype(float),
+        "kl": np.exp(right) * (right - logprob) + np.exp(wrong) * (wrong - other),
+        "token_nll": np.stack([np.ones_like(ld), -logprob], axis=1),
+    }
+
+
+class Bench:
+    def __init__(self, prompts, gives, edit):
+        self.prompts, self.universe, self.edit = prompts, UNIVERSE, edit
+        self.given = np.array([[each.get(node, 0) for node in UNIVERSE.nodes] for each in map(gives, prompts.items)])
+
+    def run(self, interventions, detail=None, on=None):
+        return [self._one(each, np.arange(len(self.prompts)) if on is None else on) for each in interventions]
+
+    def _one(self, intervention, on):
+        nodes = {site.node for site in intervention.sites}
+        live = np.array([(node in nodes) != (intervention.kind is Kind.KNOCKOUT) for node in UNIVERSE.nodes], float)
+        read = two_way(self.given[on] @ live, self.given[on].sum(axis=1))
+        return read | self.edit(read, intervention, [self.prompts.items[i] for i in on])
+
+
+def prompts(n=40, levels=(None,)):
+    items = prompt_set(n=n, lengths=(6, 7)).items
+    return PromptSet(
+        replace(item, prompt=replace(item.prompt, difficulty=levels[item.prompt.row % len(levels)])) for item in items
+    )
+
+
+def study(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE, sets=20, seed=0, given=None):
+    def bench(prompts, method, mlps, seed):
+        return Bench(prompts, gives, edit)
+
+    return Study(
+        ModelCard("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
+        lambda: SimpleNamespace(bench=bench, hooks=None),
+        seed,
+        BaselineSettings(sets=sets, prompts=16, match="uniform"),
+        Circuit(node_set(map(Site, nodes))),
+        given or prompts(),
+    )
+
+
+def run(name, study, **settings):
+    chosen = select(catalogue.option("protocol", name) | settings)[-1]
+    findings = study.done[name] = Findings(name, chosen.protocol.gates(chosen.settings), study.seed)
+    chosen.protocol.check(study, chosen.settings)
+    chosen.protocol.run(study, chosen.settings, findings)
+    return findings
