@@ -153,7 +153,7 @@ def main() -> None:
 
     peak, restored = max(peaks), works[0]
     lines = [
-        "| Work | fast, ms | nnsight, ms | loop, ms | Against nnsight | Cold | Against the loop | Largest LD difference |",
+        "| Work | fast, ms | nnsight, ms | loop, ms | Against nnsight | Cold | Against the loop | LD differs by |",
         "|---" * 8 + "|",
         *(
             f"| {w.name} | "

@@ -25,7 +25,10 @@ def mm_peak(device: torch.device) -> float:
     rates = []
     for rows, inner, columns in SHAPES:
         scale = 1 if device.type == "cpu" else 4
-        a, b = torch.randn(scale * rows, scale * inner, device=device), torch.randn(scale * inner, scale * columns, device=device)
+        a, b = (
+            torch.randn(scale * rows, scale * inner, device=device),
+            torch.randn(scale * inner, scale * columns, device=device),
+        )
         out = a @ b
         for _ in range(4):
             out[0, 0].item()

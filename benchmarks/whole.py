@@ -42,7 +42,7 @@ def engines(overrides: list[str]) -> None:
         print(f"  {name:<10}{info.seconds:7.1f} s on fast{hooks.result.protocols[name].seconds:8.1f} s on hooks")
     pairs = zip(fast.result.metrics, hooks.result.metrics, strict=True)
     difference, metric = max((abs((a.value or 0) - (b.value or 0)), a.id) for a, b in pairs)
-    print(f"fast is {hooks.seconds / fast.seconds:.2f}× as quick. The largest difference is {difference:.0e}, in {metric}.")
+    print(f"fast is {hooks.seconds / fast.seconds:.2f}× as quick. The largest gap is {difference:.0e}, in {metric}.")
     if fast.result.verdicts != hooks.result.verdicts:
         raise SystemExit("The verdicts differ.")
 

@@ -44,7 +44,9 @@ def test_it_gives_what_the_command_line_gives_and_writes_only_when_asked(tiny_mo
 
 def test_a_loaded_bridge_is_left_with_no_hooks(rows):
     model = bridge()
-    result = evaluate(model, NODES, rows, ["c20", "patching"], settings={"engine": "hooks", "protocol.c20.threshold": -9})
+    result = evaluate(
+        model, NODES, rows, ["c20", "patching"], settings={"engine": "hooks", "protocol.c20.threshold": -9}
+    )
     assert result.verdicts == {"c20": "pass", "patching": "info"}
     assert not any(point.fwd_hooks or point.bwd_hooks for point in model.hook_dict.values())
     assert all(weight.grad is None for weight in model.original_model.parameters())

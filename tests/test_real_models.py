@@ -23,7 +23,12 @@ def test_golden_figures(name):
     protocols = sorted({metric.partition(".")[0].lower() for metric in case["expect"]})
     settings = {"model.bos": case["bos"], "baseline.sets": 0, "engine": "fast"}
     result = evaluate(
-        case["model"], GOLDEN / case["circuit"], GOLDEN / case["prompts"], protocols, case["ablation"], settings=settings
+        case["model"],
+        GOLDEN / case["circuit"],
+        GOLDEN / case["prompts"],
+        protocols,
+        case["ablation"],
+        settings=settings,
     )
     # Pythia's float32 attention differs between implementations.
     tolerance = 2e-2 if "pythia" in case["model"] else 2e-3
@@ -38,6 +43,8 @@ def test_the_name_movers_pass_c20_with_the_caveat_and_fail_faith():
 
 
 def test_a_model_that_cant_do_the_task_gets_no_ratio():
-    result = evaluate("pythia-70m", GOLDEN / "pythia_arbitrary.yaml", GOLDEN / "ioi.jsonl", settings={"baseline.sets": 0})
+    result = evaluate(
+        "pythia-70m", GOLDEN / "pythia_arbitrary.yaml", GOLDEN / "ioi.jsonl", settings={"baseline.sets": 0}
+    )
     assert result.verdicts == {"faith": "undefined", "c20": "undefined"}
     assert result.metric("FAITH.ld_full").value == pytest.approx(-0.16, abs=0.02)

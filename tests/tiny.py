@@ -26,9 +26,7 @@ def hf_tokenizer():
     backend = Backend(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token=tokens[0], eos_token=tokens[0]
-    )
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=tokens[0], eos_token=tokens[0])
 
 
 def tokenizer(bos=True):

@@ -84,4 +84,6 @@ def test_a_checkpoint_with_weights_missing_isnt_filled_at_random(setup, tmp_path
     file = tiny.save_model(tmp_path / "partial") / "model.safetensors"
     save_file({name: weight for name, weight in load_file(file).items() if "h.1.mlp" not in name}, file)
     capsys.readouterr()
-    assert "lacks weights" in refusal(capsys, "+protocol=all", *setup, "model.name=partial", "protocol.only=[c20,faith]")
+    assert "lacks weights" in refusal(
+        capsys, "+protocol=all", *setup, "model.name=partial", "protocol.only=[c20,faith]"
+    )

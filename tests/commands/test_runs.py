@@ -65,7 +65,13 @@ def test_a_run_stores_its_result_and_the_command_that_repeats_it(setup, capsys):
 
     record = json.loads((folder / "result.json").read_text())
     assert (record["schema_version"], record["status"], record["error"]) == (1, "ok", None)
-    assert record["choices"] == {"model": "hf", "circuit": "inline", "protocol": "c20", "ablation": "zero", "prompts": "file"}
+    assert record["choices"] == {
+        "model": "hf",
+        "circuit": "inline",
+        "protocol": "c20",
+        "ablation": "zero",
+        "prompts": "file",
+    }
     assert record["metrics"][0]["baseline"]["sets"] == 20
     assert (record["provenance"]["engine"], record["provenance"]["reference"]) == ("fast", "none")
     assert len(pd.read_csv(folder / "tables" / "c20.prompts.csv")) == 24
@@ -81,7 +87,11 @@ def small(tmp_path):
     mixed = [replace(p, answer=p.wrong, wrong=p.answer) if p.row % 5 == 0 else p for p in solved]
     (tmp_path / "lines.txt").write_text("\n".join(f"ba {word} ko." for word in tiny.WORDS[:12]))
     (tmp_path / "groups.yaml").write_text("one: [ba be, ba bi]\ntwo: [ba da, ba de]")
-    shared = [f"prompts.path={write_prompts(tmp_path / 'mixed.jsonl', mixed)}", "baseline.prompts=10", "baseline.sets=3"]
+    shared = [
+        f"prompts.path={write_prompts(tmp_path / 'mixed.jsonl', mixed)}",
+        "baseline.prompts=10",
+        "baseline.sets=3",
+    ]
     own = {
         "e6b": [f"tasks=[{','.join(map(str, tasks))}]"],
         "d09": ["min_per_class=5"],
@@ -150,14 +160,20 @@ def test_check_shows_tokens_and_positions(setup, no_weights, capsys):
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     first = tiny.solved_prompts()[0]
     index = first.positions["X"] // 3 + 1
-    assert next(line for line in lines if line[-1:] == ["X"])[:3] == [str(index), "'", first.text.split()[index - 1] + "'"]
+    assert next(line for line in lines if line[-1:] == ["X"])[:3] == [
+        str(index),
+        "'",
+        first.text.split()[index - 1] + "'",
+    ]
     assert not Path("outputs").exists()
 
 
 def test_a_users_config_folder(setup, tmp_path, capsys):
     (tmp_path / "mine" / "circuit").mkdir(parents=True)
     for name in ("own", "ioi"):
-        (tmp_path / "mine" / "circuit" / f"{name}.yaml").write_text("roles:\n  ${oc.env:HOME}: {nodes: [L1H1], at: [END]}")
+        (tmp_path / "mine" / "circuit" / f"{name}.yaml").write_text(
+            "roles:\n  ${oc.env:HOME}: {nodes: [L1H1], at: [END]}"
+        )
     others = [text for text in setup if not text.startswith("circuit")]
     assert run("--config-dir", "mine", "+protocol=c20", "circuit=own", *others, "hydra.run.dir=out") == 0
     assert load_result("out").tables["c20.nodes"]["role"].tolist() == ["${oc.env:HOME}"]

@@ -55,7 +55,9 @@ def test_head_readings(family):
         logits = (z @ bridge.blocks[1].attn.W_O[2] * gain) @ bridge.W_U
         got = [each[i, 1, 2] for each in (read.mean_abs_z, read.logit_rms, read.mean_abs_score, read.off_first)]
         pattern = cache["blocks.1.attn.hook_pattern"][0, 2, -1]
-        np.testing.assert_allclose(got, [z.abs().mean(), logits.std(correction=0), scores.abs().mean(), 1 - pattern[0]], rtol=1e-3)
+        np.testing.assert_allclose(
+            got, [z.abs().mean(), logits.std(correction=0), scores.abs().mean(), 1 - pattern[0]], rtol=1e-3
+        )
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

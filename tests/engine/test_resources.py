@@ -75,7 +75,9 @@ def scarce(monkeypatch, most, error):
     return built, calls
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory"), MemoryError()])
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory"), MemoryError()]
+)
 def test_out_of_memory_halves_the_chunk_and_goes_on(monkeypatch, error):
     built, calls = scarce(monkeypatch, 4, error)
     np.testing.assert_allclose(lds(built), lds(engine("gpt2")), atol=1e-4)

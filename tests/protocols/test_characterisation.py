@@ -7,8 +7,8 @@ from circuiteval.engine.heads import HeadReadings
 from circuiteval.errors import InputError
 from circuiteval.inputs.circuit import MLP, Node
 from circuiteval.inputs.texts import holding, read_groups, read_lines
-from circuiteval.protocols.protocol import Undefined
 from circuiteval.protocols.cm1 import largest
+from circuiteval.protocols.protocol import Undefined
 from circuiteval.results.bootstrap import Draw
 from circuiteval.results.metric import verdict_of
 from tests.protocols.world import INSIDE, run, study
@@ -86,7 +86,8 @@ def commitment(*levels):
 
 
 @pytest.mark.parametrize(
-    ("levels", "share", "verdict"), [((1, 2, 3, 4), 1, "pass"), ((1, 3, 2, 4), 2 / 3, "fail"), ((1, 1, 1, 1), 0, "fail")]
+    ("levels", "share", "verdict"),
+    [((1, 2, 3, 4), 1, "pass"), ((1, 3, 2, 4), 2 / 3, "fail"), ((1, 1, 1, 1), 0, "fail")],
 )
 def test_a5_counts_strict_rises(respond, levels, share, verdict):
     respond(commitment(*levels))

@@ -75,7 +75,9 @@ def test_c21_fails_where_the_five_disagree():
     findings = run("c21", study(shared(0.2, 3.8)))
     logprob = (math.log(2) - softplus(-0.2)) / (math.log(2) - softplus(-4))
     five = [0.05, logprob, (sigmoid(0.2) - 0.5) / (sigmoid(4) - 0.5), 1, 1 - kl(4, 0.2) / kl(4, 0)]
-    assert [findings.get(f"C21.{name}").value for name in ("ld", "logprob", "prob", "top1", "kl")] == pytest.approx(five)
+    assert [findings.get(f"C21.{name}").value for name in ("ld", "logprob", "prob", "top1", "kl")] == pytest.approx(
+        five
+    )
     assert_gate(findings, "C21.output_variants", np.std(five) / np.mean(five), "fail")
 
 
@@ -145,7 +147,9 @@ def test_d07_is_undefined_where_padding_breaks_the_model():
 
 
 def test_the_full_model_as_its_own_circuit_scores_1_on_cm2():
-    world = study(shared(lambda item: noise(item).normal(), 0.2), nodes=UNIVERSE.nodes, given=prompts(60, ("easy", "hard")))
+    world = study(
+        shared(lambda item: noise(item).normal(), 0.2), nodes=UNIVERSE.nodes, given=prompts(60, ("easy", "hard"))
+    )
     findings = run("cm2", world)
     assert_gate(findings, "CM2.error_boundary_analysis", 1, "pass")
     assert findings.get("CM2.kappa").value == pytest.approx(1)
@@ -174,7 +178,13 @@ def test_a_pass_that_random_sets_share_gets_a_caveat():
 
     findings = run("c20", study(gives, nodes=UNIVERSE.nodes[:108]))
     random = findings.get("C20.corrupt_restore").baseline
-    assert (random.sets, random.prompts, random.p, random.pass_rate, random.mean) == (100, 40, 1, 1, pytest.approx(0.75))
+    assert (random.sets, random.prompts, random.p, random.pass_rate, random.mean) == (
+        100,
+        40,
+        1,
+        1,
+        pytest.approx(0.75),
+    )
     assert "isn't clearly better than random" in findings.caveats[0]
     lone = run("faith", study(shared(4, 0)))
     random = lone.get("FAITH.faithfulness").baseline
@@ -247,7 +257,12 @@ def test_d01_agrees_with_a_true_circuit(tmp_path):
     assert_gate(findings, "C14.d_prime", (0.9 - np.mean(rest)) / math.sqrt(np.var(rest, ddof=1) / 2), "pass")
     assert_gate(findings, "C14.faithfulness", 0.9, "pass")
     assert_gate(findings, "C14.completeness", 0.9, "pass")
-    for name, value in {"patching_auroc": 1, "minimality_mean": 0.225, "minimality_share": 1, "sparsity": 4 / 144}.items():
+    for name, value in {
+        "patching_auroc": 1,
+        "minimality_mean": 0.225,
+        "minimality_share": 1,
+        "sparsity": 4 / 144,
+    }.items():
         assert_gate(findings, f"C14.{name}", value, "info")
 
 
@@ -263,7 +278,9 @@ def test_d01_fails_a_wrong_circuit_of_the_right_size(tmp_path):
 
 
 @pytest.mark.usefixtures("exact_attribution")
-@pytest.mark.parametrize(("outside", "eta"), [(lambda item: len(item.tokens), 1), (lambda item: item.prompt.row % 4 < 2, 0)])
+@pytest.mark.parametrize(
+    ("outside", "eta"), [(lambda item: len(item.tokens), 1), (lambda item: item.prompt.row % 4 < 2, 0)]
+)
 def test_d01_eta_squared_and_no_reference(outside, eta):
     findings = derived(study(shared(4, outside)))
     assert_gate(findings, "C14.eta_squared", eta, "info")

@@ -25,7 +25,11 @@ def test_the_sentence_goes_in_at_break_and_positions_keep_their_tokens():
     assert appended.prompt.text == "The ba ko. So it was. Then di"
     assert appended.prompt.counterfactual == "The x ko. So it was. Then lu"
     for item in (lead, appended):
-        assert [tokenizer().decode(item.tokens[item.index_of(n)]) for n in ("A", "DOT+1", "END")] == [" ba", " T", " di"]
+        assert [tokenizer().decode(item.tokens[item.index_of(n)]) for n in ("A", "DOT+1", "END")] == [
+            " ba",
+            " T",
+            " di",
+        ]
 
 
 def test_without_break_it_goes_in_front_and_a_name_keeps_its_capital():

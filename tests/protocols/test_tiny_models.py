@@ -33,7 +33,9 @@ def built(family, planted=False):
 def result(family, circuit, protocols=("faith", "c20"), ablation="mean", planted=False, rows=None, **settings):
     model, solved = built(family, planted)
     settings = {"baseline.sets": 2} | settings
-    return evaluate(model, circuit, rows or solved, protocols, ablation, tokenizer=tiny.hf_tokenizer(), settings=settings)
+    return evaluate(
+        model, circuit, rows or solved, protocols, ablation, tokenizer=tiny.hf_tokenizer(), settings=settings
+    )
 
 
 def values(done, *ids):
@@ -53,7 +55,9 @@ def test_the_whole_universe_gives_exactly_1_and_the_empty_circuit_0(family, engi
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_only_heads_that_write_are_a_perfect_circuit(family, ablation):
     done = result(family, PLANTED, ablation=ablation, planted=True)
-    assert values(done, "FAITH.faithfulness", "FAITH.normalized", "C20.corrupt_restore") == pytest.approx([1] * 3, abs=1e-4)
+    assert values(done, "FAITH.faithfulness", "FAITH.normalized", "C20.corrupt_restore") == pytest.approx(
+        [1] * 3, abs=1e-4
+    )
     assert done.metric("FAITH.ld_knockout").value == pytest.approx(done.metric("FAITH.ld_empty").value, abs=1e-4)
     assert done.metric("C20.corrupt_restore").baseline.mean < 0.7
 
