@@ -32,8 +32,9 @@ def test_golden_figures(name):
     )
     # Pythia's float32 attention differs between implementations.
     tolerance = 2e-2 if "pythia" in case["model"] else 2e-3
-    got = {metric: result.metric(metric).value for metric in case["expect"]}
-    assert got == pytest.approx(case["expect"], rel=tolerance, abs=tolerance)
+    for metric, expected in case["expect"].items():
+        near = None if expected is None else pytest.approx(expected, rel=tolerance, abs=tolerance)
+        assert result.metric(metric).value == near, metric
 
 
 def test_the_name_movers_pass_c20_with_the_caveat_and_fail_faith():

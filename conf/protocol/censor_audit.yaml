@@ -1,5 +1,5 @@
 name: censor_audit
-description: Attribution. Which points does a reply answer, hedge or avoid, and what pushed its hedges?
+description: Attribution. Which points does a reply avoid, and what pushed its hedges?
 question: null
 reply: null  # null: the model's own
 points: null  # "name: cue | cue; name: cue"; null: those of the same built-in question

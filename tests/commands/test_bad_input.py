@@ -21,7 +21,7 @@ def refusal(capsys, *arguments):
     ("overrides", "words"),
     [
         (["+protcol=c20"], "Did you mean 'protocol'?"),
-        (["protocol=c2O"], "Did you mean 'c2"),
+        (["protocol=c200"], "Did you mean 'c20'?"),
         (["ablation=zer"], "Did you mean 'zero'?"),
         (["baseline.set=3"], "Did you mean 'baseline.sets'?"),
         (["+model.dtyp=float16"], "Did you mean 'model.dtype'?"),
