@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 c20: .venv/.run
 	$(BIN)/python -m circuiteval +protocol=c20 $(ARGS)
 
+# Most tests are too small to keep two cores busy, so two run at a time.
 test: .venv/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -5,17 +5,19 @@ Every side runs the same interventions in turn, round after round, and must give
 
 import argparse
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.machine import describe, mm_peak
+from benchmarks.machine import describe, mm_rates
 from benchmarks.peers import Nnsight, OneAtATime, Peer
 from circuiteval.engine.bench import Bench
 from circuiteval.engine.engine import Engine
@@ -77,8 +79,7 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
 
 
 def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> Bench:
-    """A bench that holds the full and the reference runs, and nothing else."""
-    engine.cache.clear()
+    """A bench with the full and the reference runs in the cache."""
     bench = engine.bench(prompts, "mean", False, 0, engine.hooks if hooks else None)
     for part in engine.batcher.split(bench.lengths[on].tolist()):
         bench.fill(on[part])
@@ -91,24 +92,30 @@ def lds(bench: Bench, interventions: Sequence[Intervention], on: np.ndarray) -> 
 
 
 def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: Work, picked: list[int]) -> float:
-    """Returns the seconds that the full and the reference runs took."""
+    """The others run half of their sample before `fast` and half after. Returns the full and reference runs' time."""
+    engine.cache.clear()
     setup, bench = timed(lambda: warmed(engine, prompts, work.on))
+    every = np.arange(len(work.on))
+    sides: dict[str, tuple[Callable[[Sequence[Intervention]], np.ndarray], np.ndarray]] = {}
+    for peer in peers:
+        fewer = every[:: len(every) // LOOP_PROMPTS] if isinstance(peer, OneAtATime) else every
+        sides[peer.name] = partial(peer.run, peer.prepare(bench, work.on[fewer])), fewer
+    if work.interventions[0].kind is Kind.RESTORED:
+        sides["hooks"] = partial(lds, warmed(engine, prompts, work.on, hooks=True), on=work.on), every
+
+    def others(some: list[int]) -> dict[str, tuple[float, np.ndarray]]:
+        return {name: timed(partial(run, [work.interventions[i] for i in some])) for name, (run, _) in sides.items()}
+
+    before = others(picked[::2])
     seconds, ours = timed(lambda: lds(bench, work.interventions, work.on))
+    after = others(picked[1::2])
     work.seconds["fast"].append(seconds / ours.size)
     work.seconds["cold"].append((setup + seconds) / ours.size)
-
-    sample = [work.interventions[i] for i in picked]
-    for peer in peers:
-        fewer = np.arange(len(work.on))[:: len(work.on) // LOOP_PROMPTS if isinstance(peer, OneAtATime) else 1]
-        batches = peer.prepare(bench, work.on[fewer])
-        seconds, theirs = timed(lambda: peer.run(batches, sample))  # noqa: B023
-        work.seconds[peer.name].append(seconds / theirs.size)
-        work.difference = max(work.difference, float(np.abs(theirs - ours[picked][:, fewer]).max()))
-    hooks = warmed(engine, prompts, work.on, hooks=True) if sample[0].kind is Kind.RESTORED else None
-    if hooks:
-        seconds, theirs = timed(lambda: lds(hooks, sample, work.on))
-        work.seconds["hooks"].append(seconds / theirs.size)
-        work.difference = max(work.difference, float(np.abs(theirs - ours[picked]).max()))
+    for name, (_, fewer) in sides.items():
+        theirs = np.concatenate([before[name][1], after[name][1]])
+        work.seconds[name].append((before[name][0] + after[name][0]) / theirs.size)
+        expected = ours[picked[::2] + picked[1::2]][:, fewer]
+        work.difference = max(work.difference, float(np.abs(theirs - expected).max()))
     if work.difference > AGREEMENT:
         raise SystemExit(f"{work.name}: the sides' LDs differ by {work.difference:.2g}.")
     return setup
@@ -116,12 +123,13 @@ def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: W
 
 def operations(engine: Engine, prompts: PromptSet, work: Work) -> float:
     """The matrix products' floating-point operations that `fast` really does, per intervention and prompt."""
-    bench = warmed(engine, prompts, work.on)
+    on = work.on[:: len(work.on) // LOOP_PROMPTS]
+    bench = warmed(engine, prompts, on)
     formulas = {}
-    if affine.HAS_ONEDNN:
+    if affine.USE_ONEDNN:
         formulas[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_, **__: 2 * x.numel() * weight[0]
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        size = lds(bench, work.interventions, work.on).size
+        size = lds(bench, work.interventions, on).size
     return counter.get_total_flops() / size
 
 
@@ -129,13 +137,13 @@ def operations(engine: Engine, prompts: PromptSet, work: Work) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--sample", type=int, default=2, help="interventions that each peer runs in a round")
+    parser.add_argument("--sample", type=int, default=1, help="interventions that a peer runs before fast, and after")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--only", default="", help="only the work whose name holds this")
     given = parser.parse_args()
 
     card, device = read_card(MODEL), choose_device(given.device)
-    engine = Engine(load_model(card, "float32", device), "fast", cache_mb=2048)
+    engine = Engine(load_model(card, "float32", device), "fast", cache_mb=4096)
     prompts = catalogue.task("ioi").draw(card.tokenizer, 200, seed=0)
     peers = [Nnsight(MODEL, device), OneAtATime(engine.model.bridge)]
     bench = engine.bench(prompts, "mean", False, 0)
@@ -146,12 +154,16 @@ def main() -> None:
     peaks, setups = [], []
     for turn in range(given.rounds):
         for work in works:
-            peaks.append(mm_peak(device))
-            spread = np.linspace(0, len(work.interventions) - 1, given.rounds * given.sample).astype(int)
+            peaks += [mm_rates(device)] if work is works[0] else []
+            # The middles of equal stretches, so that the sample covers the layers evenly.
+            count = 2 * given.rounds * given.sample
+            spread = ((np.arange(count) + 0.5) * len(work.interventions) / count).astype(int)
             setup = one_round(engine, prompts, peers, work, spread[turn :: given.rounds].tolist())
             setups += [setup] * (len(work.on) == len(prompts))
+            peaks += [mm_rates(device)] if work is works[0] else []
+            print(f"Round {turn + 1}. {work.name}: {work.ratio('nnsight')}", file=sys.stderr)
 
-    peak, restored = max(peaks), works[0]
+    restored = works[0]
     lines = [
         "| Work | fast, ms | nnsight, ms | loop, ms | Against nnsight | Cold | Against the loop | LD differs by |",
         "|---" * 8 + "|",
@@ -164,13 +176,15 @@ def main() -> None:
     ]
     print("\n".join(lines))
     print(f"\n{describe(device)}. Times are per intervention and prompt; medians of {given.rounds} rounds.")
-    print(f"In each round the peers ran {given.sample} of the interventions; the loop on about {LOOP_PROMPTS} prompts.")
+    print(f"In each round the peers ran {2 * given.sample} interventions; the loop on about {LOOP_PROMPTS} prompts.")
     if setups:
         print(f"The full and reference runs took {statistics.median(setups):.1f} s. Cold charges them to fast alone.")
     if "hooks" in restored.seconds:
         rate = operations(engine, prompts, restored) / restored.median("fast")
         print(f"Restored: {restored.ratio('hooks')} our hooks executor.")
-        print(f"Restored: {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of torch.mm's peak of {peak / 1e9:.0f} GFLOP/s.")
+        sustained, burst = zip(*peaks, strict=True)
+        for name, peak in (("sustained peak", statistics.median(sustained)), ("best single product", max(burst))):
+            print(f"Restored: {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of torch.mm's {name} ({peak / 1e9:.0f}).")
 
 
 if __name__ == "__main__":

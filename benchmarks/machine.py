@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 SHAPES = ((1024, 768, 3072), (2048, 3072, 768), (2048, 2048, 2048))
+SECONDS_PER_SHAPE = 1.0
 
 
 def describe(device: torch.device) -> str:
@@ -20,19 +21,23 @@ def describe(device: torch.device) -> str:
     return f"{device.type}, {processor} ({vectors}), {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
-def mm_peak(device: torch.device) -> float:
-    """The best float32 rate of `torch.mm` over a few large shapes, in operations a second."""
-    rates = []
-    for rows, inner, columns in SHAPES:
-        scale = 1 if device.type == "cpu" else 4
-        a, b = (
-            torch.randn(scale * rows, scale * inner, device=device),
-            torch.randn(scale * inner, scale * columns, device=device),
-        )
+def mm_rates(device: torch.device) -> tuple[float, float]:
+    """`torch.mm` in float32, in operations a second: its best shape's sustained rate, and the best single product.
+
+    On a shared machine the two differ, and only the first can be kept up for the length of a run.
+    """
+    sustained, burst = 0.0, 0.0
+    scale = 1 if device.type == "cpu" else 4
+    for rows, inner, columns in (tuple(scale * size for size in shape) for shape in SHAPES):
+        a, b = torch.randn(rows, inner, device=device), torch.randn(inner, columns, device=device)
         out = a @ b
-        for _ in range(4):
-            out[0, 0].item()
+        out[0, 0].item()
+        seconds: list[float] = []
+        while sum(seconds) < SECONDS_PER_SHAPE:
             start = time.perf_counter()
             torch.mm(a, b, out=out)[0, 0].item()
-            rates.append(2 * a.numel() * b.shape[1] / (time.perf_counter() - start))
-    return max(rates)
+            seconds.append(time.perf_counter() - start)
+        operations = 2 * rows * inner * columns
+        sustained = max(sustained, operations * len(seconds) / sum(seconds))
+        burst = max(burst, operations / min(seconds))
+    return sustained, burst

@@ -6,9 +6,9 @@
 import argparse
 import os
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from circuiteval import Result, load_result
@@ -22,17 +22,17 @@ class Measured:
 
 
 def measure(*overrides: str) -> Measured:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "circuiteval", "wandb.mode=disabled", *overrides, f"hydra.run.dir={folder}"]
-        quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-        start = time.perf_counter()
-        _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
-        seconds = time.perf_counter() - start
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed.")
-        peak = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
-        measured = Measured(seconds, peak, load_result(Path(folder)))
-    print(f"{' '.join(overrides)}: {seconds:.0f} s, {peak:.0f} MB at the peak", flush=True)
+    folder = Path("outputs") / f"benchmark-{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
+    command = [sys.executable, "-m", "circuiteval", "wandb.mode=disabled", *overrides, f"hydra.run.dir={folder}"]
+    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
+    seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed.")
+    peak = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    measured = Measured(seconds, peak, load_result(folder))
+    print(f"{' '.join(overrides)}: {seconds:.0f} s, {peak:.0f} MB at the peak, in {folder}", flush=True)
     return measured
 
 

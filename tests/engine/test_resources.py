@@ -125,6 +125,7 @@ def test_fast_calls_nothing_that_makes_the_host_wait(family):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_kernel_for_large_products_gives_the_same(family, monkeypatch):
     want = lds(engine(family, "hooks"))
+    monkeypatch.setattr(affine, "USE_ONEDNN", True)
     monkeypatch.setattr(affine, "ONEDNN_FROM", 1)
     with Operations() as seen:
         got = lds(engine_for(tiny.hf_model(family), "fast"))

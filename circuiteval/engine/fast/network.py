@@ -86,7 +86,7 @@ class Network:
         self.final_norm = _bare(bridge.ln_final)
         self.unembed = _affine(bridge.unembed)
         # Rows in one matrix product: enough to keep the device busy, and on a CPU few enough for its cache.
-        self.at_once = 1024 if self.device.type == "cpu" else 16384
+        self.at_once = 2048 if self.device.type == "cpu" else 16384
 
     def index(self, array: np.ndarray) -> Tensor:
         return upload(array, self.device)
