@@ -14,6 +14,7 @@ from circuiteval.results.judge import ZERO_DENOMINATOR, baseline_of, judge
 from circuiteval.results.metric import Baseline, Metric, Threshold
 
 SIGNIFICANT = 0.05
+NO_WIDTH = "All rows have this value, so the interval has no width. That doesn't rule out rarer cases."
 
 E = TypeVar("E")
 
@@ -79,7 +80,8 @@ class Findings:
         return self.exact(metric_id, value, ci, n, baseline, note, blocked or why_undefined)
 
     def mean(self, metric_id: str, values: np.ndarray) -> Metric:
-        return self.estimate(metric_id, lambda draw: draw.mean(values), len(values))
+        note = NO_WIDTH if len(values) > 1 and (values == values[0]).all() else None
+        return self.estimate(metric_id, lambda draw: draw.mean(values), len(values), note=note)
 
     def exact(
         self,
