@@ -1,5 +1,6 @@
 """A run's closing table."""
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -26,8 +27,10 @@ def print_result(result: Result) -> None:
     console().print(_table(shown))
     legend = ["Intervals are 95%."]
     legend += ["* The interval includes the threshold."] * any(metric.borderline for metric in shown)
+    fewer = any(metric.baseline and metric.baseline.prompts not in (None, metric.n) for metric in shown)
+    legend += ["Random sets that cost a forward pass, and their p, are on a subset of the prompts."] * fewer
     legend += [f"result.json has all {len(result.metrics)} metrics."] * bool(brief)
-    say(" ".join(legend), "dim")
+    say(textwrap.fill(" ".join(legend), console().width), "dim")
 
     notes = defaultdict(list)
     for metric in shown:
@@ -39,7 +42,8 @@ def print_result(result: Result) -> None:
     for heading, lines in words.conclusions(result):
         print_list(heading, lines)
     if any(pattern.outcome != "unknown" for pattern in result.patterns):
-        print_list("Patterns", [f"{p.name}: {p.outcome.replace('_', ' ')} ({p.rule})" for p in result.patterns])
+        lines = [f"{p.name} (if {p.rule}): {p.outcome.replace('_', ' ')}" for p in result.patterns]
+        print_list("Patterns", lines)
     for name in result.verdicts:
         _print_flags(result.protocols[name].flags, words.label(result, name))
     print_list(
