@@ -58,7 +58,7 @@ class Question:
 
 
 def source_of(path: str | None, built_in: str) -> Path:
-    return DATA / "evals" / built_in if path is None else Path(path)
+    return DATA / "evals" / built_in if path is None else Path(path).expanduser()
 
 
 def read_facts(path: Path) -> list[Fact]:

@@ -8,6 +8,7 @@ from circuiteval.results.metric import Metric
 from circuiteval.results.record import Result
 
 SIGNIFICANT = 0.05
+ROUNDING_NOISE = 1e-14
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -19,6 +20,8 @@ def printable(text: object) -> str:
 def number(value: float | None) -> str:
     if value is None:
         return "-"
+    if abs(value) < ROUNDING_NOISE:
+        return "0"
     if value == int(value) and abs(value) < 1e6:
         return str(int(value))
     return f"{value:.3f}" if 1e-3 <= abs(value) < 10 else f"{value:.1f}" if 10 <= abs(value) < 1e4 else f"{value:.1e}"

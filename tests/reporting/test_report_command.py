@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 from circuiteval.reporting import page
 from circuiteval.reporting.publish import publish
 from circuiteval.results.metric import Metric
-from circuiteval.results.record import ProtocolInfo, Result
+from circuiteval.results.record import Caveat, ProtocolInfo, Result
 from tests import cli
 from tests.reporting.helpers import HOSTILE, VERSION_1, job, page_text, saved, saved_sweep, stored
 
@@ -26,6 +27,13 @@ def test_a_version_1_result_is_reported_without_torch_or_wandb(tmp_path):
     assert "FAITH.faithfulness 0.815 [0.758, 0.872] ≥ 0.8" in page_text(folder)
     plots = "categories epistemic_gradient gates_1 gates_2 layer_by_head nll_profile reliability restoration"
     assert sorted(file.stem for file in (folder / "figures").iterdir()) == plots.split()
+
+
+def test_a_terminal_without_unicode_gets_the_text_spelled_out(tmp_path):
+    folder = saved(replace(stored("c20"), caveats=[Caveat(None, "Bogotá")]), tmp_path / "run")
+    done = cli.run_apart("report", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Bogot\\xe1" in done.stdout
 
 
 def test_a_newer_result_is_refused(tmp_path, capsys):

@@ -35,7 +35,7 @@ def given_cases(
     if settings.path is not None:
         if fields:
             raise InputError(f"There is both a protocol.path and a protocol.{next(iter(fields))}. Give one of them.")
-        return read(Path(settings.path))
+        return read(Path(settings.path).expanduser())
     if keys[0] in fields:
         return [make(fields)]
     if fields or after not in study.planned:
