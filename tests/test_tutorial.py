@@ -27,7 +27,9 @@ def test_the_tutorial(tmp_path, monkeypatch):
         assert run(*arguments) == 0
 
     ranked, judged = load_result("ranked"), load_result("judged")
-    assert set(judged.provenance["circuit_nodes"]) == set(ranked.tables["patching.nodes"].nlargest(30, "effect")["node"])
+    assert set(judged.provenance["circuit_nodes"]) == set(
+        ranked.tables["patching.nodes"].nlargest(30, "effect")["node"]
+    )
     assert not any("also ranked" in c.text for c in judged.caveats)
     assert set(judged.verdicts.values()) <= {"pass", "fail"}
     assert load_result("curve").metric("CURVE.cpr").value is not None
