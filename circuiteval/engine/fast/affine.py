@@ -23,8 +23,8 @@ class Affine:
     def __call__(self, x: Tensor, tanh_gelu: bool = False) -> Tensor:
         cpu_float32 = x.is_cpu and x.dtype == torch.float32
         if cpu_float32 and USE_ONEDNN and x.numel() * len(self.weight) >= ONEDNN_FROM:
-            activation = ("gelu", [], "tanh") if tanh_gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self.weight, self.bias, *activation)
+            activation, variant = ("gelu", "tanh") if tanh_gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self.weight, self.bias, activation, [], variant)
         if cpu_float32 and tanh_gelu:
             return self._biased_gelu(F.linear(x, self.weight))
         out = F.linear(x, self.weight, self.bias)
