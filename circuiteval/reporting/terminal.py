@@ -46,9 +46,7 @@ def print_result(result: Result) -> None:
         print_list("Patterns", lines)
     for name in result.verdicts:
         _print_flags(result.protocols[name].flags, words.label(result, name))
-    print_list(
-        "Caveats", [f"{words.label(result, c.protocol)}: {c.text}" if c.protocol else c.text for c in result.caveats]
-    )
+    print_list("Caveats", words.caveats(result))
     say("")
 
 
