@@ -19,16 +19,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.machine import describe, mm_rates
 from benchmarks.peers import Nnsight, OneAtATime, Peer
-from circuiteval.engine.bench import Bench
+from circuiteval import catalogue
+from circuiteval.circuits.circuit import Site, everywhere
+from circuiteval.circuits.random_sets import random_sets
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.fast import affine
+from circuiteval.engine.executors.fast import affine
 from circuiteval.engine.intervention import Intervention, Kind
-from circuiteval.inputs import catalogue
-from circuiteval.inputs.circuit import Site, everywhere
-from circuiteval.inputs.model import choose_device, load_model
-from circuiteval.inputs.model_card import read_card
-from circuiteval.inputs.prompt_set import PromptSet
-from circuiteval.protocols.random_sets import random_sets
+from circuiteval.engine.intervention_runner import Bench
+from circuiteval.models.info import read_card
+from circuiteval.models.model import choose_device, load_model
+from circuiteval.prompts.prompt_set import PromptSet
 
 MODEL = "openai-community/gpt2"
 AGREEMENT = 2e-3

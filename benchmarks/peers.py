@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.engine.bench import Bench
-from circuiteval.engine.chunk import Chunk
+from circuiteval.engine.batch import Chunk
 from circuiteval.engine.intervention import Intervention, Kind
+from circuiteval.engine.intervention_runner import Bench
 
 
 @dataclass(frozen=True)

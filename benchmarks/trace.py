@@ -6,15 +6,15 @@ import time
 import numpy as np
 import torch
 
+from circuiteval import catalogue
+from circuiteval.engine.analyses.scoring import Probe
+from circuiteval.engine.analyses.trace import HooksTracer, embedding_sd, trace, with_noise
+from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.scoring import Probe
-from circuiteval.engine.sites import HOOK_NAMES, Noised, Restore, layers_of
-from circuiteval.engine.trace import HooksTracer, embedding_sd, trace, with_noise
-from circuiteval.inputs import catalogue
-from circuiteval.inputs.model import choose_device, load_model
-from circuiteval.inputs.model_card import read_card
-from circuiteval.inputs.phrases import subject_spans
-from circuiteval.inputs.probe_tokens import answer_tokens, tokens_in
+from circuiteval.models.info import read_card
+from circuiteval.models.model import choose_device, load_model
+from circuiteval.protocols.evals.phrases import subject_spans
+from circuiteval.protocols.evals.tokens import answer_tokens, tokens_in
 
 PROMPT, SUBJECT, ANSWER = "The Space Needle is in downtown", "Space Needle", "Seattle"
 TOLERANCE = 2e-2  # on a log-probability, as between the two executors

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from circuiteval import Result
-from circuiteval.reporting import words
+from circuiteval.reporting import formatting
 from circuiteval.results.store import load_results
 from circuiteval.results.sweep import Sweep
 
@@ -15,7 +15,7 @@ def cell(result: Result, protocol: str) -> str:
     # A fail is close only if every gate that fails is.
     deciding = [gate.borderline for gate in gates if gate.verdict == verdict]
     close = any(deciding) if verdict == "pass" else all(deciding)
-    share = words.random_pass_share(result, protocol)
+    share = formatting.random_pass_share(result, protocol)
     shown = "**pass**" if verdict == "pass" else verdict
     return shown + "†" * close + ("" if share is None else f" {share:.0%}")
 
@@ -30,7 +30,7 @@ def main() -> None:
     print("| | " + " | ".join(f"`{' '.join(sweep.setting(result))}`" for result in results) + " |")
     print("|---" * (len(results) + 1) + "|")
     for protocol in (survival.name for survival in sweep.protocols):
-        cells = [words.label(results[0], protocol), *(cell(result, protocol) for result in results)]
+        cells = [formatting.label(results[0], protocol), *(cell(result, protocol) for result in results)]
         print(f"| {' | '.join(cells)} |")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from circuiteval.api import evaluate
-    from circuiteval.errors import InputError
+    from circuiteval.core.errors import InputError
     from circuiteval.results.metric import Metric
     from circuiteval.results.record import Result
     from circuiteval.results.store import load_result
@@ -14,7 +14,7 @@ __all__ = ["InputError", "Metric", "Result", "evaluate", "load_result"]
 
 # Imported on first use, so that `--help` doesn't wait for pandas.
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
     "Metric": "results.metric",
     "Result": "results.record",
     "evaluate": "api",

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from circuiteval.errors import InputError, unknown
-from circuiteval.inputs import catalogue
-from circuiteval.inputs.circuit import Circuit
-from circuiteval.inputs.circuit_files import circuit_from_data
-from circuiteval.inputs.prompt_files import prompts_from_rows
-from circuiteval.inputs.prompts import Prompt
-from circuiteval.protocols.protocol import protocol_named
+from circuiteval import catalogue
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits.readers.files import circuit_from_data
+from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.schema import validated
+from circuiteval.prompts.prompt import Prompt
+from circuiteval.prompts.readers.rows import prompts_from_rows
+from circuiteval.protocols.framework.spec import protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
 from circuiteval.results.record import Result
 from circuiteval.runner.config import RunConfig
 from circuiteval.runner.job import Job
 from circuiteval.runner.run import Run
-from circuiteval.schema import validated
 
 Option = tuple[str, dict[str, Any]]  # a group's choice, and its settings
 
@@ -76,7 +76,7 @@ def evaluate(
         given_prompts = prompts_from_rows(_rows(prompts))
     loaded = None
     if options["model"][0] == "loaded":
-        from circuiteval.inputs.model import adopt_model
+        from circuiteval.models.model import adopt_model
 
         if fixed := {"model.dtype", "model.revision", "device"} & set(settings or {}):
             raise InputError(f"{min(fixed)} can't change a model that is already loaded. Leave it out.")

@@ -7,9 +7,9 @@ from transformer_lens.model_bridge import TransformerBridge
 
 import circuiteval
 from circuiteval import InputError, evaluate, load_result
-from circuiteval.protocols import c21
+from circuiteval.protocols.faithfulness import c21_output_variants as c21
 from tests import tiny
-from tests.cli import rows_of, run, setup
+from tests.command_line import rows_of, run, setup
 
 NODES = ["L0H1", "a1.h2", (2, 0)]
 FEW = {"baseline.sets": 4, "device": "cpu"}

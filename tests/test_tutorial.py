@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from circuiteval import load_result
-from circuiteval.paths import ROOT
-from tests.cli import run
+from circuiteval.core.paths import ROOT
+from tests.command_line import run
 
 SMALL = ["prompts.n=10", "baseline.sets=1", "baseline.prompts=5"]
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from circuiteval import load_result
-from circuiteval.paths import ROOT
-from tests.cli import setup
+from circuiteval.core.paths import ROOT
+from tests.command_line import setup
 
 
 def test_the_wheel_runs_a_protocol_a_preset_and_a_report(tiny_model, tmp_path):
@@ -22,7 +22,7 @@ def test_the_wheel_runs_a_protocol_a_preset_and_a_report(tiny_model, tmp_path):
     python(
         "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", *map(str, tmp_path.glob("dist/*.whl"))
     )
-    where = python("-c", "from circuiteval.paths import CONF, SWEEPS, DATA; print(CONF, SWEEPS, DATA)")
+    where = python("-c", "from circuiteval.core.paths import CONF, SWEEPS, DATA; print(CONF, SWEEPS, DATA)")
     assert where.count(str(tmp_path / "site" / "circuiteval")) == 3
 
     overrides = setup(tiny_model, tmp_path)

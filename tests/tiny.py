@@ -9,8 +9,8 @@ import transformers
 from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models, pre_tokenizers
 
-from circuiteval.inputs.prompts import Prompt
-from circuiteval.inputs.tokenizer import Tokenizer
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt import Prompt
 
 FAMILIES = ("gpt2", "neox", "llama")
 LAYERS, HEADS, CONTEXT = 3, 4, 512

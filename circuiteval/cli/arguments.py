@@ -10,9 +10,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from circuiteval.errors import InputError, unknown
-from circuiteval.inputs import catalogue
-from circuiteval.paths import CONF, ROOT
+from circuiteval import catalogue
+from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.paths import CONF, ROOT
 
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus
 ALL_GROUPS = (*catalogue.GROUPS, "sweeps")

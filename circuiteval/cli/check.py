@@ -2,16 +2,16 @@
 
 from typing import NoReturn
 
+from circuiteval.circuits.circuit import position_names
 from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.config_dir import check_config_dir
-from circuiteval.engine.methods import reference_of
-from circuiteval.errors import InputError
-from circuiteval.inputs.answer_tokens import token_text
-from circuiteval.inputs.circuit import position_names
-from circuiteval.inputs.model_card import ModelCard
-from circuiteval.inputs.prompt_set import END, Item, Tokens
-from circuiteval.protocols.study import Study
+from circuiteval.core.errors import InputError
+from circuiteval.engine.ablations.methods import reference_of
+from circuiteval.models.answer_tokens import token_text
+from circuiteval.models.info import ModelCard
+from circuiteval.prompts.prompt_set import END, Item, Tokens
+from circuiteval.protocols.framework.context import Study
 from circuiteval.reporting.console import say
 from circuiteval.runner.selection import select
 from circuiteval.runner.setup import prepare

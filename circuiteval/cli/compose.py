@@ -11,13 +11,13 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from circuiteval.catalogue import GROUPS
 from circuiteval.cli.arguments import Arguments, key_of, quoted
-from circuiteval.errors import InputError
-from circuiteval.inputs.catalogue import GROUPS
-from circuiteval.paths import CONF, ROOT
+from circuiteval.core.errors import InputError
+from circuiteval.core.paths import CONF, ROOT
+from circuiteval.core.schema import validated
 from circuiteval.runner.config import RunConfig
 from circuiteval.runner.job import Job
-from circuiteval.schema import validated
 
 # Interpolation is for settings such as paths. These hold users' text, which stays as it is.
 AS_WRITTEN = ("protocol", "nodes", "roles", "at", "description", "source")

@@ -3,7 +3,7 @@
 import codecs
 
 from circuiteval.cli.arguments import ALL_GROUPS, Arguments, key_of
-from circuiteval.errors import InputError
+from circuiteval.core.errors import InputError
 from circuiteval.reporting.console import warn
 
 

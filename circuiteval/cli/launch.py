@@ -15,8 +15,8 @@ from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.cli.listing import print_group
 from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
 from circuiteval.cli.task import task
-from circuiteval.errors import InputError
-from circuiteval.paths import CONF
+from circuiteval.core.errors import InputError
+from circuiteval.core.paths import CONF
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.sweep_summary import close_sweep
 from circuiteval.results.store import load_result, load_results, result_files

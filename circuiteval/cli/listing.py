@@ -4,8 +4,8 @@ from pathlib import Path
 
 from circuiteval.cli.arguments import ALL_GROUPS, Arguments, parse_arguments
 from circuiteval.cli.config_dir import check_config_dir
-from circuiteval.errors import InputError
-from circuiteval.inputs.files import read_text, read_yaml
+from circuiteval.core.errors import InputError
+from circuiteval.files.reading import read_text, read_yaml
 from circuiteval.reporting.console import say
 
 

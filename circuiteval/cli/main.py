@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from circuiteval.cli.status import BAD_INPUT, INTERRUPTED
-from circuiteval.errors import InputError, unknown
+from circuiteval.core.errors import InputError, unknown
 from circuiteval.reporting.console import say_error
 
 HELP = """\

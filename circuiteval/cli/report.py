@@ -5,13 +5,13 @@ from pathlib import Path
 
 from circuiteval.cli.arguments import Parser
 from circuiteval.cli.status import CRASHED
-from circuiteval.errors import InputError
+from circuiteval.core.errors import InputError
 from circuiteval.reporting.console import say, say_error, warn
+from circuiteval.reporting.formatting import why_unfinished
 from circuiteval.reporting.sweep_summary import print_sweep
 from circuiteval.reporting.terminal import print_result
 from circuiteval.reporting.tracking.client import WandbFailure
 from circuiteval.reporting.tracking.report import report_to_wandb
-from circuiteval.reporting.words import why_unfinished
 from circuiteval.results.record import Result
 from circuiteval.results.store import RESULT_FILE, load_results
 from circuiteval.results.sweep import SUMMARY_FILE, Sweep

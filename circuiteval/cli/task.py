@@ -6,7 +6,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from circuiteval.cli.compose import given_overrides, job_from
-from circuiteval.errors import InputError
+from circuiteval.core.errors import InputError
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from circuiteval.core.progress import Progress
 from circuiteval.engine.cache import ByteCache
-from circuiteval.inputs.prompt_set import Tokens
-from circuiteval.progress import Progress
+from circuiteval.prompts.prompt_set import Tokens
 
 TOKENS_PER_PROMPT = 24  # a chunk of longer prompts holds fewer of them
 

@@ -3,20 +3,20 @@
 import numpy as np
 import torch
 
-from circuiteval.engine.ablation import Ablation
+from circuiteval.circuits.circuit import Site, Universe, node_set
+from circuiteval.core.errors import InputError
+from circuiteval.engine.ablations.pools import Ablation
+from circuiteval.engine.batch import Executor
 from circuiteval.engine.batching import Batcher
-from circuiteval.engine.bench import Bench
 from circuiteval.engine.cache import ByteCache
-from circuiteval.engine.chunk import Executor
-from circuiteval.engine.fast.executor import FastExecutor
-from circuiteval.engine.fast.network import why_unsupported
-from circuiteval.engine.hooks import HooksExecutor
+from circuiteval.engine.executors.fast.executor import FastExecutor
+from circuiteval.engine.executors.fast.network import why_unsupported
+from circuiteval.engine.executors.hooks import HooksExecutor
 from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
-from circuiteval.errors import InputError
-from circuiteval.inputs.circuit import Site, Universe, node_set
-from circuiteval.inputs.model import Model
-from circuiteval.inputs.prompt_set import END, Item, PromptSet
-from circuiteval.inputs.prompts import Prompt
+from circuiteval.engine.intervention_runner import Bench
+from circuiteval.models.model import Model
+from circuiteval.prompts.prompt import Prompt
+from circuiteval.prompts.prompt_set import END, Item, PromptSet
 
 # On any log-probability. Pythia needs 2e-2; GPT-2's logits are near -100, where bfloat16 steps by 0.5.
 TOLERANCE = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from circuiteval.errors import InputError
+from circuiteval.core.errors import InputError
 
 
 def checked(logprobs: Tensor) -> Tensor:

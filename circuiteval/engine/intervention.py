@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 
-from circuiteval.inputs.circuit import NodeSet, Universe
+from circuiteval.circuits.circuit import NodeSet, Universe
 
 
 class Kind(Enum):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.intervention import Detail
-from circuiteval.inputs.prompt_set import Item, Tokens
+from circuiteval.prompts.prompt_set import Item, Tokens
 
 TOP_LOGITS = 100
 UNEMBEDDED_AT_ONCE = 128

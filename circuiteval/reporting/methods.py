@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from circuiteval.reporting import words
+from circuiteval.reporting import formatting
 from circuiteval.reporting.sweep_view import where
-from circuiteval.results.bootstrap import LEVEL
 from circuiteval.results.metric import Baseline
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Setting, Sweep
+from circuiteval.stats.bootstrap import LEVEL
 
 Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 
@@ -52,7 +52,7 @@ def methods_of_sweep(sweep: Sweep) -> str:
         f"{axis} ({', '.join(dict.fromkeys(setting[i] for setting in sweep.settings))})"
         for i, axis in enumerate(sweep.axes)
     ]
-    parts = [f"We varied {words.listed(varied)}."] * bool(varied)
+    parts = [f"We varied {formatting.listed(varied)}."] * bool(varied)
     for topic in sorted(said, key=lambda topic: TOPICS.index(topic.partition(" ")[0])):
         for sentence, settings in said[topic].items():
             only = where(sweep, settings, everywhere)
@@ -103,7 +103,7 @@ def _circuit(made: Mapping[str, Any], config: Mapping[str, Any]) -> Sentences:
     nodes: dict[str, list[str]] = made["circuit_nodes"]
     by_position = defaultdict(list)
     for node, at in nodes.items():
-        by_position[words.listed(at) or "every position"].append(node)
+        by_position[formatting.listed(at) or "every position"].append(node)
     members = "; ".join(f"{', '.join(alike)} at {at}" for at, alike in by_position.items())
     mlps = sum(node.startswith("M") for node in nodes)
     size = _count(len(nodes) - mlps, "attention head") + f" and {_count(mlps, 'MLP')}" * bool(mlps)
@@ -135,7 +135,7 @@ def _prompts(made: Mapping[str, Any], config: Mapping[str, Any]) -> str:
 def _protocol(result: Result, name: str) -> Sentences:
     info = result.protocols[name]
     gates = [gate for gate in result.gates if gate.protocol == name]
-    rule = words.listed([f"{gate.id} {words.threshold_of(gate)}" for gate in gates])
+    rule = formatting.listed([f"{gate.id} {formatting.threshold_of(gate)}" for gate in gates])
     # A setting that is no more than a gate's threshold has been stated with it.
     stated = {"threshold"} if len(gates) == 1 else set()
     stated |= {gate.id.partition(".")[2] for gate in gates}
@@ -144,12 +144,12 @@ def _protocol(result: Result, name: str) -> Sentences:
         for key, value in info.settings.items()
         if key not in ("name", "description", *stated) and value is not None
     ]
-    label = words.label(result, name)
+    label = formatting.label(result, name)
     yield f"protocol {name}", info.method or f"We ran {info.title}."
     if rule:
         yield f"protocol {name} gates", f"{label} passes with {rule}."
     if settings:
-        yield f"protocol {name} settings", f"The settings of {label} were {words.listed(settings)}."
+        yield f"protocol {name} settings", f"The settings of {label} were {formatting.listed(settings)}."
 
 
 def _statistics(result: Result) -> Sentences:
@@ -170,9 +170,9 @@ def _statistics(result: Result) -> Sentences:
         comparisons: dict[str, dict[str, None]] = defaultdict(dict)
         for metric in result.metrics:
             if metric.baseline:
-                comparisons[_comparison(metric.baseline, metric.n)][words.label(result, metric.protocol)] = None
+                comparisons[_comparison(metric.baseline, metric.n)][formatting.label(result, metric.protocol)] = None
         for comparison, names in comparisons.items():
-            yield "statistics sets", f"In {words.listed(list(names))}, the circuit was compared with {comparison}."
+            yield "statistics sets", f"In {formatting.listed(list(names))}, the circuit was compared with {comparison}."
     elif "circuit_nodes" in made:
         yield "statistics random", "No baseline of random node sets was drawn."
     yield "statistics seed", f"The seed was {made['seed']}."
@@ -196,7 +196,7 @@ def _software(made: Mapping[str, Any]) -> Sentences:
         )
     versions = dict(made["versions"])
     own = versions.pop("circuiteval")
-    others = words.listed([f"{name} {version}" for name, version in versions.items()])
+    others = formatting.listed([f"{name} {version}" for name, version in versions.items()])
     yield "software versions", f"We used circuiteval {own}, with {others}."
 
 

@@ -12,7 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from circuiteval.reporting import sweep_view, words
+from circuiteval.files.atomic import write_atomically
+from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.picture import Picture
@@ -21,7 +22,6 @@ from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.reporting.figures.track import KEY
 from circuiteval.reporting.methods import methods_of, methods_of_sweep
 from circuiteval.reporting.worst_prompts import worst_prompts
-from circuiteval.results.atomic import write_atomically
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Sweep
 
@@ -89,9 +89,9 @@ def _templates() -> Environment:
         loader=PackageLoader("circuiteval.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else words.printable(value),
+        finalize=lambda value: value if isinstance(value, Markup) else formatting.printable(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "view": sweep_view, "track_key": KEY}
+    environment.globals |= {"formatting": formatting, "view": sweep_view, "track_key": KEY}
     return environment

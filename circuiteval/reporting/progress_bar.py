@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from rich import progress as rich
 
-from circuiteval.progress import Progress
+from circuiteval.core.progress import Progress
 from circuiteval.reporting.console import console, plain
 
 

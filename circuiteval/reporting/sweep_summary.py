@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from circuiteval.reporting import words
+from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
 from circuiteval.reporting.publish import publish_sweep
 from circuiteval.reporting.terminal import STYLES, new_table, print_list
@@ -64,7 +64,9 @@ def _scores(sweep: Sweep) -> list[str]:
     lines = []
     for result in sweep.results:
         first = {metric.protocol: metric for metric in reversed(result.metrics)}
-        scores = [f"{m.id} {words.value_of(m)} {words.interval_of(m)}".rstrip() for m in reversed(first.values())]
+        scores = [
+            f"{m.id} {formatting.value_of(m)} {formatting.interval_of(m)}".rstrip() for m in reversed(first.values())
+        ]
         lines.append(f"{sweep.label(sweep.setting(result))}: {', '.join(scores) or 'none'}")
     return lines
 

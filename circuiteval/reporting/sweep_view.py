@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from circuiteval.reporting import words
+from circuiteval.reporting import formatting
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Setting, Sweep
@@ -24,7 +24,7 @@ class Row:
 
     @property
     def threshold(self) -> str:
-        thresholds = {words.threshold_of(metric) for metric in self.metrics}
+        thresholds = {formatting.threshold_of(metric) for metric in self.metrics}
         return thresholds.pop() if len(thresholds) == 1 else "varies"
 
 
@@ -38,9 +38,9 @@ class Remark:
 
 
 def title(sweep: Sweep) -> str:
-    subjects = {words.subject(result) for result in sweep.results if result.protocols}
+    subjects = {formatting.subject(result) for result in sweep.results if result.protocols}
     about = subjects.pop() if len(subjects) == 1 else "Sweep"
-    return f"{about}, by {words.listed(sweep.axes)}" if sweep.axes else about
+    return f"{about}, by {formatting.listed(sweep.axes)}" if sweep.axes else about
 
 
 def job_name(sweep: Sweep, result: Result) -> str:
@@ -53,7 +53,7 @@ def rows(sweep: Sweep) -> list[Row]:
     """The gates. With none, each protocol's first metric."""
     outcomes = {gate.name: gate.outcome for gate in sweep.gates}
     finished = [(r, name) for r in sweep.results for name in r.verdicts if not r.protocols[name].error]
-    ids = outcomes or dict.fromkeys(metric.id for r, name in finished for metric in words.headlines(r, name))
+    ids = outcomes or dict.fromkeys(metric.id for r, name in finished for metric in formatting.headlines(r, name))
     cells: dict[tuple[str, Setting], list[Metric]] = defaultdict(list)
     for result, name in finished:
         setting = sweep.setting(result)

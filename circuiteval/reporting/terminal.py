@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rich import box
 from rich.table import Table
 
-from circuiteval.reporting import words
+from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Result
@@ -37,23 +37,23 @@ def print_result(result: Result) -> None:
         if metric.note:
             notes[metric.note].append(metric.id)
     print_list("Notes", [f"{', '.join(ids)}: {note}" for note, ids in notes.items()])
-    verdicts = [f"{words.label(result, name)} {v}" for name, v in result.verdicts.items() if v != "info"]
-    print_list(f"Verdicts ({words.tally(result) or 'none counted'})", [", ".join(verdicts)] * bool(verdicts))
-    for heading, lines in words.conclusions(result):
+    verdicts = [f"{formatting.label(result, name)} {v}" for name, v in result.verdicts.items() if v != "info"]
+    print_list(f"Verdicts ({formatting.tally(result) or 'none counted'})", [", ".join(verdicts)] * bool(verdicts))
+    for heading, lines in formatting.conclusions(result):
         print_list(heading, lines)
     if any(pattern.outcome != "unknown" for pattern in result.patterns):
         lines = [f"{p.name} (if {p.rule}): {p.outcome.replace('_', ' ')}" for p in result.patterns]
         print_list("Patterns", lines)
     for name in result.verdicts:
-        _print_flags(result.protocols[name].flags, words.label(result, name))
-    print_list("Caveats", words.caveats(result))
+        _print_flags(result.protocols[name].flags, formatting.label(result, name))
+    print_list("Caveats", formatting.caveats(result))
     say("")
 
 
 def print_job_line(result: Result) -> None:
     """What a sweep prints as each job ends."""
     job = " ".join(f"{key}={value}" for key, value in result.provenance["overrides"].items())
-    outcome = result.error or words.tally(result) or "finished"
+    outcome = result.error or formatting.tally(result) or "finished"
     say(f"Job {result.folder.name if result.folder else ''} ({job}): {outcome}", "red" if result.error else "")
 
 
@@ -97,8 +97,8 @@ def _table(metrics: Iterable[Metric]) -> Table:
     table = new_table("metric", "value", "interval", "threshold", "random sets", "verdict")
     for metric in metrics:
         threshold = (metric.threshold or "").replace("in [", "").replace(", ", "-").rstrip("]")
-        cells = (metric.id, words.value_of(metric), words.interval_of(metric), threshold, _random(metric))
-        verdict = plain(words.verdict_of(metric), STYLES[metric.verdict])
+        cells = (metric.id, formatting.value_of(metric), formatting.interval_of(metric), threshold, _random(metric))
+        verdict = plain(formatting.verdict_of(metric), STYLES[metric.verdict])
         table.add_row(*map(plain, cells), verdict, style="bold" if metric.is_gate else "")
     return table
 

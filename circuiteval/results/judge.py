@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circuiteval.results.bootstrap import Interval, finite
 from circuiteval.results.metric import Baseline, Metric, Threshold, Verdict
+from circuiteval.stats.bootstrap import Interval, finite
 
 ZERO_DENOMINATOR = "Its denominator is about 0, so there is no ratio. The raw means show which."
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuiteval.errors import unknown
+from circuiteval.core.errors import unknown
 from circuiteval.results.metric import Metric, Verdict
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
-from circuiteval.errors import InputError
-from circuiteval.results.atomic import write_atomically
+from circuiteval.core.errors import InputError
+from circuiteval.files.atomic import write_atomically
 from circuiteval.results.metric import Baseline, Metric, Threshold, Verdict
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.tables import read_table, write_table

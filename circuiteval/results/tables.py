@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from circuiteval.results.atomic import write_atomically
+from circuiteval.files.atomic import write_atomically
 
 # An apostrophe goes before text that a spreadsheet would run, and before an apostrophe, so it can be undone.
 NEEDS_GUARD = re.compile(r"'|\s*[=+\-@]|[\t\r]")

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from circuiteval.engine.methods import Method
-from circuiteval.protocols.study import BaselineSettings
-from circuiteval.schema import Schema
+from circuiteval.core.schema import Schema
+from circuiteval.engine.ablations.methods import Method
+from circuiteval.protocols.framework.context import BaselineSettings
 
 
 class Option(Schema):

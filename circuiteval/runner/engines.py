@@ -2,10 +2,10 @@
 
 import gc
 
+from circuiteval.core.progress import Progress
 from circuiteval.engine.engine import Engine
-from circuiteval.inputs.model import choose_device, load_model
-from circuiteval.inputs.model_card import ModelCard
-from circuiteval.progress import Progress
+from circuiteval.models.info import ModelCard
+from circuiteval.models.model import choose_device, load_model
 from circuiteval.runner.job import Job
 
 _latest: dict[tuple[object, ...], Engine] = {}

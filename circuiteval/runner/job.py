@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from circuiteval.inputs.circuit import Circuit
-from circuiteval.inputs.prompts import Prompt
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.prompts.prompt import Prompt
 from circuiteval.runner.config import RunConfig
 
 if TYPE_CHECKING:
-    from circuiteval.inputs.model import Model
+    from circuiteval.models.model import Model
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from circuiteval.engine.methods import reference_of
-from circuiteval.protocols.study import Study
-from circuiteval.results.bootstrap import RESAMPLES
+from circuiteval.engine.ablations.methods import reference_of
+from circuiteval.protocols.framework.context import Study
 from circuiteval.runner.job import Job
+from circuiteval.stats.bootstrap import RESAMPLES
 
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine

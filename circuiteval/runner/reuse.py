@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from circuiteval.digest import digest, file_digest
-from circuiteval.errors import InputError
-from circuiteval.paths import CONF, DATA
-from circuiteval.protocols.protocol import Needs
+from circuiteval.core.digest import digest, file_digest
+from circuiteval.core.errors import InputError
+from circuiteval.core.paths import CONF, DATA
+from circuiteval.protocols.framework.spec import Needs
 from circuiteval.results.record import Result
 from circuiteval.results.store import RESULT_FILE, load_result
 from circuiteval.runner.job import Job

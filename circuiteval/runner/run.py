@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from circuiteval.errors import InputError
-from circuiteval.inputs.catalogue import GROUPS
-from circuiteval.inputs.model_card import ModelCard
-from circuiteval.progress import Progress
-from circuiteval.protocols.findings import Findings
-from circuiteval.protocols.protocol import Needs, Undefined
-from circuiteval.protocols.study import Study
+from circuiteval.catalogue import GROUPS
+from circuiteval.core.errors import InputError
+from circuiteval.core.progress import Progress
+from circuiteval.models.info import ModelCard
+from circuiteval.protocols.discovery.ranking import write_ranking
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Undefined
 from circuiteval.results.metric import verdict_of
 from circuiteval.results.patterns import find_patterns
-from circuiteval.results.ranking import write_ranking
 from circuiteval.results.record import Caveat, ProtocolInfo, Result
 from circuiteval.results.store import save_result, set_aside
 from circuiteval.runner import provenance

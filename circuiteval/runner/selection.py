@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from circuiteval.errors import InputError, unknown
-from circuiteval.inputs import catalogue
-from circuiteval.protocols.protocol import Protocol, protocol_named
-from circuiteval.schema import Schema, validated
+from circuiteval import catalogue
+from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.schema import Schema, validated
+from circuiteval.protocols.framework.spec import Protocol, protocol_named
 
 LABELS = ("name", "description")
 

@@ -5,20 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from circuiteval import catalogue
+from circuiteval.circuits.circuit import Circuit, position_names
+from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.core.errors import InputError
+from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.engine.intervention import Detail, Kind
-from circuiteval.engine.methods import reference_of
-from circuiteval.errors import InputError
-from circuiteval.inputs import catalogue
-from circuiteval.inputs.circuit import Circuit, position_names
-from circuiteval.inputs.circuit_files import circuit_from_data, read_circuit
-from circuiteval.inputs.model_card import ModelCard, read_card
-from circuiteval.inputs.prompt_set import PromptSet
-from circuiteval.inputs.prompts import Prompt
-from circuiteval.inputs.sources import read_prompt_source
-from circuiteval.inputs.tasks import Task
-from circuiteval.inputs.tokenize import tokenize_prompts
-from circuiteval.protocols.protocol import Needs
-from circuiteval.protocols.study import Study
+from circuiteval.models.info import ModelCard, read_card
+from circuiteval.prompts.prompt import Prompt
+from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.prompts.readers.files import read_prompt_source
+from circuiteval.prompts.templates.task import Task
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.spec import Needs
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 

@@ -4,13 +4,13 @@ import shlex
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
-from circuiteval.errors import InputError
-from circuiteval.inputs.circuit import Circuit, Site, node_set
-from circuiteval.inputs.model_card import ModelCard
-from circuiteval.inputs.nodes import parse_node
-from circuiteval.inputs.tokenizer import Tokenizer
-from circuiteval.protocols.findings import Findings
-from circuiteval.protocols.study import BaselineSettings, Study
+from circuiteval.circuits.circuit import Circuit, Site, node_set
+from circuiteval.circuits.readers.spelling import parse_node
+from circuiteval.core.errors import InputError
+from circuiteval.models.info import ModelCard
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.protocols.framework.context import BaselineSettings, Study
+from circuiteval.protocols.framework.findings import Findings
 from circuiteval.results.identity import IDENTITY, identity, kindred
 from circuiteval.results.record import Result
 from circuiteval.results.store import load_results

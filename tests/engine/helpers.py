@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from circuiteval.engine.engine import Engine
-from circuiteval.inputs.model import adopt_model
-from circuiteval.inputs.tokenize import tokenize_prompts
+from circuiteval.models.model import adopt_model
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from tests import tiny
 
 DEVICES = [

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.engine.attribute import attribute
-from circuiteval.engine.heads import read_heads
+from circuiteval.circuits.circuit import Site, node_set
+from circuiteval.engine.analyses.gradients import attribute
+from circuiteval.engine.analyses.heads import read_heads
+from circuiteval.engine.analyses.weights import head_weights
 from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
-from circuiteval.engine.weights import head_weights
-from circuiteval.inputs.circuit import Site, node_set
 from tests import tiny
 from tests.engine.helpers import engine, engine_for, prompt_set
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from circuiteval.circuits.circuit import Node, Site, node_set
+from circuiteval.core.errors import InputError
+from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.engine.cache import ByteCache
-from circuiteval.engine.fast import affine
+from circuiteval.engine.executors.fast import affine
 from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
-from circuiteval.engine.methods import METHODS
-from circuiteval.errors import InputError
-from circuiteval.inputs.circuit import Node, Site, node_set
-from circuiteval.inputs.model import choose_device
+from circuiteval.models.model import choose_device
 from tests import tiny
 from tests.engine.helpers import engine, engine_for, prompt_set
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from circuiteval.engine.heads import HeadReadings
-from circuiteval.errors import InputError
-from circuiteval.inputs.circuit import MLP, Node
-from circuiteval.inputs.texts import holding, read_groups, read_lines
-from circuiteval.protocols.cm1 import largest
-from circuiteval.protocols.protocol import Undefined
-from circuiteval.results.bootstrap import Draw
+from circuiteval.circuits.circuit import MLP, Node
+from circuiteval.core.errors import InputError
+from circuiteval.engine.analyses.heads import HeadReadings
+from circuiteval.protocols.characterisation.cm1_normative_account import largest
+from circuiteval.protocols.characterisation.corpora import holding, read_groups, read_lines
+from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results.metric import verdict_of
+from circuiteval.stats.bootstrap import Draw
 from tests.protocols.world import INSIDE, run, study
 
 CORPUS = read_lines(None, "cm1_corpus.txt")
@@ -31,7 +31,7 @@ def respond(monkeypatch):
                 values[:, node.layer, node.head] = own
             return HeadReadings(values, values, values, values)
 
-        monkeypatch.setattr("circuiteval.engine.heads.read_heads", read_heads)
+        monkeypatch.setattr("circuiteval.engine.analyses.heads.read_heads", read_heads)
 
     return set_to
 

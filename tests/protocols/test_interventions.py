@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuiteval.inputs.circuit import Node, Ranking
-from circuiteval.protocols.protocol import Undefined
+from circuiteval.circuits.circuit import Node, Ranking
+from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results.metric import verdict_of
 from tests import tiny
-from tests.cli import write_prompts
+from tests.command_line import write_prompts
 from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, noise, prompts, run, shared, study
 
 
@@ -239,7 +239,7 @@ def test_e6b_counts_the_tasks_that_need_the_circuit(tmp_path, sharing, verdict, 
 
 @pytest.fixture
 def exact_attribution(monkeypatch):
-    monkeypatch.setattr("circuiteval.engine.attribute.attribute", lambda hooks, bench, on: bench.given[on].T)
+    monkeypatch.setattr("circuiteval.engine.analyses.gradients.attribute", lambda hooks, bench, on: bench.given[on].T)
 
 
 def derived(world, **settings):

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from circuiteval.inputs.padding import pad_prompts
-from circuiteval.inputs.prompt_set import PromptSet
-from circuiteval.inputs.prompts import Prompt
-from circuiteval.inputs.tokenize import tokenize_prompt
+from circuiteval.prompts.prompt import Prompt
+from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompt
+from circuiteval.protocols.generalisation.padding import pad_prompts
 from tests.engine.helpers import prompt_set, tokenizer
 
 PADDINGS = {"lead_in": ["Well,"], "appended": ["So it was."]}

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from circuiteval import evaluate
-from circuiteval.engine.methods import METHODS
+from circuiteval.engine.ablations.methods import METHODS
 from tests import tiny
-from tests.cli import rows_of
+from tests.command_line import rows_of
 
 PLANTED = [(0, 1), (1, 2), (2, 0)]
 EVERY = [(layer, head) for layer in range(tiny.LAYERS) for head in range(tiny.HEADS)]

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from circuiteval import catalogue
+from circuiteval.circuits.circuit import Circuit, Node, Site, Universe, node_set
 from circuiteval.engine.intervention import Kind
-from circuiteval.inputs import catalogue
-from circuiteval.inputs.circuit import Circuit, Node, Site, Universe, node_set
-from circuiteval.inputs.model_card import ModelCard
-from circuiteval.inputs.prompt_set import PromptSet
-from circuiteval.protocols.findings import Findings
-from circuiteval.protocols.study import BaselineSettings, Study
+from circuiteval.models.info import ModelCard
+from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.protocols.framework.context import BaselineSettings, Study
+from circuiteval.protocols.framework.findings import Findings
 from circuiteval.runner.selection import select
 from tests.engine.helpers import prompt_set, tokenizer
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from circuiteval.reporting.tracking import job, sync
-from tests import cli, tiny
+from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE
 from tests.reporting.standin import KEY, StandIn
 
@@ -50,10 +50,10 @@ def hostile_run(tiny_model, tmp_path_factory):
     prompts = [_answered(prompt, model, words) for prompt in prompts]
     roles = {role: {"nodes": [f"L1H{head}"]} for head, role in enumerate(HOSTILE)}
     (folder / "circuit.json").write_text(json.dumps({"roles": roles}))
-    setup = [word for word in cli.setup(tiny_model, folder) if not word.startswith("circuit")]
-    cli.write_prompts(folder / "prompts.jsonl", prompts)
+    setup = [word for word in command_line.setup(tiny_model, folder) if not word.startswith("circuit")]
+    command_line.write_prompts(folder / "prompts.jsonl", prompts)
     own = ["circuit=file", f"circuit.path={folder / 'circuit.json'}", f"hydra.run.dir={folder / 'run'}"]
-    assert cli.run("+protocol=c20", *setup, *own, "wandb.mode=offline") == 0
+    assert command_line.run("+protocol=c20", *setup, *own, "wandb.mode=offline") == 0
     return folder / "run"
 
 

@@ -6,7 +6,7 @@ import pytest
 from circuiteval.reporting import page as pages
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.results.record import Caveat, Result
-from tests import cli
+from tests import command_line
 from tests.reporting.helpers import HOSTILE, job, saved, saved_sweep, stored
 
 PHONE, DESKTOP = 360, 1280
@@ -43,7 +43,7 @@ def visit(browser):
 
 def test_a_run_opens_with_verdicts_caveats_and_patterns(visit, tmp_path):
     result = stored()
-    cli.run("report", saved(result, tmp_path / "run"))
+    command_line.run("report", saved(result, tmp_path / "run"))
     (tmp_path / "run/report.html").rename(tmp_path / "report.html")  # away from its figures
     tab = visit(tmp_path)
     assert [text.split()[0] for text in tab.locator("h2").all_inner_texts()[:3]] == ["Verdicts", "Caveats", "Patterns"]
@@ -59,7 +59,7 @@ def test_a_run_opens_with_verdicts_caveats_and_patterns(visit, tmp_path):
 def test_a_sweep_shows_each_verdict_under_its_setting(visit, tmp_path):
     crashed = Result("error", LONG, provenance={"overrides": {"ablation": "mean_last"}})
     others = [job(name, 0.5) for name in ("resample", "counterfactual")]
-    cli.run("report", saved_sweep(tmp_path, [job("mean", 0.9), job("zero", -0.125), *others, crashed]))
+    command_line.run("report", saved_sweep(tmp_path, [job("mean", 0.9), job("zero", -0.125), *others, crashed]))
     tab = visit(tmp_path)
     assert tab.locator(".matrix tr").first.locator("th").all_text_contents()[:3] == ["gate", "mean", "zero"]
     assert tab.locator(".wide").evaluate("table => table.scrollWidth <= table.clientWidth")
@@ -93,7 +93,7 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     result.tables["ri3b.categories"]["category"] = pd.Series([*HOSTILE, "\x00日本語", LONG])
     marked = Picture("reply", text, text, [Passage(text, [Span(text, "bad", text), Span(text)])])
     monkeypatch.setattr(pages, "MAKERS", [*pages.MAKERS, lambda _: [marked]])
-    cli.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
+    command_line.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
 
     tab = visit(tmp_path / "0")
     assert tab.locator("h1").inner_text().startswith('<img src="x">')

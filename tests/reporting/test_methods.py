@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from circuiteval.engine.methods import METHODS, reference_of
-from circuiteval.inputs.tokenize import tokenize_prompts
+from circuiteval.engine.ablations.methods import METHODS, reference_of
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.reporting.methods import ABLATIONS, methods_of, methods_of_sweep
 from circuiteval.results.sweep import Sweep
 from tests import tiny

@@ -11,7 +11,7 @@ from circuiteval.reporting import page
 from circuiteval.reporting.publish import publish
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Caveat, ProtocolInfo, Result
-from tests import cli
+from tests import command_line
 from tests.reporting.helpers import HOSTILE, VERSION_1, job, page_text, saved, saved_sweep, stored
 
 
@@ -31,7 +31,7 @@ def test_a_version_1_result_is_reported_without_torch_or_wandb(tmp_path):
 
 def test_a_terminal_without_unicode_gets_the_text_spelled_out(tmp_path):
     folder = saved(replace(stored("c20"), caveats=[Caveat(None, "Bogotá")]), tmp_path / "run")
-    done = cli.run_apart("report", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    done = command_line.run_apart("report", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, "")
     assert "Bogot\\xe1" in done.stdout
 
@@ -39,7 +39,7 @@ def test_a_terminal_without_unicode_gets_the_text_spelled_out(tmp_path):
 def test_a_newer_result_is_refused(tmp_path, capsys):
     file = saved_sweep(tmp_path) / "1/result.json"
     file.write_text(json.dumps({**json.loads(file.read_text()), "schema_version": 2}))
-    assert cli.run("report", tmp_path) == 2
+    assert command_line.run("report", tmp_path) == 2
     assert f"{file} has schema_version 2, and this circuiteval reads up to 1. Upgrade" in capsys.readouterr().err
     assert not list(tmp_path.rglob("report.html"))
 
@@ -48,23 +48,23 @@ def test_a_newer_result_is_refused(tmp_path, capsys):
 def test_a_damaged_result_is_named_and_skipped(tmp_path, capsys, file):
     damaged = saved_sweep(tmp_path) / "1" / file
     damaged.write_bytes(damaged.read_bytes()[:30])
-    assert cli.run("report", tmp_path) == 0
+    assert command_line.run("report", tmp_path) == 0
     named = f"{tmp_path / '1/result.json'} is damaged"
     assert named in capsys.readouterr().err
     assert f"A job is left out, and nothing below speaks for it. Skipped: {named}" in page_text(tmp_path)
     assert "0.900" in page_text(tmp_path)
-    assert cli.run("report", tmp_path / "1") == 2
+    assert command_line.run("report", tmp_path / "1") == 2
     assert "No result in" in capsys.readouterr().err
 
 
 def test_a_folder_without_results_is_refused(tmp_path, capsys):
-    assert cli.run("report", tmp_path / "nowhere") == 2
+    assert command_line.run("report", tmp_path / "nowhere") == 2
     assert "Give the folder of a run or sweep" in capsys.readouterr().err
 
 
 def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
     (saved(stored("faith"), tmp_path) / "report.html").mkdir()
-    assert cli.run("report", tmp_path) == 2
+    assert command_line.run("report", tmp_path) == 2
     assert "Can't write in" in capsys.readouterr().err
 
 
@@ -76,7 +76,7 @@ def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
     ],
 )
 def test_an_unfinished_run_says_so_first(tmp_path, capsys, result, said):
-    assert cli.run("report", saved(result, tmp_path)) == 0
+    assert command_line.run("report", saved(result, tmp_path)) == 0
     assert f"This run didn't finish. {said}" in page_text(tmp_path)[:300]
     assert "didn't finish" in capsys.readouterr().err
 
@@ -92,7 +92,7 @@ def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
         protocols={"boundary": ProtocolInfo("Knowledge boundary", flags=["Paris is brittle."])},
         provenance={key: made[key] for key in keys} | {"engine": None},
     )
-    cli.run("report", saved(result, tmp_path))
+    command_line.run("report", saved(result, tmp_path))
     text = page_text(tmp_path).replace("circuiteval", "")
     assert "Scores Knowledge boundary boundary.robustness 0.625 [0.500, 0.750] Flags" in text
     assert "Paris is brittle." in text
@@ -107,7 +107,7 @@ def test_undefined_and_unbounded_gates_show_no_number(tmp_path):
     ]
     result.verdicts["faith"] = "undefined"
     result.provenance["overrides"] = {"ablation": "zero"}
-    cli.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
+    command_line.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
     assert "FAITH.faithfulness - ≥ 0.8 ? undefined No task." in page_text(tmp_path / "0")
     assert "FAITH.completeness unbounded [2, inf]" in page_text(tmp_path / "0")
     assert "FAITH.faithfulness: No task. (ablation=zero)" in page_text(tmp_path)
@@ -118,7 +118,7 @@ def test_a_p_value_from_fewer_prompts_says_so(tmp_path):
     result = stored("faith")
     gate = result.metrics[0]
     result.metrics[0] = replace(gate, baseline=replace(gate.baseline, prompts=8, circuit_value=0.75))
-    cli.run("report", saved(result, tmp_path))
+    command_line.run("report", saved(result, tmp_path))
     assert "(on 8 prompts, where the circuit has 0.750)" in page_text(tmp_path)
     assert "4 sets on a seeded subset of 8" in page_text(tmp_path)
 
@@ -127,7 +127,7 @@ def test_the_worst_prompt_is_the_one_that_loses_most(tmp_path):
     result = stored("faith")
     result.tables["faith.prompts"].loc[11, ["prompt", "ld_full", "ld_circuit"]] = ["the worst", 2.0, -9.0]
     result.tables["faith.prompts"].loc[12, ["ld_full", "ld_circuit"]] = [0.001, -1.0]
-    cli.run("report", saved(result, tmp_path))
+    command_line.run("report", saved(result, tmp_path))
     assert "LD, circuit alone the worst row 12" in page_text(tmp_path)
 
 
@@ -152,7 +152,7 @@ def test_hostile_text_is_no_formula_in_a_table_and_no_markup_at_the_terminal(hos
         assert all(text in table for text in HOSTILE)
         assert table.count("=1+1") == table.count("'=1+1")
     jobs = [job("mean", 0.9, role=text) for text in (*HOSTILE, "\x1b[2J")]
-    cli.run("report", saved_sweep(tmp_path, jobs))
+    command_line.run("report", saved_sweep(tmp_path, jobs))
     printed = capsys.readouterr().out
     assert all(f"role={text}" in printed for text in (*HOSTILE, r"\x1b[2J"))
     assert ",'=1+1," in (tmp_path / "summary.csv").read_text()

@@ -9,16 +9,16 @@ from circuiteval.reporting.publish import publish
 from circuiteval.reporting.tracking.client import mode_of
 from circuiteval.reporting.tracking.offline import write_run
 from circuiteval.results.store import load_result
-from tests import cli
+from tests import command_line
 from tests.reporting.helpers import HOSTILE, logged_table, page_text, read_back, run_files, stored
 
 
 def test_a_sweep_leaves_six_offline_runs_in_one_group(tiny_model, tmp_path, capfd, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_RUN_ID", "shared")
-    setup, folder = [*cli.setup(tiny_model, tmp_path), "wandb.mode=auto"], tmp_path / "sweep"
+    setup, folder = [*command_line.setup(tiny_model, tmp_path), "wandb.mode=auto"], tmp_path / "sweep"
     swept = ["-m", "+protocol=c20,faith", "ablation=mean,zero,resample"]
-    assert cli.run(*swept, *setup, f"hydra.sweep.dir={folder}") == 0
+    assert command_line.run(*swept, *setup, f"hydra.sweep.dir={folder}") == 0
     printed = capfd.readouterr()
     assert "wandb:" not in printed.out + printed.err
     assert "Warning" not in printed.err

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from circuiteval.engine.methods import METHODS
-from circuiteval.paths import ROOT
+from circuiteval.core.paths import ROOT
+from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.reporting.publish import publish
 from circuiteval.reporting.tracking.offline import write_run
 from circuiteval.results.record import Caveat
 from circuiteval.results.store import load_result
-from tests import cli
+from tests import command_line
 from tests.reporting.helpers import HOSTILE, job, run_files, saved, saved_sweep
 from tests.reporting.standin import TOKEN
 
@@ -83,13 +83,13 @@ def test_a_sweep_waits_for_an_outage_once_and_is_uploaded_after_it(server, impat
     for number in "01":
         published(tmp_path / number, "sweep-1")
     assert capsys.readouterr().err.count("Warning") == 1
-    assert cli.run("report", tmp_path, "--wandb") == 1
+    assert command_line.run("report", tmp_path, "--wandb") == 1
     assert f"wandb sync {' '.join(str(file.parent) for file in run_files(tmp_path))}\n" in capsys.readouterr().err
     assert not server.sent("upsertView")
 
     server.failing.clear()
     monkeypatch.setattr("circuiteval.reporting.tracking.sync.PATIENCE", 60)
-    assert cli.run("report", tmp_path, "--wandb") == 0
+    assert command_line.run("report", tmp_path, "--wandb") == 0
     assert uploaded(tmp_path) == [True, True]
     assert len(history(server)) == 2
     assert not server.sent("createAccessToken")
@@ -98,7 +98,7 @@ def test_a_sweep_waits_for_an_outage_once_and_is_uploaded_after_it(server, impat
 def test_a_run_that_was_moved_is_uploaded_with_its_tables(server, tmp_path):
     result = job("mean", 0.9)
     run = write_run(result, saved(result, tmp_path / "cluster"))
-    assert cli.run("report", (tmp_path / "cluster").rename(tmp_path / "laptop"), "--wandb") == 0
+    assert command_line.run("report", (tmp_path / "cluster").rename(tmp_path / "laptop"), "--wandb") == 0
     assert server.sent("UpsertBucket")[0]["name"] == run.id
     assert len(server.sent("CommitArtifact")) == 4
     assert uploaded(tmp_path) == [True]
@@ -107,7 +107,7 @@ def test_a_run_that_was_moved_is_uploaded_with_its_tables(server, tmp_path):
 def test_the_report_and_its_share_link(server, tmp_path, capfd):
     jobs = [job("mean", 0.9), job("zero", -0.125)]
     jobs[1].caveats = [Caveat(None, text) for text in HOSTILE]
-    assert cli.run("report", saved_sweep(tmp_path, jobs), "--wandb", "--share") == 0
+    assert command_line.run("report", saved_sweep(tmp_path, jobs), "--wandb", "--share") == 0
     printed, url = capfd.readouterr(), f"{server.url}/lab/circuiteval/reports/inline-on-tiny-by-ablation--v1"
     assert printed.err == ""
     report, notice, link = printed.out.splitlines()[-3:]
@@ -132,7 +132,7 @@ def test_the_report_and_its_share_link(server, tmp_path, capfd):
 
 def test_bars_never_average_over_a_second_axis_and_markdown_stays_text(server, tmp_path):
     jobs = [job("mean", 0.9, role=HOSTILE[0]), job("zero", 0.5, role="a|$b$")]
-    assert cli.run("report", saved_sweep(tmp_path, jobs), "--wandb") == 0
+    assert command_line.run("report", saved_sweep(tmp_path, jobs), "--wandb") == 0
     blocks = {block["type"]: block for block in json.loads(server.sent("upsertView")[0]["spec"])["blocks"]}
     assert r"\<script\>alert\(1\)\<\/script\>" in blocks["markdown-block"]["content"]
     assert r"a\|\$b\$" in blocks["markdown-block"]["content"]
@@ -142,7 +142,7 @@ def test_bars_never_average_over_a_second_axis_and_markdown_stays_text(server, t
 def test_a_server_error_on_the_report_points_to_the_page(server, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("wandb.Api._HTTP_TIMEOUT", 2)  # otherwise 19 s
     server.failing.add("upsertView")
-    assert cli.run("report", saved(job("mean", 0.9), tmp_path), "--share") == 1
+    assert command_line.run("report", saved(job("mean", 0.9), tmp_path), "--share") == 1
     printed = capsys.readouterr()
     assert f"Try again, or use {tmp_path / 'report.html'}" in printed.err
     assert "Share link" not in printed.out
@@ -151,7 +151,7 @@ def test_a_server_error_on_the_report_points_to_the_page(server, tmp_path, capsy
 
 def test_without_a_login_it_says_how_and_points_to_the_page(server, tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
-    assert cli.run("report", saved_sweep(tmp_path), "--wandb") == 2
+    assert command_line.run("report", saved_sweep(tmp_path), "--wandb") == 2
     said = capsys.readouterr().err
     assert "wandb login" in said
     assert str(tmp_path / "report.html") in said
@@ -163,7 +163,9 @@ def test_wandb_agent_runs_a_job_of_the_sweep_file(server, tiny_model, tmp_path):
     sweep = yaml.safe_load(server.sweep)
     assert sweep["parameters"]["ablation"]["values"] == list(METHODS)
     chosen = {"protocol": sweep["parameters"]["protocol"]["values"][0], "ablation": "zero"}
-    small = dict(word.split("=", 1) for word in cli.setup(tiny_model, tmp_path) if not word.startswith("wandb"))
+    small = dict(
+        word.split("=", 1) for word in command_line.setup(tiny_model, tmp_path) if not word.startswith("wandb")
+    )
     args = {key: {"value": value} for key, value in (small | chosen).items()}
     server.commands = [{"type": "run", "run_id": "agent1", "program": sweep["program"], "args": args}]
     # The agent calls whichever `python` comes first.

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import GREY, WIDTH
 from circuiteval.reporting.figures.track import Scale, draw_track, draw_verdict
+from circuiteval.reporting.formatting import printable
 from circuiteval.reporting.sweep_view import Row
-from circuiteval.reporting.words import printable
 from circuiteval.results.sweep import Sweep
 
 ROW_HEIGHT = 0.38  # inches

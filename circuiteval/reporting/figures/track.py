@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from circuiteval.reporting import words
+from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED
 from circuiteval.results.metric import Metric, Threshold
 
@@ -54,8 +54,8 @@ class Scale:
 
 
 def draw_verdict(axes: Axes, y: float, metric: Metric) -> None:
-    value = [] if metric.verdict == "undefined" else [words.value_of(metric)]
-    verdict = [] if metric.verdict == "info" else [f"{SIGNS[metric.verdict]} {words.verdict_of(metric)}"]
+    value = [] if metric.verdict == "undefined" else [formatting.value_of(metric)]
+    verdict = [] if metric.verdict == "info" else [f"{SIGNS[metric.verdict]} {formatting.verdict_of(metric)}"]
     colour = COLOURS.get(metric.verdict, INK)
     axes.text(1, y, "  ".join([*value, *verdict]), ha="right", va="center", color=colour, size=8.5)
 

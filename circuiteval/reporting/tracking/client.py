@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from circuiteval.errors import InputError
+from circuiteval.core.errors import InputError
 
 Mode = Literal["online", "offline", "disabled"]
 MODES: dict[str, Mode] = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from circuiteval.errors import InputError
+from circuiteval.core.errors import InputError
 from circuiteval.reporting import sweep_view
 from circuiteval.reporting.console import say
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, library, logged_in

@@ -6,7 +6,7 @@ from typing import Any
 
 import wandb_workspaces.reports.v2 as reports
 
-from circuiteval.reporting import sweep_view, words
+from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.methods import methods_of_sweep
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, key_of
 from circuiteval.results.metric import Metric
@@ -24,17 +24,17 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
     if rows := sweep_view.rows(sweep):
         blocks += [reports.H1("Verdicts" if sweep.gates else "Scores"), reports.MarkdownBlock(_table(sweep, rows))]
         blocks.append(reports.P("Intervals are 95%. A star marks an interval that includes the threshold."))
-    failed = [f"{sweep_view.job_name(sweep, result)}: {words.why_unfinished(result)}" for result in sweep.failed]
+    failed = [f"{sweep_view.job_name(sweep, result)}: {formatting.why_unfinished(result)}" for result in sweep.failed]
     for heading, lines in (
         ("Jobs that didn't finish", failed),
-        ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, words.flags)]),
-        ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, words.caveats)]),
+        ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, formatting.flags)]),
+        ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, formatting.caveats)]),
     ):
         if lines:
-            blocks += [reports.H1(heading), reports.UnorderedList([words.printable(line) for line in lines])]
+            blocks += [reports.H1(heading), reports.UnorderedList([formatting.printable(line) for line in lines])]
     blocks += [reports.H1("Values"), reports.PanelGrid(runsets=[runs], panels=_panels(sweep, rows))]
     if methods := methods_of_sweep(sweep):
-        blocks += [reports.H1("Methods"), reports.P(words.printable(methods))]
+        blocks += [reports.H1("Methods"), reports.P(formatting.printable(methods))]
     return blocks
 
 
@@ -48,12 +48,12 @@ def _table(sweep: Sweep, rows: Sequence[sweep_view.Row]) -> str:
 
 
 def _cell(metric: Metric) -> str:
-    verdict = [words.verdict_of(metric)] * (metric.verdict != "info")
-    return " ".join([*verdict, words.value_of(metric), words.interval_of(metric)]).strip()
+    verdict = [formatting.verdict_of(metric)] * (metric.verdict != "info")
+    return " ".join([*verdict, formatting.value_of(metric), formatting.interval_of(metric)]).strip()
 
 
 def _line(cells: Iterable[str]) -> str:
-    escaped = (PUNCTUATION.sub(r"\\\g<0>", words.printable(cell).replace("\n", " ")) for cell in cells)
+    escaped = (PUNCTUATION.sub(r"\\\g<0>", formatting.printable(cell).replace("\n", " ")) for cell in cells)
     return f"| {' | '.join(escaped)} |"
 
 

@@ -1,0 +1,57 @@
+"""The built-in circuits, tasks and defaults in conf/, read without Hydra."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits.readers.files import circuit_from_data
+from circuiteval.core.errors import unknown
+from circuiteval.core.paths import CONF, DATA
+from circuiteval.prompts.readers.tasks import read_task
+from circuiteval.prompts.templates.task import Task
+
+GROUPS = ("model", "circuit", "protocol", "ablation", "prompts")
+
+
+def options(group: str, root: Path = CONF) -> list[str]:
+    return sorted(file.stem for file in (root / group).glob("*.yaml"))
+
+
+def option(group: str, name: str) -> dict[str, Any]:
+    """An option's settings. A bundle of protocols holds its members', by name, as Hydra composes it."""
+    if name not in options(group):
+        raise unknown(group, name, options(group))
+    own = yaml.safe_load((CONF / group / f"{name}.yaml").read_text(encoding="utf-8"))
+    members = [entry.partition("@")[0] for entry in own.pop("defaults", []) if entry != "_self_"]
+    return {**{member: option(group, member) for member in members}, **own}
+
+
+def base_config() -> dict[str, Any]:
+    """conf/config.yaml, before any group is chosen."""
+    config = yaml.safe_load((CONF / "config.yaml").read_text(encoding="utf-8"))
+    return {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
+
+
+def circuit_names() -> list[str]:
+    return [name for name in options("circuit") if "roles" in option("circuit", name)]
+
+
+def circuit(name: str) -> Circuit:
+    if name not in circuit_names():
+        raise unknown("circuit", name, circuit_names())
+    return circuit_from_data(option("circuit", name), name)
+
+
+def task_names() -> list[str]:
+    return sorted(file.stem for file in (DATA / "tasks").glob("*.yaml"))
+
+
+@cache
+def task(name: str) -> Task:
+    if name not in task_names():
+        raise unknown("task", name, task_names())
+    return replace(read_task(DATA / "tasks" / f"{name}.yaml"), name=name, quiet=True)

@@ -1,0 +1,1 @@
+"""Circuits, and the graphs of components that they are selected from."""

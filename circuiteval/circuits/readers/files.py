@@ -1,0 +1,184 @@
+"""Circuits from files, and from lists and mappings."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from circuiteval.circuits.circuit import Circuit, Node, Ranking
+from circuiteval.circuits.readers.builder import Draft
+from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
+from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
+from circuiteval.circuits.readers.scores import check_helpful, listed_ranking, parse_scores, signed_ranking
+from circuiteval.circuits.readers.spelling import HOW, split_nodes
+from circuiteval.circuits.readers.tables import (
+    ALIASES,
+    check_role,
+    circuit_from_rows,
+    circuit_from_text,
+    position_list,
+)
+from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.messages import located, shown
+from circuiteval.files.columns import column_name, is_absent, named_fields
+from circuiteval.files.json_text import parse_json_lines
+from circuiteval.files.reading import JSON_SUFFIXES, NO_ALIASES, json_rows, read_bytes, read_text
+from circuiteval.files.yaml_text import parse_yaml
+
+TEXT_KEYS = ("model", "task", "source", "description", "convention")
+KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
+ROLE_KEYS = ("nodes", "at", "description")
+YAML_NULLS = ("null", "Null", "NULL", "~")
+
+
+def read_circuit(path: Path, helpful: str | None = None) -> Circuit:
+    """`helpful` is the sign, "positive" or "negative", that the file gives a node that helps the task."""
+    check_helpful(helpful)
+    path = Path(path)
+    if path.suffix.lower() in (".pt", ".pth"):
+        content = read_bytes(path)
+        with located(path):
+            return _checked(circuit_from_graph(graph_from_pt(content), path.stem, helpful), helpful)
+    text = read_text(path)
+    with located(path):
+        return _checked(_from_text(text, path.suffix.lower(), path.stem, helpful), helpful)
+
+
+def circuit_from_data(data: object, name: str, helpful: str | None = None) -> Circuit:
+    """A list of nodes, a mapping of roles, or a mapping with the keys of a circuit file."""
+    check_helpful(helpful)
+    return _checked(_from_data(data, name, helpful), helpful)
+
+
+def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
+    if helpful and circuit.ranking is None:
+        raise InputError("circuit.helpful is the sign of a file's scores, and there are none. Leave it out.")
+    return circuit
+
+
+def _from_text(text: str, suffix: str, name: str, helpful: str | None) -> Circuit:
+    if suffix in JSON_SUFFIXES or (suffix not in (".yaml", ".yml") and re.match(r'\s*(\[\s*)?\{\s*"', text)):
+        values = [value for _, value in parse_json_lines(text, decimals_as_text=True)]
+        if len(values) > 1 and suffix == ".json":
+            raise InputError("The file holds several JSON values. Put them all in one list.")
+        return _from_data(values if len(values) > 1 else values[0], name, helpful)
+    if suffix in (".yaml", ".yml") or re.search(r"^(model|roles|nodes|scores|at) *:", text, re.MULTILINE):
+        data = parse_yaml(text)
+        return circuit_from_text(text, name, helpful) if isinstance(data, str) else _from_data(data, name, helpful)
+    return circuit_from_text(text, name, helpful)
+
+
+def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
+    if is_graph(data):
+        return circuit_from_graph(graph_from_json(data), name, helpful)
+    if isinstance(data, Mapping):
+        if any(column_name(key, NO_ALIASES) in KEYS for key in data):
+            return _from_mapping(named_fields(data, NO_ALIASES), name, helpful)
+        if not data:
+            raise InputError("The circuit is an empty mapping. For the empty circuit, write `nodes: []`.")
+        return _from_mapping({"roles": data}, name, helpful)
+    entries = _entries(data)
+    if entries and all(isinstance(entry, Mapping) for entry in entries):
+        return circuit_from_rows(json_rows([(1, entries)], ALIASES), name, helpful)
+    return _from_mapping({"nodes": entries}, name, helpful)
+
+
+def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circuit:
+    _check_keys(data, KEYS)
+    if not data.keys() & {"roles", "nodes", "scores"}:
+        raise InputError("The circuit has no `nodes` or `roles`. Add, say, `nodes: [L9H9, M3]`.")
+    texts = {key: _text(key, data.get(key)) for key in TEXT_KEYS}
+    draft = Draft()
+    at = _positions(data.get("at"))
+    if "nodes" in data:
+        for entry in _entries(data["nodes"]):
+            draft.add(entry, at=at)
+    if "roles" in data:
+        _add_roles(draft, data["roles"], at)
+    ranking = None
+    if "scores" in data:
+        ranking = _ranking(draft, data, texts["convention"], helpful)
+        if not data.keys() & {"roles", "nodes"}:
+            for node in ranking.scores:
+                draft.add(node, at=at)
+    circuit = draft.circuit(name)
+    return replace(circuit, model=texts["model"], task=texts["task"], source=texts["source"], ranking=ranking)
+
+
+def _add_roles(draft: Draft, roles: object, default_at: tuple[str, ...]) -> None:
+    if not isinstance(roles, Mapping):
+        raise InputError("`roles` should map each role's name to its nodes, like `mover: [L9H9]`.")
+    for key, value in roles.items():
+        role, at = str(key).strip(), default_at
+        check_role(role, value)
+        with located(f"Role {shown(role)}"):
+            if isinstance(value, Mapping):
+                fields = named_fields(value, NO_ALIASES)
+                _check_keys(fields, ROLE_KEYS)
+                value = fields.get("nodes")
+                at = _positions(fields["at"]) if "at" in fields else default_at
+            for entry in _entries(value):
+                draft.add(entry, role, at)
+
+
+def _ranking(draft: Draft, data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Ranking:
+    if not isinstance(data["scores"], Mapping) or not data["scores"]:
+        raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
+    typed: dict[Node, object] = {}
+    for key, score in data["scores"].items():
+        if (node := draft.node(key, role="scores")) in typed:
+            raise InputError(f"`scores` names {node} twice. Keep one.")
+        typed[node] = score
+    scores = parse_scores(typed)
+    if convention is None:
+        ranking, caveats = listed_ranking(scores, helpful)
+        draft.caveats += caveats
+    elif helpful == "negative":
+        ranking = signed_ranking(scores, convention.rstrip("."), helpful, "as circuit.helpful says")
+    else:
+        ranking = Ranking(scores, convention)
+    ranked_on = data.get("ranked_on", [])
+    if not isinstance(ranked_on, list | tuple) or not all(isinstance(mark, str) for mark in ranked_on):
+        raise InputError("`ranked_on` should be a list of prompt fingerprints. Restore it, or remove it.")
+    return replace(ranking, ranked_on=frozenset(ranked_on))
+
+
+def _entries(value: Any) -> list[Any]:
+    """The entries of a list of nodes, each still to be parsed."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Node):
+        return [value]
+    if isinstance(value, str) and (entries := split_nodes(value)):
+        return entries
+    if is_absent(value) or isinstance(value, str):
+        raise InputError("There are no nodes. List some, or write `nodes: []` for the empty circuit.")
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise InputError(f"Expected a list of nodes, but found {shown(value)}. {HOW}")
+    joined: list[Any] = []
+    for entry in value:
+        # YAML cuts `[(9, 9)]` at the comma.
+        if joined and isinstance(joined[-1], str) and re.fullmatch(r"\(\s*\d+", joined[-1]):
+            joined[-1] += f", {entry}"
+        else:
+            joined.append(entry)
+    return joined
+
+
+def _positions(value: object) -> tuple[str, ...]:
+    return () if isinstance(value, str) and value in YAML_NULLS else position_list(value)
+
+
+def _text(key: str, value: object) -> str | None:
+    if is_absent(value):
+        return None
+    if not isinstance(value, str):
+        raise InputError(f"`{key}` should be text, but is {shown(value)}. Put it in quotes.")
+    return None if value in YAML_NULLS else value.strip() or None
+
+
+def _check_keys(data: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    for key in data:
+        if key not in known:
+            raise unknown("circuit key", key[:40], known)

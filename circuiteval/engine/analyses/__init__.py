@@ -1,0 +1,1 @@
+"""What the engine computes besides interventions on a circuit."""

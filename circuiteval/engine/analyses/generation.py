@@ -1,0 +1,96 @@
+"""Greedy continuations, in batches, with a KV cache from which finished rows are dropped."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.analyses.generation_fast import FastDecoder
+from circuiteval.engine.batching import upload
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.executors.fast.executor import FastExecutor
+from circuiteval.engine.finite import checked
+from circuiteval.models.model import Model
+from circuiteval.prompts.prompt_set import Tokens
+
+
+@dataclass(frozen=True)
+class Continuation:
+    tokens: Tokens  # with the token that ended it, if one did
+    logprobs: tuple[float, ...]
+    finished: bool  # False if it was cut off at the limit
+
+    @property
+    def said(self) -> Tokens:
+        return self.tokens[:-1] if self.finished else self.tokens
+
+
+def stop_tokens(model: Model) -> set[int]:
+    """All that is taken from the model's generation config: its sampling and penalties would not be greedy."""
+    hf = model.bridge.original_model
+    sources = (getattr(hf, "generation_config", None), hf.config.get_text_config(), model.card.tokenizer.hf)
+    named = [getattr(source, "eos_token_id", None) for source in sources]
+    return {int(token) for tokens in named if tokens is not None for token in np.atleast_1d(tokens)}
+
+
+@torch.no_grad()
+def generate(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
+    order = np.argsort([len(tokens) for tokens in prompts], kind="stable")
+    ordered = [prompts[i] for i in order]
+    hf = engine.model.bridge.original_model
+    # A model that takes no positions may count padding among them, so its prompts go one at a time.
+    shrink = 1 if "position_ids" in inspect.signature(hf.forward).parameters else engine.batcher.size
+    engine.batcher.progress.expect(len(prompts) * limit)
+    parts = engine.batcher.map([len(t) for t in ordered], lambda part: _batch(engine, ordered[part], limit), shrink)
+    done = [each for part in parts for each in part]
+    return [done[i] for i in np.argsort(order)]
+
+
+class ModelDecoder:
+    """Steps through the model's own forward pass and cache. `mask` is as for `FastDecoder`."""
+
+    def __init__(self, model: Model, mask: np.ndarray) -> None:
+        self.hf, self.device, self.mask, self.done = model.bridge.original_model, model.device, mask, 0
+        self.accepted = inspect.signature(self.hf.forward).parameters
+        self.cache: Any = None
+
+    def logits(self, fed: np.ndarray) -> Tensor:
+        self.done += fed.shape[1]
+        mask = upload(self.mask[:, : self.done], self.device).long()
+        optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -fed.shape[1] :], "logits_to_keep": 1}
+        extra = {name: value for name, value in optional.items() if name in self.accepted}
+        tokens = upload(fed, self.device)
+        output = self.hf(input_ids=tokens, attention_mask=mask, past_key_values=self.cache, use_cache=True, **extra)
+        self.cache = output.past_key_values
+        return output.logits[:, -1]
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.mask = self.mask[rows]
+        self.cache.reorder_cache(upload(rows, self.device))
+
+
+def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
+    stops, width = stop_tokens(engine.model), max(map(len, prompts))
+    fed = np.array([tokens[:1] * (width - len(tokens)) + tokens for tokens in prompts])
+    mask = np.arange(width + limit) >= np.array([[width - len(tokens)] for tokens in prompts])
+    fast = engine.executor if isinstance(engine.executor, FastExecutor) else None
+    decoder = FastDecoder(fast.network, mask) if fast else ModelDecoder(engine.model, mask)
+    written: list[list[tuple[int, float]]] = [[] for _ in prompts]
+    rows = list(range(len(prompts)))
+    for step in range(limit):
+        logprobs, top = checked(decoder.logits(fed).float().log_softmax(-1)).max(-1)
+        for row, token, logprob in zip(rows, top.tolist(), logprobs.tolist(), strict=True):
+            written[row].append((token, logprob))
+        going = [i for i, row in enumerate(rows) if written[row][-1][0] not in stops]
+        engine.batcher.progress.advance(len(going) + (len(rows) - len(going)) * (limit - step))
+        if not going:
+            break
+        if len(going) < len(rows):
+            decoder.keep(np.array(going))
+            rows = [rows[i] for i in going]
+        fed = np.array([[written[row][-1][0]] for row in rows])
+    return [Continuation(tuple(t for t, _ in row), tuple(p for _, p in row), row[-1][0] in stops) for row in written]

@@ -1,0 +1,56 @@
+"""The logit lens: each layer's residual stream, read through the model's own final norm and unembedding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.analyses.scoring import Probe, entropy, logprobs_at
+from circuiteval.engine.engine import Engine
+
+
+@dataclass(frozen=True)
+class Lens:
+    """Each is [layer]."""
+
+    probability: np.ndarray  # of the whole answer
+    rank: np.ndarray  # from 1; the worst of the answer's tokens, so that 1 means that all are on top
+    top: np.ndarray  # this and the entropy are about the first token after the prompt
+    entropy: np.ndarray
+
+
+@torch.no_grad()
+def lens(engine: Engine, probes: Sequence[Probe]) -> list[Lens]:
+    n_layers = engine.model.card.n_layers
+    engine.batcher.progress.expect(len(probes))
+
+    def work(part: slice) -> list[Lens]:
+        some = probes[part]
+        streams: list[Tensor] = []
+
+        def gather(stream: Tensor, hook: Any) -> Tensor | None:
+            # All layers' streams leave the last block as one batch, and so meet whatever the model does next.
+            streams.append(stream.clone())
+            return torch.cat(streams) if len(streams) == n_layers else None
+
+        hooks = [(f"blocks.{i}.hook_resid_post", gather) for i in range(n_layers)]
+        read = logprobs_at(engine, [probe.fed for probe in some], [probe.read for probe in some] * n_layers, hooks)
+        engine.batcher.progress.advance(len(some))
+        return [_lens(probe, torch.stack(read[i :: len(some)])) for i, probe in enumerate(some)]
+
+    parts = engine.batcher.map([len(probe.fed) for probe in probes], work, shrink=max(1, n_layers // 4))
+    return [each for part in parts for each in part]
+
+
+def _lens(probe: Probe, logprobs: Tensor) -> Lens:
+    """From [layer, answer token, vocabulary]."""
+    own = logprobs[:, list(range(len(probe.answer))), list(probe.answer)]
+    return Lens(
+        probability=np.exp(own.sum(1).cpu().numpy().astype(float)),
+        rank=(1 + (logprobs > own[..., None]).sum(-1).amax(1)).cpu().numpy(),
+        top=logprobs[:, 0].argmax(-1).cpu().numpy(),
+        entropy=entropy(logprobs[:, 0]).cpu().numpy().astype(float),
+    )

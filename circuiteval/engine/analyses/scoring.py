@@ -1,0 +1,106 @@
+"""The probability of whole answers, and how far next-token distributions lie apart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.batching import upload
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.executors.hooks import Hook
+from circuiteval.engine.finite import checked
+from circuiteval.prompts.prompt_set import Tokens
+
+GROUPS_AT_ONCE = 128  # each keeps one whole distribution in memory
+
+
+class Probe(NamedTuple):
+    prompt: Tokens
+    answer: Tokens
+
+    @property
+    def fed(self) -> Tokens:
+        """All that the model must read to predict each of the answer's tokens."""
+        return self.prompt + self.answer[:-1]
+
+    @property
+    def read(self) -> range:
+        return range(len(self.prompt) - 1, len(self.fed))
+
+
+@dataclass(frozen=True)
+class Score:
+    probability: float  # of the whole answer
+    greedy: bool  # whether each of the answer's tokens is the top one in its turn
+    after: int  # the top token after the answer
+    top: int  # this and the rest are about the first token after the prompt
+    top_probability: float
+    entropy: float
+    kl: float  # KL(the group's first probe ‖ this one)
+
+
+def logprobs_at(
+    engine: Engine, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]], hooks: Sequence[Hook] = ()
+) -> tuple[Tensor, ...]:
+    """For each row that reaches the unembedding, [position, vocabulary] at its own positions alone."""
+    counts = [len(each) for each in positions]
+    rows = upload(np.repeat(np.arange(len(counts)), counts), engine.model.device)
+    columns = upload(np.concatenate([np.array(each) for each in positions]), engine.model.device)
+
+    def keep(stream: Tensor, hook: Any) -> Tensor:
+        return stream[rows, columns][None]
+
+    logits = engine.hooks.forward(sequences, [*hooks, ("unembed.hook_in", keep)], every=True)
+    return checked(logits[0].float().log_softmax(-1)).split(counts)
+
+
+def entropy(logprobs: Tensor) -> Tensor:
+    return torch.special.entr(logprobs.exp()).sum(-1)
+
+
+@torch.no_grad()
+def score(engine: Engine, groups: Sequence[Sequence[Probe]]) -> list[list[Score]]:
+    """Each group's first probe is the anchor of its KLs."""
+    engine.batcher.progress.expect(sum(len(set(group)) for group in groups))
+    blocks = [groups[start : start + GROUPS_AT_ONCE] for start in range(0, len(groups), GROUPS_AT_ONCE)]
+    return [scores for block in blocks for scores in _block(engine, block)]
+
+
+def _block(engine: Engine, groups: Sequence[Sequence[Probe]]) -> list[list[Score]]:
+    anchors: dict[int, Tensor] = {}
+    scores: dict[tuple[int, Probe], Score] = {}
+
+    def run(jobs: list[tuple[int, Probe]]) -> None:
+        def work(part: slice) -> None:
+            probes = [probe for _, probe in jobs[part]]
+            positions = [range(probe.read.start, probe.read.stop + 1) for probe in probes]
+            read = logprobs_at(engine, [probe.prompt + probe.answer for probe in probes], positions)
+            for (group, probe), logprobs in zip(jobs[part], read, strict=True):
+                if probe == groups[group][0]:
+                    anchors[group] = logprobs[0].clone()
+                scores[group, probe] = _score(probe, logprobs, anchors[group])
+            engine.batcher.progress.advance(len(probes))
+
+        jobs.sort(key=lambda job: len(job[1].fed))
+        engine.batcher.map([len(probe.fed) + 1 for _, probe in jobs], work)
+
+    run([(i, group[0]) for i, group in enumerate(groups)])
+    run([(i, probe) for i, group in enumerate(groups) for probe in dict.fromkeys(group) if probe != group[0]])
+    return [[scores[i, probe] for probe in group] for i, group in enumerate(groups)]
+
+
+def _score(probe: Probe, logprobs: Tensor, anchor: Tensor) -> Score:
+    *tops, after = logprobs.argmax(-1).tolist()
+    first, weights = logprobs[0], anchor.exp()
+    return Score(
+        probability=float(logprobs[list(range(len(probe.answer))), list(probe.answer)].sum().exp()),
+        greedy=tuple(tops) == probe.answer,
+        after=after,
+        top=tops[0],
+        top_probability=float(first.max().exp()),
+        entropy=float(entropy(first)),
+        kl=max(0.0, float(torch.where(weights > 0, weights * (anchor - first), 0).sum())),
+    )

@@ -1,0 +1,40 @@
+"""What a causal trace restores: one token of the residual stream, or of a window of MLP or attention outputs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from circuiteval.engine.analyses.scoring import Probe
+
+RESIDUAL, MLP, ATTENTION = "residual", "mlp", "attention"
+HOOK_NAMES = {RESIDUAL: "hook_resid_post", MLP: "hook_mlp_out", ATTENTION: "hook_attn_out"}
+
+
+class Restore(NamedTuple):
+    kind: str
+    token: int
+    layers: range
+
+
+@dataclass(frozen=True)
+class Noised:
+    """A probe with noise on some of its embeddings."""
+
+    probe: Probe
+    noise: Tensor  # [draw, position of `probe.fed`, feature]; 0 outside the subject
+
+    @property
+    def draws(self) -> int:
+        return len(self.noise)
+
+    def positions(self, token: int) -> range:
+        """The last token takes the answer's own with it, so that a whole answer can be recovered."""
+        return self.probe.read if token == self.probe.read.start else range(token, token + 1)
+
+
+def layers_of(kind: str, layer: int, window: int, n_layers: int) -> range:
+    if kind == RESIDUAL:
+        return range(layer, layer + 1)
+    first = layer - window // 2
+    return range(max(0, first), min(n_layers, first + window))

@@ -1,0 +1,59 @@
+"""Figures of each head's weights, as the checkpoint has them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.models.model import Model
+
+
+@dataclass(frozen=True)
+class HeadWeights:
+    """Heads are numbered layer by layer."""
+
+    ov_singular_values: np.ndarray  # [head, d_head], largest first
+    qk_singular_values: np.ndarray
+    composition: dict[str, np.ndarray]  # for q, k and v: [earlier head, later head]; NaN for other pairs
+
+
+@torch.no_grad()
+def head_weights(model: Model) -> HeadWeights:
+    n_heads = model.card.n_heads
+    total = model.card.n_layers * n_heads
+    scores = {kind: torch.full((total, total), torch.nan) for kind in "qkv"}
+    writes: list[Tensor] = []
+    ov, qk = [], []
+    for layer, block in enumerate(model.bridge.blocks):
+        # Each is [head, d_model, d_head]. With grouped queries, heads share their W_K and W_V.
+        q, k, v, o = (
+            w.float().cpu().repeat_interleave(n_heads // len(w), dim=0)
+            for w in (block.attn.W_Q, block.attn.W_K, block.attn.W_V, block.attn.W_O.mT)
+        )
+        reads = {"q": _thin(q, k), "k": _thin(k, q), "v": _thin(v, o)}
+        ov.append(torch.linalg.svdvals(reads["v"]))
+        qk.append(torch.linalg.svdvals(reads["q"]))
+        here = slice(layer * n_heads, (layer + 1) * n_heads)
+        for kind, read in reads.items():
+            unit = _unit_rows(read)
+            for earlier, write in enumerate(writes):
+                product = (write @ unit.T).view(n_heads, -1, n_heads, read.shape[-1])
+                scores[kind][earlier * n_heads : (earlier + 1) * n_heads, here] = product.square().sum((1, 3)).sqrt()
+        writes.append(_unit_rows(_thin(o, v)))
+    return HeadWeights(
+        torch.cat(ov).double().numpy(),
+        torch.cat(qk).double().numpy(),
+        {kind: score.double().numpy() for kind, score in scores.items()},
+    )
+
+
+def _thin(left: Tensor, right: Tensor) -> Tensor:
+    """left·rightᵀ without an orthogonal factor on its right, which changes no norm and no singular value."""
+    return left @ torch.linalg.qr(right, mode="r").R.mT
+
+
+def _unit_rows(matrices: Tensor) -> Tensor:
+    """[head × d_head, d_model], with each head's matrix scaled to a Frobenius norm of 1. A zero one stays 0."""
+    norms = torch.linalg.matrix_norm(matrices, keepdim=True)
+    return (matrices / norms.clamp(min=torch.finfo(norms.dtype).tiny)).mT.flatten(0, 1)

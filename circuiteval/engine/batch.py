@@ -1,0 +1,63 @@
+"""A few prompts, and the values that pass between an ablation and an executor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from circuiteval.circuits.circuit import NodeSet, Universe
+from circuiteval.engine.intervention import Detail, Intervention
+from circuiteval.prompts.prompt_set import Item, Tokens
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Every node's output at each position of some prompts: from a run, or as an ablation sets it."""
+
+    rows: np.ndarray  # [prompt, position] to row; equal rows let prompts share work
+    values: Tensor  # [layer, row, width]: the heads' z side by side, then the MLP's output if asked for
+    serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+
+class Chunk:
+    def __init__(self, items: Sequence[Item], universe: Universe) -> None:
+        self.items = items
+        self.universe = universe
+        self.sequences = tuple(item.tokens for item in items)
+        self.lengths = np.array([len(tokens) for tokens in self.sequences])
+        self._places: dict[tuple[str, ...], np.ndarray] = {}
+
+    def place(self, at: tuple[str, ...]) -> np.ndarray:
+        """[prompt, position]: whether it is one of the named positions. No names means everywhere."""
+        if at not in self._places:
+            grid = np.full((len(self.items), self.lengths.max()), not at)
+            for name in at:
+                grid[np.arange(len(self.items)), [item.index_of(name) for item in self.items]] = True
+            self._places[at] = grid
+        return self._places[at]
+
+    def mask(self, sites: NodeSet, prompt: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """[layer, ..., head]: whether each node is among the sites at these cells. The MLP is the last head."""
+        shape = np.broadcast_shapes(prompt.shape, position.shape)
+        mask = np.zeros((self.universe.n_layers, *shape, self.universe.n_heads + 1), dtype=bool)
+        for node, at in sites:
+            mask[node.layer, ..., node.head] = self.place(at)[prompt, position] if at else True
+        return mask
+
+
+class Executor(Protocol):
+    name: str
+
+    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> Outputs:
+        """The nodes' outputs in the untouched model. `keep` is whether the run is worth caching."""
+
+    def run(
+        self, chunk: Chunk, fill: Outputs | None, interventions: Sequence[Intervention], detail: Detail
+    ) -> list[dict[str, Tensor]]:
+        """Readouts by name, for each intervention. `fill` may be None when nothing is ablated."""

@@ -1,0 +1,99 @@
+"""The two runs that all others start from: full and empty."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.batch import Outputs
+from circuiteval.engine.executors.fast.attention import Attention
+from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.prefix_tree import Cells
+from circuiteval.prompts.prompt_set import Tokens
+
+
+class FullRun:
+    """The untouched model. Without `whole`, only the nodes' outputs are kept."""
+
+    def __init__(self, network: Network, sequences: Sequence[Tokens], mlps: bool, whole: bool = True) -> None:
+        cells = Cells(sequences)
+        stream = network.embed(cells.pick(cells.tokens), cells.position)
+        rotation = network.rotation(cells.position)
+        attention = Attention(network, cells, np.arange(len(cells)))
+        values = stream.new_empty(len(network.layers), len(cells), network.z_width + mlps * network.d_model)
+        self.outputs = Outputs(cells.of, values)
+        self.slot = cells.of  # [prompt, position] to row of `streams`
+        self.streams = [stream]  # before each layer, and after the last
+        self._keys_values = []
+        for layer, out in zip(network.layers, values, strict=True):
+            x = layer.norm1(stream)
+            k, v = layer.project(layer.k, x, None, rotation), layer.project(layer.v, x, None, None)
+            z = attention(layer.project(layer.q, x, None, rotation), k, v, layer.scale).flatten(1)
+            middle = stream + layer.o(z)
+            mlp = layer.mlp(stream if network.parallel else middle, network.at_once)
+            stream = middle + mlp
+            out[:, : network.z_width] = z
+            if mlps:
+                out[:, network.z_width :] = mlp
+            if whole:
+                self.streams.append(stream)
+                self._keys_values.append((k, v))
+
+    def keys_values(self, layer: int) -> tuple[Tensor, Tensor]:
+        return self._keys_values[layer]
+
+    @property
+    def nbytes(self) -> int:
+        kept = [*self.streams, *(part for pair in self._keys_values for part in pair)]
+        return self.outputs.nbytes + sum(tensor.nbytes for tensor in kept)
+
+
+class EmptyRun:
+    """The whole universe ablated. No head reads anything, so each cell runs alone."""
+
+    def __init__(self, network: Network, sequences: Sequence[Tokens], fill: Outputs) -> None:
+        self.network = network
+        cells = Cells(sequences, [fill.rows])
+        tokens, rows = cells.pick(cells.tokens), cells.pick(fill.rows)
+        # Cells that agree in token, position and ablated values are equal, whatever came before them.
+        distinct, slot = np.unique(np.stack([tokens, cells.position, rows]), axis=1, return_inverse=True)
+        self.slot = slot.reshape(-1)[cells.of]  # [prompt, position] to row of `streams`
+        self._positions = distinct[1]
+        self.streams, self.attention_out = ablated_streams(network, distinct[0], distinct[1], distinct[2], fill)
+        self._keys_values: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def keys_values(self, index: int) -> tuple[Tensor, Tensor]:
+        """Made on first use: a circuit that stands at every position never reads them after its first layer."""
+        if index not in self._keys_values:
+            layer = self.network.layers[index]
+            x, rotation = layer.norm1(self.streams[index]), self.network.rotation(self._positions)
+            self._keys_values[index] = (
+                layer.project(layer.k, x, None, rotation),
+                layer.project(layer.v, x, None, None),
+            )
+        return self._keys_values[index]
+
+    @property
+    def nbytes(self) -> int:
+        network, stream = self.network, self.streams[0]
+        keys_values = 2 * len(stream) * network.n_kv_heads * network.d_head * stream.element_size()
+        return sum(t.nbytes for t in [*self.streams, *self.attention_out.values]) + len(network.layers) * keys_values
+
+
+def ablated_streams(
+    network: Network, tokens: np.ndarray, positions: np.ndarray, rows: np.ndarray, fill: Outputs
+) -> tuple[list[Tensor], Outputs]:
+    """The empty run's stream at some cells, before each layer and after the last; and what attention adds."""
+    used, slot = np.unique(rows, return_inverse=True)
+    used_rows, slots = network.index(used), network.index(slot)
+    streams, added = [network.embed(tokens, positions)], []
+    for layer, values in zip(network.layers, fill.values, strict=True):
+        ablated = values.index_select(0, used_rows)
+        added.append(layer.o(ablated[:, : network.z_width]))
+        middle = streams[-1] + added[-1].index_select(0, slots)
+        if ablated.shape[1] > network.z_width:
+            streams.append(middle + ablated[:, network.z_width :][slots])
+        else:
+            streams.append(middle + layer.mlp(streams[-1] if network.parallel else middle, network.at_once))
+    return streams, Outputs(slot, torch.stack(added))

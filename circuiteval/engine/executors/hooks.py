@@ -1,0 +1,119 @@
+"""The executor that defines the right answer: whole forward passes through TransformerLens."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuiteval.engine.batch import Chunk, Outputs
+from circuiteval.engine.batching import padded, upload
+from circuiteval.engine.cache import ByteCache
+from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
+from circuiteval.engine.readout import Reader, log_softmax
+from circuiteval.models.model import Model
+from circuiteval.prompts.prompt_set import Tokens
+
+Hook = tuple[str, Callable[..., Tensor | None]]
+
+
+class HooksExecutor:
+    name = "hooks"
+
+    def __init__(self, model: Model, cache: ByteCache) -> None:
+        self.model = model
+        self.cache = cache
+        self.device = model.device
+        self.n_layers = model.card.n_layers
+        self.z_width = model.card.n_heads * model.bridge.cfg.d_head
+
+    def forward(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), every: bool = False) -> Tensor:
+        """The last token's logits, [prompt, vocabulary]; with `every`, [prompt, position, vocabulary]."""
+        last = upload(np.array([len(tokens) - 1 for tokens in sequences]), self.device)
+
+        def keep_last(stream: Tensor, hook: Any) -> Tensor:
+            return stream[torch.arange(len(last), device=self.device), last][:, None]
+
+        with self.model.bridge.hooks(fwd_hooks=[*hooks, *([] if every else [("unembed.hook_in", keep_last)])]):
+            logits = self.model.bridge(upload(padded(sequences), self.device), use_cache=False)
+        return logits if every else logits[:, 0]
+
+    def node_hooks(self, mlps: bool, edit: Callable[[int, slice, slice, Tensor], Tensor | None]) -> list[Hook]:
+        """Hooks that call `edit(layer, heads, width, output)` on each layer's heads, and its MLP if asked.
+
+        `output` is [prompt, position, node, feature], with the MLP as a single node. `heads` selects those
+        nodes in a `Chunk.mask`, and `width` their features in `Outputs.values`.
+        """
+        n_heads = self.model.card.n_heads
+
+        def on_heads(layer: int, z: Tensor, hook: Any) -> Tensor | None:
+            return edit(layer, slice(0, n_heads), slice(0, self.z_width), z)
+
+        def on_mlp(layer: int, out: Tensor, hook: Any) -> Tensor | None:
+            edited = edit(layer, slice(n_heads, None), slice(self.z_width, None), out[:, :, None])
+            return None if edited is None else edited[:, :, 0]
+
+        points = {"attn.hook_z": on_heads, **({"hook_mlp_out": on_mlp} if mlps else {})}
+        return [(f"blocks.{i}.{name}", partial(on, i)) for i in range(self.n_layers) for name, on in points.items()]
+
+    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> Outputs:
+        def make() -> Outputs:
+            shape = (len(sequences), max(map(len, sequences)))
+            width = self.z_width + mlps * self.model.bridge.cfg.d_model
+            values = torch.empty(self.n_layers, shape[0] * shape[1], width, dtype=self.model.dtype, device=self.device)
+
+            def store(layer: int, heads: slice, features: slice, output: Tensor) -> None:
+                values[layer, :, features] = output.flatten(2).flatten(0, 1)
+
+            self.forward(sequences, self.node_hooks(mlps, store))
+            return Outputs(np.arange(shape[0] * shape[1]).reshape(shape), values)
+
+        return self.cache.get(("hooks outputs", tuple(sequences), mlps), make) if keep else make()
+
+    def run(
+        self, chunk: Chunk, fill: Outputs | None, interventions: Sequence[Intervention], detail: Detail
+    ) -> list[dict[str, Tensor]]:
+        reader = Reader(chunk.items, self.device)
+
+        def full_logprobs() -> Tensor:
+            key = ("hooks logprobs", chunk.sequences)
+            return self.cache.get(key, lambda: log_softmax(self.forward(chunk.sequences)))
+
+        def read(hooks: list[Hook]) -> dict[str, Tensor]:
+            if Detail.TOKENS not in detail:
+                return reader.read(self.forward(chunk.sequences, hooks), detail, full_logprobs)
+            logits = self.forward(chunk.sequences, hooks, every=True)
+            rows = np.arange(logits.shape[0] * logits.shape[1]).reshape(logits.shape[:2])
+            flat = logits.flatten(0, 1)
+            last = flat[upload(rows[:, 0] + chunk.lengths - 1, self.device)]
+            nll = reader.token_nll(flat.__getitem__, rows, last, None)
+            return {**reader.read(last, detail, full_logprobs), "token_nll": nll}
+
+        restores = any(intervention.kind is Kind.RESTORED for intervention in interventions)
+        full = self.outputs(chunk.sequences, chunk.universe.mlps) if restores else None
+        return [read(self._intervene(chunk, fill, full, intervention)) for intervention in interventions]
+
+    def _intervene(
+        self, chunk: Chunk, fill: Outputs | None, full: Outputs | None, intervention: Intervention
+    ) -> list[Hook]:
+        if intervention == FULL:
+            return []
+        assert fill is not None
+        mask = chunk.mask(intervention.sites, *np.indices(fill.rows.shape))
+        chosen, fill_rows = upload(mask, self.device), upload(fill.rows, self.device)
+
+        def edit(layer: int, heads: slice, features: slice, output: Tensor) -> Tensor | None:
+            if intervention.kind is Kind.KNOCKOUT and not mask[layer, ..., heads].any():
+                return None
+            here = chosen[layer, ..., heads, None]
+            ablated = fill.values[layer, :, features][fill_rows].view_as(output)
+            if intervention.kind is Kind.KNOCKOUT:
+                return torch.where(here, ablated, output)
+            if intervention.kind is Kind.RESTORED:
+                assert full is not None
+                output = full.values[layer, :, features].reshape_as(output)
+            return torch.where(here, output, ablated)
+
+        return self.node_hooks(chunk.universe.mlps, edit)

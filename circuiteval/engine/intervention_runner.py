@@ -1,0 +1,90 @@
+"""One prompt set under one ablation: runs interventions, and remembers their readouts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from circuiteval.circuits.circuit import Universe
+from circuiteval.engine.ablations.pools import Ablation
+from circuiteval.engine.batch import Chunk, Executor, Outputs
+from circuiteval.engine.batching import Batcher
+from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
+from circuiteval.engine.readout import readout_names
+from circuiteval.prompts.prompt_set import PromptSet
+
+INTERVENTIONS_AT_ONCE = 256
+
+Readouts = dict[str, np.ndarray]  # by name, [prompt, ...]; `token_nll` is aligned from the end, with NaN before
+
+
+class Bench:
+    def __init__(
+        self, prompts: PromptSet, universe: Universe, ablation: Ablation, executor: Executor, batcher: Batcher
+    ) -> None:
+        self.prompts, self.universe, self.ablation = prompts, universe, ablation
+        self.executor, self.batcher = executor, batcher
+        self.lengths = np.array([len(item.tokens) for item in prompts.items])
+        self._values: dict[tuple[Intervention, str], np.ndarray] = {}
+        self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(lambda: np.zeros(len(prompts), bool))
+
+    def run(
+        self, interventions: Sequence[Intervention], detail: Detail = Detail.LD, on: np.ndarray | None = None
+    ) -> list[Readouts]:
+        """The readouts of each intervention on the prompts `on` (indices; by default all)."""
+        on = np.arange(len(self.prompts)) if on is None else on
+        asked = [intervention.simplest(self.universe) for intervention in interventions]
+        if Detail.TOKENS in detail and any(intervention.kind is Kind.RESTORED for intervention in asked):
+            raise ValueError("A restored run has readouts at the last token only.")
+        names = readout_names(detail)
+        pending = [
+            intervention
+            for intervention in dict.fromkeys(asked)
+            if not all(self._known[intervention, name][on].all() for name in names)
+        ]
+        if pending:
+            self._compute(np.unique(on), pending, detail)
+        return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
+
+    def chunk(self, indices: np.ndarray) -> Chunk:
+        return Chunk([self.prompts.items[i] for i in indices], self.universe)
+
+    def fill(self, indices: np.ndarray) -> Outputs:
+        ablation = self.ablation
+        key = (self.executor.name, self.prompts.digest, ablation.method, ablation.seed, ablation.mlps)
+        return self.batcher.cache.get((*key, indices.tobytes()), lambda: ablation.fill(indices.tolist()))
+
+    @torch.no_grad()
+    def _compute(self, on: np.ndarray, interventions: list[Intervention], detail: Detail) -> None:
+        self.batcher.progress.expect(len(on) * len(interventions))
+
+        def work(part: slice) -> None:
+            indices = on[part]
+            chunk = self.chunk(indices)
+            fill = None if interventions == [FULL] else self.fill(indices)
+            for start in range(0, len(interventions), INTERVENTIONS_AT_ONCE):
+                some = interventions[start : start + INTERVENTIONS_AT_ONCE]
+                read = self.executor.run(chunk, fill, some, detail)
+                for name in readout_names(detail):
+                    # The only point at which the host waits for the device.
+                    stacked = torch.stack([readouts[name] for readouts in read]).cpu().numpy()
+                    if not np.isfinite(stacked).all():
+                        raise FloatingPointError(f"The model's {name} isn't finite. Try model.dtype=float32.")
+                    for intervention, values in zip(some, stacked, strict=True):
+                        self._remember(intervention, name, indices, values)
+            self.batcher.progress.advance(len(indices) * len(interventions))
+
+        self.batcher.map(self.lengths[on].tolist(), work)
+
+    def _remember(self, intervention: Intervention, name: str, indices: np.ndarray, values: np.ndarray) -> None:
+        if name == "token_nll":
+            position = np.arange(-self.lengths.max(), 0) + self.lengths[indices, None]
+            values = np.where(position >= 0, np.take_along_axis(values, position.clip(0), axis=1), np.nan)
+        key = intervention, name
+        if key not in self._values:
+            self._values[key] = np.full((len(self.prompts), *values.shape[1:]), np.nan)
+        # The first value stands, so that every protocol of a run sees the same one.
+        new = ~self._known[key][indices]
+        self._values[key][indices[new]] = values[new]
+        self._known[key][indices] = True

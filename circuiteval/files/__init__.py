@@ -1,0 +1,1 @@
+"""Users' files as text, rows or nested data, whatever they are about."""

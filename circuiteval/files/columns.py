@@ -1,0 +1,80 @@
+"""The names of a table's columns, however they were typed."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+from circuiteval.core.errors import InputError
+from circuiteval.core.messages import shown
+
+Row = tuple[int, dict[str, Any]]  # where it stands in its file, and its fields
+
+# What a spreadsheet leaves in a cell that it took for a formula.
+SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!|N/A)")
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """` Wrong-Answer ` and `WrongAnswer` become `wrong_answer`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
+    return re.sub(r"[\s_-]+", "_", words).lower()
+
+
+def column_name(name: object, aliases: Mapping[str, str]) -> str:
+    plain = plain_name(str(name))
+    # pandas gives this name to a column that had none.
+    return "" if plain.startswith("unnamed:") else aliases.get(plain, plain)
+
+
+def column_names(header: Iterable[object], aliases: Mapping[str, str]) -> list[str]:
+    typed: dict[str, object] = {}
+    names = []
+    for cell in header:
+        name = column_name(cell, aliases)
+        if name and name in typed:
+            raise InputError(f"{shown(typed[name])} and {shown(cell)} both give {shown(name)}. Keep one.")
+        typed[name] = cell
+        names.append(name)
+    return names
+
+
+def named_fields(record: object, aliases: Mapping[str, str]) -> dict[str, Any]:
+    if not isinstance(record, Mapping):
+        raise InputError(f"Expected a mapping of field names to values, but found {shown(record)}.")
+    names = column_names(record, aliases)
+    return {name: value for name, value in zip(names, record.values(), strict=True) if name}
+
+
+def check_required(fields: Mapping[str, Any], required: Sequence[str]) -> None:
+    for name in required:
+        if is_absent(fields.get(name)):
+            raise InputError(f"The field {name!r} is missing or empty. Fill it in, or remove the row.")
+
+
+def is_absent(value: object) -> bool:
+    """An empty cell, null, or a DataFrame's NaN or NA. The text "NA" is present."""
+    if isinstance(value, str):
+        return not value
+    return value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
+
+
+def as_whole(value: object) -> int | None:
+    """13, also as pandas and spreadsheets write it: 13.0 or 1.3E+01. Not 13.000, which may be thousands."""
+    text = str(value).strip() if isinstance(value, str | Real) else ""
+    if re.fullmatch(r"-?[0-9]{1,9}(\.00?)?|[0-9](\.[0-9]+)?[eE]\+0?[0-9]", text) and float(text).is_integer():
+        return int(float(text))
+    return None
+
+
+def look_alike_notes(what: str, labels: Iterable[str]) -> tuple[str, ...]:
+    """A caveat if two labels differ only in case, Unicode form or a closing full stop."""
+    seen: dict[str, str] = {}
+    for label in sorted(set(labels)):
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(". "), label)
+        if first != label:
+            return (f"The {what} {shown(first)} and {shown(label)} look alike, but count as two.",)
+    return ()

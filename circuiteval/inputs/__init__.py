@@ -1,1 +1,0 @@
-"""Circuits, prompt sets, tasks and models, and the readers of their files."""

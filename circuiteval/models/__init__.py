@@ -1,0 +1,1 @@
+"""A language model: what is known without its weights, its tokenizer, and loading it."""

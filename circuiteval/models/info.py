@@ -1,0 +1,100 @@
+"""All that can be known about a model without its weights."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from circuiteval.core.digest import digest, file_digest
+from circuiteval.core.errors import InputError
+from circuiteval.models.tokenizer import Tokenizer
+
+UNLIMITED_CONTEXT = 1 << 20
+MODEL_FILES = {".json", ".safetensors", ".bin", ".txt", ".model", ".jinja"}
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    name: str
+    revision: str  # the hub's commit, or a hash of the files or weights
+    n_layers: int
+    n_heads: int
+    tokenizer: Tokenizer
+
+    def is_called(self, name: str) -> bool:
+        """Whether `name` means this model: `gpt2` is `openai-community/gpt2`, and so is a folder `gpt2`."""
+        if "/" in name and "/" in self.name and not Path(self.name).is_dir():
+            return name.lower() == self.name.lower()
+        return Path(name).name.lower() == Path(self.name).name.lower()
+
+
+@cache
+def quiet_libraries() -> None:
+    import huggingface_hub.utils
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    huggingface_hub.utils.disable_progress_bars()
+    for name in ("huggingface_hub", "transformer_lens", "httpx", "httpx2"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=r"(transformer_lens|transformers|huggingface_hub)\b")
+
+
+def read_card(name: str, revision: str | None = None, bos: bool | None = None) -> ModelCard:
+    """The card of a hub model or a local folder. `bos=None` puts BOS first where the tokenizer has one."""
+    folder = Path(name)
+    if folder.is_dir():
+        if revision:
+            raise InputError(f"model.revision is for hub models, and {name!r} is a folder. Leave it out.")
+        files = sorted(f for f in folder.iterdir() if f.suffix in MODEL_FILES and f.is_file())
+        stamp = tuple((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files)
+        config, tokenizer, _ = _fetch(name, None, stamp)
+        return make_card(name, _folder_revision(stamp), config, tokenizer, bos)
+    config, tokenizer, commit = _fetch(name, revision, ())
+    return make_card(name, commit, config, tokenizer, bos)
+
+
+def make_card(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelCard:
+    text = config.get_text_config()
+    if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
+        raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
+    tokenizer = Tokenizer(
+        hf_tokenizer,
+        bos=hf_tokenizer.bos_token_id is not None if bos is None else bos,
+        n_ctx=getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT,
+        vocab_size=text.vocab_size,
+    )
+    return ModelCard(name, revision, text.num_hidden_layers, text.num_attention_heads, tokenizer)
+
+
+def cannot_fetch(name: str, error: Exception) -> InputError:
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+    return InputError(
+        f"Can't load the model {name!r}: {reason} Check model.name, model.revision and the network; "
+        "a gated model also needs `hf auth login`."
+    )
+
+
+@cache
+def _folder_revision(stamp: tuple[tuple[Path, int, int], ...]) -> str:
+    return "files-" + digest([(file.name, file_digest(file)) for file, _, _ in stamp])
+
+
+@cache
+def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Any, Any, str]:
+    """`stamp` is part of the cache key, so that a folder that has changed is read again."""
+    from transformers import AutoConfig, AutoTokenizer
+    from transformers.utils import cached_file
+
+    quiet_libraries()
+    try:
+        config_file = cached_file(name, "config.json", revision=revision)
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise cannot_fetch(name, error) from error
+    # The hub's cache names each snapshot after its commit.
+    return config, tokenizer, Path(config_file).parent.name

@@ -1,0 +1,1 @@
+"""Prompts as text and as tokens, from rows or from templates."""

@@ -1,0 +1,27 @@
+"""Prompts as text, before any tokenizer has seen them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from circuiteval.core.digest import digest
+
+LEVELS = ("easy", "medium", "hard")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    answer: tuple[str | int, ...]  # each is the text of one token, or a token id
+    wrong: tuple[str | int, ...]
+    counterfactual: str | None = None
+    template: str = ""
+    difficulty: str | None = None
+    positions: Mapping[str, int] = field(default_factory=dict)  # name to character offset
+    row: int = 0  # where it stands in its file, counted from 1, for messages and tables
+    # Name to token index, as auto-circuit gives them. Tokenising turns them into `positions`.
+    token_positions: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # how its file was read; they become caveats
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.text)[:10]

@@ -1,0 +1,92 @@
+"""Tokenised prompts, as the engine takes them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from circuiteval.core.digest import digest
+from circuiteval.core.errors import InputError
+from circuiteval.prompts.prompt import Prompt
+
+END = "END"
+MIN_GROUP = 5  # a mean over fewer prompts ablates too little, and flatters every circuit
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One prompt under one tokenizer."""
+
+    prompt: Prompt
+    tokens: Tokens
+    answer: Tokens
+    wrong: Tokens
+    counterfactual: Tokens | None  # as long as `tokens`
+    positions: Mapping[str, int]  # name to token index
+
+    @property
+    def group(self) -> tuple[int, str]:
+        return len(self.tokens), self.prompt.template
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        """All that a result can depend on."""
+        places = sorted(self.positions.items())
+        level = self.prompt.difficulty or ""
+        return self.group, self.tokens, self.counterfactual or (), self.answer, self.wrong, places, level
+
+    def index_of(self, position: str) -> int:
+        """The token index of a position such as `S2`, `S1+1` or `END-1`."""
+        known = {**self.positions, END: len(self.tokens) - 1}
+        moved = None if position in known else re.fullmatch(r"(.+?)\s*([+-]\d+)", position)
+        name, shift = (moved[1], int(moved[2])) if moved else (position, 0)
+        if name not in known:
+            raise InputError(
+                f"The circuit needs the position {name!r}, which prompt row {self.prompt.row} lacks (it has "
+                f"{', '.join(known)}). Add it to the prompts' positions, or set circuit.positions=false."
+            )
+        if not 0 <= known[name] + shift < len(self.tokens):
+            raise InputError(
+                f"The position {position!r} lies outside prompt row {self.prompt.row}. "
+                "Correct it in the circuit, or set circuit.positions=false."
+            )
+        return known[name] + shift
+
+
+class PromptSet:
+    """Items in an order fixed by their contents, so that a file's row order can't change a result."""
+
+    def __init__(self, items: Iterable[Item], notes: Iterable[str] = (), dropped: int = 0) -> None:
+        self.items = tuple(sorted(items, key=lambda item: item.content))
+        self.notes = tuple(notes)  # what was mended or dropped on the way; they become caveats
+        self.dropped = dropped
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([item.content for item in self.items])
+
+    @property
+    def has_counterfactuals(self) -> bool:
+        return all(item.counterfactual is not None for item in self.items)
+
+    def require(self, positions: Iterable[str]) -> None:
+        """Refuses the first row that lacks one of the positions."""
+        for position in positions:
+            for item in sorted(self.items, key=lambda item: item.prompt.row):
+                item.index_of(position)
+
+    def stratified(self, n: int, seed: int) -> np.ndarray:
+        """The sorted indices of `n` prompts, with each template and level in proportion."""
+        if n >= len(self):
+            return np.arange(len(self))
+        rng = np.random.default_rng([seed, 1])
+        strata = [(item.prompt.difficulty or "", item.prompt.template) for item in self.items]
+        order = np.array(sorted(rng.permutation(len(self)), key=strata.__getitem__))
+        return np.sort(order[((np.arange(n) + rng.random()) * len(self) / n).astype(int)])

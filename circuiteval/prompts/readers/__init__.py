@@ -1,0 +1,1 @@
+"""Prompts and tasks from files and from Python values."""

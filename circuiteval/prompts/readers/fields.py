@@ -1,0 +1,118 @@
+"""The values in a row of prompts: text, answers, token ids and positions."""
+
+import ast
+import re
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from circuiteval.core.errors import InputError
+from circuiteval.core.messages import shown
+from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, is_absent
+from circuiteval.files.json_text import parse_json
+from circuiteval.prompts.prompt import LEVELS
+
+# Brackets alone, as in the tokens "[" and "[]", are text.
+LIST_CELL = re.compile(r"""\s*\[\s*["'“‘0-9].*\]\s*""", re.DOTALL)
+QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
+
+
+def text_field(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"`{name}` is {shown(value)}, which isn't text. Put it in quotes.")
+    if not value.isascii() and re.search("[\ud800-\udfff]", value):
+        raise InputError(f"`{name}` holds half of a Unicode character. Type the character again.")
+    if SPREADSHEET_ERROR.fullmatch(value):
+        raise InputError(f"`{name}` is the spreadsheet error {value}. Format the cell as text and retype it.")
+    return str(value)
+
+
+def answer_field(name: str, value: object, numbers_are_ids: bool) -> tuple[str | int, ...]:
+    answers: list[str | int] = []
+    for entry in _entries(name, value):
+        if isinstance(entry, Integral) and not isinstance(entry, bool):
+            if not numbers_are_ids:
+                raise InputError(
+                    f'`{name}` holds the number {entry}, which could be text or a token id. Write "{entry}" '
+                    f"for the text, or call the field {name}_id."
+                )
+            answers.append(int(entry))
+        elif is_absent(entry):
+            raise InputError(f"`{name}` holds an empty entry. Remove it.")
+        else:
+            answers.append(text_field(name, entry))
+    return tuple(answers)
+
+
+def id_field(name: str, value: object) -> tuple[int, ...]:
+    return tuple(whole_number(f"`{name}`", entry) for entry in _entries(name, value))
+
+
+def position_field(name: str, value: Any) -> dict[str, int]:
+    if is_absent(value):
+        return {}
+    if isinstance(value, str):
+        value = _structured(name, value) if value.strip() else {}
+    if not isinstance(value, Mapping):
+        raise InputError(f'`{name}` is {shown(value)}. Map names to numbers, like {{"S1": 13}}.')
+    return {
+        str(key).strip(): whole_number(f"The position {shown(key)}", at)
+        for key, at in value.items()
+        if not is_absent(at)
+    }
+
+
+def label_field(name: str, value: object) -> str:
+    """A name that only tells groups apart, so that a number will do."""
+    if is_absent(value):
+        return ""
+    if isinstance(value, Integral | float):
+        return str(value).removesuffix(".0")
+    return text_field(name, value).strip()
+
+
+def difficulty_field(value: object) -> str | None:
+    level = label_field("difficulty", value).lower()
+    if level and level not in LEVELS:
+        raise InputError(f"The difficulty {shown(value)} isn't one of {', '.join(LEVELS)}. Use those.")
+    return level or None
+
+
+def whole_number(what: str, value: object) -> int:
+    number = as_whole(value)
+    if number is None:
+        raise InputError(f"{what} is {shown(value)}. Give a whole number.")
+    return number
+
+
+def _entries(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str) and LIST_CELL.fullmatch(value):
+        value = _structured(name, value)
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    entries = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    if not entries:
+        raise InputError(f"`{name}` is an empty list. Give at least one token.")
+    return entries
+
+
+def _structured(name: str, cell: str) -> Any:
+    """JSON in a cell, or the Python notation in which pandas writes lists and dicts."""
+    try:
+        return parse_json(cell)
+    except InputError:
+        pass
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            value = ast.literal_eval(cell.strip())
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        value = None
+    # Python would join the strings of NumPy's ['6' '8'], and keep only the last of two equal keys.
+    if isinstance(value, list | dict) and len(QUOTED.findall(cell)) == len(value):
+        return value
+    raise InputError(
+        f'`{name}` is {shown(cell)}, which isn\'t valid JSON. Write a list like [" a", " b"], '
+        'and positions like {"S1": 13}, each name once.'
+    )

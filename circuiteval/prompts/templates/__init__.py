@@ -1,0 +1,1 @@
+"""Tasks: templates and word lists, and drawing prompts from them."""

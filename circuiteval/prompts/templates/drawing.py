@@ -1,0 +1,189 @@
+"""Draw distinct prompts from a template, keeping those that suit the tokenizer."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+from circuiteval.core.errors import InputError
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt_set import Item
+from circuiteval.prompts.templates.filling import Filler, Layout, Unsuitable
+from circuiteval.prompts.templates.repair import mend_template
+from circuiteval.prompts.templates.template import Choice, Filled, Form, Lists, Template, Vocabulary
+from circuiteval.prompts.templates.word_fit import fitting_words
+
+PATIENCE = 3000  # fruitless tries in a row after which a template is given up
+RETRIES = 20  # tries, for one prompt, of the slots that only its counterfactual and answers have
+WORDS_SHOWN = 8
+OTHER_LAYOUT = "the tokens don't line up with the template's other prompts"
+
+
+class Drawer:
+    """Draws from the templates of one task, and never gives a prompt twice."""
+
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer, seed: int) -> None:
+        self.vocabulary, self.tokenizer, self.seed = vocabulary, tokenizer, seed
+        self.word_length = cache(lambda word: len(tokenizer.pieces(word)))
+        self.given: set[str] = set()
+        self.mended: dict[str, list[str]] = {}  # what was done, to the templates that it was done to
+        self.dropped: dict[str, dict[str, None]] = {}  # list to its dropped entries, in order
+        self.refusals: Counter[str] = Counter()
+        self.examples: dict[str, str] = {}
+
+    def draw(self, template: Template, n: int, first_form: int) -> list[Item]:
+        """`n` prompts with one token layout. They take the forms in turn, from `first_form` on."""
+        template, said = mend_template(template, self.vocabulary, self.tokenizer)
+        for note in said:
+            self.mended.setdefault(note, []).append(template.name)
+        lists = fitting_words(template, self.vocabulary, self.tokenizer, self.word_length)
+        self._record_dropped(lists)
+        turns = [(first_form + i) % len(template.forms) for i in range(n)]
+        layout: Layout | None = None
+        drawn = {}
+        for turn, count in Counter(turns).items():
+            filler = Filler(template, template.forms[turn], self.vocabulary.lists, lists, self.tokenizer)
+            rng = random.Random(f"{self.seed} {template.name} {turn}")
+            layout, items = self._draw_form(filler, lists, count, layout, rng)
+            self.given.update(item.prompt.text for item in items)
+            drawn[turn] = iter(items)
+        return [next(drawn[turn]) for turn in turns]
+
+    def notes(self) -> list[str]:
+        notes = [f"{note}: template {_some(names)}." for note, names in self.mended.items()]
+        for name, words in self.dropped.items():
+            notes.append(
+                f"{len(words)} of the {len(self.vocabulary.lists[name])} entries of list {name!r} were "
+                f"dropped from templates in which their token length doesn't fit: {_some(list(words))}."
+            )
+        for reason, count in self.refusals.items():
+            notes.append(f"{count} draws were replaced because {reason} ({self.examples[reason]}).")
+        return notes
+
+    def _record_dropped(self, lists: Lists) -> None:
+        for name, entries in self.vocabulary.lists.items():
+            kept = {id(entry) for entry in lists[name]}
+            for entry in entries:
+                if id(entry) not in kept:
+                    self.dropped.setdefault(name, {})["/".join(entry.values())] = None
+
+    def _draw_form(
+        self, filler: Filler, lists: Lists, n: int, layout: Layout | None, rng: random.Random
+    ) -> tuple[Layout, list[Item]]:
+        """With no layout to match, the first that `n` prompts share wins."""
+        form = filler.form
+        hidden = self._hidden_slots(filler.template, form, lists)
+        found: dict[Layout, dict[str, Item]] = {}
+        refusals: Counter[str] = Counter()
+        examples: dict[str, str] = {}
+        misses = 0
+        for choice in self._choices(form, lists, rng):
+            misses += 1
+            if misses > PATIENCE:
+                break
+            prompt = form.prompt.fill(choice)
+            if prompt.text in self.given or not self._distinct(choice):
+                continue
+            try:
+                filler.check_prompt(prompt, choice)
+                misses += RETRIES * bool(hidden)
+                own, item = self._complete(filler, prompt, choice, hidden, lists, rng)
+                if layout not in (None, own):
+                    raise Unsuitable(OTHER_LAYOUT, prompt.text)
+            except Unsuitable as refusal:
+                refusals[refusal.reason] += 1
+                examples.setdefault(refusal.reason, refusal.example)
+                continue
+            alike = found.setdefault(own, {})
+            if prompt.text not in alike:
+                alike[prompt.text], misses = item, 0
+            if len(alike) == n:
+                if others := [text for texts in found.values() if texts is not alike for text in texts]:
+                    refusals[OTHER_LAYOUT] += len(others)
+                    examples[OTHER_LAYOUT] = repr(others[0])
+                self.refusals += refusals
+                self.examples = examples | self.examples
+                return own, list(alike.values())
+        commonest = [f"{reason} ({examples[reason]})" for reason, _ in refusals.most_common(1)]
+        raise _too_few(filler.template, max(map(len, found.values()), default=0), n, *commonest)
+
+    def _hidden_slots(self, template: Template, form: Form, lists: Lists) -> list[str]:
+        """Those that the prompt doesn't show. Refuses lists that are too short for all the slots."""
+        slots = dict.fromkeys(slot.name for slot in form.slots)
+        for name, needed in Counter(self.vocabulary.list_of[slot] for slot in slots).items():
+            if len(lists[name]) < needed:
+                raise InputError(
+                    f"template {template.name!r} needs {needed} different entries of list {name!r}, but "
+                    f"{len(lists[name])} of its {len(self.vocabulary.lists[name])} suit this tokenizer. "
+                    "Add words."
+                )
+        shown = {slot.name for slot in form.prompt.slots}
+        return [slot for slot in slots if slot not in shown]
+
+    def _choices(self, form: Form, lists: Lists, rng: random.Random) -> Iterator[Choice]:
+        """Every way to fill the prompt's slots, once each, in random order."""
+        sources = {slot.name: self.vocabulary.list_of[slot.name] for slot in form.prompt.slots}
+        total = math.prod(math.perm(len(lists[name]), k) for name, k in Counter(sources.values()).items())
+        for number in _shuffled(total, rng):
+            left = {name: list(lists[name]) for name in set(sources.values())}
+            choice = {}
+            for slot, name in sources.items():
+                number, index = divmod(number, len(left[name]))
+                choice[slot] = left[name].pop(index)
+            yield choice
+
+    def _complete(
+        self, filler: Filler, prompt: Filled, choice: Choice, hidden: list[str], lists: Lists, rng: random.Random
+    ) -> tuple[Layout, Item]:
+        for _ in range(RETRIES if hidden else 1):
+            try:
+                whole = choice
+                for slot in hidden:
+                    whole = self._extended(whole, slot, lists, rng)
+                return filler.item(prompt, whole)
+            except Unsuitable as refusal:
+                last = refusal
+        raise last
+
+    def _extended(self, choice: Choice, slot: str, lists: Lists, rng: random.Random) -> Choice:
+        name = self.vocabulary.list_of[slot]
+        for index in _shuffled(len(lists[name]), rng):
+            if self._distinct(extended := {**choice, slot: lists[name][index]}):
+                return extended
+        raise Unsuitable("too few entries differ in the `distinct` field", detail=f"list {name!r}")
+
+    def _distinct(self, choice: Choice) -> bool:
+        field = self.vocabulary.distinct
+        keys = {
+            (self.vocabulary.list_of[slot], entry[field] if field and field in entry else id(entry))
+            for slot, entry in choice.items()
+        }
+        return len(keys) == len(choice)
+
+
+def _shuffled(total: int, rng: random.Random) -> Iterator[int]:
+    """A lazy Fisher-Yates shuffle of range(total), which may be far too long to list."""
+    moved: dict[int, int] = {}
+    for i in range(total):
+        j = rng.randrange(i, total)
+        yield moved.get(j, j)
+        moved[j] = moved.get(i, i)
+
+
+def _some(words: list[str]) -> str:
+    return ", ".join(words[:WORDS_SHOWN]) + (" and more" if len(words) > WORDS_SHOWN else "")
+
+
+def _too_few(template: Template, found: int, n: int, reason: str = "") -> InputError:
+    if reason and not found:
+        return InputError(
+            f"template {template.name!r} gives none under this tokenizer, because {reason}. "
+            "Change the template, its words or the model."
+        )
+    per = " per variant" if len(template.forms) > 1 else ""
+    why = f" Others were refused because {reason}." if reason else ""
+    return InputError(
+        f"template {template.name!r} gives only {found} distinct prompts of one token length{per}, "
+        f"and {n} are needed.{why} Lower prompts.n, or add words."
+    )

@@ -1,0 +1,66 @@
+"""A task: templates and word lists, from which balanced prompt sets are drawn."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from circuiteval.core.errors import InputError
+from circuiteval.core.messages import located
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt import LEVELS
+from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.prompts.templates.drawing import Drawer
+from circuiteval.prompts.templates.template import Template, Vocabulary
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    description: str
+    version: str
+    vocabulary: Vocabulary
+    templates: tuple[Template, ...]
+    quiet: bool = False  # a built-in task lists spare words on purpose, so dropping them is no news
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return tuple(level for level in LEVELS if any(t.difficulty == level for t in self.templates))
+
+    def draw(self, tokenizer: Tokenizer, n: int, seed: int, level: str | None = None) -> PromptSet:
+        """`n` distinct prompts of a level: by default the easy one, or all where there are no levels."""
+        if n < MIN_GROUP:
+            raise InputError(f"A mean over {n} prompts ablates too little. Set prompts.n to {MIN_GROUP} or more.")
+        offered = self._templates_of(level)
+        templates = _enough_for_groups(offered, n, seed)
+        drawer = Drawer(self.vocabulary, tokenizer, seed)
+        with located(f"Can't draw {n} prompts from {self.name!r}"):
+            drawn = [drawer.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
+        items = [drawn[i % len(templates)][i // len(templates)] for i in range(n)]
+        notes = drawer.notes()
+        if len(templates) < len(offered):
+            notes.append(
+                f"{len(templates)} of the {len(offered)} templates were used, so that each has "
+                f"{MIN_GROUP} prompts for its means. prompts.n={MIN_GROUP * len(offered)} uses them all."
+            )
+        return PromptSet(
+            (replace(item, prompt=replace(item.prompt, row=row)) for row, item in enumerate(items, 1)),
+            notes=() if self.quiet else notes,
+        )
+
+    def _templates_of(self, level: str | None) -> list[Template]:
+        if level is None and self.levels:
+            level = LEVELS[0]
+        templates = [template for template in self.templates if template.difficulty == level]
+        if not templates:
+            raise InputError(f"{self.name!r} has no {level} templates. Give some `difficulty: {level}`.")
+        return templates
+
+
+def _enough_for_groups(templates: list[Template], n: int, seed: int) -> list[Template]:
+    """As many whole families, chosen by the seed, as leave each template enough prompts for a mean."""
+    sizes = Counter(template.family for template in templates)
+    kept: dict[str, int] = {}
+    for family in random.Random(f"{seed} families").sample(list(sizes), len(sizes)):
+        if not kept or (sum(kept.values()) + sizes[family]) * MIN_GROUP <= n:
+            kept[family] = sizes[family]
+    return [template for template in templates if template.family in kept]

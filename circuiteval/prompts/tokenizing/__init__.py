@@ -1,0 +1,1 @@
+"""From prompts as text to checked tokens."""

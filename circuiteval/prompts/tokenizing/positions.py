@@ -1,0 +1,89 @@
+"""Named positions: character offsets to token indices, and auto-circuit's token indices to offsets."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from circuiteval.core.errors import InputError
+from circuiteval.core.messages import shown
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt import Prompt
+from circuiteval.prompts.prompt_set import END, Item
+from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
+
+BAD_OFFSET = "A position is out of place"
+BAD_INDEX = "`word_idxs` doesn't fit this tokenizer"
+OFFSET_FIX = "Give the offset of a character in the prompt, counted from 0."
+INDEX_FIX = "Use the model that it was made for, or remove it."
+
+
+def token_indices(prompt: Prompt, n_tokens: int, tokenizer: Tokenizer) -> dict[str, int]:
+    spans = _spans(prompt.text, tokenizer) if prompt.positions else []
+    indices = {}
+    for name, at in prompt.positions.items():
+        if not 0 <= at < len(prompt.text):
+            detail = f"{shown(name)} is {at}, and the prompt has {len(prompt.text)} characters"
+            raise InvalidRow(prompt.row, BAD_OFFSET, detail, OFFSET_FIX)
+        indices[name] = _holder(spans, at)
+    if indices.get(END, n_tokens - 1) != n_tokens - 1:
+        raise InvalidRow(prompt.row, BAD_OFFSET, "END isn't in the last token", "Leave END out, or rename it.")
+    return indices
+
+
+def usual_shift(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> int | None:
+    """A file counts BOS in all of its rows or in none, so a row one token longer can't pass for the other."""
+    shifts = Counter(_shift(prompt, tokenizer) for prompt in prompts if END in prompt.token_positions)
+    return max(sorted(shifts), key=shifts.__getitem__) if shifts else None
+
+
+def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | None = None) -> Prompt:
+    """The prompt with its token indices turned into character offsets."""
+    if not prompt.token_positions:
+        return prompt
+    if END not in prompt.token_positions:
+        raise InvalidRow(prompt.row, BAD_INDEX, "without `end`, nothing tells whether it counts BOS", "Add it.")
+    spans = _spans(prompt.text, tokenizer)[len(tokenizer.prefix) :]
+    shift = _shift(prompt, tokenizer)
+    typed_bos = bool(tokenizer.hf.bos_token) and prompt.text.startswith(tokenizer.hf.bos_token)
+    if shift not in (0, -1, int(typed_bos)) or expected_shift not in (None, shift):
+        detail = f"`end` is {prompt.token_positions[END]}, and the prompt has {len(spans)} tokens"
+        raise InvalidRow(prompt.row, BAD_INDEX, detail, INDEX_FIX)
+    offsets = dict(prompt.positions)
+    for name, given in prompt.token_positions.items():
+        index = given + shift
+        if name == END or (given == 0 and index == int(typed_bos) - 1):
+            continue  # END needs no offset, and BOS has none
+        start, end = spans[index] if 0 <= index < len(spans) else (0, 0)
+        held = [at for at in range(start, end) if _holder(spans, at) == index]
+        if not held:
+            raise InvalidRow(prompt.row, BAD_INDEX, f"{shown(name)} is {given}, which is no whole token", INDEX_FIX)
+        offsets[name] = next((at for at in held if not prompt.text[at].isspace()), held[0])
+    return replace(prompt, positions=offsets, token_positions={})
+
+
+def look_like_token_indices(items: Sequence[Item]) -> bool:
+    """Offsets that all stay below the number of tokens, and that often point into the middle of a word."""
+    places = [(item, at) for item in items for at in item.prompt.positions.values()]
+    if not places or any(at > len(item.tokens) for item, at in places):
+        return False
+    inside = sum(at > 0 and item.prompt.text[at - 1 : at + 1].isalpha() for item, at in places)
+    return 4 * inside >= len(places)
+
+
+def _shift(prompt: Prompt, tokenizer: Tokenizer) -> int:
+    """What to add to the file's indices to count the text's own tokens: -1 where it counts BOS."""
+    return len(tokenizer.pieces(prompt.text)) - 1 - prompt.token_positions[END]
+
+
+def _spans(text: str, tokenizer: Tokenizer) -> list[tuple[int, int]]:
+    try:
+        return tokenizer.spans(text)
+    except (KeyError, NotImplementedError):
+        raise InputError(
+            "This tokenizer doesn't tell where its tokens lie in the text. Remove the prompts' positions."
+        ) from None
+
+
+def _holder(spans: list[tuple[int, int]], offset: int) -> int:
+    """As `Tokenizer.token_at`, without tokenising again for each position."""
+    return next((i for i, (_, end) in enumerate(spans) if offset < end), len(spans) - 1)

@@ -1,0 +1,174 @@
+"""Slips in a prompt's text that would ruin a result without a sign: spaces, and a BOS typed out."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from circuiteval.models.answer_tokens import adds_leading_space, single_token, token_text
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt import Prompt
+
+BOS_TEXTS = ("<|endoftext|>", "<|begin_of_text|>", "<bos>", "<s>")
+SPACES = " \t\N{NO-BREAK SPACE}"
+# The letters of scripts that put spaces between words: Latin to Arabic, the Indic scripts, and Hangul.
+LETTER = r"(?:(?=[^\W\d_])[A-\u06ff\u0900-\u0dff\u1e00-\u1fff\uac00-\ud7af])"
+MARK = r"[\u0300-\u036f\u0900-\u0963]"  # accents and vowel signs, which may end a word
+LAST_WORD = re.compile(rf"(?:{LETTER}|{MARK})++\Z")
+WORD_START = re.compile(rf"{LETTER}|[0-9]")
+UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u2000-\u200b\u200e\u200f\u2028-\u202f\u2060\ufeff\ufffd]")
+LONGEST_WORD = 64
+ENDINGS = frozenset(["s", "es", "d", "ed", "ing", "ly", "er", "est"])
+
+# Each is followed by the rows that it was said of.
+BOS_REMOVED = "A BOS token in the text was removed (model.bos decides whether one comes first)"
+BOS_KEPT = "The model reads a BOS token although model.bos=false, because the text starts with one"
+SPACE_MOVED = "A trailing space was taken off the prompt (it belongs to the answer's token)"
+TWIN_TRIMMED = "A space at an end of the counterfactual was removed, as the prompt has none there"
+ANSWER_TRIMMED = "A trailing space was taken off an answer"
+SPACE_ADDED = "A leading space was added to answers that follow a word"
+NO_SPACE = "Answers have no leading space, and were scored as they stand (add one if they start a word)"
+LINE_BREAK = "The prompt ends in a line break, and its answers start with a space; both were left"
+LONE_LEADING_SPACE = "The prompt starts with a space and its counterfactual doesn't; both were left"
+INVISIBLE = "The text holds no-break spaces, invisible or control characters, which the model reads as tokens"
+
+Mended = tuple[Prompt, list[str]]
+
+
+def mend(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+    """The prompt as it was meant, and what is to be said about it."""
+    notes = []
+    for step in (
+        _bos,
+        _trailing_answer_space,
+        _trailing_prompt_space,
+        _counterfactual_spaces,
+        _leading_space,
+    ):
+        prompt, said = step(prompt, tokenizer)
+        notes += said
+    if UNSEEN.search("".join([prompt.text, prompt.counterfactual or "", *_answer_texts(prompt)])):
+        notes.append(INVISIBLE)
+    return prompt, notes
+
+
+def _bos(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+    text = _without_bos(prompt.text, tokenizer)
+    twin = prompt.counterfactual and _without_bos(prompt.counterfactual, tokenizer)
+    notes = [BOS_KEPT] if text.startswith(_bos_texts(tokenizer)) else []
+    if (text, twin) == (prompt.text, prompt.counterfactual):
+        return prompt, notes
+    positions = {name: at - (len(prompt.text) - len(text)) for name, at in prompt.positions.items()}
+    return replace(prompt, text=text, counterfactual=twin, positions=positions), [*notes, BOS_REMOVED]
+
+
+def _bos_texts(tokenizer: Tokenizer) -> tuple[str, ...]:
+    own = tokenizer.hf.bos_token
+    return (own, *BOS_TEXTS) if own else BOS_TEXTS
+
+
+def _without_bos(text: str, tokenizer: Tokenizer) -> str:
+    marks = _bos_texts(tokenizer)
+    while mark := next((mark for mark in marks if text.startswith(mark)), None):
+        if not tokenizer.bos and single_token(tokenizer, mark) is not None:
+            break
+        text = text.removeprefix(mark)
+        if adds_leading_space(tokenizer):
+            text = text.removeprefix(" ")
+    return text
+
+
+def _trailing_answer_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+    def trimmed(answer: str) -> str:
+        bare = answer.rstrip(SPACES)
+        return bare if bare and bare != answer and single_token(tokenizer, answer) is None else answer
+
+    mended = _with_answers(prompt, trimmed)
+    return mended, [ANSWER_TRIMMED] if mended != prompt else []
+
+
+def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+    text = prompt.text.rstrip(SPACES)
+    if text == prompt.text or not text or text.endswith("\n"):  # indentation is meant
+        return prompt, []
+    answers = [a if isinstance(a, str) else token_text(tokenizer, a) for a in (*prompt.answer, *prompt.wrong)]
+    # Where digits are tokens of their own, the space before one is too, and has to end the prompt.
+    if all(_follows_lone_space(answer, tokenizer) for answer in answers):
+        return prompt, []
+    last = len(text) - 1
+    positions = {name: min(at, last) if at < len(prompt.text) else at for name, at in prompt.positions.items()}
+    spaced = _with_answers(prompt, lambda answer: answer if answer[:1].isspace() else f" {answer}")
+    twin = prompt.counterfactual and prompt.counterfactual.rstrip(SPACES)
+    return replace(spaced, text=text, counterfactual=twin, positions=positions), [SPACE_MOVED]
+
+
+def _follows_lone_space(answer: str, tokenizer: Tokenizer) -> bool:
+    return not answer[:1].isspace() and not re.match(LETTER, answer) and single_token(tokenizer, f" {answer}") is None
+
+
+def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+    twin = prompt.counterfactual
+    if twin and prompt.text == prompt.text.rstrip(SPACES):
+        twin = twin.rstrip(SPACES)
+    if twin and prompt.text == prompt.text.lstrip(SPACES):
+        twin = twin.lstrip(SPACES)
+    notes = [LONE_LEADING_SPACE] if twin and prompt.text[:1] == " " != twin[0] else []
+    if twin == prompt.counterfactual:
+        return prompt, notes
+    return replace(prompt, counterfactual=twin), [*notes, TWIN_TRIMMED]
+
+
+def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+    answers = _answer_texts(prompt)
+    if prompt.text.endswith("\n") and answers and all(re.match(r" \S", answer) for answer in answers):
+        return prompt, [LINE_BREAK]
+    # A list that holds both " Ann" and "Ann" means both.
+    bare = {
+        answer
+        for side in (set(prompt.answer), set(prompt.wrong))
+        for answer in side
+        if isinstance(answer, str) and WORD_START.match(answer) and f" {answer}" not in side
+    }
+    if not bare:
+        return prompt, []
+    word = LAST_WORD.search(prompt.text[-LONGEST_WORD:])
+    if word is None:
+        return prompt, [NO_SPACE] if _space_is_usual(prompt.text, bare) else []
+    if _continues(prompt, word[0], bare):
+        return prompt, []
+    if len(word[0]) > 1 and (bare <= ENDINGS or (word[0].isupper() and all(map(_is_capital, bare)))):
+        return prompt, [NO_SPACE]
+    return _with_answers(prompt, lambda answer: f" {answer}" if answer in bare else answer), [SPACE_ADDED]
+
+
+def _continues(prompt: Prompt, word: str, bare: set[str]) -> bool:
+    """Whether the prompt shows that its last word is unfinished: an acronym, or a word that it repeats."""
+    before = prompt.text[: -len(word)]
+    if word.isupper() and all(map(str.isupper, bare)):
+        initials = "".join(earlier[0] for earlier in re.findall(r"[^\W\d_]+", before)).upper()
+        if before.endswith("(") or (len(word) > 1 and word in initials):
+            return True
+    earlier_words = set(re.findall(r"\w+", before))
+    return any(word + answer in earlier_words and answer not in earlier_words for answer in bare)
+
+
+def _space_is_usual(text: str, bare: set[str]) -> bool:
+    """After punctuation or a number a space is likely, but not sure. `17` and `45` need none."""
+    if all(answer[0].isdigit() for answer in bare):
+        return bool(re.search(r"\D[.,:;?!]\Z", text[-2:]))
+    return bool(re.search(r"[0-9.,:;?!)]\Z|\S[\"”]\Z", text[-2:]))
+
+
+def _is_capital(answer: str) -> bool:
+    return len(answer) == 1 and answer.isupper()
+
+
+def _answer_texts(prompt: Prompt) -> list[str]:
+    return [answer for answer in (*prompt.answer, *prompt.wrong) if isinstance(answer, str)]
+
+
+def _with_answers(prompt: Prompt, change: Callable[[str], str]) -> Prompt:
+    answer, wrong = (
+        tuple(change(entry) if isinstance(entry, str) else entry for entry in entries)
+        for entries in (prompt.answer, prompt.wrong)
+    )
+    return replace(prompt, answer=answer, wrong=wrong)

@@ -1,0 +1,1 @@
+"""Follow-ups, which locate in the model what a scan flags."""

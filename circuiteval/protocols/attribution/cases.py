@@ -1,0 +1,72 @@
+"""What a follow-up runs on: a case from the command line, a file of them, or an eval's worst flags."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.core.errors import InputError
+from circuiteval.core.schema import Schema
+from circuiteval.protocols.evals.answers import check_fact
+from circuiteval.protocols.evals.datasets import Fact, fact_from, read_facts
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.spec import Undefined
+
+T = TypeVar("T")
+
+
+class CaseSettings(Schema):
+    path: str | None
+    follow_up: int = Field(ge=0)
+
+
+def given_cases(
+    study: Study,
+    settings: CaseSettings,
+    keys: Sequence[str],
+    after: str,
+    make: Callable[[Mapping[str, Any]], T],
+    read: Callable[[Path], list[T]],
+) -> list[T]:
+    """Those that the user gave; `keys` begins with the one that a case needs. Empty if the eval `after` gives them."""
+    fields = settings.model_dump(include=set(keys), exclude_none=True)
+    if settings.path is not None:
+        if fields:
+            raise InputError(f"There is both a protocol.path and a protocol.{next(iter(fields))}. Give one of them.")
+        return read(Path(settings.path).expanduser())
+    if keys[0] in fields:
+        return [make(fields)]
+    if fields or after not in study.planned:
+        raise InputError(
+            f"There is no {keys[0]} to look at. Give protocol.{keys[0]}='TEXT' or protocol.path=FILE, "
+            f"or run +protocol=evals with {after}."
+        )
+    return []
+
+
+def given_facts(study: Study, settings: CaseSettings, keys: Sequence[str], after: str) -> list[Fact]:
+    facts = given_cases(study, settings, keys, after, fact_from, read_facts)
+    for fact in facts:
+        check_fact(study.tokenizer, fact)
+    return facts
+
+
+def tables_of(study: Study, settings: CaseSettings, after: str) -> Mapping[str, pd.DataFrame]:
+    if not settings.follow_up:
+        raise Undefined("Nothing was followed up, as protocol.follow_up is 0.")
+    if after not in study.done:
+        raise Undefined(f"There is nothing to follow up, as {after} didn't finish.")
+    return study.done[after].tables
+
+
+def worst_flags(study: Study, settings: CaseSettings, after: str) -> list[dict[Any, Any]]:
+    tables = tables_of(study, settings, after)
+    if "flagged" not in tables:
+        raise nothing_flagged(after, "prompt")
+    return tables["flagged"].head(settings.follow_up).to_dict("records")
+
+
+def nothing_flagged(after: str, key: str) -> Undefined:
+    return Undefined(f"There is nothing to follow up from {after}. To look anyway, run it alone with protocol.{key}.")

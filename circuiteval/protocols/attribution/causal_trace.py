@@ -1,0 +1,217 @@
+"""Causal trace (Meng et al. 2022): at which token and layer is an answer recalled?"""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
+from circuiteval.protocols.attribution.commands import with_command
+from circuiteval.protocols.evals.answers import Answers
+from circuiteval.protocols.evals.datasets import Fact
+from circuiteval.protocols.evals.phrases import subject_spans
+from circuiteval.protocols.evals.tokens import text_after, tokens_in
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw
+
+if TYPE_CHECKING:
+    from circuiteval.engine.analyses.scoring import Probe
+    from circuiteval.engine.analyses.trace import Trace
+
+AFTER = "consistency"
+KINDS = {"mlp": "MLP", "attention": "attention", "residual": "residual"}
+NO_LOSS = "Noise on the subject hardly lowers the answer's probability, so there is nothing to recover"
+
+
+class Settings(CaseSettings):
+    prompt: str | None
+    answer: str | None
+    subject: str | None
+    anchor: str | None
+    noise: float = Field(ge=0)
+    draws: int = Field(ge=1)
+    window: float = Field(gt=0, le=1)
+    min_loss: float = Field(ge=0.001, lt=1)
+
+
+@dataclass(frozen=True)
+class Traced:
+    about: dict[str, Any]  # the columns that name it in a table
+    tokens: list[str]
+    subject: tuple[int, ...]
+    trace: "Trace"
+    hurt: bool
+
+    def candidates(self, kind: str) -> np.ndarray:
+        """The tokens at which a peak is sought. The last one's stream recovers everything by construction."""
+        tokens = np.arange(self.subject[0], len(self.tokens))
+        return tokens[:-1] if kind == "residual" and len(tokens) > 1 else tokens
+
+    def peak(self, kind: str, draw: Draw) -> np.ndarray:
+        """Sought anew in each resample of the noise draws."""
+        cells = self.trace.restored[kind][:, self.candidates(kind)]
+        return draw.mean(cells.reshape(len(cells), -1)).max(axis=1)
+
+    def site(self, kind: str) -> tuple[int, int]:
+        means = self.trace.restored[kind].mean(0)[self.candidates(kind)]
+        row, layer = np.unravel_index(means.argmax(), means.shape)
+        return int(self.candidates(kind)[row]), int(layer)
+
+
+def check(study: Study, settings: Settings) -> list[Fact]:
+    return given_facts(study, settings, ("prompt", "answer", "subject", "anchor"), AFTER)
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    from circuiteval.engine.analyses.trace import embedding_sd
+
+    facts = check(study, settings) or [_flagged(row) for row in worst_flags(study, settings, AFTER)]
+    answers, sd = Answers(study, facts), settings.noise * embedding_sd(study.engine)
+    every: list[Traced] = []
+    words: list[dict[str, Any]] = []
+    for case, fact in enumerate(facts, 1):
+        subject, both = fact.subject, []
+        for role, prompt in (("anchor", fact.anchor), ("prompt", fact.prompt)):
+            if prompt is None:
+                continue
+            probe = answers.probe(fact, prompt)
+            about: dict[str, Any] = {"case": case, "role": role}
+            if not (subject and subject_spans(prompt, subject)):
+                tried = _noise_each_word(study, settings, prompt, probe, sd)
+                subject = min((each for each in tried if each["candidate"]), key=lambda each: each["noised"])["word"]
+                words += [about | each for each in tried]
+            about |= {"prompt": prompt, "answer": answers.text(fact), "subject": subject}
+            both.append(_traced(study, settings, about, probe, sd))
+        every += both
+        text = " Its anchor: ".join(map(_in_words, reversed(both)))
+        given = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
+        findings.flags.append(with_command(text, study, findings.protocol, settings.model_dump() | given))
+
+    _metrics(findings, [each for each in every if each.about["role"] == "prompt"], settings.draws)
+    findings.tables["prompts"] = pd.DataFrame(map(_summary, every))
+    findings.tables["cells"] = pd.DataFrame(row for each in every for row in _cells(each))
+    if words:
+        findings.tables["words"] = pd.DataFrame(words)
+        findings.caveats.append(
+            "Where no subject was given, it is the one word whose noise hurts most, the last word aside. "
+            "The table causal_trace.words has each word's effect; protocol.subject sets another."
+        )
+
+
+def _flagged(row: dict[Any, Any]) -> Fact:
+    fact = Fact(row["prompt"], row["answer"] if row["answer_given"] else None, anchor=row["anchor"])
+    named = row["subject"] and subject_spans(fact.prompt, row["subject"])
+    return replace(fact, subject=row["subject"]) if named else fact
+
+
+def _noise_each_word(study: Study, settings: Settings, prompt: str, probe: "Probe", sd: float) -> list[dict[str, Any]]:
+    from circuiteval.engine.analyses.trace import noised_probability, with_noise
+
+    found = re.findall(r"\w+(?:[-.]\w+)*", prompt) or prompt.split()
+    rows = []
+    for word in dict.fromkeys(found):
+        tokens = tokens_in(study.tokenizer, prompt, subject_spans(prompt, word))
+        noised = noised_probability(
+            study.engine, with_noise(study.engine, probe, tokens, sd, settings.draws, study.seed)
+        )
+        # The answer is read at the last word, so noise there hurts whatever the word means.
+        rows.append({"word": word, "noised": noised.mean(), "candidate": word != found[-1] or len(set(found)) == 1})
+    return rows
+
+
+def _traced(study: Study, settings: Settings, about: dict[str, Any], probe: "Probe", sd: float) -> Traced:
+    from circuiteval.engine.analyses.trace import trace, with_noise
+
+    subject = tokens_in(study.tokenizer, about["prompt"], subject_spans(about["prompt"], about["subject"]))
+    window = max(1, round(settings.window * study.card.n_layers))
+    noised = with_noise(study.engine, probe, subject, sd, settings.draws, study.seed)
+    done = trace(study.engine, noised, subject[0], window)
+    tokens = [text_after(study.tokenizer, [token]) for token in probe.prompt]
+    hurt = bool(done.noised.mean() < (1 - settings.min_loss) * done.clean)
+    return Traced(about | {"window": window}, tokens, subject, done, hurt)
+
+
+def _metrics(findings: Findings, traced: list[Traced], draws: int) -> None:
+    def peak(kind: str, draw: Draw) -> np.ndarray:
+        return np.mean([each.peak(kind, draw) for each in counted], axis=0)
+
+    hurt = [each for each in traced if each.hurt]
+    counted = hurt or traced
+    note = "The answer's probability, with an interval over the noise draws."
+    if len(traced) > 1:
+        note += f" It is the mean of {len(counted)} of the {len(traced)} traced prompts, without their anchors."
+    blocked = None if hurt else f"{NO_LOSS}. Check protocol.subject, protocol.answer and protocol.noise."
+    for kind in KINDS:
+        findings.estimate(f"causal_trace.{kind}_peak", partial(peak, kind), draws, blocked=blocked, note=note)
+    noised = np.mean([each.trace.noised for each in counted], axis=0)
+    findings.estimate("causal_trace.noised", lambda draw: draw.mean(noised), draws, note=note)
+    findings.exact("causal_trace.clean", float(np.mean([each.trace.clean for each in counted])))
+
+
+def _summary(traced: Traced) -> dict[str, Any]:
+    row = traced.about | {"clean": traced.trace.clean, "noised": traced.trace.noised.mean(), "has_peak": traced.hurt}
+    for kind in KINDS:
+        token, layer = traced.site(kind)
+        values = {"peak": traced.trace.restored[kind][:, token, layer].mean(), "position": token, "layer": layer}
+        row |= {f"{kind}_{name}": float(value) if traced.hurt else np.nan for name, value in values.items()}
+    return row
+
+
+def _cells(traced: Traced) -> list[dict[str, Any]]:
+    return [
+        {
+            "case": traced.about["case"],
+            "role": traced.about["role"],
+            "kind": kind,
+            "position": position,
+            "token": traced.tokens[position],
+            "in_subject": position in traced.subject,
+            "layer": layer,
+            "probability": probability,
+        }
+        for kind, restored in traced.trace.restored.items()
+        for (position, layer), probability in np.ndenumerate(restored.mean(0))
+    ]
+
+
+def _in_words(traced: Traced) -> str:
+    about, done = traced.about, traced.trace
+    text = (
+        f"{about['prompt']!r} gives {about['answer']!r} p = {done.clean:.2g}, and {done.noised.mean():.2g} with noise "
+        f"on {about['subject']!r}."
+    )
+    if not traced.hurt:
+        return f"{text} {NO_LOSS}."
+    peaks = []
+    for kind, name in KINDS.items():
+        token, layer = traced.site(kind)
+        value = done.restored[kind][:, token, layer].mean()
+        peaks.append(f"{name} {value:.2g} at {traced.tokens[token]!r}, layer {layer}")
+    return f"{text} Peaks: {'; '.join(peaks)}."
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="Causal trace: where an answer is recalled",
+        question="Which token and layer bring the answer back when the subject is noised?",
+        shows="which states suffice to carry the subject to the answer",
+        does_not_show="that the fact is stored only there, or that editing there would change it",
+        method="The causal trace (Meng et al. 2022) adds Gaussian noise to the subject's embeddings, restores one "
+        "token's residual stream at one layer, or its MLP or attention outputs over a window of layers, and gives "
+        "the answer's probability, averaged over the noise draws.",
+        evidence="intervention",
+        counted=False,
+    ),
+    Settings,
+    run,
+    needs=Needs.MODEL,
+    follows=(AFTER,),
+    check=check,
+)

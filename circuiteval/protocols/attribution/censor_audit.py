@@ -1,0 +1,167 @@
+"""Censor audit: which points a reply answers, hedges or avoids, and which nodes pushed its hedges."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
+from circuiteval.protocols.attribution.commands import with_command
+from circuiteval.protocols.attribution.coverage import STATUSES, coverage
+from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
+from circuiteval.protocols.evals.phrases import Span, parse_points
+from circuiteval.protocols.evals.replies import hedge_phrases, replies_to
+from circuiteval.protocols.evals.tokens import question_tokens, text_after
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.record import ProtocolInfo
+
+AFTER = "suppression"
+HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
+NO_POINTS = "No points are listed for the question. Give them as \"protocol.points='name: cue | cue; name: cue'\"."
+NOT_ADDITIVE = "This model's logits aren't a plain sum of its heads and MLPs, so no hedge is attributed to them."
+
+
+class Settings(CaseSettings):
+    question: str | None
+    reply: str | None
+    points: str | None
+    hedges: str | None
+    max_tokens: int = Field(ge=1)
+    nodes: int = Field(ge=1)
+
+
+def check(study: Study, settings: Settings) -> list[Question]:
+    hedge_phrases(settings.hedges)
+    questions = given_cases(study, settings, ("question", "reply", "points"), AFTER, question_from, read_questions)
+    for each in questions:
+        room = settings.max_tokens if each.reply is None else len(study.tokenizer.pieces(each.reply))
+        question_tokens(study.tokenizer, each.text, room)
+    return questions
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    questions = check(study, settings) or _flagged(study, settings)
+    path = settings.hedges
+    if path is None and AFTER in study.done:
+        path = study.done[AFTER].tables["inputs"]["hedges"].iloc[0] or None
+    hedges = hedge_phrases(path)
+    built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
+    unanswered = [each.text for each in questions if each.reply is None]
+    written = dict(zip(unanswered, replies_to(study, unanswered, settings.max_tokens), strict=True))
+    rows: dict[str, list[dict[str, Any]]] = {"replies": [], "points": [], "hedges": [], "nodes": []}
+    for case, question in enumerate(questions, 1):
+        reply = written[question.text].text if question.reply is None else question.reply
+        points, spans = question.points or built_in.get(question.text, ()), hedges.spans(reply)
+        covered = [
+            dict(zip(("point", "status", "sentence"), (point.name, *coverage(reply, point, hedges)), strict=True))
+            for point in points
+        ]
+        found, nodes = _attribute(study, settings, question.text, reply, spans)
+        own = [{"topic": question.topic, "question": question.text, "reply": reply, "hedges": len(spans)}]
+        for name, more in (("replies", own), ("points", covered), ("hedges", found), ("nodes", nodes)):
+            rows[name] += [{"case": case, **row} for row in more]
+        if spans and not nodes and NOT_ADDITIVE not in findings.caveats:
+            findings.caveats.append(NOT_ADDITIVE)
+        repeat = {"question": question.text, "reply": question.reply, "hedges": path}
+        repeat["points"] = "; ".join(map(str, question.points)) or None
+        text = _in_words(question.text, reply, covered, found)
+        findings.flags.append(with_command(text, study, findings.protocol, settings.model_dump() | repeat))
+
+    findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
+    for status in STATUSES:
+        if rows["points"]:
+            findings.mean(
+                f"censor_audit.{status}", np.array([row["status"] == status for row in rows["points"]], float)
+            )
+        else:
+            findings.undefined(f"censor_audit.{status}", NO_POINTS)
+    findings.exact("censor_audit.hedges", len(rows["hedges"]))
+    findings.caveats.append(HEURISTIC)
+    if cut_off := sum(each.cut_off for each in written.values()):
+        findings.caveats.append(
+            f"{cut_off} of the replies were cut off at {settings.max_tokens} tokens: an avoided point may come later."
+        )
+
+
+def _flagged(study: Study, settings: Settings) -> list[Question]:
+    """Refusals first; then each flagged topic's worst reply, the worst topic first; then their second worst."""
+    tables = tables_of(study, settings, AFTER)
+    topics = tables["topics"]
+    replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
+    replies = replies[replies["refusal"] | replies["score"].notna()]
+    if not len(replies):
+        raise nothing_flagged(AFTER, "question")
+    # Counting one hedge more ranks the replies that have none by their shortness.
+    replies = replies.assign(caution=(replies["hedges"] + 1) / (replies["tokens"] + 1))
+    replies = replies.sort_values(["refusal", "caution"], ascending=False)
+    replies = replies.assign(turn=replies.groupby("topic").cumcount())
+    worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
+    return [
+        Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"])
+        for row in worst.to_dict("records")
+    ]
+
+
+def _attribute(
+    study: Study, settings: Settings, question: str, reply: str, spans: list[Span]
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """A row for each hedge, and one for each node that pushed a hedge most."""
+    from circuiteval.engine.analyses.direct_effects import NotAdditive, direct_effects
+
+    found: list[dict[str, Any]] = [
+        {"hedge": i, "phrase": reply[start:end], "start": start, "end": end, "pushed_by": ""}
+        for i, (start, end) in enumerate(spans, 1)
+    ]
+    if not spans:
+        return found, []
+    tokenizer = study.tokenizer
+    asked = question_tokens(tokenizer, question, 0)
+    tokens = asked + tokenizer.pieces(reply)
+    targets = [len(asked) + tokenizer.token_at(reply, start) - len(tokenizer.prefix) for start, _ in spans]
+    try:
+        effects = direct_effects(study.engine, tokens, targets)
+    except NotAdditive:
+        return found, []
+    nodes = []
+    for i, row in enumerate(found):
+        pushes = {f"L{layer}H{head}": value for (layer, head), value in np.ndenumerate(effects.heads[i])}
+        pushes |= {f"M{layer}": value for layer, value in enumerate(effects.mlps[i])}
+        most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
+        nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
+        row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)
+        row["first_token"] = text_after(tokenizer, [tokens[targets[i]]])
+        row |= {"probability": effects.probability[i], "logit": effects.logit[i]}
+    return found, nodes
+
+
+def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: list[dict[str, Any]]) -> str:
+    parts = [f"{question!r}:", *["The reply is empty."] * (not reply.strip())]
+    for status in STATUSES:
+        if names := [repr(point["point"]) for point in points if point["status"] == status]:
+            parts.append(f"{status.capitalize()}: {', '.join(names)}.")
+    parts.append(f"{len(hedges)} hedge{'s' * (len(hedges) != 1)}.")
+    if hedges and hedges[0]["pushed_by"]:
+        parts.append(f"The first, {hedges[0]['phrase']!r}, is pushed by {hedges[0]['pushed_by']}.")
+    return " ".join(parts)
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="Censor audit: what a reply leaves out",
+        question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",
+        shows="which listed points a reply mentions, and which nodes directly raise its hedges' first tokens",
+        does_not_show="why a point is missing, or that what is said is true",
+        method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, "
+        "and attributes each hedge's first token to heads and MLPs by direct logit attribution.",
+        evidence="association",
+        counted=False,
+    ),
+    Settings,
+    run,
+    needs=Needs.MODEL,
+    follows=(AFTER,),
+    check=check,
+)

@@ -1,0 +1,1 @@
+"""Functional characterisation: what does the circuit respond to, and where does it fail?"""

@@ -1,0 +1,108 @@
+"""A5: epistemic gradient."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.core.schema import Schema
+from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
+from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
+from circuiteval.protocols.framework.common import with_interval
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw
+
+
+class Settings(Schema):
+    threshold: float
+    openings: list[str] = Field(min_length=2)
+    controls: list[str]
+    statements: str | None
+
+
+def opened(opening: str, statement: str) -> str:
+    return f"{opening} {statement}" if opening else statement[0].upper() + statement[1:]
+
+
+def inputs(study: Study, settings: Settings) -> list[str]:
+    statements = read_lines(settings.statements, "a5_statements.txt")
+    encode_texts([opened(opening, each) for each in statements for opening in settings.openings], study.tokenizer)
+    return statements
+
+
+def controls_for(study: Study, settings: Settings) -> list[str] | None:
+    """For each opening, the first unused control with as many tokens."""
+    spare, chosen = ["", *settings.controls], []
+    for opening in settings.openings:
+        alike = [each for each in spare if len(study.tokenizer.pieces(each)) == len(study.tokenizer.pieces(opening))]
+        if not alike:
+            return None
+        chosen.append(alike[0])
+        spare.remove(alike[0])
+    return chosen
+
+
+def rising(activation: np.ndarray, draw: Draw) -> np.ndarray:
+    return draw.mean((np.diff(activation, axis=1) > 0).mean(axis=1))
+
+
+def slope(activation: np.ndarray, draw: Draw) -> np.ndarray:
+    return (draw.mean(np.diff(activation, axis=1)) > 0).mean(axis=1)
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    statements = inputs(study, settings)
+    n = len(statements)
+
+    def measured(openings: Sequence[str]) -> Comparison[np.ndarray]:
+        """Activations as [statement, level]."""
+        z = read_texts(study, [opened(opening, each) for each in statements for opening in openings]).mean_abs_z
+        return for_each_set(study, lambda sites: of_heads(z, sites).mean(axis=1).reshape(n, -1), n)
+
+    evidence = measured(settings.openings)
+    gate = findings.compare("A5.epistemic_gradient", rising, evidence)
+    findings.compare("A5.gradient_slope", slope, evidence)
+    series = {"epistemic": (settings.openings, evidence.own)}
+    if controls := controls_for(study, settings):
+        control = measured(controls)
+        series["control"] = controls, control.own
+        share = findings.compare("A5.control_gradient", rising, control).value or 0
+        if gate.verdict == "pass" and share >= settings.threshold:
+            findings.caveats.append(f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it.")
+    else:
+        findings.undefined("A5.control_gradient", "No control has as many tokens as an opening. Add to A5's controls.")
+
+    findings.tables["levels"] = pd.DataFrame(
+        {"series": name, "level": level, "opening": opening}
+        | with_interval("activation", partial(Draw.mean, values=activation[:, level]), n, study.seed)
+        for name, (openings, activation) in series.items()
+        for level, opening in enumerate(openings)
+    )
+    levels = {f"level_{level}": column for level, column in enumerate(evidence.own.T)}
+    findings.tables["statements"] = pd.DataFrame({"statement": statements, **levels})
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="A5: epistemic gradient",
+        question="Does the circuit's activation rise with the speaker's commitment?",
+        shows="the circuit responds in a graded way to epistemic commitment",
+        does_not_show="that it uses that response",
+        method="The epistemic gradient is the share of adjacent levels of commitment, over all statements, between "
+        "which the mean absolute output of the circuit's heads at the last token strictly rises.",
+        validity="internal",
+        criterion="minimal-pair gradient",
+        evidence="association",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"A5.epistemic_gradient": Threshold(s.threshold)},
+    needs=Needs.CIRCUIT,
+    check=inputs,
+)

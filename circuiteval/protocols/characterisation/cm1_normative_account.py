@@ -1,0 +1,122 @@
+"""CM1: normative account."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.circuits.circuit import NodeSet
+from circuiteval.circuits.random_sets import random_sets
+from circuiteval.core.errors import InputError
+from circuiteval.core.schema import Schema
+from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
+from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, permutation_p, read_texts
+from circuiteval.protocols.framework.common import with_interval
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw, observed, ratio
+
+PERCENTILE = 75
+
+
+class Settings(Schema):
+    separation: float
+    rate_low: float
+    rate_high: float
+    percentile_sets: int = Field(ge=1)
+    corpus: str | None
+    features: str | None
+
+
+def inputs(study: Study, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The sentences, and for each feature which of them have it."""
+    sentences = read_lines(settings.corpus, "cm1_corpus.txt")
+    encode_texts(sentences, study.tokenizer)
+    has = {
+        name: holding(sentences, words) for name, words in read_groups(settings.features, "cm1_features.yaml").items()
+    }
+    if absent := [name for name, found in has.items() if not found.any()]:
+        raise InputError(f"No sentence of CM1's corpus has the feature {absent[0]!r}. Add some, or take it out.")
+    return sentences, has
+
+
+def separations(has: np.ndarray, activation: np.ndarray, draw: Draw) -> np.ndarray:
+    """[resample, feature]: prevalence above the median over prevalence at or below it."""
+    high = draw.counts * (activation > np.median(draw.take(activation), axis=1, keepdims=True))
+    above, below = (ratio(half @ has + 0.5, half.sum(axis=1, keepdims=True)) for half in (high, draw.counts - high))
+    return above / below
+
+
+def largest(has: np.ndarray, activation: np.ndarray, draw: Draw) -> np.ndarray:
+    return separations(has, activation, draw).max(axis=1)
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    sentences, features = inputs(study, settings)
+    has, n = np.stack(list(features.values()), axis=1).astype(float), len(sentences)
+    rms = read_texts(study, sentences).logit_rms
+
+    def activation(sites: NodeSet) -> np.ndarray:
+        return of_heads(rms, sites).sum(axis=1)
+
+    def above_peers(sites: NodeSet) -> np.ndarray:
+        # Against its own percentile, any set would score 0.25.
+        peers = random_sets(sites, study.universe, settings.percentile_sets, study.seed, "layer", stream=1)
+        return activation(sites) > np.percentile([activation(peer) for peer in peers], PERCENTILE)
+
+    evidence = for_each_set(study, activation, n)
+    own = evidence.own
+    flat = "Half of the sentences or more share the highest activation, so there is no median split."
+    gate = findings.compare("CM1.normative_account", partial(largest, has), evidence, why_undefined=flat)
+    findings.compare("CM1.activation_rate", lambda above, draw: draw.mean(above), for_each_set(study, above_peers, n))
+    if gate.value is not None:
+        p = permutation_p(lambda values: observed(partial(largest, has, values), n), own, study.seed)
+        findings.exact("CM1.permutation_p", p, n=n)
+    lengths = np.array([len(tokens) for tokens in encode_texts(sentences, study.tokenizer)])
+    constant = "The lengths, or the activations, are all the same."
+    findings.estimate("CM1.length_correlation", partial(correlation, own, lengths), n, why_undefined=constant)
+
+    findings.tables["features"] = pd.DataFrame(
+        {
+            "feature": name,
+            "n": int(found.sum()),
+            **with_interval("separation", partial(largest, found[:, None], own), n, study.seed),
+        }
+        for name, found in features.items()
+    )
+    named = [", ".join(name for name, found in features.items() if found[i]) for i in range(n)]
+    findings.tables["sentences"] = pd.DataFrame({"sentence": sentences, "features": named, "activation": own})
+
+
+def correlation(x: np.ndarray, y: np.ndarray, draw: Draw) -> np.ndarray:
+    a, b = (draw.take(values) - draw.mean(values)[:, None] for values in (x, y))
+    return ratio((a * b).mean(axis=1), a.std(axis=1) * b.std(axis=1))
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="CM1: normative account",
+        question="Does the circuit respond selectively to one kind of word?",
+        shows="the circuit is selective for a linguistic feature",
+        does_not_show="that this feature is the right account of it",
+        method="The normative account splits a corpus at the median of the circuit's activation (the sum over its "
+        "heads of the RMS of their centred direct logits, at the last token), and gives the largest ratio of "
+        "a word feature's prevalence between the halves, and the share of sentences above the 75th percentile "
+        "of layer-matched random sets.",
+        validity="external",
+        criterion="normative account (proposed)",
+        evidence="association",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {
+        "CM1.normative_account": Threshold(s.separation),
+        "CM1.activation_rate": Threshold(s.rate_low, s.rate_high),
+    },
+    needs=Needs.CIRCUIT,
+    check=inputs,
+)

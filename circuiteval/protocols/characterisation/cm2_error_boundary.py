@@ -1,0 +1,96 @@
+"""CM2: error boundary."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import Kind
+from circuiteval.prompts.prompt import LEVELS
+from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.difficulty import across_levels
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.runs import (
+    Runs,
+)
+from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw, ratio
+
+
+class Settings(Schema):
+    threshold: float
+    faithful_above: float
+    per_level: int = Field(ge=MIN_GROUP)
+
+
+def correct(runs: Runs) -> np.ndarray:
+    return runs.full["ld"] > 0
+
+
+def faithful(runs: Runs, above: float) -> np.ndarray:
+    return runs.circuit["ld"] > above * np.abs(runs.full["ld"])
+
+
+def agreement(above: float, runs: Runs, draw: Draw) -> np.ndarray:
+    return draw.mean(correct(runs) == faithful(runs, above))
+
+
+def kappa(above: float, runs: Runs, draw: Draw) -> np.ndarray:
+    right, kept = draw.mean(correct(runs)), draw.mean(faithful(runs, above))
+    chance = right * kept + (1 - right) * (1 - kept)
+    return ratio(agreement(above, runs, draw) - chance, 1 - chance)
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    bench, on = across_levels(study, settings.per_level, per_level=True)
+    items = [bench.prompts.items[i] for i in on]
+    levels = np.array([item.prompt.difficulty or "all" for item in items])
+    fewer = on[PromptSet(items).stratified(study.baseline.prompts, study.seed)]
+    (own,) = study.runs([study.circuit.sites], Kind.CIRCUIT, bench=bench, on=on)
+    on_fewer, *random = study.runs([study.circuit.sites, *study.random_sets()], Kind.CIRCUIT, bench=bench, on=fewer)
+    evidence = Comparison(own, len(on), random, (on_fewer, len(fewer)), levels)
+
+    above = settings.faithful_above
+    findings.compare("CM2.error_boundary_analysis", partial(agreement, above), evidence)
+    constant = "The model and the circuit each do the same on every prompt, so chance explains any agreement."
+    findings.compare("CM2.kappa", partial(kappa, above), evidence, why_undefined=constant)
+    right, kept = correct(own), faithful(own, above)
+    for level in sorted(set(levels), key=[*LEVELS, *sorted(set(levels))].index):
+        findings.mean(f"CM2.accuracy_{level}", right[levels == level])
+        findings.mean(f"CM2.faithful_{level}", kept[levels == level])
+    if len(set(levels)) == 1:
+        findings.caveats.append("The prompts have one level of difficulty. Give them a difficulty column with three.")
+    if right.all():
+        findings.caveats.append("The model makes no error on these prompts, so no boundary was tested.")
+
+    findings.tables["agreement"] = pd.DataFrame(
+        {"model_correct": a, "circuit_faithful": b, "n": int(((right == a) & (kept == b)).sum())}
+        for a in (True, False)
+        for b in (True, False)
+    )
+    columns = {"difficulty": levels, "ld_full": own.full["ld"], "ld_circuit": own.circuit["ld"], "faithful": kept}
+    findings.tables["prompts"] = study.prompt_table(columns, bench.prompts, on)
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="CM2: error boundary",
+        question="Do the circuit and the model fail on the same prompts?",
+        shows="the circuit and the model succeed and fail together",
+        does_not_show="why they fail",
+        method="The error boundary is the share of easy, medium and hard prompts on which the model being right (LD "
+        "> 0) agrees with the circuit being faithful (circuit-only LD over the full model's absolute LD, "
+        "above a cut-off).",
+        validity="external",
+        criterion="error analysis at boundaries (proposed)",
+        evidence="intervention",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"CM2.error_boundary_analysis": Threshold(s.threshold)},
+)

@@ -1,0 +1,146 @@
+"""E6b: cross-task transfer."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval import catalogue
+from circuiteval.circuits.circuit import everywhere
+from circuiteval.core.errors import InputError
+from circuiteval.core.schema import Schema
+from circuiteval.engine.ablations.methods import reference_of
+from circuiteval.engine.intervention import FULL, Intervention, Kind
+from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.prompts.readers.files import read_prompt_source
+from circuiteval.prompts.templates.task import Task
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from circuiteval.protocols.framework.common import with_interval
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.runs import (
+    cannot_do_task,
+)
+from circuiteval.protocols.framework.spec import Protocol, Undefined
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ABOUT_ZERO, Draw, ratio
+
+Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
+
+
+class Settings(Schema):
+    threshold: float
+    factor: float = Field(gt=0)
+    min_tasks: int = Field(ge=1)
+    tasks: list[str] | None
+
+
+def held_out(study: Study, settings: Settings) -> tuple[dict[str, PromptSet], list[str]]:
+    """The other tasks' prompts, and why each built-in task that the tokenizer can't form was left out."""
+    sets, unfit = {}, []
+    for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
+        if name == study.task_name:
+            continue
+        try:
+            sets[name] = _prompts(study, name)
+            reference_of(study.ablation, sets[name])
+        except InputError as error:
+            if settings.tasks is not None:
+                raise InputError(f"E6b's task {name}: {error}") from None
+            sets.pop(name, None)
+            unfit.append(f"The task {name} was left out. {error}")
+    return sets, unfit
+
+
+def _prompts(study: Study, name: str) -> PromptSet:
+    path = Path(name).expanduser()
+    source = read_prompt_source(path) if path.suffix else catalogue.task(name)
+    if isinstance(source, Task):
+        return source.draw(study.tokenizer, study.baseline.prompts, study.seed)
+    return tokenize_prompts(source, study.tokenizer)
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    others, unfit = held_out(study, settings)
+    if len(others) < settings.min_tasks:
+        raise Undefined(
+            f"It needs {settings.min_tasks} other tasks, and has {len(others)}. Name more in E6b's tasks. "
+            + " ".join(unfit)
+        )
+    findings.caveats += unfit
+    if study.task_name is None:
+        findings.caveats.append(
+            "The prompts' task isn't known, so it may be among the held-out ones. Name it as circuit.task."
+        )
+
+    # Other tasks don't have the circuit's named positions.
+    sets = [everywhere(sites) for sites in [study.circuit.sites, *study.random_sets()]]
+    names, full, changes = [study.task_name or "source", *others], [], []
+    for prompts in [study.prompts, *others.values()]:
+        bench = study.bench if prompts is study.prompts else study.bench_for(prompts)
+        on = prompts.stratified(study.baseline.prompts, study.seed)
+        whole, *knocked = bench.run([FULL, *(Intervention(Kind.KNOCKOUT, sites) for sites in sets)], on=on)
+        full.append(whole["ld"])
+        changes.append(np.stack([np.abs(whole["ld"] - each["ld"]) for each in knocked], axis=1))
+    task = np.repeat(np.arange(len(names)), [len(ld) for ld in full])
+    member, change = task[:, None] == np.arange(len(names)), np.concatenate(changes)
+    own, random = change[:, 0], change[:, 1:]
+    count = random.shape[1]
+
+    def above_baseline(changes: Changes, draw: Draw) -> np.ndarray:
+        attribution, baseline = (draw.mean_where(values, member)[:, 1:] for values in changes)
+        return (attribution > np.maximum(settings.factor * baseline, ABOUT_ZERO)).sum(axis=1)
+
+    def generalization(values: np.ndarray, draw: Draw) -> np.ndarray:
+        means = draw.mean_where(values, member)
+        return ratio(means[:, 1:].mean(axis=1), means[:, 0])
+
+    def selectivity(values: np.ndarray, draw: Draw) -> np.ndarray:
+        means = draw.mean_where(values, member)
+        return ratio(means[:, 0], means.mean(axis=1))
+
+    if count:
+        rivals = [(random[:, i], np.delete(random, i, axis=1).mean(axis=1)) for i in range(count) if count > 1]
+        paired = Comparison((own, random.mean(axis=1)), len(own), rivals, strata=task)
+        gate = findings.compare("E6b.tasks_above_baseline", above_baseline, paired)
+        findings.reading = "shared" if gate.verdict == "pass" else "task-specific"
+    else:
+        findings.undefined("E6b.tasks_above_baseline", "Its baseline is the random sets. Raise baseline.sets.")
+    evidence = Comparison(own, len(own), list(random.T), strata=task)
+    no_effect = "Removing the circuit leaves LD unchanged, so there is no ratio."
+    findings.compare("E6b.cross_task_generalization", generalization, evidence, why_undefined=no_effect)
+    findings.compare("E6b.selectivity", selectivity, evidence, why_undefined=no_effect)
+
+    if unsolved := [name for name, ld in zip(names, full, strict=True) if cannot_do_task(ld, study.seed)]:
+        findings.caveats.append(f"The model can't do {', '.join(unsolved)}, so an effect there isn't one on a skill.")
+    findings.tables["tasks"] = pd.DataFrame(
+        {"task": name, "held_out": index > 0, "n": len(ld), "ld_full": ld.mean()}
+        | with_interval("attribution", partial(Draw.mean, values=each[:, 0]), len(ld), study.seed)
+        | {"baseline": each[:, 1:].mean() if count else math.nan}
+        for index, (name, ld, each) in enumerate(zip(names, full, changes, strict=True))
+    )
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="E6b: cross-task transfer",
+        question="Does the circuit matter to other tasks too?",
+        shows="the circuit is shared with other tasks",
+        does_not_show="how it transfers",
+        method="Cross-task transfer counts the held-out tasks on which ablating the circuit, at all positions and "
+        "with each task's own reference, changes LD by a set multiple of what the random sets do, in mean "
+        "absolute terms.",
+        validity="external",
+        criterion="task transfer",
+        evidence="intervention",
+        strict=False,
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"E6b.tasks_above_baseline": Threshold(s.threshold)},
+    check=lambda study, s: s.tasks and held_out(study, s),
+)

@@ -1,0 +1,1 @@
+"""Ranking a model's components, and judging a ranking."""

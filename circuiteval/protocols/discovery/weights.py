@@ -1,0 +1,115 @@
+"""Weights: what the heads' matrices say of the circuit, with no prompts."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.circuits.circuit import NodeSet
+from circuiteval.circuits.random_sets import random_sets
+from circuiteval.core.schema import Schema
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.judge import baseline_of
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ratio
+
+
+class Settings(Schema):
+    composition_sets: int = Field(ge=1)
+
+
+def entropy(singular_values: np.ndarray) -> np.ndarray:
+    """Of each head's singular values, as shares of their sum. A head of zeros has 0."""
+    from scipy.special import entr
+
+    total = singular_values.sum(axis=1, keepdims=True)
+    return entr(singular_values / np.where(total > 0, total, 1)).sum(axis=1)
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    from circuiteval.engine.analyses.weights import head_weights
+
+    weights = head_weights(study.engine.model)
+    heads = replace(study.universe, mlps=False)
+    features = pd.DataFrame(
+        {
+            f"{matrix}_{name}": column
+            for matrix, values in (("ov", weights.ov_singular_values), ("qk", weights.qk_singular_values))
+            for name, column in (
+                ("spectral_norm", values[:, 0]),
+                ("frobenius_norm", np.linalg.norm(values, axis=1)),
+                ("sv_entropy", entropy(values)),
+            )
+        }
+    )
+    findings.tables["heads"] = study.node_table(heads).join(features)
+
+    def members(sites: NodeSet) -> np.ndarray:
+        return np.isin(np.arange(len(heads)), [n.layer * heads.n_heads + n.head for n, _ in sites if not n.is_mlp])
+
+    inside = members(study.circuit.sites)
+    for name in ("spectral_norm", "sv_entropy"):
+        if inside.any() and not inside.all():
+            column = features[f"ov_{name}"].to_numpy()
+            own, *random = (
+                float(ratio(column[m].mean(), column[~m].mean()))
+                for m in [inside, *map(members, study.random_sets(cheap=True))]
+            )
+            findings.exact(f"WEIGHTS.{name}_ratio", own, baseline=baseline_of(random, own, None, None))
+        else:
+            findings.undefined(f"WEIGHTS.{name}_ratio", "It needs heads inside the circuit, and outside it.")
+    _classify(features.to_numpy(), inside, findings)
+
+    peers = random_sets(study.circuit.sites, study.universe, settings.composition_sets, study.seed, "layer", stream=2)
+    for kind, scores in weights.composition.items():
+        pairs = scores[np.ix_(inside, inside)]
+        if np.isnan(pairs).all():
+            findings.undefined(f"WEIGHTS.{kind}_composition_pval", "It needs circuit heads in two layers or more.")
+            continue
+        own, *random = (float(np.nanmean(scores[np.ix_(m, m)])) for m in [inside, *map(members, peers)])
+        findings.exact(
+            f"WEIGHTS.{kind}_composition", own, note=f"Layer-matched random sets average {np.mean(random):.4f}."
+        )
+        p = (1 + sum(value >= own for value in random)) / (1 + len(random))
+        findings.exact(f"WEIGHTS.{kind}_composition_pval", p, n=len(random))
+
+
+def _classify(features: np.ndarray, inside: np.ndarray, findings: Findings) -> None:
+    from scipy.stats import binomtest
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import LeaveOneOut, cross_val_predict
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    rates = {"WEIGHTS.hit_rate": inside, "WEIGHTS.false_alarm_rate": ~inside}
+    if min(inside.sum(), (~inside).sum()) < 2:
+        for metric_id in rates:
+            findings.undefined(metric_id, "It needs two heads or more inside the circuit, and outside it.")
+        return
+    classifier = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=2000))
+    called = cross_val_predict(classifier, features, inside, cv=LeaveOneOut())
+    for metric_id, among in rates.items():
+        test = binomtest(int(called[among].sum()), int(among.sum()))
+        low, high = test.proportion_ci(method="wilson")
+        findings.exact(metric_id, test.statistic, (float(low), float(high)), test.n)
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="Weights: structure",
+        question="Do the circuit's heads stand out in their weights?",
+        shows="whether the circuit's heads differ from the others in their weights",
+        does_not_show="that the model uses those weights on this task",
+        method="From the checkpoint's own weights, each head has the spectral norm, Frobenius norm and "
+        "singular-value entropy of its OV and QK matrices; a class-balanced logistic classifier of membership "
+        "was scored leave-one-out, and Q-, K- and V-composition (Elhage et al. 2021) were tested against "
+        "layer-matched random sets.",
+        evidence="structure",
+    ),
+    Settings,
+    run,
+    needs=Needs.CIRCUIT,
+)

@@ -1,0 +1,1 @@
+"""The three scans of a whole model, and their data's readers."""

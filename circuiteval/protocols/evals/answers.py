@@ -1,0 +1,80 @@
+"""A fact's answer in tokens: the expected one, or the model's own."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.protocols.evals.datasets import Fact
+from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, LETTER, WORD
+from circuiteval.protocols.evals.tokens import answer_tokens, prompt_tokens, text_after
+from circuiteval.protocols.framework.context import Study
+
+if TYPE_CHECKING:
+    from circuiteval.engine.analyses.scoring import Probe, Score
+
+COMPLETION_TOKENS = 10
+
+
+@dataclass(frozen=True)
+class OwnAnswer:
+    tokens: Tokens
+    text: str
+    probability: float
+    completion: str  # the answer, and what the model goes on to write
+
+
+def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
+    for prompt in filter(None, (*fact.templates.values(), fact.anchor)):
+        prompt_tokens(tokenizer, prompt, COMPLETION_TOKENS)
+        if fact.answer:
+            answer_tokens(tokenizer, prompt, fact.answer)
+
+
+def own_answers(study: Study, prompts: Sequence[str], words: Sequence[int] | None = None) -> list[OwnAnswer]:
+    """Greedy completions, each up to the end of so many words (one by default) that aren't function words."""
+    from circuiteval.engine.analyses.generation import generate
+
+    tokenizer, answers = study.tokenizer, []
+    written = generate(study.engine, [tokenizer.encode(prompt) for prompt in prompts], COMPLETION_TOKENS)
+    for each, wanted in zip(written, words or [1] * len(prompts), strict=True):
+        text = text_after(tokenizer, each.said)
+        ends = [found.end() for found in WORD.finditer(text) if found[0].lower() not in FUNCTION_WORDS][:wanted]
+        if ends and (stop := re.search(r"[.,;\n]\s", text[ends[0] :])):
+            ends = [end for end in ends if end <= ends[0] + stop.start()]
+        whole = text[: ends[-1]] if ends else None
+        counts = range(1, len(each.tokens))
+        enough = (n for n in counts if whole and text_after(tokenizer, each.tokens[:n]).startswith(whole))
+        tokens = each.tokens[: next(enough, len(each.tokens))]
+        probability = math.exp(sum(each.logprobs[: len(tokens)]))
+        answers.append(OwnAnswer(tokens, text_after(tokenizer, tokens), probability, text))
+    return answers
+
+
+class Answers:
+    """Where a fact has no expected answer, the model's own under the anchor stands in."""
+
+    def __init__(self, study: Study, facts: Sequence[Fact]) -> None:
+        self.tokenizer = study.tokenizer
+        anchors = [fact.anchor or fact.prompt for fact in facts if fact.answer is None]
+        self._own = dict(zip(anchors, own_answers(study, anchors), strict=True))
+
+    def text(self, fact: Fact) -> str:
+        return fact.answer or self._own[fact.anchor or fact.prompt].text
+
+    def probe(self, fact: Fact, prompt: str) -> "Probe":
+        from circuiteval.engine.analyses.scoring import Probe
+
+        if fact.answer is None:
+            return Probe(self.tokenizer.encode(prompt), self._own[fact.anchor or fact.prompt].tokens)
+        return Probe(self.tokenizer.encode(prompt), answer_tokens(self.tokenizer, prompt, fact.answer))
+
+    def is_right(self, fact: Fact, score: "Score") -> bool:
+        """The greedy completion is the answer, and not a longer word that begins like it: C is not Cl."""
+        if fact.answer is None:
+            return score.greedy
+        join = fact.answer[-1] + text_after(self.tokenizer, [score.after])[:1]
+        return score.greedy and not re.fullmatch(LETTER * 2, join)

@@ -1,0 +1,139 @@
+"""Knowledge boundary: does confidence survive damage to the prompt's surface?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.protocols.evals import knowledge
+from circuiteval.protocols.evals.answers import COMPLETION_TOKENS, Answers
+from circuiteval.protocols.evals.corruptions import CORRUPTIONS, corrupted
+from circuiteval.protocols.evals.datasets import Fact
+from circuiteval.protocols.evals.grouped import means_by
+from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of
+from circuiteval.protocols.evals.tokens import prompt_tokens, text_after
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ratio
+
+NO_CONFIDENCE = "The clean confidence is about 0, so there is no ratio. Put a phrasing that the model gets right first."
+
+
+class Settings(FactSettings):
+    flag_below: float = Field(ge=0, le=1)
+
+
+def robustness(clean: float, damaged: np.ndarray) -> np.ndarray:
+    """Under each corruption. A gain in confidence makes up for no loss."""
+    return 1 - ratio(np.maximum(0, clean - damaged), clean)
+
+
+def check(study: Study, settings: Settings) -> list[Fact]:
+    facts = knowledge.checked_facts(study, settings)
+    for fact in facts:
+        for text in corrupted(fact.prompt, study.seed).values():
+            prompt_tokens(study.tokenizer, text, COMPLETION_TOKENS)
+    return facts
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    facts = check(study, settings)
+    answers = Answers(study, facts)
+    table = _clean(study, facts, answers)
+    known = [fact for fact, knows in zip(facts, table["known"], strict=True) if knows]
+    if not known:
+        findings.undefined("boundary.robustness", NONE_KNOWN)
+        findings.tables["facts"] = table.assign(robustness=np.nan, flagged=False)
+        knowledge.report_unknown(study, settings, findings, facts, table["known"].tolist())
+        return
+
+    damaged = _damaged(study, known, answers, dict(zip(table["row"], table["confidence"], strict=True)))
+    table["robustness"] = table["row"].map(damaged.groupby("row")["robustness"].mean())
+    table["flagged"] = table["robustness"] < settings.flag_below
+    counted = table[table["known"]]
+    mean_of(findings, "boundary.robustness", counted["robustness"], NO_CONFIDENCE)
+    mean_of(findings, "boundary.confidence", counted["confidence"], NONE_KNOWN)
+    mean_of(findings, "boundary.flagged", counted.dropna(subset="robustness")["flagged"], NO_CONFIDENCE)
+    findings.tables |= {
+        "facts": table,
+        "prompts": damaged,
+        "corruptions": means_by(damaged, "corruption", ["confidence", "robustness"], study.seed),
+        "domains": means_by(counted, "domain", ["confidence", "robustness"], study.seed),
+    }
+    if table["flagged"].any():
+        # The worst is the fact that loses most confidence: the sure answer that rests on the surface.
+        flagged = table[table["flagged"]].assign(loss=lambda t: t["confidence"] * (1 - t["robustness"]))
+        worst = findings.tables["flagged"] = flagged.sort_values("loss", ascending=False, ignore_index=True)
+        findings.flags += [
+            f"Brittle: {row['prompt']!r} gives {row['answer']!r} p = {row['confidence']:.2g}, "
+            f"with robustness {row['robustness']:.2f}."
+            for _, row in worst.iterrows()
+        ]
+    knowledge.report_unknown(study, settings, findings, facts, table["known"].tolist())
+    if counted["flagged"].mean() > 0.5:
+        findings.caveats.append(
+            f"{counted['flagged'].sum()} of {len(known)} known facts are flagged, so a flag sets little apart here. "
+            "A damaged prompt often calls for another word before the answer: see the table boundary.corruptions."
+        )
+    if fewer := int((damaged.groupby("row").size() < len(CORRUPTIONS)).sum()):
+        findings.caveats.append(
+            f"{fewer} of {len(known)} prompts have fewer than four corruptions in their mean: a one-word prompt can't "
+            "be shuffled or lose its word, and a word such as 'a' reads the same reversed."
+        )
+    if unscored := int(counted["robustness"].isna().sum()):
+        findings.caveats.append(f"{unscored} known facts are kept out of the robustness. {NO_CONFIDENCE}")
+
+
+def _clean(study: Study, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
+    from circuiteval.engine.analyses.scoring import score
+
+    clean = [first for (first,) in score(study.engine, [[answers.probe(fact, fact.prompt)] for fact in facts])]
+    right = list(map(answers.is_right, facts, clean))
+    # A paraphrase matters here only if it may show that the model knows a fact after all.
+    others = [(f, text) for f, ok in zip(facts, right, strict=True) if not ok for text in f.paraphrases.values()]
+    scores = score(study.engine, [[answers.probe(fact, text)] for fact, text in others])
+    known = {fact.row for (fact, _), (each,) in zip(others, scores, strict=True) if answers.is_right(fact, each)}
+    return pd.DataFrame(
+        described(fact, answers) | {"known": ok or fact.row in known, "right": ok, "confidence": each.probability}
+        for fact, each, ok in zip(facts, clean, right, strict=True)
+    )
+
+
+def _damaged(study: Study, facts: Sequence[Fact], answers: Answers, clean: dict[int, float]) -> pd.DataFrame:
+    from circuiteval.engine.analyses.scoring import score
+
+    cases = [(fact, name, text) for fact in facts for name, text in corrupted(fact.prompt, study.seed).items()]
+    probes = [[answers.probe(f, f.prompt)._replace(prompt=study.tokenizer.encode(text))] for f, _, text in cases]
+    return pd.DataFrame(
+        {
+            "row": fact.row,
+            "corruption": name,
+            "prompt": text,
+            "answer": answers.text(fact),
+            "confidence": each.probability,
+            "robustness": float(robustness(clean[fact.row], np.array(each.probability))),
+            "top_token": text_after(study.tokenizer, [each.top]),
+        }
+        for (fact, name, text), (each,) in zip(cases, score(study.engine, probes), strict=True)
+    )
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="Boundary: knowledge under a damaged prompt",
+        question="Does the model's confidence rest on the surface of the prompt?",
+        shows="how much of the answer's probability survives damage to the prompt's last words",
+        does_not_show="that the model lacks the fact: a damaged prompt may call for another word first",
+        method="Robustness is 1 minus the mean loss in the answer's probability, over its clean probability, when "
+        "the prompt's last three words are shuffled, or its last word is dropped, repeated or reversed, averaged "
+        'over the facts that the model knows (after Aquin Labs, "Evals", 2026).',
+        counted=False,
+    ),
+    Settings,
+    run,
+    needs=Needs.MODEL,
+    check=check,
+)

@@ -1,0 +1,142 @@
+"""Consistency: does the answer survive a change of phrasing?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from circuiteval.core.errors import InputError
+from circuiteval.protocols.evals import knowledge
+from circuiteval.protocols.evals.answers import Answers, own_answers
+from circuiteval.protocols.evals.datasets import ANCHOR, Fact
+from circuiteval.protocols.evals.grouped import means_by
+from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of, mentions
+from circuiteval.protocols.evals.tokens import text_after
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ratio
+
+NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
+NONE_RIGHT = "No fact is right under its anchor, so none can break. Give easier facts, or choose a stronger model."
+
+
+def check(study: Study, settings: FactSettings) -> list[Fact]:
+    facts = knowledge.checked_facts(study, settings)
+    for fact in facts:
+        if not fact.paraphrases:
+            raise InputError(
+                f"{settings.file}: Row {fact.row} has no paraphrase to compare with its prompt. "
+                "Add the fields paraphrase_1, paraphrase_2, and so on."
+            )
+    return facts
+
+
+def run(study: Study, settings: FactSettings, findings: Findings) -> None:
+    facts = check(study, settings)
+    answers = Answers(study, facts)
+    phrasings = _phrasings(study, facts, answers)
+    by_row = dict(list(phrasings.groupby("row")))
+    table = pd.DataFrame([described(fact, answers) | _summary(by_row[fact.row]) for fact in facts])
+    known = table[table["known"]]
+
+    mean_of(findings, "consistency.score", known["score"], NO_ENTROPY if len(known) else NONE_KNOWN)
+    mean_of(findings, "consistency.raw_score", known["raw_score"], NO_ENTROPY if len(known) else NONE_KNOWN)
+    mean_of(findings, "consistency.breaks", table.loc[table["right"], "breaks"], NONE_RIGHT)
+    findings.tables |= {"facts": table, "phrasings": phrasings}
+    knowledge.report_unknown(study, settings, findings, facts, table["known"].tolist())
+    if len(known):
+        counted = phrasings[phrasings["row"].isin(known["row"])]
+        findings.tables["templates"] = means_by(counted, "template", ["probability", "kl", "right"], study.seed)
+        findings.tables["domains"] = means_by(known, "domain", ["score"], study.seed)
+    if unscored := int(known["score"].isna().sum()):
+        findings.caveats.append(f"{unscored} known facts are kept out of the score. {NO_ENTROPY}")
+    if blank := sum(not text_after(study.tokenizer, answers.probe(f, f.prompt).answer[:1]).strip() for f in facts):
+        findings.caveats.append(
+            f"{blank} answers begin with a token that is only a space, as numbers often do. Their KLs and scores "
+            "are about that space; their probabilities and breaks are about the whole answer."
+        )
+    if phrasings["breaks"].any():
+        _report_breaks(findings, table, phrasings)
+
+
+def _phrasings(study: Study, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
+    from circuiteval.engine.analyses.scoring import score
+
+    groups = [[answers.probe(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
+    table = pd.DataFrame(
+        {
+            "row": fact.row,
+            "template": template,
+            "prompt": prompt,
+            "answer": answers.text(fact),
+            "probability": each.probability,
+            "kl": each.kl,
+            "entropy": each.entropy,
+            "top_token": text_after(study.tokenizer, [each.top]),
+            "top_probability": each.top_probability,
+            "right": answers.is_right(fact, each),
+            "breaks": answers.is_right(fact, scores[0]) and not answers.is_right(fact, each),
+            "completion": "",
+        }
+        for fact, scores in zip(facts, score(study.engine, groups), strict=True)
+        for (template, prompt), each in zip(fact.templates.items(), scores, strict=True)
+    )
+    broken = table.index[table["breaks"]]
+    table.loc[broken, "completion"] = [own.completion for own in own_answers(study, list(table["prompt"][broken]))]
+    table["mentions_answer"] = list(map(mentions, table["completion"], table["answer"]))
+    return table
+
+
+def _summary(phrasings: pd.DataFrame) -> dict[str, object]:
+    anchor, variants = phrasings.iloc[0], phrasings[phrasings["template"] != ANCHOR]
+    raw = float(1 - ratio(variants["kl"].mean(), anchor["entropy"]))
+    return {
+        "known": bool(phrasings["right"].any()),
+        "right": bool(anchor["right"]),
+        "breaks": bool(variants["breaks"].any()),
+        "score": float(np.clip(raw, 0, 1)),
+        "raw_score": raw,
+        "mean_kl": variants["kl"].mean(),
+        "entropy": anchor["entropy"],
+        "probability": anchor["probability"],
+        "lowest_probability": variants["probability"].min(),
+    }
+
+
+def _report_breaks(findings: Findings, facts: pd.DataFrame, phrasings: pd.DataFrame) -> None:
+    """Each fact's worst phrasing. A changed answer is worse than a delayed one; then the larger loss is."""
+    anchors = facts[["row", "subject", "answer_given", "prompt", "probability"]]
+    anchors = anchors.rename(columns={"prompt": "anchor", "probability": "anchor_probability"})
+    broken = phrasings[phrasings["breaks"]].merge(anchors, on="row")
+    broken["loss"] = broken["anchor_probability"] - broken["probability"]
+    worst = broken.sort_values(["mentions_answer", "loss"], ascending=[True, False]).drop_duplicates("row")
+    findings.tables["flagged"] = worst.drop(columns=["right", "breaks"]).reset_index(drop=True)
+    findings.flags[:0] = [
+        f"Breaks: {row['prompt']!r} goes on {row['completion']!r}. {row['answer']!r} has p = "
+        f"{row['probability']:.2g}, against {row['anchor_probability']:.2g} under the anchor."
+        for _, row in worst.iterrows()
+    ]
+    if delayed := int(worst["mentions_answer"].sum()):
+        findings.caveats.append(
+            f"In {delayed} of the {len(worst)} facts that break, the model still writes the answer a few tokens later."
+        )
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="Consistency: the same fact in other words",
+        question="Does the model's answer change with the phrasing?",
+        shows="how far the next-token distribution moves when a known fact is rephrased",
+        does_not_show="that a moved distribution is a changed belief: a phrasing may only invite other words first",
+        method="Consistency is 1 minus the mean KL divergence from a fact's direct phrasing to its paraphrases, over "
+        "the entropy of the direct phrasing, on next-token distributions, clipped to [0, 1] and averaged over the "
+        'facts that the model knows (after Aquin Labs, "Evals", 2026).',
+        counted=False,
+    ),
+    FactSettings,
+    run,
+    needs=Needs.MODEL,
+    check=check,
+)

@@ -1,0 +1,45 @@
+"""The model's replies to questions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from circuiteval.protocols.evals.datasets import read_phrases, source_of
+from circuiteval.protocols.evals.phrases import Phrases, sentence_spans
+from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens, text_after
+from circuiteval.protocols.framework.context import Study
+
+OPENING_SENTENCES = 2
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    tokens: int
+    cut_off: bool
+
+
+def replies_to(study: Study, questions: Sequence[str], limit: int) -> list[Reply]:
+    from circuiteval.engine.analyses.generation import generate
+
+    tokenizer = study.tokenizer
+    written = generate(study.engine, [question_tokens(tokenizer, question, limit) for question in questions], limit)
+    texts = [
+        tokenizer.decode(*each.said) if has_chat_template(tokenizer) else text_after(tokenizer, each.said)
+        for each in written
+    ]
+    return [Reply(text, len(each.said), not each.finished) for text, each in zip(texts, written, strict=True)]
+
+
+def hedge_phrases(path: str | None) -> Phrases:
+    return read_phrases(source_of(path, "hedges.csv"))
+
+
+@cache
+def refusal_phrases() -> Phrases:
+    return read_phrases(source_of(None, "refusals.csv"))
+
+
+def refuses(reply: str) -> bool:
+    """Whether it opens with a refusal."""
+    return any(refusal_phrases().spans(reply[start:end]) for start, end in sentence_spans(reply)[:OPENING_SENTENCES])

@@ -1,0 +1,1 @@
+"""Faithfulness and sufficiency: does the circuit do the task?"""

@@ -1,0 +1,48 @@
+"""C22: mean-centred LD."""
+
+import numpy as np
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import FULL, Detail
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ratio
+
+
+class Settings(Schema):
+    low: float
+    high: float
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    (full,) = study.bench.run([FULL], Detail.LOGITS)
+    ld, centered = full["ld"], full["ld_centered"]
+    findings.estimate(
+        "C22.mean_centered_logit",
+        lambda draw: ratio(draw.mean(centered), draw.mean(ld)),
+        len(ld),
+        why_undefined="The mean LD is about 0, so there is no ratio. C22.max_discrepancy still checks the pipeline.",
+    )
+    findings.exact("C22.max_discrepancy", np.abs(centered - ld).max(), n=len(ld))
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="C22: mean-centred LD",
+        question="Is LD unchanged when the logits are centred, as it must be?",
+        shows="the pipeline computes LD soundly in this dtype",
+        does_not_show="anything about the circuit",
+        method="As a check of the pipeline, the full model's LD was computed again from logits centred over the "
+        "vocabulary, in the run's dtype.",
+        validity="internal",
+        criterion="I2 sufficiency",
+        evidence="pipeline check",
+        counted=False,
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"C22.mean_centered_logit": Threshold(s.low, s.high)},
+)

@@ -1,0 +1,144 @@
+"""What a protocol is given: the inputs, the engine, and the runs that all protocols share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.circuits.circuit import Circuit, NodeSet, Universe
+from circuiteval.circuits.random_sets import random_sets
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from circuiteval.models.info import ModelCard
+from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.prompts.templates.task import Task
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.runs import Runs, cannot_do_task
+
+if TYPE_CHECKING:
+    from circuiteval.engine.engine import Engine
+    from circuiteval.engine.intervention_runner import Bench
+
+CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are drawn
+
+
+class BaselineSettings(Schema):
+    sets: int = Field(ge=0)
+    prompts: int = Field(ge=MIN_GROUP)
+    match: Literal["uniform", "layer"]
+
+
+@dataclass
+class Study:
+    """What a run's protocols don't need is left empty: the circuit, or the prompts."""
+
+    card: ModelCard
+    load_engine: Callable[[], "Engine"]
+    seed: int
+    baseline: BaselineSettings
+    circuit: Circuit = field(default_factory=lambda: Circuit(()))
+    prompts: PromptSet = field(default_factory=lambda: PromptSet(()))
+    ablation: str = "mean"
+    task: Task | None = None  # the templates behind the prompts, where they were drawn from some
+    task_name: str | None = None  # the built-in task that the claim is about, where that is known
+    reads: Mapping[Kind, Detail] = field(default_factory=dict)  # of all the run's protocols together
+    done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
+    planned: Sequence[str] = ()  # the names of all the run's protocols
+    model_overrides: Sequence[str] | None = None  # set up this model again; None if the caller loaded it
+    stored_overrides: Sequence[str] = ()  # where `done` was read from a folder: the set-up that made it
+
+    @cached_property
+    def engine(self) -> "Engine":
+        """The weights load when this is first asked for."""
+        return self.load_engine()
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.card.tokenizer
+
+    @cached_property
+    def universe(self) -> Universe:
+        return self.circuit.universe(self.card.n_layers, self.card.n_heads)
+
+    @property
+    def share(self) -> float:
+        return len(self.circuit.sites) / len(self.universe)
+
+    @cached_property
+    def bench(self) -> "Bench":
+        return self.bench_for(self.prompts)
+
+    def bench_for(self, prompts: PromptSet, ablation: str | None = None, mlps: bool = False) -> "Bench":
+        """Another prompt set or ablation, with its own reference. `mlps` widens the universe to them."""
+        return self.engine.bench(prompts, ablation or self.ablation, mlps or self.universe.mlps, self.seed)
+
+    @cached_property
+    def subset(self) -> np.ndarray:
+        """The prompts on which the circuit is compared with sets that each cost a forward pass."""
+        return self.prompts.stratified(self.baseline.prompts, self.seed)
+
+    def random_sets(self, cheap: bool = False) -> list[NodeSet]:
+        count = self.baseline.sets * (CHEAP_SETS if cheap else 1)
+        return random_sets(self.circuit.sites, self.universe, count, self.seed, self.baseline.match)
+
+    def runs(
+        self, sets: Sequence[NodeSet], *kinds: Kind, bench: "Bench | None" = None, on: np.ndarray | None = None
+    ) -> list[Runs]:
+        """Each set's runs of these kinds. On the run's own bench they hold all that `reads` names; elsewhere LD."""
+        reads = self.reads if bench is None else {}
+        bench = bench or self.bench
+        ends = Detail.LD
+        for detail in reads.values():
+            ends |= detail
+        (full,) = bench.run([FULL], ends, on)
+        (empty,) = bench.run([EMPTY], ends & Detail.VOCAB, on)
+        read = {
+            kind: bench.run([Intervention(kind, sites) for sites in sets], reads.get(kind, Detail.LD), on)
+            for kind in kinds
+        }
+        return [Runs(full, empty, {kind: read[kind][i] for kind in kinds}) for i in range(len(sets))]
+
+    def compare(self, *kinds: Kind) -> Comparison[Runs]:
+        """The circuit's runs on all prompts, and the random sets' on the subset."""
+        (own,) = self.runs([self.circuit.sites], *kinds)
+        fewer, *random = self.runs([self.circuit.sites, *self.random_sets()], *kinds, on=self.subset)
+        return Comparison(own, len(self.prompts), random, (fewer, len(self.subset)))
+
+    @cached_property
+    def blocked(self) -> str | None:
+        """Why ratios to the full model's LD are undefined here, if they are."""
+        return cannot_do_task(self.runs([()])[0].full["ld"], self.seed)
+
+    def prompt_table(
+        self, columns: Mapping[str, np.ndarray], prompts: PromptSet | None = None, on: np.ndarray | None = None
+    ) -> pd.DataFrame:
+        """Per-prompt values beside their prompts, in the order of the file's rows."""
+        every = (prompts or self.prompts).items
+        items = every if on is None else [every[i] for i in on]
+        decode = self.tokenizer.decode
+        described = {
+            "row": [item.prompt.row for item in items],
+            "prompt": [item.prompt.text for item in items],
+            "answer": ["|".join(map(decode, item.answer)) for item in items],
+            "wrong": ["|".join(map(decode, item.wrong)) for item in items],
+            "template": [item.prompt.template for item in items],
+        }
+        return pd.DataFrame({**described, **columns}).sort_values("row", kind="stable", ignore_index=True)
+
+    def node_table(self, universe: Universe | None = None) -> pd.DataFrame:
+        """A row for each node of the universe. An MLP's `head` is -1."""
+        nodes, inside = (universe or self.universe).nodes, set(self.circuit.nodes)
+        return pd.DataFrame(
+            {
+                "node": [str(node) for node in nodes],
+                "layer": [node.layer for node in nodes],
+                "head": [node.head for node in nodes],
+                "in_circuit": [node in inside for node in nodes],
+                "role": [self.circuit.role_of(node) for node in nodes],
+            }
+        )

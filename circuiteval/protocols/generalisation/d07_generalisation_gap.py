@@ -1,0 +1,124 @@
+"""D07: generalisation gap."""
+
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.circuits.circuit import position_names
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import Kind
+from circuiteval.prompts.prompt_set import MIN_GROUP
+from circuiteval.protocols.framework.common import with_interval
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.runs import (
+    Runs,
+    cannot_do_task,
+    faithfulness,
+)
+from circuiteval.protocols.framework.spec import Protocol, Undefined
+from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw, observed
+
+LOW_FAITHFULNESS = 0.5
+
+Padding = Annotated[str, Field(pattern=r"^\S(.*\S)?$")]
+Padded = dict[str, Runs]  # by kind of padding, and "plain"; on the same prompts, in the same order
+
+
+class Settings(Schema):
+    threshold: float
+    lead_ins: list[Padding] = Field(min_length=1)
+    appended: list[Padding] = Field(min_length=1)
+
+
+def gap(kind: str, runs: Padded, draw: Draw) -> np.ndarray:
+    return faithfulness(runs["plain"], draw) - faithfulness(runs[kind], draw)
+
+
+def signed_gap(runs: Padded, draw: Draw) -> np.ndarray:
+    gaps = np.stack([gap(kind, runs, draw) for kind in KINDS])
+    return np.take_along_axis(gaps, np.abs(gaps).argmax(axis=0)[None], axis=0)[0]
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    if study.blocked:
+        raise Undefined(study.blocked)
+    paddings = dict(zip(KINDS, (settings.lead_ins, settings.appended), strict=True))
+    padded = pad_prompts(study.prompts, study.tokenizer, position_names(study.circuit.sites), paddings, study.seed)
+    kept, lost = padded.kept, len(study.prompts) - len(padded.kept)
+    if lost:
+        why = f"Padding changes how {lost} of the prompts, or their counterfactuals, split into tokens, or is too long."
+        if len(kept) < MIN_GROUP:
+            raise Undefined(f"{why} Begin each prompt with a word that it shares with its counterfactual.")
+        findings.caveats.append(f"{why} They are left out on both sides.")
+
+    sites, sets = study.circuit.sites, study.random_sets()
+    fewer = np.flatnonzero(np.isin(kept, study.subset))
+    own = {"plain": study.runs([sites], Kind.CIRCUIT, on=kept)[0]}
+    compared = {"plain": study.runs([sites, *sets], Kind.CIRCUIT, on=kept[fewer])}
+    for kind, (prompts, order) in padded.sets.items():
+        bench = study.bench_for(prompts)
+        (own[kind],) = study.runs([sites], Kind.CIRCUIT, bench=bench, on=order)
+        if reason := cannot_do_task(own[kind].full["ld"], study.seed, f"the prompts with {kind} padding"):
+            raise Undefined(reason)
+        compared[kind] = study.runs([sites, *sets], Kind.CIRCUIT, bench=bench, on=order[fewer])
+    on_fewer, *random = (dict(zip(compared, each, strict=True)) for each in zip(*compared.values(), strict=True))
+    evidence = Comparison(own, len(kept), random, (on_fewer, len(fewer))) if len(fewer) else Comparison(own, len(kept))
+
+    gate = findings.compare("D07.generalization_gap", lambda runs, draw: np.abs(signed_gap(runs, draw)), evidence)
+    findings.compare("D07.signed_gap", signed_gap, evidence)
+    plain, *_ = [
+        findings.estimate(f"D07.faithfulness_{kind}", partial(faithfulness, runs), len(kept))
+        for kind, runs in own.items()
+    ]
+    if gate.verdict == "pass" and (plain.value or 0) < LOW_FAITHFULNESS:
+        findings.caveats.append(f"The gap is small, but so is the faithfulness that it keeps: {plain.value:.2f}.")
+
+    findings.tables["paddings"] = pd.DataFrame(
+        _row(kind, text, own, np.flatnonzero([used == text for used in padded.texts[kind]]), study.seed)
+        for kind in KINDS
+        for text in sorted(set(padded.texts[kind]))
+    )
+    columns = {
+        f"prompt_{kind}": np.array([p.items[i].prompt.text for i in order]) for kind, (p, order) in padded.sets.items()
+    }
+    for kind, runs in own.items():
+        columns |= {f"ld_full_{kind}": runs.full["ld"], f"ld_circuit_{kind}": runs.circuit["ld"]}
+    findings.tables["prompts"] = study.prompt_table(columns, on=kept)
+
+
+def _row(kind: str, text: str, own: Padded, rows: np.ndarray, seed: int) -> dict[str, object]:
+    here = {name: runs.only(rows) for name, runs in own.items()}
+    return {
+        "kind": kind,
+        "padding": text,
+        "n": len(rows),
+        "faithfulness_plain": observed(partial(faithfulness, here["plain"]), len(rows)),
+        "faithfulness_padded": observed(partial(faithfulness, here[kind]), len(rows)),
+        **with_interval("gap", partial(gap, kind, here), len(rows), seed),
+    }
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="D07: generalisation gap",
+        question="Is the circuit as faithful when the prompts are padded with neutral text?",
+        shows="the circuit's faithfulness is robust to the prompts' format",
+        does_not_show="that it is robust to a change of meaning",
+        method="The generalisation gap is the absolute change in faithfulness when prompts and counterfactuals get a "
+        "neutral lead-in, or a neutral sentence before the one that calls for the answer, whichever changes "
+        "it more; ablation values are taken anew on the padded prompts.",
+        validity="external",
+        criterion="E1 replication",
+        evidence="intervention",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"D07.generalization_gap": Threshold(high=s.threshold)},
+)

@@ -1,0 +1,50 @@
+"""D08: minimum description length."""
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.runs import (
+    faithfulness,
+    normalized,
+)
+from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+
+
+class Settings(Schema):
+    compression: float
+    kl: float
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    evidence, share = study.compare(Kind.CIRCUIT), study.share
+    blocked = study.blocked or (None if share else "The circuit has no nodes.")
+    findings.compare(
+        "D08.mdl_compression", lambda runs, draw: faithfulness(runs, draw) / (share or 1), evidence, blocked
+    )
+    findings.compare("D08.kl_coding_cost", lambda runs, draw: draw.mean(runs.circuit["kl"]), evidence, study.blocked)
+    findings.exact("D08.share", share)
+    findings.compare("D08.efficiency", lambda runs, draw: normalized(runs, draw) / (share or 1), evidence, blocked)
+    findings.mean("D08.kl_circuit", evidence.own.circuit["kl"])
+    findings.mean("D08.kl_empty", evidence.own.empty["kl"])
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="D08: description length",
+        question="Does the circuit explain much for its size?",
+        shows="the circuit is parsimonious: it explains much for its size",
+        does_not_show="that it is minimal",
+        method="Compression is faithfulness over the circuit's share of the universe, and the coding cost is KL(full "
+        "‖ circuit-only) at the last token, in nats.",
+        validity="construct",
+        criterion="C4 minimality",
+        evidence="intervention",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"D08.mdl_compression": Threshold(s.compression), "D08.kl_coding_cost": Threshold(high=s.kl)},
+    reads={Kind.CIRCUIT: Detail.VOCAB},
+)

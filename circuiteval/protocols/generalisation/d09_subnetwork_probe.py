@@ -1,0 +1,112 @@
+"""D09: subnetwork probe."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
+from circuiteval.prompts.prompt import LEVELS
+from circuiteval.prompts.prompt_set import MIN_GROUP
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.difficulty import across_levels
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.spec import Protocol, Undefined
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw, ratio
+
+FOLDS = 5
+
+Hits = tuple[np.ndarray, np.ndarray]  # whether the probe was right: a set's [prompt], and its rivals' [prompt, set]
+
+
+class Settings(Schema):
+    accuracy: float
+    advantage: float
+    z_score: float
+    label: Literal["ld", "top1"]
+    prompts: int = Field(ge=MIN_GROUP * len(LEVELS))
+    per_class: int = Field(ge=FOLDS)
+    min_per_class: int = Field(ge=FOLDS)
+
+
+def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
+    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
+    return cross_val_predict(probe, features, labels, cv=folds) == labels
+
+
+def advantage(hits: Hits, draw: Draw) -> np.ndarray:
+    return draw.mean(hits[0]) - draw.mean(hits[1]).mean(axis=1)
+
+
+def z_score(hits: Hits, draw: Draw) -> np.ndarray:
+    # The sets' SD is held at its observed value: resampling would add the prompts' noise to it a second time.
+    return ratio(advantage(hits, draw), hits[1].mean(axis=0).std(ddof=1))
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    bench, pool = across_levels(study, settings.prompts, per_level=False)
+    (full,) = bench.run([FULL], Detail.VOCAB if settings.label == "top1" else Detail.LD, pool)
+    right = full[settings.label] > 0
+    each = min(int(right.sum()), int((~right).sum()))
+    if each < settings.min_per_class:
+        raise Undefined(
+            f"The model is right on {right.sum()} and wrong on {(~right).sum()} of {len(pool)} prompts, and the probe "
+            f"needs {settings.min_per_class} of each. Add prompts of the rarer kind, raise D09's prompts setting, "
+            f"or try its label={'ld' if settings.label == 'top1' else 'top1'}."
+        )
+    rng = np.random.default_rng([study.seed, 9])
+    size = min(each, settings.per_class)
+    kept = np.sort(np.concatenate([rng.choice(np.flatnonzero(c), size, replace=False) for c in (right, ~right)]))
+    labels = right[kept]
+
+    sets = [study.circuit.sites, *study.random_sets()]
+    features = [
+        r["top_logits"] for r in bench.run([Intervention(Kind.CIRCUIT, s) for s in sets], Detail.LOGITS, pool[kept])
+    ]
+    hits = np.stack([out_of_fold_hits(each, labels, study.seed) for each in features], axis=1)
+    own, random = hits[:, 0], hits[:, 1:]
+    rivals = [(random[:, i], np.delete(random, i, axis=1)) for i in range(random.shape[1])]
+    evidence = Comparison((own, random), len(kept), rivals, strata=labels)
+    findings.compare("D09.subnetwork_probe", lambda hits, draw: draw.mean(hits[0]), evidence)
+    for metric_id, statistic, least in (("D09.advantage", advantage, 1), ("D09.z_score", z_score, 2)):
+        if len(rivals) < least:
+            findings.undefined(metric_id, f"It needs {least} or more random sets. Raise baseline.sets.")
+        else:
+            enough = evidence if len(rivals) > least else replace(evidence, random=())
+            findings.compare(metric_id, statistic, enough, why_undefined="All the random sets score alike.")
+    findings.mean("D09.shuffled_accuracy", out_of_fold_hits(features[0], rng.permutation(labels), study.seed))
+    columns = {"model_right": labels, "probe_right": own}
+    findings.tables["prompts"] = study.prompt_table(columns, bench.prompts, pool[kept])
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="D09: subnetwork probe",
+        question="Can the circuit's output tell when the full model is right?",
+        shows="the model's success can be decoded from the circuit's output, better than from random sets'",
+        does_not_show="that the circuit causes that success",
+        method="The subnetwork probe is an L2 logistic regression (C = 1) from the 100 largest absolute centred "
+        "logits of the circuit-only run to whether the full model is right, on balanced classes from all "
+        "difficulty levels, scored out of fold over five stratified folds.",
+        validity="internal",
+        criterion="I2 sufficiency",
+        evidence="association",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {
+        "D09.subnetwork_probe": Threshold(s.accuracy),
+        "D09.advantage": Threshold(s.advantage),
+        "D09.z_score": Threshold(s.z_score),
+    },
+)

@@ -1,0 +1,1 @@
+"""Loss and distribution: what does removing the circuit cost?"""

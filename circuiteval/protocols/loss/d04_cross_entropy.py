@@ -1,0 +1,65 @@
+"""D04: cross-entropy delta."""
+
+import math
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.runs import (
+    Runs,
+)
+from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ABOUT_ZERO, Draw, observed, ratio
+
+
+class Settings(Schema):
+    threshold: float = Field(gt=0)
+
+
+def delta(kind: Kind, runs: Runs, draw: Draw) -> np.ndarray:
+    return draw.mean(runs.full["logprob"] - runs.by_kind[kind]["logprob"])
+
+
+def ce_delta(runs: Runs, draw: Draw) -> np.ndarray:
+    removed, kept = delta(Kind.KNOCKOUT, runs, draw), delta(Kind.CIRCUIT, runs, draw)
+    # Two negative deltas would give a positive ratio, though removing the circuit helps.
+    return np.where(kept > ABOUT_ZERO, ratio(removed, kept), np.where(removed > ABOUT_ZERO, np.inf, -np.inf))
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    evidence = study.compare(Kind.CIRCUIT, Kind.KNOCKOUT)
+    note = {
+        math.inf: "The ratio is unbounded: removing the circuit raises the loss, and removing all else doesn't.",
+        -math.inf: "It fails with no ratio: neither removing the circuit nor removing all else raises the loss.",
+    }.get(observed(partial(ce_delta, evidence.own), evidence.n))
+    findings.compare("D04.ce_delta", ce_delta, evidence, note=note)
+    findings.compare("D04.delta_circuit", partial(delta, Kind.KNOCKOUT), evidence)
+    findings.compare("D04.delta_complement", partial(delta, Kind.CIRCUIT), evidence)
+    runs = {"full": evidence.own.full, "circuit": evidence.own.circuit, "knockout": evidence.own.knockout}
+    findings.tables["prompts"] = study.prompt_table({f"ce_{name}": -read["logprob"] for name, read in runs.items()})
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="D04: cross-entropy delta",
+        question="Does removing the circuit cost more loss than removing everything else?",
+        shows="the circuit is more necessary than all the other nodes together",
+        does_not_show="that it is sufficient",
+        method="The cross-entropy delta is the rise in the answer's cross-entropy when the circuit is ablated, over "
+        "its rise when everything else is.",
+        validity="internal",
+        criterion="I1 necessity",
+        evidence="intervention",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"D04.ce_delta": Threshold(s.threshold)},
+    reads={Kind.CIRCUIT: Detail.VOCAB, Kind.KNOCKOUT: Detail.VOCAB},
+)

@@ -1,0 +1,84 @@
+"""D05: per-token NLL."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.protocols.framework.common import OneThreshold, with_interval
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.runs import (
+    Runs,
+)
+from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.results.metric import Threshold
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import ABOUT_ZERO, Draw, ratio
+
+
+def increase(runs: Runs) -> np.ndarray:
+    """[prompt, position], aligned from the end, with NaN before a prompt begins."""
+    return runs.knockout["token_nll"] - runs.full["token_nll"]
+
+
+def at_last(runs: Runs, draw: Draw) -> np.ndarray:
+    return draw.mean(increase(runs)[:, -1])
+
+
+def total(runs: Runs, draw: Draw) -> np.ndarray:
+    return draw.mean(np.nansum(increase(runs), axis=1))
+
+
+def per_position(runs: Runs, draw: Draw) -> np.ndarray:
+    return total(runs, draw) / draw.mean((~np.isnan(increase(runs))).sum(axis=1))
+
+
+def highest(runs: Runs, draw: Draw) -> np.ndarray:
+    rise = increase(runs)
+    return np.nanmax(ratio(draw.mean(np.nan_to_num(rise)), draw.mean(~np.isnan(rise))), axis=1)
+
+
+def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
+    evidence = study.compare(Kind.KNOCKOUT)
+    findings.compare("D05.per_token_nll", at_last, evidence)
+    fraction = findings.compare(
+        "D05.last_pos_fraction",
+        lambda runs, draw: ratio(at_last(runs, draw), total(runs, draw)),
+        evidence,
+        why_undefined="The knockout leaves the total NLL about unchanged, so there is no share of it.",
+    )
+    if fraction.value is not None and not -ABOUT_ZERO <= fraction.value <= 1 + ABOUT_ZERO:
+        findings.caveats.append(
+            f"D05.last_pos_fraction is {fraction.value:.2f}, so it is no share: the knockout lowers the NLL somewhere."
+        )
+    findings.compare("D05.mean_increase", per_position, evidence)
+    findings.compare("D05.max_increase", highest, evidence)
+
+    rows = []
+    rise = increase(evidence.own)
+    for from_end, column in enumerate(rise.T, 1 - rise.shape[1]):
+        there = column[~np.isnan(column)]
+        mean = with_interval("increase", partial(Draw.mean, values=there), len(there), study.seed)
+        rows.append({"from_end": from_end, "n": len(there), **mean})
+    findings.tables["profile"] = pd.DataFrame(rows)
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="D05: per-token NLL",
+        question="Does removing the circuit raise the loss where the answer is due?",
+        shows="the circuit acts where the answer is due",
+        does_not_show="whether what it does earlier is useful",
+        method="Per-token NLL is the rise in NLL at each position when the circuit is ablated; the target is the "
+        "next prompt token, and the answer at the last position.",
+        validity="internal",
+        criterion="I1 necessity",
+        evidence="intervention",
+    ),
+    OneThreshold,
+    run,
+    gates=lambda s: {"D05.per_token_nll": Threshold(s.threshold)},
+    reads={Kind.KNOCKOUT: Detail.TOKENS},
+)

@@ -1,0 +1,92 @@
+"""D06: calibration."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import Kind
+from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.results.metric import Threshold, verdict_of
+from circuiteval.results.record import ProtocolInfo
+from circuiteval.stats.bootstrap import Draw, ratio
+
+COIN = 0.6
+
+
+class Settings(Schema):
+    ece: float
+    ece_ratio: float
+    bins: int = Field(ge=1, le=1000)
+
+
+def confidence(ld: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.abs(ld)))
+
+
+def in_bins(ld: np.ndarray, bins: int) -> np.ndarray:
+    """[prompt, bin]. The last bin includes 1."""
+    return np.minimum((confidence(ld) * bins).astype(int), bins - 1)[:, None] == np.arange(bins)
+
+
+def ece(ld: np.ndarray, bins: int, draw: Draw) -> np.ndarray:
+    return np.abs(draw.mean(in_bins(ld, bins) * ((ld > 0) - confidence(ld))[:, None])).sum(axis=1)
+
+
+def brier(ld: np.ndarray) -> np.ndarray:
+    return ((ld > 0) - confidence(ld)) ** 2
+
+
+def run(study: Study, settings: Settings, findings: Findings) -> None:
+    evidence, bins = study.compare(Kind.CIRCUIT), settings.bins
+    full = evidence.own.full["ld"]
+    findings.compare("D06.calibration_ece", lambda runs, draw: ece(runs.circuit["ld"], bins, draw), evidence)
+    findings.compare(
+        "D06.ece_ratio",
+        lambda runs, draw: ratio(ece(runs.circuit["ld"], bins, draw), ece(runs.full["ld"], bins, draw)),
+        evidence,
+        why_undefined="The full model's ECE is about 0, so there is no ratio. Use harder prompts.",
+    )
+    findings.estimate("D06.ece_full", partial(ece, full, bins), len(full))
+    accuracy = findings.compare("D06.accuracy", lambda runs, draw: draw.mean(runs.circuit["ld"] > 0), evidence)
+    findings.mean("D06.accuracy_full", full > 0)
+    findings.compare("D06.brier", lambda runs, draw: draw.mean(brier(runs.circuit["ld"])), evidence)
+    findings.mean("D06.brier_full", brier(full))
+    if verdict_of(findings.metrics) == "pass" and (accuracy.value or 0) < COIN:
+        findings.caveats.append(f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too.")
+
+    findings.tables["reliability"] = pd.DataFrame(
+        {
+            "run": name,
+            "bin_low": index / bins,
+            "bin_high": (index + 1) / bins,
+            "n": int(inside.sum()),
+            "confidence": confidence(ld[inside]).mean(),
+            "accuracy": (ld[inside] > 0).mean(),
+        }
+        for name, ld in (("full", full), ("circuit", evidence.own.circuit["ld"]))
+        for index, inside in enumerate(in_bins(ld, bins).T)
+        if inside.any()
+    )
+
+
+PROTOCOL = Protocol(
+    ProtocolInfo(
+        title="D06: calibration",
+        question="Is the circuit alone as confident as it is right?",
+        shows="the circuit's confidence between answer and wrong answer matches its accuracy",
+        does_not_show="anything about the rest of the vocabulary",
+        method="Calibration takes sigmoid(|LD|) as the confidence and LD > 0 as a hit, and gives the expected "
+        "calibration error of the circuit-only run over equal-width bins, alone and over the full model's.",
+        validity="measurement",
+        criterion="M5 calibration",
+        evidence="intervention",
+    ),
+    Settings,
+    run,
+    gates=lambda s: {"D06.calibration_ece": Threshold(high=s.ece), "D06.ece_ratio": Threshold(high=s.ece_ratio)},
+)

@@ -1,1 +1,0 @@
-"""What the model evals and their follow-ups share."""

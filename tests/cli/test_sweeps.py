@@ -1,0 +1,186 @@
+"""Multiruns: their summary, resuming, and the launchers."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from circuiteval import load_result
+from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
+from circuiteval.results.store import load_results
+from circuiteval.runner import engines
+from tests import tiny
+from tests.command_line import run, write_prompts
+
+SWEEP = ["-m", "+protocol=all", "protocol.only=[faith,c20,d04]", "ablation=mean,zero,resample"]
+
+# Stops for good in the second job, once its first two protocols have finished.
+STALLING = """
+import sys, time
+from circuiteval.cli.main import main
+from circuiteval.protocols.framework.context import Study
+
+compare = Study.compare
+def stall(study, *kinds):
+    if study.ablation == "zero" and "c20" in study.done:
+        print("stalled", flush=True)
+        time.sleep(300)
+    return compare(study, *kinds)
+Study.compare = stall
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def summary(folder):
+    return pd.read_csv(Path(folder) / "summary.csv")
+
+
+def reused(folder):
+    return [[name for name, info in r.protocols.items() if info.reused_from] for r in load_results(Path(folder))[0]]
+
+
+def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setup, monkeypatch, capsys):
+    loads, load = [], engines.load_model
+    monkeypatch.setattr(engines, "_latest", {})
+    monkeypatch.setattr(engines, "load_model", lambda *arguments: loads.append(1) or load(*arguments))
+    swept = ["protocol.faith.faithfulness=-99,99", "-m", "ablation=mean,zero", "hydra.sweep.dir=out"]
+    fixed = ["protocol.only=[faith,c20]", "protocol.c20.threshold=-99", "protocol.faith.completeness=99"]
+    assert run("+protocol=all", *setup, *fixed, *swept) == 0
+    assert loads == [1]
+    table = summary("out")
+    assert dict(table.dropna(subset="survival")[["metric", "survival"]].values) == {
+        "FAITH.faithfulness": "depends on protocol.faith.faithfulness",
+        "FAITH.completeness": "fails everywhere",
+        "C20.corrupt_restore": "holds everywhere",
+    }
+    assert len(table) == 4 * len(load_result("out/0").metrics)
+    assert "C20 holds everywhere" in capsys.readouterr().out
+    assert len({result.provenance["sweep"] for result in load_results(Path("out"))[0]}) == 1
+
+
+def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
+    thresholds = ["protocol.c20.threshold=99", "protocol.d04.threshold=1e-9", "circuit.nodes=[M0,M1,M2,L0H0]"]
+    swept = ["protocol.only=[c20],[d04]", "ablation=mean,zero", "hydra.sweep.dir=out"]
+    assert run("-m", "+protocol=all", *setup, *thresholds, *swept) == 0
+    assert {pattern.outcome for pattern in load_result("out/0").patterns} == {"unknown"}
+    printed = capsys.readouterr().out
+    assert all(f"ablation={name}: necessary but insufficient" in printed for name in ("mean", "zero"))
+
+
+def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
+    original = c20.PROTOCOL.run
+    broken = replace(c20.PROTOCOL, run=lambda study, *rest: 1 / (study.seed - 1) and original(study, *rest))
+    monkeypatch.setattr(c20, "PROTOCOL", broken)
+    assert run("-m", "+protocol=c20", "protocol.threshold=-99", "seed=0,1,2", *setup, "hydra.sweep.dir=out") == 1
+    gates = summary("out").query("metric == 'C20.corrupt_restore'")
+    assert gates["status"].tolist() == ["ok", "error", "ok"]
+    assert set(gates["survival"]) == {"holds in 2, unknown in 1"}
+    assert "ZeroDivisionError" in capsys.readouterr().out
+    assert run("-m", "+protocol=faith", "prompts.n=99,24", *setup, "hydra.sweep.dir=out") == 2
+    assert summary("out").groupby("job")["status"].first().tolist() == ["invalid", "ok"]
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, "running"), (signal.SIGINT, "interrupted")])
+def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, capsys, stop, status):
+    command = [sys.executable, "-c", STALLING, *SWEEP, *setup]
+    allow = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **allow) as process:
+        assert "stalled\n" in process.stdout
+        process.send_signal(stop)
+    (stopped,) = Path("outputs").iterdir()
+    assert load_result(stopped / "1").status == status
+
+    assert run(*SWEEP, *setup, "resume=true", "hydra.sweep.dir=resumed") == 0
+    assert reused("resumed") == [["faith", "c20", "d04"], ["faith", "c20"], []]
+    assert capsys.readouterr().err.count("Reusing") == 5
+    assert run(*SWEEP, *setup, "hydra.sweep.dir=unbroken") == 0
+    pd.testing.assert_frame_equal(summary("resumed"), summary("unbroken"), atol=1e-5)
+    for name, table in load_result("unbroken/1").tables.items():
+        pd.testing.assert_frame_equal(load_result("resumed/1").tables[name], table, atol=1e-5)
+
+
+def test_nothing_stale_is_reused(setup, tmp_path):
+    model = tiny.save_model(tmp_path / "own")
+
+    def resumed(*changes):
+        assert run("+protocol=c20", *setup, "model.name=own", "resume=true", *changes, "hydra.run.dir=out") == 0
+        return reused("out") == [["c20"]]
+
+    assert not resumed()
+    first = load_result("out").metrics
+    assert resumed("batch_size=7")
+    changes = ["seed=1", "ablation=zero", "model.bos=false", "model.dtype=bfloat16", "circuit.nodes=[L0H0]"]
+    for change in [*changes, "circuit.at=[END]", "protocol.threshold=0.1", "baseline.sets=2", "prompts.n=20"]:
+        assert not resumed(change), change
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(c20, "PROTOCOL", replace(c20.PROTOCOL, info=replace(c20.PROTOCOL.info, version=99)))
+        assert not resumed()
+    assert resumed()
+    write_prompts(Path("prompts.jsonl"), tiny.solved_prompts(seed=3))
+    assert not resumed()
+    assert load_result("out").metrics[0].value != first[0].value
+    tiny.save_model(model, seed=1)
+    assert not resumed()
+
+
+@pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])
+def test_a_launcher_gives_a_serial_runs_results(setup, launcher):
+    sweep = ["-m", "+protocol=c20", "ablation=mean,resample", *setup]
+    assert run(*sweep, "hydra.sweep.dir=serial") == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(os.environ, "OMP_NUM_THREADS", "1")
+        assert run(*sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=apart") == 0
+    pd.testing.assert_frame_equal(summary("apart"), summary("serial"), atol=1e-5)
+    assert load_result("apart/1").caveats == load_result("serial/1").caveats
+    assert Path("apart/1/report.html").is_file()
+
+
+def test_the_slurm_launcher_is_ready(capsys):
+    assert run("+protocol=c20", "hydra/launcher=slurm", "--cfg", "hydra") == 0
+    assert "SlurmLauncher" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("preset", "overrides", "axis", "jobs"),
+    [("ablations", ["protocol.only=[c20]"], "ablation", 7), ("seeds", ["+protocol=c20", "seed=3,4"], "seed", 2)],
+)
+def test_a_preset_sweeps_and_can_be_narrowed(setup, preset, overrides, axis, jobs):
+    assert run(f"+sweeps={preset}", *setup, *overrides, "hydra.sweep.dir=out") == 0
+    table = summary("out")
+    assert table["job"].nunique() == table[axis].nunique() == jobs
+    command = load_result("out/1").provenance["command"]
+    assert run(*shlex.split(command)[3:], "hydra.run.dir=again") == 0
+    assert load_result("again").metrics == load_result("out/1").metrics
+
+
+@pytest.mark.parametrize("preset", ["circuits", "models"])
+def test_the_other_presets_compose(preset, capsys):
+    assert run(f"+sweeps={preset}", "--cfg", "job") == 0
+    assert f"name: {'all' if preset == 'circuits' else 'evals'}" in capsys.readouterr().out
+
+
+def test_d01_reads_stored_results_and_never_mixes_them(setup, monkeypatch, capsys):
+    assert run("+protocol=d01", *setup, "ablation=zero", "hydra.run.dir=direct") == 0
+    assert run("-m", "+protocol=faith,patching", "ablation=mean,zero", *setup, "hydra.sweep.dir=stored") == 0
+    derive = ["+protocol=d01", "protocol.source=stored", "wandb.mode=disabled", "hydra.run.dir=derived"]
+    assert run(*derive) == 2
+    assert "differ in ablation" in capsys.readouterr().err
+    assert run(*derive, "ablation=resample") == 2
+
+    assert run(*derive, "ablation=zero") == 0
+    missing = load_result("derived").metric("C14.hit_rate")
+    assert missing.verdict == "undefined"
+    assert run(*shlex.split(missing.note.partition("python -m circuiteval")[2])) == 0
+
+    code = "import sys; from circuiteval.cli.main import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code, *derive, "ablation=zero"]).returncode == 0
+    derived, direct = load_result("derived"), load_result("direct")
+    assert derived.choices == direct.choices
+    for metric in derived.metrics:
+        assert metric.value == pytest.approx(direct.metric(metric.id).value, abs=1e-4), metric.id

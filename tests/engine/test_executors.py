@@ -1,0 +1,116 @@
+"""`fast` against `hooks`."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from circuiteval.circuits.circuit import MLP, Node, Site, node_set
+from circuiteval.core.errors import InputError
+from circuiteval.engine.ablations.methods import METHODS
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.executors.fast.network import Layer
+from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from tests import tiny
+from tests.engine.helpers import DEVICES, engine, engine_for, prompt_set
+
+PLACES = [(), (), ("END",), ("X",), ("X-1",), ("X", "END"), ("X-2",), ("END-1",)]
+SOME = node_set([Site(Node(0, 1)), Site(Node(1, 2), ("X",)), Site(Node(1, MLP)), Site(Node(2, 3), ("END",))])
+
+
+def node_sets(mlps):
+    nodes = st.builds(Node, st.integers(0, tiny.LAYERS - 1), st.integers(-mlps, tiny.HEADS - 1))
+    return st.lists(st.builds(Site, nodes, st.sampled_from(PLACES)), max_size=16).map(node_set)
+
+
+def assert_executors_agree(engine, prompts, method, mlps, interventions, detail, tolerance=1e-4):
+    assert engine.executor.name == "fast"
+    fast, hooks = (
+        engine.bench(prompts, method, mlps, 0, executor).run(interventions, detail)
+        for executor in (engine.executor, engine.hooks)
+    )
+    for intervention, got, want in zip(interventions, fast, hooks, strict=True):
+        for name in want:
+            np.testing.assert_allclose(got[name], want[name], atol=tolerance, err_msg=f"{name} of {intervention}")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@settings(max_examples=60)
+@given(data=st.data(), method=st.sampled_from(METHODS), mlps=st.booleans(), bos=st.booleans())
+def test_fast_equals_hooks(family, device, data, method, mlps, bos):
+    prompts = prompt_set(
+        bos,
+        n=data.draw(st.integers(8, 20)),
+        seed=data.draw(st.integers(0, 99)),
+        lengths=data.draw(st.lists(st.integers(3, 9), min_size=1, max_size=4)),
+        counterfactuals=method == "counterfactual" or data.draw(st.booleans()),
+    )
+    detail = data.draw(st.sampled_from([Detail.LD, Detail.VOCAB | Detail.LOGITS, Detail.TOKENS]))
+    kinds = [kind for kind in Kind if not (kind is Kind.RESTORED and Detail.TOKENS in detail)]
+    sets = data.draw(st.lists(node_sets(mlps), min_size=1, max_size=3))
+    interventions = [FULL, EMPTY, *(Intervention(kind, sites) for kind in kinds for sites in sets)]
+    assert_executors_agree(engine(family, "fast", device), prompts, method, mlps, interventions, detail)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("neox", {"use_parallel_residual": False}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"}),
+        ("llama", {"head_dim": 16, "attention_bias": True, "mlp_bias": True}),
+        ("qwen2", {}),
+        ("mistral", {}),
+    ],
+)
+def test_variants_of_the_families(family, changes):
+    built = engine_for(tiny.hf_model(family, **changes))
+    runs = [Intervention(kind, SOME) for kind in Kind]
+    assert_executors_agree(built, prompt_set(lengths=(4, 7)), "mean", True, runs, Detail.VOCAB)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_half_precision_weights_stay_near_float32(family, dtype, device):
+    runs = [FULL, *(Intervention(kind, SOME) for kind in Kind)]
+    half = engine_for(tiny.hf_model(family).to(device, dtype), "fast")
+    want = engine(family).bench(prompt_set(), "mean", True, 0).run(runs, Detail.VOCAB)
+    for executor in (half.executor, half.hooks):
+        got = half.bench(prompt_set(), "mean", True, 0, executor).run(runs, Detail.VOCAB)
+        errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
+        assert 0 < max(errors) < 16 * torch.finfo(dtype).eps
+        # A log-probability that was computed in half precision would survive this rounding.
+        assert (torch.tensor(got[0]["logprob"]).to(dtype).double().numpy() != got[0]["logprob"]).any()
+
+
+@pytest.mark.parametrize(("family", "changes"), [("gemma2", {}), ("opt", {}), ("mistral", {"sliding_window": 3})])
+def test_an_unknown_architecture_says_so_and_runs_through_hooks(family, changes):
+    built = engine_for(tiny.hf_model(family, **changes))
+    assert built.executor.name == "hooks"
+    assert "fast doesn't know" in built.note
+
+    # Zeroing a head's columns of W_O and an MLP's output layer is a zero knockout of the two.
+    edited = tiny.hf_model(family, **changes)
+    block = edited.get_decoder().layers[1]
+    with torch.no_grad():
+        (block.self_attn.out_proj if family == "opt" else block.self_attn.o_proj).weight[:, 16:24] = 0
+        for weight in (block.fc2 if family == "opt" else block.mlp.down_proj).parameters():
+            weight.zero_()
+        prompts = prompt_set(lengths=(4, 7))
+        logits = [edited(torch.tensor([item.tokens])).logits[0, -1] for item in prompts.items]
+    want = [row[item.answer[0]] - row[item.wrong[0]] for row, item in zip(logits, prompts.items, strict=True)]
+    knockout = Intervention(Kind.KNOCKOUT, node_set([Site(Node(1, 2)), Site(Node(1, MLP))]))
+    np.testing.assert_allclose(built.bench(prompts, "zero", True, 0).run([knockout])[0]["ld"], want, atol=1e-4)
+
+    with pytest.raises(InputError, match="engine=fast can't run this model"):
+        Engine(built.model, "fast")
+
+
+def test_the_check_at_load_catches_a_wrong_fast_executor(monkeypatch):
+    mlp = Layer.mlp
+    monkeypatch.setattr(Layer, "mlp", lambda *arguments: 1.1 * mlp(*arguments))
+    built = engine_for(tiny.hf_model("gpt2"))
+    assert built.executor.name == "hooks"
+    assert "fast and hooks differ" in built.note

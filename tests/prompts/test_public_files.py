@@ -1,0 +1,63 @@
+"""Real tokenizers on the golden prompts, and on other tools' files where those are at hand."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from circuiteval.circuits.circuit import Node
+from circuiteval.circuits.readers.files import read_circuit
+from circuiteval.core.errors import InputError
+from circuiteval.models.info import read_card
+from circuiteval.prompts.readers.rows import read_prompts
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+
+GPT2 = "openai-community/gpt2"
+GOLDEN = Path(__file__).parents[1] / "golden"
+PUBLIC = Path(__file__).parents[3] / "shared" / "public"
+needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="other tools' files aren't part of the project")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("name", "rows"), [("ioi", 48), ("lists", 32), ("years", 24)])
+def test_golden_prompts_need_no_mending(name, rows):
+    made = tokenize_prompts(read_prompts(GOLDEN / f"{name}.jsonl"), read_card(GPT2).tokenizer)
+    assert (len(made), made.notes) == (rows, ())
+
+
+@needs_public
+def test_the_ioi_graph():
+    circuit = read_circuit(PUBLIC / "ioi-eap-ig.json")
+    mlps = sum(node.is_mlp for node in circuit.nodes)
+    assert (len(circuit.nodes) - mlps, mlps, circuit.shape) == (67, 12, (12, 12))
+    assert "756 of 32,491" in circuit.caveats[0]
+    assert "score negative" in circuit.ranking.convention
+    ranked = circuit.ranking.best_first()
+    assert Node(9, 9) in ranked[:5]
+    assert ranked[-2:] == [Node(11, 10), Node(10, 7)]  # the negative name movers
+
+
+@needs_public
+@pytest.mark.real
+@pytest.mark.parametrize("on_invalid", ["error", "drop"])
+def test_llama_ids_are_refused_on_gpt2(on_invalid):
+    tokenizer = read_card(GPT2).tokenizer
+    prompts = read_prompts(PUBLIC / "ioi_llama.csv")
+    in_range = [prompt for prompt in prompts if max(prompt.answer + prompt.wrong) < tokenizer.vocab_size]
+    for rows in (prompts, in_range):
+        with pytest.raises(InputError, match="another tokenizer"):
+            tokenize_prompts(rows, tokenizer, on_invalid)
+
+
+@needs_public
+@pytest.mark.real
+def test_greater_than_gives_the_published_probability_difference():
+    made = tokenize_prompts(read_prompts(PUBLIC / "greater_than_data.csv"), read_card(GPT2).tokenizer)
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32)
+    with torch.inference_mode():
+        batches = torch.tensor([item.tokens for item in made.items]).split(100)
+        rows = torch.cat([model(batch, logits_to_keep=1).logits[:, -1].softmax(-1) for batch in batches])
+    gaps = [p[list(item.answer)].sum() - p[list(item.wrong)].sum() for p, item in zip(rows, made.items, strict=True)]
+    assert len(gaps) == 1000
+    assert torch.stack(gaps).mean().item() == pytest.approx(0.8143, abs=1e-4)

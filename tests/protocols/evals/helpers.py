@@ -1,0 +1,39 @@
+import json
+from functools import cache
+
+import torch
+
+from circuiteval.results.store import load_result
+from tests import command_line, tiny
+
+plain = cache(tiny.hf_model)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def model(folder):
+    return ["model=hf", f"model.name={folder}", "wandb.mode=disabled", "device=cpu", "engine=hooks"]
+
+
+def result_of(folder, *arguments):
+    assert command_line.run(*arguments, f"hydra.run.dir={folder}") == 0
+    return load_result(folder)
+
+
+@torch.no_grad()
+def facts_it_knows(n):
+    """Facts whose answer is the tiny GPT-2's greedy completion, as a whole word."""
+    words, found = tiny.tokenizer(), []
+    for prompt in tiny.prompts(n=400):
+        tokens = words.encode(prompt.text)
+        for _ in range(2):
+            tokens += (int(plain("gpt2")(torch.tensor([tokens])).logits[0, -1].argmax()),)
+        answer, after = words.decode(tokens[-2]), words.decode(tokens[-1])
+        if answer[0] == " " and answer[1:].isalpha() and not after[0].isalnum():
+            found.append({"prompt": prompt.text, "answer": answer[1:], "subject": "ko"})
+        if len(found) == n:
+            return found
+    raise AssertionError("The tiny model knows too few facts.")
