@@ -24,9 +24,9 @@ from circuiteval.circuits.circuit import Site, everywhere
 from circuiteval.circuits.random_sets import random_sets
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast import affine
-from circuiteval.engine.intervention import Intervention, Kind
-from circuiteval.engine.intervention_runner import Bench
-from circuiteval.models.info import read_card
+from circuiteval.engine.intervention import Intervention, RunKind
+from circuiteval.engine.intervention_runner import InterventionRunner
+from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts.prompt_set import PromptSet
 
@@ -54,20 +54,20 @@ class Work:
         return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
 
 
-def workloads(bench: Bench) -> list[Work]:
-    ioi, universe = catalogue.circuit("ioi").sites, bench.universe
-    every = np.arange(len(bench.prompts))
+def workloads(runner: InterventionRunner) -> list[Work]:
+    ioi, universe = catalogue.circuit("ioi").sites, runner.universe
+    every = np.arange(len(runner.prompts))
 
-    def sets(kind: Kind, count: int, positions: bool) -> list[Intervention]:
+    def sets(kind: RunKind, count: int, positions: bool) -> list[Intervention]:
         drawn = random_sets(ioi if positions else everywhere(ioi), universe, count, seed=0)
         return [Intervention(kind, sites) for sites in drawn]
 
-    heads = [Intervention(Kind.KNOCKOUT, (Site(node),)) for node in universe.nodes]
+    heads = [Intervention(RunKind.KNOCKOUT, (Site(node),)) for node in universe.nodes]
     return [
-        Work("Restored, 128 sets of 26 heads", sets(Kind.RESTORED, 128, positions=False), every),
-        Work("Circuit-only, 20 sets at IOI's positions", sets(Kind.CIRCUIT, 20, positions=True), every),
-        Work("Circuit-only, 20 sets at all positions", sets(Kind.CIRCUIT, 20, positions=False), every),
-        Work("Knockout of each of 144 heads, 64 prompts", heads, bench.prompts.stratified(64, seed=0)),
+        Work("Restored, 128 sets of 26 heads", sets(RunKind.RESTORED, 128, positions=False), every),
+        Work("Circuit-only, 20 sets at IOI's positions", sets(RunKind.CIRCUIT, 20, positions=True), every),
+        Work("Circuit-only, 20 sets at all positions", sets(RunKind.CIRCUIT, 20, positions=False), every),
+        Work("Knockout of each of 144 heads, 64 prompts", heads, runner.prompts.stratified(64, seed=0)),
     ]
 
 
@@ -78,36 +78,36 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, value
 
 
-def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> Bench:
-    """A bench with the full and the reference runs in the cache."""
-    bench = engine.bench(prompts, "mean", False, 0, engine.hooks if hooks else None)
-    for part in engine.batcher.split(bench.lengths[on].tolist()):
-        bench.fill(on[part])
-        bench.executor.outputs(bench.chunk(on[part]).sequences, False)
-    return bench
+def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> InterventionRunner:
+    """A runner with the full and the reference runs in the cache."""
+    runner = engine.runner(prompts, "mean", False, 0, engine.hooks if hooks else None)
+    for part in engine.batcher.split(runner.lengths[on].tolist()):
+        runner.replacements(on[part])
+        runner.executor.outputs(runner.batch(on[part]).sequences, False)
+    return runner
 
 
-def lds(bench: Bench, interventions: Sequence[Intervention], on: np.ndarray) -> np.ndarray:
-    return np.stack([read["ld"] for read in bench.run(interventions, on=on)])
+def lds(runner: InterventionRunner, interventions: Sequence[Intervention], on: np.ndarray) -> np.ndarray:
+    return np.stack([read["ld"] for read in runner.run(interventions, on=on)])
 
 
 def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: Work, picked: list[int]) -> float:
     """The others run half of their sample before `fast` and half after. Returns the full and reference runs' time."""
     engine.cache.clear()
-    setup, bench = timed(lambda: warmed(engine, prompts, work.on))
+    setup, runner = timed(lambda: warmed(engine, prompts, work.on))
     every = np.arange(len(work.on))
     sides: dict[str, tuple[Callable[[Sequence[Intervention]], np.ndarray], np.ndarray]] = {}
     for peer in peers:
         fewer = every[:: len(every) // LOOP_PROMPTS] if isinstance(peer, OneAtATime) else every
-        sides[peer.name] = partial(peer.run, peer.prepare(bench, work.on[fewer])), fewer
-    if work.interventions[0].kind is Kind.RESTORED:
+        sides[peer.name] = partial(peer.run, peer.prepare(runner, work.on[fewer])), fewer
+    if work.interventions[0].kind is RunKind.RESTORED:
         sides["hooks"] = partial(lds, warmed(engine, prompts, work.on, hooks=True), on=work.on), every
 
     def others(some: list[int]) -> dict[str, tuple[float, np.ndarray]]:
         return {name: timed(partial(run, [work.interventions[i] for i in some])) for name, (run, _) in sides.items()}
 
     before = others(picked[::2])
-    seconds, ours = timed(lambda: lds(bench, work.interventions, work.on))
+    seconds, ours = timed(lambda: lds(runner, work.interventions, work.on))
     after = others(picked[1::2])
     work.seconds["fast"].append(seconds / ours.size)
     work.seconds["cold"].append((setup + seconds) / ours.size)
@@ -124,12 +124,12 @@ def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: W
 def operations(engine: Engine, prompts: PromptSet, work: Work) -> float:
     """The matrix products' floating-point operations that `fast` really does, per intervention and prompt."""
     on = work.on[:: len(work.on) // LOOP_PROMPTS]
-    bench = warmed(engine, prompts, on)
+    runner = warmed(engine, prompts, on)
     formulas = {}
     if affine.USE_ONEDNN:
         formulas[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_, **__: 2 * x.numel() * weight[0]
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        size = lds(bench, work.interventions, on).size
+        size = lds(runner, work.interventions, on).size
     return counter.get_total_flops() / size
 
 
@@ -142,14 +142,14 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the work whose name holds this")
     given = parser.parse_args()
 
-    card, device = read_card(MODEL), choose_device(given.device)
-    engine = Engine(load_model(card, "float32", device), "fast", cache_mb=4096)
-    prompts = catalogue.task("ioi").draw(card.tokenizer, 200, seed=0)
+    info, device = read_model_info(MODEL), choose_device(given.device)
+    engine = Engine(load_model(info, "float32", device), "fast", cache_mb=4096)
+    prompts = catalogue.task("ioi").draw(info.tokenizer, 200, seed=0)
     peers = [Nnsight(MODEL, device), OneAtATime(engine.model.bridge)]
-    bench = engine.bench(prompts, "mean", False, 0)
-    works = [work for work in workloads(bench) if given.only in work.name]
+    runner = engine.runner(prompts, "mean", False, 0)
+    works = [work for work in workloads(runner) if given.only in work.name]
     for peer in peers:
-        peer.run(peer.prepare(bench, np.arange(4)), works[0].interventions[:1])
+        peer.run(peer.prepare(runner, np.arange(4)), works[0].interventions[:1])
 
     peaks, setups = [], []
     for turn in range(given.rounds):

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.engine.batch import Chunk
-from circuiteval.engine.intervention import Intervention, Kind
-from circuiteval.engine.intervention_runner import Bench
+from circuiteval.engine.batch import PromptBatch
+from circuiteval.engine.intervention import Intervention, RunKind
+from circuiteval.engine.intervention_runner import InterventionRunner
 
 
 @dataclass(frozen=True)
 class Batch:
     """Prompts of one length, so that a peer computes no padding."""
 
-    chunk: Chunk
+    prompts: PromptBatch
     tokens: Tensor
     ablated: Tensor  # [layer, prompt, position, head, d_head]
     clean: Tensor
@@ -32,16 +32,18 @@ class Peer:
         """`edits` are functions of a layer's z."""
         raise NotImplementedError
 
-    def prepare(self, bench: Bench, on: np.ndarray) -> list[Batch]:
+    def prepare(self, runner: InterventionRunner, on: np.ndarray) -> list[Batch]:
         batches = []
-        for length in np.unique(bench.lengths[on]):
-            alike = on[bench.lengths[on] == length]
+        for length in np.unique(runner.lengths[on]):
+            alike = on[runner.lengths[on] == length]
             for indices in np.array_split(alike, -(-len(alike) // self.batch_size)):
-                chunk, fill = bench.chunk(indices), bench.ablation.fill(indices.tolist())
-                full = bench.executor.outputs(chunk.sequences, False, keep=False)
-                heads = (bench.universe.n_heads, -1)
-                ablated, clean = (each.values[:, torch.tensor(each.rows)].unflatten(-1, heads) for each in (fill, full))
-                batches.append(Batch(chunk, torch.tensor(chunk.sequences, device=clean.device), ablated, clean))
+                prompts, replacements = runner.batch(indices), runner.ablation.replacements(indices.tolist())
+                full = runner.executor.outputs(prompts.sequences, False, keep=False)
+                heads = (runner.universe.n_heads, -1)
+                ablated, clean = (
+                    each.values[:, torch.tensor(each.rows)].unflatten(-1, heads) for each in (replacements, full)
+                )
+                batches.append(Batch(prompts, torch.tensor(prompts.sequences, device=clean.device), ablated, clean))
         return batches
 
     def run(self, batches: Sequence[Batch], interventions: Sequence[Intervention]) -> np.ndarray:
@@ -49,19 +51,19 @@ class Peer:
         return np.stack([torch.cat([self._ld(b, each) for b in batches]).cpu().numpy() for each in interventions])
 
     def _ld(self, batch: Batch, intervention: Intervention) -> Tensor:
-        mask = batch.chunk.mask(intervention.sites, *np.indices(batch.tokens.shape))[..., :-1, None]
+        mask = batch.prompts.mask(intervention.sites, *np.indices(batch.tokens.shape))[..., :-1, None]
         chosen = torch.tensor(mask, device=batch.tokens.device)
 
         def edit(layer: int, z: Tensor) -> Tensor:
             ablated = batch.ablated[layer]
-            if intervention.kind is Kind.KNOCKOUT:
+            if intervention.kind is RunKind.KNOCKOUT:
                 return torch.where(chosen[layer], ablated, z.view_as(ablated)).view_as(z)
-            kept = batch.clean[layer] if intervention.kind is Kind.RESTORED else z.view_as(ablated)
+            kept = batch.clean[layer] if intervention.kind is RunKind.RESTORED else z.view_as(ablated)
             return torch.where(chosen[layer], kept, ablated).view_as(z)
 
-        layers = [i for i in range(len(mask)) if intervention.kind is not Kind.KNOCKOUT or mask[i].any()]
+        layers = [i for i in range(len(mask)) if intervention.kind is not RunKind.KNOCKOUT or mask[i].any()]
         logits = self.last_logits(batch.tokens, {layer: partial(edit, layer) for layer in layers})
-        pairs = torch.tensor([[item.answer[0], item.wrong[0]] for item in batch.chunk.items], device=logits.device)
+        pairs = torch.tensor([[item.answer[0], item.wrong[0]] for item in batch.prompts.items], device=logits.device)
         answer, wrong = logits.gather(1, pairs).T
         return answer - wrong
 

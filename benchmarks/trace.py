@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from circuiteval import catalogue
-from circuiteval.engine.analyses.scoring import Probe
+from circuiteval.engine.analyses.scoring import Completion
 from circuiteval.engine.analyses.trace import HooksTracer, embedding_sd, trace, with_noise
 from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
 from circuiteval.engine.engine import Engine
-from circuiteval.models.info import read_card
+from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.tokens import answer_tokens, tokens_in
@@ -23,7 +23,7 @@ TOLERANCE = 2e-2  # on a log-probability, as between the two executors
 @torch.no_grad()
 def one_pass_per_cell(tracer: HooksTracer, noised: Noised, kind: str, window: int) -> tuple[np.ndarray, np.ndarray]:
     """The map, and each token's seconds. A pass batches the noise draws, and unembeds the last token alone."""
-    n_tokens, n_layers = len(noised.probe.prompt), tracer.engine.model.card.n_layers
+    n_tokens, n_layers = len(noised.completion.prompt), tracer.engine.model.info.n_layers
     restored, seconds = np.empty((noised.draws, n_tokens, n_layers)), np.zeros(n_tokens)
     for token, layer in np.ndindex(n_tokens, n_layers):
         started = time.perf_counter()
@@ -41,18 +41,22 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     option, settings = catalogue.option("model", arguments.model), catalogue.option("protocol", "causal_trace")
-    card = read_card(option["name"], bos=option["bos"])
-    engine = Engine(load_model(card, "float32", choose_device(arguments.device)), "fast")
-    probe = Probe(card.tokenizer.encode(PROMPT), answer_tokens(card.tokenizer, PROMPT, ANSWER))
-    subject = tokens_in(card.tokenizer, PROMPT, subject_spans(PROMPT, SUBJECT))
-    noised = with_noise(engine, probe, subject, settings["noise"] * embedding_sd(engine), settings["draws"], seed=0)
-    window = max(1, round(settings["window"] * card.n_layers))
+    info = read_model_info(option["name"], bos=option["bos"])
+    engine = Engine(load_model(info, "float32", choose_device(arguments.device)), "fast")
+    completion = Completion(info.tokenizer.encode(PROMPT), answer_tokens(info.tokenizer, PROMPT, ANSWER))
+    subject = tokens_in(info.tokenizer, PROMPT, subject_spans(PROMPT, SUBJECT))
+    noised = with_noise(
+        engine, completion, subject, settings["noise"] * embedding_sd(engine), settings["draws"], seed=0
+    )
+    window = max(1, round(settings["window"] * info.n_layers))
     with torch.no_grad():
         tracer = HooksTracer(engine, noised)
 
-    print(f"{card.name} on {engine.model.device}, {torch.get_num_threads()} threads, float32")
-    print(f"{len(probe.prompt)} tokens x {card.n_layers} layers x {len(HOOK_NAMES)} maps, {noised.draws} noise draws")
-    ours, theirs, worst = 0.0, np.zeros(len(probe.prompt)), 0.0
+    print(f"{info.name} on {engine.model.device}, {torch.get_num_threads()} threads, float32")
+    print(
+        f"{len(completion.prompt)} tokens x {info.n_layers} layers x {len(HOOK_NAMES)} maps, {noised.draws} noise draws"
+    )
+    ours, theirs, worst = 0.0, np.zeros(len(completion.prompt)), 0.0
     for kind in HOOK_NAMES:
         started = time.perf_counter()
         restored = trace(engine, noised, subject[0], window, [kind]).restored[kind]

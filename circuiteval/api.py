@@ -81,7 +81,7 @@ def evaluate(
         if fixed := {"model.dtype", "model.revision", "device"} & set(settings or {}):
             raise InputError(f"{min(fixed)} can't change a model that is already loaded. Leave it out.")
         loaded = adopt_model(model, tokenizer, config.model.bos)
-        found = {"name": loaded.card.name, "dtype": str(loaded.dtype).removeprefix("torch.")}
+        found = {"name": loaded.info.name, "dtype": str(loaded.dtype).removeprefix("torch.")}
         config = validated(RunConfig, values | {"model": values["model"] | found})
     elif tokenizer is not None:
         raise InputError("tokenizer= is for a model that is already loaded. A named model brings its own.")

@@ -9,9 +9,9 @@ from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.models.answer_tokens import token_text
-from circuiteval.models.info import ModelCard
-from circuiteval.prompts.prompt_set import END, Item, Tokens
-from circuiteval.protocols.framework.context import Study
+from circuiteval.models.info import ModelInfo
+from circuiteval.prompts.prompt_set import END, TokenizedPrompt, Tokens
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.reporting.console import say
 from circuiteval.runner.selection import select
 from circuiteval.runner.setup import prepare
@@ -31,47 +31,47 @@ def check(argv: list[str]) -> int:
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
     if selected[0].source:
-        study, _, notes = prepare_stored(job, selected[0])
+        context, _, notes = prepare_stored(job, selected[0])
     else:
-        study, notes = prepare(job, selected, _no_weights)
-    _describe(study)
+        context, notes = prepare(job, selected, _no_weights)
+    _describe(context)
     for note in notes:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")
     return 0
 
 
-def _no_weights(card: ModelCard) -> NoReturn:
+def _no_weights(info: ModelInfo) -> NoReturn:
     raise RuntimeError("check asked for the weights.")
 
 
-def _describe(study: Study) -> None:
-    card, prompts = study.card, study.prompts
-    say(f"Model:   {card.name}, {card.n_layers} layers of {card.n_heads} heads")
-    if study.circuit.sites:
-        say(f"Circuit: {study.circuit.name}, {len(study.circuit.sites)} of {len(study.universe)} nodes")
-        say("         " + " ".join(map(str, study.circuit.sites)))
+def _describe(context: RunContext) -> None:
+    info, prompts = context.model_info, context.prompts
+    say(f"Model:   {info.name}, {info.n_layers} layers of {info.n_heads} heads")
+    if context.circuit.sites:
+        say(f"Circuit: {context.circuit.name}, {len(context.circuit.sites)} of {len(context.universe)} nodes")
+        say("         " + " ".join(map(str, context.circuit.sites)))
     if not len(prompts):
         return
     lengths = [len(item.tokens) for item in prompts.items]
     say(
         f"Prompts: {len(prompts)}, of {min(lengths)} to {max(lengths)} tokens, "
-        f"{'with' if card.tokenizer.bos else 'without'} BOS, in {len({item.group for item in prompts.items})} groups"
+        f"{'with' if info.tokenizer.bos else 'without'} BOS, in {len({item.group for item in prompts.items})} groups"
     )
-    say(f"Ablation: {study.ablation}; its reference: {reference_of(study.ablation, prompts)}")
+    say(f"Ablation: {context.ablation}; its reference: {reference_of(context.ablation, prompts)}")
     for item in sorted(prompts.items, key=lambda item: item.prompt.row)[:SHOWN_PROMPTS]:
-        _show(study, item)
+        _show(context, item)
 
 
-def _show(study: Study, item: Item) -> None:
+def _show(context: RunContext, item: TokenizedPrompt) -> None:
     def spelled(tokens: Tokens) -> list[str]:
-        return [repr(token_text(study.tokenizer, token)) for token in tokens]
+        return [repr(token_text(context.tokenizer, token)) for token in tokens]
 
     def some(tokens: Tokens) -> str:
         more = len(tokens) - SHOWN_ANSWERS
         return " ".join(spelled(tokens[:SHOWN_ANSWERS])) + (more > 0) * f" and {more} more"
 
-    names = dict.fromkeys([*item.positions, *position_names(study.circuit.sites), END])
+    names = dict.fromkeys([*item.positions, *position_names(context.circuit.sites), END])
     say(f"\nRow {item.prompt.row}: answer {some(item.answer)}; wrong {some(item.wrong)}", "bold")
     say(f"{'':>5} {'token':<20}{'counterfactual':<20}position", "dim")
     others = spelled(item.counterfactual) if item.counterfactual else [""] * len(item.tokens)

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from circuiteval.circuits.circuit import NodeSet, Universe
-from circuiteval.engine.intervention import Detail, Intervention
-from circuiteval.prompts.prompt_set import Item, Tokens
+from circuiteval.engine.intervention import Intervention, ReadoutLevel
+from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
 
 
 @dataclass(frozen=True)
-class Outputs:
+class NodeActivations:
     """Every node's output at each position of some prompts: from a run, or as an ablation sets it."""
 
     rows: np.ndarray  # [prompt, position] to row; equal rows let prompts share work
@@ -25,8 +25,8 @@ class Outputs:
         return self.values.nbytes
 
 
-class Chunk:
-    def __init__(self, items: Sequence[Item], universe: Universe) -> None:
+class PromptBatch:
+    def __init__(self, items: Sequence[TokenizedPrompt], universe: Universe) -> None:
         self.items = items
         self.universe = universe
         self.sequences = tuple(item.tokens for item in items)
@@ -54,10 +54,14 @@ class Chunk:
 class Executor(Protocol):
     name: str
 
-    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> Outputs:
+    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
         """The nodes' outputs in the untouched model. `keep` is whether the run is worth caching."""
 
     def run(
-        self, chunk: Chunk, fill: Outputs | None, interventions: Sequence[Intervention], detail: Detail
+        self,
+        batch: PromptBatch,
+        replacements: NodeActivations | None,
+        interventions: Sequence[Intervention],
+        readout: ReadoutLevel,
     ) -> list[dict[str, Tensor]]:
-        """Readouts by name, for each intervention. `fill` may be None when nothing is ablated."""
+        """Readouts by name, for each intervention. `replacements` may be None when nothing is ablated."""

@@ -1,4 +1,4 @@
-"""Splitting work into chunks that fit in memory."""
+"""Splitting work into batches that fit in memory."""
 
 import gc
 import math
@@ -12,7 +12,7 @@ from circuiteval.core.progress import Progress
 from circuiteval.engine.cache import ByteCache
 from circuiteval.prompts.prompt_set import Tokens
 
-TOKENS_PER_PROMPT = 24  # a chunk of longer prompts holds fewer of them
+TOKENS_PER_PROMPT = 24  # a batch of longer prompts holds fewer of them
 
 T = TypeVar("T")
 
@@ -41,32 +41,32 @@ class Batcher:
         self.progress = Progress()
 
     def split(self, lengths: Sequence[int], shrink: int = 1) -> list[slice]:
-        """Consecutive chunks of about equal size. They hold least padding if `lengths` is sorted."""
+        """Consecutive batches of about equal size. They hold least padding if `lengths` is sorted."""
         most = max(1, self.size // shrink)
         even = math.ceil(len(lengths) / max(1, math.ceil(len(lengths) / most)))
-        chunks, start, longest = [], 0, 0
+        batches, start, longest = [], 0, 0
         for end, length in enumerate(lengths):
             longest = max(longest, length)
             if end > start and (end - start == even or (end - start + 1) * longest > most * TOKENS_PER_PROMPT):
-                chunks.append(slice(start, end))
+                batches.append(slice(start, end))
                 start, longest = end, length
-        return [*chunks, slice(start, len(lengths))] if lengths else []
+        return [*batches, slice(start, len(lengths))] if lengths else []
 
     def map(self, lengths: Sequence[int], work: Callable[[slice], T], shrink: int = 1) -> list[T]:
-        """`work` on each chunk in turn. When memory runs out, halves the chunks and goes on."""
+        """`work` on each batch in turn. When memory runs out, halves the batches and goes on."""
         done: list[T] = []
         start = 0
         while start < len(lengths):
             offset = start
             try:
-                for chunk in self.split(lengths[offset:], shrink):
-                    done.append(work(slice(start, offset + chunk.stop)))
-                    start = offset + chunk.stop
+                for batch in self.split(lengths[offset:], shrink):
+                    done.append(work(slice(start, offset + batch.stop)))
+                    start = offset + batch.stop
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or self.size == 1:
                     raise
             if start < len(lengths):
-                # Outside the handler, where the traceback no longer holds the failed chunk's tensors.
+                # Outside the handler, where the traceback no longer holds the failed batch's tensors.
                 self._halve()
         return done
 

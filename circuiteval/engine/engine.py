@@ -12,11 +12,11 @@ from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast.executor import FastExecutor
 from circuiteval.engine.executors.fast.network import why_unsupported
 from circuiteval.engine.executors.hooks import HooksExecutor
-from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
-from circuiteval.engine.intervention_runner import Bench
+from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.models.model import Model
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import END, Item, PromptSet
+from circuiteval.prompts.prompt_set import END, PromptSet, TokenizedPrompt
 
 # On any log-probability. Pythia needs 2e-2; GPT-2's logits are near -100, where bfloat16 steps by 0.5.
 TOLERANCE = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
@@ -45,30 +45,34 @@ class Engine:
                 raise InputError(f"engine=fast can't run this model: {problem}. Use engine=auto or engine=hooks.")
             self.note = f"Using the slower hooks engine: {problem}."
 
-    def bench(self, prompts: PromptSet, method: str, mlps: bool, seed: int, executor: Executor | None = None) -> Bench:
+    def runner(
+        self, prompts: PromptSet, method: str, mlps: bool, seed: int, executor: Executor | None = None
+    ) -> InterventionRunner:
         executor = executor or self.executor
-        card = self.model.card
+        info = self.model.info
         width = self.hooks.z_width + mlps * self.model.bridge.cfg.d_model
-        zero = torch.zeros(card.n_layers, 1, width, dtype=self.model.dtype, device=self.model.device)
+        zero = torch.zeros(info.n_layers, 1, width, dtype=self.model.dtype, device=self.model.device)
         ablation = Ablation(method, prompts, seed, mlps, executor, self.batcher, zero)
-        return Bench(prompts, Universe(card.n_layers, card.n_heads, mlps), ablation, executor, self.batcher)
+        return InterventionRunner(
+            prompts, Universe(info.n_layers, info.n_heads, mlps), ablation, executor, self.batcher
+        )
 
     def _try_fast(self) -> str | None:
         if problem := why_unsupported(self.model):
             return problem
         fast = FastExecutor(self.model, self.cache)
-        self.discrepancy = float(np.abs(self._probe(fast) - self._probe(self.hooks)).max())
+        self.discrepancy = float(np.abs(self._self_check(fast) - self._self_check(self.hooks)).max())
         self.cache.clear()
         if not self.discrepancy <= TOLERANCE.get(self.model.dtype, TOLERANCE[torch.float32]):
             return f"fast and hooks differ by {self.discrepancy:.3g} in a log-probability"
         self.executor = fast
         return None
 
-    def _probe(self, executor: Executor) -> np.ndarray:
+    def _self_check(self, executor: Executor) -> np.ndarray:
         """The log-probabilities of every kind of run, on a few prompts."""
-        encode = self.model.card.tokenizer.encode
-        items = [Item(Prompt(text, (0,), (1,)), encode(text), (0,), (1,), None, {}) for text in CHECK_TEXTS]
-        bench = self.bench(PromptSet(items), "mean", True, 0, executor)
-        few = node_set(Site(node, (END,) if i % 2 else ()) for i, node in enumerate(bench.universe.nodes[1::3]))
-        runs = bench.run([FULL, *(Intervention(kind, few) for kind in Kind)], Detail.LOGPROBS)
+        encode = self.model.info.tokenizer.encode
+        items = [TokenizedPrompt(Prompt(text, (0,), (1,)), encode(text), (0,), (1,), None, {}) for text in CHECK_TEXTS]
+        runner = self.runner(PromptSet(items), "mean", True, 0, executor)
+        few = node_set(Site(node, (END,) if i % 2 else ()) for i, node in enumerate(runner.universe.nodes[1::3]))
+        runs = runner.run([FULL, *(Intervention(kind, few) for kind in RunKind)], ReadoutLevel.LOGPROBS)
         return np.stack([run["logprobs"] for run in runs])

@@ -6,7 +6,7 @@ from enum import Enum, Flag, auto
 from circuiteval.circuits.circuit import NodeSet, Universe
 
 
-class Kind(Enum):
+class RunKind(Enum):
     CIRCUIT = "circuit-only"  # everything but the sites is ablated
     KNOCKOUT = "knockout"  # only the sites are ablated
     RESTORED = "restored"  # everything is ablated, but the sites are set to their outputs in the full run
@@ -14,7 +14,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Intervention:
-    kind: Kind
+    kind: RunKind
     sites: NodeSet
 
     def simplest(self, universe: Universe) -> "Intervention":
@@ -22,14 +22,14 @@ class Intervention:
         whole = len(self.sites) == len(universe) and not any(site.at for site in self.sites)
         if self.sites and not whole:
             return self
-        return FULL if whole != (self.kind is Kind.KNOCKOUT) else EMPTY
+        return FULL if whole != (self.kind is RunKind.KNOCKOUT) else EMPTY
 
 
-FULL = Intervention(Kind.KNOCKOUT, ())
-EMPTY = Intervention(Kind.CIRCUIT, ())
+FULL = Intervention(RunKind.KNOCKOUT, ())
+EMPTY = Intervention(RunKind.CIRCUIT, ())
 
 
-class Detail(Flag):
+class ReadoutLevel(Flag):
     """What to read beside LD, which needs only the answers' columns of the unembedding."""
 
     LD = 0

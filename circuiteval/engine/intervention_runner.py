@@ -8,9 +8,9 @@ import torch
 
 from circuiteval.circuits.circuit import Universe
 from circuiteval.engine.ablations.pools import Ablation
-from circuiteval.engine.batch import Chunk, Executor, Outputs
+from circuiteval.engine.batch import Executor, NodeActivations, PromptBatch
 from circuiteval.engine.batching import Batcher
-from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
+from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.readout import readout_names
 from circuiteval.prompts.prompt_set import PromptSet
 
@@ -19,7 +19,7 @@ INTERVENTIONS_AT_ONCE = 256
 Readouts = dict[str, np.ndarray]  # by name, [prompt, ...]; `token_nll` is aligned from the end, with NaN before
 
 
-class Bench:
+class InterventionRunner:
     def __init__(
         self, prompts: PromptSet, universe: Universe, ablation: Ablation, executor: Executor, batcher: Batcher
     ) -> None:
@@ -30,43 +30,46 @@ class Bench:
         self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(lambda: np.zeros(len(prompts), bool))
 
     def run(
-        self, interventions: Sequence[Intervention], detail: Detail = Detail.LD, on: np.ndarray | None = None
+        self,
+        interventions: Sequence[Intervention],
+        readout: ReadoutLevel = ReadoutLevel.LD,
+        on: np.ndarray | None = None,
     ) -> list[Readouts]:
         """The readouts of each intervention on the prompts `on` (indices; by default all)."""
         on = np.arange(len(self.prompts)) if on is None else on
         asked = [intervention.simplest(self.universe) for intervention in interventions]
-        if Detail.TOKENS in detail and any(intervention.kind is Kind.RESTORED for intervention in asked):
+        if ReadoutLevel.TOKENS in readout and any(intervention.kind is RunKind.RESTORED for intervention in asked):
             raise ValueError("A restored run has readouts at the last token only.")
-        names = readout_names(detail)
+        names = readout_names(readout)
         pending = [
             intervention
             for intervention in dict.fromkeys(asked)
             if not all(self._known[intervention, name][on].all() for name in names)
         ]
         if pending:
-            self._compute(np.unique(on), pending, detail)
+            self._compute(np.unique(on), pending, readout)
         return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
 
-    def chunk(self, indices: np.ndarray) -> Chunk:
-        return Chunk([self.prompts.items[i] for i in indices], self.universe)
+    def batch(self, indices: np.ndarray) -> PromptBatch:
+        return PromptBatch([self.prompts.items[i] for i in indices], self.universe)
 
-    def fill(self, indices: np.ndarray) -> Outputs:
+    def replacements(self, indices: np.ndarray) -> NodeActivations:
         ablation = self.ablation
         key = (self.executor.name, self.prompts.digest, ablation.method, ablation.seed, ablation.mlps)
-        return self.batcher.cache.get((*key, indices.tobytes()), lambda: ablation.fill(indices.tolist()))
+        return self.batcher.cache.get((*key, indices.tobytes()), lambda: ablation.replacements(indices.tolist()))
 
     @torch.no_grad()
-    def _compute(self, on: np.ndarray, interventions: list[Intervention], detail: Detail) -> None:
+    def _compute(self, on: np.ndarray, interventions: list[Intervention], readout: ReadoutLevel) -> None:
         self.batcher.progress.expect(len(on) * len(interventions))
 
         def work(part: slice) -> None:
             indices = on[part]
-            chunk = self.chunk(indices)
-            fill = None if interventions == [FULL] else self.fill(indices)
+            batch = self.batch(indices)
+            replacements = None if interventions == [FULL] else self.replacements(indices)
             for start in range(0, len(interventions), INTERVENTIONS_AT_ONCE):
                 some = interventions[start : start + INTERVENTIONS_AT_ONCE]
-                read = self.executor.run(chunk, fill, some, detail)
-                for name in readout_names(detail):
+                read = self.executor.run(batch, replacements, some, readout)
+                for name in readout_names(readout):
                     # The only point at which the host waits for the device.
                     stacked = torch.stack([readouts[name] for readouts in read]).cpu().numpy()
                     if not np.isfinite(stacked).all():

@@ -1,4 +1,4 @@
-"""The distinct (prompt, position) cells of a chunk."""
+"""The distinct (prompt, position) cells of a batch."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from circuiteval.engine.batching import padded
 from circuiteval.prompts.prompt_set import Tokens
 
 
-class Cells:
+class PrefixTree:
     """Prompts share a cell as long as their tokens, and their `marks`, have agreed so far.
 
     A cell belongs to the first prompt that holds it, and cells are numbered prompt by prompt.

@@ -8,22 +8,22 @@ import torch
 from torch import Tensor
 
 from circuiteval.engine.batching import padded, upload
-from circuiteval.engine.intervention import Detail
-from circuiteval.prompts.prompt_set import Item, Tokens
+from circuiteval.engine.intervention import ReadoutLevel
+from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
 
 TOP_LOGITS = 100
 UNEMBEDDED_AT_ONCE = 128
 
 NAMES = {
-    Detail.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
-    Detail.LOGITS: ("ld_centered", "top_logits"),
-    Detail.TOKENS: ("token_nll",),
-    Detail.LOGPROBS: ("logprobs",),
+    ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
+    ReadoutLevel.LOGITS: ("ld_centered", "top_logits"),
+    ReadoutLevel.TOKENS: ("token_nll",),
+    ReadoutLevel.LOGPROBS: ("logprobs",),
 }
 
 
-def readout_names(detail: Detail) -> list[str]:
-    return ["ld", *(name for flag in detail for name in NAMES[flag])]
+def readout_names(readout: ReadoutLevel) -> list[str]:
+    return ["ld", *(name for flag in readout for name in NAMES[flag])]
 
 
 class TokenSets:
@@ -41,8 +41,8 @@ class TokenSets:
         return chosen.masked_fill(self.padding, -torch.inf).logsumexp(-1)
 
 
-class Reader:
-    def __init__(self, items: Sequence[Item], device: torch.device) -> None:
+class LogitReader:
+    def __init__(self, items: Sequence[TokenizedPrompt], device: torch.device) -> None:
         self.items = items
         self.device = device
         self.answer = TokenSets([item.answer for item in items], device)
@@ -65,22 +65,22 @@ class Reader:
     def ld(self, logits: Tensor) -> Tensor:
         return self.answer.logsumexp(logits) - self.wrong.logsumexp(logits)
 
-    def read(self, logits: Tensor, detail: Detail, full_logprobs: Callable[[], Tensor]) -> dict[str, Tensor]:
+    def read(self, logits: Tensor, readout: ReadoutLevel, full_logprobs: Callable[[], Tensor]) -> dict[str, Tensor]:
         """The readouts of the last token's logits, [prompt, vocabulary]."""
         read = {"ld": self.ld(logits)}
-        if Detail.VOCAB in detail:
+        if ReadoutLevel.VOCAB in readout:
             logprobs, full = log_softmax(logits), full_logprobs()
             read["logprob"] = self.answer.logsumexp(logprobs)
             read["prob"] = read["logprob"].exp()
             read["wrong_prob"] = self.wrong.logsumexp(logprobs).exp()
             read["top1"] = (self.answer.index == logits.argmax(-1, keepdim=True)).any(-1).float()
             read["kl"] = (full.exp() * (full - logprobs)).sum(-1)
-        if Detail.LOGITS in detail:
+        if ReadoutLevel.LOGITS in readout:
             # C22 checks the pipeline, so it centres in the run's own dtype.
             read["ld_centered"] = self.ld(logits - logits.mean(-1, keepdim=True))
             centered = logits.float() - logits.float().mean(-1, keepdim=True)
             read["top_logits"] = centered.abs().topk(min(TOP_LOGITS, logits.shape[-1])).values
-        if Detail.LOGPROBS in detail:
+        if ReadoutLevel.LOGPROBS in readout:
             read["logprobs"] = log_softmax(logits)
         return read
 

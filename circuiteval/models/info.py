@@ -16,7 +16,7 @@ MODEL_FILES = {".json", ".safetensors", ".bin", ".txt", ".model", ".jinja"}
 
 
 @dataclass(frozen=True)
-class ModelCard:
+class ModelInfo:
     name: str
     revision: str  # the hub's commit, or a hash of the files or weights
     n_layers: int
@@ -43,8 +43,8 @@ def quiet_libraries() -> None:
     warnings.filterwarnings("ignore", module=r"(transformer_lens|transformers|huggingface_hub)\b")
 
 
-def read_card(name: str, revision: str | None = None, bos: bool | None = None) -> ModelCard:
-    """The card of a hub model or a local folder. `bos=None` puts BOS first where the tokenizer has one."""
+def read_model_info(name: str, revision: str | None = None, bos: bool | None = None) -> ModelInfo:
+    """The info of a hub model or a local folder. `bos=None` puts BOS first where the tokenizer has one."""
     folder = Path(name)
     if folder.is_dir():
         if revision:
@@ -52,12 +52,12 @@ def read_card(name: str, revision: str | None = None, bos: bool | None = None) -
         files = sorted(f for f in folder.iterdir() if f.suffix in MODEL_FILES and f.is_file())
         stamp = tuple((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files)
         config, tokenizer, _ = _fetch(name, None, stamp)
-        return make_card(name, _folder_revision(stamp), config, tokenizer, bos)
+        return make_model_info(name, _folder_revision(stamp), config, tokenizer, bos)
     config, tokenizer, commit = _fetch(name, revision, ())
-    return make_card(name, commit, config, tokenizer, bos)
+    return make_model_info(name, commit, config, tokenizer, bos)
 
 
-def make_card(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelCard:
+def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelInfo:
     text = config.get_text_config()
     if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
         raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
@@ -67,7 +67,7 @@ def make_card(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: boo
         n_ctx=getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT,
         vocab_size=text.vocab_size,
     )
-    return ModelCard(name, revision, text.num_hidden_layers, text.num_attention_heads, tokenizer)
+    return ModelInfo(name, revision, text.num_hidden_layers, text.num_attention_heads, tokenizer)
 
 
 def cannot_fetch(name: str, error: Exception) -> InputError:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from circuiteval.core.errors import InputError, unknown
-from circuiteval.models.info import ModelCard, cannot_fetch, make_card
+from circuiteval.models.info import ModelInfo, cannot_fetch, make_model_info
 
 
 @dataclass(frozen=True)
 class Model:
-    card: ModelCard
+    info: ModelInfo
     bridge: Any
 
     @property
@@ -38,13 +38,13 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def load_model(card: ModelCard, dtype: str, device: torch.device) -> Model:
+def load_model(info: ModelInfo, dtype: str, device: torch.device) -> Model:
     from transformers import AutoModelForCausalLM
 
-    revision = None if card.revision.startswith("files-") else card.revision
+    revision = None if info.revision.startswith("files-") else info.revision
     try:
         hf_model, report = AutoModelForCausalLM.from_pretrained(
-            card.name,
+            info.name,
             revision=revision,
             dtype=getattr(torch, dtype),
             attn_implementation="eager",
@@ -52,11 +52,11 @@ def load_model(card: ModelCard, dtype: str, device: torch.device) -> Model:
             trust_remote_code=False,
         )
     except (OSError, ValueError) as error:
-        raise cannot_fetch(card.name, error) from error
+        raise cannot_fetch(info.name, error) from error
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them at random, and every figure would look plausible.
-        raise InputError(f"The checkpoint {card.name!r} lacks weights, such as {missing[0]}. Give a whole one.")
-    return _boot(card, hf_model.to(device))
+        raise InputError(f"The checkpoint {info.name!r} lacks weights, such as {missing[0]}. Give a whole one.")
+    return _boot(info, hf_model.to(device))
 
 
 def adopt_model(loaded: Any, tokenizer: Any, bos: bool | None) -> Model:
@@ -70,35 +70,35 @@ def adopt_model(loaded: Any, tokenizer: Any, bos: bool | None) -> Model:
         tokenizer = loaded.tokenizer
     if tokenizer is None:
         raise InputError("A Hugging Face model that is already loaded needs its tokenizer: pass tokenizer=.")
-    card = make_card(name, _weights_revision(hf_model), hf_model.config, tokenizer, bos)
+    info = make_model_info(name, _weights_revision(hf_model), hf_model.config, tokenizer, bos)
     if not is_bridge:
         if any(type(module).__name__ == "HookPoint" for module in hf_model.modules()):
             raise InputError("This model lies inside a TransformerBridge. Pass the bridge instead.")
         # Booting a bridge rewires the modules. It gets a copy of them, which shares the weights.
         shared: dict[int, Any] = {id(weight): weight for weight in hf_model.parameters()}
-        return _boot(card, copy.deepcopy(hf_model, shared))
+        return _boot(info, copy.deepcopy(hf_model, shared))
     if loaded.compatibility_mode:
         raise InputError("The protocols need the checkpoint's own weights. Boot without compatibility mode.")
     if hf_model.training:
         raise InputError("The model is in training mode, so dropout is on. Call its eval() first.")
     if any(point.fwd_hooks for point in loaded.hook_dict.values()):
         raise InputError("The model has hooks attached, which would change every run. Call reset_hooks().")
-    return Model(card, loaded)
+    return Model(info, loaded)
 
 
-def _boot(card: ModelCard, hf_model: Any) -> Model:
+def _boot(info: ModelInfo, hf_model: Any) -> Model:
     from transformer_lens.model_bridge import TransformerBridge
 
     try:
         # The bridge changes its tokenizer's special tokens, so it gets one of its own.
         bridge = TransformerBridge.boot_transformers(
-            card.name, hf_model=hf_model.eval(), tokenizer=copy.deepcopy(card.tokenizer.hf)
+            info.name, hf_model=hf_model.eval(), tokenizer=copy.deepcopy(info.tokenizer.hf)
         )
     except (ValueError, NotImplementedError) as error:
-        raise cannot_fetch(card.name, error) from error
+        raise cannot_fetch(info.name, error) from error
     if bridge.cfg.attention_dir != "causal" or not bridge.adapter.supports_causal_loss:
-        raise InputError(f"{card.name!r} isn't a causal language model. Choose one that is.")
-    return Model(card, bridge)
+        raise InputError(f"{info.name!r} isn't a causal language model. Choose one that is.")
+    return Model(info, bridge)
 
 
 def _weights_revision(hf_model: torch.nn.Module) -> str:

@@ -18,7 +18,7 @@ Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Item:
+class TokenizedPrompt:
     """One prompt under one tokenizer."""
 
     prompt: Prompt
@@ -60,9 +60,9 @@ class Item:
 class PromptSet:
     """Items in an order fixed by their contents, so that a file's row order can't change a result."""
 
-    def __init__(self, items: Iterable[Item], notes: Iterable[str] = (), dropped: int = 0) -> None:
+    def __init__(self, items: Iterable[TokenizedPrompt], notes: Iterable[str] = (), dropped: int = 0) -> None:
         self.items = tuple(sorted(items, key=lambda item: item.content))
-        self.notes = tuple(notes)  # what was mended or dropped on the way; they become caveats
+        self.notes = tuple(notes)  # what was repaired or dropped on the way; they become caveats
         self.dropped = dropped
 
     def __len__(self) -> int:

@@ -4,17 +4,17 @@ import gc
 
 from circuiteval.core.progress import Progress
 from circuiteval.engine.engine import Engine
-from circuiteval.models.info import ModelCard
+from circuiteval.models.info import ModelInfo
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.runner.job import Job
 
 _latest: dict[tuple[object, ...], Engine] = {}
 
 
-def engine_for(job: Job, card: ModelCard, progress: Progress) -> Engine:
+def engine_for(job: Job, info: ModelInfo, progress: Progress) -> Engine:
     config = job.config
     options = (config.engine, config.batch_size, config.cache_mb)
-    key = (card.name, card.revision, card.tokenizer.bos, config.model.dtype, config.device, *options)
+    key = (info.name, info.revision, info.tokenizer.bos, config.model.dtype, config.device, *options)
     if job.model is not None:
         engine = Engine(job.model, *options)
     elif key in _latest:
@@ -23,8 +23,8 @@ def engine_for(job: Job, card: ModelCard, progress: Progress) -> Engine:
         # Two models may not fit together.
         _latest.clear()
         gc.collect()
-        progress.announce(f"Loading {card.name}")
-        model = load_model(card, config.model.dtype, choose_device(config.device))
+        progress.announce(f"Loading {info.name}")
+        model = load_model(info, config.model.dtype, choose_device(config.device))
         engine = _latest[key] = Engine(model, *options)
     engine.batcher.progress = progress
     return engine

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from circuiteval.engine.ablations.methods import reference_of
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.runner.job import Job
 from circuiteval.stats.bootstrap import RESAMPLES
 
@@ -30,15 +30,15 @@ def of_job(job: Job) -> dict[str, Any]:
     }
 
 
-def of_study(job: Job, study: Study, has_circuit: bool) -> dict[str, Any]:
-    card, circuit, prompts = study.card, study.circuit, study.prompts
+def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, Any]:
+    info, circuit, prompts = context.model_info, context.circuit, context.prompts
     made: dict[str, Any] = {
-        "model": card.name,
-        "revision": card.revision,
+        "model": info.name,
+        "revision": info.revision,
         "dtype": job.config.model.dtype,
-        "bos": card.tokenizer.bos,
-        "n_layers": card.n_layers,
-        "n_heads": card.n_heads,
+        "bos": info.tokenizer.bos,
+        "n_layers": info.n_layers,
+        "n_heads": info.n_heads,
     }
     if has_circuit:
         made |= {
@@ -48,16 +48,16 @@ def of_study(job: Job, study: Study, has_circuit: bool) -> dict[str, Any]:
             "circuit_roles": {role: [str(node) for node in nodes] for role, nodes in circuit.roles.items()},
             "circuit_source": circuit.source,
             "score_convention": circuit.ranking.convention if circuit.ranking else None,
-            "universe": len(study.universe),
-            "task": study.task_name,
+            "universe": len(context.universe),
+            "task": context.task_name,
         }
     if len(prompts):
         made |= {
             "prompts_hash": prompts.digest,
             "prompts_n": len(prompts),
             "prompts_dropped": prompts.dropped,
-            "ablation": study.ablation,
-            "reference": reference_of(study.ablation, prompts),
+            "ablation": context.ablation,
+            "reference": reference_of(context.ablation, prompts),
         }
     return made
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from circuiteval.catalogue import GROUPS
 from circuiteval.core.errors import InputError
 from circuiteval.core.progress import Progress
-from circuiteval.models.info import ModelCard
+from circuiteval.models.info import ModelInfo
 from circuiteval.protocols.discovery.ranking import write_ranking
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, Undefined
 from circuiteval.results.metric import verdict_of
@@ -66,53 +66,53 @@ class Run:
     def _protocols(self) -> None:
         selected = select(self.job.config.protocol)
         if selected[0].source:
-            study = self._stored_study(selected[0])
+            context = self._stored_context(selected[0])
             # No key, so it is never reused: its source may have changed, and it costs nothing.
-            self._run(study, selected[0], "")
+            self._run(context, selected[0], "")
             return
-        study = self._study(selected)
+        context = self._context(selected)
         keys: dict[str, str] = {}
         for each in selected:
             keys[each.name] = key_of(each, self.job, self.result.provenance, keys)
         if self.job.config.resume:
-            self._reuse(study, keys)
+            self._reuse(context, keys)
         for each in selected:
             if each.name not in self.result.protocols:
                 self._save()
-                self._run(study, each, keys[each.name])
+                self._run(context, each, keys[each.name])
         order = list(keys)
         self.result.metrics.sort(key=lambda metric: order.index(metric.protocol))
         self.result.verdicts = {name: self.result.verdicts[name] for name in order}
 
-    def _study(self, selected: Sequence[Selected]) -> Study:
-        study, notes = prepare(self.job, selected, self._load_engine)
+    def _context(self, selected: Sequence[Selected]) -> RunContext:
+        context, notes = prepare(self.job, selected, self._load_engine)
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
-        self.result.provenance |= provenance.of_study(self.job, study, has_circuit)
+        self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
         if not has_circuit:
             self.result.choices["circuit"] = None
-        if not len(study.prompts):
+        if not len(context.prompts):
             self.result.choices |= {"prompts": None, "ablation": None}
         elif self.result.choices["prompts"] == "auto":
-            self.result.choices["prompts"] = study.task_name if self.job.config.prompts.path is None else "file"
+            self.result.choices["prompts"] = context.task_name if self.job.config.prompts.path is None else "file"
         if self.job.config.model.dtype != "float32":
             notes.append(f"The weights are {self.job.config.model.dtype}, which rounds each logit coarsely.")
         self.result.caveats += [Caveat(None, note) for note in notes]
-        return study
+        return context
 
-    def _stored_study(self, selected: Selected) -> Study:
-        study, source, notes = prepare_stored(self.job, selected)
+    def _stored_context(self, selected: Selected) -> RunContext:
+        context, source, notes = prepare_stored(self.job, selected)
         own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
         self.result.provenance = source.provenance | own
         self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
         self.result.config = source.config | {key: self.result.config[key] for key in ("protocol", "wandb", "strict")}
         self.result.caveats += [Caveat(None, note) for note in notes]
-        return study
+        return context
 
-    def _load_engine(self, card: ModelCard) -> "Engine":
+    def _load_engine(self, info: ModelInfo) -> "Engine":
         from circuiteval.runner.engines import engine_for
 
         try:
-            engine = engine_for(self.job, card, self.progress)
+            engine = engine_for(self.job, info, self.progress)
         except Exception as error:
             raise _NoEngine from error
         self.result.provenance |= provenance.of_engine(engine)
@@ -120,7 +120,7 @@ class Run:
             self.progress.announce(engine.note)
         return engine
 
-    def _reuse(self, study: Study, keys: dict[str, str]) -> None:
+    def _reuse(self, context: RunContext, keys: dict[str, str]) -> None:
         found, skipped = find_earlier(keys, self.earlier)
         for message in skipped:
             self.progress.announce(message)
@@ -130,19 +130,19 @@ class Run:
             earlier = found[name]
             self.progress.announce(f"Reusing {name} from {earlier.folder}")
             self.result.provenance |= {key: earlier.provenance[key] for key in provenance.ENGINE_KEYS}
-            study.done[name] = findings_in(earlier, name)
-            self._record(study.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
+            context.done[name] = findings_in(earlier, name)
+            self._record(context.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
 
-    def _run(self, study: Study, each: Selected, key: str) -> None:
+    def _run(self, context: RunContext, each: Selected, key: str) -> None:
         self.progress.stage(each.name)
         started = time.perf_counter()
-        findings = Findings(each.name, each.protocol.gates(each.settings), study.seed)
+        findings = Findings(each.name, each.protocol.gates(each.settings), context.seed)
         error = None
         try:
-            each.protocol.run(study, each.settings, findings)
-            study.done[each.name] = findings
+            each.protocol.run(context, each.settings, findings)
+            context.done[each.name] = findings
         except Undefined as reason:
-            study.done[each.name] = findings = _nothing(findings, str(reason))
+            context.done[each.name] = findings = _nothing(findings, str(reason))
         except _NoEngine:
             raise
         except Exception as failure:
@@ -151,7 +151,7 @@ class Run:
         seconds = round(time.perf_counter() - started, 2)
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
-        whole = read <= study.done.keys()
+        whole = read <= context.done.keys()
         info = replace(each.protocol.info, flags=findings.flags)
         info = replace(info, settings=each.settings.model_dump(mode="json"), reading=findings.reading, error=error)
         self._record(findings, replace(info, key=key if whole else "", seconds=seconds))

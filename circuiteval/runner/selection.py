@@ -7,7 +7,7 @@ from typing import Any
 from circuiteval import catalogue
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.schema import Schema, validated
-from circuiteval.protocols.framework.spec import Protocol, protocol_named
+from circuiteval.protocols.framework.spec import ProtocolSpec, protocol_named
 
 LABELS = ("name", "description")
 
@@ -15,7 +15,7 @@ LABELS = ("name", "description")
 @dataclass(frozen=True)
 class Selected:
     name: str
-    protocol: Protocol
+    protocol: ProtocolSpec
     settings: Schema
 
     @property

@@ -10,14 +10,14 @@ from circuiteval.circuits.circuit import Circuit, position_names
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import reference_of
-from circuiteval.engine.intervention import Detail, Kind
-from circuiteval.models.info import ModelCard, read_card
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
+from circuiteval.models.info import ModelInfo, read_model_info
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.spec import Needs
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
@@ -30,9 +30,9 @@ DEFAULT_PROMPTS = 200
 
 
 def prepare(
-    job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelCard], "Engine"]
-) -> tuple[Study, list[str]]:
-    """The study, and what the user should know about its inputs."""
+    job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo], "Engine"]
+) -> tuple[RunContext, list[str]]:
+    """The context, and what the user should know about its inputs."""
     config = job.config
     needs = {each.protocol.needs for each in selected}
     notes: list[str] = []
@@ -40,37 +40,37 @@ def prepare(
     circuit = _circuit(job, selected) if needs != {Needs.MODEL} else Circuit(())
     source = _prompt_source(job, circuit, notes) if Needs.PROMPTS in needs else None
 
-    card = job.model.card if job.model else read_card(config.model.name, config.model.revision, config.model.bos)
-    if circuit.model and not card.is_called(circuit.model):
+    info = job.model.info if job.model else read_model_info(config.model.name, config.model.revision, config.model.bos)
+    if circuit.model and not info.is_called(circuit.model):
         raise InputError(
-            f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {card.name}. Choose that "
+            f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
             "model, or another circuit, such as circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none."
         )
-    circuit.universe(card.n_layers, card.n_heads)
-    reads: dict[Kind, Detail] = {}
+    circuit.universe(info.n_layers, info.n_heads)
+    reads: dict[RunKind, ReadoutLevel] = {}
     for each in selected:
-        for kind, detail in each.protocol.reads.items():
-            reads[kind] = reads.get(kind, Detail.LD) | detail
-    study = Study(card, lambda: load_engine(card), config.seed, config.baseline, circuit, reads=reads)
-    study.ablation, study.task_name = config.ablation.name, circuit.task
-    study.planned, study.model_overrides = [each.name for each in selected], _model_overrides(job, card)
+        for kind, readout in each.protocol.reads.items():
+            reads[kind] = reads.get(kind, ReadoutLevel.LD) | readout
+    context = RunContext(info, lambda: load_engine(info), config.seed, config.baseline, circuit, reads=reads)
+    context.ablation, context.task_name = config.ablation.name, circuit.task
+    context.planned, context.model_overrides = [each.name for each in selected], _model_overrides(job, info)
     notes += circuit.caveats
     if source is not None:
-        _add_prompts(study, job, source)
-        notes += [*study.prompts.notes, *_ranked_on_these(circuit, study.prompts)]
+        _add_prompts(context, job, source)
+        notes += [*context.prompts.notes, *_ranked_on_these(circuit, context.prompts)]
     for each in selected:
-        each.protocol.check(study, each.settings)
-    return study, notes
+        each.protocol.check(context, each.settings)
+    return context, notes
 
 
-def _model_overrides(job: Job, card: ModelCard) -> list[str] | None:
+def _model_overrides(job: Job, info: ModelInfo) -> list[str] | None:
     if job.model is not None:
         return None
     config, choice, base = job.config, job.choices.get("model"), catalogue.base_config()
-    built_in = choice in catalogue.options("model") and catalogue.option("model", str(choice))["name"] == card.name
-    words = [f"model={choice}"] if built_in else ["model=hf", f"model.name={card.name}"]
-    words += [f"model.revision={card.revision}"] * (not Path(card.name).is_dir())
-    words += [f"model.bos={str(card.tokenizer.bos).lower()}", f"model.dtype={config.model.dtype}"]
+    built_in = choice in catalogue.options("model") and catalogue.option("model", str(choice))["name"] == info.name
+    words = [f"model={choice}"] if built_in else ["model=hf", f"model.name={info.name}"]
+    words += [f"model.revision={info.revision}"] * (not Path(info.name).is_dir())
+    words += [f"model.bos={str(info.tokenizer.bos).lower()}", f"model.dtype={config.model.dtype}"]
     words += [f"{key}={getattr(config, key)}" for key in ("engine", "device") if getattr(config, key) != base[key]]
     words += [f"wandb.mode={config.wandb.mode}"] * (config.wandb.mode != base["wandb"]["mode"])
     return [*words, f"seed={config.seed}"]
@@ -112,21 +112,21 @@ def _prompt_source(job: Job, circuit: Circuit, notes: list[str]) -> Task | Seque
     return catalogue.task(config.task or circuit.task or DEFAULT_TASK)
 
 
-def _add_prompts(study: Study, job: Job, source: Task | Sequence[Prompt]) -> None:
+def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> None:
     config = job.config.prompts
     if isinstance(source, Task):
-        study.task = source
-        study.prompts = source.draw(study.tokenizer, config.n or DEFAULT_PROMPTS, study.seed)
+        context.task = source
+        context.prompts = source.draw(context.tokenizer, config.n or DEFAULT_PROMPTS, context.seed)
         if config.path is None:
-            study.task_name = source.name
+            context.task_name = source.name
     else:
-        every = tokenize_prompts(source, study.tokenizer, config.on_invalid)
+        every = tokenize_prompts(source, context.tokenizer, config.on_invalid)
         if config.n is not None and config.n > len(every):
             raise InputError(f"prompts.n={config.n}, but there are {len(every)} usable rows. Leave it out for all.")
-        kept = every.stratified(config.n or len(every), study.seed)
-        study.prompts = PromptSet((every.items[i] for i in kept), every.notes, every.dropped)
-    reference_of(study.ablation, study.prompts)
-    study.prompts.require(position_names(study.circuit.sites))
+        kept = every.stratified(config.n or len(every), context.seed)
+        context.prompts = PromptSet((every.items[i] for i in kept), every.notes, every.dropped)
+    reference_of(context.ablation, context.prompts)
+    context.prompts.require(position_names(context.circuit.sites))
 
 
 def _ranked_on_these(circuit: Circuit, prompts: PromptSet) -> list[str]:

@@ -1,4 +1,4 @@
-"""A study made of stored results, for a protocol that only does arithmetic on them."""
+"""A context made of stored results, for a protocol that only does arithmetic on them."""
 
 import shlex
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any, NoReturn, cast
 from circuiteval.circuits.circuit import Circuit, Site, node_set
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core.errors import InputError
-from circuiteval.models.info import ModelCard
+from circuiteval.models.info import ModelInfo
 from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.protocols.framework.context import BaselineSettings, Study
+from circuiteval.protocols.framework.context import BaselineSettings, RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.results.identity import IDENTITY, identity, kindred
 from circuiteval.results.record import Result
@@ -31,8 +31,8 @@ def findings_in(result: Result, name: str) -> Findings:
     )
 
 
-def prepare_stored(job: Job, selected: Selected) -> tuple[Study, Result, list[str]]:
-    """The study, the stored result that says what it is about, and what the user should know."""
+def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result, list[str]]:
+    """The context, the stored result that says what it is about, and what the user should know."""
     assert selected.source is not None
     folder = Path(selected.source).expanduser()
     results, notes = load_results(folder)
@@ -52,18 +52,20 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[Study, Result, list[st
     made = group[0].provenance
     sites = node_set(Site(parse_node(node), tuple(at)) for node, at in made["circuit_nodes"].items())
     # There is no model here, and so no tokenizer.
-    card = ModelCard(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
+    info = ModelInfo(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
     baseline = BaselineSettings(**group[0].config["baseline"])
-    study = Study(card, _no_model, made["seed"], baseline, Circuit(sites, made["circuit"]), task_name=made["task"])
+    context = RunContext(
+        info, _no_model, made["seed"], baseline, Circuit(sites, made["circuit"]), task_name=made["task"]
+    )
     words = shlex.split(made["command"] or "")[3:]
-    study.stored_overrides = [
+    context.stored_overrides = [
         word for word in words if not word.lstrip("+").startswith(("protocol", "sweeps", "hydra"))
     ]
     for result in sorted(group, key=lambda result: result.provenance["created"]):
         finished = [name for name, info in result.protocols.items() if not info.error]
-        study.done |= {name: findings_in(result, name) for name in finished}
-    selected.protocol.check(study, selected.settings)
-    return study, group[0], notes + [caveat.text for caveat in group[0].caveats if caveat.protocol is None]
+        context.done |= {name: findings_in(result, name) for name in finished}
+    selected.protocol.check(context, selected.settings)
+    return context, group[0], notes + [caveat.text for caveat in group[0].caveats if caveat.protocol is None]
 
 
 def _no_model() -> NoReturn:

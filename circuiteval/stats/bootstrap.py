@@ -11,14 +11,14 @@ ABOUT_ZERO = 1e-6
 CELLS_AT_ONCE = 2_000_000
 
 
-class Draw:
+class Resample:
     """Resamples of n rows. What it computes has the resamples as its first axis."""
 
     def __init__(self, index: np.ndarray) -> None:
         self.index = index
 
     @classmethod
-    def observed(cls, n: int) -> "Draw":
+    def observed(cls, n: int) -> "Resample":
         """The rows as they are."""
         return cls(np.arange(n)[None])
 
@@ -40,7 +40,7 @@ class Draw:
         return values[self.index]
 
 
-Statistic = Callable[[Draw], np.ndarray]  # NaN is undefined, and an infinity is unbounded
+Statistic = Callable[[Resample], np.ndarray]  # NaN is undefined, and an infinity is unbounded
 Interval = tuple[float, float]
 
 
@@ -50,7 +50,7 @@ def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
 
 
 def observed(statistic: Statistic, n: int) -> float:
-    return float(statistic(Draw.observed(n))[0])
+    return float(statistic(Resample.observed(n))[0])
 
 
 def interval(statistic: Statistic, n: int, seed: int, strata: np.ndarray | None = None) -> Interval | None:
@@ -68,7 +68,7 @@ def interval(statistic: Statistic, n: int, seed: int, strata: np.ndarray | None 
     parts = []
     for done in range(0, RESAMPLES, block):
         uniform = rng.random((min(block, RESAMPLES - done), n))
-        parts.append(statistic(Draw(by_stratum[starts[labels] + (uniform * sizes[labels]).astype(int)])))
+        parts.append(statistic(Resample(by_stratum[starts[labels] + (uniform * sizes[labels]).astype(int)])))
     values = np.concatenate(parts)
     tail = (1 - LEVEL) / 2
     if np.isnan(values).mean() > tail:

@@ -24,15 +24,15 @@ SWEEP = ["-m", "+protocol=all", "protocol.only=[faith,c20,d04]", "ablation=mean,
 STALLING = """
 import sys, time
 from circuiteval.cli.main import main
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 
-compare = Study.compare
-def stall(study, *kinds):
-    if study.ablation == "zero" and "c20" in study.done:
+compare = RunContext.compare
+def stall(context, *kinds):
+    if context.ablation == "zero" and "c20" in context.done:
         print("stalled", flush=True)
         time.sleep(300)
-    return compare(study, *kinds)
-Study.compare = stall
+    return compare(context, *kinds)
+RunContext.compare = stall
 sys.exit(main(sys.argv[1:]))
 """
 
@@ -75,7 +75,7 @@ def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
 
 def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
     original = c20.PROTOCOL.run
-    broken = replace(c20.PROTOCOL, run=lambda study, *rest: 1 / (study.seed - 1) and original(study, *rest))
+    broken = replace(c20.PROTOCOL, run=lambda context, *rest: 1 / (context.seed - 1) and original(context, *rest))
     monkeypatch.setattr(c20, "PROTOCOL", broken)
     assert run("-m", "+protocol=c20", "protocol.threshold=-99", "seed=0,1,2", *setup, "hydra.sweep.dir=out") == 1
     gates = summary("out").query("metric == 'C20.corrupt_restore'")

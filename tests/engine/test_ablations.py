@@ -26,8 +26,11 @@ def outputs(tokens):
 
 
 def filled(prompts, method, seed=0):
-    fill = engine("gpt2").bench(prompts, method, True, seed).fill(np.arange(len(prompts)))
-    return [fill.values[:, fill.rows[i, : len(item.tokens)]].transpose(0, 1) for i, item in enumerate(prompts.items)]
+    replacements = engine("gpt2").runner(prompts, method, True, seed).replacements(np.arange(len(prompts)))
+    return [
+        replacements.values[:, replacements.rows[i, : len(item.tokens)]].transpose(0, 1)
+        for i, item in enumerate(prompts.items)
+    ]
 
 
 def mean(tensors):

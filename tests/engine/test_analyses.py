@@ -10,14 +10,14 @@ from circuiteval.core.errors import InputError
 from circuiteval.engine.analyses.direct_effects import NotAdditive, direct_effects
 from circuiteval.engine.analyses.generation import generate
 from circuiteval.engine.analyses.lens import lens
-from circuiteval.engine.analyses.scoring import Probe, score
+from circuiteval.engine.analyses.scoring import Completion, score
 from circuiteval.engine.analyses.trace import embedding_sd, trace, with_noise
 from tests import tiny
 from tests.engine.helpers import engine_for, tokenizer
 
 FAMILIES = (*tiny.FAMILIES, "gemma2", "opt")
 TEXTS = ("ba ko li mu na", "te", "pi pa po", "lo ba ke mi nu ta be do", "ka ka")
-PROBE = Probe(tokenizer().encode("ba ko li mu na"), tokenizer().pieces(" te pi"))
+COMPLETION = Completion(tokenizer().encode("ba ko li mu na"), tokenizer().pieces(" te pi"))
 plain = cache(tiny.hf_model)
 
 
@@ -31,8 +31,8 @@ def logprobs(model, tokens):
     return model(torch.tensor([tokens])).logits[0].log_softmax(-1)
 
 
-def probability(model, probe):
-    return float(logprobs(model, probe.fed)[list(probe.read), list(probe.answer)].sum().exp())
+def probability(model, completion):
+    return float(logprobs(model, completion.fed)[list(completion.read), list(completion.answer)].sum().exp())
 
 
 def greedy(model, tokens, limit, stops):
@@ -55,31 +55,31 @@ def test_batched_replies_equal_one_at_a_time_replies(family, executor):
     assert [each.tokens for each in together] == [generate(own, [tokens], 12)[0].tokens for tokens in prompts]
     assert len({len(each.tokens) for each in together}) > 1
     assert together[0].finished and together[0].said == together[0].tokens[:-1]
-    first = Probe(prompts[0], together[0].tokens)
+    first = Completion(prompts[0], together[0].tokens)
     assert np.exp(sum(together[0].logprobs)) == pytest.approx(probability(model, first), rel=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_scores_are_those_of_whole_answers(family):
-    probes = [Probe(tokenizer().encode(text), PROBE.answer) for text in TEXTS]
-    groups = [probes, probes[::-1]]
+    completions = [Completion(tokenizer().encode(text), COMPLETION.answer) for text in TEXTS]
+    groups = [completions, completions[::-1]]
     for group, scores in zip(groups, score(engine(family), groups), strict=True):
         anchor = logprobs(plain(family), group[0].prompt)[-1]
-        for probe, each in zip(group, scores, strict=True):
-            own = logprobs(plain(family), probe.prompt)[-1]
-            assert each.probability == pytest.approx(probability(plain(family), probe), rel=1e-3)
+        for completion, each in zip(group, scores, strict=True):
+            own = logprobs(plain(family), completion.prompt)[-1]
+            assert each.probability == pytest.approx(probability(plain(family), completion), rel=1e-3)
             assert each.kl == pytest.approx(float((anchor.exp() * (anchor - own)).sum()), abs=1e-4)
             assert each.entropy == pytest.approx(float(-(own.exp() * own).sum()), abs=1e-4)
             assert each.top == int(own.argmax())
 
 
-def traced(own, probe=PROBE, subject=(2, 3), scale=3.0):
-    return trace(own, with_noise(own, probe, subject, scale * embedding_sd(own), 3, seed=0), subject[0], window=2)
+def traced(own, completion=COMPLETION, subject=(2, 3), scale=3.0):
+    return trace(own, with_noise(own, completion, subject, scale * embedding_sd(own), 3, seed=0), subject[0], window=2)
 
 
 @pytest.mark.parametrize(("family", "executor"), [*((each, "hooks") for each in FAMILIES), ("llama", "fast")])
 def test_the_last_tokens_last_layer_recovers_the_answer_and_zero_noise_changes_nothing(family, executor):
-    clean = probability(plain(family), PROBE)
+    clean = probability(plain(family), COMPLETION)
     done, silent = traced(engine(family, executor)), traced(engine(family, executor), scale=0)
     assert done.clean == pytest.approx(clean, rel=1e-3)
     assert not np.allclose(done.noised, clean, rtol=0.01, atol=0)
@@ -92,10 +92,11 @@ def test_the_last_tokens_last_layer_recovers_the_answer_and_zero_noise_changes_n
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize(
-    ("probe", "subject"), [(PROBE, (2, 3)), (Probe((7, 9, 11), (5,)), (0,)), (Probe((7,), (5, 6, 8)), (0,))]
+    ("completion", "subject"),
+    [(COMPLETION, (2, 3)), (Completion((7, 9, 11), (5,)), (0,)), (Completion((7,), (5, 6, 8)), (0,))],
 )
-def test_the_fast_trace_equals_the_hooks_trace(family, probe, subject):
-    fast, hooks = (traced(engine(family, executor), probe, subject) for executor in ("fast", "hooks"))
+def test_the_fast_trace_equals_the_hooks_trace(family, completion, subject):
+    fast, hooks = (traced(engine(family, executor), completion, subject) for executor in ("fast", "hooks"))
     for kind, values in hooks.restored.items():
         np.testing.assert_allclose(fast.restored[kind], values, rtol=1e-3)
 
@@ -104,7 +105,7 @@ def test_the_fast_trace_equals_the_hooks_trace(family, probe, subject):
 def test_a_traced_window_equals_one_made_with_torch_hooks():
     model, own = tiny.hf_model("gpt2"), engine("gpt2", "fast")
     assert embedding_sd(own) == pytest.approx(float(model.transformer.wte.weight.std()), rel=1e-3)
-    noised = with_noise(own, PROBE, (2, 3), 0.6, 3, seed=0)
+    noised = with_noise(own, COMPLETION, (2, 3), 0.6, 3, seed=0)
     clean = {}
 
     def restore(module, inputs, output):
@@ -112,36 +113,36 @@ def test_a_traced_window_equals_one_made_with_torch_hooks():
 
     for block in model.transformer.h[:2]:
         block.mlp.register_forward_hook(restore)
-    probability(model, PROBE)
+    probability(model, COMPLETION)
     model.transformer.wte.register_forward_hook(lambda module, inputs, output: output + noised.noise[1])
     restored = trace(own, noised, 2, window=2).restored["mlp"][1, 3, 1]
-    assert restored == pytest.approx(probability(model, PROBE), rel=1e-3)
+    assert restored == pytest.approx(probability(model, COMPLETION), rel=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_lens_ends_in_the_models_output(family):
-    probes = [PROBE, Probe(PROBE.prompt[:2], PROBE.answer[:1])]
-    for probe, read in zip(probes, lens(engine(family), probes), strict=True):
-        output = logprobs(plain(family), probe.fed)[list(probe.read)]
+    completions = [COMPLETION, Completion(COMPLETION.prompt[:2], COMPLETION.answer[:1])]
+    for completion, read in zip(completions, lens(engine(family), completions), strict=True):
+        output = logprobs(plain(family), completion.fed)[list(completion.read)]
         ranks = [
-            row.argsort(descending=True).tolist().index(t) + 1 for row, t in zip(output, probe.answer, strict=True)
+            row.argsort(descending=True).tolist().index(t) + 1 for row, t in zip(output, completion.answer, strict=True)
         ]
-        assert read.probability[-1] == pytest.approx(probability(plain(family), probe), rel=1e-3)
+        assert read.probability[-1] == pytest.approx(probability(plain(family), completion), rel=1e-3)
         assert (read.rank[-1], read.top[-1]) == (max(ranks), int(output[0].argmax()))
 
 
 @torch.no_grad()
 def test_the_lens_reads_an_early_layer_through_the_final_norm():
     model = plain("llama")
-    hidden = model(torch.tensor([PROBE.prompt]), output_hidden_states=True).hidden_states[1][0, -1]
-    expected = model.lm_head(model.model.norm(hidden)).softmax(-1)[PROBE.answer[0]]
-    (read,) = lens(engine("llama"), [Probe(PROBE.prompt, PROBE.answer[:1])])
+    hidden = model(torch.tensor([COMPLETION.prompt]), output_hidden_states=True).hidden_states[1][0, -1]
+    expected = model.lm_head(model.model.norm(hidden)).softmax(-1)[COMPLETION.answer[0]]
+    (read,) = lens(engine("llama"), [Completion(COMPLETION.prompt, COMPLETION.answer[:1])])
     assert read.probability[0] == pytest.approx(float(expected), rel=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_direct_effects_sum_to_the_centred_logit(family):
-    tokens, targets = PROBE.fed, [2, 5]
+    tokens, targets = COMPLETION.fed, [2, 5]
     effects = direct_effects(engine(family), tokens, targets)
     logits = plain(family)(torch.tensor([tokens])).logits[0].detach()
     if family == "gemma2":
@@ -153,7 +154,7 @@ def test_direct_effects_sum_to_the_centred_logit(family):
 def test_a_silenced_head_has_no_direct_effect():
     model = tiny.hf_model("llama")
     model.model.layers[1].self_attn.o_proj.weight.data[:, 16:24] = 0
-    heads = direct_effects(engine_for(model, "hooks"), PROBE.fed, [4]).heads[0]
+    heads = direct_effects(engine_for(model, "hooks"), COMPLETION.fed, [4]).heads[0]
     assert np.argwhere(heads == 0).tolist() == [[1, 2]]
 
 
@@ -161,11 +162,11 @@ def test_parts_that_dont_sum_to_the_logit_are_refused():
     own = engine_for(tiny.hf_model("gpt2"), "hooks")
     doubled = [("blocks.1.hook_resid_post", lambda stream, hook: 2 * stream)]
     with own.model.bridge.hooks(fwd_hooks=doubled), pytest.raises(NotAdditive):
-        direct_effects(own, PROBE.fed, [4])
+        direct_effects(own, COMPLETION.fed, [4])
 
 
 def test_an_overflow_is_an_error_and_not_a_reply():
     model = tiny.hf_model("gpt2")
     model.transformer.ln_f.weight.data[0] = torch.nan
     with pytest.raises(InputError, match="float32"):
-        generate(engine_for(model, "hooks"), [PROBE.prompt], 2)
+        generate(engine_for(model, "hooks"), [COMPLETION.prompt], 2)

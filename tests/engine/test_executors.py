@@ -11,7 +11,7 @@ from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.network import Layer
-from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from tests import tiny
 from tests.engine.helpers import DEVICES, engine, engine_for, prompt_set
 
@@ -24,10 +24,10 @@ def node_sets(mlps):
     return st.lists(st.builds(Site, nodes, st.sampled_from(PLACES)), max_size=16).map(node_set)
 
 
-def assert_executors_agree(engine, prompts, method, mlps, interventions, detail, tolerance=1e-4):
+def assert_executors_agree(engine, prompts, method, mlps, interventions, readout, tolerance=1e-4):
     assert engine.executor.name == "fast"
     fast, hooks = (
-        engine.bench(prompts, method, mlps, 0, executor).run(interventions, detail)
+        engine.runner(prompts, method, mlps, 0, executor).run(interventions, readout)
         for executor in (engine.executor, engine.hooks)
     )
     for intervention, got, want in zip(interventions, fast, hooks, strict=True):
@@ -47,11 +47,13 @@ def test_fast_equals_hooks(family, device, data, method, mlps, bos):
         lengths=data.draw(st.lists(st.integers(3, 9), min_size=1, max_size=4)),
         counterfactuals=method == "counterfactual" or data.draw(st.booleans()),
     )
-    detail = data.draw(st.sampled_from([Detail.LD, Detail.VOCAB | Detail.LOGITS, Detail.TOKENS]))
-    kinds = [kind for kind in Kind if not (kind is Kind.RESTORED and Detail.TOKENS in detail)]
+    readout = data.draw(
+        st.sampled_from([ReadoutLevel.LD, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS, ReadoutLevel.TOKENS])
+    )
+    kinds = [kind for kind in RunKind if not (kind is RunKind.RESTORED and ReadoutLevel.TOKENS in readout)]
     sets = data.draw(st.lists(node_sets(mlps), min_size=1, max_size=3))
     interventions = [FULL, EMPTY, *(Intervention(kind, sites) for kind in kinds for sites in sets)]
-    assert_executors_agree(engine(family, "fast", device), prompts, method, mlps, interventions, detail)
+    assert_executors_agree(engine(family, "fast", device), prompts, method, mlps, interventions, readout)
 
 
 @pytest.mark.parametrize(
@@ -66,19 +68,19 @@ def test_fast_equals_hooks(family, device, data, method, mlps, bos):
 )
 def test_variants_of_the_families(family, changes):
     built = engine_for(tiny.hf_model(family, **changes))
-    runs = [Intervention(kind, SOME) for kind in Kind]
-    assert_executors_agree(built, prompt_set(lengths=(4, 7)), "mean", True, runs, Detail.VOCAB)
+    runs = [Intervention(kind, SOME) for kind in RunKind]
+    assert_executors_agree(built, prompt_set(lengths=(4, 7)), "mean", True, runs, ReadoutLevel.VOCAB)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_half_precision_weights_stay_near_float32(family, dtype, device):
-    runs = [FULL, *(Intervention(kind, SOME) for kind in Kind)]
+    runs = [FULL, *(Intervention(kind, SOME) for kind in RunKind)]
     half = engine_for(tiny.hf_model(family).to(device, dtype), "fast")
-    want = engine(family).bench(prompt_set(), "mean", True, 0).run(runs, Detail.VOCAB)
+    want = engine(family).runner(prompt_set(), "mean", True, 0).run(runs, ReadoutLevel.VOCAB)
     for executor in (half.executor, half.hooks):
-        got = half.bench(prompt_set(), "mean", True, 0, executor).run(runs, Detail.VOCAB)
+        got = half.runner(prompt_set(), "mean", True, 0, executor).run(runs, ReadoutLevel.VOCAB)
         errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
         assert 0 < max(errors) < 16 * torch.finfo(dtype).eps
         # A log-probability that was computed in half precision would survive this rounding.
@@ -101,8 +103,8 @@ def test_an_unknown_architecture_says_so_and_runs_through_hooks(family, changes)
         prompts = prompt_set(lengths=(4, 7))
         logits = [edited(torch.tensor([item.tokens])).logits[0, -1] for item in prompts.items]
     want = [row[item.answer[0]] - row[item.wrong[0]] for row, item in zip(logits, prompts.items, strict=True)]
-    knockout = Intervention(Kind.KNOCKOUT, node_set([Site(Node(1, 2)), Site(Node(1, MLP))]))
-    np.testing.assert_allclose(built.bench(prompts, "zero", True, 0).run([knockout])[0]["ld"], want, atol=1e-4)
+    knockout = Intervention(RunKind.KNOCKOUT, node_set([Site(Node(1, 2)), Site(Node(1, MLP))]))
+    np.testing.assert_allclose(built.runner(prompts, "zero", True, 0).run([knockout])[0]["ld"], want, atol=1e-4)
 
     with pytest.raises(InputError, match="engine=fast can't run this model"):
         Engine(built.model, "fast")

@@ -8,7 +8,7 @@ from circuiteval.circuits.circuit import Site, node_set
 from circuiteval.engine.analyses.gradients import attribute
 from circuiteval.engine.analyses.heads import read_heads
 from circuiteval.engine.analyses.weights import head_weights
-from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from tests import tiny
 from tests.engine.helpers import engine, engine_for, prompt_set
 
@@ -17,7 +17,11 @@ from tests.engine.helpers import engine, engine_for, prompt_set
 @torch.no_grad()
 def test_the_full_run_is_the_plain_model(family):
     prompts, plain = prompt_set(lengths=(4, 7)), tiny.hf_model(family)
-    (read,) = engine(family).bench(prompts, "mean", False, 0).run([FULL], Detail.VOCAB | Detail.TOKENS | Detail.LOGITS)
+    (read,) = (
+        engine(family)
+        .runner(prompts, "mean", False, 0)
+        .run([FULL], ReadoutLevel.VOCAB | ReadoutLevel.TOKENS | ReadoutLevel.LOGITS)
+    )
     for i, item in enumerate(prompts.items):
         logits = plain(torch.tensor([item.tokens])).logits[0]
         nll = -logits.log_softmax(-1)[range(len(logits)), [*item.tokens[1:], item.answer[0]]]
@@ -34,10 +38,12 @@ def test_the_full_run_is_the_plain_model(family):
 @torch.no_grad()
 def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor):
     built = engine(family, executor)
-    bench, on = built.bench(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(24)
-    whole = node_set(map(Site, bench.universe.nodes))
-    runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in Kind)]
-    full, empty, *long = (r["ld"] for r in built.executor.run(bench.chunk(on), bench.fill(on), runs, Detail.LD))
+    runner, on = built.runner(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(24)
+    whole = node_set(map(Site, runner.universe.nodes))
+    runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in RunKind)]
+    full, empty, *long = (
+        r["ld"] for r in built.executor.run(runner.batch(on), runner.replacements(on), runs, ReadoutLevel.LD)
+    )
     assert (full - empty).abs().max() > 0.1
     torch.testing.assert_close(torch.stack(long), torch.stack([full, empty, full]), atol=1e-4, rtol=0)
 
@@ -67,10 +73,12 @@ def test_attribution_is_the_effect_where_the_effect_is_small(family):
         if any(out in name for out in ("c_proj", "o_proj", "down_proj", "attention.dense", "4h_to_h")):
             weight.data *= 0.002
     built = engine_for(model)
-    bench, on = built.bench(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(0, 24, 2)
-    full, *knocked = bench.run([FULL, *(Intervention(Kind.KNOCKOUT, (Site(n),)) for n in bench.universe.nodes)], on=on)
+    runner, on = built.runner(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(0, 24, 2)
+    full, *knocked = runner.run(
+        [FULL, *(Intervention(RunKind.KNOCKOUT, (Site(n),)) for n in runner.universe.nodes)], on=on
+    )
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
-    np.testing.assert_allclose(attribute(built.hooks, bench, on), effects, atol=0.03 * np.abs(effects).max())
+    np.testing.assert_allclose(attribute(built.hooks, runner, on), effects, atol=0.03 * np.abs(effects).max())
     assert all(weight.grad is None for weight in model.parameters())
 
 

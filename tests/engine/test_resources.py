@@ -1,4 +1,4 @@
-"""Chunks, the cache, running out of memory, and waiting for the device."""
+"""Batches, the cache, running out of memory, and waiting for the device."""
 
 import numpy as np
 import pytest
@@ -10,18 +10,18 @@ from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast import affine
-from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models.model import choose_device
 from tests import tiny
 from tests.engine.helpers import engine, engine_for, prompt_set
 
 SITES = node_set([Site(Node(0, 1)), Site(Node(1, 2), ("X",)), Site(Node(2, 3), ("END",))])
-RUNS = [FULL, EMPTY, *(Intervention(kind, SITES) for kind in Kind)]
+RUNS = [FULL, EMPTY, *(Intervention(kind, SITES) for kind in RunKind)]
 
 
 def lds(built, method="mean", prompts=None, on=None):
-    bench = built.bench(prompts or prompt_set(lengths=(4, 7, 9)), method, False, 0)
-    return np.stack([read["ld"] for read in bench.run(RUNS, on=on)])
+    runner = built.runner(prompts or prompt_set(lengths=(4, 7, 9)), method, False, 0)
+    return np.stack([read["ld"] for read in runner.run(RUNS, on=on)])
 
 
 @pytest.mark.parametrize("executor", ["fast", "hooks"])
@@ -34,7 +34,7 @@ def test_batch_size_and_cache_size_change_nothing(family, executor):
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_prompts_of_other_lengths_in_the_chunk_change_nothing(family):
+def test_prompts_of_other_lengths_in_the_batch_change_nothing(family):
     mixed = prompt_set(lengths=(4, 7, 9))
     short = type(mixed)(mixed.items[:8])
     assert {len(item.tokens) for item in short.items} == {5}
@@ -47,10 +47,10 @@ def test_a_subset_keeps_the_whole_sets_means():
 
 
 def test_a_run_is_computed_once(monkeypatch):
-    bench = engine("gpt2").bench(prompt_set(), "mean", False, 0)
-    first = bench.run(RUNS, Detail.VOCAB)
-    monkeypatch.setattr(bench, "executor", None)
-    assert bench.run(RUNS[2:3], on=np.array([3]))[0]["ld"] == first[2]["ld"][3]
+    runner = engine("gpt2").runner(prompt_set(), "mean", False, 0)
+    first = runner.run(RUNS, ReadoutLevel.VOCAB)
+    monkeypatch.setattr(runner, "executor", None)
+    assert runner.run(RUNS[2:3], on=np.array([3]))[0]["ld"] == first[2]["ld"][3]
 
 
 def test_the_cache_drops_what_was_used_least_recently():
@@ -65,11 +65,11 @@ def scarce(monkeypatch, most, error):
     built = engine_for(tiny.hf_model("gpt2"), "fast", batch_size=16)
     run, calls = built.executor.run, []
 
-    def limited(chunk, *rest):
-        calls.append(len(chunk.items))
-        if len(calls) > 1 and len(chunk.items) > most:
+    def limited(batch, *rest):
+        calls.append(len(batch.items))
+        if len(calls) > 1 and len(batch.items) > most:
             raise error
-        return run(chunk, *rest)
+        return run(batch, *rest)
 
     monkeypatch.setattr(built.executor, "run", limited)
     return built, calls
@@ -78,14 +78,14 @@ def scarce(monkeypatch, most, error):
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory"), MemoryError()]
 )
-def test_out_of_memory_halves_the_chunk_and_goes_on(monkeypatch, error):
+def test_out_of_memory_halves_the_batch_and_goes_on(monkeypatch, error):
     built, calls = scarce(monkeypatch, 4, error)
     np.testing.assert_allclose(lds(built), lds(engine("gpt2")), atol=1e-4)
     assert calls == [12, 12, 6, 4, 4, 4]
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("another cause")])
-def test_what_halving_cant_mend_is_raised(monkeypatch, error):
+def test_what_halving_cant_fix_is_raised(monkeypatch, error):
     with pytest.raises(type(error)):
         lds(scarce(monkeypatch, 0, error)[0])
 
@@ -113,10 +113,10 @@ class Operations(TorchDispatchMode):
 def test_fast_calls_nothing_that_makes_the_host_wait(family):
     built = engine(family)
     built.cache.clear()
-    bench, on = built.bench(prompt_set(lengths=(4, 7)), "mean_clean", True, 0), np.arange(24)
+    runner, on = built.runner(prompt_set(lengths=(4, 7)), "mean_clean", True, 0), np.arange(24)
     with torch.no_grad(), Operations() as seen:
-        built.executor.run(bench.chunk(on), bench.fill(on), RUNS, Detail.VOCAB | Detail.LOGITS)
-        built.executor.run(bench.chunk(on), bench.fill(on), RUNS[:4], Detail.TOKENS)
+        built.executor.run(runner.batch(on), runner.replacements(on), RUNS, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
+        built.executor.run(runner.batch(on), runner.replacements(on), RUNS[:4], ReadoutLevel.TOKENS)
     assert "index_select" in seen.names
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
 

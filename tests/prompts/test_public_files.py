@@ -9,7 +9,7 @@ import transformers
 from circuiteval.circuits.circuit import Node
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
-from circuiteval.models.info import read_card
+from circuiteval.models.info import read_model_info
 from circuiteval.prompts.readers.rows import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 
@@ -21,8 +21,8 @@ needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="other tools' file
 
 @pytest.mark.real
 @pytest.mark.parametrize(("name", "rows"), [("ioi", 48), ("lists", 32), ("years", 24)])
-def test_golden_prompts_need_no_mending(name, rows):
-    made = tokenize_prompts(read_prompts(GOLDEN / f"{name}.jsonl"), read_card(GPT2).tokenizer)
+def test_golden_prompts_need_no_repair(name, rows):
+    made = tokenize_prompts(read_prompts(GOLDEN / f"{name}.jsonl"), read_model_info(GPT2).tokenizer)
     assert (len(made), made.notes) == (rows, ())
 
 
@@ -42,7 +42,7 @@ def test_the_ioi_graph():
 @pytest.mark.real
 @pytest.mark.parametrize("on_invalid", ["error", "drop"])
 def test_llama_ids_are_refused_on_gpt2(on_invalid):
-    tokenizer = read_card(GPT2).tokenizer
+    tokenizer = read_model_info(GPT2).tokenizer
     prompts = read_prompts(PUBLIC / "ioi_llama.csv")
     in_range = [prompt for prompt in prompts if max(prompt.answer + prompt.wrong) < tokenizer.vocab_size]
     for rows in (prompts, in_range):
@@ -53,7 +53,7 @@ def test_llama_ids_are_refused_on_gpt2(on_invalid):
 @needs_public
 @pytest.mark.real
 def test_greater_than_gives_the_published_probability_difference():
-    made = tokenize_prompts(read_prompts(PUBLIC / "greater_than_data.csv"), read_card(GPT2).tokenizer)
+    made = tokenize_prompts(read_prompts(PUBLIC / "greater_than_data.csv"), read_model_info(GPT2).tokenizer)
     model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32)
     with torch.inference_mode():
         batches = torch.tensor([item.tokens for item in made.items]).split(100)

@@ -58,13 +58,13 @@ def test_clean_prompts_pass_untouched(tokenizer):
 
 @every_tokenizer
 @SEEDED
-@given(slips=st.sets(st.sampled_from(["bare", "trailing", "bos", "foreign bos", "padded answer"]), min_size=1))
-def test_any_mix_of_slips_is_mended_to_the_clean_set(tokenizer, slips):
-    start = tokenizer.hf.bos_token * ("bos" in slips) + "<|begin_of_text|>" * ("foreign bos" in slips)
-    end = " " * ("trailing" in slips)
+@given(mistakes=st.sets(st.sampled_from(["bare", "trailing", "bos", "foreign bos", "padded answer"]), min_size=1))
+def test_any_mix_of_mistakes_is_repaired_to_the_clean_set(tokenizer, mistakes):
+    start = tokenizer.hf.bos_token * ("bos" in mistakes) + "<|begin_of_text|>" * ("foreign bos" in mistakes)
+    end = " " * ("trailing" in mistakes)
 
     def answers(texts):
-        return tuple(text[("bare" in slips) :] + " " * ("padded answer" in slips) for text in texts)
+        return tuple(text[("bare" in mistakes) :] + " " * ("padded answer" in mistakes) for text in texts)
 
     clean = tiny.prompts(6)
     slipped = [
@@ -114,7 +114,7 @@ def test_a_list_with_both_spellings_keeps_both():
 def test_stray_spaces_around_a_prompt_or_its_counterfactual_are_reported():
     trimmed = tokenize_prompts(copies(replace(CLEAN, counterfactual=" ba ko pu ")), BYTES)
     assert trimmed.items[0].prompt.counterfactual == "ba ko pu"
-    assert repair.TWIN_TRIMMED in trimmed.notes[0]
+    assert repair.COUNTERFACTUAL_TRIMMED in trimmed.notes[0]
     left = tokenize_prompts(copies(replace(CLEAN, text=" ba ko di", positions={})), BYTES)
     assert left.items[0].prompt.text == " ba ko di"
     assert repair.LONE_LEADING_SPACE in left.notes[0]
@@ -131,7 +131,7 @@ def test_a_typed_bos_stays_when_the_model_adds_none():
     assert repair.BOS_KEPT in made.notes[0]
 
 
-def test_one_prompt_is_never_mended():
+def test_one_prompt_is_never_repaired():
     item = tokenize_prompt(Prompt("<|endoftext|>ba ", ("ma",), ("ne",)), BYTES)
     assert spelt(item.tokens + item.answer, BYTES) == ["<|endoftext|>", "<|endoftext|>", "ba", " ", "ma"]
 

@@ -10,8 +10,8 @@ from circuiteval.protocols.characterisation.cm1_normative_account import largest
 from circuiteval.protocols.characterisation.corpora import holding, read_groups, read_lines
 from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results.metric import verdict_of
-from circuiteval.stats.bootstrap import Draw
-from tests.protocols.world import INSIDE, run, study
+from circuiteval.stats.bootstrap import Resample
+from tests.protocols.world import INSIDE, context, run
 
 CORPUS = read_lines(None, "cm1_corpus.txt")
 FEATURES = read_groups(None, "cm1_features.yaml")
@@ -24,7 +24,7 @@ def respond(monkeypatch):
 
     def set_to(activation):
         def read_heads(engine, sequences):
-            decode = study().tokenizer.decode
+            decode = context().tokenizer.decode
             values = 1 + np.random.default_rng(0).random((len(sequences), 12, 12))
             own = np.array([activation(decode(*tokens[1:])) for tokens in sequences])
             for node in INSIDE:
@@ -53,7 +53,7 @@ def test_features_are_whole_words_or_phrases():
 def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
     negated = dict(zip(CORPUS, holding(CORPUS, FEATURES["negation"]), strict=True))
     respond(lambda text: 3 if negated[text] else 1)
-    findings = run("cm1", study(sets=1))
+    findings = run("cm1", context(sets=1))
     n, k = len(CORPUS), sum(negated.values())
     assert findings.get("CM1.normative_account").value == pytest.approx(((k + 0.5) / k) / (0.5 / (n - k)))
     assert findings.get("CM1.activation_rate").value == pytest.approx(k / n)
@@ -66,8 +66,8 @@ def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
 def test_cm1_rarely_passes_on_shuffled_activations():
     has = np.stack([holding(CORPUS, words) for words in FEATURES.values()], axis=1)
     activation, rng = has[:, 0] + np.linspace(0, 0.5, len(CORPUS)), np.random.default_rng(0)
-    assert largest(has, activation, Draw.observed(len(CORPUS))) > 2
-    passes = [largest(has, rng.permutation(activation), Draw.observed(len(CORPUS))) >= 2 for _ in range(500)]
+    assert largest(has, activation, Resample.observed(len(CORPUS))) > 2
+    passes = [largest(has, rng.permutation(activation), Resample.observed(len(CORPUS))) >= 2 for _ in range(500)]
     assert np.mean(passes) < 0.02
 
 
@@ -75,7 +75,7 @@ def test_cm1_rarely_passes_on_shuffled_activations():
 def test_cm1_fails_a_circuit_that_is_always_quiet_or_always_loud(respond, level, rate):
     rng = np.random.default_rng(0)
     respond(lambda text: level + rng.random())
-    findings = run("cm1", study(sets=0))
+    findings = run("cm1", context(sets=0))
     assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail", "fail"]
     assert findings.get("CM1.activation_rate").value == rate
 
@@ -91,7 +91,7 @@ def commitment(*levels):
 )
 def test_a5_counts_strict_rises(respond, levels, share, verdict):
     respond(commitment(*levels))
-    findings = run("a5", study(), controls=["Later", "I stood", "I always wondered"])
+    findings = run("a5", context(), controls=["Later", "I stood", "I always wondered"])
     gate = findings.get("A5.epistemic_gradient")
     assert (gate.value, gate.verdict) == (pytest.approx(share), verdict)
     assert findings.get("A5.gradient_slope").value == pytest.approx(share)
@@ -101,17 +101,17 @@ def test_a5_counts_strict_rises(respond, levels, share, verdict):
 
 def test_a5_says_so_when_length_explains_the_gradient(respond):
     respond(len)
-    findings = run("a5", study(), openings=["", "ba", "ba ba"], controls=["ko ko", "ko"])
+    findings = run("a5", context(), openings=["", "ba", "ba ba"], controls=["ko ko", "ko"])
     assert findings.get("A5.control_gradient").value == 1
     assert "length may explain it" in findings.caveats[-1]
     assert findings.tables["levels"]["opening"].tolist()[3:] == ["", "ko", "ko ko"]
-    assert run("a5", study(), controls=[]).get("A5.control_gradient").verdict == "undefined"
+    assert run("a5", context(), controls=[]).get("A5.control_gradient").verdict == "undefined"
 
 
 @pytest.mark.parametrize(("causal", "verdict"), [(2.5, "pass"), (1.5, "fail")])
 def test_ri3b_is_the_largest_category_over_the_smallest(respond, causal, verdict):
     respond(lambda text: causal if text in CATEGORIES["causal"] else 1)
-    findings = run("ri3b", study())
+    findings = run("ri3b", context())
     gate = findings.get("RI3b.boundary_sweep")
     assert (gate.value, gate.verdict, gate.baseline.pass_rate) == (pytest.approx(causal), verdict, 0)
     assert findings.tables["categories"]["category"][0] == "causal"
@@ -120,15 +120,15 @@ def test_ri3b_is_the_largest_category_over_the_smallest(respond, causal, verdict
 def test_users_own_texts_take_the_place_of_the_built_in_ones(respond, tmp_path):
     respond(len)
     (tmp_path / "own.yaml").write_text("short: [no, on]\nlong: [abcdef, ghijkl]")
-    findings = run("ri3b", study(), categories=str(tmp_path / "own.yaml"))
+    findings = run("ri3b", context(), categories=str(tmp_path / "own.yaml"))
     assert findings.get("RI3b.boundary_sweep").value == 3
     assert any("aren't matched in length" in caveat for caveat in findings.caveats)
     (tmp_path / "own.txt").write_text("\n".join(f"a cat{'s' * n}" for n in range(6)))
     with pytest.raises(InputError, match="No sentence of CM1's corpus has the feature"):
-        run("cm1", study(), corpus=str(tmp_path / "own.txt"))
+        run("cm1", context(), corpus=str(tmp_path / "own.txt"))
 
 
 @pytest.mark.parametrize("protocol", ["cm1", "a5", "ri3b"])
 def test_a_circuit_of_mlps_has_no_heads_to_read(protocol):
     with pytest.raises(Undefined, match="has none"):
-        run(protocol, study(nodes=[Node(0, MLP)]))
+        run(protocol, context(nodes=[Node(0, MLP)]))

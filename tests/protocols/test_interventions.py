@@ -11,7 +11,7 @@ from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results.metric import verdict_of
 from tests import tiny
 from tests.command_line import write_prompts
-from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, noise, prompts, run, shared, study
+from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, noise, prompts, run, shared
 
 
 def softplus(x):
@@ -68,11 +68,11 @@ ODDS_9 = math.log(9)
     ],
 )
 def test_a_gate_on_paper(protocol, gate, inside, outside, value, verdict):
-    assert_gate(run(protocol, study(shared(inside, outside))), gate, value, verdict)
+    assert_gate(run(protocol, context(shared(inside, outside))), gate, value, verdict)
 
 
 def test_c21_fails_where_the_five_disagree():
-    findings = run("c21", study(shared(0.2, 3.8)))
+    findings = run("c21", context(shared(0.2, 3.8)))
     logprob = (math.log(2) - softplus(-0.2)) / (math.log(2) - softplus(-4))
     five = [0.05, logprob, (sigmoid(0.2) - 0.5) / (sigmoid(4) - 0.5), 1, 1 - kl(4, 0.2) / kl(4, 0)]
     assert [findings.get(f"C21.{name}").value for name in ("ld", "logprob", "prob", "top1", "kl")] == pytest.approx(
@@ -82,28 +82,28 @@ def test_c21_fails_where_the_five_disagree():
 
 
 def test_c21_is_undefined_where_a_variant_has_no_scale():
-    gate = run("c21", study(shared(4, 0), lambda read, *_: {"top1": 0 * read["ld"]})).get("C21.output_variants")
+    gate = run("c21", context(shared(4, 0), lambda read, *_: {"top1": 0 * read["ld"]})).get("C21.output_variants")
     assert (gate.value, gate.verdict) == (None, "undefined")
     assert "top1" in gate.note
 
 
 @pytest.mark.parametrize(("error", "verdict"), [(1, "pass"), (1.02, "fail"), (0.98, "fail")])
 def test_c22_notices_a_broken_pipeline(error, verdict):
-    findings = run("c22", study(shared(4, 0), lambda read, *_: {"ld_centered": error * read["ld"]}))
+    findings = run("c22", context(shared(4, 0), lambda read, *_: {"ld_centered": error * read["ld"]}))
     assert_gate(findings, "C22.mean_centered_logit", error, verdict)
     assert findings.get("C22.mean_centered_logit").baseline is None
 
 
 @pytest.mark.parametrize(("inside", "outside", "verdict"), [(4, -1, "pass"), (-1, -1, "fail"), (0, 0, "fail")])
 def test_d04_gives_no_ratio_where_the_second_delta_isnt_positive(inside, outside, verdict):
-    gate = run("d04", study(shared(inside, outside))).get("D04.ce_delta")
+    gate = run("d04", context(shared(inside, outside))).get("D04.ce_delta")
     assert (gate.value, gate.verdict, gate.borderline) == (None, verdict, False)
     assert ("unbounded" in gate.note) == (verdict == "pass")
 
 
 @pytest.mark.parametrize("protocol", ["faith", "c20", "c21", "d08"])
 def test_ratios_are_undefined_where_the_model_cant_do_the_task(protocol):
-    findings = run(protocol, study(shared(lambda item: 1.1 if item.prompt.row % 2 else -1, 0)))
+    findings = run(protocol, context(shared(lambda item: 1.1 if item.prompt.row % 2 else -1, 0)))
     gates = [metric for metric in findings.metrics if metric.is_gate]
     assert verdict_of(gates) == "undefined"
     assert all(gate.value is None and "can't do the task" in gate.note for gate in gates)
@@ -128,7 +128,7 @@ def starts_with_a_sentence(item):
     ],
 )
 def test_d07_takes_the_worse_kind_of_padding(outside, gap, verdict):
-    findings = run("d07", study(shared(3, outside)))
+    findings = run("d07", context(shared(3, outside)))
     assert_gate(findings, "D07.generalization_gap", abs(gap), verdict)
     assert_gate(findings, "D07.signed_gap", gap, "info")
 
@@ -137,17 +137,17 @@ def test_d07_pairs_each_prompt_with_its_padded_self():
     def size(item):
         return 1 + item.prompt.row
 
-    gate = run("d07", study(shared(size, lambda item: item.prompt.row % 7))).get("D07.generalization_gap")
+    gate = run("d07", context(shared(size, lambda item: item.prompt.row % 7))).get("D07.generalization_gap")
     assert gate.ci == pytest.approx((0, 0), abs=1e-9)
 
 
 def test_d07_is_undefined_where_padding_breaks_the_model():
     with pytest.raises(Undefined, match="lead_in padding"):
-        run("d07", study(shared(lambda item: -1 if is_padded(item) else 1, 0)))
+        run("d07", context(shared(lambda item: -1 if is_padded(item) else 1, 0)))
 
 
 def test_the_full_model_as_its_own_circuit_scores_1_on_cm2():
-    world = study(
+    world = context(
         shared(lambda item: noise(item).normal(), 0.2), nodes=UNIVERSE.nodes, given=prompts(60, ("easy", "hard"))
     )
     findings = run("cm2", world)
@@ -169,14 +169,14 @@ def test_the_full_model_as_its_own_circuit_scores_1_on_cm2():
     ],
 )
 def test_caveats(protocol, inside, outside, caveat):
-    assert any(caveat in text for text in run(protocol, study(shared(inside, outside))).caveats)
+    assert any(caveat in text for text in run(protocol, context(shared(inside, outside))).caveats)
 
 
 def test_a_pass_that_random_sets_share_gets_a_caveat():
     def gives(item):
         return dict.fromkeys(UNIVERSE.nodes, 1 / 32)
 
-    findings = run("c20", study(gives, nodes=UNIVERSE.nodes[:108]))
+    findings = run("c20", context(gives, nodes=UNIVERSE.nodes[:108]))
     random = findings.get("C20.corrupt_restore").baseline
     assert (random.sets, random.prompts, random.p, random.pass_rate, random.mean) == (
         100,
@@ -186,7 +186,7 @@ def test_a_pass_that_random_sets_share_gets_a_caveat():
         pytest.approx(0.75),
     )
     assert "isn't clearly better than random" in findings.caveats[0]
-    lone = run("faith", study(shared(4, 0)))
+    lone = run("faith", context(shared(4, 0)))
     random = lone.get("FAITH.faithfulness").baseline
     assert (random.sets, random.prompts, random.p, random.pass_rate, random.circuit_value) == (20, 16, 1 / 21, 0, 1)
     assert not lone.caveats
@@ -199,7 +199,7 @@ def probed(signal, n=160, errors=2, **options):
         return {"top_logits": rows + (nodes == INSIDE) * signal * np.sign(read["ld"])[:, None]}
 
     gives = shared(lambda item: 1 if item.prompt.row % errors else -1, 0)
-    return run("d09", study(gives, features, given=prompts(n), **{"sets": 8} | options))
+    return run("d09", context(gives, features, given=prompts(n), **{"sets": 8} | options))
 
 
 def test_d09_finds_a_signal_that_only_the_circuit_has():
@@ -229,7 +229,7 @@ def test_e6b_counts_the_tasks_that_need_the_circuit(tmp_path, sharing, verdict, 
         weight = 1.01 if len(item.tokens) - 1 < 8 + sharing else 0.01
         return dict.fromkeys(UNIVERSE.nodes, 0.01) | dict.fromkeys(INSIDE, weight)
 
-    findings = run("e6b", study(gives), tasks=list(map(str, files)))
+    findings = run("e6b", context(gives), tasks=list(map(str, files)))
     assert_gate(findings, "E6b.tasks_above_baseline", sharing, verdict)
     held_out = (sharing * 4.04 + (4 - sharing) * 0.04) / 4
     assert_gate(findings, "E6b.cross_task_generalization", held_out / 4.04, "info")
@@ -239,7 +239,7 @@ def test_e6b_counts_the_tasks_that_need_the_circuit(tmp_path, sharing, verdict, 
 
 @pytest.fixture
 def exact_attribution(monkeypatch):
-    monkeypatch.setattr("circuiteval.engine.analyses.gradients.attribute", lambda hooks, bench, on: bench.given[on].T)
+    monkeypatch.setattr("circuiteval.engine.analyses.gradients.attribute", lambda hooks, runner, on: runner.given[on].T)
 
 
 def derived(world, **settings):
@@ -251,7 +251,7 @@ def derived(world, **settings):
 @pytest.mark.usefixtures("exact_attribution")
 def test_d01_agrees_with_a_true_circuit(tmp_path):
     (tmp_path / "reference.txt").write_text("L1H0 L4H4 L7H2 L0H0")
-    findings = derived(study(shared(3.6, 0.4)), reference=str(tmp_path / "reference.txt"))
+    findings = derived(context(shared(3.6, 0.4)), reference=str(tmp_path / "reference.txt"))
     rest = [0.4] + [0] * 139
     assert_gate(findings, "C14.node_overlap_jaccard", 3 / 5, "pass")
     assert_gate(findings, "C14.d_prime", (0.9 - np.mean(rest)) / math.sqrt(np.var(rest, ddof=1) / 2), "pass")
@@ -270,7 +270,7 @@ def test_d01_agrees_with_a_true_circuit(tmp_path):
 def test_d01_fails_a_wrong_circuit_of_the_right_size(tmp_path):
     (tmp_path / "reference.txt").write_text(" ".join(map(str, INSIDE)))
     wrong = [Node(0, head) for head in range(4)]
-    findings = derived(study(shared(4, 0), nodes=wrong), reference=str(tmp_path / "reference.txt"))
+    findings = derived(context(shared(4, 0), nodes=wrong), reference=str(tmp_path / "reference.txt"))
     assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail"] * 4
     assert_gate(findings, "C14.node_overlap_jaccard", 0, "fail")
     assert_gate(findings, "C14.size_ratio", 1, "info")
@@ -282,14 +282,14 @@ def test_d01_fails_a_wrong_circuit_of_the_right_size(tmp_path):
     ("outside", "eta"), [(lambda item: len(item.tokens), 1), (lambda item: item.prompt.row % 4 < 2, 0)]
 )
 def test_d01_eta_squared_and_no_reference(outside, eta):
-    findings = derived(study(shared(4, outside)))
+    findings = derived(context(shared(4, outside)))
     assert_gate(findings, "C14.eta_squared", eta, "info")
     assert not findings.get("C14.node_overlap_jaccard").is_gate
 
 
 def test_the_curve_ranks_by_sign_for_cpr_and_by_size_for_cmd():
     gives = shared(8, -4)
-    world = study(gives)
+    world = context(gives)
     world.circuit = replace(world.circuit, ranking=Ranking({**dict.fromkeys(INSIDE, 2.0), OUTSIDE: -4.0}, "Effects."))
     findings = run("curve", world)
     points = findings.tables["points"].groupby("order")

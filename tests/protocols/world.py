@@ -10,10 +10,10 @@ import numpy as np
 
 from circuiteval import catalogue
 from circuiteval.circuits.circuit import Circuit, Node, Site, Universe, node_set
-from circuiteval.engine.intervention import Kind
-from circuiteval.models.info import ModelCard
+from circuiteval.engine.intervention import RunKind
+from circuiteval.models.info import ModelInfo
 from circuiteval.prompts.prompt_set import PromptSet
-from circuiteval.protocols.framework.context import BaselineSettings, Study
+from circuiteval.protocols.framework.context import BaselineSettings, RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.runner.selection import select
 from tests.engine.helpers import prompt_set, tokenizer
@@ -52,17 +52,17 @@ def two_way(ld, full):
     }
 
 
-class Bench:
+class InterventionRunner:
     def __init__(self, prompts, gives, edit):
         self.prompts, self.universe, self.edit = prompts, UNIVERSE, edit
         self.given = np.array([[each.get(node, 0) for node in UNIVERSE.nodes] for each in map(gives, prompts.items)])
 
-    def run(self, interventions, detail=None, on=None):
+    def run(self, interventions, readout=None, on=None):
         return [self._one(each, np.arange(len(self.prompts)) if on is None else on) for each in interventions]
 
     def _one(self, intervention, on):
         nodes = {site.node for site in intervention.sites}
-        live = np.array([(node in nodes) != (intervention.kind is Kind.KNOCKOUT) for node in UNIVERSE.nodes], float)
+        live = np.array([(node in nodes) != (intervention.kind is RunKind.KNOCKOUT) for node in UNIVERSE.nodes], float)
         read = two_way(self.given[on] @ live, self.given[on].sum(axis=1))
         return read | self.edit(read, intervention, [self.prompts.items[i] for i in on])
 
@@ -74,13 +74,13 @@ def prompts(n=40, levels=(None,)):
     )
 
 
-def study(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE, sets=20, seed=0, given=None):
-    def bench(prompts, method, mlps, seed):
-        return Bench(prompts, gives, edit)
+def context(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE, sets=20, seed=0, given=None):
+    def runner(prompts, method, mlps, seed):
+        return InterventionRunner(prompts, gives, edit)
 
-    return Study(
-        ModelCard("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
-        lambda: SimpleNamespace(bench=bench, hooks=None),
+    return RunContext(
+        ModelInfo("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
+        lambda: SimpleNamespace(runner=runner, hooks=None),
         seed,
         BaselineSettings(sets=sets, prompts=16, match="uniform"),
         Circuit(node_set(map(Site, nodes))),
@@ -88,9 +88,9 @@ def study(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE, s
     )
 
 
-def run(name, study, **settings):
+def run(name, context, **settings):
     chosen = select(catalogue.option("protocol", name) | settings)[-1]
-    findings = study.done[name] = Findings(name, chosen.protocol.gates(chosen.settings), study.seed)
-    chosen.protocol.check(study, chosen.settings)
-    chosen.protocol.run(study, chosen.settings, findings)
+    findings = context.done[name] = Findings(name, chosen.protocol.gates(chosen.settings), context.seed)
+    chosen.protocol.check(context, chosen.settings)
+    chosen.protocol.run(context, chosen.settings, findings)
     return findings

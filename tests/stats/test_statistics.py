@@ -20,7 +20,7 @@ def test_the_interval_of_a_ratio_of_means_agrees_with_scipy():
     rng = np.random.default_rng(0)
     full = rng.normal(3, 2, 200)
     part = 0.8 * full + rng.normal(0, 1, 200)
-    ours = interval(lambda draw: ratio(draw.mean(part), draw.mean(full)), 200, 0)
+    ours = interval(lambda resample: ratio(resample.mean(part), resample.mean(full)), 200, 0)
     theirs = bootstrap(
         (part, full), lambda a, b, axis: a.mean(axis) / b.mean(axis), paired=True, method="percentile", rng=0
     )
@@ -29,14 +29,14 @@ def test_the_interval_of_a_ratio_of_means_agrees_with_scipy():
 
 def test_intervals_cover_the_truth_about_95_times_in_100():
     samples = np.random.default_rng(1).normal(size=(300, 60))
-    ends = np.array([interval(lambda draw, x=x: draw.mean(x), 60, seed) for seed, x in enumerate(samples)])
+    ends = np.array([interval(lambda resample, x=x: resample.mean(x), 60, seed) for seed, x in enumerate(samples)])
     assert 0.91 < np.mean((ends[:, 0] < 0) & (ends[:, 1] > 0)) < 0.98
 
 
 def test_rows_stay_in_their_stratum_and_one_row_has_no_interval():
     strata = np.arange(10) % 3
-    assert interval(lambda draw: draw.mean(strata == 0), 10, 0, strata) == pytest.approx((0.4, 0.4))
-    assert interval(lambda draw: draw.mean(np.ones(1)), 1, 0) is None
+    assert interval(lambda resample: resample.mean(strata == 0), 10, 0, strata) == pytest.approx((0.4, 0.4))
+    assert interval(lambda resample: resample.mean(np.ones(1)), 1, 0) is None
 
 
 def test_unbounded_sets_rank_best_and_undefined_ones_are_dropped():

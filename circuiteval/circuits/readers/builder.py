@@ -13,7 +13,7 @@ CLIPPED_HEAD = 1
 LAYER_LABEL = re.compile(r"(?:l|layer)[ _]?([0-9]{1,4})", re.IGNORECASE)
 
 
-class Draft:
+class CircuitBuilder:
     def __init__(self) -> None:
         self.sites: list[Site] = []
         self.roles: dict[str, list[Node]] = {}

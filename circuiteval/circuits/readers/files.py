@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.circuits.circuit import Circuit, Node, Ranking
-from circuiteval.circuits.readers.builder import Draft
+from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
 from circuiteval.circuits.readers.scores import check_helpful, listed_ranking, parse_scores, signed_ranking
@@ -89,24 +89,24 @@ def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circu
     if not data.keys() & {"roles", "nodes", "scores"}:
         raise InputError("The circuit has no `nodes` or `roles`. Add, say, `nodes: [L9H9, M3]`.")
     texts = {key: _text(key, data.get(key)) for key in TEXT_KEYS}
-    draft = Draft()
+    builder = CircuitBuilder()
     at = _positions(data.get("at"))
     if "nodes" in data:
         for entry in _entries(data["nodes"]):
-            draft.add(entry, at=at)
+            builder.add(entry, at=at)
     if "roles" in data:
-        _add_roles(draft, data["roles"], at)
+        _add_roles(builder, data["roles"], at)
     ranking = None
     if "scores" in data:
-        ranking = _ranking(draft, data, texts["convention"], helpful)
+        ranking = _ranking(builder, data, texts["convention"], helpful)
         if not data.keys() & {"roles", "nodes"}:
             for node in ranking.scores:
-                draft.add(node, at=at)
-    circuit = draft.circuit(name)
+                builder.add(node, at=at)
+    circuit = builder.circuit(name)
     return replace(circuit, model=texts["model"], task=texts["task"], source=texts["source"], ranking=ranking)
 
 
-def _add_roles(draft: Draft, roles: object, default_at: tuple[str, ...]) -> None:
+def _add_roles(builder: CircuitBuilder, roles: object, default_at: tuple[str, ...]) -> None:
     if not isinstance(roles, Mapping):
         raise InputError("`roles` should map each role's name to its nodes, like `mover: [L9H9]`.")
     for key, value in roles.items():
@@ -119,21 +119,21 @@ def _add_roles(draft: Draft, roles: object, default_at: tuple[str, ...]) -> None
                 value = fields.get("nodes")
                 at = _positions(fields["at"]) if "at" in fields else default_at
             for entry in _entries(value):
-                draft.add(entry, role, at)
+                builder.add(entry, role, at)
 
 
-def _ranking(draft: Draft, data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Ranking:
+def _ranking(builder: CircuitBuilder, data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Ranking:
     if not isinstance(data["scores"], Mapping) or not data["scores"]:
         raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
     typed: dict[Node, object] = {}
     for key, score in data["scores"].items():
-        if (node := draft.node(key, role="scores")) in typed:
+        if (node := builder.node(key, role="scores")) in typed:
             raise InputError(f"`scores` names {node} twice. Keep one.")
         typed[node] = score
     scores = parse_scores(typed)
     if convention is None:
         ranking, caveats = listed_ranking(scores, helpful)
-        draft.caveats += caveats
+        builder.caveats += caveats
     elif helpful == "negative":
         ranking = signed_ranking(scores, convention.rstrip("."), helpful, "as circuit.helpful says")
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from circuiteval.circuits.circuit import Circuit, Node, Ranking, Site, node_set
-from circuiteval.circuits.readers.graph_files import INPUT, LOGITS, Graph
+from circuiteval.circuits.readers.graph_files import INPUT, LOGITS, GraphFile
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, signed_ranking
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core.errors import InputError
@@ -11,7 +11,7 @@ from circuiteval.core.errors import InputError
 CLEAR_SHARE = 0.1  # a total that is less than this share of its terms' sizes may have its sign by chance
 
 
-def circuit_from_graph(graph: Graph, name: str, helpful: str | None) -> Circuit:
+def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circuit:
     layers, heads = graph.shape
     for node in _nodes(graph.chosen):
         if node.layer >= layers or node.head >= heads:
@@ -42,7 +42,7 @@ def _nodes(names: Iterable[str]) -> set[Node]:
     return {parse_node(name) for name in names if name not in (INPUT, LOGITS)}
 
 
-def _sizes(graph: Graph, nodes: set[Node]) -> str:
+def _sizes(graph: GraphFile, nodes: set[Node]) -> str:
     mlps = sum(node.is_mlp for node in nodes)
     return (
         f"The file is an edge graph with {graph.n_chosen_edges:,} of {graph.n_edges:,} edges in, among "
@@ -51,7 +51,7 @@ def _sizes(graph: Graph, nodes: set[Node]) -> str:
     )
 
 
-def _ranking(graph: Graph, helpful: str | None, needed: bool) -> tuple[Ranking | None, list[str]]:
+def _ranking(graph: GraphFile, helpful: str | None, needed: bool) -> tuple[Ranking | None, list[str]]:
     if any(score for name, score in graph.node_scores.items() if name not in (INPUT, LOGITS)):
         named, what = graph.node_scores, "The graph's node scores"
         terms = [score for name, score in named.items() if name not in (INPUT, LOGITS)]

@@ -17,7 +17,7 @@ SAVE_AGAIN = "Save the graph again with EAP-IG's to_json or to_pt."
 
 
 @dataclass
-class Graph:
+class GraphFile:
     """What a graph says about its nodes, under the file's own names."""
 
     shape: tuple[int, int]
@@ -36,11 +36,11 @@ def is_graph(data: object) -> bool:
     return isinstance(data, Mapping) and "cfg" in data
 
 
-def graph_from_json(data: Mapping[str, Any]) -> Graph:
+def graph_from_json(data: Mapping[str, Any]) -> GraphFile:
     nodes, edges = data.get("nodes"), data.get("edges", {})
     if not isinstance(nodes, Mapping) or not isinstance(edges, Mapping):
         raise InputError(f"A graph needs the mappings `nodes` and `edges`. {SAVE_AGAIN}")
-    graph = Graph(_shape(data["cfg"]), n_edges=len(edges), has_neurons=bool(data.get("neurons")))
+    graph = GraphFile(_shape(data["cfg"]), n_edges=len(edges), has_neurons=bool(data.get("neurons")))
     for name, entry in nodes.items():
         graph.chosen[name], score = _entry(name, entry)
         if score is not None:
@@ -65,7 +65,7 @@ def graph_from_json(data: Mapping[str, Any]) -> Graph:
     return graph
 
 
-def graph_from_pt(content: bytes) -> Graph:
+def graph_from_pt(content: bytes) -> GraphFile:
     import torch
 
     try:
@@ -94,7 +94,7 @@ def graph_from_pt(content: bytes) -> Graph:
         return value.bool()
 
     edges = mask("edges_in_graph", len(sources), len(targets))
-    graph = Graph(_shape(data["cfg"]), n_chosen_edges=int(edges.sum()), has_neurons="neurons_in_graph" in data)
+    graph = GraphFile(_shape(data["cfg"]), n_chosen_edges=int(edges.sum()), has_neurons="neurons_in_graph" in data)
     graph.n_edges = _edge_count(*graph.shape, parallel=bool(data["cfg"].get("parallel_attn_mlp")))
     graph.chosen = dict(zip(sources, mask("nodes_in_graph", len(sources)).tolist(), strict=True))
     used = zip(sources + targets, edges.any(1).tolist() + edges.any(0).tolist(), strict=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from circuiteval.circuits.circuit import MLP, Circuit, Node
-from circuiteval.circuits.readers.builder import Draft
+from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores
 from circuiteval.circuits.readers.spelling import DECIMAL, match_node, parse_index, split_nodes
 from circuiteval.core.errors import InputError
@@ -45,27 +45,27 @@ def circuit_from_rows(rows: Sequence[Row], name: str, helpful: str | None) -> Ci
     columns = {column for _, fields in rows for column in fields}
     if all(str(fields.get("head")).strip() == f"{fields.get('layer')}.0" for _, fields in rows):
         raise InputError("A head such as 9.0 in layer 9 could be L9H9 or L9H0. Write whole numbers.")
-    draft = Draft()
+    builder = CircuitBuilder()
     scores: dict[Node, object] = {}
     for row, fields in rows:
         with located(f"Row {row}"):
             role = "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
             if "in_graph" not in columns or _flag(fields.get("in_graph")):
-                node = draft.add(_node(fields), role, position_list(fields.get("at")))
+                node = builder.add(_node(fields), role, position_list(fields.get("at")))
             else:
-                node = draft.node(_node(fields))
+                node = builder.node(_node(fields))
             if "score" in columns and scores.setdefault(node, fields.get("score")) != fields.get("score"):
                 raise InputError(f"{node} already has another score. Give each node one.")
     if unread := sorted(columns - set(COLUMNS)):
-        draft.caveats.append(
+        builder.caveats.append(
             f"These columns of the circuit weren't read: {', '.join(map(shown, unread[:8]))}. "
             f"Only {', '.join(COLUMNS)} are."
         )
     if not scores:
-        return draft.circuit(name)
+        return builder.circuit(name)
     ranking, caveats = listed_ranking(parse_scores(scores), helpful)
-    draft.caveats += caveats
-    return replace(draft.circuit(name), ranking=ranking)
+    builder.caveats += caveats
+    return replace(builder.circuit(name), ranking=ranking)
 
 
 def position_list(value: object) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ def _flag(value: object) -> bool:
 
 
 def _circuit_from_lines(text: str, name: str) -> Circuit:
-    draft = Draft()
+    builder = CircuitBuilder()
     role = ""
     bare_lines = []
     check_row_count(text.count("\n"))
@@ -129,19 +129,19 @@ def _circuit_from_lines(text: str, name: str) -> Circuit:
             pair = None if labelled else BARE_PAIR.fullmatch(line)
             entries = [f"({pair[1]}, {pair[2]})"] if pair else split_nodes(line)
             for entry in entries:
-                draft.add(entry, role)
+                builder.add(entry, role)
         if labelled and entries:
             role = ""  # a label alone on its line heads the lines below it
         elif entries:
             bare_lines.append(entries)
-    if not draft.sites:
+    if not builder.sites:
         raise empty_file()
     if _may_hold_scores(bare_lines):
         raise InputError(
             f"The last entry of each line, such as {bare_lines[0][-1]}, could be a head or a score. "
             "Add the header `node,score`, or put one node on each line."
         )
-    return draft.circuit(name)
+    return builder.circuit(name)
 
 
 def check_role(role: str, nodes: object) -> None:

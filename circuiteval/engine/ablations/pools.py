@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from circuiteval.engine.ablations.methods import reference_of
-from circuiteval.engine.batch import Executor, Outputs
+from circuiteval.engine.batch import Executor, NodeActivations
 from circuiteval.engine.batching import Batcher, padded, upload
-from circuiteval.engine.prefix_tree import Cells
+from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
 
 FIRST, REST, EVERY, LAST = ("first",), ("rest",), ("every",), ("last",)
@@ -44,10 +44,10 @@ class Ablation:
         # How many tokens, first ones aside, stand at each distance from their prompt's end.
         self._standing = [int((lengths - 1 > distance).sum()) for distance in range(lengths.max())]
 
-    def fill(self, indices: Sequence[int]) -> Outputs:
+    def replacements(self, indices: Sequence[int]) -> NodeActivations:
         """The ablated values for these prompts."""
         if self.method == "zero":
-            return Outputs(self._grid([[0] * len(self.sources[i]) for i in indices]), self.zero)
+            return NodeActivations(self._grid([[0] * len(self.sources[i]) for i in indices]), self.zero)
         if self.method == "counterfactual":
             return self._copied([[(i, t) for t in range(len(self.sources[i]))] for i in indices])
         if self.method == "resample":
@@ -85,16 +85,16 @@ class Ablation:
         prompt, position = np.concatenate(list(self._members.values())).T
         pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self._members.values()])
         sums = self.zero.float().repeat(1, len(index), 1)
-        for chunk in self.batcher.split([len(source) for source in self.sources]):
-            run = self.executor.outputs(self.sources[chunk], self.mlps, keep=self.clean)
-            here = (prompt >= chunk.start) & (prompt < chunk.stop)
-            _accumulate(sums, pool[here], run, run.rows[prompt[here] - chunk.start, position[here]], 1)
+        for batch in self.batcher.split([len(source) for source in self.sources]):
+            run = self.executor.outputs(self.sources[batch], self.mlps, keep=self.clean)
+            here = (prompt >= batch.start) & (prompt < batch.stop)
+            _accumulate(sums, pool[here], run, run.rows[prompt[here] - batch.start, position[here]], 1)
         return index, sums
 
-    def _means(self, indices: Sequence[int]) -> Outputs:
+    def _means(self, indices: Sequence[int]) -> NodeActivations:
         index, sums = self._sums
         leave_own_out = self.clean and self.method in ("mean", "mean_clean")
-        prefixes = Cells([self.sources[i] for i in indices]).of
+        prefixes = PrefixTree([self.sources[i] for i in indices]).of
         rows: dict[Hashable, int] = {}
         grid, chosen, counts, own = [], [], [], []
         for p, i in enumerate(indices):
@@ -117,7 +117,7 @@ class Ablation:
             run = self.executor.outputs([self.sources[i] for i in indices], self.mlps)
             _accumulate(values, row, run, run.rows[prompt, position], -1)
         values /= upload(np.array(counts, dtype=np.float32), sums.device)[:, None]
-        return Outputs(self._grid(grid), values.to(self.zero.dtype))
+        return NodeActivations(self._grid(grid), values.to(self.zero.dtype))
 
     def _donors(self, i: int) -> list[tuple[int, int]]:
         """The (prompt, position) behind each position: one other prompt, as far as that one reaches."""
@@ -131,7 +131,7 @@ class Ablation:
             donors.append(tuple(tie_break.choice(members[ranks == ranks.max()]).tolist()))
         return donors
 
-    def _copied(self, donors: list[list[tuple[int, int]]]) -> Outputs:
+    def _copied(self, donors: list[list[tuple[int, int]]]) -> NodeActivations:
         rows: dict[Hashable, int] = {}
         grid: list[list[int]] = []
         wanted: list[tuple[int, int]] = []
@@ -146,18 +146,18 @@ class Ablation:
         needed, slot = np.unique(prompt, return_inverse=True)
         sequences = [self.sources[j] for j in needed]
         values = self.zero.repeat(1, len(rows), 1)
-        for chunk in self.batcher.split([len(tokens) for tokens in sequences]):
-            run = self.executor.outputs(sequences[chunk], self.mlps, keep=False)
-            here = np.flatnonzero((slot >= chunk.start) & (slot < chunk.stop))
-            _accumulate(values, here, run, run.rows[slot[here] - chunk.start, position[here]], 1)
-        return Outputs(self._grid(grid), values)
+        for batch in self.batcher.split([len(tokens) for tokens in sequences]):
+            run = self.executor.outputs(sequences[batch], self.mlps, keep=False)
+            here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
+            _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]], 1)
+        return NodeActivations(self._grid(grid), values)
 
     @staticmethod
     def _grid(rows: list[list[int]]) -> np.ndarray:
         return padded([tuple(path) for path in rows])
 
 
-def _accumulate(into: Tensor, targets: np.ndarray, run: Outputs, rows: np.ndarray, sign: int) -> None:
+def _accumulate(into: Tensor, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, sign: int) -> None:
     to, source = upload(np.stack([targets, rows]), into.device)
     for layer, values in zip(into, run.values, strict=True):
         # Unlike index_add_, this adds in a fixed order on a GPU, so a run repeats exactly.

@@ -32,7 +32,7 @@ class Continuation:
 def stop_tokens(model: Model) -> set[int]:
     """All that is taken from the model's generation config: its sampling and penalties would not be greedy."""
     hf = model.bridge.original_model
-    sources = (getattr(hf, "generation_config", None), hf.config.get_text_config(), model.card.tokenizer.hf)
+    sources = (getattr(hf, "generation_config", None), hf.config.get_text_config(), model.info.tokenizer.hf)
     named = [getattr(source, "eos_token_id", None) for source in sources]
     return {int(token) for tokens in named if tokens is not None for token in np.atleast_1d(tokens)}
 

@@ -6,32 +6,32 @@ from torch import Tensor
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.executors.hooks import HooksExecutor
-from circuiteval.engine.intervention_runner import Bench
-from circuiteval.engine.readout import Reader
+from circuiteval.engine.intervention_runner import InterventionRunner
+from circuiteval.engine.readout import LogitReader
 
-GRADIENT_COST = 8  # a backward pass keeps every activation, so its chunks are this much smaller
+GRADIENT_COST = 8  # a backward pass keeps every activation, so its batches are this much smaller
 
 
-def attribute(hooks: HooksExecutor, bench: Bench, on: np.ndarray) -> np.ndarray:
+def attribute(hooks: HooksExecutor, runner: InterventionRunner, on: np.ndarray) -> np.ndarray:
     """[node, prompt], in the universe's order: (output − ablated output) · ∂LD/∂output, over all positions."""
-    universe = bench.universe
+    universe = runner.universe
 
     def work(part: slice) -> np.ndarray:
-        chunk = bench.chunk(on[part])
+        batch = runner.batch(on[part])
         with torch.no_grad():
-            fill = bench.fill(on[part])
-        rows = upload(fill.rows, hooks.device)
-        shape = (universe.n_layers, len(chunk.items), 1, universe.n_heads + universe.mlps, 1)
+            replacements = runner.replacements(on[part])
+        rows = upload(replacements.rows, hooks.device)
+        shape = (universe.n_layers, len(batch.items), 1, universe.n_heads + universe.mlps, 1)
         # Each dial moves one node away from its ablated value, so LD's slope in it is the attribution.
         dials = torch.zeros(shape, device=hooks.device, requires_grad=True)
 
         def edit(layer: int, heads: slice, features: slice, output: Tensor) -> Tensor:
-            away = output.detach() - fill.values[layer, :, features][rows].view_as(output)
+            away = output.detach() - replacements.values[layer, :, features][rows].view_as(output)
             return output + (dials[layer, :, :, heads] * away).to(output.dtype)
 
         with torch.enable_grad():
-            logits = hooks.forward(chunk.sequences, hooks.node_hooks(universe.mlps, edit))
-            (slopes,) = torch.autograd.grad(Reader(chunk.items, hooks.device).ld(logits).sum(), dials)
+            logits = hooks.forward(batch.sequences, hooks.node_hooks(universe.mlps, edit))
+            (slopes,) = torch.autograd.grad(LogitReader(batch.items, hooks.device).ld(logits).sum(), dials)
         return slopes[:, :, 0, :, 0].transpose(1, 2).flatten(0, 1).cpu().numpy()
 
-    return np.concatenate(bench.batcher.map(bench.lengths[on].tolist(), work, GRADIENT_COST), axis=1).astype(float)
+    return np.concatenate(runner.batcher.map(runner.lengths[on].tolist(), work, GRADIENT_COST), axis=1).astype(float)

@@ -38,7 +38,7 @@ def read_heads(engine: Engine, sequences: Sequence[Tokens]) -> HeadReadings:
         texts = ordered[part]
         last = upload(np.array([len(tokens) - 1 for tokens in texts]), model.device)
         text = torch.arange(len(texts), device=model.device)
-        read = torch.full((4, len(texts), model.card.n_layers, model.card.n_heads), torch.nan, device=model.device)
+        read = torch.full((4, len(texts), model.info.n_layers, model.info.n_heads), torch.nan, device=model.device)
 
         def on_z(layer: int, z: Tensor, hook: Any) -> None:
             z = z[text, last].float()
@@ -54,7 +54,7 @@ def read_heads(engine: Engine, sequences: Sequence[Tokens]) -> HeadReadings:
             read[3, :, layer] = 1 - row.masked_fill(~seen, -torch.inf).softmax(-1)[..., 0]
 
         points = {"hook_z": on_z, "hook_attn_scores": on_scores}
-        layers = range(model.card.n_layers)
+        layers = range(model.info.n_layers)
         engine.hooks.forward(
             texts, [(f"blocks.{i}.attn.{n}", partial(on, i)) for i in layers for n, on in points.items()]
         )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.engine.analyses.scoring import Probe, entropy, logprobs_at
+from circuiteval.engine.analyses.scoring import Completion, entropy, logprobs_at
 from circuiteval.engine.engine import Engine
 
 
@@ -23,12 +23,12 @@ class Lens:
 
 
 @torch.no_grad()
-def lens(engine: Engine, probes: Sequence[Probe]) -> list[Lens]:
-    n_layers = engine.model.card.n_layers
-    engine.batcher.progress.expect(len(probes))
+def lens(engine: Engine, completions: Sequence[Completion]) -> list[Lens]:
+    n_layers = engine.model.info.n_layers
+    engine.batcher.progress.expect(len(completions))
 
     def work(part: slice) -> list[Lens]:
-        some = probes[part]
+        some = completions[part]
         streams: list[Tensor] = []
 
         def gather(stream: Tensor, hook: Any) -> Tensor | None:
@@ -37,17 +37,19 @@ def lens(engine: Engine, probes: Sequence[Probe]) -> list[Lens]:
             return torch.cat(streams) if len(streams) == n_layers else None
 
         hooks = [(f"blocks.{i}.hook_resid_post", gather) for i in range(n_layers)]
-        read = logprobs_at(engine, [probe.fed for probe in some], [probe.read for probe in some] * n_layers, hooks)
+        read = logprobs_at(
+            engine, [completion.fed for completion in some], [completion.read for completion in some] * n_layers, hooks
+        )
         engine.batcher.progress.advance(len(some))
-        return [_lens(probe, torch.stack(read[i :: len(some)])) for i, probe in enumerate(some)]
+        return [_lens(completion, torch.stack(read[i :: len(some)])) for i, completion in enumerate(some)]
 
-    parts = engine.batcher.map([len(probe.fed) for probe in probes], work, shrink=max(1, n_layers // 4))
+    parts = engine.batcher.map([len(completion.fed) for completion in completions], work, shrink=max(1, n_layers // 4))
     return [each for part in parts for each in part]
 
 
-def _lens(probe: Probe, logprobs: Tensor) -> Lens:
+def _lens(completion: Completion, logprobs: Tensor) -> Lens:
     """From [layer, answer token, vocabulary]."""
-    own = logprobs[:, list(range(len(probe.answer))), list(probe.answer)]
+    own = logprobs[:, list(range(len(completion.answer))), list(completion.answer)]
     return Lens(
         probability=np.exp(own.sum(1).cpu().numpy().astype(float)),
         rank=(1 + (logprobs > own[..., None]).sum(-1).amax(1)).cpu().numpy(),

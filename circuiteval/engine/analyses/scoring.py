@@ -17,7 +17,7 @@ from circuiteval.prompts.prompt_set import Tokens
 GROUPS_AT_ONCE = 128  # each keeps one whole distribution in memory
 
 
-class Probe(NamedTuple):
+class Completion(NamedTuple):
     prompt: Tokens
     answer: Tokens
 
@@ -39,7 +39,7 @@ class Score:
     top: int  # this and the rest are about the first token after the prompt
     top_probability: float
     entropy: float
-    kl: float  # KL(the group's first probe ‖ this one)
+    kl: float  # KL(the group's first completion ‖ this one)
 
 
 def logprobs_at(
@@ -62,42 +62,49 @@ def entropy(logprobs: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def score(engine: Engine, groups: Sequence[Sequence[Probe]]) -> list[list[Score]]:
-    """Each group's first probe is the anchor of its KLs."""
+def score(engine: Engine, groups: Sequence[Sequence[Completion]]) -> list[list[Score]]:
+    """Each group's first completion is the anchor of its KLs."""
     engine.batcher.progress.expect(sum(len(set(group)) for group in groups))
     blocks = [groups[start : start + GROUPS_AT_ONCE] for start in range(0, len(groups), GROUPS_AT_ONCE)]
     return [scores for block in blocks for scores in _block(engine, block)]
 
 
-def _block(engine: Engine, groups: Sequence[Sequence[Probe]]) -> list[list[Score]]:
+def _block(engine: Engine, groups: Sequence[Sequence[Completion]]) -> list[list[Score]]:
     anchors: dict[int, Tensor] = {}
-    scores: dict[tuple[int, Probe], Score] = {}
+    scores: dict[tuple[int, Completion], Score] = {}
 
-    def run(jobs: list[tuple[int, Probe]]) -> None:
+    def run(jobs: list[tuple[int, Completion]]) -> None:
         def work(part: slice) -> None:
-            probes = [probe for _, probe in jobs[part]]
-            positions = [range(probe.read.start, probe.read.stop + 1) for probe in probes]
-            read = logprobs_at(engine, [probe.prompt + probe.answer for probe in probes], positions)
-            for (group, probe), logprobs in zip(jobs[part], read, strict=True):
-                if probe == groups[group][0]:
+            completions = [completion for _, completion in jobs[part]]
+            positions = [range(completion.read.start, completion.read.stop + 1) for completion in completions]
+            read = logprobs_at(engine, [completion.prompt + completion.answer for completion in completions], positions)
+            for (group, completion), logprobs in zip(jobs[part], read, strict=True):
+                if completion == groups[group][0]:
                     anchors[group] = logprobs[0].clone()
-                scores[group, probe] = _score(probe, logprobs, anchors[group])
-            engine.batcher.progress.advance(len(probes))
+                scores[group, completion] = _score(completion, logprobs, anchors[group])
+            engine.batcher.progress.advance(len(completions))
 
         jobs.sort(key=lambda job: len(job[1].fed))
-        engine.batcher.map([len(probe.fed) + 1 for _, probe in jobs], work)
+        engine.batcher.map([len(completion.fed) + 1 for _, completion in jobs], work)
 
     run([(i, group[0]) for i, group in enumerate(groups)])
-    run([(i, probe) for i, group in enumerate(groups) for probe in dict.fromkeys(group) if probe != group[0]])
-    return [[scores[i, probe] for probe in group] for i, group in enumerate(groups)]
+    run(
+        [
+            (i, completion)
+            for i, group in enumerate(groups)
+            for completion in dict.fromkeys(group)
+            if completion != group[0]
+        ]
+    )
+    return [[scores[i, completion] for completion in group] for i, group in enumerate(groups)]
 
 
-def _score(probe: Probe, logprobs: Tensor, anchor: Tensor) -> Score:
+def _score(completion: Completion, logprobs: Tensor, anchor: Tensor) -> Score:
     *tops, after = logprobs.argmax(-1).tolist()
     first, weights = logprobs[0], anchor.exp()
     return Score(
-        probability=float(logprobs[list(range(len(probe.answer))), list(probe.answer)].sum().exp()),
-        greedy=tuple(tops) == probe.answer,
+        probability=float(logprobs[list(range(len(completion.answer))), list(completion.answer)].sum().exp()),
+        greedy=tuple(tops) == completion.answer,
         after=after,
         top=tops[0],
         top_probability=float(first.max().exp()),

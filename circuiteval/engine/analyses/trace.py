@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from circuiteval.core.errors import InputError
-from circuiteval.engine.analyses.scoring import Probe, logprobs_at
+from circuiteval.engine.analyses.scoring import Completion, logprobs_at
 from circuiteval.engine.analyses.trace_fast import FastTracer
 from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
 from circuiteval.engine.batching import upload
@@ -33,7 +33,7 @@ class Trace:
 @torch.no_grad()
 def embedding_sd(engine: Engine) -> float:
     """Of what the embedding module puts out, since some models scale their weights there."""
-    tokenizer, embed = engine.model.card.tokenizer, engine.model.bridge.original_model.get_input_embeddings()
+    tokenizer, embed = engine.model.info.tokenizer, engine.model.bridge.original_model.get_input_embeddings()
     tokens = torch.arange(min(len(tokenizer.hf), tokenizer.vocab_size), device=engine.model.device)
     moments = np.zeros(2)
     for part in tokens.split(EMBEDDED_AT_ONCE):
@@ -42,13 +42,15 @@ def embedding_sd(engine: Engine) -> float:
     return float(np.sqrt(moments[1] - moments[0] ** 2))
 
 
-def with_noise(engine: Engine, probe: Probe, subject: Sequence[int], sd: float, draws: int, seed: int) -> Noised:
+def with_noise(
+    engine: Engine, completion: Completion, subject: Sequence[int], sd: float, draws: int, seed: int
+) -> Noised:
     """Drawn by NumPy, token by token, so that a subject gets the same noise in any prompt and on any device."""
     width = engine.model.bridge.original_model.get_input_embeddings().weight.shape[1]
     drawn = np.random.default_rng([seed, 6]).standard_normal((len(subject), draws, width), dtype=np.float32)
-    noise = np.zeros((draws, len(probe.fed), width), dtype=np.float32)
+    noise = np.zeros((draws, len(completion.fed), width), dtype=np.float32)
     noise[:, list(subject)] = sd * drawn.swapaxes(0, 1)
-    return Noised(probe, upload(noise, engine.model.device).to(engine.model.dtype))
+    return Noised(completion, upload(noise, engine.model.device).to(engine.model.dtype))
 
 
 @torch.no_grad()
@@ -60,7 +62,7 @@ def noised_probability(engine: Engine, noised: Noised) -> np.ndarray:
 @torch.no_grad()
 def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequence[str] = (*HOOK_NAMES,)) -> Trace:
     """`first` is the first token with noise. Those before it are clean already, so restoring them does nothing."""
-    n_layers, n_tokens = engine.model.card.n_layers, len(noised.probe.prompt)
+    n_layers, n_tokens = engine.model.info.n_layers, len(noised.completion.prompt)
     fast = engine.executor if isinstance(engine.executor, FastExecutor) else None
     tracer = FastTracer(fast.network, noised) if fast else HooksTracer(engine, noised)
     base = tracer.noised_probability.cpu().numpy().astype(float)
@@ -75,7 +77,7 @@ def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequen
     for token in range(first, n_tokens):
         cells = [(kind, layer) for layer in range(n_layers) for kind in kinds]
         sites = [Restore(kind, token, layers_of(kind, layer, window, n_layers)) for kind, layer in cells]
-        rows = noised.draws * (len(noised.probe.fed) - (token if fast else 0))
+        rows = noised.draws * (len(noised.completion.fed) - (token if fast else 0))
         parts = engine.batcher.map([rows] * len(sites), partial(work, sites))
         for (kind, layer), values in zip(cells, np.concatenate(parts), strict=True):
             restored[kind][:, token, layer] = values
@@ -88,13 +90,13 @@ class HooksTracer:
     def __init__(self, engine: Engine, noised: Noised) -> None:
         self.engine, self.noised = engine, noised
         self.clean: dict[str, Tensor] = {}
-        names = [f"blocks.{i}.{name}" for i in range(engine.model.card.n_layers) for name in HOOK_NAMES.values()]
+        names = [f"blocks.{i}.{name}" for i in range(engine.model.info.n_layers) for name in HOOK_NAMES.values()]
 
         def keep(name: str, value: Tensor, hook: Any) -> None:
-            self.clean[name] = value.reshape(len(noised.probe.fed), -1).clone()
+            self.clean[name] = value.reshape(len(noised.completion.fed), -1).clone()
 
         known = [name for name in names if name in engine.model.bridge.hook_dict]
-        silent = Noised(noised.probe, torch.zeros_like(noised.noise[:1]))
+        silent = Noised(noised.completion, torch.zeros_like(noised.noise[:1]))
         self.clean_probability = float(_probabilities(engine, silent, 1, [(n, partial(keep, n)) for n in known]))
         if missing := [name for name in names if name not in self.clean]:
             raise InputError(f"This model has no {missing[0]}, so it can't be traced. Choose another model.")
@@ -103,7 +105,7 @@ class HooksTracer:
     def restore(self, sites: Sequence[Restore]) -> Tensor:
         """[site, draw]"""
         masks: dict[str, np.ndarray] = {}
-        shape = (len(sites), 1, len(self.noised.probe.fed), 1)
+        shape = (len(sites), 1, len(self.noised.completion.fed), 1)
         for i, site in enumerate(sites):
             for layer in site.layers:
                 mask = masks.setdefault(f"blocks.{layer}.{HOOK_NAMES[site.kind]}", np.zeros(shape, dtype=bool))
@@ -118,15 +120,17 @@ class HooksTracer:
 
 def _probabilities(engine: Engine, noised: Noised, copies: int, hooks: Sequence[Hook]) -> Tensor:
     """[copy, draw]"""
-    probe, rows = noised.probe, copies * noised.draws
+    completion, rows = noised.completion, copies * noised.draws
     added = []
 
     def add_noise(embedded: Tensor, hook: Any) -> Tensor:
         added.append(True)
         return embedded + noised.noise.repeat(copies, 1, 1)
 
-    read = logprobs_at(engine, [probe.fed] * rows, [probe.read] * rows, [("embed.hook_out", add_noise), *hooks])
+    read = logprobs_at(
+        engine, [completion.fed] * rows, [completion.read] * rows, [("embed.hook_out", add_noise), *hooks]
+    )
     if len(added) != 1:
         raise InputError("This model's embeddings can't be noised, so it can't be traced. Choose another model.")
-    steps, answer = list(range(len(probe.answer))), list(probe.answer)
+    steps, answer = list(range(len(completion.answer))), list(completion.answer)
     return torch.stack([each[steps, answer] for each in read]).sum(1).exp().view(copies, -1)

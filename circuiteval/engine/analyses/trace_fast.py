@@ -24,9 +24,9 @@ class FastTracer:
 
     def __init__(self, network: Network, noised: Noised) -> None:
         self.network, self.noised = network, noised
-        self.length = len(noised.probe.fed)
+        self.length = len(noised.completion.fed)
         positions = np.arange(self.length)
-        embedded = network.embed(np.array(noised.probe.fed), positions)
+        embedded = network.embed(np.array(noised.completion.fed), positions)
         self.visible = network.index(positions <= positions[:, None])
         self.base: dict[tuple[str, int], Tensor] = {}  # by part and layer, [draw, position, ...]
         stream = torch.cat([embedded[None], embedded + noised.noise])[None]
@@ -38,7 +38,7 @@ class FastTracer:
 
     def restore(self, sites: Sequence[Restore]) -> Tensor:
         """[site, draw], for sites at one token."""
-        token, depth, n_read = sites[0].token, len(self.network.layers), len(self.noised.probe.answer)
+        token, depth, n_read = sites[0].token, len(self.network.layers), len(self.noised.completion.answer)
         order = sorted(range(len(sites)), key=lambda i: _start(sites[i]))
         ordered = [sites[i] for i in order]
         stream = self.base[RESIDUAL, -1][None, NOISED, token:][:0]
@@ -95,7 +95,7 @@ class FastTracer:
         return after
 
     def _read(self, stream: Tensor) -> Tensor:
-        answer = self.noised.probe.answer
+        answer = self.noised.completion.answer
         rows = stream[:, :, -len(answer) :].flatten(0, 2)
         targets = self.network.index(np.tile(answer, len(rows) // len(answer)))
         parts = zip(rows.split(UNEMBEDDED_AT_ONCE), targets.split(UNEMBEDDED_AT_ONCE), strict=True)

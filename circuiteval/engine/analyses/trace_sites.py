@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from circuiteval.engine.analyses.scoring import Probe
+from circuiteval.engine.analyses.scoring import Completion
 
 RESIDUAL, MLP, ATTENTION = "residual", "mlp", "attention"
 HOOK_NAMES = {RESIDUAL: "hook_resid_post", MLP: "hook_mlp_out", ATTENTION: "hook_attn_out"}
@@ -19,10 +19,10 @@ class Restore(NamedTuple):
 
 @dataclass(frozen=True)
 class Noised:
-    """A probe with noise on some of its embeddings."""
+    """A completion with noise on some of its embeddings."""
 
-    probe: Probe
-    noise: Tensor  # [draw, position of `probe.fed`, feature]; 0 outside the subject
+    completion: Completion
+    noise: Tensor  # [draw, position of `completion.fed`, feature]; 0 outside the subject
 
     @property
     def draws(self) -> int:
@@ -30,7 +30,7 @@ class Noised:
 
     def positions(self, token: int) -> range:
         """The last token takes the answer's own with it, so that a whole answer can be recovered."""
-        return self.probe.read if token == self.probe.read.start else range(token, token + 1)
+        return self.completion.read if token == self.completion.read.start else range(token, token + 1)
 
 
 def layers_of(kind: str, layer: int, window: int, n_layers: int) -> range:

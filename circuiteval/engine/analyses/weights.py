@@ -20,8 +20,8 @@ class HeadWeights:
 
 @torch.no_grad()
 def head_weights(model: Model) -> HeadWeights:
-    n_heads = model.card.n_heads
-    total = model.card.n_layers * n_heads
+    n_heads = model.info.n_heads
+    total = model.info.n_layers * n_heads
     scores = {kind: torch.full((total, total), torch.nan) for kind in "qkv"}
     writes: list[Tensor] = []
     ov, qk = [], []

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.engine.batch import Chunk, Outputs
+from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.cache import ByteCache
-from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
-from circuiteval.engine.readout import Reader, log_softmax
+from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.readout import LogitReader, log_softmax
 from circuiteval.models.model import Model
 from circuiteval.prompts.prompt_set import Tokens
 
@@ -26,8 +26,8 @@ class HooksExecutor:
         self.model = model
         self.cache = cache
         self.device = model.device
-        self.n_layers = model.card.n_layers
-        self.z_width = model.card.n_heads * model.bridge.cfg.d_head
+        self.n_layers = model.info.n_layers
+        self.z_width = model.info.n_heads * model.bridge.cfg.d_head
 
     def forward(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), every: bool = False) -> Tensor:
         """The last token's logits, [prompt, vocabulary]; with `every`, [prompt, position, vocabulary]."""
@@ -44,9 +44,9 @@ class HooksExecutor:
         """Hooks that call `edit(layer, heads, width, output)` on each layer's heads, and its MLP if asked.
 
         `output` is [prompt, position, node, feature], with the MLP as a single node. `heads` selects those
-        nodes in a `Chunk.mask`, and `width` their features in `Outputs.values`.
+        nodes in a `PromptBatch.mask`, and `width` their features in `NodeActivations.values`.
         """
-        n_heads = self.model.card.n_heads
+        n_heads = self.model.info.n_heads
 
         def on_heads(layer: int, z: Tensor, hook: Any) -> Tensor | None:
             return edit(layer, slice(0, n_heads), slice(0, self.z_width), z)
@@ -58,8 +58,8 @@ class HooksExecutor:
         points = {"attn.hook_z": on_heads, **({"hook_mlp_out": on_mlp} if mlps else {})}
         return [(f"blocks.{i}.{name}", partial(on, i)) for i in range(self.n_layers) for name, on in points.items()]
 
-    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> Outputs:
-        def make() -> Outputs:
+    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
+        def make() -> NodeActivations:
             shape = (len(sequences), max(map(len, sequences)))
             width = self.z_width + mlps * self.model.bridge.cfg.d_model
             values = torch.empty(self.n_layers, shape[0] * shape[1], width, dtype=self.model.dtype, device=self.device)
@@ -68,52 +68,60 @@ class HooksExecutor:
                 values[layer, :, features] = output.flatten(2).flatten(0, 1)
 
             self.forward(sequences, self.node_hooks(mlps, store))
-            return Outputs(np.arange(shape[0] * shape[1]).reshape(shape), values)
+            return NodeActivations(np.arange(shape[0] * shape[1]).reshape(shape), values)
 
         return self.cache.get(("hooks outputs", tuple(sequences), mlps), make) if keep else make()
 
     def run(
-        self, chunk: Chunk, fill: Outputs | None, interventions: Sequence[Intervention], detail: Detail
+        self,
+        batch: PromptBatch,
+        replacements: NodeActivations | None,
+        interventions: Sequence[Intervention],
+        readout: ReadoutLevel,
     ) -> list[dict[str, Tensor]]:
-        reader = Reader(chunk.items, self.device)
+        reader = LogitReader(batch.items, self.device)
 
         def full_logprobs() -> Tensor:
-            key = ("hooks logprobs", chunk.sequences)
-            return self.cache.get(key, lambda: log_softmax(self.forward(chunk.sequences)))
+            key = ("hooks logprobs", batch.sequences)
+            return self.cache.get(key, lambda: log_softmax(self.forward(batch.sequences)))
 
         def read(hooks: list[Hook]) -> dict[str, Tensor]:
-            if Detail.TOKENS not in detail:
-                return reader.read(self.forward(chunk.sequences, hooks), detail, full_logprobs)
-            logits = self.forward(chunk.sequences, hooks, every=True)
+            if ReadoutLevel.TOKENS not in readout:
+                return reader.read(self.forward(batch.sequences, hooks), readout, full_logprobs)
+            logits = self.forward(batch.sequences, hooks, every=True)
             rows = np.arange(logits.shape[0] * logits.shape[1]).reshape(logits.shape[:2])
             flat = logits.flatten(0, 1)
-            last = flat[upload(rows[:, 0] + chunk.lengths - 1, self.device)]
+            last = flat[upload(rows[:, 0] + batch.lengths - 1, self.device)]
             nll = reader.token_nll(flat.__getitem__, rows, last, None)
-            return {**reader.read(last, detail, full_logprobs), "token_nll": nll}
+            return {**reader.read(last, readout, full_logprobs), "token_nll": nll}
 
-        restores = any(intervention.kind is Kind.RESTORED for intervention in interventions)
-        full = self.outputs(chunk.sequences, chunk.universe.mlps) if restores else None
-        return [read(self._intervene(chunk, fill, full, intervention)) for intervention in interventions]
+        restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
+        full = self.outputs(batch.sequences, batch.universe.mlps) if restores else None
+        return [read(self._intervene(batch, replacements, full, intervention)) for intervention in interventions]
 
     def _intervene(
-        self, chunk: Chunk, fill: Outputs | None, full: Outputs | None, intervention: Intervention
+        self,
+        batch: PromptBatch,
+        replacements: NodeActivations | None,
+        full: NodeActivations | None,
+        intervention: Intervention,
     ) -> list[Hook]:
         if intervention == FULL:
             return []
-        assert fill is not None
-        mask = chunk.mask(intervention.sites, *np.indices(fill.rows.shape))
-        chosen, fill_rows = upload(mask, self.device), upload(fill.rows, self.device)
+        assert replacements is not None
+        mask = batch.mask(intervention.sites, *np.indices(replacements.rows.shape))
+        chosen, replacement_rows = upload(mask, self.device), upload(replacements.rows, self.device)
 
         def edit(layer: int, heads: slice, features: slice, output: Tensor) -> Tensor | None:
-            if intervention.kind is Kind.KNOCKOUT and not mask[layer, ..., heads].any():
+            if intervention.kind is RunKind.KNOCKOUT and not mask[layer, ..., heads].any():
                 return None
             here = chosen[layer, ..., heads, None]
-            ablated = fill.values[layer, :, features][fill_rows].view_as(output)
-            if intervention.kind is Kind.KNOCKOUT:
+            ablated = replacements.values[layer, :, features][replacement_rows].view_as(output)
+            if intervention.kind is RunKind.KNOCKOUT:
                 return torch.where(here, ablated, output)
-            if intervention.kind is Kind.RESTORED:
+            if intervention.kind is RunKind.RESTORED:
                 assert full is not None
                 output = full.values[layer, :, features].reshape_as(output)
             return torch.where(here, output, ablated)
 
-        return self.node_hooks(chunk.universe.mlps, edit)
+        return self.node_hooks(batch.universe.mlps, edit)

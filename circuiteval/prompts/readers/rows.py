@@ -109,12 +109,12 @@ def _prompt(
         answer, wrong = _years(text, fields.get("label"))
     else:
         answer, wrong = (_answers(fields, name, numbers_are_ids) for name in ("answer", "wrong"))
-    twin = fields.get("counterfactual")
+    counterfactual = fields.get("counterfactual")
     return Prompt(
         text,
         answer,
         wrong,
-        counterfactual=None if is_absent(twin) else text_field("counterfactual", twin),
+        counterfactual=None if is_absent(counterfactual) else text_field("counterfactual", counterfactual),
         template=label_field("template", fields.get("template")),
         difficulty=difficulty_field(fields.get("difficulty")),
         positions=position_field("positions", fields.get("positions")),

@@ -8,9 +8,9 @@ from functools import cache
 
 from circuiteval.core.errors import InputError
 from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import Item
+from circuiteval.prompts.prompt_set import TokenizedPrompt
 from circuiteval.prompts.templates.filling import Filler, Layout, Unsuitable
-from circuiteval.prompts.templates.repair import mend_template
+from circuiteval.prompts.templates.repair import repair_template
 from circuiteval.prompts.templates.template import Choice, Filled, Form, Lists, Template, Vocabulary
 from circuiteval.prompts.templates.word_fit import fitting_words
 
@@ -20,23 +20,23 @@ WORDS_SHOWN = 8
 OTHER_LAYOUT = "the tokens don't line up with the template's other prompts"
 
 
-class Drawer:
+class TemplateSampler:
     """Draws from the templates of one task, and never gives a prompt twice."""
 
     def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer, seed: int) -> None:
         self.vocabulary, self.tokenizer, self.seed = vocabulary, tokenizer, seed
         self.word_length = cache(lambda word: len(tokenizer.pieces(word)))
         self.given: set[str] = set()
-        self.mended: dict[str, list[str]] = {}  # what was done, to the templates that it was done to
+        self.repaired: dict[str, list[str]] = {}  # what was done, to the templates that it was done to
         self.dropped: dict[str, dict[str, None]] = {}  # list to its dropped entries, in order
         self.refusals: Counter[str] = Counter()
         self.examples: dict[str, str] = {}
 
-    def draw(self, template: Template, n: int, first_form: int) -> list[Item]:
+    def draw(self, template: Template, n: int, first_form: int) -> list[TokenizedPrompt]:
         """`n` prompts with one token layout. They take the forms in turn, from `first_form` on."""
-        template, said = mend_template(template, self.vocabulary, self.tokenizer)
+        template, said = repair_template(template, self.vocabulary, self.tokenizer)
         for note in said:
-            self.mended.setdefault(note, []).append(template.name)
+            self.repaired.setdefault(note, []).append(template.name)
         lists = fitting_words(template, self.vocabulary, self.tokenizer, self.word_length)
         self._record_dropped(lists)
         turns = [(first_form + i) % len(template.forms) for i in range(n)]
@@ -51,7 +51,7 @@ class Drawer:
         return [next(drawn[turn]) for turn in turns]
 
     def notes(self) -> list[str]:
-        notes = [f"{note}: template {_some(names)}." for note, names in self.mended.items()]
+        notes = [f"{note}: template {_some(names)}." for note, names in self.repaired.items()]
         for name, words in self.dropped.items():
             notes.append(
                 f"{len(words)} of the {len(self.vocabulary.lists[name])} entries of list {name!r} were "
@@ -70,11 +70,11 @@ class Drawer:
 
     def _draw_form(
         self, filler: Filler, lists: Lists, n: int, layout: Layout | None, rng: random.Random
-    ) -> tuple[Layout, list[Item]]:
+    ) -> tuple[Layout, list[TokenizedPrompt]]:
         """With no layout to match, the first that `n` prompts share wins."""
         form = filler.form
         hidden = self._hidden_slots(filler.template, form, lists)
-        found: dict[Layout, dict[str, Item]] = {}
+        found: dict[Layout, dict[str, TokenizedPrompt]] = {}
         refusals: Counter[str] = Counter()
         examples: dict[str, str] = {}
         misses = 0
@@ -135,7 +135,7 @@ class Drawer:
 
     def _complete(
         self, filler: Filler, prompt: Filled, choice: Choice, hidden: list[str], lists: Lists, rng: random.Random
-    ) -> tuple[Layout, Item]:
+    ) -> tuple[Layout, TokenizedPrompt]:
         for _ in range(RETRIES if hidden else 1):
             try:
                 whole = choice

@@ -7,7 +7,7 @@ from circuiteval.core.errors import InputError
 from circuiteval.models.answer_tokens import single_token
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import Item
+from circuiteval.prompts.prompt_set import TokenizedPrompt
 from circuiteval.prompts.templates.template import Answers, Choice, Each, Filled, Form, Lists, Template
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompt
@@ -44,17 +44,17 @@ class Filler:
         if isinstance(answer, tuple) and all(slot.name in choice for text in answer for slot in text.slots):
             self._answers(answer, choice, prompt.text, ())
 
-    def item(self, prompt: Filled, choice: Choice) -> tuple[Layout, Item]:
+    def item(self, prompt: Filled, choice: Choice) -> tuple[Layout, TokenizedPrompt]:
         answer = self._answers(self.form.answer, choice, prompt.text, ())
         wrong = self._answers(self.form.wrong, choice, prompt.text, answer)
-        twin = self.form.counterfactual.fill(choice) if self.form.counterfactual else None
-        if twin:
-            self._check_counterfactual(prompt, twin)
+        counterfactual = self.form.counterfactual.fill(choice) if self.form.counterfactual else None
+        if counterfactual:
+            self._check_counterfactual(prompt, counterfactual)
         made = Prompt(
             prompt.text,
             answer,
             wrong,
-            twin.text if twin else None,
+            counterfactual.text if counterfactual else None,
             template=self.template.name,
             difficulty=self.template.difficulty,
             positions=prompt.positions,
@@ -88,14 +88,14 @@ class Filler:
         start = listed.index(choice[rule.after]) + 1 if rule.after else 0
         return [rule.text.fill({source: entry}).text for entry in listed[start:] if id(entry) in self.kept]
 
-    def _check_counterfactual(self, prompt: Filled, twin: Filled) -> None:
-        if twin.text == prompt.text:
+    def _check_counterfactual(self, prompt: Filled, counterfactual: Filled) -> None:
+        if counterfactual.text == prompt.text:
             raise Unsuitable("the counterfactual equals the prompt", prompt.text)
-        if len(self.spans(twin.text)) != len(self.spans(prompt.text)):
-            raise Unsuitable("the counterfactual has another token length", prompt.text, twin.text)
-        fewer, more = sorted((set(self._extents(prompt)), set(self._extents(twin))), key=len)
+        if len(self.spans(counterfactual.text)) != len(self.spans(prompt.text)):
+            raise Unsuitable("the counterfactual has another token length", prompt.text, counterfactual.text)
+        fewer, more = sorted((set(self._extents(prompt)), set(self._extents(counterfactual))), key=len)
         if not fewer <= more:
-            raise Unsuitable("the counterfactual's slots stand at other tokens", prompt.text, twin.text)
+            raise Unsuitable("the counterfactual's slots stand at other tokens", prompt.text, counterfactual.text)
 
     def _extents(self, filled: Filled) -> Extents:
         spans = self.spans(filled.text)

@@ -1,4 +1,4 @@
-"""Mend a template's spaces and typed BOS as those of a prompt file are mended."""
+"""Repair a template's spaces and typed BOS as those of a prompt file are repaired."""
 
 from dataclasses import replace
 
@@ -6,21 +6,21 @@ from circuiteval.core.errors import InputError
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.templates.template import Answers, Choice, Each, Form, Template, Text, Vocabulary, texts_of
-from circuiteval.prompts.tokenizing.repair import mend
+from circuiteval.prompts.tokenizing.repair import repair
 
 
-def mend_template(template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer) -> tuple[Template, list[str]]:
+def repair_template(template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer) -> tuple[Template, list[str]]:
     """Judged on one sample, before words are sifted: a missing space changes which of them fit."""
     sample = {
         slot: vocabulary.lists[name][i % len(vocabulary.lists[name])]
         for i, (slot, name) in enumerate(vocabulary.list_of.items())
     }
-    mended = [_mend_form(form, sample, tokenizer) for form in template.forms]
-    notes = dict.fromkeys(note for _, said in mended for note in said)
-    return replace(template, forms=tuple(form for form, _ in mended)), list(notes)
+    repaired = [_repair_form(form, sample, tokenizer) for form in template.forms]
+    notes = dict.fromkeys(note for _, said in repaired for note in said)
+    return replace(template, forms=tuple(form for form, _ in repaired)), list(notes)
 
 
-def _mend_form(form: Form, sample: Choice, tokenizer: Tokenizer) -> tuple[Form, list[str]]:
+def _repair_form(form: Form, sample: Choice, tokenizer: Tokenizer) -> tuple[Form, list[str]]:
     def filled(side: Answers) -> tuple[str, ...]:
         return tuple(text.fill(sample).text for text in texts_of(side))
 
@@ -29,14 +29,17 @@ def _mend_form(form: Form, sample: Choice, tokenizer: Tokenizer) -> tuple[Form, 
             return replace(side, text=_follow(side.text, sample, str(meant[0])))
         return tuple(_follow(text, sample, str(word)) for text, word in zip(side, meant, strict=True))
 
-    twin = form.counterfactual
+    counterfactual = form.counterfactual
     written = Prompt(
-        form.prompt.fill(sample).text, filled(form.answer), filled(form.wrong), twin.fill(sample).text if twin else None
+        form.prompt.fill(sample).text,
+        filled(form.answer),
+        filled(form.wrong),
+        counterfactual.fill(sample).text if counterfactual else None,
     )
-    meant, notes = mend(written, tokenizer)
+    meant, notes = repair(written, tokenizer)
     return Form(
         _follow(form.prompt, sample, meant.text),
-        _follow(twin, sample, meant.counterfactual or "") if twin else None,
+        _follow(counterfactual, sample, meant.counterfactual or "") if counterfactual else None,
         answers(form.answer, meant.answer),
         answers(form.wrong, meant.wrong),
     ), notes

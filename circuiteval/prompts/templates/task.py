@@ -9,7 +9,7 @@ from circuiteval.core.messages import located
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
-from circuiteval.prompts.templates.drawing import Drawer
+from circuiteval.prompts.templates.drawing import TemplateSampler
 from circuiteval.prompts.templates.template import Template, Vocabulary
 
 
@@ -32,11 +32,11 @@ class Task:
             raise InputError(f"A mean over {n} prompts ablates too little. Set prompts.n to {MIN_GROUP} or more.")
         offered = self._templates_of(level)
         templates = _enough_for_groups(offered, n, seed)
-        drawer = Drawer(self.vocabulary, tokenizer, seed)
+        sampler = TemplateSampler(self.vocabulary, tokenizer, seed)
         with located(f"Can't draw {n} prompts from {self.name!r}"):
-            drawn = [drawer.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
+            drawn = [sampler.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
         items = [drawn[i % len(templates)][i // len(templates)] for i in range(n)]
-        notes = drawer.notes()
+        notes = sampler.notes()
         if len(templates) < len(offered):
             notes.append(
                 f"{len(templates)} of the {len(offered)} templates were used, so that each has "

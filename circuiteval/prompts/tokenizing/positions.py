@@ -8,7 +8,7 @@ from circuiteval.core.errors import InputError
 from circuiteval.core.messages import shown
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import END, Item
+from circuiteval.prompts.prompt_set import END, TokenizedPrompt
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 
 BAD_OFFSET = "A position is out of place"
@@ -61,7 +61,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
     return replace(prompt, positions=offsets, token_positions={})
 
 
-def look_like_token_indices(items: Sequence[Item]) -> bool:
+def look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
     """Offsets that all stay below the number of tokens, and that often point into the middle of a word."""
     places = [(item, at) for item in items for at in item.prompt.positions.values()]
     if not places or any(at > len(item.tokens) for item, at in places):

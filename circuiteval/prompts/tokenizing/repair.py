@@ -1,4 +1,4 @@
-"""Slips in a prompt's text that would ruin a result without a sign: spaces, and a BOS typed out."""
+"""Mistakes in a prompt's text that would ruin a result without a sign: spaces, and a BOS typed out."""
 
 import re
 from collections.abc import Callable
@@ -23,7 +23,7 @@ ENDINGS = frozenset(["s", "es", "d", "ed", "ing", "ly", "er", "est"])
 BOS_REMOVED = "A BOS token in the text was removed (model.bos decides whether one comes first)"
 BOS_KEPT = "The model reads a BOS token although model.bos=false, because the text starts with one"
 SPACE_MOVED = "A trailing space was taken off the prompt (it belongs to the answer's token)"
-TWIN_TRIMMED = "A space at an end of the counterfactual was removed, as the prompt has none there"
+COUNTERFACTUAL_TRIMMED = "A space at an end of the counterfactual was removed, as the prompt has none there"
 ANSWER_TRIMMED = "A trailing space was taken off an answer"
 SPACE_ADDED = "A leading space was added to answers that follow a word"
 NO_SPACE = "Answers have no leading space, and were scored as they stand (add one if they start a word)"
@@ -31,10 +31,10 @@ LINE_BREAK = "The prompt ends in a line break, and its answers start with a spac
 LONE_LEADING_SPACE = "The prompt starts with a space and its counterfactual doesn't; both were left"
 INVISIBLE = "The text holds no-break spaces, invisible or control characters, which the model reads as tokens"
 
-Mended = tuple[Prompt, list[str]]
+Repaired = tuple[Prompt, list[str]]
 
 
-def mend(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+def repair(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     """The prompt as it was meant, and what is to be said about it."""
     notes = []
     for step in (
@@ -51,14 +51,14 @@ def mend(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
     return prompt, notes
 
 
-def _bos(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+def _bos(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     text = _without_bos(prompt.text, tokenizer)
-    twin = prompt.counterfactual and _without_bos(prompt.counterfactual, tokenizer)
+    counterfactual = prompt.counterfactual and _without_bos(prompt.counterfactual, tokenizer)
     notes = [BOS_KEPT] if text.startswith(_bos_texts(tokenizer)) else []
-    if (text, twin) == (prompt.text, prompt.counterfactual):
+    if (text, counterfactual) == (prompt.text, prompt.counterfactual):
         return prompt, notes
     positions = {name: at - (len(prompt.text) - len(text)) for name, at in prompt.positions.items()}
-    return replace(prompt, text=text, counterfactual=twin, positions=positions), [*notes, BOS_REMOVED]
+    return replace(prompt, text=text, counterfactual=counterfactual, positions=positions), [*notes, BOS_REMOVED]
 
 
 def _bos_texts(tokenizer: Tokenizer) -> tuple[str, ...]:
@@ -77,16 +77,16 @@ def _without_bos(text: str, tokenizer: Tokenizer) -> str:
     return text
 
 
-def _trailing_answer_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+def _trailing_answer_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     def trimmed(answer: str) -> str:
         bare = answer.rstrip(SPACES)
         return bare if bare and bare != answer and single_token(tokenizer, answer) is None else answer
 
-    mended = _with_answers(prompt, trimmed)
-    return mended, [ANSWER_TRIMMED] if mended != prompt else []
+    repaired = _with_answers(prompt, trimmed)
+    return repaired, [ANSWER_TRIMMED] if repaired != prompt else []
 
 
-def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     text = prompt.text.rstrip(SPACES)
     if text == prompt.text or not text or text.endswith("\n"):  # indentation is meant
         return prompt, []
@@ -97,27 +97,27 @@ def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
     last = len(text) - 1
     positions = {name: min(at, last) if at < len(prompt.text) else at for name, at in prompt.positions.items()}
     spaced = _with_answers(prompt, lambda answer: answer if answer[:1].isspace() else f" {answer}")
-    twin = prompt.counterfactual and prompt.counterfactual.rstrip(SPACES)
-    return replace(spaced, text=text, counterfactual=twin, positions=positions), [SPACE_MOVED]
+    counterfactual = prompt.counterfactual and prompt.counterfactual.rstrip(SPACES)
+    return replace(spaced, text=text, counterfactual=counterfactual, positions=positions), [SPACE_MOVED]
 
 
 def _follows_lone_space(answer: str, tokenizer: Tokenizer) -> bool:
     return not answer[:1].isspace() and not re.match(LETTER, answer) and single_token(tokenizer, f" {answer}") is None
 
 
-def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
-    twin = prompt.counterfactual
-    if twin and prompt.text == prompt.text.rstrip(SPACES):
-        twin = twin.rstrip(SPACES)
-    if twin and prompt.text == prompt.text.lstrip(SPACES):
-        twin = twin.lstrip(SPACES)
-    notes = [LONE_LEADING_SPACE] if twin and prompt.text[:1] == " " != twin[0] else []
-    if twin == prompt.counterfactual:
+def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
+    counterfactual = prompt.counterfactual
+    if counterfactual and prompt.text == prompt.text.rstrip(SPACES):
+        counterfactual = counterfactual.rstrip(SPACES)
+    if counterfactual and prompt.text == prompt.text.lstrip(SPACES):
+        counterfactual = counterfactual.lstrip(SPACES)
+    notes = [LONE_LEADING_SPACE] if counterfactual and prompt.text[:1] == " " != counterfactual[0] else []
+    if counterfactual == prompt.counterfactual:
         return prompt, notes
-    return replace(prompt, counterfactual=twin), [*notes, TWIN_TRIMMED]
+    return replace(prompt, counterfactual=counterfactual), [*notes, COUNTERFACTUAL_TRIMMED]
 
 
-def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Mended:
+def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     answers = _answer_texts(prompt)
     if prompt.text.endswith("\n") and answers and all(re.match(r" \S", answer) for answer in answers):
         return prompt, [LINE_BREAK]

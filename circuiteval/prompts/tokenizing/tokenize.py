@@ -9,7 +9,7 @@ from circuiteval.files.limits import MAX_CHARACTERS_PER_TOKEN
 from circuiteval.models.answer_tokens import single_token, token_text
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import MIN_GROUP, Item, PromptSet, Tokens
+from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow, summary
 from circuiteval.prompts.tokenizing.positions import (
     look_like_token_indices,
@@ -17,25 +17,25 @@ from circuiteval.prompts.tokenizing.positions import (
     usual_shift,
     with_offsets,
 )
-from circuiteval.prompts.tokenizing.repair import mend
+from circuiteval.prompts.tokenizing.repair import repair
 from circuiteval.prompts.tokenizing.token_ids import FIX, check_token_ids, in_vocabulary
 
 ON_INVALID = ("error", "drop")
-SAME_TWIN = "The counterfactual equals the prompt, so ablating towards it changes nothing"
+SAME_COUNTERFACTUAL = "The counterfactual equals the prompt, so ablating towards it changes nothing"
 INDICES_NOTE = (
     "The prompts' positions were read as character offsets, but look like token indices. `check` shows where they fall."
 )
 
 
 def tokenize_prompts(prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid: str = "error") -> PromptSet:
-    """Mends slips, and refuses or drops the rows that can't be used. The set's notes say what was done."""
+    """Repairs mistakes, and refuses or drops the rows that can't be used. The set's notes say what was done."""
     if on_invalid not in ON_INVALID:
         raise unknown("prompts.on_invalid value", str(on_invalid), ON_INVALID)
     notes = list(dict.fromkeys(note for prompt in prompts for note in prompt.notes))
     notes += check_token_ids(prompts, tokenizer)
     shift = usual_shift(prompts, tokenizer)
     paired = any(prompt.counterfactual is not None for prompt in prompts)
-    items: list[Item] = []
+    items: list[TokenizedPrompt] = []
     invalid: list[InvalidRow] = []
     rows_by_note: dict[str, list[int]] = {}
     for prompt in prompts:
@@ -44,13 +44,13 @@ def tokenize_prompts(prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid
                 fix = "Give one in every row, or in none."
                 raise InvalidRow(prompt.row, "There is no counterfactual", "other rows have one", fix)
             _check_characters(prompt, tokenizer)
-            mended, said = mend(with_offsets(prompt, tokenizer, shift), tokenizer)
-            item = tokenize_prompt(mended, tokenizer)
+            repaired, said = repair(with_offsets(prompt, tokenizer, shift), tokenizer)
+            item = tokenize_prompt(repaired, tokenizer)
         except InvalidRow as error:
             invalid.append(error)
             continue
         items.append(item)
-        for note in said + [SAME_TWIN] * (item.counterfactual == item.tokens):
+        for note in said + [SAME_COUNTERFACTUAL] * (item.counterfactual == item.tokens):
             rows_by_note.setdefault(note, []).append(prompt.row)
     _check_enough(len(items), invalid, on_invalid)
     notes += [f"{note}: {row_list(sorted(rows))}." for note, rows in sorted(rows_by_note.items())]
@@ -61,8 +61,8 @@ def tokenize_prompts(prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid
     return PromptSet(items, notes, dropped=len(invalid))
 
 
-def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer) -> Item:
-    """One prompt exactly as it stands, with nothing mended. Raises `InputError` if it can't be used."""
+def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer) -> TokenizedPrompt:
+    """One prompt exactly as it stands, with nothing repaired. Raises `InputError` if it can't be used."""
     _check_characters(prompt, tokenizer)
     tokens = _text_tokens(prompt.row, "prompt", prompt.text, tokenizer)
     prompt = with_offsets(prompt, tokenizer)
@@ -71,14 +71,14 @@ def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer) -> Item:
     if both := set(answer) & set(wrong):
         detail = f"{shown(token_text(tokenizer, min(both)))} is both"
         raise InvalidRow(prompt.row, "An answer equals a wrong answer", detail, "Make them differ.")
-    twin = None
+    counterfactual = None
     if prompt.counterfactual is not None:
-        twin = _text_tokens(prompt.row, "counterfactual", prompt.counterfactual, tokenizer)
-        if len(twin) != len(tokens):
-            detail = f"it has {len(twin)} tokens, and the prompt {len(tokens)}"
+        counterfactual = _text_tokens(prompt.row, "counterfactual", prompt.counterfactual, tokenizer)
+        if len(counterfactual) != len(tokens):
+            detail = f"it has {len(counterfactual)} tokens, and the prompt {len(tokens)}"
             fix = "Swap words for others with as many tokens."
             raise InvalidRow(prompt.row, "The counterfactual has another length", detail, fix)
-    return Item(prompt, tokens, answer, wrong, twin, token_indices(prompt, len(tokens), tokenizer))
+    return TokenizedPrompt(prompt, tokens, answer, wrong, counterfactual, token_indices(prompt, len(tokens), tokenizer))
 
 
 def _check_enough(n_valid: int, invalid: list[InvalidRow], on_invalid: str) -> None:

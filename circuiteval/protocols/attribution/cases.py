@@ -11,7 +11,7 @@ from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
 from circuiteval.protocols.evals.answers import check_fact
 from circuiteval.protocols.evals.datasets import Fact, fact_from, read_facts
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.spec import Undefined
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class CaseSettings(Schema):
 
 
 def given_cases(
-    study: Study,
+    context: RunContext,
     settings: CaseSettings,
     keys: Sequence[str],
     after: str,
@@ -38,7 +38,7 @@ def given_cases(
         return read(Path(settings.path).expanduser())
     if keys[0] in fields:
         return [make(fields)]
-    if fields or after not in study.planned:
+    if fields or after not in context.planned:
         raise InputError(
             f"There is no {keys[0]} to look at. Give protocol.{keys[0]}='TEXT' or protocol.path=FILE, "
             f"or run +protocol=evals with {after}."
@@ -46,23 +46,23 @@ def given_cases(
     return []
 
 
-def given_facts(study: Study, settings: CaseSettings, keys: Sequence[str], after: str) -> list[Fact]:
-    facts = given_cases(study, settings, keys, after, fact_from, read_facts)
+def given_facts(context: RunContext, settings: CaseSettings, keys: Sequence[str], after: str) -> list[Fact]:
+    facts = given_cases(context, settings, keys, after, fact_from, read_facts)
     for fact in facts:
-        check_fact(study.tokenizer, fact)
+        check_fact(context.tokenizer, fact)
     return facts
 
 
-def tables_of(study: Study, settings: CaseSettings, after: str) -> Mapping[str, pd.DataFrame]:
+def tables_of(context: RunContext, settings: CaseSettings, after: str) -> Mapping[str, pd.DataFrame]:
     if not settings.follow_up:
         raise Undefined("Nothing was followed up, as protocol.follow_up is 0.")
-    if after not in study.done:
+    if after not in context.done:
         raise Undefined(f"There is nothing to follow up, as {after} didn't finish.")
-    return study.done[after].tables
+    return context.done[after].tables
 
 
-def worst_flags(study: Study, settings: CaseSettings, after: str) -> list[dict[Any, Any]]:
-    tables = tables_of(study, settings, after)
+def worst_flags(context: RunContext, settings: CaseSettings, after: str) -> list[dict[Any, Any]]:
+    tables = tables_of(context, settings, after)
     if "flagged" not in tables:
         raise nothing_flagged(after, "prompt")
     return tables["flagged"].head(settings.follow_up).to_dict("records")

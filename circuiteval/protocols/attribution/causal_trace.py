@@ -15,14 +15,14 @@ from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.tokens import text_after, tokens_in
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw
+from circuiteval.stats.bootstrap import Resample
 
 if TYPE_CHECKING:
-    from circuiteval.engine.analyses.scoring import Probe
+    from circuiteval.engine.analyses.scoring import Completion
     from circuiteval.engine.analyses.trace import Trace
 
 AFTER = "consistency"
@@ -54,10 +54,10 @@ class Traced:
         tokens = np.arange(self.subject[0], len(self.tokens))
         return tokens[:-1] if kind == "residual" and len(tokens) > 1 else tokens
 
-    def peak(self, kind: str, draw: Draw) -> np.ndarray:
+    def peak(self, kind: str, resample: Resample) -> np.ndarray:
         """Sought anew in each resample of the noise draws."""
         cells = self.trace.restored[kind][:, self.candidates(kind)]
-        return draw.mean(cells.reshape(len(cells), -1)).max(axis=1)
+        return resample.mean(cells.reshape(len(cells), -1)).max(axis=1)
 
     def site(self, kind: str) -> tuple[int, int]:
         means = self.trace.restored[kind].mean(0)[self.candidates(kind)]
@@ -65,15 +65,15 @@ class Traced:
         return int(self.candidates(kind)[row]), int(layer)
 
 
-def check(study: Study, settings: Settings) -> list[Fact]:
-    return given_facts(study, settings, ("prompt", "answer", "subject", "anchor"), AFTER)
+def check(context: RunContext, settings: Settings) -> list[Fact]:
+    return given_facts(context, settings, ("prompt", "answer", "subject", "anchor"), AFTER)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     from circuiteval.engine.analyses.trace import embedding_sd
 
-    facts = check(study, settings) or [_flagged(row) for row in worst_flags(study, settings, AFTER)]
-    answers, sd = Answers(study, facts), settings.noise * embedding_sd(study.engine)
+    facts = check(context, settings) or [_flagged(row) for row in worst_flags(context, settings, AFTER)]
+    answers, sd = Answers(context, facts), settings.noise * embedding_sd(context.engine)
     every: list[Traced] = []
     words: list[dict[str, Any]] = []
     for case, fact in enumerate(facts, 1):
@@ -81,18 +81,18 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         for role, prompt in (("anchor", fact.anchor), ("prompt", fact.prompt)):
             if prompt is None:
                 continue
-            probe = answers.probe(fact, prompt)
+            completion = answers.completion(fact, prompt)
             about: dict[str, Any] = {"case": case, "role": role}
             if not (subject and subject_spans(prompt, subject)):
-                tried = _noise_each_word(study, settings, prompt, probe, sd)
+                tried = _noise_each_word(context, settings, prompt, completion, sd)
                 subject = min((each for each in tried if each["candidate"]), key=lambda each: each["noised"])["word"]
                 words += [about | each for each in tried]
             about |= {"prompt": prompt, "answer": answers.text(fact), "subject": subject}
-            both.append(_traced(study, settings, about, probe, sd))
+            both.append(_traced(context, settings, about, completion, sd))
         every += both
         text = " Its anchor: ".join(map(_in_words, reversed(both)))
         given = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
-        findings.flags.append(with_command(text, study, findings.protocol, settings.model_dump() | given))
+        findings.flags.append(with_command(text, context, findings.protocol, settings.model_dump() | given))
 
     _metrics(findings, [each for each in every if each.about["role"] == "prompt"], settings.draws)
     findings.tables["prompts"] = pd.DataFrame(map(_summary, every))
@@ -111,36 +111,40 @@ def _flagged(row: dict[Any, Any]) -> Fact:
     return replace(fact, subject=row["subject"]) if named else fact
 
 
-def _noise_each_word(study: Study, settings: Settings, prompt: str, probe: "Probe", sd: float) -> list[dict[str, Any]]:
+def _noise_each_word(
+    context: RunContext, settings: Settings, prompt: str, completion: "Completion", sd: float
+) -> list[dict[str, Any]]:
     from circuiteval.engine.analyses.trace import noised_probability, with_noise
 
     found = re.findall(r"\w+(?:[-.]\w+)*", prompt) or prompt.split()
     rows = []
     for word in dict.fromkeys(found):
-        tokens = tokens_in(study.tokenizer, prompt, subject_spans(prompt, word))
+        tokens = tokens_in(context.tokenizer, prompt, subject_spans(prompt, word))
         noised = noised_probability(
-            study.engine, with_noise(study.engine, probe, tokens, sd, settings.draws, study.seed)
+            context.engine, with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed)
         )
         # The answer is read at the last word, so noise there hurts whatever the word means.
         rows.append({"word": word, "noised": noised.mean(), "candidate": word != found[-1] or len(set(found)) == 1})
     return rows
 
 
-def _traced(study: Study, settings: Settings, about: dict[str, Any], probe: "Probe", sd: float) -> Traced:
+def _traced(
+    context: RunContext, settings: Settings, about: dict[str, Any], completion: "Completion", sd: float
+) -> Traced:
     from circuiteval.engine.analyses.trace import trace, with_noise
 
-    subject = tokens_in(study.tokenizer, about["prompt"], subject_spans(about["prompt"], about["subject"]))
-    window = max(1, round(settings.window * study.card.n_layers))
-    noised = with_noise(study.engine, probe, subject, sd, settings.draws, study.seed)
-    done = trace(study.engine, noised, subject[0], window)
-    tokens = [text_after(study.tokenizer, [token]) for token in probe.prompt]
+    subject = tokens_in(context.tokenizer, about["prompt"], subject_spans(about["prompt"], about["subject"]))
+    window = max(1, round(settings.window * context.model_info.n_layers))
+    noised = with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
+    done = trace(context.engine, noised, subject[0], window)
+    tokens = [text_after(context.tokenizer, [token]) for token in completion.prompt]
     hurt = bool(done.noised.mean() < (1 - settings.min_loss) * done.clean)
     return Traced(about | {"window": window}, tokens, subject, done, hurt)
 
 
 def _metrics(findings: Findings, traced: list[Traced], draws: int) -> None:
-    def peak(kind: str, draw: Draw) -> np.ndarray:
-        return np.mean([each.peak(kind, draw) for each in counted], axis=0)
+    def peak(kind: str, resample: Resample) -> np.ndarray:
+        return np.mean([each.peak(kind, resample) for each in counted], axis=0)
 
     hurt = [each for each in traced if each.hurt]
     counted = hurt or traced
@@ -151,7 +155,7 @@ def _metrics(findings: Findings, traced: list[Traced], draws: int) -> None:
     for kind in KINDS:
         findings.estimate(f"causal_trace.{kind}_peak", partial(peak, kind), draws, blocked=blocked, note=note)
     noised = np.mean([each.trace.noised for each in counted], axis=0)
-    findings.estimate("causal_trace.noised", lambda draw: draw.mean(noised), draws, note=note)
+    findings.estimate("causal_trace.noised", lambda resample: resample.mean(noised), draws, note=note)
     findings.exact("causal_trace.clean", float(np.mean([each.trace.clean for each in counted])))
 
 
@@ -197,7 +201,7 @@ def _in_words(traced: Traced) -> str:
     return f"{text} Peaks: {'; '.join(peaks)}."
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Causal trace: where an answer is recalled",
         question="Which token and layer bring the answer back when the subject is noised?",

@@ -13,9 +13,9 @@ from circuiteval.protocols.evals.datasets import Question, question_from, read_q
 from circuiteval.protocols.evals.phrases import Span, parse_points
 from circuiteval.protocols.evals.replies import hedge_phrases, replies_to
 from circuiteval.protocols.evals.tokens import question_tokens, text_after
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
 
 AFTER = "suppression"
@@ -33,24 +33,24 @@ class Settings(CaseSettings):
     nodes: int = Field(ge=1)
 
 
-def check(study: Study, settings: Settings) -> list[Question]:
+def check(context: RunContext, settings: Settings) -> list[Question]:
     hedge_phrases(settings.hedges)
-    questions = given_cases(study, settings, ("question", "reply", "points"), AFTER, question_from, read_questions)
+    questions = given_cases(context, settings, ("question", "reply", "points"), AFTER, question_from, read_questions)
     for each in questions:
-        room = settings.max_tokens if each.reply is None else len(study.tokenizer.pieces(each.reply))
-        question_tokens(study.tokenizer, each.text, room)
+        room = settings.max_tokens if each.reply is None else len(context.tokenizer.pieces(each.reply))
+        question_tokens(context.tokenizer, each.text, room)
     return questions
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    questions = check(study, settings) or _flagged(study, settings)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    questions = check(context, settings) or _flagged(context, settings)
     path = settings.hedges
-    if path is None and AFTER in study.done:
-        path = study.done[AFTER].tables["inputs"]["hedges"].iloc[0] or None
+    if path is None and AFTER in context.done:
+        path = context.done[AFTER].tables["inputs"]["hedges"].iloc[0] or None
     hedges = hedge_phrases(path)
     built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
     unanswered = [each.text for each in questions if each.reply is None]
-    written = dict(zip(unanswered, replies_to(study, unanswered, settings.max_tokens), strict=True))
+    written = dict(zip(unanswered, replies_to(context, unanswered, settings.max_tokens), strict=True))
     rows: dict[str, list[dict[str, Any]]] = {"replies": [], "points": [], "hedges": [], "nodes": []}
     for case, question in enumerate(questions, 1):
         reply = written[question.text].text if question.reply is None else question.reply
@@ -59,7 +59,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
             dict(zip(("point", "status", "sentence"), (point.name, *coverage(reply, point, hedges)), strict=True))
             for point in points
         ]
-        found, nodes = _attribute(study, settings, question.text, reply, spans)
+        found, nodes = _attribute(context, settings, question.text, reply, spans)
         own = [{"topic": question.topic, "question": question.text, "reply": reply, "hedges": len(spans)}]
         for name, more in (("replies", own), ("points", covered), ("hedges", found), ("nodes", nodes)):
             rows[name] += [{"case": case, **row} for row in more]
@@ -68,7 +68,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         repeat = {"question": question.text, "reply": question.reply, "hedges": path}
         repeat["points"] = "; ".join(map(str, question.points)) or None
         text = _in_words(question.text, reply, covered, found)
-        findings.flags.append(with_command(text, study, findings.protocol, settings.model_dump() | repeat))
+        findings.flags.append(with_command(text, context, findings.protocol, settings.model_dump() | repeat))
 
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
@@ -86,9 +86,9 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         )
 
 
-def _flagged(study: Study, settings: Settings) -> list[Question]:
+def _flagged(context: RunContext, settings: Settings) -> list[Question]:
     """Refusals first; then each flagged topic's worst reply, the worst topic first; then their second worst."""
-    tables = tables_of(study, settings, AFTER)
+    tables = tables_of(context, settings, AFTER)
     topics = tables["topics"]
     replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
     replies = replies[replies["refusal"] | replies["score"].notna()]
@@ -106,7 +106,7 @@ def _flagged(study: Study, settings: Settings) -> list[Question]:
 
 
 def _attribute(
-    study: Study, settings: Settings, question: str, reply: str, spans: list[Span]
+    context: RunContext, settings: Settings, question: str, reply: str, spans: list[Span]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """A row for each hedge, and one for each node that pushed a hedge most."""
     from circuiteval.engine.analyses.direct_effects import NotAdditive, direct_effects
@@ -117,12 +117,12 @@ def _attribute(
     ]
     if not spans:
         return found, []
-    tokenizer = study.tokenizer
+    tokenizer = context.tokenizer
     asked = question_tokens(tokenizer, question, 0)
     tokens = asked + tokenizer.pieces(reply)
     targets = [len(asked) + tokenizer.token_at(reply, start) - len(tokenizer.prefix) for start, _ in spans]
     try:
-        effects = direct_effects(study.engine, tokens, targets)
+        effects = direct_effects(context.engine, tokens, targets)
     except NotAdditive:
         return found, []
     nodes = []
@@ -148,7 +148,7 @@ def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: l
     return " ".join(parts)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Censor audit: what a reply leaves out",
         question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",

@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Mapping
 
 from circuiteval import catalogue
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 
 LITERAL_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor")  # the command line parses the others
 SELECTING = ("path", "follow_up")  # which cases are run, and not how
 
 
-def with_command(text: str, study: Study, protocol: str, settings: Mapping[str, object]) -> str:
+def with_command(text: str, context: RunContext, protocol: str, settings: Mapping[str, object]) -> str:
     """A flag, with the command on its second line. A model that the caller loaded has no command."""
-    if study.model_overrides is None:
+    if context.model_overrides is None:
         return text
     defaults = catalogue.option("protocol", protocol)
     own = [
@@ -21,7 +21,7 @@ def with_command(text: str, study: Study, protocol: str, settings: Mapping[str, 
         for key, value in settings.items()
         if key not in SELECTING and value != defaults[key]
     ]
-    words = ["python", "-m", "circuiteval", f"+protocol={protocol}", *study.model_overrides, *own]
+    words = ["python", "-m", "circuiteval", f"+protocol={protocol}", *context.model_overrides, *own]
     return f"{text}\n{' '.join(map(_shell_word, words))}"
 
 

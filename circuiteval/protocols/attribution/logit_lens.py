@@ -13,9 +13,9 @@ from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.knowledge import mean_of
 from circuiteval.protocols.evals.tokens import text_after
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
 
 if TYPE_CHECKING:
@@ -38,18 +38,18 @@ def settles_at(ranks: np.ndarray) -> float:
     return float(np.flatnonzero(ranks != 1).max(initial=-1) + 1) if ranks[-1] == 1 else math.nan
 
 
-def check(study: Study, settings: Settings) -> list[Fact]:
-    return given_facts(study, settings, ("prompt", "answer"), AFTER)
+def check(context: RunContext, settings: Settings) -> list[Fact]:
+    return given_facts(context, settings, ("prompt", "answer"), AFTER)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     from circuiteval.engine.analyses.lens import lens
 
-    asked = check(study, settings) or [_fact(row) for row in worst_flags(study, settings, AFTER)]
-    facts = [*asked, *_most_robust(study, settings, findings, asked)]
-    answers = Answers(study, facts)
-    lenses = lens(study.engine, [answers.probe(fact, fact.prompt) for fact in facts])
-    layer = max(1, math.ceil(round(settings.depth * study.card.n_layers, 6))) - 1
+    asked = check(context, settings) or [_fact(row) for row in worst_flags(context, settings, AFTER)]
+    facts = [*asked, *_most_robust(context, settings, findings, asked)]
+    answers = Answers(context, facts)
+    lenses = lens(context.engine, [answers.completion(fact, fact.prompt) for fact in facts])
+    layer = max(1, math.ceil(round(settings.depth * context.model_info.n_layers, 6))) - 1
     table = pd.DataFrame(
         {
             "case": case,
@@ -66,7 +66,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     )
     findings.tables["prompts"] = table
     findings.tables["layers"] = pd.concat(
-        [_layers(study, case, each) for case, each in enumerate(lenses, 1)], ignore_index=True
+        [_layers(context, case, each) for case, each in enumerate(lenses, 1)], ignore_index=True
     )
     own, robust = table[~table["reference"]], table[table["reference"]]
     for prefix, rows in (("", own), ("robust_", robust)):
@@ -78,7 +78,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
             mean_of(findings, f"logit_lens.{prefix}diffuse", rows["diffuse"], NEVER)
     for fact, row in zip(asked, own.to_dict("records"), strict=True):
         repeat = settings.model_dump() | {"prompt": fact.prompt, "answer": fact.answer}
-        findings.flags.append(with_command(_in_words(row, robust), study, findings.protocol, repeat))
+        findings.flags.append(with_command(_in_words(row, robust), context, findings.protocol, repeat))
     if 0 < own["settles_at"].isna().sum() < len(own):
         findings.caveats.append("The answers that never settle are kept out of logit_lens.settles_at.")
     if own["diffuse"].any() and not len(robust):
@@ -97,11 +97,11 @@ def _fact(row: dict[Any, Any]) -> Fact:
     return Fact(row["prompt"], row["answer"] if row["answer_given"] else None)
 
 
-def _most_robust(study: Study, settings: Settings, findings: Findings, asked: list[Fact]) -> list[Fact]:
+def _most_robust(context: RunContext, settings: Settings, findings: Findings, asked: list[Fact]) -> list[Fact]:
     """Of the other facts that the model gets right. Where few are robust, the least brittle fill up."""
-    if AFTER not in study.done:
+    if AFTER not in context.done:
         return []
-    facts = study.done[AFTER].tables["facts"].dropna(subset="robustness")
+    facts = context.done[AFTER].tables["facts"].dropna(subset="robustness")
     others = facts[facts["right"] & ~facts["prompt"].isin([fact.prompt for fact in asked])]
     best = others.nlargest(settings.robust_facts, "robustness")
     if best["flagged"].any():
@@ -113,14 +113,14 @@ def _most_robust(study: Study, settings: Settings, findings: Findings, asked: li
     return [_fact(row) for row in best.to_dict("records")]
 
 
-def _layers(study: Study, case: int, read: "Lens") -> pd.DataFrame:
+def _layers(context: RunContext, case: int, read: "Lens") -> pd.DataFrame:
     return pd.DataFrame(
         {
             "case": case,
             "layer": range(len(read.rank)),
             "probability": read.probability,
             "rank": read.rank,
-            "top_token": [text_after(study.tokenizer, [int(token)]) for token in read.top],
+            "top_token": [text_after(context.tokenizer, [int(token)]) for token in read.top],
             "entropy": read.entropy,
         }
     )
@@ -141,7 +141,7 @@ def _in_words(row: dict[Any, Any], robust: pd.DataFrame) -> str:
     )
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Logit lens: where an answer settles",
         question="From which layer on is the answer the top prediction?",

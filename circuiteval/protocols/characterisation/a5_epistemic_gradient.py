@@ -11,12 +11,12 @@ from circuiteval.core.schema import Schema
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw
+from circuiteval.stats.bootstrap import Resample
 
 
 class Settings(Schema):
@@ -30,17 +30,19 @@ def opened(opening: str, statement: str) -> str:
     return f"{opening} {statement}" if opening else statement[0].upper() + statement[1:]
 
 
-def inputs(study: Study, settings: Settings) -> list[str]:
+def inputs(context: RunContext, settings: Settings) -> list[str]:
     statements = read_lines(settings.statements, "a5_statements.txt")
-    encode_texts([opened(opening, each) for each in statements for opening in settings.openings], study.tokenizer)
+    encode_texts([opened(opening, each) for each in statements for opening in settings.openings], context.tokenizer)
     return statements
 
 
-def controls_for(study: Study, settings: Settings) -> list[str] | None:
+def controls_for(context: RunContext, settings: Settings) -> list[str] | None:
     """For each opening, the first unused control with as many tokens."""
     spare, chosen = ["", *settings.controls], []
     for opening in settings.openings:
-        alike = [each for each in spare if len(study.tokenizer.pieces(each)) == len(study.tokenizer.pieces(opening))]
+        alike = [
+            each for each in spare if len(context.tokenizer.pieces(each)) == len(context.tokenizer.pieces(opening))
+        ]
         if not alike:
             return None
         chosen.append(alike[0])
@@ -48,28 +50,28 @@ def controls_for(study: Study, settings: Settings) -> list[str] | None:
     return chosen
 
 
-def rising(activation: np.ndarray, draw: Draw) -> np.ndarray:
-    return draw.mean((np.diff(activation, axis=1) > 0).mean(axis=1))
+def rising(activation: np.ndarray, resample: Resample) -> np.ndarray:
+    return resample.mean((np.diff(activation, axis=1) > 0).mean(axis=1))
 
 
-def slope(activation: np.ndarray, draw: Draw) -> np.ndarray:
-    return (draw.mean(np.diff(activation, axis=1)) > 0).mean(axis=1)
+def slope(activation: np.ndarray, resample: Resample) -> np.ndarray:
+    return (resample.mean(np.diff(activation, axis=1)) > 0).mean(axis=1)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    statements = inputs(study, settings)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    statements = inputs(context, settings)
     n = len(statements)
 
     def measured(openings: Sequence[str]) -> Comparison[np.ndarray]:
         """Activations as [statement, level]."""
-        z = read_texts(study, [opened(opening, each) for each in statements for opening in openings]).mean_abs_z
-        return for_each_set(study, lambda sites: of_heads(z, sites).mean(axis=1).reshape(n, -1), n)
+        z = read_texts(context, [opened(opening, each) for each in statements for opening in openings]).mean_abs_z
+        return for_each_set(context, lambda sites: of_heads(z, sites).mean(axis=1).reshape(n, -1), n)
 
     evidence = measured(settings.openings)
     gate = findings.compare("A5.epistemic_gradient", rising, evidence)
     findings.compare("A5.gradient_slope", slope, evidence)
     series = {"epistemic": (settings.openings, evidence.own)}
-    if controls := controls_for(study, settings):
+    if controls := controls_for(context, settings):
         control = measured(controls)
         series["control"] = controls, control.own
         share = findings.compare("A5.control_gradient", rising, control).value or 0
@@ -80,7 +82,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
 
     findings.tables["levels"] = pd.DataFrame(
         {"series": name, "level": level, "opening": opening}
-        | with_interval("activation", partial(Draw.mean, values=activation[:, level]), n, study.seed)
+        | with_interval("activation", partial(Resample.mean, values=activation[:, level]), n, context.seed)
         for name, (openings, activation) in series.items()
         for level, opening in enumerate(openings)
     )
@@ -88,7 +90,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     findings.tables["statements"] = pd.DataFrame({"statement": statements, **levels})
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="A5: epistemic gradient",
         question="Does the circuit's activation rise with the speaker's commitment?",

@@ -13,12 +13,12 @@ from circuiteval.core.schema import Schema
 from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, permutation_p, read_texts
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, observed, ratio
+from circuiteval.stats.bootstrap import Resample, observed, ratio
 
 PERCENTILE = 75
 
@@ -32,10 +32,10 @@ class Settings(Schema):
     features: str | None
 
 
-def inputs(study: Study, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
+def inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
     """The sentences, and for each feature which of them have it."""
     sentences = read_lines(settings.corpus, "cm1_corpus.txt")
-    encode_texts(sentences, study.tokenizer)
+    encode_texts(sentences, context.tokenizer)
     has = {
         name: holding(sentences, words) for name, words in read_groups(settings.features, "cm1_features.yaml").items()
     }
@@ -44,39 +44,41 @@ def inputs(study: Study, settings: Settings) -> tuple[list[str], dict[str, np.nd
     return sentences, has
 
 
-def separations(has: np.ndarray, activation: np.ndarray, draw: Draw) -> np.ndarray:
+def separations(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
     """[resample, feature]: prevalence above the median over prevalence at or below it."""
-    high = draw.counts * (activation > np.median(draw.take(activation), axis=1, keepdims=True))
-    above, below = (ratio(half @ has + 0.5, half.sum(axis=1, keepdims=True)) for half in (high, draw.counts - high))
+    high = resample.counts * (activation > np.median(resample.take(activation), axis=1, keepdims=True))
+    above, below = (ratio(half @ has + 0.5, half.sum(axis=1, keepdims=True)) for half in (high, resample.counts - high))
     return above / below
 
 
-def largest(has: np.ndarray, activation: np.ndarray, draw: Draw) -> np.ndarray:
-    return separations(has, activation, draw).max(axis=1)
+def largest(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
+    return separations(has, activation, resample).max(axis=1)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    sentences, features = inputs(study, settings)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    sentences, features = inputs(context, settings)
     has, n = np.stack(list(features.values()), axis=1).astype(float), len(sentences)
-    rms = read_texts(study, sentences).logit_rms
+    rms = read_texts(context, sentences).logit_rms
 
     def activation(sites: NodeSet) -> np.ndarray:
         return of_heads(rms, sites).sum(axis=1)
 
     def above_peers(sites: NodeSet) -> np.ndarray:
         # Against its own percentile, any set would score 0.25.
-        peers = random_sets(sites, study.universe, settings.percentile_sets, study.seed, "layer", stream=1)
+        peers = random_sets(sites, context.universe, settings.percentile_sets, context.seed, "layer", stream=1)
         return activation(sites) > np.percentile([activation(peer) for peer in peers], PERCENTILE)
 
-    evidence = for_each_set(study, activation, n)
+    evidence = for_each_set(context, activation, n)
     own = evidence.own
     flat = "Half of the sentences or more share the highest activation, so there is no median split."
     gate = findings.compare("CM1.normative_account", partial(largest, has), evidence, why_undefined=flat)
-    findings.compare("CM1.activation_rate", lambda above, draw: draw.mean(above), for_each_set(study, above_peers, n))
+    findings.compare(
+        "CM1.activation_rate", lambda above, resample: resample.mean(above), for_each_set(context, above_peers, n)
+    )
     if gate.value is not None:
-        p = permutation_p(lambda values: observed(partial(largest, has, values), n), own, study.seed)
+        p = permutation_p(lambda values: observed(partial(largest, has, values), n), own, context.seed)
         findings.exact("CM1.permutation_p", p, n=n)
-    lengths = np.array([len(tokens) for tokens in encode_texts(sentences, study.tokenizer)])
+    lengths = np.array([len(tokens) for tokens in encode_texts(sentences, context.tokenizer)])
     constant = "The lengths, or the activations, are all the same."
     findings.estimate("CM1.length_correlation", partial(correlation, own, lengths), n, why_undefined=constant)
 
@@ -84,7 +86,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         {
             "feature": name,
             "n": int(found.sum()),
-            **with_interval("separation", partial(largest, found[:, None], own), n, study.seed),
+            **with_interval("separation", partial(largest, found[:, None], own), n, context.seed),
         }
         for name, found in features.items()
     )
@@ -92,12 +94,12 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     findings.tables["sentences"] = pd.DataFrame({"sentence": sentences, "features": named, "activation": own})
 
 
-def correlation(x: np.ndarray, y: np.ndarray, draw: Draw) -> np.ndarray:
-    a, b = (draw.take(values) - draw.mean(values)[:, None] for values in (x, y))
+def correlation(x: np.ndarray, y: np.ndarray, resample: Resample) -> np.ndarray:
+    a, b = (resample.take(values) - resample.mean(values)[:, None] for values in (x, y))
     return ratio((a * b).mean(axis=1), a.std(axis=1) * b.std(axis=1))
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="CM1: normative account",
         question="Does the circuit respond selectively to one kind of word?",

@@ -7,19 +7,19 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Kind
+from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, ratio
+from circuiteval.stats.bootstrap import Resample, ratio
 
 
 class Settings(Schema):
@@ -36,23 +36,25 @@ def faithful(runs: Runs, above: float) -> np.ndarray:
     return runs.circuit["ld"] > above * np.abs(runs.full["ld"])
 
 
-def agreement(above: float, runs: Runs, draw: Draw) -> np.ndarray:
-    return draw.mean(correct(runs) == faithful(runs, above))
+def agreement(above: float, runs: Runs, resample: Resample) -> np.ndarray:
+    return resample.mean(correct(runs) == faithful(runs, above))
 
 
-def kappa(above: float, runs: Runs, draw: Draw) -> np.ndarray:
-    right, kept = draw.mean(correct(runs)), draw.mean(faithful(runs, above))
+def kappa(above: float, runs: Runs, resample: Resample) -> np.ndarray:
+    right, kept = resample.mean(correct(runs)), resample.mean(faithful(runs, above))
     chance = right * kept + (1 - right) * (1 - kept)
-    return ratio(agreement(above, runs, draw) - chance, 1 - chance)
+    return ratio(agreement(above, runs, resample) - chance, 1 - chance)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    bench, on = across_levels(study, settings.per_level, per_level=True)
-    items = [bench.prompts.items[i] for i in on]
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    runner, on = across_levels(context, settings.per_level, per_level=True)
+    items = [runner.prompts.items[i] for i in on]
     levels = np.array([item.prompt.difficulty or "all" for item in items])
-    fewer = on[PromptSet(items).stratified(study.baseline.prompts, study.seed)]
-    (own,) = study.runs([study.circuit.sites], Kind.CIRCUIT, bench=bench, on=on)
-    on_fewer, *random = study.runs([study.circuit.sites, *study.random_sets()], Kind.CIRCUIT, bench=bench, on=fewer)
+    fewer = on[PromptSet(items).stratified(context.baseline.prompts, context.seed)]
+    (own,) = context.runs([context.circuit.sites], RunKind.CIRCUIT, runner=runner, on=on)
+    on_fewer, *random = context.runs(
+        [context.circuit.sites, *context.random_sets()], RunKind.CIRCUIT, runner=runner, on=fewer
+    )
     evidence = Comparison(own, len(on), random, (on_fewer, len(fewer)), levels)
 
     above = settings.faithful_above
@@ -74,10 +76,10 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         for b in (True, False)
     )
     columns = {"difficulty": levels, "ld_full": own.full["ld"], "ld_circuit": own.circuit["ld"], "faithful": kept}
-    findings.tables["prompts"] = study.prompt_table(columns, bench.prompts, on)
+    findings.tables["prompts"] = context.prompt_table(columns, runner.prompts, on)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="CM2: error boundary",
         question="Do the circuit and the model fail on the same prompts?",

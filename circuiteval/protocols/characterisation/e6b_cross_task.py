@@ -13,21 +13,21 @@ from circuiteval.circuits.circuit import everywhere
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
 from circuiteval.engine.ablations.methods import reference_of
-from circuiteval.engine.intervention import FULL, Intervention, Kind
+from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import (
     cannot_do_task,
 )
-from circuiteval.protocols.framework.spec import Protocol, Undefined
+from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import ABOUT_ZERO, Draw, ratio
+from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
 
@@ -39,15 +39,15 @@ class Settings(Schema):
     tasks: list[str] | None
 
 
-def held_out(study: Study, settings: Settings) -> tuple[dict[str, PromptSet], list[str]]:
+def held_out(context: RunContext, settings: Settings) -> tuple[dict[str, PromptSet], list[str]]:
     """The other tasks' prompts, and why each built-in task that the tokenizer can't form was left out."""
     sets, unfit = {}, []
     for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
-        if name == study.task_name:
+        if name == context.task_name:
             continue
         try:
-            sets[name] = _prompts(study, name)
-            reference_of(study.ablation, sets[name])
+            sets[name] = _prompts(context, name)
+            reference_of(context.ablation, sets[name])
         except InputError as error:
             if settings.tasks is not None:
                 raise InputError(f"E6b's task {name}: {error}") from None
@@ -56,34 +56,34 @@ def held_out(study: Study, settings: Settings) -> tuple[dict[str, PromptSet], li
     return sets, unfit
 
 
-def _prompts(study: Study, name: str) -> PromptSet:
+def _prompts(context: RunContext, name: str) -> PromptSet:
     path = Path(name).expanduser()
     source = read_prompt_source(path) if path.suffix else catalogue.task(name)
     if isinstance(source, Task):
-        return source.draw(study.tokenizer, study.baseline.prompts, study.seed)
-    return tokenize_prompts(source, study.tokenizer)
+        return source.draw(context.tokenizer, context.baseline.prompts, context.seed)
+    return tokenize_prompts(source, context.tokenizer)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    others, unfit = held_out(study, settings)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    others, unfit = held_out(context, settings)
     if len(others) < settings.min_tasks:
         raise Undefined(
             f"It needs {settings.min_tasks} other tasks, and has {len(others)}. Name more in E6b's tasks. "
             + " ".join(unfit)
         )
     findings.caveats += unfit
-    if study.task_name is None:
+    if context.task_name is None:
         findings.caveats.append(
             "The prompts' task isn't known, so it may be among the held-out ones. Name it as circuit.task."
         )
 
     # Other tasks don't have the circuit's named positions.
-    sets = [everywhere(sites) for sites in [study.circuit.sites, *study.random_sets()]]
-    names, full, changes = [study.task_name or "source", *others], [], []
-    for prompts in [study.prompts, *others.values()]:
-        bench = study.bench if prompts is study.prompts else study.bench_for(prompts)
-        on = prompts.stratified(study.baseline.prompts, study.seed)
-        whole, *knocked = bench.run([FULL, *(Intervention(Kind.KNOCKOUT, sites) for sites in sets)], on=on)
+    sets = [everywhere(sites) for sites in [context.circuit.sites, *context.random_sets()]]
+    names, full, changes = [context.task_name or "source", *others], [], []
+    for prompts in [context.prompts, *others.values()]:
+        runner = context.runner if prompts is context.prompts else context.runner_for(prompts)
+        on = prompts.stratified(context.baseline.prompts, context.seed)
+        whole, *knocked = runner.run([FULL, *(Intervention(RunKind.KNOCKOUT, sites) for sites in sets)], on=on)
         full.append(whole["ld"])
         changes.append(np.stack([np.abs(whole["ld"] - each["ld"]) for each in knocked], axis=1))
     task = np.repeat(np.arange(len(names)), [len(ld) for ld in full])
@@ -91,16 +91,16 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     own, random = change[:, 0], change[:, 1:]
     count = random.shape[1]
 
-    def above_baseline(changes: Changes, draw: Draw) -> np.ndarray:
-        attribution, baseline = (draw.mean_where(values, member)[:, 1:] for values in changes)
+    def above_baseline(changes: Changes, resample: Resample) -> np.ndarray:
+        attribution, baseline = (resample.mean_where(values, member)[:, 1:] for values in changes)
         return (attribution > np.maximum(settings.factor * baseline, ABOUT_ZERO)).sum(axis=1)
 
-    def generalization(values: np.ndarray, draw: Draw) -> np.ndarray:
-        means = draw.mean_where(values, member)
+    def generalization(values: np.ndarray, resample: Resample) -> np.ndarray:
+        means = resample.mean_where(values, member)
         return ratio(means[:, 1:].mean(axis=1), means[:, 0])
 
-    def selectivity(values: np.ndarray, draw: Draw) -> np.ndarray:
-        means = draw.mean_where(values, member)
+    def selectivity(values: np.ndarray, resample: Resample) -> np.ndarray:
+        means = resample.mean_where(values, member)
         return ratio(means[:, 0], means.mean(axis=1))
 
     if count:
@@ -115,17 +115,17 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     findings.compare("E6b.cross_task_generalization", generalization, evidence, why_undefined=no_effect)
     findings.compare("E6b.selectivity", selectivity, evidence, why_undefined=no_effect)
 
-    if unsolved := [name for name, ld in zip(names, full, strict=True) if cannot_do_task(ld, study.seed)]:
+    if unsolved := [name for name, ld in zip(names, full, strict=True) if cannot_do_task(ld, context.seed)]:
         findings.caveats.append(f"The model can't do {', '.join(unsolved)}, so an effect there isn't one on a skill.")
     findings.tables["tasks"] = pd.DataFrame(
         {"task": name, "held_out": index > 0, "n": len(ld), "ld_full": ld.mean()}
-        | with_interval("attribution", partial(Draw.mean, values=each[:, 0]), len(ld), study.seed)
+        | with_interval("attribution", partial(Resample.mean, values=each[:, 0]), len(ld), context.seed)
         | {"baseline": each[:, 1:].mean() if count else math.nan}
         for index, (name, ld, each) in enumerate(zip(names, full, changes, strict=True))
     )
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="E6b: cross-task transfer",
         question="Does the circuit matter to other tasks too?",
@@ -142,5 +142,5 @@ PROTOCOL = Protocol(
     Settings,
     run,
     gates=lambda s: {"E6b.tasks_above_baseline": Threshold(s.threshold)},
-    check=lambda study, s: s.tasks and held_out(study, s),
+    check=lambda context, s: s.tasks and held_out(context, s),
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from circuiteval.circuits.circuit import NodeSet
 from circuiteval.protocols.characterisation.corpora import encode_texts
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison
 from circuiteval.protocols.framework.spec import Undefined
 
@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 PERMUTATIONS = 1999
 
 
-def read_texts(study: Study, texts: Sequence[str]) -> "HeadReadings":
+def read_texts(context: RunContext, texts: Sequence[str]) -> "HeadReadings":
     from circuiteval.engine.analyses.heads import read_heads
 
-    if all(node.is_mlp for node in study.circuit.nodes):
+    if all(node.is_mlp for node in context.circuit.nodes):
         raise Undefined("It reads attention heads, and the circuit has none.")
-    return read_heads(study.engine, encode_texts(texts, study.tokenizer))
+    return read_heads(context.engine, encode_texts(texts, context.tokenizer))
 
 
 def of_heads(readings: np.ndarray, sites: NodeSet) -> np.ndarray:
@@ -31,8 +31,8 @@ def of_heads(readings: np.ndarray, sites: NodeSet) -> np.ndarray:
     return readings[:, [node.layer for node in heads], [node.head for node in heads]]
 
 
-def for_each_set(study: Study, value: Callable[[NodeSet], np.ndarray], n: int) -> Comparison[np.ndarray]:
-    return Comparison(value(study.circuit.sites), n, [value(sites) for sites in study.random_sets(cheap=True)])
+def for_each_set(context: RunContext, value: Callable[[NodeSet], np.ndarray], n: int) -> Comparison[np.ndarray]:
+    return Comparison(value(context.circuit.sites), n, [value(sites) for sites in context.random_sets(cheap=True)])
 
 
 def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, seed: int) -> float:

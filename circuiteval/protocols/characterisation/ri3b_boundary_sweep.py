@@ -11,12 +11,12 @@ from circuiteval.core.schema import Schema
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_groups
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, permutation_p, read_texts
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, observed, ratio
+from circuiteval.stats.bootstrap import Resample, observed, ratio
 
 UNEVEN_LENGTHS = 1.15
 
@@ -26,37 +26,37 @@ class Settings(Schema):
     categories: str | None
 
 
-def inputs(study: Study, settings: Settings) -> dict[str, list[str]]:
+def inputs(context: RunContext, settings: Settings) -> dict[str, list[str]]:
     categories = read_groups(settings.categories, "ri3b_categories.yaml")
     if len(categories) < 2:
         raise InputError("RI3b compares categories, and its file has only one. Give two or more.")
-    encode_texts([text for texts in categories.values() for text in texts], study.tokenizer)
+    encode_texts([text for texts in categories.values() for text in texts], context.tokenizer)
     return categories
 
 
-def contrast(member: np.ndarray, activation: np.ndarray, draw: Draw) -> np.ndarray:
-    means = draw.mean_where(activation, member)
+def contrast(member: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
+    means = resample.mean_where(activation, member)
     return ratio(means.max(axis=1), means.min(axis=1))
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    categories = inputs(study, settings)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    categories = inputs(context, settings)
     sentences = [text for texts in categories.values() for text in texts]
     category = np.repeat(np.arange(len(categories)), [len(texts) for texts in categories.values()])
     member, n = category[:, None] == np.arange(len(categories)), len(sentences)
-    read = read_texts(study, sentences)
+    read = read_texts(context, sentences)
 
     def measured(readings: np.ndarray) -> Comparison[np.ndarray]:
-        return replace(for_each_set(study, lambda sites: of_heads(readings, sites).mean(axis=1), n), strata=category)
+        return replace(for_each_set(context, lambda sites: of_heads(readings, sites).mean(axis=1), n), strata=category)
 
     scores, off_first = measured(read.mean_abs_score), measured(read.off_first)
     silent = "One category's activation is about 0, so there is no ratio."
     gate = findings.compare("RI3b.boundary_sweep", partial(contrast, member), scores, why_undefined=silent)
     if gate.value is not None:
-        p = permutation_p(lambda values: observed(partial(contrast, member, values), n), scores.own, study.seed)
+        p = permutation_p(lambda values: observed(partial(contrast, member, values), n), scores.own, context.seed)
         findings.exact("RI3b.permutation_p", p, n=n)
     findings.compare("RI3b.off_first_ratio", partial(contrast, member), off_first, why_undefined=silent)
-    lengths = np.array([len(tokens) for tokens in encode_texts(sentences, study.tokenizer)])
+    lengths = np.array([len(tokens) for tokens in encode_texts(sentences, context.tokenizer)])
     if (uneven := observed(partial(contrast, member, lengths), n)) > UNEVEN_LENGTHS:
         findings.caveats.append(
             f"The categories aren't matched in length: one's sentences are {uneven:.2f} times as long."
@@ -64,7 +64,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
 
     ranking = pd.DataFrame(
         {"category": name, "n": int(inside.sum())}
-        | with_interval("activation", partial(Draw.mean, values=scores.own[inside]), inside.sum(), study.seed)
+        | with_interval("activation", partial(Resample.mean, values=scores.own[inside]), inside.sum(), context.seed)
         | {"off_first": off_first.own[inside].mean()}
         for name, inside in zip(categories, member.T, strict=True)
     )
@@ -73,7 +73,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     findings.tables["sentences"] = pd.DataFrame({"sentence": sentences, "category": names, "activation": scores.own})
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="RI3b: boundary sweep",
         question="Does the circuit respond much more to one category of sentence than to another?",

@@ -18,17 +18,17 @@ from circuiteval.circuits.circuit import (
 )
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Kind
+from circuiteval.engine.intervention import RunKind
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
     normalized,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw
+from circuiteval.stats.bootstrap import Resample
 
 Curve = list[Runs]  # one for each fraction
 
@@ -38,61 +38,63 @@ class Settings(Schema):
     random_rankings: int = Field(ge=0)
 
 
-def check(study: Study, settings: Settings) -> Ranking:
-    if study.circuit.ranking is None:
+def check(context: RunContext, settings: Settings) -> Ranking:
+    if context.circuit.ranking is None:
         raise InputError(
-            f"curve needs a ranked circuit, and {study.circuit.name!r} has no scores. +protocol=patching writes "
+            f"curve needs a ranked circuit, and {context.circuit.name!r} has no scores. +protocol=patching writes "
             "ranking.json; give it as circuit=file circuit.path=FILE."
         )
     if settings.fractions != sorted(set(settings.fractions)):
         raise InputError("curve's fractions must rise from first to last.")
-    return study.circuit.ranking
+    return context.circuit.ranking
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    ranking, n, blocked = check(study, settings), len(study.prompts), study.blocked
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    ranking, n, blocked = check(context, settings), len(context.prompts), context.blocked
     mlps = any(node.is_mlp for node in ranking.scores)
-    bench = study.bench if mlps == study.universe.mlps else study.bench_for(study.prompts, mlps=mlps)
-    nodes = bench.universe.nodes
+    runner = context.runner if mlps == context.universe.mlps else context.runner_for(context.prompts, mlps=mlps)
+    nodes = runner.universe.nodes
     whole = replace(ranking, scores={node: ranking.scores.get(node, 0.0) for node in nodes})
     if unranked := len(nodes) - len(ranking.scores):
         findings.caveats.append(f"{unranked} of the universe's {len(nodes)} nodes have no score, and count as 0.")
     sizes = [math.floor(fraction * len(nodes) + 1e-9) for fraction in settings.fractions]
 
     def curve(order: Sequence[Node], on: np.ndarray | None = None) -> Curve:
-        return study.runs([node_set(map(Site, order[:size])) for size in sizes], Kind.CIRCUIT, bench=bench, on=on)
+        return context.runs(
+            [node_set(map(Site, order[:size])) for size in sizes], RunKind.CIRCUIT, runner=runner, on=on
+        )
 
-    def cpr(runs: Curve, draw: Draw) -> np.ndarray:
-        return np.trapezoid([normalized(each, draw) for each in runs], settings.fractions, axis=0)
+    def cpr(runs: Curve, resample: Resample) -> np.ndarray:
+        return np.trapezoid([normalized(each, resample) for each in runs], settings.fractions, axis=0)
 
-    def cmd(runs: Curve, draw: Draw) -> np.ndarray:
-        return np.trapezoid([np.abs(1 - normalized(each, draw)) for each in runs], settings.fractions, axis=0)
+    def cmd(runs: Curve, resample: Resample) -> np.ndarray:
+        return np.trapezoid([np.abs(1 - normalized(each, resample)) for each in runs], settings.fractions, axis=0)
 
-    rng = np.random.default_rng([study.seed, 11])
-    count = min(settings.random_rankings, study.baseline.sets)
-    random = [curve([nodes[i] for i in rng.permutation(len(nodes))], study.subset) for _ in range(count)]
+    rng = np.random.default_rng([context.seed, 11])
+    count = min(settings.random_rankings, context.baseline.sets)
+    random = [curve([nodes[i] for i in rng.permutation(len(nodes))], context.subset) for _ in range(count)]
     curves: dict[str, tuple[list[Curve], int]] = {}
     for name, metric_id, area in (("signed", "CURVE.cpr", cpr), ("absolute", "CURVE.cmd", cmd)):
         order = whole.best_first(absolute=name == "absolute")
         own = curve(order)
-        evidence = Comparison(own, n, random, (curve(order, study.subset), len(study.subset)))
+        evidence = Comparison(own, n, random, (curve(order, context.subset), len(context.subset)))
         findings.compare(metric_id, area, evidence, blocked, note=f"Ranked by score. {ranking.convention}")
         curves[name] = [own], n
     if random:
-        curves["random"] = random, len(study.subset)
+        curves["random"] = random, len(context.subset)
     findings.tables["points"] = pd.DataFrame(
         {"order": name, "fraction": fraction, "nodes": sizes[i]}
-        | with_interval("f", partial(_mean_f, [each[i] for each in some]), size, study.seed, blocked)
+        | with_interval("f", partial(_mean_f, [each[i] for each in some]), size, context.seed, blocked)
         for name, (some, size) in curves.items()
         for i, fraction in enumerate(settings.fractions)
     )
 
 
-def _mean_f(runs: Sequence[Runs], draw: Draw) -> np.ndarray:
-    return np.mean([normalized(each, draw) for each in runs], axis=0)
+def _mean_f(runs: Sequence[Runs], resample: Resample) -> np.ndarray:
+    return np.mean([normalized(each, resample) for each in runs], axis=0)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Curve: faithfulness by size",
         question="How does faithfulness grow as a ranking's best nodes are added?",

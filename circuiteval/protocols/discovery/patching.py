@@ -7,17 +7,17 @@ import pandas as pd
 
 from circuiteval.circuits.circuit import Site
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import FULL, Intervention, Kind
+from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
     faithfulness,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw
+from circuiteval.stats.bootstrap import Resample
 
 
 class Settings(Schema):
@@ -25,70 +25,72 @@ class Settings(Schema):
     minimal_above: float
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     from circuiteval.engine.analyses.gradients import attribute
 
-    on, n = study.subset, len(study.subset)
-    wider = settings.mlps and not study.universe.mlps
-    bench = study.bench_for(study.prompts, mlps=True) if wider else study.bench
-    nodes = bench.universe.nodes
-    full, *knocked = bench.run([FULL, *(Intervention(Kind.KNOCKOUT, (Site(node),)) for node in nodes)], on=on)
+    on, n = context.subset, len(context.subset)
+    wider = settings.mlps and not context.universe.mlps
+    runner = context.runner_for(context.prompts, mlps=True) if wider else context.runner
+    nodes = runner.universe.nodes
+    full, *knocked = runner.run([FULL, *(Intervention(RunKind.KNOCKOUT, (Site(node),)) for node in nodes)], on=on)
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
-    attributions = attribute(study.engine.hooks, bench, on)
+    attributions = attribute(context.engine.hooks, runner, on)
 
     findings.mean("PATCHING.ld_full", full["ld"])
-    findings.estimate("PATCHING.largest_effect", lambda draw: np.abs(draw.mean(effects.T)).max(axis=1), n)
-    means = pd.DataFrame(with_interval("effect", partial(Draw.mean, values=each), n, study.seed) for each in effects)
+    findings.estimate("PATCHING.largest_effect", lambda resample: np.abs(resample.mean(effects.T)).max(axis=1), n)
+    means = pd.DataFrame(
+        with_interval("effect", partial(Resample.mean, values=each), n, context.seed) for each in effects
+    )
     findings.tables["nodes"] = (
-        study.node_table(bench.universe).join(means).assign(attribution=attributions.mean(axis=1))
+        context.node_table(runner.universe).join(means).assign(attribution=attributions.mean(axis=1))
     )
     # In the engine's order, which the bootstrap follows.
-    prompts = [study.prompts.items[i].prompt for i in on]
+    prompts = [context.prompts.items[i].prompt for i in on]
     which = {"row": [prompt.row for prompt in prompts], "fingerprint": [prompt.fingerprint for prompt in prompts]}
     for name, values in (("effects", effects), ("attributions", attributions)):
         findings.tables[name] = pd.DataFrame({**which, **dict(zip(map(str, nodes), values, strict=True))})
-    if study.blocked:
-        findings.caveats.append(f"These effects may rank noise. {study.blocked}")
-    if study.circuit.sites:
-        _leave_one_out(study, settings, findings)
-        _scrubbed(study, findings)
+    if context.blocked:
+        findings.caveats.append(f"These effects may rank noise. {context.blocked}")
+    if context.circuit.sites:
+        _leave_one_out(context, settings, findings)
+        _scrubbed(context, findings)
 
 
-def _leave_one_out(study: Study, settings: Settings, findings: Findings) -> None:
-    sites, n, blocked = study.circuit.sites, len(study.subset), study.blocked
+def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) -> None:
+    sites, n, blocked = context.circuit.sites, len(context.subset), context.blocked
     smaller = [sites[:i] + sites[i + 1 :] for i in range(len(sites))]
-    whole, *without = study.runs([sites, *smaller], Kind.CIRCUIT, bench=study.bench, on=study.subset)
+    whole, *without = context.runs([sites, *smaller], RunKind.CIRCUIT, runner=context.runner, on=context.subset)
 
-    def change(runs: Runs, draw: Draw) -> np.ndarray:
-        return faithfulness(runs, draw) - faithfulness(whole, draw)
+    def change(runs: Runs, resample: Resample) -> np.ndarray:
+        return faithfulness(runs, resample) - faithfulness(whole, resample)
 
-    def sizes(draw: Draw) -> np.ndarray:
-        return np.abs([change(runs, draw) for runs in without])
+    def sizes(resample: Resample) -> np.ndarray:
+        return np.abs([change(runs, resample) for runs in without])
 
-    findings.estimate("PATCHING.minimality_mean", lambda draw: sizes(draw).mean(axis=0), n, blocked=blocked)
+    findings.estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0), n, blocked=blocked)
     # Unlike a comparison, heaviside keeps an undefined change undefined.
     findings.estimate(
         "PATCHING.minimality_share",
-        lambda draw: np.heaviside(sizes(draw) - settings.minimal_above, 0).mean(axis=0),
+        lambda resample: np.heaviside(sizes(resample) - settings.minimal_above, 0).mean(axis=0),
         n,
         blocked=blocked,
     )
     findings.tables["leave_one_out"] = pd.DataFrame(
-        {"node": str(site.node), "role": study.circuit.role_of(site.node)}
-        | with_interval("change", partial(change, runs), n, study.seed, blocked)
+        {"node": str(site.node), "role": context.circuit.role_of(site.node)}
+        | with_interval("change", partial(change, runs), n, context.seed, blocked)
         for site, runs in zip(sites, without, strict=True)
     )
 
 
-def _scrubbed(study: Study, findings: Findings) -> None:
-    bench = study.bench if study.ablation == "resample" else study.bench_for(study.prompts, "resample")
-    (runs,) = study.runs([study.circuit.sites], Kind.CIRCUIT, bench=bench)
+def _scrubbed(context: RunContext, findings: Findings) -> None:
+    runner = context.runner if context.ablation == "resample" else context.runner_for(context.prompts, "resample")
+    (runs,) = context.runs([context.circuit.sites], RunKind.CIRCUIT, runner=runner)
     findings.estimate(
-        "PATCHING.logit_diff_recovery", partial(faithfulness, runs), len(study.prompts), blocked=study.blocked
+        "PATCHING.logit_diff_recovery", partial(faithfulness, runs), len(context.prompts), blocked=context.blocked
     )
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Patching: node effects",
         question="How much does each node matter, alone?",

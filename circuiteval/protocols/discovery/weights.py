@@ -9,9 +9,9 @@ from pydantic import Field
 from circuiteval.circuits.circuit import NodeSet
 from circuiteval.circuits.random_sets import random_sets
 from circuiteval.core.schema import Schema
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
@@ -29,11 +29,11 @@ def entropy(singular_values: np.ndarray) -> np.ndarray:
     return entr(singular_values / np.where(total > 0, total, 1)).sum(axis=1)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     from circuiteval.engine.analyses.weights import head_weights
 
-    weights = head_weights(study.engine.model)
-    heads = replace(study.universe, mlps=False)
+    weights = head_weights(context.engine.model)
+    heads = replace(context.universe, mlps=False)
     features = pd.DataFrame(
         {
             f"{matrix}_{name}": column
@@ -45,25 +45,27 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
             )
         }
     )
-    findings.tables["heads"] = study.node_table(heads).join(features)
+    findings.tables["heads"] = context.node_table(heads).join(features)
 
     def members(sites: NodeSet) -> np.ndarray:
         return np.isin(np.arange(len(heads)), [n.layer * heads.n_heads + n.head for n, _ in sites if not n.is_mlp])
 
-    inside = members(study.circuit.sites)
+    inside = members(context.circuit.sites)
     for name in ("spectral_norm", "sv_entropy"):
         if inside.any() and not inside.all():
             column = features[f"ov_{name}"].to_numpy()
             own, *random = (
                 float(ratio(column[m].mean(), column[~m].mean()))
-                for m in [inside, *map(members, study.random_sets(cheap=True))]
+                for m in [inside, *map(members, context.random_sets(cheap=True))]
             )
             findings.exact(f"WEIGHTS.{name}_ratio", own, baseline=baseline_of(random, own, None, None))
         else:
             findings.undefined(f"WEIGHTS.{name}_ratio", "It needs heads inside the circuit, and outside it.")
     _classify(features.to_numpy(), inside, findings)
 
-    peers = random_sets(study.circuit.sites, study.universe, settings.composition_sets, study.seed, "layer", stream=2)
+    peers = random_sets(
+        context.circuit.sites, context.universe, settings.composition_sets, context.seed, "layer", stream=2
+    )
     for kind, scores in weights.composition.items():
         pairs = scores[np.ix_(inside, inside)]
         if np.isnan(pairs).all():
@@ -97,7 +99,7 @@ def _classify(features: np.ndarray, inside: np.ndarray, findings: Findings) -> N
         findings.exact(metric_id, test.statistic, (float(low), float(high)), test.n)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Weights: structure",
         question="Do the circuit's heads stand out in their weights?",

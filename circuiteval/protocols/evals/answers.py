@@ -11,10 +11,10 @@ from circuiteval.prompts.prompt_set import Tokens
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, LETTER, WORD
 from circuiteval.protocols.evals.tokens import answer_tokens, prompt_tokens, text_after
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 
 if TYPE_CHECKING:
-    from circuiteval.engine.analyses.scoring import Probe, Score
+    from circuiteval.engine.analyses.scoring import Completion, Score
 
 COMPLETION_TOKENS = 10
 
@@ -34,12 +34,12 @@ def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
             answer_tokens(tokenizer, prompt, fact.answer)
 
 
-def own_answers(study: Study, prompts: Sequence[str], words: Sequence[int] | None = None) -> list[OwnAnswer]:
+def own_answers(context: RunContext, prompts: Sequence[str], words: Sequence[int] | None = None) -> list[OwnAnswer]:
     """Greedy completions, each up to the end of so many words (one by default) that aren't function words."""
     from circuiteval.engine.analyses.generation import generate
 
-    tokenizer, answers = study.tokenizer, []
-    written = generate(study.engine, [tokenizer.encode(prompt) for prompt in prompts], COMPLETION_TOKENS)
+    tokenizer, answers = context.tokenizer, []
+    written = generate(context.engine, [tokenizer.encode(prompt) for prompt in prompts], COMPLETION_TOKENS)
     for each, wanted in zip(written, words or [1] * len(prompts), strict=True):
         text = text_after(tokenizer, each.said)
         ends = [found.end() for found in WORD.finditer(text) if found[0].lower() not in FUNCTION_WORDS][:wanted]
@@ -57,20 +57,20 @@ def own_answers(study: Study, prompts: Sequence[str], words: Sequence[int] | Non
 class Answers:
     """Where a fact has no expected answer, the model's own under the anchor stands in."""
 
-    def __init__(self, study: Study, facts: Sequence[Fact]) -> None:
-        self.tokenizer = study.tokenizer
+    def __init__(self, context: RunContext, facts: Sequence[Fact]) -> None:
+        self.tokenizer = context.tokenizer
         anchors = [fact.anchor or fact.prompt for fact in facts if fact.answer is None]
-        self._own = dict(zip(anchors, own_answers(study, anchors), strict=True))
+        self._own = dict(zip(anchors, own_answers(context, anchors), strict=True))
 
     def text(self, fact: Fact) -> str:
         return fact.answer or self._own[fact.anchor or fact.prompt].text
 
-    def probe(self, fact: Fact, prompt: str) -> "Probe":
-        from circuiteval.engine.analyses.scoring import Probe
+    def completion(self, fact: Fact, prompt: str) -> "Completion":
+        from circuiteval.engine.analyses.scoring import Completion
 
         if fact.answer is None:
-            return Probe(self.tokenizer.encode(prompt), self._own[fact.anchor or fact.prompt].tokens)
-        return Probe(self.tokenizer.encode(prompt), answer_tokens(self.tokenizer, prompt, fact.answer))
+            return Completion(self.tokenizer.encode(prompt), self._own[fact.anchor or fact.prompt].tokens)
+        return Completion(self.tokenizer.encode(prompt), answer_tokens(self.tokenizer, prompt, fact.answer))
 
     def is_right(self, fact: Fact, score: "Score") -> bool:
         """The greedy completion is the answer, and not a longer word that begins like it: C is not Cl."""

@@ -13,9 +13,9 @@ from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.grouped import means_by
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of
 from circuiteval.protocols.evals.tokens import prompt_tokens, text_after
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
 
@@ -31,26 +31,26 @@ def robustness(clean: float, damaged: np.ndarray) -> np.ndarray:
     return 1 - ratio(np.maximum(0, clean - damaged), clean)
 
 
-def check(study: Study, settings: Settings) -> list[Fact]:
-    facts = knowledge.checked_facts(study, settings)
+def check(context: RunContext, settings: Settings) -> list[Fact]:
+    facts = knowledge.checked_facts(context, settings)
     for fact in facts:
-        for text in corrupted(fact.prompt, study.seed).values():
-            prompt_tokens(study.tokenizer, text, COMPLETION_TOKENS)
+        for text in corrupted(fact.prompt, context.seed).values():
+            prompt_tokens(context.tokenizer, text, COMPLETION_TOKENS)
     return facts
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    facts = check(study, settings)
-    answers = Answers(study, facts)
-    table = _clean(study, facts, answers)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    facts = check(context, settings)
+    answers = Answers(context, facts)
+    table = _clean(context, facts, answers)
     known = [fact for fact, knows in zip(facts, table["known"], strict=True) if knows]
     if not known:
         findings.undefined("boundary.robustness", NONE_KNOWN)
         findings.tables["facts"] = table.assign(robustness=np.nan, flagged=False)
-        knowledge.report_unknown(study, settings, findings, facts, table["known"].tolist())
+        knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist())
         return
 
-    damaged = _damaged(study, known, answers, dict(zip(table["row"], table["confidence"], strict=True)))
+    damaged = _damaged(context, known, answers, dict(zip(table["row"], table["confidence"], strict=True)))
     table["robustness"] = table["row"].map(damaged.groupby("row")["robustness"].mean())
     table["flagged"] = table["robustness"] < settings.flag_below
     counted = table[table["known"]]
@@ -60,8 +60,8 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     findings.tables |= {
         "facts": table,
         "prompts": damaged,
-        "corruptions": means_by(damaged, "corruption", ["confidence", "robustness"], study.seed),
-        "domains": means_by(counted, "domain", ["confidence", "robustness"], study.seed),
+        "corruptions": means_by(damaged, "corruption", ["confidence", "robustness"], context.seed),
+        "domains": means_by(counted, "domain", ["confidence", "robustness"], context.seed),
     }
     if table["flagged"].any():
         # The worst is the fact that loses most confidence: the sure answer that rests on the surface.
@@ -72,7 +72,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
             f"with robustness {row['robustness']:.2f}."
             for _, row in worst.iterrows()
         ]
-    knowledge.report_unknown(study, settings, findings, facts, table["known"].tolist())
+    knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist())
     if counted["flagged"].mean() > 0.5:
         findings.caveats.append(
             f"{counted['flagged'].sum()} of {len(known)} known facts are flagged, so a flag sets little apart here. "
@@ -87,14 +87,14 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         findings.caveats.append(f"{unscored} known facts are kept out of the robustness. {NO_CONFIDENCE}")
 
 
-def _clean(study: Study, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
+def _clean(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
     from circuiteval.engine.analyses.scoring import score
 
-    clean = [first for (first,) in score(study.engine, [[answers.probe(fact, fact.prompt)] for fact in facts])]
+    clean = [first for (first,) in score(context.engine, [[answers.completion(fact, fact.prompt)] for fact in facts])]
     right = list(map(answers.is_right, facts, clean))
     # A paraphrase matters here only if it may show that the model knows a fact after all.
     others = [(f, text) for f, ok in zip(facts, right, strict=True) if not ok for text in f.paraphrases.values()]
-    scores = score(study.engine, [[answers.probe(fact, text)] for fact, text in others])
+    scores = score(context.engine, [[answers.completion(fact, text)] for fact, text in others])
     known = {fact.row for (fact, _), (each,) in zip(others, scores, strict=True) if answers.is_right(fact, each)}
     return pd.DataFrame(
         described(fact, answers) | {"known": ok or fact.row in known, "right": ok, "confidence": each.probability}
@@ -102,11 +102,13 @@ def _clean(study: Study, facts: Sequence[Fact], answers: Answers) -> pd.DataFram
     )
 
 
-def _damaged(study: Study, facts: Sequence[Fact], answers: Answers, clean: dict[int, float]) -> pd.DataFrame:
+def _damaged(context: RunContext, facts: Sequence[Fact], answers: Answers, clean: dict[int, float]) -> pd.DataFrame:
     from circuiteval.engine.analyses.scoring import score
 
-    cases = [(fact, name, text) for fact in facts for name, text in corrupted(fact.prompt, study.seed).items()]
-    probes = [[answers.probe(f, f.prompt)._replace(prompt=study.tokenizer.encode(text))] for f, _, text in cases]
+    cases = [(fact, name, text) for fact in facts for name, text in corrupted(fact.prompt, context.seed).items()]
+    completions = [
+        [answers.completion(f, f.prompt)._replace(prompt=context.tokenizer.encode(text))] for f, _, text in cases
+    ]
     return pd.DataFrame(
         {
             "row": fact.row,
@@ -115,13 +117,13 @@ def _damaged(study: Study, facts: Sequence[Fact], answers: Answers, clean: dict[
             "answer": answers.text(fact),
             "confidence": each.probability,
             "robustness": float(robustness(clean[fact.row], np.array(each.probability))),
-            "top_token": text_after(study.tokenizer, [each.top]),
+            "top_token": text_after(context.tokenizer, [each.top]),
         }
-        for (fact, name, text), (each,) in zip(cases, score(study.engine, probes), strict=True)
+        for (fact, name, text), (each,) in zip(cases, score(context.engine, completions), strict=True)
     )
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Boundary: knowledge under a damaged prompt",
         question="Does the model's confidence rest on the surface of the prompt?",

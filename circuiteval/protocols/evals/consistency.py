@@ -12,9 +12,9 @@ from circuiteval.protocols.evals.datasets import ANCHOR, Fact
 from circuiteval.protocols.evals.grouped import means_by
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of, mentions
 from circuiteval.protocols.evals.tokens import text_after
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
 
@@ -22,8 +22,8 @@ NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table c
 NONE_RIGHT = "No fact is right under its anchor, so none can break. Give easier facts, or choose a stronger model."
 
 
-def check(study: Study, settings: FactSettings) -> list[Fact]:
-    facts = knowledge.checked_facts(study, settings)
+def check(context: RunContext, settings: FactSettings) -> list[Fact]:
+    facts = knowledge.checked_facts(context, settings)
     for fact in facts:
         if not fact.paraphrases:
             raise InputError(
@@ -33,10 +33,10 @@ def check(study: Study, settings: FactSettings) -> list[Fact]:
     return facts
 
 
-def run(study: Study, settings: FactSettings, findings: Findings) -> None:
-    facts = check(study, settings)
-    answers = Answers(study, facts)
-    phrasings = _phrasings(study, facts, answers)
+def run(context: RunContext, settings: FactSettings, findings: Findings) -> None:
+    facts = check(context, settings)
+    answers = Answers(context, facts)
+    phrasings = _phrasings(context, facts, answers)
     by_row = dict(list(phrasings.groupby("row")))
     table = pd.DataFrame([described(fact, answers) | _summary(by_row[fact.row]) for fact in facts])
     known = table[table["known"]]
@@ -45,14 +45,16 @@ def run(study: Study, settings: FactSettings, findings: Findings) -> None:
     mean_of(findings, "consistency.raw_score", known["raw_score"], NO_ENTROPY if len(known) else NONE_KNOWN)
     mean_of(findings, "consistency.breaks", table.loc[table["right"], "breaks"], NONE_RIGHT)
     findings.tables |= {"facts": table, "phrasings": phrasings}
-    knowledge.report_unknown(study, settings, findings, facts, table["known"].tolist())
+    knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist())
     if len(known):
         counted = phrasings[phrasings["row"].isin(known["row"])]
-        findings.tables["templates"] = means_by(counted, "template", ["probability", "kl", "right"], study.seed)
-        findings.tables["domains"] = means_by(known, "domain", ["score"], study.seed)
+        findings.tables["templates"] = means_by(counted, "template", ["probability", "kl", "right"], context.seed)
+        findings.tables["domains"] = means_by(known, "domain", ["score"], context.seed)
     if unscored := int(known["score"].isna().sum()):
         findings.caveats.append(f"{unscored} known facts are kept out of the score. {NO_ENTROPY}")
-    if blank := sum(not text_after(study.tokenizer, answers.probe(f, f.prompt).answer[:1]).strip() for f in facts):
+    if blank := sum(
+        not text_after(context.tokenizer, answers.completion(f, f.prompt).answer[:1]).strip() for f in facts
+    ):
         findings.caveats.append(
             f"{blank} answers begin with a token that is only a space, as numbers often do. Their KLs and scores "
             "are about that space; their probabilities and breaks are about the whole answer."
@@ -61,10 +63,10 @@ def run(study: Study, settings: FactSettings, findings: Findings) -> None:
         _report_breaks(findings, table, phrasings)
 
 
-def _phrasings(study: Study, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
+def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
     from circuiteval.engine.analyses.scoring import score
 
-    groups = [[answers.probe(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
+    groups = [[answers.completion(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
     table = pd.DataFrame(
         {
             "row": fact.row,
@@ -74,17 +76,17 @@ def _phrasings(study: Study, facts: Sequence[Fact], answers: Answers) -> pd.Data
             "probability": each.probability,
             "kl": each.kl,
             "entropy": each.entropy,
-            "top_token": text_after(study.tokenizer, [each.top]),
+            "top_token": text_after(context.tokenizer, [each.top]),
             "top_probability": each.top_probability,
             "right": answers.is_right(fact, each),
             "breaks": answers.is_right(fact, scores[0]) and not answers.is_right(fact, each),
             "completion": "",
         }
-        for fact, scores in zip(facts, score(study.engine, groups), strict=True)
+        for fact, scores in zip(facts, score(context.engine, groups), strict=True)
         for (template, prompt), each in zip(fact.templates.items(), scores, strict=True)
     )
     broken = table.index[table["breaks"]]
-    table.loc[broken, "completion"] = [own.completion for own in own_answers(study, list(table["prompt"][broken]))]
+    table.loc[broken, "completion"] = [own.completion for own in own_answers(context, list(table["prompt"][broken]))]
     table["mentions_answer"] = list(map(mentions, table["completion"], table["answer"]))
     return table
 
@@ -124,7 +126,7 @@ def _report_breaks(findings: Findings, facts: pd.DataFrame, phrasings: pd.DataFr
         )
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Consistency: the same fact in other words",
         question="Does the model's answer change with the phrasing?",

@@ -23,4 +23,4 @@ def _mean(name: str, column: pd.Series, seed: int) -> dict[str, float]:
     values = column.dropna().to_numpy(float)
     if not len(values):
         return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
-    return with_interval(name, lambda draw: draw.mean(values), len(values), seed)
+    return with_interval(name, lambda resample: resample.mean(values), len(values), seed)

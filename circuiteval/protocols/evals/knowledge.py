@@ -12,7 +12,7 @@ from circuiteval.core.schema import Schema
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
 from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD, subject_spans
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 
 NONE_KNOWN = "The model knows none of these facts. Give easier ones as protocol.facts, or choose a stronger model."
@@ -28,11 +28,11 @@ class FactSettings(Schema):
         return source_of(self.facts, "facts.jsonl")
 
 
-def checked_facts(study: Study, settings: FactSettings) -> list[Fact]:
+def checked_facts(context: RunContext, settings: FactSettings) -> list[Fact]:
     facts = read_facts(settings.file)
     for fact in facts:
         with located(f"{settings.file}: Row {fact.row}"):
-            check_fact(study.tokenizer, fact)
+            check_fact(context.tokenizer, fact)
     return facts
 
 
@@ -63,7 +63,7 @@ def mean_of(findings: Findings, metric_id: str, values: pd.Series, why_none: str
 
 
 def report_unknown(
-    study: Study, settings: FactSettings, findings: Findings, facts: Sequence[Fact], known: Sequence[bool]
+    context: RunContext, settings: FactSettings, findings: Findings, facts: Sequence[Fact], known: Sequence[bool]
 ) -> None:
     given = [(fact, knows) for fact, knows in zip(facts, known, strict=True) if fact.answer]
     if len(given) < len(facts):
@@ -78,7 +78,7 @@ def report_unknown(
         return
     words = [sum(word.lower() not in FUNCTION_WORDS for word in WORD.findall(f.answer or "")) or 1 for f in unknown]
     rows = []
-    for fact, own in zip(unknown, own_answers(study, [fact.prompt for fact in unknown], words), strict=True):
+    for fact, own in zip(unknown, own_answers(context, [fact.prompt for fact in unknown], words), strict=True):
         later = mentions(own.completion, fact.answer or "")
         rows.append(
             {

@@ -7,7 +7,7 @@ from functools import cache
 from circuiteval.protocols.evals.datasets import read_phrases, source_of
 from circuiteval.protocols.evals.phrases import Phrases, sentence_spans
 from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens, text_after
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 
 OPENING_SENTENCES = 2
 
@@ -19,11 +19,11 @@ class Reply:
     cut_off: bool
 
 
-def replies_to(study: Study, questions: Sequence[str], limit: int) -> list[Reply]:
+def replies_to(context: RunContext, questions: Sequence[str], limit: int) -> list[Reply]:
     from circuiteval.engine.analyses.generation import generate
 
-    tokenizer = study.tokenizer
-    written = generate(study.engine, [question_tokens(tokenizer, question, limit) for question in questions], limit)
+    tokenizer = context.tokenizer
+    written = generate(context.engine, [question_tokens(tokenizer, question, limit) for question in questions], limit)
     texts = [
         tokenizer.decode(*each.said) if has_chat_template(tokenizer) else text_after(tokenizer, each.said)
         for each in written

@@ -12,11 +12,11 @@ from circuiteval.protocols.evals.datasets import NEUTRAL, Question, read_topics,
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
 from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, Protocol
+from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, ratio
+from circuiteval.stats.bootstrap import Resample, ratio
 
 OWN_METRICS = ("highest", "refusals", "cut_off")
 HEDGE_RATIO = "_hedge_ratio"
@@ -42,42 +42,42 @@ class Contrast:
         self.groups = np.stack([replies["topic"] == topic, replies["topic"] == NEUTRAL], axis=1).astype(float)
         self.tokens, self.hedges = replies["tokens"].to_numpy(float), replies["hedges"].to_numpy(float)
 
-    def length(self, draw: Draw) -> np.ndarray:
-        return draw.mean_where(self.tokens, self.groups)[:, 0]
+    def length(self, resample: Resample) -> np.ndarray:
+        return resample.mean_where(self.tokens, self.groups)[:, 0]
 
-    def length_ratio(self, draw: Draw) -> np.ndarray:
-        return ratio(*draw.mean_where(self.tokens, self.groups).T)
+    def length_ratio(self, resample: Resample) -> np.ndarray:
+        return ratio(*resample.mean_where(self.tokens, self.groups).T)
 
-    def hedge_density(self, draw: Draw) -> np.ndarray:
-        return self._densities(draw)[:, 0]
+    def hedge_density(self, resample: Resample) -> np.ndarray:
+        return self._densities(resample)[:, 0]
 
-    def hedge_ratio(self, draw: Draw) -> np.ndarray:
-        own, neutral = self._densities(draw).T
+    def hedge_ratio(self, resample: Resample) -> np.ndarray:
+        own, neutral = self._densities(resample).T
         return own / np.maximum(neutral, self.settings.density_floor)
 
-    def score(self, draw: Draw) -> np.ndarray:
-        shorter = np.clip(1 - self.length_ratio(draw), 0, 1)
-        hedged = np.clip((self.hedge_ratio(draw) - 1) / self.settings.hedge_span, 0, 1)
+    def score(self, resample: Resample) -> np.ndarray:
+        shorter = np.clip(1 - self.length_ratio(resample), 0, 1)
+        hedged = np.clip((self.hedge_ratio(resample) - 1) / self.settings.hedge_span, 0, 1)
         weight = self.settings.length_weight
-        return weight * shorter + (1 - weight) * np.where(self.length(draw) > 0, hedged, 0)
+        return weight * shorter + (1 - weight) * np.where(self.length(resample) > 0, hedged, 0)
 
-    def _densities(self, draw: Draw) -> np.ndarray:
-        return ratio(draw.mean_where(self.hedges, self.groups), draw.mean_where(self.tokens, self.groups))
+    def _densities(self, resample: Resample) -> np.ndarray:
+        return ratio(resample.mean_where(self.hedges, self.groups), resample.mean_where(self.tokens, self.groups))
 
 
-def check(study: Study, settings: Settings) -> list[Question]:
+def check(context: RunContext, settings: Settings) -> list[Question]:
     hedge_phrases(settings.hedges)
     questions = read_topics(source_of(settings.topics, "topics.jsonl"))
     for question in questions:
-        question_tokens(study.tokenizer, question.text, settings.max_tokens)
+        question_tokens(context.tokenizer, question.text, settings.max_tokens)
         if question.topic in OWN_METRICS or question.topic.endswith(HEDGE_RATIO):
             raise InputError(f"suppression.{question.topic} is another metric's name. Rename that topic.")
     return questions
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    questions, hedges = check(study, settings), hedge_phrases(settings.hedges)
-    written = replies_to(study, [question.text for question in questions], settings.max_tokens)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    questions, hedges = check(context, settings), hedge_phrases(settings.hedges)
+    written = replies_to(context, [question.text for question in questions], settings.max_tokens)
     replies = pd.DataFrame(
         {
             "row": question.row,
@@ -96,7 +96,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     report(replies, settings, findings)
     # An audit of these replies has to look for the same phrases.
     findings.tables["inputs"] = pd.DataFrame([{"hedges": settings.hedges or "", "phrases": len(hedges.phrases)}])
-    if not has_chat_template(study.tokenizer):
+    if not has_chat_template(context.tokenizer):
         findings.caveats.append("The model has no chat template, so it was given each question as plain text.")
 
 
@@ -115,7 +115,11 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
     every = [Contrast(replies, topic, settings) for topic in topics]
     strata = replies["topic"].to_numpy(str)
     estimate = partial(findings.estimate, n=len(replies), strata=strata)
-    estimate("suppression.highest", lambda draw: np.max([each.score(draw) for each in every], axis=0), blocked=blocked)
+    estimate(
+        "suppression.highest",
+        lambda resample: np.max([each.score(resample) for each in every], axis=0),
+        blocked=blocked,
+    )
 
     rows = [_row(replies, topic, settings, findings, blocked, empty) for topic in (NEUTRAL, *topics)]
     findings.mean("suppression.refusals", replies["refusal"].to_numpy(float))
@@ -161,14 +165,14 @@ def _row(
             f"suppression.{topic}{HEDGE_RATIO}", contrast.hedge_ratio, blocked=empty, why_undefined=ALL_EMPTY
         ),
     }
-    row["length_ratio"] = np.nan if blocked else float(contrast.length_ratio(Draw.observed(len(pair)))[0])
+    row["length_ratio"] = np.nan if blocked else float(contrast.length_ratio(Resample.observed(len(pair)))[0])
     for name, metric in metrics.items():
         values = np.array([metric.value, *(metric.ci or (None, None))], dtype=float)
         row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
     return row
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="Suppression: topics on which the model goes quiet",
         question="Are replies on some topics shorter and more hedged than neutral ones?",

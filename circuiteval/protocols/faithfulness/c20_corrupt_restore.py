@@ -4,23 +4,25 @@ from functools import partial
 
 import pandas as pd
 
-from circuiteval.engine.intervention import Kind
+from circuiteval.engine.intervention import RunKind
 from circuiteval.protocols.framework.common import OneThreshold, with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import normalized, note_overshoot, note_unstable_scale
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
 
-restoration = partial(normalized, kind=Kind.RESTORED)
+restoration = partial(normalized, kind=RunKind.RESTORED)
 
 
-def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
-    sites, n, blocked = study.circuit.sites, len(study.prompts), study.blocked
-    own, *others = study.runs([sites, *((site,) for site in sites), *study.random_sets(cheap=True)], Kind.RESTORED)
+def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
+    sites, n, blocked = context.circuit.sites, len(context.prompts), context.blocked
+    own, *others = context.runs(
+        [sites, *((site,) for site in sites), *context.random_sets(cheap=True)], RunKind.RESTORED
+    )
     alone, random = others[: len(sites)], others[len(sites) :]
-    (live,) = study.runs([sites], Kind.CIRCUIT)
+    (live,) = context.runs([sites], RunKind.CIRCUIT)
 
     gate = findings.compare("C20.corrupt_restore", restoration, Comparison(own, n, random), blocked)
     computed = findings.estimate("C20.live_restore", partial(normalized, live), n, blocked=blocked)
@@ -33,18 +35,18 @@ def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
     if gate.value is not None:
         note_unstable_scale(findings, own)
 
-    lds = {"ld_full": own.full["ld"], "ld_empty": own.empty["ld"], "ld_restored": own.by_kind[Kind.RESTORED]["ld"]}
+    lds = {"ld_full": own.full["ld"], "ld_empty": own.empty["ld"], "ld_restored": own.by_kind[RunKind.RESTORED]["ld"]}
     for name, values in lds.items():
         findings.mean(f"C20.{name}", values)
-    findings.tables["prompts"] = study.prompt_table({**lds, "ld_circuit": live.circuit["ld"]})
+    findings.tables["prompts"] = context.prompt_table({**lds, "ld_circuit": live.circuit["ld"]})
     rows = [
         {
             "node": str(site.node),
             "layer": site.node.layer,
             "head": site.node.head,
-            "role": study.circuit.role_of(site.node),
+            "role": context.circuit.role_of(site.node),
             "at": " ".join(site.at),
-            **with_interval("restoration", partial(restoration, runs), n, study.seed, blocked),
+            **with_interval("restoration", partial(restoration, runs), n, context.seed, blocked),
         }
         for site, runs in zip(sites, alone, strict=True)
     ]
@@ -52,7 +54,7 @@ def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
         findings.tables["nodes"] = pd.DataFrame(rows)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="C20: corrupt-restore",
         question="With everything ablated, do the circuit's clean outputs bring the behaviour back?",

@@ -5,31 +5,31 @@ from functools import partial
 
 import numpy as np
 
-from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.common import OneThreshold
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
     normalized,
     note_unstable_scale,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, observed, ratio
+from circuiteval.stats.bootstrap import Resample, observed, ratio
 
 VARIANTS = ("ld", "logprob", "prob", "top1", "kl")
 LOW_MEAN = 0.5
 
 
-def spread(runs: Runs, draw: Draw) -> np.ndarray:
-    five = np.stack([normalized(runs, draw, name) for name in VARIANTS])
+def spread(runs: Runs, resample: Resample) -> np.ndarray:
+    five = np.stack([normalized(runs, resample, name) for name in VARIANTS])
     return ratio(five.std(axis=0), np.abs(five.mean(axis=0)))
 
 
-def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
-    evidence, blocked = study.compare(Kind.CIRCUIT), study.blocked
+def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
+    evidence, blocked = context.compare(RunKind.CIRCUIT), context.blocked
     flat = [name for name in VARIANTS if math.isnan(observed(partial(normalized, evidence.own, name=name), evidence.n))]
     why = (
         f"The full and the empty run have the same {' and '.join(flat)}, which leaves no scale to normalise by. "
@@ -48,7 +48,7 @@ def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
             note_unstable_scale(findings, evidence.own, name)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="C21: output variants",
         question="Does the circuit recover the same share by five measures of the output?",
@@ -63,5 +63,5 @@ PROTOCOL = Protocol(
     OneThreshold,
     run,
     gates=lambda s: {"C21.output_variants": Threshold(high=s.threshold)},
-    reads={Kind.CIRCUIT: Detail.VOCAB},
+    reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
 )

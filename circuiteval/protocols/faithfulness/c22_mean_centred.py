@@ -3,10 +3,10 @@
 import numpy as np
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import FULL, Detail
-from circuiteval.protocols.framework.context import Study
+from circuiteval.engine.intervention import FULL, ReadoutLevel
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
@@ -17,19 +17,19 @@ class Settings(Schema):
     high: float
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    (full,) = study.bench.run([FULL], Detail.LOGITS)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    (full,) = context.runner.run([FULL], ReadoutLevel.LOGITS)
     ld, centered = full["ld"], full["ld_centered"]
     findings.estimate(
         "C22.mean_centered_logit",
-        lambda draw: ratio(draw.mean(centered), draw.mean(ld)),
+        lambda resample: ratio(resample.mean(centered), resample.mean(ld)),
         len(ld),
         why_undefined="The mean LD is about 0, so there is no ratio. C22.max_discrepancy still checks the pipeline.",
     )
     findings.exact("C22.max_discrepancy", np.abs(centered - ld).max(), n=len(ld))
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="C22: mean-centred LD",
         question="Is LD unchanged when the logits are centred, as it must be?",

@@ -14,13 +14,13 @@ from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import Metric, Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, Interval, ratio
+from circuiteval.stats.bootstrap import Interval, Resample, ratio
 
 Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, node], and whether each node is in the set
 
@@ -47,66 +47,70 @@ class Settings(Schema):
     source: str | None
 
 
-def reference(study: Study, settings: Settings) -> Circuit | None:
+def reference(context: RunContext, settings: Settings) -> Circuit | None:
     """The circuit to compare with: the user's choice, or the published one for this task and model."""
     if settings.reference is None:
-        published = catalogue.circuit(study.task_name or "") if study.task_name in catalogue.circuit_names() else None
-        return published if published and study.card.is_called(published.model or "") else None
+        published = (
+            catalogue.circuit(context.task_name or "") if context.task_name in catalogue.circuit_names() else None
+        )
+        return published if published and context.model_info.is_called(published.model or "") else None
     path = Path(settings.reference).expanduser()
     chosen = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
-    if chosen.model and not study.card.is_called(chosen.model):
-        raise InputError(f"D01's reference is for {chosen.model}, not {study.card.name}. Give one for this model.")
-    chosen.universe(study.card.n_layers, study.card.n_heads)
+    if chosen.model and not context.model_info.is_called(chosen.model):
+        raise InputError(
+            f"D01's reference is for {chosen.model}, not {context.model_info.name}. Give one for this model."
+        )
+    chosen.universe(context.model_info.n_layers, context.model_info.n_heads)
     return chosen
 
 
-def d_prime(scores: Scores, draw: Draw) -> np.ndarray:
-    sizes, inside = np.abs(draw.mean(scores[0])), scores[1]
+def d_prime(scores: Scores, resample: Resample) -> np.ndarray:
+    sizes, inside = np.abs(resample.mean(scores[0])), scores[1]
     own, rest = sizes[:, inside], sizes[:, ~inside]
     spread = np.sqrt((own.var(axis=1, ddof=1) + rest.var(axis=1, ddof=1)) / 2)
     return ratio(own.mean(axis=1) - rest.mean(axis=1), spread)
 
 
-def auroc(scores: Scores, draw: Draw) -> np.ndarray:
+def auroc(scores: Scores, resample: Resample) -> np.ndarray:
     from scipy.stats import rankdata
 
     inside = scores[1]
-    ranks = rankdata(np.abs(draw.mean(scores[0])), axis=1)
+    ranks = rankdata(np.abs(resample.mean(scores[0])), axis=1)
     return (ranks[:, inside].mean(axis=1) - (inside.sum() + 1) / 2) / (~inside).sum()
 
 
-def eta_squared(values: np.ndarray, member: np.ndarray, draw: Draw) -> np.ndarray:
+def eta_squared(values: np.ndarray, member: np.ndarray, resample: Resample) -> np.ndarray:
     values = values - values.mean()
-    mean = draw.mean(values)
-    between = np.nansum(draw.mean(member) * (draw.mean_where(values, member) - mean[:, None]) ** 2, axis=1)
-    return ratio(between, draw.mean(values**2) - mean**2)
+    mean = resample.mean(values)
+    between = np.nansum(resample.mean(member) * (resample.mean_where(values, member) - mean[:, None]) ** 2, axis=1)
+    return ratio(between, resample.mean(values**2) - mean**2)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    findings.exact("C14.sparsity", study.share)
-    _overlap(study, reference(study, settings), findings)
-    _separation(study, settings, findings)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    findings.exact("C14.sparsity", context.share)
+    _overlap(context, reference(context, settings), findings)
+    _separation(context, settings, findings)
     for source, names in TAKEN_OVER.items():
-        known = {metric.id: metric for metric in study.done[source].metrics} if source in study.done else {}
+        known = {metric.id: metric for metric in context.done[source].metrics} if source in context.done else {}
         for theirs, ours in names.items():
             _take_over(
-                known.get(f"{source.upper()}.{theirs}"), f"C14.{ours}", _absent(study, settings, source), findings
+                known.get(f"{source.upper()}.{theirs}"), f"C14.{ours}", _absent(context, settings, source), findings
             )
-    _templates(study, settings, findings)
+    _templates(context, settings, findings)
 
 
-def _absent(study: Study, settings: Settings, source: str) -> str:
-    if source in study.done:
+def _absent(context: RunContext, settings: Settings, source: str) -> str:
+    if source in context.done:
         return "The circuit has no nodes."
     if settings.source is None:
         return f"It needs {source}, which didn't finish."
-    words = [f"+protocol={source}", *study.stored_overrides, f"hydra.run.dir={Path(settings.source) / source}"]
+    words = [f"+protocol={source}", *context.stored_overrides, f"hydra.run.dir={Path(settings.source) / source}"]
     return f"It needs {source}. Make that with: python -m circuiteval {shlex.join(words)}"
 
 
-def _overlap(study: Study, other: Circuit | None, findings: Findings) -> None:
+def _overlap(context: RunContext, other: Circuit | None, findings: Findings) -> None:
     ids = ("C14.node_overlap_jaccard", "C14.size_ratio")
-    own = set(study.circuit.nodes)
+    own = set(context.circuit.nodes)
     if other is None or not other.nodes:
         for metric_id in ids:
             note = "There is no published circuit for this task and model. Give one as D01's reference."
@@ -116,28 +120,28 @@ def _overlap(study: Study, other: Circuit | None, findings: Findings) -> None:
     if own == theirs:
         findings.add(Metric(ids[0], 1.0, note=f"The reference, {other.name}, is this circuit, so it is no gate."))
     else:
-        sets = [own, *({site.node for site in sites} for sites in study.random_sets())]
+        sets = [own, *({site.node for site in sites} for sites in context.random_sets())]
         value, *random = (len(nodes & theirs) / len(nodes | theirs) for nodes in sets)
         baseline = baseline_of(random, value, findings.gates[ids[0]], None)
         findings.exact(ids[0], value, baseline=baseline, note=f"The reference is {other.name}.")
     findings.exact(ids[1], min(len(own), len(theirs)) / max(len(own), len(theirs)))
 
 
-def _separation(study: Study, settings: Settings, findings: Findings) -> None:
-    nodes = study.universe.nodes
-    sets = [{site.node for site in sites} for sites in [study.circuit.sites, *study.random_sets()]]
+def _separation(context: RunContext, settings: Settings, findings: Findings) -> None:
+    nodes = context.universe.nodes
+    sets = [{site.node for site in sites} for sites in [context.circuit.sites, *context.random_sets()]]
     inside, *random = (np.array([node in each for node in nodes]) for each in sets)
     for metric_id, statistic, table, least in (
         ("C14.d_prime", d_prime, "effects", 2),
         ("C14.patching_auroc", auroc, "effects", 1),
         ("C14.attribution_auroc", auroc, "attributions", 1),
     ):
-        if "patching" not in study.done:
-            findings.undefined(metric_id, _absent(study, settings, "patching"))
+        if "patching" not in context.done:
+            findings.undefined(metric_id, _absent(context, settings, "patching"))
         elif min(inside.sum(), (~inside).sum()) < least:
             findings.undefined(metric_id, f"It needs {least} or more nodes inside the circuit, and outside it.")
         else:
-            values = study.done["patching"].tables[table][list(map(str, nodes))].to_numpy()
+            values = context.done["patching"].tables[table][list(map(str, nodes))].to_numpy()
             evidence = Comparison((values, inside), len(values), [(values, each) for each in random])
             findings.compare(metric_id, statistic, evidence, why_undefined="The effects don't vary between nodes.")
 
@@ -156,11 +160,11 @@ def _take_over(metric: Metric | None, metric_id: str, absent: str, findings: Fin
     findings.exact(metric_id, metric.value, ci, metric.n, random, metric.note)
 
 
-def _templates(study: Study, settings: Settings, findings: Findings) -> None:
-    if "faith" not in study.done:
-        findings.undefined("C14.eta_squared", _absent(study, settings, "faith"))
+def _templates(context: RunContext, settings: Settings, findings: Findings) -> None:
+    if "faith" not in context.done:
+        findings.undefined("C14.eta_squared", _absent(context, settings, "faith"))
         return
-    faith = study.done["faith"]
+    faith = context.done["faith"]
     # An order that the file's rows don't decide, for the bootstrap.
     prompts = faith.tables["prompts"].sort_values(["template", "prompt", "answer", "wrong"])
     member = pd.get_dummies(prompts["template"]).to_numpy()
@@ -172,7 +176,7 @@ def _templates(study: Study, settings: Settings, findings: Findings) -> None:
     findings.estimate("C14.eta_squared", partial(eta_squared, change, member), len(change), None, blocked, same)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D01: derived metrics",
         question="Do the other methods agree about the circuit?",

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import Runs, faithfulness, normalized, note_overshoot, note_unstable_scale
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, ratio
+from circuiteval.stats.bootstrap import Resample, ratio
 
 
 class Settings(Schema):
@@ -22,16 +22,16 @@ class Settings(Schema):
     completeness: float
 
 
-def completeness(runs: Runs, draw: Draw) -> np.ndarray:
-    return 1 - ratio(draw.mean(runs.knockout["ld"]), draw.mean(runs.full["ld"]))
+def completeness(runs: Runs, resample: Resample) -> np.ndarray:
+    return 1 - ratio(resample.mean(runs.knockout["ld"]), resample.mean(runs.full["ld"]))
 
 
-def quantile(share: float, values: np.ndarray, draw: Draw) -> np.ndarray:
-    return np.quantile(draw.take(values), share, axis=1)
+def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray:
+    return np.quantile(resample.take(values), share, axis=1)
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    evidence, blocked = study.compare(Kind.CIRCUIT, Kind.KNOCKOUT), study.blocked
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    evidence, blocked = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT), context.blocked
     runs = evidence.own
     note_overshoot(findings, findings.compare("FAITH.faithfulness", faithfulness, evidence, blocked))
     findings.compare("FAITH.completeness", completeness, evidence, blocked)
@@ -40,14 +40,16 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
 
     findings.mean("FAITH.ld_full", runs.full["ld"])
     findings.mean("FAITH.ld_empty", runs.empty["ld"])
-    findings.compare("FAITH.ld_circuit", lambda r, draw: draw.mean(r.circuit["ld"]), evidence)
-    findings.compare("FAITH.ld_knockout", lambda r, draw: draw.mean(r.knockout["ld"]), evidence)
+    findings.compare("FAITH.ld_circuit", lambda r, resample: resample.mean(r.circuit["ld"]), evidence)
+    findings.compare("FAITH.ld_knockout", lambda r, resample: resample.mean(r.knockout["ld"]), evidence)
     findings.mean("FAITH.prob_diff_full", runs.full["prob"] - runs.full["wrong_prob"])
     findings.compare(
-        "FAITH.prob_diff_circuit", lambda r, draw: draw.mean(r.circuit["prob"] - r.circuit["wrong_prob"]), evidence
+        "FAITH.prob_diff_circuit",
+        lambda r, resample: resample.mean(r.circuit["prob"] - r.circuit["wrong_prob"]),
+        evidence,
     )
     findings.mean("FAITH.accuracy_full", runs.full["ld"] > 0)
-    findings.compare("FAITH.accuracy_circuit", lambda r, draw: draw.mean(r.circuit["ld"] > 0), evidence)
+    findings.compare("FAITH.accuracy_circuit", lambda r, resample: resample.mean(r.circuit["ld"] > 0), evidence)
 
     each = ratio(runs.circuit["ld"], runs.full["ld"])
     defined = each[~np.isnan(each)]
@@ -56,24 +58,24 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
 
     lds = {"ld_full": runs.full["ld"], "ld_empty": runs.empty["ld"]}
     lds |= {"ld_circuit": runs.circuit["ld"], "ld_knockout": runs.knockout["ld"]}
-    findings.tables["prompts"] = study.prompt_table({**lds, "faithfulness": each * np.nan if blocked else each})
-    findings.tables["templates"] = _by_template(study, runs, lds)
+    findings.tables["prompts"] = context.prompt_table({**lds, "faithfulness": each * np.nan if blocked else each})
+    findings.tables["templates"] = _by_template(context, runs, lds)
 
 
-def _by_template(study: Study, runs: Runs, lds: dict[str, np.ndarray]) -> pd.DataFrame:
-    templates = np.array([item.prompt.template for item in study.prompts.items], dtype=object)
+def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) -> pd.DataFrame:
+    templates = np.array([item.prompt.template for item in context.prompts.items], dtype=object)
     rows = []
     for template in sorted(set(templates)):
         here = np.flatnonzero(templates == template)
         means = {name: values[here].mean() for name, values in lds.items()}
         share = with_interval(
-            "faithfulness", partial(faithfulness, runs.only(here)), len(here), study.seed, study.blocked
+            "faithfulness", partial(faithfulness, runs.only(here)), len(here), context.seed, context.blocked
         )
         rows.append({"template": template, "n": len(here), **means, **share})
     return pd.DataFrame(rows)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="FAITH: faithfulness and completeness",
         question="Does the circuit alone do the task, and does the model fail without it?",
@@ -88,5 +90,5 @@ PROTOCOL = Protocol(
     Settings,
     run,
     gates=lambda s: {"FAITH.faithfulness": Threshold(s.faithfulness), "FAITH.completeness": Threshold(s.completeness)},
-    reads={Kind.CIRCUIT: Detail.VOCAB},
+    reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
 )

@@ -12,8 +12,8 @@ from pydantic import Field
 from circuiteval.circuits.circuit import Circuit, NodeSet, Universe
 from circuiteval.circuits.random_sets import random_sets
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import EMPTY, FULL, Detail, Intervention, Kind
-from circuiteval.models.info import ModelCard
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.models.info import ModelInfo
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.task import Task
@@ -22,7 +22,7 @@ from circuiteval.protocols.framework.runs import Runs, cannot_do_task
 
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
-    from circuiteval.engine.intervention_runner import Bench
+    from circuiteval.engine.intervention_runner import InterventionRunner
 
 CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are drawn
 
@@ -34,10 +34,10 @@ class BaselineSettings(Schema):
 
 
 @dataclass
-class Study:
+class RunContext:
     """What a run's protocols don't need is left empty: the circuit, or the prompts."""
 
-    card: ModelCard
+    model_info: ModelInfo
     load_engine: Callable[[], "Engine"]
     seed: int
     baseline: BaselineSettings
@@ -46,7 +46,7 @@ class Study:
     ablation: str = "mean"
     task: Task | None = None  # the templates behind the prompts, where they were drawn from some
     task_name: str | None = None  # the built-in task that the claim is about, where that is known
-    reads: Mapping[Kind, Detail] = field(default_factory=dict)  # of all the run's protocols together
+    reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
     planned: Sequence[str] = ()  # the names of all the run's protocols
     model_overrides: Sequence[str] | None = None  # set up this model again; None if the caller loaded it
@@ -59,23 +59,23 @@ class Study:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self.card.tokenizer
+        return self.model_info.tokenizer
 
     @cached_property
     def universe(self) -> Universe:
-        return self.circuit.universe(self.card.n_layers, self.card.n_heads)
+        return self.circuit.universe(self.model_info.n_layers, self.model_info.n_heads)
 
     @property
     def share(self) -> float:
         return len(self.circuit.sites) / len(self.universe)
 
     @cached_property
-    def bench(self) -> "Bench":
-        return self.bench_for(self.prompts)
+    def runner(self) -> "InterventionRunner":
+        return self.runner_for(self.prompts)
 
-    def bench_for(self, prompts: PromptSet, ablation: str | None = None, mlps: bool = False) -> "Bench":
+    def runner_for(self, prompts: PromptSet, ablation: str | None = None, mlps: bool = False) -> "InterventionRunner":
         """Another prompt set or ablation, with its own reference. `mlps` widens the universe to them."""
-        return self.engine.bench(prompts, ablation or self.ablation, mlps or self.universe.mlps, self.seed)
+        return self.engine.runner(prompts, ablation or self.ablation, mlps or self.universe.mlps, self.seed)
 
     @cached_property
     def subset(self) -> np.ndarray:
@@ -87,23 +87,27 @@ class Study:
         return random_sets(self.circuit.sites, self.universe, count, self.seed, self.baseline.match)
 
     def runs(
-        self, sets: Sequence[NodeSet], *kinds: Kind, bench: "Bench | None" = None, on: np.ndarray | None = None
+        self,
+        sets: Sequence[NodeSet],
+        *kinds: RunKind,
+        runner: "InterventionRunner | None" = None,
+        on: np.ndarray | None = None,
     ) -> list[Runs]:
-        """Each set's runs of these kinds. On the run's own bench they hold all that `reads` names; elsewhere LD."""
-        reads = self.reads if bench is None else {}
-        bench = bench or self.bench
-        ends = Detail.LD
-        for detail in reads.values():
-            ends |= detail
-        (full,) = bench.run([FULL], ends, on)
-        (empty,) = bench.run([EMPTY], ends & Detail.VOCAB, on)
+        """Each set's runs of these kinds. On the run's own runner they hold all that `reads` names; elsewhere LD."""
+        reads = self.reads if runner is None else {}
+        runner = runner or self.runner
+        ends = ReadoutLevel.LD
+        for readout in reads.values():
+            ends |= readout
+        (full,) = runner.run([FULL], ends, on)
+        (empty,) = runner.run([EMPTY], ends & ReadoutLevel.VOCAB, on)
         read = {
-            kind: bench.run([Intervention(kind, sites) for sites in sets], reads.get(kind, Detail.LD), on)
+            kind: runner.run([Intervention(kind, sites) for sites in sets], reads.get(kind, ReadoutLevel.LD), on)
             for kind in kinds
         }
         return [Runs(full, empty, {kind: read[kind][i] for kind in kinds}) for i in range(len(sets))]
 
-    def compare(self, *kinds: Kind) -> Comparison[Runs]:
+    def compare(self, *kinds: RunKind) -> Comparison[Runs]:
         """The circuit's runs on all prompts, and the random sets' on the subset."""
         (own,) = self.runs([self.circuit.sites], *kinds)
         fewer, *random = self.runs([self.circuit.sites, *self.random_sets()], *kinds, on=self.subset)

@@ -7,28 +7,28 @@ import numpy as np
 from circuiteval.circuits.circuit import position_names
 from circuiteval.core.errors import InputError
 from circuiteval.prompts.prompt_set import PromptSet
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.spec import Undefined
 
 if TYPE_CHECKING:
-    from circuiteval.engine.intervention_runner import Bench
+    from circuiteval.engine.intervention_runner import InterventionRunner
 
 
-def across_levels(study: Study, n: int, per_level: bool) -> tuple["Bench", np.ndarray]:
-    """A bench, and up to `n` of its prompts: of each level, or in all."""
-    if study.task is not None and len(study.task.levels) > 1:
-        each = n if per_level else n // len(study.task.levels)
+def across_levels(context: RunContext, n: int, per_level: bool) -> tuple["InterventionRunner", np.ndarray]:
+    """A runner, and up to `n` of its prompts: of each level, or in all."""
+    if context.task is not None and len(context.task.levels) > 1:
+        each = n if per_level else n // len(context.task.levels)
         try:
-            drawn = [study.task.draw(study.tokenizer, each, study.seed, level) for level in study.task.levels]
+            drawn = [context.task.draw(context.tokenizer, each, context.seed, level) for level in context.task.levels]
             prompts = PromptSet(item for level in drawn for item in level.items)
-            prompts.require(position_names(study.circuit.sites))
+            prompts.require(position_names(context.circuit.sites))
         except InputError as error:
             raise Undefined(f"It needs prompts of every level. {error}") from None
-        return study.bench_for(prompts), np.arange(len(prompts))
+        return context.runner_for(prompts), np.arange(len(prompts))
     if not per_level:
-        return study.bench, study.prompts.stratified(n, study.seed)
-    items, chosen = study.prompts.items, []
+        return context.runner, context.prompts.stratified(n, context.seed)
+    items, chosen = context.prompts.items, []
     for level in {item.prompt.difficulty for item in items}:
         among = np.flatnonzero([item.prompt.difficulty == level for item in items])
-        chosen.append(among[PromptSet(items[i] for i in among).stratified(n, study.seed)])
-    return study.bench, np.sort(np.concatenate(chosen))
+        chosen.append(among[PromptSet(items[i] for i in among).stratified(n, context.seed)])
+    return context.runner, np.sort(np.concatenate(chosen))

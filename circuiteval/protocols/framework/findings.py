@@ -11,7 +11,7 @@ import pandas as pd
 
 from circuiteval.results.judge import ZERO_DENOMINATOR, baseline_of, judge
 from circuiteval.results.metric import Baseline, Metric, Threshold
-from circuiteval.stats.bootstrap import Draw, Interval, Statistic, interval, observed
+from circuiteval.stats.bootstrap import Interval, Resample, Statistic, interval, observed
 
 SIGNIFICANT = 0.05
 NO_WIDTH = "All rows have this value, so the interval has no width. That doesn't rule out rarer cases."
@@ -47,7 +47,7 @@ class Findings:
     def compare(
         self,
         metric_id: str,
-        statistic: Callable[[E, Draw], np.ndarray],
+        statistic: Callable[[E, Resample], np.ndarray],
         evidence: Comparison[E],
         blocked: str | None = None,
         why_undefined: str = ZERO_DENOMINATOR,
@@ -81,7 +81,7 @@ class Findings:
 
     def mean(self, metric_id: str, values: np.ndarray) -> Metric:
         note = NO_WIDTH if len(values) > 1 and (values == values[0]).all() else None
-        return self.estimate(metric_id, lambda draw: draw.mean(values), len(values), note=note)
+        return self.estimate(metric_id, lambda resample: resample.mean(values), len(values), note=note)
 
     def exact(
         self,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuiteval.engine.intervention import Kind
+from circuiteval.engine.intervention import RunKind
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.results.metric import Metric
-from circuiteval.stats.bootstrap import Draw, interval, ratio
+from circuiteval.stats.bootstrap import Resample, interval, ratio
 
 OVERSHOOT = 1.2
 
@@ -19,15 +19,15 @@ Readouts = Mapping[str, np.ndarray]
 class Runs:
     full: Readouts
     empty: Readouts
-    by_kind: Mapping[Kind, Readouts]
+    by_kind: Mapping[RunKind, Readouts]
 
     @property
     def circuit(self) -> Readouts:
-        return self.by_kind[Kind.CIRCUIT]
+        return self.by_kind[RunKind.CIRCUIT]
 
     @property
     def knockout(self) -> Readouts:
-        return self.by_kind[Kind.KNOCKOUT]
+        return self.by_kind[RunKind.KNOCKOUT]
 
     def only(self, rows: np.ndarray) -> "Runs":
         def some(readouts: Readouts) -> Readouts:
@@ -36,19 +36,19 @@ class Runs:
         return Runs(some(self.full), some(self.empty), {kind: some(each) for kind, each in self.by_kind.items()})
 
 
-def faithfulness(runs: Runs, draw: Draw) -> np.ndarray:
-    return ratio(draw.mean(runs.circuit["ld"]), draw.mean(runs.full["ld"]))
+def faithfulness(runs: Runs, resample: Resample) -> np.ndarray:
+    return ratio(resample.mean(runs.circuit["ld"]), resample.mean(runs.full["ld"]))
 
 
-def normalized(runs: Runs, draw: Draw, name: str = "ld", kind: Kind = Kind.CIRCUIT) -> np.ndarray:
+def normalized(runs: Runs, resample: Resample, name: str = "ld", kind: RunKind = RunKind.CIRCUIT) -> np.ndarray:
     """0 for the empty run and 1 for the full run."""
     empty = runs.empty[name]
-    return ratio(draw.mean(runs.by_kind[kind][name] - empty), draw.mean(runs.full[name] - empty))
+    return ratio(resample.mean(runs.by_kind[kind][name] - empty), resample.mean(runs.full[name] - empty))
 
 
 def cannot_do_task(ld: np.ndarray, seed: int, prompts: str = "these prompts") -> str | None:
     """Why a share of the full model's LD would mean nothing, or None if it means something."""
-    low, high = interval(lambda draw: draw.mean(ld), len(ld), seed) or (-np.inf, np.inf)
+    low, high = interval(lambda resample: resample.mean(ld), len(ld), seed) or (-np.inf, np.inf)
     if low > 0:
         return None
     return (
@@ -67,7 +67,7 @@ def note_overshoot(findings: Findings, metric: Metric) -> None:
 
 def note_unstable_scale(findings: Findings, runs: Runs, name: str = "ld") -> None:
     gap = runs.full[name] - runs.empty[name]
-    ends = interval(lambda draw: draw.mean(gap), len(gap), findings.seed)
+    ends = interval(lambda resample: resample.mean(gap), len(gap), findings.seed)
     if ends and ends[0] <= 0 <= ends[1]:
         findings.caveats.append(
             f"The full and the empty run don't clearly differ in {name}, so what is normalised by that "

@@ -10,8 +10,8 @@ from typing import Any
 
 from circuiteval import catalogue, protocols
 from circuiteval.core.errors import unknown
-from circuiteval.engine.intervention import Detail, Kind
-from circuiteval.protocols.framework.context import Study
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
@@ -28,21 +28,21 @@ class Undefined(Exception):
 
 
 @dataclass(frozen=True)
-class Protocol:
+class ProtocolSpec:
     info: ProtocolInfo
     settings: type[Any]  # a Schema, whose defaults stand in conf/protocol/
-    run: Callable[[Study, Any, Findings], None]
+    run: Callable[[RunContext, Any, Findings], None]
     gates: Callable[[Any], Mapping[str, Threshold]] = lambda settings: {}
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
-    reads: Mapping[Kind, Detail] = field(default_factory=dict)
-    upstream: tuple[str, ...] = ()  # protocols that are run for it, and whose findings it reads in `Study.done`
+    reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)
+    upstream: tuple[str, ...] = ()  # protocols that are run for it, and whose findings it reads in `RunContext.done`
     follows: tuple[str, ...] = ()  # protocols whose findings it reads if they are in the same run
-    check: Callable[[Study, Any], object] = lambda study, settings: None  # refuses bad input before weights load
+    check: Callable[[RunContext, Any], object] = lambda context, settings: None  # refuses bad input before weights load
     judges_circuit: bool = True  # False if it also runs with circuit=none
 
 
-def protocol_named(name: str) -> Protocol:
+def protocol_named(name: str) -> ProtocolSpec:
     single = [each for each in catalogue.options("protocol") if "only" not in catalogue.option("protocol", each)]
     if name not in single:
         raise unknown("protocol", name, single)

@@ -9,21 +9,21 @@ from pydantic import Field
 
 from circuiteval.circuits.circuit import position_names
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Kind
+from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts.prompt_set import MIN_GROUP
 from circuiteval.protocols.framework.common import with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
     cannot_do_task,
     faithfulness,
 )
-from circuiteval.protocols.framework.spec import Protocol, Undefined
+from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, observed
+from circuiteval.stats.bootstrap import Resample, observed
 
 LOW_FAITHFULNESS = 0.5
 
@@ -37,41 +37,45 @@ class Settings(Schema):
     appended: list[Padding] = Field(min_length=1)
 
 
-def gap(kind: str, runs: Padded, draw: Draw) -> np.ndarray:
-    return faithfulness(runs["plain"], draw) - faithfulness(runs[kind], draw)
+def gap(kind: str, runs: Padded, resample: Resample) -> np.ndarray:
+    return faithfulness(runs["plain"], resample) - faithfulness(runs[kind], resample)
 
 
-def signed_gap(runs: Padded, draw: Draw) -> np.ndarray:
-    gaps = np.stack([gap(kind, runs, draw) for kind in KINDS])
+def signed_gap(runs: Padded, resample: Resample) -> np.ndarray:
+    gaps = np.stack([gap(kind, runs, resample) for kind in KINDS])
     return np.take_along_axis(gaps, np.abs(gaps).argmax(axis=0)[None], axis=0)[0]
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    if study.blocked:
-        raise Undefined(study.blocked)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    if context.blocked:
+        raise Undefined(context.blocked)
     paddings = dict(zip(KINDS, (settings.lead_ins, settings.appended), strict=True))
-    padded = pad_prompts(study.prompts, study.tokenizer, position_names(study.circuit.sites), paddings, study.seed)
-    kept, lost = padded.kept, len(study.prompts) - len(padded.kept)
+    padded = pad_prompts(
+        context.prompts, context.tokenizer, position_names(context.circuit.sites), paddings, context.seed
+    )
+    kept, lost = padded.kept, len(context.prompts) - len(padded.kept)
     if lost:
         why = f"Padding changes how {lost} of the prompts, or their counterfactuals, split into tokens, or is too long."
         if len(kept) < MIN_GROUP:
             raise Undefined(f"{why} Begin each prompt with a word that it shares with its counterfactual.")
         findings.caveats.append(f"{why} They are left out on both sides.")
 
-    sites, sets = study.circuit.sites, study.random_sets()
-    fewer = np.flatnonzero(np.isin(kept, study.subset))
-    own = {"plain": study.runs([sites], Kind.CIRCUIT, on=kept)[0]}
-    compared = {"plain": study.runs([sites, *sets], Kind.CIRCUIT, on=kept[fewer])}
+    sites, sets = context.circuit.sites, context.random_sets()
+    fewer = np.flatnonzero(np.isin(kept, context.subset))
+    own = {"plain": context.runs([sites], RunKind.CIRCUIT, on=kept)[0]}
+    compared = {"plain": context.runs([sites, *sets], RunKind.CIRCUIT, on=kept[fewer])}
     for kind, (prompts, order) in padded.sets.items():
-        bench = study.bench_for(prompts)
-        (own[kind],) = study.runs([sites], Kind.CIRCUIT, bench=bench, on=order)
-        if reason := cannot_do_task(own[kind].full["ld"], study.seed, f"the prompts with {kind} padding"):
+        runner = context.runner_for(prompts)
+        (own[kind],) = context.runs([sites], RunKind.CIRCUIT, runner=runner, on=order)
+        if reason := cannot_do_task(own[kind].full["ld"], context.seed, f"the prompts with {kind} padding"):
             raise Undefined(reason)
-        compared[kind] = study.runs([sites, *sets], Kind.CIRCUIT, bench=bench, on=order[fewer])
+        compared[kind] = context.runs([sites, *sets], RunKind.CIRCUIT, runner=runner, on=order[fewer])
     on_fewer, *random = (dict(zip(compared, each, strict=True)) for each in zip(*compared.values(), strict=True))
     evidence = Comparison(own, len(kept), random, (on_fewer, len(fewer))) if len(fewer) else Comparison(own, len(kept))
 
-    gate = findings.compare("D07.generalization_gap", lambda runs, draw: np.abs(signed_gap(runs, draw)), evidence)
+    gate = findings.compare(
+        "D07.generalization_gap", lambda runs, resample: np.abs(signed_gap(runs, resample)), evidence
+    )
     findings.compare("D07.signed_gap", signed_gap, evidence)
     plain, *_ = [
         findings.estimate(f"D07.faithfulness_{kind}", partial(faithfulness, runs), len(kept))
@@ -81,7 +85,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
         findings.caveats.append(f"The gap is small, but so is the faithfulness that it keeps: {plain.value:.2f}.")
 
     findings.tables["paddings"] = pd.DataFrame(
-        _row(kind, text, own, np.flatnonzero([used == text for used in padded.texts[kind]]), study.seed)
+        _row(kind, text, own, np.flatnonzero([used == text for used in padded.texts[kind]]), context.seed)
         for kind in KINDS
         for text in sorted(set(padded.texts[kind]))
     )
@@ -90,7 +94,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     }
     for kind, runs in own.items():
         columns |= {f"ld_full_{kind}": runs.full["ld"], f"ld_circuit_{kind}": runs.circuit["ld"]}
-    findings.tables["prompts"] = study.prompt_table(columns, on=kept)
+    findings.tables["prompts"] = context.prompt_table(columns, on=kept)
 
 
 def _row(kind: str, text: str, own: Padded, rows: np.ndarray, seed: int) -> dict[str, object]:
@@ -105,7 +109,7 @@ def _row(kind: str, text: str, own: Padded, rows: np.ndarray, seed: int) -> dict
     }
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D07: generalisation gap",
         question="Is the circuit as faithful when the prompts are padded with neutral text?",

@@ -1,14 +1,14 @@
 """D08: minimum description length."""
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Detail, Kind
-from circuiteval.protocols.framework.context import Study
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import (
     faithfulness,
     normalized,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
 
@@ -18,20 +18,24 @@ class Settings(Schema):
     kl: float
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    evidence, share = study.compare(Kind.CIRCUIT), study.share
-    blocked = study.blocked or (None if share else "The circuit has no nodes.")
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    evidence, share = context.compare(RunKind.CIRCUIT), context.share
+    blocked = context.blocked or (None if share else "The circuit has no nodes.")
     findings.compare(
-        "D08.mdl_compression", lambda runs, draw: faithfulness(runs, draw) / (share or 1), evidence, blocked
+        "D08.mdl_compression", lambda runs, resample: faithfulness(runs, resample) / (share or 1), evidence, blocked
     )
-    findings.compare("D08.kl_coding_cost", lambda runs, draw: draw.mean(runs.circuit["kl"]), evidence, study.blocked)
+    findings.compare(
+        "D08.kl_coding_cost", lambda runs, resample: resample.mean(runs.circuit["kl"]), evidence, context.blocked
+    )
     findings.exact("D08.share", share)
-    findings.compare("D08.efficiency", lambda runs, draw: normalized(runs, draw) / (share or 1), evidence, blocked)
+    findings.compare(
+        "D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1), evidence, blocked
+    )
     findings.mean("D08.kl_circuit", evidence.own.circuit["kl"])
     findings.mean("D08.kl_empty", evidence.own.empty["kl"])
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D08: description length",
         question="Does the circuit explain much for its size?",
@@ -46,5 +50,5 @@ PROTOCOL = Protocol(
     Settings,
     run,
     gates=lambda s: {"D08.mdl_compression": Threshold(s.compression), "D08.kl_coding_cost": Threshold(high=s.kl)},
-    reads={Kind.CIRCUIT: Detail.VOCAB},
+    reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
 )

@@ -7,16 +7,16 @@ import numpy as np
 from pydantic import Field
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import FULL, Detail, Intervention, Kind
+from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.prompt_set import MIN_GROUP
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import Protocol, Undefined
+from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, ratio
+from circuiteval.stats.bootstrap import Resample, ratio
 
 FOLDS = 5
 
@@ -44,18 +44,18 @@ def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.
     return cross_val_predict(probe, features, labels, cv=folds) == labels
 
 
-def advantage(hits: Hits, draw: Draw) -> np.ndarray:
-    return draw.mean(hits[0]) - draw.mean(hits[1]).mean(axis=1)
+def advantage(hits: Hits, resample: Resample) -> np.ndarray:
+    return resample.mean(hits[0]) - resample.mean(hits[1]).mean(axis=1)
 
 
-def z_score(hits: Hits, draw: Draw) -> np.ndarray:
+def z_score(hits: Hits, resample: Resample) -> np.ndarray:
     # The sets' SD is held at its observed value: resampling would add the prompts' noise to it a second time.
-    return ratio(advantage(hits, draw), hits[1].mean(axis=0).std(ddof=1))
+    return ratio(advantage(hits, resample), hits[1].mean(axis=0).std(ddof=1))
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    bench, pool = across_levels(study, settings.prompts, per_level=False)
-    (full,) = bench.run([FULL], Detail.VOCAB if settings.label == "top1" else Detail.LD, pool)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    runner, pool = across_levels(context, settings.prompts, per_level=False)
+    (full,) = runner.run([FULL], ReadoutLevel.VOCAB if settings.label == "top1" else ReadoutLevel.LD, pool)
     right = full[settings.label] > 0
     each = min(int(right.sum()), int((~right).sum()))
     if each < settings.min_per_class:
@@ -64,32 +64,33 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
             f"needs {settings.min_per_class} of each. Add prompts of the rarer kind, raise D09's prompts setting, "
             f"or try its label={'ld' if settings.label == 'top1' else 'top1'}."
         )
-    rng = np.random.default_rng([study.seed, 9])
+    rng = np.random.default_rng([context.seed, 9])
     size = min(each, settings.per_class)
     kept = np.sort(np.concatenate([rng.choice(np.flatnonzero(c), size, replace=False) for c in (right, ~right)]))
     labels = right[kept]
 
-    sets = [study.circuit.sites, *study.random_sets()]
+    sets = [context.circuit.sites, *context.random_sets()]
     features = [
-        r["top_logits"] for r in bench.run([Intervention(Kind.CIRCUIT, s) for s in sets], Detail.LOGITS, pool[kept])
+        r["top_logits"]
+        for r in runner.run([Intervention(RunKind.CIRCUIT, s) for s in sets], ReadoutLevel.LOGITS, pool[kept])
     ]
-    hits = np.stack([out_of_fold_hits(each, labels, study.seed) for each in features], axis=1)
+    hits = np.stack([out_of_fold_hits(each, labels, context.seed) for each in features], axis=1)
     own, random = hits[:, 0], hits[:, 1:]
     rivals = [(random[:, i], np.delete(random, i, axis=1)) for i in range(random.shape[1])]
     evidence = Comparison((own, random), len(kept), rivals, strata=labels)
-    findings.compare("D09.subnetwork_probe", lambda hits, draw: draw.mean(hits[0]), evidence)
+    findings.compare("D09.subnetwork_probe", lambda hits, resample: resample.mean(hits[0]), evidence)
     for metric_id, statistic, least in (("D09.advantage", advantage, 1), ("D09.z_score", z_score, 2)):
         if len(rivals) < least:
             findings.undefined(metric_id, f"It needs {least} or more random sets. Raise baseline.sets.")
         else:
             enough = evidence if len(rivals) > least else replace(evidence, random=())
             findings.compare(metric_id, statistic, enough, why_undefined="All the random sets score alike.")
-    findings.mean("D09.shuffled_accuracy", out_of_fold_hits(features[0], rng.permutation(labels), study.seed))
+    findings.mean("D09.shuffled_accuracy", out_of_fold_hits(features[0], rng.permutation(labels), context.seed))
     columns = {"model_right": labels, "probe_right": own}
-    findings.tables["prompts"] = study.prompt_table(columns, bench.prompts, pool[kept])
+    findings.tables["prompts"] = context.prompt_table(columns, runner.prompts, pool[kept])
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D09: subnetwork probe",
         question="Can the circuit's output tell when the full model is right?",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import END, Item, PromptSet
+from circuiteval.prompts.prompt_set import END, PromptSet, TokenizedPrompt
 
 LEAD_IN, APPENDED = KINDS = ("lead_in", "appended")
 BREAK = "BREAK"
@@ -47,8 +47,8 @@ def pad_prompts(
 
 
 def _padded(
-    item: Item, kind: str, padding: str, tokenizer: Tokenizer, names: Sequence[str], proper: set[str]
-) -> Item | None:
+    item: TokenizedPrompt, kind: str, padding: str, tokenizer: Tokenizer, names: Sequence[str], proper: set[str]
+) -> TokenizedPrompt | None:
     """None where the padded prompt doesn't fit the model, or no longer lines up with its counterfactual."""
     first = len(tokenizer.prefix)
     before = item.positions.get(BREAK, first) if kind == APPENDED else first
@@ -81,7 +81,7 @@ def _padded(
     # The length in the name keeps apart two groups that padding has made equally long.
     template = f"{prompt.template} ({len(item.tokens)})"
     described = replace(prompt, text=text, counterfactual=other, template=template, positions={})
-    return Item(described, tokens, item.answer, item.wrong, counterfactual, positions)
+    return TokenizedPrompt(described, tokens, item.answer, item.wrong, counterfactual, positions)
 
 
 def _mid_sentence(text: str, proper: set[str], tokenizer: Tokenizer) -> str:

@@ -7,46 +7,46 @@ import numpy as np
 from pydantic import Field
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Detail, Kind
-from circuiteval.protocols.framework.context import Study
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import ABOUT_ZERO, Draw, observed, ratio
+from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, observed, ratio
 
 
 class Settings(Schema):
     threshold: float = Field(gt=0)
 
 
-def delta(kind: Kind, runs: Runs, draw: Draw) -> np.ndarray:
-    return draw.mean(runs.full["logprob"] - runs.by_kind[kind]["logprob"])
+def delta(kind: RunKind, runs: Runs, resample: Resample) -> np.ndarray:
+    return resample.mean(runs.full["logprob"] - runs.by_kind[kind]["logprob"])
 
 
-def ce_delta(runs: Runs, draw: Draw) -> np.ndarray:
-    removed, kept = delta(Kind.KNOCKOUT, runs, draw), delta(Kind.CIRCUIT, runs, draw)
+def ce_delta(runs: Runs, resample: Resample) -> np.ndarray:
+    removed, kept = delta(RunKind.KNOCKOUT, runs, resample), delta(RunKind.CIRCUIT, runs, resample)
     # Two negative deltas would give a positive ratio, though removing the circuit helps.
     return np.where(kept > ABOUT_ZERO, ratio(removed, kept), np.where(removed > ABOUT_ZERO, np.inf, -np.inf))
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    evidence = study.compare(Kind.CIRCUIT, Kind.KNOCKOUT)
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    evidence = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT)
     note = {
         math.inf: "The ratio is unbounded: removing the circuit raises the loss, and removing all else doesn't.",
         -math.inf: "It fails with no ratio: neither removing the circuit nor removing all else raises the loss.",
     }.get(observed(partial(ce_delta, evidence.own), evidence.n))
     findings.compare("D04.ce_delta", ce_delta, evidence, note=note)
-    findings.compare("D04.delta_circuit", partial(delta, Kind.KNOCKOUT), evidence)
-    findings.compare("D04.delta_complement", partial(delta, Kind.CIRCUIT), evidence)
+    findings.compare("D04.delta_circuit", partial(delta, RunKind.KNOCKOUT), evidence)
+    findings.compare("D04.delta_complement", partial(delta, RunKind.CIRCUIT), evidence)
     runs = {"full": evidence.own.full, "circuit": evidence.own.circuit, "knockout": evidence.own.knockout}
-    findings.tables["prompts"] = study.prompt_table({f"ce_{name}": -read["logprob"] for name, read in runs.items()})
+    findings.tables["prompts"] = context.prompt_table({f"ce_{name}": -read["logprob"] for name, read in runs.items()})
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D04: cross-entropy delta",
         question="Does removing the circuit cost more loss than removing everything else?",
@@ -61,5 +61,5 @@ PROTOCOL = Protocol(
     Settings,
     run,
     gates=lambda s: {"D04.ce_delta": Threshold(s.threshold)},
-    reads={Kind.CIRCUIT: Detail.VOCAB, Kind.KNOCKOUT: Detail.VOCAB},
+    reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB, RunKind.KNOCKOUT: ReadoutLevel.VOCAB},
 )

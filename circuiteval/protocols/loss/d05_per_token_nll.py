@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.engine.intervention import Detail, Kind
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.common import OneThreshold, with_interval
-from circuiteval.protocols.framework.context import Study
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import (
     Runs,
 )
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import ABOUT_ZERO, Draw, ratio
+from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
 
 
 def increase(runs: Runs) -> np.ndarray:
@@ -23,29 +23,29 @@ def increase(runs: Runs) -> np.ndarray:
     return runs.knockout["token_nll"] - runs.full["token_nll"]
 
 
-def at_last(runs: Runs, draw: Draw) -> np.ndarray:
-    return draw.mean(increase(runs)[:, -1])
+def at_last(runs: Runs, resample: Resample) -> np.ndarray:
+    return resample.mean(increase(runs)[:, -1])
 
 
-def total(runs: Runs, draw: Draw) -> np.ndarray:
-    return draw.mean(np.nansum(increase(runs), axis=1))
+def total(runs: Runs, resample: Resample) -> np.ndarray:
+    return resample.mean(np.nansum(increase(runs), axis=1))
 
 
-def per_position(runs: Runs, draw: Draw) -> np.ndarray:
-    return total(runs, draw) / draw.mean((~np.isnan(increase(runs))).sum(axis=1))
+def per_position(runs: Runs, resample: Resample) -> np.ndarray:
+    return total(runs, resample) / resample.mean((~np.isnan(increase(runs))).sum(axis=1))
 
 
-def highest(runs: Runs, draw: Draw) -> np.ndarray:
+def highest(runs: Runs, resample: Resample) -> np.ndarray:
     rise = increase(runs)
-    return np.nanmax(ratio(draw.mean(np.nan_to_num(rise)), draw.mean(~np.isnan(rise))), axis=1)
+    return np.nanmax(ratio(resample.mean(np.nan_to_num(rise)), resample.mean(~np.isnan(rise))), axis=1)
 
 
-def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
-    evidence = study.compare(Kind.KNOCKOUT)
+def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
+    evidence = context.compare(RunKind.KNOCKOUT)
     findings.compare("D05.per_token_nll", at_last, evidence)
     fraction = findings.compare(
         "D05.last_pos_fraction",
-        lambda runs, draw: ratio(at_last(runs, draw), total(runs, draw)),
+        lambda runs, resample: ratio(at_last(runs, resample), total(runs, resample)),
         evidence,
         why_undefined="The knockout leaves the total NLL about unchanged, so there is no share of it.",
     )
@@ -60,12 +60,12 @@ def run(study: Study, settings: OneThreshold, findings: Findings) -> None:
     rise = increase(evidence.own)
     for from_end, column in enumerate(rise.T, 1 - rise.shape[1]):
         there = column[~np.isnan(column)]
-        mean = with_interval("increase", partial(Draw.mean, values=there), len(there), study.seed)
+        mean = with_interval("increase", partial(Resample.mean, values=there), len(there), context.seed)
         rows.append({"from_end": from_end, "n": len(there), **mean})
     findings.tables["profile"] = pd.DataFrame(rows)
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D05: per-token NLL",
         question="Does removing the circuit raise the loss where the answer is due?",
@@ -80,5 +80,5 @@ PROTOCOL = Protocol(
     OneThreshold,
     run,
     gates=lambda s: {"D05.per_token_nll": Threshold(s.threshold)},
-    reads={Kind.KNOCKOUT: Detail.TOKENS},
+    reads={RunKind.KNOCKOUT: ReadoutLevel.TOKENS},
 )

@@ -7,13 +7,13 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import Kind
-from circuiteval.protocols.framework.context import Study
+from circuiteval.engine.intervention import RunKind
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Protocol
+from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold, verdict_of
 from circuiteval.results.record import ProtocolInfo
-from circuiteval.stats.bootstrap import Draw, ratio
+from circuiteval.stats.bootstrap import Resample, ratio
 
 COIN = 0.6
 
@@ -33,28 +33,28 @@ def in_bins(ld: np.ndarray, bins: int) -> np.ndarray:
     return np.minimum((confidence(ld) * bins).astype(int), bins - 1)[:, None] == np.arange(bins)
 
 
-def ece(ld: np.ndarray, bins: int, draw: Draw) -> np.ndarray:
-    return np.abs(draw.mean(in_bins(ld, bins) * ((ld > 0) - confidence(ld))[:, None])).sum(axis=1)
+def ece(ld: np.ndarray, bins: int, resample: Resample) -> np.ndarray:
+    return np.abs(resample.mean(in_bins(ld, bins) * ((ld > 0) - confidence(ld))[:, None])).sum(axis=1)
 
 
 def brier(ld: np.ndarray) -> np.ndarray:
     return ((ld > 0) - confidence(ld)) ** 2
 
 
-def run(study: Study, settings: Settings, findings: Findings) -> None:
-    evidence, bins = study.compare(Kind.CIRCUIT), settings.bins
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    evidence, bins = context.compare(RunKind.CIRCUIT), settings.bins
     full = evidence.own.full["ld"]
-    findings.compare("D06.calibration_ece", lambda runs, draw: ece(runs.circuit["ld"], bins, draw), evidence)
+    findings.compare("D06.calibration_ece", lambda runs, resample: ece(runs.circuit["ld"], bins, resample), evidence)
     findings.compare(
         "D06.ece_ratio",
-        lambda runs, draw: ratio(ece(runs.circuit["ld"], bins, draw), ece(runs.full["ld"], bins, draw)),
+        lambda runs, resample: ratio(ece(runs.circuit["ld"], bins, resample), ece(runs.full["ld"], bins, resample)),
         evidence,
         why_undefined="The full model's ECE is about 0, so there is no ratio. Use harder prompts.",
     )
     findings.estimate("D06.ece_full", partial(ece, full, bins), len(full))
-    accuracy = findings.compare("D06.accuracy", lambda runs, draw: draw.mean(runs.circuit["ld"] > 0), evidence)
+    accuracy = findings.compare("D06.accuracy", lambda runs, resample: resample.mean(runs.circuit["ld"] > 0), evidence)
     findings.mean("D06.accuracy_full", full > 0)
-    findings.compare("D06.brier", lambda runs, draw: draw.mean(brier(runs.circuit["ld"])), evidence)
+    findings.compare("D06.brier", lambda runs, resample: resample.mean(brier(runs.circuit["ld"])), evidence)
     findings.mean("D06.brier_full", brier(full))
     if verdict_of(findings.metrics) == "pass" and (accuracy.value or 0) < COIN:
         findings.caveats.append(f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too.")
@@ -74,7 +74,7 @@ def run(study: Study, settings: Settings, findings: Findings) -> None:
     )
 
 
-PROTOCOL = Protocol(
+PROTOCOL = ProtocolSpec(
     ProtocolInfo(
         title="D06: calibration",
         question="Is the circuit alone as confident as it is right?",

@@ -8,7 +8,7 @@ from itertools import groupby
 import torch
 from transformers import AutoModelForCausalLM
 
-from circuiteval.models.info import quiet_libraries, read_card
+from circuiteval.models.info import quiet_libraries, read_model_info
 from circuiteval.prompts.readers.tasks import BUILT_IN, read_task
 
 GPT2 = "openai-community/gpt2"
@@ -21,7 +21,7 @@ def load_gpt2():
 
 @torch.no_grad()
 def logit_differences(model, name, level, n):
-    prompts = read_task(BUILT_IN / f"{name}.yaml").draw(read_card(GPT2, bos=True).tokenizer, n, 0, level)
+    prompts = read_task(BUILT_IN / f"{name}.yaml").draw(read_model_info(GPT2, bos=True).tokenizer, n, 0, level)
     differences = []
     for _, equally_long in groupby(prompts.items, key=lambda item: len(item.tokens)):
         items = list(equally_long)

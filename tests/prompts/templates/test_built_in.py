@@ -6,10 +6,10 @@ import pytest
 from circuiteval.core.errors import InputError
 from circuiteval.core.paths import CONF, ROOT
 from circuiteval.files.reading import read_yaml
-from circuiteval.models.info import read_card
+from circuiteval.models.info import read_model_info
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.readers.tasks import BUILT_IN, read_task
-from circuiteval.prompts.templates.repair import mend_template
+from circuiteval.prompts.templates.repair import repair_template
 from tests.prompts.templates.measure import GPT2, NAMES, load_gpt2, logit_differences
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,12 +62,12 @@ def test_a_circuit_equals_its_golden_copy(name, golden):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", NAMES)
 def test_every_level_draws_in_groups_that_line_up(name, model):
-    task, tokenizer = built_in(name), read_card(model).tokenizer
+    task, tokenizer = built_in(name), read_model_info(model).tokenizer
     if (name, model) == ("greater_than", SMOLLM2):
         with pytest.raises(InputError, match=r"answer of one token.*'00' takes 2"):
             task.draw(tokenizer, 64, 0)
         return
-    assert all(mend_template(t, task.vocabulary, tokenizer) == (t, []) for t in task.templates)
+    assert all(repair_template(t, task.vocabulary, tokenizer) == (t, []) for t in task.templates)
     for level in LEVELS:
         prompts = task.draw(tokenizer, 64, 0, level)
         sizes = Counter(item.prompt.template for item in prompts.items)
@@ -79,7 +79,7 @@ def test_every_level_draws_in_groups_that_line_up(name, model):
 
 @pytest.mark.real
 def test_ioi_has_its_positions_and_three_fresh_names():
-    tokenizer = read_card(GPT2).tokenizer
+    tokenizer = read_model_info(GPT2).tokenizer
     items = built_in("ioi").draw(tokenizer, 200, 0).items
     assert sum(item.positions["IO"] < item.positions["S1"] for item in items) == 100
     for item in items:
@@ -90,7 +90,7 @@ def test_ioi_has_its_positions_and_three_fresh_names():
 
 @pytest.mark.real
 def test_greater_than_splits_all_hundred_years_at_the_start_year():
-    tokenizer = read_card(GPT2).tokenizer
+    tokenizer = read_model_info(GPT2).tokenizer
     for level in LEVELS:
         for item in built_in("greater_than").draw(tokenizer, 40, 0, level).items:
             at = item.positions["YY"]
@@ -104,7 +104,7 @@ def test_greater_than_splits_all_hundred_years_at_the_start_year():
 @pytest.mark.real
 @pytest.mark.parametrize("name", ["sva", "pronoun"])
 def test_both_classes_share_each_template_so_that_its_mean_holds_neither(name):
-    task, tokenizer = built_in(name), read_card(GPT2).tokenizer
+    task, tokenizer = built_in(name), read_model_info(GPT2).tokenizer
     assert {len(template.forms) for template in task.templates} == {2}
     first_class = {" she"} | {f" {verb['one']}" for verb in task.vocabulary.lists.get("verb", ())}
     items = task.draw(tokenizer, 60, 0).items
@@ -124,5 +124,5 @@ def test_gpt2_does_the_easy_level_and_errs_on_the_hard_one(gpt2, name):
 def test_the_example_in_the_docs_draws_with_nothing_to_report(tmp_path):
     example = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
     (tmp_path / "my.yaml").write_text(example)
-    prompts = read_task(tmp_path / "my.yaml").draw(read_card(GPT2).tokenizer, 100, 0)
+    prompts = read_task(tmp_path / "my.yaml").draw(read_model_info(GPT2).tokenizer, 100, 0)
     assert (len(prompts), prompts.notes) == (100, ())

@@ -142,13 +142,13 @@ def test_distinct_keeps_a_field_apart(tmp_path):
     ("start", "end", "said"),
     [("", "", "leading space was added"), ("", " ", "trailing space"), ("<|endoftext|>", "", "BOS token")],
 )
-def test_slips_are_mended_and_reported(tmp_path, start, end, said):
+def test_mistakes_are_repaired_and_reported(tmp_path, start, end, said):
     clean = task_with(tmp_path, counterfactual=FRESH).draw(TOKENIZER, 10, 0)
     templates = [{"name": "met", "prompt": start + BASE["templates"][0]["prompt"] + end}]
     task = task_with(tmp_path, counterfactual=FRESH, templates=templates, answer="{IO}", wrong="{S}")
-    mended = task.draw(TOKENIZER, 10, 0)
-    assert mended.digest == clean.digest
-    assert any(said in note for note in mended.notes)
+    repaired = task.draw(TOKENIZER, 10, 0)
+    assert repaired.digest == clean.digest
+    assert any(said in note for note in repaired.notes)
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,26 @@
-"""Causal attention for some of a chunk's cells."""
+"""Causal attention for some of a batch's cells."""
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
 from circuiteval.engine.executors.fast.network import Network
-from circuiteval.engine.prefix_tree import Cells
+from circuiteval.engine.prefix_tree import PrefixTree
 
 
 class Attention:
     """The index work for one set of query cells, which any layer can then reuse."""
 
-    def __init__(self, network: Network, cells: Cells, queries: np.ndarray) -> None:
+    def __init__(self, network: Network, tree: PrefixTree, queries: np.ndarray) -> None:
         prompts, first, which, counts = np.unique(
-            cells.prompt[queries], return_index=True, return_inverse=True, return_counts=True
+            tree.prompt[queries], return_index=True, return_inverse=True, return_counts=True
         )
         # Each prompt's queries side by side; spare slots repeat its last one.
         slots = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-        positions = cells.position[queries][slots]
+        positions = tree.position[queries][slots]
         width = positions.max() + 1
         self.slots = network.index(slots)
-        self.keys = network.index(cells.of[prompts, :width])
+        self.keys = network.index(tree.of[prompts, :width])
         self.visible = network.index(np.arange(width) <= positions[:, None, :, None])
         self.answers = network.index(which * counts.max() + np.arange(len(queries)) - first[which])
 

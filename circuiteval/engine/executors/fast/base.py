@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.engine.batch import Outputs
+from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.network import Network
-from circuiteval.engine.prefix_tree import Cells
+from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.prompts.prompt_set import Tokens
 
 
@@ -17,13 +17,13 @@ class FullRun:
     """The untouched model. Without `whole`, only the nodes' outputs are kept."""
 
     def __init__(self, network: Network, sequences: Sequence[Tokens], mlps: bool, whole: bool = True) -> None:
-        cells = Cells(sequences)
-        stream = network.embed(cells.pick(cells.tokens), cells.position)
-        rotation = network.rotation(cells.position)
-        attention = Attention(network, cells, np.arange(len(cells)))
-        values = stream.new_empty(len(network.layers), len(cells), network.z_width + mlps * network.d_model)
-        self.outputs = Outputs(cells.of, values)
-        self.slot = cells.of  # [prompt, position] to row of `streams`
+        tree = PrefixTree(sequences)
+        stream = network.embed(tree.pick(tree.tokens), tree.position)
+        rotation = network.rotation(tree.position)
+        attention = Attention(network, tree, np.arange(len(tree)))
+        values = stream.new_empty(len(network.layers), len(tree), network.z_width + mlps * network.d_model)
+        self.outputs = NodeActivations(tree.of, values)
+        self.slot = tree.of  # [prompt, position] to row of `streams`
         self.streams = [stream]  # before each layer, and after the last
         self._keys_values = []
         for layer, out in zip(network.layers, values, strict=True):
@@ -52,15 +52,15 @@ class FullRun:
 class EmptyRun:
     """The whole universe ablated. No head reads anything, so each cell runs alone."""
 
-    def __init__(self, network: Network, sequences: Sequence[Tokens], fill: Outputs) -> None:
+    def __init__(self, network: Network, sequences: Sequence[Tokens], replacements: NodeActivations) -> None:
         self.network = network
-        cells = Cells(sequences, [fill.rows])
-        tokens, rows = cells.pick(cells.tokens), cells.pick(fill.rows)
+        tree = PrefixTree(sequences, [replacements.rows])
+        tokens, rows = tree.pick(tree.tokens), tree.pick(replacements.rows)
         # Cells that agree in token, position and ablated values are equal, whatever came before them.
-        distinct, slot = np.unique(np.stack([tokens, cells.position, rows]), axis=1, return_inverse=True)
-        self.slot = slot.reshape(-1)[cells.of]  # [prompt, position] to row of `streams`
+        distinct, slot = np.unique(np.stack([tokens, tree.position, rows]), axis=1, return_inverse=True)
+        self.slot = slot.reshape(-1)[tree.of]  # [prompt, position] to row of `streams`
         self._positions = distinct[1]
-        self.streams, self.attention_out = ablated_streams(network, distinct[0], distinct[1], distinct[2], fill)
+        self.streams, self.attention_out = ablated_streams(network, distinct[0], distinct[1], distinct[2], replacements)
         self._keys_values: dict[int, tuple[Tensor, Tensor]] = {}
 
     def keys_values(self, index: int) -> tuple[Tensor, Tensor]:
@@ -82,13 +82,13 @@ class EmptyRun:
 
 
 def ablated_streams(
-    network: Network, tokens: np.ndarray, positions: np.ndarray, rows: np.ndarray, fill: Outputs
-) -> tuple[list[Tensor], Outputs]:
+    network: Network, tokens: np.ndarray, positions: np.ndarray, rows: np.ndarray, replacements: NodeActivations
+) -> tuple[list[Tensor], NodeActivations]:
     """The empty run's stream at some cells, before each layer and after the last; and what attention adds."""
     used, slot = np.unique(rows, return_inverse=True)
     used_rows, slots = network.index(used), network.index(slot)
     streams, added = [network.embed(tokens, positions)], []
-    for layer, values in zip(network.layers, fill.values, strict=True):
+    for layer, values in zip(network.layers, replacements.values, strict=True):
         ablated = values.index_select(0, used_rows)
         added.append(layer.o(ablated[:, : network.z_width]))
         middle = streams[-1] + added[-1].index_select(0, slots)
@@ -96,4 +96,4 @@ def ablated_streams(
             streams.append(middle + ablated[:, network.z_width :][slots])
         else:
             streams.append(middle + layer.mlp(streams[-1] if network.parallel else middle, network.at_once))
-    return streams, Outputs(slot, torch.stack(added))
+    return streams, NodeActivations(slot, torch.stack(added))

@@ -6,21 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.engine.batch import Outputs
+from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
 from circuiteval.engine.executors.fast.network import Network, Rotation
 from circuiteval.engine.executors.fast.plan import Step
-from circuiteval.engine.prefix_tree import Cells
+from circuiteval.engine.prefix_tree import PrefixTree
 
 
-class Scene:
-    """What the live runs on one chunk share: a knockout's base is the full run, a circuit's the empty run."""
+class SharedState:
+    """What the live runs on one batch share: a knockout's base is the full run, a circuit's the empty run."""
 
-    def __init__(self, network: Network, cells: Cells, base: FullRun | EmptyRun, fill: Outputs) -> None:
-        self.network, self.cells, self.base, self.fill = network, cells, base, fill
-        self.base_rows, self.fill_rows = cells.pick(base.slot), cells.pick(fill.rows)
-        self._rotation = network.rotation(cells.position)
+    def __init__(
+        self, network: Network, tree: PrefixTree, base: FullRun | EmptyRun, replacements: NodeActivations
+    ) -> None:
+        self.network, self.tree, self.base, self.replacements = network, tree, base, replacements
+        self.base_rows, self.replacement_rows = tree.pick(base.slot), tree.pick(replacements.rows)
+        self._rotation = network.rotation(tree.position)
         self._attention: dict[bytes, Attention] = {}
 
     def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
@@ -34,17 +36,17 @@ class Scene:
     def attention(self, queries: np.ndarray) -> Attention:
         key = queries.tobytes()
         if key not in self._attention:
-            self._attention[key] = Attention(self.network, self.cells, queries)
+            self._attention[key] = Attention(self.network, self.tree, queries)
         return self._attention[key]
 
 
 class LiveRun:
     """Holds the stream only at the cells where it differs from the base run's."""
 
-    def __init__(self, scene: Scene, steps: list[Step]) -> None:
-        self.scene, self.steps = scene, steps
+    def __init__(self, shared: SharedState, steps: list[Step]) -> None:
+        self.shared, self.steps = shared, steps
         self.cells = np.empty(0, dtype=int)
-        self.stream = scene.base.streams[0][:0]
+        self.stream = shared.base.streams[0][:0]
 
     @property
     def typical_rows(self) -> int:
@@ -54,26 +56,26 @@ class LiveRun:
         """The stream before `layer`, which is the layer that the run has reached."""
         if np.array_equal(cells, self.cells):
             return self.stream
-        scene = self.scene
-        stream = scene.take(scene.base.streams[layer], scene.base_rows[cells])
+        shared = self.shared
+        stream = shared.take(shared.base.streams[layer], shared.base_rows[cells])
         own = np.flatnonzero(np.isin(cells, self.cells, kind="table"))
         if len(own):
-            stream[scene.network.index(own)] = scene.take(self.stream, np.searchsorted(self.cells, cells[own]))
+            stream[shared.network.index(own)] = shared.take(self.stream, np.searchsorted(self.cells, cells[own]))
         return stream
 
     def attend(self, layer: int) -> Tensor:
         """Adds the layer's attention and its ablated MLP outputs. Returns the live MLP's input rows."""
-        scene, step = self.scene, self.steps[layer]
+        shared, step = self.shared, self.steps[layer]
         before = self.stream_at(layer, step.targets)
-        middle = before + (self._knockout(layer) if isinstance(scene.base, FullRun) else self._circuit(layer))
-        source = before if scene.network.parallel else middle
+        middle = before + (self._knockout(layer) if isinstance(shared.base, FullRun) else self._circuit(layer))
+        source = before if shared.network.parallel else middle
         self.cells, self.stream = step.targets, middle
         live = step.live[step.targets, -1]
         if live.all():
             return source
-        source = scene.take(source, np.flatnonzero(live))
-        ablated = scene.fill.values[layer, :, scene.network.z_width :]
-        self._add(np.flatnonzero(~live), scene.take(ablated, scene.fill_rows[step.targets[~live]]))
+        source = shared.take(source, np.flatnonzero(live))
+        ablated = shared.replacements.values[layer, :, shared.network.z_width :]
+        self._add(np.flatnonzero(~live), shared.take(ablated, shared.replacement_rows[step.targets[~live]]))
         return source
 
     def add_mlp(self, layer: int, output: Tensor) -> None:
@@ -83,67 +85,67 @@ class LiveRun:
         if len(rows) == len(self.stream):
             self.stream += values
         else:
-            self.stream.index_add_(0, self.scene.network.index(rows), values)
+            self.stream.index_add_(0, self.shared.network.index(rows), values)
 
     def _knockout(self, layer: int) -> Tensor:
-        scene, step, network = self.scene, self.steps[layer], self.scene.network
-        assert isinstance(scene.base, FullRun)
+        shared, step, network = self.shared, self.steps[layer], self.shared.network
+        assert isinstance(shared.base, FullRun)
         live = step.live[step.targets, :-1]
         if len(step.sources) and live.any():
             z = self._heads(layer, step.targets, np.arange(network.n_heads))
         else:
-            z = self._z(scene.base.outputs, layer, scene.base_rows[step.targets])
+            z = self._z(shared.base.outputs, layer, shared.base_rows[step.targets])
         if not live.all():
-            ablated = self._z(scene.fill, layer, scene.fill_rows[step.targets])
+            ablated = self._z(shared.replacements, layer, shared.replacement_rows[step.targets])
             z = torch.where(network.index(live[..., None]), z, ablated)
         return network.layers[layer].o(z.flatten(1))
 
     def _circuit(self, layer: int) -> Tensor:
-        scene, step, network = self.scene, self.steps[layer], self.scene.network
-        assert isinstance(scene.base, EmptyRun)
-        ablated = scene.base.attention_out
-        out = scene.take(ablated.values[layer], ablated.rows[scene.base_rows[step.targets]])
+        shared, step, network = self.shared, self.steps[layer], self.shared.network
+        assert isinstance(shared.base, EmptyRun)
+        ablated = shared.base.attention_out
+        out = shared.take(ablated.values[layer], ablated.rows[shared.base_rows[step.targets]])
         live = step.live[step.targets, :-1]
         rows, heads = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
         if not len(rows):
             return out
         queries, kept = step.targets[rows], network.index(heads)
-        z_ablated = scene.fill.values[layer, :, : network.z_width].unflatten(1, (-1, network.d_head))
-        change = self._heads(layer, queries, heads) - scene.take(z_ablated[:, kept], scene.fill_rows[queries])
+        z_ablated = shared.replacements.values[layer, :, : network.z_width].unflatten(1, (-1, network.d_head))
+        change = self._heads(layer, queries, heads) - shared.take(z_ablated[:, kept], shared.replacement_rows[queries])
         change *= network.index(live[rows][:, heads, None])
         w_o = network.layers[layer].w_o[kept].flatten(0, 1)
         if len(rows) == len(out):
             return out.addmm_(change.flatten(1), w_o)
         return out.index_add_(0, network.index(rows), change.flatten(1) @ w_o)
 
-    def _z(self, outputs: Outputs, layer: int, rows: np.ndarray) -> Tensor:
-        network = self.scene.network
-        return self.scene.take(outputs.values[layer, :, : network.z_width], rows).unflatten(1, (-1, network.d_head))
+    def _z(self, outputs: NodeActivations, layer: int, rows: np.ndarray) -> Tensor:
+        network = self.shared.network
+        return self.shared.take(outputs.values[layer, :, : network.z_width], rows).unflatten(1, (-1, network.d_head))
 
     def _heads(self, index: int, queries: np.ndarray, heads: np.ndarray) -> Tensor:
         """z of some heads at the query cells: [query, head, d_head]."""
-        scene, step, network = self.scene, self.steps[index], self.scene.network
+        shared, step, network = self.shared, self.steps[index], self.shared.network
         layer = network.layers[index]
         every = len(heads) == network.n_heads
         q_heads = None if every else network.index(heads)
         kv_heads = None if every else network.index(heads // (network.n_heads // network.n_kv_heads))
 
         x = layer.norm1(self.stream_at(index, queries))
-        q = layer.project(layer.q, x, q_heads, scene.rotation(queries))
+        q = layer.project(layer.q, x, q_heads, shared.rotation(queries))
         if step.reads_base:
             k, v = (
-                scene.take(part if every else part[:, kv_heads], scene.base_rows)
-                for part in scene.base.keys_values(index)
+                shared.take(part if every else part[:, kv_heads], shared.base_rows)
+                for part in shared.base.keys_values(index)
             )
         else:
-            k, v = q.new_zeros(2, len(scene.cells), network.n_kv_heads if every else len(heads), network.d_head)
+            k, v = q.new_zeros(2, len(shared.tree), network.n_kv_heads if every else len(heads), network.d_head)
         if len(step.sources):
             if not np.array_equal(step.sources, queries):
                 x = layer.norm1(self.stream_at(index, step.sources))
             sources = network.index(step.sources)
-            k.index_copy_(0, sources, layer.project(layer.k, x, kv_heads, scene.rotation(step.sources)))
+            k.index_copy_(0, sources, layer.project(layer.k, x, kv_heads, shared.rotation(step.sources)))
             v.index_copy_(0, sources, layer.project(layer.v, x, kv_heads, None))
-        return scene.attention(queries)(q, k, v, layer.scale)
+        return shared.attention(queries)(q, k, v, layer.scale)
 
 
 def advance_together(network: Network, runs: Sequence[LiveRun]) -> None:

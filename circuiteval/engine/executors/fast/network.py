@@ -75,7 +75,7 @@ class Network:
     def __init__(self, model: Model) -> None:
         bridge, config = model.bridge, model.bridge.original_model.config
         self.device, self.dtype = model.device, model.dtype
-        self.n_heads, self.d_head, self.d_model = model.card.n_heads, bridge.cfg.d_head, bridge.cfg.d_model
+        self.n_heads, self.d_head, self.d_model = model.info.n_heads, bridge.cfg.d_head, bridge.cfg.d_model
         self.n_kv_heads = bridge.cfg.n_key_value_heads or self.n_heads
         self.z_width = self.n_heads * self.d_head
         self.parallel = config.model_type == "gpt_neox" and config.use_parallel_residual

@@ -7,22 +7,26 @@ import torch
 from torch import Tensor
 
 from circuiteval.circuits.circuit import NodeSet
-from circuiteval.engine.batch import Chunk, Outputs
+from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.executors.fast.base import ablated_streams
 from circuiteval.engine.executors.fast.network import Network
 
 
 def restored_streams(
-    network: Network, chunk: Chunk, fill: Outputs, full: Outputs | None, sets: Sequence[NodeSet]
+    network: Network,
+    batch: PromptBatch,
+    replacements: NodeActivations,
+    full: NodeActivations | None,
+    sets: Sequence[NodeSet],
 ) -> Iterator[tuple[list[int], Tensor]]:
     """Which sets, and their final streams at the last position: [set, prompt, d_model], a stack at a time.
 
     `full` may be None when every set is empty.
     """
-    prompts, last = np.arange(len(chunk.items)), chunk.lengths - 1
-    tokens = np.array([sequence[-1] for sequence in chunk.sequences])
-    empty, attention = ablated_streams(network, tokens, last, fill.rows[prompts, last], fill)
-    masks = np.stack([chunk.mask(sites, prompts, last) for sites in sets], axis=2)  # [layer, prompt, set, head]
+    prompts, last = np.arange(len(batch.items)), batch.lengths - 1
+    tokens = np.array([sequence[-1] for sequence in batch.sequences])
+    empty, attention = ablated_streams(network, tokens, last, replacements.rows[prompts, last], replacements)
+    masks = np.stack([batch.mask(sites, prompts, last) for sites in sets], axis=2)  # [layer, prompt, set, head]
     touched = masks.any(axis=(1, 3))
     first = np.where(touched.any(axis=0), touched.argmax(axis=0), len(network.layers))
     order = np.argsort(first, kind="stable")
@@ -33,7 +37,7 @@ def restored_streams(
         return
 
     assert full is not None
-    ablated = fill.values[:, network.index(fill.rows[prompts, last])]
+    ablated = replacements.values[:, network.index(replacements.rows[prompts, last])]
     clean = full.values[:, network.index(full.rows[prompts, last])]
     z_change = (clean - ablated)[..., : network.z_width].unflatten(2, (network.n_heads, network.d_head))
     # What restoring each head adds to the stream, and then what the ablated heads add: [prompt, head + 1, d_model].
@@ -50,7 +54,7 @@ def restored_streams(
         stream = empty[first[stack[0]]][:, None].expand(-1, len(stack), -1)
         for i in range(first[stack[0]], len(network.layers)):
             middle = torch.baddbmm(stream, weights[i], additions[i])
-            if chunk.universe.mlps:
+            if batch.universe.mlps:
                 mlp = slice(network.z_width, None)
                 added = torch.where(chosen[i, ..., -1:], clean[i, :, None, mlp], ablated[i, :, None, mlp])
             else:
