@@ -143,6 +143,7 @@ def _rows(given: Any) -> Any:
 
 
 def _set(values: dict[str, Any], key: str, value: Any) -> None:
+    """Not `OmegaConf.update`, which would refuse a prompt that holds `${`."""
     if key in catalogue.GROUPS:
         raise InputError(f"{key} is an argument of evaluate, not one of its settings.")
     *path, last = key.split(".")

@@ -1,11 +1,12 @@
 """The built-in circuits, tasks and defaults in conf/, read without Hydra."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
+from omegaconf import OmegaConf
 
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data
@@ -25,15 +26,20 @@ def option(group: str, name: str) -> dict[str, Any]:
     """An option's settings. A bundle of protocols holds its members', by name, as Hydra composes it."""
     if name not in options(group):
         raise unknown(group, name, options(group))
-    own = yaml.safe_load((CONF / group / f"{name}.yaml").read_text(encoding="utf-8"))
+    own = deepcopy(_loaded(CONF / group / f"{name}.yaml"))
     members = [entry.partition("@")[0] for entry in own.pop("defaults", []) if entry != "_self_"]
     return {**{member: option(group, member) for member in members}, **own}
 
 
 def base_config() -> dict[str, Any]:
     """conf/config.yaml, before any group is chosen."""
-    config = yaml.safe_load((CONF / "config.yaml").read_text(encoding="utf-8"))
+    config = deepcopy(_loaded(CONF / "config.yaml"))
     return {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
+
+
+@cache
+def _loaded(file: Path) -> Any:
+    return OmegaConf.to_container(OmegaConf.load(file))
 
 
 def circuit_names() -> list[str]:

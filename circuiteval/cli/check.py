@@ -8,6 +8,7 @@ from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import reference_of
+from circuiteval.files.reading import reading_caveats
 from circuiteval.models.answer_tokens import token_text
 from circuiteval.models.info import ModelInfo
 from circuiteval.prompts.prompt_set import END, TokenizedPrompt, Tokens
@@ -30,10 +31,12 @@ def check(argv: list[str]) -> int:
     config = composed(arguments, arguments.overrides + ["+protocol=patching"] * (not chosen))
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
-    if selected[0].source:
-        context, _, notes = prepare_stored(job, selected[0])
-    else:
-        context, notes = prepare(job, selected, _no_weights)
+    with reading_caveats() as of_files:
+        if selected[0].source:
+            context, _, notes = prepare_stored(job, selected[0])
+        else:
+            context, notes = prepare(job, selected, _no_weights)
+    notes += dict.fromkeys(of_files)
     _describe(context)
     for note in notes:
         say(f"Note: {note}", "yellow")

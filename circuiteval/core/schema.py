@@ -7,6 +7,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from circuiteval.core.errors import InputError, unknown
 
+YAML_FAULTS = {
+    "missing": "is missing. Add it.",
+    "string_type": "must be text. Put it in quotes if it begins with a brace.",
+    "string_pattern_mismatch": "can't be a name. Use letters, digits and _, a letter first.",
+    **dict.fromkeys(("dict_type", "model_type"), "must be a mapping."),
+}
+
 
 class Schema(BaseModel):
     # Strict, so that `true` is never taken for 1, nor 10.10 for text.
@@ -17,22 +24,37 @@ S = TypeVar("S", bound=Schema)
 
 
 def validated(schema: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+    """For settings, which are given as KEY=VALUE."""
     try:
         return schema.model_validate(dict(values))
     except ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is the cause.
-        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    path = [str(part) for part in problem["loc"]]
+        path, problem = _cause(schema, error, prefix)
     key = prefix + ".".join(path)
-    if problem["type"] == "extra_forbidden":
-        owner: Any = schema
-        for part in path[:-1]:
-            owner = owner.model_fields[part].annotation
-        stem = key.removesuffix(path[-1])
-        raise unknown("key", key, [stem + name for name in getattr(owner, "model_fields", ())])
     if problem["type"] == "missing":
         raise InputError(f"{key} needs a value. Give it as {key}=VALUE.")
     hint = f" Quote text that looks like a number: \"{key}='TEXT'\"." if problem["type"] == "string_type" else ""
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     where = f"{key}={problem['input']!r}" if path else prefix.rstrip(".")
     raise InputError(f"Bad setting {where}: {message[0].lower()}{message[1:]}.{hint}")
+
+
+def validated_yaml(schema: type[S], value: object) -> S:
+    """For a mapping in a user's YAML file."""
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        path, problem = _cause(schema, error)
+    fault = YAML_FAULTS.get(problem["type"], f"is wrong: {problem['msg']}.")
+    raise InputError(f"`{'.'.join(path).removesuffix('.[key]')}` {fault}" if path else f"It {fault}")
+
+
+def _cause(schema: Any, error: ValidationError, prefix: str = "") -> tuple[list[str], Mapping[str, Any]]:
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = [str(part) for part in problem["loc"]]
+    if problem["type"] == "extra_forbidden":
+        for part in path[:-1]:
+            schema = schema.model_fields[part].annotation
+        stem = prefix + "".join(f"{part}." for part in path[:-1])
+        raise unknown("key", stem + path[-1], [stem + name for name in getattr(schema, "model_fields", ())])
+    return path, problem

@@ -40,7 +40,7 @@ def parse_json_lines(text: str, decimals_as_text: bool = False) -> list[tuple[in
             raise InputError(f"From line {line}: {error}") from None
         except ValueError:
             raise InputError(f"A number from line {line} on is too long. Put it in quotes.") from None
-        _check_nesting(value)
+        check_nesting(value)
         values.append((line, value))
         check_row_count(len(values))
     if not values:
@@ -69,7 +69,7 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _check_nesting(value: Any) -> None:
+def check_nesting(value: Any) -> None:
     level = [value] if isinstance(value, list | dict) else []
     for _ in range(MAX_NESTING):
         level = [

@@ -1,7 +1,9 @@
 """Read users' files. Whatever is wrong with one is an `InputError` that names it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -10,13 +12,16 @@ from circuiteval.core.errors import InputError
 from circuiteval.core.messages import located
 from circuiteval.files.columns import Row, check_required, named_fields
 from circuiteval.files.csv_text import parse_csv
-from circuiteval.files.decoding import WINDOWS, decode
+from circuiteval.files.decoding import decode
 from circuiteval.files.json_text import check_row_count, parse_json, parse_json_lines
 from circuiteval.files.limits import MAX_FILE_BYTES, MEGABYTE
 from circuiteval.files.yaml_text import parse_yaml
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 NO_ALIASES: Mapping[str, str] = MappingProxyType({})
+SHOWN_LETTERS = 24
+
+_caveats: ContextVar[list[str]] = ContextVar("reading_caveats")
 
 
 def read_bytes(path: Path | str) -> bytes:
@@ -37,22 +42,27 @@ def read_bytes(path: Path | str) -> bytes:
     return data
 
 
-def read_noted_text(path: Path | str) -> tuple[str, tuple[str, ...]]:
-    """The text, and a caveat if its encoding had to be inferred."""
-    data = read_bytes(path)
-    with located(path):
-        text, encoding = decode(data)
-    if encoding != WINDOWS:
-        return text, ()
-    letters = " ".join(sorted(character for character in set(text) if not character.isascii())[:8])
-    return text, (
-        f"{Path(path).name} isn't UTF-8, and was read as Windows-1252. "
-        f"If it shouldn't hold {letters}, save it as UTF-8.",
-    )
+@contextmanager
+def reading_caveats() -> Iterator[list[str]]:
+    """Gathers the caveats of every file that is read meanwhile, so that no reader has to pass them on."""
+    token = _caveats.set([])
+    try:
+        yield _caveats.get()
+    finally:
+        _caveats.reset(token)
 
 
 def read_text(path: Path | str) -> str:
-    return read_noted_text(path)[0]
+    data = read_bytes(path)
+    with located(path):
+        text, guessed = decode(data)
+    if guessed:
+        letters = " ".join(sorted(character for character in set(text) if not character.isascii())[:SHOWN_LETTERS])
+        _caveats.get([]).append(
+            f"{Path(path).name} isn't UTF-8, and was read as Windows-1252. "
+            f"If it shouldn't hold {letters}, save it as UTF-8."
+        )
+    return text
 
 
 def read_yaml(path: Path | str) -> Any:

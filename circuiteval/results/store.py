@@ -2,13 +2,15 @@
 
 import csv
 import json
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
 
 from circuiteval.core.errors import InputError
 from circuiteval.files.atomic import write_atomically
-from circuiteval.results.metric import Baseline, Metric, Threshold, Verdict
+from circuiteval.results.metric import Metric, Threshold, Verdict
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.tables import read_table, write_table
 
@@ -25,26 +27,35 @@ class NewerResult(InputError):
     """A result in a format that a later circuiteval wrote."""
 
 
+class StoredTable(BaseModel):
+    file: str = Field(pattern=r"^tables/[^/\\]+$")
+    columns: dict[str, str]
+
+
+class StoredResult(BaseModel):
+    """`result.json`. A field that it doesn't know, at any depth, is passed over."""
+
+    status: Status
+    error: str | None
+    choices: dict[str, str | None]
+    verdicts: dict[str, Verdict]
+    metrics: list[Metric]
+    caveats: list[Caveat]
+    patterns: list[Pattern]
+    protocols: dict[str, ProtocolInfo]
+    tables: dict[str, StoredTable]
+    config: dict[str, Any]
+    provenance: dict[str, Any]
+
+
 def save_result(result: Result, folder: Path) -> None:
     # Tables go first, so that a result never names a file that isn't there.
     tables = {}
     for name, table in result.tables.items():
         file = f"tables/{name}.csv"
-        tables[name] = {"file": file, "columns": write_table(folder / file, table)}
-    record = {
-        "schema_version": SCHEMA_VERSION,
-        "status": result.status,
-        "error": result.error,
-        "choices": result.choices,
-        "verdicts": result.verdicts,
-        "metrics": [asdict(metric) for metric in result.metrics],
-        "caveats": [asdict(caveat) for caveat in result.caveats],
-        "patterns": [asdict(pattern) for pattern in result.patterns],
-        "protocols": {name: asdict(info) for name, info in result.protocols.items()},
-        "tables": tables,
-        "config": result.config,
-        "provenance": result.provenance,
-    }
+        tables[name] = StoredTable(file=file, columns=write_table(folder / file, table))
+    stored = StoredResult.model_validate(vars(result) | {"tables": tables})
+    record = {"schema_version": SCHEMA_VERSION, **stored.model_dump()}
     write_atomically(folder / RESULT_FILE, json.dumps(record, indent=1, allow_nan=False) + "\n")
     result.folder = folder
 
@@ -72,9 +83,16 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
                 f"{file} has schema_version {record['schema_version']}, and this circuiteval reads up to "
                 f"{SCHEMA_VERSION}. Upgrade circuiteval to open it."
             )
-        return _result(record, file.parent, tables)
+        stored = StoredResult.model_validate(record)
+        for metric in stored.metrics:
+            Threshold.parse(metric.threshold or ">= 0")
+        read = {n: read_table(file.parent / each.file, each.columns) for n, each in stored.tables.items() if tables}
+        return replace(Result(**dict(stored)), tables=read, folder=file.parent)
     except NewerResult:
         raise
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DamagedResult(f"{file} is damaged ({'.'.join(map(str, first['loc']))}: {first['msg']}).") from error
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, csv.Error) as error:
         raise DamagedResult(f"{file} is damaged ({type(error).__name__}: {error}).") from error
 
@@ -101,39 +119,3 @@ def load_results(folder: Path) -> tuple[list[Result], list[str]]:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} isn't strict JSON")
-
-
-def _result(record: dict[str, Any], folder: Path, tables: bool) -> Result:
-    if record["status"] not in get_args(Status) or not set(record["verdicts"].values()) <= set(get_args(Verdict)):
-        raise ValueError("unknown status or verdict")
-    stored = record["tables"] if tables else {}
-    for entry in stored.values():
-        if Path(entry["file"]).parent != Path("tables"):
-            raise ValueError(f"the table {entry['file']} lies outside tables/")
-    return Result(
-        status=record["status"],
-        error=record["error"],
-        choices=dict(record["choices"]),
-        verdicts=record["verdicts"],
-        metrics=[_metric(entry) for entry in record["metrics"]],
-        caveats=[Caveat(**entry) for entry in record["caveats"]],
-        patterns=[Pattern(**entry) for entry in record["patterns"]],
-        protocols={name: ProtocolInfo(**entry) for name, entry in record["protocols"].items()},
-        config=dict(record["config"]),
-        provenance=dict(record["provenance"]),
-        tables={name: read_table(folder / entry["file"], entry["columns"]) for name, entry in stored.items()},
-        folder=folder,
-    )
-
-
-def _metric(entry: dict[str, Any]) -> Metric:
-    random = entry["baseline"]
-    if random is not None:
-        random = Baseline(**{**random, "values": tuple(random["values"]), "passes": tuple(random["passes"])})
-    metric = Metric(**{**entry, "ci": entry["ci"] and tuple(entry["ci"]), "baseline": random})
-    numbers = [metric.value, *(metric.ci or ())]
-    if metric.verdict not in get_args(Verdict) or not all(isinstance(x, int | float | None) for x in numbers):
-        raise ValueError(f"{metric.id} has no valid value or verdict")
-    if metric.threshold is not None:
-        Threshold.parse(metric.threshold)
-    return metric

@@ -1,8 +1,7 @@
 """Tables as CSV files that a spreadsheet can't mistake for formulas."""
 
-import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +10,12 @@ from circuiteval.files.atomic import write_atomically
 
 # An apostrophe goes before text that a spreadsheet would run, and before an apostrophe, so it can be undone.
 NEEDS_GUARD = re.compile(r"'|\s*[=+\-@]|[\t\r]")
+PARSERS: dict[str, Callable[[pd.Series], pd.Series]] = {
+    "bool": lambda cells: cells.map({"True": True, "False": False, "": None}.__getitem__),
+    "int": lambda cells: cells.astype("int64"),
+    "float": lambda cells: cells.replace("", "nan").astype("float64"),
+    "text": lambda cells: cells.str.removeprefix("'"),
+}
 
 
 def write_table(path: Path, table: pd.DataFrame) -> dict[str, str]:
@@ -22,11 +27,12 @@ def write_table(path: Path, table: pd.DataFrame) -> dict[str, str]:
 
 
 def read_table(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
-    with path.open(encoding="utf-8", newline="") as file:
-        header, *rows = csv.reader(file)
-    if header != list(types) or any(len(row) != len(header) for row in rows):
+    # Unlike the C parser, this one keeps NULs, and tells a row that was cut short from one with empty cells.
+    cells = pd.read_csv(path, header=None, dtype=object, keep_default_na=False, skip_blank_lines=False, engine="python")
+    if cells.iloc[0].tolist() != list(types) or cells.isna().any(axis=None):
         raise ValueError(f"{path.name} doesn't have the columns {', '.join(types)}")
-    return pd.DataFrame({name: _column([row[i] for row in rows], types[name]) for i, name in enumerate(header)})
+    rows = cells.iloc[1:].set_axis(list(types), axis=1).reset_index(drop=True)
+    return pd.DataFrame({name: PARSERS[kind](rows[name]) for name, kind in types.items()})
 
 
 def _type_of(column: pd.Series) -> str:
@@ -40,13 +46,3 @@ def _type_of(column: pd.Series) -> str:
 
 def _guard(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and NEEDS_GUARD.match(cell) else cell
-
-
-def _column(cells: list[str], kind: str) -> pd.Series:
-    if kind == "bool":
-        return pd.Series([{"True": True, "False": False, "": None}[cell] for cell in cells])
-    if kind == "int":
-        return pd.Series([int(cell) for cell in cells], dtype="int64")
-    if kind == "float":
-        return pd.Series([float(cell or "nan") for cell in cells], dtype="float64")
-    return pd.Series([cell.removeprefix("'") for cell in cells], dtype=object)

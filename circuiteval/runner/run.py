@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from circuiteval.catalogue import GROUPS
 from circuiteval.core.errors import InputError
 from circuiteval.core.progress import Progress
+from circuiteval.files.reading import reading_caveats
 from circuiteval.models.info import ModelInfo
 from circuiteval.protocols.discovery.ranking import write_ranking
 from circuiteval.protocols.framework.context import RunContext
@@ -85,7 +86,9 @@ class Run:
         self.result.verdicts = {name: self.result.verdicts[name] for name in order}
 
     def _context(self, selected: Sequence[Selected]) -> RunContext:
-        context, notes = prepare(self.job, selected, self._load_engine)
+        with reading_caveats() as of_files:
+            context, notes = prepare(self.job, selected, self._load_engine)
+        notes += dict.fromkeys(of_files)
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
         self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
         if not has_circuit:
@@ -100,7 +103,9 @@ class Run:
         return context
 
     def _stored_context(self, selected: Selected) -> RunContext:
-        context, source, notes = prepare_stored(self.job, selected)
+        with reading_caveats() as of_files:
+            context, source, notes = prepare_stored(self.job, selected)
+        notes += of_files
         own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
         self.result.provenance = source.provenance | own
         self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
@@ -139,7 +144,10 @@ class Run:
         findings = Findings(each.name, each.protocol.gates(each.settings), context.seed)
         error = None
         try:
-            each.protocol.run(context, each.settings, findings)
+            with reading_caveats() as of_files:
+                each.protocol.run(context, each.settings, findings)
+            said = {caveat.text for caveat in self.result.caveats if caveat.protocol is None}
+            findings.caveats += [text for text in dict.fromkeys(of_files) if text not in said]
             context.done[each.name] = findings
         except Undefined as reason:
             context.done[each.name] = findings = _nothing(findings, str(reason))

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from circuiteval.core.errors import InputError
 from circuiteval.files import json_text, limits, reading
-from circuiteval.files.reading import read_json, read_noted_text, read_rows, read_text, read_yaml
+from circuiteval.files.decoding import decode
+from circuiteval.files.reading import read_json, read_rows, read_text, read_yaml, reading_caveats
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -28,25 +29,44 @@ def saved(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_give_the_same_text(saved, encoding, newline):
     text = "Zoë’s café\n€5\n"
-    read, notes = read_noted_text(saved(text.replace("\n", newline).encode(encoding)))
-    assert read == text
+    with reading_caveats() as notes:
+        assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text
     assert bool(notes) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        "Привет".encode("cp1251"),
-        "café noir".encode("mac-roman"),
-        "日本語の文".encode("shift-jis"),
-        "Zoë".encode() + " René".encode("cp1252"),
-        b"PK\x03\x04",
+        "Привет, столица России".encode("cp1251"),
+        "日本語の文です。".encode("shift-jis"),
+        b"PK\x03\x04\x14\x00",
         b"some\0thing",
     ],
 )
 def test_other_encodings_and_binary_files_are_refused(saved, content):
     with pytest.raises(InputError, match="UTF-8"):
         read_text(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "letter"),
+    [
+        ("Çünkü Türkiye'nin başkenti ve Iğdır".encode("cp1254"), "þ"),
+        ("café noir".encode("mac-roman"), "Ž"),
+        ("日本語の文".encode("shift-jis"), "ú"),
+        ("Zoë".encode() + " René".encode("cp1252"), "Ã"),
+    ],
+)
+def test_what_passes_for_windows_1252_gets_a_caveat_that_shows_the_misread_letter(saved, content, letter):
+    with reading_caveats() as notes:
+        read_text(saved(content))
+    assert letter in notes[0]
+
+
+@SEEDED
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+def test_valid_utf_8_is_never_taken_for_another_encoding(text):
+    assert decode(text.encode()) == (text, False)
 
 
 def test_a_missing_file_a_folder_and_a_huge_file_are_refused(saved, tmp_path, monkeypatch):
@@ -68,6 +88,7 @@ def test_yaml_scalars_stay_text(saved):
 def test_yaml_aliases_and_merges_work(saved):
     read = read_yaml(saved("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}\nc: [*a]"))
     assert read == {"a": {"x": "1", "y": "2"}, "b": {"x": "1", "y": "3"}, "c": [{"x": "1", "y": "2"}]}
+    assert read_yaml(saved("[&a x, *a, &a y, *a, {'<<': z}]")) == ["x", "x", "y", "y", {"<<": "z"}]
 
 
 def alias_chain(length, width):

@@ -48,16 +48,10 @@ def unnumbered(prompts):
     return [replace(prompt, row=0) for prompt in prompts]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", FILES)
 def test_formats_give_the_same_prompts(read, name, encoding):
     assert unnumbered(read(name, FILES[name], encoding)) == EXPECTED
-
-
-def test_an_inferred_encoding_is_noted(read):
-    prompts = read("p.csv", FILES["plain.csv"], "cp1252")
-    assert prompts[1].counterfactual == "Zoë"
-    assert "Windows-1252" in prompts[1].notes[0]
 
 
 def test_rows_of_a_dataframe_may_have_gaps_and_arrays():

@@ -14,7 +14,7 @@ from circuiteval.files.columns import Row, column_name, is_absent, look_alike_no
 from circuiteval.files.csv_text import parse_csv
 from circuiteval.files.json_text import parse_json_lines
 from circuiteval.files.limits import MAX_ROWS
-from circuiteval.files.reading import NO_ALIASES, checked_rows, holds_json, json_rows, read_noted_text
+from circuiteval.files.reading import NO_ALIASES, checked_rows, holds_json, json_rows, read_text
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.readers.fields import (
     answer_field,
@@ -47,14 +47,14 @@ YEAR_NOTE = "`label` was read as EAP-IG's two-digit start year: later years are 
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    text, notes = read_noted_text(path)
+    text = read_text(path)
     with located(path):
         if not holds_json(path, text):
-            return _prompts(parse_csv(text, ["prompt"], ALIASES), notes)
+            return _prompts(parse_csv(text, ["prompt"], ALIASES))
         values = parse_json_lines(text)
         if len(values) == 1 and _lists_prompts(values[0][1]):
-            return _listed_prompts(named_fields(values[0][1], NO_ALIASES), notes)
-        return _prompts(json_rows(values, ALIASES), notes)
+            return _listed_prompts(named_fields(values[0][1], NO_ALIASES))
+        return _prompts(json_rows(values, ALIASES))
 
 
 def prompts_from_rows(rows: Iterable[Mapping[str, Any]]) -> list[Prompt]:
@@ -68,12 +68,12 @@ def _lists_prompts(data: object) -> bool:
     )
 
 
-def _listed_prompts(data: dict[str, Any], notes: tuple[str, ...]) -> list[Prompt]:
+def _listed_prompts(data: dict[str, Any]) -> list[Prompt]:
     """auto-circuit's layout: `prompts`, with `word_idxs` beside it. Its numbers are token ids."""
     records = data["prompts"]
     rows = json_rows([(1, records)], ALIASES)
-    if unread := data.keys() - {"prompts", "word_idxs", "seq_labels"}:
-        notes += (_unread_note(unread),)
+    unread = data.keys() - {"prompts", "word_idxs", "seq_labels"}
+    notes: tuple[str, ...] = (_unread_note(unread),) if unread else ()
     indices = position_field("word_idxs", data.get("word_idxs"))
     indices = {"END" if name.lower() == "end" else name: at for name, at in indices.items()}
     if indices and "END" not in indices:
@@ -90,7 +90,8 @@ def _prompts(rows: list[Row], notes: tuple[str, ...] = (), numbers_are_ids: bool
     by_year = "label" in columns and not columns & ANSWER_COLUMNS
     unread = columns - set(COLUMNS) - ROW_LABELS - ({"label"} if by_year else set())
     _check_spelling(rows, unread)
-    notes += (YEAR_NOTE,) * by_year + ((_unread_note(unread),) if unread else ())
+    notes += (YEAR_NOTE,) if by_year else ()
+    notes += (_unread_note(unread),) if unread else ()
     templates = (fields.get("template") for _, fields in rows)
     notes += look_alike_notes("templates", (name.strip() for name in templates if isinstance(name, str)))
     prompts = []

@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.messages import located
 from circuiteval.core.paths import DATA
+from circuiteval.core.schema import YAML_FAULTS, Schema, validated_yaml
 from circuiteval.files.reading import read_yaml
-from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.prompt_set import END
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.templates.template import (
@@ -32,69 +34,69 @@ from circuiteval.prompts.templates.template import (
 
 BUILT_IN = DATA / "tasks"
 MAX_RANGE = 10_000
-SHARED_KEYS = ("answer", "wrong", "counterfactual", "variants", "difficulty")  # defaults, at the top
-TEMPLATE_KEYS = ("name", "prompt", *SHARED_KEYS)
-TASK_KEYS = ("description", "version", "lists", "slots", "distinct", "templates", *SHARED_KEYS)
+
+Name = Annotated[str, Field(pattern=f"^{NAME}$")]  # can stand between braces
+
+
+class Defaults(Schema):
+    """What the top of the file may give for all its templates. Each is checked where it is used."""
+
+    answer: Any = None
+    wrong: Any = None
+    counterfactual: Any = None
+    variants: Any = None
+    difficulty: Any = None
+
+
+class TaskFields(Defaults):
+    description: str = ""
+    version: str = ""
+    lists: dict[Name, Any] = Field(default={})
+    slots: dict[Name, str] = Field(default={})
+    distinct: str = ""
+    templates: list[Any] = Field(min_length=1)
+
+
+class TemplateFields(Defaults):
+    name: str
+    prompt: str
+    answer: Any
+    wrong: Any
+    variants: dict[str, dict[Name, str]] = Field(default={})
+    difficulty: Literal["easy", "medium", "hard"] | None = None
+
+
+class EachFields(Schema):
+    each: str
+    after: str | None = None
 
 
 def read_task(path: Path) -> Task:
     content = read_yaml(path)
     with located(path):
-        top = _mapping(content, "The file", TASK_KEYS)
+        top = validated_yaml(TaskFields, content)
         vocabulary = _vocabulary(top)
-        return Task(
-            name=path.stem,
-            description=_text(top.get("description", ""), "description"),
-            version=_text(top.get("version", ""), "version"),
-            vocabulary=vocabulary,
-            templates=_templates(top, vocabulary),
-            quiet=path.resolve().parent == BUILT_IN,
-        )
-
-
-def _mapping(value: object, what: str, keys: Collection[str] | None = None) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{what} must be a mapping" + (f" with keys from: {', '.join(keys)}." if keys else "."))
-    for key in value:
-        if keys and key not in keys:
-            raise unknown("key", str(key), keys)
-    return value
-
-
-def _text(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{what} must be text. Put it in quotes if it begins with a brace.")
-    return value
-
-
-def _named(value: object, what: str) -> dict[str, Any]:
-    """A mapping whose keys can stand between braces."""
-    mapping = _mapping(value, what)
-    for key in mapping:
-        if not re.fullmatch(NAME, str(key)):
-            raise InputError(f"{key!r} can't be a name in {what}. Use letters, digits and _, a letter first.")
-    return mapping
+        templates = _templates(top, vocabulary)
+    return Task(path.stem, top.description, top.version, vocabulary, templates, path.resolve().parent == BUILT_IN)
 
 
 def _repeated(values: Iterable[Any]) -> list[Any]:
     return [value for value, count in Counter(values).items() if count > 1]
 
 
-def _vocabulary(top: Mapping[str, Any]) -> Vocabulary:
+def _vocabulary(top: TaskFields) -> Vocabulary:
     lists = {}
-    for name, value in _named(top.get("lists", {}), "lists").items():
+    for name, value in top.lists.items():
         with located(f"list {name!r}"):
             lists[name] = _entries(value)
-    slots = _named(top.get("slots", {}), "slots")
-    for slot, name in slots.items():
+    for slot, name in top.slots.items():
         if slot in lists and name != slot:
             raise InputError(f"The slot {slot!r} has the name of another list than its own. Rename it.")
-        if _text(name, f"The list of slot {slot!r}") not in lists:
+        if name not in lists:
             raise unknown("list", name, lists)
-    distinct = _text(top.get("distinct", ""), "distinct")
-    if distinct and not any(distinct in entries[0] for entries in lists.values()):
-        raise InputError(f"distinct names the field {distinct!r}, which no list has. Name one that does.")
-    return Vocabulary(lists, {name: name for name in lists} | slots, distinct or None)
+    if top.distinct and not any(top.distinct in entries[0] for entries in lists.values()):
+        raise InputError(f"distinct names the field {top.distinct!r}, which no list has. Name one that does.")
+    return Vocabulary(lists, {name: name for name in lists} | top.slots, top.distinct or None)
 
 
 def _entries(value: object) -> tuple[Entry, ...]:
@@ -105,7 +107,9 @@ def _entries(value: object) -> tuple[Entry, ...]:
         return tuple({WORD: str(number).zfill(len(ends[1]))} for number in numbers)
     if not isinstance(value, list) or not value:
         raise InputError("Give words such as [cat, dog], records with fields, or a range such as 00..99.")
-    entries = tuple(_named(v, "a record") if isinstance(v, dict) else {WORD: v} for v in value)
+    entries = tuple(v if isinstance(v, dict) else {WORD: v} for v in value)
+    if isinstance(value[0], dict) and not all(re.fullmatch(NAME, field) for field in value[0]):
+        raise InputError("A field's name takes letters, digits and _, a letter first. Rename it.")
     for number, entry in enumerate(entries, 1):
         if not entry or entry.keys() != entries[0].keys():
             raise InputError(f"Entry {number} has no fields, or others than the first. Give all the same.")
@@ -116,16 +120,14 @@ def _entries(value: object) -> tuple[Entry, ...]:
     return entries
 
 
-def _templates(top: Mapping[str, Any], vocabulary: Vocabulary) -> tuple[Template, ...]:
-    written = top.get("templates")
-    if not isinstance(written, list) or not written:
-        raise InputError("The file needs `templates`: a list in which each has a prompt.")
-    defaults = {key: top[key] for key in SHARED_KEYS if key in top}
+def _templates(top: TaskFields, vocabulary: Vocabulary) -> tuple[Template, ...]:
+    defaults = top.model_dump(include=set(Defaults.model_fields), exclude_unset=True)
     families = []
-    for number, value in enumerate(written, 1):
+    for number, value in enumerate(top.templates, 1):
+        own = {"prompt": value} if isinstance(value, str) else value
         with located(f"template {number}"):
-            own = {"prompt": value} if isinstance(value, str) else _mapping(value, "It", TEMPLATE_KEYS)
-            families.append(_family({"name": f"t{number}", **defaults, **own}, vocabulary))
+            fields = {"name": f"t{number}", **defaults, **own} if isinstance(own, dict) else own
+            families.append(_family(validated_yaml(TemplateFields, fields), vocabulary))
     templates = tuple(template for family in families for template in family)
     if twice := _repeated(f[0].family for f in families) + _repeated(t.name for t in templates):
         raise InputError(f"Two templates are named {twice[0]!r}. Rename one.")
@@ -138,18 +140,11 @@ def _templates(top: Mapping[str, Any], vocabulary: Vocabulary) -> tuple[Template
     return templates
 
 
-def _family(fields: Mapping[str, Any], vocabulary: Vocabulary) -> list[Template]:
+def _family(fields: TemplateFields, vocabulary: Vocabulary) -> list[Template]:
     """What one written template stands for: a template for each order in which its positions come."""
-    for key in ("prompt", "answer", "wrong"):
-        if key not in fields:
-            raise InputError(f"It has no `{key}`. Add one.")
-    name = _text(fields["name"], "name")
-    level = fields.get("difficulty")
-    if level is not None and _text(level, "difficulty") not in LEVELS:
-        raise unknown("difficulty", level, LEVELS)
+    name, level = fields.name, fields.difficulty
     by_order: dict[tuple[str, ...], dict[str, Form]] = {}
-    for variant, value in (_mapping(fields.get("variants", {}), "variants") or {"": {}}).items():
-        shorthands = {key: _text(v, key) for key, v in _named(value, f"variant {variant!r}").items()}
+    for variant, shorthands in (fields.variants or {"": {}}).items():
         form = _form(fields, shorthands, vocabulary)
         by_order.setdefault(tuple(form.prompt.positions), {})[variant] = form
     return [
@@ -158,30 +153,31 @@ def _family(fields: Mapping[str, Any], vocabulary: Vocabulary) -> list[Template]
     ]
 
 
-def _form(fields: Mapping[str, Any], shorthands: Mapping[str, str], vocabulary: Vocabulary) -> Form:
+def _form(fields: TemplateFields, shorthands: Mapping[str, str], vocabulary: Vocabulary) -> Form:
     def parse(value: object, what: str) -> Text:
-        text = parse_text(expand(_text(value, what), shorthands))
+        if not isinstance(value, str):
+            raise InputError(f"The {what} {YAML_FAULTS['string_type']}")
+        text = parse_text(expand(value, shorthands))
         if all(isinstance(part, Marker) for part in text.parts):
             raise InputError(f"The {what} is empty. Give it some text.")
         for slot in text.slots:
             _check_slot(slot, vocabulary)
         return text
 
-    def answers(what: str) -> Answers:
-        value = fields[what]
+    def answers(value: object, what: str) -> Answers:
         if isinstance(value, dict) and not (len(value) == 1 and not any(value.values())):
-            rule = _mapping(value, what, ("each", "after"))
-            return _each(parse(rule.get("each", ""), f"{what}'s `each`"), rule.get("after"), prompt, vocabulary)
+            rule = validated_yaml(EachFields, value)
+            return _each(parse(rule.each, f"{what}'s `each`"), rule.after, prompt, vocabulary)
         return tuple(parse(one, what) for one in (value if isinstance(value, list) and value else [value]))
 
-    prompt = name_positions(parse(fields["prompt"], "prompt"))
+    prompt = name_positions(parse(fields.prompt, "prompt"))
     _check_prompt(prompt)
-    other, counterfactual = fields.get("counterfactual"), None
+    other, counterfactual = fields.counterfactual, None
     if isinstance(other, dict):
         counterfactual = _replaced(prompt, {at: parse(v, "counterfactual") for at, v in other.items()})
     elif other is not None:
         counterfactual = parse(other, "counterfactual")
-    return Form(prompt, counterfactual, answers("answer"), answers("wrong"))
+    return Form(prompt, counterfactual, answers(fields.answer, "answer"), answers(fields.wrong, "wrong"))
 
 
 def _check_slot(slot: Slot, vocabulary: Vocabulary) -> None:
@@ -221,12 +217,12 @@ def _replaced(prompt: Text, replacements: Mapping[str, Text]) -> Text:
     return Text(tuple(parts))
 
 
-def _each(text: Text, after: object, prompt: Text, vocabulary: Vocabulary) -> Each:
+def _each(text: Text, slot: str | None, prompt: Text, vocabulary: Vocabulary) -> Each:
     if len(text.slots) != 1 or text.slots[0].name not in vocabulary.lists:
         raise InputError('`each` needs exactly one list between braces, as in each: " {animal}".')
-    if after is None:
+    if slot is None:
         return Each(text)
-    slot, source = _text(after, "after"), text.slots[0].name
+    source = text.slots[0].name
     if slot not in {used.name for used in prompt.slots}:
         raise InputError(f"`after` names {slot!r}, which isn't a slot of the prompt. Name one that is.")
     listed = {frozenset(entry.items()) for entry in vocabulary.lists[source]}

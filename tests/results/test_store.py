@@ -1,0 +1,71 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from circuiteval import InputError, Result, load_result
+from circuiteval.results.record import Caveat
+from circuiteval.results.store import save_result
+from tests.reporting.helpers import VERSION_1
+
+
+def edited(folder, change):
+    shutil.copytree(VERSION_1, folder, dirs_exist_ok=True)
+    record = json.loads((folder / "result.json").read_text())
+    change(record)
+    (folder / "result.json").write_text(json.dumps(record))
+    return folder
+
+
+def holds(loaded, written):
+    """Whether all that was written is there, under the same names."""
+    if isinstance(written, dict):
+        fields = loaded if isinstance(loaded, dict) else vars(loaded)
+        return all(holds(fields[key], value) for key, value in written.items())
+    if isinstance(written, list):
+        return all(holds(*pair) for pair in zip(loaded, written, strict=True))
+    return loaded == written
+
+
+def test_a_version_1_result_opens_whole():
+    written, result = json.loads((VERSION_1 / "result.json").read_text()), load_result(VERSION_1)
+    assert written.pop("schema_version") == 1
+    tables = written.pop("tables")
+    assert holds(result, written)
+    assert {name: list(table) for name, table in result.tables.items()} == {
+        name: list(entry["columns"]) for name, entry in tables.items()
+    }
+
+
+def test_an_unknown_field_is_no_damage_at_any_depth(tmp_path):
+    def add(record):
+        lists = [record[key][0] for key in ("metrics", "caveats", "patterns")]
+        mappings = [record["protocols"]["c20"], record["tables"]["c20.nodes"], record["metrics"][0]["baseline"]]
+        for entry in (record, *lists, *mappings):
+            entry["added_later"] = [1]
+
+    opened, plain = load_result(edited(tmp_path, add), tables=False), load_result(VERSION_1, tables=False)
+    assert replace(opened, folder=None) == replace(plain, folder=None)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda record: record["metrics"][0].update(value="high"), "metrics.0.value"),
+        (lambda record: record["metrics"][0].update(verdict="good"), "metrics.0.verdict"),
+        (lambda record: record["metrics"][0].update(threshold="about 1"), "float"),
+        (lambda record: record["tables"]["c20.nodes"].update(file="../other.csv"), "c20.nodes.file"),
+        (lambda record: record.pop("verdicts"), "verdicts"),
+    ],
+)
+def test_a_damaged_field_is_named(tmp_path, change, cause):
+    with pytest.raises(InputError, match=f"is damaged .*{cause}"):
+        load_result(edited(tmp_path, change))
+
+
+def test_a_file_name_that_isnt_unicode_is_stored(tmp_path):
+    name = b"caf\xe9.csv".decode(errors="surrogateescape")
+    result = Result("invalid", name, caveats=[Caveat(None, name)], provenance={"overrides": {"prompts.path": name}})
+    save_result(result, tmp_path)
+    assert load_result(tmp_path) == result

@@ -1,0 +1,25 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from circuiteval.results.tables import read_table, write_table
+
+TEXTS = st.text(" ,\"'\n\r\t\0=-#NAnul01é\ufeff", max_size=6) | st.sampled_from(["NA", "nan", "None", "True", "01"])
+
+
+@given(st.lists(st.tuples(TEXTS, st.floats(), st.integers(-(2**63), 2**63 - 1), st.booleans()), min_size=1))
+def test_a_table_reads_back_exactly(tmp_path_factory, rows):
+    path, table = tmp_path_factory.getbasetemp() / "stored.csv", pd.DataFrame(rows, columns=list("tfib"))
+    for columns in ("tfib", "t"):
+        read = read_table(path, write_table(path, table[list(columns)]))
+        for name in columns:
+            np.testing.assert_equal(read[name].tolist(), table[name].tolist())
+
+
+@pytest.mark.parametrize("text", ["a,b\n1,x\n2", "a,b\n1,x,y\n", "a,c\n1,x\n", "a,b\none,x\n", ""])
+def test_a_damaged_table_is_refused(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ValueError):
+        read_table(tmp_path / "table.csv", {"a": "int", "b": "text"})
