@@ -20,8 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.machine import describe, mm_rates
 from benchmarks.peers import Nnsight, OneAtATime, Peer
 from circuiteval import catalogue
-from circuiteval.circuits.circuit import Site, everywhere
-from circuiteval.circuits.random_sets import random_sets
+from circuiteval.engine.ablations.methods import MeanAblation
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast import affine
 from circuiteval.engine.intervention import Intervention, RunKind
@@ -31,6 +30,7 @@ from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts.prompt_set import PromptSet
 
 MODEL = "openai-community/gpt2"
+IOI, MEAN = catalogue.circuit("ioi").select(12, 12), MeanAblation(name="mean")
 AGREEMENT = 2e-3
 LOOP_PROMPTS = 12
 
@@ -55,14 +55,13 @@ class Work:
 
 
 def workloads(runner: InterventionRunner) -> list[Work]:
-    ioi, universe = catalogue.circuit("ioi").sites, runner.universe
     every = np.arange(len(runner.prompts))
 
     def sets(kind: RunKind, count: int, positions: bool) -> list[Intervention]:
-        drawn = random_sets(ioi if positions else everywhere(ioi), universe, count, seed=0)
+        drawn = (IOI if positions else IOI.everywhere()).random_like(count, 0, "uniform")
         return [Intervention(kind, sites) for sites in drawn]
 
-    heads = [Intervention(RunKind.KNOCKOUT, (Site(node),)) for node in universe.nodes]
+    heads = [Intervention(RunKind.KNOCKOUT, IOI.graph.select([i])) for i in range(len(IOI.graph))]
     return [
         Work("Restored, 128 sets of 26 heads", sets(RunKind.RESTORED, 128, positions=False), every),
         Work("Circuit-only, 20 sets at IOI's positions", sets(RunKind.CIRCUIT, 20, positions=True), every),
@@ -80,7 +79,7 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
 
 def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> InterventionRunner:
     """A runner with the full and the reference runs in the cache."""
-    runner = engine.runner(prompts, "mean", False, 0, engine.hooks if hooks else None)
+    runner = engine.runner(prompts, MEAN, IOI.graph, 0, engine.hooks if hooks else None)
     for part in engine.batcher.split(runner.lengths[on].tolist()):
         runner.replacements(on[part])
         runner.executor.outputs(runner.batch(on[part]).sequences, False)
@@ -146,7 +145,7 @@ def main() -> None:
     engine = Engine(load_model(info, "float32", device), "fast", cache_mb=4096)
     prompts = catalogue.task("ioi").draw(info.tokenizer, 200, seed=0)
     peers = [Nnsight(MODEL, device), OneAtATime(engine.model.bridge)]
-    runner = engine.runner(prompts, "mean", False, 0)
+    runner = engine.runner(prompts, MEAN, IOI.graph, 0)
     works = [work for work in workloads(runner) if given.only in work.name]
     for peer in peers:
         peer.run(peer.prepare(runner, np.arange(4)), works[0].interventions[:1])

@@ -37,9 +37,12 @@ class Peer:
         for length in np.unique(runner.lengths[on]):
             alike = on[runner.lengths[on] == length]
             for indices in np.array_split(alike, -(-len(alike) // self.batch_size)):
-                prompts, replacements = runner.batch(indices), runner.ablation.replacements(indices.tolist())
+                prompts, replacements = (
+                    runner.batch(indices),
+                    runner.ablation.replacements(runner.reference, indices.tolist()),
+                )
                 full = runner.executor.outputs(prompts.sequences, False, keep=False)
-                heads = (runner.universe.n_heads, -1)
+                heads = (runner.graph.n_heads, -1)
                 ablated, clean = (
                     each.values[:, torch.tensor(each.rows)].unflatten(-1, heads) for each in (replacements, full)
                 )
@@ -51,7 +54,7 @@ class Peer:
         return np.stack([torch.cat([self._ld(b, each) for b in batches]).cpu().numpy() for each in interventions])
 
     def _ld(self, batch: Batch, intervention: Intervention) -> Tensor:
-        mask = batch.prompts.mask(intervention.sites, *np.indices(batch.tokens.shape))[..., :-1, None]
+        mask = batch.prompts.mask(intervention.selection, *np.indices(batch.tokens.shape))[..., :-1, None]
         chosen = torch.tensor(mask, device=batch.tokens.device)
 
         def edit(layer: int, z: Tensor) -> Tensor:

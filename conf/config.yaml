@@ -12,6 +12,7 @@ model:
   dtype: float32
   revision: null
 circuit:
+  universe: auto  # heads or heads_and_mlps; auto: what a circuit file states, else with MLPs only if it names one
   positions: true
   top_k: null
   helpful: null  # positive or negative: the sign of a helpful node's score in a ranked file

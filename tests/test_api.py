@@ -1,5 +1,8 @@
 """The Python API."""
 
+import ast
+import inspect
+
 import pandas as pd
 import pytest
 import torch
@@ -26,7 +29,10 @@ def bridge():
 
 def test_the_exported_names():
     assert sorted(circuiteval.__all__) == ["InputError", "Metric", "Result", "evaluate", "load_result"]
-    assert all(getattr(circuiteval, name).__doc__ for name in circuiteval.__all__)
+    for name in circuiteval.__all__:
+        # A dataclass without a docstring makes one up, so it is read from the source.
+        (definition,) = ast.parse(inspect.getsource(getattr(circuiteval, name))).body
+        assert ast.get_docstring(definition), name
 
 
 def test_it_gives_what_the_command_line_gives_and_writes_only_when_asked(tiny_model, rows, tmp_path, monkeypatch):

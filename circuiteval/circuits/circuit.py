@@ -1,77 +1,14 @@
-"""Nodes, circuits, and the universe that they are drawn from."""
+"""A circuit as its author states it: nodes, roles, perhaps scores, and the universe that they come from."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
+from circuiteval.circuits.graph import Graph, Selection
+from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits.nodes import Node, NodeSet, Universe, smallest_universe
 from circuiteval.core.digest import digest
 from circuiteval.core.errors import InputError
-
-MLP = -1
-
-
-class Node(NamedTuple):
-    """An attention head, or the layer's MLP when `head` is `MLP`."""
-
-    layer: int
-    head: int
-
-    @property
-    def is_mlp(self) -> bool:
-        return self.head == MLP
-
-    def __str__(self) -> str:
-        return f"M{self.layer}" if self.is_mlp else f"L{self.layer}H{self.head}"
-
-
-class Site(NamedTuple):
-    """A node at named positions, or at every position when `at` is empty."""
-
-    node: Node
-    at: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.node}@{'|'.join(self.at)}" if self.at else str(self.node)
-
-
-# Sorted, with each node once, so that equal sets are equal tuples. Build one with `node_set`.
-NodeSet = tuple[Site, ...]
-
-
-def node_set(sites: Iterable[Site]) -> NodeSet:
-    """A node that is named twice stands at all of its positions."""
-    places: dict[Node, list[tuple[str, ...]]] = {}
-    for site in sites:
-        places.setdefault(site.node, []).append(site.at)
-    return tuple(
-        Site(node, tuple(sorted({name for at in ats for name in at})) if all(ats) else ())
-        for node, ats in sorted(places.items())
-    )
-
-
-def everywhere(sites: NodeSet) -> NodeSet:
-    return tuple(Site(site.node) for site in sites)
-
-
-def position_names(sites: Iterable[Site]) -> tuple[str, ...]:
-    return tuple(sorted({name for site in sites for name in site.at}))
-
-
-@dataclass(frozen=True)
-class Universe:
-    """The nodes that may be ablated: all heads, and all MLPs too if the circuit names one."""
-
-    n_layers: int
-    n_heads: int
-    mlps: bool
-
-    @property
-    def nodes(self) -> list[Node]:
-        heads = [*range(self.n_heads), *([MLP] if self.mlps else [])]
-        return [Node(layer, head) for layer in range(self.n_layers) for head in heads]
-
-    def __len__(self) -> int:
-        return self.n_layers * (self.n_heads + self.mlps)
 
 
 @dataclass(frozen=True)
@@ -85,18 +22,31 @@ class Ranking:
     def best_first(self, absolute: bool = False) -> list[Node]:
         return sorted(self.scores, key=lambda n: (-(abs(self.scores[n]) if absolute else self.scores[n]), n))
 
+    def widened(self, graph: Graph) -> NodeGraph:
+        """The graph that holds this one, and all that is scored."""
+        universe = graph.universe if smallest_universe(self.scores) == "heads" else "heads_and_mlps"
+        return NodeGraph(universe, graph.n_layers, graph.n_heads)
+
+    def order_in(self, graph: NodeGraph, absolute: bool) -> list[int]:
+        """All of the graph's components, best first. One with no score counts as 0."""
+        index = {node: i for i, node in enumerate(graph.nodes)}
+        return [index[n] for n in Ranking({n: self.scores.get(n, 0.0) for n in index}, "").best_first(absolute)]
+
 
 @dataclass(frozen=True)
 class Circuit:
     sites: NodeSet
     name: str = "inline"
     roles: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    universe: Universe | Literal["auto"] = "auto"  # auto is the smallest that holds its nodes
     model: str | None = None  # the model that it was found in; another is refused
     shape: tuple[int, int] | None = None  # (layers, heads) of that model, where the file says
     task: str | None = None
     source: str | None = None
     ranking: Ranking | None = None
-    caveats: tuple[str, ...] = ()
+    edges: tuple[int, int] | None = None  # where the file is an edge graph: how many are in, and of how many
+    caveats: tuple[str, ...] = ()  # about its file
+    node_caveats: tuple[str, ...] = ()  # about the nodes that the file chooses, and so not about any others
 
     @property
     def nodes(self) -> list[Node]:
@@ -107,27 +57,16 @@ class Circuit:
         scores = sorted(self.ranking.scores.items()) if self.ranking else None
         return digest([self.sites, scores] if scores else self.sites)
 
-    def role_of(self, node: Node) -> str:
-        return ", ".join(role for role, nodes in self.roles.items() if node in nodes)
+    @property
+    def members_by_role(self) -> dict[str, list[str]]:
+        return {role: [str(node) for node in nodes] for role, nodes in self.roles.items()}
 
-    def without_positions(self) -> "Circuit":
-        return replace(self, sites=everywhere(self.sites))
+    @property
+    def stated_universe(self) -> Universe:
+        return smallest_universe(self.nodes) if self.universe == "auto" else self.universe
 
-    def top(self, k: int) -> "Circuit":
-        """The `k` nodes with the highest scores."""
-        if self.ranking is None:
-            raise InputError(
-                f"circuit.top_k needs scores, and circuit {self.name!r} has none. "
-                "If its file has scores, give their sign as circuit.helpful; +protocol=patching writes a ranked file."
-            )
-        if not 1 <= k <= len(self.ranking.scores):
-            raise InputError(f"circuit.top_k={k} must lie between 1 and {len(self.ranking.scores)}.")
-        at = dict(self.sites)
-        best = self.ranking.best_first()[:k]
-        return replace(self, sites=node_set(Site(node, at.get(node, ())) for node in best))
-
-    def universe(self, n_layers: int, n_heads: int) -> Universe:
-        """The universe in a model of this shape. Refuses a circuit that doesn't fit it."""
+    def select(self, n_layers: int, n_heads: int) -> Selection:
+        """The circuit in a model of this shape. Refuses one that doesn't fit the model, or its own universe."""
         if self.shape and self.shape != (n_layers, n_heads):
             raise InputError(
                 f"Circuit {self.name!r} is for a model with {self.shape[0]} layers of {self.shape[1]} heads, "
@@ -139,4 +78,9 @@ class Circuit:
                     f"Circuit {self.name!r} names {node}, but the model has layers 0 to {n_layers - 1} "
                     f"and heads 0 to {n_heads - 1}. Both are counted from 0."
                 )
-        return Universe(n_layers, n_heads, any(node.is_mlp for node in self.nodes))
+        if self.universe == "heads" and (mlps := [node for node in self.nodes if node.is_mlp]):
+            raise InputError(
+                f"Circuit {self.name!r} names {mlps[0]}, but in the universe `heads` no MLP is ever ablated. "
+                "Leave the MLPs out, or set circuit.universe=heads_and_mlps."
+            )
+        return NodeGraph(self.stated_universe, n_layers, n_heads).named({str(node): at for node, at in self.sites})

@@ -2,12 +2,10 @@
 
 from typing import NoReturn
 
-from circuiteval.circuits.circuit import position_names
 from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.core.errors import InputError
-from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.files.reading import reading_caveats
 from circuiteval.models.answer_tokens import token_text
 from circuiteval.models.info import ModelInfo
@@ -51,9 +49,9 @@ def _no_weights(info: ModelInfo) -> NoReturn:
 def _describe(context: RunContext) -> None:
     info, prompts = context.model_info, context.prompts
     say(f"Model:   {info.name}, {info.n_layers} layers of {info.n_heads} heads")
-    if context.circuit.sites:
-        say(f"Circuit: {context.circuit.name}, {len(context.circuit.sites)} of {len(context.universe)} nodes")
-        say("         " + " ".join(map(str, context.circuit.sites)))
+    if selection := context.selection:
+        say(f"Circuit: {context.circuit.name}, {selection.size}; {selection.graph.never_ablated}")
+        say("         " + " ".join(f"{name}@{'|'.join(at)}" if at else name for name, at in selection.members.items()))
     if not len(prompts):
         return
     lengths = [len(item.tokens) for item in prompts.items]
@@ -61,7 +59,7 @@ def _describe(context: RunContext) -> None:
         f"Prompts: {len(prompts)}, of {min(lengths)} to {max(lengths)} tokens, "
         f"{'with' if info.tokenizer.bos else 'without'} BOS, in {len({item.group for item in prompts.items})} groups"
     )
-    say(f"Ablation: {context.ablation}; its reference: {reference_of(context.ablation, prompts)}")
+    say(f"Ablation: {context.ablation.name}; its reference: {context.ablation.reference(prompts)}")
     for item in sorted(prompts.items, key=lambda item: item.prompt.row)[:SHOWN_PROMPTS]:
         _show(context, item)
 
@@ -74,7 +72,7 @@ def _show(context: RunContext, item: TokenizedPrompt) -> None:
         more = len(tokens) - SHOWN_ANSWERS
         return " ".join(spelled(tokens[:SHOWN_ANSWERS])) + (more > 0) * f" and {more} more"
 
-    names = dict.fromkeys([*item.positions, *position_names(context.circuit.sites), END])
+    names = dict.fromkeys([*item.positions, *context.selection.position_names, END])
     say(f"\nRow {item.prompt.row}: answer {some(item.answer)}; wrong {some(item.wrong)}", "bold")
     say(f"{'':>5} {'token':<20}{'counterfactual':<20}position", "dim")
     others = spelled(item.counterfactual) if item.counterfactual else [""] * len(item.tokens)

@@ -14,11 +14,21 @@ def shown(value: object) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
 
 
+def counted(n: int, noun: str) -> str:
+    """Such as `1 head` or `26 heads`."""
+    return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
+
+
+def listed(items: Sequence[str]) -> str:
+    """Such as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def row_list(rows: Sequence[int]) -> str:
     """`row 3`, `rows 3, 8`, or `rows 1, 2, 3, 4, 5 and 20 more`."""
     first = ", ".join(map(str, rows[:SHOWN_ROWS]))
     more = f" and {len(rows) - SHOWN_ROWS} more" if len(rows) > SHOWN_ROWS else ""
-    return f"row{'s' * (len(rows) > 1)} {first}{more}"
+    return f"rows {first}{more}" if len(rows) > 1 else f"row {first}"
 
 
 @contextmanager

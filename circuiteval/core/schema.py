@@ -51,6 +51,8 @@ def validated_yaml(schema: type[S], value: object) -> S:
 def _cause(schema: Any, error: ValidationError, prefix: str = "") -> tuple[list[str], Mapping[str, Any]]:
     # A misspelt key is also a missing one, and the misspelling is the cause.
     problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    if isinstance(worded := problem.get("ctx", {}).get("error"), InputError):
+        raise worded from None
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         for part in path[:-1]:

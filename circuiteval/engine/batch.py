@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from circuiteval.circuits.circuit import NodeSet, Universe
+from circuiteval.circuits.graph import Selection
+from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.engine.intervention import Intervention, ReadoutLevel
 from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
 
@@ -26,9 +27,9 @@ class NodeActivations:
 
 
 class PromptBatch:
-    def __init__(self, items: Sequence[TokenizedPrompt], universe: Universe) -> None:
+    def __init__(self, items: Sequence[TokenizedPrompt], graph: NodeGraph) -> None:
         self.items = items
-        self.universe = universe
+        self.graph = graph
         self.sequences = tuple(item.tokens for item in items)
         self.lengths = np.array([len(tokens) for tokens in self.sequences])
         self._places: dict[tuple[str, ...], np.ndarray] = {}
@@ -42,12 +43,15 @@ class PromptBatch:
             self._places[at] = grid
         return self._places[at]
 
-    def mask(self, sites: NodeSet, prompt: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """[layer, ..., head]: whether each node is among the sites at these cells. The MLP is the last head."""
+    def mask(self, selection: Selection | None, prompt: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """[layer, ..., head]: whether each node is selected at these cells. The MLP is the last head."""
         shape = np.broadcast_shapes(prompt.shape, position.shape)
-        mask = np.zeros((self.universe.n_layers, *shape, self.universe.n_heads + 1), dtype=bool)
-        for node, at in sites:
-            mask[node.layer, ..., node.head] = self.place(at)[prompt, position] if at else True
+        mask = np.zeros((self.graph.n_layers, *shape, self.graph.n_heads + 1), dtype=bool)
+        if selection is not None:
+            at = dict(selection.at)
+            for i in selection.indices:
+                layer, head = self.graph.nodes[i]
+                mask[layer, ..., head] = self.place(at[i])[prompt, position] if i in at else True
         return mask
 
 

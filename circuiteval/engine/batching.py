@@ -10,17 +10,16 @@ import torch
 
 from circuiteval.core.progress import Progress
 from circuiteval.engine.cache import ByteCache
-from circuiteval.prompts.prompt_set import Tokens
 
 TOKENS_PER_PROMPT = 24  # a batch of longer prompts holds fewer of them
 
 T = TypeVar("T")
 
 
-def padded(sequences: Sequence[Tokens]) -> np.ndarray:
+def padded(sequences: Sequence[Sequence[int]]) -> np.ndarray:
     """[prompt, position], padded on the right, where causal attention needs no mask."""
     width = max(map(len, sequences))
-    return np.array([tokens + tokens[-1:] * (width - len(tokens)) for tokens in sequences])
+    return np.array([[*tokens, *[tokens[-1]] * (width - len(tokens))] for tokens in sequences])
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:

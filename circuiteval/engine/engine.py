@@ -3,9 +3,12 @@
 import numpy as np
 import torch
 
-from circuiteval.circuits.circuit import Site, Universe, node_set
+from circuiteval.circuits.graph import Graph
+from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.core.errors import InputError
-from circuiteval.engine.ablations.pools import Ablation
+from circuiteval.engine.ablations.methods import Ablation, MeanAblation
+from circuiteval.engine.ablations.pools import Pools
+from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Executor
 from circuiteval.engine.batching import Batcher
 from circuiteval.engine.cache import ByteCache
@@ -46,16 +49,14 @@ class Engine:
             self.note = f"Using the slower hooks engine: {problem}."
 
     def runner(
-        self, prompts: PromptSet, method: str, mlps: bool, seed: int, executor: Executor | None = None
+        self, prompts: PromptSet, ablation: Ablation, graph: Graph, seed: int, executor: Executor | None = None
     ) -> InterventionRunner:
-        executor = executor or self.executor
-        info = self.model.info
-        width = self.hooks.z_width + mlps * self.model.bridge.cfg.d_model
-        zero = torch.zeros(info.n_layers, 1, width, dtype=self.model.dtype, device=self.model.device)
-        ablation = Ablation(method, prompts, seed, mlps, executor, self.batcher, zero)
-        return InterventionRunner(
-            prompts, Universe(info.n_layers, info.n_heads, mlps), ablation, executor, self.batcher
-        )
+        assert isinstance(graph, NodeGraph)
+        width = self.hooks.width(graph.mlps)
+        zero = torch.zeros(graph.n_layers, 1, width, dtype=self.model.dtype, device=self.model.device)
+        pools = Pools(prompts, ablation.reference(prompts) != "counterfactuals", ablation.pool)
+        reference = ReferenceRuns(pools, seed, graph.mlps, executor or self.executor, self.batcher, zero)
+        return InterventionRunner(prompts, graph, ablation, reference)
 
     def _try_fast(self) -> str | None:
         if problem := why_unsupported(self.model):
@@ -72,7 +73,8 @@ class Engine:
         """The log-probabilities of every kind of run, on a few prompts."""
         encode = self.model.info.tokenizer.encode
         items = [TokenizedPrompt(Prompt(text, (0,), (1,)), encode(text), (0,), (1,), None, {}) for text in CHECK_TEXTS]
-        runner = self.runner(PromptSet(items), "mean", True, 0, executor)
-        few = node_set(Site(node, (END,) if i % 2 else ()) for i, node in enumerate(runner.universe.nodes[1::3]))
+        graph = NodeGraph("heads_and_mlps", self.model.info.n_layers, self.model.info.n_heads)
+        runner = self.runner(PromptSet(items), MeanAblation(name="mean"), graph, 0, executor)
+        few = graph.select(range(1, len(graph), 3), dict.fromkeys(range(4, len(graph), 6), (END,)))
         runs = runner.run([FULL, *(Intervention(kind, few) for kind in RunKind)], ReadoutLevel.LOGPROBS)
         return np.stack([run["logprobs"] for run in runs])

@@ -3,30 +3,30 @@
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 
-from circuiteval.circuits.circuit import NodeSet, Universe
+from circuiteval.circuits.graph import Selection
 
 
 class RunKind(Enum):
-    CIRCUIT = "circuit-only"  # everything but the sites is ablated
-    KNOCKOUT = "knockout"  # only the sites are ablated
-    RESTORED = "restored"  # everything is ablated, but the sites are set to their outputs in the full run
+    CIRCUIT = "circuit-only"  # everything but the selection is ablated
+    KNOCKOUT = "knockout"  # only the selection is ablated
+    RESTORED = "restored"  # everything is ablated, but the selection is set to its outputs in the full run
 
 
 @dataclass(frozen=True)
 class Intervention:
     kind: RunKind
-    sites: NodeSet
+    selection: Selection | None  # None is the empty selection of any graph
 
-    def simplest(self, universe: Universe) -> "Intervention":
+    def simplest(self) -> "Intervention":
         """`FULL` or `EMPTY` where it is one of them by another name."""
-        whole = len(self.sites) == len(universe) and not any(site.at for site in self.sites)
-        if self.sites and not whole:
+        whole = self.selection is not None and self.selection.share == 1 and not self.selection.at
+        if self.selection and not whole:
             return self
         return FULL if whole != (self.kind is RunKind.KNOCKOUT) else EMPTY
 
 
-FULL = Intervention(RunKind.KNOCKOUT, ())
-EMPTY = Intervention(RunKind.CIRCUIT, ())
+FULL = Intervention(RunKind.KNOCKOUT, None)
+EMPTY = Intervention(RunKind.CIRCUIT, None)
 
 
 class ReadoutLevel(Flag):

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
-from circuiteval.circuits.circuit import Universe
-from circuiteval.engine.ablations.pools import Ablation
-from circuiteval.engine.batch import Executor, NodeActivations, PromptBatch
-from circuiteval.engine.batching import Batcher
+from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.engine.ablations.methods import Ablation
+from circuiteval.engine.ablations.reference import ReferenceRuns
+from circuiteval.engine.batch import NodeActivations, PromptBatch
+from circuiteval.engine.finite import NotFinite
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.readout import readout_names
 from circuiteval.prompts.prompt_set import PromptSet
@@ -20,11 +22,9 @@ Readouts = dict[str, np.ndarray]  # by name, [prompt, ...]; `token_nll` is align
 
 
 class InterventionRunner:
-    def __init__(
-        self, prompts: PromptSet, universe: Universe, ablation: Ablation, executor: Executor, batcher: Batcher
-    ) -> None:
-        self.prompts, self.universe, self.ablation = prompts, universe, ablation
-        self.executor, self.batcher = executor, batcher
+    def __init__(self, prompts: PromptSet, graph: NodeGraph, ablation: Ablation, reference: ReferenceRuns) -> None:
+        self.prompts, self.graph, self.ablation, self.reference = prompts, graph, ablation, reference
+        self.executor, self.batcher = reference.executor, reference.batcher
         self.lengths = np.array([len(item.tokens) for item in prompts.items])
         self._values: dict[tuple[Intervention, str], np.ndarray] = {}
         self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(lambda: np.zeros(len(prompts), bool))
@@ -37,7 +37,9 @@ class InterventionRunner:
     ) -> list[Readouts]:
         """The readouts of each intervention on the prompts `on` (indices; by default all)."""
         on = np.arange(len(self.prompts)) if on is None else on
-        asked = [intervention.simplest(self.universe) for intervention in interventions]
+        if any(each.selection is not None and each.selection.graph != self.graph for each in interventions):
+            raise ValueError("A selection from another graph would name other components.")
+        asked = [intervention.simplest() for intervention in interventions]
         if ReadoutLevel.TOKENS in readout and any(intervention.kind is RunKind.RESTORED for intervention in asked):
             raise ValueError("A restored run has readouts at the last token only.")
         names = readout_names(readout)
@@ -51,12 +53,12 @@ class InterventionRunner:
         return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
 
     def batch(self, indices: np.ndarray) -> PromptBatch:
-        return PromptBatch([self.prompts.items[i] for i in indices], self.universe)
+        return PromptBatch([self.prompts.items[i] for i in indices], self.graph)
 
     def replacements(self, indices: np.ndarray) -> NodeActivations:
-        ablation = self.ablation
-        key = (self.executor.name, self.prompts.digest, ablation.method, ablation.seed, ablation.mlps)
-        return self.batcher.cache.get((*key, indices.tobytes()), lambda: ablation.replacements(indices.tolist()))
+        key = (self.executor.name, self.prompts.digest, self.ablation.key, self.reference.seed, self.graph)
+        make = partial(self.ablation.replacements, self.reference, indices.tolist())
+        return self.batcher.cache.get((*key, indices.tobytes()), make)
 
     @torch.no_grad()
     def _compute(self, on: np.ndarray, interventions: list[Intervention], readout: ReadoutLevel) -> None:
@@ -73,7 +75,7 @@ class InterventionRunner:
                     # The only point at which the host waits for the device.
                     stacked = torch.stack([readouts[name] for readouts in read]).cpu().numpy()
                     if not np.isfinite(stacked).all():
-                        raise FloatingPointError(f"The model's {name} isn't finite. Try model.dtype=float32.")
+                        raise NotFinite(name)
                     for intervention, values in zip(some, stacked, strict=True):
                         self._remember(intervention, name, indices, values)
             self.batcher.progress.advance(len(indices) * len(interventions))

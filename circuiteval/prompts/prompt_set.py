@@ -9,6 +9,7 @@ import numpy as np
 
 from circuiteval.core.digest import digest
 from circuiteval.core.errors import InputError
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts.prompt import Prompt
 
 END = "END"
@@ -86,7 +87,7 @@ class PromptSet:
         """The sorted indices of `n` prompts, with each template and level in proportion."""
         if n >= len(self):
             return np.arange(len(self))
-        rng = np.random.default_rng([seed, 1])
+        rng = generator(seed, Stream.PROMPT_SUBSET)
         strata = [(item.prompt.difficulty or "", item.prompt.template) for item in self.items]
         order = np.array(sorted(rng.permutation(len(self)), key=strata.__getitem__))
         return np.sort(order[((np.arange(n) + rng.random()) * len(self) / n).astype(int)])

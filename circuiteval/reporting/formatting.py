@@ -1,7 +1,6 @@
 """Figures and verdicts in words, the same in every view."""
 
 import re
-from collections.abc import Sequence
 from pathlib import PurePath
 
 from circuiteval.results.metric import Metric
@@ -134,11 +133,6 @@ def subject(result: Result) -> str:
         model = PurePath(made.get("model") or result.config.get("model", {}).get("name", "a model")).name
     circuit = made.get("circuit") or chosen.get("circuit")
     return f"{PurePath(circuit).name} on {model}" if circuit else str(model)
-
-
-def listed(items: Sequence[str]) -> str:
-    """Such as `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def gate_notes(result: Result) -> list[str]:

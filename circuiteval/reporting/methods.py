@@ -5,29 +5,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from circuiteval.core.messages import counted, listed
+from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.reporting import formatting
 from circuiteval.reporting.sweep_view import where
 from circuiteval.results.metric import Baseline
-from circuiteval.results.record import Result
+from circuiteval.results.record import Result, scope_of, selection_of
 from circuiteval.results.sweep import Setting, Sweep
 from circuiteval.stats.bootstrap import LEVEL
 
 Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 
 TOPICS = ("model", "circuit", "prompts", "ablation", "measure", "protocol", "statistics", "software")
-GROUP = "of the same template and length"
 SMALL_GROUPS = "A group of fewer than five such prompts drew on the whole set instead, aligned from the end."
-ABLATIONS = {
-    ("mean", "counterfactuals"): f"its mean at the same position over the counterfactual prompts {GROUP}",
-    ("mean", "prompts"): f"its mean at the same position over the other prompts {GROUP}",
-    ("mean_clean", "prompts"): f"its mean at the same position over the other clean prompts {GROUP}",
-    ("mean_pooled", "prompts"): "its mean over all tokens of all clean prompts",
-    ("mean_last", "prompts"): "its mean at the clean prompts' last token, at every position",
-    ("counterfactual", "counterfactuals"): "its output on the prompt's own counterfactual",
-    ("resample", "counterfactuals"): f"its output on the counterfactual of another prompt {GROUP}, drawn at random",
-    ("resample", "prompts"): f"its output on another prompt {GROUP}, drawn at random",
-    ("zero", "none"): "zero",
-}
 LD = (
     "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
     "of the wrong logits. Unless stated otherwise, ratios are ratios of means over prompts."
@@ -52,7 +42,7 @@ def methods_of_sweep(sweep: Sweep) -> str:
         f"{axis} ({', '.join(dict.fromkeys(setting[i] for setting in sweep.settings))})"
         for i, axis in enumerate(sweep.axes)
     ]
-    parts = [f"We varied {formatting.listed(varied)}."] * bool(varied)
+    parts = [f"We varied {listed(varied)}."] * bool(varied)
     for topic in sorted(said, key=lambda topic: TOPICS.index(topic.partition(" ")[0])):
         for sentence, settings in said[topic].items():
             only = where(sweep, settings, everywhere)
@@ -73,13 +63,13 @@ def _sentences(result: Result) -> Sentences:
         return
     made = result.provenance
     yield from _model(made)
-    if "circuit_nodes" in made:
-        yield from _circuit(made, result.config["circuit"])
+    if result.universe:
+        yield from _circuit(result)
     if "prompts_n" in made:
         yield "prompts", _prompts(made, result.config["prompts"])
-        replaced = ABLATIONS[made["ablation"], made["reference"]]
-        yield "ablation", f"An ablated node's output was replaced by {replaced}."
-        if GROUP in replaced:
+        ablation = ablation_from(result.config["ablation"])
+        yield "ablation", f"An ablated node's output was replaced by {ablation.becomes[made['reference']]}."
+        if ablation.grouped:
             yield "ablation groups", SMALL_GROUPS
         yield "measure", LD
     for name in finished:
@@ -99,43 +89,36 @@ def _model(made: Mapping[str, Any]) -> Sentences:
     )
 
 
-def _circuit(made: Mapping[str, Any], config: Mapping[str, Any]) -> Sentences:
-    nodes: dict[str, list[str]] = made["circuit_nodes"]
+def _circuit(result: Result) -> Sentences:
+    made, config, selection = result.provenance, result.config["circuit"], selection_of(result)
     by_position = defaultdict(list)
-    for node, at in nodes.items():
-        by_position[formatting.listed(at) or "every position"].append(node)
+    for name, at in selection.members.items():
+        by_position[listed(at) or "every position"].append(name)
     members = "; ".join(f"{', '.join(alike)} at {at}" for at, alike in by_position.items())
-    mlps = sum(node.startswith("M") for node in nodes)
-    size = _count(len(nodes) - mlps, "attention head") + f" and {_count(mlps, 'MLP')}" * bool(mlps)
     details = "; ".join(filter(None, [made["circuit_source"], f"hash {made['circuit_hash']}"]))
-    sentence = f"The circuit, {PurePath(made['circuit']).name} ({details}), has {size}"
-    sentence += f", counted from 0: {members}." if nodes else "."
+    sentence = f"The circuit, {PurePath(made['circuit']).name} ({details}), has {selection.graph.counted(selection)}"
+    sentence += f", counted from 0: {members}." if selection else "."
     if config["top_k"] is not None:
-        sentence += f" They are the top {config['top_k']} of a ranking."
+        sentence += f" They are the top {counted(config['top_k'], 'node')} of a ranking."
         sentence += f" {made['score_convention']}" if made["score_convention"] else ""
         sentence += f" A helpful node's score was taken to be {config['helpful']}." if config["helpful"] else ""
     if not config["positions"]:
         sentence += " Any positions that the circuit names were ignored."
     yield "circuit", sentence
-    heads = made["n_layers"] * made["n_heads"]
-    universe = f"all {heads} heads" + (f" and all {made['n_layers']} MLPs" if made["universe"] > heads else "")
-    yield (
-        "circuit universe",
-        f"A head's output is taken before its output projection. The universe of nodes that may be ablated is "
-        f"{universe}" + ("." if made["universe"] > heads else ", without the MLPs."),
-    )
+    yield "circuit output", "A head's output is taken before its output projection."
+    yield from (("circuit universe", sentence) for sentence in scope_of(result))
 
 
 def _prompts(made: Mapping[str, Any], config: Mapping[str, Any]) -> str:
     source = f"from {PurePath(config['path']).name}" if config["path"] else f"from the {made['task']} task's templates"
-    dropped = f", after dropping {_count(made['prompts_dropped'], 'invalid row')}" * bool(made["prompts_dropped"])
+    dropped = f", after dropping {counted(made['prompts_dropped'], 'invalid row')}" * bool(made["prompts_dropped"])
     return f"We used {made['prompts_n']} prompts {source} (hash {made['prompts_hash']}){dropped}."
 
 
 def _protocol(result: Result, name: str) -> Sentences:
     info = result.protocols[name]
     gates = [gate for gate in result.gates if gate.protocol == name]
-    rule = formatting.listed([f"{gate.id} {formatting.threshold_of(gate)}" for gate in gates])
+    rule = listed([f"{gate.id} {formatting.threshold_of(gate)}" for gate in gates])
     # A setting that is no more than a gate's threshold has been stated with it.
     stated = {"threshold"} if len(gates) == 1 else set()
     stated |= {gate.id.partition(".")[2] for gate in gates}
@@ -149,7 +132,7 @@ def _protocol(result: Result, name: str) -> Sentences:
     if rule:
         yield f"protocol {name} gates", f"{label} passes with {rule}."
     if settings:
-        yield f"protocol {name} settings", f"The settings of {label} were {formatting.listed(settings)}."
+        yield f"protocol {name} settings", f"The settings of {label} were {listed(settings)}."
 
 
 def _statistics(result: Result) -> Sentences:
@@ -160,11 +143,11 @@ def _statistics(result: Result) -> Sentences:
             "statistics intervals",
             f"Intervals are {LEVEL:.0%} percentile bootstrap intervals from {made['resamples']} resamples of {over}.",
         )
-    if "circuit_nodes" in made and (sets := result.config["baseline"]["sets"]):
+    if result.universe and (sets := result.config["baseline"]["sets"]):
         where_from = {"uniform": "uniformly", "layer": "from the same layers"}[result.config["baseline"]["match"]]
         yield (
             "statistics random",
-            f"Unless stated otherwise, a random baseline is {_count(sets, 'node set')} with as many heads and MLPs as "
+            f"Unless stated otherwise, a random baseline is {counted(sets, 'node set')} with as many heads and MLPs as "
             f"the circuit, drawn {where_from} and given its positions; p is (1 + sets at least as good) / (1 + sets).",
         )
         comparisons: dict[str, dict[str, None]] = defaultdict(dict)
@@ -172,14 +155,14 @@ def _statistics(result: Result) -> Sentences:
             if metric.baseline:
                 comparisons[_comparison(metric.baseline, metric.n)][formatting.label(result, metric.protocol)] = None
         for comparison, names in comparisons.items():
-            yield "statistics sets", f"In {formatting.listed(list(names))}, the circuit was compared with {comparison}."
-    elif "circuit_nodes" in made:
+            yield "statistics sets", f"In {listed(list(names))}, the circuit was compared with {comparison}."
+    elif result.universe:
         yield "statistics random", "No baseline of random node sets was drawn."
     yield "statistics seed", f"The seed was {made['seed']}."
 
 
 def _comparison(random: Baseline, n: int | None) -> str:
-    sets = _count(random.sets + random.dropped, "set")
+    sets = counted(random.sets + random.dropped, "set")
     if random.prompts is None:
         return sets
     return f"{sets} on all {n} items" if random.prompts == n else f"{sets} on a seeded subset of {random.prompts}"
@@ -196,7 +179,7 @@ def _software(made: Mapping[str, Any]) -> Sentences:
         )
     versions = dict(made["versions"])
     own = versions.pop("circuiteval")
-    others = formatting.listed([f"{name} {version}" for name, version in versions.items()])
+    others = listed([f"{name} {version}" for name, version in versions.items()])
     yield "software versions", f"We used circuiteval {own}, with {others}."
 
 
@@ -208,7 +191,3 @@ def _setting(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_setting, value))}]"
     return f"“{value}”" if isinstance(value, str) else str(value).lower()
-
-
-def _count(n: int, noun: str) -> str:
-    return f"{n} {noun}{'s' * (n != 1)}"

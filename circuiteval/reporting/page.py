@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from circuiteval.core.messages import listed
 from circuiteval.files.atomic import write_atomically
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.console import warn
@@ -22,7 +23,7 @@ from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.reporting.figures.track import KEY
 from circuiteval.reporting.methods import methods_of, methods_of_sweep
 from circuiteval.reporting.worst_prompts import worst_prompts
-from circuiteval.results.record import Result
+from circuiteval.results.record import Result, scope_of
 from circuiteval.results.sweep import Sweep
 
 PAGE_FILE = "report.html"
@@ -93,5 +94,11 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"formatting": formatting, "view": sweep_view, "track_key": KEY}
+    environment.globals |= {
+        "formatting": formatting,
+        "listed": listed,
+        "scope_of": scope_of,
+        "view": sweep_view,
+        "track_key": KEY,
+    }
     return environment

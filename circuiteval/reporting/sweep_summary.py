@@ -8,8 +8,9 @@ from rich.text import Text
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
 from circuiteval.reporting.publish import publish_sweep
+from circuiteval.reporting.sweep_view import remarks
 from circuiteval.reporting.terminal import STYLES, new_table, print_list
-from circuiteval.results.record import Result
+from circuiteval.results.record import Result, scope_of
 from circuiteval.results.sweep import SUMMARY_FILE, Setting, Survival, Sweep
 from circuiteval.results.tables import write_table
 
@@ -36,6 +37,7 @@ def print_sweep(sweep: Sweep) -> None:
     else:
         print_list("Scores", _scores(sweep))
     print_list("Columns" if sweep.gates else "Settings", [f"{n}: {sweep.label(s)}" for n, s in enumerate(settings, 1)])
+    print_list("Circuit", map(str, remarks(sweep, scope_of)))
     print_list("Protocols", [f"{survival.name.upper()} {survival.outcome}" for survival in sweep.protocols])
     print_list("Patterns that hold", _patterns(sweep))
     caveats = sum(len(result.caveats) for result in sweep.results)

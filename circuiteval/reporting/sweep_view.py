@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from circuiteval.core.messages import listed
 from circuiteval.reporting import formatting
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Result
@@ -40,7 +41,7 @@ class Remark:
 def title(sweep: Sweep) -> str:
     subjects = {formatting.subject(result) for result in sweep.results if result.protocols}
     about = subjects.pop() if len(subjects) == 1 else "Sweep"
-    return f"{about}, by {formatting.listed(sweep.axes)}" if sweep.axes else about
+    return f"{about}, by {listed(sweep.axes)}" if sweep.axes else about
 
 
 def job_name(sweep: Sweep, result: Result) -> str:

@@ -10,7 +10,7 @@ from rich.table import Table
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
 from circuiteval.results.metric import Metric
-from circuiteval.results.record import Result
+from circuiteval.results.record import Result, scope_of
 
 STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
 GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
@@ -22,6 +22,8 @@ def print_result(result: Result) -> None:
     engine = [f"engine={result.provenance['engine']}"] if result.provenance.get("engine") else []
     n = [f"({result.provenance['prompts_n']} prompts)"] if result.provenance.get("prompts_n") else []
     say(" ".join([*chosen, *n, *engine]), "bold")
+    for sentence in scope_of(result):
+        say(textwrap.fill(sentence, console().width))
     brief = len(result.metrics) > GATES_ONLY_ABOVE and result.gates
     shown = result.gates if brief else result.metrics
     console().print(_table(shown))

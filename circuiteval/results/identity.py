@@ -5,7 +5,18 @@ from collections.abc import Sequence
 from circuiteval.results.record import Result
 
 # A run that reads no prompts has no prompts_hash or ablation, and goes with any.
-IDENTITY = ("model", "revision", "dtype", "bos", "circuit_hash", "prompts_hash", "ablation", "seed")
+IDENTITY = (
+    "model",
+    "revision",
+    "dtype",
+    "bos",
+    "circuit_hash",
+    "universe",
+    "prompts_hash",
+    "ablation",
+    "ablation_hash",
+    "seed",
+)
 
 
 def identity(result: Result) -> dict[str, object]:

@@ -1,17 +1,19 @@
 """The record of one run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from circuiteval.circuits.graph import Selection
+from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.core.errors import unknown
 from circuiteval.results.metric import Metric, Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 # `running` is what a killed run leaves behind; `invalid` is bad input; `error` is a crash.
 Status = Literal["ok", "running", "interrupted", "invalid", "error"]
@@ -56,6 +58,7 @@ class ProtocolInfo:
     seconds: float = 0.0
     error: str | None = None
     reused_from: str | None = None
+    universe: str | None = None  # the one that it ablated in, where it chooses its own
 
 
 @dataclass
@@ -74,6 +77,7 @@ class Result:
     provenance: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict, repr=False)  # named `protocol.table`
     folder: Path | None = None  # where it is stored, if it is
+    universe: str | None = None  # of the circuit, where there is one
 
     def metric(self, metric_id: str) -> Metric:
         """The metric with this id, such as `C20.corrupt_restore`."""
@@ -97,12 +101,32 @@ class Result:
 
         shown = self.to_frame().set_index("metric").drop(columns=["protocol", "random_sets", "random_sd"])
         verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in self.verdicts.items())
-        notes = [f"{c.protocol or 'run'}: {c.text}" for c in self.caveats] + [self.error] * bool(self.error)
-        items = "".join(f"<li>{escape(str(note))}</li>" for note in notes)
+        notes = [*scope_of(self), *(f"{c.protocol or 'run'}: {c.text}" for c in self.caveats), self.error]
+        items = "".join(f"<li>{escape(note)}</li>" for note in notes if note)
         table = shown.fillna({"threshold": "", "note": ""}).to_html(na_rep="", float_format="{:.3f}".format)
         # These classes stop Jupyter from typesetting text between dollar signs.
         body = f"<p><b>{escape(verdicts)}</b></p>{table}<ul>{items}</ul>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def selection_of(result: Result) -> Selection:
+    """The circuit of a result that has one."""
+    made = result.provenance
+    return NodeGraph(str(result.universe), made["n_layers"], made["n_heads"]).named(made["circuit_nodes"])
+
+
+def scope_of(result: Result) -> list[str]:
+    """Sentences for every view: how large the circuit is, and what was never ablated."""
+    if result.universe is None:
+        return []
+    selection = selection_of(result)
+    if "ablation" not in result.provenance:
+        return [f"The circuit is {selection.size}."]
+    return [f"The circuit is {selection.size}. Under ablation, {selection.graph.never_ablated}."] + [
+        f"In {name} alone, any of {replace(selection.graph, universe=info.universe)} may be ablated."
+        for name, info in result.protocols.items()
+        if info.universe and info.universe != result.universe
+    ]
 
 
 def _flat(metric: Metric) -> dict[str, Any]:

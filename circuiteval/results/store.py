@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from circuiteval.core.errors import InputError
 from circuiteval.files.atomic import write_atomically
 from circuiteval.results.metric import Metric, Threshold, Verdict
+from circuiteval.results.migrations import from_version_1
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.tables import read_table, write_table
 
@@ -46,6 +47,7 @@ class StoredResult(BaseModel):
     tables: dict[str, StoredTable]
     config: dict[str, Any]
     provenance: dict[str, Any]
+    universe: str | None = None
 
 
 def save_result(result: Result, folder: Path) -> None:
@@ -83,6 +85,8 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
                 f"{file} has schema_version {record['schema_version']}, and this circuiteval reads up to "
                 f"{SCHEMA_VERSION}. Upgrade circuiteval to open it."
             )
+        if record["schema_version"] == 1:
+            from_version_1(record)
         stored = StoredResult.model_validate(record)
         for metric in stored.metrics:
             Threshold.parse(metric.threshold or ">= 0")

@@ -85,9 +85,8 @@ class Sweep:
                 "status": result.status,
             }
             for metric in result.to_frame().to_dict("records") or [{"protocol": result.choices.get("protocol")}]:
-                rows.append(
-                    {**job, **metric, "survival": outcomes.get(metric.get("metric", "")), "error": result.error}
-                )
+                survival = outcomes.get(metric.get("metric", ""))
+                rows.append({**job, **metric, "survival": survival, "error": result.error, "universe": result.universe})
         columns = max((list(row) for row in rows), key=len, default=[])
         return pd.DataFrame(rows, columns=columns)
 

@@ -1,11 +1,12 @@
 """The typed schema of a run's config. The defaults stand in conf/."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, SerializeAsAny
 
+from circuiteval.circuits.nodes import Universe
 from circuiteval.core.schema import Schema
-from circuiteval.engine.ablations.methods import Method
+from circuiteval.engine.ablations.methods import Ablation, ablation_from
 from circuiteval.protocols.framework.context import BaselineSettings
 
 
@@ -30,6 +31,7 @@ class CircuitConfig(Option):
     model: str | None = None
     task: str | None = None
     source: str | None = None
+    universe: Literal["auto", Universe]
     positions: bool
     top_k: int | None
     helpful: Literal["positive", "negative"] | None
@@ -44,10 +46,6 @@ class PromptsConfig(Option):
     on_invalid: Literal["error", "drop"]
 
 
-class AblationConfig(Option):
-    name: Method
-
-
 class WandbConfig(Schema):
     mode: Literal["auto", "online", "offline", "disabled"]
     project: str
@@ -58,7 +56,7 @@ class RunConfig(Schema):
     model: ModelConfig
     circuit: CircuitConfig
     prompts: PromptsConfig
-    ablation: AblationConfig
+    ablation: Annotated[SerializeAsAny[Ablation], BeforeValidator(ablation_from)]
     protocol: dict[str, Any]  # checked against each protocol's own schema, by `selection.select`
     seed: int = Field(ge=0, lt=2**32)
     baseline: BaselineSettings

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.runner.job import Job
 from circuiteval.stats.bootstrap import RESAMPLES
@@ -44,11 +43,12 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
         made |= {
             "circuit": circuit.name,
             "circuit_hash": circuit.digest,
-            "circuit_nodes": {str(site.node): list(site.at) for site in circuit.sites},
-            "circuit_roles": {role: [str(node) for node in nodes] for role, nodes in circuit.roles.items()},
+            "selection_hash": context.selection.digest,
+            "circuit_nodes": {name: list(at) for name, at in context.selection.members.items()},
+            "circuit_roles": circuit.members_by_role,
             "circuit_source": circuit.source,
             "score_convention": circuit.ranking.convention if circuit.ranking else None,
-            "universe": len(context.universe),
+            "universe": len(context.graph),
             "task": context.task_name,
         }
     if len(prompts):
@@ -56,8 +56,9 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
             "prompts_hash": prompts.digest,
             "prompts_n": len(prompts),
             "prompts_dropped": prompts.dropped,
-            "ablation": context.ablation,
-            "reference": reference_of(context.ablation, prompts),
+            "ablation": context.ablation.name,
+            "ablation_hash": context.ablation.key,
+            "reference": context.ablation.reference(prompts),
         }
     return made
 

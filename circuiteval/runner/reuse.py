@@ -16,11 +16,11 @@ from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
 OF_MODEL = ("model", "revision", "dtype", "bos", "seed", "resamples")
-OF_CIRCUIT = (*OF_MODEL, "circuit_hash", "circuit_roles", "task")
+OF_CIRCUIT = (*OF_MODEL, "circuit_hash", "selection_hash", "circuit_roles", "task")
 DEPENDS_ON = {
     Needs.MODEL: OF_MODEL,
     Needs.CIRCUIT: OF_CIRCUIT,
-    Needs.PROMPTS: (*OF_CIRCUIT, "prompts_hash", "ablation"),
+    Needs.PROMPTS: (*OF_CIRCUIT, "prompts_hash", "ablation_hash"),
 }
 
 

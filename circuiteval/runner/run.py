@@ -91,7 +91,9 @@ class Run:
         notes += dict.fromkeys(of_files)
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
         self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
-        if not has_circuit:
+        if has_circuit:
+            self.result.universe = context.graph.universe
+        else:
             self.result.choices["circuit"] = None
         if not len(context.prompts):
             self.result.choices |= {"prompts": None, "ablation": None}
@@ -107,7 +109,7 @@ class Run:
             context, source, notes = prepare_stored(self.job, selected)
         notes += of_files
         own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
-        self.result.provenance = source.provenance | own
+        self.result.provenance, self.result.universe = source.provenance | own, source.universe
         self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
         self.result.config = source.config | {key: self.result.config[key] for key in ("protocol", "wandb", "strict")}
         self.result.caveats += [Caveat(None, note) for note in notes]
@@ -160,7 +162,7 @@ class Run:
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
         whole = read <= context.done.keys()
-        info = replace(each.protocol.info, flags=findings.flags)
+        info = replace(each.protocol.info, flags=findings.flags, universe=findings.universe)
         info = replace(info, settings=each.settings.model_dump(mode="json"), reading=findings.reading, error=error)
         self._record(findings, replace(info, key=key if whole else "", seconds=seconds))
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval import catalogue
-from circuiteval.circuits.circuit import Circuit, position_names
+from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core.errors import InputError
-from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.models.info import ModelInfo, read_model_info
 from circuiteval.prompts.prompt import Prompt
@@ -46,13 +46,15 @@ def prepare(
             f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
             "model, or another circuit, such as circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none."
         )
-    circuit.universe(info.n_layers, info.n_heads)
+    selection = circuit.select(info.n_layers, info.n_heads)
     reads: dict[RunKind, ReadoutLevel] = {}
     for each in selected:
         for kind, readout in each.protocol.reads.items():
             reads[kind] = reads.get(kind, ReadoutLevel.LD) | readout
-    context = RunContext(info, lambda: load_engine(info), config.seed, config.baseline, circuit, reads=reads)
-    context.ablation, context.task_name = config.ablation.name, circuit.task
+    context = RunContext(
+        info, lambda: load_engine(info), config.seed, config.baseline, config.ablation, circuit, selection
+    )
+    context.reads, context.task_name = reads, circuit.task
     context.planned, context.model_overrides = [each.name for each in selected], _model_overrides(job, info)
     notes += circuit.caveats
     if source is not None:
@@ -94,9 +96,9 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
         raise InputError(f"{judges[0]} needs a circuit. +protocol=patching circuit=none ranks the nodes to make one.")
     else:
         circuit = Circuit((), name)
-    if config.top_k is not None:
-        circuit = circuit.top(config.top_k)
-    return circuit if config.positions else circuit.without_positions()
+    if config.universe != "auto":
+        circuit = replace(circuit, universe=config.universe)
+    return as_judged(circuit, config.top_k, config.positions)
 
 
 def _prompt_source(job: Job, circuit: Circuit, notes: list[str]) -> Task | Sequence[Prompt]:
@@ -125,8 +127,8 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
             raise InputError(f"prompts.n={config.n}, but there are {len(every)} usable rows. Leave it out for all.")
         kept = every.stratified(config.n or len(every), context.seed)
         context.prompts = PromptSet((every.items[i] for i in kept), every.notes, every.dropped)
-    reference_of(context.ablation, context.prompts)
-    context.prompts.require(position_names(context.circuit.sites))
+    context.ablation.reference(context.prompts)
+    context.prompts.require(context.selection.position_names)
 
 
 def _ranked_on_these(circuit: Circuit, prompts: PromptSet) -> list[str]:

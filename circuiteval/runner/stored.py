@@ -4,15 +4,15 @@ import shlex
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
-from circuiteval.circuits.circuit import Circuit, Site, node_set
-from circuiteval.circuits.readers.spelling import parse_node
+from circuiteval.circuits.circuit import Circuit
 from circuiteval.core.errors import InputError
+from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.models.info import ModelInfo
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.protocols.framework.context import BaselineSettings, RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.results.identity import IDENTITY, identity, kindred
-from circuiteval.results.record import Result
+from circuiteval.results.record import Result, selection_of
 from circuiteval.results.store import load_results
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
@@ -43,20 +43,19 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result, li
         raise InputError(f"No result in {folder} is about {asked}. Give the folder of one that is.")
     if len(matching) > 1:
         about = [identity(group[0]) for group in matching]
-        differing = [key.removesuffix("_hash") for key in IDENTITY if len({each.get(key) for each in about}) > 1]
+        keys = [key for key in IDENTITY if len({each[key] for each in about if key in each}) > 1]
+        differing = dict.fromkeys(key.removesuffix("_hash") for key in keys)
         raise InputError(
             f"The results in {folder} differ in {' and '.join(differing)}, and are never mixed. "
             "Choose with an override, such as ablation=mean, or give one run's folder."
         )
     (group,) = matching
-    made = group[0].provenance
-    sites = node_set(Site(parse_node(node), tuple(at)) for node, at in made["circuit_nodes"].items())
+    made, selection = group[0].provenance, selection_of(group[0])
     # There is no model here, and so no tokenizer.
     info = ModelInfo(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
     baseline = BaselineSettings(**group[0].config["baseline"])
-    context = RunContext(
-        info, _no_model, made["seed"], baseline, Circuit(sites, made["circuit"]), task_name=made["task"]
-    )
+    ablation, circuit = ablation_from(group[0].config["ablation"]), Circuit((), made["circuit"])
+    context = RunContext(info, _no_model, made["seed"], baseline, ablation, circuit, selection, task_name=made["task"])
     words = shlex.split(made["command"] or "")[3:]
     context.stored_overrides = [
         word for word in words if not word.lstrip("+").startswith(("protocol", "sweeps", "hydra"))

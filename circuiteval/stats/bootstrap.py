@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from circuiteval.core.seeds import Stream, generator
+
 RESAMPLES = 2000
 LEVEL = 0.95
 ABOUT_ZERO = 1e-6
@@ -62,7 +64,7 @@ def interval(statistic: Statistic, n: int, seed: int, strata: np.ndarray | None 
     sizes = np.bincount(labels)
     if sizes.max(initial=0) < 2:
         return None
-    rng = np.random.default_rng([seed, 4])
+    rng = generator(seed, Stream.BOOTSTRAP)
     by_stratum, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
     block = max(1, CELLS_AT_ONCE // n)
     parts = []

@@ -7,7 +7,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuiteval.circuits.circuit import MLP, Node
+from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits.nodes import MLP, Node
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core.errors import InputError
@@ -88,13 +89,18 @@ def test_roles_positions_and_model_are_kept():
     circuit = read_circuit(GOLDEN / "ioi_positions.yaml")
     assert (circuit.name, circuit.model, len(circuit.sites)) == ("ioi_positions", "openai-community/gpt2", 26)
     assert names(circuit.roles["name_mover"]) == ["L9H9", "L9H6", "L10H0"]
-    assert {"L2H2@S1+1", "L10H10@END", "L5H5@S2"} < set(names(circuit.sites))
+    assert {("L2H2", ("S1+1",)), ("L10H10", ("END",)), ("L5H5", ("S2",))} < circuit.select(12, 12).members.items()
 
 
 def test_a_role_takes_the_outer_positions_unless_it_has_its_own():
     roles = {"a": ["L0H0"], "b": {"nodes": ["L1H1"], "at": []}, "c": {"nodes": ["L0H0"], "at": "S2"}}
     circuit = circuit_from_data({"at": ["END"], "roles": roles, "task": "ioi", "description": "x"}, "mine")
-    assert (names(circuit.sites), circuit.task) == (["L0H0@END|S2", "L1H1"], "ioi")
+    assert (circuit.select(2, 2).members, circuit.task) == ({"L0H0": ("END", "S2"), "L1H1": ()}, "ioi")
+
+
+def test_a_file_may_state_its_universe_and_a_bare_role_may_still_have_that_name(read):
+    assert len(read("c.yaml", "universe: heads_and_mlps\nnodes: [L0H0]").select(2, 2).graph) == 6
+    assert names(read("c.yaml", "universe: [L0H0]\nother: [L0H1]").roles["universe"]) == ["L0H0"]
 
 
 def test_an_array_of_pairs_is_a_circuit():
@@ -117,6 +123,7 @@ def test_the_empty_circuit_must_be_explicit(read):
         ("c.yaml", "model: gpt2", "no `nodes`"),
         ("c.yaml", "modle: gpt2\nnodes: [L9H9]", "Did you mean 'model'"),
         ("c.yaml", "roles: {a: {nodes: [L9H9], pos: END}}", "Role 'a': Unknown"),
+        ("c.yaml", "universe: head\nnodes: [L9H9]", "Did you mean 'heads'"),
         ("c.yaml", "nodes: [9, 6]", "isn't a head"),
         ("c.yaml", "9: [6, 9]", "role's name"),
         ("c.yaml", "L9H9: 0.5", "`scores`"),
@@ -160,7 +167,7 @@ def test_a_table_of_scores_is_ranked_by_the_given_sign(read):
     circuit = read("c.csv", "node;score\nL1H1;-2,5\nM0;1e-1\nL0H0;−1", helpful="negative")
     assert circuit.ranking.scores == {Node(1, 1): 2.5, Node(0, MLP): -0.1, Node(0, 0): 1.0}
     assert "turned" in circuit.ranking.convention
-    assert (len(circuit.nodes), names(circuit.top(1).nodes), circuit.caveats) == (3, ["L1H1"], ())
+    assert (len(circuit.nodes), names(as_judged(circuit, top_k=1).nodes), circuit.caveats) == (3, ["L1H1"], ())
 
 
 @pytest.mark.parametrize("name", ["ranking.json", "ranking.yaml"])

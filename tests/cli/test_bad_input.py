@@ -45,6 +45,10 @@ def refusal(capsys, *arguments):
         (["circuit.model=openai-community/gpt2"], "was found in openai-community/gpt2"),
         (["circuit.at=[S2]"], "position 'S2', which prompt row 1 lacks"),
         (["circuit.at=[END+1]"], "outside prompt row 1"),
+        (["circuit.universe=mlps"], "'auto', 'heads' or 'heads_and_mlps'"),
+        (["circuit.universe=heads", "circuit.nodes=[L0H0,M1]"], "names M1, but in the universe `heads`"),
+        (["ablation.name=zer"], "Did you mean 'zero'?"),
+        (["ablation.nam=zero"], "Did you mean 'ablation.name'?"),
         (["circuit.top_k=2"], "needs scores"),
         (["+protocol=curve"], "needs a ranked circuit"),
         (["prompts.path=nowhere.jsonl"], "nowhere.jsonl"),
@@ -78,6 +82,25 @@ def test_a_broken_file_in_the_config_folder(setup, capsys, content):
     Path("mine/circuit").mkdir(parents=True)
     Path("mine/circuit/own.yaml").write_bytes(content)
     assert "can't be composed" in refusal(capsys, "--config-dir=mine", "+protocol=c20", *setup, "circuit=own")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["+protocol=c20"],
+        ["+protocol=c20", "engine=hooks"],
+        ["+protocol=ri3b", "engine=hooks"],
+        ["+protocol=weights", "engine=hooks"],
+        ["+protocol=logit_lens", "protocol.prompt=ba", "engine=hooks"],
+    ],
+)
+def test_an_overflow_exits_with_2_wherever_it_shows(setup, tmp_path, capsys, given):
+    file = tiny.save_model(tmp_path / "broken") / "model.safetensors"
+    weights = load_file(file)
+    weights["transformer.h.1.attn.c_proj.weight"][0, 0] = float("inf")
+    save_file(weights, file)
+    capsys.readouterr()
+    assert "isn't finite" in refusal(capsys, *setup, *given, "model.name=broken")
 
 
 def test_a_checkpoint_with_weights_missing_isnt_filled_at_random(setup, tmp_path, capsys):

@@ -63,7 +63,7 @@ def test_a_run_stores_its_result_and_the_command_that_repeats_it(setup, capsys):
     assert [line for line in printed.err.splitlines() if not line.startswith("Loading")] == []
 
     record = json.loads((folder / "result.json").read_text())
-    assert (record["schema_version"], record["status"], record["error"]) == (1, "ok", None)
+    assert (record["schema_version"], record["status"], record["error"]) == (2, "ok", None)
     assert record["choices"] == {
         "model": "hf",
         "circuit": "inline",

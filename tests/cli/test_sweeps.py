@@ -28,7 +28,7 @@ from circuiteval.protocols.framework.context import RunContext
 
 compare = RunContext.compare
 def stall(context, *kinds):
-    if context.ablation == "zero" and "c20" in context.done:
+    if context.ablation.name == "zero" and "c20" in context.done:
         print("stalled", flush=True)
         time.sleep(300)
     return compare(context, *kinds)
@@ -116,7 +116,14 @@ def test_nothing_stale_is_reused(setup, tmp_path):
     first = load_result("out").metrics
     assert resumed("batch_size=7")
     changes = ["seed=1", "ablation=zero", "model.bos=false", "model.dtype=bfloat16", "circuit.nodes=[L0H0]"]
-    for change in [*changes, "circuit.at=[END]", "protocol.threshold=0.1", "baseline.sets=2", "prompts.n=20"]:
+    for change in [
+        *changes,
+        "circuit.at=[END]",
+        "circuit.universe=heads_and_mlps",
+        "protocol.threshold=0.1",
+        "baseline.sets=2",
+        "prompts.n=20",
+    ]:
         assert not resumed(change), change
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(c20, "PROTOCOL", replace(c20.PROTOCOL, info=replace(c20.PROTOCOL.info, version=99)))

@@ -3,6 +3,8 @@ from functools import cache
 import pytest
 import torch
 
+from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.engine.engine import Engine
 from circuiteval.models.model import adopt_model
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
@@ -13,6 +15,17 @@ DEVICES = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
     pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
 ]
+
+
+HEADS, WITH_MLPS = (NodeGraph(name, tiny.LAYERS, tiny.HEADS) for name in ("heads", "heads_and_mlps"))
+
+
+def ablation(name):
+    return ablation_from({"name": name})
+
+
+def runner_of(engine, prompts, method, graph, seed=0, executor=None):
+    return engine.runner(prompts, ablation(method), graph, seed, executor)
 
 
 def engine_for(hf_model, executor="auto", bos=True, **options):

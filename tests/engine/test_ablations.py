@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from circuiteval.core.errors import InputError
-from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.prompts.prompt_set import PromptSet
-from tests.engine.helpers import engine, prompt_set
+from tests.engine.helpers import WITH_MLPS, ablation, engine, prompt_set, runner_of
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -26,7 +25,7 @@ def outputs(tokens):
 
 
 def filled(prompts, method, seed=0):
-    replacements = engine("gpt2").runner(prompts, method, True, seed).replacements(np.arange(len(prompts)))
+    replacements = runner_of(engine("gpt2"), prompts, method, WITH_MLPS, seed).replacements(np.arange(len(prompts)))
     return [
         replacements.values[:, replacements.rows[i, : len(item.tokens)]].transpose(0, 1)
         for i, item in enumerate(prompts.items)
@@ -58,7 +57,7 @@ def test_each_mean_is_over_what_it_says():
 def test_without_counterfactuals_mean_leaves_the_prompt_and_its_copies_out():
     distinct = prompt_set(n=6, counterfactuals=False)
     prompts = PromptSet([distinct.items[0], *distinct.items])
-    assert reference_of("mean", prompts) == "prompts"
+    assert ablation("mean").reference(prompts) == "prompts"
     assert_close(filled(prompts, "mean")[0], mean(outputs(item.tokens) for item in distinct.items[1:]))
 
 
@@ -102,6 +101,6 @@ def test_resample_in_a_small_group_never_takes_the_prompts_own_last_token():
 def test_sets_that_cant_be_ablated_are_refused():
     prompts = prompt_set(n=6, counterfactuals=False)
     with pytest.raises(InputError, match="needs a counterfactual"):
-        reference_of("counterfactual", prompts)
+        ablation("counterfactual").reference(prompts)
     with pytest.raises(InputError, match="2 distinct prompts"):
-        reference_of("mean", PromptSet(replace(item) for item in prompts.items[:2] * 4))
+        ablation("mean").reference(PromptSet(replace(item) for item in prompts.items[:2] * 4))

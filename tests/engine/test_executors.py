@@ -6,28 +6,26 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuiteval.circuits.circuit import MLP, Node, Site, node_set
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.network import Layer
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from tests import tiny
-from tests.engine.helpers import DEVICES, engine, engine_for, prompt_set
+from tests.engine.helpers import DEVICES, HEADS, WITH_MLPS, engine, engine_for, prompt_set, runner_of
 
 PLACES = [(), (), ("END",), ("X",), ("X-1",), ("X", "END"), ("X-2",), ("END-1",)]
-SOME = node_set([Site(Node(0, 1)), Site(Node(1, 2), ("X",)), Site(Node(1, MLP)), Site(Node(2, 3), ("END",))])
+SOME = WITH_MLPS.named({"L0H1": (), "L1H2": ("X",), "M1": (), "L2H3": ("END",)})
 
 
-def node_sets(mlps):
-    nodes = st.builds(Node, st.integers(0, tiny.LAYERS - 1), st.integers(-mlps, tiny.HEADS - 1))
-    return st.lists(st.builds(Site, nodes, st.sampled_from(PLACES)), max_size=16).map(node_set)
+def selections(graph):
+    return st.dictionaries(st.sampled_from(graph.names), st.sampled_from(PLACES), max_size=16).map(graph.named)
 
 
-def assert_executors_agree(engine, prompts, method, mlps, interventions, readout, tolerance=1e-4):
+def assert_executors_agree(engine, prompts, method, graph, interventions, readout, tolerance=1e-4):
     assert engine.executor.name == "fast"
     fast, hooks = (
-        engine.runner(prompts, method, mlps, 0, executor).run(interventions, readout)
+        runner_of(engine, prompts, method, graph, 0, executor).run(interventions, readout)
         for executor in (engine.executor, engine.hooks)
     )
     for intervention, got, want in zip(interventions, fast, hooks, strict=True):
@@ -38,8 +36,10 @@ def assert_executors_agree(engine, prompts, method, mlps, interventions, readout
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @settings(max_examples=60)
-@given(data=st.data(), method=st.sampled_from(METHODS), mlps=st.booleans(), bos=st.booleans())
-def test_fast_equals_hooks(family, device, data, method, mlps, bos):
+@given(
+    data=st.data(), method=st.sampled_from(list(METHODS)), graph=st.sampled_from([HEADS, WITH_MLPS]), bos=st.booleans()
+)
+def test_fast_equals_hooks(family, device, data, method, graph, bos):
     prompts = prompt_set(
         bos,
         n=data.draw(st.integers(8, 20)),
@@ -51,9 +51,9 @@ def test_fast_equals_hooks(family, device, data, method, mlps, bos):
         st.sampled_from([ReadoutLevel.LD, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS, ReadoutLevel.TOKENS])
     )
     kinds = [kind for kind in RunKind if not (kind is RunKind.RESTORED and ReadoutLevel.TOKENS in readout)]
-    sets = data.draw(st.lists(node_sets(mlps), min_size=1, max_size=3))
+    sets = data.draw(st.lists(selections(graph), min_size=1, max_size=3))
     interventions = [FULL, EMPTY, *(Intervention(kind, sites) for kind in kinds for sites in sets)]
-    assert_executors_agree(engine(family, "fast", device), prompts, method, mlps, interventions, readout)
+    assert_executors_agree(engine(family, "fast", device), prompts, method, graph, interventions, readout)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_fast_equals_hooks(family, device, data, method, mlps, bos):
 def test_variants_of_the_families(family, changes):
     built = engine_for(tiny.hf_model(family, **changes))
     runs = [Intervention(kind, SOME) for kind in RunKind]
-    assert_executors_agree(built, prompt_set(lengths=(4, 7)), "mean", True, runs, ReadoutLevel.VOCAB)
+    assert_executors_agree(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, runs, ReadoutLevel.VOCAB)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -78,9 +78,9 @@ def test_variants_of_the_families(family, changes):
 def test_half_precision_weights_stay_near_float32(family, dtype, device):
     runs = [FULL, *(Intervention(kind, SOME) for kind in RunKind)]
     half = engine_for(tiny.hf_model(family).to(device, dtype), "fast")
-    want = engine(family).runner(prompt_set(), "mean", True, 0).run(runs, ReadoutLevel.VOCAB)
+    want = runner_of(engine(family), prompt_set(), "mean", WITH_MLPS, 0).run(runs, ReadoutLevel.VOCAB)
     for executor in (half.executor, half.hooks):
-        got = half.runner(prompt_set(), "mean", True, 0, executor).run(runs, ReadoutLevel.VOCAB)
+        got = runner_of(half, prompt_set(), "mean", WITH_MLPS, 0, executor).run(runs, ReadoutLevel.VOCAB)
         errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
         assert 0 < max(errors) < 16 * torch.finfo(dtype).eps
         # A log-probability that was computed in half precision would survive this rounding.
@@ -103,8 +103,10 @@ def test_an_unknown_architecture_says_so_and_runs_through_hooks(family, changes)
         prompts = prompt_set(lengths=(4, 7))
         logits = [edited(torch.tensor([item.tokens])).logits[0, -1] for item in prompts.items]
     want = [row[item.answer[0]] - row[item.wrong[0]] for row, item in zip(logits, prompts.items, strict=True)]
-    knockout = Intervention(RunKind.KNOCKOUT, node_set([Site(Node(1, 2)), Site(Node(1, MLP))]))
-    np.testing.assert_allclose(built.runner(prompts, "zero", True, 0).run([knockout])[0]["ld"], want, atol=1e-4)
+    knockout = Intervention(RunKind.KNOCKOUT, WITH_MLPS.named({"L1H2": (), "M1": ()}))
+    np.testing.assert_allclose(
+        runner_of(built, prompts, "zero", WITH_MLPS, 0).run([knockout])[0]["ld"], want, atol=1e-4
+    )
 
     with pytest.raises(InputError, match="engine=fast can't run this model"):
         Engine(built.model, "fast")

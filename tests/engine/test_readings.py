@@ -4,23 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.circuits.circuit import Site, node_set
 from circuiteval.engine.analyses.gradients import attribute
 from circuiteval.engine.analyses.heads import read_heads
 from circuiteval.engine.analyses.weights import head_weights
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from tests import tiny
-from tests.engine.helpers import engine, engine_for, prompt_set
+from tests.engine.helpers import HEADS, WITH_MLPS, engine, engine_for, prompt_set, runner_of
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @torch.no_grad()
 def test_the_full_run_is_the_plain_model(family):
     prompts, plain = prompt_set(lengths=(4, 7)), tiny.hf_model(family)
-    (read,) = (
-        engine(family)
-        .runner(prompts, "mean", False, 0)
-        .run([FULL], ReadoutLevel.VOCAB | ReadoutLevel.TOKENS | ReadoutLevel.LOGITS)
+    (read,) = runner_of(engine(family), prompts, "mean", HEADS).run(
+        [FULL], ReadoutLevel.VOCAB | ReadoutLevel.TOKENS | ReadoutLevel.LOGITS
     )
     for i, item in enumerate(prompts.items):
         logits = plain(torch.tensor([item.tokens])).logits[0]
@@ -38,8 +35,8 @@ def test_the_full_run_is_the_plain_model(family):
 @torch.no_grad()
 def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor):
     built = engine(family, executor)
-    runner, on = built.runner(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(24)
-    whole = node_set(map(Site, runner.universe.nodes))
+    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(24)
+    whole = WITH_MLPS.select([]).complement()
     runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in RunKind)]
     full, empty, *long = (
         r["ld"] for r in built.executor.run(runner.batch(on), runner.replacements(on), runs, ReadoutLevel.LD)
@@ -73,9 +70,9 @@ def test_attribution_is_the_effect_where_the_effect_is_small(family):
         if any(out in name for out in ("c_proj", "o_proj", "down_proj", "attention.dense", "4h_to_h")):
             weight.data *= 0.002
     built = engine_for(model)
-    runner, on = built.runner(prompt_set(lengths=(4, 7)), "mean", True, 0), np.arange(0, 24, 2)
+    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(0, 24, 2)
     full, *knocked = runner.run(
-        [FULL, *(Intervention(RunKind.KNOCKOUT, (Site(n),)) for n in runner.universe.nodes)], on=on
+        [FULL, *(Intervention(RunKind.KNOCKOUT, WITH_MLPS.select([i])) for i in range(len(WITH_MLPS)))], on=on
     )
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
     np.testing.assert_allclose(attribute(built.hooks, runner, on), effects, atol=0.03 * np.abs(effects).max())

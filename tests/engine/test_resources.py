@@ -5,22 +5,22 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from circuiteval.circuits.circuit import Node, Site, node_set
 from circuiteval.core.errors import InputError
-from circuiteval.engine.ablations.methods import METHODS
+from circuiteval.engine.ablations.methods import METHODS, ZeroAblation
+from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast import affine
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models.model import choose_device
 from tests import tiny
-from tests.engine.helpers import engine, engine_for, prompt_set
+from tests.engine.helpers import HEADS, WITH_MLPS, engine, engine_for, prompt_set, runner_of
 
-SITES = node_set([Site(Node(0, 1)), Site(Node(1, 2), ("X",)), Site(Node(2, 3), ("END",))])
+SITES = HEADS.named({"L0H1": (), "L1H2": ("X",), "L2H3": ("END",)})
 RUNS = [FULL, EMPTY, *(Intervention(kind, SITES) for kind in RunKind)]
 
 
 def lds(built, method="mean", prompts=None, on=None):
-    runner = built.runner(prompts or prompt_set(lengths=(4, 7, 9)), method, False, 0)
+    runner = runner_of(built, prompts or prompt_set(lengths=(4, 7, 9)), method, HEADS, 0)
     return np.stack([read["ld"] for read in runner.run(RUNS, on=on)])
 
 
@@ -47,7 +47,7 @@ def test_a_subset_keeps_the_whole_sets_means():
 
 
 def test_a_run_is_computed_once(monkeypatch):
-    runner = engine("gpt2").runner(prompt_set(), "mean", False, 0)
+    runner = runner_of(engine("gpt2"), prompt_set(), "mean", HEADS, 0)
     first = runner.run(RUNS, ReadoutLevel.VOCAB)
     monkeypatch.setattr(runner, "executor", None)
     assert runner.run(RUNS[2:3], on=np.array([3]))[0]["ld"] == first[2]["ld"][3]
@@ -90,11 +90,23 @@ def test_what_halving_cant_fix_is_raised(monkeypatch, error):
         lds(scarce(monkeypatch, 0, error)[0])
 
 
-def test_figures_that_arent_finite_are_an_error():
-    broken = tiny.hf_model("gpt2")
-    broken.transformer.h[1].mlp.c_fc.bias.data[0] = torch.nan
-    with pytest.raises(FloatingPointError, match="isn't finite"):
-        lds(engine_for(broken, "hooks"))
+def test_a_selection_from_another_graph_is_refused():
+    with pytest.raises(ValueError, match="another graph"):
+        runner_of(engine("gpt2"), prompt_set(), "mean", WITH_MLPS).run(RUNS)
+
+
+def test_ablations_that_differ_in_a_setting_never_share_cached_values():
+    class Constant(ZeroAblation):
+        value: float
+
+        def replacements(self, runs, indices):
+            zeros = runs.zeros(indices)
+            return NodeActivations(zeros.rows, zeros.values + self.value)
+
+    built, prompts = engine("gpt2"), prompt_set()
+    zero, one = (built.runner(prompts, Constant(name="c", value=v), HEADS, 0).run([EMPTY])[0]["ld"] for v in (0, 1))
+    np.testing.assert_allclose(zero, lds(built, "zero", prompts)[1], atol=1e-5)
+    assert np.abs(one - zero).max() > 0.1
 
 
 class Operations(TorchDispatchMode):
@@ -113,10 +125,11 @@ class Operations(TorchDispatchMode):
 def test_fast_calls_nothing_that_makes_the_host_wait(family):
     built = engine(family)
     built.cache.clear()
-    runner, on = built.runner(prompt_set(lengths=(4, 7)), "mean_clean", True, 0), np.arange(24)
+    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean_clean", WITH_MLPS, 0), np.arange(24)
+    runs = [FULL, EMPTY, *(Intervention(kind, WITH_MLPS.named(SITES.members)) for kind in RunKind)]
     with torch.no_grad(), Operations() as seen:
-        built.executor.run(runner.batch(on), runner.replacements(on), RUNS, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
-        built.executor.run(runner.batch(on), runner.replacements(on), RUNS[:4], ReadoutLevel.TOKENS)
+        built.executor.run(runner.batch(on), runner.replacements(on), runs, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
+        built.executor.run(runner.batch(on), runner.replacements(on), runs[:4], ReadoutLevel.TOKENS)
     assert "index_select" in seen.names
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 import transformers
 
-from circuiteval.circuits.circuit import Node
+from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
 from circuiteval.models.info import read_model_info
@@ -28,7 +29,7 @@ def test_golden_prompts_need_no_repair(name, rows):
 
 @needs_public
 def test_the_ioi_graph():
-    circuit = read_circuit(PUBLIC / "ioi-eap-ig.json")
+    circuit = as_judged(read_circuit(PUBLIC / "ioi-eap-ig.json"))
     mlps = sum(node.is_mlp for node in circuit.nodes)
     assert (len(circuit.nodes) - mlps, mlps, circuit.shape) == (67, 12, (12, 12))
     assert "756 of 32,491" in circuit.caveats[0]

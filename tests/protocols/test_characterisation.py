@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from circuiteval.circuits.circuit import MLP, Node
+from circuiteval.circuits.nodes import MLP, Node
 from circuiteval.core.errors import InputError
 from circuiteval.engine.analyses.heads import HeadReadings
 from circuiteval.protocols.characterisation.cm1_normative_account import largest

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuiteval.circuits.circuit import Node, Ranking
+from circuiteval.circuits.circuit import Ranking
+from circuiteval.circuits.nodes import Node
 from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results.metric import verdict_of
 from tests import tiny
 from tests.command_line import write_prompts
-from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, noise, prompts, run, shared
+from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
 
 
 def softplus(x):
@@ -194,7 +195,7 @@ def test_a_pass_that_random_sets_share_gets_a_caveat():
 
 def probed(signal, n=160, errors=2, **options):
     def features(read, intervention, items):
-        nodes = [site.node for site in intervention.sites]
+        nodes = nodes_of(intervention)
         rows = np.array([noise(item, *(n.layer * 12 + n.head for n in nodes)).normal(size=100) for item in items])
         return {"top_logits": rows + (nodes == INSIDE) * signal * np.sign(read["ld"])[:, None]}
 

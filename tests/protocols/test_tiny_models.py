@@ -64,10 +64,20 @@ def test_the_only_heads_that_write_are_a_perfect_circuit(family, ablation):
 
 def test_patching_and_weights_find_the_planted_heads():
     done = result("gpt2", PLANTED, "d01", planted=True)
-    ids = ("patching_auroc", "attribution_auroc", "hit_rate", "false_alarm_rate", "logit_diff_recovery")
-    assert values(done, *(f"C14.{name}" for name in ids)) == pytest.approx([1, 1, 1, 0, 1], abs=1e-4)
+    ids = ("patching_auroc", "attribution_auroc", "hit_rate", "false_alarm_rate")
+    assert values(done, *(f"C14.{name}" for name in ids)) == pytest.approx([1, 1, 1, 0], abs=1e-4)
     assert done.metric("C14.v_composition_pval").value < 0.05
     assert done.metric("C14.spectral_norm_ratio").verdict == "undefined"
+
+
+def test_logit_diff_recovery_is_faithfulness_under_resampling_whatever_the_runs_ablation():
+    # In the model as it is, the other heads matter too, and so the ablation does.
+    faithfulness = {name: values(result("gpt2", PLANTED, "faith", name), "FAITH.faithfulness")[0] for name in METHODS}
+    resampled = faithfulness.pop("resample")
+    assert all(abs(value - resampled) > 1e-3 for value in faithfulness.values())
+    for ablation in ("zero", "resample"):
+        done = result("gpt2", PLANTED, "d01", ablation)
+        assert done.metric("C14.logit_diff_recovery").value == pytest.approx(resampled, abs=1e-5)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

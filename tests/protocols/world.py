@@ -9,16 +9,18 @@ from types import SimpleNamespace
 import numpy as np
 
 from circuiteval import catalogue
-from circuiteval.circuits.circuit import Circuit, Node, Site, Universe, node_set
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits.nodes import Node, Site, node_set
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.info import ModelInfo
 from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.protocols.framework.context import BaselineSettings, RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.runner.selection import select
-from tests.engine.helpers import prompt_set, tokenizer
+from tests.engine.helpers import ablation, prompt_set, tokenizer
 
-UNIVERSE = Universe(12, 12, False)
+UNIVERSE = NodeGraph("heads", 12, 12)
 INSIDE = [Node(1, 0), Node(4, 4), Node(7, 2), Node(9, 9)]
 OUTSIDE = Node(11, 11)
 
@@ -52,16 +54,20 @@ def two_way(ld, full):
     }
 
 
+def nodes_of(intervention):
+    return [UNIVERSE.nodes[i] for i in intervention.selection.indices] if intervention.selection else []
+
+
 class InterventionRunner:
     def __init__(self, prompts, gives, edit):
-        self.prompts, self.universe, self.edit = prompts, UNIVERSE, edit
+        self.prompts, self.edit = prompts, edit
         self.given = np.array([[each.get(node, 0) for node in UNIVERSE.nodes] for each in map(gives, prompts.items)])
 
     def run(self, interventions, readout=None, on=None):
         return [self._one(each, np.arange(len(self.prompts)) if on is None else on) for each in interventions]
 
     def _one(self, intervention, on):
-        nodes = {site.node for site in intervention.sites}
+        nodes = nodes_of(intervention)
         live = np.array([(node in nodes) != (intervention.kind is RunKind.KNOCKOUT) for node in UNIVERSE.nodes], float)
         read = two_way(self.given[on] @ live, self.given[on].sum(axis=1))
         return read | self.edit(read, intervention, [self.prompts.items[i] for i in on])
@@ -75,15 +81,18 @@ def prompts(n=40, levels=(None,)):
 
 
 def context(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE, sets=20, seed=0, given=None):
-    def runner(prompts, method, mlps, seed):
+    def runner(prompts, ablation, graph, seed):
         return InterventionRunner(prompts, gives, edit)
 
+    circuit = Circuit(node_set(map(Site, nodes)))
     return RunContext(
         ModelInfo("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
         lambda: SimpleNamespace(runner=runner, hooks=None),
         seed,
         BaselineSettings(sets=sets, prompts=16, match="uniform"),
-        Circuit(node_set(map(Site, nodes))),
+        ablation("mean"),
+        circuit,
+        circuit.select(12, 12),
         given or prompts(),
     )
 

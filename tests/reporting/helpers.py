@@ -45,6 +45,7 @@ def job(ablation, faithfulness, **overrides):
             ci = (value - 0.01, value + 0.01)
             result.metrics[i] = replace(metric, value=value, ci=ci, verdict=verdict, borderline=False)
     result.verdicts["faith"] = verdict_of(result.metrics)
+    result.config["ablation"] = {"name": ablation}
     result.choices |= {"ablation": ablation, "protocol": "faith"}
     result.provenance |= {
         "sweep": "sweep-1",

@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from circuiteval.engine.ablations.methods import METHODS, reference_of
+from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.reporting.methods import ABLATIONS, methods_of, methods_of_sweep
+from circuiteval.reporting.methods import methods_of, methods_of_sweep
 from circuiteval.results.sweep import Sweep
 from tests import tiny
+from tests.engine.helpers import ablation
 from tests.reporting.helpers import job, stored
 
 
@@ -18,7 +19,7 @@ def test_every_choice_is_stated():
         "with a beginning-of-sequence token",
         f"hash {made['circuit_hash']}",
         "L0H1, L1H2, L2H0 at every position",
-        "all 12 heads, without the MLPs",
+        "3 heads out of 12 heads. Under ablation, all MLPs still run",
         f"24 prompts from prompts.jsonl (hash {made['prompts_hash']})",
         "mean at the same position over the counterfactual prompts",
         "logsumexp of the answer logits",
@@ -37,6 +38,7 @@ def test_every_choice_is_stated():
 
 def test_other_choices_are_stated_as_they_were():
     result = stored("faith")
+    result.universe = "heads_and_mlps"
     nodes = {"L0H1": ["S2", "END"], "M1": []}
     result.provenance |= {"bos": False, "circuit_nodes": nodes, "universe": 15, "prompts_dropped": 1}
     result.provenance |= {"reference": "prompts", "engine": "hooks"}
@@ -44,10 +46,10 @@ def test_other_choices_are_stated_as_they_were():
     result.config["circuit"] |= {"top_k": 2, "positions": False}
     expected = [
         "without a beginning-of-sequence token",
-        "1 attention head and 1 MLP, counted from 0: L0H1 at S2 and END; M1 at every position.",
-        "top 2 of a ranking",
+        "1 head and 1 MLP, counted from 0: L0H1 at S2 and END; M1 at every position.",
+        "top 2 nodes of a ranking",
         "were ignored",
-        "all 12 heads and all 3 MLPs",
+        "out of 12 heads and 3 MLPs",
         "after dropping 1 invalid row",
         "over the other prompts",
         "from the same layers",
@@ -67,7 +69,7 @@ def test_a_protocol_that_crashed_is_not_described():
 def test_every_ablation_has_words_for_each_reference(counterfactuals):
     prompts = tokenize_prompts(tiny.prompts(counterfactuals=counterfactuals), tiny.tokenizer())
     usable = [method for method in METHODS if counterfactuals or method != "counterfactual"]
-    assert {(method, reference_of(method, prompts)) for method in usable} <= set(ABLATIONS)
+    assert all(ablation(method).reference(prompts) in METHODS[method].becomes for method in usable)
 
 
 def test_a_sweep_says_what_is_shared_once_and_where_the_rest_holds():

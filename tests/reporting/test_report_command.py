@@ -38,9 +38,9 @@ def test_a_terminal_without_unicode_gets_the_text_spelled_out(tmp_path):
 
 def test_a_newer_result_is_refused(tmp_path, capsys):
     file = saved_sweep(tmp_path) / "1/result.json"
-    file.write_text(json.dumps({**json.loads(file.read_text()), "schema_version": 2}))
+    file.write_text(json.dumps({**json.loads(file.read_text()), "schema_version": 3}))
     assert command_line.run("report", tmp_path) == 2
-    assert f"{file} has schema_version 2, and this circuiteval reads up to 1. Upgrade" in capsys.readouterr().err
+    assert f"{file} has schema_version 3, and this circuiteval reads up to 2. Upgrade" in capsys.readouterr().err
     assert not list(tmp_path.rglob("report.html"))
 
 

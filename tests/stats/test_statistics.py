@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from scipy.stats import bootstrap
 
-from circuiteval import catalogue
-from circuiteval.circuits.random_sets import random_sets
 from circuiteval.results.judge import baseline_of, judge
 from circuiteval.results.metric import Metric, Threshold, verdict_of
 from circuiteval.results.patterns import PATTERNS, find_patterns
@@ -57,24 +55,6 @@ def test_verdicts_and_borderline():
     assert undefined.note
     cases = [[passed, info], [passed, undefined], [undefined, failed], [info]]
     assert list(map(verdict_of, cases)) == ["pass", "undefined", "fail", "info"]
-
-
-@pytest.mark.parametrize("name", ["ioi", "greater_than"])
-@pytest.mark.parametrize("match", ["uniform", "layer"])
-def test_random_sets_match_the_circuit(name, match):
-    circuit = catalogue.circuit(name)
-    universe = circuit.universe(12, 12)
-    sets = random_sets(circuit.sites, universe, 100, 0, match)
-
-    def shape(sites):
-        return Counter((node.is_mlp, at, match == "layer" and node.layer) for node, at in sites)
-
-    assert all(shape(sites) == shape(circuit.sites) for sites in sets)
-    assert len(set(sets)) == 100
-    assert sets[:20] == random_sets(circuit.sites, universe, 20, 0, match)
-    assert sets[0] != random_sets(circuit.sites, universe, 1, 1, match)[0]
-    if match == "uniform":
-        assert len({site.node for sites in sets for site in sites}) > 0.97 * len(universe)
 
 
 def test_the_subset_keeps_the_templates_in_proportion():

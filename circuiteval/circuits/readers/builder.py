@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from circuiteval.circuits.circuit import Circuit, Node, Site, node_set
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits.nodes import Node, Site, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, parse_node
 from circuiteval.core.errors import InputError
 from circuiteval.files.columns import look_alike_notes

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from circuiteval.circuits.circuit import Circuit, Node, Ranking
+from circuiteval.circuits.circuit import Circuit, Ranking
+from circuiteval.circuits.nodes import Node, Universe
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
@@ -27,7 +28,9 @@ from circuiteval.files.reading import JSON_SUFFIXES, NO_ALIASES, json_rows, read
 from circuiteval.files.yaml_text import parse_yaml
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
+# Any of these marks a circuit file. `universe` doesn't, since a mapping of bare roles may have one of that name.
 KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
+UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 
@@ -85,7 +88,10 @@ def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
 
 
 def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circuit:
-    _check_keys(data, KEYS)
+    _check_keys(data, (*KEYS, "universe"))
+    universe: Any = _text("universe", data.get("universe")) or "auto"
+    if universe not in UNIVERSES:
+        raise unknown("universe", universe[:40], UNIVERSES)
     if not data.keys() & {"roles", "nodes", "scores"}:
         raise InputError("The circuit has no `nodes` or `roles`. Add, say, `nodes: [L9H9, M3]`.")
     texts = {key: _text(key, data.get(key)) for key in TEXT_KEYS}
@@ -102,7 +108,7 @@ def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circu
         if not data.keys() & {"roles", "nodes"}:
             for node in ranking.scores:
                 builder.add(node, at=at)
-    circuit = builder.circuit(name)
+    circuit = replace(builder.circuit(name), universe=universe)
     return replace(circuit, model=texts["model"], task=texts["task"], source=texts["source"], ranking=ranking)
 
 

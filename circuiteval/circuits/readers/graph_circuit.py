@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from circuiteval.circuits.circuit import Circuit, Node, Ranking, Site, node_set
+from circuiteval.circuits.circuit import Circuit, Ranking
+from circuiteval.circuits.nodes import Node, Site, node_set
 from circuiteval.circuits.readers.graph_files import INPUT, LOGITS, GraphFile
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, signed_ranking
 from circuiteval.circuits.readers.spelling import parse_node
@@ -20,35 +21,31 @@ def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circ
     on_edges = _nodes(graph.on_chosen_edges)
     nodes = marked or on_edges
     ranking, caveats = _ranking(graph, helpful, needed=not nodes)
+    edges, of_nodes = None, []
     if not nodes and ranking:
         nodes = set(ranking.scores)
-        caveats.append(f"The graph marks no node as in, so without circuit.top_k all {len(nodes)} scored nodes are.")
+        of_nodes.append(f"The graph marks no node as in, so all {len(nodes)} scored nodes are. circuit.top_k chooses.")
     else:
-        caveats.insert(0, _sizes(graph, nodes))
-    if on_edges - marked:
+        edges = graph.n_chosen_edges, graph.n_edges
+    if unmarked := len(on_edges - marked):
         fate = "left out" if marked else "taken as the circuit"
-        caveats.append(
-            f"{len(on_edges - marked)} nodes lie on the graph's edges but aren't marked in; they are {fate}."
-        )
-    if nodes and not any(node.is_mlp for node in nodes):
-        caveats.append("The graph leaves every MLP out, but a circuit that names no MLP is run with all of them.")
+        of_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
     if graph.has_neurons:
         caveats.append("The graph chooses neurons. Here a node is kept or ablated as a whole.")
     sites = node_set(map(Site, nodes))
-    return Circuit(sites, name, shape=graph.shape, ranking=ranking, caveats=tuple(caveats))
+    return Circuit(
+        sites,
+        name,
+        shape=graph.shape,
+        ranking=ranking,
+        edges=edges,
+        caveats=tuple(caveats),
+        node_caveats=tuple(of_nodes),
+    )
 
 
 def _nodes(names: Iterable[str]) -> set[Node]:
     return {parse_node(name) for name in names if name not in (INPUT, LOGITS)}
-
-
-def _sizes(graph: GraphFile, nodes: set[Node]) -> str:
-    mlps = sum(node.is_mlp for node in nodes)
-    return (
-        f"The file is an edge graph with {graph.n_chosen_edges:,} of {graph.n_edges:,} edges in, among "
-        f"{len(nodes) - mlps} heads and {mlps} MLPs. It is evaluated as nodes, each with all its edges, "
-        "so figures for the edge circuit don't carry over."
-    )
 
 
 def _ranking(graph: GraphFile, helpful: str | None, needed: bool) -> tuple[Ranking | None, list[str]]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from numbers import Real
 
-from circuiteval.circuits.circuit import Node, Ranking
+from circuiteval.circuits.circuit import Ranking
+from circuiteval.circuits.nodes import Node
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.messages import shown
 

@@ -3,7 +3,7 @@
 import re
 from numbers import Integral, Real
 
-from circuiteval.circuits.circuit import MLP, Node
+from circuiteval.circuits.nodes import MLP, Node
 from circuiteval.core.errors import InputError
 from circuiteval.core.messages import shown
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits.circuit import MLP, Circuit, Node
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits.nodes import MLP, Node
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores
 from circuiteval.circuits.readers.spelling import DECIMAL, match_node, parse_index, split_nodes

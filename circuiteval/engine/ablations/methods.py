@@ -1,30 +1,119 @@
-"""The ablation methods, and what each draws its values from."""
+"""The ablation methods, a class for each. They import no torch, so that a check or a report can ask them."""
 
-from typing import Literal, get_args
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from circuiteval.core.errors import InputError
+from circuiteval.core.digest import digest
+from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.schema import Schema, validated
+from circuiteval.engine.ablations.pools import EVERY, LAST
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
 
-Method = Literal["mean", "mean_clean", "mean_pooled", "mean_last", "counterfactual", "resample", "zero"]
-METHODS = get_args(Method)
-GROUPED = ("mean", "mean_clean", "resample")
+if TYPE_CHECKING:
+    from circuiteval.engine.ablations.reference import ReferenceRuns
+    from circuiteval.engine.batch import NodeActivations
+
+GROUP = "of the same template and length"
 
 
-def reference_of(method: str, prompts: PromptSet) -> str:
-    """`counterfactuals`, `prompts` or `none`. Refuses a set that the method can't ablate."""
-    if method == "counterfactual" and not prompts.has_counterfactuals:
-        raise InputError(
-            "ablation=counterfactual needs a counterfactual for every prompt, and this set has none. "
-            "Add them, or use ablation=resample."
-        )
-    paired = method in ("mean", "counterfactual", "resample") and prompts.has_counterfactuals
-    distinct = len({(item.tokens, item.counterfactual if paired else None) for item in prompts.items})
-    if distinct < MIN_GROUP:
-        raise InputError(
-            f"The prompt set has {distinct} distinct prompts, too few to ablate with. Give {MIN_GROUP} or more."
-        )
-    if method in GROUPED and sum(len(item.tokens) > 1 for item in prompts.items) == 1:
-        raise InputError("Only one prompt is longer than a token, so nothing can stand in for it. Add others.")
-    if method == "zero":
-        return "none"
-    return "counterfactuals" if paired else "prompts"
+class Ablation(Schema):
+    """Its fields are its settings, whose defaults stand in conf/ablation/. Unless a class says otherwise, a mean."""
+
+    name: str
+    description: str | None = None  # the line that `list` prints
+
+    # For each reference that it can draw on, what an ablated output becomes.
+    becomes: ClassVar[Mapping[str, str]]
+    grouped: ClassVar[bool] = False  # whether it draws on the prompt's own group
+    pool: ClassVar[Hashable] = None  # one pool for every position, where it has one
+
+    @property
+    def key(self) -> str:
+        """Changes with any setting. It goes into every cache, and into `resume`."""
+        return digest(self.model_dump(mode="json", exclude={"description"}))
+
+    def reference(self, prompts: PromptSet) -> str:
+        """`counterfactuals`, `prompts` or `none`. Refuses a set that the method can't ablate."""
+        paired = "counterfactuals" in self.becomes and prompts.has_counterfactuals
+        if not paired and self.becomes.keys() == {"counterfactuals"}:
+            raise InputError(
+                f"ablation={self.name} needs a counterfactual for every prompt, and this set has none. "
+                "Add them, or use ablation=resample."
+            )
+        distinct = len({(item.tokens, item.counterfactual if paired else None) for item in prompts.items})
+        if distinct < MIN_GROUP:
+            raise InputError(
+                f"The prompt set has {distinct} distinct prompts, too few to ablate with. Give {MIN_GROUP} or more."
+            )
+        if self.grouped and sum(len(item.tokens) > 1 for item in prompts.items) == 1:
+            raise InputError("Only one prompt is longer than a token, so nothing can stand in for it. Add others.")
+        return "counterfactuals" if paired else "prompts" if "prompts" in self.becomes else "none"
+
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+        """The ablated values for these prompts."""
+        return runs.means(indices, leave_own_out=self.grouped and runs.pools.clean)
+
+
+class MeanAblation(Ablation):
+    grouped = True
+    becomes = {
+        "counterfactuals": f"its mean at the same position over the counterfactual prompts {GROUP}",
+        "prompts": f"its mean at the same position over the other prompts {GROUP}",
+    }
+
+
+class CleanMeanAblation(Ablation):
+    grouped = True
+    becomes = {"prompts": f"its mean at the same position over the other clean prompts {GROUP}"}
+
+
+class PooledMeanAblation(Ablation):
+    pool = EVERY
+    becomes = {"prompts": "its mean over all tokens of all clean prompts"}
+
+
+class LastTokenMeanAblation(Ablation):
+    pool = LAST
+    becomes = {"prompts": "its mean at the clean prompts' last token, at every position"}
+
+
+class CounterfactualAblation(Ablation):
+    becomes = {"counterfactuals": "its output on the prompt's own counterfactual"}
+
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+        return runs.copies([[(i, t) for t in range(len(runs.pools.sources[i]))] for i in indices])
+
+
+class ResampleAblation(Ablation):
+    grouped = True
+    becomes = {
+        "counterfactuals": f"its output on the counterfactual of another prompt {GROUP}, drawn at random",
+        "prompts": f"its output on another prompt {GROUP}, drawn at random",
+    }
+
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+        return runs.copies([runs.pools.donors(i, runs.seed) for i in indices])
+
+
+class ZeroAblation(Ablation):
+    becomes = {"none": "zero"}
+
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+        return runs.zeros(indices)
+
+
+METHODS: dict[str, type[Ablation]] = {
+    "mean": MeanAblation,
+    "mean_clean": CleanMeanAblation,
+    "mean_pooled": PooledMeanAblation,
+    "mean_last": LastTokenMeanAblation,
+    "counterfactual": CounterfactualAblation,
+    "resample": ResampleAblation,
+    "zero": ZeroAblation,
+}
+
+
+def ablation_from(config: Mapping[str, Any]) -> Ablation:
+    if (name := str(config.get("name"))) not in METHODS:
+        raise unknown("ablation", name, METHODS)
+    return validated(METHODS[name], config, "ablation.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.analyses.scoring import logprobs_at
@@ -30,6 +31,11 @@ class DirectEffects:
     rest: np.ndarray  # [target]: the embedding and the biases
     logit: np.ndarray
     probability: np.ndarray
+
+    @property
+    def nodes(self) -> Float[np.ndarray, "target node"]:
+        """In the order of the graph of heads and MLPs."""
+        return np.dstack([self.heads, self.mlps]).reshape(len(self.heads), -1)
 
 
 @torch.no_grad()

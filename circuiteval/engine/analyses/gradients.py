@@ -6,6 +6,7 @@ from torch import Tensor
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.executors.hooks import HooksExecutor
+from circuiteval.engine.finite import checked
 from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.engine.readout import LogitReader
 
@@ -13,15 +14,15 @@ GRADIENT_COST = 8  # a backward pass keeps every activation, so its batches are 
 
 
 def attribute(hooks: HooksExecutor, runner: InterventionRunner, on: np.ndarray) -> np.ndarray:
-    """[node, prompt], in the universe's order: (output − ablated output) · ∂LD/∂output, over all positions."""
-    universe = runner.universe
+    """[node, prompt], in the graph's order: (output − ablated output) · ∂LD/∂output, over all positions."""
+    graph = runner.graph
 
     def work(part: slice) -> np.ndarray:
         batch = runner.batch(on[part])
         with torch.no_grad():
             replacements = runner.replacements(on[part])
         rows = upload(replacements.rows, hooks.device)
-        shape = (universe.n_layers, len(batch.items), 1, universe.n_heads + universe.mlps, 1)
+        shape = (graph.n_layers, len(batch.items), 1, graph.n_heads + graph.mlps, 1)
         # Each dial moves one node away from its ablated value, so LD's slope in it is the attribution.
         dials = torch.zeros(shape, device=hooks.device, requires_grad=True)
 
@@ -30,8 +31,9 @@ def attribute(hooks: HooksExecutor, runner: InterventionRunner, on: np.ndarray) 
             return output + (dials[layer, :, :, heads] * away).to(output.dtype)
 
         with torch.enable_grad():
-            logits = hooks.forward(batch.sequences, hooks.node_hooks(universe.mlps, edit))
+            logits = hooks.forward(batch.sequences, hooks.node_hooks(graph.mlps, edit))
             (slopes,) = torch.autograd.grad(LogitReader(batch.items, hooks.device).ld(logits).sum(), dials)
+        checked(slopes.abs(), "gradient")
         return slopes[:, :, 0, :, 0].transpose(1, 2).flatten(0, 1).cpu().numpy()
 
     return np.concatenate(runner.batcher.map(runner.lengths[on].tolist(), work, GRADIENT_COST), axis=1).astype(float)

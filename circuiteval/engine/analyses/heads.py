@@ -11,6 +11,7 @@ from torch import Tensor
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
+from circuiteval.engine.finite import checked
 from circuiteval.prompts.prompt_set import Tokens
 
 VOCABULARY_AT_ONCE = 8192
@@ -55,9 +56,8 @@ def read_heads(engine: Engine, sequences: Sequence[Tokens]) -> HeadReadings:
 
         points = {"hook_z": on_z, "hook_attn_scores": on_scores}
         layers = range(model.info.n_layers)
-        engine.hooks.forward(
-            texts, [(f"blocks.{i}.attn.{n}", partial(on, i)) for i in layers for n, on in points.items()]
-        )
+        hooks = [(f"blocks.{i}.attn.{n}", partial(on, i)) for i in layers for n, on in points.items()]
+        checked(engine.hooks.forward(texts, hooks))
         engine.batcher.progress.advance(len(texts))
         return read.cpu().numpy()
 

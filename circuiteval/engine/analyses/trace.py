@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from circuiteval.core.errors import InputError
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.analyses.scoring import Completion, logprobs_at
 from circuiteval.engine.analyses.trace_fast import FastTracer
 from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
@@ -47,7 +48,7 @@ def with_noise(
 ) -> Noised:
     """Drawn by NumPy, token by token, so that a subject gets the same noise in any prompt and on any device."""
     width = engine.model.bridge.original_model.get_input_embeddings().weight.shape[1]
-    drawn = np.random.default_rng([seed, 6]).standard_normal((len(subject), draws, width), dtype=np.float32)
+    drawn = generator(seed, Stream.TRACE_NOISE).standard_normal((len(subject), draws, width), dtype=np.float32)
     noise = np.zeros((draws, len(completion.fed), width), dtype=np.float32)
     noise[:, list(subject)] = sd * drawn.swapaxes(0, 1)
     return Noised(completion, upload(noise, engine.model.device).to(engine.model.dtype))

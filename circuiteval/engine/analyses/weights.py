@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from circuiteval.engine.finite import checked
 from circuiteval.models.model import Model
 
 
@@ -31,6 +32,7 @@ def head_weights(model: Model) -> HeadWeights:
             w.float().cpu().repeat_interleave(n_heads // len(w), dim=0)
             for w in (block.attn.W_Q, block.attn.W_K, block.attn.W_V, block.attn.W_O.mT)
         )
+        checked(torch.stack([q, k, v, o]).abs(), "attention weight")
         reads = {"q": _thin(q, k), "k": _thin(k, q), "v": _thin(v, o)}
         ov.append(torch.linalg.svdvals(reads["v"]))
         qk.append(torch.linalg.svdvals(reads["q"]))

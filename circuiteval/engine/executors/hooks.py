@@ -29,6 +29,10 @@ class HooksExecutor:
         self.n_layers = model.info.n_layers
         self.z_width = model.info.n_heads * model.bridge.cfg.d_head
 
+    def width(self, mlps: bool) -> int:
+        """Of a row of `NodeActivations`."""
+        return self.z_width + (self.model.bridge.cfg.d_model if mlps else 0)
+
     def forward(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), every: bool = False) -> Tensor:
         """The last token's logits, [prompt, vocabulary]; with `every`, [prompt, position, vocabulary]."""
         last = upload(np.array([len(tokens) - 1 for tokens in sequences]), self.device)
@@ -61,7 +65,7 @@ class HooksExecutor:
     def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
         def make() -> NodeActivations:
             shape = (len(sequences), max(map(len, sequences)))
-            width = self.z_width + mlps * self.model.bridge.cfg.d_model
+            width = self.width(mlps)
             values = torch.empty(self.n_layers, shape[0] * shape[1], width, dtype=self.model.dtype, device=self.device)
 
             def store(layer: int, heads: slice, features: slice, output: Tensor) -> None:
@@ -96,7 +100,7 @@ class HooksExecutor:
             return {**reader.read(last, readout, full_logprobs), "token_nll": nll}
 
         restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
-        full = self.outputs(batch.sequences, batch.universe.mlps) if restores else None
+        full = self.outputs(batch.sequences, batch.graph.mlps) if restores else None
         return [read(self._intervene(batch, replacements, full, intervention)) for intervention in interventions]
 
     def _intervene(
@@ -109,7 +113,7 @@ class HooksExecutor:
         if intervention == FULL:
             return []
         assert replacements is not None
-        mask = batch.mask(intervention.sites, *np.indices(replacements.rows.shape))
+        mask = batch.mask(intervention.selection, *np.indices(replacements.rows.shape))
         chosen, replacement_rows = upload(mask, self.device), upload(replacements.rows, self.device)
 
         def edit(layer: int, heads: slice, features: slice, output: Tensor) -> Tensor | None:
@@ -124,4 +128,4 @@ class HooksExecutor:
                 output = full.values[layer, :, features].reshape_as(output)
             return torch.where(here, output, ablated)
 
-        return self.node_hooks(batch.universe.mlps, edit)
+        return self.node_hooks(batch.graph.mlps, edit)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from circuiteval.core.errors import InputError
+from circuiteval.core.seeds import named_generator
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt_set import TokenizedPrompt
 from circuiteval.prompts.templates.filling import Filler, Layout, Unsuitable
@@ -44,7 +45,7 @@ class TemplateSampler:
         drawn = {}
         for turn, count in Counter(turns).items():
             filler = Filler(template, template.forms[turn], self.vocabulary.lists, lists, self.tokenizer)
-            rng = random.Random(f"{self.seed} {template.name} {turn}")
+            rng = named_generator(self.seed, template.name, turn)
             layout, items = self._draw_form(filler, lists, count, layout, rng)
             self.given.update(item.prompt.text for item in items)
             drawn[turn] = iter(items)

@@ -1,11 +1,11 @@
 """A task: templates and word lists, from which balanced prompt sets are drawn."""
 
-import random
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from circuiteval.core.errors import InputError
 from circuiteval.core.messages import located
+from circuiteval.core.seeds import named_generator
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
@@ -40,7 +40,7 @@ class Task:
         if len(templates) < len(offered):
             notes.append(
                 f"{len(templates)} of the {len(offered)} templates were used, so that each has "
-                f"{MIN_GROUP} prompts for its means. prompts.n={MIN_GROUP * len(offered)} uses them all."
+                f"{MIN_GROUP} prompts for its means. Drawing {MIN_GROUP * len(offered)} prompts uses them all."
             )
         return PromptSet(
             (replace(item, prompt=replace(item.prompt, row=row)) for row, item in enumerate(items, 1)),
@@ -60,7 +60,7 @@ def _enough_for_groups(templates: list[Template], n: int, seed: int) -> list[Tem
     """As many whole families, chosen by the seed, as leave each template enough prompts for a mean."""
     sizes = Counter(template.family for template in templates)
     kept: dict[str, int] = {}
-    for family in random.Random(f"{seed} families").sample(list(sizes), len(sizes)):
+    for family in named_generator(seed, "families").sample(list(sizes), len(sizes)):
         if not kept or (sum(kept.values()) + sizes[family]) * MIN_GROUP <= n:
             kept[family] = sizes[family]
     return [template for template in templates if template.family in kept]

@@ -1,5 +1,6 @@
 """Censor audit: which points a reply answers, hedges or avoids, and which nodes pushed its hedges."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -125,10 +126,9 @@ def _attribute(
         effects = direct_effects(context.engine, tokens, targets)
     except NotAdditive:
         return found, []
-    nodes = []
+    names, nodes = replace(context.graph, universe="heads_and_mlps").names, []
     for i, row in enumerate(found):
-        pushes = {f"L{layer}H{head}": value for (layer, head), value in np.ndenumerate(effects.heads[i])}
-        pushes |= {f"M{layer}": value for layer, value in enumerate(effects.mlps[i])}
+        pushes = dict(zip(names, effects.nodes[i], strict=True))
         most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
         nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
         row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)

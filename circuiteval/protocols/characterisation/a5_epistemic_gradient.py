@@ -65,7 +65,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     def measured(openings: Sequence[str]) -> Comparison[np.ndarray]:
         """Activations as [statement, level]."""
         z = read_texts(context, [opened(opening, each) for each in statements for opening in openings]).mean_abs_z
-        return for_each_set(context, lambda sites: of_heads(z, sites).mean(axis=1).reshape(n, -1), n)
+        return for_each_set(context, lambda each: of_heads(z, each).mean(axis=1).reshape(n, -1), n)
 
     evidence = measured(settings.openings)
     gate = findings.compare("A5.epistemic_gradient", rising, evidence)

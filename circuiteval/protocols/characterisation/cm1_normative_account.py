@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import NodeSet
-from circuiteval.circuits.random_sets import random_sets
+from circuiteval.circuits.graph import Selection
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
+from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, permutation_p, read_texts
 from circuiteval.protocols.framework.common import with_interval
@@ -60,13 +60,13 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     has, n = np.stack(list(features.values()), axis=1).astype(float), len(sentences)
     rms = read_texts(context, sentences).logit_rms
 
-    def activation(sites: NodeSet) -> np.ndarray:
-        return of_heads(rms, sites).sum(axis=1)
+    def activation(selection: Selection) -> np.ndarray:
+        return of_heads(rms, selection).sum(axis=1)
 
-    def above_peers(sites: NodeSet) -> np.ndarray:
+    def above_peers(selection: Selection) -> np.ndarray:
         # Against its own percentile, any set would score 0.25.
-        peers = random_sets(sites, context.universe, settings.percentile_sets, context.seed, "layer", stream=1)
-        return activation(sites) > np.percentile([activation(peer) for peer in peers], PERCENTILE)
+        peers = selection.random_like(settings.percentile_sets, context.seed, "layer", SetsFor.PERCENTILE)
+        return activation(selection) > np.percentile([activation(peer) for peer in peers], PERCENTILE)
 
     evidence = for_each_set(context, activation, n)
     own = evidence.own

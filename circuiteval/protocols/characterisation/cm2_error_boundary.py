@@ -47,13 +47,13 @@ def kappa(above: float, runs: Runs, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    runner, on = across_levels(context, settings.per_level, per_level=True)
+    runner, on = across_levels(context, findings, settings.per_level, per_level=True)
     items = [runner.prompts.items[i] for i in on]
     levels = np.array([item.prompt.difficulty or "all" for item in items])
     fewer = on[PromptSet(items).stratified(context.baseline.prompts, context.seed)]
-    (own,) = context.runs([context.circuit.sites], RunKind.CIRCUIT, runner=runner, on=on)
+    (own,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner, on=on)
     on_fewer, *random = context.runs(
-        [context.circuit.sites, *context.random_sets()], RunKind.CIRCUIT, runner=runner, on=fewer
+        [context.selection, *context.random_sets()], RunKind.CIRCUIT, runner=runner, on=fewer
     )
     evidence = Comparison(own, len(on), random, (on_fewer, len(fewer)), levels)
 

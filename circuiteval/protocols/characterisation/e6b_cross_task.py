@@ -9,10 +9,8 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval import catalogue
-from circuiteval.circuits.circuit import everywhere
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
-from circuiteval.engine.ablations.methods import reference_of
 from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.prompts.readers.files import read_prompt_source
@@ -47,7 +45,7 @@ def held_out(context: RunContext, settings: Settings) -> tuple[dict[str, PromptS
             continue
         try:
             sets[name] = _prompts(context, name)
-            reference_of(context.ablation, sets[name])
+            context.ablation.reference(sets[name])
         except InputError as error:
             if settings.tasks is not None:
                 raise InputError(f"E6b's task {name}: {error}") from None
@@ -72,18 +70,19 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             + " ".join(unfit)
         )
     findings.caveats += unfit
+    findings.caveats += [f"In the task {name}: {note}" for name, prompts in others.items() for note in prompts.notes]
     if context.task_name is None:
         findings.caveats.append(
             "The prompts' task isn't known, so it may be among the held-out ones. Name it as circuit.task."
         )
 
     # Other tasks don't have the circuit's named positions.
-    sets = [everywhere(sites) for sites in [context.circuit.sites, *context.random_sets()]]
+    sets = [each.everywhere() for each in [context.selection, *context.random_sets()]]
     names, full, changes = [context.task_name or "source", *others], [], []
     for prompts in [context.prompts, *others.values()]:
-        runner = context.runner if prompts is context.prompts else context.runner_for(prompts)
+        runner = context.runner_for(prompts)
         on = prompts.stratified(context.baseline.prompts, context.seed)
-        whole, *knocked = runner.run([FULL, *(Intervention(RunKind.KNOCKOUT, sites) for sites in sets)], on=on)
+        whole, *knocked = runner.run([FULL, *(Intervention(RunKind.KNOCKOUT, each) for each in sets)], on=on)
         full.append(whole["ld"])
         changes.append(np.stack([np.abs(whole["ld"] - each["ld"]) for each in knocked], axis=1))
     task = np.repeat(np.arange(len(names)), [len(ld) for ld in full])

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuiteval.circuits.circuit import NodeSet
+from circuiteval.circuits.graph import Selection
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols.characterisation.corpora import encode_texts
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison
@@ -20,19 +21,18 @@ PERMUTATIONS = 1999
 def read_texts(context: RunContext, texts: Sequence[str]) -> "HeadReadings":
     from circuiteval.engine.analyses.heads import read_heads
 
-    if all(node.is_mlp for node in context.circuit.nodes):
+    if not context.graph.heads_in(context.selection).any():
         raise Undefined("It reads attention heads, and the circuit has none.")
     return read_heads(context.engine, encode_texts(texts, context.tokenizer))
 
 
-def of_heads(readings: np.ndarray, sites: NodeSet) -> np.ndarray:
-    """[text, layer, head] to [text, a set's heads]. Named positions and MLPs play no part."""
-    heads = [site.node for site in sites if not site.node.is_mlp]
-    return readings[:, [node.layer for node in heads], [node.head for node in heads]]
+def of_heads(readings: np.ndarray, selection: Selection) -> np.ndarray:
+    """[text, layer, head] to [text, a selection's heads]. Named positions and MLPs play no part."""
+    return readings[:, selection.graph.heads_in(selection)]
 
 
-def for_each_set(context: RunContext, value: Callable[[NodeSet], np.ndarray], n: int) -> Comparison[np.ndarray]:
-    return Comparison(value(context.circuit.sites), n, [value(sites) for sites in context.random_sets(cheap=True)])
+def for_each_set(context: RunContext, value: Callable[[Selection], np.ndarray], n: int) -> Comparison[np.ndarray]:
+    return Comparison(value(context.selection), n, [value(each) for each in context.random_sets(cheap=True)])
 
 
 def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, seed: int) -> float:
@@ -46,6 +46,6 @@ def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, 
         vectorized=False,
         n_resamples=PERMUTATIONS,
         alternative="greater",
-        rng=np.random.default_rng([seed, 6]),
+        rng=generator(seed, Stream.PERMUTATIONS),
     )
     return float(test.pvalue)

@@ -47,7 +47,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     read = read_texts(context, sentences)
 
     def measured(readings: np.ndarray) -> Comparison[np.ndarray]:
-        return replace(for_each_set(context, lambda sites: of_heads(readings, sites).mean(axis=1), n), strata=category)
+        return replace(for_each_set(context, lambda each: of_heads(readings, each).mean(axis=1), n), strata=category)
 
     scores, off_first = measured(read.mean_abs_score), measured(read.off_first)
     silent = "One category's activation is about 0, so there is no ratio."

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -10,14 +9,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import (
-    Node,
-    Ranking,
-    Site,
-    node_set,
-)
+from circuiteval.circuits.circuit import Ranking
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import RunKind
 from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
@@ -51,18 +46,14 @@ def check(context: RunContext, settings: Settings) -> Ranking:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     ranking, n, blocked = check(context, settings), len(context.prompts), context.blocked
-    mlps = any(node.is_mlp for node in ranking.scores)
-    runner = context.runner if mlps == context.universe.mlps else context.runner_for(context.prompts, mlps=mlps)
-    nodes = runner.universe.nodes
-    whole = replace(ranking, scores={node: ranking.scores.get(node, 0.0) for node in nodes})
-    if unranked := len(nodes) - len(ranking.scores):
-        findings.caveats.append(f"{unranked} of the universe's {len(nodes)} nodes have no score, and count as 0.")
-    sizes = [math.floor(fraction * len(nodes) + 1e-9) for fraction in settings.fractions]
+    graph = ranking.widened(context.graph)
+    runner, findings.universe = context.runner_for(graph=graph), graph.universe
+    if unranked := len(graph) - len(ranking.scores):
+        findings.caveats.append(f"Of {graph}, {unranked} {graph.level} have no score, and count as 0.")
+    sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
 
-    def curve(order: Sequence[Node], on: np.ndarray | None = None) -> Curve:
-        return context.runs(
-            [node_set(map(Site, order[:size])) for size in sizes], RunKind.CIRCUIT, runner=runner, on=on
-        )
+    def curve(order: Sequence[int], on: np.ndarray | None = None) -> Curve:
+        return context.runs([graph.select(order[:size]) for size in sizes], RunKind.CIRCUIT, runner=runner, on=on)
 
     def cpr(runs: Curve, resample: Resample) -> np.ndarray:
         return np.trapezoid([normalized(each, resample) for each in runs], settings.fractions, axis=0)
@@ -70,12 +61,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     def cmd(runs: Curve, resample: Resample) -> np.ndarray:
         return np.trapezoid([np.abs(1 - normalized(each, resample)) for each in runs], settings.fractions, axis=0)
 
-    rng = np.random.default_rng([context.seed, 11])
+    rng = generator(context.seed, Stream.RANDOM_RANKINGS)
     count = min(settings.random_rankings, context.baseline.sets)
-    random = [curve([nodes[i] for i in rng.permutation(len(nodes))], context.subset) for _ in range(count)]
+    random = [curve(rng.permutation(len(graph)).tolist(), context.subset) for _ in range(count)]
     curves: dict[str, tuple[list[Curve], int]] = {}
     for name, metric_id, area in (("signed", "CURVE.cpr", cpr), ("absolute", "CURVE.cmd", cmd)):
-        order = whole.best_first(absolute=name == "absolute")
+        order = ranking.order_in(graph, absolute=name == "absolute")
         own = curve(order)
         evidence = Comparison(own, n, random, (curve(order, context.subset), len(context.subset)))
         findings.compare(metric_id, area, evidence, blocked, note=f"Ranked by score. {ranking.convention}")
@@ -83,7 +74,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     if random:
         curves["random"] = random, len(context.subset)
     findings.tables["points"] = pd.DataFrame(
-        {"order": name, "fraction": fraction, "nodes": sizes[i]}
+        {"order": name, "fraction": fraction, graph.level: sizes[i]}
         | with_interval("f", partial(_mean_f, [each[i] for each in some]), size, context.seed, blocked)
         for name, (some, size) in curves.items()
         for i, fraction in enumerate(settings.fractions)

@@ -1,12 +1,13 @@
 """Patching: every node's effect and attribution, and each circuit node's part in faithfulness."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from circuiteval.circuits.circuit import Site
 from circuiteval.core.schema import Schema
+from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
@@ -29,10 +30,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     from circuiteval.engine.analyses.gradients import attribute
 
     on, n = context.subset, len(context.subset)
-    wider = settings.mlps and not context.universe.mlps
-    runner = context.runner_for(context.prompts, mlps=True) if wider else context.runner
-    nodes = runner.universe.nodes
-    full, *knocked = runner.run([FULL, *(Intervention(RunKind.KNOCKOUT, (Site(node),)) for node in nodes)], on=on)
+    graph = replace(context.graph, universe="heads_and_mlps") if settings.mlps else context.graph
+    runner, findings.universe = context.runner_for(graph=graph), graph.universe
+    knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
+    full, *knocked = runner.run([FULL, *knockouts], on=on)
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
     attributions = attribute(context.engine.hooks, runner, on)
 
@@ -41,25 +42,23 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     means = pd.DataFrame(
         with_interval("effect", partial(Resample.mean, values=each), n, context.seed) for each in effects
     )
-    findings.tables["nodes"] = (
-        context.node_table(runner.universe).join(means).assign(attribution=attributions.mean(axis=1))
-    )
+    findings.tables["nodes"] = context.component_table(graph).join(means).assign(attribution=attributions.mean(axis=1))
     # In the engine's order, which the bootstrap follows.
     prompts = [context.prompts.items[i].prompt for i in on]
     which = {"row": [prompt.row for prompt in prompts], "fingerprint": [prompt.fingerprint for prompt in prompts]}
     for name, values in (("effects", effects), ("attributions", attributions)):
-        findings.tables[name] = pd.DataFrame({**which, **dict(zip(map(str, nodes), values, strict=True))})
+        findings.tables[name] = pd.DataFrame({**which, **dict(zip(graph.names, values, strict=True))})
     if context.blocked:
         findings.caveats.append(f"These effects may rank noise. {context.blocked}")
-    if context.circuit.sites:
+    if context.selection:
         _leave_one_out(context, settings, findings)
         _scrubbed(context, findings)
 
 
 def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) -> None:
-    sites, n, blocked = context.circuit.sites, len(context.subset), context.blocked
-    smaller = [sites[:i] + sites[i + 1 :] for i in range(len(sites))]
-    whole, *without = context.runs([sites, *smaller], RunKind.CIRCUIT, runner=context.runner, on=context.subset)
+    selection, n, blocked = context.selection, len(context.subset), context.blocked
+    smaller = [selection.without(member) for member in selection.indices]
+    whole, *without = context.runs([selection, *smaller], RunKind.CIRCUIT, runner=context.runner, on=context.subset)
 
     def change(runs: Runs, resample: Resample) -> np.ndarray:
         return faithfulness(runs, resample) - faithfulness(whole, resample)
@@ -75,16 +74,13 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
         n,
         blocked=blocked,
     )
-    findings.tables["leave_one_out"] = pd.DataFrame(
-        {"node": str(site.node), "role": context.circuit.role_of(site.node)}
-        | with_interval("change", partial(change, runs), n, context.seed, blocked)
-        for site, runs in zip(sites, without, strict=True)
-    )
+    changes = pd.DataFrame(with_interval("change", partial(change, runs), n, context.seed, blocked) for runs in without)
+    findings.tables["leave_one_out"] = context.member_table()[["node", "role"]].join(changes)
 
 
 def _scrubbed(context: RunContext, findings: Findings) -> None:
-    runner = context.runner if context.ablation == "resample" else context.runner_for(context.prompts, "resample")
-    (runs,) = context.runs([context.circuit.sites], RunKind.CIRCUIT, runner=runner)
+    runner = context.runner_for(ablation=ResampleAblation(name="resample"))
+    (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
     findings.estimate(
         "PATCHING.logit_diff_recovery", partial(faithfulness, runs), len(context.prompts), blocked=context.blocked
     )

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import NodeSet
-from circuiteval.circuits.random_sets import random_sets
+from circuiteval.circuits.graph import Selection
 from circuiteval.core.schema import Schema
+from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
@@ -33,7 +33,6 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     from circuiteval.engine.analyses.weights import head_weights
 
     weights = head_weights(context.engine.model)
-    heads = replace(context.universe, mlps=False)
     features = pd.DataFrame(
         {
             f"{matrix}_{name}": column
@@ -45,12 +44,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             )
         }
     )
-    findings.tables["heads"] = context.node_table(heads).join(features)
+    findings.tables["heads"] = context.component_table(replace(context.graph, universe="heads")).join(features)
 
-    def members(sites: NodeSet) -> np.ndarray:
-        return np.isin(np.arange(len(heads)), [n.layer * heads.n_heads + n.head for n, _ in sites if not n.is_mlp])
+    def members(selection: Selection) -> np.ndarray:
+        return context.graph.heads_in(selection).ravel()
 
-    inside = members(context.circuit.sites)
+    inside = members(context.selection)
     for name in ("spectral_norm", "sv_entropy"):
         if inside.any() and not inside.all():
             column = features[f"ov_{name}"].to_numpy()
@@ -63,9 +62,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             findings.undefined(f"WEIGHTS.{name}_ratio", "It needs heads inside the circuit, and outside it.")
     _classify(features.to_numpy(), inside, findings)
 
-    peers = random_sets(
-        context.circuit.sites, context.universe, settings.composition_sets, context.seed, "layer", stream=2
-    )
+    peers = context.selection.random_like(settings.composition_sets, context.seed, "layer", SetsFor.COMPOSITION)
     for kind, scores in weights.composition.items():
         pairs = scores[np.ix_(inside, inside)]
         if np.isnan(pairs).all():

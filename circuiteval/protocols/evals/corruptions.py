@@ -1,8 +1,9 @@
 """The four corruptions of a prompt's last words."""
 
-import random
 import re
 from itertools import permutations
+
+from circuiteval.core.seeds import named_generator
 
 CORRUPTIONS = ("shuffle", "drop", "repeat", "reverse")
 SHUFFLED_WORDS = 3
@@ -16,7 +17,7 @@ def corrupted(prompt: str, seed: int) -> dict[str, str]:
     head, tail = parts[: 1 - 2 * SHUFFLED_WORDS], parts[1 - 2 * SHUFFLED_WORDS :]
     if orders := sorted(set(permutations(tail[::2])) - {tuple(tail[::2])}):
         # Seeded by the prompt too, so that a fact's figures don't depend on its place in the file.
-        tail[::2] = random.Random(f"{seed} {prompt}").choice(orders)
+        tail[::2] = named_generator(seed, prompt).choice(orders)
     texts = ("".join(head + tail), before.rstrip(), f"{body} {last}", before + last[::-1])
     ending = prompt.removeprefix(body)
     return {name: text + ending for name, text in zip(CORRUPTIONS, texts, strict=True) if text and text != body}

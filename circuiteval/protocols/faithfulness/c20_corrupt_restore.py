@@ -17,12 +17,11 @@ restoration = partial(normalized, kind=RunKind.RESTORED)
 
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
-    sites, n, blocked = context.circuit.sites, len(context.prompts), context.blocked
-    own, *others = context.runs(
-        [sites, *((site,) for site in sites), *context.random_sets(cheap=True)], RunKind.RESTORED
-    )
-    alone, random = others[: len(sites)], others[len(sites) :]
-    (live,) = context.runs([sites], RunKind.CIRCUIT)
+    selection, n, blocked = context.selection, len(context.prompts), context.blocked
+    singles = [selection.only(member) for member in selection.indices]
+    own, *others = context.runs([selection, *singles, *context.random_sets(cheap=True)], RunKind.RESTORED)
+    alone, random = others[: len(singles)], others[len(singles) :]
+    (live,) = context.runs([selection], RunKind.CIRCUIT)
 
     gate = findings.compare("C20.corrupt_restore", restoration, Comparison(own, n, random), blocked)
     computed = findings.estimate("C20.live_restore", partial(normalized, live), n, blocked=blocked)
@@ -39,19 +38,10 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     for name, values in lds.items():
         findings.mean(f"C20.{name}", values)
     findings.tables["prompts"] = context.prompt_table({**lds, "ld_circuit": live.circuit["ld"]})
-    rows = [
-        {
-            "node": str(site.node),
-            "layer": site.node.layer,
-            "head": site.node.head,
-            "role": context.circuit.role_of(site.node),
-            "at": " ".join(site.at),
-            **with_interval("restoration", partial(restoration, runs), n, context.seed, blocked),
-        }
-        for site, runs in zip(sites, alone, strict=True)
-    ]
-    if rows:
-        findings.tables["nodes"] = pd.DataFrame(rows)
+    if selection:
+        each = (with_interval("restoration", partial(restoration, runs), n, context.seed, blocked) for runs in alone)
+        at = [" ".join(names) for names in selection.members.values()]
+        findings.tables["nodes"] = context.member_table().assign(at=at).join(pd.DataFrame(each))
 
 
 PROTOCOL = ProtocolSpec(

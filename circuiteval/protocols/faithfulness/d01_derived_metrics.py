@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from circuiteval import catalogue
+from circuiteval.circuits.choosing import as_judged
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
@@ -55,12 +56,12 @@ def reference(context: RunContext, settings: Settings) -> Circuit | None:
         )
         return published if published and context.model_info.is_called(published.model or "") else None
     path = Path(settings.reference).expanduser()
-    chosen = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
+    chosen = as_judged(read_circuit(path)) if path.suffix else catalogue.circuit(settings.reference)
     if chosen.model and not context.model_info.is_called(chosen.model):
         raise InputError(
             f"D01's reference is for {chosen.model}, not {context.model_info.name}. Give one for this model."
         )
-    chosen.universe(context.model_info.n_layers, context.model_info.n_heads)
+    chosen.select(context.model_info.n_layers, context.model_info.n_heads)
     return chosen
 
 
@@ -87,7 +88,7 @@ def eta_squared(values: np.ndarray, member: np.ndarray, resample: Resample) -> n
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    findings.exact("C14.sparsity", context.share)
+    findings.exact("C14.sparsity", context.selection.share, note=f"It is {context.selection.size}.")
     _overlap(context, reference(context, settings), findings)
     _separation(context, settings, findings)
     for source, names in TAKEN_OVER.items():
@@ -110,17 +111,18 @@ def _absent(context: RunContext, settings: Settings, source: str) -> str:
 
 def _overlap(context: RunContext, other: Circuit | None, findings: Findings) -> None:
     ids = ("C14.node_overlap_jaccard", "C14.size_ratio")
-    own = set(context.circuit.nodes)
-    if other is None or not other.nodes:
+    own = set(context.selection.members)
+    if other is None or not other.sites:
         for metric_id in ids:
             note = "There is no published circuit for this task and model. Give one as D01's reference."
             findings.add(Metric(metric_id, None, note=note))
         return
-    theirs = set(other.nodes)
+    theirs = set(other.select(context.graph.n_layers, context.graph.n_heads).members)
+    findings.caveats += [f"In the reference: {caveat}" for caveat in other.caveats]
     if own == theirs:
         findings.add(Metric(ids[0], 1.0, note=f"The reference, {other.name}, is this circuit, so it is no gate."))
     else:
-        sets = [own, *({site.node for site in sites} for sites in context.random_sets())]
+        sets = [own, *(set(each.members) for each in context.random_sets())]
         value, *random = (len(nodes & theirs) / len(nodes | theirs) for nodes in sets)
         baseline = baseline_of(random, value, findings.gates[ids[0]], None)
         findings.exact(ids[0], value, baseline=baseline, note=f"The reference is {other.name}.")
@@ -128,9 +130,7 @@ def _overlap(context: RunContext, other: Circuit | None, findings: Findings) -> 
 
 
 def _separation(context: RunContext, settings: Settings, findings: Findings) -> None:
-    nodes = context.universe.nodes
-    sets = [{site.node for site in sites} for sites in [context.circuit.sites, *context.random_sets()]]
-    inside, *random = (np.array([node in each for node in nodes]) for each in sets)
+    inside, *random = (each.mask for each in [context.selection, *context.random_sets()])
     for metric_id, statistic, table, least in (
         ("C14.d_prime", d_prime, "effects", 2),
         ("C14.patching_auroc", auroc, "effects", 1),
@@ -138,10 +138,10 @@ def _separation(context: RunContext, settings: Settings, findings: Findings) -> 
     ):
         if "patching" not in context.done:
             findings.undefined(metric_id, _absent(context, settings, "patching"))
-        elif min(inside.sum(), (~inside).sum()) < least:
+        elif min(len(context.selection), len(context.selection.complement())) < least:
             findings.undefined(metric_id, f"It needs {least} or more nodes inside the circuit, and outside it.")
         else:
-            values = context.done["patching"].tables[table][list(map(str, nodes))].to_numpy()
+            values = context.done["patching"].tables[table][list(context.graph.names)].to_numpy()
             evidence = Comparison((values, inside), len(values), [(values, each) for each in random])
             findings.compare(metric_id, statistic, evidence, why_undefined="The effects don't vary between nodes.")
 

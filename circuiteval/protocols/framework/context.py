@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import Circuit, NodeSet, Universe
-from circuiteval.circuits.random_sets import random_sets
+from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits.graph import Graph, Selection
 from circuiteval.core.schema import Schema
+from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models.info import ModelInfo
 from circuiteval.models.tokenizer import Tokenizer
@@ -41,9 +42,10 @@ class RunContext:
     load_engine: Callable[[], "Engine"]
     seed: int
     baseline: BaselineSettings
-    circuit: Circuit = field(default_factory=lambda: Circuit(()))
+    ablation: Ablation
+    circuit: Circuit  # its name, roles and ranking
+    selection: Selection  # its components
     prompts: PromptSet = field(default_factory=lambda: PromptSet(()))
-    ablation: str = "mean"
     task: Task | None = None  # the templates behind the prompts, where they were drawn from some
     task_name: str | None = None  # the built-in task that the claim is about, where that is known
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
@@ -61,34 +63,35 @@ class RunContext:
     def tokenizer(self) -> Tokenizer:
         return self.model_info.tokenizer
 
-    @cached_property
-    def universe(self) -> Universe:
-        return self.circuit.universe(self.model_info.n_layers, self.model_info.n_heads)
-
     @property
-    def share(self) -> float:
-        return len(self.circuit.sites) / len(self.universe)
+    def graph(self) -> Graph:
+        return self.selection.graph
 
     @cached_property
     def runner(self) -> "InterventionRunner":
-        return self.runner_for(self.prompts)
+        return self.engine.runner(self.prompts, self.ablation, self.graph, self.seed)
 
-    def runner_for(self, prompts: PromptSet, ablation: str | None = None, mlps: bool = False) -> "InterventionRunner":
-        """Another prompt set or ablation, with its own reference. `mlps` widens the universe to them."""
-        return self.engine.runner(prompts, ablation or self.ablation, mlps or self.universe.mlps, self.seed)
+    def runner_for(
+        self, prompts: PromptSet | None = None, ablation: Ablation | None = None, graph: Graph | None = None
+    ) -> "InterventionRunner":
+        """The run's own, or one with its own reference where the prompts, the ablation or the graph are others."""
+        prompts, ablation, graph = prompts or self.prompts, ablation or self.ablation, graph or self.graph
+        if (prompts, ablation.key, graph) == (self.prompts, self.ablation.key, self.graph):
+            return self.runner
+        return self.engine.runner(prompts, ablation, graph, self.seed)
 
     @cached_property
     def subset(self) -> np.ndarray:
         """The prompts on which the circuit is compared with sets that each cost a forward pass."""
         return self.prompts.stratified(self.baseline.prompts, self.seed)
 
-    def random_sets(self, cheap: bool = False) -> list[NodeSet]:
+    def random_sets(self, cheap: bool = False) -> list[Selection]:
         count = self.baseline.sets * (CHEAP_SETS if cheap else 1)
-        return random_sets(self.circuit.sites, self.universe, count, self.seed, self.baseline.match)
+        return self.selection.random_like(count, self.seed, self.baseline.match)
 
     def runs(
         self,
-        sets: Sequence[NodeSet],
+        sets: Sequence[Selection],
         *kinds: RunKind,
         runner: "InterventionRunner | None" = None,
         on: np.ndarray | None = None,
@@ -102,21 +105,21 @@ class RunContext:
         (full,) = runner.run([FULL], ends, on)
         (empty,) = runner.run([EMPTY], ends & ReadoutLevel.VOCAB, on)
         read = {
-            kind: runner.run([Intervention(kind, sites) for sites in sets], reads.get(kind, ReadoutLevel.LD), on)
+            kind: runner.run([Intervention(kind, each) for each in sets], reads.get(kind, ReadoutLevel.LD), on)
             for kind in kinds
         }
         return [Runs(full, empty, {kind: read[kind][i] for kind in kinds}) for i in range(len(sets))]
 
     def compare(self, *kinds: RunKind) -> Comparison[Runs]:
         """The circuit's runs on all prompts, and the random sets' on the subset."""
-        (own,) = self.runs([self.circuit.sites], *kinds)
-        fewer, *random = self.runs([self.circuit.sites, *self.random_sets()], *kinds, on=self.subset)
+        (own,) = self.runs([self.selection], *kinds)
+        fewer, *random = self.runs([self.selection, *self.random_sets()], *kinds, on=self.subset)
         return Comparison(own, len(self.prompts), random, (fewer, len(self.subset)))
 
     @cached_property
     def blocked(self) -> str | None:
         """Why ratios to the full model's LD are undefined here, if they are."""
-        return cannot_do_task(self.runs([()])[0].full["ld"], self.seed)
+        return cannot_do_task(self.runs([self.selection])[0].full["ld"], self.seed)
 
     def prompt_table(
         self, columns: Mapping[str, np.ndarray], prompts: PromptSet | None = None, on: np.ndarray | None = None
@@ -134,15 +137,14 @@ class RunContext:
         }
         return pd.DataFrame({**described, **columns}).sort_values("row", kind="stable", ignore_index=True)
 
-    def node_table(self, universe: Universe | None = None) -> pd.DataFrame:
-        """A row for each node of the universe. An MLP's `head` is -1."""
-        nodes, inside = (universe or self.universe).nodes, set(self.circuit.nodes)
-        return pd.DataFrame(
-            {
-                "node": [str(node) for node in nodes],
-                "layer": [node.layer for node in nodes],
-                "head": [node.head for node in nodes],
-                "in_circuit": [node in inside for node in nodes],
-                "role": [self.circuit.role_of(node) for node in nodes],
-            }
+    def component_table(self, graph: Graph) -> pd.DataFrame:
+        """A row for each of a graph's components, which says whether it is the circuit's, and in which role."""
+        members, roles = self.selection.members, self.circuit.members_by_role.items()
+        return pd.DataFrame(graph.layout()).assign(
+            in_circuit=[name in members for name in graph.names],
+            role=[", ".join(role for role, names in roles if name in names) for name in graph.names],
         )
+
+    def member_table(self) -> pd.DataFrame:
+        """The same for the circuit's members alone, in the order of `selection.indices`."""
+        return self.component_table(self.graph)[self.selection.mask].drop(columns="in_circuit").reset_index(drop=True)

@@ -39,6 +39,7 @@ class Findings:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     reading: str | None = None  # the verdict in other words
+    universe: str | None = None  # where it ablated in another universe than the circuit's
     flags: list[str] = field(default_factory=list)  # worst first; a second line is the command that repeats one
 
     def get(self, metric_id: str) -> Metric:

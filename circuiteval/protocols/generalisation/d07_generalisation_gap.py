@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import position_names
 from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts.prompt_set import MIN_GROUP
@@ -50,9 +49,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     if context.blocked:
         raise Undefined(context.blocked)
     paddings = dict(zip(KINDS, (settings.lead_ins, settings.appended), strict=True))
-    padded = pad_prompts(
-        context.prompts, context.tokenizer, position_names(context.circuit.sites), paddings, context.seed
-    )
+    padded = pad_prompts(context.prompts, context.tokenizer, context.selection.position_names, paddings, context.seed)
     kept, lost = padded.kept, len(context.prompts) - len(padded.kept)
     if lost:
         why = f"Padding changes how {lost} of the prompts, or their counterfactuals, split into tokens, or is too long."
@@ -60,16 +57,16 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             raise Undefined(f"{why} Begin each prompt with a word that it shares with its counterfactual.")
         findings.caveats.append(f"{why} They are left out on both sides.")
 
-    sites, sets = context.circuit.sites, context.random_sets()
+    selection, sets = context.selection, context.random_sets()
     fewer = np.flatnonzero(np.isin(kept, context.subset))
-    own = {"plain": context.runs([sites], RunKind.CIRCUIT, on=kept)[0]}
-    compared = {"plain": context.runs([sites, *sets], RunKind.CIRCUIT, on=kept[fewer])}
+    own = {"plain": context.runs([selection], RunKind.CIRCUIT, on=kept)[0]}
+    compared = {"plain": context.runs([selection, *sets], RunKind.CIRCUIT, on=kept[fewer])}
     for kind, (prompts, order) in padded.sets.items():
         runner = context.runner_for(prompts)
-        (own[kind],) = context.runs([sites], RunKind.CIRCUIT, runner=runner, on=order)
+        (own[kind],) = context.runs([selection], RunKind.CIRCUIT, runner=runner, on=order)
         if reason := cannot_do_task(own[kind].full["ld"], context.seed, f"the prompts with {kind} padding"):
             raise Undefined(reason)
-        compared[kind] = context.runs([sites, *sets], RunKind.CIRCUIT, runner=runner, on=order[fewer])
+        compared[kind] = context.runs([selection, *sets], RunKind.CIRCUIT, runner=runner, on=order[fewer])
     on_fewer, *random = (dict(zip(compared, each, strict=True)) for each in zip(*compared.values(), strict=True))
     evidence = Comparison(own, len(kept), random, (on_fewer, len(fewer))) if len(fewer) else Comparison(own, len(kept))
 

@@ -19,7 +19,7 @@ class Settings(Schema):
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    evidence, share = context.compare(RunKind.CIRCUIT), context.share
+    evidence, share = context.compare(RunKind.CIRCUIT), context.selection.share
     blocked = context.blocked or (None if share else "The circuit has no nodes.")
     findings.compare(
         "D08.mdl_compression", lambda runs, resample: faithfulness(runs, resample) / (share or 1), evidence, blocked
@@ -27,7 +27,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.compare(
         "D08.kl_coding_cost", lambda runs, resample: resample.mean(runs.circuit["kl"]), evidence, context.blocked
     )
-    findings.exact("D08.share", share)
+    findings.exact("D08.share", share, note=f"It is {context.selection.size}.")
     findings.compare(
         "D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1), evidence, blocked
     )

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from circuiteval.core.schema import Schema
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.prompt_set import MIN_GROUP
@@ -54,7 +55,7 @@ def z_score(hits: Hits, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    runner, pool = across_levels(context, settings.prompts, per_level=False)
+    runner, pool = across_levels(context, findings, settings.prompts, per_level=False)
     (full,) = runner.run([FULL], ReadoutLevel.VOCAB if settings.label == "top1" else ReadoutLevel.LD, pool)
     right = full[settings.label] > 0
     each = min(int(right.sum()), int((~right).sum()))
@@ -64,12 +65,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             f"needs {settings.min_per_class} of each. Add prompts of the rarer kind, raise D09's prompts setting, "
             f"or try its label={'ld' if settings.label == 'top1' else 'top1'}."
         )
-    rng = np.random.default_rng([context.seed, 9])
+    rng = generator(context.seed, Stream.PROBE_SAMPLE)
     size = min(each, settings.per_class)
     kept = np.sort(np.concatenate([rng.choice(np.flatnonzero(c), size, replace=False) for c in (right, ~right)]))
     labels = right[kept]
 
-    sets = [context.circuit.sites, *context.random_sets()]
+    sets = [context.selection, *context.random_sets()]
     features = [
         r["top_logits"]
         for r in runner.run([Intervention(RunKind.CIRCUIT, s) for s in sets], ReadoutLevel.LOGITS, pool[kept])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt_set import END, PromptSet, TokenizedPrompt
 
@@ -27,7 +28,7 @@ def pad_prompts(
     """`names` are the positions to keep. A group shares its padding, and the paddings go round the groups."""
     groups = {group: index for index, group in enumerate(sorted({item.group for item in prompts.items}))}
     proper = _proper_nouns(prompts, tokenizer)
-    rng = np.random.default_rng([seed, 7])
+    rng = generator(seed, Stream.PADDING)
     texts, padded = {}, {}
     for kind in KINDS:
         turns = rng.permutation(max(len(groups), len(paddings[kind]))) % len(paddings[kind])

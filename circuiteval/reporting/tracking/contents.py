@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from circuiteval.results.record import Result
+from circuiteval.results.record import Result, scope_of
 
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
 BESIDE_VALUE = ("ci_low", "ci_high", "threshold", "random_mean", "random_sd", "random_p", "random_pass_rate")
@@ -29,6 +29,7 @@ def config_of(result: Result) -> dict[str, Any]:
 def summary_of(result: Result) -> dict[str, Any]:
     """An undefined metric has its verdict, and no value."""
     summary: dict[str, Any] = {"status": result.status, "error": result.error}
+    summary |= {"universe": result.universe, "scope": " ".join(scope_of(result)) or None}
     summary |= {f"verdict/{name}": verdict for name, verdict in result.verdicts.items()}
     summary |= {f"pattern/{pattern.name}": pattern.outcome for pattern in result.patterns}
     for metric, row in zip(result.metrics, result.to_frame().to_dict("records"), strict=True):

@@ -10,6 +10,7 @@ from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.methods import methods_of_sweep
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, key_of
 from circuiteval.results.metric import Metric
+from circuiteval.results.record import scope_of
 from circuiteval.results.sweep import Sweep
 
 PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
@@ -27,6 +28,7 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
     failed = [f"{sweep_view.job_name(sweep, result)}: {formatting.why_unfinished(result)}" for result in sweep.failed]
     for heading, lines in (
         ("Jobs that didn't finish", failed),
+        ("Circuit", [str(remark) for remark in sweep_view.remarks(sweep, scope_of)]),
         ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, formatting.flags)]),
         ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, formatting.caveats)]),
     ):

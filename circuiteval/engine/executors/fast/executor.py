@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.circuits.circuit import position_names
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
@@ -66,7 +65,7 @@ class _Job:
 
     @cached_property
     def full(self) -> FullRun:
-        return self.executor.full(self.batch.sequences, self.batch.universe.mlps)
+        return self.executor.full(self.batch.sequences, self.batch.graph.mlps)
 
     @cached_property
     def full_logprobs(self) -> Tensor:
@@ -79,7 +78,7 @@ class _Job:
         if not interventions:
             return
         assert self.replacements is not None
-        sets = [intervention.sites for intervention in interventions]
+        sets = [intervention.selection for intervention in interventions]
         full = self.full.outputs if any(sets) else None
         for which, streams in restored_streams(self.network, self.batch, self.replacements, full, sets):
             yield from zip([interventions[i] for i in which], self._read(streams), strict=True)
@@ -91,7 +90,7 @@ class _Job:
         network, batch = self.network, self.batch
         replacements = self.replacements or self.full.outputs
         base = self.full if interventions[0].kind is RunKind.KNOCKOUT else self._empty(replacements)
-        names = position_names(site for intervention in interventions for site in intervention.sites)
+        names = sorted({name for each in interventions if each.selection for name in each.selection.position_names})
         tree = PrefixTree(batch.sequences, [replacements.rows, *(batch.place((name,)) for name in names)])
         shared = SharedState(network, tree, base, replacements)
         read = np.full(len(tree), ReadoutLevel.TOKENS in self.readout)

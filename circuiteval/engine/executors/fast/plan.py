@@ -21,9 +21,9 @@ class Step:
 
 def plan(batch: PromptBatch, tree: PrefixTree, intervention: Intervention, read: np.ndarray) -> list[Step]:
     """The steps that give the final stream at the cells marked in `read`."""
-    changed = batch.mask(intervention.sites, tree.prompt, tree.position)
+    changed = batch.mask(intervention.selection, tree.prompt, tree.position)
     live = ~changed if intervention.kind is RunKind.KNOCKOUT else changed.copy()
-    if not batch.universe.mlps:
+    if not batch.graph.mlps:
         live[..., -1] = True
     attends, altered = np.asarray(live[..., :-1].any(axis=-1)), np.asarray(changed.any(axis=-1))
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.circuits.circuit import NodeSet
+from circuiteval.circuits.graph import Selection
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.executors.fast.base import ablated_streams
 from circuiteval.engine.executors.fast.network import Network
@@ -17,7 +17,7 @@ def restored_streams(
     batch: PromptBatch,
     replacements: NodeActivations,
     full: NodeActivations | None,
-    sets: Sequence[NodeSet],
+    sets: Sequence[Selection | None],
 ) -> Iterator[tuple[list[int], Tensor]]:
     """Which sets, and their final streams at the last position: [set, prompt, d_model], a stack at a time.
 
@@ -26,7 +26,7 @@ def restored_streams(
     prompts, last = np.arange(len(batch.items)), batch.lengths - 1
     tokens = np.array([sequence[-1] for sequence in batch.sequences])
     empty, attention = ablated_streams(network, tokens, last, replacements.rows[prompts, last], replacements)
-    masks = np.stack([batch.mask(sites, prompts, last) for sites in sets], axis=2)  # [layer, prompt, set, head]
+    masks = np.stack([batch.mask(each, prompts, last) for each in sets], axis=2)  # [layer, prompt, set, head]
     touched = masks.any(axis=(1, 3))
     first = np.where(touched.any(axis=0), touched.argmax(axis=0), len(network.layers))
     order = np.argsort(first, kind="stable")
@@ -54,7 +54,7 @@ def restored_streams(
         stream = empty[first[stack[0]]][:, None].expand(-1, len(stack), -1)
         for i in range(first[stack[0]], len(network.layers)):
             middle = torch.baddbmm(stream, weights[i], additions[i])
-            if batch.universe.mlps:
+            if batch.graph.mlps:
                 mlp = slice(network.z_width, None)
                 added = torch.where(chosen[i, ..., -1:], clean[i, :, None, mlp], ablated[i, :, None, mlp])
             else:

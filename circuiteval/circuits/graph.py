@@ -1,0 +1,126 @@
+"""A circuit is a selection from a graph of components. Protocols and views ask these two what it holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from circuiteval.core.digest import digest
+from circuiteval.core.seeds import SetsFor
+
+Positions = tuple[str, ...]  # names such as S2 or END; none means every position
+
+
+@dataclass(frozen=True)
+class Graph(ABC):
+    """The universe: the components of a model that may be ablated, numbered from 0."""
+
+    universe: str  # its name, as `circuit.universe` gives it
+    n_layers: int
+    n_heads: int
+
+    level: ClassVar[str]  # what its components are: "nodes"
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    @abstractmethod
+    def never_ablated(self) -> str:
+        """A clause such as `all MLPs still run`."""
+
+    @abstractmethod
+    def counted(self, selection: "Selection") -> str:
+        """Such as `10 heads and 8 MLPs`."""
+
+    @abstractmethod
+    def layout(self) -> dict[str, list[Any]]:
+        """The columns of a table with a row for each component."""
+
+    @abstractmethod
+    def heads_in(self, selection: "Selection") -> np.ndarray:
+        """[layer, head]: which heads take part."""
+
+    @abstractmethod
+    def random_like(self, selection: "Selection", count: int, seed: int, match: str, use: SetsFor) -> list["Selection"]:
+        """Selections of the same size. A smaller count gives the first of the same ones."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __str__(self) -> str:
+        return self.counted(self.select(range(len(self))))
+
+    def select(self, members: Iterable[int], at: Mapping[int, Positions] | None = None) -> "Selection":
+        mask = np.zeros(len(self), dtype=bool)
+        mask[list(members)] = True
+        placed = tuple(sorted((i, names) for i, names in (at or {}).items() if names and mask[i]))
+        return Selection(self, mask.tobytes(), placed)
+
+    def named(self, members: Mapping[str, Sequence[str]]) -> "Selection":
+        """The inverse of `Selection.members`."""
+        at = {i: tuple(members[name]) for i, name in enumerate(self.names) if name in members}
+        if len(at) < len(members):
+            raise ValueError(f"{min(members.keys() - set(self.names))} isn't among {self}")
+        return self.select(at, at)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a graph's components. Equal selections are equal keys. Make one with `Graph.select`."""
+
+    graph: Graph
+    bits: bytes  # the mask, in a form that can't change
+    at: tuple[tuple[int, Positions], ...] = ()  # the members that stand only at named positions
+
+    @property
+    def mask(self) -> np.ndarray:
+        return np.frombuffer(self.bits, dtype=bool)
+
+    @property
+    def indices(self) -> list[int]:
+        return np.flatnonzero(self.mask).tolist()
+
+    @property
+    def members(self) -> dict[str, Positions]:
+        at = dict(self.at)
+        return {self.graph.names[i]: at.get(i, ()) for i in self.indices}
+
+    @property
+    def position_names(self) -> Positions:
+        return tuple(sorted({name for _, names in self.at for name in names}))
+
+    @property
+    def share(self) -> float:
+        return len(self) / len(self.graph)
+
+    @property
+    def size(self) -> str:
+        """In words, with its units."""
+        return f"{self.graph.counted(self)} out of {self.graph}"
+
+    @property
+    def digest(self) -> str:
+        return digest([self.graph.universe, len(self.graph), self.members])
+
+    def __len__(self) -> int:
+        return int(self.mask.sum())
+
+    def everywhere(self) -> "Selection":
+        return replace(self, at=())
+
+    def complement(self) -> "Selection":
+        """The other components, at every position."""
+        return self.graph.select(np.flatnonzero(~self.mask))
+
+    def only(self, member: int) -> "Selection":
+        return self.graph.select([member], dict(self.at))
+
+    def without(self, member: int) -> "Selection":
+        return self.graph.select(set(self.indices) - {member}, dict(self.at))
+
+    def random_like(self, count: int, seed: int, match: str, use: SetsFor = SetsFor.BASELINE) -> list["Selection"]:
+        return self.graph.random_like(self, count, seed, match, use)

@@ -1,0 +1,64 @@
+"""The graph whose components are a model's heads, or its heads and MLPs."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from circuiteval.circuits.graph import Graph, Positions, Selection
+from circuiteval.circuits.nodes import MLP, Node, counted_nodes
+from circuiteval.core.seeds import SetsFor, Stream, generator
+
+
+class NodeGraph(Graph):
+    """Numbered layer by layer, with a layer's MLP after its heads."""
+
+    level = "nodes"
+
+    @property
+    def mlps(self) -> bool:
+        return self.universe == "heads_and_mlps"
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        heads = [*range(self.n_heads), *([MLP] if self.mlps else [])]
+        return [Node(layer, head) for layer in range(self.n_layers) for head in heads]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [str(node) for node in self.nodes]
+
+    @property
+    def never_ablated(self) -> str:
+        return "only the embeddings still run" if self.mlps else "all MLPs still run, as do the embeddings"
+
+    def counted(self, selection: Selection) -> str:
+        return counted_nodes([self.nodes[i] for i in selection.indices])
+
+    def layout(self) -> dict[str, list[Any]]:
+        """An MLP's `head` is -1."""
+        return {"node": self.names, "layer": [n.layer for n in self.nodes], "head": [n.head for n in self.nodes]}
+
+    def heads_in(self, selection: Selection) -> np.ndarray:
+        return selection.mask.reshape(self.n_layers, -1)[:, : self.n_heads]
+
+    def random_like(self, selection: Selection, count: int, seed: int, match: str, use: SetsFor) -> list[Selection]:
+        """With as many heads and as many MLPs; with `match="layer"`, as many in each layer.
+
+        Nodes take over the positions in order of depth, so a random set, too, acts early where the circuit does.
+        """
+        pools, taken, at = defaultdict(list), defaultdict(list), dict(selection.at)
+        strata = [(node.is_mlp, node.layer if match == "layer" else 0) for node in self.nodes]
+        for i, stratum in enumerate(strata):
+            pools[stratum].append(i)
+        for i in sorted(selection.indices, key=self.nodes.__getitem__):
+            taken[strata[i]].append(at.get(i, ()))
+        rng, drawn = generator(seed, Stream.RANDOM_SETS, use), []
+        for _ in range(count):
+            placed: dict[int, Positions] = {}
+            for stratum, places in taken.items():
+                chosen = np.sort(rng.choice(pools[stratum], len(places), replace=False))
+                placed.update(zip(chosen.tolist(), places, strict=True))
+            drawn.append(self.select(placed, placed))
+        return drawn

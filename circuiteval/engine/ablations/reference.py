@@ -1,0 +1,99 @@
+"""Runs the reference prompts, and makes ablated values of their activations: zeros, copies or means."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor
+
+from circuiteval.engine.ablations.pools import Pools
+from circuiteval.engine.batch import Executor, NodeActivations
+from circuiteval.engine.batching import Batcher, padded, upload
+from circuiteval.engine.prefix_tree import PrefixTree
+
+
+@dataclass
+class ReferenceRuns:
+    pools: Pools
+    seed: int
+    mlps: bool
+    executor: Executor
+    batcher: Batcher
+    zero: Float[Tensor, "layer 1 width"]
+
+    def zeros(self, indices: Sequence[int]) -> NodeActivations:
+        return NodeActivations(padded([[0] * len(self.pools.sources[i]) for i in indices]), self.zero)
+
+    @cached_property
+    def _sums(self) -> tuple[dict[Hashable, int], Float[Tensor, "layer pool width"]]:
+        index = {pool: row for row, pool in enumerate(self.pools.members)}
+        prompt, position = np.concatenate(list(self.pools.members.values())).T
+        pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
+        sums = self.zero.float().repeat(1, len(index), 1)
+        for batch in self.batcher.split([len(source) for source in self.pools.sources]):
+            run = self.executor.outputs(self.pools.sources[batch], self.mlps, keep=self.pools.clean)
+            here = (prompt >= batch.start) & (prompt < batch.stop)
+            _accumulate(sums, pool[here], run, run.rows[prompt[here] - batch.start, position[here]], 1)
+        return index, sums
+
+    def means(self, indices: Sequence[int], leave_own_out: bool) -> NodeActivations:
+        """Each pool is summed once. A prompt that is left out of its own mean is then taken off that sum."""
+        index, sums = self._sums
+        prefixes = PrefixTree([self.pools.sources[i] for i in indices]).of
+        rows: dict[Hashable, int] = {}
+        grid, chosen, counts, own = [], [], [], []
+        for p, i in enumerate(indices):
+            path = []
+            for pool in self.pools.of(i):
+                members, original = self.pools.members[pool], self.pools.original
+                mine = members[original[members[:, 0]] == original[i], 1] if leave_own_out else []
+                # What is left out depends on the tokens up to the last position that is left out.
+                key = (pool, len(mine), prefixes[p, max(mine)]) if len(mine) else pool
+                if key not in rows:
+                    own += [(len(rows), p, position) for position in mine]
+                    rows[key] = len(rows)
+                    chosen.append(index[pool])
+                    counts.append(len(members) - len(mine))
+                path.append(rows[key])
+            grid.append(path)
+        values = sums[:, upload(np.array(chosen), sums.device)]
+        if own:
+            row, prompt, position = np.array(own).T
+            run = self.executor.outputs([self.pools.sources[i] for i in indices], self.mlps)
+            _accumulate(values, row, run, run.rows[prompt, position], -1)
+        values /= upload(np.array(counts, dtype=np.float32), sums.device)[:, None]
+        return NodeActivations(padded(grid), values.to(self.zero.dtype))
+
+    def copies(self, donors: list[list[tuple[int, int]]]) -> NodeActivations:
+        """For each position of each prompt, the activations at a reference (prompt, position)."""
+        rows: dict[Hashable, int] = {}
+        grid: list[list[int]] = []
+        wanted: list[tuple[int, int]] = []
+        for path in donors:
+            grid.append([])
+            for j, t in path:
+                row = rows.setdefault(self.pools.sources[j][: t + 1], len(rows))
+                if row == len(wanted):
+                    wanted.append((j, t))
+                grid[-1].append(row)
+        prompt, position = np.array(wanted).T
+        needed, slot = np.unique(prompt, return_inverse=True)
+        sequences = [self.pools.sources[j] for j in needed]
+        values = self.zero.repeat(1, len(rows), 1)
+        for batch in self.batcher.split([len(tokens) for tokens in sequences]):
+            run = self.executor.outputs(sequences[batch], self.mlps, keep=False)
+            here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
+            _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]], 1)
+        return NodeActivations(padded(grid), values)
+
+
+def _accumulate(into: Tensor, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, sign: int) -> None:
+    to, source = upload(np.stack([targets, rows]), into.device)
+    for layer, values in zip(into, run.values, strict=True):
+        # Unlike index_add_, this adds in a fixed order on a GPU, so a run repeats exactly.
+        if into.is_cuda:
+            layer.index_put_((to,), sign * values[source].to(into.dtype), accumulate=True)
+        else:
+            layer.index_add_(0, to, values[source].to(into.dtype), alpha=sign)

@@ -1,0 +1,90 @@
+"""Which nodes may be ablated is a setting, and every view says what it was."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from circuiteval import load_result
+from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.tracking.contents import summary_of
+from tests.command_line import run
+from tests.reporting.helpers import page_text
+
+SCORES = {"L0H1": 4.0, "L1H2": 3.0, "M1": 2.0, "L2H0": 1.0}
+
+
+@pytest.fixture
+def ranked(setup):
+    Path("ranking.json").write_text(json.dumps({"scores": SCORES, "convention": "Effects."}))
+    return [text for text in setup if not text.startswith("circuit")] + ["circuit=file", "circuit.path=ranking.json"]
+
+
+def result_of(*arguments):
+    assert run(*arguments, "baseline.sets=0", "hydra.run.dir=out") == 0
+    return load_result("out")
+
+
+def caveats_of(result):
+    return " ".join(caveat.text for caveat in result.caveats)
+
+
+def test_in_the_wider_universe_a_circuit_of_heads_loses_its_mlps(setup):
+    def lds(*changes):
+        result = result_of("+protocol=faith", *setup, *changes)
+        return [result.metric(f"FAITH.ld_{name}").value for name in ("circuit", "knockout", "empty")]
+
+    auto, with_mlps = lds(), lds("circuit.nodes=[L0H1,L1H2,L2H0,M0,M1,M2]")
+    assert lds("circuit.universe=heads") == auto
+    circuit, knockout, empty = lds("circuit.universe=heads_and_mlps")
+    assert circuit != pytest.approx(auto[0], abs=1e-3)
+    assert (knockout, empty) == pytest.approx((auto[1], with_mlps[2]), abs=1e-4)
+
+
+def test_top_k_agrees_with_the_curve_in_the_rankings_universe_and_says_so_where_it_leaves_it(ranked):
+    points = result_of("+protocol=curve", *ranked, "protocol.fractions=[0.14,0.2]").tables["curve.points"]
+    curve = dict(points.query("order == 'signed'")[["nodes", "f"]].values)
+    for k, changes, agrees in [(2, [], False), (2, ["circuit.universe=heads_and_mlps"], True), (3, [], True)]:
+        top = result_of("+protocol=faith", *ranked, f"circuit.top_k={k}", *changes)
+        assert (top.metric("FAITH.normalized").value == pytest.approx(curve[k], abs=1e-4)) == agrees
+        assert ("Set circuit.universe=heads_and_mlps" in caveats_of(top)) != agrees
+
+
+def test_the_universe_of_heads_takes_a_rankings_best_heads(ranked):
+    top = result_of("+protocol=faith", *ranked, "circuit.top_k=3", "circuit.universe=heads")
+    assert list(top.provenance["circuit_nodes"]) == ["L0H1", "L1H2", "L2H0"]
+    assert "scores of 1 MLP were left out" in caveats_of(top)
+    curve = result_of("+protocol=curve", *ranked, "circuit.universe=heads")
+    assert curve.tables["curve.points"]["nodes"].max() == 12
+
+
+def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(ranked):
+    result = result_of("+protocol=curve", *ranked, "circuit.top_k=2")
+    assert "In curve alone, any of 12 heads and 3 MLPs may be ablated." in methods_of(result)
+
+
+def test_every_view_says_what_was_never_ablated(setup, capsys):
+    heads = "The circuit is 3 heads out of 12 heads. Under ablation, all MLPs still run"
+    wider = "3 heads out of 12 heads and 3 MLPs. Under ablation, only the embeddings still run"
+    assert run("check", *setup) == 0
+    assert "3 heads out of 12 heads; all MLPs still run" in capsys.readouterr().out
+    assert run("-m", "+protocol=c20", *setup, "circuit.universe=heads,heads_and_mlps", "hydra.sweep.dir=out") == 0
+    sweep = " ".join(capsys.readouterr().out.split())
+    assert run("report", "out") == run("report", "out/0") == 0
+    result = load_result("out/0")
+    alone = " ".join(capsys.readouterr().out.rpartition("model=hf")[2].split())
+    page = page_text(Path("out/0")).partition("Verdicts")[0]
+    assert all(heads in view for view in (alone, page, methods_of(result), result._repr_html_()))
+    assert heads in summary_of(result)["scope"]
+    assert all(heads in view and wider in view for view in (sweep, page_text(Path("out")).partition("Methods")[0]))
+    assert set(pd.read_csv("out/summary.csv")["universe"]) == {"heads", "heads_and_mlps"}
+
+
+def test_results_of_two_universes_are_never_mixed(setup, capsys):
+    assert run("-m", "+protocol=faith", *setup, "circuit.universe=heads,heads_and_mlps", "hydra.sweep.dir=out") == 0
+    derive = ["+protocol=d01", "protocol.source=out", "hydra.run.dir=derived"]
+    assert run(*derive) == 2
+    assert "differ in universe" in capsys.readouterr().err
+    assert run(*derive, "circuit.universe=heads_and_mlps") == 0
+    assert load_result("derived").metric("C14.sparsity").value == 3 / 15
