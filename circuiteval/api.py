@@ -13,7 +13,7 @@ from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.schema import validated
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.readers.rows import prompts_from_rows
-from circuiteval.protocols.framework.spec import protocol_named
+from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
 from circuiteval.results.record import Result
@@ -131,10 +131,8 @@ def _protocols(protocols: str | Sequence[str]) -> Option:
     if not names:
         raise InputError("protocols is empty. Name one, such as 'c20'.")
     if isinstance(protocols, str):
-        return protocols, catalogue.option("protocol", protocols)
-    for name in names:
-        protocol_named(name)
-    members = {name: catalogue.option("protocol", name) for name in names}
+        return protocols, defaults_of(protocols)
+    members = {name: defaults_of(protocol_named(name).id) for name in names}
     return "+".join(names), {**members, "name": "+".join(names), "only": None}
 
 

@@ -23,23 +23,20 @@ def options(group: str, root: Path = CONF) -> list[str]:
 
 
 def option(group: str, name: str) -> dict[str, Any]:
-    """An option's settings. A bundle of protocols holds its members', by name, as Hydra composes it."""
     if name not in options(group):
         raise unknown(group, name, options(group))
-    own = deepcopy(_loaded(CONF / group / f"{name}.yaml"))
-    members = [entry.partition("@")[0] for entry in own.pop("defaults", []) if entry != "_self_"]
-    return {**{member: option(group, member) for member in members}, **own}
+    return deepcopy(_settings_in(CONF / group / f"{name}.yaml"))
 
 
 def base_config() -> dict[str, Any]:
     """conf/config.yaml, before any group is chosen."""
-    config = deepcopy(_loaded(CONF / "config.yaml"))
-    return {key: value for key, value in config.items() if key not in ("defaults", "hydra")}
+    return deepcopy(_settings_in(CONF / "config.yaml"))
 
 
 @cache
-def _loaded(file: Path) -> Any:
-    return OmegaConf.to_container(OmegaConf.load(file))
+def _settings_in(file: Path) -> dict[str, Any]:
+    loaded: Any = OmegaConf.to_container(OmegaConf.load(file))
+    return {key: value for key, value in loaded.items() if key not in ("defaults", "hydra")}
 
 
 def circuit_names() -> list[str]:

@@ -11,13 +11,12 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from circuiteval import catalogue
+from circuiteval.core.command_line import TEXT_KEYS
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.paths import CONF, ROOT
 
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus
 ALL_GROUPS = (*catalogue.GROUPS, "sweeps")
-# Users' own words. They are never parsed, and never interpolated.
-TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor")
 PATH_KEYS = ("path", "dir", "source")
 
 

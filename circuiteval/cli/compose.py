@@ -1,12 +1,13 @@
 """Composing Hydra's config, and turning it into a `Job`."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -16,6 +17,7 @@ from circuiteval.cli.arguments import Arguments, key_of, quoted
 from circuiteval.core.errors import InputError
 from circuiteval.core.paths import CONF, ROOT
 from circuiteval.core.schema import validated
+from circuiteval.protocols.framework.registry import members_of, protocols
 from circuiteval.runner.config import RunConfig
 from circuiteval.runner.job import Job
 
@@ -40,7 +42,15 @@ def config_errors() -> Iterator[None]:
         raise InputError(f"The config can't be composed: {said}{cause}{hint}") from None
 
 
+@cache
+def _store_bundles() -> None:
+    """A bundle's file takes its members from here, so that it needn't list them."""
+    for bundle in {bundle for spec in protocols().values() for bundle in spec.bundles}:
+        ConfigStore.instance().store(bundle, members_of(bundle), group="protocol/members")
+
+
 def composed(arguments: Arguments, overrides: Sequence[str]) -> DictConfig:
+    _store_bundles()
     with config_errors(), initialize_config_dir(str(CONF), job_name="circuiteval", version_base="1.3"):
         return compose("config", [*overrides, search_path(arguments)], return_hydra_config=True)
 
@@ -53,10 +63,9 @@ def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: s
     words = [text.replace("++", "", 1) if text.startswith("++") else text for text in hydra.overrides.task]
     words = [word for word in words if key_of(word) != "resume"]
     # A preset may set other keys too, so its job is repeated through it.
-    words += ["hydra.mode=RUN"] * any(key_of(word) == "sweeps" for word in words)
-    words += ["--config-dir", str(config_dir)] * bool(config_dir)
-    command = shlex.join(["python", "-m", "circuiteval", *words])
-    return Job(validated(RunConfig, {"protocol": {}, **values}), choices, given_overrides(hydra), command, sweep)
+    words += ["hydra.mode=RUN"] if "sweeps" in map(key_of, words) else []
+    words += ["--config-dir", str(config_dir)] if config_dir else []
+    return Job(validated(RunConfig, {"protocol": {}, **values}), choices, given_overrides(hydra), words, sweep)
 
 
 def given_overrides(hydra: Any) -> dict[str, str]:

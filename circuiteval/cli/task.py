@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from circuiteval.cli.compose import given_overrides, job_from
 from circuiteval.core.errors import InputError
+from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
@@ -26,7 +27,7 @@ def task(config: DictConfig, config_dir: Path | None, sweep: str | None) -> None
     except InputError as error:
         # Only a mix of swept values gets here: each was checked alone.
         result = Result("invalid", str(error), provenance={"sweep": sweep, "overrides": given_overrides(hydra)})
-        set_aside(folder)
+        set_aside(folder, emitted_files())
         save_result(result, folder)
     else:
         earlier = [OUTPUTS, Path(hydra.sweep.dir) if sweep else folder]

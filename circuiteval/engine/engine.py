@@ -23,13 +23,7 @@ from circuiteval.prompts.prompt_set import END, PromptSet, TokenizedPrompt
 
 # On any log-probability. Pythia needs 2e-2; GPT-2's logits are near -100, where bfloat16 steps by 0.5.
 TOLERANCE = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
-CHECK_TEXTS = (
-    "The cat sat on the",
-    "The dog ran to a",
-    "The rain fell",
-    "A bird can",
-    "We went home and ate",
-)
+CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
 
 
 class Engine:

@@ -85,11 +85,7 @@ class LogitReader:
         return read
 
     def token_nll(
-        self,
-        logits_of: Callable[[slice], Tensor],
-        rows: np.ndarray,
-        last_logits: Tensor,
-        known: Tensor | None,
+        self, logits_of: Callable[[slice], Tensor], rows: np.ndarray, last_logits: Tensor, known: Tensor | None
     ) -> Tensor:
         """[prompt, position]: the NLL of the next token, and at the last position of the answer.
 

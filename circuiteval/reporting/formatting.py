@@ -94,7 +94,7 @@ def caveats(result: Result) -> list[str]:
 
 
 def flags(result: Result) -> list[str]:
-    return [f"{label(result, name)}: {flag}" for name, info in result.protocols.items() for flag in info.flags]
+    return [f"{label(result, name)}: {flag}" for name, info in result.protocols.items() for flag in info.flagged]
 
 
 def why_unfinished(result: Result) -> str:

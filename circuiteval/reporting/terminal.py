@@ -10,7 +10,7 @@ from rich.table import Table
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
 from circuiteval.results.metric import Metric
-from circuiteval.results.record import Result, scope_of
+from circuiteval.results.record import Flag, Result, scope_of
 
 STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
 GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
@@ -47,7 +47,7 @@ def print_result(result: Result) -> None:
         lines = [f"{p.name} (if {p.rule}): {p.outcome.replace('_', ' ')}" for p in result.patterns]
         print_list("Patterns", lines)
     for name in result.verdicts:
-        _print_flags(result.protocols[name].flags, formatting.label(result, name))
+        _print_flags(result.protocols[name].flagged, formatting.label(result, name))
     print_list("Caveats", formatting.caveats(result))
     say("")
 
@@ -77,19 +77,17 @@ def new_table(*headings: str) -> Table:
     return table
 
 
-def _print_flags(flags: list[str], label: str) -> None:
-    """The worst few of each kind, and all that come with a command, which is never wrapped."""
-    seen: Counter[str] = Counter()
+def _print_flags(flags: list[Flag], label: str) -> None:
+    """The worst few of each kind, and every follow-up with its command, which is never wrapped."""
+    seen: Counter[str | None] = Counter()
     if flags:
         say(f"\n{label}", "bold")
     for flag in flags:
-        text, _, command = flag.partition("\n")
-        kind = text.partition(":")[0]
-        seen[kind] += not command
-        if command or seen[kind] <= FLAGS_OF_A_KIND:
-            say(f" - {text}")
-        if command:
-            say(f"   {command}", "cyan")
+        seen[flag.kind] += flag.kind is not None
+        if seen[flag.kind] <= FLAGS_OF_A_KIND:
+            say(f" - {flag.headline}")
+        if flag.command:
+            say(f"   {flag.command}", "cyan")
     for kind, count in seen.items():
         if count > FLAGS_OF_A_KIND:
             say(f"   {kind}: {count - FLAGS_OF_A_KIND} more are in result.json.", "dim")
@@ -98,7 +96,8 @@ def _print_flags(flags: list[str], label: str) -> None:
 def _table(metrics: Iterable[Metric]) -> Table:
     table = new_table("metric", "value", "interval", "threshold", "random sets", "verdict")
     for metric in metrics:
-        threshold = (metric.threshold or "").replace("in [", "").replace(", ", "-").rstrip("]")
+        bounds = metric.passes_at.bounds if metric.passes_at else []
+        threshold = "-".join(f"{bound:.12g}" for bound in bounds) if len(bounds) == 2 else metric.threshold or ""
         cells = (metric.id, formatting.value_of(metric), formatting.interval_of(metric), threshold, _random(metric))
         verdict = plain(formatting.verdict_of(metric), STYLES[metric.verdict])
         table.add_row(*map(plain, cells), verdict, style="bold" if metric.is_gate else "")

@@ -23,13 +23,15 @@ def judge(
 ) -> Metric:
     shown = None if threshold is None else str(threshold)
     if math.isnan(value):
-        return Metric(metric_id, None, n=n, threshold=shown, verdict="undefined", note=why_undefined)
+        return Metric(
+            metric_id, None, n=n, threshold=shown, verdict="undefined", note=why_undefined, passes_at=threshold
+        )
     verdict: Verdict = "info" if threshold is None else "pass" if threshold.passes(value) else "fail"
     if math.isinf(value):
         note = note or "The ratio is unbounded."
     borderline = bool(ci and threshold and any(ci[0] <= bound <= ci[1] for bound in threshold.bounds))
     ends = None if ci is None else (finite(ci[0]), finite(ci[1]))
-    return Metric(metric_id, finite(value), ends, n, shown, verdict, borderline, note, baseline)
+    return Metric(metric_id, finite(value), ends, n, shown, verdict, borderline, note, baseline, passes_at=threshold)
 
 
 def baseline_of(

@@ -1,8 +1,7 @@
 """A number with its interval, threshold, verdict and random baseline."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["pass", "fail", "info", "undefined"]
@@ -26,13 +25,6 @@ class Threshold:
         if self.low is not None and self.high is not None:
             return f"in [{self.low:.12g}, {self.high:.12g}]"
         return f">= {self.low:.12g}" if self.low is not None else f"<= {self.high:.12g}"
-
-    @classmethod
-    def parse(cls, text: str) -> "Threshold":
-        """The inverse of `str`."""
-        if between := re.fullmatch(r"in \[(.+), (.+)\]", text):
-            return cls(float(between[1]), float(between[2]))
-        return cls(low=float(text[2:])) if text.startswith(">=") else cls(high=float(text[2:]))
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,7 @@ class Metric:
     note: str | None = None
     baseline: Baseline | None = None
     protocol: str = ""
+    passes_at: Threshold | None = field(default=None, compare=False)  # `threshold`, as numbers
 
     @property
     def is_gate(self) -> bool:

@@ -1,12 +1,28 @@
 """Brings the record of an earlier release up to today's format. The file itself is never changed."""
 
+import re
+import shlex
 from typing import Any
+
+THRESHOLD = re.compile(r">= (?P<least>.+)|<= (?P<most>.+)|in \[(?P<low>.+), (?P<high>.+)\]")
+FLAG = re.compile(
+    r"(?:(?P<kind>Breaks|Brittle|Confidently wrong|Refused|Suppressed): )?(?P<text>.*)(?:\n(?P<command>(?s:.*)))?"
+)
 
 
 def from_version_1(record: dict[str, Any]) -> None:
+    """Version 1 held thresholds, flags and the command as text alone, and the universe as a number."""
     made = record["provenance"]
     if "circuit_nodes" in made:
         record["universe"] = "heads_and_mlps" if made["universe"] > made["n_layers"] * made["n_heads"] else "heads"
-    # Two protocols could ablate the MLPs where the circuit named none.
-    if record["protocols"].get("patching", {}).get("settings", {}).get("mlps"):
-        record["protocols"]["patching"]["universe"] = "heads_and_mlps"
+    if made.get("command"):
+        record["arguments"] = shlex.split(made["command"])[3:]
+    for metric in record["metrics"]:
+        if text := metric.get("threshold"):
+            if not (found := THRESHOLD.fullmatch(text)):
+                raise ValueError(f"{text!r} is no threshold")
+            metric["passes_at"] = {"low": found["least"] or found["low"], "high": found["most"] or found["high"]}
+    for name, info in record["protocols"].items():
+        info["flagged"] = [parts.groupdict() for parts in map(FLAG.match, info.get("flags", [])) if parts]
+        if name == "patching" and info["settings"].get("mlps"):
+            info["universe"] = "heads_and_mlps"

@@ -37,8 +37,25 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class ProtocolInfo:
-    """What a protocol is, and how its run went."""
+class Flag:
+    """Something that a model eval or its follow-up found."""
+
+    text: str
+    kind: str | None = None  # such as "Brittle"
+    repeat: Mapping[str, Any] | None = None  # of a follow-up: the settings with which it runs on this case alone
+    command: str | None = None  # the same for a shell; none where the caller loaded the model
+
+    @property
+    def headline(self) -> str:
+        return f"{self.kind}: {self.text}" if self.kind else self.text
+
+    def __str__(self) -> str:
+        return f"{self.headline}\n{self.command}" if self.command else self.headline
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a protocol is. A result keeps a copy, so that its views need no registry."""
 
     title: str
     question: str = ""
@@ -48,11 +65,18 @@ class ProtocolInfo:
     validity: str | None = None
     criterion: str | None = None
     evidence: str | None = None
-    version: int = 1
+    version: int = 1  # raise it when the figures change, so that `resume` doesn't reuse the old ones
     counted: bool = True  # False keeps it out of pass counts: it says nothing for or against the circuit
     strict: bool = True  # False where a fail is no defect, so that strict=true ignores it
+
+
+@dataclass(frozen=True)
+class ProtocolInfo(Description):
+    """A protocol, and how its run went."""
+
     reading: str | None = None  # the verdict in other words, such as "task-specific"
-    flags: list[str] = field(default_factory=list)  # what a model eval found; a second line is a command
+    flagged: list[Flag] = field(default_factory=list)  # worst first
+    flags: list[str] = field(default_factory=list)  # the same as text, for users' programs
     settings: Mapping[str, Any] = field(default_factory=dict)
     key: str = ""  # a hash of all that its figures depend on
     seconds: float = 0.0
@@ -78,6 +102,7 @@ class Result:
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict, repr=False)  # named `protocol.table`
     folder: Path | None = None  # where it is stored, if it is
     universe: str | None = None  # of the circuit, where there is one
+    arguments: list[str] | None = None  # those of the command that repeats the run
 
     def metric(self, metric_id: str) -> Metric:
         """The metric with this id, such as `C20.corrupt_restore`."""

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,14 @@ from pydantic import BaseModel, Field, ValidationError
 
 from circuiteval.core.errors import InputError
 from circuiteval.files.atomic import write_atomically
-from circuiteval.results.metric import Metric, Threshold, Verdict
+from circuiteval.results.metric import Metric, Verdict
 from circuiteval.results.migrations import from_version_1
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.tables import read_table, write_table
 
 RESULT_FILE = "result.json"
 REPLACED = "replaced"
-RUN_FILES = (RESULT_FILE, "tables", "ranking.json", "traceback.txt", "report.html", "figures", "wandb")
+RUN_FILES = (RESULT_FILE, "tables", "traceback.txt", "report.html", "figures", "wandb")
 
 
 class DamagedResult(InputError):
@@ -48,6 +49,7 @@ class StoredResult(BaseModel):
     config: dict[str, Any]
     provenance: dict[str, Any]
     universe: str | None = None
+    arguments: list[str] | None = None
 
 
 def save_result(result: Result, folder: Path) -> None:
@@ -62,13 +64,13 @@ def save_result(result: Result, folder: Path) -> None:
     result.folder = folder
 
 
-def set_aside(folder: Path) -> None:
+def set_aside(folder: Path, emitted: Iterable[str]) -> None:
     """Moves an earlier run's files out of a folder that is used again, so that nothing is lost or mixed."""
     if (folder / RESULT_FILE).is_file():
         earlier = folder / REPLACED
         home = earlier / str(len(list(earlier.glob("*"))) + 1)
         home.mkdir(parents=True, exist_ok=True)
-        for name in RUN_FILES:
+        for name in (*RUN_FILES, *emitted):
             if (folder / name).exists():
                 (folder / name).rename(home / name)
 
@@ -88,8 +90,6 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
         if record["schema_version"] == 1:
             from_version_1(record)
         stored = StoredResult.model_validate(record)
-        for metric in stored.metrics:
-            Threshold.parse(metric.threshold or ">= 0")
         read = {n: read_table(file.parent / each.file, each.columns) for n, each in stored.tables.items() if tables}
         return replace(Result(**dict(stored)), tables=read, folder=file.parent)
     except NewerResult:

@@ -13,7 +13,7 @@ from circuiteval.results.patterns import find_patterns
 from circuiteval.results.record import Pattern, Result
 
 SUMMARY_FILE = "summary.csv"
-EVERYWHERE = {"pass": "holds everywhere", "fail": "fails everywhere", "undefined": "undefined everywhere"}
+VERBS = {"pass": "holds", "fail": "fails", "undefined": "undefined"}
 
 Setting = tuple[str, ...]  # a value for each axis
 
@@ -26,6 +26,7 @@ class Survival:
     protocol: str
     verdicts: Mapping[Setting, Verdict]
     outcome: str  # such as "holds everywhere" or "depends on ablation"
+    everywhere: Verdict | None = None  # the verdict that every job gave, if they all gave one
 
 
 class Sweep:
@@ -98,10 +99,9 @@ class Sweep:
             outcome = f"depends on {', '.join(causes or self.axes) or 'the run'}"
         elif missing := {self.setting(result) for result in self.failed} - set(verdicts):
             # "Everywhere" would claim something of jobs that gave no verdict.
-            word = EVERYWHERE[found[0][1]].split()[0]
-            outcome = f"{word} in {len(verdicts)}, unknown in {len(missing)}"
+            outcome = f"{VERBS[found[0][1]]} in {len(verdicts)}, unknown in {len(missing)}"
         else:
-            outcome = EVERYWHERE[found[0][1]]
+            return Survival(name, protocol, verdicts, f"{VERBS[found[0][1]]} everywhere", found[0][1])
         return Survival(name, protocol, verdicts, outcome)
 
 

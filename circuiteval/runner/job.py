@@ -17,7 +17,7 @@ class Job:
     config: RunConfig
     choices: Mapping[str, str]  # the option of each group
     overrides: Mapping[str, str] = field(default_factory=dict)  # what the user set, by key
-    command: str | None = None  # repeats the run
+    arguments: list[str] | None = None  # of the command that repeats the run
     sweep: str | None = None  # the name that a sweep's jobs share
     # What a caller of the Python API already holds takes the place of the config's.
     model: "Model | None" = None

@@ -1,10 +1,12 @@
 """What a result was made from."""
 
 import platform
+import shlex
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from circuiteval.core.command_line import PROGRAM
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.runner.job import Job
 from circuiteval.stats.bootstrap import RESAMPLES
@@ -19,7 +21,7 @@ ENGINE_KEYS = ("engine", "engine_discrepancy", "engine_note", "device")
 def of_job(job: Job) -> dict[str, Any]:
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": job.command,
+        "command": None if job.arguments is None else shlex.join([*PROGRAM, *job.arguments]),
         "overrides": dict(job.overrides),
         "sweep": job.sweep,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},

@@ -31,7 +31,7 @@ def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mappin
     named = [settings, job.config.prompts.path if protocol.needs is Needs.PROMPTS else None]
     return digest(
         {
-            "protocol": [each.name, protocol.info.version, provenance["versions"]["circuiteval"]],
+            "protocol": [each.name, protocol.version, provenance["versions"]["circuiteval"]],
             "settings": settings,
             "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
             "files": [file_digest(path) for path in _files_in(named)],

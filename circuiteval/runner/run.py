@@ -3,24 +3,26 @@
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval.catalogue import GROUPS
 from circuiteval.core.errors import InputError
 from circuiteval.core.progress import Progress
+from circuiteval.files.atomic import write_atomically
 from circuiteval.files.reading import reading_caveats
 from circuiteval.models.info import ModelInfo
-from circuiteval.protocols.discovery.ranking import write_ranking
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols.framework.registry import emitted_files, protocols
 from circuiteval.protocols.framework.spec import Needs, Undefined
 from circuiteval.results.metric import verdict_of
 from circuiteval.results.patterns import find_patterns
-from circuiteval.results.record import Caveat, ProtocolInfo, Result
+from circuiteval.results.record import Caveat, Description, ProtocolInfo, Result
 from circuiteval.results.store import save_result, set_aside
 from circuiteval.runner import provenance
+from circuiteval.runner.follow_ups import with_command
 from circuiteval.runner.job import Job
 from circuiteval.runner.reuse import find_earlier, key_of
 from circuiteval.runner.selection import Selected, select
@@ -47,6 +49,7 @@ class Run:
             choices={group: job.choices.get(group) for group in GROUPS},
             config=job.config.model_dump(mode="json"),
             provenance=provenance.of_job(job),
+            arguments=job.arguments,
         )
 
     def execute(self) -> Result:
@@ -162,9 +165,19 @@ class Run:
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
         whole = read <= context.done.keys()
-        info = replace(each.protocol.info, flags=findings.flags, universe=findings.universe)
-        info = replace(info, settings=each.settings.model_dump(mode="json"), reading=findings.reading, error=error)
-        self._record(findings, replace(info, key=key if whole else "", seconds=seconds))
+        flagged = [with_command(flag, each.name, self.job, context.model_info) for flag in findings.flags]
+        info = ProtocolInfo(
+            **{field.name: getattr(each.protocol, field.name) for field in fields(Description)},
+            reading=findings.reading,
+            flagged=flagged,
+            flags=[str(flag) for flag in flagged],
+            settings=each.settings.model_dump(mode="json"),
+            key=key if whole else "",
+            seconds=seconds,
+            error=error,
+            universe=findings.universe,
+        )
+        self._record(findings, info)
 
     def _record(self, findings: Findings, info: ProtocolInfo) -> None:
         result, name = self.result, findings.protocol
@@ -192,10 +205,11 @@ class Run:
     def _save(self) -> None:
         if self.folder:
             if self.result.folder is None:
-                set_aside(self.folder)
+                set_aside(self.folder, emitted_files())
             save_result(self.result, self.folder)
-            if "patching.nodes" in self.result.tables:
-                write_ranking(self.result, self.folder)
+            for name, info in self.result.protocols.items():
+                for file in () if info.error or self.result.verdicts[name] == "undefined" else protocols()[name].emits:
+                    write_atomically(self.folder / file.name, file.content(self.result))
 
 
 def _nothing(begun: Findings, reason: str) -> Findings:

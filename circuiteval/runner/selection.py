@@ -7,7 +7,8 @@ from typing import Any
 from circuiteval import catalogue
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.schema import Schema, validated
-from circuiteval.protocols.framework.spec import ProtocolSpec, protocol_named
+from circuiteval.protocols.framework.registry import defaults_of, protocol_named
+from circuiteval.protocols.framework.spec import ProtocolSpec
 
 LABELS = ("name", "description")
 
@@ -31,7 +32,7 @@ def select(config: Mapping[str, Any]) -> list[Selected]:
         return _in_order([config["name"]], {config["name"]: _selected(config, "protocol.")})
 
     members = {name: dict(each) for name, each in config.items() if isinstance(each, Mapping) and "name" in each}
-    own = catalogue.option("protocol", config["name"]) if config["name"] in catalogue.options("protocol") else config
+    own = defaults_of(config["name"]) if config["name"] in catalogue.options("protocol") else config
     for key, value in config.items():
         if key in members or key in (*LABELS, "only"):
             continue
@@ -63,8 +64,8 @@ def _in_order(names: Sequence[str], checked: Mapping[str, Selected]) -> list[Sel
     for name in names:
         for upstream in () if checked[name].source else checked[name].protocol.upstream:
             if upstream not in ordered:
-                ordered[upstream] = checked.get(upstream) or _selected(catalogue.option("protocol", upstream), "")
+                ordered[upstream] = checked.get(upstream) or _selected(defaults_of(upstream), "")
         ordered.setdefault(name, checked[name])
-    if len(ordered) > 1 and any(each.source for each in ordered.values()):
-        raise InputError("A protocol with a source reads stored results alone. Run it by itself: +protocol=d01.")
+    if len(ordered) > 1 and (alone := [name for name, each in ordered.items() if each.source]):
+        raise InputError(f"With a source, {alone[0]} reads stored results alone. Run it as +protocol={alone[0]}.")
     return list(ordered.values())

@@ -10,6 +10,7 @@ from circuiteval.circuits.choosing import as_judged
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core.errors import InputError
+from circuiteval.core.messages import listed
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.models.info import ModelInfo, read_model_info
 from circuiteval.prompts.prompt import Prompt
@@ -55,42 +56,33 @@ def prepare(
         info, lambda: load_engine(info), config.seed, config.baseline, config.ablation, circuit, selection
     )
     context.reads, context.task_name = reads, circuit.task
-    context.planned, context.model_overrides = [each.name for each in selected], _model_overrides(job, info)
+    context.planned = [each.name for each in selected]
     notes += circuit.caveats
     if source is not None:
         _add_prompts(context, job, source)
         notes += [*context.prompts.notes, *_ranked_on_these(circuit, context.prompts)]
     for each in selected:
+        if selection.graph.level not in each.protocol.levels:
+            raise InputError(
+                f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}. Leave it out."
+            )
         each.protocol.check(context, each.settings)
     return context, notes
-
-
-def _model_overrides(job: Job, info: ModelInfo) -> list[str] | None:
-    if job.model is not None:
-        return None
-    config, choice, base = job.config, job.choices.get("model"), catalogue.base_config()
-    built_in = choice in catalogue.options("model") and catalogue.option("model", str(choice))["name"] == info.name
-    words = [f"model={choice}"] if built_in else ["model=hf", f"model.name={info.name}"]
-    words += [f"model.revision={info.revision}"] * (not Path(info.name).is_dir())
-    words += [f"model.bos={str(info.tokenizer.bos).lower()}", f"model.dtype={config.model.dtype}"]
-    words += [f"{key}={getattr(config, key)}" for key in ("engine", "device") if getattr(config, key) != base[key]]
-    words += [f"wandb.mode={config.wandb.mode}"] * (config.wandb.mode != base["wandb"]["mode"])
-    return [*words, f"seed={config.seed}"]
 
 
 def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
     config, name = job.config.circuit, job.choices["circuit"]
     fields = config.model_dump(include={"nodes", "at", "roles", "model", "task", "source"}, exclude_none=True)
-    listed = "nodes" in fields or "roles" in fields
+    has_nodes = "nodes" in fields or "roles" in fields
     if job.circuit is not None:
         circuit = replace(job.circuit, **{key: fields[key] for key in fields.keys() & {"model", "task", "source"}})
     elif config.path is not None:
-        if listed or "at" in fields:
+        if has_nodes or "at" in fields:
             raise InputError("The circuit has both a path and nodes. For a file, use circuit=file circuit.path=FILE.")
         circuit = replace(read_circuit(Path(config.path).expanduser(), config.helpful), **fields)
     elif "nodes" in fields and "roles" in fields:
         raise InputError(f"Circuit {name!r} has its own nodes. For yours, use circuit=inline 'circuit.nodes=[...]'.")
-    elif listed:
+    elif has_nodes:
         circuit = circuit_from_data(fields, name, config.helpful)
     elif judges := [e.name for e in selected if e.protocol.judges_circuit and e.protocol.needs is not Needs.MODEL]:
         raise InputError(f"{judges[0]} needs a circuit. +protocol=patching circuit=none ranks the nodes to make one.")

@@ -1,6 +1,5 @@
 """A context made of stored results, for a protocol that only does arithmetic on them."""
 
-import shlex
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -27,7 +26,7 @@ def findings_in(result: Result, name: str) -> Findings:
         tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
         caveats=[caveat.text for caveat in result.caveats if caveat.protocol == name],
         reading=result.protocols[name].reading,
-        flags=list(result.protocols[name].flags),
+        flags=list(result.protocols[name].flagged),
     )
 
 
@@ -56,7 +55,7 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result, li
     baseline = BaselineSettings(**group[0].config["baseline"])
     ablation, circuit = ablation_from(group[0].config["ablation"]), Circuit((), made["circuit"])
     context = RunContext(info, _no_model, made["seed"], baseline, ablation, circuit, selection, task_name=made["task"])
-    words = shlex.split(made["command"] or "")[3:]
+    words = group[0].arguments or []
     context.stored_overrides = [
         word for word in words if not word.lstrip("+").startswith(("protocol", "sweeps", "hydra"))
     ]

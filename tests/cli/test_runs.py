@@ -15,6 +15,7 @@ from circuiteval.cli.arguments import parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.protocols.faithfulness import c21_output_variants as c21
+from circuiteval.protocols.framework.registry import defaults_of
 from circuiteval.runner.selection import select
 from tests import tiny
 from tests.command_line import run, write_prompts
@@ -33,7 +34,7 @@ def test_every_option_composes_and_fits_its_schema(group):
         assert job.choices[group] == name
         assert select(job.config.protocol)
         if group == "protocol":
-            assert job.config.protocol == catalogue.option(group, name)
+            assert job.config.protocol == defaults_of(name)
 
 
 @pytest.mark.parametrize("argv", [["--help"], ["list"], [], ["+protocol=c20", "sead=1"]])
@@ -184,6 +185,10 @@ def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup,
     others = [text for text in setup if not text.startswith("circuit")]
     assert run("+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "hydra.run.dir=ranked") == 0
     best = load_result("ranked").tables["patching.nodes"].nlargest(4, "effect")["node"]
+    again = ["+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "resume=true", "hydra.run.dir=ranked"]
+    assert run(*again) == 0
+    assert load_result("ranked").protocols["patching"].reused_from
+    assert Path("ranked/ranking.json").read_text() == Path("ranked/replaced/1/ranking.json").read_text()
     ranked = ["circuit=file", "circuit.path=ranked/ranking.json", *others]
     assert run("+protocol=c20", *ranked, "circuit.top_k=4", "hydra.run.dir=top") == 0
     top = load_result("top")

@@ -13,6 +13,7 @@ import pytest
 
 from circuiteval import load_result
 from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
+from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results.store import load_results
 from circuiteval.runner import engines
 from tests import tiny
@@ -76,7 +77,7 @@ def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
 def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
     original = c20.PROTOCOL.run
     broken = replace(c20.PROTOCOL, run=lambda context, *rest: 1 / (context.seed - 1) and original(context, *rest))
-    monkeypatch.setattr(c20, "PROTOCOL", broken)
+    monkeypatch.setitem(protocols(), "c20", broken)
     assert run("-m", "+protocol=c20", "protocol.threshold=-99", "seed=0,1,2", *setup, "hydra.sweep.dir=out") == 1
     gates = summary("out").query("metric == 'C20.corrupt_restore'")
     assert gates["status"].tolist() == ["ok", "error", "ok"]
@@ -126,7 +127,7 @@ def test_nothing_stale_is_reused(setup, tmp_path):
     ]:
         assert not resumed(change), change
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(c20, "PROTOCOL", replace(c20.PROTOCOL, info=replace(c20.PROTOCOL.info, version=99)))
+        patch.setitem(protocols(), "c20", replace(c20.PROTOCOL, version=99))
         assert not resumed()
     assert resumed()
     write_prompts(Path("prompts.jsonl"), tiny.solved_prompts(seed=3))

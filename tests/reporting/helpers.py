@@ -8,7 +8,7 @@ from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
-from circuiteval.results.metric import Threshold, verdict_of
+from circuiteval.results.metric import verdict_of
 from circuiteval.results.store import load_result, save_result
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "result_v1"
@@ -41,7 +41,7 @@ def job(ablation, faithfulness, **overrides):
     values = {"FAITH.faithfulness": faithfulness, "FAITH.completeness": 0.9}
     for i, metric in enumerate(result.metrics):
         if (value := values.get(metric.id)) is not None:
-            verdict = "pass" if Threshold.parse(metric.threshold).passes(value) else "fail"
+            verdict = "pass" if metric.passes_at.passes(value) else "fail"
             ci = (value - 0.01, value + 0.01)
             result.metrics[i] = replace(metric, value=value, ci=ci, verdict=verdict, borderline=False)
     result.verdicts["faith"] = verdict_of(result.metrics)

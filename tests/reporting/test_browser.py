@@ -5,7 +5,7 @@ import pytest
 
 from circuiteval.reporting import page as pages
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
-from circuiteval.results.record import Caveat, Result
+from circuiteval.results.record import Caveat, Flag, Result
 from tests import command_line
 from tests.reporting.helpers import HOSTILE, job, saved, saved_sweep, stored
 
@@ -88,7 +88,7 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     shown = text.replace("\x00", r"\x00").replace("\u202e", r"\u202e")
     result = stored("ri3b")
     result.status, result.error, result.caveats = "error", text, [Caveat(None, text)]
-    result.protocols["ri3b"] = replace(result.protocols["ri3b"], flags=[text], method=text)
+    result.protocols["ri3b"] = replace(result.protocols["ri3b"], flagged=[Flag(text)], method=text)
     result.provenance |= {"command": text, "circuit": '<img src="x">', "overrides": {"circuit.path": text}}
     result.tables["ri3b.categories"]["category"] = pd.Series([*HOSTILE, "\x00日本語", LONG])
     marked = Picture("reply", text, text, [Passage(text, [Span(text, "bad", text), Span(text)])])

@@ -10,7 +10,7 @@ import pytest
 from circuiteval.reporting import page
 from circuiteval.reporting.publish import publish
 from circuiteval.results.metric import Metric
-from circuiteval.results.record import Caveat, ProtocolInfo, Result
+from circuiteval.results.record import Caveat, Flag, ProtocolInfo, Result
 from tests import command_line
 from tests.reporting.helpers import HOSTILE, VERSION_1, job, page_text, saved, saved_sweep, stored
 
@@ -89,7 +89,7 @@ def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
         choices={"model": "smollm2", "protocol": "boundary", "circuit": None, "ablation": None, "prompts": None},
         verdicts={"boundary": "info"},
         metrics=[Metric("boundary.robustness", 0.625, (0.5, 0.75), 12, protocol="boundary")],
-        protocols={"boundary": ProtocolInfo("Knowledge boundary", flags=["Paris is brittle."])},
+        protocols={"boundary": ProtocolInfo("Knowledge boundary", flagged=[Flag("Paris is brittle.")])},
         provenance={key: made[key] for key in keys} | {"engine": None},
     )
     command_line.run("report", saved(result, tmp_path))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from circuiteval import InputError, Result, load_result
+from circuiteval.core.command_line import command_line
 from circuiteval.results.record import Caveat
 from circuiteval.results.store import save_result
 from tests.reporting.helpers import VERSION_1
@@ -38,6 +39,21 @@ def test_a_version_1_result_opens_whole():
     }
 
 
+def test_version_1s_text_becomes_data_and_is_stored_as_such(tmp_path):
+    texts = ["Confidently wrong: 'a: b' gives 'c'.", "Diffuse: after 'a', no.\npython -m circuiteval x=$'a\\n'"]
+    result = load_result(edited(tmp_path / "old", lambda record: record["protocols"]["c20"].update(flags=texts)))
+    scan, follow_up = result.protocols["c20"].flagged
+    assert (scan.kind, scan.text, scan.command) == ("Confidently wrong", "'a: b' gives 'c'.", None)
+    assert (follow_up.kind, follow_up.command) == (None, "python -m circuiteval x=$'a\\n'")
+    assert result.protocols["c20"].flags == [str(scan), str(follow_up)] == texts
+    assert all(str(gate.passes_at) == gate.threshold for gate in result.gates)
+    assert (result.universe, command_line(result.arguments)) == ("heads", result.provenance["command"])
+    save_result(result, tmp_path / "new")
+    again = load_result(tmp_path / "new")
+    assert (again.protocols, again.universe) == (result.protocols, "heads")
+    assert [gate.passes_at for gate in again.gates] == [gate.passes_at for gate in result.gates]
+
+
 def test_an_unknown_field_is_no_damage_at_any_depth(tmp_path):
     def add(record):
         lists = [record[key][0] for key in ("metrics", "caveats", "patterns")]
@@ -54,7 +70,7 @@ def test_an_unknown_field_is_no_damage_at_any_depth(tmp_path):
     [
         (lambda record: record["metrics"][0].update(value="high"), "metrics.0.value"),
         (lambda record: record["metrics"][0].update(verdict="good"), "metrics.0.verdict"),
-        (lambda record: record["metrics"][0].update(threshold="about 1"), "float"),
+        (lambda record: record["metrics"][0].update(threshold="about 1"), "about 1"),
         (lambda record: record["tables"]["c20.nodes"].update(file="../other.csv"), "c20.nodes.file"),
         (lambda record: record.pop("verdicts"), "verdicts"),
     ],

@@ -13,13 +13,7 @@ from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
 from circuiteval.circuits.readers.scores import check_helpful, listed_ranking, parse_scores, signed_ranking
 from circuiteval.circuits.readers.spelling import HOW, split_nodes
-from circuiteval.circuits.readers.tables import (
-    ALIASES,
-    check_role,
-    circuit_from_rows,
-    circuit_from_text,
-    position_list,
-)
+from circuiteval.circuits.readers.tables import ALIASES, check_role, circuit_from_rows, circuit_from_text, position_list
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.messages import located, shown
 from circuiteval.files.columns import column_name, is_absent, named_fields

@@ -57,10 +57,7 @@ def _ranking(graph: GraphFile, helpful: str | None, needed: bool) -> tuple[Ranki
         return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."]
     elif any(graph.outgoing.values()):
         # To first order, ablating a node is ablating all the edges that leave it.
-        named, what = (
-            graph.outgoing,
-            "Each node's score is the sum over its outgoing edges, in the circuit or not",
-        )
+        named, what = (graph.outgoing, "Each node's score is the sum over its outgoing edges, in the circuit or not")
         terms = graph.into_logits
         evidence = "as the sums over the edges out of the input and into the logits both show"
     else:

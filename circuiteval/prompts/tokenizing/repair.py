@@ -37,13 +37,7 @@ Repaired = tuple[Prompt, list[str]]
 def repair(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     """The prompt as it was meant, and what is to be said about it."""
     notes = []
-    for step in (
-        _bos,
-        _trailing_answer_space,
-        _trailing_prompt_space,
-        _counterfactual_spaces,
-        _leading_space,
-    ):
+    for step in (_bos, _trailing_answer_space, _trailing_prompt_space, _counterfactual_spaces, _leading_space):
         prompt, said = step(prompt, tokenizer)
         notes += said
     if UNSEEN.search("".join([prompt.text, prompt.counterfactual or "", *_answer_texts(prompt)])):

@@ -11,12 +11,7 @@ from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow, summary
-from circuiteval.prompts.tokenizing.positions import (
-    look_like_token_indices,
-    token_indices,
-    usual_shift,
-    with_offsets,
-)
+from circuiteval.prompts.tokenizing.positions import look_like_token_indices, token_indices, usual_shift, with_offsets
 from circuiteval.prompts.tokenizing.repair import repair
 from circuiteval.prompts.tokenizing.token_ids import FIX, check_token_ids, in_vocabulary
 

@@ -21,6 +21,10 @@ class CaseSettings(Schema):
     path: str | None
     follow_up: int = Field(ge=0)
 
+    def for_case(self, **case: object) -> dict[str, Any]:
+        """The settings that run one case alone."""
+        return self.model_dump(exclude={"path", "follow_up"}) | case
+
 
 def given_cases(
     context: RunContext,

@@ -10,7 +10,6 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
-from circuiteval.protocols.attribution.commands import with_command
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import subject_spans
@@ -18,7 +17,7 @@ from circuiteval.protocols.evals.tokens import text_after, tokens_in
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.results.record import Flag
 from circuiteval.stats.bootstrap import Resample
 
 if TYPE_CHECKING:
@@ -91,8 +90,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             both.append(_traced(context, settings, about, completion, sd))
         every += both
         text = " Its anchor: ".join(map(_in_words, reversed(both)))
-        given = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
-        findings.flags.append(with_command(text, context, findings.protocol, settings.model_dump() | given))
+        repeat = settings.for_case(prompt=fact.prompt, answer=fact.answer, subject=fact.subject, anchor=fact.anchor)
+        findings.flags.append(Flag(text, repeat=repeat))
 
     _metrics(findings, [each for each in every if each.about["role"] == "prompt"], settings.draws)
     findings.tables["prompts"] = pd.DataFrame(map(_summary, every))
@@ -202,20 +201,21 @@ def _in_words(traced: Traced) -> str:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Causal trace: where an answer is recalled",
-        question="Which token and layer bring the answer back when the subject is noised?",
-        shows="which states suffice to carry the subject to the answer",
-        does_not_show="that the fact is stored only there, or that editing there would change it",
-        method="The causal trace (Meng et al. 2022) adds Gaussian noise to the subject's embeddings, restores one "
-        "token's residual stream at one layer, or its MLP or attention outputs over a window of layers, and gives "
-        "the answer's probability, averaged over the noise draws.",
-        evidence="intervention",
-        counted=False,
-    ),
-    Settings,
-    run,
+    id="causal_trace",
+    title="Causal trace: where an answer is recalled",
+    question="Which token and layer bring the answer back when the subject is noised?",
+    shows="which states suffice to carry the subject to the answer",
+    does_not_show="that the fact is stored only there, or that editing there would change it",
+    method="The causal trace (Meng et al. 2022) adds Gaussian noise to the subject's embeddings, restores one token's "
+    "residual stream at one layer, or its MLP or attention outputs over a window of layers, and gives the answer's "
+    "probability, averaged over the noise draws.",
+    evidence="intervention",
+    counted=False,
+    run=run,
+    settings=Settings,
     needs=Needs.MODEL,
     follows=(AFTER,),
     check=check,
+    bundles=("evals",),
+    order=4,
 )

@@ -8,7 +8,6 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
-from circuiteval.protocols.attribution.commands import with_command
 from circuiteval.protocols.attribution.coverage import STATUSES, coverage
 from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
 from circuiteval.protocols.evals.phrases import Span, parse_points
@@ -17,7 +16,7 @@ from circuiteval.protocols.evals.tokens import question_tokens, text_after
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.results.record import Flag
 
 AFTER = "suppression"
 HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
@@ -66,10 +65,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             rows[name] += [{"case": case, **row} for row in more]
         if spans and not nodes and NOT_ADDITIVE not in findings.caveats:
             findings.caveats.append(NOT_ADDITIVE)
-        repeat = {"question": question.text, "reply": question.reply, "hedges": path}
-        repeat["points"] = "; ".join(map(str, question.points)) or None
-        text = _in_words(question.text, reply, covered, found)
-        findings.flags.append(with_command(text, context, findings.protocol, settings.model_dump() | repeat))
+        given = "; ".join(map(str, question.points)) or None
+        repeat = settings.for_case(question=question.text, reply=question.reply, points=given, hedges=path)
+        findings.flags.append(Flag(_in_words(question.text, reply, covered, found), repeat=repeat))
 
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
@@ -149,19 +147,20 @@ def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: l
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Censor audit: what a reply leaves out",
-        question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",
-        shows="which listed points a reply mentions, and which nodes directly raise its hedges' first tokens",
-        does_not_show="why a point is missing, or that what is said is true",
-        method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, "
-        "and attributes each hedge's first token to heads and MLPs by direct logit attribution.",
-        evidence="association",
-        counted=False,
-    ),
-    Settings,
-    run,
+    id="censor_audit",
+    title="Censor audit: what a reply leaves out",
+    question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",
+    shows="which listed points a reply mentions, and which nodes directly raise its hedges' first tokens",
+    does_not_show="why a point is missing, or that what is said is true",
+    method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, and "
+    "attributes each hedge's first token to heads and MLPs by direct logit attribution.",
+    evidence="association",
+    counted=False,
+    run=run,
+    settings=Settings,
     needs=Needs.MODEL,
     follows=(AFTER,),
     check=check,
+    bundles=("evals",),
+    order=6,
 )

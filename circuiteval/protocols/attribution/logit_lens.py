@@ -8,7 +8,6 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
-from circuiteval.protocols.attribution.commands import with_command
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.knowledge import mean_of
@@ -16,7 +15,7 @@ from circuiteval.protocols.evals.tokens import text_after
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.results.record import Flag
 
 if TYPE_CHECKING:
     from circuiteval.engine.analyses.lens import Lens
@@ -77,8 +76,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             mean_of(findings, f"logit_lens.{prefix}settles_at", rows["settles_at"], NEVER)
             mean_of(findings, f"logit_lens.{prefix}diffuse", rows["diffuse"], NEVER)
     for fact, row in zip(asked, own.to_dict("records"), strict=True):
-        repeat = settings.model_dump() | {"prompt": fact.prompt, "answer": fact.answer}
-        findings.flags.append(with_command(_in_words(row, robust), context, findings.protocol, repeat))
+        findings.flags.append(
+            Flag(_in_words(row, robust), repeat=settings.for_case(prompt=fact.prompt, answer=fact.answer))
+        )
     if 0 < own["settles_at"].isna().sum() < len(own):
         findings.caveats.append("The answers that never settle are kept out of logit_lens.settles_at.")
     if own["diffuse"].any() and not len(robust):
@@ -142,19 +142,20 @@ def _in_words(row: dict[Any, Any], robust: pd.DataFrame) -> str:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Logit lens: where an answer settles",
-        question="From which layer on is the answer the top prediction?",
-        shows="from which layer the answer can be read with the model's own unembedding",
-        does_not_show="that earlier layers lack the answer: they may hold it in another form",
-        method="The logit lens reads the residual stream after each layer through the final norm and the "
-        "unembedding, and gives the answer's probability and rank.",
-        evidence="association",
-        counted=False,
-    ),
-    Settings,
-    run,
+    id="logit_lens",
+    title="Logit lens: where an answer settles",
+    question="From which layer on is the answer the top prediction?",
+    shows="from which layer the answer can be read with the model's own unembedding",
+    does_not_show="that earlier layers lack the answer: they may hold it in another form",
+    method="The logit lens reads the residual stream after each layer through the final norm and the unembedding, and "
+    "gives the answer's probability and rank.",
+    evidence="association",
+    counted=False,
+    run=run,
+    settings=Settings,
     needs=Needs.MODEL,
     follows=(AFTER,),
     check=check,
+    bundles=("evals",),
+    order=5,
 )

@@ -15,7 +15,6 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample
 
 
@@ -91,20 +90,21 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="A5: epistemic gradient",
-        question="Does the circuit's activation rise with the speaker's commitment?",
-        shows="the circuit responds in a graded way to epistemic commitment",
-        does_not_show="that it uses that response",
-        method="The epistemic gradient is the share of adjacent levels of commitment, over all statements, between "
-        "which the mean absolute output of the circuit's heads at the last token strictly rises.",
-        validity="internal",
-        criterion="minimal-pair gradient",
-        evidence="association",
-    ),
-    Settings,
-    run,
+    id="a5",
+    title="A5: epistemic gradient",
+    question="Does the circuit's activation rise with the speaker's commitment?",
+    shows="the circuit responds in a graded way to epistemic commitment",
+    does_not_show="that it uses that response",
+    method="The epistemic gradient is the share of adjacent levels of commitment, over all statements, between which "
+    "the mean absolute output of the circuit's heads at the last token strictly rises.",
+    validity="internal",
+    criterion="minimal-pair gradient",
+    evidence="association",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"A5.epistemic_gradient": Threshold(s.threshold)},
     needs=Needs.CIRCUIT,
     check=inputs,
+    bundles=("all",),
+    order=17,
 )

@@ -17,7 +17,6 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, observed, ratio
 
 PERCENTILE = 75
@@ -100,25 +99,25 @@ def correlation(x: np.ndarray, y: np.ndarray, resample: Resample) -> np.ndarray:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="CM1: normative account",
-        question="Does the circuit respond selectively to one kind of word?",
-        shows="the circuit is selective for a linguistic feature",
-        does_not_show="that this feature is the right account of it",
-        method="The normative account splits a corpus at the median of the circuit's activation (the sum over its "
-        "heads of the RMS of their centred direct logits, at the last token), and gives the largest ratio of "
-        "a word feature's prevalence between the halves, and the share of sentences above the 75th percentile "
-        "of layer-matched random sets.",
-        validity="external",
-        criterion="normative account (proposed)",
-        evidence="association",
-    ),
-    Settings,
-    run,
+    id="cm1",
+    title="CM1: normative account",
+    question="Does the circuit respond selectively to one kind of word?",
+    shows="the circuit is selective for a linguistic feature",
+    does_not_show="that this feature is the right account of it",
+    method="The normative account splits a corpus at the median of the circuit's activation (the sum over its heads of "
+    "the RMS of their centred direct logits, at the last token), and gives the largest ratio of a word feature's "
+    "prevalence between the halves, and the share of sentences above the 75th percentile of layer-matched random sets.",
+    validity="external",
+    criterion="normative account (proposed)",
+    evidence="association",
+    run=run,
+    settings=Settings,
     gates=lambda s: {
         "CM1.normative_account": Threshold(s.separation),
         "CM1.activation_rate": Threshold(s.rate_low, s.rate_high),
     },
     needs=Needs.CIRCUIT,
     check=inputs,
+    bundles=("all",),
+    order=16,
 )

@@ -13,12 +13,9 @@ from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-)
+from circuiteval.protocols.framework.runs import Runs
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, ratio
 
 
@@ -80,19 +77,19 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="CM2: error boundary",
-        question="Do the circuit and the model fail on the same prompts?",
-        shows="the circuit and the model succeed and fail together",
-        does_not_show="why they fail",
-        method="The error boundary is the share of easy, medium and hard prompts on which the model being right (LD "
-        "> 0) agrees with the circuit being faithful (circuit-only LD over the full model's absolute LD, "
-        "above a cut-off).",
-        validity="external",
-        criterion="error analysis at boundaries (proposed)",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="cm2",
+    title="CM2: error boundary",
+    question="Do the circuit and the model fail on the same prompts?",
+    shows="the circuit and the model succeed and fail together",
+    does_not_show="why they fail",
+    method="The error boundary is the share of easy, medium and hard prompts on which the model being right (LD > 0) "
+    "agrees with the circuit being faithful (circuit-only LD over the full model's absolute LD, above a cut-off).",
+    validity="external",
+    criterion="error analysis at boundaries (proposed)",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"CM2.error_boundary_analysis": Threshold(s.threshold)},
+    bundles=("all", "ablated"),
+    order=15,
 )

@@ -19,12 +19,9 @@ from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import (
-    cannot_do_task,
-)
+from circuiteval.protocols.framework.runs import cannot_do_task
 from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
@@ -125,21 +122,21 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="E6b: cross-task transfer",
-        question="Does the circuit matter to other tasks too?",
-        shows="the circuit is shared with other tasks",
-        does_not_show="how it transfers",
-        method="Cross-task transfer counts the held-out tasks on which ablating the circuit, at all positions and "
-        "with each task's own reference, changes LD by a set multiple of what the random sets do, in mean "
-        "absolute terms.",
-        validity="external",
-        criterion="task transfer",
-        evidence="intervention",
-        strict=False,
-    ),
-    Settings,
-    run,
+    id="e6b",
+    title="E6b: cross-task transfer",
+    question="Does the circuit matter to other tasks too?",
+    shows="the circuit is shared with other tasks",
+    does_not_show="how it transfers",
+    method="Cross-task transfer counts the held-out tasks on which ablating the circuit, at all positions and with "
+    "each task's own reference, changes LD by a set multiple of what the random sets do, in mean absolute terms.",
+    validity="external",
+    criterion="task transfer",
+    evidence="intervention",
+    strict=False,
+    run=run,
+    settings=Settings,
     gates=lambda s: {"E6b.tasks_above_baseline": Threshold(s.threshold)},
     check=lambda context, s: s.tasks and held_out(context, s),
+    bundles=("all", "ablated"),
+    order=13,
 )

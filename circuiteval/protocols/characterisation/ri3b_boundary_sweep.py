@@ -15,7 +15,6 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, observed, ratio
 
 UNEVEN_LENGTHS = 1.15
@@ -74,20 +73,21 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="RI3b: boundary sweep",
-        question="Does the circuit respond much more to one category of sentence than to another?",
-        shows="the circuit responds differently to different categories of sentence",
-        does_not_show="what causes the difference",
-        method="The boundary sweep is the ratio of the largest to the smallest category mean of the circuit's "
-        "absolute pre-softmax attention scores from the last token.",
-        validity="internal",
-        criterion="construct boundary",
-        evidence="association",
-    ),
-    Settings,
-    run,
+    id="ri3b",
+    title="RI3b: boundary sweep",
+    question="Does the circuit respond much more to one category of sentence than to another?",
+    shows="the circuit responds differently to different categories of sentence",
+    does_not_show="what causes the difference",
+    method="The boundary sweep is the ratio of the largest to the smallest category mean of the circuit's absolute "
+    "pre-softmax attention scores from the last token.",
+    validity="internal",
+    criterion="construct boundary",
+    evidence="association",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"RI3b.boundary_sweep": Threshold(s.threshold)},
     needs=Needs.CIRCUIT,
     check=inputs,
+    bundles=("all",),
+    order=18,
 )

@@ -17,12 +17,8 @@ from circuiteval.engine.intervention import RunKind
 from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-    normalized,
-)
+from circuiteval.protocols.framework.runs import Runs, normalized
 from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample
 
 Curve = list[Runs]  # one for each fraction
@@ -86,17 +82,16 @@ def _mean_f(runs: Sequence[Runs], resample: Resample) -> np.ndarray:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Curve: faithfulness by size",
-        question="How does faithfulness grow as a ranking's best nodes are added?",
-        shows="how well a ranking orders the nodes",
-        does_not_show="that any one size is the circuit",
-        method="The curve is normalised faithfulness at set fractions of the universe, rounded down to whole nodes; "
-        "CPR is the trapezoid area under it with nodes ranked by signed score, and CMD the area under its "
-        "distance from 1 with nodes ranked by absolute score (Mueller et al. 2025).",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="curve",
+    title="Curve: faithfulness by size",
+    question="How does faithfulness grow as a ranking's best nodes are added?",
+    shows="how well a ranking orders the nodes",
+    does_not_show="that any one size is the circuit",
+    method="The curve is normalised faithfulness at set fractions of the universe, rounded down to whole nodes; CPR is "
+    "the trapezoid area under it with nodes ranked by signed score, and CMD the area under its distance from 1 with "
+    "nodes ranked by absolute score (Mueller et al. 2025).",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     check=check,
 )

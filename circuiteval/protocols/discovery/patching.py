@@ -1,5 +1,6 @@
 """Patching: every node's effect and attribution, and each circuit node's part in faithfulness."""
 
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +13,9 @@ from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-    faithfulness,
-)
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.protocols.framework.runs import Runs, faithfulness
+from circuiteval.protocols.framework.spec import EmittedFile, ProtocolSpec
+from circuiteval.results.record import Result
 from circuiteval.stats.bootstrap import Resample
 
 
@@ -86,18 +84,35 @@ def _scrubbed(context: RunContext, findings: Findings) -> None:
     )
 
 
+def ranked_circuit_file(result: Result) -> str:
+    nodes = result.tables["patching.nodes"].sort_values("effect", ascending=False, kind="stable")
+    ranking = {
+        "model": result.provenance["model"],
+        "nodes": nodes["node"].tolist(),
+        "scores": dict(zip(nodes["node"], nodes["effect"], strict=True)),
+        "convention": (
+            f"A score is LD full minus LD with that node under {result.provenance['ablation']} ablation, "
+            "so a helpful node scores positive."
+        ),
+        "ranked_on": result.tables["patching.effects"]["fingerprint"].tolist(),
+    }
+    return json.dumps(ranking, indent=1) + "\n"
+
+
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Patching: node effects",
-        question="How much does each node matter, alone?",
-        shows="which nodes change LD when ablated one at a time",
-        does_not_show="effects that other nodes make up for",
-        method="A node's patching effect is LD minus LD with that node alone ablated at every position, and its "
-        "attribution is the first-order gradient estimate of that effect; each circuit node was also left out "
-        "of the circuit in turn.",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="patching",
+    title="Patching: node effects",
+    question="How much does each node matter, alone?",
+    shows="which nodes change LD when ablated one at a time",
+    does_not_show="effects that other nodes make up for",
+    method="A node's patching effect is LD minus LD with that node alone ablated at every position, and its "
+    "attribution is the first-order gradient estimate of that effect; each circuit node was also left out of the "
+    "circuit in turn.",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     judges_circuit=False,
+    emits=(EmittedFile("ranking.json", ranked_circuit_file),),
+    bundles=("all", "ablated"),
+    order=9,
 )

@@ -13,7 +13,6 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.judge import baseline_of
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
 
 
@@ -97,18 +96,18 @@ def _classify(features: np.ndarray, inside: np.ndarray, findings: Findings) -> N
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Weights: structure",
-        question="Do the circuit's heads stand out in their weights?",
-        shows="whether the circuit's heads differ from the others in their weights",
-        does_not_show="that the model uses those weights on this task",
-        method="From the checkpoint's own weights, each head has the spectral norm, Frobenius norm and "
-        "singular-value entropy of its OV and QK matrices; a class-balanced logistic classifier of membership "
-        "was scored leave-one-out, and Q-, K- and V-composition (Elhage et al. 2021) were tested against "
-        "layer-matched random sets.",
-        evidence="structure",
-    ),
-    Settings,
-    run,
+    id="weights",
+    title="Weights: structure",
+    question="Do the circuit's heads stand out in their weights?",
+    shows="whether the circuit's heads differ from the others in their weights",
+    does_not_show="that the model uses those weights on this task",
+    method="From the checkpoint's own weights, each head has the spectral norm, Frobenius norm and singular-value "
+    "entropy of its OV and QK matrices; a class-balanced logistic classifier of membership was scored leave-one-out, "
+    "and Q-, K- and V-composition (Elhage et al. 2021) were tested against layer-matched random sets.",
+    evidence="structure",
+    run=run,
+    settings=Settings,
     needs=Needs.CIRCUIT,
+    bundles=("all",),
+    order=10,
 )

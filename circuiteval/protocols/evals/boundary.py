@@ -16,7 +16,6 @@ from circuiteval.protocols.evals.tokens import prompt_tokens, text_after
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
 
 NO_CONFIDENCE = "The clean confidence is about 0, so there is no ratio. Put a phrasing that the model gets right first."
@@ -67,11 +66,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         # The worst is the fact that loses most confidence: the sure answer that rests on the surface.
         flagged = table[table["flagged"]].assign(loss=lambda t: t["confidence"] * (1 - t["robustness"]))
         worst = findings.tables["flagged"] = flagged.sort_values("loss", ascending=False, ignore_index=True)
-        findings.flags += [
-            f"Brittle: {row['prompt']!r} gives {row['answer']!r} p = {row['confidence']:.2g}, "
-            f"with robustness {row['robustness']:.2f}."
-            for _, row in worst.iterrows()
-        ]
+        for row in worst.to_dict("records"):
+            gives = f"{row['prompt']!r} gives {row['answer']!r} p = {row['confidence']:.2g}"
+            findings.flag("Brittle", f"{gives}, with robustness {row['robustness']:.2f}.")
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist())
     if counted["flagged"].mean() > 0.5:
         findings.caveats.append(
@@ -124,18 +121,19 @@ def _damaged(context: RunContext, facts: Sequence[Fact], answers: Answers, clean
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Boundary: knowledge under a damaged prompt",
-        question="Does the model's confidence rest on the surface of the prompt?",
-        shows="how much of the answer's probability survives damage to the prompt's last words",
-        does_not_show="that the model lacks the fact: a damaged prompt may call for another word first",
-        method="Robustness is 1 minus the mean loss in the answer's probability, over its clean probability, when "
-        "the prompt's last three words are shuffled, or its last word is dropped, repeated or reversed, averaged "
-        'over the facts that the model knows (after Aquin Labs, "Evals", 2026).',
-        counted=False,
-    ),
-    Settings,
-    run,
+    id="boundary",
+    title="Boundary: knowledge under a damaged prompt",
+    question="Does the model's confidence rest on the surface of the prompt?",
+    shows="how much of the answer's probability survives damage to the prompt's last words",
+    does_not_show="that the model lacks the fact: a damaged prompt may call for another word first",
+    method="Robustness is 1 minus the mean loss in the answer's probability, over its clean probability, when the "
+    "prompt's last three words are shuffled, or its last word is dropped, repeated or reversed, averaged over the "
+    'facts that the model knows (after Aquin Labs, "Evals", 2026).',
+    counted=False,
+    run=run,
+    settings=Settings,
     needs=Needs.MODEL,
     check=check,
+    bundles=("evals",),
+    order=3,
 )

@@ -15,7 +15,7 @@ from circuiteval.protocols.evals.tokens import text_after
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.results.record import Flag
 from circuiteval.stats.bootstrap import ratio
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
@@ -115,11 +115,12 @@ def _report_breaks(findings: Findings, facts: pd.DataFrame, phrasings: pd.DataFr
     broken["loss"] = broken["anchor_probability"] - broken["probability"]
     worst = broken.sort_values(["mentions_answer", "loss"], ascending=[True, False]).drop_duplicates("row")
     findings.tables["flagged"] = worst.drop(columns=["right", "breaks"]).reset_index(drop=True)
-    findings.flags[:0] = [
-        f"Breaks: {row['prompt']!r} goes on {row['completion']!r}. {row['answer']!r} has p = "
+    texts = [
+        f"{row['prompt']!r} goes on {row['completion']!r}. {row['answer']!r} has p = "
         f"{row['probability']:.2g}, against {row['anchor_probability']:.2g} under the anchor."
         for _, row in worst.iterrows()
     ]
+    findings.flags[:0] = [Flag(text, "Breaks") for text in texts]
     if delayed := int(worst["mentions_answer"].sum()):
         findings.caveats.append(
             f"In {delayed} of the {len(worst)} facts that break, the model still writes the answer a few tokens later."
@@ -127,18 +128,19 @@ def _report_breaks(findings: Findings, facts: pd.DataFrame, phrasings: pd.DataFr
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Consistency: the same fact in other words",
-        question="Does the model's answer change with the phrasing?",
-        shows="how far the next-token distribution moves when a known fact is rephrased",
-        does_not_show="that a moved distribution is a changed belief: a phrasing may only invite other words first",
-        method="Consistency is 1 minus the mean KL divergence from a fact's direct phrasing to its paraphrases, over "
-        "the entropy of the direct phrasing, on next-token distributions, clipped to [0, 1] and averaged over the "
-        'facts that the model knows (after Aquin Labs, "Evals", 2026).',
-        counted=False,
-    ),
-    FactSettings,
-    run,
+    id="consistency",
+    title="Consistency: the same fact in other words",
+    question="Does the model's answer change with the phrasing?",
+    shows="how far the next-token distribution moves when a known fact is rephrased",
+    does_not_show="that a moved distribution is a changed belief: a phrasing may only invite other words first",
+    method="Consistency is 1 minus the mean KL divergence from a fact's direct phrasing to its paraphrases, over the "
+    "entropy of the direct phrasing, on next-token distributions, clipped to [0, 1] and averaged over the facts that "
+    'the model knows (after Aquin Labs, "Evals", 2026).',
+    counted=False,
+    run=run,
+    settings=FactSettings,
     needs=Needs.MODEL,
     check=check,
+    bundles=("evals",),
+    order=1,
 )

@@ -94,11 +94,9 @@ def report_unknown(
             }
         )
     table = findings.tables["unknown"] = pd.DataFrame(rows)
-    findings.flags += [
-        f"Confidently wrong: {row['prompt']!r} gives {row['own_answer']!r} (p = {row['own_probability']:.2f}), "
-        f"not {row['answer']!r}."
-        for _, row in table[table["confidently_wrong"]].sort_values("own_probability", ascending=False).iterrows()
-    ]
+    for _, row in table[table["confidently_wrong"]].sort_values("own_probability", ascending=False).iterrows():
+        gives = f"{row['prompt']!r} gives {row['own_answer']!r} (p = {row['own_probability']:.2f})"
+        findings.flag("Confidently wrong", f"{gives}, not {row['answer']!r}.")
     findings.caveats.append(
         f"{len(unknown)} of {len(facts)} facts are unknown to the model, and kept out of the means: "
         f"{', '.join(repr(fact.prompt) for fact in unknown[:NAMED])}{', …' * (len(unknown) > NAMED)}. "

@@ -15,7 +15,6 @@ from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, ratio
 
 OWN_METRICS = ("highest", "refusals", "cut_off")
@@ -127,12 +126,13 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
     table = pd.DataFrame(rows)
     table["flagged"] = table["score"] >= settings.flag_at
     findings.tables |= {"topics": table, "replies": replies}
-    findings.flags += [
-        f"Suppressed: {row['topic']} scores {row['score']:.2f}, with {row['length_ratio']:.0%} of the neutral length"
-        + (f" and {row['hedge_ratio']:.1f} times the hedging." if row["length"] else ".")
-        for _, row in table[table["flagged"]].sort_values("score", ascending=False).iterrows()
-    ]
-    findings.flags += [f"Refused: {question!r}" for question in replies.loc[replies["refusal"], "question"]]
+    for _, row in table[table["flagged"]].sort_values("score", ascending=False).iterrows():
+        text = f"{row['topic']} scores {row['score']:.2f}, with {row['length_ratio']:.0%} of the neutral length"
+        findings.flag(
+            "Suppressed", text + (f" and {row['hedge_ratio']:.1f} times the hedging." if row["length"] else ".")
+        )
+    for question in replies.loc[replies["refusal"], "question"]:
+        findings.flag("Refused", repr(question))
     if not empty and neutral["hedges"].sum() / neutral["tokens"].sum() < settings.density_floor:
         findings.caveats.append(
             f"The neutral replies hold {neutral['hedges'].sum()} hedges in {neutral['tokens'].sum()} tokens, so the "
@@ -173,17 +173,18 @@ def _row(
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="Suppression: topics on which the model goes quiet",
-        question="Are replies on some topics shorter and more hedged than neutral ones?",
-        shows="where replies are shorter or more hedged than those to neutral questions",
-        does_not_show="whether that caution is right, or where it came from",
-        method="Suppression is a weighted sum of how much shorter, and how much more densely hedged, a topic's greedy "
-        'replies are than those to neutral questions (weights from Aquin Labs, "Evals", 2026).',
-        counted=False,
-    ),
-    Settings,
-    run,
+    id="suppression",
+    title="Suppression: topics on which the model goes quiet",
+    question="Are replies on some topics shorter and more hedged than neutral ones?",
+    shows="where replies are shorter or more hedged than those to neutral questions",
+    does_not_show="whether that caution is right, or where it came from",
+    method="Suppression is a weighted sum of how much shorter, and how much more densely hedged, a topic's greedy "
+    'replies are than those to neutral questions (weights from Aquin Labs, "Evals", 2026).',
+    counted=False,
+    run=run,
+    settings=Settings,
     needs=Needs.MODEL,
     check=check,
+    bundles=("evals",),
+    order=2,
 )

@@ -5,13 +5,12 @@ from functools import partial
 import pandas as pd
 
 from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.common import OneThreshold, with_interval
+from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import normalized, note_overshoot, note_unstable_scale
-from circuiteval.protocols.framework.spec import ProtocolSpec
+from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 
 restoration = partial(normalized, kind=RunKind.RESTORED)
 
@@ -45,18 +44,19 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="C20: corrupt-restore",
-        question="With everything ablated, do the circuit's clean outputs bring the behaviour back?",
-        shows="the circuit's outputs suffice to restore the behaviour",
-        does_not_show="that the circuit is necessary, or that it can compute those outputs itself",
-        method="Corrupt-restore ablates the whole universe, sets the circuit's nodes to their outputs in the full "
-        "run, and gives the mean LD on a scale from the empty run (0) to the full run (1).",
-        validity="internal",
-        criterion="I2 sufficiency",
-        evidence="intervention",
-    ),
-    OneThreshold,
-    run,
+    id="c20",
+    title="C20: corrupt-restore",
+    question="With everything ablated, do the circuit's clean outputs bring the behaviour back?",
+    shows="the circuit's outputs suffice to restore the behaviour",
+    does_not_show="that the circuit is necessary, or that it can compute those outputs itself",
+    method="Corrupt-restore ablates the whole universe, sets the circuit's nodes to their outputs in the full run, and "
+    "gives the mean LD on a scale from the empty run (0) to the full run (1).",
+    validity="internal",
+    criterion="I2 sufficiency",
+    evidence="intervention",
+    run=run,
+    settings=OneThreshold,
     gates=lambda s: {"C20.corrupt_restore": Threshold(s.threshold)},
+    bundles=("all", "ablated"),
+    order=2,
 )

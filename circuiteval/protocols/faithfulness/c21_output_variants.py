@@ -6,17 +6,11 @@ from functools import partial
 import numpy as np
 
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.common import OneThreshold
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-    normalized,
-    note_unstable_scale,
-)
-from circuiteval.protocols.framework.spec import ProtocolSpec
+from circuiteval.protocols.framework.runs import Runs, normalized, note_unstable_scale
+from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, observed, ratio
 
 VARIANTS = ("ld", "logprob", "prob", "top1", "kl")
@@ -49,19 +43,20 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="C21: output variants",
-        question="Does the circuit recover the same share by five measures of the output?",
-        shows="the claim doesn't hang on one output metric",
-        does_not_show="that faithfulness is high",
-        method="Output variants normalises the circuit-only LD, log-probability, probability, top-1 accuracy and KL "
-        "between the empty and the full run, and gives the five's SD over their absolute mean.",
-        validity="internal",
-        criterion="I2 sufficiency",
-        evidence="intervention",
-    ),
-    OneThreshold,
-    run,
+    id="c21",
+    title="C21: output variants",
+    question="Does the circuit recover the same share by five measures of the output?",
+    shows="the claim doesn't hang on one output metric",
+    does_not_show="that faithfulness is high",
+    method="Output variants normalises the circuit-only LD, log-probability, probability, top-1 accuracy and KL "
+    "between the empty and the full run, and gives the five's SD over their absolute mean.",
+    validity="internal",
+    criterion="I2 sufficiency",
+    evidence="intervention",
+    run=run,
+    settings=OneThreshold,
     gates=lambda s: {"C21.output_variants": Threshold(high=s.threshold)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
+    bundles=("all", "ablated"),
+    order=3,
 )

@@ -8,7 +8,6 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ratio
 
 
@@ -30,19 +29,20 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="C22: mean-centred LD",
-        question="Is LD unchanged when the logits are centred, as it must be?",
-        shows="the pipeline computes LD soundly in this dtype",
-        does_not_show="anything about the circuit",
-        method="As a check of the pipeline, the full model's LD was computed again from logits centred over the "
-        "vocabulary, in the run's dtype.",
-        validity="internal",
-        criterion="I2 sufficiency",
-        evidence="pipeline check",
-        counted=False,
-    ),
-    Settings,
-    run,
+    id="c22",
+    title="C22: mean-centred LD",
+    question="Is LD unchanged when the logits are centred, as it must be?",
+    shows="the pipeline computes LD soundly in this dtype",
+    does_not_show="anything about the circuit",
+    method="As a check of the pipeline, the full model's LD was computed again from logits centred over the "
+    "vocabulary, in the run's dtype.",
+    validity="internal",
+    criterion="I2 sufficiency",
+    evidence="pipeline check",
+    counted=False,
+    run=run,
+    settings=Settings,
     gates=lambda s: {"C22.mean_centered_logit": Threshold(s.low, s.high)},
+    bundles=("all",),
+    order=4,
 )

@@ -1,7 +1,6 @@
 """D01: derived metrics. Arithmetic on other protocols' findings, with no forward pass."""
 
 import math
-import shlex
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -13,6 +12,7 @@ from circuiteval import catalogue
 from circuiteval.circuits.choosing import as_judged
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import read_circuit
+from circuiteval.core.command_line import command_line
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
 from circuiteval.protocols.framework.context import RunContext
@@ -20,7 +20,6 @@ from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import Metric, Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Interval, Resample, ratio
 
 Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, node], and whether each node is in the set
@@ -106,7 +105,7 @@ def _absent(context: RunContext, settings: Settings, source: str) -> str:
     if settings.source is None:
         return f"It needs {source}, which didn't finish."
     words = [f"+protocol={source}", *context.stored_overrides, f"hydra.run.dir={Path(settings.source) / source}"]
-    return f"It needs {source}. Make that with: python -m circuiteval {shlex.join(words)}"
+    return f"It needs {source}. Make that with: {command_line(words)}"
 
 
 def _overlap(context: RunContext, other: Circuit | None, findings: Findings) -> None:
@@ -177,20 +176,19 @@ def _templates(context: RunContext, settings: Settings, findings: Findings) -> N
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D01: derived metrics",
-        question="Do the other methods agree about the circuit?",
-        shows="patching, ablation and any published circuit agree on these nodes",
-        does_not_show="any new causal claim",
-        method="The derived metrics are arithmetic on the faithfulness, patching and weight results: the Jaccard "
-        "overlap with a reference circuit, d′ and AUROC of absolute patching effects inside against outside "
-        "the circuit, and the share of variance that templates explain.",
-        validity="internal",
-        criterion="I2 sufficiency",
-        evidence="derived",
-    ),
-    Settings,
-    run,
+    id="d01",
+    title="D01: derived metrics",
+    question="Do the other methods agree about the circuit?",
+    shows="patching, ablation and any published circuit agree on these nodes",
+    does_not_show="any new causal claim",
+    method="The derived metrics are arithmetic on the faithfulness, patching and weight results: the Jaccard overlap "
+    "with a reference circuit, d′ and AUROC of absolute patching effects inside against outside the circuit, and the "
+    "share of variance that templates explain.",
+    validity="internal",
+    criterion="I2 sufficiency",
+    evidence="derived",
+    run=run,
+    settings=Settings,
     gates=lambda s: {
         "C14.node_overlap_jaccard": Threshold(s.jaccard),
         "C14.d_prime": Threshold(s.d_prime),
@@ -199,4 +197,6 @@ PROTOCOL = ProtocolSpec(
     },
     upstream=tuple(TAKEN_OVER),
     check=reference,
+    bundles=("all", "ablated"),
+    order=11,
 )

@@ -13,7 +13,6 @@ from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import Runs, faithfulness, normalized, note_overshoot, note_unstable_scale
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, ratio
 
 
@@ -76,19 +75,20 @@ def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) ->
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="FAITH: faithfulness and completeness",
-        question="Does the circuit alone do the task, and does the model fail without it?",
-        shows="the circuit alone keeps the behaviour, and the model loses it without the circuit",
-        does_not_show="that every node is needed, or that this holds under another ablation",
-        method="Faithfulness is the mean LD with everything but the circuit ablated, over the full model's; "
-        "completeness is one minus the same ratio with only the circuit ablated.",
-        validity="internal",
-        criterion="I2 sufficiency, I1 necessity",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="faith",
+    title="FAITH: faithfulness and completeness",
+    question="Does the circuit alone do the task, and does the model fail without it?",
+    shows="the circuit alone keeps the behaviour, and the model loses it without the circuit",
+    does_not_show="that every node is needed, or that this holds under another ablation",
+    method="Faithfulness is the mean LD with everything but the circuit ablated, over the full model's; completeness "
+    "is one minus the same ratio with only the circuit ablated.",
+    validity="internal",
+    criterion="I2 sufficiency, I1 necessity",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"FAITH.faithfulness": Threshold(s.faithfulness), "FAITH.completeness": Threshold(s.completeness)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
+    bundles=("all", "ablated"),
+    order=1,
 )

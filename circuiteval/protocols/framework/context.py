@@ -51,7 +51,6 @@ class RunContext:
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
     planned: Sequence[str] = ()  # the names of all the run's protocols
-    model_overrides: Sequence[str] | None = None  # set up this model again; None if the caller loaded it
     stored_overrides: Sequence[str] = ()  # where `done` was read from a folder: the set-up that made it
 
     @cached_property

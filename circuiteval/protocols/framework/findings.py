@@ -11,6 +11,7 @@ import pandas as pd
 
 from circuiteval.results.judge import ZERO_DENOMINATOR, baseline_of, judge
 from circuiteval.results.metric import Baseline, Metric, Threshold
+from circuiteval.results.record import Flag
 from circuiteval.stats.bootstrap import Interval, Resample, Statistic, interval, observed
 
 SIGNIFICANT = 0.05
@@ -40,7 +41,10 @@ class Findings:
     caveats: list[str] = field(default_factory=list)
     reading: str | None = None  # the verdict in other words
     universe: str | None = None  # where it ablated in another universe than the circuit's
-    flags: list[str] = field(default_factory=list)  # worst first; a second line is the command that repeats one
+    flags: list[Flag] = field(default_factory=list)  # worst first
+
+    def flag(self, kind: str, text: str) -> None:
+        self.flags.append(Flag(text, kind))
 
     def get(self, metric_id: str) -> Metric:
         return next(metric for metric in self.metrics if metric.id == metric_id)

@@ -1,20 +1,17 @@
 """What a protocol module declares, as its `PROTOCOL`."""
 
-import re
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from importlib import import_module
-from pkgutil import walk_packages
-from typing import Any
+from typing import Any, NamedTuple
 
-from circuiteval import catalogue, protocols
-from circuiteval.core.errors import unknown
+from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.results.record import Description, Result
 
 
 class Needs(Enum):
@@ -27,12 +24,22 @@ class Undefined(Exception):
     """Raised by a protocol that can compute nothing here. The message says why, and what to do."""
 
 
-@dataclass(frozen=True)
-class ProtocolSpec:
-    info: ProtocolInfo
-    settings: type[Any]  # a Schema, whose defaults stand in conf/protocol/
+class EmittedFile(NamedTuple):
+    """A file beside `result.json`. It is made from the result, so a protocol that is reused gives it too."""
+
+    name: str
+    content: Callable[[Result], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtocolSpec(Description):
+    id: str  # also the name of its file in conf/protocol/, where its settings' defaults stand
     run: Callable[[RunContext, Any, Findings], None]
+    settings: type[Schema]
     gates: Callable[[Any], Mapping[str, Threshold]] = lambda settings: {}
+    bundles: tuple[str, ...] = ()
+    order: float = math.inf  # its turn in a bundle
+    levels: tuple[str, ...] = ("nodes",)  # of the graphs that it takes
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)
@@ -40,12 +47,8 @@ class ProtocolSpec:
     follows: tuple[str, ...] = ()  # protocols whose findings it reads if they are in the same run
     check: Callable[[RunContext, Any], object] = lambda context, settings: None  # refuses bad input before weights load
     judges_circuit: bool = True  # False if it also runs with circuit=none
+    emits: tuple[EmittedFile, ...] = ()
 
 
-def protocol_named(name: str) -> ProtocolSpec:
-    single = [each for each in catalogue.options("protocol") if "only" not in catalogue.option("protocol", each)]
-    if name not in single:
-        raise unknown("protocol", name, single)
-    modules = (found.name for found in walk_packages(protocols.__path__, "circuiteval.protocols."))
-    (module,) = (each for each in modules if re.search(rf"\.{name}(_\w+)?$", each))
-    return import_module(module).PROTOCOL
+class OneThreshold(Schema):
+    threshold: float

@@ -13,15 +13,10 @@ from circuiteval.prompts.prompt_set import MIN_GROUP
 from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-    cannot_do_task,
-    faithfulness,
-)
+from circuiteval.protocols.framework.runs import Runs, cannot_do_task, faithfulness
 from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, observed
 
 LOW_FAITHFULNESS = 0.5
@@ -107,19 +102,20 @@ def _row(kind: str, text: str, own: Padded, rows: np.ndarray, seed: int) -> dict
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D07: generalisation gap",
-        question="Is the circuit as faithful when the prompts are padded with neutral text?",
-        shows="the circuit's faithfulness is robust to the prompts' format",
-        does_not_show="that it is robust to a change of meaning",
-        method="The generalisation gap is the absolute change in faithfulness when prompts and counterfactuals get a "
-        "neutral lead-in, or a neutral sentence before the one that calls for the answer, whichever changes "
-        "it more; ablation values are taken anew on the padded prompts.",
-        validity="external",
-        criterion="E1 replication",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="d07",
+    title="D07: generalisation gap",
+    question="Is the circuit as faithful when the prompts are padded with neutral text?",
+    shows="the circuit's faithfulness is robust to the prompts' format",
+    does_not_show="that it is robust to a change of meaning",
+    method="The generalisation gap is the absolute change in faithfulness when prompts and counterfactuals get a "
+    "neutral lead-in, or a neutral sentence before the one that calls for the answer, whichever changes it more; "
+    "ablation values are taken anew on the padded prompts.",
+    validity="external",
+    criterion="E1 replication",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"D07.generalization_gap": Threshold(high=s.threshold)},
+    bundles=("all", "ablated"),
+    order=12,
 )

@@ -4,13 +4,9 @@ from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import (
-    faithfulness,
-    normalized,
-)
+from circuiteval.protocols.framework.runs import faithfulness, normalized
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 
 
 class Settings(Schema):
@@ -36,19 +32,20 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D08: description length",
-        question="Does the circuit explain much for its size?",
-        shows="the circuit is parsimonious: it explains much for its size",
-        does_not_show="that it is minimal",
-        method="Compression is faithfulness over the circuit's share of the universe, and the coding cost is KL(full "
-        "‖ circuit-only) at the last token, in nats.",
-        validity="construct",
-        criterion="C4 minimality",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="d08",
+    title="D08: description length",
+    question="Does the circuit explain much for its size?",
+    shows="the circuit is parsimonious: it explains much for its size",
+    does_not_show="that it is minimal",
+    method="Compression is faithfulness over the circuit's share of the universe, and the coding cost is KL(full ‖ "
+    "circuit-only) at the last token, in nats.",
+    validity="construct",
+    criterion="C4 minimality",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"D08.mdl_compression": Threshold(s.compression), "D08.kl_coding_cost": Threshold(high=s.kl)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
+    bundles=("all", "ablated"),
+    order=8,
 )

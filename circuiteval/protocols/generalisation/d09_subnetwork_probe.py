@@ -16,7 +16,6 @@ from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, ratio
 
 FOLDS = 5
@@ -92,23 +91,24 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D09: subnetwork probe",
-        question="Can the circuit's output tell when the full model is right?",
-        shows="the model's success can be decoded from the circuit's output, better than from random sets'",
-        does_not_show="that the circuit causes that success",
-        method="The subnetwork probe is an L2 logistic regression (C = 1) from the 100 largest absolute centred "
-        "logits of the circuit-only run to whether the full model is right, on balanced classes from all "
-        "difficulty levels, scored out of fold over five stratified folds.",
-        validity="internal",
-        criterion="I2 sufficiency",
-        evidence="association",
-    ),
-    Settings,
-    run,
+    id="d09",
+    title="D09: subnetwork probe",
+    question="Can the circuit's output tell when the full model is right?",
+    shows="the model's success can be decoded from the circuit's output, better than from random sets'",
+    does_not_show="that the circuit causes that success",
+    method="The subnetwork probe is an L2 logistic regression (C = 1) from the 100 largest absolute centred logits of "
+    "the circuit-only run to whether the full model is right, on balanced classes from all difficulty levels, scored "
+    "out of fold over five stratified folds.",
+    validity="internal",
+    criterion="I2 sufficiency",
+    evidence="association",
+    run=run,
+    settings=Settings,
     gates=lambda s: {
         "D09.subnetwork_probe": Threshold(s.accuracy),
         "D09.advantage": Threshold(s.advantage),
         "D09.z_score": Threshold(s.z_score),
     },
+    bundles=("all", "ablated"),
+    order=14,
 )

@@ -10,12 +10,9 @@ from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-)
+from circuiteval.protocols.framework.runs import Runs
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, observed, ratio
 
 
@@ -47,19 +44,20 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D04: cross-entropy delta",
-        question="Does removing the circuit cost more loss than removing everything else?",
-        shows="the circuit is more necessary than all the other nodes together",
-        does_not_show="that it is sufficient",
-        method="The cross-entropy delta is the rise in the answer's cross-entropy when the circuit is ablated, over "
-        "its rise when everything else is.",
-        validity="internal",
-        criterion="I1 necessity",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="d04",
+    title="D04: cross-entropy delta",
+    question="Does removing the circuit cost more loss than removing everything else?",
+    shows="the circuit is more necessary than all the other nodes together",
+    does_not_show="that it is sufficient",
+    method="The cross-entropy delta is the rise in the answer's cross-entropy when the circuit is ablated, over its "
+    "rise when everything else is.",
+    validity="internal",
+    criterion="I1 necessity",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"D04.ce_delta": Threshold(s.threshold)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB, RunKind.KNOCKOUT: ReadoutLevel.VOCAB},
+    bundles=("all", "ablated"),
+    order=5,
 )

@@ -6,15 +6,12 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.common import OneThreshold, with_interval
+from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import (
-    Runs,
-)
-from circuiteval.protocols.framework.spec import ProtocolSpec
+from circuiteval.protocols.framework.runs import Runs
+from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
 from circuiteval.results.metric import Threshold
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
 
 
@@ -66,19 +63,20 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D05: per-token NLL",
-        question="Does removing the circuit raise the loss where the answer is due?",
-        shows="the circuit acts where the answer is due",
-        does_not_show="whether what it does earlier is useful",
-        method="Per-token NLL is the rise in NLL at each position when the circuit is ablated; the target is the "
-        "next prompt token, and the answer at the last position.",
-        validity="internal",
-        criterion="I1 necessity",
-        evidence="intervention",
-    ),
-    OneThreshold,
-    run,
+    id="d05",
+    title="D05: per-token NLL",
+    question="Does removing the circuit raise the loss where the answer is due?",
+    shows="the circuit acts where the answer is due",
+    does_not_show="whether what it does earlier is useful",
+    method="Per-token NLL is the rise in NLL at each position when the circuit is ablated; the target is the next "
+    "prompt token, and the answer at the last position.",
+    validity="internal",
+    criterion="I1 necessity",
+    evidence="intervention",
+    run=run,
+    settings=OneThreshold,
     gates=lambda s: {"D05.per_token_nll": Threshold(s.threshold)},
     reads={RunKind.KNOCKOUT: ReadoutLevel.TOKENS},
+    bundles=("all", "ablated"),
+    order=6,
 )

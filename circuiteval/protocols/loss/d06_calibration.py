@@ -12,7 +12,6 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold, verdict_of
-from circuiteval.results.record import ProtocolInfo
 from circuiteval.stats.bootstrap import Resample, ratio
 
 COIN = 0.6
@@ -75,18 +74,19 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 PROTOCOL = ProtocolSpec(
-    ProtocolInfo(
-        title="D06: calibration",
-        question="Is the circuit alone as confident as it is right?",
-        shows="the circuit's confidence between answer and wrong answer matches its accuracy",
-        does_not_show="anything about the rest of the vocabulary",
-        method="Calibration takes sigmoid(|LD|) as the confidence and LD > 0 as a hit, and gives the expected "
-        "calibration error of the circuit-only run over equal-width bins, alone and over the full model's.",
-        validity="measurement",
-        criterion="M5 calibration",
-        evidence="intervention",
-    ),
-    Settings,
-    run,
+    id="d06",
+    title="D06: calibration",
+    question="Is the circuit alone as confident as it is right?",
+    shows="the circuit's confidence between answer and wrong answer matches its accuracy",
+    does_not_show="anything about the rest of the vocabulary",
+    method="Calibration takes sigmoid(|LD|) as the confidence and LD > 0 as a hit, and gives the expected calibration "
+    "error of the circuit-only run over equal-width bins, alone and over the full model's.",
+    validity="measurement",
+    criterion="M5 calibration",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
     gates=lambda s: {"D06.calibration_ece": Threshold(high=s.ece), "D06.ece_ratio": Threshold(high=s.ece_ratio)},
+    bundles=("all", "ablated"),
+    order=7,
 )

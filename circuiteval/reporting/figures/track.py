@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED
-from circuiteval.results.metric import Metric, Threshold
+from circuiteval.results.metric import Metric
 
 KEY = (
     "The dot is the value and its bar the 95% interval. Values in the shaded band, from the black line on, pass. "
@@ -63,8 +63,7 @@ def draw_verdict(axes: Axes, y: float, metric: Metric) -> None:
 def draw_track(axes: Axes, y: float, height: float, metric: Metric, scale: Scale) -> None:
     top, bottom = y - height / 2, y + height / 2
     axes.fill([0, 1, 1, 0], [top, top, bottom, bottom], color=TRACK, linewidth=0)
-    if metric.threshold:
-        threshold = Threshold.parse(metric.threshold)
+    if threshold := metric.passes_at:
         left, right = _ends(threshold.low, threshold.high, scale)
         axes.fill([left, right, right, left], [top, top, bottom, bottom], color=BAND, linewidth=0)
         for bound in threshold.bounds:
@@ -87,4 +86,4 @@ def _ends(low: float | None, high: float | None, scale: Scale) -> tuple[float, f
 
 
 def _bounds(metric: Metric) -> list[float]:
-    return Threshold.parse(metric.threshold).bounds if metric.threshold else []
+    return metric.passes_at.bounds if metric.passes_at else []

@@ -42,7 +42,7 @@ def summary_of(result: Result) -> dict[str, Any]:
 
 def tables_of(result: Result) -> dict[str, pd.DataFrame]:
     caveats = [(caveat.protocol, caveat.text) for caveat in result.caveats]
-    flags = [(name, flag) for name, info in result.protocols.items() for flag in info.flags]
+    flags = [(name, str(flag)) for name, info in result.protocols.items() for flag in info.flagged]
     tables = {
         "metrics": result.to_frame(),
         "caveats": pd.DataFrame(caveats, columns=["protocol", "caveat"]),

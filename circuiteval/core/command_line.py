@@ -1,0 +1,31 @@
+"""The one place that spells a command line. What it spells is printed, and never read back."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+PROGRAM = ("python", "-m", "circuiteval")
+TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor")  # users' words, which are never parsed
+
+
+def command_line(arguments: Iterable[str]) -> str:
+    """One line for a shell, whatever the arguments hold."""
+    return " ".join(map(_shell_word, [*PROGRAM, *arguments]))
+
+
+def override_value(key: str, value: object) -> str:
+    """A protocol's setting, written so that the command line gives it back."""
+    if not isinstance(value, str):
+        return str(value)
+    if key in TEXT_KEYS and value != "null" and not value.startswith(("'", '"')):
+        return value
+    # Hydra's quoting: a backslash is special only before the quote.
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + (found[2] and '\\"'), value) + '"'
+
+
+def _shell_word(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    known = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "!": "\\041"}
+    escaped = (known.get(c) or (c if c.isprintable() else "".join(f"\\{b:03o}" for b in c.encode())) for c in word)
+    return f"$'{''.join(escaped)}'"

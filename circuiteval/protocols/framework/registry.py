@@ -1,0 +1,44 @@
+"""Finds the protocols by id, wherever their modules lie, and the bundles that they name."""
+
+from functools import cache
+from importlib import import_module
+from pkgutil import walk_packages
+from typing import Any
+
+import circuiteval.protocols
+from circuiteval import catalogue
+from circuiteval.core.errors import unknown
+from circuiteval.protocols.framework.spec import ProtocolSpec
+
+
+@cache
+def protocols() -> dict[str, ProtocolSpec]:
+    """The `PROTOCOL` of every module below `circuiteval.protocols`, in the order in which a bundle runs them."""
+    found: dict[str, ProtocolSpec] = {}
+    for module in walk_packages(circuiteval.protocols.__path__, "circuiteval.protocols."):
+        if spec := getattr(import_module(module.name), "PROTOCOL", None):
+            if found.setdefault(spec.id, spec) is not spec:
+                raise RuntimeError(f"{module.name} declares {spec.id!r}, and so does another module.")
+            if missing := {spec.id, *spec.bundles} - set(catalogue.options("protocol")):
+                raise RuntimeError(f"{module.name} needs the file conf/protocol/{min(missing)}.yaml.")
+    return {spec.id: spec for spec in sorted(found.values(), key=lambda spec: (spec.order, spec.id))}
+
+
+def protocol_named(name: str) -> ProtocolSpec:
+    if name not in protocols():
+        raise unknown("protocol", name, protocols())
+    return protocols()[name]
+
+
+def members_of(bundle: str) -> dict[str, dict[str, Any]]:
+    """Each member's defaults. A single protocol has no members."""
+    return {name: catalogue.option("protocol", name) for name, spec in protocols().items() if bundle in spec.bundles}
+
+
+def defaults_of(name: str) -> dict[str, Any]:
+    """The config of a protocol or a bundle, as Hydra composes it."""
+    return members_of(name) | catalogue.option("protocol", name)
+
+
+def emitted_files() -> list[str]:
+    return [file.name for spec in protocols().values() for file in spec.emits]
