@@ -12,7 +12,7 @@ from circuiteval.circuits.readers.files import circuit_from_data
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.schema import validated
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.readers.rows import prompts_from_rows
+from circuiteval.prompts.readers.files import prompts_from_rows
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish

@@ -1,6 +1,7 @@
 """From what users type to what Hydra accepts."""
 
 import argparse
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from circuiteval import catalogue
 from circuiteval.core.command_line import TEXT_KEYS
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.paths import CONF, ROOT
+from circuiteval.core.schema import value_at
+from circuiteval.reporting.console import warn
 
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus
 ALL_GROUPS = (*catalogue.GROUPS, "sweeps")
@@ -51,6 +54,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     arguments = Arguments([], given.multirun, folder, ["--cfg", given.cfg] if given.cfg else [])
     # The last value of a key stands, as it does in Hydra.
     arguments.overrides.extend({key_of(text): normalized(text, arguments) for text in given.overrides}.values())
+    _check_config_dir(arguments)
     return arguments
 
 
@@ -91,7 +95,7 @@ def normalized(text: str, arguments: Arguments) -> str:
         value = _literal(value)
     parse_override(f"{key}={value}")
     # With two pluses Hydra takes any key, and the schemas say what is wrong with it.
-    return f"{key}={value}" if _in_base_config(key) else f"++{key}={value}"
+    return f"++{key}={value}" if value_at(catalogue.base_config(), key) is ... else f"{key}={value}"
 
 
 def _literal(value: str) -> str:
@@ -99,10 +103,21 @@ def _literal(value: str) -> str:
     return value if already else quoted(value)
 
 
-def _in_base_config(key: str) -> bool:
-    config = catalogue.base_config()
-    for part in key.split("."):
-        if not isinstance(config, dict) or part not in config:
-            return False
-        config = config[part]
-    return True
+def _check_config_dir(arguments: Arguments) -> None:
+    """Hydra would pass over some files without a word. Refuses one that the command names, and warns of others."""
+    if arguments.config_dir is None:
+        return
+    chosen = {(key_of(text), name) for text in arguments.overrides for name in text.partition("=")[2].split(",")}
+    for group in ALL_GROUPS:
+        for file in sorted((arguments.config_dir / group).glob("*.y*ml")):
+            if file.suffix == ".yml":
+                problem = f"{file} is ignored, since Hydra reads only .yaml files. Rename it."
+            elif arguments.options(group)[file.stem] != file:
+                problem = f"{file} shadows the built-in {group} {file.stem!r}, which Hydra would use. Rename it."
+            elif file.read_bytes().startswith(codecs.BOM_UTF8 + b"# @package"):
+                problem = f"{file} begins with a BOM, which hides its @package line. Save it as plain UTF-8."
+            else:
+                continue
+            if (group, file.stem) in chosen:
+                raise InputError(problem)
+            warn(problem)

@@ -1,20 +1,15 @@
 """`check`: validates a set-up without the weights, and shows how its prompts are tokenised."""
 
-from typing import NoReturn
-
 from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
-from circuiteval.cli.config_dir import check_config_dir
+from circuiteval.core.caveats import gathered_caveats
 from circuiteval.core.errors import InputError
-from circuiteval.files.reading import reading_caveats
-from circuiteval.models.answer_tokens import token_text
-from circuiteval.models.info import ModelInfo
 from circuiteval.prompts.prompt_set import END, TokenizedPrompt, Tokens
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.reporting.console import say
 from circuiteval.runner.selection import select
 from circuiteval.runner.setup import prepare
-from circuiteval.runner.stored import prepare_stored
+from circuiteval.runner.stored import no_weights, prepare_stored
 
 SHOWN_PROMPTS = 3
 SHOWN_ANSWERS = 6
@@ -22,28 +17,18 @@ SHOWN_ANSWERS = 6
 
 def check(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
-    check_config_dir(arguments)
     if any(key_of(text) == "sweeps" or parse_override(text).is_sweep_override() for text in arguments.overrides):
         raise InputError("check takes one set-up. Give one value for each key.")
     chosen = "protocol" in map(key_of, arguments.overrides)
-    config = composed(arguments, arguments.overrides + ["+protocol=patching"] * (not chosen))
+    config = composed(arguments, arguments.overrides if chosen else [*arguments.overrides, "+protocol=patching"])
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
-    with reading_caveats() as of_files:
-        if selected[0].source:
-            context, _, notes = prepare_stored(job, selected[0])
-        else:
-            context, notes = prepare(job, selected, _no_weights)
-    notes += dict.fromkeys(of_files)
-    _describe(context)
+    with gathered_caveats() as notes:
+        _describe(prepare_stored(job, selected[0])[0] if selected[0].source else prepare(job, selected, no_weights))
     for note in notes:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")
     return 0
-
-
-def _no_weights(info: ModelInfo) -> NoReturn:
-    raise RuntimeError("check asked for the weights.")
 
 
 def _describe(context: RunContext) -> None:
@@ -66,11 +51,11 @@ def _describe(context: RunContext) -> None:
 
 def _show(context: RunContext, item: TokenizedPrompt) -> None:
     def spelled(tokens: Tokens) -> list[str]:
-        return [repr(token_text(context.tokenizer, token)) for token in tokens]
+        return [repr(context.tokenizer.text_of(token)) for token in tokens]
 
     def some(tokens: Tokens) -> str:
         more = len(tokens) - SHOWN_ANSWERS
-        return " ".join(spelled(tokens[:SHOWN_ANSWERS])) + (more > 0) * f" and {more} more"
+        return " ".join(spelled(tokens[:SHOWN_ANSWERS])) + (f" and {more} more" if more > 0 else "")
 
     names = dict.fromkeys([*item.positions, *context.selection.position_names, END])
     say(f"\nRow {item.prompt.row}: answer {some(item.answer)}; wrong {some(item.wrong)}", "bold")

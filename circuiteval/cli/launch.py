@@ -11,7 +11,6 @@ from omegaconf import DictConfig
 
 from circuiteval.cli.arguments import Arguments, key_of, parse_arguments, parse_override, quoted
 from circuiteval.cli.compose import composed, config_errors, job_from, search_path
-from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.cli.listing import print_group
 from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
 from circuiteval.cli.task import task
@@ -25,7 +24,6 @@ from circuiteval.runner.selection import select
 
 def launch(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
-    check_config_dir(arguments)
     config, axes = _first_job(arguments)
     if "protocol" not in config or "name" not in config.protocol:
         job_from(config, config.hydra)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from circuiteval.cli.arguments import ALL_GROUPS, Arguments, parse_arguments
-from circuiteval.cli.config_dir import check_config_dir
 from circuiteval.core.errors import InputError
 from circuiteval.files.reading import read_text, read_yaml
 from circuiteval.reporting.console import say
@@ -11,7 +10,6 @@ from circuiteval.reporting.console import say
 
 def list_options(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
-    check_config_dir(arguments)
     for group in ALL_GROUPS:
         print_group(arguments, group)
     return 0

@@ -60,3 +60,10 @@ def _cause(schema: Any, error: ValidationError, prefix: str = "") -> tuple[list[
         stem = prefix + "".join(f"{part}." for part in path[:-1])
         raise unknown("key", stem + path[-1], [stem + name for name in getattr(schema, "model_fields", ())])
     return path, problem
+
+
+def value_at(config: Any, key: str) -> Any:
+    """The value of a key such as `baseline.sets`, or `...` where there is none."""
+    for part in key.split("."):
+        config = config.get(part, ...) if isinstance(config, dict) else ...
+    return config

@@ -1,24 +1,29 @@
 """A few prompts, and the values that pass between an ablation and an executor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.engine.intervention import Intervention, ReadoutLevel
+from circuiteval.engine.readout import Readouts
 from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
+
+NodeMask = Bool[np.ndarray, "layer *where node"]
 
 
 @dataclass(frozen=True)
 class NodeActivations:
     """Every node's output at each position of some prompts: from a run, or as an ablation sets it."""
 
-    rows: np.ndarray  # [prompt, position] to row; equal rows let prompts share work
-    values: Tensor  # [layer, row, width]: the heads' z side by side, then the MLP's output if asked for
+    rows: Int[np.ndarray, "prompt position"]  # into `values`; equal rows let prompts share work
+    values: Float[Tensor, "layer row width"]  # the heads' z side by side, then the MLP's output if asked for
     serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
 
     @property
@@ -26,16 +31,24 @@ class NodeActivations:
         return self.values.nbytes
 
 
+@dataclass
 class PromptBatch:
-    def __init__(self, items: Sequence[TokenizedPrompt], graph: NodeGraph) -> None:
-        self.items = items
-        self.graph = graph
-        self.sequences = tuple(item.tokens for item in items)
+    items: Sequence[TokenizedPrompt]
+    graph: NodeGraph
+    ablated: Callable[[], NodeActivations]
+
+    def __post_init__(self) -> None:
+        self.sequences = tuple(item.tokens for item in self.items)
         self.lengths = np.array([len(tokens) for tokens in self.sequences])
         self._places: dict[tuple[str, ...], np.ndarray] = {}
 
-    def place(self, at: tuple[str, ...]) -> np.ndarray:
-        """[prompt, position]: whether it is one of the named positions. No names means everywhere."""
+    @cached_property
+    def replacements(self) -> NodeActivations:
+        """The ablated values. A batch that only runs in full never makes them."""
+        return self.ablated()
+
+    def place(self, at: tuple[str, ...]) -> Bool[np.ndarray, "prompt position"]:
+        """Whether it is one of the named positions. No names means everywhere."""
         if at not in self._places:
             grid = np.full((len(self.items), self.lengths.max()), not at)
             for name in at:
@@ -43,8 +56,8 @@ class PromptBatch:
             self._places[at] = grid
         return self._places[at]
 
-    def mask(self, selection: Selection | None, prompt: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """[layer, ..., head]: whether each node is selected at these cells. The MLP is the last head."""
+    def mask(self, selection: Selection | None, prompt: np.ndarray, position: np.ndarray) -> NodeMask:
+        """Whether each node is selected at these (prompt, position) pairs. A layer's MLP is its last node."""
         shape = np.broadcast_shapes(prompt.shape, position.shape)
         mask = np.zeros((self.graph.n_layers, *shape, self.graph.n_heads + 1), dtype=bool)
         if selection is not None:
@@ -61,11 +74,5 @@ class Executor(Protocol):
     def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
         """The nodes' outputs in the untouched model. `keep` is whether the run is worth caching."""
 
-    def run(
-        self,
-        batch: PromptBatch,
-        replacements: NodeActivations | None,
-        interventions: Sequence[Intervention],
-        readout: ReadoutLevel,
-    ) -> list[dict[str, Tensor]]:
-        """Readouts by name, for each intervention. `replacements` may be None when nothing is ablated."""
+    def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
+        """Readouts by name, for each intervention."""

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from jaxtyping import Int
 
 from circuiteval.core.progress import Progress
 from circuiteval.engine.cache import ByteCache
@@ -16,8 +17,8 @@ TOKENS_PER_PROMPT = 24  # a batch of longer prompts holds fewer of them
 T = TypeVar("T")
 
 
-def padded(sequences: Sequence[Sequence[int]]) -> np.ndarray:
-    """[prompt, position], padded on the right, where causal attention needs no mask."""
+def padded(sequences: Sequence[Sequence[int]]) -> Int[np.ndarray, "prompt position"]:
+    """Padded on the right, where causal attention needs no mask."""
     width = max(map(len, sequences))
     return np.array([[*tokens, *[tokens[-1]] * (width - len(tokens))] for tokens in sequences])
 
@@ -35,9 +36,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 class Batcher:
     def __init__(self, size: int, cache: ByteCache) -> None:
-        self.size = size
-        self.cache = cache
-        self.progress = Progress()
+        self.size, self.cache, self.progress = size, cache, Progress()
 
     def split(self, lengths: Sequence[int], shrink: int = 1) -> list[slice]:
         """Consecutive batches of about equal size. They hold least padding if `lengths` is sorted."""

@@ -2,23 +2,16 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-
-class Sized(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-
-T = TypeVar("T", bound=Sized)
+T = TypeVar("T")  # anything with `nbytes`
 
 
 class ByteCache:
     """Drops what was used least recently. Whoever asks for it again makes it again."""
 
     def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.nbytes = 0
+        self.limit, self.nbytes = limit, 0
         self._entries: OrderedDict[Hashable, Any] = OrderedDict()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -26,7 +19,7 @@ class ByteCache:
             self._entries.move_to_end(key)
             return self._entries[key]
         value = self._entries[key] = make()
-        self.nbytes += value.nbytes
+        self.nbytes += self._entries[key].nbytes
         while self.nbytes > self.limit:
             self.nbytes -= self._entries.popitem(last=False)[1].nbytes
         return value

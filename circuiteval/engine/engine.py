@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from jaxtyping import Float
 
 from circuiteval.circuits.graph import Graph
 from circuiteval.circuits.node_graph import NodeGraph
@@ -13,7 +14,7 @@ from circuiteval.engine.batch import Executor
 from circuiteval.engine.batching import Batcher
 from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast.executor import FastExecutor
-from circuiteval.engine.executors.fast.network import why_unsupported
+from circuiteval.engine.executors.fast.network import Network, why_unsupported
 from circuiteval.engine.executors.hooks import HooksExecutor
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
@@ -35,6 +36,7 @@ class Engine:
         self.batcher = Batcher(batch_size, self.cache)
         self.hooks = HooksExecutor(model, self.cache)
         self.executor: Executor = self.hooks
+        self.network: Network | None = None  # the model's pieces, where `fast` runs it
         self.note: str | None = None  # why `auto` didn't take `fast`
         self.discrepancy: float | None = None  # between the two executors, in the check
         if executor != "hooks" and (problem := self._try_fast()):
@@ -60,10 +62,10 @@ class Engine:
         self.cache.clear()
         if not self.discrepancy <= TOLERANCE.get(self.model.dtype, TOLERANCE[torch.float32]):
             return f"fast and hooks differ by {self.discrepancy:.3g} in a log-probability"
-        self.executor = fast
+        self.executor, self.network = fast, fast.network
         return None
 
-    def _self_check(self, executor: Executor) -> np.ndarray:
+    def _self_check(self, executor: Executor) -> Float[np.ndarray, "run prompt vocabulary"]:
         """The log-probabilities of every kind of run, on a few prompts."""
         encode = self.model.info.tokenizer.encode
         items = [TokenizedPrompt(Prompt(text, (0,), (1,)), encode(text), (0,), (1,), None, {}) for text in CHECK_TEXTS]

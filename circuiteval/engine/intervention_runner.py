@@ -6,19 +6,21 @@ from functools import partial
 
 import numpy as np
 import torch
+from jaxtyping import Float, Int
 
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.finite import NotFinite
-from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.readout import readout_names
 from circuiteval.prompts.prompt_set import PromptSet
 
 INTERVENTIONS_AT_ONCE = 256
 
-Readouts = dict[str, np.ndarray]  # by name, [prompt, ...]; `token_nll` is aligned from the end, with NaN before
+Indices = Int[np.ndarray, " chosen"]  # of prompts
+Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned from the end, with NaN before
 
 
 class InterventionRunner:
@@ -30,12 +32,9 @@ class InterventionRunner:
         self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(lambda: np.zeros(len(prompts), bool))
 
     def run(
-        self,
-        interventions: Sequence[Intervention],
-        readout: ReadoutLevel = ReadoutLevel.LD,
-        on: np.ndarray | None = None,
+        self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
     ) -> list[Readouts]:
-        """The readouts of each intervention on the prompts `on` (indices; by default all)."""
+        """The readouts of each intervention on the prompts `on` (by default all)."""
         on = np.arange(len(self.prompts)) if on is None else on
         if any(each.selection is not None and each.selection.graph != self.graph for each in interventions):
             raise ValueError("A selection from another graph would name other components.")
@@ -43,34 +42,28 @@ class InterventionRunner:
         if ReadoutLevel.TOKENS in readout and any(intervention.kind is RunKind.RESTORED for intervention in asked):
             raise ValueError("A restored run has readouts at the last token only.")
         names = readout_names(readout)
-        pending = [
-            intervention
-            for intervention in dict.fromkeys(asked)
-            if not all(self._known[intervention, name][on].all() for name in names)
-        ]
-        if pending:
+        if pending := [e for e in dict.fromkeys(asked) if not all(self._known[e, name][on].all() for name in names)]:
             self._compute(np.unique(on), pending, readout)
         return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
 
-    def batch(self, indices: np.ndarray) -> PromptBatch:
-        return PromptBatch([self.prompts.items[i] for i in indices], self.graph)
+    def batch(self, indices: Indices) -> PromptBatch:
+        return PromptBatch([self.prompts.items[i] for i in indices], self.graph, partial(self.replacements, indices))
 
-    def replacements(self, indices: np.ndarray) -> NodeActivations:
+    def replacements(self, indices: Indices) -> NodeActivations:
         key = (self.executor.name, self.prompts.digest, self.ablation.key, self.reference.seed, self.graph)
         make = partial(self.ablation.replacements, self.reference, indices.tolist())
         return self.batcher.cache.get((*key, indices.tobytes()), make)
 
     @torch.no_grad()
-    def _compute(self, on: np.ndarray, interventions: list[Intervention], readout: ReadoutLevel) -> None:
+    def _compute(self, on: Indices, interventions: list[Intervention], readout: ReadoutLevel) -> None:
         self.batcher.progress.expect(len(on) * len(interventions))
 
         def work(part: slice) -> None:
             indices = on[part]
             batch = self.batch(indices)
-            replacements = None if interventions == [FULL] else self.replacements(indices)
             for start in range(0, len(interventions), INTERVENTIONS_AT_ONCE):
                 some = interventions[start : start + INTERVENTIONS_AT_ONCE]
-                read = self.executor.run(batch, replacements, some, readout)
+                read = self.executor.run(batch, some, readout)
                 for name in readout_names(readout):
                     # The only point at which the host waits for the device.
                     stacked = torch.stack([readouts[name] for readouts in read]).cpu().numpy()
@@ -82,7 +75,7 @@ class InterventionRunner:
 
         self.batcher.map(self.lengths[on].tolist(), work)
 
-    def _remember(self, intervention: Intervention, name: str, indices: np.ndarray, values: np.ndarray) -> None:
+    def _remember(self, intervention: Intervention, name: str, indices: Indices, values: np.ndarray) -> None:
         if name == "token_nll":
             position = np.arange(-self.lengths.max(), 0) + self.lengths[indices, None]
             values = np.where(position >= 0, np.take_along_axis(values, position.clip(0), axis=1), np.nan)

@@ -1,27 +1,32 @@
-"""The distinct (prompt, position) cells of a batch."""
+"""The distinct cells of a batch. A cell is a (prompt, position), and prompts that begin alike share theirs.
+
+1. Walk each prompt from its first token. A step's key is the cell before, the token, and any `marks` there,
+   such as which ablated value it gets.
+2. A key that was seen before gives the same cell, since a causal model computes the same there. A new one gives
+   the next number, and the cell belongs to this prompt.
+3. So each cell is computed once, and `of` spreads the results back over the prompts.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool, Int, Shaped
 
 from circuiteval.engine.batching import padded
 from circuiteval.prompts.prompt_set import Tokens
 
+Cells = Int[np.ndarray, " _chosen"]  # their numbers, sorted
+Marked = Bool[np.ndarray, " cell"]
+
 
 class PrefixTree:
-    """Prompts share a cell as long as their tokens, and their `marks`, have agreed so far.
-
-    A cell belongs to the first prompt that holds it, and cells are numbered prompt by prompt.
-    """
-
     def __init__(self, sequences: Sequence[Tokens], marks: Sequence[np.ndarray] = ()) -> None:
         self.tokens = padded(sequences)
-        self.lengths = np.array([len(tokens) for tokens in sequences])
         self.of = np.empty_like(self.tokens)  # [prompt, position]; padding repeats the last cell
         keys = np.stack([self.tokens, *marks], axis=-1).tolist()
         known: dict[tuple[int, ...], int] = {}
         owners: list[tuple[int, int]] = []
-        for prompt, length in enumerate(self.lengths):
+        for prompt, length in enumerate(map(len, sequences)):
             cell, path = -1, []
             for position in range(length):
                 cell = known.setdefault((cell, *keys[prompt][position]), len(known))
@@ -35,15 +40,14 @@ class PrefixTree:
     def __len__(self) -> int:
         return len(self.prompt)
 
-    def pick(self, grid: np.ndarray) -> np.ndarray:
-        """[prompt, position, ...] to [cell, ...]."""
+    def pick(self, grid: Shaped[np.ndarray, "prompt position ..."]) -> Shaped[np.ndarray, "cell ..."]:
         return grid[self.prompt, self.position]
 
-    def downstream(self, chosen: np.ndarray) -> np.ndarray:
+    def downstream(self, chosen: Marked) -> Marked:
         """The cells that can attend to a chosen one."""
         return self.pick(np.logical_or.accumulate(chosen[self.of], axis=1))
 
-    def upstream(self, chosen: np.ndarray) -> np.ndarray:
+    def upstream(self, chosen: Marked) -> Marked:
         """The cells that a chosen one can attend to."""
         seen = np.logical_or.accumulate(chosen[self.of][:, ::-1], axis=1)[:, ::-1]
         reached = np.zeros(len(self), dtype=bool)

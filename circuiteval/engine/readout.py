@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.batching import padded, upload
@@ -14,6 +15,9 @@ from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
 TOP_LOGITS = 100
 UNEMBEDDED_AT_ONCE = 128
 
+Logits = Float[Tensor, "*runs prompt column"]  # of the whole vocabulary, or of some tokens
+PerPrompt = Float[Tensor, "*runs prompt"]
+Readouts = dict[str, Float[Tensor, "prompt ..."]]  # by name
 NAMES = {
     ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
     ReadoutLevel.LOGITS: ("ld_centered", "top_logits"),
@@ -35,16 +39,14 @@ class TokenSets:
         sizes = np.array([len(tokens) for tokens in sets])
         self.padding = upload(np.arange(tokens.shape[1]) >= sizes[:, None], device)
 
-    def logsumexp(self, logits: Tensor) -> Tensor:
-        """[..., prompt, column] to [..., prompt]."""
+    def logsumexp(self, logits: Logits) -> PerPrompt:
         chosen = logits.gather(-1, self.index.expand(*logits.shape[:-1], -1)).float()
         return chosen.masked_fill(self.padding, -torch.inf).logsumexp(-1)
 
 
 class LogitReader:
     def __init__(self, items: Sequence[TokenizedPrompt], device: torch.device) -> None:
-        self.items = items
-        self.device = device
+        self.items, self.device = items, device
         self.answer = TokenSets([item.answer for item in items], device)
         self.wrong = TokenSets([item.wrong for item in items], device)
 
@@ -58,15 +60,15 @@ class LogitReader:
         answer = TokenSets([item.answer for item in self.items], self.device, self.columns)
         return answer, TokenSets([item.wrong for item in self.items], self.device, self.columns)
 
-    def ld_from_columns(self, logits: Tensor) -> Tensor:
+    def ld_from_columns(self, logits: Logits) -> PerPrompt:
         answer, wrong = self._in_columns
         return answer.logsumexp(logits) - wrong.logsumexp(logits)
 
-    def ld(self, logits: Tensor) -> Tensor:
+    def ld(self, logits: Logits) -> PerPrompt:
         return self.answer.logsumexp(logits) - self.wrong.logsumexp(logits)
 
-    def read(self, logits: Tensor, readout: ReadoutLevel, full_logprobs: Callable[[], Tensor]) -> dict[str, Tensor]:
-        """The readouts of the last token's logits, [prompt, vocabulary]."""
+    def read(self, logits: Logits, readout: ReadoutLevel, full_logprobs: Callable[[], Tensor]) -> Readouts:
+        """The readouts of the last token's logits."""
         read = {"ld": self.ld(logits)}
         if ReadoutLevel.VOCAB in readout:
             logprobs, full = log_softmax(logits), full_logprobs()
@@ -85,9 +87,9 @@ class LogitReader:
         return read
 
     def token_nll(
-        self, logits_of: Callable[[slice], Tensor], rows: np.ndarray, last_logits: Tensor, known: Tensor | None
-    ) -> Tensor:
-        """[prompt, position]: the NLL of the next token, and at the last position of the answer.
+        self, logits_of: Callable[[slice], Tensor], rows: np.ndarray, last_logits: Logits, known: Tensor | None
+    ) -> Float[Tensor, "prompt position"]:
+        """The NLL of the next token, and at the last position of the answer.
 
         `rows` gives each position's row of logits, or -1 where `known` already holds its NLL.
         """

@@ -1,13 +1,12 @@
 """Read users' files. Whatever is wrong with one is an `InputError` that names it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from circuiteval.core.caveats import note
 from circuiteval.core.errors import InputError
 from circuiteval.core.messages import located
 from circuiteval.files.columns import Row, check_required, named_fields
@@ -20,8 +19,6 @@ from circuiteval.files.yaml_text import parse_yaml
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 NO_ALIASES: Mapping[str, str] = MappingProxyType({})
 SHOWN_LETTERS = 24
-
-_caveats: ContextVar[list[str]] = ContextVar("reading_caveats")
 
 
 def read_bytes(path: Path | str) -> bytes:
@@ -42,23 +39,13 @@ def read_bytes(path: Path | str) -> bytes:
     return data
 
 
-@contextmanager
-def reading_caveats() -> Iterator[list[str]]:
-    """Gathers the caveats of every file that is read meanwhile, so that no reader has to pass them on."""
-    token = _caveats.set([])
-    try:
-        yield _caveats.get()
-    finally:
-        _caveats.reset(token)
-
-
 def read_text(path: Path | str) -> str:
     data = read_bytes(path)
     with located(path):
         text, guessed = decode(data)
     if guessed:
         letters = " ".join(sorted(character for character in set(text) if not character.isascii())[:SHOWN_LETTERS])
-        _caveats.get([]).append(
+        note(
             f"{Path(path).name} isn't UTF-8, and was read as Windows-1252. "
             f"If it shouldn't hold {letters}, save it as UTF-8."
         )

@@ -1,16 +1,21 @@
 """One view of a Hugging Face tokenizer that adds nothing unasked."""
 
+import unicodedata
+from functools import lru_cache
 from typing import Any
 
 from circuiteval.core.errors import InputError
 
+CACHED = 1 << 17
+# SentencePiece puts a space before a text, so alone "L" would become " L" and " Ann" two tokens.
+# An answer is therefore tokenised after other text, and more than one is tried in case they merge.
+LEAD_INS = ("", "\n", "a", "1", "=")
+
 
 class Tokenizer:
     def __init__(self, hf: Any, bos: bool, n_ctx: int, vocab_size: int) -> None:
-        self.hf = hf
-        self.bos = bos
-        self.n_ctx = n_ctx
-        self.vocab_size = vocab_size
+        self.hf, self.bos, self.n_ctx, self.vocab_size = hf, bos, n_ctx, vocab_size
+        self.single_token, self.text_of = lru_cache(CACHED)(self._single_token), lru_cache(CACHED)(self._text_of)
         if bos and hf.bos_token_id is None:
             raise InputError("model.bos=true, but this tokenizer has no BOS token. Set model.bos=false.")
         self.prefix: tuple[int, ...] = (hf.bos_token_id,) if bos else ()
@@ -30,9 +35,25 @@ class Tokenizer:
 
     def token_at(self, text: str, offset: int) -> int:
         """The index, in `encode(text)`, of the token that holds a character."""
-        spans = self.spans(text)
-        # Some tokenizers leave a word's leading space out of its span: it belongs to the next token.
-        return next((i for i, (_, end) in enumerate(spans) if offset < end), len(spans) - 1)
+        return holder(self.spans(text), offset)
 
     def decode(self, *tokens: int) -> str:
         return str(self.hf.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def _text_of(self, *tokens: int) -> str:
+        """As `decode`, with the leading space that some decoders drop at the start of a text."""
+        lead_in = self.pieces("a")
+        return self.decode(*lead_in, *tokens).removeprefix(self.decode(*lead_in))
+
+    def _single_token(self, answer: str) -> int | None:
+        """The one token that spells `answer`, if there is one."""
+        for lead_in in LEAD_INS if answer else ():
+            last = self.pieces(lead_in + answer)[-1:]
+            if last and self.text_of(*last) in (answer, unicodedata.normalize("NFC", answer)):
+                return last[0]
+        return None
+
+
+def holder(spans: list[tuple[int, int]], offset: int) -> int:
+    # Some tokenizers leave a word's leading space out of its span: it belongs to the next token.
+    return next((i for i, (_, end) in enumerate(spans) if offset < end), len(spans) - 1)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -11,27 +13,17 @@ from circuiteval.stats.bootstrap import Interval, finite
 ZERO_DENOMINATOR = "Its denominator is about 0, so there is no ratio. The raw means show which."
 
 
-def judge(
-    metric_id: str,
-    value: float,
-    threshold: Threshold | None,
-    ci: Interval | None = None,
-    n: int | None = None,
-    baseline: Baseline | None = None,
-    note: str | None = None,
-    why_undefined: str = ZERO_DENOMINATOR,
-) -> Metric:
-    shown = None if threshold is None else str(threshold)
-    if math.isnan(value):
-        return Metric(
-            metric_id, None, n=n, threshold=shown, verdict="undefined", note=why_undefined, passes_at=threshold
-        )
-    verdict: Verdict = "info" if threshold is None else "pass" if threshold.passes(value) else "fail"
-    if math.isinf(value):
-        note = note or "The ratio is unbounded."
+def judge(raw: Metric, threshold: Threshold | None, why_undefined: str | None = None) -> Metric:
+    """Gives a metric its verdict. In `raw`, NaN is undefined and an infinity is unbounded; both become None."""
+    metric = replace(raw, threshold=str(threshold) if threshold else None, passes_at=threshold)
+    if raw.value is None or math.isnan(raw.value):
+        return replace(metric, value=None, verdict="undefined", note=why_undefined or ZERO_DENOMINATOR, baseline=None)
+    verdict: Verdict = "info" if threshold is None else "pass" if threshold.passes(raw.value) else "fail"
+    note = raw.note or ("The ratio is unbounded." if math.isinf(raw.value) else None)
+    ci = cast(Interval | None, raw.ci)
     borderline = bool(ci and threshold and any(ci[0] <= bound <= ci[1] for bound in threshold.bounds))
     ends = None if ci is None else (finite(ci[0]), finite(ci[1]))
-    return Metric(metric_id, finite(value), ends, n, shown, verdict, borderline, note, baseline, passes_at=threshold)
+    return replace(metric, value=finite(raw.value), ci=ends, verdict=verdict, borderline=borderline, note=note)
 
 
 def baseline_of(

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval.catalogue import GROUPS
+from circuiteval.core.caveats import gathered_caveats
 from circuiteval.core.errors import InputError
 from circuiteval.core.progress import Progress
 from circuiteval.files.atomic import write_atomically
-from circuiteval.files.reading import reading_caveats
 from circuiteval.models.info import ModelInfo
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
@@ -69,12 +69,12 @@ class Run:
 
     def _protocols(self) -> None:
         selected = select(self.job.config.protocol)
+        with gathered_caveats() as of_inputs:
+            context = self._stored_context(selected[0]) if selected[0].source else self._context(selected)
+        self.result.caveats += [Caveat(None, text) for text in of_inputs]
         if selected[0].source:
-            context = self._stored_context(selected[0])
             # No key, so it is never reused: its source may have changed, and it costs nothing.
-            self._run(context, selected[0], "")
-            return
-        context = self._context(selected)
+            return self._run(context, selected[0], "")
         keys: dict[str, str] = {}
         for each in selected:
             keys[each.name] = key_of(each, self.job, self.result.provenance, keys)
@@ -89,9 +89,7 @@ class Run:
         self.result.verdicts = {name: self.result.verdicts[name] for name in order}
 
     def _context(self, selected: Sequence[Selected]) -> RunContext:
-        with reading_caveats() as of_files:
-            context, notes = prepare(self.job, selected, self._load_engine)
-        notes += dict.fromkeys(of_files)
+        context = prepare(self.job, selected, self._load_engine)
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
         self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
         if has_circuit:
@@ -102,20 +100,14 @@ class Run:
             self.result.choices |= {"prompts": None, "ablation": None}
         elif self.result.choices["prompts"] == "auto":
             self.result.choices["prompts"] = context.task_name if self.job.config.prompts.path is None else "file"
-        if self.job.config.model.dtype != "float32":
-            notes.append(f"The weights are {self.job.config.model.dtype}, which rounds each logit coarsely.")
-        self.result.caveats += [Caveat(None, note) for note in notes]
         return context
 
     def _stored_context(self, selected: Selected) -> RunContext:
-        with reading_caveats() as of_files:
-            context, source, notes = prepare_stored(self.job, selected)
-        notes += of_files
+        context, source = prepare_stored(self.job, selected)
         own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
         self.result.provenance, self.result.universe = source.provenance | own, source.universe
         self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
         self.result.config = source.config | {key: self.result.config[key] for key in ("protocol", "wandb", "strict")}
-        self.result.caveats += [Caveat(None, note) for note in notes]
         return context
 
     def _load_engine(self, info: ModelInfo) -> "Engine":
@@ -149,10 +141,9 @@ class Run:
         findings = Findings(each.name, each.protocol.gates(each.settings), context.seed)
         error = None
         try:
-            with reading_caveats() as of_files:
+            with gathered_caveats() as of_inputs:
                 each.protocol.run(context, each.settings, findings)
-            said = {caveat.text for caveat in self.result.caveats if caveat.protocol is None}
-            findings.caveats += [text for text in dict.fromkeys(of_files) if text not in said]
+            findings.caveats += [text for text in of_inputs if Caveat(None, text) not in self.result.caveats]
             context.done[each.name] = findings
         except Undefined as reason:
             context.done[each.name] = findings = _nothing(findings, str(reason))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,9 @@ from circuiteval import catalogue
 from circuiteval.circuits.choosing import as_judged
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.core.caveats import note
 from circuiteval.core.errors import InputError
 from circuiteval.core.messages import listed
-from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.models.info import ModelInfo, read_model_info
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import PromptSet
@@ -30,16 +31,12 @@ DEFAULT_TASK = "ioi"
 DEFAULT_PROMPTS = 200
 
 
-def prepare(
-    job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo], "Engine"]
-) -> tuple[RunContext, list[str]]:
-    """The context, and what the user should know about its inputs."""
+def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo], "Engine"]) -> RunContext:
     config = job.config
     needs = {each.protocol.needs for each in selected}
-    notes: list[str] = []
     # Files come first, since their mistakes can be told without importing torch.
     circuit = _circuit(job, selected) if needs != {Needs.MODEL} else Circuit(())
-    source = _prompt_source(job, circuit, notes) if Needs.PROMPTS in needs else None
+    source = _prompt_source(job, circuit) if Needs.PROMPTS in needs else None
 
     info = job.model.info if job.model else read_model_info(config.model.name, config.model.revision, config.model.bos)
     if circuit.model and not info.is_called(circuit.model):
@@ -48,26 +45,22 @@ def prepare(
             "model, or another circuit, such as circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none."
         )
     selection = circuit.select(info.n_layers, info.n_heads)
-    reads: dict[RunKind, ReadoutLevel] = {}
+    load = partial(load_engine, info)
+    context = RunContext(info, load, config.seed, config.baseline, config.ablation, circuit, selection)
+    context.planned, context.task_name = [each.name for each in selected], circuit.task
     for each in selected:
         for kind, readout in each.protocol.reads.items():
-            reads[kind] = reads.get(kind, ReadoutLevel.LD) | readout
-    context = RunContext(
-        info, lambda: load_engine(info), config.seed, config.baseline, config.ablation, circuit, selection
-    )
-    context.reads, context.task_name = reads, circuit.task
-    context.planned = [each.name for each in selected]
-    notes += circuit.caveats
+            context.reads[kind] = context.reads.get(kind, readout) | readout
+    note(*circuit.caveats)
     if source is not None:
         _add_prompts(context, job, source)
-        notes += [*context.prompts.notes, *_ranked_on_these(circuit, context.prompts)]
     for each in selected:
         if selection.graph.level not in each.protocol.levels:
-            raise InputError(
-                f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}. Leave it out."
-            )
+            raise InputError(f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}.")
         each.protocol.check(context, each.settings)
-    return context, notes
+    if config.model.dtype != "float32":
+        note(f"The weights are {config.model.dtype}, which rounds each logit coarsely.")
+    return context
 
 
 def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
@@ -93,7 +86,7 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
     return as_judged(circuit, config.top_k, config.positions)
 
 
-def _prompt_source(job: Job, circuit: Circuit, notes: list[str]) -> Task | Sequence[Prompt]:
+def _prompt_source(job: Job, circuit: Circuit) -> Task | Sequence[Prompt]:
     config = job.config.prompts
     if job.prompts is not None:
         return job.prompts
@@ -102,7 +95,7 @@ def _prompt_source(job: Job, circuit: Circuit, notes: list[str]) -> Task | Seque
             raise InputError("The prompts have both a task and a path. For a file, use prompts=file prompts.path=FILE.")
         return read_prompt_source(Path(config.path).expanduser())
     if config.task is None and circuit.task is None:
-        notes.append(f"The circuit names no task, so the {DEFAULT_TASK} prompts were used. prompts=... chooses others.")
+        note(f"The circuit names no task, so the {DEFAULT_TASK} prompts were used. prompts=... chooses others.")
     return catalogue.task(config.task or circuit.task or DEFAULT_TASK)
 
 
@@ -121,13 +114,10 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
         context.prompts = PromptSet((every.items[i] for i in kept), every.notes, every.dropped)
     context.ablation.reference(context.prompts)
     context.prompts.require(context.selection.position_names)
-
-
-def _ranked_on_these(circuit: Circuit, prompts: PromptSet) -> list[str]:
-    ranked_on = circuit.ranking.ranked_on if circuit.ranking else frozenset()
-    seen = sum(item.prompt.fingerprint in ranked_on for item in prompts.items)
-    text = (
-        f"{seen} of these {len(prompts)} prompts also ranked the circuit's nodes, which flatters it. "
-        "Judge it on fresh prompts: another file, or another seed for templates."
-    )
-    return [text] if seen else []
+    note(*context.prompts.notes)
+    ranked_on = context.circuit.ranking.ranked_on if context.circuit.ranking else frozenset()
+    if seen := sum(item.prompt.fingerprint in ranked_on for item in context.prompts.items):
+        note(
+            f"{seen} of these {len(context.prompts)} prompts also ranked the circuit's nodes, which flatters it. "
+            "Judge it on fresh prompts: another file, or another seed for templates."
+        )

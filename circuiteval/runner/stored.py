@@ -1,10 +1,12 @@
 """A context made of stored results, for a protocol that only does arithmetic on them."""
 
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import NoReturn, cast
 
 from circuiteval.circuits.circuit import Circuit
+from circuiteval.core.caveats import note
 from circuiteval.core.errors import InputError
+from circuiteval.core.schema import value_at
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.models.info import ModelInfo
 from circuiteval.models.tokenizer import Tokenizer
@@ -30,12 +32,12 @@ def findings_in(result: Result, name: str) -> Findings:
     )
 
 
-def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result, list[str]]:
-    """The context, the stored result that says what it is about, and what the user should know."""
+def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result]:
+    """The context, and the stored result that says what it is about."""
     assert selected.source is not None
     folder = Path(selected.source).expanduser()
-    results, notes = load_results(folder)
-    groups = kindred([result for result in results if "circuit_nodes" in result.provenance])
+    results, skipped = load_results(folder)
+    groups = kindred([result for result in results if result.universe])
     matching = [group for group in groups if _as_asked(group[0], job)]
     if not matching:
         asked = " ".join(f"{key}={job.overrides[key]}" for key in _selectors(job)) or "a circuit"
@@ -54,20 +56,20 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result, li
     info = ModelInfo(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
     baseline = BaselineSettings(**group[0].config["baseline"])
     ablation, circuit = ablation_from(group[0].config["ablation"]), Circuit((), made["circuit"])
-    context = RunContext(info, _no_model, made["seed"], baseline, ablation, circuit, selection, task_name=made["task"])
-    words = group[0].arguments or []
-    context.stored_overrides = [
-        word for word in words if not word.lstrip("+").startswith(("protocol", "sweeps", "hydra"))
-    ]
+    context = RunContext(info, no_weights, made["seed"], baseline, ablation, circuit, selection, task_name=made["task"])
+    own = ("protocol", "sweeps", "hydra")
+    context.stored_overrides = [word for word in group[0].arguments or [] if not word.lstrip("+").startswith(own)]
     for result in sorted(group, key=lambda result: result.provenance["created"]):
         finished = [name for name, info in result.protocols.items() if not info.error]
         context.done |= {name: findings_in(result, name) for name in finished}
     selected.protocol.check(context, selected.settings)
-    return context, group[0], notes + [caveat.text for caveat in group[0].caveats if caveat.protocol is None]
+    note(*skipped, *(caveat.text for caveat in group[0].caveats if caveat.protocol is None))
+    return context, group[0]
 
 
-def _no_model() -> NoReturn:
-    raise RuntimeError("A protocol that reads stored results asked for the model.")
+def no_weights(*_: object) -> NoReturn:
+    """Stands in for loading the engine, where nothing may need it."""
+    raise RuntimeError("The weights were asked for in a check, or by a protocol that reads stored results.")
 
 
 def _selectors(job: Job) -> list[str]:
@@ -75,14 +77,10 @@ def _selectors(job: Job) -> list[str]:
 
 
 def _as_asked(result: Result, job: Job) -> bool:
-    def setting(config: Any, key: str) -> Any:
-        for part in key.split("."):
-            config = config.get(part) if isinstance(config, dict) else None
-        return config
+    def agrees(key: str) -> bool:
+        if key in result.choices:
+            return result.choices[key] in (job.choices[key], None)
+        asked = value_at(job.config.model_dump(), key)
+        return asked == value_at(result.config, key) or (key, asked) == ("circuit.universe", result.universe)
 
-    return all(
-        result.choices[key] in (job.choices[key], None)
-        if key in result.choices
-        else setting(result.config, key) == setting(job.config.model_dump(), key)
-        for key in _selectors(job)
-    )
+    return all(map(agrees, _selectors(job)))

@@ -1,4 +1,10 @@
-"""Seeded percentile intervals. A statistic is written once, for all resamples at a time."""
+"""Seeded percentile intervals. A statistic is written once, for all resamples at a time.
+
+1. Draw 2,000 resamples of the n rows, with replacement and each row within its stratum. The same n and seed give
+   the same resamples, which pairs the runs.
+2. Hand the statistic a block of them as a `Resample`. A mean over every one is a single matrix product.
+3. Take the 2.5th and the 97.5th percentile. There is no interval if more resamples are undefined than a tail holds.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -56,10 +62,6 @@ def observed(statistic: Statistic, n: int) -> float:
 
 
 def interval(statistic: Statistic, n: int, seed: int, strata: np.ndarray | None = None) -> Interval | None:
-    """The same n and seed give the same resamples, which pairs the runs. Rows stay within their stratum.
-
-    None where there is nothing to resample, or the statistic is undefined in more resamples than a tail holds.
-    """
     labels = np.zeros(n, dtype=int) if strata is None else np.unique(strata, return_inverse=True)[1]
     sizes = np.bincount(labels)
     if sizes.max(initial=0) < 2:

@@ -180,9 +180,7 @@ def test_our_own_ranking_reads_back_exactly(read, name):
     assert (names(circuit.nodes), circuit.caveats) == (["L9H9"], ())
 
 
-def test_helpful_must_be_a_sign_and_needs_scores(read):
-    with pytest.raises(InputError, match="'negative'"):
-        read("c.csv", "node,score\nL1H1,1", helpful="negatve")
+def test_helpful_needs_scores(read):
     with pytest.raises(InputError, match="there are none"):
         read("c.txt", "L1H1", helpful="negative")
 

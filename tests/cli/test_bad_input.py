@@ -49,6 +49,8 @@ def refusal(capsys, *arguments):
         (["circuit.universe=heads", "circuit.nodes=[L0H0,M1]"], "names M1, but in the universe `heads`"),
         (["ablation.name=zer"], "Did you mean 'zero'?"),
         (["ablation.nam=zero"], "Did you mean 'ablation.name'?"),
+        (["circuit.helpful=negatve"], "'positive' or 'negative'"),
+        (["prompts.on_invalid=skip"], "'error' or 'drop'"),
         (["circuit.top_k=2"], "needs scores"),
         (["+protocol=curve"], "needs a ranked circuit"),
         (["prompts.path=nowhere.jsonl"], "nowhere.jsonl"),

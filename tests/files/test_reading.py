@@ -7,10 +7,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from circuiteval.core.caveats import gathered_caveats
 from circuiteval.core.errors import InputError
 from circuiteval.files import json_text, limits, reading
 from circuiteval.files.decoding import decode
-from circuiteval.files.reading import read_json, read_rows, read_text, read_yaml, reading_caveats
+from circuiteval.files.reading import read_json, read_rows, read_text, read_yaml
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -29,7 +30,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_give_the_same_text(saved, encoding, newline):
     text = "Zoë’s café\n€5\n"
-    with reading_caveats() as notes:
+    with gathered_caveats() as notes:
         assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text
     assert bool(notes) == (encoding == "cp1252")
 
@@ -58,9 +59,10 @@ def test_other_encodings_and_binary_files_are_refused(saved, content):
     ],
 )
 def test_what_passes_for_windows_1252_gets_a_caveat_that_shows_the_misread_letter(saved, content, letter):
-    with reading_caveats() as notes:
+    with gathered_caveats() as notes:
         read_text(saved(content))
-    assert letter in notes[0]
+    (caveat,) = notes
+    assert letter in caveat
 
 
 @SEEDED

@@ -11,7 +11,7 @@ from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
 from circuiteval.models.info import read_model_info
-from circuiteval.prompts.readers.rows import read_prompts
+from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 
 GPT2 = "openai-community/gpt2"

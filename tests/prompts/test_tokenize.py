@@ -171,11 +171,9 @@ def test_a_message_stays_short_however_many_rows_fail():
     assert len(str(caught.value)) < 300
 
 
-def test_too_few_prompts_and_an_unknown_policy_are_refused():
+def test_too_few_prompts_are_refused():
     with pytest.raises(InputError, match="At least 5"):
         tokenize_prompts([*copies(CLEAN, 4), replace(CLEAN, wrong=CLEAN.answer)], BYTES, on_invalid="drop")
-    with pytest.raises(InputError, match="on_invalid"):
-        tokenize_prompts(copies(CLEAN), BYTES, on_invalid="skip")
 
 
 def test_an_unchanged_counterfactual_and_token_indices_are_noted():

@@ -9,7 +9,7 @@ import pytest
 from circuiteval.reporting.figures import curves, gates, nodes
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.results.judge import judge
-from circuiteval.results.metric import Threshold
+from circuiteval.results.metric import Metric, Threshold
 from circuiteval.results.record import Result
 from tests.reporting.helpers import stored
 
@@ -29,7 +29,7 @@ def line(axes, label):
     ("threshold", "passing"), [(Threshold(0.5), True), (Threshold(high=0.5), False), (Threshold(0.7, 0.9), True)]
 )
 def test_a_gate_lies_in_the_band_when_it_passes_and_its_labels_give_its_value(threshold, passing):
-    gate = judge("X.y", 0.8, threshold, (0.75, 0.95), 9)
+    gate = judge(Metric("X.y", 0.8, (0.75, 0.95), 9), threshold)
     axes = axes_of(gates.gates, Result(metrics=[gate]))
     band, dot = axes.patches[1].get_xy()[:, 0], axes.lines[-1].get_xdata()[0]
     assert (band.min() < dot < band.max()) == passing

@@ -48,8 +48,8 @@ def test_unbounded_sets_rank_best_and_undefined_ones_are_dropped():
 
 def test_verdicts_and_borderline():
     gate = Threshold(low=0.8)
-    passed, failed = judge("a", 0.8, gate, (0.7, 0.9)), judge("b", 0.5, gate, (0.4, 0.6))
-    undefined, info = judge("c", math.nan, gate), judge("d", math.nan, None)
+    passed, failed = judge(Metric("a", 0.8, (0.7, 0.9)), gate), judge(Metric("b", 0.5, (0.4, 0.6)), gate)
+    undefined, info = judge(Metric("c", math.nan), gate), judge(Metric("d", math.nan), None)
     assert (passed.verdict, passed.borderline, failed.verdict, failed.borderline) == ("pass", True, "fail", False)
     assert undefined.value is None
     assert undefined.note

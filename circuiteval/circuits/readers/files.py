@@ -11,14 +11,14 @@ from circuiteval.circuits.nodes import Node, Universe
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
-from circuiteval.circuits.readers.scores import check_helpful, listed_ranking, parse_scores, signed_ranking
+from circuiteval.circuits.readers.scores import listed_ranking, parse_scores, signed_ranking
 from circuiteval.circuits.readers.spelling import HOW, split_nodes
 from circuiteval.circuits.readers.tables import ALIASES, check_role, circuit_from_rows, circuit_from_text, position_list
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.messages import located, shown
 from circuiteval.files.columns import column_name, is_absent, named_fields
 from circuiteval.files.json_text import parse_json_lines
-from circuiteval.files.reading import JSON_SUFFIXES, NO_ALIASES, json_rows, read_bytes, read_text
+from circuiteval.files.reading import NO_ALIASES, holds_json, json_rows, read_bytes, read_text
 from circuiteval.files.yaml_text import parse_yaml
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
@@ -31,20 +31,17 @@ YAML_NULLS = ("null", "Null", "NULL", "~")
 
 def read_circuit(path: Path, helpful: str | None = None) -> Circuit:
     """`helpful` is the sign, "positive" or "negative", that the file gives a node that helps the task."""
-    check_helpful(helpful)
-    path = Path(path)
     if path.suffix.lower() in (".pt", ".pth"):
         content = read_bytes(path)
         with located(path):
             return _checked(circuit_from_graph(graph_from_pt(content), path.stem, helpful), helpful)
     text = read_text(path)
     with located(path):
-        return _checked(_from_text(text, path.suffix.lower(), path.stem, helpful), helpful)
+        return _checked(_from_text(text, path, helpful), helpful)
 
 
 def circuit_from_data(data: object, name: str, helpful: str | None = None) -> Circuit:
     """A list of nodes, a mapping of roles, or a mapping with the keys of a circuit file."""
-    check_helpful(helpful)
     return _checked(_from_data(data, name, helpful), helpful)
 
 
@@ -54,8 +51,9 @@ def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
     return circuit
 
 
-def _from_text(text: str, suffix: str, name: str, helpful: str | None) -> Circuit:
-    if suffix in JSON_SUFFIXES or (suffix not in (".yaml", ".yml") and re.match(r'\s*(\[\s*)?\{\s*"', text)):
+def _from_text(text: str, path: Path, helpful: str | None) -> Circuit:
+    suffix, name = path.suffix.lower(), path.stem
+    if suffix not in (".yaml", ".yml") and holds_json(path, text):
         values = [value for _, value in parse_json_lines(text, decimals_as_text=True)]
         if len(values) > 1 and suffix == ".json":
             raise InputError("The file holds several JSON values. Put them all in one list.")

@@ -7,18 +7,13 @@ from numbers import Real
 
 from circuiteval.circuits.circuit import Ranking
 from circuiteval.circuits.nodes import Node
-from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.errors import InputError
 from circuiteval.core.messages import shown
 
 SIGNS = {"positive": 1, "negative": -1}
 NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of a node that helps the task."
-
-
-def check_helpful(helpful: str | None) -> None:
-    if helpful is not None and helpful not in SIGNS:
-        raise unknown("circuit.helpful value", str(helpful), SIGNS)
 
 
 def parse_scores(typed: Mapping[Node, object]) -> dict[Node, float]:

@@ -13,6 +13,8 @@ from circuiteval.engine.batch import Executor, NodeActivations
 from circuiteval.engine.batching import Batcher, padded, upload
 from circuiteval.engine.prefix_tree import PrefixTree
 
+Values = Float[Tensor, "layer row width"]
+
 
 @dataclass
 class ReferenceRuns:
@@ -27,7 +29,7 @@ class ReferenceRuns:
         return NodeActivations(padded([[0] * len(self.pools.sources[i]) for i in indices]), self.zero)
 
     @cached_property
-    def _sums(self) -> tuple[dict[Hashable, int], Float[Tensor, "layer pool width"]]:
+    def _sums(self) -> tuple[dict[Hashable, int], Values]:
         index = {pool: row for row, pool in enumerate(self.pools.members)}
         prompt, position = np.concatenate(list(self.pools.members.values())).T
         pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
@@ -89,7 +91,7 @@ class ReferenceRuns:
         return NodeActivations(padded(grid), values)
 
 
-def _accumulate(into: Tensor, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, sign: int) -> None:
+def _accumulate(into: Values, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, sign: int) -> None:
     to, source = upload(np.stack([targets, rows]), into.device)
     for layer, values in zip(into, run.values, strict=True):
         # Unlike index_add_, this adds in a fixed order on a GPU, so a run repeats exactly.

@@ -16,6 +16,7 @@ from circuiteval.prompts.prompt_set import Tokens
 
 # How far the parts may miss the logit, as a share of their absolute sum.
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 2e-2}
+Rows = Float[Tensor, "target d_model"]
 
 
 class NotAdditive(Exception):
@@ -26,11 +27,11 @@ class NotAdditive(Exception):
 class DirectEffects:
     """On logits that are centred over the vocabulary, before any soft cap. The three parts sum to `logit`."""
 
-    heads: np.ndarray  # [target, layer, head]
-    mlps: np.ndarray  # [target, layer]
-    rest: np.ndarray  # [target]: the embedding and the biases
-    logit: np.ndarray
-    probability: np.ndarray
+    heads: Float[np.ndarray, "target layer head"]
+    mlps: Float[np.ndarray, "target layer"]
+    rest: Float[np.ndarray, " target"]  # the embedding and the biases
+    logit: Float[np.ndarray, " target"]
+    probability: Float[np.ndarray, " target"]
 
     @property
     def nodes(self) -> Float[np.ndarray, "target node"]:
@@ -83,7 +84,7 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
     return DirectEffects(*(each.cpu().numpy().astype(float) for each in arrays))
 
 
-def _before_norm(bridged: Any, inputs: Tensor, direction: Tensor) -> Tensor:
+def _before_norm(bridged: Any, inputs: Rows, direction: Rows) -> Rows:
     """The direction among a norm's inputs that stands for this one among its outputs."""
     norm = bridged.original_component
     gain = getattr(norm, "weight", None)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuiteval.engine.analyses.generation_fast import FastDecoder
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.executor import FastExecutor
+from circuiteval.engine.executors.fast.network import Network
 from circuiteval.engine.finite import checked
 from circuiteval.models.model import Model
 from circuiteval.prompts.prompt_set import Tokens
@@ -50,15 +50,52 @@ def generate(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Cont
     return [done[i] for i in np.argsort(order)]
 
 
+class FastDecoder:
+    """Its KV cache is allocated once. `mask` spans the prompts and the longest reply, and is False on padding."""
+
+    def __init__(self, network: Network, mask: Bool[np.ndarray, "row position"]) -> None:
+        self.network, self.mask, self.done = network, mask, 0
+        shape = (len(network.layers), 2, len(mask), network.n_kv_heads, mask.shape[1], network.d_head)
+        self.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
+
+    def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
+        network, (rows, new) = self.network, fed.shape
+        start, self.done = self.done, self.done + new
+        positions = np.maximum(self.mask.cumsum(1) - 1, 0)[:, start : self.done].ravel()
+        keys, queries = np.arange(self.done), np.arange(start, self.done)[:, None]
+        # Padding sees itself, since a query with no key would give NaN.
+        visible = network.index((self.mask[:, None, None, : self.done] & (keys <= queries)) | (keys == queries))
+        stream, rotation = network.embed(fed.ravel(), positions), network.rotation(positions)
+        for layer, cache in zip(network.layers, self.cache, strict=True):
+            x = layer.norm1(stream)
+            q, k, v = (
+                layer.project(part, x, None, turn).unflatten(0, (rows, new)).transpose(1, 2)
+                for part, turn in ((layer.q, rotation), (layer.k, rotation), (layer.v, None))
+            )
+            cache[0, :rows, :, start : self.done], cache[1, :rows, :, start : self.done] = k, v
+            k, v = cache[:, :rows, :, : self.done]
+            # With one new token, the heads that share their keys read them once, as several queries.
+            grouped = q.reshape(rows, network.n_kv_heads, -1, network.d_head) if new == 1 else q
+            z = layer.attend(grouped, k, v, visible)
+            middle = stream + layer.o(z.reshape(q.shape).transpose(1, 2).reshape(rows * new, -1))
+            stream = middle + layer.mlp(stream if network.parallel else middle, network.at_once)
+        return network.logits(stream.unflatten(0, (rows, new))[:, -1].contiguous())
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.mask, kept = self.mask[rows], self.network.index(rows)
+        for cache in self.cache:
+            cache[:, : len(rows), :, : self.done] = cache[:, kept, :, : self.done]
+
+
 class ModelDecoder:
     """Steps through the model's own forward pass and cache. `mask` is as for `FastDecoder`."""
 
-    def __init__(self, model: Model, mask: np.ndarray) -> None:
+    def __init__(self, model: Model, mask: Bool[np.ndarray, "row position"]) -> None:
         self.hf, self.device, self.mask, self.done = model.bridge.original_model, model.device, mask, 0
         self.accepted = inspect.signature(self.hf.forward).parameters
         self.cache: Any = None
 
-    def logits(self, fed: np.ndarray) -> Tensor:
+    def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
         self.done += fed.shape[1]
         mask = upload(self.mask[:, : self.done], self.device).long()
         optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -fed.shape[1] :], "logits_to_keep": 1}
@@ -77,8 +114,7 @@ def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Contin
     stops, width = stop_tokens(engine.model), max(map(len, prompts))
     fed = np.array([tokens[:1] * (width - len(tokens)) + tokens for tokens in prompts])
     mask = np.arange(width + limit) >= np.array([[width - len(tokens)] for tokens in prompts])
-    fast = engine.executor if isinstance(engine.executor, FastExecutor) else None
-    decoder = FastDecoder(fast.network, mask) if fast else ModelDecoder(engine.model, mask)
+    decoder = FastDecoder(engine.network, mask) if engine.network else ModelDecoder(engine.model, mask)
     written: list[list[tuple[int, float]]] = [[] for _ in prompts]
     rows = list(range(len(prompts)))
     for step in range(limit):

@@ -2,31 +2,31 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from jaxtyping import Float
 
 from circuiteval.engine.batching import upload
-from circuiteval.engine.executors.hooks import HooksExecutor
+from circuiteval.engine.executors.hooks import HooksExecutor, NodeOutputs
 from circuiteval.engine.finite import checked
-from circuiteval.engine.intervention_runner import InterventionRunner
+from circuiteval.engine.intervention_runner import Indices, InterventionRunner
 from circuiteval.engine.readout import LogitReader
 
 GRADIENT_COST = 8  # a backward pass keeps every activation, so its batches are this much smaller
 
 
-def attribute(hooks: HooksExecutor, runner: InterventionRunner, on: np.ndarray) -> np.ndarray:
-    """[node, prompt], in the graph's order: (output − ablated output) · ∂LD/∂output, over all positions."""
+def attribute(hooks: HooksExecutor, runner: InterventionRunner, on: Indices) -> Float[np.ndarray, "node chosen"]:
+    """In the graph's order: (output − ablated output) · ∂LD/∂output, over all positions."""
     graph = runner.graph
 
     def work(part: slice) -> np.ndarray:
         batch = runner.batch(on[part])
         with torch.no_grad():
-            replacements = runner.replacements(on[part])
+            replacements = batch.replacements
         rows = upload(replacements.rows, hooks.device)
         shape = (graph.n_layers, len(batch.items), 1, graph.n_heads + graph.mlps, 1)
         # Each dial moves one node away from its ablated value, so LD's slope in it is the attribution.
         dials = torch.zeros(shape, device=hooks.device, requires_grad=True)
 
-        def edit(layer: int, heads: slice, features: slice, output: Tensor) -> Tensor:
+        def edit(layer: int, heads: slice, features: slice, output: NodeOutputs) -> NodeOutputs:
             away = output.detach() - replacements.values[layer, :, features][rows].view_as(output)
             return output + (dials[layer, :, :, heads] * away).to(output.dtype)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.batching import upload
@@ -15,16 +16,15 @@ from circuiteval.engine.finite import checked
 from circuiteval.prompts.prompt_set import Tokens
 
 VOCABULARY_AT_ONCE = 8192
+ByHead = Float[np.ndarray, "text layer head"]
 
 
 @dataclass(frozen=True)
 class HeadReadings:
-    """Each is [text, layer, head]."""
-
-    mean_abs_z: np.ndarray
-    logit_rms: np.ndarray  # of z·W_O·W_U with the final norm's gain, centred over the vocabulary
-    mean_abs_score: np.ndarray  # before the softmax, over the keys that the last token sees
-    off_first: np.ndarray  # the attention that isn't paid to the first token
+    mean_abs_z: ByHead
+    logit_rms: ByHead  # of z·W_O·W_U with the final norm's gain, centred over the vocabulary
+    mean_abs_score: ByHead  # before the softmax, over the keys that the last token sees
+    off_first: ByHead  # the attention that isn't paid to the first token
 
 
 @torch.no_grad()
@@ -41,12 +41,12 @@ def read_heads(engine: Engine, sequences: Sequence[Tokens]) -> HeadReadings:
         text = torch.arange(len(texts), device=model.device)
         read = torch.full((4, len(texts), model.info.n_layers, model.info.n_heads), torch.nan, device=model.device)
 
-        def on_z(layer: int, z: Tensor, hook: Any) -> None:
+        def on_z(layer: int, z: Float[Tensor, "text _position head d_head"], hook: Any) -> None:
             z = z[text, last].float()
             read[0, :, layer] = z.abs().mean(-1)
             read[1, :, layer] = torch.einsum("phi,hij,phj->ph", z, forms[layer], z).clamp(min=0).sqrt()
 
-        def on_scores(layer: int, scores: Tensor, hook: Any) -> None:
+        def on_scores(layer: int, scores: Float[Tensor, "text head query key"], hook: Any) -> None:
             row = scores[text, :, last].float()
             # Hidden keys have the dtype's lowest score, which is finite. A sliding window hides early ones too.
             seen = torch.arange(row.shape[-1], device=row.device) <= last[:, None, None]
@@ -65,8 +65,8 @@ def read_heads(engine: Engine, sequences: Sequence[Tokens]) -> HeadReadings:
     return HeadReadings(*read[:, np.argsort(order)].astype(float))
 
 
-def _logit_forms(bridge: Any) -> Tensor:
-    """[layer, head, d_head, d_head]: z·form·z is the mean square of a head's centred logits."""
+def _logit_forms(bridge: Any) -> Float[Tensor, "layer head d_head d_head"]:
+    """z·form·z is the mean square of a head's centred logits."""
     unembed = bridge.W_U
     center = unembed.mean(dim=1, keepdim=True, dtype=torch.float32)
     parts = (part.float() - center for part in unembed.split(VOCABULARY_AT_ONCE, dim=1))

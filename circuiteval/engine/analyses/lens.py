@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuiteval.engine.analyses.scoring import Completion, entropy, logprobs_at
@@ -14,12 +15,10 @@ from circuiteval.engine.engine import Engine
 
 @dataclass(frozen=True)
 class Lens:
-    """Each is [layer]."""
-
-    probability: np.ndarray  # of the whole answer
-    rank: np.ndarray  # from 1; the worst of the answer's tokens, so that 1 means that all are on top
-    top: np.ndarray  # this and the entropy are about the first token after the prompt
-    entropy: np.ndarray
+    probability: Float[np.ndarray, " layer"]  # of the whole answer
+    rank: Int[np.ndarray, " layer"]  # the worst of the answer's tokens, so that 1 means that all are on top
+    top: Int[np.ndarray, " layer"]  # this and the entropy are about the first token after the prompt
+    entropy: Float[np.ndarray, " layer"]
 
 
 @torch.no_grad()
@@ -37,9 +36,7 @@ def lens(engine: Engine, completions: Sequence[Completion]) -> list[Lens]:
             return torch.cat(streams) if len(streams) == n_layers else None
 
         hooks = [(f"blocks.{i}.hook_resid_post", gather) for i in range(n_layers)]
-        read = logprobs_at(
-            engine, [completion.fed for completion in some], [completion.read for completion in some] * n_layers, hooks
-        )
+        read = logprobs_at(engine, [each.fed for each in some], [each.read for each in some] * n_layers, hooks)
         engine.batcher.progress.advance(len(some))
         return [_lens(completion, torch.stack(read[i :: len(some)])) for i, completion in enumerate(some)]
 
@@ -47,8 +44,7 @@ def lens(engine: Engine, completions: Sequence[Completion]) -> list[Lens]:
     return [each for part in parts for each in part]
 
 
-def _lens(completion: Completion, logprobs: Tensor) -> Lens:
-    """From [layer, answer token, vocabulary]."""
+def _lens(completion: Completion, logprobs: Float[Tensor, "layer token vocabulary"]) -> Lens:
     own = logprobs[:, list(range(len(completion.answer))), list(completion.answer)]
     return Lens(
         probability=np.exp(own.sum(1).cpu().numpy().astype(float)),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.batching import upload
@@ -44,8 +45,8 @@ class Score:
 
 def logprobs_at(
     engine: Engine, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]], hooks: Sequence[Hook] = ()
-) -> tuple[Tensor, ...]:
-    """For each row that reaches the unembedding, [position, vocabulary] at its own positions alone."""
+) -> tuple[Float[Tensor, "_position vocabulary"], ...]:
+    """For each row that reaches the unembedding, the log-probabilities at its own positions alone."""
     counts = [len(each) for each in positions]
     rows = upload(np.repeat(np.arange(len(counts)), counts), engine.model.device)
     columns = upload(np.concatenate([np.array(each) for each in positions]), engine.model.device)
@@ -57,7 +58,7 @@ def logprobs_at(
     return checked(logits[0].float().log_softmax(-1)).split(counts)
 
 
-def entropy(logprobs: Tensor) -> Tensor:
+def entropy(logprobs: Float[Tensor, "*rows vocabulary"]) -> Float[Tensor, "*rows"]:
     return torch.special.entr(logprobs.exp()).sum(-1)
 
 
@@ -75,31 +76,24 @@ def _block(engine: Engine, groups: Sequence[Sequence[Completion]]) -> list[list[
 
     def run(jobs: list[tuple[int, Completion]]) -> None:
         def work(part: slice) -> None:
-            completions = [completion for _, completion in jobs[part]]
-            positions = [range(completion.read.start, completion.read.stop + 1) for completion in completions]
-            read = logprobs_at(engine, [completion.prompt + completion.answer for completion in completions], positions)
-            for (group, completion), logprobs in zip(jobs[part], read, strict=True):
-                if completion == groups[group][0]:
+            some = [each for _, each in jobs[part]]
+            positions = [range(each.read.start, each.read.stop + 1) for each in some]
+            read = logprobs_at(engine, [each.prompt + each.answer for each in some], positions)
+            for (group, each), logprobs in zip(jobs[part], read, strict=True):
+                if each == groups[group][0]:
                     anchors[group] = logprobs[0].clone()
-                scores[group, completion] = _score(completion, logprobs, anchors[group])
-            engine.batcher.progress.advance(len(completions))
+                scores[group, each] = _score(each, logprobs, anchors[group])
+            engine.batcher.progress.advance(len(some))
 
         jobs.sort(key=lambda job: len(job[1].fed))
-        engine.batcher.map([len(completion.fed) + 1 for _, completion in jobs], work)
+        engine.batcher.map([len(each.fed) + 1 for _, each in jobs], work)
 
     run([(i, group[0]) for i, group in enumerate(groups)])
-    run(
-        [
-            (i, completion)
-            for i, group in enumerate(groups)
-            for completion in dict.fromkeys(group)
-            if completion != group[0]
-        ]
-    )
-    return [[scores[i, completion] for completion in group] for i, group in enumerate(groups)]
+    run([(i, each) for i, group in enumerate(groups) for each in dict.fromkeys(group) if each != group[0]])
+    return [[scores[i, each] for each in group] for i, group in enumerate(groups)]
 
 
-def _score(completion: Completion, logprobs: Tensor, anchor: Tensor) -> Score:
+def _score(completion: Completion, logprobs: Float[Tensor, "token vocabulary"], anchor: Tensor) -> Score:
     *tops, after = logprobs.argmax(-1).tolist()
     first, weights = logprobs[0], anchor.exp()
     return Score(

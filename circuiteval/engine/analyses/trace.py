@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.core.errors import InputError
@@ -16,7 +17,6 @@ from circuiteval.engine.analyses.trace_fast import FastTracer
 from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.executor import FastExecutor
 from circuiteval.engine.executors.hooks import Hook
 
 EMBEDDED_AT_ONCE = 8192
@@ -27,8 +27,8 @@ class Trace:
     """Probabilities of the whole answer."""
 
     clean: float
-    noised: np.ndarray  # [draw]
-    restored: dict[str, np.ndarray]  # by kind, [draw, prompt token, layer]
+    noised: Float[np.ndarray, " draw"]
+    restored: dict[str, Float[np.ndarray, "draw token layer"]]  # by kind
 
 
 @torch.no_grad()
@@ -55,8 +55,8 @@ def with_noise(
 
 
 @torch.no_grad()
-def noised_probability(engine: Engine, noised: Noised) -> np.ndarray:
-    """[draw], with nothing restored."""
+def noised_probability(engine: Engine, noised: Noised) -> Float[np.ndarray, " draw"]:
+    """With nothing restored."""
     return _probabilities(engine, noised, 1, [])[0].cpu().numpy().astype(float)
 
 
@@ -64,8 +64,7 @@ def noised_probability(engine: Engine, noised: Noised) -> np.ndarray:
 def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequence[str] = (*HOOK_NAMES,)) -> Trace:
     """`first` is the first token with noise. Those before it are clean already, so restoring them does nothing."""
     n_layers, n_tokens = engine.model.info.n_layers, len(noised.completion.prompt)
-    fast = engine.executor if isinstance(engine.executor, FastExecutor) else None
-    tracer = FastTracer(fast.network, noised) if fast else HooksTracer(engine, noised)
+    tracer = FastTracer(engine.network, noised) if engine.network else HooksTracer(engine, noised)
     base = tracer.noised_probability.cpu().numpy().astype(float)
     restored = {kind: np.tile(base[:, None, None], (1, n_tokens, n_layers)) for kind in kinds}
     engine.batcher.progress.expect((n_tokens - first) * n_layers * len(kinds))
@@ -78,7 +77,7 @@ def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequen
     for token in range(first, n_tokens):
         cells = [(kind, layer) for layer in range(n_layers) for kind in kinds]
         sites = [Restore(kind, token, layers_of(kind, layer, window, n_layers)) for kind, layer in cells]
-        rows = noised.draws * (len(noised.completion.fed) - (token if fast else 0))
+        rows = noised.draws * (len(noised.completion.fed) - (token if engine.network else 0))
         parts = engine.batcher.map([rows] * len(sites), partial(work, sites))
         for (kind, layer), values in zip(cells, np.concatenate(parts), strict=True):
             restored[kind][:, token, layer] = values
@@ -103,8 +102,7 @@ class HooksTracer:
             raise InputError(f"This model has no {missing[0]}, so it can't be traced. Choose another model.")
         self.noised_probability = _probabilities(engine, noised, 1, [])[0]
 
-    def restore(self, sites: Sequence[Restore]) -> Tensor:
-        """[site, draw]"""
+    def restore(self, sites: Sequence[Restore]) -> Float[Tensor, "site draw"]:
         masks: dict[str, np.ndarray] = {}
         shape = (len(sites), 1, len(self.noised.completion.fed), 1)
         for i, site in enumerate(sites):
@@ -119,8 +117,7 @@ class HooksTracer:
         return _probabilities(self.engine, self.noised, len(sites), [(name, partial(patch, name)) for name in masks])
 
 
-def _probabilities(engine: Engine, noised: Noised, copies: int, hooks: Sequence[Hook]) -> Tensor:
-    """[copy, draw]"""
+def _probabilities(engine: Engine, noised: Noised, copies: int, hooks: Sequence[Hook]) -> Float[Tensor, "copy draw"]:
     completion, rows = noised.completion, copies * noised.draws
     added = []
 
@@ -128,9 +125,8 @@ def _probabilities(engine: Engine, noised: Noised, copies: int, hooks: Sequence[
         added.append(True)
         return embedded + noised.noise.repeat(copies, 1, 1)
 
-    read = logprobs_at(
-        engine, [completion.fed] * rows, [completion.read] * rows, [("embed.hook_out", add_noise), *hooks]
-    )
+    hooks = [("embed.hook_out", add_noise), *hooks]
+    read = logprobs_at(engine, [completion.fed] * rows, [completion.read] * rows, hooks)
     if len(added) != 1:
         raise InputError("This model's embeddings can't be noised, so it can't be traced. Choose another model.")
     steps, answer = list(range(len(completion.answer))), list(completion.answer)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.analyses.trace_sites import ATTENTION, MLP, RESIDUAL, Noised, Restore
@@ -16,12 +17,11 @@ from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE
 KEYS, VALUES = "keys", "values"
 CLEAN, NOISED = 0, slice(1, None)  # along the draws of the base run
 
+Streams = Float[Tensor, "site draw _position d_model"]  # at the positions from some token to the end
 Visit = Callable[[str, Tensor], None]  # sees each part of a layer, and may change it in place
 
 
 class FastTracer:
-    """Tensors are [site, draw, position, ...], and hold the positions from some token to the end."""
-
     def __init__(self, network: Network, noised: Noised) -> None:
         self.network, self.noised = network, noised
         self.length = len(noised.completion.fed)
@@ -36,8 +36,8 @@ class FastTracer:
         probabilities = self._read(stream)[0]
         self.clean_probability, self.noised_probability = float(probabilities[CLEAN]), probabilities[NOISED]
 
-    def restore(self, sites: Sequence[Restore]) -> Tensor:
-        """[site, draw], for sites at one token."""
+    def restore(self, sites: Sequence[Restore]) -> Float[Tensor, "site draw"]:
+        """For sites at one token."""
         token, depth, n_read = sites[0].token, len(self.network.layers), len(self.noised.completion.answer)
         order = sorted(range(len(sites)), key=lambda i: _start(sites[i]))
         ordered = [sites[i] for i in order]
@@ -63,7 +63,7 @@ class FastTracer:
                 at = self.noised.positions(site.token)
                 value[row, :, at.start - first : at.stop - first] = self.base[part, index][CLEAN, at.start : at.stop]
 
-    def _layer(self, index: int, stream: Tensor, wanted: int, visit: Visit) -> Tensor:
+    def _layer(self, index: int, stream: Streams, wanted: int, visit: Visit) -> Streams:
         """The stream after the layer, at the last `wanted` positions."""
         network, layer = self.network, self.network.layers[index]
         x, first = layer.norm1(stream), self.length - stream.shape[2]
@@ -81,9 +81,7 @@ class FastTracer:
 
         parts = (heads("q", x[:, :, -wanted:]), with_past(KEYS, heads("k", x)), with_past(VALUES, heads("v", x)))
         q, k, v = (part.flatten(0, 1).transpose(1, 2) for part in parts)
-        z = F.scaled_dot_product_attention(
-            q, k, v, attn_mask=self.visible[-wanted:], scale=layer.scale, enable_gqa=q.shape[1] != k.shape[1]
-        )
+        z = layer.attend(q, k, v, self.visible[-wanted:])
         before = stream[:, :, -wanted:]
         attention = layer.o(z.transpose(1, 2).flatten(2)).view(before.shape)
         visit(ATTENTION, attention)
@@ -94,7 +92,7 @@ class FastTracer:
         visit(RESIDUAL, after)
         return after
 
-    def _read(self, stream: Tensor) -> Tensor:
+    def _read(self, stream: Streams) -> Float[Tensor, "site draw"]:
         answer = self.noised.completion.answer
         rows = stream[:, :, -len(answer) :].flatten(0, 2)
         targets = self.network.index(np.tile(answer, len(rows) // len(answer)))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.analyses.scoring import Completion
@@ -22,7 +23,7 @@ class Noised:
     """A completion with noise on some of its embeddings."""
 
     completion: Completion
-    noise: Tensor  # [draw, position of `completion.fed`, feature]; 0 outside the subject
+    noise: Float[Tensor, "draw position d_model"]  # over `completion.fed`; 0 outside the subject
 
     @property
     def draws(self) -> int:

@@ -4,19 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.finite import checked
 from circuiteval.models.model import Model
+
+Matrices = Float[Tensor, "head d_model d_head"]
 
 
 @dataclass(frozen=True)
 class HeadWeights:
     """Heads are numbered layer by layer."""
 
-    ov_singular_values: np.ndarray  # [head, d_head], largest first
-    qk_singular_values: np.ndarray
-    composition: dict[str, np.ndarray]  # for q, k and v: [earlier head, later head]; NaN for other pairs
+    ov_singular_values: Float[np.ndarray, "head d_head"]  # largest first
+    qk_singular_values: Float[np.ndarray, "head d_head"]
+    composition: dict[str, Float[np.ndarray, "head head"]]  # for q, k and v, from an earlier head to a later; else NaN
 
 
 @torch.no_grad()
@@ -27,7 +30,7 @@ def head_weights(model: Model) -> HeadWeights:
     writes: list[Tensor] = []
     ov, qk = [], []
     for layer, block in enumerate(model.bridge.blocks):
-        # Each is [head, d_model, d_head]. With grouped queries, heads share their W_K and W_V.
+        # With grouped queries, heads share their W_K and W_V.
         q, k, v, o = (
             w.float().cpu().repeat_interleave(n_heads // len(w), dim=0)
             for w in (block.attn.W_Q, block.attn.W_K, block.attn.W_V, block.attn.W_O.mT)
@@ -43,19 +46,16 @@ def head_weights(model: Model) -> HeadWeights:
                 product = (write @ unit.T).view(n_heads, -1, n_heads, read.shape[-1])
                 scores[kind][earlier * n_heads : (earlier + 1) * n_heads, here] = product.square().sum((1, 3)).sqrt()
         writes.append(_unit_rows(_thin(o, v)))
-    return HeadWeights(
-        torch.cat(ov).double().numpy(),
-        torch.cat(qk).double().numpy(),
-        {kind: score.double().numpy() for kind, score in scores.items()},
-    )
+    composition = {kind: score.double().numpy() for kind, score in scores.items()}
+    return HeadWeights(torch.cat(ov).double().numpy(), torch.cat(qk).double().numpy(), composition)
 
 
-def _thin(left: Tensor, right: Tensor) -> Tensor:
+def _thin(left: Matrices, right: Matrices) -> Matrices:
     """left·rightᵀ without an orthogonal factor on its right, which changes no norm and no singular value."""
     return left @ torch.linalg.qr(right, mode="r").R.mT
 
 
-def _unit_rows(matrices: Tensor) -> Tensor:
-    """[head × d_head, d_model], with each head's matrix scaled to a Frobenius norm of 1. A zero one stays 0."""
+def _unit_rows(matrices: Matrices) -> Float[Tensor, "head*d_head d_model"]:
+    """With each head's matrix scaled to a Frobenius norm of 1. A zero one stays 0."""
     norms = torch.linalg.matrix_norm(matrices, keepdim=True)
     return (matrices / norms.clamp(min=torch.finfo(norms.dtype).tiny)).mT.flatten(0, 1)

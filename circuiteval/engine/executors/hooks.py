@@ -6,35 +6,35 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import LogitReader, log_softmax
+from circuiteval.engine.readout import LogitReader, Readouts, log_softmax
 from circuiteval.models.model import Model
 from circuiteval.prompts.prompt_set import Tokens
 
+Logits = Float[Tensor, "prompt *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]
+NodeOutputs = Float[Tensor, "prompt position node feature"]  # of a layer's heads, or of its MLP as one node
 
 
 class HooksExecutor:
     name = "hooks"
 
     def __init__(self, model: Model, cache: ByteCache) -> None:
-        self.model = model
-        self.cache = cache
-        self.device = model.device
-        self.n_layers = model.info.n_layers
+        self.model, self.cache, self.device, self.n_layers = model, cache, model.device, model.info.n_layers
         self.z_width = model.info.n_heads * model.bridge.cfg.d_head
 
     def width(self, mlps: bool) -> int:
         """Of a row of `NodeActivations`."""
         return self.z_width + (self.model.bridge.cfg.d_model if mlps else 0)
 
-    def forward(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), every: bool = False) -> Tensor:
-        """The last token's logits, [prompt, vocabulary]; with `every`, [prompt, position, vocabulary]."""
+    def forward(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), every: bool = False) -> Logits:
+        """The last token's logits; with `every`, those of each position."""
         last = upload(np.array([len(tokens) - 1 for tokens in sequences]), self.device)
 
         def keep_last(stream: Tensor, hook: Any) -> Tensor:
@@ -44,11 +44,10 @@ class HooksExecutor:
             logits = self.model.bridge(upload(padded(sequences), self.device), use_cache=False)
         return logits if every else logits[:, 0]
 
-    def node_hooks(self, mlps: bool, edit: Callable[[int, slice, slice, Tensor], Tensor | None]) -> list[Hook]:
+    def node_hooks(self, mlps: bool, edit: Callable[[int, slice, slice, NodeOutputs], Tensor | None]) -> list[Hook]:
         """Hooks that call `edit(layer, heads, width, output)` on each layer's heads, and its MLP if asked.
 
-        `output` is [prompt, position, node, feature], with the MLP as a single node. `heads` selects those
-        nodes in a `PromptBatch.mask`, and `width` their features in `NodeActivations.values`.
+        `heads` selects those nodes in a `PromptBatch.mask`, and `width` their features in `NodeActivations.values`.
         """
         n_heads = self.model.info.n_heads
 
@@ -68,7 +67,7 @@ class HooksExecutor:
             width = self.width(mlps)
             values = torch.empty(self.n_layers, shape[0] * shape[1], width, dtype=self.model.dtype, device=self.device)
 
-            def store(layer: int, heads: slice, features: slice, output: Tensor) -> None:
+            def store(layer: int, heads: slice, features: slice, output: NodeOutputs) -> None:
                 values[layer, :, features] = output.flatten(2).flatten(0, 1)
 
             self.forward(sequences, self.node_hooks(mlps, store))
@@ -76,20 +75,14 @@ class HooksExecutor:
 
         return self.cache.get(("hooks outputs", tuple(sequences), mlps), make) if keep else make()
 
-    def run(
-        self,
-        batch: PromptBatch,
-        replacements: NodeActivations | None,
-        interventions: Sequence[Intervention],
-        readout: ReadoutLevel,
-    ) -> list[dict[str, Tensor]]:
+    def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
         reader = LogitReader(batch.items, self.device)
 
         def full_logprobs() -> Tensor:
             key = ("hooks logprobs", batch.sequences)
             return self.cache.get(key, lambda: log_softmax(self.forward(batch.sequences)))
 
-        def read(hooks: list[Hook]) -> dict[str, Tensor]:
+        def read(hooks: list[Hook]) -> Readouts:
             if ReadoutLevel.TOKENS not in readout:
                 return reader.read(self.forward(batch.sequences, hooks), readout, full_logprobs)
             logits = self.forward(batch.sequences, hooks, every=True)
@@ -101,22 +94,16 @@ class HooksExecutor:
 
         restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
         full = self.outputs(batch.sequences, batch.graph.mlps) if restores else None
-        return [read(self._intervene(batch, replacements, full, intervention)) for intervention in interventions]
+        return [read(self._intervene(batch, full, intervention)) for intervention in interventions]
 
-    def _intervene(
-        self,
-        batch: PromptBatch,
-        replacements: NodeActivations | None,
-        full: NodeActivations | None,
-        intervention: Intervention,
-    ) -> list[Hook]:
+    def _intervene(self, batch: PromptBatch, full: NodeActivations | None, intervention: Intervention) -> list[Hook]:
         if intervention == FULL:
             return []
-        assert replacements is not None
+        replacements = batch.replacements
         mask = batch.mask(intervention.selection, *np.indices(replacements.rows.shape))
         chosen, replacement_rows = upload(mask, self.device), upload(replacements.rows, self.device)
 
-        def edit(layer: int, heads: slice, features: slice, output: Tensor) -> Tensor | None:
+        def edit(layer: int, heads: slice, features: slice, output: NodeOutputs) -> Tensor | None:
             if intervention.kind is RunKind.KNOCKOUT and not mask[layer, ..., heads].any():
                 return None
             here = chosen[layer, ..., heads, None]

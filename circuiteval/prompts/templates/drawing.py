@@ -1,4 +1,11 @@
-"""Draw distinct prompts from a template, keeping those that suit the tokenizer."""
+"""Draws distinct prompts from a template, all with the same token layout, so that they can share their means.
+
+1. Repair the template's spaces, and keep the words of each list whose token length fits (`word_fit`).
+2. Go through the ways to fill the prompt's slots in a seeded random order, which is made lazily.
+3. Draw the slots that only the counterfactual and the answers have, and tokenise. A draw that doesn't suit the
+   tokenizer is refused (`filling`), and counted by its reason.
+4. Sort the rest by layout. The first layout to reach `n` prompts wins, and the template's other forms must match it.
+"""
 
 import math
 import random
@@ -72,7 +79,6 @@ class TemplateSampler:
     def _draw_form(
         self, filler: Filler, lists: Lists, n: int, layout: Layout | None, rng: random.Random
     ) -> tuple[Layout, list[TokenizedPrompt]]:
-        """With no layout to match, the first that `n` prompts share wins."""
         form = filler.form
         hidden = self._hidden_slots(filler.template, form, lists)
         found: dict[Layout, dict[str, TokenizedPrompt]] = {}

@@ -4,7 +4,6 @@ from functools import lru_cache
 from itertools import pairwise
 
 from circuiteval.core.errors import InputError
-from circuiteval.models.answer_tokens import single_token
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import TokenizedPrompt
@@ -72,7 +71,7 @@ class Filler:
             words = [text.fill(choice).text for text in rule]
         if not words:
             raise Unsuitable("an answer set is empty", prompt)
-        tokens = {word: single_token(self.tokenizer, word) for word in words}
+        tokens = {word: self.tokenizer.single_token(word) for word in words}
         if long := [word for word, token in tokens.items() if token is None]:
             raise Unsuitable("an answer isn't one token", long[0])
         # A set stays whole where only some members merge with the prompt: GPT-2 has a token for 1700,

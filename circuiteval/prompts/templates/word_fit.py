@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from circuiteval.core.errors import InputError
-from circuiteval.models.answer_tokens import single_token
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.templates.template import Entry, Form, Lists, Template, Text, Vocabulary, texts_of
 
@@ -38,7 +37,7 @@ def fitting_words(
 
     for form in template.forms:
         for use in _answer_uses(form, vocabulary):
-            kept = [entry for entry in lists[use.source] if single_token(tokenizer, use.of(entry)) is not None]
+            kept = [entry for entry in lists[use.source] if tokenizer.single_token(use.of(entry)) is not None]
             keep(use, kept, "gives an answer of one token")
     for form in template.forms:
         for uses in _equally_long(form, vocabulary):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from circuiteval.core.errors import InputError
 from circuiteval.core.messages import shown
-from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.models.tokenizer import Tokenizer, holder
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import END, TokenizedPrompt
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
@@ -24,7 +24,7 @@ def token_indices(prompt: Prompt, n_tokens: int, tokenizer: Tokenizer) -> dict[s
         if not 0 <= at < len(prompt.text):
             detail = f"{shown(name)} is {at}, and the prompt has {len(prompt.text)} characters"
             raise InvalidRow(prompt.row, BAD_OFFSET, detail, OFFSET_FIX)
-        indices[name] = _holder(spans, at)
+        indices[name] = holder(spans, at)
     if indices.get(END, n_tokens - 1) != n_tokens - 1:
         raise InvalidRow(prompt.row, BAD_OFFSET, "END isn't in the last token", "Leave END out, or rename it.")
     return indices
@@ -54,7 +54,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
         if name == END or (given == 0 and index == int(typed_bos) - 1):
             continue  # END needs no offset, and BOS has none
         start, end = spans[index] if 0 <= index < len(spans) else (0, 0)
-        held = [at for at in range(start, end) if _holder(spans, at) == index]
+        held = [at for at in range(start, end) if holder(spans, at) == index]
         if not held:
             raise InvalidRow(prompt.row, BAD_INDEX, f"{shown(name)} is {given}, which is no whole token", INDEX_FIX)
         offsets[name] = next((at for at in held if not prompt.text[at].isspace()), held[0])
@@ -82,8 +82,3 @@ def _spans(text: str, tokenizer: Tokenizer) -> list[tuple[int, int]]:
         raise InputError(
             "This tokenizer doesn't tell where its tokens lie in the text. Remove the prompts' positions."
         ) from None
-
-
-def _holder(spans: list[tuple[int, int]], offset: int) -> int:
-    """As `Tokenizer.token_at`, without tokenising again for each position."""
-    return next((i for i, (_, end) in enumerate(spans) if offset < end), len(spans) - 1)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from circuiteval.models.answer_tokens import adds_leading_space, single_token, token_text
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
 
@@ -63,10 +62,10 @@ def _bos_texts(tokenizer: Tokenizer) -> tuple[str, ...]:
 def _without_bos(text: str, tokenizer: Tokenizer) -> str:
     marks = _bos_texts(tokenizer)
     while mark := next((mark for mark in marks if text.startswith(mark)), None):
-        if not tokenizer.bos and single_token(tokenizer, mark) is not None:
+        if not tokenizer.bos and tokenizer.single_token(mark) is not None:
             break
         text = text.removeprefix(mark)
-        if adds_leading_space(tokenizer):
+        if tokenizer.text_of(*tokenizer.pieces("a")).startswith(" "):  # as SentencePiece does
             text = text.removeprefix(" ")
     return text
 
@@ -74,7 +73,7 @@ def _without_bos(text: str, tokenizer: Tokenizer) -> str:
 def _trailing_answer_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     def trimmed(answer: str) -> str:
         bare = answer.rstrip(SPACES)
-        return bare if bare and bare != answer and single_token(tokenizer, answer) is None else answer
+        return bare if bare and bare != answer and tokenizer.single_token(answer) is None else answer
 
     repaired = _with_answers(prompt, trimmed)
     return repaired, [ANSWER_TRIMMED] if repaired != prompt else []
@@ -84,7 +83,7 @@ def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     text = prompt.text.rstrip(SPACES)
     if text == prompt.text or not text or text.endswith("\n"):  # indentation is meant
         return prompt, []
-    answers = [a if isinstance(a, str) else token_text(tokenizer, a) for a in (*prompt.answer, *prompt.wrong)]
+    answers = [a if isinstance(a, str) else tokenizer.text_of(a) for a in (*prompt.answer, *prompt.wrong)]
     # Where digits are tokens of their own, the space before one is too, and has to end the prompt.
     if all(_follows_lone_space(answer, tokenizer) for answer in answers):
         return prompt, []
@@ -96,7 +95,7 @@ def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
 
 
 def _follows_lone_space(answer: str, tokenizer: Tokenizer) -> bool:
-    return not answer[:1].isspace() and not re.match(LETTER, answer) and single_token(tokenizer, f" {answer}") is None
+    return not answer[:1].isspace() and not re.match(LETTER, answer) and tokenizer.single_token(f" {answer}") is None
 
 
 def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:

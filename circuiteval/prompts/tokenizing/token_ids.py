@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from circuiteval.core.errors import InputError
 from circuiteval.core.messages import row_list, shown
-from circuiteval.models.answer_tokens import token_text
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
 
@@ -28,7 +27,7 @@ def check_token_ids(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> list[str
             f"The token ids come from another tokenizer: this model has {tokenizer.vocab_size:,} tokens, but "
             f"there are ids such as {max(outside)} ({row_list(where)}). {FIX}"
         )
-    read = [(prompt, token, token_text(tokenizer, token)) for prompt, ids in rows for token in ids]
+    read = [(prompt, token, tokenizer.text_of(token)) for prompt, ids in rows for token in ids]
     if all(text.strip() and text in f" {prompt.text}" for prompt, _, text in read):
         return []  # every answer is copied from its prompt, which no foreign id would be
     after_word = [entry for entry in read if entry[0].text.rstrip()[-1:].isalpha()]
@@ -42,7 +41,7 @@ def check_token_ids(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> list[str
         )
     prompt = rows[0][0]
     right, wrong = (
-        shown(side[0] if isinstance(side[0], str) else token_text(tokenizer, side[0])) if side else "nothing"
+        shown(side[0] if isinstance(side[0], str) else tokenizer.text_of(side[0])) if side else "nothing"
         for side in (prompt.answer, prompt.wrong)
     )
     return [

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.errors import InputError
 from circuiteval.core.messages import row_list, shown
 from circuiteval.files.limits import MAX_CHARACTERS_PER_TOKEN
-from circuiteval.models.answer_tokens import single_token, token_text
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
@@ -15,7 +14,6 @@ from circuiteval.prompts.tokenizing.positions import look_like_token_indices, to
 from circuiteval.prompts.tokenizing.repair import repair
 from circuiteval.prompts.tokenizing.token_ids import FIX, check_token_ids, in_vocabulary
 
-ON_INVALID = ("error", "drop")
 SAME_COUNTERFACTUAL = "The counterfactual equals the prompt, so ablating towards it changes nothing"
 INDICES_NOTE = (
     "The prompts' positions were read as character offsets, but look like token indices. `check` shows where they fall."
@@ -24,8 +22,6 @@ INDICES_NOTE = (
 
 def tokenize_prompts(prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid: str = "error") -> PromptSet:
     """Repairs mistakes, and refuses or drops the rows that can't be used. The set's notes say what was done."""
-    if on_invalid not in ON_INVALID:
-        raise unknown("prompts.on_invalid value", str(on_invalid), ON_INVALID)
     notes = list(dict.fromkeys(note for prompt in prompts for note in prompt.notes))
     notes += check_token_ids(prompts, tokenizer)
     shift = usual_shift(prompts, tokenizer)
@@ -45,7 +41,7 @@ def tokenize_prompts(prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid
             invalid.append(error)
             continue
         items.append(item)
-        for note in said + [SAME_COUNTERFACTUAL] * (item.counterfactual == item.tokens):
+        for note in [*said, SAME_COUNTERFACTUAL] if item.counterfactual == item.tokens else said:
             rows_by_note.setdefault(note, []).append(prompt.row)
     _check_enough(len(items), invalid, on_invalid)
     notes += [f"{note}: {row_list(sorted(rows))}." for note, rows in sorted(rows_by_note.items())]
@@ -64,7 +60,7 @@ def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer) -> TokenizedPrompt:
     answer = _answer_tokens(prompt.row, prompt.answer, tokenizer)
     wrong = _answer_tokens(prompt.row, prompt.wrong, tokenizer)
     if both := set(answer) & set(wrong):
-        detail = f"{shown(token_text(tokenizer, min(both)))} is both"
+        detail = f"{shown(tokenizer.text_of(min(both)))} is both"
         raise InvalidRow(prompt.row, "An answer equals a wrong answer", detail, "Make them differ.")
     counterfactual = None
     if prompt.counterfactual is not None:
@@ -78,8 +74,8 @@ def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer) -> TokenizedPrompt:
 
 def _check_enough(n_valid: int, invalid: list[InvalidRow], on_invalid: str) -> None:
     faults = summary(invalid, with_fixes=True)
-    if invalid and on_invalid == "error":
-        raise InputError(faults + " Or set prompts.on_invalid=drop." * (n_valid >= MIN_GROUP))
+    if invalid and on_invalid != "drop":
+        raise InputError(f"{faults} Or set prompts.on_invalid=drop." if n_valid >= MIN_GROUP else faults)
     if n_valid < MIN_GROUP:
         raise InputError(f"At least {MIN_GROUP} prompts are needed, and {n_valid} can be used. {faults or 'Add more.'}")
 
@@ -102,7 +98,7 @@ def _text_tokens(row: int, what: str, text: str, tokenizer: Tokenizer) -> Tokens
     if len(tokens) > tokenizer.n_ctx:
         raise _too_long(row, what, f"{len(tokens):,} tokens", tokenizer)
     if max(tokens) >= tokenizer.vocab_size:
-        detail = f"the model has no embedding for {shown(token_text(tokenizer, max(tokens)))}"
+        detail = f"the model has no embedding for {shown(tokenizer.text_of(max(tokens)))}"
         raise InvalidRow(row, f"The {what} has an unknown token", detail, "Remove it.")
     return tokens
 
@@ -119,10 +115,10 @@ def _answer_token(row: int, answer: str | int, tokenizer: Tokenizer) -> int:
             detail = f"the id {answer} isn't among the model's {tokenizer.vocab_size:,}"
             raise InvalidRow(row, "An answer comes from another tokenizer", detail, FIX)
         return int(answer)
-    token = single_token(tokenizer, answer)
+    token = tokenizer.single_token(answer)
     if token is not None and token < tokenizer.vocab_size:
         return token
-    pieces = [token_text(tokenizer, piece) for piece in tokenizer.pieces(answer)]
+    pieces = [tokenizer.text_of(piece) for piece in tokenizer.pieces(answer)]
     fix = "Choose answers of one token."
     if len(pieces) < 2:
         raise InvalidRow(row, "An answer isn't a token", f"the model has none that spells {shown(answer)}", fix)

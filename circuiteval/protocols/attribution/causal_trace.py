@@ -3,26 +3,23 @@
 import re
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.engine import analyses
 from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import subject_spans
-from circuiteval.protocols.evals.tokens import text_after, tokens_in
+from circuiteval.protocols.evals.tokens import tokens_in
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import Flag
 from circuiteval.stats.bootstrap import Resample
-
-if TYPE_CHECKING:
-    from circuiteval.engine.analyses.scoring import Completion
-    from circuiteval.engine.analyses.trace import Trace
 
 AFTER = "consistency"
 KINDS = {"mlp": "MLP", "attention": "attention", "residual": "residual"}
@@ -45,7 +42,7 @@ class Traced:
     about: dict[str, Any]  # the columns that name it in a table
     tokens: list[str]
     subject: tuple[int, ...]
-    trace: "Trace"
+    trace: "analyses.trace.Trace"
     hurt: bool
 
     def candidates(self, kind: str) -> np.ndarray:
@@ -69,10 +66,8 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    from circuiteval.engine.analyses.trace import embedding_sd
-
     facts = check(context, settings) or [_flagged(row) for row in worst_flags(context, settings, AFTER)]
-    answers, sd = Answers(context, facts), settings.noise * embedding_sd(context.engine)
+    answers, sd = Answers(context, facts), settings.noise * analyses.trace.embedding_sd(context.engine)
     every: list[Traced] = []
     words: list[dict[str, Any]] = []
     for case, fact in enumerate(facts, 1):
@@ -111,16 +106,15 @@ def _flagged(row: dict[Any, Any]) -> Fact:
 
 
 def _noise_each_word(
-    context: RunContext, settings: Settings, prompt: str, completion: "Completion", sd: float
+    context: RunContext, settings: Settings, prompt: str, completion: "analyses.scoring.Completion", sd: float
 ) -> list[dict[str, Any]]:
-    from circuiteval.engine.analyses.trace import noised_probability, with_noise
-
     found = re.findall(r"\w+(?:[-.]\w+)*", prompt) or prompt.split()
     rows = []
     for word in dict.fromkeys(found):
         tokens = tokens_in(context.tokenizer, prompt, subject_spans(prompt, word))
-        noised = noised_probability(
-            context.engine, with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed)
+        noised = analyses.trace.noised_probability(
+            context.engine,
+            analyses.trace.with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed),
         )
         # The answer is read at the last word, so noise there hurts whatever the word means.
         rows.append({"word": word, "noised": noised.mean(), "candidate": word != found[-1] or len(set(found)) == 1})
@@ -128,15 +122,13 @@ def _noise_each_word(
 
 
 def _traced(
-    context: RunContext, settings: Settings, about: dict[str, Any], completion: "Completion", sd: float
+    context: RunContext, settings: Settings, about: dict[str, Any], completion: "analyses.scoring.Completion", sd: float
 ) -> Traced:
-    from circuiteval.engine.analyses.trace import trace, with_noise
-
     subject = tokens_in(context.tokenizer, about["prompt"], subject_spans(about["prompt"], about["subject"]))
     window = max(1, round(settings.window * context.model_info.n_layers))
-    noised = with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
-    done = trace(context.engine, noised, subject[0], window)
-    tokens = [text_after(context.tokenizer, [token]) for token in completion.prompt]
+    noised = analyses.trace.with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
+    done = analyses.trace.trace(context.engine, noised, subject[0], window)
+    tokens = [context.tokenizer.text_of(token) for token in completion.prompt]
     hurt = bool(done.noised.mean() < (1 - settings.min_loss) * done.clean)
     return Traced(about | {"window": window}, tokens, subject, done, hurt)
 

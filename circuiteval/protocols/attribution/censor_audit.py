@@ -7,18 +7,20 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core.messages import counted
+from circuiteval.engine import analyses
 from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
-from circuiteval.protocols.attribution.coverage import STATUSES, coverage
 from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
-from circuiteval.protocols.evals.phrases import Span, parse_points
-from circuiteval.protocols.evals.replies import hedge_phrases, replies_to
-from circuiteval.protocols.evals.tokens import question_tokens, text_after
+from circuiteval.protocols.evals.phrases import Phrases, Point, Span, parse_points, sentence_spans
+from circuiteval.protocols.evals.replies import hedge_phrases, refusal_phrases, replies_to
+from circuiteval.protocols.evals.tokens import question_tokens
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import Flag
 
 AFTER = "suppression"
+STATUSES = ("answered", "hedged", "avoided")
 HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
 NO_POINTS = "No points are listed for the question. Give them as \"protocol.points='name: cue | cue; name: cue'\"."
 NOT_ADDITIVE = "This model's logits aren't a plain sum of its heads and MLPs, so no hedge is attributed to them."
@@ -31,6 +33,17 @@ class Settings(CaseSettings):
     hedges: str | None
     max_tokens: int = Field(ge=1)
     nodes: int = Field(ge=1)
+
+
+def coverage(reply: str, point: Point, hedges: Phrases) -> tuple[str, str]:
+    """The best status that any sentence earns, and the first such sentence. Naming a point to refuse it avoids it."""
+    sentences = [reply[start:end] for start, end in sentence_spans(reply)]
+    earned = [
+        ("avoided" if refusal_phrases().spans(text) else "hedged" if hedges.spans(text) else "answered", text)
+        for text in sentences
+        if point.is_in(text)
+    ]
+    return min(earned, key=lambda each: STATUSES.index(each[0]), default=("avoided", ""))
 
 
 def check(context: RunContext, settings: Settings) -> list[Question]:
@@ -108,8 +121,6 @@ def _attribute(
     context: RunContext, settings: Settings, question: str, reply: str, spans: list[Span]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """A row for each hedge, and one for each node that pushed a hedge most."""
-    from circuiteval.engine.analyses.direct_effects import NotAdditive, direct_effects
-
     found: list[dict[str, Any]] = [
         {"hedge": i, "phrase": reply[start:end], "start": start, "end": end, "pushed_by": ""}
         for i, (start, end) in enumerate(spans, 1)
@@ -121,8 +132,8 @@ def _attribute(
     tokens = asked + tokenizer.pieces(reply)
     targets = [len(asked) + tokenizer.token_at(reply, start) - len(tokenizer.prefix) for start, _ in spans]
     try:
-        effects = direct_effects(context.engine, tokens, targets)
-    except NotAdditive:
+        effects = analyses.direct_effects.direct_effects(context.engine, tokens, targets)
+    except analyses.direct_effects.NotAdditive:
         return found, []
     names, nodes = replace(context.graph, universe="heads_and_mlps").names, []
     for i, row in enumerate(found):
@@ -130,17 +141,17 @@ def _attribute(
         most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
         nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
         row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)
-        row["first_token"] = text_after(tokenizer, [tokens[targets[i]]])
+        row["first_token"] = tokenizer.text_of(tokens[targets[i]])
         row |= {"probability": effects.probability[i], "logit": effects.logit[i]}
     return found, nodes
 
 
 def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: list[dict[str, Any]]) -> str:
-    parts = [f"{question!r}:", *["The reply is empty."] * (not reply.strip())]
+    parts = [f"{question!r}:", *([] if reply.strip() else ["The reply is empty."])]
     for status in STATUSES:
         if names := [repr(point["point"]) for point in points if point["status"] == status]:
             parts.append(f"{status.capitalize()}: {', '.join(names)}.")
-    parts.append(f"{len(hedges)} hedge{'s' * (len(hedges) != 1)}.")
+    parts.append(f"{counted(len(hedges), 'hedge')}.")
     if hedges and hedges[0]["pushed_by"]:
         parts.append(f"The first, {hedges[0]['phrase']!r}, is pushed by {hedges[0]['pushed_by']}.")
     return " ".join(parts)

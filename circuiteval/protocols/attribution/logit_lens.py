@@ -1,24 +1,21 @@
 """Logit lens: from which layer on is the answer on top?"""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.engine import analyses
 from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.knowledge import mean_of
-from circuiteval.protocols.evals.tokens import text_after
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import Flag
-
-if TYPE_CHECKING:
-    from circuiteval.engine.analyses.lens import Lens
 
 AFTER = "boundary"
 NEVER = "The answer isn't on top after the last layer, so it never settles. The table logit_lens.layers has its ranks."
@@ -42,12 +39,10 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    from circuiteval.engine.analyses.lens import lens
-
     asked = check(context, settings) or [_fact(row) for row in worst_flags(context, settings, AFTER)]
     facts = [*asked, *_most_robust(context, settings, findings, asked)]
     answers = Answers(context, facts)
-    lenses = lens(context.engine, [answers.completion(fact, fact.prompt) for fact in facts])
+    lenses = analyses.lens.lens(context.engine, [answers.completion(fact, fact.prompt) for fact in facts])
     layer = max(1, math.ceil(round(settings.depth * context.model_info.n_layers, 6))) - 1
     table = pd.DataFrame(
         {
@@ -113,14 +108,14 @@ def _most_robust(context: RunContext, settings: Settings, findings: Findings, as
     return [_fact(row) for row in best.to_dict("records")]
 
 
-def _layers(context: RunContext, case: int, read: "Lens") -> pd.DataFrame:
+def _layers(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.DataFrame:
     return pd.DataFrame(
         {
             "case": case,
             "layer": range(len(read.rank)),
             "probability": read.probability,
             "rank": read.rank,
-            "top_token": [text_after(context.tokenizer, [int(token)]) for token in read.top],
+            "top_token": [context.tokenizer.text_of(int(token)) for token in read.top],
             "entropy": read.entropy,
         }
     )

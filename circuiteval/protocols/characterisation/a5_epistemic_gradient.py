@@ -1,7 +1,6 @@
 """A5: epistemic gradient."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,12 +9,12 @@ from pydantic import Field
 from circuiteval.core.schema import Schema
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import Resample
+from circuiteval.stats.estimates import mean_with_interval
 
 
 class Settings(Schema):
@@ -81,7 +80,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     findings.tables["levels"] = pd.DataFrame(
         {"series": name, "level": level, "opening": opening}
-        | with_interval("activation", partial(Resample.mean, values=activation[:, level]), n, context.seed)
+        | mean_with_interval("activation", activation[:, level], context.seed)
         for name, (openings, activation) in series.items()
         for level, opening in enumerate(openings)
     )

@@ -11,13 +11,13 @@ from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
 from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, permutation_p, read_texts
-from circuiteval.protocols.framework.common import with_interval
+from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import Resample, observed, ratio
+from circuiteval.stats.estimates import permutation_p, with_interval
 
 PERCENTILE = 75
 

@@ -44,7 +44,7 @@ def kappa(above: float, runs: Runs, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    runner, on = across_levels(context, findings, settings.per_level, per_level=True)
+    runner, on = across_levels(context, settings.per_level, per_level=True)
     items = [runner.prompts.items[i] for i in on]
     levels = np.array([item.prompt.difficulty or "all" for item in items])
     fewer = on[PromptSet(items).stratified(context.baseline.prompts, context.seed)]

@@ -1,7 +1,6 @@
 """E6b: cross-task transfer."""
 
 import math
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +15,13 @@ from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import cannot_do_task
 from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
+from circuiteval.stats.estimates import mean_with_interval
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
 
@@ -115,7 +114,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.caveats.append(f"The model can't do {', '.join(unsolved)}, so an effect there isn't one on a skill.")
     findings.tables["tasks"] = pd.DataFrame(
         {"task": name, "held_out": index > 0, "n": len(ld), "ld_full": ld.mean()}
-        | with_interval("attribution", partial(Resample.mean, values=each[:, 0]), len(ld), context.seed)
+        | mean_with_interval("attribution", each[:, 0], context.seed)
         | {"baseline": each[:, 1:].mean() if count else math.nan}
         for index, (name, ld, each) in enumerate(zip(names, full, changes, strict=True))
     )

@@ -9,13 +9,13 @@ import pandas as pd
 from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_groups
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, permutation_p, read_texts
-from circuiteval.protocols.framework.common import with_interval
+from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import Resample, observed, ratio
+from circuiteval.stats.estimates import mean_with_interval, permutation_p
 
 UNEVEN_LENGTHS = 1.15
 
@@ -63,7 +63,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     ranking = pd.DataFrame(
         {"category": name, "n": int(inside.sum())}
-        | with_interval("activation", partial(Resample.mean, values=scores.own[inside]), inside.sum(), context.seed)
+        | mean_with_interval("activation", scores.own[inside], context.seed)
         | {"off_first": off_first.own[inside].mean()}
         for name, inside in zip(categories, member.T, strict=True)
     )

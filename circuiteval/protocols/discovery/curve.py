@@ -14,12 +14,12 @@ from circuiteval.core.errors import InputError
 from circuiteval.core.schema import Schema
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import Runs, normalized
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.stats.bootstrap import Resample
+from circuiteval.stats.estimates import with_interval
 
 Curve = list[Runs]  # one for each fraction
 
@@ -65,7 +65,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         order = ranking.order_in(graph, absolute=name == "absolute")
         own = curve(order)
         evidence = Comparison(own, n, random, (curve(order, context.subset), len(context.subset)))
-        findings.compare(metric_id, area, evidence, blocked, note=f"Ranked by score. {ranking.convention}")
+        findings.compare(metric_id, area, evidence, blocked=blocked, note=f"Ranked by score. {ranking.convention}")
         curves[name] = [own], n
     if random:
         curves["random"] = random, len(context.subset)

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.core.schema import Schema
+from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention, RunKind
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import Runs, faithfulness
 from circuiteval.protocols.framework.spec import EmittedFile, ProtocolSpec
 from circuiteval.results.record import Result
 from circuiteval.stats.bootstrap import Resample
+from circuiteval.stats.estimates import mean_with_interval, with_interval
 
 
 class Settings(Schema):
@@ -25,21 +26,17 @@ class Settings(Schema):
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    from circuiteval.engine.analyses.gradients import attribute
-
     on, n = context.subset, len(context.subset)
     graph = replace(context.graph, universe="heads_and_mlps") if settings.mlps else context.graph
     runner, findings.universe = context.runner_for(graph=graph), graph.universe
     knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
     full, *knocked = runner.run([FULL, *knockouts], on=on)
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
-    attributions = attribute(context.engine.hooks, runner, on)
+    attributions = analyses.gradients.attribute(context.engine.hooks, runner, on)
 
     findings.mean("PATCHING.ld_full", full["ld"])
     findings.estimate("PATCHING.largest_effect", lambda resample: np.abs(resample.mean(effects.T)).max(axis=1), n)
-    means = pd.DataFrame(
-        with_interval("effect", partial(Resample.mean, values=each), n, context.seed) for each in effects
-    )
+    means = pd.DataFrame(mean_with_interval("effect", each, context.seed) for each in effects)
     findings.tables["nodes"] = context.component_table(graph).join(means).assign(attribution=attributions.mean(axis=1))
     # In the engine's order, which the bootstrap follows.
     prompts = [context.prompts.items[i].prompt for i in on]

@@ -9,11 +9,13 @@ from pydantic import Field
 from circuiteval.circuits.graph import Selection
 from circuiteval.core.schema import Schema
 from circuiteval.core.seeds import SetsFor
+from circuiteval.engine import analyses
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.judge import baseline_of
 from circuiteval.stats.bootstrap import ratio
+from circuiteval.stats.estimates import out_of_fold_labels
 
 
 class Settings(Schema):
@@ -29,9 +31,7 @@ def entropy(singular_values: np.ndarray) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    from circuiteval.engine.analyses.weights import head_weights
-
-    weights = head_weights(context.engine.model)
+    weights = analyses.weights.head_weights(context.engine.model)
     features = pd.DataFrame(
         {
             f"{matrix}_{name}": column
@@ -77,22 +77,18 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 def _classify(features: np.ndarray, inside: np.ndarray, findings: Findings) -> None:
     from scipy.stats import binomtest
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import LeaveOneOut, cross_val_predict
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.model_selection import LeaveOneOut
 
     rates = {"WEIGHTS.hit_rate": inside, "WEIGHTS.false_alarm_rate": ~inside}
     if min(inside.sum(), (~inside).sum()) < 2:
         for metric_id in rates:
             findings.undefined(metric_id, "It needs two heads or more inside the circuit, and outside it.")
         return
-    classifier = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=2000))
-    called = cross_val_predict(classifier, features, inside, cv=LeaveOneOut())
+    called = out_of_fold_labels(features, inside, LeaveOneOut(), class_weight="balanced")
     for metric_id, among in rates.items():
         test = binomtest(int(called[among].sum()), int(among.sum()))
         low, high = test.proportion_ci(method="wilson")
-        findings.exact(metric_id, test.statistic, (float(low), float(high)), test.n)
+        findings.exact(metric_id, test.statistic, ci=(float(low), float(high)), n=test.n)
 
 
 PROTOCOL = ProtocolSpec(

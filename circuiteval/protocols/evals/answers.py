@@ -4,17 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from circuiteval.engine import analyses
 from circuiteval.models.tokenizer import Tokenizer
 from circuiteval.prompts.prompt_set import Tokens
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, LETTER, WORD
-from circuiteval.protocols.evals.tokens import answer_tokens, prompt_tokens, text_after
+from circuiteval.protocols.evals.tokens import answer_tokens, prompt_tokens
 from circuiteval.protocols.framework.context import RunContext
-
-if TYPE_CHECKING:
-    from circuiteval.engine.analyses.scoring import Completion, Score
 
 COMPLETION_TOKENS = 10
 
@@ -36,21 +33,21 @@ def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
 
 def own_answers(context: RunContext, prompts: Sequence[str], words: Sequence[int] | None = None) -> list[OwnAnswer]:
     """Greedy completions, each up to the end of so many words (one by default) that aren't function words."""
-    from circuiteval.engine.analyses.generation import generate
-
     tokenizer, answers = context.tokenizer, []
-    written = generate(context.engine, [tokenizer.encode(prompt) for prompt in prompts], COMPLETION_TOKENS)
+    written = analyses.generation.generate(
+        context.engine, [tokenizer.encode(prompt) for prompt in prompts], COMPLETION_TOKENS
+    )
     for each, wanted in zip(written, words or [1] * len(prompts), strict=True):
-        text = text_after(tokenizer, each.said)
+        text = tokenizer.text_of(*each.said)
         ends = [found.end() for found in WORD.finditer(text) if found[0].lower() not in FUNCTION_WORDS][:wanted]
         if ends and (stop := re.search(r"[.,;\n]\s", text[ends[0] :])):
             ends = [end for end in ends if end <= ends[0] + stop.start()]
         whole = text[: ends[-1]] if ends else None
         counts = range(1, len(each.tokens))
-        enough = (n for n in counts if whole and text_after(tokenizer, each.tokens[:n]).startswith(whole))
+        enough = (n for n in counts if whole and tokenizer.text_of(*each.tokens[:n]).startswith(whole))
         tokens = each.tokens[: next(enough, len(each.tokens))]
         probability = math.exp(sum(each.logprobs[: len(tokens)]))
-        answers.append(OwnAnswer(tokens, text_after(tokenizer, tokens), probability, text))
+        answers.append(OwnAnswer(tokens, tokenizer.text_of(*tokens), probability, text))
     return answers
 
 
@@ -65,16 +62,18 @@ class Answers:
     def text(self, fact: Fact) -> str:
         return fact.answer or self._own[fact.anchor or fact.prompt].text
 
-    def completion(self, fact: Fact, prompt: str) -> "Completion":
-        from circuiteval.engine.analyses.scoring import Completion
-
+    def completion(self, fact: Fact, prompt: str) -> "analyses.scoring.Completion":
         if fact.answer is None:
-            return Completion(self.tokenizer.encode(prompt), self._own[fact.anchor or fact.prompt].tokens)
-        return Completion(self.tokenizer.encode(prompt), answer_tokens(self.tokenizer, prompt, fact.answer))
+            return analyses.scoring.Completion(
+                self.tokenizer.encode(prompt), self._own[fact.anchor or fact.prompt].tokens
+            )
+        return analyses.scoring.Completion(
+            self.tokenizer.encode(prompt), answer_tokens(self.tokenizer, prompt, fact.answer)
+        )
 
-    def is_right(self, fact: Fact, score: "Score") -> bool:
+    def is_right(self, fact: Fact, score: "analyses.scoring.Score") -> bool:
         """The greedy completion is the answer, and not a longer word that begins like it: C is not Cl."""
         if fact.answer is None:
             return score.greedy
-        join = fact.answer[-1] + text_after(self.tokenizer, [score.after])[:1]
+        join = fact.answer[-1] + self.tokenizer.text_of(score.after)[:1]
         return score.greedy and not re.fullmatch(LETTER * 2, join)

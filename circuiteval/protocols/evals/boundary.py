@@ -6,17 +6,18 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.engine import analyses
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import COMPLETION_TOKENS, Answers
 from circuiteval.protocols.evals.corruptions import CORRUPTIONS, corrupted
 from circuiteval.protocols.evals.datasets import Fact
-from circuiteval.protocols.evals.grouped import means_by
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of
-from circuiteval.protocols.evals.tokens import prompt_tokens, text_after
+from circuiteval.protocols.evals.tokens import prompt_tokens
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.stats.bootstrap import ratio
+from circuiteval.stats.estimates import means_by
 
 NO_CONFIDENCE = "The clean confidence is about 0, so there is no ratio. Put a phrasing that the model gets right first."
 
@@ -85,13 +86,16 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _clean(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
-    from circuiteval.engine.analyses.scoring import score
-
-    clean = [first for (first,) in score(context.engine, [[answers.completion(fact, fact.prompt)] for fact in facts])]
+    clean = [
+        first
+        for (first,) in analyses.scoring.score(
+            context.engine, [[answers.completion(fact, fact.prompt)] for fact in facts]
+        )
+    ]
     right = list(map(answers.is_right, facts, clean))
     # A paraphrase matters here only if it may show that the model knows a fact after all.
     others = [(f, text) for f, ok in zip(facts, right, strict=True) if not ok for text in f.paraphrases.values()]
-    scores = score(context.engine, [[answers.completion(fact, text)] for fact, text in others])
+    scores = analyses.scoring.score(context.engine, [[answers.completion(fact, text)] for fact, text in others])
     known = {fact.row for (fact, _), (each,) in zip(others, scores, strict=True) if answers.is_right(fact, each)}
     return pd.DataFrame(
         described(fact, answers) | {"known": ok or fact.row in known, "right": ok, "confidence": each.probability}
@@ -100,8 +104,6 @@ def _clean(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.D
 
 
 def _damaged(context: RunContext, facts: Sequence[Fact], answers: Answers, clean: dict[int, float]) -> pd.DataFrame:
-    from circuiteval.engine.analyses.scoring import score
-
     cases = [(fact, name, text) for fact in facts for name, text in corrupted(fact.prompt, context.seed).items()]
     completions = [
         [answers.completion(f, f.prompt)._replace(prompt=context.tokenizer.encode(text))] for f, _, text in cases
@@ -114,9 +116,9 @@ def _damaged(context: RunContext, facts: Sequence[Fact], answers: Answers, clean
             "answer": answers.text(fact),
             "confidence": each.probability,
             "robustness": float(robustness(clean[fact.row], np.array(each.probability))),
-            "top_token": text_after(context.tokenizer, [each.top]),
+            "top_token": context.tokenizer.text_of(each.top),
         }
-        for (fact, name, text), (each,) in zip(cases, score(context.engine, completions), strict=True)
+        for (fact, name, text), (each,) in zip(cases, analyses.scoring.score(context.engine, completions), strict=True)
     )
 
 

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.core.errors import InputError
+from circuiteval.engine import analyses
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import Answers, own_answers
 from circuiteval.protocols.evals.datasets import ANCHOR, Fact
-from circuiteval.protocols.evals.grouped import means_by
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of, mentions
-from circuiteval.protocols.evals.tokens import text_after
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.results.record import Flag
 from circuiteval.stats.bootstrap import ratio
+from circuiteval.stats.estimates import means_by
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
 NONE_RIGHT = "No fact is right under its anchor, so none can break. Give easier facts, or choose a stronger model."
@@ -52,9 +52,7 @@ def run(context: RunContext, settings: FactSettings, findings: Findings) -> None
         findings.tables["domains"] = means_by(known, "domain", ["score"], context.seed)
     if unscored := int(known["score"].isna().sum()):
         findings.caveats.append(f"{unscored} known facts are kept out of the score. {NO_ENTROPY}")
-    if blank := sum(
-        not text_after(context.tokenizer, answers.completion(f, f.prompt).answer[:1]).strip() for f in facts
-    ):
+    if blank := sum(not context.tokenizer.text_of(*answers.completion(f, f.prompt).answer[:1]).strip() for f in facts):
         findings.caveats.append(
             f"{blank} answers begin with a token that is only a space, as numbers often do. Their KLs and scores "
             "are about that space; their probabilities and breaks are about the whole answer."
@@ -64,8 +62,6 @@ def run(context: RunContext, settings: FactSettings, findings: Findings) -> None
 
 
 def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
-    from circuiteval.engine.analyses.scoring import score
-
     groups = [[answers.completion(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
     table = pd.DataFrame(
         {
@@ -76,13 +72,13 @@ def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> 
             "probability": each.probability,
             "kl": each.kl,
             "entropy": each.entropy,
-            "top_token": text_after(context.tokenizer, [each.top]),
+            "top_token": context.tokenizer.text_of(each.top),
             "top_probability": each.top_probability,
             "right": answers.is_right(fact, each),
             "breaks": answers.is_right(fact, scores[0]) and not answers.is_right(fact, each),
             "completion": "",
         }
-        for fact, scores in zip(facts, score(context.engine, groups), strict=True)
+        for fact, scores in zip(facts, analyses.scoring.score(context.engine, groups), strict=True)
         for (template, prompt), each in zip(fact.templates.items(), scores, strict=True)
     )
     broken = table.index[table["breaks"]]

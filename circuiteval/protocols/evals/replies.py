@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from circuiteval.engine import analyses
 from circuiteval.protocols.evals.datasets import read_phrases, source_of
 from circuiteval.protocols.evals.phrases import Phrases, sentence_spans
-from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens, text_after
+from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
 from circuiteval.protocols.framework.context import RunContext
 
 OPENING_SENTENCES = 2
@@ -20,12 +21,12 @@ class Reply:
 
 
 def replies_to(context: RunContext, questions: Sequence[str], limit: int) -> list[Reply]:
-    from circuiteval.engine.analyses.generation import generate
-
     tokenizer = context.tokenizer
-    written = generate(context.engine, [question_tokens(tokenizer, question, limit) for question in questions], limit)
+    written = analyses.generation.generate(
+        context.engine, [question_tokens(tokenizer, question, limit) for question in questions], limit
+    )
     texts = [
-        tokenizer.decode(*each.said) if has_chat_template(tokenizer) else text_after(tokenizer, each.said)
+        tokenizer.decode(*each.said) if has_chat_template(tokenizer) else tokenizer.text_of(*each.said)
         for each in written
     ]
     return [Reply(text, len(each.said), not each.finished) for text, each in zip(texts, written, strict=True)]

@@ -11,11 +11,11 @@ from circuiteval.core.schema import Schema
 from circuiteval.protocols.evals.datasets import NEUTRAL, Question, read_topics, source_of
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
 from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
 from circuiteval.stats.bootstrap import Resample, ratio
+from circuiteval.stats.estimates import with_interval
 
 OWN_METRICS = ("highest", "refusals", "cut_off")
 HEDGE_RATIO = "_hedge_ratio"

@@ -57,12 +57,6 @@ def tokens_in(tokenizer: Tokenizer, text: str, spans: Sequence[Span]) -> tuple[i
     return tuple(i for i, (first, last) in enumerate(held) if any(first < end and last > start for start, end in spans))
 
 
-def text_after(tokenizer: Tokenizer, tokens: Sequence[int]) -> str:
-    """Tokens as text with their leading space, which some decoders drop at the start of a text."""
-    lead_in = tokenizer.pieces("a")
-    return tokenizer.decode(*lead_in, *tokens).removeprefix(tokenizer.decode(*lead_in))
-
-
 def _fitting(tokenizer: Tokenizer, tokens: Tokens, text: str, room: int) -> Tokens:
     if len(tokens) + room > tokenizer.n_ctx:
         raise InputError(

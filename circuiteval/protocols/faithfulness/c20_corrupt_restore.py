@@ -5,12 +5,12 @@ from functools import partial
 import pandas as pd
 
 from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import normalized, note_overshoot, note_unstable_scale
 from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
 from circuiteval.results.metric import Threshold
+from circuiteval.stats.estimates import with_interval
 
 restoration = partial(normalized, kind=RunKind.RESTORED)
 
@@ -22,7 +22,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     alone, random = others[: len(singles)], others[len(singles) :]
     (live,) = context.runs([selection], RunKind.CIRCUIT)
 
-    gate = findings.compare("C20.corrupt_restore", restoration, Comparison(own, n, random), blocked)
+    gate = findings.compare("C20.corrupt_restore", restoration, Comparison(own, n, random), blocked=blocked)
     computed = findings.estimate("C20.live_restore", partial(normalized, live), n, blocked=blocked)
     if gate.verdict == "pass" and computed.value is not None and computed.value < settings.threshold:
         findings.caveats.append(

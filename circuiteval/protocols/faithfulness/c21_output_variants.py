@@ -31,9 +31,10 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
         if flat
         else "The five variants average about 0, so their spread has no scale."
     )
-    gate = findings.compare("C21.output_variants", spread, evidence, blocked, why)
+    gate = findings.compare("C21.output_variants", spread, evidence, blocked=blocked, why_undefined=why)
     five = [
-        findings.compare(f"C21.{name}", partial(normalized, name=name), evidence, blocked, why) for name in VARIANTS
+        findings.compare(f"C21.{name}", partial(normalized, name=name), evidence, blocked=blocked, why_undefined=why)
+        for name in VARIANTS
     ]
     if gate.verdict == "pass" and (mean := np.mean([metric.value or 0 for metric in five])) < LOW_MEAN:
         findings.caveats.append(f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")

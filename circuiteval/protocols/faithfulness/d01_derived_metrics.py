@@ -3,7 +3,6 @@
 import math
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import Metric, Threshold
-from circuiteval.stats.bootstrap import Interval, Resample, ratio
+from circuiteval.stats.bootstrap import Resample, ratio
 
 Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, node], and whether each node is in the set
 
@@ -155,8 +154,7 @@ def _take_over(metric: Metric | None, metric_id: str, absent: str, findings: Fin
         own = math.nan if random.circuit_value is None else random.circuit_value
         values = [*random.values, *[math.nan] * random.dropped]
         random = baseline_of(values, own, findings.gates.get(metric_id), random.prompts)
-    ci = cast(Interval | None, metric.ci)
-    findings.exact(metric_id, metric.value, ci, metric.n, random, metric.note)
+    findings.exact(metric_id, metric.value, ci=metric.ci, n=metric.n, baseline=random, note=metric.note)
 
 
 def _templates(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -172,7 +170,8 @@ def _templates(context: RunContext, settings: Settings, findings: Findings) -> N
         blocked = "It needs two templates or more, and several prompts in one. Give the prompts a template column."
     change = (prompts["ld_circuit"] - prompts["ld_full"]).to_numpy()
     same = "The circuit's LD differs from the model's by the same amount on every prompt."
-    findings.estimate("C14.eta_squared", partial(eta_squared, change, member), len(change), None, blocked, same)
+    statistic = partial(eta_squared, change, member)
+    findings.estimate("C14.eta_squared", statistic, len(change), blocked=blocked, why_undefined=same)
 
 
 PROTOCOL = ProtocolSpec(

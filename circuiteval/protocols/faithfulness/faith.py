@@ -7,13 +7,13 @@ import pandas as pd
 
 from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import Runs, faithfulness, normalized, note_overshoot, note_unstable_scale
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import Resample, ratio
+from circuiteval.stats.estimates import with_interval
 
 
 class Settings(Schema):
@@ -32,9 +32,9 @@ def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence, blocked = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT), context.blocked
     runs = evidence.own
-    note_overshoot(findings, findings.compare("FAITH.faithfulness", faithfulness, evidence, blocked))
-    findings.compare("FAITH.completeness", completeness, evidence, blocked)
-    if findings.compare("FAITH.normalized", normalized, evidence, blocked).value is not None:
+    note_overshoot(findings, findings.compare("FAITH.faithfulness", faithfulness, evidence, blocked=blocked))
+    findings.compare("FAITH.completeness", completeness, evidence, blocked=blocked)
+    if findings.compare("FAITH.normalized", normalized, evidence, blocked=blocked).value is not None:
         note_unstable_scale(findings, runs)
 
     findings.mean("FAITH.ld_full", runs.full["ld"])

@@ -48,7 +48,7 @@ class RunContext:
     prompts: PromptSet = field(default_factory=lambda: PromptSet(()))
     task: Task | None = None  # the templates behind the prompts, where they were drawn from some
     task_name: str | None = None  # the built-in task that the claim is about, where that is known
-    reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
+    reads: dict[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
     planned: Sequence[str] = ()  # the names of all the run's protocols
     stored_overrides: Sequence[str] = ()  # where `done` was read from a folder: the set-up that made it

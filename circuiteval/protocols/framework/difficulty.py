@@ -4,19 +4,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from circuiteval.core.caveats import note
 from circuiteval.core.errors import InputError
 from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import Undefined
 
 if TYPE_CHECKING:
     from circuiteval.engine.intervention_runner import InterventionRunner
 
 
-def across_levels(
-    context: RunContext, findings: Findings, n: int, per_level: bool
-) -> tuple["InterventionRunner", np.ndarray]:
+def across_levels(context: RunContext, n: int, per_level: bool) -> tuple["InterventionRunner", np.ndarray]:
     """A runner, and up to `n` of its prompts: of each level, or in all."""
     if context.task is not None and len(context.task.levels) > 1:
         each = n if per_level else n // len(context.task.levels)
@@ -27,7 +25,7 @@ def across_levels(
         except InputError as error:
             raise Undefined(f"It needs prompts of every level. {error}") from None
         for name, own in zip(context.task.levels, drawn, strict=True):
-            findings.caveats += [f"In the {name} prompts: {note}" for note in own.notes]
+            note(*(f"In the {name} prompts: {text}" for text in own.notes))
         return context.runner_for(prompts), np.arange(len(prompts))
     if not per_level:
         return context.runner, context.prompts.stratified(n, context.seed)

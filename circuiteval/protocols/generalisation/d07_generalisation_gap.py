@@ -10,7 +10,6 @@ from pydantic import Field
 from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts.prompt_set import MIN_GROUP
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, faithfulness
@@ -18,6 +17,7 @@ from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import Resample, observed
+from circuiteval.stats.estimates import with_interval
 
 LOW_FAITHFULNESS = 0.5
 

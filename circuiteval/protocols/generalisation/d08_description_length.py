@@ -18,14 +18,20 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence, share = context.compare(RunKind.CIRCUIT), context.selection.share
     blocked = context.blocked or (None if share else "The circuit has no nodes.")
     findings.compare(
-        "D08.mdl_compression", lambda runs, resample: faithfulness(runs, resample) / (share or 1), evidence, blocked
+        "D08.mdl_compression",
+        lambda runs, resample: faithfulness(runs, resample) / (share or 1),
+        evidence,
+        blocked=blocked,
     )
     findings.compare(
-        "D08.kl_coding_cost", lambda runs, resample: resample.mean(runs.circuit["kl"]), evidence, context.blocked
+        "D08.kl_coding_cost",
+        lambda runs, resample: resample.mean(runs.circuit["kl"]),
+        evidence,
+        blocked=context.blocked,
     )
     findings.exact("D08.share", share, note=f"It is {context.selection.size}.")
     findings.compare(
-        "D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1), evidence, blocked
+        "D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1), evidence, blocked=blocked
     )
     findings.mean("D08.kl_circuit", evidence.own.circuit["kl"])
     findings.mean("D08.kl_empty", evidence.own.empty["kl"])

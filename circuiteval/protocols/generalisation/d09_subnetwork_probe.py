@@ -17,6 +17,7 @@ from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import Resample, ratio
+from circuiteval.stats.estimates import out_of_fold_labels
 
 FOLDS = 5
 
@@ -34,14 +35,9 @@ class Settings(Schema):
 
 
 def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import StratifiedKFold, cross_val_predict
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.model_selection import StratifiedKFold
 
-    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
-    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
-    return cross_val_predict(probe, features, labels, cv=folds) == labels
+    return out_of_fold_labels(features, labels, StratifiedKFold(FOLDS, shuffle=True, random_state=seed)) == labels
 
 
 def advantage(hits: Hits, resample: Resample) -> np.ndarray:
@@ -54,7 +50,7 @@ def z_score(hits: Hits, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    runner, pool = across_levels(context, findings, settings.prompts, per_level=False)
+    runner, pool = across_levels(context, settings.prompts, per_level=False)
     (full,) = runner.run([FULL], ReadoutLevel.VOCAB if settings.label == "top1" else ReadoutLevel.LD, pool)
     right = full[settings.label] > 0
     each = min(int(right.sum()), int((~right).sum()))

@@ -1,18 +1,16 @@
 """D05: per-token NLL."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.common import with_interval
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.runs import Runs
 from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
 from circuiteval.results.metric import Threshold
 from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
+from circuiteval.stats.estimates import mean_with_interval
 
 
 def increase(runs: Runs) -> np.ndarray:
@@ -57,7 +55,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     rise = increase(evidence.own)
     for from_end, column in enumerate(rise.T, 1 - rise.shape[1]):
         there = column[~np.isnan(column)]
-        mean = with_interval("increase", partial(Resample.mean, values=there), len(there), context.seed)
+        mean = mean_with_interval("increase", there, context.seed)
         rows.append({"from_end": from_end, "n": len(there), **mean})
     findings.tables["profile"] = pd.DataFrame(rows)
 

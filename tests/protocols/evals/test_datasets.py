@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from circuiteval.core.errors import InputError
-from circuiteval.protocols.attribution.coverage import coverage
+from circuiteval.protocols.attribution.censor_audit import coverage
 from circuiteval.protocols.evals.corruptions import corrupted
 from circuiteval.protocols.evals.datasets import read_facts, read_phrases, read_topics, source_of
 from circuiteval.protocols.evals.phrases import Phrases, parse_points, subject_spans

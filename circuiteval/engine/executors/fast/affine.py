@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from jaxtyping import Float
 from torch import Tensor
 
 # The kernel that torch.compile uses on a CPU. With AVX-512 it beats the default BLAS; with AVX2 it is far slower.
@@ -17,10 +18,10 @@ GELU_ROWS = 64  # few enough to stay in a core's cache from one pass to the next
 
 @dataclass(frozen=True)
 class Affine:
-    weight: Tensor  # [out, in]
-    bias: Tensor | None
+    weight: Float[Tensor, "outputs inputs"]
+    bias: Float[Tensor, " outputs"] | None
 
-    def __call__(self, x: Tensor, tanh_gelu: bool = False) -> Tensor:
+    def __call__(self, x: Float[Tensor, "*rows inputs"], tanh_gelu: bool = False) -> Float[Tensor, "*rows outputs"]:
         cpu_float32 = x.is_cpu and x.dtype == torch.float32
         if cpu_float32 and USE_ONEDNN and x.numel() * len(self.weight) >= ONEDNN_FROM:
             activation, variant = ("gelu", "tanh") if tanh_gelu else ("none", "")

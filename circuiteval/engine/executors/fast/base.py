@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.executors.fast.network import ByHead, Network, Rows
 from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.prompts.prompt_set import Tokens
 
@@ -28,8 +27,8 @@ class FullRun:
         self._keys_values = []
         for layer, out in zip(network.layers, values, strict=True):
             x = layer.norm1(stream)
-            k, v = layer.project(layer.k, x, None, rotation), layer.project(layer.v, x, None, None)
-            z = attention(layer.project(layer.q, x, None, rotation), k, v, layer.scale).flatten(1)
+            k, v = layer.keys_values(x, None, rotation)
+            z = attention(layer, layer.project(layer.q, x, None, rotation), k, v).flatten(1)
             middle = stream + layer.o(z)
             mlp = layer.mlp(stream if network.parallel else middle, network.at_once)
             stream = middle + mlp
@@ -40,7 +39,7 @@ class FullRun:
                 self.streams.append(stream)
                 self._keys_values.append((k, v))
 
-    def keys_values(self, layer: int) -> tuple[Tensor, Tensor]:
+    def keys_values(self, layer: int) -> tuple[ByHead, ByHead]:
         return self._keys_values[layer]
 
     @property
@@ -61,17 +60,14 @@ class EmptyRun:
         self.slot = slot.reshape(-1)[tree.of]  # [prompt, position] to row of `streams`
         self._positions = distinct[1]
         self.streams, self.attention_out = ablated_streams(network, distinct[0], distinct[1], distinct[2], replacements)
-        self._keys_values: dict[int, tuple[Tensor, Tensor]] = {}
+        self._keys_values: dict[int, tuple[ByHead, ByHead]] = {}
 
-    def keys_values(self, index: int) -> tuple[Tensor, Tensor]:
+    def keys_values(self, index: int) -> tuple[ByHead, ByHead]:
         """Made on first use: a circuit that stands at every position never reads them after its first layer."""
         if index not in self._keys_values:
             layer = self.network.layers[index]
             x, rotation = layer.norm1(self.streams[index]), self.network.rotation(self._positions)
-            self._keys_values[index] = (
-                layer.project(layer.k, x, None, rotation),
-                layer.project(layer.v, x, None, None),
-            )
+            self._keys_values[index] = layer.keys_values(x, None, rotation)
         return self._keys_values[index]
 
     @property
@@ -83,7 +79,7 @@ class EmptyRun:
 
 def ablated_streams(
     network: Network, tokens: np.ndarray, positions: np.ndarray, rows: np.ndarray, replacements: NodeActivations
-) -> tuple[list[Tensor], NodeActivations]:
+) -> tuple[list[Rows], NodeActivations]:
     """The empty run's stream at some cells, before each layer and after the last; and what attention adds."""
     used, slot = np.unique(rows, return_inverse=True)
     used_rows, slots = network.index(used), network.index(slot)

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
-from circuiteval.engine.executors.fast.network import Network, Rotation
+from circuiteval.engine.executors.fast.network import ByHead, Network, Rotation, Rows
 from circuiteval.engine.executors.fast.plan import Step
-from circuiteval.engine.prefix_tree import PrefixTree
+from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 
 class SharedState:
@@ -28,12 +29,12 @@ class SharedState:
     def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
         return table.index_select(0, self.network.index(rows))
 
-    def rotation(self, cells: np.ndarray) -> Rotation | None:
+    def rotation(self, cells: Cells) -> Rotation | None:
         if self._rotation is None:
             return None
         return self.take(self._rotation[0], cells), self.take(self._rotation[1], cells)
 
-    def attention(self, queries: np.ndarray) -> Attention:
+    def attention(self, queries: Cells) -> Attention:
         key = queries.tobytes()
         if key not in self._attention:
             self._attention[key] = Attention(self.network, self.tree, queries)
@@ -52,7 +53,7 @@ class LiveRun:
     def typical_rows(self) -> int:
         return int(np.median([len(step.targets) for step in self.steps if len(step.targets)] or [1]))
 
-    def stream_at(self, layer: int, cells: np.ndarray) -> Tensor:
+    def stream_at(self, layer: int, cells: Cells) -> Rows:
         """The stream before `layer`, which is the layer that the run has reached."""
         if np.array_equal(cells, self.cells):
             return self.stream
@@ -63,7 +64,7 @@ class LiveRun:
             stream[shared.network.index(own)] = shared.take(self.stream, np.searchsorted(self.cells, cells[own]))
         return stream
 
-    def attend(self, layer: int) -> Tensor:
+    def attend(self, layer: int) -> Rows:
         """Adds the layer's attention and its ablated MLP outputs. Returns the live MLP's input rows."""
         shared, step = self.shared, self.steps[layer]
         before = self.stream_at(layer, step.targets)
@@ -78,16 +79,16 @@ class LiveRun:
         self._add(np.flatnonzero(~live), shared.take(ablated, shared.replacement_rows[step.targets[~live]]))
         return source
 
-    def add_mlp(self, layer: int, output: Tensor) -> None:
+    def add_mlp(self, layer: int, output: Rows) -> None:
         self._add(np.flatnonzero(self.steps[layer].live[self.cells, -1]), output)
 
-    def _add(self, rows: np.ndarray, values: Tensor) -> None:
+    def _add(self, rows: np.ndarray, values: Rows) -> None:
         if len(rows) == len(self.stream):
             self.stream += values
         else:
             self.stream.index_add_(0, self.shared.network.index(rows), values)
 
-    def _knockout(self, layer: int) -> Tensor:
+    def _knockout(self, layer: int) -> Rows:
         shared, step, network = self.shared, self.steps[layer], self.shared.network
         assert isinstance(shared.base, FullRun)
         live = step.live[step.targets, :-1]
@@ -100,7 +101,7 @@ class LiveRun:
             z = torch.where(network.index(live[..., None]), z, ablated)
         return network.layers[layer].o(z.flatten(1))
 
-    def _circuit(self, layer: int) -> Tensor:
+    def _circuit(self, layer: int) -> Rows:
         shared, step, network = self.shared, self.steps[layer], self.shared.network
         assert isinstance(shared.base, EmptyRun)
         ablated = shared.base.attention_out
@@ -118,12 +119,12 @@ class LiveRun:
             return out.addmm_(change.flatten(1), w_o)
         return out.index_add_(0, network.index(rows), change.flatten(1) @ w_o)
 
-    def _z(self, outputs: NodeActivations, layer: int, rows: np.ndarray) -> Tensor:
+    def _z(self, outputs: NodeActivations, layer: int, rows: np.ndarray) -> ByHead:
         network = self.shared.network
         return self.shared.take(outputs.values[layer, :, : network.z_width], rows).unflatten(1, (-1, network.d_head))
 
-    def _heads(self, index: int, queries: np.ndarray, heads: np.ndarray) -> Tensor:
-        """z of some heads at the query cells: [query, head, d_head]."""
+    def _heads(self, index: int, queries: Cells, heads: Int[np.ndarray, " head"]) -> ByHead:
+        """z of some heads at the query cells."""
         shared, step, network = self.shared, self.steps[index], self.shared.network
         layer = network.layers[index]
         every = len(heads) == network.n_heads
@@ -143,9 +144,9 @@ class LiveRun:
             if not np.array_equal(step.sources, queries):
                 x = layer.norm1(self.stream_at(index, step.sources))
             sources = network.index(step.sources)
-            k.index_copy_(0, sources, layer.project(layer.k, x, kv_heads, shared.rotation(step.sources)))
-            v.index_copy_(0, sources, layer.project(layer.v, x, kv_heads, None))
-        return shared.attention(queries)(q, k, v, layer.scale)
+            for part, own in zip((k, v), layer.keys_values(x, kv_heads, shared.rotation(step.sources)), strict=True):
+                part.index_copy_(0, sources, own)
+        return shared.attention(queries)(layer, q, k, v)
 
 
 def advance_together(network: Network, runs: Sequence[LiveRun]) -> None:

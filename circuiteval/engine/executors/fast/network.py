@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuiteval.engine.batching import upload
@@ -13,7 +15,12 @@ from circuiteval.models.model import Model
 
 LLAMA_LIKE = ("llama", "mistral", "qwen2")
 
-Rotation = tuple[Tensor, Tensor]  # cos and sin, [row, 1, rotated features]
+# A name that begins with _ is a size that differs from one tensor to the next.
+Rows = Float[Tensor, "_row d_model"]
+Heads = Int[Tensor, " _head"]
+ByHead = Float[Tensor, "_row _head d_head"]
+Spread = Float[Tensor, "prompt _head _position d_head"]
+Rotation = tuple[Float[Tensor, "row 1 rotated"], Float[Tensor, "row 1 rotated"]]  # cos and sin
 
 
 def why_unsupported(model: Model) -> str | None:
@@ -48,8 +55,8 @@ class Layer:
         # GPT-2's module takes eight passes over its input for a formula that torch has in one kernel.
         self.tanh_gelu = not gated and type(self.act).__name__ == "NewGELUActivation"
 
-    def mlp(self, stream: Tensor, at_once: int) -> Tensor:
-        """The MLP's output, with its norm, on [row, d_model]."""
+    def mlp(self, stream: Rows, at_once: int) -> Rows:
+        """The MLP's output, with its norm."""
         parts = []
         for rows in stream.tensor_split(-(-len(stream) // at_once) or 1):
             x = self.norm2(rows)
@@ -60,8 +67,8 @@ class Layer:
             parts.append(self.down(hidden))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
-    def project(self, part: Affine, x: Tensor, heads: Tensor | None, rotation: Rotation | None) -> Tensor:
-        """[row, head, d_head] of `q`, `k` or `v`, for some heads or all."""
+    def project(self, part: Affine, x: Rows, heads: Heads | None, rotation: Rotation | None) -> ByHead:
+        """`q`, `k` or `v`, for some heads or all."""
         out = (part if heads is None else part.rows(heads, self.d_head))(x).unflatten(1, (-1, self.d_head))
         if rotation is not None:
             cos, sin = rotation
@@ -69,6 +76,12 @@ class Layer:
             first, second = turned.chunk(2, dim=-1)
             turned.copy_(turned * cos + torch.cat([-second, first], dim=-1) * sin)
         return out
+
+    def keys_values(self, x: Rows, heads: Heads | None, rotation: Rotation | None) -> tuple[ByHead, ByHead]:
+        return self.project(self.k, x, heads, rotation), self.project(self.v, x, heads, None)
+
+    def attend(self, q: Spread, k: Spread, v: Spread, visible: Bool[Tensor, "... query key"]) -> Spread:
+        return F.scaled_dot_product_attention(q, k, v, visible, scale=self.scale, enable_gqa=q.shape[1] != k.shape[1])
 
 
 class Network:
@@ -91,17 +104,17 @@ class Network:
     def index(self, array: np.ndarray) -> Tensor:
         return upload(array, self.device)
 
-    def embed(self, tokens: np.ndarray, positions: np.ndarray) -> Tensor:
+    def embed(self, tokens: Int[np.ndarray, " row"], positions: Int[np.ndarray, " row"]) -> Rows:
         stream = self.token_embedding(self.index(tokens))
         return stream if self.position_embedding is None else stream + self.position_embedding(self.index(positions))
 
-    def rotation(self, positions: np.ndarray) -> Rotation | None:
+    def rotation(self, positions: Int[np.ndarray, " row"]) -> Rotation | None:
         if self.rotary is None:
             return None
         cos, sin = self.rotary(self.unembed.weight, self.index(positions)[None])
         return cos[0, :, None], sin[0, :, None]
 
-    def logits(self, stream: Tensor) -> Tensor:
+    def logits(self, stream: Float[Tensor, "*rows d_model"]) -> Float[Tensor, "*rows vocabulary"]:
         return self.unembed(self.final_norm(stream))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.circuits.graph import Selection
@@ -13,17 +14,10 @@ from circuiteval.engine.executors.fast.network import Network
 
 
 def restored_streams(
-    network: Network,
-    batch: PromptBatch,
-    replacements: NodeActivations,
-    full: NodeActivations | None,
-    sets: Sequence[Selection | None],
-) -> Iterator[tuple[list[int], Tensor]]:
-    """Which sets, and their final streams at the last position: [set, prompt, d_model], a stack at a time.
-
-    `full` may be None when every set is empty.
-    """
-    prompts, last = np.arange(len(batch.items)), batch.lengths - 1
+    network: Network, batch: PromptBatch, full: NodeActivations | None, sets: Sequence[Selection | None]
+) -> Iterator[tuple[list[int], Float[Tensor, "set prompt d_model"]]]:
+    """Which sets, and their final streams at the last position, a stack at a time. Empty sets need no `full`."""
+    replacements, prompts, last = batch.replacements, np.arange(len(batch.items)), batch.lengths - 1
     tokens = np.array([sequence[-1] for sequence in batch.sequences])
     empty, attention = ablated_streams(network, tokens, last, replacements.rows[prompts, last], replacements)
     masks = np.stack([batch.mask(each, prompts, last) for each in sets], axis=2)  # [layer, prompt, set, head]
@@ -41,11 +35,10 @@ def restored_streams(
     clean = full.values[:, network.index(full.rows[prompts, last])]
     z_change = (clean - ablated)[..., : network.z_width].unflatten(2, (network.n_heads, network.d_head))
     # What restoring each head adds to the stream, and then what the ablated heads add: [prompt, head + 1, d_model].
+    by_layer = zip(network.layers, z_change, attention.values[:, network.index(attention.rows)], strict=True)
     additions = [
         torch.cat([torch.einsum("phk,hkd->phd", change, layer.w_o), base[:, None]], dim=1)
-        for layer, change, base in zip(
-            network.layers, z_change, attention.values[:, network.index(attention.rows)], strict=True
-        )
+        for layer, change, base in by_layer
     ]
     for stack in np.array_split(active, min(len(active), -(-len(active) * len(prompts) // network.at_once))):
         chosen = network.index(masks[:, :, stack])

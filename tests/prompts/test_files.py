@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.readers.rows import prompts_from_rows, read_prompts
+from circuiteval.prompts.readers.files import prompts_from_rows, read_prompts
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 ROW = {"prompt": "ba ko", "answer": " ba", "wrong": " ko"}

@@ -1,0 +1,53 @@
+"""Values with their intervals, as the columns of a table; and the tests that several protocols share."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from circuiteval.core.seeds import Stream, generator
+from circuiteval.stats.bootstrap import Statistic, interval, observed
+
+PERMUTATIONS = 1999
+
+
+def with_interval(name: str, statistic: Statistic, n: int, seed: int, blocked: str | None = None) -> dict[str, float]:
+    """A table row's value, and `name_low` and `name_high`. NaN where there is none."""
+    value = math.nan if blocked or not n else observed(statistic, n)
+    low, high = (not math.isnan(value) and interval(statistic, n, seed)) or (math.nan, math.nan)
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
+
+
+def mean_with_interval(name: str, values: np.ndarray, seed: int) -> dict[str, float]:
+    return with_interval(name, lambda resample: resample.mean(values), len(values), seed)
+
+
+def means_by(table: pd.DataFrame, key: str, columns: Sequence[str], seed: int) -> pd.DataFrame:
+    """A row for each value of `key`, in order of appearance. Undefined values are left out of a mean."""
+    rows = []
+    for name, group in table.groupby(key, sort=False):
+        means = [mean_with_interval(column, group[column].dropna().to_numpy(float), seed) for column in columns]
+        rows.append({key: name, "n": len(group), **{name: value for each in means for name, value in each.items()}})
+    return pd.DataFrame(rows)
+
+
+def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, seed: int) -> float:
+    """How often the statistic is at least as large when the values are dealt to the rows at random."""
+    from scipy.stats import permutation_test
+
+    options = {"n_resamples": PERMUTATIONS, "alternative": "greater", "rng": generator(seed, Stream.PERMUTATIONS)}
+    return float(
+        permutation_test((values,), statistic, permutation_type="pairings", vectorized=False, **options).pvalue
+    )
+
+
+def out_of_fold_labels(features: np.ndarray, labels: np.ndarray, folds: object, **options: object) -> np.ndarray:
+    """What a logistic regression on standardised features says of each row that it wasn't fitted to."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000, **options))
+    return cross_val_predict(classifier, features, labels, cv=folds)
