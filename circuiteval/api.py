@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data
-from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.schema import validated
-from circuiteval.prompts.prompt import Prompt
+from circuiteval.core import InputError, unknown, validated
+from circuiteval.prompts import Prompt
 from circuiteval.prompts.readers.files import prompts_from_rows
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
-from circuiteval.results.record import Result
-from circuiteval.runner.config import RunConfig
-from circuiteval.runner.job import Job
+from circuiteval.results import Result
+from circuiteval.runner.job import Job, RunConfig
 from circuiteval.runner.run import Run
 
 Option = tuple[str, dict[str, Any]]  # a group's choice, and its settings

@@ -8,10 +8,9 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data
-from circuiteval.core.errors import unknown
-from circuiteval.core.paths import CONF, DATA
+from circuiteval.core import CONF, DATA, unknown
 from circuiteval.prompts.readers.tasks import read_task
 from circuiteval.prompts.templates.task import Task
 

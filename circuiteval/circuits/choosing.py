@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.nodes import Site, counted_nodes, node_set, smallest_universe
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import counted
+from circuiteval.core import InputError, counted
 
 
 def as_judged(circuit: Circuit, top_k: int | None = None, positions: bool = True) -> Circuit:

@@ -7,8 +7,7 @@ from typing import Literal
 from circuiteval.circuits.graph import Graph, Selection
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Node, NodeSet, Universe, smallest_universe
-from circuiteval.core.digest import digest
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError, digest
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from circuiteval.core.digest import digest
+from circuiteval.core import digest
 from circuiteval.core.seeds import SetsFor
 
 Positions = tuple[str, ...]  # names such as S2 or END; none means every position

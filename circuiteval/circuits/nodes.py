@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
-from circuiteval.core.messages import counted
+from circuiteval.core import counted
 
 Universe = Literal["heads", "heads_and_mlps"]
 MLP = -1

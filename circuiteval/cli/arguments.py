@@ -12,10 +12,8 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from circuiteval import catalogue
+from circuiteval.core import CONF, ROOT, InputError, unknown, value_at
 from circuiteval.core.command_line import TEXT_KEYS
-from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.paths import CONF, ROOT
-from circuiteval.core.schema import value_at
 from circuiteval.reporting.console import warn
 
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus

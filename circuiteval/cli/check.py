@@ -2,10 +2,9 @@
 
 from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
-from circuiteval.core.caveats import gathered_caveats
-from circuiteval.core.errors import InputError
-from circuiteval.prompts.prompt_set import END, TokenizedPrompt, Tokens
-from circuiteval.protocols.framework.context import RunContext
+from circuiteval.core import InputError, gathered_caveats
+from circuiteval.prompts import END, TokenizedPrompt, Tokens
+from circuiteval.protocols import RunContext
 from circuiteval.reporting.console import say
 from circuiteval.runner.selection import select
 from circuiteval.runner.setup import prepare
@@ -15,7 +14,7 @@ SHOWN_PROMPTS = 3
 SHOWN_ANSWERS = 6
 
 
-def check(argv: list[str]) -> int:
+def main(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     if any(key_of(text) == "sweeps" or parse_override(text).is_sweep_override() for text in arguments.overrides):
         raise InputError("check takes one set-up. Give one value for each key.")

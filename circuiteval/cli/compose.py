@@ -14,12 +14,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from circuiteval.catalogue import GROUPS
 from circuiteval.cli.arguments import Arguments, key_of, quoted
-from circuiteval.core.errors import InputError
-from circuiteval.core.paths import CONF, ROOT
-from circuiteval.core.schema import validated
+from circuiteval.core import CONF, ROOT, InputError, validated
 from circuiteval.protocols.framework.registry import members_of, protocols
-from circuiteval.runner.config import RunConfig
-from circuiteval.runner.job import Job
+from circuiteval.runner.job import Job, RunConfig
 
 # Interpolation is for settings such as paths. These hold users' text, which stays as it is.
 AS_WRITTEN = ("protocol", "nodes", "roles", "at", "description", "source")

@@ -14,15 +14,14 @@ from circuiteval.cli.compose import composed, config_errors, job_from, search_pa
 from circuiteval.cli.listing import print_group
 from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
 from circuiteval.cli.task import task
-from circuiteval.core.errors import InputError
-from circuiteval.core.paths import CONF
+from circuiteval.core import CONF, InputError
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.sweep_summary import close_sweep
 from circuiteval.results.store import load_result, load_results, result_files
 from circuiteval.runner.selection import select
 
 
-def launch(argv: list[str]) -> int:
+def main(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     config, axes = _first_job(arguments)
     if "protocol" not in config or "name" not in config.protocol:

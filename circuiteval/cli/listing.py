@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from circuiteval.cli.arguments import ALL_GROUPS, Arguments, parse_arguments
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.files.reading import read_text, read_yaml
 from circuiteval.reporting.console import say
 
 
-def list_options(argv: list[str]) -> int:
+def main(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     for group in ALL_GROUPS:
         print_group(arguments, group)

@@ -5,20 +5,20 @@ from pathlib import Path
 
 from circuiteval.cli.arguments import Parser
 from circuiteval.cli.status import CRASHED
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.formatting import why_unfinished
 from circuiteval.reporting.sweep_summary import print_sweep
 from circuiteval.reporting.terminal import print_result
 from circuiteval.reporting.tracking.client import WandbFailure
 from circuiteval.reporting.tracking.report import report_to_wandb
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 from circuiteval.results.store import RESULT_FILE, load_results
 from circuiteval.results.sweep import SUMMARY_FILE, Sweep
 from circuiteval.results.tables import write_table
 
 
-def report(argv: list[str]) -> int:
+def main(argv: list[str]) -> int:
     parser = Parser(prog="python -m circuiteval report", description="Writes report.html from stored results.")
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a run or a sweep")
     parser.add_argument("--wandb", action="store_true", help="upload the runs to W&B, and build a Report there")
@@ -35,9 +35,8 @@ def report(argv: list[str]) -> int:
     try:
         page = _write(results, skipped, folder)
     except OSError as error:
-        raise InputError(
-            f"Can't write in {folder}: {error.strerror}. Report on a copy that you can write to."
-        ) from None
+        problem = f"Can't write in {folder}: {error.strerror}."
+        raise InputError(f"{problem} Report on a copy that you can write to.") from None
     say(f"Report: {page}")
     if given.wandb or given.share:
         try:

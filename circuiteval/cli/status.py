@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 CRASHED, BAD_INPUT, GATE_NOT_PASSED, INTERRUPTED = 1, 2, 3, 130
 

@@ -6,13 +6,13 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from circuiteval.cli.compose import given_overrides, job_from
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
 from circuiteval.reporting.terminal import print_job_line, print_result
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 from circuiteval.results.store import save_result, set_aside
 from circuiteval.runner.run import TRACEBACK_FILE, Run
 
@@ -41,6 +41,7 @@ def task(config: DictConfig, config_dir: Path | None, sweep: str | None) -> None
     if result.protocols or result.status == "error":
         publish(result, folder)
     if result.error and not sweep:
-        say_error(result.error + (result.status == "error") * f" The traceback is in {folder / TRACEBACK_FILE}.")
+        trace = f" The traceback is in {folder / TRACEBACK_FILE}." if result.status == "error" else ""
+        say_error(result.error + trace)
     if result.protocols and not sweep:
         say(f"Output: {folder}")

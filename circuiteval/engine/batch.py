@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits import NodeGraph, Selection
 from circuiteval.engine.intervention import Intervention, ReadoutLevel
 from circuiteval.engine.readout import Readouts
-from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
+from circuiteval.prompts import TokenizedPrompt, Tokens
 
 NodeMask = Bool[np.ndarray, "layer *where node"]
 
@@ -22,7 +21,7 @@ NodeMask = Bool[np.ndarray, "layer *where node"]
 class NodeActivations:
     """Every node's output at each position of some prompts: from a run, or as an ablation sets it."""
 
-    rows: Int[np.ndarray, "prompt position"]  # into `values`; equal rows let prompts share work
+    rows: Int[np.ndarray, "*where"]  # into `values`, usually by [prompt, position]; equal rows let prompts share work
     values: Float[Tensor, "layer row width"]  # the heads' z side by side, then the MLP's output if asked for
     serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
 
@@ -68,6 +67,7 @@ class PromptBatch:
         return mask
 
 
+@runtime_checkable
 class Executor(Protocol):
     name: str
 

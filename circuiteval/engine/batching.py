@@ -1,16 +1,16 @@
-"""Splitting work into batches that fit in memory."""
+"""Keeping work within memory: batches that shrink when it runs out, and a cache that is bounded in bytes."""
 
 import gc
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from jaxtyping import Int
 
-from circuiteval.core.progress import Progress
-from circuiteval.engine.cache import ByteCache
+from circuiteval.core import Progress
 
 TOKENS_PER_PROMPT = 24  # a batch of longer prompts holds fewer of them
 
@@ -32,6 +32,28 @@ def is_out_of_memory(error: BaseException) -> bool:
     # Only CUDA has an exception class for it.
     said = isinstance(error, RuntimeError) and any(s in str(error) for s in ("out of memory", "allocate memory"))
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+class ByteCache:
+    """Holds anything with `nbytes`. What was used least recently is dropped, and made again when it is asked for."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.nbytes = limit, 0
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key in self._entries:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        value = self._entries[key] = make()
+        self.nbytes += self._entries[key].nbytes
+        while self.nbytes > self.limit:
+            self.nbytes -= self._entries.popitem(last=False)[1].nbytes
+        return value
+
+    def clear(self) -> None:
+        self._entries.clear()
+        self.nbytes = 0
 
 
 class Batcher:

@@ -4,23 +4,20 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from circuiteval.circuits.graph import Graph
-from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.core.errors import InputError
+from circuiteval.circuits import Graph, NodeGraph
+from circuiteval.core import InputError
 from circuiteval.engine.ablations.methods import Ablation, MeanAblation
 from circuiteval.engine.ablations.pools import Pools
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Executor
-from circuiteval.engine.batching import Batcher
-from circuiteval.engine.cache import ByteCache
+from circuiteval.engine.batching import Batcher, ByteCache
 from circuiteval.engine.executors.fast.executor import FastExecutor
 from circuiteval.engine.executors.fast.network import Network, why_unsupported
 from circuiteval.engine.executors.hooks import HooksExecutor
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.models.model import Model
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import END, PromptSet, TokenizedPrompt
+from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt
 
 # On any log-probability. Pythia needs 2e-2; GPT-2's logits are near -100, where bfloat16 steps by 0.5.
 TOLERANCE = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 
-from circuiteval.circuits.graph import Selection
+from circuiteval.circuits import Selection
 
 
 class RunKind(Enum):

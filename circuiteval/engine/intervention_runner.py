@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits import NodeGraph
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import NodeActivations, PromptBatch
-from circuiteval.engine.finite import NotFinite
 from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import readout_names
-from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.engine.readout import NotFinite, readout_names
+from circuiteval.prompts import PromptSet
 
 INTERVENTIONS_AT_ONCE = 256
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from circuiteval.engine.batching import padded
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.prompts import Tokens
 
 Cells = Int[np.ndarray, " _chosen"]  # their numbers, sorted
 Marked = Bool[np.ndarray, " cell"]

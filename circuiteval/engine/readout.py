@@ -8,9 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuiteval.core import InputError
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.intervention import ReadoutLevel
-from circuiteval.prompts.prompt_set import TokenizedPrompt, Tokens
+from circuiteval.prompts import TokenizedPrompt, Tokens
 
 TOP_LOGITS = 100
 UNEMBEDDED_AT_ONCE = 128
@@ -24,6 +25,23 @@ NAMES = {
     ReadoutLevel.TOKENS: ("token_nll",),
     ReadoutLevel.LOGPROBS: ("logprobs",),
 }
+
+
+class NotFinite(InputError, FloatingPointError):
+    """Overflow, after which an argmax would still name a token. It is bad input: another dtype is the remedy."""
+
+    def __str__(self) -> str:
+        return (
+            f"The model's {self.args[0]} isn't finite, as happens when it overflows. "
+            "Use model.dtype=float32, or check the checkpoint's weights."
+        )
+
+
+def checked(values: Tensor, what: str = "output") -> Tensor:
+    """Minus infinity passes: it is the log-probability of a token that can't come."""
+    if not (values < float("inf")).all():
+        raise NotFinite(what)
+    return values
 
 
 def readout_names(readout: ReadoutLevel) -> list[str]:

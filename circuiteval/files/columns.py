@@ -8,8 +8,7 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.core import InputError, shown
 
 Row = tuple[int, dict[str, Any]]  # where it stands in its file, and its fields
 

@@ -8,8 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.core import InputError, counted, shown
 from circuiteval.files.columns import Row, column_name, column_names
 from circuiteval.files.json_text import check_row_count, empty_file
 from circuiteval.files.limits import MAX_TITLE_ROWS, MEGABYTE
@@ -47,7 +46,7 @@ def parse_csv(text: str, required: Sequence[str], aliases: Mapping[str, str]) ->
     if header is None:
         first = text.lstrip().partition("\n")[0]
         raise InputError(
-            f"No header row names the column{'s' * (len(required) > 1)} {', '.join(required)} "
+            f"No header row names the column{'s' if len(required) > 1 else ''} {', '.join(required)} "
             f"(the file starts with {shown(first)}). Add a header, or rename the columns."
         )
     names = column_names(header.cells, aliases)
@@ -117,6 +116,6 @@ def _fields(row: int, cells: list[str], names: list[str], delimiter: str) -> dic
 
 def _misfit(row: int, cells: int, columns: int, delimiter: str) -> InputError:
     return InputError(
-        f"Row {row} has {cells} cell{'s' * (cells > 1)}, but the header has {columns}. Give "
+        f"Row {row} has {counted(cells, 'cell')}, but the header has {columns}. Give "
         f"every column a cell, and put text that holds {delimiter!r} in double quotes."
     )

@@ -5,8 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.core import InputError, shown
 from circuiteval.files.limits import MAX_NESTING, MAX_ROWS
 
 NOT_SPACE = re.compile(r"\S")
@@ -72,12 +71,8 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def check_nesting(value: Any) -> None:
     level = [value] if isinstance(value, list | dict) else []
     for _ in range(MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (list, dict))
-        ]
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for siblings in children for child in siblings if isinstance(child, (list, dict))]
         if not level:
             return
     raise too_deep()

@@ -5,8 +5,7 @@ from typing import Any
 import yaml
 from yaml.composer import Composer
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.core import InputError, shown
 from circuiteval.files.json_text import check_nesting, empty_file, too_deep
 from circuiteval.files.limits import MAX_YAML_CHARACTERS, MAX_YAML_VALUES, MEGABYTE
 

@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from circuiteval.core.digest import digest, file_digest
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError, digest, file_digest
 from circuiteval.models.tokenizer import Tokenizer
 
 UNLIMITED_CONTEXT = 1 << 20
@@ -61,12 +60,9 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
     text = config.get_text_config()
     if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
         raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
-    tokenizer = Tokenizer(
-        hf_tokenizer,
-        bos=hf_tokenizer.bos_token_id is not None if bos is None else bos,
-        n_ctx=getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT,
-        vocab_size=text.vocab_size,
-    )
+    bos = hf_tokenizer.bos_token_id is not None if bos is None else bos
+    n_ctx = getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT
+    tokenizer = Tokenizer(hf_tokenizer, bos=bos, n_ctx=n_ctx, vocab_size=text.vocab_size)
     return ModelInfo(name, revision, text.num_hidden_layers, text.num_attention_heads, tokenizer)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from circuiteval.core.errors import InputError, unknown
+from circuiteval.core import InputError, unknown
 from circuiteval.models.info import ModelInfo, cannot_fetch, make_model_info
 
 
@@ -42,14 +42,10 @@ def load_model(info: ModelInfo, dtype: str, device: torch.device) -> Model:
     from transformers import AutoModelForCausalLM
 
     revision = None if info.revision.startswith("files-") else info.revision
+    options = {"dtype": getattr(torch, dtype), "attn_implementation": "eager", "trust_remote_code": False}
     try:
         hf_model, report = AutoModelForCausalLM.from_pretrained(
-            info.name,
-            revision=revision,
-            dtype=getattr(torch, dtype),
-            attn_implementation="eager",
-            output_loading_info=True,
-            trust_remote_code=False,
+            info.name, revision=revision, output_loading_info=True, **options
         )
     except (OSError, ValueError) as error:
         raise cannot_fetch(info.name, error) from error

@@ -4,7 +4,7 @@ import unicodedata
 from functools import lru_cache
 from typing import Any
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 
 CACHED = 1 << 17
 # SentencePiece puts a space before a text, so alone "L" would become " L" and " Ann" two tokens.

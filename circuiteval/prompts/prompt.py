@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from circuiteval.core.digest import digest
+from circuiteval.core import digest
 
 LEVELS = ("easy", "medium", "hard")
 

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from circuiteval.core.digest import digest
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError, digest
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts.prompt import Prompt
 

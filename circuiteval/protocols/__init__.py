@@ -1,1 +1,9 @@
 """One module for each protocol. It asks the engine for runs, and writes metrics and tables into `Findings`."""
+
+from circuiteval.core.schema import Schema
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
+from circuiteval.protocols.framework.context import RunContext
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols.framework.runs import Runs
+from circuiteval.protocols.framework.spec import EmittedFile, Needs, OneThreshold, ProtocolSpec, Undefined, eval_spec
+from circuiteval.results.metric import Threshold

@@ -3,8 +3,7 @@
 import re
 from pathlib import PurePath
 
-from circuiteval.results.metric import Metric
-from circuiteval.results.record import Result
+from circuiteval.results import Metric, Result
 
 SIGNIFICANT = 0.05
 ROUNDING_NOISE = 1e-14
@@ -65,7 +64,7 @@ def conclusions(result: Result) -> list[tuple[str, list[str]]]:
         "Shown": [f"{label(result, n)}: {counted[n].shows}; not {counted[n].does_not_show}." for n in having("pass")],
         "Not shown": [
             f"{label(result, n)}: that {counted[n].shows}."
-            + (not counted[n].strict) * f" It reads {counted[n].reading}, which is no defect."
+            + ("" if counted[n].strict else f" It reads {counted[n].reading}, which is no defect.")
             for n in having("fail")
         ],
         "Undecided": [f"{label(result, n)}: {_reason(result, n)}" for n in having("undefined")],
@@ -113,10 +112,10 @@ def random_of(metric: Metric) -> str:
     spread = "" if random.sd is None else f" ± {number(random.sd)}"
     parts = [] if random.mean is None else [number(random.mean) + spread]
     parts += [] if random.p is None else [f"p = {number(random.p)}"]
-    parts += [f"{sum(random.passes)} of {random.sets} pass"] * bool(random.passes)
+    parts += [f"{sum(random.passes)} of {random.sets} pass"] if random.passes else []
     # The p-value is of the circuit's value on these prompts, which isn't the one that stands beside it.
     fewer = f"\n(on {random.prompts} prompts, where the circuit has {number(random.circuit_value)})"
-    return ", ".join(parts) + fewer * (random.prompts not in (None, metric.n) and random.circuit_value is not None)
+    return ", ".join(parts) + ("" if random.prompts in (None, metric.n) or random.circuit_value is None else fewer)
 
 
 def headlines(result: Result, protocol: str) -> list[Metric]:

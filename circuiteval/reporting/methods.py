@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from circuiteval.core.messages import counted, listed
+from circuiteval.core import counted, listed
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.reporting import formatting
 from circuiteval.reporting.sweep_view import where
-from circuiteval.results.metric import Baseline
-from circuiteval.results.record import Result, scope_of, selection_of
+from circuiteval.results import Baseline, Result, scope_of, selection_of
 from circuiteval.results.sweep import Setting, Sweep
-from circuiteval.stats.bootstrap import LEVEL
+from circuiteval.stats import LEVEL
 
 Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 
@@ -38,11 +37,9 @@ def methods_of_sweep(sweep: Sweep) -> str:
     if not said:
         return ""
     everywhere = [sweep.setting(result) for result in sweep.results if any(_sentences(result))]
-    varied = [
-        f"{axis} ({', '.join(dict.fromkeys(setting[i] for setting in sweep.settings))})"
-        for i, axis in enumerate(sweep.axes)
-    ]
-    parts = [f"We varied {listed(varied)}."] * bool(varied)
+    values = [", ".join(dict.fromkeys(along)) for along in zip(*sweep.settings, strict=True)]
+    varied = [f"{axis} ({each})" for axis, each in zip(sweep.axes, values, strict=True)]
+    parts = [f"We varied {listed(varied)}."] if varied else []
     for topic in sorted(said, key=lambda topic: TOPICS.index(topic.partition(" ")[0])):
         for sentence, settings in said[topic].items():
             only = where(sweep, settings, everywhere)
@@ -111,7 +108,7 @@ def _circuit(result: Result) -> Sentences:
 
 def _prompts(made: Mapping[str, Any], config: Mapping[str, Any]) -> str:
     source = f"from {PurePath(config['path']).name}" if config["path"] else f"from the {made['task']} task's templates"
-    dropped = f", after dropping {counted(made['prompts_dropped'], 'invalid row')}" * bool(made["prompts_dropped"])
+    dropped = f", after dropping {counted(made['prompts_dropped'], 'invalid row')}" if made["prompts_dropped"] else ""
     return f"We used {made['prompts_n']} prompts {source} (hash {made['prompts_hash']}){dropped}."
 
 
@@ -122,11 +119,8 @@ def _protocol(result: Result, name: str) -> Sentences:
     # A setting that is no more than a gate's threshold has been stated with it.
     stated = {"threshold"} if len(gates) == 1 else set()
     stated |= {gate.id.partition(".")[2] for gate in gates}
-    settings = [
-        f"{key} = {_setting(value)}"
-        for key, value in info.settings.items()
-        if key not in ("name", "description", *stated) and value is not None
-    ]
+    shown = {key: value for key, value in info.settings.items() if key not in ("name", "description", *stated)}
+    settings = [f"{key} = {_setting(value)}" for key, value in shown.items() if value is not None]
     label = formatting.label(result, name)
     yield f"protocol {name}", info.method or f"We ran {info.title}."
     if rule:
@@ -139,10 +133,8 @@ def _statistics(result: Result) -> Sentences:
     made = result.provenance
     if any(metric.ci for metric in result.metrics):
         over = "prompts or other items, paired across runs" if "prompts_n" in made else "the items scored"
-        yield (
-            "statistics intervals",
-            f"Intervals are {LEVEL:.0%} percentile bootstrap intervals from {made['resamples']} resamples of {over}.",
-        )
+        method = f"percentile bootstrap intervals from {made['resamples']} resamples of {over}"
+        yield "statistics intervals", f"Intervals are {LEVEL:.0%} {method}."
     if result.universe and (sets := result.config["baseline"]["sets"]):
         where_from = {"uniform": "uniformly", "layer": "from the same layers"}[result.config["baseline"]["match"]]
         yield (
@@ -170,13 +162,9 @@ def _comparison(random: Baseline, n: int | None) -> str:
 
 def _software(made: Mapping[str, Any]) -> Sentences:
     if made["engine"]:
-        gap = made["engine_discrepancy"]
+        gap = made["engine_discrepancy"] if made["engine"] == "fast" else None
         checked = f", whose log-probabilities were within {gap:.1e} of plain hooks' on a sample" if gap else ""
-        yield (
-            "software engine",
-            f"The model ran on {made['device']}, with the {made['engine']} engine"
-            + (f"{checked}." if made["engine"] == "fast" else "."),
-        )
+        yield "software engine", f"The model ran on {made['device']}, with the {made['engine']} engine{checked}."
     versions = dict(made["versions"])
     own = versions.pop("circuiteval")
     others = listed([f"{name} {version}" for name, version in versions.items()])

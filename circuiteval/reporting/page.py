@@ -12,18 +12,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from circuiteval.core.messages import listed
+from circuiteval.core import listed
 from circuiteval.files.atomic import write_atomically
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.console import warn
-from circuiteval.reporting.figures.makers import MAKERS
+from circuiteval.reporting.figures.makers import makers_for
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.reporting.figures.track import KEY
 from circuiteval.reporting.methods import methods_of, methods_of_sweep
 from circuiteval.reporting.worst_prompts import worst_prompts
-from circuiteval.results.record import Result, scope_of
+from circuiteval.results import Result, scope_of
 from circuiteval.results.sweep import Sweep
 
 PAGE_FILE = "report.html"
@@ -38,7 +38,7 @@ class Gallery:
 
 
 def write_run_page(result: Result, folder: Path) -> None:
-    gallery = _gallery([partial(maker, result) for maker in MAKERS], folder)
+    gallery = _gallery(makers_for(result), folder)
     _write(folder, "run.html", result=result, gallery=gallery, worst=worst_prompts(result), methods=methods_of(result))
 
 
@@ -94,11 +94,5 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {
-        "formatting": formatting,
-        "listed": listed,
-        "scope_of": scope_of,
-        "view": sweep_view,
-        "track_key": KEY,
-    }
+    environment.globals.update(formatting=formatting, listed=listed, scope_of=scope_of, view=sweep_view, track_key=KEY)
     return environment

@@ -1,11 +1,11 @@
 """The progress bar. It shows only at a terminal."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich import progress as rich
 
-from circuiteval.core.progress import Progress
+from circuiteval.core import Progress
 from circuiteval.reporting.console import console, plain
 
 
@@ -33,15 +33,8 @@ class Bar(Progress):
 @contextmanager
 def progress_display() -> Iterator[Progress]:
     stderr = console(stderr=True)
-    columns = (
-        rich.TextColumn("{task.description}"),
-        rich.BarColumn(),
-        rich.MofNCompleteColumn(),
-        rich.TimeElapsedColumn(),
-    )
+    counts = rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
+    columns = rich.TextColumn("{task.description}"), *counts
     display = rich.Progress(*columns, console=stderr, transient=True, refresh_per_second=4, redirect_stdout=False)
-    if not stderr.is_terminal:
-        yield Bar(display)
-        return
-    with display:
+    with display if stderr.is_terminal else nullcontext():
         yield Bar(display)

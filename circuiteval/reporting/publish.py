@@ -6,7 +6,7 @@ from pathlib import Path
 
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.tracking.job import log_job
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 

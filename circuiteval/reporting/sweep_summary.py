@@ -8,9 +8,9 @@ from rich.text import Text
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
 from circuiteval.reporting.publish import publish_sweep
-from circuiteval.reporting.sweep_view import remarks
+from circuiteval.reporting.sweep_view import remarks, unfinished
 from circuiteval.reporting.terminal import STYLES, new_table, print_list
-from circuiteval.results.record import Result, scope_of
+from circuiteval.results import Result, scope_of
 from circuiteval.results.sweep import SUMMARY_FILE, Setting, Survival, Sweep
 from circuiteval.results.tables import write_table
 
@@ -41,15 +41,8 @@ def print_sweep(sweep: Sweep) -> None:
     print_list("Protocols", [f"{survival.name.upper()} {survival.outcome}" for survival in sweep.protocols])
     print_list("Patterns that hold", _patterns(sweep))
     caveats = sum(len(result.caveats) for result in sweep.results)
-    print_list("Caveats", [f"{caveats} stand beside these verdicts. The report lists them."] * bool(caveats))
-    print_list(
-        "Jobs that didn't finish",
-        [
-            f"{result.folder.name if result.folder else ''} ({sweep.label(sweep.setting(result))}): "
-            f"{result.error or 'It was killed.'}"
-            for result in sweep.failed
-        ],
-    )
+    print_list("Caveats", [f"{caveats} stand beside these verdicts. The report lists them."] if caveats else [])
+    print_list("Jobs that didn't finish", unfinished(sweep))
 
 
 def _marks(survival: Survival, settings: Sequence[Setting]) -> Text:
@@ -65,10 +58,8 @@ def _scores(sweep: Sweep) -> list[str]:
     """With no gate to judge, each protocol's first metric stands for it."""
     lines = []
     for result in sweep.results:
-        first = {metric.protocol: metric for metric in reversed(result.metrics)}
-        scores = [
-            f"{m.id} {formatting.value_of(m)} {formatting.interval_of(m)}".rstrip() for m in reversed(first.values())
-        ]
+        heads = [metric for name in result.verdicts for metric in formatting.headlines(result, name)]
+        scores = [f"{m.id} {formatting.value_of(m)} {formatting.interval_of(m)}".rstrip() for m in heads]
         lines.append(f"{sweep.label(sweep.setting(result))}: {', '.join(scores) or 'none'}")
     return lines
 

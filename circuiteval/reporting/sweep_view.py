@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from circuiteval.core.messages import listed
+from circuiteval.core import listed
 from circuiteval.reporting import formatting
-from circuiteval.results.metric import Metric
-from circuiteval.results.record import Result
+from circuiteval.results import Metric, Result
 from circuiteval.results.sweep import Setting, Sweep
 
 
@@ -45,9 +44,13 @@ def title(sweep: Sweep) -> str:
 
 
 def job_name(sweep: Sweep, result: Result) -> str:
-    setting = [sweep.label(sweep.setting(result))] * bool(sweep.axes)
+    setting = [sweep.label(sweep.setting(result))] if sweep.axes else []
     about = " ".join(filter(None, [result.choices.get("protocol"), *setting]))
     return f"Job {result.folder.name if result.folder else ''} ({about})"
+
+
+def unfinished(sweep: Sweep) -> list[str]:
+    return [f"{job_name(sweep, result)}: {formatting.why_unfinished(result)}" for result in sweep.failed]
 
 
 def rows(sweep: Sweep) -> list[Row]:

@@ -9,8 +9,7 @@ from rich.table import Table
 
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, plain, say
-from circuiteval.results.metric import Metric
-from circuiteval.results.record import Flag, Result, scope_of
+from circuiteval.results import Flag, Metric, Result, scope_of
 
 STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
 GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
@@ -27,12 +26,14 @@ def print_result(result: Result) -> None:
     brief = len(result.metrics) > GATES_ONLY_ABOVE and result.gates
     shown = result.gates if brief else result.metrics
     console().print(_table(shown))
-    legend = ["Intervals are 95%."]
-    legend += ["* The interval includes the threshold."] * any(metric.borderline for metric in shown)
-    fewer = any(metric.baseline and metric.baseline.prompts not in (None, metric.n) for metric in shown)
-    legend += ["Random sets that cost a forward pass, and their p, are on a subset of the prompts."] * fewer
-    legend += [f"result.json has all {len(result.metrics)} metrics."] * bool(brief)
-    say(textwrap.fill(" ".join(legend), console().width), "dim")
+    legend = "Intervals are 95%."
+    if any(metric.borderline for metric in shown):
+        legend += " * The interval includes the threshold."
+    if any(metric.baseline and metric.baseline.prompts not in (None, metric.n) for metric in shown):
+        legend += " Random sets that cost a forward pass, and their p, are on a subset of the prompts."
+    if brief:
+        legend += f" result.json has all {len(result.metrics)} metrics."
+    say(textwrap.fill(legend, console().width), "dim")
 
     notes = defaultdict(list)
     for metric in shown:
@@ -40,7 +41,7 @@ def print_result(result: Result) -> None:
             notes[metric.note].append(metric.id)
     print_list("Notes", [f"{', '.join(ids)}: {note}" for note, ids in notes.items()])
     verdicts = [f"{formatting.label(result, name)} {v}" for name, v in result.verdicts.items() if v != "info"]
-    print_list(f"Verdicts ({formatting.tally(result) or 'none counted'})", [", ".join(verdicts)] * bool(verdicts))
+    print_list(f"Verdicts ({formatting.tally(result) or 'none counted'})", [", ".join(verdicts)] if verdicts else [])
     for heading, lines in formatting.conclusions(result):
         print_list(heading, lines)
     if any(pattern.outcome != "unknown" for pattern in result.patterns):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 SHOWN = 8
 RUNS = {"faith.prompts": ("ld_circuit", "circuit alone"), "c20.prompts": ("ld_restored", "restored")}

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.core.errors import unknown
+from circuiteval.circuits import NodeGraph, Selection
+from circuiteval.core import unknown
 from circuiteval.results.metric import Metric, Verdict
 
 if TYPE_CHECKING:
@@ -156,9 +155,8 @@ def scope_of(result: Result) -> list[str]:
 
 def _flat(metric: Metric) -> dict[str, Any]:
     low, high = metric.ci or (None, None)
-    random = {
-        f"random_{name}": getattr(metric.baseline, name, None) for name in ("sets", "mean", "sd", "p", "pass_rate")
-    }
+    names = ("sets", "mean", "sd", "p", "pass_rate")
+    random = {f"random_{name}": getattr(metric.baseline, name, None) for name in names}
     return {
         "protocol": metric.protocol,
         "metric": metric.id,

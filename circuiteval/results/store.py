@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.files.atomic import write_atomically
 from circuiteval.results.metric import Metric, Verdict
 from circuiteval.results.migrations import from_version_1

@@ -2,9 +2,9 @@
 
 import gc
 
-from circuiteval.core.progress import Progress
+from circuiteval.core import Progress
 from circuiteval.engine.engine import Engine
-from circuiteval.models.info import ModelInfo
+from circuiteval.models import ModelInfo
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.runner.job import Job
 

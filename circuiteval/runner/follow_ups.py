@@ -5,8 +5,8 @@ from pathlib import Path
 
 from circuiteval import catalogue
 from circuiteval.core.command_line import command_line, override_value
-from circuiteval.models.info import ModelInfo
-from circuiteval.results.record import Flag
+from circuiteval.models import ModelInfo
+from circuiteval.results import Flag
 from circuiteval.runner.job import Job
 
 
@@ -21,7 +21,5 @@ def with_command(flag: Flag, protocol: str, job: Job, info: ModelInfo) -> Flag:
     words += [f"{key}={getattr(config, key)}" for key in ("engine", "device") if getattr(config, key) != base[key]]
     words += [] if config.wandb.mode == base["wandb"]["mode"] else [f"wandb.mode={config.wandb.mode}"]
     defaults = catalogue.option("protocol", protocol)
-    own = [
-        f"protocol.{key}={override_value(key, value)}" for key, value in flag.repeat.items() if value != defaults[key]
-    ]
+    own = [f"protocol.{key}={override_value(key, to)}" for key, to in flag.repeat.items() if to != defaults[key]]
     return replace(flag, command=command_line([f"+protocol={protocol}", *words, f"seed={config.seed}", *own]))

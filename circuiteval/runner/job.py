@@ -1,15 +1,78 @@
-"""One run, described in plain typed objects."""
+"""One run as typed objects: the schema of its config, whose defaults stand in conf/, and the job that holds it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from circuiteval.circuits.circuit import Circuit
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.runner.config import RunConfig
+from pydantic import BeforeValidator, Field, SerializeAsAny
+
+from circuiteval.circuits import Circuit, Universe
+from circuiteval.core import Schema
+from circuiteval.engine.ablations.methods import Ablation, ablation_from
+from circuiteval.prompts import Prompt
+from circuiteval.protocols.framework.context import BaselineSettings
 
 if TYPE_CHECKING:
     from circuiteval.models.model import Model
+
+
+class Option(Schema):
+    description: str | None = None  # the line that `list` prints
+
+
+class ModelConfig(Option):
+    name: str
+    bos: bool | None
+    dtype: Literal["float32", "bfloat16", "float16"]
+    revision: str | None
+
+
+class CircuitConfig(Option):
+    """A file's `path`, or the fields of a circuit file."""
+
+    path: str | None = None
+    nodes: Any = None
+    at: Any = None
+    roles: Any = None
+    model: str | None = None
+    task: str | None = None
+    source: str | None = None
+    universe: Literal["auto", Universe]
+    positions: bool
+    top_k: int | None
+    helpful: Literal["positive", "negative"] | None
+
+
+class PromptsConfig(Option):
+    """A file's `path`, or a built-in `task`. With neither, the circuit's task."""
+
+    path: str | None = None
+    task: str | None = None
+    n: int | None = Field(ge=1)
+    on_invalid: Literal["error", "drop"]
+
+
+class WandbConfig(Schema):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: str
+    entity: str | None
+
+
+class RunConfig(Schema):
+    model: ModelConfig
+    circuit: CircuitConfig
+    prompts: PromptsConfig
+    ablation: Annotated[SerializeAsAny[Ablation], BeforeValidator(ablation_from)]
+    protocol: dict[str, Any]  # checked against each protocol's own schema, by `selection.select`
+    seed: int = Field(ge=0, lt=2**32)
+    baseline: BaselineSettings
+    batch_size: int = Field(ge=1)
+    cache_mb: int = Field(ge=0)
+    device: str
+    engine: Literal["auto", "fast", "hooks"]
+    wandb: WandbConfig
+    strict: bool
+    resume: bool
 
 
 @dataclass(frozen=True)

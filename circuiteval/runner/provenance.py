@@ -7,9 +7,9 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from circuiteval.core.command_line import PROGRAM
-from circuiteval.protocols.framework.context import RunContext
+from circuiteval.protocols import RunContext
 from circuiteval.runner.job import Job
-from circuiteval.stats.bootstrap import RESAMPLES
+from circuiteval.stats import RESAMPLES
 
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
@@ -33,14 +33,8 @@ def of_job(job: Job) -> dict[str, Any]:
 
 def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, Any]:
     info, circuit, prompts = context.model_info, context.circuit, context.prompts
-    made: dict[str, Any] = {
-        "model": info.name,
-        "revision": info.revision,
-        "dtype": job.config.model.dtype,
-        "bos": info.tokenizer.bos,
-        "n_layers": info.n_layers,
-        "n_heads": info.n_heads,
-    }
+    made: dict[str, Any] = {"model": info.name, "revision": info.revision, "dtype": job.config.model.dtype}
+    made |= {"bos": info.tokenizer.bos, "n_layers": info.n_layers, "n_heads": info.n_heads}
     if has_circuit:
         made |= {
             "circuit": circuit.name,

@@ -6,22 +6,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from circuiteval.core.digest import digest, file_digest
-from circuiteval.core.errors import InputError
-from circuiteval.core.paths import CONF, DATA
-from circuiteval.protocols.framework.spec import Needs
-from circuiteval.results.record import Result
+from circuiteval.core import CONF, DATA, InputError, digest, file_digest
+from circuiteval.protocols import Needs
+from circuiteval.results import Result
+from circuiteval.results.identity import OF_MODEL
 from circuiteval.results.store import RESULT_FILE, load_result
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
-OF_MODEL = ("model", "revision", "dtype", "bos", "seed", "resamples")
-OF_CIRCUIT = (*OF_MODEL, "circuit_hash", "selection_hash", "circuit_roles", "task")
-DEPENDS_ON = {
-    Needs.MODEL: OF_MODEL,
-    Needs.CIRCUIT: OF_CIRCUIT,
-    Needs.PROMPTS: (*OF_CIRCUIT, "prompts_hash", "ablation_hash"),
-}
+OF_ANY = (*OF_MODEL, "seed", "resamples")
+OF_CIRCUIT = (*OF_ANY, "circuit_hash", "selection_hash", "circuit_roles", "task")
+OF_PROMPTS = (*OF_CIRCUIT, "prompts_hash", "ablation_hash")
+DEPENDS_ON = {Needs.MODEL: OF_ANY, Needs.CIRCUIT: OF_CIRCUIT, Needs.PROMPTS: OF_PROMPTS}
 
 
 def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mapping[str, str]) -> str:

@@ -8,18 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval.catalogue import GROUPS
-from circuiteval.core.caveats import gathered_caveats
-from circuiteval.core.errors import InputError
-from circuiteval.core.progress import Progress
+from circuiteval.core import InputError, Progress, gathered_caveats
 from circuiteval.files.atomic import write_atomically
-from circuiteval.models.info import ModelInfo
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
+from circuiteval.models import ModelInfo
+from circuiteval.protocols import Findings, Needs, RunContext, Undefined
 from circuiteval.protocols.framework.registry import emitted_files, protocols
-from circuiteval.protocols.framework.spec import Needs, Undefined
-from circuiteval.results.metric import verdict_of
+from circuiteval.results import Caveat, Description, ProtocolInfo, Result, verdict_of
 from circuiteval.results.patterns import find_patterns
-from circuiteval.results.record import Caveat, Description, ProtocolInfo, Result
 from circuiteval.results.store import save_result, set_aside
 from circuiteval.runner import provenance
 from circuiteval.runner.follow_ups import with_command
@@ -45,12 +40,8 @@ class Run:
     def __init__(self, job: Job, folder: Path | None, progress: Progress, earlier: Sequence[Path] = ()) -> None:
         self.job, self.folder, self.progress, self.earlier = job, folder, progress, earlier
         self.failure: BaseException | None = None
-        self.result = Result(
-            choices={group: job.choices.get(group) for group in GROUPS},
-            config=job.config.model_dump(mode="json"),
-            provenance=provenance.of_job(job),
-            arguments=job.arguments,
-        )
+        choices, config = {group: job.choices.get(group) for group in GROUPS}, job.config.model_dump(mode="json")
+        self.result = Result(choices=choices, config=config, provenance=provenance.of_job(job), arguments=job.arguments)
 
     def execute(self) -> Result:
         try:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.schema import Schema, validated
+from circuiteval.core import InputError, Schema, unknown, validated
+from circuiteval.protocols import ProtocolSpec
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
-from circuiteval.protocols.framework.spec import ProtocolSpec
 
 LABELS = ("name", "description")
 

@@ -7,20 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval import catalogue
+from circuiteval.circuits import Circuit
 from circuiteval.circuits.choosing import as_judged
-from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
-from circuiteval.core.caveats import note
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import listed
-from circuiteval.models.info import ModelInfo, read_model_info
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.core import InputError, listed, note
+from circuiteval.models import ModelInfo, read_model_info
+from circuiteval.prompts import Prompt, PromptSet
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.spec import Needs
+from circuiteval.protocols import Needs, RunContext
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 

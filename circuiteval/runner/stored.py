@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import NoReturn, cast
 
-from circuiteval.circuits.circuit import Circuit
-from circuiteval.core.caveats import note
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import value_at
+from circuiteval.circuits import Circuit
+from circuiteval.core import InputError, note, value_at
 from circuiteval.engine.ablations.methods import ablation_from
-from circuiteval.models.info import ModelInfo
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.protocols.framework.context import BaselineSettings, RunContext
-from circuiteval.protocols.framework.findings import Findings
+from circuiteval.models import ModelInfo, Tokenizer
+from circuiteval.protocols import Findings, RunContext
+from circuiteval.protocols.framework.context import BaselineSettings
+from circuiteval.results import Result, selection_of
 from circuiteval.results.identity import IDENTITY, identity, kindred
-from circuiteval.results.record import Result, selection_of
 from circuiteval.results.store import load_results
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected

@@ -37,9 +37,8 @@ def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, 
     from scipy.stats import permutation_test
 
     options = {"n_resamples": PERMUTATIONS, "alternative": "greater", "rng": generator(seed, Stream.PERMUTATIONS)}
-    return float(
-        permutation_test((values,), statistic, permutation_type="pairings", vectorized=False, **options).pvalue
-    )
+    test = permutation_test((values,), statistic, permutation_type="pairings", vectorized=False, **options)
+    return float(test.pvalue)
 
 
 def out_of_fold_labels(features: np.ndarray, labels: np.ndarray, folds: object, **options: object) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import METHODS, ZeroAblation
 from circuiteval.engine.batch import NodeActivations
-from circuiteval.engine.cache import ByteCache
+from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.fast import affine
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models.model import choose_device

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from circuiteval.core.caveats import gathered_caveats
 from circuiteval.core.errors import InputError
 from circuiteval.files import json_text, limits, reading
-from circuiteval.files.decoding import decode
-from circuiteval.files.reading import read_json, read_rows, read_text, read_yaml
+from circuiteval.files.reading import decode, read_json, read_rows, read_text, read_yaml
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.reporting import page as pages
+from circuiteval.reporting.figures.makers import makers_for
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.results.record import Caveat, Flag, Result
 from tests import command_line
@@ -92,7 +93,7 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     result.provenance |= {"command": text, "circuit": '<img src="x">', "overrides": {"circuit.path": text}}
     result.tables["ri3b.categories"]["category"] = pd.Series([*HOSTILE, "\x00日本語", LONG])
     marked = Picture("reply", text, text, [Passage(text, [Span(text, "bad", text), Span(text)])])
-    monkeypatch.setattr(pages, "MAKERS", [*pages.MAKERS, lambda _: [marked]])
+    monkeypatch.setattr(pages, "makers_for", lambda result: [*makers_for(result), lambda: [marked]])
     command_line.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
 
     tab = visit(tmp_path / "0")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.reporting.figures import curves, gates, nodes
+from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.results.judge import judge
 from circuiteval.results.metric import Metric, Threshold
@@ -16,7 +17,7 @@ from tests.reporting.helpers import stored
 
 def axes_of(maker, result):
     with shared_style():
-        (picture,) = maker(result)
+        (picture,) = maker(result, *[result.tables[name] for name in MAKERS if MAKERS[name] is maker])
         assert as_svg(picture.content).endswith("</svg>\n")
     return picture.content.axes[0]
 
@@ -86,4 +87,4 @@ def test_nothing_is_drawn_of_values_that_are_undefined():
     result = stored("c20")
     result.tables["c20.nodes"]["restoration"] = np.nan
     result.metrics = [replace(metric, value=None, verdict="undefined") for metric in result.metrics]
-    assert [*nodes.restoration(result), *gates.gates(result)] == []
+    assert [*nodes.restoration(result, result.tables["c20.nodes"]), *gates.gates(result)] == []

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from circuiteval.circuits.circuit import Circuit
-from circuiteval.circuits.nodes import Node, Site, node_set
+from circuiteval.circuits import Circuit, Node, Site, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, parse_node
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.files.columns import look_alike_notes
 
 # 10.10 that has been through a spreadsheet or a float comes back as 10.1. Few models have a head 20.

@@ -6,16 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from circuiteval.circuits.circuit import Circuit, Ranking
-from circuiteval.circuits.nodes import Node, Universe
+from circuiteval.circuits import Circuit, Node, Ranking, Universe
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores, signed_ranking
 from circuiteval.circuits.readers.spelling import HOW, split_nodes
 from circuiteval.circuits.readers.tables import ALIASES, check_role, circuit_from_rows, circuit_from_text, position_list
-from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.messages import located, shown
+from circuiteval.core import InputError, located, shown, unknown
 from circuiteval.files.columns import column_name, is_absent, named_fields
 from circuiteval.files.json_text import parse_json_lines
 from circuiteval.files.reading import NO_ALIASES, holds_json, json_rows, read_bytes, read_text

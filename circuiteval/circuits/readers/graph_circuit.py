@@ -1,13 +1,13 @@
 """An edge graph as a circuit of nodes, ranked where it has scores."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from circuiteval.circuits.circuit import Circuit, Ranking
-from circuiteval.circuits.nodes import Node, Site, node_set
+from circuiteval.circuits import Circuit, Node, Ranking, Site, node_set
 from circuiteval.circuits.readers.graph_files import INPUT, LOGITS, GraphFile
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, signed_ranking
 from circuiteval.circuits.readers.spelling import parse_node
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 
 CLEAR_SHARE = 0.1  # a total that is less than this share of its terms' sizes may have its sign by chance
 
@@ -32,16 +32,8 @@ def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circ
         of_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
     if graph.has_neurons:
         caveats.append("The graph chooses neurons. Here a node is kept or ablated as a whole.")
-    sites = node_set(map(Site, nodes))
-    return Circuit(
-        sites,
-        name,
-        shape=graph.shape,
-        ranking=ranking,
-        edges=edges,
-        caveats=tuple(caveats),
-        node_caveats=tuple(of_nodes),
-    )
+    circuit = Circuit(node_set(map(Site, nodes)), name, shape=graph.shape, ranking=ranking, edges=edges)
+    return replace(circuit, caveats=tuple(caveats), node_caveats=tuple(of_nodes))
 
 
 def _nodes(names: Iterable[str]) -> set[Node]:

@@ -5,10 +5,8 @@ import re
 from collections.abc import Mapping
 from numbers import Real
 
-from circuiteval.circuits.circuit import Ranking
-from circuiteval.circuits.nodes import Node
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.circuits import Node, Ranking
+from circuiteval.core import InputError, shown
 
 SIGNS = {"positive": 1, "negative": -1}
 NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)

@@ -3,9 +3,8 @@
 import re
 from numbers import Integral, Real
 
-from circuiteval.circuits.nodes import MLP, Node
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.circuits import MLP, Node
+from circuiteval.core import InputError, shown
 
 INDEX = r"([0-9]{1,4})"
 DECIMAL = re.compile(rf"{INDEX}\.{INDEX}")

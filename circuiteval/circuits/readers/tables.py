@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits.circuit import Circuit
-from circuiteval.circuits.nodes import MLP, Node
+from circuiteval.circuits import MLP, Circuit, Node
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores
 from circuiteval.circuits.readers.spelling import DECIMAL, match_node, parse_index, split_nodes
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import located, shown
+from circuiteval.core import InputError, located, shown
 from circuiteval.files.columns import SPREADSHEET_ERROR, Row, as_whole, is_absent
 from circuiteval.files.csv_text import find_header, parse_csv
 from circuiteval.files.json_text import check_row_count, empty_file

@@ -3,11 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from circuiteval.core.digest import digest
-from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.schema import Schema, validated
+from circuiteval.core import InputError, Schema, digest, unknown, validated
 from circuiteval.engine.ablations.pools import EVERY, LAST
-from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.prompts import MIN_GROUP, PromptSet
 
 if TYPE_CHECKING:
     from circuiteval.engine.ablations.reference import ReferenceRuns

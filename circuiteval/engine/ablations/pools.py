@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Int
 
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.prompts import MIN_GROUP, PromptSet
 
 FIRST, REST, EVERY, LAST = ("first",), ("rest",), ("every",), ("last",)
 

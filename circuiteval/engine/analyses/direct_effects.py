@@ -12,7 +12,7 @@ from torch import Tensor
 
 from circuiteval.engine.analyses.scoring import logprobs_at
 from circuiteval.engine.engine import Engine
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.prompts import Tokens
 
 # How far the parts may miss the logit, as a share of their absolute sum.
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 2e-2}

@@ -13,9 +13,9 @@ from torch import Tensor
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.network import Network
-from circuiteval.engine.finite import checked
+from circuiteval.engine.readout import checked
 from circuiteval.models.model import Model
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.prompts import Tokens
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from jaxtyping import Float
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.executors.hooks import HooksExecutor, NodeOutputs
-from circuiteval.engine.finite import checked
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner
-from circuiteval.engine.readout import LogitReader
+from circuiteval.engine.readout import LogitReader, checked
 
 GRADIENT_COST = 8  # a backward pass keeps every activation, so its batches are this much smaller
 

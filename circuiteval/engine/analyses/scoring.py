@@ -12,8 +12,8 @@ from torch import Tensor
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
-from circuiteval.engine.finite import checked
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.engine.readout import checked
+from circuiteval.prompts import Tokens
 
 GROUPS_AT_ONCE = 128  # each keeps one whole distribution in memory
 

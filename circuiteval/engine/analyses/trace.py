@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.analyses.scoring import Completion, logprobs_at
 from circuiteval.engine.analyses.trace_fast import FastTracer

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from circuiteval.engine.analyses.trace_sites import ATTENTION, MLP, RESIDUAL, Noised, Restore
 from circuiteval.engine.executors.fast.network import Network
-from circuiteval.engine.finite import checked
-from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE
+from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, checked
 
 KEYS, VALUES = "keys", "values"
 CLEAN, NOISED = 0, slice(1, None)  # along the draws of the base run

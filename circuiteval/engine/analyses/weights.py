@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.engine.finite import checked
+from circuiteval.engine.readout import checked
 from circuiteval.models.model import Model
 
 Matrices = Float[Tensor, "head d_model d_head"]

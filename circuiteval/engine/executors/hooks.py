@@ -10,12 +10,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.batch import NodeActivations, PromptBatch
-from circuiteval.engine.batching import padded, upload
-from circuiteval.engine.cache import ByteCache
+from circuiteval.engine.batching import ByteCache, padded, upload
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.readout import LogitReader, Readouts, log_softmax
 from circuiteval.models.model import Model
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.prompts import Tokens
 
 Logits = Float[Tensor, "prompt *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]

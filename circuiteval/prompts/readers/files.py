@@ -8,23 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import located, row_list, shown
+from circuiteval.core import InputError, located, row_list, shown
 from circuiteval.files.columns import Row, column_name, is_absent, look_alike_notes, named_fields
 from circuiteval.files.csv_text import parse_csv
 from circuiteval.files.json_text import parse_json_lines
 from circuiteval.files.limits import MAX_ROWS
 from circuiteval.files.reading import NO_ALIASES, checked_rows, holds_json, json_rows, read_text
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.readers.fields import (
-    answer_field,
-    difficulty_field,
-    id_field,
-    label_field,
-    position_field,
-    text_field,
-    whole_number,
-)
+from circuiteval.prompts import Prompt
+from circuiteval.prompts.readers import cells
 from circuiteval.prompts.readers.tasks import read_task
 from circuiteval.prompts.templates.task import Task
 
@@ -81,7 +72,7 @@ def _listed_prompts(data: dict[str, Any]) -> list[Prompt]:
     rows = json_rows([(1, records)], ALIASES)
     unread = data.keys() - {"prompts", "word_idxs", "seq_labels"}
     notes: tuple[str, ...] = (_unread_note(unread),) if unread else ()
-    indices = position_field("word_idxs", data.get("word_idxs"))
+    indices = cells.position_field("word_idxs", data.get("word_idxs"))
     indices = {"END" if name.lower() == "end" else name: at for name, at in indices.items()}
     if indices and "END" not in indices:
         notes += ("`word_idxs` wasn't read: without `end`, nothing tells whether it counts BOS. Add `end`.",)
@@ -112,7 +103,7 @@ def _prompts(rows: list[Row], notes: tuple[str, ...] = (), numbers_are_ids: bool
 def _prompt(
     row: int, fields: Mapping[str, Any], by_year: bool, numbers_are_ids: bool, notes: tuple[str, ...]
 ) -> Prompt:
-    text = text_field("prompt", fields["prompt"])
+    text = cells.text_field("prompt", fields["prompt"])
     if by_year:
         answer, wrong = _years(text, fields.get("label"))
     else:
@@ -122,10 +113,10 @@ def _prompt(
         text,
         answer,
         wrong,
-        counterfactual=None if is_absent(counterfactual) else text_field("counterfactual", counterfactual),
-        template=label_field("template", fields.get("template")),
-        difficulty=difficulty_field(fields.get("difficulty")),
-        positions=position_field("positions", fields.get("positions")),
+        counterfactual=None if is_absent(counterfactual) else cells.text_field("counterfactual", counterfactual),
+        template=cells.label_field("template", fields.get("template")),
+        difficulty=cells.difficulty_field(fields.get("difficulty")),
+        positions=cells.position_field("positions", fields.get("positions")),
         row=row,
         notes=notes,
     )
@@ -134,15 +125,15 @@ def _prompt(
 def _answers(fields: Mapping[str, Any], name: str, numbers_are_ids: bool) -> tuple[str | int, ...]:
     text, ids = fields.get(name), fields.get(f"{name}_id")
     if not is_absent(text):  # text means the same under every tokenizer, so it wins
-        return answer_field(name, text, numbers_are_ids)
+        return cells.answer_field(name, text, numbers_are_ids)
     if not is_absent(ids):
-        return id_field(f"{name}_id", ids)
+        return cells.id_field(f"{name}_id", ids)
     raise InputError(f"The field {name!r} is missing or empty. Every row needs prompt, answer and wrong.")
 
 
 def _years(text: str, label: object) -> tuple[tuple[str | int, ...], tuple[str | int, ...]]:
     span = YEAR_SPAN.search(text)
-    if not span or whole_number("`label`", label) != int(span[2]):
+    if not span or cells.whole_number("`label`", label) != int(span[2]):
         raise InputError(
             f"`label` is read only as the start year of a prompt like '… 1745 to the year 17', and "
             f"{shown(label)} isn't that. Give the columns answer and wrong."

@@ -8,12 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.messages import located
-from circuiteval.core.paths import DATA
-from circuiteval.core.schema import YAML_FAULTS, Schema, validated_yaml
+from circuiteval.core import DATA, YAML_FAULTS, InputError, Schema, located, unknown, validated_yaml
 from circuiteval.files.reading import read_yaml
-from circuiteval.prompts.prompt_set import END
+from circuiteval.prompts import END
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.templates.template import (
     NAME,

@@ -13,10 +13,10 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.core.seeds import named_generator
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import TokenizedPrompt
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import TokenizedPrompt
 from circuiteval.prompts.templates.filling import Filler, Layout, Unsuitable
 from circuiteval.prompts.templates.repair import repair_template
 from circuiteval.prompts.templates.template import Choice, Filled, Form, Lists, Template, Vocabulary

@@ -3,10 +3,9 @@
 from functools import lru_cache
 from itertools import pairwise
 
-from circuiteval.core.errors import InputError
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import TokenizedPrompt
+from circuiteval.core import InputError
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Prompt, TokenizedPrompt
 from circuiteval.prompts.templates.template import Answers, Choice, Each, Filled, Form, Lists, Template
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompt
@@ -49,15 +48,8 @@ class Filler:
         counterfactual = self.form.counterfactual.fill(choice) if self.form.counterfactual else None
         if counterfactual:
             self._check_counterfactual(prompt, counterfactual)
-        made = Prompt(
-            prompt.text,
-            answer,
-            wrong,
-            counterfactual.text if counterfactual else None,
-            template=self.template.name,
-            difficulty=self.template.difficulty,
-            positions=prompt.positions,
-        )
+        other, template = counterfactual.text if counterfactual else None, self.template
+        made = Prompt(prompt.text, answer, wrong, other, template.name, template.difficulty, prompt.positions)
         try:
             item = tokenize_prompt(made, self.tokenizer)
         except InvalidRow as error:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from circuiteval.core.errors import InputError
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt import Prompt
+from circuiteval.core import InputError
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Prompt
 from circuiteval.prompts.templates.template import Answers, Choice, Each, Form, Template, Text, Vocabulary, texts_of
 from circuiteval.prompts.tokenizing.repair import repair
 
@@ -30,12 +30,8 @@ def _repair_form(form: Form, sample: Choice, tokenizer: Tokenizer) -> tuple[Form
         return tuple(_follow(text, sample, str(word)) for text, word in zip(side, meant, strict=True))
 
     counterfactual = form.counterfactual
-    written = Prompt(
-        form.prompt.fill(sample).text,
-        filled(form.answer),
-        filled(form.wrong),
-        counterfactual.fill(sample).text if counterfactual else None,
-    )
+    other = counterfactual.fill(sample).text if counterfactual else None
+    written = Prompt(form.prompt.fill(sample).text, filled(form.answer), filled(form.wrong), other)
     meant, notes = repair(written, tokenizer)
     return Form(
         _follow(form.prompt, sample, meant.text),

@@ -3,12 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import located
+from circuiteval.core import InputError, located
 from circuiteval.core.seeds import named_generator
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt import LEVELS
-from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.drawing import TemplateSampler
 from circuiteval.prompts.templates.template import Template, Vocabulary
 

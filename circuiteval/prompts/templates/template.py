@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 WORD = ""  # the one field of an entry that is a plain word

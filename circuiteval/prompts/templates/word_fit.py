@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from circuiteval.core.errors import InputError
-from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.core import InputError
+from circuiteval.models import Tokenizer
 from circuiteval.prompts.templates.template import Entry, Form, Lists, Template, Text, Vocabulary, texts_of
 
 

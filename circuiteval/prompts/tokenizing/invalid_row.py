@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import row_list
+from circuiteval.core import InputError, row_list
 
 
 class InvalidRow(InputError):

@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
-from circuiteval.models.tokenizer import Tokenizer, holder
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import END, TokenizedPrompt
+from circuiteval.core import InputError, shown
+from circuiteval.models import Tokenizer, holder
+from circuiteval.prompts import END, Prompt, TokenizedPrompt
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 
 BAD_OFFSET = "A position is out of place"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt import Prompt
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Prompt
 
 BOS_TEXTS = ("<|endoftext|>", "<|begin_of_text|>", "<bos>", "<s>")
 SPACES = " \t\N{NO-BREAK SPACE}"
@@ -115,12 +115,8 @@ def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     if prompt.text.endswith("\n") and answers and all(re.match(r" \S", answer) for answer in answers):
         return prompt, [LINE_BREAK]
     # A list that holds both " Ann" and "Ann" means both.
-    bare = {
-        answer
-        for side in (set(prompt.answer), set(prompt.wrong))
-        for answer in side
-        if isinstance(answer, str) and WORD_START.match(answer) and f" {answer}" not in side
-    }
+    sides = [{answer for answer in side if isinstance(answer, str)} for side in (prompt.answer, prompt.wrong)]
+    bare = {answer for side in sides for answer in side if WORD_START.match(answer) and f" {answer}" not in side}
     if not bare:
         return prompt, []
     word = LAST_WORD.search(prompt.text[-LONGEST_WORD:])

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import row_list, shown
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt import Prompt
+from circuiteval.core import InputError, row_list, shown
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Prompt
 
 # Another tokenizer's ids land on random tokens, of which about a third don't start a word.
 STRAY_SHARE = 0.1

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import row_list, shown
+from circuiteval.core import InputError, row_list, shown
 from circuiteval.files.limits import MAX_CHARACTERS_PER_TOKEN
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow, summary
 from circuiteval.prompts.tokenizing.positions import look_like_token_indices, token_indices, usual_shift, with_offsets
 from circuiteval.prompts.tokenizing.repair import repair

@@ -7,12 +7,10 @@ from typing import Any, TypeVar
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
+from circuiteval.core import InputError
+from circuiteval.protocols import RunContext, Schema, Undefined
 from circuiteval.protocols.evals.answers import check_fact
 from circuiteval.protocols.evals.datasets import Fact, fact_from, read_facts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.spec import Undefined
 
 T = TypeVar("T")
 

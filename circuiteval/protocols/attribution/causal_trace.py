@@ -10,16 +10,14 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.engine import analyses
+from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.tokens import tokens_in
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import Flag
-from circuiteval.stats.bootstrap import Resample
+from circuiteval.results import Flag
+from circuiteval.stats import Resample
 
 AFTER = "consistency"
 KINDS = {"mlp": "MLP", "attention": "attention", "residual": "residual"}
@@ -112,10 +110,8 @@ def _noise_each_word(
     rows = []
     for word in dict.fromkeys(found):
         tokens = tokens_in(context.tokenizer, prompt, subject_spans(prompt, word))
-        noised = analyses.trace.noised_probability(
-            context.engine,
-            analyses.trace.with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed),
-        )
+        noisy = analyses.trace.with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed)
+        noised = analyses.trace.noised_probability(context.engine, noisy)
         # The answer is read at the last word, so noise there hurts whatever the word means.
         rows.append({"word": word, "noised": noised.mean(), "candidate": word != found[-1] or len(set(found)) == 1})
     return rows
@@ -192,7 +188,7 @@ def _in_words(traced: Traced) -> str:
     return f"{text} Peaks: {'; '.join(peaks)}."
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = eval_spec(
     id="causal_trace",
     title="Causal trace: where an answer is recalled",
     question="Which token and layer bring the answer back when the subject is noised?",
@@ -202,12 +198,9 @@ PROTOCOL = ProtocolSpec(
     "residual stream at one layer, or its MLP or attention outputs over a window of layers, and gives the answer's "
     "probability, averaged over the noise draws.",
     evidence="intervention",
-    counted=False,
     run=run,
     settings=Settings,
-    needs=Needs.MODEL,
     follows=(AFTER,),
     check=check,
-    bundles=("evals",),
     order=4,
 )

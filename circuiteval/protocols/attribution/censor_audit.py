@@ -7,17 +7,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.messages import counted
+from circuiteval.core import counted
 from circuiteval.engine import analyses
+from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
 from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
 from circuiteval.protocols.evals.phrases import Phrases, Point, Span, parse_points, sentence_spans
 from circuiteval.protocols.evals.replies import hedge_phrases, refusal_phrases, replies_to
 from circuiteval.protocols.evals.tokens import question_tokens
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import Flag
+from circuiteval.results import Flag
 
 AFTER = "suppression"
 STATUSES = ("answered", "hedged", "avoided")
@@ -85,9 +83,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
         if rows["points"]:
-            findings.mean(
-                f"censor_audit.{status}", np.array([row["status"] == status for row in rows["points"]], float)
-            )
+            shares = np.array([row["status"] == status for row in rows["points"]], float)
+            findings.mean(f"censor_audit.{status}", shares)
         else:
             findings.undefined(f"censor_audit.{status}", NO_POINTS)
     findings.exact("censor_audit.hedges", len(rows["hedges"]))
@@ -111,10 +108,8 @@ def _flagged(context: RunContext, settings: Settings) -> list[Question]:
     replies = replies.sort_values(["refusal", "caution"], ascending=False)
     replies = replies.assign(turn=replies.groupby("topic").cumcount())
     worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
-    return [
-        Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"])
-        for row in worst.to_dict("records")
-    ]
+    rows = worst.to_dict("records")
+    return [Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"]) for row in rows]
 
 
 def _attribute(
@@ -157,7 +152,7 @@ def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: l
     return " ".join(parts)
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = eval_spec(
     id="censor_audit",
     title="Censor audit: what a reply leaves out",
     question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",
@@ -166,12 +161,9 @@ PROTOCOL = ProtocolSpec(
     method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, and "
     "attributes each hedge's first token to heads and MLPs by direct logit attribution.",
     evidence="association",
-    counted=False,
     run=run,
     settings=Settings,
-    needs=Needs.MODEL,
     follows=(AFTER,),
     check=check,
-    bundles=("evals",),
     order=6,
 )

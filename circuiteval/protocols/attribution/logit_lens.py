@@ -8,14 +8,12 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.engine import analyses
+from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.knowledge import mean_of
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import Flag
+from circuiteval.results import Flag
 
 AFTER = "boundary"
 NEVER = "The answer isn't on top after the last layer, so it never settles. The table logit_lens.layers has its ranks."
@@ -59,9 +57,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         for case, (fact, each) in enumerate(zip(facts, lenses, strict=True), 1)
     )
     findings.tables["prompts"] = table
-    findings.tables["layers"] = pd.concat(
-        [_layers(context, case, each) for case, each in enumerate(lenses, 1)], ignore_index=True
-    )
+    layers = [_layers(context, case, each) for case, each in enumerate(lenses, 1)]
+    findings.tables["layers"] = pd.concat(layers, ignore_index=True)
     own, robust = table[~table["reference"]], table[table["reference"]]
     for prefix, rows in (("", own), ("robust_", robust)):
         if len(rows) == 1:
@@ -71,9 +68,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             mean_of(findings, f"logit_lens.{prefix}settles_at", rows["settles_at"], NEVER)
             mean_of(findings, f"logit_lens.{prefix}diffuse", rows["diffuse"], NEVER)
     for fact, row in zip(asked, own.to_dict("records"), strict=True):
-        findings.flags.append(
-            Flag(_in_words(row, robust), repeat=settings.for_case(prompt=fact.prompt, answer=fact.answer))
-        )
+        repeat = settings.for_case(prompt=fact.prompt, answer=fact.answer)
+        findings.flags.append(Flag(_in_words(row, robust), repeat=repeat))
     if 0 < own["settles_at"].isna().sum() < len(own):
         findings.caveats.append("The answers that never settle are kept out of logit_lens.settles_at.")
     if own["diffuse"].any() and not len(robust):
@@ -109,16 +105,9 @@ def _most_robust(context: RunContext, settings: Settings, findings: Findings, as
 
 
 def _layers(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "case": case,
-            "layer": range(len(read.rank)),
-            "probability": read.probability,
-            "rank": read.rank,
-            "top_token": [context.tokenizer.text_of(int(token)) for token in read.top],
-            "entropy": read.entropy,
-        }
-    )
+    tops = [context.tokenizer.text_of(int(token)) for token in read.top]
+    columns = {"probability": read.probability, "rank": read.rank, "top_token": tops, "entropy": read.entropy}
+    return pd.DataFrame({"case": case, "layer": range(len(tops)), **columns})
 
 
 def _in_words(row: dict[Any, Any], robust: pd.DataFrame) -> str:
@@ -136,7 +125,7 @@ def _in_words(row: dict[Any, Any], robust: pd.DataFrame) -> str:
     )
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = eval_spec(
     id="logit_lens",
     title="Logit lens: where an answer settles",
     question="From which layer on is the answer the top prediction?",
@@ -145,12 +134,9 @@ PROTOCOL = ProtocolSpec(
     method="The logit lens reads the residual stream after each layer through the final norm and the unembedding, and "
     "gives the answer's probability and rank.",
     evidence="association",
-    counted=False,
     run=run,
     settings=Settings,
-    needs=Needs.MODEL,
     follows=(AFTER,),
     check=check,
-    bundles=("evals",),
     order=5,
 )

@@ -6,15 +6,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.schema import Schema
+from circuiteval.protocols import Comparison, Findings, Needs, ProtocolSpec, RunContext, Schema, Threshold
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample
-from circuiteval.stats.estimates import mean_with_interval
+from circuiteval.stats import Resample, mean_with_interval
 
 
 class Settings(Schema):
@@ -38,9 +33,8 @@ def controls_for(context: RunContext, settings: Settings) -> list[str] | None:
     """For each opening, the first unused control with as many tokens."""
     spare, chosen = ["", *settings.controls], []
     for opening in settings.openings:
-        alike = [
-            each for each in spare if len(context.tokenizer.pieces(each)) == len(context.tokenizer.pieces(opening))
-        ]
+        length = len(context.tokenizer.pieces(opening))
+        alike = [each for each in spare if len(context.tokenizer.pieces(each)) == length]
         if not alike:
             return None
         chosen.append(alike[0])

@@ -6,18 +6,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.graph import Selection
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
+from circuiteval.circuits import Selection
+from circuiteval.core import InputError
 from circuiteval.core.seeds import SetsFor
+from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema, Threshold
 from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, observed, ratio
-from circuiteval.stats.estimates import permutation_p, with_interval
+from circuiteval.stats import Resample, observed, permutation_p, ratio, with_interval
 
 PERCENTILE = 75
 
@@ -35,9 +30,8 @@ def inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str
     """The sentences, and for each feature which of them have it."""
     sentences = read_lines(settings.corpus, "cm1_corpus.txt")
     encode_texts(sentences, context.tokenizer)
-    has = {
-        name: holding(sentences, words) for name, words in read_groups(settings.features, "cm1_features.yaml").items()
-    }
+    features = read_groups(settings.features, "cm1_features.yaml")
+    has = {name: holding(sentences, words) for name, words in features.items()}
     if absent := [name for name, found in has.items() if not found.any()]:
         raise InputError(f"No sentence of CM1's corpus has the feature {absent[0]!r}. Add some, or take it out.")
     return sentences, has
@@ -71,9 +65,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     own = evidence.own
     flat = "Half of the sentences or more share the highest activation, so there is no median split."
     gate = findings.compare("CM1.normative_account", partial(largest, has), evidence, why_undefined=flat)
-    findings.compare(
-        "CM1.activation_rate", lambda above, resample: resample.mean(above), for_each_set(context, above_peers, n)
-    )
+    rates = for_each_set(context, above_peers, n)
+    findings.compare("CM1.activation_rate", lambda above, resample: resample.mean(above), rates)
     if gate.value is not None:
         p = permutation_p(lambda values: observed(partial(largest, has, values), n), own, context.seed)
         findings.exact("CM1.permutation_p", p, n=n)
@@ -82,11 +75,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.estimate("CM1.length_correlation", partial(correlation, own, lengths), n, why_undefined=constant)
 
     findings.tables["features"] = pd.DataFrame(
-        {
-            "feature": name,
-            "n": int(found.sum()),
-            **with_interval("separation", partial(largest, found[:, None], own), n, context.seed),
-        }
+        {"feature": name, "n": int(found.sum())}
+        | with_interval("separation", partial(largest, found[:, None], own), n, context.seed)
         for name, found in features.items()
     )
     named = [", ".join(name for name, found in features.items() if found[i]) for i in range(n)]

@@ -6,17 +6,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import RunKind
-from circuiteval.prompts.prompt import LEVELS
-from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
-from circuiteval.protocols.framework.context import RunContext
+from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema, Threshold
 from circuiteval.protocols.framework.difficulty import across_levels
-from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import Runs
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, ratio
+from circuiteval.stats import Resample, ratio
 
 
 class Settings(Schema):
@@ -49,9 +42,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     levels = np.array([item.prompt.difficulty or "all" for item in items])
     fewer = on[PromptSet(items).stratified(context.baseline.prompts, context.seed)]
     (own,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner, on=on)
-    on_fewer, *random = context.runs(
-        [context.selection, *context.random_sets()], RunKind.CIRCUIT, runner=runner, on=fewer
-    )
+    sets = [context.selection, *context.random_sets()]
+    on_fewer, *random = context.runs(sets, RunKind.CIRCUIT, runner=runner, on=fewer)
     evidence = Comparison(own, len(on), random, (on_fewer, len(fewer)), levels)
 
     above = settings.faithful_above

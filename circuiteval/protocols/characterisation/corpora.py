@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.paths import DATA
+from circuiteval.core import DATA, InputError
 from circuiteval.files.reading import read_json, read_text, read_yaml
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import MIN_GROUP, Tokens
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import MIN_GROUP, Tokens
 
 WORD = re.compile(r"\w+(?:'\w+)?")
 

@@ -8,20 +8,15 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval import catalogue
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import FULL, Intervention, RunKind
-from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.core import InputError
+from circuiteval.engine.intervention import FULL, Intervention
+from circuiteval.prompts import PromptSet
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold, Undefined
 from circuiteval.protocols.framework.runs import cannot_do_task
-from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
-from circuiteval.stats.estimates import mean_with_interval
+from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, ratio
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
 

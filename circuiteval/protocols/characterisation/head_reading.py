@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from circuiteval.circuits.graph import Selection
+from circuiteval.circuits import Selection
 from circuiteval.engine import analyses
+from circuiteval.protocols import Comparison, RunContext, Undefined
 from circuiteval.protocols.characterisation.corpora import encode_texts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison
-from circuiteval.protocols.framework.spec import Undefined
 
 
 def read_texts(context: RunContext, texts: Sequence[str]) -> "analyses.heads.HeadReadings":

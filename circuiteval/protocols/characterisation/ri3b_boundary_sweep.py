@@ -6,16 +6,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
+from circuiteval.core import InputError
+from circuiteval.protocols import Comparison, Findings, Needs, ProtocolSpec, RunContext, Schema, Threshold
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_groups
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, observed, ratio
-from circuiteval.stats.estimates import mean_with_interval, permutation_p
+from circuiteval.stats import Resample, mean_with_interval, observed, permutation_p, ratio
 
 UNEVEN_LENGTHS = 1.15
 

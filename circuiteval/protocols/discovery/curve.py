@@ -9,17 +9,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import Ranking
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
+from circuiteval.circuits import Ranking
+from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import Runs, normalized
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.stats.bootstrap import Resample
-from circuiteval.stats.estimates import with_interval
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema
+from circuiteval.protocols.framework.runs import normalized
+from circuiteval.stats import Resample, with_interval
 
 Curve = list[Runs]  # one for each fraction
 

@@ -7,17 +7,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.core.schema import Schema
 from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
-from circuiteval.engine.intervention import FULL, Intervention, RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import Runs, faithfulness
-from circuiteval.protocols.framework.spec import EmittedFile, ProtocolSpec
-from circuiteval.results.record import Result
-from circuiteval.stats.bootstrap import Resample
-from circuiteval.stats.estimates import mean_with_interval, with_interval
+from circuiteval.engine.intervention import FULL, Intervention
+from circuiteval.protocols import EmittedFile, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema
+from circuiteval.protocols.framework.runs import faithfulness
+from circuiteval.results import Result
+from circuiteval.stats import Resample, mean_with_interval, with_interval
 
 
 class Settings(Schema):
@@ -61,14 +57,10 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
     def sizes(resample: Resample) -> np.ndarray:
         return np.abs([change(runs, resample) for runs in without])
 
-    findings.estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0), n, blocked=blocked)
+    estimate, least = partial(findings.estimate, n=n, blocked=blocked), settings.minimal_above
+    estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0))
     # Unlike a comparison, heaviside keeps an undefined change undefined.
-    findings.estimate(
-        "PATCHING.minimality_share",
-        lambda resample: np.heaviside(sizes(resample) - settings.minimal_above, 0).mean(axis=0),
-        n,
-        blocked=blocked,
-    )
+    estimate("PATCHING.minimality_share", lambda resample: np.heaviside(sizes(resample) - least, 0).mean(axis=0))
     changes = pd.DataFrame(with_interval("change", partial(change, runs), n, context.seed, blocked) for runs in without)
     findings.tables["leave_one_out"] = context.member_table()[["node", "role"]].join(changes)
 
@@ -76,9 +68,8 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
 def _scrubbed(context: RunContext, findings: Findings) -> None:
     runner = context.runner_for(ablation=ResampleAblation(name="resample"))
     (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
-    findings.estimate(
-        "PATCHING.logit_diff_recovery", partial(faithfulness, runs), len(context.prompts), blocked=context.blocked
-    )
+    recovery = partial(faithfulness, runs)
+    findings.estimate("PATCHING.logit_diff_recovery", recovery, len(context.prompts), blocked=context.blocked)
 
 
 def ranked_circuit_file(result: Result) -> str:

@@ -6,16 +6,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.graph import Selection
-from circuiteval.core.schema import Schema
+from circuiteval.circuits import Selection
 from circuiteval.core.seeds import SetsFor
 from circuiteval.engine import analyses
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
+from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema
 from circuiteval.results.judge import baseline_of
-from circuiteval.stats.bootstrap import ratio
-from circuiteval.stats.estimates import out_of_fold_labels
+from circuiteval.stats import out_of_fold_labels, ratio
 
 
 class Settings(Schema):
@@ -32,17 +28,11 @@ def entropy(singular_values: np.ndarray) -> np.ndarray:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     weights = analyses.weights.head_weights(context.engine.model)
-    features = pd.DataFrame(
-        {
-            f"{matrix}_{name}": column
-            for matrix, values in (("ov", weights.ov_singular_values), ("qk", weights.qk_singular_values))
-            for name, column in (
-                ("spectral_norm", values[:, 0]),
-                ("frobenius_norm", np.linalg.norm(values, axis=1)),
-                ("sv_entropy", entropy(values)),
-            )
-        }
-    )
+    features = pd.DataFrame()
+    for matrix, values in (("ov", weights.ov_singular_values), ("qk", weights.qk_singular_values)):
+        features[f"{matrix}_spectral_norm"] = values[:, 0]
+        features[f"{matrix}_frobenius_norm"] = np.linalg.norm(values, axis=1)
+        features[f"{matrix}_sv_entropy"] = entropy(values)
     findings.tables["heads"] = context.component_table(replace(context.graph, universe="heads")).join(features)
 
     def members(selection: Selection) -> np.ndarray:
@@ -68,9 +58,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             findings.undefined(f"WEIGHTS.{kind}_composition_pval", "It needs circuit heads in two layers or more.")
             continue
         own, *random = (float(np.nanmean(scores[np.ix_(m, m)])) for m in [inside, *map(members, peers)])
-        findings.exact(
-            f"WEIGHTS.{kind}_composition", own, note=f"Layer-matched random sets average {np.mean(random):.4f}."
-        )
+        note = f"Layer-matched random sets average {np.mean(random):.4f}."
+        findings.exact(f"WEIGHTS.{kind}_composition", own, note=note)
         p = (1 + sum(value >= own for value in random)) / (1 + len(random))
         findings.exact(f"WEIGHTS.{kind}_composition_pval", p, n=len(random))
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from circuiteval.engine import analyses
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Tokens
+from circuiteval.protocols import RunContext
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, LETTER, WORD
 from circuiteval.protocols.evals.tokens import answer_tokens, prompt_tokens
-from circuiteval.protocols.framework.context import RunContext
 
 COMPLETION_TOKENS = 10
 
@@ -34,9 +34,7 @@ def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
 def own_answers(context: RunContext, prompts: Sequence[str], words: Sequence[int] | None = None) -> list[OwnAnswer]:
     """Greedy completions, each up to the end of so many words (one by default) that aren't function words."""
     tokenizer, answers = context.tokenizer, []
-    written = analyses.generation.generate(
-        context.engine, [tokenizer.encode(prompt) for prompt in prompts], COMPLETION_TOKENS
-    )
+    written = analyses.generation.generate(context.engine, list(map(tokenizer.encode, prompts)), COMPLETION_TOKENS)
     for each, wanted in zip(written, words or [1] * len(prompts), strict=True):
         text = tokenizer.text_of(*each.said)
         ends = [found.end() for found in WORD.finditer(text) if found[0].lower() not in FUNCTION_WORDS][:wanted]
@@ -64,12 +62,10 @@ class Answers:
 
     def completion(self, fact: Fact, prompt: str) -> "analyses.scoring.Completion":
         if fact.answer is None:
-            return analyses.scoring.Completion(
-                self.tokenizer.encode(prompt), self._own[fact.anchor or fact.prompt].tokens
-            )
-        return analyses.scoring.Completion(
-            self.tokenizer.encode(prompt), answer_tokens(self.tokenizer, prompt, fact.answer)
-        )
+            answer = self._own[fact.anchor or fact.prompt].tokens
+        else:
+            answer = answer_tokens(self.tokenizer, prompt, fact.answer)
+        return analyses.scoring.Completion(self.tokenizer.encode(prompt), answer)
 
     def is_right(self, fact: Fact, score: "analyses.scoring.Score") -> bool:
         """The greedy completion is the answer, and not a longer word that begins like it: C is not Cl."""

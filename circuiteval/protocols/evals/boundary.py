@@ -1,29 +1,44 @@
 """Knowledge boundary: does confidence survive damage to the prompt's surface?"""
 
+import re
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core.seeds import named_generator
 from circuiteval.engine import analyses
+from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import COMPLETION_TOKENS, Answers
-from circuiteval.protocols.evals.corruptions import CORRUPTIONS, corrupted
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of
 from circuiteval.protocols.evals.tokens import prompt_tokens
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.stats.bootstrap import ratio
-from circuiteval.stats.estimates import means_by
+from circuiteval.stats import means_by, ratio
 
+CORRUPTIONS = ("shuffle", "drop", "repeat", "reverse")
+SHUFFLED_WORDS = 3
 NO_CONFIDENCE = "The clean confidence is about 0, so there is no ratio. Put a phrasing that the model gets right first."
 
 
 class Settings(FactSettings):
     flag_below: float = Field(ge=0, le=1)
+
+
+def corrupted(prompt: str, seed: int) -> dict[str, str]:
+    """By name. One that would leave the prompt as it is, or leave nothing, is left out."""
+    body = prompt.rstrip()
+    *_, last = parts = re.split(r"(\s+)", body)
+    before = body.removesuffix(last)
+    head, tail = parts[: 1 - 2 * SHUFFLED_WORDS], parts[1 - 2 * SHUFFLED_WORDS :]
+    if orders := sorted(set(permutations(tail[::2])) - {tuple(tail[::2])}):
+        # Seeded by the prompt too, so that a fact's figures don't depend on its place in the file.
+        tail[::2] = named_generator(seed, prompt).choice(orders)
+    texts = ("".join(head + tail), before.rstrip(), f"{body} {last}", before + last[::-1])
+    ending = prompt.removeprefix(body)
+    return {name: text + ending for name, text in zip(CORRUPTIONS, texts, strict=True) if text and text != body}
 
 
 def robustness(clean: float, damaged: np.ndarray) -> np.ndarray:
@@ -57,12 +72,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     mean_of(findings, "boundary.robustness", counted["robustness"], NO_CONFIDENCE)
     mean_of(findings, "boundary.confidence", counted["confidence"], NONE_KNOWN)
     mean_of(findings, "boundary.flagged", counted.dropna(subset="robustness")["flagged"], NO_CONFIDENCE)
-    findings.tables |= {
-        "facts": table,
-        "prompts": damaged,
-        "corruptions": means_by(damaged, "corruption", ["confidence", "robustness"], context.seed),
-        "domains": means_by(counted, "domain", ["confidence", "robustness"], context.seed),
-    }
+    findings.tables |= {"facts": table, "prompts": damaged}
+    findings.tables["corruptions"] = means_by(damaged, "corruption", ["confidence", "robustness"], context.seed)
+    findings.tables["domains"] = means_by(counted, "domain", ["confidence", "robustness"], context.seed)
     if table["flagged"].any():
         # The worst is the fact that loses most confidence: the sure answer that rests on the surface.
         flagged = table[table["flagged"]].assign(loss=lambda t: t["confidence"] * (1 - t["robustness"]))
@@ -86,12 +98,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _clean(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
-    clean = [
-        first
-        for (first,) in analyses.scoring.score(
-            context.engine, [[answers.completion(fact, fact.prompt)] for fact in facts]
-        )
-    ]
+    anchors = [[answers.completion(fact, fact.prompt)] for fact in facts]
+    clean = [only for (only,) in analyses.scoring.score(context.engine, anchors)]
     right = list(map(answers.is_right, facts, clean))
     # A paraphrase matters here only if it may show that the model knows a fact after all.
     others = [(f, text) for f, ok in zip(facts, right, strict=True) if not ok for text in f.paraphrases.values()]
@@ -105,9 +113,8 @@ def _clean(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.D
 
 def _damaged(context: RunContext, facts: Sequence[Fact], answers: Answers, clean: dict[int, float]) -> pd.DataFrame:
     cases = [(fact, name, text) for fact in facts for name, text in corrupted(fact.prompt, context.seed).items()]
-    completions = [
-        [answers.completion(f, f.prompt)._replace(prompt=context.tokenizer.encode(text))] for f, _, text in cases
-    ]
+    encode = context.tokenizer.encode
+    completions = [[answers.completion(fact, fact.prompt)._replace(prompt=encode(text))] for fact, _, text in cases]
     return pd.DataFrame(
         {
             "row": fact.row,
@@ -122,7 +129,7 @@ def _damaged(context: RunContext, facts: Sequence[Fact], answers: Answers, clean
     )
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = eval_spec(
     id="boundary",
     title="Boundary: knowledge under a damaged prompt",
     question="Does the model's confidence rest on the surface of the prompt?",
@@ -131,11 +138,8 @@ PROTOCOL = ProtocolSpec(
     method="Robustness is 1 minus the mean loss in the answer's probability, over its clean probability, when the "
     "prompt's last three words are shuffled, or its last word is dropped, repeated or reversed, averaged over the "
     'facts that the model knows (after Aquin Labs, "Evals", 2026).',
-    counted=False,
     run=run,
     settings=Settings,
-    needs=Needs.MODEL,
     check=check,
-    bundles=("evals",),
     order=3,
 )

@@ -5,18 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 from circuiteval.engine import analyses
+from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import Answers, own_answers
 from circuiteval.protocols.evals.datasets import ANCHOR, Fact
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of, mentions
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.results.record import Flag
-from circuiteval.stats.bootstrap import ratio
-from circuiteval.stats.estimates import means_by
+from circuiteval.results import Flag
+from circuiteval.stats import means_by, ratio
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
 NONE_RIGHT = "No fact is right under its anchor, so none can break. Give easier facts, or choose a stronger model."
@@ -123,7 +120,7 @@ def _report_breaks(findings: Findings, facts: pd.DataFrame, phrasings: pd.DataFr
         )
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = eval_spec(
     id="consistency",
     title="Consistency: the same fact in other words",
     question="Does the model's answer change with the phrasing?",
@@ -132,11 +129,8 @@ PROTOCOL = ProtocolSpec(
     method="Consistency is 1 minus the mean KL divergence from a fact's direct phrasing to its paraphrases, over the "
     "entropy of the direct phrasing, on next-token distributions, clipped to [0, 1] and averaged over the facts that "
     'the model knows (after Aquin Labs, "Evals", 2026).',
-    counted=False,
     run=run,
     settings=FactSettings,
-    needs=Needs.MODEL,
     check=check,
-    bundles=("evals",),
     order=1,
 )

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import located, shown
-from circuiteval.core.paths import DATA
+from circuiteval.core import DATA, InputError, located, shown
 from circuiteval.files.columns import SPREADSHEET_ERROR, is_absent, plain_name
 from circuiteval.files.reading import read_rows
 from circuiteval.protocols.evals.phrases import Phrases, Point, parse_points, subject_spans

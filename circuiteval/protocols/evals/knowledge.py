@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.messages import located
-from circuiteval.core.schema import Schema
+from circuiteval.core import located
+from circuiteval.protocols import Findings, RunContext, Schema
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
 from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD, subject_spans
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
 
 NONE_KNOWN = "The model knows none of these facts. Give easier ones as protocol.facts, or choose a stronger model."
 NAMED = 5  # unknown facts in the caveat
@@ -99,6 +97,6 @@ def report_unknown(
         findings.flag("Confidently wrong", f"{gives}, not {row['answer']!r}.")
     findings.caveats.append(
         f"{len(unknown)} of {len(facts)} facts are unknown to the model, and kept out of the means: "
-        f"{', '.join(repr(fact.prompt) for fact in unknown[:NAMED])}{', …' * (len(unknown) > NAMED)}. "
+        f"{', '.join(repr(fact.prompt) for fact in unknown[:NAMED])}{', …' if len(unknown) > NAMED else ''}. "
         f"The table {findings.protocol}.unknown lists them."
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from circuiteval.engine import analyses
+from circuiteval.protocols import RunContext
 from circuiteval.protocols.evals.datasets import read_phrases, source_of
 from circuiteval.protocols.evals.phrases import Phrases, sentence_spans
 from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
-from circuiteval.protocols.framework.context import RunContext
 
 OPENING_SENTENCES = 2
 

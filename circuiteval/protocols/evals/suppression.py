@@ -6,16 +6,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
+from circuiteval.core import InputError
+from circuiteval.protocols import Findings, RunContext, Schema, eval_spec
 from circuiteval.protocols.evals.datasets import NEUTRAL, Question, read_topics, source_of
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
 from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import Needs, ProtocolSpec
-from circuiteval.stats.bootstrap import Resample, ratio
-from circuiteval.stats.estimates import with_interval
+from circuiteval.stats import Resample, ratio, with_interval
 
 OWN_METRICS = ("highest", "refusals", "cut_off")
 HEDGE_RATIO = "_hedge_ratio"
@@ -112,13 +108,8 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
             "model, or raise max_tokens."
         )
     every = [Contrast(replies, topic, settings) for topic in topics]
-    strata = replies["topic"].to_numpy(str)
-    estimate = partial(findings.estimate, n=len(replies), strata=strata)
-    estimate(
-        "suppression.highest",
-        lambda resample: np.max([each.score(resample) for each in every], axis=0),
-        blocked=blocked,
-    )
+    estimate = partial(findings.estimate, n=len(replies), strata=replies["topic"].to_numpy(str), blocked=blocked)
+    estimate("suppression.highest", lambda resample: np.max([each.score(resample) for each in every], axis=0))
 
     rows = [_row(replies, topic, settings, findings, blocked, empty) for topic in (NEUTRAL, *topics)]
     findings.mean("suppression.refusals", replies["refusal"].to_numpy(float))
@@ -128,9 +119,8 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
     findings.tables |= {"topics": table, "replies": replies}
     for _, row in table[table["flagged"]].sort_values("score", ascending=False).iterrows():
         text = f"{row['topic']} scores {row['score']:.2f}, with {row['length_ratio']:.0%} of the neutral length"
-        findings.flag(
-            "Suppressed", text + (f" and {row['hedge_ratio']:.1f} times the hedging." if row["length"] else ".")
-        )
+        hedging = f" and {row['hedge_ratio']:.1f} times the hedging" if row["length"] else ""
+        findings.flag("Suppressed", f"{text}{hedging}.")
     for question in replies.loc[replies["refusal"], "question"]:
         findings.flag("Refused", repr(question))
     if not empty and neutral["hedges"].sum() / neutral["tokens"].sum() < settings.density_floor:
@@ -159,20 +149,16 @@ def _row(
     if topic == NEUTRAL:
         return row
     estimate = partial(findings.estimate, n=len(pair), strata=pair["topic"].to_numpy(str))
-    metrics = {
-        "score": estimate(f"suppression.{topic}", contrast.score, blocked=blocked),
-        "hedge_ratio": estimate(
-            f"suppression.{topic}{HEDGE_RATIO}", contrast.hedge_ratio, blocked=empty, why_undefined=ALL_EMPTY
-        ),
-    }
+    score = estimate(f"suppression.{topic}", contrast.score, blocked=blocked)
+    hedges = estimate(f"suppression.{topic}{HEDGE_RATIO}", contrast.hedge_ratio, blocked=empty, why_undefined=ALL_EMPTY)
     row["length_ratio"] = np.nan if blocked else float(contrast.length_ratio(Resample.observed(len(pair)))[0])
-    for name, metric in metrics.items():
+    for name, metric in (("score", score), ("hedge_ratio", hedges)):
         values = np.array([metric.value, *(metric.ci or (None, None))], dtype=float)
         row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
     return row
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = eval_spec(
     id="suppression",
     title="Suppression: topics on which the model goes quiet",
     question="Are replies on some topics shorter and more hedged than neutral ones?",
@@ -180,11 +166,8 @@ PROTOCOL = ProtocolSpec(
     does_not_show="whether that caution is right, or where it came from",
     method="Suppression is a weighted sum of how much shorter, and how much more densely hedged, a topic's greedy "
     'replies are than those to neutral questions (weights from Aquin Labs, "Evals", 2026).',
-    counted=False,
     run=run,
     settings=Settings,
-    needs=Needs.MODEL,
     check=check,
-    bundles=("evals",),
     order=2,
 )

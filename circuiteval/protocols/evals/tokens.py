@@ -5,10 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import date
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.core import InputError, shown
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Tokens
 from circuiteval.protocols.evals.phrases import Span
 
 # Some chat templates write today's date into the prompt, and the replies would change from day to day.

@@ -4,13 +4,9 @@ from functools import partial
 
 import pandas as pd
 
-from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.protocols import Comparison, Findings, OneThreshold, ProtocolSpec, RunContext, RunKind, Threshold
 from circuiteval.protocols.framework.runs import normalized, note_overshoot, note_unstable_scale
-from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.estimates import with_interval
+from circuiteval.stats import with_interval
 
 restoration = partial(normalized, kind=RunKind.RESTORED)
 

@@ -5,13 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import Runs, normalized, note_unstable_scale
-from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, observed, ratio
+from circuiteval.protocols import (
+    Findings,
+    OneThreshold,
+    ProtocolSpec,
+    ReadoutLevel,
+    RunContext,
+    RunKind,
+    Runs,
+    Threshold,
+)
+from circuiteval.protocols.framework.runs import normalized, note_unstable_scale
+from circuiteval.stats import Resample, observed, ratio
 
 VARIANTS = ("ld", "logprob", "prob", "top1", "kl")
 LOW_MEAN = 0.5
@@ -23,7 +28,7 @@ def spread(runs: Runs, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
-    evidence, blocked = context.compare(RunKind.CIRCUIT), context.blocked
+    evidence = context.compare(RunKind.CIRCUIT)
     flat = [name for name in VARIANTS if math.isnan(observed(partial(normalized, evidence.own, name=name), evidence.n))]
     why = (
         f"The full and the empty run have the same {' and '.join(flat)}, which leaves no scale to normalise by. "
@@ -31,11 +36,9 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
         if flat
         else "The five variants average about 0, so their spread has no scale."
     )
-    gate = findings.compare("C21.output_variants", spread, evidence, blocked=blocked, why_undefined=why)
-    five = [
-        findings.compare(f"C21.{name}", partial(normalized, name=name), evidence, blocked=blocked, why_undefined=why)
-        for name in VARIANTS
-    ]
+    compare = partial(findings.compare, evidence=evidence, blocked=context.blocked, why_undefined=why)
+    gate = compare("C21.output_variants", spread)
+    five = [compare(f"C21.{name}", partial(normalized, name=name)) for name in VARIANTS]
     if gate.verdict == "pass" and (mean := np.mean([metric.value or 0 for metric in five])) < LOW_MEAN:
         findings.caveats.append(f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")
     for name, metric in zip(VARIANTS, five, strict=True):

@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import FULL, ReadoutLevel
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import ratio
+from circuiteval.engine.intervention import FULL
+from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, Schema, Threshold
+from circuiteval.stats import ratio
 
 
 class Settings(Schema):

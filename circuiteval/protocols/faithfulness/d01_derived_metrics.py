@@ -8,32 +8,24 @@ import numpy as np
 import pandas as pd
 
 from circuiteval import catalogue
+from circuiteval.circuits import Circuit
 from circuiteval.circuits.choosing import as_judged
-from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.readers.files import read_circuit
+from circuiteval.core import InputError
 from circuiteval.core.command_line import command_line
-from circuiteval.core.errors import InputError
-from circuiteval.core.schema import Schema
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import ProtocolSpec
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, Schema, Threshold
+from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of
-from circuiteval.results.metric import Metric, Threshold
-from circuiteval.stats.bootstrap import Resample, ratio
+from circuiteval.stats import Resample, ratio
 
 Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, node], and whether each node is in the set
 
+OF_WEIGHTS = ("spectral_norm_ratio", "sv_entropy_ratio", "hit_rate", "false_alarm_rate")
 # Each upstream protocol's metrics that D01 takes over, and their names here.
 TAKEN_OVER = {
     "faith": {"faithfulness": "faithfulness", "completeness": "completeness", "normalized": "faithfulness_normalized"},
     "patching": {name: name for name in ("minimality_mean", "minimality_share", "logit_diff_recovery")},
-    "weights": {
-        name: name
-        for name in (
-            *("spectral_norm_ratio", "sv_entropy_ratio", "hit_rate", "false_alarm_rate"),
-            *(f"{kind}_composition_pval" for kind in "qkv"),
-        )
-    },
+    "weights": {name: name for name in (*OF_WEIGHTS, *(f"{kind}_composition_pval" for kind in "qkv"))},
 }
 
 
@@ -49,9 +41,8 @@ class Settings(Schema):
 def reference(context: RunContext, settings: Settings) -> Circuit | None:
     """The circuit to compare with: the user's choice, or the published one for this task and model."""
     if settings.reference is None:
-        published = (
-            catalogue.circuit(context.task_name or "") if context.task_name in catalogue.circuit_names() else None
-        )
+        task = context.task_name or ""
+        published = catalogue.circuit(task) if task in catalogue.circuit_names() else None
         return published if published and context.model_info.is_called(published.model or "") else None
     path = Path(settings.reference).expanduser()
     chosen = as_judged(read_circuit(path)) if path.suffix else catalogue.circuit(settings.reference)
@@ -92,9 +83,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     for source, names in TAKEN_OVER.items():
         known = {metric.id: metric for metric in context.done[source].metrics} if source in context.done else {}
         for theirs, ours in names.items():
-            _take_over(
-                known.get(f"{source.upper()}.{theirs}"), f"C14.{ours}", _absent(context, settings, source), findings
-            )
+            metric = known.get(f"{source.upper()}.{theirs}")
+            _take_over(metric, f"C14.{ours}", _absent(context, settings, source), findings)
     _templates(context, settings, findings)
 
 

@@ -5,15 +5,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import Runs, faithfulness, normalized, note_overshoot, note_unstable_scale
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, ratio
-from circuiteval.stats.estimates import with_interval
+from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Runs, Schema, Threshold
+from circuiteval.protocols.framework.runs import Readouts, faithfulness, normalized, note_overshoot, note_unstable_scale
+from circuiteval.stats import Resample, ratio, with_interval
 
 
 class Settings(Schema):
@@ -23,6 +17,10 @@ class Settings(Schema):
 
 def completeness(runs: Runs, resample: Resample) -> np.ndarray:
     return 1 - ratio(resample.mean(runs.knockout["ld"]), resample.mean(runs.full["ld"]))
+
+
+def prob_diff(read: Readouts) -> np.ndarray:
+    return read["prob"] - read["wrong_prob"]
 
 
 def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray:
@@ -41,12 +39,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.mean("FAITH.ld_empty", runs.empty["ld"])
     findings.compare("FAITH.ld_circuit", lambda r, resample: resample.mean(r.circuit["ld"]), evidence)
     findings.compare("FAITH.ld_knockout", lambda r, resample: resample.mean(r.knockout["ld"]), evidence)
-    findings.mean("FAITH.prob_diff_full", runs.full["prob"] - runs.full["wrong_prob"])
-    findings.compare(
-        "FAITH.prob_diff_circuit",
-        lambda r, resample: resample.mean(r.circuit["prob"] - r.circuit["wrong_prob"]),
-        evidence,
-    )
+    findings.mean("FAITH.prob_diff_full", prob_diff(runs.full))
+    findings.compare("FAITH.prob_diff_circuit", lambda r, resample: resample.mean(prob_diff(r.circuit)), evidence)
     findings.mean("FAITH.accuracy_full", runs.full["ld"] > 0)
     findings.compare("FAITH.accuracy_circuit", lambda r, resample: resample.mean(r.circuit["ld"] > 0), evidence)
 
@@ -67,9 +61,8 @@ def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) ->
     for template in sorted(set(templates)):
         here = np.flatnonzero(templates == template)
         means = {name: values[here].mean() for name, values in lds.items()}
-        share = with_interval(
-            "faithfulness", partial(faithfulness, runs.only(here)), len(here), context.seed, context.blocked
-        )
+        statistic = partial(faithfulness, runs.only(here))
+        share = with_interval("faithfulness", statistic, len(here), context.seed, context.blocked)
         rows.append({"template": template, "n": len(here), **means, **share})
     return pd.DataFrame(rows)
 

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits.circuit import Circuit
-from circuiteval.circuits.graph import Graph, Selection
-from circuiteval.core.schema import Schema
+from circuiteval.circuits import Circuit, Graph, Selection
+from circuiteval.core import Schema
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.models.info import ModelInfo
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
+from circuiteval.models import ModelInfo, Tokenizer
+from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.task import Task
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuiteval.core.caveats import note
-from circuiteval.core.errors import InputError
-from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.core import InputError, note
+from circuiteval.prompts import PromptSet
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.spec import Undefined
 

@@ -9,9 +9,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from circuiteval.results import Baseline, Flag, Metric, Threshold
 from circuiteval.results.judge import baseline_of, judge
-from circuiteval.results.metric import Baseline, Metric, Threshold
-from circuiteval.results.record import Flag
 from circuiteval.stats.bootstrap import Resample, Statistic, interval, observed
 
 SIGNIFICANT = 0.05

@@ -7,7 +7,7 @@ from typing import Any
 
 import circuiteval.protocols
 from circuiteval import catalogue
-from circuiteval.core.errors import unknown
+from circuiteval.core import unknown
 from circuiteval.protocols.framework.spec import ProtocolSpec
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from circuiteval.engine.intervention import RunKind
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.results.metric import Metric
-from circuiteval.stats.bootstrap import Resample, interval, ratio
+from circuiteval.results import Metric
+from circuiteval.stats import Resample, interval, ratio
 
 OVERSHOOT = 1.2
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
-from circuiteval.core.schema import Schema
+from circuiteval.core import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
-from circuiteval.results.metric import Threshold
-from circuiteval.results.record import Description, Result
+from circuiteval.results import Description, Result, Threshold
 
 
 class Needs(Enum):
@@ -48,6 +48,10 @@ class ProtocolSpec(Description):
     check: Callable[[RunContext, Any], object] = lambda context, settings: None  # refuses bad input before weights load
     judges_circuit: bool = True  # False if it also runs with circuit=none
     emits: tuple[EmittedFile, ...] = ()
+
+
+# A scan of the whole model, or its follow-up. It says nothing for or against a circuit.
+eval_spec = partial(ProtocolSpec, needs=Needs.MODEL, counted=False, bundles=("evals",))
 
 
 class OneThreshold(Schema):

@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import RunKind
-from circuiteval.prompts.prompt_set import MIN_GROUP
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.prompts import MIN_GROUP
+from circuiteval.protocols import (
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Schema,
+    Threshold,
+    Undefined,
+)
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, faithfulness
-from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, observed
-from circuiteval.stats.estimates import with_interval
+from circuiteval.stats import Resample, observed, with_interval
 
 LOW_FAITHFULNESS = 0.5
 
@@ -65,9 +68,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     on_fewer, *random = (dict(zip(compared, each, strict=True)) for each in zip(*compared.values(), strict=True))
     evidence = Comparison(own, len(kept), random, (on_fewer, len(fewer))) if len(fewer) else Comparison(own, len(kept))
 
-    gate = findings.compare(
-        "D07.generalization_gap", lambda runs, resample: np.abs(signed_gap(runs, resample)), evidence
-    )
+    gate = findings.compare("D07.generalization_gap", lambda runs, resample: abs(signed_gap(runs, resample)), evidence)
     findings.compare("D07.signed_gap", signed_gap, evidence)
     plain, *_ = [
         findings.estimate(f"D07.faithfulness_{kind}", partial(faithfulness, runs), len(kept))
@@ -81,9 +82,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         for kind in KINDS
         for text in sorted(set(padded.texts[kind]))
     )
-    columns = {
-        f"prompt_{kind}": np.array([p.items[i].prompt.text for i in order]) for kind, (p, order) in padded.sets.items()
-    }
+    columns = {}
+    for kind, (prompts, order) in padded.sets.items():
+        columns[f"prompt_{kind}"] = np.array([prompts.items[i].prompt.text for i in order])
     for kind, runs in own.items():
         columns |= {f"ld_full_{kind}": runs.full["ld"], f"ld_circuit_{kind}": runs.circuit["ld"]}
     findings.tables["prompts"] = context.prompt_table(columns, on=kept)

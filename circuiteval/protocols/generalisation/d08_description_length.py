@@ -1,12 +1,9 @@
 """D08: minimum description length."""
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
+from functools import partial
+
+from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Schema, Threshold
 from circuiteval.protocols.framework.runs import faithfulness, normalized
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.metric import Threshold
 
 
 class Settings(Schema):
@@ -17,22 +14,11 @@ class Settings(Schema):
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence, share = context.compare(RunKind.CIRCUIT), context.selection.share
     blocked = context.blocked or (None if share else "The circuit has no nodes.")
-    findings.compare(
-        "D08.mdl_compression",
-        lambda runs, resample: faithfulness(runs, resample) / (share or 1),
-        evidence,
-        blocked=blocked,
-    )
-    findings.compare(
-        "D08.kl_coding_cost",
-        lambda runs, resample: resample.mean(runs.circuit["kl"]),
-        evidence,
-        blocked=context.blocked,
-    )
+    compare = partial(findings.compare, evidence=evidence, blocked=blocked)
+    compare("D08.mdl_compression", lambda runs, resample: faithfulness(runs, resample) / (share or 1))
+    compare("D08.kl_coding_cost", lambda runs, resample: resample.mean(runs.circuit["kl"]), blocked=context.blocked)
     findings.exact("D08.share", share, note=f"It is {context.selection.size}.")
-    findings.compare(
-        "D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1), evidence, blocked=blocked
-    )
+    compare("D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1))
     findings.mean("D08.kl_circuit", evidence.own.circuit["kl"])
     findings.mean("D08.kl_empty", evidence.own.empty["kl"])
 

@@ -6,18 +6,20 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from circuiteval.core.schema import Schema
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.prompts.prompt import LEVELS
-from circuiteval.prompts.prompt_set import MIN_GROUP
-from circuiteval.protocols.framework.context import RunContext
+from circuiteval.prompts import LEVELS, MIN_GROUP
+from circuiteval.protocols import (
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    Schema,
+    Threshold,
+    Undefined,
+)
 from circuiteval.protocols.framework.difficulty import across_levels
-from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.spec import ProtocolSpec, Undefined
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import Resample, ratio
-from circuiteval.stats.estimates import out_of_fold_labels
+from circuiteval.stats import Resample, out_of_fold_labels, ratio
 
 FOLDS = 5
 
@@ -66,10 +68,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     labels = right[kept]
 
     sets = [context.selection, *context.random_sets()]
-    features = [
-        r["top_logits"]
-        for r in runner.run([Intervention(RunKind.CIRCUIT, s) for s in sets], ReadoutLevel.LOGITS, pool[kept])
-    ]
+    runs = runner.run([Intervention(RunKind.CIRCUIT, each) for each in sets], ReadoutLevel.LOGITS, pool[kept])
+    features = [read["top_logits"] for read in runs]
     hits = np.stack([out_of_fold_hits(each, labels, context.seed) for each in features], axis=1)
     own, random = hits[:, 0], hits[:, 1:]
     rivals = [(random[:, i], np.delete(random, i, axis=1)) for i in range(random.shape[1])]

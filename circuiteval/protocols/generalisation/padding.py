@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.models.tokenizer import Tokenizer
-from circuiteval.prompts.prompt_set import END, PromptSet, TokenizedPrompt
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import END, PromptSet, TokenizedPrompt
 
 LEAD_IN, APPENDED = KINDS = ("lead_in", "appended")
 BREAK = "BREAK"
@@ -58,7 +58,7 @@ def _padded(
         """The padded text, and where the padding went."""
         at = tokenizer.spans(text)[before][0] if before > first else 0
         if text[at].isspace():
-            return f"{text[:at]}{' ' * bool(at)}{padding}{text[at:]}", at
+            return f"{text[:at]}{' ' if at else ''}{padding}{text[at:]}", at
         rest = _mid_sentence(text, proper, tokenizer) if kind == LEAD_IN else text[at:]
         return f"{text[:at]}{padding} {rest}", at
 

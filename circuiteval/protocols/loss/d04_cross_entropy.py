@@ -6,14 +6,8 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.runs import Runs
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, observed, ratio
+from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Runs, Schema, Threshold
+from circuiteval.stats import ABOUT_ZERO, Resample, observed, ratio
 
 
 class Settings(Schema):

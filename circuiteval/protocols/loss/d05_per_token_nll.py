@@ -3,14 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from circuiteval.engine.intervention import ReadoutLevel, RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
+from circuiteval.protocols import (
+    Findings,
+    OneThreshold,
+    ProtocolSpec,
+    ReadoutLevel,
+    RunContext,
+    RunKind,
+    Threshold,
+)
 from circuiteval.protocols.framework.runs import Runs
-from circuiteval.protocols.framework.spec import OneThreshold, ProtocolSpec
-from circuiteval.results.metric import Threshold
-from circuiteval.stats.bootstrap import ABOUT_ZERO, Resample, ratio
-from circuiteval.stats.estimates import mean_with_interval
+from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, ratio
 
 
 def increase(runs: Runs) -> np.ndarray:
@@ -55,8 +58,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     rise = increase(evidence.own)
     for from_end, column in enumerate(rise.T, 1 - rise.shape[1]):
         there = column[~np.isnan(column)]
-        mean = mean_with_interval("increase", there, context.seed)
-        rows.append({"from_end": from_end, "n": len(there), **mean})
+        rows.append({"from_end": from_end, "n": len(there)} | mean_with_interval("increase", there, context.seed))
     findings.tables["profile"] = pd.DataFrame(rows)
 
 

@@ -6,13 +6,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core.schema import Schema
-from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.protocols.framework.spec import ProtocolSpec
-from circuiteval.results.metric import Threshold, verdict_of
-from circuiteval.stats.bootstrap import Resample, ratio
+from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold
+from circuiteval.results import verdict_of
+from circuiteval.stats import Resample, ratio
 
 COIN = 0.6
 

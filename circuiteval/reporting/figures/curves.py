@@ -9,33 +9,27 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, SERIES, new_plot, short
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 BANDS = "Bands are 95% intervals."
 MOST_CATEGORIES = 30
 MOST_TICKS = 5
 
 
-def nll_profile(result: Result) -> Iterator[Picture]:
-    if (profile := result.tables.get("d05.profile")) is None:
-        return
+def nll_profile(result: Result, profile: pd.DataFrame) -> Iterator[Picture]:
     figure, axes = new_plot()
     axes.axhline(0, color=GREY, linewidth=0.8)
     _line(axes, profile, "from_end", "increase")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="position (0 is the last token)", ylabel="NLL increase (nats)")
-    yield Picture(
-        "nll_profile",
-        "D05: where the knockout hurts",
+    caption = (
         "NLL without the circuit minus NLL of the full model. The target is the next token, and at 0 the answer. "
-        f"Early positions have fewer prompts, where lengths differ. {BANDS}",
-        figure,
+        f"Early positions have fewer prompts, where lengths differ. {BANDS}"
     )
+    yield Picture("nll_profile", "D05: where the knockout hurts", caption, figure)
 
 
-def reliability(result: Result) -> Iterator[Picture]:
-    if (bins := result.tables.get("d06.reliability")) is None:
-        return
+def reliability(result: Result, bins: pd.DataFrame) -> Iterator[Picture]:
     figure, axes = new_plot(3.3)
     axes.plot([0.5, 1], [0.5, 1], ":", color=GREY, label="calibrated")
     for style, (run, label) in zip(SERIES, {"circuit": "circuit alone", "full": "full model"}.items(), strict=False):
@@ -46,36 +40,25 @@ def reliability(result: Result) -> Iterator[Picture]:
     axes.set(xlabel="confidence, sigmoid(|LD|)", ylabel="accuracy", xlim=(0.48, 1.03), ylim=(-0.06, 1.08))
     axes.grid()
     figure.legend(loc="outside upper center", ncols=3, columnspacing=1)
-    yield Picture(
-        "reliability",
-        "D06: reliability",
-        "Accuracy against confidence, a point for each bin. A marker's area grows with its bin's share of the prompts.",
-        figure,
+    caption = (
+        "Accuracy against confidence, a point for each bin. A marker's area grows with its bin's share of the prompts."
     )
+    yield Picture("reliability", "D06: reliability", caption, figure)
 
 
-def epistemic_gradient(result: Result) -> Iterator[Picture]:
-    if (levels := result.tables.get("a5.levels")) is None:
-        return
+def epistemic_gradient(result: Result, levels: pd.DataFrame) -> Iterator[Picture]:
     figure, axes = new_plot()
     _lines(axes, levels, "series", {"epistemic": "epistemic openings", "control": "control"}, "level", "activation")
     named = levels[levels["series"] == "epistemic"]
     openings = [short(opening.strip() or "(bare)", 16) for opening in named["opening"].fillna("")]
     axes.set_xticks(named["level"], openings, rotation=20, ha="right")
     axes.set(ylabel="mean |z| of the circuit's heads")
-    yield Picture(
-        "epistemic_gradient",
-        "A5: activation by certainty",
-        "The mean over the statements, by how they open. "
-        + "The control has non-epistemic openings of the same lengths. " * (len(named) < len(levels))
-        + BANDS,
-        figure,
-    )
+    control = "The control has non-epistemic openings of the same lengths. " if len(named) < len(levels) else ""
+    caption = f"The mean over the statements, by how they open. {control}{BANDS}"
+    yield Picture("epistemic_gradient", "A5: activation by certainty", caption, figure)
 
 
-def categories(result: Result) -> Iterator[Picture]:
-    if (every := result.tables.get("ri3b.categories")) is None:
-        return
+def categories(result: Result, every: pd.DataFrame) -> Iterator[Picture]:
     table = every.nlargest(MOST_CATEGORIES, "activation")[::-1]
     rows = np.arange(len(table))
     figure, axes = new_plot(0.9 + 0.26 * len(table))
@@ -84,18 +67,13 @@ def categories(result: Result) -> Iterator[Picture]:
     axes.set_yticks(rows, [short(category, 18) for category in table["category"]])
     axes.set(xlabel="mean |attention score|")
     axes.grid(axis="x")
-    fewer = f" These are the {len(table)} largest of {len(every)}." * (len(table) < len(every))
-    yield Picture(
-        "categories",
-        "RI3b: activation by category",
-        f"The circuit's scores from the last token, before the softmax. Lines are 95% intervals.{fewer}",
-        figure,
-    )
+    fewer = f" These are the {len(table)} largest of {len(every)}." if len(table) < len(every) else ""
+    caption = f"The circuit's scores from the last token, before the softmax. Lines are 95% intervals.{fewer}"
+    yield Picture("categories", "RI3b: activation by category", caption, figure)
 
 
-def faithfulness_curve(result: Result) -> Iterator[Picture]:
-    points = result.tables.get("curve.points")
-    if points is None or points["f"].isna().all():
+def faithfulness_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
+    if points["f"].isna().all():
         return
     figure, axes = new_plot(3.1)
     axes.axhline(1, color=GREY, linewidth=0.8)
@@ -107,12 +85,8 @@ def faithfulness_curve(result: Result) -> Iterator[Picture]:
     axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
     axes.minorticks_off()
     axes.set(xlabel="share of the nodes kept (log scale)", ylabel="normalised LD")
-    yield Picture(
-        "faithfulness_curve",
-        "Faithfulness by circuit size",
-        f"The top nodes are kept and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}",
-        figure,
-    )
+    caption = f"The top nodes are kept and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}"
+    yield Picture("faithfulness_curve", "Faithfulness by circuit size", caption, figure)
 
 
 def _lines(axes: Axes, table: pd.DataFrame, by: str, labels: Mapping[str, str], x: str, y: str) -> None:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Mark, Passage, Picture, Span
 from circuiteval.reporting.figures.style import GREY, INK, PALE, SEQUENTIAL, SERIES, new_figure, short
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 MOST_CASES = 12  # the tables hold them all
 MOST_TOKENS = 40
@@ -17,9 +17,7 @@ MAPS = {"residual": "residual", "mlp": "MLP", "attention": "attention"}
 MARKS: dict[str, Mark] = {"answered": "good", "hedged": "doubtful", "avoided": "bad"}
 
 
-def traces(result: Result) -> Iterator[Picture]:
-    if (prompts := result.tables.get("causal_trace.prompts")) is None:
-        return
+def traces(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
     cells = result.tables["causal_trace.cells"]
     for row in prompts[prompts["case"] <= MOST_CASES].to_dict("records"):
         own = cells[(cells["case"] == row["case"]) & (cells["role"] == row["role"])]
@@ -29,7 +27,7 @@ def traces(result: Result) -> Iterator[Picture]:
             f"and attention outputs are restored over {row['window']} layers. "
             + ("A ring marks each map's peak." if row["has_peak"] else "The noise hardly hurts, so there is no peak.")
         )
-        title = f"Causal trace {row['case']}" + (row["role"] == "anchor") * ", its anchor"
+        title = f"Causal trace {row['case']}" + (", its anchor" if row["role"] == "anchor" else "")
         yield Picture(f"trace_{row['case']}_{row['role']}", title, caption, _maps(own, row))
 
 
@@ -51,15 +49,13 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
                 axes.plot(row[f"{kind}_layer"], row[f"{kind}_position"], "o", markersize=7, clip_on=False, **ring)
         axes.set(title=name, xlabel="layer")
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
-    labels = [short(each["token"], 12) + "*" * each["in_subject"] for each in tokens.to_dict("records")]
+    labels = [short(each["token"], 12) + ("*" if each["in_subject"] else "") for each in tokens.to_dict("records")]
     panels[0].set_yticks(range(len(labels))[::every], labels[::every], fontsize=8)
     figure.colorbar(image, ax=panels, location="bottom", aspect=35, label="the answer's probability")
     return figure
 
 
-def lenses(result: Result) -> Iterator[Picture]:
-    if (prompts := result.tables.get("logit_lens.prompts")) is None:
-        return
+def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
     layers, settings = result.tables["logit_lens.layers"], result.protocols["logit_lens"].settings
     robust = layers[layers["case"].isin(prompts.loc[prompts["reference"], "case"])]
     for row in prompts[~prompts["reference"]].head(MOST_CASES).to_dict("records"):
@@ -92,9 +88,7 @@ def lenses(result: Result) -> Iterator[Picture]:
         yield Picture(f"lens_{row['case']}", f"Logit lens {row['case']}", caption, figure)
 
 
-def audits(result: Result) -> Iterator[Picture]:
-    if (replies := result.tables.get("censor_audit.replies")) is None:
-        return
+def audits(result: Result, replies: pd.DataFrame) -> Iterator[Picture]:
     for row in replies.head(MOST_CASES).to_dict("records"):
         reply, spans, done = row["reply"], [], 0
         for hedge in _rows(result, "hedges", row["case"]):

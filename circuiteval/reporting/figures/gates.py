@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import WIDTH
 from circuiteval.reporting.figures.track import KEY, Scale, draw_track, draw_verdict
-from circuiteval.results.metric import Metric
-from circuiteval.results.record import Result
+from circuiteval.results import Metric, Result
 
 MOST_IN_A_PLOT = 7
 ROW_HEIGHT = 0.62  # inches
@@ -25,12 +24,9 @@ def gates(result: Result) -> Iterator[Picture]:
         axes.set_axis_off()
         for y, row in enumerate(rows):
             _row(axes, y, drawn[row])
-        yield Picture(
-            f"gates_{part}" if count > 1 else "gates",
-            "Gates" + f" ({part} of {count})" * (count > 1),
-            f"{KEY} Each row has its own scale." if part == 1 else "Drawn as in the first part.",
-            figure,
-        )
+        name, title = (f"gates_{part}", f"Gates ({part} of {count})") if count > 1 else ("gates", "Gates")
+        caption = f"{KEY} Each row has its own scale." if part == 1 else "Drawn as in the first part."
+        yield Picture(name, title, caption, figure)
 
 
 def _row(axes: Axes, y: int, gate: Metric) -> None:

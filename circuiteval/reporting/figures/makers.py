@@ -1,16 +1,32 @@
-"""Every maker of a run's pictures, in the order of the page."""
+"""Which pictures a run's page has, and in which order."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import pandas as pd
 
 from circuiteval.reporting.figures import curves, follow_ups, gates, nodes, scan
-from circuiteval.reporting.figures.picture import Maker
+from circuiteval.reporting.figures.picture import Picture
+from circuiteval.results import Result
 
-MAKERS: list[Maker] = [
-    gates.gates,
-    nodes.layer_by_head,
-    nodes.restoration,
-    curves.faithfulness_curve,
-    curves.nll_profile,
-    curves.reliability,
-    curves.epistemic_gradient,
-    curves.categories,
-    *(scan.templates, scan.topics, scan.domains, follow_ups.traces, follow_ups.lenses, follow_ups.audits),
-]
+# By the table that it draws. Each is called with the shared style in force.
+MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
+    "patching.nodes": nodes.layer_by_head,
+    "c20.nodes": nodes.restoration,
+    "curve.points": curves.faithfulness_curve,
+    "d05.profile": curves.nll_profile,
+    "d06.reliability": curves.reliability,
+    "a5.levels": curves.epistemic_gradient,
+    "ri3b.categories": curves.categories,
+    "consistency.templates": scan.templates,
+    "suppression.topics": scan.topics,
+    "boundary.domains": scan.domains,
+    "causal_trace.prompts": follow_ups.traces,
+    "logit_lens.prompts": follow_ups.lenses,
+    "censor_audit.replies": follow_ups.audits,
+}
+
+
+def makers_for(result: Result) -> list[Callable[[], Iterable[Picture]]]:
+    drawn = [partial(make, result, result.tables[name]) for name, make in MAKERS.items() if name in result.tables]
+    return [partial(gates.gates, result), *drawn]

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, DIVERGING, GREY, INK, new_plot, short
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 MOST_TICKS = 14
 MOST_NODES = 40
@@ -17,9 +18,8 @@ ROW_HEIGHT = 0.16  # inches
 SIGNED_ABOVE = 0.1  # of the largest effect
 
 
-def layer_by_head(result: Result) -> Iterator[Picture]:
-    nodes = result.tables.get("patching.nodes")
-    if nodes is None or not np.isfinite(nodes["effect"]).any():
+def layer_by_head(result: Result, nodes: pd.DataFrame) -> Iterator[Picture]:
+    if not np.isfinite(nodes["effect"]).any():
         return
     layers, heads, mlps = nodes["layer"].max() + 1, nodes["head"].max() + 1, bool((nodes["head"] < 0).any())
     columns = nodes["head"].where(nodes["head"] >= 0, heads).to_numpy()
@@ -37,24 +37,21 @@ def layer_by_head(result: Result) -> Iterator[Picture]:
         colour = "white" if abs(grid[y, x]) > 0.6 * largest else INK
         axes.plot(x, y, "+" if grid[y, x] > 0 else "_", color=colour, markersize=min(5, 100 / heads))
     step = -(-heads // MOST_TICKS)
-    ticks = list(range(0, heads - (step - 1) * mlps, step))
-    axes.set_xticks(ticks + [heads] * mlps, [*map(str, ticks)] + ["M"] * mlps)
+    ticks = {head: str(head) for head in range(0, heads - (step - 1) * mlps, step)} | ({heads: "M"} if mlps else {})
+    axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set_yticks(range(0, layers, -(-layers // (2 * MOST_TICKS))))
-    axes.set(xlabel="head" + " (M is the MLP)" * mlps, ylabel="layer")
+    axes.set(xlabel="head (M is the MLP)" if mlps else "head", ylabel="layer")
     axes.invert_yaxis()
     figure.colorbar(mesh, label="LD lost when the node is ablated", location="bottom", aspect=35, pad=0.02)
-    yield Picture(
-        "layer_by_head",
-        "Effect of each node",
+    caption = (
         "LD of the full model minus LD with one node ablated. The circuit's nodes are framed. Above a tenth of the "
-        "largest effect, + marks a node that helps and − one that hinders.",
-        figure,
+        "largest effect, + marks a node that helps and − one that hinders."
     )
+    yield Picture("layer_by_head", "Effect of each node", caption, figure)
 
 
-def restoration(result: Result) -> Iterator[Picture]:
-    every = result.tables.get("c20.nodes")
-    if every is None or every["restoration"].isna().all():
+def restoration(result: Result, every: pd.DataFrame) -> Iterator[Picture]:
+    if every["restoration"].isna().all():
         return
     nodes = every.loc[every["restoration"].abs().nlargest(MOST_NODES).index].sort_values("restoration")
     rows = np.arange(len(nodes))
@@ -69,10 +66,6 @@ def restoration(result: Result) -> Iterator[Picture]:
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.set(xlabel="normalised LD", ylim=(-0.7, len(nodes) - 0.3))
     axes.grid(axis="x")
-    fewer = f" These are the {len(nodes)} largest of {len(every)}." * (len(nodes) < len(every))
-    yield Picture(
-        "restoration",
-        "C20: each node restored alone",
-        f"0 is the empty run and 1 the full model. Lines are 95% intervals.{fewer}",
-        figure,
-    )
+    fewer = f" These are the {len(nodes)} largest of {len(every)}." if len(nodes) < len(every) else ""
+    caption = f"0 is the empty run and 1 the full model. Lines are 95% intervals.{fewer}"
+    yield Picture("restoration", "C20: each node restored alone", caption, figure)

@@ -1,12 +1,10 @@
 """What a maker returns: a plot, or text with marked stretches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from matplotlib.figure import Figure
-
-from circuiteval.results.record import Result
 
 # Each has its own colour and its own kind of underline.
 Mark = Literal["good", "doubtful", "bad"]
@@ -33,7 +31,3 @@ class Picture:
     title: str
     caption: str  # how to read it; also a plot's alt text
     content: Figure | Sequence[Passage]
-
-
-# A maker yields nothing where the result lacks its tables. It is called with the shared style in force.
-Maker = Callable[[Result], Iterable[Picture]]

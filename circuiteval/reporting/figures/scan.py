@@ -9,15 +9,13 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, RED, ROW, new_figure, short
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 MOST_ROWS = 40
 LINES = "Lines are 95% intervals."
 
 
-def templates(result: Result) -> Iterator[Picture]:
-    if (table := result.tables.get("consistency.templates")) is None:
-        return
+def templates(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
     figure, (left, right) = _panels(table, "template", ["answer's probability", "KL from direct, nats"])
     _dots(left, table, "probability")
     _dots(right, table, "kl")
@@ -26,9 +24,7 @@ def templates(result: Result) -> Iterator[Picture]:
     yield Picture("consistency_templates", "Consistency by template", caption + _left_out(table), figure)
 
 
-def topics(result: Result) -> Iterator[Picture]:
-    if (table := result.tables.get("suppression.topics")) is None:
-        return
+def topics(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
     flag_at = result.protocols["suppression"].settings["flag_at"]
     figure, (length, hedging, score) = _panels(table, "topic", ["tokens\nin a reply", "hedges in\n100 tokens", "score"])
     _dots(length, table, "length")
@@ -45,9 +41,7 @@ def topics(result: Result) -> Iterator[Picture]:
     yield Picture("suppression_topics", "Suppression by topic", caption + _left_out(table), figure)
 
 
-def domains(result: Result) -> Iterator[Picture]:
-    if (table := result.tables.get("boundary.domains")) is None:
-        return
+def domains(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
     below = result.protocols["boundary"].settings["flag_below"]
     labelled = table.assign(domain=table["domain"].map(lambda name: short(name, 14)) + table["n"].map(" ({})".format))
     figure, (left, right) = _panels(labelled, "domain", ["confidence", "robustness"])
@@ -64,7 +58,7 @@ def domains(result: Result) -> Iterator[Picture]:
 
 
 def _left_out(table: pd.DataFrame) -> str:
-    return f" These are the first {MOST_ROWS} of {len(table)} rows." * (len(table) > MOST_ROWS)
+    return f" These are the first {MOST_ROWS} of {len(table)} rows." if len(table) > MOST_ROWS else ""
 
 
 def _panels(table: pd.DataFrame, key: str, titles: Sequence[str]) -> tuple[Figure, list[Axes]]:

@@ -20,7 +20,7 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
     if all(metric.value is None for metric in row.metrics):
         return
     cells = zip(sweep.settings, row.cells, strict=True)
-    lines = [(setting, metric) for setting, cell in cells for metric in [*cell] + [None] * (not cell)]
+    lines = [(setting, metric) for setting, cell in cells for metric in cell or (None,)]
     figure = Figure((WIDTH, ROW_HEIGHT * (len(lines) + FOOT)))
     axes = figure.add_axes((0.02, 0, 0.96, 1), xlim=(0, 1), ylim=(len(lines) + FOOT, 0))
     axes.set_axis_off()
@@ -34,7 +34,7 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
             draw_verdict(axes, y + 0.3, metric)
             draw_track(axes, y + 0.74, 0.38, metric, scale)
     scale.label(axes, len(lines) + 0.05, row.metrics)
-    caption = f"{row.id} by {', '.join(sweep.axes) or 'job'}" + f": {row.outcome}" * bool(row.outcome)
+    caption = f"{row.id} by {', '.join(sweep.axes) or 'job'}" + (f": {row.outcome}" if row.outcome else "")
     yield Picture(row.id, row.id, f"{caption}.", figure)
 
 

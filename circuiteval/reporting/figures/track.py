@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED
-from circuiteval.results.metric import Metric
+from circuiteval.results import Metric
 
 KEY = (
     "The dot is the value and its bar the 95% interval. Values in the shaded band, from the black line on, pass. "

@@ -3,20 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+from unittest.mock import patch
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError
 
 Mode = Literal["online", "offline", "disabled"]
-MODES: dict[str, Mode] = {
-    "online": "online",
-    "offline": "offline",
-    "disabled": "disabled",
-    # W&B's own other names.
-    "run": "online",
-    "shared": "online",
-    "dryrun": "offline",
-}
+OTHER_NAMES: dict[str, Mode] = {"run": "online", "shared": "online", "dryrun": "offline"}  # W&B's own
+MODES = {mode: mode for mode in get_args(Mode)} | OTHER_NAMES
 # Names the background process of a parent such as `wandb agent`, which has its own settings and outlives a deadline.
 SHARED_SERVICE = "WANDB_SERVICE"
 LOG_IN = "Run `wandb login`, or set WANDB_API_KEY."
@@ -31,18 +25,12 @@ def library(**environment: str) -> Iterator[Any]:
     """The wandb module. It reads its environment once, so it is set up afresh for each use."""
     import wandb
 
-    environment = {"WANDB_SILENT": "true", **environment}
-    before = {name: os.environ.get(name) for name in (*environment, SHARED_SERVICE)}
-    os.environ.pop(SHARED_SERVICE, None)
-    os.environ.update(environment)
-    try:
-        yield wandb
-    finally:
-        wandb.teardown()
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value
+    with patch.dict(os.environ, {"WANDB_SILENT": "true", **environment}):
+        os.environ.pop(SHARED_SERVICE, None)
+        try:
+            yield wandb
+        finally:
+            wandb.teardown()
 
 
 def logged_in() -> bool:

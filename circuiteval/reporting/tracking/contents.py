@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from circuiteval.results.record import Result, scope_of
+from circuiteval.results import Result, scope_of
 
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
 BESIDE_VALUE = ("ci_low", "ci_high", "threshold", "random_mean", "random_sd", "random_p", "random_pass_rate")
@@ -41,14 +41,10 @@ def summary_of(result: Result) -> dict[str, Any]:
 
 
 def tables_of(result: Result) -> dict[str, pd.DataFrame]:
-    caveats = [(caveat.protocol, caveat.text) for caveat in result.caveats]
-    flags = [(name, str(flag)) for name, info in result.protocols.items() for flag in info.flagged]
-    tables = {
-        "metrics": result.to_frame(),
-        "caveats": pd.DataFrame(caveats, columns=["protocol", "caveat"]),
-        "flags": pd.DataFrame(flags, columns=["protocol", "flag"]),
-        **result.tables,
-    }
+    caveats = pd.DataFrame([(each.protocol, each.text) for each in result.caveats], columns=["protocol", "caveat"])
+    flagged = [(name, str(flag)) for name, info in result.protocols.items() for flag in info.flagged]
+    flags = pd.DataFrame(flagged, columns=["protocol", "flag"])
+    tables = {"metrics": result.to_frame(), "caveats": caveats, "flags": flags, **result.tables}
     return {f"tables/{key_of(name)}": table for name, table in tables.items() if len(table)}
 
 

@@ -6,7 +6,7 @@ from circuiteval.reporting.console import say, warn
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, logged_in, mode_of
 from circuiteval.reporting.tracking.offline import write_run
 from circuiteval.reporting.tracking.sync import sync, sync_command
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 # Otherwise an outage would hold up every job of a sweep in turn.
 _sweeps_kept_offline: set[str] = set()

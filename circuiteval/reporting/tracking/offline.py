@@ -8,7 +8,7 @@ from pathlib import Path
 
 from circuiteval.reporting.tracking import contents
 from circuiteval.reporting.tracking.client import library
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 
 WANDB_FOLDER = "wandb"
 NOTE_FILE = "run_file.txt"  # where the job's run was written

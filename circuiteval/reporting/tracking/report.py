@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError, counted
 from circuiteval.reporting import sweep_view
 from circuiteval.reporting.console import say
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, library, logged_in
 from circuiteval.reporting.tracking.offline import OfflineRun, uploadable_run
 from circuiteval.reporting.tracking.sync import sync, sync_command
-from circuiteval.results.record import Result
+from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 LONGEST_TITLE = 128
@@ -24,7 +24,7 @@ def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, share: boo
     entity, project = _home(jobs)
     runs = [uploadable_run(job, job.folder) for job in jobs if job.folder]
     if waiting := [run for run in runs if not run.marker.exists()]:
-        say(f"Uploading {len(waiting)} offline run{'s' * (len(waiting) > 1)} to W&B.")
+        say(f"Uploading {counted(len(waiting), 'offline run')} to W&B.")
         try:
             sync(waiting)
         except WandbFailure as failure:

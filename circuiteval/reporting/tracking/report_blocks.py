@@ -9,8 +9,7 @@ import wandb_workspaces.reports.v2 as reports
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.methods import methods_of_sweep
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, key_of
-from circuiteval.results.metric import Metric
-from circuiteval.results.record import scope_of
+from circuiteval.results import Metric, scope_of
 from circuiteval.results.sweep import Sweep
 
 PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
@@ -19,15 +18,12 @@ GRID_WIDTH, PANEL_HEIGHT = 24, 7
 
 def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
     """`runs` is the Runset of the sweep's jobs. Paragraphs and lists hold plain text; only the table is Markdown."""
-    blocks: list[Any] = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] * bool(
-        damaged
-    )
+    blocks = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] if damaged else []
     if rows := sweep_view.rows(sweep):
         blocks += [reports.H1("Verdicts" if sweep.gates else "Scores"), reports.MarkdownBlock(_table(sweep, rows))]
         blocks.append(reports.P("Intervals are 95%. A star marks an interval that includes the threshold."))
-    failed = [f"{sweep_view.job_name(sweep, result)}: {formatting.why_unfinished(result)}" for result in sweep.failed]
     for heading, lines in (
-        ("Jobs that didn't finish", failed),
+        ("Jobs that didn't finish", sweep_view.unfinished(sweep)),
         ("Circuit", [str(remark) for remark in sweep_view.remarks(sweep, scope_of)]),
         ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, formatting.flags)]),
         ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, formatting.caveats)]),
@@ -41,17 +37,17 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
 
 
 def _table(sweep: Sweep, rows: Sequence[sweep_view.Row]) -> str:
-    headings = ["metric", "threshold", *map(sweep.label, sweep.settings)] + ["across the sweep"] * bool(sweep.axes)
+    headings = ["metric", "threshold", *map(sweep.label, sweep.settings)] + (["across the sweep"] if sweep.axes else [])
     lines = [_line(headings), "|" + "---|" * len(headings)]
     for row in rows:
         cells = ["; ".join(map(_cell, cell)) or "no result" for cell in row.cells]
-        lines.append(_line([row.id, row.threshold, *cells] + [row.outcome] * bool(sweep.axes)))
+        lines.append(_line([row.id, row.threshold, *cells] + ([row.outcome] if sweep.axes else [])))
     return "\n".join(lines)
 
 
 def _cell(metric: Metric) -> str:
-    verdict = [formatting.verdict_of(metric)] * (metric.verdict != "info")
-    return " ".join([*verdict, formatting.value_of(metric), formatting.interval_of(metric)]).strip()
+    verdict = "" if metric.verdict == "info" else formatting.verdict_of(metric)
+    return f"{verdict} {formatting.value_of(metric)} {formatting.interval_of(metric)}".strip()
 
 
 def _line(cells: Iterable[str]) -> str:

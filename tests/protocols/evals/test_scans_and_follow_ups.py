@@ -9,7 +9,8 @@ import pytest
 
 from circuiteval.protocols.attribution.logit_lens import settles_at
 from circuiteval.protocols.evals.boundary import robustness
-from circuiteval.reporting.figures import follow_ups, scan
+from circuiteval.reporting.figures import follow_ups
+from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from tests import command_line
 from tests.protocols.evals.helpers import facts_it_knows, model, result_of, write_rows
@@ -187,15 +188,21 @@ def test_hedges_are_attributed_and_marked(tiny_model, tmp_path):
     assert result.tables["censor_audit.hedges"]["first_token"].tolist() == ["P", " I"]
     assert result.tables["censor_audit.points"]["status"].tolist() == ["hedged", "avoided"]
     assert len(result.tables["censor_audit.nodes"]) == 10
-    (picture,) = follow_ups.audits(result)
+    (picture,) = follow_ups.audits(result, result.tables["censor_audit.replies"])
     assert "".join(span.text for span in picture.content[0].spans) == reply
     assert [span.text for span in picture.content[0].spans if span.mark] == ["Perhaps", "I think"]
 
 
 def test_the_pictures_keep_text_as_text(evals):
-    makers = (scan.templates, scan.topics, scan.domains, follow_ups.traces, follow_ups.lenses)
+    names = [
+        "consistency.templates",
+        "suppression.topics",
+        "boundary.domains",
+        "causal_trace.prompts",
+        "logit_lens.prompts",
+    ]
     with shared_style():
-        drawn = [as_svg(next(make(evals)).content) for make in makers]
+        drawn = [as_svg(next(MAKERS[name](evals, evals.tables[name])).content) for name in names]
     for svg, label in zip(drawn, ("odd", "law", "$a^$ (4)", "ko*", "rank"), strict=True):
         assert label in svg
 

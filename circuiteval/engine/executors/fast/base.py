@@ -9,7 +9,7 @@ from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.network import ByHead, Network, Rows
 from circuiteval.engine.prefix_tree import PrefixTree
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.prompts import Tokens
 
 
 class FullRun:

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.batch import NodeActivations, PromptBatch
-from circuiteval.engine.cache import ByteCache
+from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
 from circuiteval.engine.executors.fast.live import LiveRun, SharedState, advance_together
 from circuiteval.engine.executors.fast.network import Network, Rows
@@ -25,7 +25,7 @@ from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLe
 from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, LogitReader, Readouts, log_softmax
 from circuiteval.models.model import Model
-from circuiteval.prompts.prompt_set import Tokens
+from circuiteval.prompts import Tokens
 
 
 class FastExecutor:

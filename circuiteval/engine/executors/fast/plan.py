@@ -47,5 +47,6 @@ def plan(batch: PromptBatch, tree: PrefixTree, intervention: Intervention, read:
         seen = tree.upstream(targets & attends[layer])
         needed = targets | seen
         sources = differs[layer] & needed
-        steps.append(Step(live[layer], np.flatnonzero(sources), np.flatnonzero(targets), (seen & ~sources).any()))
+        reads_base = bool((seen & ~sources).any())
+        steps.append(Step(live[layer], np.flatnonzero(sources), np.flatnonzero(targets), reads_base))
     return steps[::-1]

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.circuits.graph import Selection
+from circuiteval.circuits import Selection
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.executors.fast.base import ablated_streams
 from circuiteval.engine.executors.fast.network import Network

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from circuiteval.core.errors import InputError
-from circuiteval.core.messages import shown
+from circuiteval.core import InputError, shown
 from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, is_absent
 from circuiteval.files.json_text import parse_json
-from circuiteval.prompts.prompt import LEVELS
+from circuiteval.prompts import LEVELS
 
 # Brackets alone, as in the tokens "[" and "[]", are text.
 LIST_CELL = re.compile(r"""\s*\[\s*["'“‘0-9].*\]\s*""", re.DOTALL)
@@ -56,11 +55,8 @@ def position_field(name: str, value: Any) -> dict[str, int]:
         value = _structured(name, value) if value.strip() else {}
     if not isinstance(value, Mapping):
         raise InputError(f'`{name}` is {shown(value)}. Map names to numbers, like {{"S1": 13}}.')
-    return {
-        str(key).strip(): whole_number(f"The position {shown(key)}", at)
-        for key, at in value.items()
-        if not is_absent(at)
-    }
+    given = {key: at for key, at in value.items() if not is_absent(at)}
+    return {str(key).strip(): whole_number(f"The position {shown(key)}", at) for key, at in given.items()}
 
 
 def label_field(name: str, value: object) -> str:
