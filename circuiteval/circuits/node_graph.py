@@ -31,7 +31,9 @@ class NodeGraph(Graph):
 
     @property
     def never_ablated(self) -> str:
-        return "only the embeddings still run" if self.mlps else "all MLPs still run, as do the embeddings"
+        if self.mlps:
+            return "the embeddings still run, but MLPs are ablated like heads"
+        return "all MLPs still run, as do the embeddings"
 
     def counted(self, selection: Selection) -> str:
         return counted_nodes([self.nodes[i] for i in selection.indices])
