@@ -1,13 +1,15 @@
 """Exit statuses."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from circuiteval.results import Result
+if TYPE_CHECKING:
+    from circuiteval.results import Result
 
 CRASHED, BAD_INPUT, GATE_NOT_PASSED, INTERRUPTED = 1, 2, 3, 130
 
 
-def exit_status(results: Sequence[Result]) -> int:
+def exit_status(results: Sequence["Result"]) -> int:
     statuses = {result.status for result in results}
     if not results or statuses - {"ok", "invalid"}:
         return CRASHED

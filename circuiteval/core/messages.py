@@ -1,5 +1,6 @@
-"""Pieces of messages that stay short whatever the input."""
+"""Pieces of messages that stay short and printable whatever the input."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -7,6 +8,12 @@ from circuiteval.core.errors import InputError
 
 SHOWN_CHARACTERS = 40
 SHOWN_ROWS = 5
+CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """Control characters, which could move a cursor or reorder a line, are spelled out. Line breaks stay."""
+    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def shown(value: object) -> str:

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from circuiteval.reporting.formatting import printable
+from circuiteval.core import printable
 
 WIDTH = 100
 

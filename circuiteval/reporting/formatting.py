@@ -1,18 +1,11 @@
 """Figures and verdicts in words, the same in every view."""
 
-import re
 from pathlib import PurePath
 
 from circuiteval.results import Metric, Result
 
 SIGNIFICANT = 0.05
 ROUNDING_NOISE = 1e-14
-CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: object) -> str:
-    """Control characters, which could move a cursor or reorder a line, are spelled out. Line breaks stay."""
-    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def number(value: float | None) -> str:

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from circuiteval.core import listed
+from circuiteval.core import listed, printable
 from circuiteval.files.atomic import write_atomically
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.console import warn
@@ -90,7 +90,7 @@ def _templates() -> Environment:
         loader=PackageLoader("circuiteval.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else formatting.printable(value),
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from circuiteval.reporting.formatting import printable
+from circuiteval.core import printable
 
 WIDTH = 4.2  # inches
 ROW = 0.2  # inches for one labelled row

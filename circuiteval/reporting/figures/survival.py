@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
+from circuiteval.core import printable
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import GREY, WIDTH
 from circuiteval.reporting.figures.track import Scale, draw_track, draw_verdict
-from circuiteval.reporting.formatting import printable
 from circuiteval.reporting.sweep_view import Row
 from circuiteval.results.sweep import Sweep
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import wandb_workspaces.reports.v2 as reports
 
+from circuiteval.core import printable
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.methods import methods_of_sweep
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, key_of
@@ -29,10 +30,10 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
         ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, formatting.caveats)]),
     ):
         if lines:
-            blocks += [reports.H1(heading), reports.UnorderedList([formatting.printable(line) for line in lines])]
+            blocks += [reports.H1(heading), reports.UnorderedList([printable(line) for line in lines])]
     blocks += [reports.H1("Values"), reports.PanelGrid(runsets=[runs], panels=_panels(sweep, rows))]
     if methods := methods_of_sweep(sweep):
-        blocks += [reports.H1("Methods"), reports.P(formatting.printable(methods))]
+        blocks += [reports.H1("Methods"), reports.P(printable(methods))]
     return blocks
 
 
@@ -51,7 +52,7 @@ def _cell(metric: Metric) -> str:
 
 
 def _line(cells: Iterable[str]) -> str:
-    escaped = (PUNCTUATION.sub(r"\\\g<0>", formatting.printable(cell).replace("\n", " ")) for cell in cells)
+    escaped = (PUNCTUATION.sub(r"\\\g<0>", printable(cell).replace("\n", " ")) for cell in cells)
     return f"| {' | '.join(escaped)} |"
 
 
