@@ -14,7 +14,7 @@ SHOWN_PROMPTS = 3
 SHOWN_ANSWERS = 6
 
 
-def main(argv: list[str]) -> int:
+def check(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     if any(key_of(text) == "sweeps" or parse_override(text).is_sweep_override() for text in arguments.overrides):
         raise InputError("check takes one set-up. Give one value for each key.")

@@ -21,7 +21,7 @@ from circuiteval.results.store import load_result, load_results, result_files
 from circuiteval.runner.selection import select
 
 
-def main(argv: list[str]) -> int:
+def launch(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     config, axes = _first_job(arguments)
     if "protocol" not in config or "name" not in config.protocol:

@@ -8,7 +8,7 @@ from circuiteval.files.reading import read_text, read_yaml
 from circuiteval.reporting.console import say
 
 
-def main(argv: list[str]) -> int:
+def list_options(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     for group in ALL_GROUPS:
         print_group(arguments, group)

@@ -2,13 +2,11 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from circuiteval.cli.status import BAD_INPUT, INTERRUPTED
 from circuiteval.core import InputError, unknown
 from circuiteval.reporting.console import say_error
 
-COMMANDS = {"check": "check", "list": "listing", "report": "report"}  # each is the `main` of that module
 HELP = """\
 circuiteval: how far does a circuit claim hold?
 
@@ -48,10 +46,23 @@ def main(argv: Sequence[str]) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     command = argv[0] if argv and argv[0].isalpha() else None
-    if command == "help" or (command != "report" and {"-h", "--help"} & set(argv)):
+    if command == "report":
+        from circuiteval.cli.report import report
+
+        return report(argv[1:])
+    if command == "help" or {"-h", "--help"} & set(argv):
         print(HELP)
         return 0
-    if command and command not in COMMANDS:
-        raise unknown("command", command, COMMANDS)
-    module = import_module(f"circuiteval.cli.{COMMANDS[command] if command else 'launch'}")
-    return module.main(argv[1:] if command else argv)
+    if command == "list":
+        from circuiteval.cli.listing import list_options
+
+        return list_options(argv[1:])
+    if command == "check":
+        from circuiteval.cli.check import check
+
+        return check(argv[1:])
+    if command:
+        raise unknown("command", command, ["check", "list", "report"])
+    from circuiteval.cli.launch import launch
+
+    return launch(argv)

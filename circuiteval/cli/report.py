@@ -18,7 +18,7 @@ from circuiteval.results.sweep import SUMMARY_FILE, Sweep
 from circuiteval.results.tables import write_table
 
 
-def main(argv: list[str]) -> int:
+def report(argv: list[str]) -> int:
     parser = Parser(prog="python -m circuiteval report", description="Writes report.html from stored results.")
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a run or a sweep")
     parser.add_argument("--wandb", action="store_true", help="upload the runs to W&B, and build a Report there")

@@ -72,7 +72,8 @@ class RunContext:
         self, prompts: PromptSet | None = None, ablation: Ablation | None = None, graph: Graph | None = None
     ) -> "InterventionRunner":
         """The run's own, or one with its own reference where the prompts, the ablation or the graph are others."""
-        prompts, ablation, graph = prompts or self.prompts, ablation or self.ablation, graph or self.graph
+        prompts = self.prompts if prompts is None else prompts
+        ablation, graph = ablation or self.ablation, graph or self.graph
         if (prompts, ablation.key, graph) == (self.prompts, self.ablation.key, self.graph):
             return self.runner
         return self.engine.runner(prompts, ablation, graph, self.seed)

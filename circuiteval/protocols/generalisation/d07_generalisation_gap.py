@@ -8,16 +8,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.prompts import MIN_GROUP
-from circuiteval.protocols import (
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Schema,
-    Threshold,
-    Undefined,
-)
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold, Undefined
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, faithfulness
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
 from circuiteval.stats import Resample, observed, with_interval

@@ -9,15 +9,7 @@ from pydantic import Field
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import LEVELS, MIN_GROUP
-from circuiteval.protocols import (
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    Schema,
-    Threshold,
-    Undefined,
-)
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, Schema, Threshold, Undefined
 from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.stats import Resample, out_of_fold_labels, ratio
 

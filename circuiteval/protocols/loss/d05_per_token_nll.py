@@ -3,15 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from circuiteval.protocols import (
-    Findings,
-    OneThreshold,
-    ProtocolSpec,
-    ReadoutLevel,
-    RunContext,
-    RunKind,
-    Threshold,
-)
+from circuiteval.protocols import Findings, OneThreshold, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Threshold
 from circuiteval.protocols.framework.runs import Runs
 from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, ratio
 
