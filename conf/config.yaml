@@ -12,13 +12,17 @@ model:
   dtype: float32
   revision: null
 circuit:
+  level: auto  # nodes or edges; auto: edges if the circuit has some, unless top_k or universe is set
   universe: auto  # heads or heads_and_mlps; auto: what a circuit file states, else with MLPs only if it names one
   positions: true
-  top_k: null
-  helpful: null  # positive or negative: the sign of a helpful node's score in a ranked file
+  top_k: null  # how many of a ranking's best nodes to take
+  top_edges: null  # how many of its best edges
+  select: top  # or greedy, which grows top_edges edges from the logits
+  helpful: null  # positive or negative: the sign of a helpful score in a ranked file
 prompts:
   n: null  # null: 200 from templates, and all the rows of a file
   on_invalid: error
+  counterfactual: null  # where the task offers a choice; null: its first
 
 seed: 0
 baseline:

@@ -53,6 +53,8 @@ def hf_model(family, seed=0, **settings):
         "qwen2": (transformers.Qwen2Config, gated),
         "mistral": (transformers.MistralConfig, gated),
         "gemma2": (transformers.Gemma2Config, {**gated, "head_dim": 8, "final_logit_softcapping": 3.0}),
+        "qwen3": (transformers.Qwen3Config, {**gated, "head_dim": 16}),
+        "gemma3": (transformers.Gemma3TextConfig, {**gated, "head_dim": 8}),
         "opt": (transformers.OPTConfig, {"ffn_dim": 48, "word_embed_proj_dim": 32}),
     }[family]
     torch.manual_seed(seed)

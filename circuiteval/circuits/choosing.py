@@ -1,14 +1,76 @@
 """From the circuit that a file holds to the one that is judged. Caveats come last, so that they describe that one."""
 
 from dataclasses import replace
+from typing import Literal
 
 from circuiteval.circuits.circuit import Circuit
-from circuiteval.circuits.nodes import Site, counted_nodes, node_set, smallest_universe
-from circuiteval.core import InputError, counted
+from circuiteval.circuits.edge_choosing import placed_edges
+from circuiteval.circuits.edge_graph import EDGES
+from circuiteval.circuits.edges import EdgeChoice
+from circuiteval.circuits.graph import Selection
+from circuiteval.circuits.nodes import Site, Universe, counted_nodes, node_set, smallest_universe
+from circuiteval.core import InputError, counted, located
+from circuiteval.models import ModelInfo
 
 
-def as_judged(circuit: Circuit, top_k: int | None = None, positions: bool = True) -> Circuit:
-    """With its universe settled, and all that should be said of it in `caveats`."""
+def as_judged(
+    circuit: Circuit,
+    top_k: int | None = None,
+    positions: bool = True,
+    *,
+    level: str = "auto",
+    universe: Universe | Literal["auto"] = "auto",
+    top_edges: int | None = None,
+    select: EdgeChoice = "top",
+) -> Circuit:
+    """With its level and universe settled, and all that should be said of it in `caveats`.
+
+    The arguments are the `circuit` keys of the same names.
+    """
+    if select != "top" and top_edges is None:
+        raise InputError(f"circuit.select={select} says how edges are chosen. Say how many, as circuit.top_edges=N.")
+    for_nodes = {"level=nodes": level == "nodes", "top_k": top_k is not None, "universe": universe != "auto"}
+    for_edges = {"level=edges": level == EDGES, "top_edges": top_edges is not None}
+    of_nodes, of_edges = (next((key for key in keys if keys[key]), None) for keys in (for_nodes, for_edges))
+    if of_nodes and of_edges:
+        raise InputError(f"circuit.{of_nodes} is for nodes, and circuit.{of_edges} for edges. Leave one out.")
+    if of_edges or (circuit.wiring and not of_nodes and not circuit.of_nodes):
+        return _as_edges(circuit, positions, top_edges, select)
+    return _as_nodes(circuit if universe == "auto" else replace(circuit, universe=universe), top_k, positions)
+
+
+def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
+    """A circuit from `as_judged` in this model. Refuses one that was made for another architecture."""
+    circuit.check_shape(info.n_layers, info.n_heads)
+    for what, its, ours in (
+        ("d_model", circuit.d_model, info.d_model),
+        ("parallel_attn_mlp", circuit.parallel, info.parallel),
+    ):
+        if None not in (its, ours) and its != ours:
+            raise InputError(
+                f"Circuit {circuit.name!r} is for another architecture: its {what} is {str(its).lower()}, and that of "
+                f"{info.name} is {str(ours).lower()}. Choose the model that it was found in."
+            )
+    if circuit.wiring is None:
+        return circuit, circuit.select(info.n_layers, info.n_heads)
+    with located(f"Circuit {circuit.name!r}"):
+        return placed_edges(circuit, info)
+
+
+def _as_edges(circuit: Circuit, positions: bool, top: int | None, choice: EdgeChoice) -> Circuit:
+    if (wiring := circuit.wiring) is None:
+        raise InputError(f"Circuit {circuit.name!r} has no edges. Give a file that has, or judge its nodes.")
+    if positions and any(site.at for site in circuit.sites):
+        raise InputError(
+            f"Edges stand at every position, and circuit {circuit.name!r} names positions. "
+            "Take them out, or set circuit.positions=false."
+        )
+    return replace(circuit, wiring=replace(wiring, top=top, choice=choice), caveats=wiring.caveats, node_caveats=())
+
+
+def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
+    if circuit.no_nodes:
+        raise InputError(f"Circuit {circuit.name!r}: {circuit.no_nodes}")
     ranking, caveats = circuit.ranking, list(circuit.caveats)
     if ranking and circuit.universe == "heads" and smallest_universe(ranking.scores) != "heads":
         heads = {node: score for node, score in ranking.scores.items() if not node.is_mlp}
@@ -22,7 +84,8 @@ def as_judged(circuit: Circuit, top_k: int | None = None, positions: bool = True
         circuit = _top(circuit, top_k)
     sites = circuit.sites if positions else node_set(map(Site, circuit.nodes))
     caveats = [*_about_edges(circuit, top_k), *circuit.node_caveats, *caveats]
-    return replace(circuit, sites=sites, universe=circuit.stated_universe, caveats=tuple(caveats), node_caveats=())
+    circuit = replace(circuit, sites=sites, universe=circuit.stated_universe, wiring=None)
+    return replace(circuit, caveats=tuple(caveats), node_caveats=())
 
 
 def _top(circuit: Circuit, k: int) -> Circuit:
@@ -47,13 +110,13 @@ def _top(circuit: Circuit, k: int) -> Circuit:
 
 
 def _about_edges(circuit: Circuit, top_k: int | None) -> list[str]:
-    if circuit.edges is None:
+    if circuit.wiring is None or not circuit.wiring.marked.any():
         return []
-    which = "" if top_k is None else "the ranking's top "
+    which, marked = "" if top_k is None else "the ranking's top ", circuit.wiring.marked
+    size = counted(int(marked.sum()), "edge") if marked.all() else f"{marked.sum():,} of {len(marked):,} edges"
     caveat = (
-        f"The file is an edge graph with {circuit.edges[0]:,} of {circuit.edges[1]:,} edges in. It is evaluated as "
-        f"{which}{counted_nodes(circuit.nodes)}, each with all its edges, so figures for the edge circuit don't "
-        "carry over."
+        f"The file is an edge graph with {size} in. It is evaluated as {which}{counted_nodes(circuit.nodes)}, "
+        "each with all its edges, so figures for the edge circuit don't carry over."
     )
     if top_k is None and circuit.sites and circuit.stated_universe == "heads":
         return [caveat, "The graph leaves every MLP out, but all MLPs still run. circuit.universe can change that."]

@@ -1,9 +1,10 @@
-"""A circuit as its author states it: nodes, roles, perhaps scores, and the universe that they come from."""
+"""A circuit as its author states it: nodes or edges, roles, perhaps scores, and the universe that they come from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from circuiteval.circuits.edges import EdgeRanking, Wiring
 from circuiteval.circuits.graph import Graph, Selection
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Node, NodeSet, Universe, smallest_universe
@@ -23,7 +24,8 @@ class Ranking:
 
     def widened(self, graph: Graph) -> NodeGraph:
         """The graph that holds this one, and all that is scored."""
-        universe = graph.universe if smallest_universe(self.scores) == "heads" else "heads_and_mlps"
+        narrow = smallest_universe(self.scores) == "heads" and graph.universe != "heads_and_mlps"
+        universe = "heads" if narrow else "heads_and_mlps"
         return NodeGraph(universe, graph.n_layers, graph.n_heads)
 
     def order_in(self, graph: NodeGraph, absolute: bool) -> list[int]:
@@ -40,12 +42,20 @@ class Circuit:
     universe: Universe | Literal["auto"] = "auto"  # auto is the smallest that holds its nodes
     model: str | None = None  # the model that it was found in; another is refused
     shape: tuple[int, int] | None = None  # (layers, heads) of that model, where the file says
+    d_model: int | None = None  # likewise
+    parallel: bool | None = None  # likewise: whether its layers' heads and MLPs read the same stream
     task: str | None = None
     source: str | None = None
     ranking: Ranking | None = None
-    edges: tuple[int, int] | None = None  # where the file is an edge graph: how many are in, and of how many
     caveats: tuple[str, ...] = ()  # about its file
     node_caveats: tuple[str, ...] = ()  # about the nodes that the file chooses, and so not about any others
+    no_nodes: str | None = None  # why it can be judged as edges only
+
+    wiring: Wiring | None = None  # its edges, where it has some; `as_judged` drops them if nodes are judged
+    of_nodes: bool = False  # whether its file chooses or ranks nodes, though it may list edges too
+    # Once its edges have been placed in a model:
+    unpruned: Selection | None = None
+    edge_ranking: EdgeRanking | None = None
 
     @property
     def nodes(self) -> list[Node]:
@@ -54,7 +64,14 @@ class Circuit:
     @property
     def digest(self) -> str:
         scores = sorted(self.ranking.scores.items()) if self.ranking else None
+        if self.unpruned is not None:
+            return digest([self.unpruned.digest, self.edge_ranking and self.edge_ranking.digest, scores])
         return digest([self.sites, scores] if scores else self.sites)
+
+    @property
+    def scoring(self) -> Ranking | EdgeRanking | None:
+        """The scores of what is judged."""
+        return self.edge_ranking or self.ranking
 
     @property
     def members_by_role(self) -> dict[str, list[str]]:
@@ -64,19 +81,23 @@ class Circuit:
     def stated_universe(self) -> Universe:
         return smallest_universe(self.nodes) if self.universe == "auto" else self.universe
 
-    def select(self, n_layers: int, n_heads: int) -> Selection:
-        """The circuit in a model of this shape. Refuses one that doesn't fit the model, or its own universe."""
+    def check_shape(self, n_layers: int, n_heads: int) -> None:
         if self.shape and self.shape != (n_layers, n_heads):
             raise InputError(
                 f"Circuit {self.name!r} is for a model with {self.shape[0]} layers of {self.shape[1]} heads, "
                 f"but this one has {n_layers} of {n_heads}. Choose the model that it was found in."
             )
-        for node in [*self.nodes, *(self.ranking.scores if self.ranking else ())]:
+        ends = [*self.wiring.sources, *(node for node, _ in self.wiring.destinations)] if self.wiring else []
+        for node in [*self.nodes, *(self.ranking.scores if self.ranking else ()), *filter(None, ends)]:
             if node.layer >= n_layers or node.head >= n_heads:
                 raise InputError(
                     f"Circuit {self.name!r} names {node}, but the model has layers 0 to {n_layers - 1} "
                     f"and heads 0 to {n_heads - 1}. Both are counted from 0."
                 )
+
+    def select(self, n_layers: int, n_heads: int) -> Selection:
+        """Its nodes in a model of this shape. Refuses a circuit that doesn't fit the model, or its own universe."""
+        self.check_shape(n_layers, n_heads)
         if self.universe == "heads" and (mlps := [node for node in self.nodes if node.is_mlp]):
             raise InputError(
                 f"Circuit {self.name!r} names {mlps[0]}, but in the universe `heads` no MLP is ever ablated. "

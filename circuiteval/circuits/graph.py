@@ -21,7 +21,8 @@ class Graph(ABC):
     n_layers: int
     n_heads: int
 
-    level: ClassVar[str]  # what its components are: "nodes"
+    level: ClassVar[str]  # what its components are: "nodes" or "edges"
+    noun: ClassVar[str]  # one of them, and the column of `layout` that names it
 
     @property
     @abstractmethod
@@ -37,8 +38,8 @@ class Graph(ABC):
         """Such as `10 heads and 8 MLPs`."""
 
     @abstractmethod
-    def layout(self) -> dict[str, list[Any]]:
-        """The columns of a table with a row for each component."""
+    def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
+        """The columns of a table with a row for each of these components."""
 
     @abstractmethod
     def heads_in(self, selection: "Selection") -> np.ndarray:
@@ -48,15 +49,34 @@ class Graph(ABC):
     def random_like(self, selection: "Selection", count: int, seed: int, match: str, use: SetsFor) -> list["Selection"]:
         """Selections of the same size. A smaller count gives the first of the same ones."""
 
+    @property
+    def mlps(self) -> bool:
+        """Whether what an MLP writes may be ablated."""
+        return self.universe != "heads"
+
+    def nodes_in(self, selection: "Selection") -> "Selection":
+        """The heads and MLPs that take part."""
+        return selection
+
+    def pruned(self, selection: "Selection") -> "Selection":
+        """Without the members that don't connect the input to the logits. A node always does."""
+        return selection
+
+    def names_of(self, members: Iterable[int]) -> list[str]:
+        return [self.names[i] for i in members]
+
     def __len__(self) -> int:
         return len(self.names)
 
     def __str__(self) -> str:
-        return self.counted(self.select(range(len(self))))
+        return self.counted(self.masked(np.ones(len(self), dtype=bool)))
+
+    def masked(self, mask: np.ndarray) -> "Selection":
+        return Selection(self, mask.tobytes())
 
     def select(self, members: Iterable[int], at: Mapping[int, Positions] | None = None) -> "Selection":
         mask = np.zeros(len(self), dtype=bool)
-        mask[list(members)] = True
+        mask[np.fromiter(members, dtype=int)] = True
         placed = tuple(sorted((i, names) for i, names in (at or {}).items() if names and mask[i]))
         return Selection(self, mask.tobytes(), placed)
 
@@ -86,8 +106,8 @@ class Selection:
 
     @property
     def members(self) -> dict[str, Positions]:
-        at = dict(self.at)
-        return {self.graph.names[i]: at.get(i, ()) for i in self.indices}
+        at, indices = dict(self.at), self.indices
+        return {name: at.get(i, ()) for i, name in zip(indices, self.graph.names_of(indices), strict=True)}
 
     @property
     def position_names(self) -> Positions:
@@ -107,14 +127,17 @@ class Selection:
         return digest([self.graph.universe, len(self.graph), self.members])
 
     def __len__(self) -> int:
-        return int(self.mask.sum())
+        return int(np.count_nonzero(self.mask))
 
     def everywhere(self) -> "Selection":
         return replace(self, at=())
 
     def complement(self) -> "Selection":
         """The other components, at every position."""
-        return self.graph.select(np.flatnonzero(~self.mask))
+        return self.graph.masked(~self.mask)
+
+    def pruned(self) -> "Selection":
+        return self.graph.pruned(self)
 
     def only(self, member: int) -> "Selection":
         return self.graph.select([member], dict(self.at))

@@ -1,6 +1,7 @@
 """The graph whose components are a model's heads, or its heads and MLPs."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +15,7 @@ from circuiteval.core.seeds import SetsFor, Stream, generator
 class NodeGraph(Graph):
     """Numbered layer by layer, with a layer's MLP after its heads."""
 
-    level = "nodes"
-
-    @property
-    def mlps(self) -> bool:
-        return self.universe == "heads_and_mlps"
+    level, noun = "nodes", "node"
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -38,9 +35,10 @@ class NodeGraph(Graph):
     def counted(self, selection: Selection) -> str:
         return counted_nodes([self.nodes[i] for i in selection.indices])
 
-    def layout(self) -> dict[str, list[Any]]:
+    def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
         """An MLP's `head` is -1."""
-        return {"node": self.names, "layer": [n.layer for n in self.nodes], "head": [n.head for n in self.nodes]}
+        nodes = [self.nodes[i] for i in members]
+        return {"node": self.names_of(members), "layer": [n.layer for n in nodes], "head": [n.head for n in nodes]}
 
     def heads_in(self, selection: Selection) -> np.ndarray:
         return selection.mask.reshape(self.n_layers, -1)[:, : self.n_heads]

@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from circuiteval import catalogue
+from circuiteval.circuits.readers.spelling import ARROW
 from circuiteval.core import CONF, ROOT, InputError, unknown, value_at
 from circuiteval.core.command_line import TEXT_KEYS
 from circuiteval.reporting.console import warn
@@ -19,6 +21,7 @@ from circuiteval.reporting.console import warn
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus
 ALL_GROUPS = (*catalogue.GROUPS, "sweeps")
 PATH_KEYS = ("path", "dir", "source")
+LIST_ENTRY = re.compile(r"""\s*'[^']*'|\s*"[^"]*"|[^\[\],]+""")
 
 
 class Parser(argparse.ArgumentParser):
@@ -91,6 +94,9 @@ def normalized(text: str, arguments: Arguments) -> str:
     is_path = last in PATH_KEYS or key in ("model.name", "model.revision")
     if value != "null" and (is_text or (is_path and "," not in value and "${" not in value)):
         value = _literal(value)
+    if key in ("circuit.edges", "circuit.nodes"):
+        # Hydra's grammar has no place for an arrow.
+        value = LIST_ENTRY.sub(lambda entry: _literal(entry[0].strip()) if ARROW.search(entry[0]) else entry[0], value)
     parse_override(f"{key}={value}")
     # With two pluses Hydra takes any key, and the schemas say what is wrong with it.
     return f"++{key}={value}" if value_at(catalogue.base_config(), key) is ... else f"{key}={value}"

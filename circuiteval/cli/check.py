@@ -35,7 +35,8 @@ def _describe(context: RunContext) -> None:
     say(f"Model:   {info.name}, {info.n_layers} layers of {info.n_heads} heads")
     if selection := context.selection:
         say(f"Circuit: {context.circuit.name}, {selection.size}; {selection.graph.never_ablated}")
-        say("         " + " ".join(f"{name}@{'|'.join(at)}" if at else name for name, at in selection.members.items()))
+        nodes = selection.graph.nodes_in(selection).members
+        say("         " + " ".join(f"{name}@{'|'.join(at)}" if at else name for name, at in nodes.items()))
     if not len(prompts):
         return
     lengths = [len(item.tokens) for item in prompts.items]
@@ -44,6 +45,8 @@ def _describe(context: RunContext) -> None:
         f"{'with' if info.tokenizer.bos else 'without'} BOS, in {len({item.group for item in prompts.items})} groups"
     )
     say(f"Ablation: {context.ablation.name}; its reference: {context.ablation.reference(prompts)}")
+    if context.task and (chosen := context.task.counterfactual):
+        say(f"Counterfactual: {chosen.name}, {chosen.description}")
     for item in sorted(prompts.items, key=lambda item: item.prompt.row)[:SHOWN_PROMPTS]:
         _show(context, item)
 

@@ -18,7 +18,8 @@ circuiteval: how far does a circuit claim hold?
   python -m circuiteval list                               every option of every group
 
 Groups: model, circuit, protocol, ablation, prompts.
-Keys:   seed, prompts.n, prompts.on_invalid, circuit.universe, circuit.positions, circuit.top_k,
+Keys:   seed, prompts.n, prompts.on_invalid, prompts.counterfactual, circuit.level,
+        circuit.universe, circuit.positions, circuit.top_k, circuit.top_edges, circuit.select,
         model.bos, model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match,
         engine, device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, strict,
         resume, hydra.run.dir, hydra.sweep.dir, and each protocol's own under protocol.
@@ -28,6 +29,7 @@ Examples:
   python -m circuiteval +protocol=c20
   python -m circuiteval +protocol=all circuit=greater_than
   python -m circuiteval +protocol=faith circuit=inline 'circuit.nodes=[L9H9,L9H6,L10H0]'
+  python -m circuiteval +protocol=faith circuit=ioi_edges ablation=counterfactual
   python -m circuiteval +protocol=evals model=smollm2
 
 Exit status: 0 finished, 1 a job crashed, 2 bad input, 3 a gate didn't pass with strict=true."""

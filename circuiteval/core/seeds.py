@@ -16,6 +16,7 @@ class Stream(IntEnum):
     PADDING = 7
     PROBE_SAMPLE = 9
     RANDOM_RANKINGS = 11
+    LEFT_OUT_EDGES = 12
 
 
 class SetsFor(IntEnum):

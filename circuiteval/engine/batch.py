@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuiteval.circuits import NodeGraph, Selection
+from circuiteval.circuits import Graph, NodeGraph, Selection
 from circuiteval.engine.intervention import Intervention, ReadoutLevel
 from circuiteval.engine.readout import Readouts
 from circuiteval.prompts import TokenizedPrompt, Tokens
@@ -19,11 +19,15 @@ NodeMask = Bool[np.ndarray, "layer *where node"]
 
 @dataclass(frozen=True)
 class NodeActivations:
-    """Every node's output at each position of some prompts: from a run, or as an ablation sets it."""
+    """Every node's output at each position of some prompts: from a run, or as an ablation sets it.
+
+    Where edges are run, `values` has one more layer, whose MLP is the token embedding.
+    """
 
     rows: Int[np.ndarray, "*where"]  # into `values`, usually by [prompt, position]; equal rows let prompts share work
     values: Float[Tensor, "layer row width"]  # the heads' z side by side, then the MLP's output if asked for
     serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
+    unchanged: Bool[np.ndarray, "*where"] | None = None  # where an ablation is known to set the full run's own values
 
     @property
     def nbytes(self) -> int:
@@ -33,7 +37,7 @@ class NodeActivations:
 @dataclass
 class PromptBatch:
     items: Sequence[TokenizedPrompt]
-    graph: NodeGraph
+    graph: Graph
     ablated: Callable[[], NodeActivations]
 
     def __post_init__(self) -> None:
@@ -60,6 +64,7 @@ class PromptBatch:
         shape = np.broadcast_shapes(prompt.shape, position.shape)
         mask = np.zeros((self.graph.n_layers, *shape, self.graph.n_heads + 1), dtype=bool)
         if selection is not None:
+            assert isinstance(self.graph, NodeGraph)
             at = dict(selection.at)
             for i in selection.indices:
                 layer, head = self.graph.nodes[i]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Shaped
 
 from circuiteval.core import Progress
 
@@ -17,7 +17,7 @@ TOKENS_PER_PROMPT = 24  # a batch of longer prompts holds fewer of them
 T = TypeVar("T")
 
 
-def padded(sequences: Sequence[Sequence[int]]) -> Int[np.ndarray, "prompt position"]:
+def padded(sequences: Sequence[Sequence[int]]) -> Shaped[np.ndarray, "prompt position"]:
     """Padded on the right, where causal attention needs no mask."""
     width = max(map(len, sequences))
     return np.array([[*tokens, *[tokens[-1]] * (width - len(tokens))] for tokens in sequences])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from circuiteval.circuits import NodeGraph
+from circuiteval.circuits import Graph
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import NodeActivations, PromptBatch
@@ -23,7 +23,7 @@ Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned 
 
 
 class InterventionRunner:
-    def __init__(self, prompts: PromptSet, graph: NodeGraph, ablation: Ablation, reference: ReferenceRuns) -> None:
+    def __init__(self, prompts: PromptSet, graph: Graph, ablation: Ablation, reference: ReferenceRuns) -> None:
         self.prompts, self.graph, self.ablation, self.reference = prompts, graph, ablation, reference
         self.executor, self.batcher = reference.executor, reference.batcher
         self.lengths = np.array([len(item.tokens) for item in prompts.items])

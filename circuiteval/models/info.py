@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, digest, file_digest
+from circuiteval.models.architectures import is_parallel, unknown_part
 from circuiteval.models.tokenizer import Tokenizer
 
 UNLIMITED_CONTEXT = 1 << 20
@@ -21,6 +22,11 @@ class ModelInfo:
     n_layers: int
     n_heads: int
     tokenizer: Tokenizer
+    # None where it isn't known.
+    d_model: int | None = None
+    parallel: bool | None = None  # whether a layer's heads and its MLP read the same stream
+    n_kv_heads: int | None = None
+    unknown_part: str | None = None  # what keeps it from being taken apart into edges
 
     def is_called(self, name: str) -> bool:
         """Whether `name` means this model: `gpt2` is `openai-community/gpt2`, and so is a folder `gpt2`."""
@@ -63,7 +69,17 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
     bos = hf_tokenizer.bos_token_id is not None if bos is None else bos
     n_ctx = getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT
     tokenizer = Tokenizer(hf_tokenizer, bos=bos, n_ctx=n_ctx, vocab_size=text.vocab_size)
-    return ModelInfo(name, revision, text.num_hidden_layers, text.num_attention_heads, tokenizer)
+    return ModelInfo(
+        name,
+        revision,
+        text.num_hidden_layers,
+        text.num_attention_heads,
+        tokenizer,
+        d_model=getattr(text, "hidden_size", None),
+        parallel=is_parallel(config),
+        n_kv_heads=getattr(text, "num_key_value_heads", None) or text.num_attention_heads,
+        unknown_part=unknown_part(config),
+    )
 
 
 def cannot_fetch(name: str, error: Exception) -> InputError:

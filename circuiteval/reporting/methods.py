@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from circuiteval.circuits import EDGES
 from circuiteval.core import counted, listed
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.reporting import formatting
@@ -21,6 +22,15 @@ LD = (
     "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
     "of the wrong logits. Unless stated otherwise, ratios are ratios of means over prompts."
 )
+EDGE_GRAPH = (
+    "An edge leads from the token embedding, a head or an MLP to a later head's query, key or value input, a later MLP "
+    "or the logits, before their norms and at every position; each query head has its own key and value inputs. A kept "
+    "edge carries its source's output in the same ablated run. Nodes with no edge in or none out were pruned."
+)
+RANDOM_EDGES = {
+    "uniform": "as many edges as the circuit, made by joining random paths from the input to the logits",
+    "layer": "the circuit's wiring, and each layer's heads permuted at random",
+}
 LONGEST_LIST = 12
 
 
@@ -61,11 +71,13 @@ def _sentences(result: Result) -> Sentences:
     made = result.provenance
     yield from _model(made)
     if result.universe:
-        yield from _circuit(result)
+        yield from _edge_circuit(result) if result.universe == EDGES else _circuit(result)
+        yield from (("circuit universe", sentence) for sentence in scope_of(result))
     if "prompts_n" in made:
         yield "prompts", _prompts(made, result.config["prompts"])
         ablation = ablation_from(result.config["ablation"])
-        yield "ablation", f"An ablated node's output was replaced by {ablation.becomes[made['reference']]}."
+        what = "Along an ablated edge, the source's" if result.universe == EDGES else "An ablated node's"
+        yield "ablation", f"{what} output was replaced by {ablation.becomes[made['reference']]}."
         if ablation.grouped:
             yield "ablation groups", SMALL_GROUPS
         yield "measure", LD
@@ -92,8 +104,7 @@ def _circuit(result: Result) -> Sentences:
     for name, at in selection.members.items():
         by_position[listed(at) or "every position"].append(name)
     members = "; ".join(f"{', '.join(alike)} at {at}" for at, alike in by_position.items())
-    details = "; ".join(filter(None, [made["circuit_source"], f"hash {made['circuit_hash']}"]))
-    sentence = f"The circuit, {PurePath(made['circuit']).name} ({details}), has {selection.graph.counted(selection)}"
+    sentence = f"{_named(made)} has {selection.graph.counted(selection)}"
     sentence += f", counted from 0: {members}." if selection else "."
     if config["top_k"] is not None:
         sentence += f" They are the top {counted(config['top_k'], 'node')} of a ranking."
@@ -103,7 +114,23 @@ def _circuit(result: Result) -> Sentences:
         sentence += " Any positions that the circuit names were ignored."
     yield "circuit", sentence
     yield "circuit output", "A head's output is taken before its output projection."
-    yield from (("circuit universe", sentence) for sentence in scope_of(result))
+
+
+def _edge_circuit(result: Result) -> Sentences:
+    made, config = result.provenance, result.config["circuit"]
+    edges = made["circuit_edges"]
+    members = f": {', '.join(edges)}" if len(edges) <= LONGEST_LIST else ", which result.json lists"
+    sentence = f"{_named(made)} has {counted(len(edges), 'edge')}{members}."
+    if config["top_edges"] is not None:
+        how = "grown greedily from the logits" if config["select"] == "greedy" else "taken"
+        sentence += f" Before pruning, {made['edges_before_pruning']:,} were {how} by absolute score."
+    yield "circuit", sentence
+    yield "circuit edges", EDGE_GRAPH
+
+
+def _named(made: Mapping[str, Any]) -> str:
+    details = "; ".join(filter(None, [made["circuit_source"], f"hash {made['circuit_hash']}"]))
+    return f"The circuit, {PurePath(made['circuit']).name} ({details}),"
 
 
 def _prompts(made: Mapping[str, Any], config: Mapping[str, Any]) -> str:
@@ -136,11 +163,14 @@ def _statistics(result: Result) -> Sentences:
         method = f"percentile bootstrap intervals from {made['resamples']} resamples of {over}"
         yield "statistics intervals", f"Intervals are {LEVEL:.0%} {method}."
     if result.universe and (sets := result.config["baseline"]["sets"]):
-        where_from = {"uniform": "uniformly", "layer": "from the same layers"}[result.config["baseline"]["match"]]
+        match = result.config["baseline"]["match"]
+        where_from = {"uniform": "uniformly", "layer": "from the same layers"}[match]
+        nodes = f"as many heads and MLPs as the circuit, drawn {where_from} and given its positions"
+        kind, like = ("edge set", RANDOM_EDGES[match]) if result.universe == EDGES else ("node set", nodes)
         yield (
             "statistics random",
-            f"Unless stated otherwise, a random baseline is {counted(sets, 'node set')} with as many heads and MLPs as "
-            f"the circuit, drawn {where_from} and given its positions; p is (1 + sets at least as good) / (1 + sets).",
+            f"Unless stated otherwise, a random baseline is {counted(sets, kind)} with {like}; "
+            "p is (1 + sets at least as good) / (1 + sets).",
         )
         comparisons: dict[str, dict[str, None]] = defaultdict(dict)
         for metric in result.metrics:
@@ -149,7 +179,10 @@ def _statistics(result: Result) -> Sentences:
         for comparison, names in comparisons.items():
             yield "statistics sets", f"In {listed(list(names))}, the circuit was compared with {comparison}."
     elif result.universe:
-        yield "statistics random", "No baseline of random node sets was drawn."
+        yield (
+            "statistics random",
+            f"No baseline of random {'edge' if result.universe == EDGES else 'node'} sets was drawn.",
+        )
     yield "statistics seed", f"The seed was {made['seed']}."
 
 
@@ -163,7 +196,8 @@ def _comparison(random: Baseline, n: int | None) -> str:
 def _software(made: Mapping[str, Any]) -> Sentences:
     if made["engine"]:
         gap = made["engine_discrepancy"] if made["engine"] == "fast" else None
-        checked = f", whose log-probabilities were within {gap:.1e} of plain hooks' on a sample" if gap else ""
+        plain = "the plain executor's" if made.get("level") == EDGES else "plain hooks'"
+        checked = f", whose log-probabilities were within {gap:.1e} of {plain} on a sample" if gap else ""
         yield "software engine", f"The model ran on {made['device']}, with the {made['engine']} engine{checked}."
     versions = dict(made["versions"])
     own = versions.pop("circuiteval")

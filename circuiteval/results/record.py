@@ -1,11 +1,11 @@
 """The record of one run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuiteval.circuits import NodeGraph, Selection
+from circuiteval.circuits import EDGES, EdgeGraph, NodeGraph, Selection
 from circuiteval.core import unknown
 from circuiteval.results.metric import Metric, Verdict
 
@@ -136,6 +136,9 @@ class Result:
 def selection_of(result: Result) -> Selection:
     """The circuit of a result that has one."""
     made = result.provenance
+    if result.universe == EDGES:
+        graph = EdgeGraph(EDGES, made["n_layers"], made["n_heads"], made["parallel"])
+        return graph.named(dict.fromkeys(made["circuit_edges"], ()))
     return NodeGraph(str(result.universe), made["n_layers"], made["n_heads"]).named(made["circuit_nodes"])
 
 
@@ -143,11 +146,21 @@ def scope_of(result: Result) -> list[str]:
     """Sentences for every view: how large the circuit is, and what was never ablated."""
     if result.universe is None:
         return []
-    selection = selection_of(result)
-    if "ablation" not in result.provenance:
-        return [f"The circuit is {selection.size}."]
-    return [f"The circuit is {selection.size}. Under ablation, {selection.graph.never_ablated}."] + [
-        f"In {name} alone, any of {replace(selection.graph, universe=info.universe)} may be ablated."
+    made, selection = result.provenance, selection_of(result)
+    size = f"The circuit is {selection.size}"
+    if selection.graph.level == EDGES:
+        nodes, before = selection.graph.nodes_in(selection), made["edges_before_pruning"]
+        size += f", through {nodes.graph.counted(nodes)}" if nodes else ""
+        size += f" ({before:,} edges before pruning)" if before > len(selection) else ""
+    if "ablation" not in made:
+        return [f"{size}."]
+    sentences = [f"{size}. Under ablation, {selection.graph.never_ablated}."]
+    if "counterfactual" in made and made["reference"] == "counterfactuals":
+        sentences.append(
+            f"A prompt's counterfactual has {made['counterfactual_description']} ({made['counterfactual']})."
+        )
+    return sentences + [
+        f"In {name} alone, any of {NodeGraph(info.universe, made['n_layers'], made['n_heads'])} may be ablated."
         for name, info in result.protocols.items()
         if info.universe and info.universe != result.universe
     ]

@@ -11,12 +11,12 @@ from circuiteval.runner.job import Job
 _latest: dict[tuple[object, ...], Engine] = {}
 
 
-def engine_for(job: Job, info: ModelInfo, progress: Progress) -> Engine:
+def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress) -> Engine:
     config = job.config
     options = (config.engine, config.batch_size, config.cache_mb)
     key = (info.name, info.revision, info.tokenizer.bos, config.model.dtype, config.device, *options)
     if job.model is not None:
-        engine = Engine(job.model, *options)
+        engine = Engine(job.model, *options, level)
     elif key in _latest:
         engine = _latest[key]
     else:
@@ -25,6 +25,6 @@ def engine_for(job: Job, info: ModelInfo, progress: Progress) -> Engine:
         gc.collect()
         progress.announce(f"Loading {info.name}")
         model = load_model(info, config.model.dtype, choose_device(config.device))
-        engine = _latest[key] = Engine(model, *options)
+        engine = _latest[key] = Engine(model, *options, level)
     engine.batcher.progress = progress
     return engine

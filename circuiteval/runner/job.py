@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from circuiteval.circuits import Circuit, Universe
+from circuiteval.circuits import Circuit, EdgeChoice, Universe
 from circuiteval.core import Schema
 from circuiteval.engine.ablations.methods import Ablation, ablation_from
 from circuiteval.prompts import Prompt
@@ -32,14 +32,18 @@ class CircuitConfig(Option):
 
     path: str | None = None
     nodes: Any = None
+    edges: Any = None
     at: Any = None
     roles: Any = None
     model: str | None = None
     task: str | None = None
     source: str | None = None
+    level: Literal["auto", "nodes", "edges"]
     universe: Literal["auto", Universe]
     positions: bool
     top_k: int | None
+    top_edges: int | None
+    select: EdgeChoice
     helpful: Literal["positive", "negative"] | None
 
 
@@ -49,6 +53,7 @@ class PromptsConfig(Option):
     path: str | None = None
     task: str | None = None
     n: int | None = Field(ge=1)
+    counterfactual: str | None
     on_invalid: Literal["error", "drop"]
 
 

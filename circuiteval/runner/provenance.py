@@ -1,5 +1,6 @@
 """What a result was made from."""
 
+import math
 import platform
 import shlex
 from datetime import UTC, datetime
@@ -40,13 +41,22 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
             "circuit": circuit.name,
             "circuit_hash": circuit.digest,
             "selection_hash": context.selection.digest,
-            "circuit_nodes": {name: list(at) for name, at in context.selection.members.items()},
+            "level": context.graph.level,
+            "circuit_nodes": {name: list(at) for name, at in context.graph.nodes_in(context.selection).members.items()},
             "circuit_roles": circuit.members_by_role,
             "circuit_source": circuit.source,
-            "score_convention": circuit.ranking.convention if circuit.ranking else None,
+            "score_convention": circuit.scoring.convention if circuit.scoring else None,
             "universe": len(context.graph),
             "task": context.task_name,
         }
+        if circuit.unpruned is not None:
+            scores = circuit.edge_ranking.scores[context.selection.mask].tolist() if circuit.edge_ranking else None
+            made |= {
+                "parallel": info.parallel,
+                "circuit_edges": list(context.selection.members),
+                "circuit_scores": scores and [None if math.isnan(score) else score for score in scores],
+                "edges_before_pruning": len(circuit.unpruned),
+            }
     if len(prompts):
         made |= {
             "prompts_hash": prompts.digest,
@@ -56,9 +66,12 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
             "ablation_hash": context.ablation.key,
             "reference": context.ablation.reference(prompts),
         }
+        if context.task and (chosen := context.task.counterfactual):
+            made |= {"counterfactual": chosen.name, "counterfactual_description": chosen.description}
     return made
 
 
-def of_engine(engine: "Engine") -> dict[str, Any]:
-    values = (engine.executor.name, engine.discrepancy, engine.note, str(engine.model.device))
+def of_engine(engine: "Engine", level: str) -> dict[str, Any]:
+    choice = engine.choice(level)
+    values = (choice.executor.name, choice.discrepancy, choice.note, str(engine.model.device))
     return dict(zip(ENGINE_KEYS, values, strict=True))

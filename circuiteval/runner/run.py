@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from circuiteval.files.atomic import write_atomically
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, Needs, RunContext, Undefined
 from circuiteval.protocols.framework.registry import emitted_files, protocols
-from circuiteval.results import Caveat, Description, ProtocolInfo, Result, verdict_of
+from circuiteval.results import Caveat, ProtocolInfo, Result, verdict_of
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.store import save_result, set_aside
 from circuiteval.runner import provenance
@@ -101,16 +101,17 @@ class Run:
         self.result.config = source.config | {key: self.result.config[key] for key in ("protocol", "wandb", "strict")}
         return context
 
-    def _load_engine(self, info: ModelInfo) -> "Engine":
+    def _load_engine(self, info: ModelInfo, level: str) -> "Engine":
         from circuiteval.runner.engines import engine_for
 
         try:
-            engine = engine_for(self.job, info, self.progress)
+            engine = engine_for(self.job, info, level, self.progress)
+            choice = engine.choice(level)
         except Exception as error:
             raise _NoEngine from error
-        self.result.provenance |= provenance.of_engine(engine)
-        if engine.note:
-            self.progress.announce(engine.note)
+        self.result.provenance |= provenance.of_engine(engine, level)
+        if choice.note:
+            self.progress.announce(choice.note)
         return engine
 
     def _reuse(self, context: RunContext, keys: dict[str, str]) -> None:
@@ -133,7 +134,7 @@ class Run:
         error = None
         try:
             with gathered_caveats() as of_inputs:
-                each.protocol.run(context, each.settings, findings)
+                each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
             findings.caveats += [text for text in of_inputs if Caveat(None, text) not in self.result.caveats]
             context.done[each.name] = findings
         except Undefined as reason:
@@ -149,7 +150,7 @@ class Run:
         whole = read <= context.done.keys()
         flagged = [with_command(flag, each.name, self.job, context.model_info) for flag in findings.flags]
         info = ProtocolInfo(
-            **{field.name: getattr(each.protocol, field.name) for field in fields(Description)},
+            **each.protocol.described(context.graph.level),
             reading=findings.reading,
             flagged=flagged,
             flags=[str(flag) for flag in flagged],

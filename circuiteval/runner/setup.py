@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from circuiteval import catalogue
 from circuiteval.circuits import Circuit
-from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits.choosing import as_judged, placed
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError, listed, note
 from circuiteval.models import ModelInfo, read_model_info
@@ -27,7 +27,7 @@ DEFAULT_TASK = "ioi"
 DEFAULT_PROMPTS = 200
 
 
-def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo], "Engine"]) -> RunContext:
+def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo, str], "Engine"]) -> RunContext:
     config = job.config
     needs = {each.protocol.needs for each in selected}
     # Files come first, since their mistakes can be told without importing torch.
@@ -40,8 +40,8 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
             f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
             "model, or another circuit, such as circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none."
         )
-    selection = circuit.select(info.n_layers, info.n_heads)
-    load = partial(load_engine, info)
+    circuit, selection = placed(circuit, info)
+    load = partial(load_engine, info, selection.graph.level)
     context = RunContext(info, load, config.seed, config.baseline, config.ablation, circuit, selection)
     context.planned, context.task_name = [each.name for each in selected], circuit.task
     for each in selected:
@@ -61,25 +61,35 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
 
 def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
     config, name = job.config.circuit, job.choices["circuit"]
-    fields = config.model_dump(include={"nodes", "at", "roles", "model", "task", "source"}, exclude_none=True)
-    has_nodes = "nodes" in fields or "roles" in fields
+    fields = config.model_dump(include={"nodes", "edges", "at", "roles", "model", "task", "source"}, exclude_none=True)
+    has_nodes = not fields.keys().isdisjoint({"nodes", "edges", "roles"})
     if job.circuit is not None:
         circuit = replace(job.circuit, **{key: fields[key] for key in fields.keys() & {"model", "task", "source"}})
     elif config.path is not None:
         if has_nodes or "at" in fields:
-            raise InputError("The circuit has both a path and nodes. For a file, use circuit=file circuit.path=FILE.")
+            raise InputError(
+                "The circuit has both a path and nodes or edges. For a file, use circuit=file circuit.path=FILE."
+            )
         circuit = replace(read_circuit(Path(config.path).expanduser(), config.helpful), **fields)
     elif "nodes" in fields and "roles" in fields:
         raise InputError(f"Circuit {name!r} has its own nodes. For yours, use circuit=inline 'circuit.nodes=[...]'.")
+    elif "circuit.edges" in job.overrides and "roles" in fields and name != "inline":
+        raise InputError(
+            f"Circuit {name!r} has its own nodes. For your edges, use circuit=inline 'circuit.edges=[...]'."
+        )
     elif has_nodes:
         circuit = circuit_from_data(fields, name, config.helpful)
+    elif name == "inline":
+        raise InputError(
+            "circuit.nodes needs a value. Give it as circuit.nodes=VALUE, or edges as circuit.edges=VALUE."
+        )
     elif judges := [e.name for e in selected if e.protocol.judges_circuit and e.protocol.needs is not Needs.MODEL]:
         raise InputError(f"{judges[0]} needs a circuit. +protocol=patching circuit=none ranks the nodes to make one.")
     else:
         circuit = Circuit((), name)
-    if config.universe != "auto":
-        circuit = replace(circuit, universe=config.universe)
-    return as_judged(circuit, config.top_k, config.positions)
+    return as_judged(
+        circuit, **config.model_dump(include={"top_k", "positions", "level", "universe", "top_edges", "select"})
+    )
 
 
 def _prompt_source(job: Job, circuit: Circuit) -> Task | Sequence[Prompt]:
@@ -97,8 +107,12 @@ def _prompt_source(job: Job, circuit: Circuit) -> Task | Sequence[Prompt]:
 
 def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> None:
     config = job.config.prompts
+    if config.counterfactual is not None and not (isinstance(source, Task) and source.counterfactuals):
+        raise InputError(
+            "prompts.counterfactual chooses among a task's counterfactuals, and these prompts offer no choice."
+        )
     if isinstance(source, Task):
-        context.task = source
+        context.task = source = source.with_counterfactual(config.counterfactual)
         context.prompts = source.draw(context.tokenizer, config.n or DEFAULT_PROMPTS, context.seed)
         if config.path is None:
             context.task_name = source.name
@@ -111,9 +125,9 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
     context.ablation.reference(context.prompts)
     context.prompts.require(context.selection.position_names)
     note(*context.prompts.notes)
-    ranked_on = context.circuit.ranking.ranked_on if context.circuit.ranking else frozenset()
+    ranked_on = context.circuit.scoring.ranked_on if context.circuit.scoring else frozenset()
     if seen := sum(item.prompt.fingerprint in ranked_on for item in context.prompts.items):
         note(
-            f"{seen} of these {len(context.prompts)} prompts also ranked the circuit's nodes, which flatters it. "
-            "Judge it on fresh prompts: another file, or another seed for templates."
+            f"{seen} of these {len(context.prompts)} prompts also ranked the circuit's {context.graph.level}, "
+            "which flatters it. Judge it on fresh prompts: another file, or another seed for templates."
         )

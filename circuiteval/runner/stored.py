@@ -1,5 +1,6 @@
 """A context made of stored results, for a protocol that only does arithmetic on them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, cast
 
@@ -51,6 +52,7 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result]:
     made, selection = group[0].provenance, selection_of(group[0])
     # There is no model here, and so no tokenizer.
     info = ModelInfo(made["model"], made["revision"], made["n_layers"], made["n_heads"], cast(Tokenizer, None))
+    info = replace(info, parallel=made.get("parallel"))
     baseline = BaselineSettings(**group[0].config["baseline"])
     ablation, circuit = ablation_from(group[0].config["ablation"]), Circuit((), made["circuit"])
     context = RunContext(info, no_weights, made["seed"], baseline, ablation, circuit, selection, task_name=made["task"])

@@ -1,2 +1,3 @@
-description: Nodes on the command line, as 'circuit.nodes=[L9H9,M8]'
-nodes: ???
+description: On the command line, as 'circuit.nodes=[L9H9,M8]' or 'circuit.edges=[input->M0,M0->logits]'
+nodes: null
+edges: null

@@ -63,7 +63,7 @@ def test_the_cache_drops_what_was_used_least_recently():
 
 def scarce(monkeypatch, most, error):
     built = engine_for(tiny.hf_model("gpt2"), "fast", batch_size=16)
-    run, calls = built.executor.run, []
+    run, calls = built.choice("nodes").executor.run, []
 
     def limited(batch, *rest):
         calls.append(len(batch.items))
@@ -71,7 +71,7 @@ def scarce(monkeypatch, most, error):
             raise error
         return run(batch, *rest)
 
-    monkeypatch.setattr(built.executor, "run", limited)
+    monkeypatch.setattr(built.choice("nodes").executor, "run", limited)
     return built, calls
 
 
@@ -128,8 +128,8 @@ def test_fast_calls_nothing_that_makes_the_host_wait(family):
     runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean_clean", WITH_MLPS, 0), np.arange(24)
     runs = [FULL, EMPTY, *(Intervention(kind, WITH_MLPS.named(SITES.members)) for kind in RunKind)]
     with torch.no_grad(), Operations() as seen:
-        built.executor.run(runner.batch(on), runs, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
-        built.executor.run(runner.batch(on), runs[:4], ReadoutLevel.TOKENS)
+        built.choice("nodes").executor.run(runner.batch(on), runs, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
+        built.choice("nodes").executor.run(runner.batch(on), runs[:4], ReadoutLevel.TOKENS)
     assert "index_select" in seen.names
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
 

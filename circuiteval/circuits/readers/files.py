@@ -6,12 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from circuiteval.circuits import Circuit, Node, Ranking, Universe
+from circuiteval.circuits import Circuit, Node, Ranking, Site, Universe, Wiring, node_set
+from circuiteval.circuits.readers.acdc import GRAPHVIZ, circuit_from_graphviz, circuit_from_subgraph, is_subgraph
 from circuiteval.circuits.readers.builder import CircuitBuilder
+from circuiteval.circuits.readers.edge_lists import (
+    circuit_from_edge_pruning,
+    edge_entries,
+    is_edge_pruning,
+    scored_wiring,
+    with_edges,
+)
 from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
-from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph
+from circuiteval.circuits.readers.graph_files import graph_from_json, graph_from_pt, is_graph, load_tensors
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores, signed_ranking
-from circuiteval.circuits.readers.spelling import HOW, split_nodes
+from circuiteval.circuits.readers.spelling import HOW, is_edge, parse_edge, split_nodes
 from circuiteval.circuits.readers.tables import ALIASES, check_role, circuit_from_rows, circuit_from_text, position_list
 from circuiteval.core import InputError, located, shown, unknown
 from circuiteval.files.columns import column_name, is_absent, named_fields
@@ -24,6 +32,7 @@ TEXT_KEYS = ("model", "task", "source", "description", "convention")
 KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
+YAML_KEY = r"^(model|roles|nodes|scores|at) *:|^edges *:[^#>]*->"
 YAML_NULLS = ("null", "Null", "NULL", "~")
 
 
@@ -32,31 +41,35 @@ def read_circuit(path: Path, helpful: str | None = None) -> Circuit:
     if path.suffix.lower() in (".pt", ".pth"):
         content = read_bytes(path)
         with located(path):
-            return _checked(circuit_from_graph(graph_from_pt(content), path.stem, helpful), helpful)
+            if is_subgraph(data := load_tensors(content)):
+                return _checked(circuit_from_subgraph(data, path.stem), helpful)
+            return _checked(circuit_from_graph(graph_from_pt(data), path.stem, helpful), helpful)
     text = read_text(path)
     with located(path):
         return _checked(_from_text(text, path, helpful), helpful)
 
 
 def circuit_from_data(data: object, name: str, helpful: str | None = None) -> Circuit:
-    """A list of nodes, a mapping of roles, or a mapping with the keys of a circuit file."""
+    """A list of nodes or of edges, a mapping of roles, or a mapping with the keys of a circuit file."""
     return _checked(_from_data(data, name, helpful), helpful)
 
 
 def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
-    if helpful and circuit.ranking is None:
+    if helpful and circuit.ranking is None and not (circuit.wiring and circuit.wiring.convention):
         raise InputError("circuit.helpful is the sign of a file's scores, and there are none. Leave it out.")
     return circuit
 
 
 def _from_text(text: str, path: Path, helpful: str | None) -> Circuit:
     suffix, name = path.suffix.lower(), path.stem
+    if (suffix in (".gv", ".dot") and GRAPHVIZ.search(text)) or GRAPHVIZ.match(text):
+        return circuit_from_graphviz(text, name)
     if suffix not in (".yaml", ".yml") and holds_json(path, text):
         values = [value for _, value in parse_json_lines(text, decimals_as_text=True)]
         if len(values) > 1 and suffix == ".json":
             raise InputError("The file holds several JSON values. Put them all in one list.")
         return _from_data(values if len(values) > 1 else values[0], name, helpful)
-    if suffix in (".yaml", ".yml") or re.search(r"^(model|roles|nodes|scores|at) *:", text, re.MULTILINE):
+    if suffix in (".yaml", ".yml") or re.search(YAML_KEY, text, re.MULTILINE):
         data = parse_yaml(text)
         return circuit_from_text(text, name, helpful) if isinstance(data, str) else _from_data(data, name, helpful)
     return circuit_from_text(text, name, helpful)
@@ -66,24 +79,36 @@ def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
     if is_graph(data):
         return circuit_from_graph(graph_from_json(data), name, helpful)
     if isinstance(data, Mapping):
-        if any(column_name(key, NO_ALIASES) in KEYS for key in data):
+        if any(column_name(key, NO_ALIASES) in KEYS for key in data) or _lists_edges(data):
             return _from_mapping(named_fields(data, NO_ALIASES), name, helpful)
         if not data:
             raise InputError("The circuit is an empty mapping. For the empty circuit, write `nodes: []`.")
         return _from_mapping({"roles": data}, name, helpful)
     entries = _entries(data)
+    if any(map(is_edge, entries)):
+        if is_edge_pruning(entries):
+            return circuit_from_edge_pruning(entries, name)
+        return _from_mapping({"edges": entries}, name, helpful)
     if entries and all(isinstance(entry, Mapping) for entry in entries):
         return circuit_from_rows(json_rows([(1, entries)], ALIASES), name, helpful)
     return _from_mapping({"nodes": entries}, name, helpful)
 
 
+def _lists_edges(data: Mapping[Any, Any]) -> bool:
+    """A mapping of bare roles may have one that is called `edges`, and holds nodes."""
+    for key, value in data.items():
+        if column_name(key, NO_ALIASES) == "edges" and isinstance(value, str | list | tuple | set):
+            return any(map(is_edge, edge_entries(value))) or (not value and len(data) == 1)
+    return False
+
+
 def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circuit:
-    _check_keys(data, (*KEYS, "universe"))
+    _check_keys(data, (*KEYS, "universe", "edges"))
     universe: Any = _text("universe", data.get("universe")) or "auto"
     if universe not in UNIVERSES:
         raise unknown("universe", universe[:40], UNIVERSES)
-    if not data.keys() & {"roles", "nodes", "scores"}:
-        raise InputError("The circuit has no `nodes` or `roles`. Add, say, `nodes: [L9H9, M3]`.")
+    if not data.keys() & {"roles", "nodes", "scores", "edges"}:
+        raise InputError("The circuit has no `nodes`, `roles` or `edges`. Add, say, `nodes: [L9H9, M3]`.")
     texts = {key: _text(key, data.get(key)) for key in TEXT_KEYS}
     builder = CircuitBuilder()
     at = _positions(data.get("at"))
@@ -92,14 +117,25 @@ def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circu
             builder.add(entry, at=at)
     if "roles" in data:
         _add_roles(builder, data["roles"], at)
-    ranking = None
-    if "scores" in data:
+    ranking, wiring = None, _wiring(data, texts["convention"], helpful)
+    if "scores" in data and not (wiring and wiring.scores is not None):
         ranking = _ranking(builder, data, texts["convention"], helpful)
-        if not data.keys() & {"roles", "nodes"}:
+        if not data.keys() & {"roles", "nodes", "edges"}:
             for node in ranking.scores:
                 builder.add(node, at=at)
     circuit = replace(builder.circuit(name), universe=universe)
-    return replace(circuit, model=texts["model"], task=texts["task"], source=texts["source"], ranking=ranking)
+    circuit = replace(circuit, model=texts["model"], task=texts["task"], source=texts["source"], ranking=ranking)
+    if wiring is None:
+        return circuit
+    circuit = with_edges(circuit, wiring)
+    return replace(circuit, sites=node_set(site if site.at else Site(site.node, at) for site in circuit.sites))
+
+
+def _wiring(data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Wiring | None:
+    marked = [parse_edge(entry) for entry in edge_entries(data.get("edges", []))]
+    if isinstance(scores := data.get("scores"), Mapping) and any(map(is_edge, scores)):
+        return replace(scored_wiring(marked, scores, convention, helpful), ranked_on=_ranked_on(data))
+    return Wiring.of(marked) if "edges" in data else None
 
 
 def _add_roles(builder: CircuitBuilder, roles: object, default_at: tuple[str, ...]) -> None:
@@ -134,10 +170,14 @@ def _ranking(builder: CircuitBuilder, data: Mapping[str, Any], convention: str |
         ranking = signed_ranking(scores, convention.rstrip("."), helpful, "as circuit.helpful says")
     else:
         ranking = Ranking(scores, convention)
+    return replace(ranking, ranked_on=_ranked_on(data))
+
+
+def _ranked_on(data: Mapping[str, Any]) -> frozenset[str]:
     ranked_on = data.get("ranked_on", [])
     if not isinstance(ranked_on, list | tuple) or not all(isinstance(mark, str) for mark in ranked_on):
         raise InputError("`ranked_on` should be a list of prompt fingerprints. Restore it, or remove it.")
-    return replace(ranking, ranked_on=frozenset(ranked_on))
+    return frozenset(ranked_on)
 
 
 def _entries(value: Any) -> list[Any]:

@@ -1,15 +1,25 @@
-"""An edge graph as a circuit of nodes, ranked where it has scores."""
+"""An edge graph as a circuit of edges and as one of nodes, each ranked where it has scores."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from circuiteval.circuits import Circuit, Node, Ranking, Site, node_set
-from circuiteval.circuits.readers.graph_files import INPUT, LOGITS, GraphFile
-from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, signed_ranking
+import numpy as np
+
+from circuiteval.circuits import Circuit, Node, Ranking, Site, Wiring, node_set
+from circuiteval.circuits.edges import INPUT, LOGITS, Source
+from circuiteval.circuits.readers.graph_files import GraphFile
+from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, signed_ranking, signed_wiring
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core import InputError
 
 CLEAR_SHARE = 0.1  # a total that is less than this share of its terms' sizes may have its sign by chance
+BY_NODES = "as the input's score and the sum over all nodes both show"
+BY_EDGES = "as the sums over the edges out of the input and into the logits both show"
+SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit or not"
+NO_SIGN = "don't show which sign helps"
+FOUND_ELSEWHERE = (
+    "The file doesn't say under which ablation and counterfactual its edges were found. They may hold under no other."
+)
 
 
 def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circuit:
@@ -17,59 +27,90 @@ def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circ
     for node in _nodes(graph.chosen):
         if node.layer >= layers or node.head >= heads:
             raise InputError(f"The graph names {node}, but its cfg has {layers} layers of {heads} heads. Fix one.")
-    marked = _nodes(key for key, chosen in graph.chosen.items() if chosen)
-    on_edges = _nodes(graph.on_chosen_edges)
-    nodes = marked or on_edges
-    ranking, caveats = _ranking(graph, helpful, needed=not nodes)
-    edges, of_nodes = None, []
+    marked, on_edges = _nodes(key for key, chosen in graph.chosen.items() if chosen), graph.wiring.nodes
+    nodes, has_edges = marked or on_edges, graph.wiring.marked.any()
+    scores_nodes = any(score for name, score in graph.node_scores.items() if name not in (INPUT, LOGITS))
+    if graph.has_neurons and not (nodes or has_edges or scores_nodes or graph.wiring.scores is not None):
+        raise InputError(
+            "The graph chooses or scores only neurons, and here a head or an MLP is kept or ablated as a whole. "
+            "Save a graph of nodes or of edges."
+        )
+    ranking, caveats, unsigned = _ranking(graph, scores_nodes, helpful)
+    of_nodes = not has_edges and bool(nodes or (scores_nodes and graph.wiring.scores is None))
+    about_nodes = []
     if not nodes and ranking:
         nodes = set(ranking.scores)
-        of_nodes.append(f"The graph marks no node as in, so all {len(nodes)} scored nodes are. circuit.top_k chooses.")
-    else:
-        edges = graph.n_chosen_edges, graph.n_edges
+        about_nodes.append(
+            f"The graph marks no node as in, so all {len(nodes)} scored nodes are. circuit.top_k chooses."
+        )
     if unmarked := len(on_edges - marked):
         fate = "left out" if marked else "taken as the circuit"
-        of_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
-    if graph.has_neurons:
-        caveats.append("The graph chooses neurons. Here a node is kept or ablated as a whole.")
-    circuit = Circuit(node_set(map(Site, nodes)), name, shape=graph.shape, ranking=ranking, edges=edges)
-    return replace(circuit, caveats=tuple(caveats), node_caveats=tuple(of_nodes))
+        about_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
+    neurons = ["The graph chooses neurons. Here a node is kept or ablated as a whole."] if graph.has_neurons else []
+    wiring = _signed(graph.wiring, helpful)
+    return Circuit(
+        node_set(map(Site, nodes)),
+        name,
+        shape=graph.shape,
+        d_model=graph.d_model,
+        parallel=graph.parallel,
+        ranking=ranking,
+        caveats=(*caveats, *neurons),
+        node_caveats=tuple(about_nodes),
+        no_nodes=f"The graph's scores {NO_SIGN}. {ASK_FOR_SIGN}" if unsigned and not nodes else None,
+        wiring=replace(wiring, caveats=(FOUND_ELSEWHERE, *wiring.caveats, *neurons)),
+        of_nodes=of_nodes,
+    )
 
 
 def _nodes(names: Iterable[str]) -> set[Node]:
     return {parse_node(name) for name in names if name not in (INPUT, LOGITS)}
 
 
-def _ranking(graph: GraphFile, helpful: str | None, needed: bool) -> tuple[Ranking | None, list[str]]:
-    if any(score for name, score in graph.node_scores.items() if name not in (INPUT, LOGITS)):
-        named, what = graph.node_scores, "The graph's node scores"
-        terms = [score for name, score in named.items() if name not in (INPUT, LOGITS)]
-        evidence = "as the input's score and the sum over all nodes both show"
-    elif graph.partly_scored:
-        return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."]
-    elif any(graph.outgoing.values()):
-        # To first order, ablating a node is ablating all the edges that leave it.
-        named, what = (graph.outgoing, "Each node's score is the sum over its outgoing edges, in the circuit or not")
-        terms = graph.into_logits
-        evidence = "as the sums over the edges out of the input and into the logits both show"
+def _signed(wiring: Wiring, helpful: str | None) -> Wiring:
+    if wiring.scores is None:
+        return wiring
+    sign, because, caveats = _settled(helpful, _sign_of_edges(wiring), BY_EDGES)
+    return replace(signed_wiring(wiring, "The graph's edge scores", sign, because), caveats=caveats) if sign else wiring
+
+
+def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[Ranking | None, list[str], bool]:
+    """The nodes' ranking, its caveats, and whether only a sign is missing for one."""
+    named: dict[Source, float]
+    if scores_nodes:
+        named = {None if n == INPUT else parse_node(n): score for n, score in graph.node_scores.items() if n != LOGITS}
+        shown_sign = _sign_of_whole_effect(named.get(None, 0.0), [score for node, score in named.items() if node])
+        what, evidence = "The graph's node scores", BY_NODES
+    elif graph.wiring.scores is None:
+        return None, [], False
+    elif not graph.wiring.scored.all():
+        # A sum over some of a node's edges would pass for its score.
+        return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."], False
     else:
-        return None, []
-    scores = {parse_node(name): score for name, score in named.items() if name not in (INPUT, LOGITS)}
+        named, shown_sign, what, evidence = graph.wiring.outgoing(), _sign_of_edges(graph.wiring), SUMMED, BY_EDGES
+    scores = {node: score for node, score in named.items() if node}
     if not scores:
-        return None, []
-    shown_sign = _sign_of_whole_effect(named.get(INPUT, 0.0), terms)
-    caveats = []
-    if unscored := len(_nodes(graph.chosen) - set(scores)):
-        caveats.append(f"{unscored} of the graph's nodes have no score, and aren't in its ranking.")
-    if helpful:
-        if shown_sign and shown_sign != helpful:
-            caveats.append(f"circuit.helpful={helpful} was followed, but helpful looks {shown_sign}, {evidence}.")
-        return signed_ranking(scores, what, helpful, "as circuit.helpful says"), caveats
-    if shown_sign:
-        return signed_ranking(scores, what, shown_sign, evidence), caveats
-    if needed:
-        raise InputError(f"The graph's scores don't show which sign helps. {ASK_FOR_SIGN}")
-    return None, [f"The graph's scores aren't used, as they don't show which sign helps. {ASK_FOR_SIGN}"]
+        return None, [], False
+    sign, because, conflict = _settled(helpful, shown_sign, evidence)
+    if sign is None:
+        return None, [f"The graph's scores aren't used, as they {NO_SIGN}. {ASK_FOR_SIGN}"], True
+    unscored = len(_nodes(graph.chosen) - set(scores))
+    caveats = [f"{unscored} of the graph's nodes have no score, and aren't in its ranking."] if unscored else []
+    return signed_ranking(scores, what, sign, because), [*caveats, *conflict], False
+
+
+def _settled(helpful: str | None, shown_sign: str | None, evidence: str) -> tuple[str | None, str, tuple[str, ...]]:
+    """The helpful sign, the reason for it, and a caveat if the user's and the file's differ."""
+    if not helpful:
+        return shown_sign, evidence, ()
+    conflict = f"circuit.helpful={helpful} was followed, but helpful looks {shown_sign}, {evidence}."
+    return helpful, "as circuit.helpful says", (conflict,) if shown_sign not in (None, helpful) else ()
+
+
+def _sign_of_edges(wiring: Wiring) -> str | None:
+    assert wiring.scores is not None
+    into_logits = np.array([node is None for node, _ in wiring.destinations])[wiring.pairs[:, 1]]
+    return _sign_of_whole_effect(wiring.outgoing().get(None, 0.0), np.nan_to_num(wiring.scores[into_logits]).tolist())
 
 
 def _sign_of_whole_effect(of_input: float, terms: list[float]) -> str | None:

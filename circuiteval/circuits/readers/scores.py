@@ -3,18 +3,22 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
+from typing import TypeVar
 
-from circuiteval.circuits import Node, Ranking
+from circuiteval.circuits import Edge, Node, Ranking, Wiring
 from circuiteval.core import InputError, shown
 
 SIGNS = {"positive": 1, "negative": -1}
 NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of a node that helps the task."
+ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of what helps the task."
+
+Scored = TypeVar("Scored", Node, Edge)
 
 
-def parse_scores(typed: Mapping[Node, object]) -> dict[Node, float]:
+def parse_scores(typed: Mapping[Scored, object]) -> dict[Scored, float]:
     """Takes a decimal comma where the other scores show that it isn't a thousands separator."""
     texts = {node: v.strip().replace("\N{MINUS SIGN}", "-") for node, v in typed.items() if isinstance(v, str)}
     commas = [text for text in texts.values() if "," in text]
@@ -32,11 +36,22 @@ def parse_scores(typed: Mapping[Node, object]) -> dict[Node, float]:
 
 
 def signed_ranking(scores: Mapping[Node, float], what: str, helpful: str, because: str) -> Ranking:
-    turned = "The sign was turned." if helpful == "negative" else "The sign was kept."
     return Ranking(
         {node: SIGNS[helpful] * score + 0.0 for node, score in scores.items()},  # + 0.0 turns -0.0 into 0.0
-        f"{what}. Helpful nodes score {helpful} in the file, {because}. {turned}",
+        _convention(what, "nodes", helpful, because),
     )
+
+
+def signed_wiring(wiring: Wiring, what: str, helpful: str, because: str) -> Wiring:
+    assert wiring.scores is not None
+    return replace(
+        wiring, scores=SIGNS[helpful] * wiring.scores + 0.0, convention=_convention(what, "edges", helpful, because)
+    )
+
+
+def _convention(what: str, scored: str, helpful: str, because: str) -> str:
+    turned = "The sign was turned." if helpful == "negative" else "The sign was kept."
+    return f"{what}. Helpful {scored} score {helpful} in the file, {because}. {turned}"
 
 
 def listed_ranking(scores: Mapping[Node, float], helpful: str | None) -> tuple[Ranking, tuple[str, ...]]:

@@ -1,9 +1,11 @@
-"""The ways in which people write a head or an MLP."""
+"""The ways in which people write a head, an MLP or an edge."""
 
 import re
+from functools import lru_cache
 from numbers import Integral, Real
+from typing import Any
 
-from circuiteval.circuits import MLP, Node
+from circuiteval.circuits import MLP, Destination, Edge, Node
 from circuiteval.core import InputError, shown
 
 INDEX = r"([0-9]{1,4})"
@@ -24,6 +26,13 @@ LAYER_MLP = re.compile(rf"(?:m|mlp)[ ._-]?{INDEX}|l{INDEX}[ ._-]?mlp", re.IGNORE
 ENTRY = re.compile(rf"""(?:{HEAD.pattern}|{LAYER_MLP.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
 HOW = "Write a head as L9H9 or [9, 9], and an MLP as M3."
 
+ARROW = re.compile("->|→")
+INPUTS = ("input", "embed", "embeds", "tok_embeds", "token_embeds")
+OUTPUTS = ("logits", "resid_post")
+PORT = re.compile(r"(.+?)(?:[._]([qkv])|<([qkv])>)", re.IGNORECASE)
+ENDS_REMEMBERED = 1 << 15  # a large graph names each end a thousand times
+HOW_EDGE = "Write edges like input->M0, L5H5->L8H6.v and L9H9->logits."
+
 
 def parse_node(value: object) -> Node:
     """L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9) for a head; M3, m3 or MLP 3 for an MLP."""
@@ -32,6 +41,8 @@ def parse_node(value: object) -> Node:
     if isinstance(value, str):
         if node := match_node(value):
             return node
+        if ARROW.search(value):
+            raise InputError(f"{shown(value)} is an edge. List edges under `edges`, or as circuit.edges.")
     elif isinstance(value, Real) and not isinstance(value, Integral):
         raise InputError(
             f"The head {value} is written as a number, and as numbers 10.10 and 10.1 are the same. "
@@ -63,3 +74,46 @@ def parse_index(value: object) -> int | None:
 def split_nodes(line: str) -> list[str]:
     """The entries of a line such as `L9H9, (9, 6); MLP 3`, each still to be parsed."""
     return [entry[0] for entry in ENTRY.finditer(" ".join(line.split()))]
+
+
+def is_edge(value: object) -> bool:
+    """Whether it is meant as one: text with an arrow, or a pair of names."""
+    if isinstance(value, list | tuple):
+        return len(value) == 2 and all(isinstance(end, str) and parse_index(end) is None for end in value)
+    return isinstance(value, str) and bool(ARROW.search(value))
+
+
+def parse_edge(value: object) -> Edge:
+    """L5H5->L8H6.v, EAP-IG's a5.h5->a8.h6<v>, or the two ends as a pair."""
+    ends: Any = ARROW.split(value) if isinstance(value, str) else value
+    if not is_edge(value) or len(ends) != 2:
+        raise InputError(f"{shown(value)} isn't an edge. {HOW_EDGE}")
+    return Edge(parse_source(ends[0]), parse_destination(ends[1]))
+
+
+@lru_cache(ENDS_REMEMBERED)
+def parse_source(text: str) -> Node | None:
+    node = match_node(text)
+    if node is None and text.strip().lower() not in INPUTS:
+        raise InputError(f"{shown(text)} can't begin an edge: it isn't `input`, a head or an MLP. {HOW_EDGE}")
+    return node
+
+
+@lru_cache(ENDS_REMEMBERED)
+def parse_destination(text: str) -> Destination:
+    if text.strip().lower() in OUTPUTS:
+        return Destination(None)
+    ported = PORT.fullmatch(text.strip())
+    node = match_node(ported[1] if ported else text)
+    if node is None or (ported and node.is_mlp):
+        raise InputError(
+            f"{shown(text)} can't end an edge: it isn't `logits`, an MLP, or a head's q, k or v. {HOW_EDGE}"
+        )
+    return Destination(node, (ported[2] or ported[3]).lower() if ported else "")
+
+
+def split_edges(text: str) -> list[str]:
+    """The entries of a text such as `input -> M0, M0->logits`, each still to be parsed."""
+    joined = re.sub(f" ?({ARROW.pattern}) ?", "->", " ".join(text.replace("\n", ",").split()))
+    pieces = filter(None, map(str.strip, re.split(r"""[,;"'\[\]]""", joined)))
+    return [entry for piece in pieces for entry in (piece.split() if piece.count("->") > 1 else [piece])]

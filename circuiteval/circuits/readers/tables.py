@@ -5,10 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits import MLP, Circuit, Node
+from circuiteval.circuits import MLP, Circuit, Edge, Node, Wiring
 from circuiteval.circuits.readers.builder import CircuitBuilder
+from circuiteval.circuits.readers.edge_lists import with_edges
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores
-from circuiteval.circuits.readers.spelling import DECIMAL, match_node, parse_index, split_nodes
+from circuiteval.circuits.readers.spelling import (
+    DECIMAL,
+    is_edge,
+    match_node,
+    parse_edge,
+    parse_index,
+    split_edges,
+    split_nodes,
+)
 from circuiteval.core import InputError, located, shown
 from circuiteval.files.columns import SPREADSHEET_ERROR, Row, as_whole, is_absent
 from circuiteval.files.csv_text import find_header, parse_csv
@@ -35,7 +44,19 @@ def circuit_from_text(text: str, name: str, helpful: str | None) -> Circuit:
     for column in ("node", "head"):
         if find_header(text, [column], ALIASES):
             return circuit_from_rows(parse_csv(text, [column], ALIASES), name, helpful)
+    check_row_count(text.count("\n"))
+    lines = [line.partition("#")[0].strip().removeprefix("- ") for line in text.split("\n")]
+    if any(map(is_edge, lines)):
+        return _edges_from_lines(lines, name)
     return _circuit_from_lines(text, name)
+
+
+def _edges_from_lines(lines: list[str], name: str) -> Circuit:
+    edges: list[Edge] = []
+    for number, line in enumerate(lines, 1):
+        with located(f"Line {number}"):
+            edges += map(parse_edge, split_edges(line))
+    return with_edges(Circuit((), name), Wiring.of(edges))
 
 
 def circuit_from_rows(rows: Sequence[Row], name: str, helpful: str | None) -> Circuit:
@@ -113,7 +134,6 @@ def _circuit_from_lines(text: str, name: str) -> Circuit:
     builder = CircuitBuilder()
     role = ""
     bare_lines = []
-    check_row_count(text.count("\n"))
     for number, whole_line in enumerate(text.split("\n"), 1):
         line = " ".join(whole_line.partition("#")[0].split()).removeprefix("- ")
         if number == 1 and line.startswith("sep="):

@@ -21,6 +21,9 @@ variants:
 answer: " {IO}"
 wrong: " {S}"
 counterfactual: {IO: "{X}", S1: "{Y}", S2: "{Z}"}
+counterfactuals:
+  fresh_names: {description: three fresh names}
+  s2_io_flip: {description: the indirect object in S2's place, counterfactual: {S2: "{IO}"}}
 difficulty: easy
 
 templates:

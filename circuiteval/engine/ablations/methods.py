@@ -79,7 +79,7 @@ class CounterfactualAblation(Ablation):
     becomes = {"counterfactuals": "its output on the prompt's own counterfactual"}
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
-        return runs.copies([[(i, t) for t in range(len(runs.pools.sources[i]))] for i in indices])
+        return runs.copies(indices, [[(i, t) for t in range(len(runs.pools.sources[i]))] for i in indices])
 
 
 class ResampleAblation(Ablation):
@@ -90,7 +90,7 @@ class ResampleAblation(Ablation):
     }
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
-        return runs.copies([runs.pools.donors(i, runs.seed) for i in indices])
+        return runs.copies(indices, [runs.pools.donors(i, runs.seed) for i in indices])
 
 
 class ZeroAblation(Ablation):

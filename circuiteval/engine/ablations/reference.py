@@ -68,7 +68,7 @@ class ReferenceRuns:
         values /= upload(np.array(counts, dtype=np.float32), sums.device)[:, None]
         return NodeActivations(padded(grid), values.to(self.zero.dtype))
 
-    def copies(self, donors: list[list[tuple[int, int]]]) -> NodeActivations:
+    def copies(self, indices: Sequence[int], donors: list[list[tuple[int, int]]]) -> NodeActivations:
         """For each position of each prompt, the activations at a reference (prompt, position)."""
         rows: dict[Hashable, int] = {}
         grid: list[list[int]] = []
@@ -88,7 +88,12 @@ class ReferenceRuns:
             run = self.executor.outputs(sequences[batch], self.mlps, keep=False)
             here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
             _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]], 1)
-        return NodeActivations(padded(grid), values)
+        # A donor that has begun as the prompt has gives it nothing but its own values.
+        own = [
+            [rows.get(self.pools.items[i].tokens[: t + 1]) == row for t, row in enumerate(path)]
+            for i, path in zip(indices, grid, strict=True)
+        ]
+        return NodeActivations(padded(grid), values, unchanged=np.logical_and.accumulate(padded(own), axis=1))
 
 
 def _accumulate(into: Values, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, sign: int) -> None:

@@ -75,25 +75,27 @@ class HooksExecutor:
         return self.cache.get(("hooks outputs", tuple(sequences), mlps), make) if keep else make()
 
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
+        restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
+        full = self.outputs(batch.sequences, batch.graph.mlps) if restores else None
+        passes = (partial(self.forward, batch.sequences, self._intervene(batch, full, each)) for each in interventions)
+        return [self.read(batch, forward, readout) for forward in passes]
+
+    def read(self, batch: PromptBatch, forward: Callable[[bool], Tensor], readout: ReadoutLevel) -> Readouts:
+        """`forward` gives a run's logits, and is told whether those of every position are needed."""
         reader = LogitReader(batch.items, self.device)
 
         def full_logprobs() -> Tensor:
             key = ("hooks logprobs", batch.sequences)
             return self.cache.get(key, lambda: log_softmax(self.forward(batch.sequences)))
 
-        def read(hooks: list[Hook]) -> Readouts:
-            if ReadoutLevel.TOKENS not in readout:
-                return reader.read(self.forward(batch.sequences, hooks), readout, full_logprobs)
-            logits = self.forward(batch.sequences, hooks, every=True)
-            rows = np.arange(logits.shape[0] * logits.shape[1]).reshape(logits.shape[:2])
-            flat = logits.flatten(0, 1)
-            last = flat[upload(rows[:, 0] + batch.lengths - 1, self.device)]
-            nll = reader.token_nll(flat.__getitem__, rows, last, None)
-            return {**reader.read(last, readout, full_logprobs), "token_nll": nll}
-
-        restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
-        full = self.outputs(batch.sequences, batch.graph.mlps) if restores else None
-        return [read(self._intervene(batch, full, intervention)) for intervention in interventions]
+        if ReadoutLevel.TOKENS not in readout:
+            return reader.read(forward(False), readout, full_logprobs)
+        logits = forward(True)
+        rows = np.arange(logits.shape[0] * logits.shape[1]).reshape(logits.shape[:2])
+        flat = logits.flatten(0, 1)
+        last = flat[upload(rows[:, 0] + batch.lengths - 1, self.device)]
+        nll = reader.token_nll(flat.__getitem__, rows, last, None)
+        return {**reader.read(last, readout, full_logprobs), "token_nll": nll}
 
     def _intervene(self, batch: PromptBatch, full: NodeActivations | None, intervention: Intervention) -> list[Hook]:
         if intervention == FULL:

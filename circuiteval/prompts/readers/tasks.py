@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from pydantic import Field
 from circuiteval.core import DATA, YAML_FAULTS, InputError, Schema, located, unknown, validated_yaml
 from circuiteval.files.reading import read_yaml
 from circuiteval.prompts import END
-from circuiteval.prompts.templates.task import Task
+from circuiteval.prompts.templates.task import Counterfactual, Task
 from circuiteval.prompts.templates.template import (
     NAME,
     WORD,
@@ -45,12 +46,18 @@ class Defaults(Schema):
     difficulty: Any = None
 
 
+class CounterfactualFields(Schema):
+    description: str
+    counterfactual: Any = None  # without one, each template keeps its own
+
+
 class TaskFields(Defaults):
     description: str = ""
     version: str = ""
     lists: dict[Name, Any] = Field(default={})
     slots: dict[Name, str] = Field(default={})
     distinct: str = ""
+    counterfactuals: dict[Name, Any] = Field(default={})
     templates: list[Any] = Field(min_length=1)
 
 
@@ -74,7 +81,25 @@ def read_task(path: Path) -> Task:
         top = validated_yaml(TaskFields, content)
         vocabulary = _vocabulary(top)
         templates = _templates(top, vocabulary)
-    return Task(path.stem, top.description, top.version, vocabulary, templates, path.resolve().parent == BUILT_IN)
+        offered = tuple(_counterfactual(name, top, vocabulary, templates) for name in top.counterfactuals)
+    built_in = path.resolve().parent == BUILT_IN
+    task = Task(path.stem, top.description, top.version, vocabulary, templates, built_in, offered)
+    return task.with_counterfactual(next(iter(top.counterfactuals), None))
+
+
+def _counterfactual(name: str, top: TaskFields, vocabulary: Vocabulary, own: tuple[Template, ...]) -> Counterfactual:
+    with located(f"counterfactual {name!r}"):
+        fields = validated_yaml(CounterfactualFields, top.counterfactuals[name])
+        if fields.counterfactual is None:
+            if own[0].forms[0].counterfactual is None:
+                raise InputError("Give it a `counterfactual`, as the templates have none of their own.")
+            return Counterfactual(name, fields.description, own)
+        others = _templates(top, vocabulary, {"counterfactual": fields.counterfactual})
+    templates = []
+    for template, other in zip(own, others, strict=True):
+        forms = (replace(new, unused=old.counterfactual) for old, new in zip(template.forms, other.forms, strict=True))
+        templates.append(replace(other, forms=tuple(forms)))
+    return Counterfactual(name, fields.description, tuple(templates))
 
 
 def _repeated(values: Iterable[Any]) -> list[Any]:
@@ -117,13 +142,15 @@ def _entries(value: object) -> tuple[Entry, ...]:
     return entries
 
 
-def _templates(top: TaskFields, vocabulary: Vocabulary) -> tuple[Template, ...]:
+def _templates(
+    top: TaskFields, vocabulary: Vocabulary, instead: Mapping[str, Any] | None = None
+) -> tuple[Template, ...]:
     defaults = top.model_dump(include=set(Defaults.model_fields), exclude_unset=True)
     families = []
     for number, value in enumerate(top.templates, 1):
         own = {"prompt": value} if isinstance(value, str) else value
         with located(f"template {number}"):
-            fields = {"name": f"t{number}", **defaults, **own} if isinstance(own, dict) else own
+            fields = {"name": f"t{number}", **defaults, **own, **(instead or {})} if isinstance(own, dict) else own
             families.append(_family(validated_yaml(TemplateFields, fields), vocabulary))
     templates = tuple(template for family in families for template in family)
     if twice := _repeated(f[0].family for f in families) + _repeated(t.name for t in templates):

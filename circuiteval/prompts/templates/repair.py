@@ -38,6 +38,7 @@ def _repair_form(form: Form, sample: Choice, tokenizer: Tokenizer) -> tuple[Form
         _follow(counterfactual, sample, meant.counterfactual or "") if counterfactual else None,
         answers(form.answer, meant.answer),
         answers(form.wrong, meant.wrong),
+        form.unused,
     ), notes
 
 

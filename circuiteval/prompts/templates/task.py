@@ -3,12 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from circuiteval.core import InputError, located
+from circuiteval.core import InputError, located, unknown
 from circuiteval.core.seeds import named_generator
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.drawing import TemplateSampler
 from circuiteval.prompts.templates.template import Template, Vocabulary
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    """One of several ways to make a task's counterfactuals."""
+
+    name: str
+    description: str  # it follows "A prompt's counterfactual has"
+    templates: tuple[Template, ...]
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,17 @@ class Task:
     vocabulary: Vocabulary
     templates: tuple[Template, ...]
     quiet: bool = False  # a built-in task lists spare words on purpose, so dropping them is no news
+    counterfactuals: tuple[Counterfactual, ...] = ()  # where it offers a choice
+    counterfactual: Counterfactual | None = None  # the one that `templates` have
+
+    def with_counterfactual(self, name: str | None) -> "Task":
+        """None leaves it as it is."""
+        offered = {each.name: each for each in self.counterfactuals}
+        if name is None:
+            return self
+        if name not in offered:
+            raise unknown("prompts.counterfactual", name, offered)
+        return replace(self, templates=offered[name].templates, counterfactual=offered[name])
 
     @property
     def levels(self) -> tuple[str, ...]:

@@ -100,12 +100,15 @@ class Form:
     counterfactual: Text | None
     answer: Answers
     wrong: Answers
+    unused: Text | None = (
+        None  # a counterfactual that was replaced; its words are still drawn, so the prompts stay the same
+    )
 
     @property
     def slots(self) -> list[Slot]:
         """Those for which a word is drawn. The prompt's come first."""
         listed = [text for side in (self.answer, self.wrong) if isinstance(side, tuple) for text in side]
-        texts = [self.prompt, *([self.counterfactual] if self.counterfactual else []), *listed]
+        texts = [self.prompt, *filter(None, [self.unused, self.counterfactual]), *listed]
         return [slot for text in texts for slot in text.slots]
 
 

@@ -97,6 +97,7 @@ PROTOCOL = ProtocolSpec(
     settings=Settings,
     gates=lambda s: {"A5.epistemic_gradient": Threshold(s.threshold)},
     needs=Needs.CIRCUIT,
+    reads_heads=True,
     check=inputs,
     bundles=("all",),
     order=17,

@@ -107,6 +107,7 @@ PROTOCOL = ProtocolSpec(
         "CM1.activation_rate": Threshold(s.rate_low, s.rate_high),
     },
     needs=Needs.CIRCUIT,
+    reads_heads=True,
     check=inputs,
     bundles=("all",),
     order=16,

@@ -82,6 +82,7 @@ PROTOCOL = ProtocolSpec(
     settings=Settings,
     gates=lambda s: {"RI3b.boundary_sweep": Threshold(s.threshold)},
     needs=Needs.CIRCUIT,
+    reads_heads=True,
     check=inputs,
     bundles=("all",),
     order=18,

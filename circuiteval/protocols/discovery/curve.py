@@ -1,7 +1,7 @@
 """The faithfulness curve of a ranking, with MIB's two summaries (Mueller et al. 2025)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import Ranking
+from circuiteval.circuits import EDGES, EdgeRanking, Ranking, Selection
+from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
 from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema
@@ -24,27 +25,43 @@ class Settings(Schema):
     random_rankings: int = Field(ge=0)
 
 
-def check(context: RunContext, settings: Settings) -> Ranking:
-    if context.circuit.ranking is None:
+def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:
+    ranking = context.circuit.scoring
+    if ranking is None:
         raise InputError(
             f"curve needs a ranked circuit, and {context.circuit.name!r} has no scores. +protocol=patching writes "
             "ranking.json; give it as circuit=file circuit.path=FILE."
         )
+    if ranking.convention is None:
+        raise InputError(
+            f"CPR ranks by signed score, and the edges' scores don't show which sign helps. {ASK_FOR_SIGN}"
+        )
     if settings.fractions != sorted(set(settings.fractions)):
         raise InputError("curve's fractions must rise from first to last.")
-    return context.circuit.ranking
+    return ranking
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     ranking, n, blocked = check(context, settings), len(context.prompts), context.blocked
-    graph = ranking.widened(context.graph)
+    order_of: Callable[..., Iterable[int]]
+    if isinstance(ranking, EdgeRanking):
+        graph, order_of, unranked = context.graph, ranking.best_first, int(np.isnan(ranking.scores).sum())
+    else:
+        graph = nodes = ranking.widened(context.graph)
+        order_of, unranked = partial(ranking.order_in, nodes), len(graph) - len(ranking.scores)
     runner, findings.universe = context.runner_for(graph=graph), graph.universe
-    if unranked := len(graph) - len(ranking.scores):
+    if graph.level != context.graph.level:
+        findings.caveats.append("The file scores its nodes and not its edges, so the curve is over nodes.")
+    if unranked:
         findings.caveats.append(f"Of {graph}, {unranked} {graph.level} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
 
-    def curve(order: Sequence[int], on: np.ndarray | None = None) -> Curve:
-        return context.runs([graph.select(order[:size]) for size in sizes], RunKind.CIRCUIT, runner=runner, on=on)
+    def circuits(order: Iterable[int]) -> list[Selection]:
+        ranked = np.fromiter(order, dtype=int)
+        return [graph.select(ranked[:size]).pruned() for size in sizes]
+
+    def curve(sets: Sequence[Selection], on: np.ndarray | None = None) -> Curve:
+        return context.runs(sets, RunKind.CIRCUIT, runner=runner, on=on)
 
     def cpr(runs: Curve, resample: Resample) -> np.ndarray:
         return np.trapezoid([normalized(each, resample) for each in runs], settings.fractions, axis=0)
@@ -54,20 +71,22 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     rng = generator(context.seed, Stream.RANDOM_RANKINGS)
     count = min(settings.random_rankings, context.baseline.sets)
-    random = [curve(rng.permutation(len(graph)).tolist(), context.subset) for _ in range(count)]
-    curves: dict[str, tuple[list[Curve], int]] = {}
+    drawn = [circuits(rng.permutation(len(graph))) for _ in range(count)]
+    random = [curve(sets, context.subset) for sets in drawn]
+    curves: dict[str, tuple[list[list[Selection]], list[Curve], int]] = {}
     for name, metric_id, area in (("signed", "CURVE.cpr", cpr), ("absolute", "CURVE.cmd", cmd)):
-        order = ranking.order_in(graph, absolute=name == "absolute")
-        own = curve(order)
-        evidence = Comparison(own, n, random, (curve(order, context.subset), len(context.subset)))
+        sets = circuits(order_of(absolute=name == "absolute"))
+        own = curve(sets)
+        evidence = Comparison(own, n, random, (curve(sets, context.subset), len(context.subset)))
         findings.compare(metric_id, area, evidence, blocked=blocked, note=f"Ranked by score. {ranking.convention}")
-        curves[name] = [own], n
+        curves[name] = [sets], [own], n
     if random:
-        curves["random"] = random, len(context.subset)
+        curves["random"] = drawn, random, len(context.subset)
     findings.tables["points"] = pd.DataFrame(
         {"order": name, "fraction": fraction, graph.level: sizes[i]}
+        | ({"after_pruning": np.mean([len(each[i]) for each in kept])} if graph.level == EDGES else {})
         | with_interval("f", partial(_mean_f, [each[i] for each in some]), size, context.seed, blocked)
-        for name, (some, size) in curves.items()
+        for name, (kept, some, size) in curves.items()
         for i, fraction in enumerate(settings.fractions)
     )
 
@@ -86,6 +105,13 @@ PROTOCOL = ProtocolSpec(
     "the trapezoid area under it with nodes ranked by signed score, and CMD the area under its distance from 1 with "
     "nodes ranked by absolute score (Mueller et al. 2025).",
     evidence="intervention",
+    for_edges={
+        "question": "How does faithfulness grow as a ranking's best edges are added?",
+        "shows": "how well a ranking orders the edges",
+        "method": "The curve is normalised faithfulness at set fractions of the ranked universe, rounded down, with "
+        "edges then pruned; CPR is the trapezoid area under it by signed score, and CMD the area under its distance "
+        "from 1 by absolute score (Mueller et al. 2025).",
+    },
     run=run,
     settings=Settings,
     check=check,

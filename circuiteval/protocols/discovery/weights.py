@@ -93,6 +93,7 @@ PROTOCOL = ProtocolSpec(
     run=run,
     settings=Settings,
     needs=Needs.CIRCUIT,
+    reads_heads=True,
     bundles=("all",),
     order=10,
 )

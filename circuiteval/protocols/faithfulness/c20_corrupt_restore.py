@@ -4,6 +4,8 @@ from functools import partial
 
 import pandas as pd
 
+from circuiteval.circuits import EdgeGraph
+from circuiteval.core import counted
 from circuiteval.protocols import Comparison, Findings, OneThreshold, ProtocolSpec, RunContext, RunKind, Threshold
 from circuiteval.protocols.framework.runs import normalized, note_overshoot, note_unstable_scale
 from circuiteval.stats import with_interval
@@ -13,7 +15,14 @@ restoration = partial(normalized, kind=RunKind.RESTORED)
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
     selection, n, blocked = context.selection, len(context.prompts), context.blocked
-    singles = [selection.only(member) for member in selection.indices]
+    graph, members = context.graph, selection.indices
+    if isinstance(graph, EdgeGraph):
+        members = [member for member in members if member >= graph.first_edge[-1]]
+        findings.caveats.append(
+            f"Restored edges carry the full run's outputs, so only the {counted(len(members), 'edge')} into the logits "
+            f"can matter, of the circuit's {len(selection):,}. C20.live_restore tests them all."
+        )
+    singles = [selection.only(member) for member in members]
     own, *others = context.runs([selection, *singles, *context.random_sets(cheap=True)], RunKind.RESTORED)
     alone, random = others[: len(singles)], others[len(singles) :]
     (live,) = context.runs([selection], RunKind.CIRCUIT)
@@ -35,8 +44,10 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     findings.tables["prompts"] = context.prompt_table({**lds, "ld_circuit": live.circuit["ld"]})
     if selection:
         each = (with_interval("restoration", partial(restoration, runs), n, context.seed, blocked) for runs in alone)
-        at = [" ".join(names) for names in selection.members.values()]
-        findings.tables["nodes"] = context.member_table().assign(at=at).join(pd.DataFrame(each))
+        table = context.member_table(members)
+        if graph.level == "nodes":
+            table["at"] = [" ".join(names) for names in selection.members.values()]
+        findings.tables[graph.level] = table.join(pd.DataFrame(each))
 
 
 PROTOCOL = ProtocolSpec(
@@ -50,6 +61,12 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency",
     evidence="intervention",
+    for_edges={
+        "shows": "what the circuit's edges bring to the logits suffices to restore the behaviour",
+        "method": "Corrupt-restore ablates every edge, lets the circuit's carry their sources' outputs in the "
+        "full run, so that only those into the logits matter, and gives the mean LD on a scale from the empty run (0) "
+        "to the full run (1).",
+    },
     run=run,
     settings=OneThreshold,
     gates=lambda s: {"C20.corrupt_restore": Threshold(s.threshold)},

@@ -8,17 +8,16 @@ import numpy as np
 import pandas as pd
 
 from circuiteval import catalogue
-from circuiteval.circuits import Circuit
-from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits import EDGES, Circuit, Selection
+from circuiteval.circuits.choosing import as_judged, placed
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError
 from circuiteval.core.command_line import command_line
-from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, Schema, Threshold
+from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, Threshold
+from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime
 from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of
 from circuiteval.stats import Resample, ratio
-
-Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, node], and whether each node is in the set
 
 OF_WEIGHTS = ("spectral_norm_ratio", "sv_entropy_ratio", "hit_rate", "false_alarm_rate")
 # Each upstream protocol's metrics that D01 takes over, and their names here.
@@ -38,35 +37,20 @@ class Settings(Schema):
     source: str | None
 
 
-def reference(context: RunContext, settings: Settings) -> Circuit | None:
+def reference(context: RunContext, settings: Settings) -> tuple[Circuit, Selection] | None:
     """The circuit to compare with: the user's choice, or the published one for this task and model."""
+    info, edges = context.model_info, context.graph.level == EDGES
     if settings.reference is None:
-        task = context.task_name or ""
-        published = catalogue.circuit(task) if task in catalogue.circuit_names() else None
-        return published if published and context.model_info.is_called(published.model or "") else None
-    path = Path(settings.reference).expanduser()
-    chosen = as_judged(read_circuit(path)) if path.suffix else catalogue.circuit(settings.reference)
-    if chosen.model and not context.model_info.is_called(chosen.model):
-        raise InputError(
-            f"D01's reference is for {chosen.model}, not {context.model_info.name}. Give one for this model."
-        )
-    chosen.select(context.model_info.n_layers, context.model_info.n_heads)
-    return chosen
-
-
-def d_prime(scores: Scores, resample: Resample) -> np.ndarray:
-    sizes, inside = np.abs(resample.mean(scores[0])), scores[1]
-    own, rest = sizes[:, inside], sizes[:, ~inside]
-    spread = np.sqrt((own.var(axis=1, ddof=1) + rest.var(axis=1, ddof=1)) / 2)
-    return ratio(own.mean(axis=1) - rest.mean(axis=1), spread)
-
-
-def auroc(scores: Scores, resample: Resample) -> np.ndarray:
-    from scipy.stats import rankdata
-
-    inside = scores[1]
-    ranks = rankdata(np.abs(resample.mean(scores[0])), axis=1)
-    return (ranks[:, inside].mean(axis=1) - (inside.sum() + 1) / 2) / (~inside).sum()
+        name = f"{context.task_name}_edges" if edges else context.task_name or ""
+        if name not in catalogue.circuit_names() or not info.is_called(catalogue.option("circuit", name)["model"]):
+            return None
+        chosen = catalogue.circuit(name)
+    else:
+        path = Path(settings.reference).expanduser()
+        chosen = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
+    if chosen.model and not info.is_called(chosen.model):
+        raise InputError(f"D01's reference is for {chosen.model}, not {info.name}. Give one for this model.")
+    return placed(as_judged(chosen, level="auto" if edges else "nodes"), info)
 
 
 def eta_squared(values: np.ndarray, member: np.ndarray, resample: Resample) -> np.ndarray:
@@ -97,41 +81,48 @@ def _absent(context: RunContext, settings: Settings, source: str) -> str:
     return f"It needs {source}. Make that with: {command_line(words)}"
 
 
-def _overlap(context: RunContext, other: Circuit | None, findings: Findings) -> None:
+def _overlap(context: RunContext, found: tuple[Circuit, Selection] | None, findings: Findings) -> None:
     ids = ("C14.node_overlap_jaccard", "C14.size_ratio")
-    own = set(context.selection.members)
-    if other is None or not other.sites:
+    if found is None or not found[1]:
+        kind = "edge circuit" if context.graph.level == EDGES else "circuit"
         for metric_id in ids:
-            note = "There is no published circuit for this task and model. Give one as D01's reference."
+            note = f"There is no published {kind} for this task and model. Give one as D01's reference."
             findings.add(Metric(metric_id, None, note=note))
         return
-    theirs = set(other.select(context.graph.n_layers, context.graph.n_heads).members)
+    other, level = found[0], found[1].graph.level
+
+    def members(selection: Selection) -> set[object]:
+        return set(selection.indices if level == EDGES else selection.graph.nodes_in(selection).members)
+
+    own, theirs = members(context.selection), members(found[1])
     findings.caveats += [f"In the reference: {caveat}" for caveat in other.caveats]
+    between = f" The overlap is between {level}." if context.graph.level == EDGES else ""
     if own == theirs:
-        findings.add(Metric(ids[0], 1.0, note=f"The reference, {other.name}, is this circuit, so it is no gate."))
+        note = f"The reference, {other.name}, is this circuit, so it is no gate.{between}"
+        findings.add(Metric(ids[0], 1.0, note=note))
     else:
-        sets = [own, *(set(each.members) for each in context.random_sets())]
-        value, *random = (len(nodes & theirs) / len(nodes | theirs) for nodes in sets)
+        value, *random = (
+            len(each & theirs) / len(each | theirs) for each in [own, *map(members, context.random_sets())]
+        )
         baseline = baseline_of(random, value, findings.gates[ids[0]], None)
-        findings.exact(ids[0], value, baseline=baseline, note=f"The reference is {other.name}.")
+        findings.exact(ids[0], value, baseline=baseline, note=f"The reference is {other.name}.{between}")
     findings.exact(ids[1], min(len(own), len(theirs)) / max(len(own), len(theirs)))
 
 
 def _separation(context: RunContext, settings: Settings, findings: Findings) -> None:
-    inside, *random = (each.mask for each in [context.selection, *context.random_sets()])
-    for metric_id, statistic, table, least in (
-        ("C14.d_prime", d_prime, "effects", 2),
-        ("C14.patching_auroc", auroc, "effects", 1),
-        ("C14.attribution_auroc", auroc, "attributions", 1),
+    for metric_id, statistic, table, for_edges in (
+        ("C14.d_prime", d_prime, "effects", "PATCHING.d_prime"),
+        ("C14.patching_auroc", auroc, "effects", "PATCHING.auroc"),
+        ("C14.attribution_auroc", auroc, "attributions", "PATCHING.auroc"),
     ):
         if "patching" not in context.done:
             findings.undefined(metric_id, _absent(context, settings, "patching"))
-        elif min(len(context.selection), len(context.selection.complement())) < least:
-            findings.undefined(metric_id, f"It needs {least} or more nodes inside the circuit, and outside it.")
+        elif context.graph.level == EDGES:
+            # A value for each edge and prompt is too much to store, so patching has done the sums.
+            _take_over(context.done["patching"].get(for_edges), metric_id, "", findings)
         else:
             values = context.done["patching"].tables[table][list(context.graph.names)].to_numpy()
-            evidence = Comparison((values, inside), len(values), [(values, each) for each in random])
-            findings.compare(metric_id, statistic, evidence, why_undefined="The effects don't vary between nodes.")
+            compare_separation(context, findings, metric_id, statistic, values)
 
 
 def _take_over(metric: Metric | None, metric_id: str, absent: str, findings: Findings) -> None:
@@ -176,6 +167,12 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency",
     evidence="derived",
+    for_edges={
+        "shows": "attribution, ablation and any published circuit agree on these edges",
+        "method": "The derived metrics are arithmetic on the faithfulness, patching and weight results: the Jaccard "
+        "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the circuit, "
+        "which are first-order estimates of the edges' effects, and the share of variance that templates explain.",
+    },
     run=run,
     settings=Settings,
     gates=lambda s: {

@@ -78,6 +78,9 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency, I1 necessity",
     evidence="intervention",
+    for_edges={
+        "does_not_show": "that every edge is needed, or that this holds under another ablation or counterfactual"
+    },
     run=run,
     settings=Settings,
     gates=lambda s: {"FAITH.faithfulness": Threshold(s.faithfulness), "FAITH.completeness": Threshold(s.completeness)},

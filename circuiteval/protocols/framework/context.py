@@ -1,7 +1,7 @@
 """What a protocol is given: the inputs, the engine, and the runs that all protocols share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import Circuit, Graph, Selection
-from circuiteval.core import Schema
+from circuiteval.circuits import EDGES, Circuit, Graph, NodeGraph, Selection
+from circuiteval.core import Schema, counted, note
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models import ModelInfo, Tokenizer
@@ -135,14 +135,28 @@ class RunContext:
         }
         return pd.DataFrame({**described, **columns}).sort_values("row", kind="stable", ignore_index=True)
 
-    def component_table(self, graph: Graph) -> pd.DataFrame:
-        """A row for each of a graph's components, which says whether it is the circuit's, and in which role."""
-        members, roles = self.selection.members, self.circuit.members_by_role.items()
-        return pd.DataFrame(graph.layout()).assign(
-            in_circuit=[name in members for name in graph.names],
-            role=[", ".join(role for role, names in roles if name in names) for name in graph.names],
-        )
+    def component_table(self, graph: Graph, members: Sequence[int] | None = None) -> pd.DataFrame:
+        """A row for each of a graph's components, which says whether it is the circuit's, and in which role.
 
-    def member_table(self) -> pd.DataFrame:
-        """The same for the circuit's members alone, in the order of `selection.indices`."""
-        return self.component_table(self.graph)[self.selection.mask].drop(columns="in_circuit").reset_index(drop=True)
+        An edge has the role of its source.
+        """
+        table = pd.DataFrame(graph.layout(range(len(graph)) if members is None else members))
+        roles = self.circuit.members_by_role.items()
+        nodes = table["source" if graph.level == EDGES else "node"]
+        role_of = {node: ", ".join(role for role, names in roles if node in names) for node in set(nodes)}
+        return table.assign(in_circuit=table[graph.noun].isin(self.selection.members.keys()), role=nodes.map(role_of))
+
+    def member_table(self, members: Sequence[int]) -> pd.DataFrame:
+        """The same for some of the circuit's members."""
+        return self.component_table(self.graph, members).drop(columns="in_circuit")
+
+    def of_heads(self) -> "RunContext":
+        """For a protocol that reads heads. An edge circuit becomes the heads on its edges, beside random heads."""
+        if self.graph.level != EDGES:
+            return self
+        heads = NodeGraph("heads", self.graph.n_layers, self.graph.n_heads).masked(self.graph.heads_in(self.selection))
+        note(
+            f"It reads the {counted(len(heads), 'head')} on the circuit's edges, and its random sets are sets of "
+            "heads. It says nothing about the edges themselves."
+        )
+        return replace(self, selection=heads, load_engine=lambda: self.engine)

@@ -61,7 +61,7 @@ def note_overshoot(findings: Findings, metric: Metric) -> None:
     if metric.value is not None and metric.value > OVERSHOOT:
         findings.caveats.append(
             f"{metric.id} is {metric.value:.2f}: the circuit overshoots the model, "
-            "so it leaves out nodes that work against the answer, or the ablation distorts it."
+            "so it leaves out parts that work against the answer, or the ablation distorts it."
         )
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
+from circuiteval.circuits import EDGES
 from circuiteval.core import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
@@ -39,7 +40,9 @@ class ProtocolSpec(Description):
     gates: Callable[[Any], Mapping[str, Threshold]] = lambda settings: {}
     bundles: tuple[str, ...] = ()
     order: float = math.inf  # its turn in a bundle
-    levels: tuple[str, ...] = ("nodes",)  # of the graphs that it takes
+    levels: tuple[str, ...] = ("nodes", EDGES)  # of the graphs that it takes
+    for_edges: Mapping[str, str] = field(default_factory=dict)  # the words of its description that differ for edges
+    reads_heads: bool = False  # whether it takes an edge circuit for the heads on its edges
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)
@@ -48,6 +51,14 @@ class ProtocolSpec(Description):
     check: Callable[[RunContext, Any], object] = lambda context, settings: None  # refuses bad input before weights load
     judges_circuit: bool = True  # False if it also runs with circuit=none
     emits: tuple[EmittedFile, ...] = ()
+
+    def described(self, level: str) -> dict[str, Any]:
+        """The fields of its `Description`, for a circuit of nodes or of edges."""
+        words = {each.name: getattr(self, each.name) for each in fields(Description)}
+        if level != EDGES:
+            return words
+        heads = " It read the heads on the circuit's edges, beside random sets of heads." if self.reads_heads else ""
+        return words | {"method": self.method + heads} | dict(self.for_edges)
 
 
 # A scan of the whole model, or its follow-up. It says nothing for or against a circuit.

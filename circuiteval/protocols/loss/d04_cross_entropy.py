@@ -48,6 +48,7 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I1 necessity",
     evidence="intervention",
+    for_edges={"shows": "the circuit is more necessary than all the other edges together"},
     run=run,
     settings=Settings,
     gates=lambda s: {"D04.ce_delta": Threshold(s.threshold)},

@@ -84,8 +84,9 @@ def faithfulness_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture
     ticks = shares[:: -(-len(shares) // MOST_TICKS)]
     axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
     axes.minorticks_off()
-    axes.set(xlabel="share of the nodes kept (log scale)", ylabel="normalised LD")
-    caption = f"The top nodes are kept and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}"
+    level, kept = ("edges", "kept and pruned,") if "edges" in points else ("nodes", "kept")
+    axes.set(xlabel=f"share of the {level} kept (log scale)", ylabel="normalised LD")
+    caption = f"The top {level} are {kept} and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}"
     yield Picture("faithfulness_curve", "Faithfulness by circuit size", caption, figure)
 
 

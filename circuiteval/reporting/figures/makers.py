@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from circuiteval.reporting.figures import curves, follow_ups, gates, nodes, scan
+from circuiteval.reporting.figures import circuit, curves, follow_ups, gates, nodes, scan
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.results import Result
 
@@ -13,6 +13,7 @@ from circuiteval.results import Result
 MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
     "patching.nodes": nodes.layer_by_head,
     "c20.nodes": nodes.restoration,
+    "c20.edges": nodes.restoration,
     "curve.points": curves.faithfulness_curve,
     "d05.profile": curves.nll_profile,
     "d06.reliability": curves.reliability,
@@ -29,4 +30,4 @@ MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
 
 def makers_for(result: Result) -> list[Callable[[], Iterable[Picture]]]:
     drawn = [partial(make, result, result.tables[name]) for name, make in MAKERS.items() if name in result.tables]
-    return [partial(gates.gates, result), *drawn]
+    return [partial(gates.gates, result), partial(circuit.diagram, result), *drawn]

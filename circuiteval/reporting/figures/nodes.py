@@ -60,7 +60,8 @@ def restoration(result: Result, every: pd.DataFrame) -> Iterator[Picture]:
     axes.barh(rows, nodes["restoration"], 0.7, color=BLUE)
     axes.hlines(rows, nodes["restoration_low"], nodes["restoration_high"], color=INK, linewidth=1)
     roles = nodes["role"].fillna("")
-    labels = [f"{short(role, 20)}  {node}".strip() for node, role in zip(nodes["node"], roles, strict=True)]
+    noun = "edge" if "edge" in every else "node"
+    labels = [f"{short(role, 20)}  {name}".strip() for name, role in zip(nodes[noun], roles, strict=True)]
     axes.set_yticks(rows, labels, size=8)
     axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -68,4 +69,4 @@ def restoration(result: Result, every: pd.DataFrame) -> Iterator[Picture]:
     axes.grid(axis="x")
     fewer = f" These are the {len(nodes)} largest of {len(every)}." if len(nodes) < len(every) else ""
     caption = f"0 is the empty run and 1 the full model. Lines are 95% intervals.{fewer}"
-    yield Picture("restoration", "C20: each node restored alone", caption, figure)
+    yield Picture("restoration", f"C20: each {noun} restored alone", caption, figure)

@@ -7,6 +7,7 @@ import pandas as pd
 from circuiteval.results import Result, scope_of
 
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
+EDGE_COLUMNS = {"circuit_edges": "edge", "circuit_scores": "score"}  # too long for a config, so they make a table
 BESIDE_VALUE = ("ci_low", "ci_high", "threshold", "random_mean", "random_sd", "random_p", "random_pass_rate")
 
 
@@ -23,7 +24,8 @@ def name_of(result: Result) -> str:
 def config_of(result: Result) -> dict[str, Any]:
     """The choices are flat keys, to group and filter by. `wandb agent` overwrites those that it sweeps."""
     flat = {**result.choices, "seed": result.provenance.get("seed")}
-    return _without_dots({**flat, "config": result.config, "provenance": result.provenance})
+    provenance = {key: value for key, value in result.provenance.items() if key not in EDGE_COLUMNS}
+    return _without_dots({**flat, "config": result.config, "provenance": provenance})
 
 
 def summary_of(result: Result) -> dict[str, Any]:
@@ -44,7 +46,10 @@ def tables_of(result: Result) -> dict[str, pd.DataFrame]:
     caveats = pd.DataFrame([(each.protocol, each.text) for each in result.caveats], columns=["protocol", "caveat"])
     flagged = [(name, str(flag)) for name, info in result.protocols.items() for flag in info.flagged]
     flags = pd.DataFrame(flagged, columns=["protocol", "flag"])
-    tables = {"metrics": result.to_frame(), "caveats": caveats, "flags": flags, **result.tables}
+    edges = pd.DataFrame(
+        {name: result.provenance[key] for key, name in EDGE_COLUMNS.items() if result.provenance.get(key)}
+    )
+    tables = {"metrics": result.to_frame(), "caveats": caveats, "flags": flags, "circuit.edges": edges, **result.tables}
     return {f"tables/{key_of(name)}": table for name, table in tables.items() if len(table)}
 
 

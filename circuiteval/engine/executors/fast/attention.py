@@ -21,12 +21,15 @@ class Attention:
         width = positions.max() + 1
         self.slots = network.index(slots)
         self.keys = network.index(tree.of[prompts, :width])
-        self.visible = network.index(np.arange(width) <= positions[:, None, :, None])
+        back = positions[:, None, :, None] - np.arange(width)
+        windows = {layer.window for layer in network.layers}
+        self.visible = {window: network.index((back >= 0) & (back < (window or width))) for window in windows}
         self.answers = network.index(which * counts.max() + np.arange(len(queries)) - first[which])
 
     def __call__(self, layer: Layer, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
         """z at the queries, from their q, and k and v of all cells."""
-        z = layer.attend(_spread(q, self.slots), _spread(k, self.keys), _spread(v, self.keys), self.visible)
+        visible = self.visible[layer.window]
+        z = layer.attend(_spread(q, self.slots), _spread(k, self.keys), _spread(v, self.keys), visible)
         return z.transpose(1, 2).flatten(0, 1).index_select(0, self.answers)
 
 

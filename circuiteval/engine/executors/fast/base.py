@@ -7,37 +7,42 @@ import torch
 
 from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.executors.fast.network import ByHead, Network, Rows
+from circuiteval.engine.executors.fast.network import ByHead, Network, Rows, normed
 from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.prompts import Tokens
 
 
 class FullRun:
-    """The untouched model. Without `whole`, only the nodes' outputs are kept."""
+    """The untouched model. Without `whole`, only the nodes' outputs and the last stream are kept."""
 
-    def __init__(self, network: Network, sequences: Sequence[Tokens], mlps: bool, whole: bool = True) -> None:
+    def __init__(
+        self, network: Network, sequences: Sequence[Tokens], mlps: bool, whole: bool = True, embedding: bool = False
+    ) -> None:
         tree = PrefixTree(sequences)
-        stream = network.embed(tree.pick(tree.tokens), tree.position)
-        rotation = network.rotation(tree.position)
+        embedded = network.token_embedding(network.index(tree.pick(tree.tokens)))
+        stream = network.placed(embedded, tree.position)
         attention = Attention(network, tree, np.arange(len(tree)))
-        values = stream.new_empty(len(network.layers), len(tree), network.z_width + mlps * network.d_model)
+        values = stream.new_empty(len(network.layers) + embedding, len(tree), network.z_width + mlps * network.d_model)
+        if embedding:
+            values[-1, :, : network.z_width], values[-1, :, network.z_width :] = 0, embedded
         self.outputs = NodeActivations(tree.of, values)
         self.slot = tree.of  # [prompt, position] to row of `streams`
-        self.streams = [stream]  # before each layer, and after the last
+        self.streams = []  # before each layer, and after the last
         self._keys_values = []
-        for layer, out in zip(network.layers, values, strict=True):
+        for layer, rotation, out in zip(network.layers, network.rotations(tree.position), values, strict=False):
             x = layer.norm1(stream)
             k, v = layer.keys_values(x, None, rotation)
+            if whole:
+                self.streams.append(stream)
+                self._keys_values.append((k, v))
             z = attention(layer, layer.project(layer.q, x, None, rotation), k, v).flatten(1)
-            middle = stream + layer.o(z)
+            middle = stream + normed(layer.post_norm1, layer.o(z))
             mlp = layer.mlp(stream if network.parallel else middle, network.at_once)
             stream = middle + mlp
             out[:, : network.z_width] = z
             if mlps:
                 out[:, network.z_width :] = mlp
-            if whole:
-                self.streams.append(stream)
-                self._keys_values.append((k, v))
+        self.streams.append(stream)
 
     def keys_values(self, layer: int) -> tuple[ByHead, ByHead]:
         return self._keys_values[layer]

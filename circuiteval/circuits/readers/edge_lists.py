@@ -1,0 +1,85 @@
+"""Circuits as a list of edges: our own, and Edge-Pruning's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from circuiteval.circuits import Circuit, Destination, Edge, Ranking, Site, Wiring, node_set
+from circuiteval.circuits.readers.graph_circuit import FOUND_ELSEWHERE, SUMMED
+from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, parse_scores, signed_wiring
+from circuiteval.circuits.readers.spelling import HOW_EDGE, is_edge, parse_edge, split_edges
+from circuiteval.core import InputError, counted, shown
+
+POSITIONS = "pos_embeds"  # a source in Edge-Pruning and in ACDC
+
+
+def edge_entries(value: Any) -> list[Any]:
+    """The entries of a list of edges, each still to be parsed."""
+    if isinstance(value, str):
+        return split_edges(value)
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise InputError(
+            f"Expected a list of edges, but found {shown(value)}. {HOW_EDGE} Their scores go under `scores`."
+        )
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def with_edges(circuit: Circuit, wiring: Wiring) -> Circuit:
+    """Judged as nodes, it has those on its edges too. The sums of its edges' scores rank them."""
+    named = set(circuit.nodes)
+    ranking, no_nodes = circuit.ranking, None
+    if wiring.scores is not None and wiring.convention and wiring.scored.all():
+        scores = {node: score for node, score in wiring.outgoing().items() if node}
+        ranking = Ranking(scores, f"{SUMMED}. {wiring.convention}", wiring.ranked_on)
+    nodes = wiring.nodes if wiring.marked.any() else set(ranking.scores if ranking else ())
+    if not wiring.marked.any() and not nodes | named:
+        no_nodes = "It has no edges." if wiring.scores is None else f"It doesn't say which sign helps. {ASK_FOR_SIGN}"
+    sites = node_set([*circuit.sites, *map(Site, nodes - named)])
+    wiring = replace(wiring, caveats=(*circuit.caveats, *wiring.caveats))
+    return replace(circuit, sites=sites, ranking=ranking, wiring=wiring, no_nodes=no_nodes)
+
+
+def scored_wiring(
+    marked: list[Edge], typed: Mapping[Any, object], convention: str | None, helpful: str | None
+) -> Wiring:
+    by_edge: dict[Edge, object] = {}
+    for key, score in typed.items():
+        if (edge := parse_edge(key)) in by_edge:
+            raise InputError(f"`scores` names {edge} twice. Keep one.")
+        by_edge[edge] = score
+    wiring = Wiring.of(marked, parse_scores(by_edge))
+    if helpful:
+        return signed_wiring(
+            wiring, (convention or "The file's edge scores").rstrip("."), helpful, "as circuit.helpful says"
+        )
+    return replace(wiring, convention=convention)
+
+
+def is_edge_pruning(entries: Sequence[Any]) -> bool:
+    pairs = all(is_edge(entry) and not isinstance(entry, str) for entry in entries)
+    return pairs and any(reader == "resid_post" for _, reader in entries)
+
+
+def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], name: str) -> Circuit:
+    wiring = foreign_wiring(pairs)
+    if None not in wiring.sources:
+        # Its default is to mask no edge from the embeddings, and then to list none.
+        edges = [wiring.edge(i) for i in range(len(wiring.pairs))]
+        fed = [Edge(None, Destination(node)) for node in [*sorted(wiring.nodes), None]]
+        caveat = (
+            "The file has no edge from the token embedding, which Edge-Pruning then never ablates. "
+            "So `input` was joined to each of the circuit's nodes, and to the logits."
+        )
+        wiring = replace(Wiring.of([*edges, *fed]), caveats=(*wiring.caveats, caveat))
+    return with_edges(Circuit((), name), replace(wiring, shared_keys=True))
+
+
+def foreign_wiring(pairs: Sequence[Sequence[str]], caveats: Sequence[str] = ()) -> Wiring:
+    """Of another tool's (source, destination) pairs."""
+    edges = [parse_edge(pair) for pair in pairs if pair[0] != POSITIONS]
+    if lost := len(pairs) - len(edges):
+        caveats = [
+            *caveats,
+            f"Position embeddings are never ablated here, so {counted(lost, 'edge')} from them aren't counted.",
+        ]
+    return replace(Wiring.of(edges), caveats=(FOUND_ELSEWHERE, *caveats))

@@ -1,0 +1,59 @@
+"""How far the absolute effects inside a circuit stand apart from those outside it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from circuiteval.protocols.framework.context import RunContext
+from circuiteval.protocols.framework.findings import Comparison, Findings
+from circuiteval.stats import Resample, ratio
+from circuiteval.stats.bootstrap import CELLS_AT_ONCE
+
+Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, component], and whether each is in the set
+Separation = Callable[[Scores, Resample], np.ndarray]
+
+
+def of_sizes(statistic: Callable[[np.ndarray], np.ndarray], values: np.ndarray, resample: Resample) -> np.ndarray:
+    """`statistic` of the absolute means, [resample, component]. There may be millions of components."""
+    at_once = max(1, CELLS_AT_ONCE // values.shape[1])
+    counts = resample.counts.astype(values.dtype)
+    blocks = (counts[start : start + at_once] for start in range(0, len(counts), at_once))
+    return np.concatenate([statistic(np.abs(block @ values / len(values)).astype(float)) for block in blocks])
+
+
+def d_prime(scores: Scores, resample: Resample) -> np.ndarray:
+    def of(sizes: np.ndarray) -> np.ndarray:
+        own, rest = sizes[:, scores[1]], sizes[:, ~scores[1]]
+        spread = np.sqrt((own.var(axis=1, ddof=1) + rest.var(axis=1, ddof=1)) / 2)
+        return ratio(own.mean(axis=1) - rest.mean(axis=1), spread)
+
+    return of_sizes(of, scores[0], resample)
+
+
+def auroc(scores: Scores, resample: Resample) -> np.ndarray:
+    def of(sizes: np.ndarray) -> np.ndarray:
+        own, rest = sizes[:, scores[1]], np.sort(sizes[:, ~scores[1]], axis=1)
+        # A tie counts half.
+        below = [
+            [row.searchsorted(each, side) for side in ("left", "right")] for each, row in zip(own, rest, strict=True)
+        ]
+        return np.mean(below, axis=(1, 2)) / rest.shape[1]
+
+    return of_sizes(of, scores[0], resample)
+
+
+def compare_separation(
+    context: RunContext,
+    findings: Findings,
+    metric_id: str,
+    statistic: Separation,
+    values: np.ndarray,
+    note: str | None = None,
+) -> None:
+    least, level = 2 if statistic is d_prime else 1, context.graph.level
+    if min(len(context.selection), len(context.selection.complement())) < least:
+        findings.undefined(metric_id, f"It needs {least} or more {level} inside the circuit, and outside it.")
+        return
+    own, *random = ((values, each.mask) for each in [context.selection, *context.random_sets()])
+    same = f"The effects don't vary between {level}."
+    findings.compare(metric_id, statistic, Comparison(own, len(values), random), why_undefined=same, note=note)

@@ -1,0 +1,247 @@
+"""The fast edge executor against the plain one, and both against what is known without them."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from circuiteval.circuits import EdgeGraph
+from circuiteval.core.errors import InputError
+from circuiteval.engine import analyses
+from circuiteval.engine.ablations.methods import METHODS
+from circuiteval.engine.executors.edges.changes import Changes
+from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.prompts import PromptSet
+from tests import tiny
+from tests.engine.helpers import DEVICES, WITH_MLPS, engine_for, prompt_set, runner_of
+
+LOCAL = {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+# The windows are shorter than the prompts, and the caps low enough to bite.
+FAMILIES = {
+    "gpt2": {},
+    "neox": {},
+    "llama": {"attention_bias": True},
+    "mistral": {"sliding_window": 3},
+    "qwen2": {**LOCAL, "use_sliding_window": True},
+    "qwen3": {},
+    "gemma2": {**LOCAL, "attn_logit_softcapping": 0.5, "attention_bias": True},
+    "gemma3": LOCAL,
+}
+EVERYTHING = ReadoutLevel.VOCAB | ReadoutLevel.LOGITS
+
+
+def hf_model(family):
+    return tiny.hf_model(family, **FAMILIES[family])
+
+
+@cache
+def engine(family, device="cpu"):
+    return engine_for(hf_model(family).to(device), "fast", level="edges")
+
+
+def graph_of(built):
+    return EdgeGraph("edges", tiny.LAYERS, tiny.HEADS, built.model.info.parallel)
+
+
+def both(built, prompts, method):
+    executors = (built.choice("edges").executor, built.plain)
+    assert [each.name for each in executors] == ["fast", "hooks"]
+    return [runner_of(built, prompts, method, graph_of(built), 0, each) for each in executors]
+
+
+def scattered(graph, share, seed=0):
+    return graph.masked(np.random.default_rng(seed).random(len(graph)) < share)
+
+
+@torch.no_grad()
+def model_logprobs(model, sequences):
+    return np.stack([model(torch.tensor([tokens])).logits[0, -1].log_softmax(-1).numpy() for tokens in sequences])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(max_examples=8, phases=[Phase.generate])
+@given(data=st.data(), method=st.sampled_from(list(METHODS)), bos=st.booleans(), seed=st.integers(0, 99))
+def test_fast_equals_plain(family, device, data, method, bos, seed):
+    built = engine(family, device)
+    lengths = data.draw(st.lists(st.integers(3, 9), min_size=1, max_size=3))
+    paired = method == "counterfactual" or data.draw(st.booleans())
+    prompts = prompt_set(bos, n=10, seed=seed, lengths=lengths, counterfactuals=paired)
+    readout = data.draw(st.sampled_from([ReadoutLevel.LD, EVERYTHING, ReadoutLevel.TOKENS]))
+    kinds = [kind for kind in RunKind if not (kind is RunKind.RESTORED and ReadoutLevel.TOKENS in readout)]
+    graph = graph_of(built)
+    (paths,) = graph.select(range(data.draw(st.integers(1, 40)))).random_like(1, seed, "uniform")
+    sets = [paths, scattered(graph, data.draw(st.sampled_from([0.03, 0.2, 0.6, 0.97])), seed)]
+    runs = [FULL, EMPTY, *(Intervention(kind, each) for kind in kinds for each in sets)]
+    fast, plain = (runner.run(runs, readout) for runner in both(built, prompts, method))
+    for run, got, want in zip(runs, fast, plain, strict=True):
+        for name in want:
+            np.testing.assert_allclose(got[name], want[name], atol=1e-4, err_msg=f"{name} of {run.kind}")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(max_examples=2, phases=[Phase.generate])
+@given(method=st.sampled_from(list(METHODS)), seed=st.integers(0, 99))
+def test_all_edges_give_the_model_and_none_give_it_on_the_counterfactual(family, method, seed):
+    built, prompts, model = engine(family), prompt_set(n=10, seed=seed, lengths=(4, 8)), hf_model(family)
+    none = graph_of(built).select([])
+    every = none.complement()
+    whole = [(RunKind.CIRCUIT, every), (RunKind.RESTORED, every), (RunKind.KNOCKOUT, none)]
+    nothing = [(RunKind.CIRCUIT, none), (RunKind.RESTORED, none), (RunKind.KNOCKOUT, every)]
+    for name, runs, texts in ((method, whole, "tokens"), ("counterfactual", nothing, "counterfactual")):
+        want = model_logprobs(model, [getattr(item, texts) for item in prompts.items])
+        for runner in both(built, prompts, name):
+            # Past the runner, which would take these for the full and the empty run.
+            with torch.no_grad():
+                batch, asked = runner.batch(np.arange(len(prompts))), [Intervention(*run) for run in runs]
+                for read in runner.executor.run(batch, asked, ReadoutLevel.LOGPROBS):
+                    np.testing.assert_allclose(read["logprobs"], want, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ablating_every_edge_out_of_a_node_is_ablating_the_node(family):
+    built, prompts = engine(family), prompt_set(lengths=(4, 7))
+    graph, nodes = graph_of(built), ("L0H1", "L1H3", "M1")
+    out = graph.select(i for i, name in enumerate(graph.names) if name.partition("->")[0] in nodes)
+    by_nodes = runner_of(built, prompts, "mean", WITH_MLPS, 0, built.hooks)
+    (want,) = by_nodes.run([Intervention(RunKind.KNOCKOUT, WITH_MLPS.named(dict.fromkeys(nodes, ())))])
+    for runner in both(built, prompts, "mean"):
+        np.testing.assert_allclose(runner.run([Intervention(RunKind.KNOCKOUT, out)])[0]["ld"], want["ld"], atol=1e-4)
+
+
+def planted(family):
+    """A model in which only L0H2 and M2 write anything."""
+    model = hf_model(family)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            layer = next((int(part) for part in name.split(".") if part.isdigit()), None)
+            if any(f"mlp.{part}." in name for part in ("c_proj", "dense_4h_to_h", "down_proj")) and layer != 2:
+                weight.zero_()
+            if name.endswith(("attn.c_proj.weight", "attention.dense.weight", "o_proj.weight")):
+                by_head = (weight if family == "gpt2" else weight.T).unflatten(0, (tiny.HEADS, -1))
+                by_head[[head for head in range(tiny.HEADS) if (layer, head) != (0, 2)]] = 0
+    return model
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_planted_path_is_a_perfect_circuit_and_its_random_circuits_are_not(family):
+    built = engine_for(planted(family), "fast", level="edges")
+    names = [f"input->L0H2.{port}" for port in "qkv"] + ["input->M2", "L0H2->M2"]
+    path = graph_of(built).named(dict.fromkeys([*names, "input->logits", "L0H2->logits", "M2->logits"], ()))
+    others = [each for match in ("uniform", "layer") for each in path.random_like(5, 0, match) if each != path]
+    others += [path.without(member) for member in path.indices]
+    for runner in both(built, prompt_set(n=12, lengths=(5, 7)), "counterfactual"):
+        own, *rest = runner.run([Intervention(RunKind.CIRCUIT, each) for each in [path, *others]], ReadoutLevel.VOCAB)
+        full, empty, knockout = runner.run([FULL, EMPTY, Intervention(RunKind.KNOCKOUT, path)])
+        np.testing.assert_allclose(own["ld"], full["ld"], atol=1e-4)
+        np.testing.assert_allclose(knockout["ld"], empty["ld"], atol=1e-4)
+        assert min(np.abs(each["ld"] - full["ld"]).max() for each in rest) > 1e-3
+
+
+@pytest.mark.parametrize("family", ["gpt2", "neox"])
+def test_transformer_lens_gives_the_same_faithfulness(family):
+    from transformer_lens.tools.analysis.attribution_patching import Node, faithfulness
+
+    built, prompts = engine_for(hf_model(family), "fast", level="edges"), prompt_set(n=6)
+    graph, item = graph_of(built), prompts.items[0]
+    circuit = scattered(graph, 0.4).pruned()
+
+    def writer(node, position):
+        if node is None:
+            return Node("embed", position)
+        return Node("mlp_out", position, node.layer) if node.is_mlp else Node("attn_head_out", position, *node)
+
+    def reader(node, port, position):
+        if node is None:
+            return Node("logits", position, tiny.LAYERS - 1)
+        return Node(f"{port}_input", position, *node) if port else Node("mlp_in", position, node.layer)
+
+    runs = [FULL, EMPTY, Intervention(RunKind.CIRCUIT, circuit)]
+    ours = [[read["ld"][0] for read in runner.run(runs)] for runner in both(built, prompts, "counterfactual")]
+    theirs = faithfulness(
+        built.model.bridge,
+        torch.tensor([item.tokens]),
+        torch.tensor([item.counterfactual]),
+        lambda logits: logits[0, -1, item.answer[0]] - logits[0, -1, item.wrong[0]],
+        [
+            (writer(graph.sources[source], position), reader(*graph.destinations[destination], position))
+            for source, destination in zip(*graph.ends(np.array(circuit.indices)), strict=True)
+            for position in range(len(item.tokens))
+        ],
+    )
+    assert theirs.total_edges == len(graph) * len(item.tokens)
+    assert min(abs(theirs.recovered), abs(theirs.recovered - 1)) > 0.05
+    for full, empty, kept in ours:
+        assert (kept - empty) / (full - empty) == pytest.approx(theirs.recovered, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["neox", "gemma2"])
+def test_an_attribution_is_the_slope_of_ld_in_its_edge(family):
+    built = engine_for(hf_model(family).double(), "fast", level="edges")
+    graph, on = graph_of(built), np.arange(6)
+    runner, _ = both(built, prompt_set(n=6, lengths=(4, 6)), "resample")
+    slopes, batch = analyses.gradients.attribute_edges(built.plain, runner, on), runner.batch(on)
+    for edge in np.argsort(-np.abs(slopes).mean(axis=0))[:60:12]:
+        lds = []
+        for step in (-0.01, 0.01):
+            kept = torch.tensor(graph.matrix(1 + step * graph.select([edge]).mask))[None]
+            with torch.no_grad():
+                logits = built.plain.forward(batch, kept)
+            lds.append(
+                [row[item.answer[0]] - row[item.wrong[0]] for row, item in zip(logits, batch.items, strict=True)]
+            )
+        np.testing.assert_allclose(slopes[:, edge], np.diff(lds, axis=0)[0] / 0.02, atol=2e-3)
+
+
+def test_a_destination_that_loses_all_its_edges_reads_no_rounding_noise():
+    # Under zero ablation it reads 0, and a norm would blow up whatever is left of a subtraction.
+    graph = graph_of(engine("qwen2"))
+    into = graph.select(i for i, name in enumerate(graph.names) if name.endswith(("M1", "logits")))
+    for runner in both(engine("qwen2"), prompt_set(), "zero"):
+        assert not runner.run([Intervention(RunKind.KNOCKOUT, into)])[0]["ld"].any()
+
+
+def test_a_prompt_that_is_its_own_counterfactual_or_begins_another():
+    items = list(prompt_set(n=8, lengths=(6,)).items)
+    items[0] = replace(items[0], counterfactual=items[0].tokens)
+    items[1] = replace(items[1], tokens=items[2].tokens[:5], counterfactual=items[2].counterfactual[:5])
+    runs = [
+        Intervention(kind, scattered(graph_of(engine("llama")), 0.3)) for kind in (RunKind.CIRCUIT, RunKind.KNOCKOUT)
+    ]
+    fast, plain = (
+        each.run(runs, ReadoutLevel.TOKENS) for each in both(engine("llama"), PromptSet(items), "counterfactual")
+    )
+    for got, want in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(got["token_nll"], want["token_nll"], atol=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["gpt2", "gemma3"])
+def test_half_precision_weights_stay_near_float32(family, device):
+    runs = [Intervention(kind, scattered(graph_of(engine(family)), 0.3)) for kind in RunKind]
+    want = both(engine(family), prompt_set(), "mean")[0].run(runs, ReadoutLevel.VOCAB)
+    half = engine_for(hf_model(family).to(device, torch.bfloat16), "fast", level="edges")
+    for runner in both(half, prompt_set(), "mean"):
+        got = runner.run(runs, ReadoutLevel.VOCAB)
+        errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
+        assert 0 < max(errors) < 16 * torch.finfo(torch.bfloat16).eps
+
+
+def test_the_check_at_load_catches_a_wrong_fast_executor(monkeypatch):
+    sums = Changes.sums
+    monkeypatch.setattr(Changes, "sums", lambda self, base, edges, sign: sums(self, base, edges, -sign))
+    choice = engine_for(hf_model("gpt2"), level="edges").choice("edges")
+    assert choice.executor.name == "hooks" and "fast and hooks differ" in choice.note
+    with pytest.raises(InputError, match="engine=fast can't run this model"):
+        engine_for(hf_model("gpt2"), "fast", level="edges")
+
+
+def test_a_model_whose_blocks_are_not_as_expected_is_refused(monkeypatch):
+    monkeypatch.setattr(Network, "rotations", lambda self, positions: [None] * tiny.LAYERS)
+    with pytest.raises(InputError, match=r"With every edge kept.*circuit\.level=nodes"):
+        engine_for(hf_model("llama"), "hooks", level="edges")
