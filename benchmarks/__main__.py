@@ -6,18 +6,16 @@ Every side runs the same interventions in turn, round after round, and must give
 import argparse
 import statistics
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.machine import describe, mm_rates
+from benchmarks.machine import describe, mm_rates, timed
 from benchmarks.peers import Nnsight, OneAtATime, Peer
 from circuiteval import catalogue
 from circuiteval.engine.ablations.methods import MeanAblation
@@ -33,8 +31,6 @@ MODEL = "openai-community/gpt2"
 IOI, MEAN = catalogue.circuit("ioi").select(12, 12), MeanAblation(name="mean")
 AGREEMENT = 2e-3
 LOOP_PROMPTS = 12
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -68,13 +64,6 @@ def workloads(runner: InterventionRunner) -> list[Work]:
         Work("Circuit-only, 20 sets at all positions", sets(RunKind.CIRCUIT, 20, positions=False), every),
         Work("Knockout of each of 144 heads, 64 prompts", heads, runner.prompts.stratified(64, seed=0)),
     ]
-
-
-def timed(work: Callable[[], T]) -> tuple[float, T]:
-    """Each side ends by copying its figures to the host, so a GPU's work is done when it returns."""
-    start = time.perf_counter()
-    value = work()
-    return time.perf_counter() - start, value
 
 
 def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> InterventionRunner:

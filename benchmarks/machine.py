@@ -3,12 +3,16 @@
 import platform
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 SHAPES = ((1024, 768, 3072), (2048, 3072, 768), (2048, 2048, 2048))
 SECONDS_PER_SHAPE = 1.0
+
+T = TypeVar("T")
 
 
 def describe(device: torch.device) -> str:
@@ -41,3 +45,10 @@ def mm_rates(device: torch.device) -> tuple[float, float]:
         sustained = max(sustained, operations * len(seconds) / sum(seconds))
         burst = max(burst, operations / min(seconds))
     return sustained, burst
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    """Each side ends by copying its figures to the host, so a GPU's work is done when it returns."""
+    start = time.perf_counter()
+    value = work()
+    return time.perf_counter() - start, value

@@ -40,6 +40,7 @@ class ByteCache:
     def __init__(self, limit: int) -> None:
         self.limit, self.nbytes = limit, 0
         self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._scratch: dict[Hashable, torch.Tensor] = {}
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         if key in self._entries:
@@ -51,7 +52,19 @@ class ByteCache:
             self.nbytes -= self._entries.popitem(last=False)[1].nbytes
         return value
 
+    def scratch(self, name: Hashable, shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+        """Working memory beside the entries, which the next call with this name overwrites.
+
+        Mapping hundreds of megabytes afresh for each run would take a fifth of its time.
+        """
+        size = math.prod(shape)
+        if name not in self._scratch or len(self._scratch[name]) < size:
+            self._scratch.pop(name, None)
+            self._scratch[name] = like.new_empty(size)
+        return self._scratch[name][:size].view(shape)
+
     def clear(self) -> None:
+        self._scratch.clear()
         self._entries.clear()
         self.nbytes = 0
 

@@ -63,7 +63,7 @@ class _Job(BatchJob):
     def shared(self) -> SharedState:
         replacements = self.batch.replacements
         empty = self.cache.get(("empty edges", replacements.serial), partial(EmptyEdgeRun, self.network, replacements))
-        return SharedState(self.network, self.batch, empty)
+        return SharedState(self.network, self.cache, self.batch, empty)
 
     @cached_property
     def full_nll(self) -> Tensor:

@@ -17,6 +17,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from circuiteval.engine.batch import PromptBatch
+from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.edges.changes import Changes
 from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
 from circuiteval.engine.executors.edges.plan import EdgePlan, Extent
@@ -39,20 +40,13 @@ class Region:
         self.tokens = network.index(tree.pick(tree.tokens)[cells])
         self.rotations = network.rotations(tree.position[cells])
         self.attention = Attention(network, tree, cells)
-        self._table = torch.empty(0, len(cells), network.d_model, dtype=network.dtype, device=network.device)
-
-    def changes(self, sources: int) -> Changes:
-        """One run after another uses the same memory, which is then mapped only once."""
-        if len(self._table) < sources:
-            self._table = self._table.new_empty(sources, *self._table.shape[1:])
-        return Changes(self._table)
 
 
 class SharedState:
     """What the live runs on one batch share."""
 
-    def __init__(self, network: Network, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
-        self.network, self.empty, self.ablated = network, empty, batch.replacements.values
+    def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
+        self.network, self.cache, self.empty, self.ablated = network, cache, empty, batch.replacements.values
         self.tree = tree = PrefixTree(batch.sequences, [batch.replacements.rows])
         unchanged = batch.replacements.unchanged
         moves = np.ones(len(tree), dtype=bool) if unchanged is None else ~tree.pick(unchanged)
@@ -60,6 +54,11 @@ class SharedState:
         cells = {Extent.LAST: np.unique(tree.last), Extent.EVERYWHERE: np.flatnonzero(moves)}
         self.regions = {extent: Region(network, tree, each, batch, empty) for extent, each in cells.items()}
         self.last_rows = network.index(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.LAST]))
+
+    def changes(self, extent: Extent, sources: int) -> Changes:
+        """With room for so many sources. They last until the next run begins."""
+        shape = sources, len(self.regions[extent].cells), self.network.d_model
+        return Changes(self.cache.scratch(extent, shape, self.ablated))
 
     @cached_property
     def empty_rows(self) -> Tensor:
@@ -70,7 +69,7 @@ class SharedState:
 class LiveEdgeRun:
     def __init__(self, shared: SharedState, plan: EdgePlan) -> None:
         self.shared, self.plan, self.network, self.graph = shared, plan, shared.network, plan.graph
-        self.changes = {e: region.changes(int((plan.wanted >= e).sum())) for e, region in shared.regions.items()}
+        self.changes = {extent: shared.changes(extent, int((plan.wanted >= extent).sum())) for extent in shared.regions}
         # A knockout's own stream, and what its attention wrote before any norm.
         self.stream: dict[Extent, Rows] = {}
         self.attention_out: dict[tuple[int, Extent], Rows] = {}
