@@ -14,7 +14,13 @@ GOLDEN = Path(__file__).parent / "golden"
 # One case for each model and for MLPs, and the two means that are easiest to get wrong. GOLDEN_ALL=1 runs every one.
 USUAL = ["ioi_positions mean", "ioi_positions mean_clean", "years_with_mlps counterfactual"]
 USUAL += ["smollm_arbitrary mean", "pythia_arbitrary mean", "pythia_arbitrary zero"]
-CASES = {f"{Path(c['circuit']).stem} {c['ablation']}": c for c in json.loads((GOLDEN / "expected.json").read_text())}
+USUAL += ["gpt2_found counterfactual", "pythia_found mean"]  # edges
+CASES = {
+    f"{Path(case['circuit']).stem} {case['ablation']}": case
+    | {key: folder / case[key] for key in ("circuit", "prompts")}
+    for folder in (GOLDEN, GOLDEN / "edges")
+    for case in json.loads((folder / "expected.json").read_text())
+}
 
 
 @pytest.mark.parametrize("name", CASES if os.environ.get("GOLDEN_ALL") else USUAL)
@@ -24,8 +30,8 @@ def test_golden_figures(name):
     settings = {"model.bos": case["bos"], "baseline.sets": 0, "engine": "fast"}
     result = evaluate(
         case["model"],
-        GOLDEN / case["circuit"],
-        GOLDEN / case["prompts"],
+        case["circuit"],
+        case["prompts"],
         protocols,
         case["ablation"],
         settings=settings,

@@ -9,6 +9,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,9 @@ class EdgeGraph(Graph):
         sources, destinations = self._end_names
         pairs = zip(*(end.tolist() for end in self.ends(np.fromiter(members, dtype=int))), strict=True)
         return [f"{sources[source]}{ARROW}{destinations[destination]}" for source, destination in pairs]
+
+    def contents(self, selection: Selection) -> object:
+        return [self.n_layers, self.n_heads, self.parallel, sha256(selection.bits).hexdigest()]
 
     @cached_property
     def _end_names(self) -> tuple[list[str], list[str]]:

@@ -62,6 +62,10 @@ class Graph(ABC):
         """Without the members that don't connect the input to the logits. A node always does."""
         return selection
 
+    def contents(self, selection: "Selection") -> object:
+        """What a selection's digest is made of."""
+        return selection.members
+
     def names_of(self, members: Iterable[int]) -> list[str]:
         return [self.names[i] for i in members]
 
@@ -124,7 +128,7 @@ class Selection:
 
     @property
     def digest(self) -> str:
-        return digest([self.graph.universe, len(self.graph), self.members])
+        return digest([self.graph.universe, len(self.graph), self.graph.contents(self)])
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.mask))

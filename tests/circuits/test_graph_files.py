@@ -1,6 +1,9 @@
+"""EAP-IG and MIB graphs. Their edges have tests in test_edge_files.py."""
+
 import json
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import pytest
 import torch
@@ -25,6 +28,8 @@ SCORES = {
 CHOSEN_EDGES = list(SCORES)[:4]
 CHOSEN = ["input", "a0.h0", "m0", "logits"]
 RANKING = {Node(0, 0): 3.0, Node(0, 1): -0.25, Node(0, MLP): 1.0}
+
+as_nodes = partial(as_judged, level="nodes")
 
 
 def graph(sign=1, chosen=CHOSEN, edges=CHOSEN_EDGES):
@@ -57,7 +62,7 @@ def test_every_form_and_sign_gives_the_same_circuit(tmp_path, form, sign):
         torch.save(tensors(sign), tmp_path / form)
     else:
         (tmp_path / form).write_text(json.dumps(data))
-    circuit = as_judged(read_circuit(tmp_path / form))
+    circuit = as_nodes(read_circuit(tmp_path / form))
     assert (circuit.nodes, circuit.shape) == ([Node(0, MLP), Node(0, 0)], (1, 2))
     assert circuit.ranking.scores == RANKING
     assert ("turned" in circuit.ranking.convention) == (sign < 0)
@@ -71,7 +76,7 @@ def test_node_scores_come_before_edge_scores():
         data["nodes"][name]["score"] = score
     circuit = circuit_from_data(data, "g")
     assert circuit.ranking.scores == {Node(0, 0): 1.0, Node(0, 1): 3.0}
-    assert "1 of the graph's nodes have no score" in as_judged(circuit).caveats[1]
+    assert "1 of the graph's nodes have no score" in as_nodes(circuit).caveats[1]
 
 
 def test_scores_with_nothing_chosen_make_every_node_the_circuit():
@@ -81,7 +86,7 @@ def test_scores_with_nothing_chosen_make_every_node_the_circuit():
 def test_edges_alone_choose_their_nodes():
     circuit = circuit_from_data(graph(chosen=[]), "g")
     assert circuit.nodes == [Node(0, MLP), Node(0, 0)]
-    assert "aren't marked in" in as_judged(circuit).caveats[1]
+    assert "aren't marked in" in as_nodes(circuit).caveats[1]
 
 
 def test_an_unclear_sign_is_never_guessed():
@@ -89,39 +94,39 @@ def test_an_unclear_sign_is_never_guessed():
     for data in (chosen, unchosen):
         data["edges"]["input->a0.h0<v>"]["score"] = -3.0
     circuit = circuit_from_data(chosen, "g")
-    assert circuit.ranking is None and "circuit.helpful" in as_judged(circuit).caveats[1]
+    assert circuit.ranking is None and "circuit.helpful" in as_nodes(circuit).caveats[1]
     with pytest.raises(InputError, match=r"circuit\.helpful"):
-        circuit_from_data(unchosen, "g")
+        as_nodes(circuit_from_data(unchosen, "g"))
     assert circuit_from_data(unchosen, "g", helpful="positive").ranking.scores == RANKING
 
 
 def test_a_given_sign_wins_and_the_conflict_is_reported():
     circuit = circuit_from_data(graph(), "g", helpful="negative")
     assert circuit.ranking.best_first()[0] == Node(0, 1)
-    assert "looks positive" in as_judged(circuit).caveats[1]
+    assert "looks positive" in as_nodes(circuit).caveats[1]
 
 
 def test_a_partly_scored_graph_is_not_ranked():
     data = graph()
     del data["edges"]["a0.h0->m0"]["score"]
     circuit = circuit_from_data(data, "g")
-    assert circuit.ranking is None and "no score" in as_judged(circuit).caveats[1]
+    assert circuit.ranking is None and "no score" in as_nodes(circuit).caveats[1]
 
 
 def test_a_graph_without_mlps_says_that_they_still_run():
     circuit = circuit_from_data(graph(chosen=["a0.h0"], edges=[("a0.h0", "logits")]), "g")
-    assert "all MLPs still run" in as_judged(circuit).caveats[1]
-    assert len(as_judged(replace(circuit, universe="heads_and_mlps")).caveats) == 1
+    assert "all MLPs still run" in as_nodes(circuit).caveats[1]
+    assert len(as_nodes(replace(circuit, universe="heads_and_mlps")).caveats) == 1
 
 
 def test_caveats_describe_the_circuit_that_top_k_leaves():
     marked = circuit_from_data(graph(chosen=["a0.h1"]), "g")
-    assert "leaves every MLP out" in " ".join(as_judged(marked).caveats)
-    (caveat,) = as_judged(marked, top_k=2).caveats
+    assert "leaves every MLP out" in " ".join(as_nodes(marked).caveats)
+    (caveat,) = as_nodes(marked, top_k=2).caveats
     assert "evaluated as the ranking's top 1 head and 1 MLP" in caveat
     unmarked = circuit_from_data(graph(chosen=[], edges=[]), "g")
-    assert "all 3 scored nodes" in as_judged(unmarked).caveats[0]
-    assert as_judged(unmarked, top_k=2).caveats == ()
+    assert "all 3 scored nodes" in as_nodes(unmarked).caveats[0]
+    assert as_nodes(unmarked, top_k=2).caveats == ()
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,15 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from circuiteval.circuits import EdgeGraph
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import METHODS, ZeroAblation
 from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.batching import ByteCache
+from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
+from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.executors.fast import affine
+from circuiteval.engine.executors.fast.network import Network
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models.model import choose_device
 from tests import tiny
@@ -132,6 +136,22 @@ def test_fast_calls_nothing_that_makes_the_host_wait(family):
         built.choice("nodes").executor.run(runner.batch(on), runs[:4], ReadoutLevel.TOKENS)
     assert "index_select" in seen.names
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gemma3"])
+def test_the_edge_executors_leave_no_tensor_on_the_host_and_never_wait(family):
+    # The meta device holds no values, so waiting for one fails, and so does mixing it with the host's tensors.
+    built, graph = engine_for(tiny.hf_model(family), "hooks"), EdgeGraph("edges", tiny.LAYERS, tiny.HEADS)
+    built.model.bridge.original_model.to("meta")
+    network, some = Network(built.model), graph.select(range(0, len(graph), 2))
+    fast = FastEdgeExecutor(network, built.cache)
+    batch = runner_of(built, prompt_set(lengths=(4, 7)), "counterfactual", graph, 0, fast).batch(np.arange(24))
+    with torch.no_grad():
+        read = fast.run(batch, [FULL, EMPTY, *(Intervention(kind, some) for kind in RunKind)], ReadoutLevel.VOCAB)
+        read += fast.run(batch, [Intervention(RunKind.KNOCKOUT, some)], ReadoutLevel.TOKENS)
+        kept = network.index(graph.possible)[None].float()
+        assert PlainEdgeExecutor(built.hooks, network).forward(batch, kept).is_meta
+    assert all(values.is_meta for each in read for values in each.values())
 
 
 @pytest.mark.skipif(not affine.HAS_ONEDNN, reason="this torch has no oneDNN")

@@ -6,11 +6,11 @@ import pytest
 import torch
 import transformers
 
-from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits.choosing import as_judged, placed
 from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
-from circuiteval.models.info import read_model_info
+from circuiteval.models.info import ModelInfo, read_model_info
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 
@@ -29,7 +29,7 @@ def test_golden_prompts_need_no_repair(name, rows):
 
 @needs_public
 def test_the_ioi_graph():
-    circuit = as_judged(read_circuit(PUBLIC / "ioi-eap-ig.json"))
+    circuit = as_judged(read_circuit(PUBLIC / "ioi-eap-ig.json"), level="nodes")
     mlps = sum(node.is_mlp for node in circuit.nodes)
     assert (len(circuit.nodes) - mlps, mlps, circuit.shape) == (67, 12, (12, 12))
     assert "756 of 32,491" in circuit.caveats[0]
@@ -37,6 +37,18 @@ def test_the_ioi_graph():
     ranked = circuit.ranking.best_first()
     assert Node(9, 9) in ranked[:5]
     assert ranked[-2:] == [Node(11, 10), Node(10, 7)]  # the negative name movers
+
+
+@needs_public
+def test_the_ioi_graphs_edges():
+    circuit, info = read_circuit(PUBLIC / "ioi-eap-ig.json"), ModelInfo(GPT2, "", 12, 12, None, 768, False)
+
+    def chosen(**choice):
+        return placed(as_judged(circuit, **choice), info)[1]
+
+    assert len(chosen()) == 756 and chosen(top_edges=800) == chosen()
+    assert [len(chosen(top_edges=n)) for n in (32, 162, 649)] == [21, 145, 608]
+    assert [len(chosen(top_edges=n, select="greedy")) for n in (32, 162, 649)] == [22, 152, 626]
 
 
 @needs_public

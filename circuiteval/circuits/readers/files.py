@@ -1,7 +1,7 @@
 """Circuits from files, and from lists and mappings."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -97,8 +97,10 @@ def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
 def _lists_edges(data: Mapping[Any, Any]) -> bool:
     """A mapping of bare roles may have one that is called `edges`, and holds nodes."""
     for key, value in data.items():
-        if column_name(key, NO_ALIASES) == "edges" and isinstance(value, str | list | tuple | set):
-            return any(map(is_edge, edge_entries(value))) or (not value and len(data) == 1)
+        if column_name(key, NO_ALIASES) == "edges" and isinstance(value, Collection):
+            return any(map(is_edge, [value] if isinstance(value, str) else value)) or (
+                not len(value) and len(data) == 1
+            )
     return False
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
@@ -112,10 +113,7 @@ def _draw_edges(
     source, destination = graph.ends(np.array(selection.indices))
     strength, measure = _strengths(result)
     if strength is None:
-        # An MLP has edges from and to nearly everything, so those of heads tell more. The logits count as one.
-        is_head = np.array([*(node is not None and not node.is_mlp for node in graph.sources), True])
-        order = np.lexsort((source, ~is_head[source], ~is_head[graph.owner[destination]]))
-        widths = np.full(len(order), 0.7)
+        order, widths = _spread_over_nodes(graph, source, graph.owner[destination]), np.full(len(source), 0.8)
     else:
         order, widths = np.argsort(-strength, kind="stable"), 0.4 + 2.2 * np.sqrt(strength / (strength.max() or 1))
     middle, gap = (graph.n_heads - 1) / 2, _gap(graph.n_layers)
@@ -141,7 +139,16 @@ def _draw_edges(
     if measure:
         return lines, f"The {MOST_EDGES} strongest are drawn, by {measure}."
     unknown = "Their strengths aren't known: the patching protocol estimates them."
-    return lines, f"{MOST_EDGES} are drawn, those of heads first. {unknown}"
+    return lines, f"{MOST_EDGES} are drawn, a few for each node. {unknown}"
+
+
+def _spread_over_nodes(graph: EdgeGraph, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """An order in which each node gets an edge in and one out before any gets more. Short ones between heads lead."""
+    is_mlp = np.array([*(node is not None and node.is_mlp for node in graph.sources), False])
+    edges = pd.DataFrame({"source": source, "target": target})
+    edges = edges.iloc[np.lexsort((target - source, is_mlp[source] | is_mlp[target]))]
+    turn = np.minimum(edges.groupby("source").cumcount(), edges.groupby("target").cumcount())
+    return edges.index.to_numpy()[np.argsort(turn, kind="stable")]
 
 
 def _strengths(result: Result) -> tuple[np.ndarray | None, str]:

@@ -2,6 +2,7 @@ import pytest
 
 from circuiteval.core.errors import InputError
 from circuiteval.prompts.readers.tasks import read_task
+from tests import tiny
 from tests.prompts.templates.helpers import BASE, task_with
 
 PROMPT = BASE["templates"][0]["prompt"]
@@ -70,3 +71,21 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, changes, me
         task_with(tmp_path, **changes)
     assert "mine.yaml" in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+def test_a_choice_of_counterfactuals_keeps_the_prompts(tmp_path):
+    offered = {
+        "fresh": {"description": "a new name"},
+        "flip": {"description": "IO twice", "counterfactual": {"S2": "{IO}"}},
+    }
+    task = task_with(tmp_path, counterfactual={"S2": "{X}"}, counterfactuals=offered)
+    assert task.counterfactual.name == "fresh"
+    fresh, flip = (task.with_counterfactual(name).draw(tiny.tokenizer(), 20, 0).items for name in (None, "flip"))
+    assert [item.tokens for item in fresh] == [item.tokens for item in flip]
+    for first, second in zip(fresh, flip, strict=True):
+        at = first.positions["S2"]
+        assert (second.counterfactual[at],) == second.answer != (first.counterfactual[at],)
+    with pytest.raises(InputError, match="Did you mean 'flip'"):
+        task.with_counterfactual("flipped")
+    with pytest.raises(InputError, match="counterfactual 'fresh': Give it a `counterfactual`"):
+        task_with(tmp_path, counterfactuals=offered)
