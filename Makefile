@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: c20 test lint benchmark
+.PHONY: c20 test lint benchmark benchmark-edges
 
 c20: .venv/.run
 	$(BIN)/python -m circuiteval +protocol=c20 $(ARGS)
@@ -21,6 +21,11 @@ lint: .venv/.dev
 benchmark: .venv/.run
 	$(INSTALL) --editable '.[benchmark]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+benchmark-edges: .venv/.run
+	$(PYTHON) -m venv .venv/auto-circuit
+	.venv/auto-circuit/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) -r benchmarks/auto-circuit.txt
+	$(BIN)/python -m benchmarks.edges .venv/auto-circuit/bin/python $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -5,4 +5,4 @@ hydra:
   sweeper:
     params:
       +protocol: all
-      circuit: ioi,ioi_name_movers,greater_than,induction,acronym,sva
+      circuit: ioi,ioi_name_movers,greater_than,induction,acronym,sva,ioi_edges

@@ -31,6 +31,10 @@ def placed_edges(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]
     caveats = list(circuit.caveats)
     if wiring.top is not None:
         chosen = graph.select(best_edges(graph, ranking, wiring.top, wiring.choice))
+        if unscored := int((~wiring.scored).sum()):
+            caveats.append(
+                f"circuit.top_edges passes over the {counted(unscored, 'edge')} that it lists with no score."
+            )
     elif ranking and not marked.any():
         chosen = graph.masked(~np.isnan(ranking.scores))
         caveats.append(f"It marks no edge as in, so all {len(chosen):,} scored edges are. circuit.top_edges chooses.")

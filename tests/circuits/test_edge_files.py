@@ -161,6 +161,11 @@ def test_edges_are_chosen_by_size_even_where_the_sign_is_unclear():
     assert (len(selection), circuit.edge_ranking.convention) == (2, None)
 
 
+def test_edges_with_no_score_are_not_passed_over_in_silence():
+    circuit = circuit_from_data({"edges": sorted(PATH), "scores": {"input->logits": 1}}, "c")
+    assert "the 4 edges that it lists with no score" in said(circuit, top_edges=1)
+
+
 def test_the_impossible_cells_of_a_pt_file_are_no_edges(saved):
     data = tensors()
     data["edges_in_graph"][3, :-1] = data["edges_in_graph"][2, :6] = True

@@ -52,7 +52,7 @@ def caveats_of(result, protocol=None):
 
 def test_every_protocol_finishes_and_says_what_it_did_with_edges(whole):
     assert (whole.status, whole.universe, whole.provenance["engine"]) == ("ok", "edges", "fast")
-    assert "undefined" not in whole.verdicts.values()
+    assert [name for name, verdict in whole.verdicts.items() if verdict == "undefined"] == ["c21"]  # never top-1
     assert "Pruning left 9 of its 10 edges" in caveats_of(whole)
     assert whole.metric("D08.share").value == 9 / len(GRAPH)
     assert "only the 2 edges into the logits" in caveats_of(whole, "c20")

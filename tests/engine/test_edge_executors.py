@@ -206,6 +206,13 @@ def test_a_destination_that_loses_all_its_edges_reads_no_rounding_noise():
         assert not runner.run([Intervention(RunKind.KNOCKOUT, into)])[0]["ld"].any()
 
 
+def test_nor_does_the_norm_after_a_layer_whose_heads_are_all_ablated():
+    graph = graph_of(engine("gemma3"))
+    heads = Intervention(RunKind.KNOCKOUT, graph.named({f"L2H{head}->logits": () for head in range(tiny.HEADS)}))
+    fast, plain = (runner.run([heads])[0]["ld"] for runner in both(engine("gemma3"), prompt_set(), "zero"))
+    np.testing.assert_allclose(fast, plain, atol=1e-5)
+
+
 def test_a_prompt_that_is_its_own_counterfactual_or_begins_another():
     items = list(prompt_set(n=8, lengths=(6,)).items)
     items[0] = replace(items[0], counterfactual=items[0].tokens)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from circuiteval.reporting.figures import curves, gates, nodes
+from circuiteval.reporting.figures import circuit, curves, gates, nodes
 from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.results.judge import judge
@@ -88,3 +88,30 @@ def test_nothing_is_drawn_of_values_that_are_undefined():
     result.tables["c20.nodes"]["restoration"] = np.nan
     result.metrics = [replace(metric, value=None, verdict="undefined") for metric in result.metrics]
     assert [*nodes.restoration(result, result.tables["c20.nodes"]), *gates.gates(result)] == []
+
+
+def wired(edges, scores=None):
+    made = {"n_layers": 12, "n_heads": 12, "parallel": False, "circuit_edges": edges, "circuit_scores": scores}
+    return Result(universe="edges", provenance=made | {"circuit_roles": {"mover": ["L9H6"]}})
+
+
+def test_the_diagram_has_nodes_by_layer_and_head_and_tells_the_ports_apart():
+    edges = ["input->M0", "M0->L9H6.q", "M0->L9H6.k", "M0->L9H6.v", "L9H6->logits"]
+    axes = axes_of(circuit.diagram, wired(edges))
+    assert sorted(each.get_xydata().tolist() for each in axes.lines) == [[[6, 9]], [[12.5, 0.5]]]
+    legend = [text.get_text() for text in axes.figure.legends[0].get_texts()]
+    assert {"mover", "into q", "into k", "into v"} < set(legend)
+    into_head = [each for each in axes.patches if each._posA_posB[1] == (6, 9)]
+    assert len(axes.patches) == 5 and {each.get_label() for each in into_head} == {"into v", "into k", "into q"}
+    assert len({each.get_edgecolor() for each in into_head}) == len({each.get_linestyle() for each in into_head}) == 3
+
+
+def test_the_diagram_draws_the_strongest_edges_or_else_some_of_every_nodes(monkeypatch):
+    monkeypatch.setattr(circuit, "MOST_EDGES", 2)
+    edges = ["input->L9H6.q", "input->L9H6.k", "input->L9H6.v", "L9H6->logits"]
+
+    def drawn(scores):
+        return {each.get_label() for each in axes_of(circuit.diagram, wired(edges, scores)).patches}
+
+    assert drawn([0.1, -3, 2, None]) == {"into k", "into v"}
+    assert drawn(None) == {"into q", "into an MLP or the logits"}

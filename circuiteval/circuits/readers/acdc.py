@@ -13,7 +13,6 @@ from circuiteval.core import InputError, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
 
 GRAPHVIZ = re.compile(r"\s*(strict\s+)?digraph\b[^{]*\{", re.IGNORECASE)
-NODE_NAME = re.compile(r"<?(.*?)(?:_\[.*\])?>?", re.DOTALL)  # `show_full_index` adds the part in square brackets
 HEAD_PORT = re.compile(r"a[0-9]+\.[0-9]+_[qkv]")
 HOOK = re.compile(r"blocks\.([0-9]+)\.(?:attn\.)?hook_(\w+)")
 EMBEDDINGS = {"hook_embed": "input", "hook_pos_embed": POSITIONS, "blocks.0.hook_resid_pre": "input"}
@@ -42,10 +41,9 @@ def circuit_from_graphviz(text: str, name: str) -> Circuit:
 
 def _arrows(graph: Any) -> Iterator[tuple[str, str]]:
     def named(end: object) -> str:
-        found = NODE_NAME.fullmatch(end.strip('"')) if isinstance(end, str) else None
-        if found is None:
+        if not isinstance(end, str):
             raise InputError("An arrow joins a group of nodes. Give each edge an arrow of its own.")
-        return found[1]
+        return end.strip('"<>').partition("_[")[0]  # `show_full_index` adds a part in square brackets
 
     yield from ((named(edge.get_source()), named(edge.get_destination())) for edge in graph.get_edges())
     for part in graph.get_subgraphs():

@@ -32,7 +32,6 @@ TEXT_KEYS = ("model", "task", "source", "description", "convention")
 KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
-YAML_KEY = r"^(model|roles|nodes|scores|at) *:|^edges *:[^#>]*->"
 YAML_NULLS = ("null", "Null", "NULL", "~")
 
 
@@ -62,17 +61,23 @@ def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
 
 def _from_text(text: str, path: Path, helpful: str | None) -> Circuit:
     suffix, name = path.suffix.lower(), path.stem
-    if (suffix in (".gv", ".dot") and GRAPHVIZ.search(text)) or GRAPHVIZ.match(text):
+    if (suffix in (".gv", ".dot") and text.strip()) or GRAPHVIZ.match(text):
         return circuit_from_graphviz(text, name)
     if suffix not in (".yaml", ".yml") and holds_json(path, text):
         values = [value for _, value in parse_json_lines(text, decimals_as_text=True)]
         if len(values) > 1 and suffix == ".json":
             raise InputError("The file holds several JSON values. Put them all in one list.")
         return _from_data(values if len(values) > 1 else values[0], name, helpful)
-    if suffix in (".yaml", ".yml") or re.search(YAML_KEY, text, re.MULTILINE):
+    if suffix in (".yaml", ".yml") or _has_yaml_keys(text):
         data = parse_yaml(text)
         return circuit_from_text(text, name, helpful) if isinstance(data, str) else _from_data(data, name, helpful)
     return circuit_from_text(text, name, helpful)
+
+
+def _has_yaml_keys(text: str) -> bool:
+    """In a text file, `edges:` alone may be a role."""
+    edges = "|edges" if re.search(r"^[^#\n]*->", text, re.MULTILINE) else ""
+    return bool(re.search(rf"^(model|roles|nodes|scores|at{edges}) *:", text, re.MULTILINE))
 
 
 def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:

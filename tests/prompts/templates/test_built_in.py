@@ -86,6 +86,11 @@ def test_ioi_has_its_positions_and_three_fresh_names():
         places = [item.positions[name] for name in ("IO", "S1", "S2")]
         assert [item.tokens[at] for at in places] == [*item.answer, *item.wrong, *item.wrong]
         assert len({item.counterfactual[at] for at in places} - set(item.tokens)) == 3
+    flipped = built_in("ioi").with_counterfactual("s2_io_flip").draw(tokenizer, 200, 0).items
+    for item, flip in zip(items, flipped, strict=True):
+        at = item.positions["S2"]
+        assert flip.tokens == item.tokens
+        assert flip.counterfactual == (*item.tokens[:at], *item.answer, *item.tokens[at + 1 :])
 
 
 @pytest.mark.real

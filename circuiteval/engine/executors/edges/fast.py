@@ -15,8 +15,9 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
-from circuiteval.engine.executors.edges.live import LiveEdgeRun, SharedState
+from circuiteval.engine.executors.edges.live import LiveEdgeRun
 from circuiteval.engine.executors.edges.plan import Extent, plan
+from circuiteval.engine.executors.edges.shared import SharedState
 from circuiteval.engine.executors.fast.base import FullRun
 from circuiteval.engine.executors.fast.job import BatchJob
 from circuiteval.engine.executors.fast.network import Network, normed

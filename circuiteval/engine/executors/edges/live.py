@@ -4,66 +4,21 @@
 2. A destination reads the empty run's stream plus the changes along its kept edges. A knockout also sums all that its
    nodes write, as an ordinary forward pass does, so that a destination may take that, minus its ablated edges' changes.
 3. Destinations with the same edges share one input. A port with no kept edge takes the empty run's q, k or v.
-4. Cells at which the ablation sets the model's own values are the same in every run, and are never computed.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from circuiteval.engine.batch import PromptBatch
-from circuiteval.engine.batching import ByteCache
-from circuiteval.engine.executors.edges.changes import Changes
-from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
 from circuiteval.engine.executors.edges.plan import EdgePlan, Extent
-from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.executors.fast.network import ByHead, Network, Rows, normed
-from circuiteval.engine.prefix_tree import Cells, PrefixTree
+from circuiteval.engine.executors.edges.shared import SharedState
+from circuiteval.engine.executors.fast.network import ByHead, Rows, normed
 
 Heads = Int[np.ndarray, " _head"]
-
-
-class Region:
-    """The cells of one `Extent`, and the index work that every run on them can reuse."""
-
-    def __init__(
-        self, network: Network, tree: PrefixTree, cells: Cells, batch: PromptBatch, empty: EmptyEdgeRun
-    ) -> None:
-        self.cells, self.index = cells, network.index(cells)
-        self.empty_rows = network.index(tree.pick(empty.slot)[cells])
-        self.ablated_rows = network.index(tree.pick(batch.replacements.rows)[cells])
-        self.tokens = network.index(tree.pick(tree.tokens)[cells])
-        self.rotations = network.rotations(tree.position[cells])
-        self.attention = Attention(network, tree, cells)
-
-
-class SharedState:
-    """What the live runs on one batch share."""
-
-    def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
-        self.network, self.cache, self.empty, self.ablated = network, cache, empty, batch.replacements.values
-        self.tree = tree = PrefixTree(batch.sequences, [batch.replacements.rows])
-        unchanged = batch.replacements.unchanged
-        moves = np.ones(len(tree), dtype=bool) if unchanged is None else ~tree.pick(unchanged)
-        moves[tree.last] = True
-        cells = {Extent.LAST: np.unique(tree.last), Extent.EVERYWHERE: np.flatnonzero(moves)}
-        self.regions = {extent: Region(network, tree, each, batch, empty) for extent, each in cells.items()}
-        self.last_rows = network.index(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.LAST]))
-
-    def changes(self, extent: Extent, sources: int) -> Changes:
-        """With room for so many sources. They last until the next run begins."""
-        shape = sources, len(self.regions[extent].cells), self.network.d_model
-        return Changes(self.cache.scratch(extent, shape, self.ablated))
-
-    @cached_property
-    def empty_rows(self) -> Tensor:
-        """Of all the tree's cells."""
-        return self.network.index(self.tree.pick(self.empty.slot))
 
 
 class LiveEdgeRun:
@@ -137,11 +92,16 @@ class LiveEdgeRun:
             direct[:, heads] = False
         for row, total in zip(edges, changes.sums(base, direct, sign), strict=True):
             for index, heads in enumerate(by_layer):
-                if row[heads].any():
-                    own = np.zeros_like(row[None])
-                    own[0, heads] = row[heads]
-                    written, norm = self._written(index, extent, subtracts), layers[index].post_norm1
-                    total = total + (norm(next(changes.sums(written, own, sign))) - norm(written))
+                if not row[heads].any():
+                    continue
+                written, norm = self._written(index, extent, subtracts), layers[index].post_norm1
+                if subtracts and row[heads].all():
+                    read = self._written(index, extent, own=False)  # exact, where subtracting would leave noise
+                else:
+                    these = np.zeros_like(row[None])
+                    these[0, heads] = row[heads]
+                    (read,) = changes.sums(written, these, sign)
+                total = total + (norm(read) - norm(written))
             yield total
 
     def _heads(self, index: int, heads: Heads, extent: Extent) -> None:

@@ -1,0 +1,56 @@
+"""What the live edge runs on one batch share: its cells, and the index work for them.
+
+Cells at which the ablation sets the model's own values are the same in every run, so they belong to no region.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from circuiteval.engine.batch import PromptBatch
+from circuiteval.engine.batching import ByteCache
+from circuiteval.engine.executors.edges.changes import Changes
+from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
+from circuiteval.engine.executors.edges.plan import Extent
+from circuiteval.engine.executors.fast.attention import Attention
+from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.prefix_tree import Cells, PrefixTree
+
+
+class Region:
+    """The cells of one `Extent`, and the index work that every run on them can reuse."""
+
+    def __init__(
+        self, network: Network, tree: PrefixTree, cells: Cells, batch: PromptBatch, empty: EmptyEdgeRun
+    ) -> None:
+        self.cells, self.index = cells, network.index(cells)
+        self.empty_rows = network.index(tree.pick(empty.slot)[cells])
+        self.ablated_rows = network.index(tree.pick(batch.replacements.rows)[cells])
+        self.tokens = network.index(tree.pick(tree.tokens)[cells])
+        self.rotations = network.rotations(tree.position[cells])
+        self.attention = Attention(network, tree, cells)
+
+
+class SharedState:
+    """What the live runs on one batch share."""
+
+    def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
+        self.network, self.cache, self.empty, self.ablated = network, cache, empty, batch.replacements.values
+        self.tree = tree = PrefixTree(batch.sequences, [batch.replacements.rows])
+        unchanged = batch.replacements.unchanged
+        moves = np.ones(len(tree), dtype=bool) if unchanged is None else ~tree.pick(unchanged)
+        moves[tree.last] = True
+        cells = {Extent.LAST: np.unique(tree.last), Extent.EVERYWHERE: np.flatnonzero(moves)}
+        self.regions = {extent: Region(network, tree, each, batch, empty) for extent, each in cells.items()}
+        self.last_rows = network.index(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.LAST]))
+
+    def changes(self, extent: Extent, sources: int) -> Changes:
+        """With room for so many sources. They last until the next run begins."""
+        shape = sources, len(self.regions[extent].cells), self.network.d_model
+        return Changes(self.cache.scratch(extent, shape, self.ablated))
+
+    @cached_property
+    def empty_rows(self) -> Tensor:
+        """Of all the tree's cells."""
+        return self.network.index(self.tree.pick(self.empty.slot))
