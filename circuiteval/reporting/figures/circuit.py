@@ -124,14 +124,16 @@ def _draw_edges(
     ports = set()
     for i in order[:MOST_EDGES][::-1]:
         start, (end, port) = graph.sources[source[i]], graph.destinations[destination[i]]
-        ends = _place(start, graph.n_heads) if start else first, _place(end, graph.n_heads) if end else last
-        shape: dict[str, Any] = {
-            "arrowstyle": "-",
-            "connectionstyle": f"arc3,rad={BENDS[port]}",
-            "shrinkA": size / 2,
-            "shrinkB": size / 2,
-        }
-        axes.add_patch(FancyArrowPatch(*ends, linewidth=widths[i], alpha=0.75, zorder=2, **shape, **PORT_STYLES[port]))
+        arc = FancyArrowPatch(
+            _place(start, graph.n_heads) if start else first,
+            _place(end, graph.n_heads) if end else last,
+            arrowstyle="-",
+            connectionstyle=f"arc3,rad={BENDS[port]}",
+            shrinkA=size / 2,
+            shrinkB=size / 2,
+        )
+        arc.set(linewidth=widths[i], alpha=0.75, zorder=2, **PORT_STYLES[port])
+        axes.add_patch(arc)
         ports.add(port)
     lines = [Line2D([], [], linewidth=1.5, **style) for port, style in PORT_STYLES.items() if port in ports]
     if len(order) <= MOST_EDGES:
