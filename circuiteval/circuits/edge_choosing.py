@@ -41,20 +41,18 @@ def placed_edges(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]
     else:
         chosen = graph.masked(marked)
     selection = chosen.pruned()
-    if not selection:
-        cause = (
-            f"None of its {counted(len(chosen), 'edge')} lies on a path from `input` to `logits`"
-            if chosen
-            else "It has no edge in"
-        )
-        remedy = "Add edges that join them" if wiring.top is None else "Raise circuit.top_edges"
-        raise InputError(f"{cause}, so pruning leaves nothing. {remedy}, or set circuit.level=nodes.")
+    if not chosen:
+        raise InputError("It has no edge in. Add some, or set circuit.level=nodes.")
     before, after = (graph.nodes_in(each).members for each in (chosen, selection))
-    if len(selection) < len(chosen):
-        caveats.append(
-            f"Pruning left {len(selection):,} of its {len(chosen):,} edges. These dangled, with no way in from "
-            f"the input or out to the logits: {_some([name for name in before if name not in after])}."
+    dangled = _some([name for name in before if name not in after])
+    dangled = f"These dangled, with no way in from the input or out to the logits: {dangled}."
+    if not selection:
+        remedy = "Add edges that join them" if wiring.top is None else "Raise circuit.top_edges"
+        raise InputError(
+            f"Pruning leaves none of its {counted(len(chosen), 'edge')}. {dangled} {remedy}, or set circuit.level=nodes."
         )
+    if len(selection) < len(chosen):
+        caveats.append(f"Pruning left {len(selection):,} of its {len(chosen):,} edges. {dangled}")
     if wiring.top is None and (idle := [str(node) for node in circuit.nodes if str(node) not in before]):
         caveats.append(f"These nodes lie on none of its edges, so they aren't in the circuit: {_some(idle)}.")
     return replace(circuit, unpruned=chosen, edge_ranking=ranking, caveats=tuple(caveats)), selection

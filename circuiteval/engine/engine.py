@@ -1,5 +1,6 @@
 """A loaded model, its executors and its cache."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from circuiteval.engine.ablations.methods import Ablation, MeanAblation
 from circuiteval.engine.ablations.pools import Pools
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Executor
-from circuiteval.engine.batching import Batcher, ByteCache
+from circuiteval.engine.batching import TOKENS_PER_PROMPT, Batcher, ByteCache
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.executors.fast.executor import FastExecutor
@@ -27,6 +28,7 @@ from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt
 
 # On any log-probability. Pythia needs 2e-2; GPT-2's logits are near -100, where bfloat16 steps by 0.5.
 TOLERANCE = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
+EDGE_BATCH_BYTES = 1 << 30
 CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
 
 
@@ -89,7 +91,14 @@ class Engine:
         pools = Pools(prompts, ablation.reference(prompts) != "counterfactuals", ablation.pool)
         executor = executor or self.choice(graph.level).executor
         reference = ReferenceRuns(pools, seed, graph.mlps, executor, self.batcher, zero)
-        return InterventionRunner(prompts, graph, ablation, reference)
+        return InterventionRunner(prompts, graph, ablation, reference, self._shrink(graph))
+
+    def _shrink(self, graph: Graph) -> int:
+        """An edge run may hold every source's output. A GPU says when that is too much, and a CPU doesn't."""
+        if not isinstance(graph, EdgeGraph) or self.model.device.type != "cpu":
+            return 1
+        per_token = len(graph.sources) * self._pieces.d_model * self.model.dtype.itemsize
+        return math.ceil(per_token * TOKENS_PER_PROMPT * self.batcher.size / EDGE_BATCH_BYTES)
 
     @cached_property
     def _pieces(self) -> Network:

@@ -23,8 +23,11 @@ Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned 
 
 
 class InterventionRunner:
-    def __init__(self, prompts: PromptSet, graph: Graph, ablation: Ablation, reference: ReferenceRuns) -> None:
+    def __init__(
+        self, prompts: PromptSet, graph: Graph, ablation: Ablation, reference: ReferenceRuns, shrink: int = 1
+    ) -> None:
         self.prompts, self.graph, self.ablation, self.reference = prompts, graph, ablation, reference
+        self.shrink = shrink  # how much smaller its batches are than `batch_size`
         self.executor, self.batcher = reference.executor, reference.batcher
         self.lengths = np.array([len(item.tokens) for item in prompts.items])
         self._values: dict[tuple[Intervention, str], np.ndarray] = {}
@@ -72,7 +75,7 @@ class InterventionRunner:
                         self._remember(intervention, name, indices, values)
             self.batcher.progress.advance(len(indices) * len(interventions))
 
-        self.batcher.map(self.lengths[on].tolist(), work)
+        self.batcher.map(self.lengths[on].tolist(), work, self.shrink)
 
     def _remember(self, intervention: Intervention, name: str, indices: Indices, values: np.ndarray) -> None:
         if name == "token_nll":

@@ -87,7 +87,7 @@ def test_files_of_nodes_stay_files_of_nodes(saved):
     [
         (["L9H9->M0", "input->L9H9"], {}, "L9H9->M0 is no edge. Write the source first"),
         (["input->L12H0", "L12H0->logits"], {}, "names L12H0"),
-        (["input->M0", "M1->logits"], {}, "None of its 2 edges lies on a path"),
+        (["input->M0", "M1->logits"], {}, "leaves none of its 2 edges.*: M0 and M1"),
         (["input->M0.q"], {}, "'M0.q' can't end an edge"),
         (["logits->M0"], {}, "'logits' can't begin an edge"),
         (["input->M0->logits"], {}, "isn't an edge"),

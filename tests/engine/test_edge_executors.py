@@ -213,6 +213,22 @@ def test_nor_does_the_norm_after_a_layer_whose_heads_are_all_ablated():
     np.testing.assert_allclose(fast, plain, atol=1e-5)
 
 
+def test_a_large_graph_gets_smaller_batches_and_the_same_figures(monkeypatch):
+    built, sizes = engine("gpt2"), []
+    fast, runs = (
+        built.choice("edges").executor,
+        [Intervention(kind, scattered(graph_of(built), 0.3)) for kind in RunKind],
+    )
+    want = both(built, prompt_set(), "resample")[0].run(runs)
+    monkeypatch.setattr("circuiteval.engine.engine.EDGE_BATCH_BYTES", 300_000)
+    monkeypatch.setattr(
+        fast, "run", lambda batch, *rest, run=fast.run: sizes.append(len(batch.items)) or run(batch, *rest)
+    )
+    got = both(built, prompt_set(), "resample")[0].run(runs)
+    assert sizes == [5, 5, 5, 5, 4]
+    np.testing.assert_allclose([each["ld"] for each in got], [each["ld"] for each in want], atol=1e-5)
+
+
 def test_a_prompt_that_is_its_own_counterfactual_or_begins_another():
     items = list(prompt_set(n=8, lengths=(6,)).items)
     items[0] = replace(items[0], counterfactual=items[0].tokens)

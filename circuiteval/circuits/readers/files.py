@@ -103,9 +103,8 @@ def _lists_edges(data: Mapping[Any, Any]) -> bool:
     """A mapping of bare roles may have one that is called `edges`, and holds nodes."""
     for key, value in data.items():
         if column_name(key, NO_ALIASES) == "edges" and isinstance(value, Collection):
-            return any(map(is_edge, [value] if isinstance(value, str) else value)) or (
-                not len(value) and len(data) == 1
-            )
+            entries = [value] if isinstance(value, str) else value
+            return any(map(is_edge, entries)) if len(value) else len(data) == 1
     return False
 
 

@@ -62,4 +62,4 @@ def attribute_edges(
         runner.batcher.progress.advance(len(batch.items))
         return slopes[:, possible].float().cpu().numpy()
 
-    return np.concatenate(runner.batcher.map(runner.lengths[on].tolist(), work, EDGE_GRADIENT_COST))
+    return np.concatenate(runner.batcher.map(runner.lengths[on].tolist(), work, EDGE_GRADIENT_COST * runner.shrink))
