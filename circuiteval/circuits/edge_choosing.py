@@ -49,7 +49,8 @@ def placed_edges(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]
     if not selection:
         remedy = "Add edges that join them" if wiring.top is None else "Raise circuit.top_edges"
         raise InputError(
-            f"Pruning leaves none of its {counted(len(chosen), 'edge')}. {dangled} {remedy}, or set circuit.level=nodes."
+            f"Pruning leaves none of its {counted(len(chosen), 'edge')}. {dangled} "
+            f"{remedy}, or set circuit.level=nodes."
         )
     if len(selection) < len(chosen):
         caveats.append(f"Pruning left {len(selection):,} of its {len(chosen):,} edges. {dangled}")
