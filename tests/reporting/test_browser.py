@@ -48,7 +48,7 @@ def test_a_run_opens_with_verdicts_caveats_and_patterns(visit, tmp_path):
     (tmp_path / "run/report.html").rename(tmp_path / "report.html")  # away from its figures
     tab = visit(tmp_path)
     assert [text.split()[0] for text in tab.locator("h2").all_inner_texts()[:3]] == ["Verdicts", "Caveats", "Patterns"]
-    assert tab.locator("img").count() == len(list((tmp_path / "run/figures").iterdir())) == 8
+    assert tab.locator("img").count() == len(list((tmp_path / "run/figures").iterdir())) == 9
     for gate in result.gates:
         row = tab.locator("#verdicts .metric", has_text=gate.id).inner_text()
         assert f"{gate.value:.3f}" in row
@@ -102,5 +102,5 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
         found = tab.locator(place).all_text_contents()
         assert found
         assert all(shown in each for each in found), place
-    assert tab.locator("img").count() == 2
+    assert tab.locator("img").count() == 3
     assert shown in visit(tmp_path).locator(".matrix").text_content()

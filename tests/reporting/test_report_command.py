@@ -25,7 +25,7 @@ def test_a_version_1_result_is_reported_without_torch_or_wandb(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Report: {folder / 'report.html'}" in done.stdout
     assert "FAITH.faithfulness 0.815 [0.758, 0.872] ≥ 0.8" in page_text(folder)
-    plots = "categories epistemic_gradient gates_1 gates_2 layer_by_head nll_profile reliability restoration"
+    plots = "categories circuit epistemic_gradient gates_1 gates_2 layer_by_head nll_profile reliability restoration"
     assert sorted(file.stem for file in (folder / "figures").iterdir()) == plots.split()
 
 

@@ -101,7 +101,7 @@ def _draw_nodes(
         handles.append(Line2D([], [], markersize=7, label=short(role, 22), **look))
         for node, (x, y) in zip(alike, places, strict=True) if labelled else ():
             axes.text(
-                x, y, str(node.layer if node.is_mlp else node.head), size=7, ha="center", va="center_baseline", zorder=4
+                x, y, str(node.layer if node.is_mlp else node.head), size=8, ha="center", va="center_baseline", zorder=4
             )
     return handles if roles else []
 
