@@ -1,3 +1,3 @@
-description: On the command line, as 'circuit.nodes=[L9H9,M8]' or 'circuit.edges=[input->M0,M0->logits]'
+description: On the command line, as 'circuit.nodes=[L9H9,M8]' or as circuit.edges
 nodes: null
 edges: null

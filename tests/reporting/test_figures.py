@@ -17,7 +17,7 @@ from tests.reporting.helpers import stored
 
 def axes_of(maker, result):
     with shared_style():
-        (picture,) = maker(result, *[result.tables[name] for name in MAKERS if MAKERS[name] is maker])
+        (picture,) = maker(result, *[result.tables[name] for name in result.tables if MAKERS.get(name) is maker])
         assert as_svg(picture.content).endswith("</svg>\n")
     return picture.content.axes[0]
 
