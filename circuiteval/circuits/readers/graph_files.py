@@ -141,7 +141,8 @@ def _names(data: Mapping[str, Any], key: str) -> list[str]:
 
 def _entry(name: object, entry: object) -> tuple[bool, float | None]:
     """Whether a node or an edge is in, and its score. The older dialect has a bare boolean."""
-    chosen, score = (entry.get("in_graph"), entry.get("score")) if isinstance(entry, dict) else (entry, None)
+    # dict comes first, as it is much quicker to test for.
+    chosen, score = (entry.get("in_graph"), entry.get("score")) if isinstance(entry, (dict, Mapping)) else (entry, None)
     if chosen not in (True, False):
         raise InputError(f"{shown(name)} needs `in_graph` to be true or false. {SAVE_AGAIN}")
     return bool(chosen), _score(name, score)

@@ -100,9 +100,8 @@ class Form:
     counterfactual: Text | None
     answer: Answers
     wrong: Answers
-    unused: Text | None = (
-        None  # a counterfactual that was replaced; its words are still drawn, so the prompts stay the same
-    )
+    # A counterfactual that was replaced. Its words are still drawn, so that the prompts stay the same.
+    unused: Text | None = None
 
     @property
     def slots(self) -> list[Slot]:

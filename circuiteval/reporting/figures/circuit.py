@@ -85,13 +85,10 @@ def _draw_nodes(
     styles = dict(zip(roles, ROLE_STYLES, strict=False))
     for node in nodes:
         role = next((role for role, names in roles.items() if str(node) in names), None)
-        key = (
-            ("no role", NO_ROLE)
-            if role is None
-            else (role, styles[role])
-            if role in styles
-            else ("other roles", OTHER_ROLES)
-        )
+        if role in styles:
+            key = role, styles[role]
+        else:
+            key = ("no role", NO_ROLE) if role is None else ("other roles", OTHER_ROLES)
         groups.setdefault(key, []).append(node)
     handles = []
     for (role, (marker, colour)), alike in groups.items():

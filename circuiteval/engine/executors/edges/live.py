@@ -60,10 +60,10 @@ class LiveEdgeRun:
         return final
 
     def _within(self, extent: Extent, values: Tensor) -> dict[Extent, Tensor]:
-        """Values at the cells of an extent, and of the smaller one. The cells are their last axis but one."""
+        """Values at the cells of an extent, and of the smaller one."""
         if extent is Extent.LAST:
             return {extent: values}
-        return {extent: values, Extent.LAST: values.index_select(-2, self.shared.last_rows)}
+        return {extent: values, Extent.LAST: values.index_select(0, self.shared.last_rows)}
 
     def _base(self, index: int, extent: Extent, own: bool) -> Rows:
         """The empty run's stream or this one's `own`, before the layer that the run has reached."""

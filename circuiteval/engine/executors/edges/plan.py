@@ -40,6 +40,7 @@ def plan(graph: EdgeGraph, mask: Bool[np.ndarray, " edge"], knockout: bool, read
     subtracts = (2 * kept.sum(axis=1) > graph.reach) & knockout
     edges = kept ^ (graph.possible & subtracts[:, None])
     wanted = edges[-1] * int(read)
+    # For a circuit the two are one array, which the loop fills in place.
     computed = np.full_like(wanted, Extent.EVERYWHERE) if knockout else wanted
     if knockout:
         computed[graph.head_sources(graph.n_layers - 1).start :] = read
