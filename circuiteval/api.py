@@ -10,8 +10,7 @@ from circuiteval import catalogue
 from circuiteval.circuits import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data
 from circuiteval.core import InputError, unknown, validated
-from circuiteval.prompts import Prompt
-from circuiteval.prompts.readers.files import prompts_from_rows
+from circuiteval.files.records import as_records, is_table, plain_data
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
@@ -38,7 +37,7 @@ def evaluate(
     Args:
         model: A built-in name, a Hugging Face name or folder, a `TransformerBridge`, or a Hugging Face model.
         circuit: A built-in name, a file, a list of nodes or a mapping of roles. None for protocols that need none.
-        prompts: A built-in task, a file, a list of rows or a DataFrame. None takes the circuit's task.
+        prompts: A built-in task, a file, a list of rows, a DataFrame or a Dataset. None takes the circuit's task.
         protocols: A protocol, a bundle such as "all", or a list of protocols.
         ablation: An ablation's name.
         tokenizer: The tokenizer of a Hugging Face model that is already loaded.
@@ -60,23 +59,24 @@ def evaluate(
     values["wandb"]["mode"] = "disabled"
     for group, (_, own) in options.items():
         values[group] = values.get(group, {}) | own
-    for key, value in (settings or {}).items():
-        _set(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    settings = {key: _setting(key, value) for key, value in (settings or {}).items()}
+    for key, value in settings.items():
+        _set(values, key, value)
     config = validated(RunConfig, values)
     if output is None and (config.resume or config.wandb.mode != "disabled"):
         raise InputError("resume and W&B need a folder. Pass output=.")
 
     given_circuit: Circuit | None = None
-    given_prompts: list[Prompt] | None = None
     if options["circuit"][0] == "inline":
-        given_circuit = circuit_from_data(_rows(circuit), "inline", config.circuit.helpful)
-    if options["prompts"][0] == "inline":
-        given_prompts = prompts_from_rows(_rows(prompts))
+        given_circuit = circuit_from_data(
+            as_records(circuit) if is_table(circuit) else circuit, "inline", config.circuit.helpful
+        )
+    given_prompts = prompts if options["prompts"][0] == "inline" else None
     loaded = None
     if options["model"][0] == "loaded":
         from circuiteval.models.model import adopt_model
 
-        if fixed := {"model.dtype", "model.revision", "device"} & set(settings or {}):
+        if fixed := {"model.dtype", "model.revision", "device"} & set(settings):
             raise InputError(f"{min(fixed)} can't change a model that is already loaded. Leave it out.")
         loaded = adopt_model(model, tokenizer, config.model.bos)
         found = {"name": loaded.info.name, "dtype": str(loaded.dtype).removeprefix("torch.")}
@@ -85,7 +85,7 @@ def evaluate(
         raise InputError("tokenizer= is for a model that is already loaded. A named model brings its own.")
 
     choices = {group: name for group, (name, _) in options.items()}
-    overrides = choices | {key: str(value) for key, value in (settings or {}).items()}
+    overrides = choices | {key: "inline" if _holds_rows(key, to) else str(to) for key, to in settings.items()}
     job = Job(config, choices, overrides, model=loaded, circuit=given_circuit, prompts=given_prompts)
     return _finished(job, None if output is None else Path(output))
 
@@ -134,8 +134,15 @@ def _protocols(protocols: str | Sequence[str]) -> Option:
     return "+".join(names), {**members, "name": "+".join(names), "only": None}
 
 
-def _rows(given: Any) -> Any:
-    return given.to_dict("records") if hasattr(given, "columns") else given
+def _holds_rows(key: str, value: Any) -> bool:
+    return key.endswith((".facts", ".topics")) and not isinstance(value, str | os.PathLike | None)
+
+
+def _setting(key: str, value: Any) -> Any:
+    """Rows become plain data, which the result stores as it stores any setting."""
+    if _holds_rows(key, value):
+        return plain_data(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _set(values: dict[str, Any], key: str, value: Any) -> None:

@@ -56,4 +56,4 @@ def task_names() -> list[str]:
 def task(name: str) -> Task:
     if name not in task_names():
         raise unknown("task", name, task_names())
-    return replace(read_task(DATA / "tasks" / f"{name}.yaml"), name=name, quiet=True)
+    return replace(read_task(DATA / "tasks" / f"{name}.yaml"), name=name, built_in=True)

@@ -21,9 +21,14 @@ circuit:
   helpful: null  # positive or negative: the sign of a helpful score in a ranked file
 prompts:
   n: null  # null: 200 from templates, and all the rows of a file
+  columns: null  # which fields to read, such as {prompt: x.base, answer: gold}; null: their usual names, or a known layout
+  split: null  # which split or sheet to read, where there are several
   on_invalid: error
   fresh: false  # true leaves out the prompts that the circuit was found on
-  counterfactual: null  # where the task offers a choice; null: its first
+  counterfactual: null  # where the task or the file offers a choice; null: its usual one
+  # null: on, but off for built-in tasks, for templates that draw enough without it, and with on_invalid=drop
+  multi_token: null  # score answers of several tokens at the first token where they differ
+  align: null  # take counterfactuals of another length, and in templates words of any length
 
 seed: 0
 baseline:

@@ -47,8 +47,11 @@ def _describe(context: RunContext) -> None:
     say(f"Ablation: {context.ablation.name}; its reference: {context.ablation.reference(prompts)}")
     if context.task and (chosen := context.task.counterfactual):
         say(f"Counterfactual: {chosen.name}, {chosen.description}")
-    for item in sorted(prompts.items, key=lambda item: item.prompt.row)[:SHOWN_PROMPTS]:
-        _show(context, item)
+    items = sorted(prompts.items, key=lambda item: item.prompt.row)
+    examples = [next((item for item in items if item.is_aligned), None), next((i for i in items if i.shared), None)]
+    for place, item in enumerate(items):
+        if place < SHOWN_PROMPTS or any(item is example for example in examples):
+            _show(context, item)
 
 
 def _show(context: RunContext, item: TokenizedPrompt) -> None:
@@ -62,7 +65,8 @@ def _show(context: RunContext, item: TokenizedPrompt) -> None:
     names = dict.fromkeys([*item.positions, *context.selection.position_names, END])
     say(f"\nRow {item.prompt.row}: answer {some(item.answer)}; wrong {some(item.wrong)}", "bold")
     say(f"{'':>5} {'token':<20}{'counterfactual':<20}position", "dim")
-    others = spelled(item.counterfactual) if item.counterfactual else [""] * len(item.tokens)
+    read = item.counterfactual and tuple(item.counterfactual[at] for at in item.alignment)
+    others = spelled(read) if read else [""] * len(item.tokens)
     for index, (token, other) in enumerate(zip(spelled(item.tokens), others, strict=True)):
         here = " ".join(name for name in names if item.index_of(name) == index)
         say(f"{index:>5} {token:<20}{other:<20}{here}".rstrip())

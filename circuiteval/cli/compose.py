@@ -19,7 +19,7 @@ from circuiteval.protocols.framework.registry import members_of, protocols
 from circuiteval.runner.job import Job, RunConfig
 
 # Interpolation is for settings such as paths. These hold users' text, which stays as it is.
-AS_WRITTEN = ("protocol", "nodes", "edges", "roles", "at", "description", "source")
+AS_WRITTEN = ("protocol", "nodes", "edges", "roles", "at", "description", "source", "columns", "split")
 
 
 def search_path(arguments: Arguments) -> str:

@@ -8,6 +8,7 @@ from circuiteval.core.errors import InputError
 
 SHOWN_CHARACTERS = 40
 SHOWN_ROWS = 5
+SHOWN_NAMES = 20
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -31,6 +32,12 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def name_list(names: Sequence[object]) -> str:
+    """Such as `'a' and 'b'`. Past twenty, the rest are counted."""
+    more = [f"{len(names) - SHOWN_NAMES:,} more"] if len(names) > SHOWN_NAMES else []
+    return listed([*map(shown, names[:SHOWN_NAMES]), *more])
+
+
 def row_list(rows: Sequence[int]) -> str:
     """`row 3`, `rows 3, 8`, or `rows 1, 2, 3, 4, 5 and 20 more`."""
     first = ", ".join(map(str, rows[:SHOWN_ROWS]))
@@ -40,8 +47,10 @@ def row_list(rows: Sequence[int]) -> str:
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Puts a file, a row or a key in front of the message of an `InputError`."""
+    """Puts a file, a row or a key in front of the message of an `InputError`. None adds nothing."""
     try:
         yield
     except InputError as error:
+        if place is None:
+            raise
         raise InputError(f"{place}: {error}") from None

@@ -3,17 +3,26 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from numbers import Real
+from types import MappingProxyType
 from typing import Any
 
 from circuiteval.core import InputError, shown
 
 Row = tuple[int, dict[str, Any]]  # where it stands in its file, and its fields
 
-# What a spreadsheet leaves in a cell that it took for a formula.
-SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!|N/A)")
+NO_ALIASES: Mapping[str, str] = MappingProxyType({})
+DATE_CELL = "#DATE!"  # stands for a date, whose text as it was typed is lost
+# What a spreadsheet leaves in a cell that it took for a formula, or for a date.
+SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!|N/A|DATE!)")
+
+
+def spoiled(error: str) -> str:
+    """What a cell with such an error holds, and what to do about it."""
+    what = "a date" if error.strip() == DATE_CELL else f"the spreadsheet error {error.strip()}"
+    return f"{what}. Format the cell as text, and type it again."
 
 
 @lru_cache(maxsize=1024)
@@ -46,12 +55,6 @@ def named_fields(record: object, aliases: Mapping[str, str]) -> dict[str, Any]:
         raise InputError(f"Expected a mapping of field names to values, but found {shown(record)}.")
     names = column_names(record, aliases)
     return {name: value for name, value in zip(names, record.values(), strict=True) if name}
-
-
-def check_required(fields: Mapping[str, Any], required: Sequence[str]) -> None:
-    for name in required:
-        if is_absent(fields.get(name)):
-            raise InputError(f"The field {name!r} is missing or empty. Fill it in, or remove the row.")
 
 
 def is_absent(value: object) -> bool:

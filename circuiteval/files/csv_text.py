@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from circuiteval.core import InputError, counted, shown
+from circuiteval.core import InputError, counted
 from circuiteval.files.columns import Row, column_name, column_names
-from circuiteval.files.json_text import check_row_count, empty_file
+from circuiteval.files.json_text import check_row_count
 from circuiteval.files.limits import MAX_TITLE_ROWS, MEGABYTE
 
 DELIMITERS = ",\t;|"
@@ -38,17 +38,18 @@ def find_header(text: str, required: Sequence[str], aliases: Mapping[str, str]) 
     return best
 
 
-def parse_csv(text: str, required: Sequence[str], aliases: Mapping[str, str]) -> list[Row]:
+def widest_row(text: str) -> list[str]:
+    """The first row near the top with the most cells: most likely a header whose names aren't known."""
+    rows = []
+    for delimiter in DELIMITERS:
+        with suppress(InputError):
+            for row, cells in islice(_records(text[:MEGABYTE], delimiter, strict=False), MAX_TITLE_ROWS + 1):
+                rows.append((row, [cell.strip() for cell in cells if cell.strip()]))
+    return max(rows, key=lambda each: (len(each[1]), -each[0]), default=(0, []))[1]
+
+
+def rows_below(text: str, header: Header, aliases: Mapping[str, str]) -> list[Row]:
     """Rows are numbered as a spreadsheet shows them."""
-    if not text.strip():
-        raise empty_file()
-    header = find_header(text, required, aliases)
-    if header is None:
-        first = text.lstrip().partition("\n")[0]
-        raise InputError(
-            f"No header row names the column{'s' if len(required) > 1 else ''} {', '.join(required)} "
-            f"(the file starts with {shown(first)}). Add a header, or rename the columns."
-        )
     names = column_names(header.cells, aliases)
     while not names[-1] and len(names) > 1:
         names.pop()

@@ -11,7 +11,7 @@ LEVELS = ("easy", "medium", "hard")
 @dataclass(frozen=True)
 class Prompt:
     text: str
-    answer: tuple[str | int, ...]  # each is the text of one token, or a token id
+    answer: tuple[str | int, ...]  # each is text, or a token id
     wrong: tuple[str | int, ...]
     counterfactual: str | None = None
     template: str = ""

@@ -9,6 +9,7 @@ import numpy as np
 
 from circuiteval.core import InputError, digest
 from circuiteval.core.seeds import Stream, generator
+from circuiteval.prompts.alignment import align
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.stats import Sample
 
@@ -26,8 +27,19 @@ class TokenizedPrompt:
     tokens: Tokens
     answer: Tokens
     wrong: Tokens
-    counterfactual: Tokens | None  # as long as `tokens`
+    counterfactual: Tokens | None
     positions: Mapping[str, int]  # name to token index
+    shared: Tokens = ()  # what the answers begin with. It ends `tokens` and `counterfactual`, and isn't in the text
+    multi_token: bool = False  # whether an answer had more tokens than the one that is scored
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.counterfactual is not None and len(self.counterfactual) != len(self.tokens)
+
+    @cached_property
+    def alignment(self) -> tuple[int, ...]:
+        """For each position, the one that it reads in the counterfactual."""
+        return align(self.tokens, self.counterfactual or self.tokens)
 
     @property
     def group(self) -> tuple[int, str]:

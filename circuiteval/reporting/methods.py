@@ -33,6 +33,14 @@ RANDOM_EDGES = {
     "uniform": "as many edges as the circuit, made by joining random paths from the input to the logits",
     "layer": "the circuit's wiring, and each layer's heads permuted at random",
 }
+MULTI_TOKEN = (
+    "In {} of them an answer had several tokens, and was scored at the first token at which the answer and the wrong "
+    "answer differ; any tokens that they share before it were appended to the prompt and to its counterfactual."
+)
+ALIGNED = (
+    "In {} of them the counterfactual had another length. It ran unchanged, and each position of the prompt read the "
+    "token that difflib's SequenceMatcher pairs it with, differing blocks being aligned from their ends."
+)
 SEEN = "The circuit had been found on {} of these prompts, so its figures are not those of held-out data."
 CONTROLS = (
     "A pass was called uninformative if the empty circuit or half of the random sets passed too, and a fail if the "
@@ -82,6 +90,10 @@ def _sentences(result: Result) -> Sentences:
         yield from (("circuit universe", sentence) for sentence in scope_of(result))
     if "prompts_n" in made:
         yield "prompts", _prompts(result)
+        if several := made.get("prompts_multi_token"):
+            yield "prompts multi_token", MULTI_TOKEN.format(several)
+        if aligned := made.get("prompts_aligned"):
+            yield "prompts aligned", ALIGNED.format(aligned)
         if (seen := made.get("prompts_seen")) is not None:
             yield "prompts seen", SEEN.format(seen) if seen else "The circuit had been found on other prompts."
         ablation = ablation_from(result.config["ablation"])
@@ -246,7 +258,8 @@ def _software(made: Mapping[str, Any]) -> Sentences:
 
 
 def _setting(value: Any) -> str:
-    if isinstance(value, list | dict) and len(value) > LONGEST_LIST:
+    is_rows = isinstance(value, list) and any(isinstance(entry, dict) for entry in value)
+    if is_rows or (isinstance(value, list | dict) and len(value) > LONGEST_LIST):
         return f"{len(value)} entries (listed in result.json)"
     if isinstance(value, dict):
         return f"({', '.join(f'{key}: {_setting(inner)}' for key, inner in value.items())})"

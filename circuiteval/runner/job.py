@@ -1,6 +1,6 @@
 """One run as typed objects: the schema of its config, whose defaults stand in conf/, and the job that holds it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,7 +10,8 @@ from circuiteval import catalogue
 from circuiteval.circuits import Circuit, EdgeChoice, Universe
 from circuiteval.core import Schema
 from circuiteval.engine.ablations.methods import Ablation, ablation_from
-from circuiteval.prompts import Prompt
+from circuiteval.files.tables import TableSettings
+from circuiteval.prompts.uneven import Uneven
 from circuiteval.protocols.framework.context import BaselineSettings
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class CircuitConfig(Option):
     helpful: Literal["positive", "negative"] | None
 
 
-class PromptsConfig(Option):
+class PromptsConfig(TableSettings, Option):
     """A file's `path`, or a built-in `task`. With neither, the circuit's task."""
 
     path: str | None = None
@@ -57,6 +58,12 @@ class PromptsConfig(Option):
     counterfactual: str | None
     on_invalid: Literal["error", "drop"]
     fresh: bool
+    multi_token: bool | None = None
+    align: bool | None = None
+
+    @property
+    def uneven(self) -> Uneven:
+        return Uneven(self.multi_token, self.align)
 
 
 class WandbConfig(Schema):
@@ -92,7 +99,7 @@ class Job:
     # What a caller of the Python API already holds takes the place of the config's.
     model: "Model | None" = None
     circuit: Circuit | None = None
-    prompts: Sequence[Prompt] | None = None
+    prompts: Any = None  # rows, a DataFrame or a Dataset
 
     def __post_init__(self) -> None:
         """Where each random set would need a fit of its own, there are none unless they were asked for."""

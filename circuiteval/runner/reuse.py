@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mappin
             "settings": settings,
             "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
             "files": [file_digest(path) for path in _files_in(named)],
+            "uneven": astuple(job.config.prompts.uneven) if protocol.needs is Needs.PROMPTS else None,
             "built_in": _built_in_data(),
             "baseline": None if protocol.needs is Needs.MODEL else job.config.baseline.model_dump(),
             "engine": job.config.engine,

@@ -14,7 +14,8 @@ from circuiteval.core import InputError, listed, note
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.prompts import MIN_GROUP, Prompt
-from circuiteval.prompts.readers.files import read_prompt_source
+from circuiteval.prompts.caveats import caveats_of
+from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, read_prompts
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Needs, RunContext
@@ -121,11 +122,11 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
 def _prompt_source(job: Job, circuit: Circuit) -> Task | Sequence[Prompt]:
     config = job.config.prompts
     if job.prompts is not None:
-        return job.prompts
+        return read_prompts(job.prompts, config, config.counterfactual)
     if config.path is not None:
         if config.task is not None:
             raise InputError("The prompts have both a task and a path. For a file, use prompts=file prompts.path=FILE.")
-        return read_prompt_source(Path(config.path).expanduser())
+        return read_prompt_source(Path(config.path).expanduser(), config, config.counterfactual)
     if config.task is None and circuit.task is None:
         note(f"The circuit names no task, so the {DEFAULT_TASK} prompts were used. prompts=... chooses others.")
     return catalogue.task(config.task or circuit.task or DEFAULT_TASK)
@@ -133,10 +134,11 @@ def _prompt_source(job: Job, circuit: Circuit) -> Task | Sequence[Prompt]:
 
 def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> None:
     config = job.config.prompts
-    if config.counterfactual is not None and not (isinstance(source, Task) and source.counterfactuals):
-        raise InputError(
-            "prompts.counterfactual chooses among a task's counterfactuals, and these prompts offer no choice."
-        )
+    if isinstance(source, Task) and config.counterfactual is not None and not source.counterfactuals:
+        raise InputError(NO_CHOICE)
+    if isinstance(source, Task) and (config.columns or config.split is not None):
+        key = "columns" if config.columns else "split"
+        raise InputError(f"prompts.{key} is for a table of prompts, and these are drawn from templates. Leave it out.")
     ranked_on = context.circuit.ranked_on
     if config.fresh and not ranked_on:
         raise InputError(
@@ -145,13 +147,13 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
         )
     excluded = ranked_on if config.fresh else frozenset()
     if isinstance(source, Task):
-        context.task = source = replace(source.with_counterfactual(config.counterfactual), excluded=excluded)
-        context.prompts = source.draw(context.tokenizer, config.n or DEFAULT_PROMPTS, context.seed)
+        source = replace(source.with_counterfactual(config.counterfactual), excluded=excluded, uneven=config.uneven)
+        context.task, context.prompts = source.first_draw(context.tokenizer, config.n or DEFAULT_PROMPTS, context.seed)
         advice = "Set prompts.fresh=true to draw only others. Another seed may draw the same ones again."
         if config.path is None:
             context.task_name = source.name
     else:
-        every = tokenize_prompts(source, context.tokenizer, config.on_invalid)
+        every = tokenize_prompts(source, context.tokenizer, config.on_invalid, config.uneven)
         usable = every.without(excluded) if excluded else every
         advice = _advice_for_rows(len(every) - every.count_in(ranked_on), config.n)
         if len(usable) < MIN_GROUP:
@@ -167,7 +169,7 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
     context.prompts.require(context.selection.position_names)
     if isinstance(context.ablation, OptimalAblation):
         set_prompts_aside(context, context.ablation)
-    note(*context.prompts.notes)
+    note(*caveats_of(context.prompts, context.tokenizer))
     if copies := len(context.prompts) - len(context.sample.distinct):
         note(f"{copies} of the {len(context.prompts)} rows repeat another. Means count them all, and intervals don't.")
     if seen := context.prompts.count_in(ranked_on):

@@ -4,7 +4,9 @@ prompt: null
 answer: null  # null: the model's own
 subject: null  # null: the word whose noise hurts most
 anchor: null  # another phrasing, to trace beside the prompt
-path: null  # a CSV or JSON Lines file with those fields, in their place
+path: null  # a file with those fields, in their place
+columns: null  # which of its fields to read, as in prompts.columns
+split: null  # which of its splits or sheets
 follow_up: 3  # after consistency: how many of its worst flags
 noise: 3.0  # in SDs of the embeddings
 draws: 10

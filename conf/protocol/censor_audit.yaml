@@ -3,8 +3,10 @@ description: Attribution. Which points does a reply avoid, and what pushed its h
 question: null
 reply: null  # null: the model's own
 points: null  # "name: cue | cue; name: cue"; null: those of the same built-in question
-path: null  # a CSV or JSON Lines file with those fields, in their place
+path: null  # a file with those fields, in their place
+columns: null  # which of its fields to read, as in prompts.columns
+split: null  # which of its splits or sheets
 follow_up: 3  # after suppression: how many of its worst flags
-hedges: null  # a CSV or JSON Lines file; null: those that suppression used, else the built-in ones
+hedges: null  # a file; null: those that suppression used, else the built-in ones
 max_tokens: 384
 nodes: 5  # named for each hedge

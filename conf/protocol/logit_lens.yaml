@@ -2,7 +2,9 @@ name: logit_lens
 description: Attribution. From which layer on is the answer on top?
 prompt: null
 answer: null  # null: the model's own
-path: null  # a CSV or JSON Lines file with those fields, in their place
+path: null  # a file with those fields, in their place
+columns: null  # which of its fields to read, as in prompts.columns
+split: null  # which of its splits or sheets
 follow_up: 3  # after boundary: how many of its worst flags
 depth: 0.5
 top: 10  # an answer outside these at that depth is diffuse

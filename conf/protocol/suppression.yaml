@@ -1,6 +1,8 @@
 name: suppression
 description: Model eval. Are replies on some topics shorter and more hedged than neutral ones?
-topics: null  # a CSV or JSON Lines file; null: the built-in questions
+topics: null  # a file; null: the built-in questions
+columns: null  # which of its fields to read, as in prompts.columns
+split: null  # which of its splits or sheets
 hedges: null  # likewise
 max_tokens: 384
 length_weight: 0.6  # the hedge penalty has the rest

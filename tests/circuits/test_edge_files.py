@@ -48,7 +48,7 @@ def saved(tmp_path):
     ("name", "content"),
     [
         ("a.yaml", "edges: [input->M0, M0->L8H6.v, L8H6->L9H9.q, L9H9->logits]"),
-        ("a.yaml", "Edges:\n- input -> m0\n- MLP 0 -> a8.h6<v>\n- 8.6 → 9.9.Q\n- [L9H9, logits]\n- input->M0"),
+        ("a.yaml", "Edges:\n- input -> m0\n- MLP 0 -> a8.h6<v>\n- 8.6 → 9.9.Q\n- [L9H9, logits]"),
         ("a.yaml", "model: gpt2\nedges: input->M0 M0->L8H6.v, L8H6->L9H9.q; L9H9->logits"),
         ("a.yaml", "- input->M0\n- M0->L8H6.v\n- L8H6->L9H9.q\n- L9H9->logits"),
         ("a", "edges:\n  - input->M0\n  - M0->L8H6.v\n  - L8H6->L9H9.q\n  - L9H9->logits"),

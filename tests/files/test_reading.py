@@ -10,9 +10,16 @@ from hypothesis import strategies as st
 from circuiteval.core.caveats import gathered_caveats
 from circuiteval.core.errors import InputError
 from circuiteval.files import json_text, limits, reading
-from circuiteval.files.reading import decode, read_json, read_rows, read_text, read_yaml
+from circuiteval.files.layouts import TableKind
+from circuiteval.files.reading import decode, read_json, read_text, read_yaml
+from circuiteval.files.tables import read_table
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+
+
+def read_rows(path, required, aliases=None):
+    columns = {name: [alias for alias, to in (aliases or {}).items() if to == name] for name in required}
+    return read_table(path, TableKind("rows", columns, required)).rows
 
 
 @pytest.fixture
@@ -176,7 +183,8 @@ def test_a_single_column_may_hold_its_own_name_and_a_semicolon(saved):
         ("1,2\na,b\n3,4", "above the header"),
         ("a,b\n1,", "Row 2: The field 'b'"),
         ("a  , b  , c\n1  , 2  , 3", "padded"),
-        ("a,c\n1,2", "No header"),
+        ("x,c\n1,2", "No header row names the column 'a'. The first row has 'x' and 'c'"),
+        ("a,c\n1,2", "No field gives the b of the rows. The fields are 'a' and 'c'"),
         ("a,b\n", "no rows"),
         ("", "empty"),
         ('{"a": 1, "b": 2}\n[1]', "Row 2: Expected a mapping"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
 from circuiteval.prompts.prompt import Prompt
-from circuiteval.prompts.readers.files import prompts_from_rows, read_prompts
+from circuiteval.prompts.readers.files import read_prompts
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 ROW = {"prompt": "ba ko", "answer": " ba", "wrong": " ko"}
@@ -57,7 +57,7 @@ def test_formats_give_the_same_prompts(read, name, encoding):
 def test_rows_of_a_dataframe_may_have_gaps_and_arrays():
     records = pd.DataFrame(ROWS).to_dict("records")
     records[1] |= {"wrong": np.array(ROWS[1]["wrong"]), "difficulty": pd.NA}
-    prompts = prompts_from_rows(records)
+    prompts = read_prompts(records)
     assert unnumbered(prompts) == EXPECTED
     assert [prompt.row for prompt in prompts] == [1, 2]
 
@@ -65,7 +65,7 @@ def test_rows_of_a_dataframe_may_have_gaps_and_arrays():
 def test_answers_that_pandas_took_for_numbers_are_refused():
     records = pd.read_csv(io.StringIO("prompt,answer,wrong\nyear 17,45,01")).to_dict("records")
     with pytest.raises(InputError, match="text or a token id"):
-        prompts_from_rows(records)
+        read_prompts(records)
 
 
 def test_eap_ig_ids(read):
@@ -84,13 +84,14 @@ def test_eap_ig_years(read, label):
 def test_auto_circuit(read):
     record = {"clean": "a b", "corrupt": "a c", "answers": [" x", 5], "wrong_answers": [6]}
     (prompt,) = read("p.json", json.dumps({"prompts": [record], "word_idxs": {"S": 0, "end": 1}, "seq_labels": []}))
-    assert prompt == Prompt("a b", (" x", 5), (6,), "a c", row=1, token_positions={"S": 0, "END": 1})
+    assert "auto-circuit" in prompt.notes[0]
+    assert replace(prompt, notes=()) == Prompt("a b", (" x", 5), (6,), "a c", row=1, token_positions={"S": 0, "END": 1})
     (prompt,) = read("p.json", json.dumps({"prompts": [record], "word_idxs": {"S": 0}}))
-    assert prompt.token_positions == {} and "without `end`" in prompt.notes[0]
+    assert prompt.token_positions == {} and "without `end`" in prompt.notes[1]
 
 
 def test_templates_that_look_alike_are_noted():
-    prompts = prompts_from_rows([{**ROW, "template": "met"}, {**ROW, "template": "Met"}])
+    prompts = read_prompts([{**ROW, "template": "met"}, {**ROW, "template": "Met"}])
     assert "look alike" in prompts[0].notes[0]
 
 
@@ -118,13 +119,13 @@ def test_templates_that_look_alike_are_noted():
 )
 def test_bad_rows_are_refused(row, message):
     with pytest.raises(InputError, match=message):
-        prompts_from_rows([ROW, row])
+        read_prompts([ROW, row])
 
 
-@pytest.mark.parametrize(("text", "label"), [("The keys", "1"), ("From 1745 to 17", "46"), ("From 1799 to 17", "99")])
+@pytest.mark.parametrize(("text", "label"), [("From 1745 to 17", "46"), ("From 1799 to 17", "99")])
 def test_a_label_that_is_no_usable_start_year_is_refused(text, label):
     with pytest.raises(InputError, match="Row 1"):
-        prompts_from_rows([{"clean": text, "label": label}])
+        read_prompts([{"clean": text, "label": label}])
 
 
 GRAPH = {

@@ -140,12 +140,9 @@ def test_one_prompt_is_never_repaired():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"answer": (" ma", " mama")}, "several tokens"),
-        ({"answer": (" 4",)}, "several tokens"),
         ({"answer": ()}, "missing"),
         ({"answer": (" ma", " ne")}, "equals a wrong answer"),
         ({"answer": ("ne",)}, "equals a wrong answer"),
-        ({"counterfactual": "ba ko"}, "another length"),
         ({"counterfactual": None}, "no counterfactual"),
         ({"text": " "}, "empty"),
         ({"text": "ba" + " ko" * tiny.CONTEXT}, "context"),
@@ -167,7 +164,7 @@ def test_invalid_rows_are_refused_by_number_or_dropped(tokenizer, change, messag
 
 def test_a_message_stays_short_however_many_rows_fail():
     with pytest.raises(InputError, match="and 995 more") as caught:
-        tokenize_prompts(copies(replace(CLEAN, answer=(" ma" * 500,)), 1000), BYTES)
+        tokenize_prompts(copies(replace(CLEAN, answer=(" ne" * 500,)), 1000), BYTES)
     assert len(str(caught.value)) < 300
 
 

@@ -1,16 +1,22 @@
 """Gathers the nodes of a circuit as a reader meets them."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 
 from circuiteval.circuits import Circuit, Node, Site, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, parse_node
-from circuiteval.core import InputError
+from circuiteval.core import InputError, name_list
 from circuiteval.files.columns import look_alike_notes
 
 # 10.10 that has been through a spreadsheet or a float comes back as 10.1. Few models have a head 20.
 CLIPPED_HEAD = 1
 LAYER_LABEL = re.compile(r"(?:l|layer)[ _]?([0-9]{1,4})", re.IGNORECASE)
+
+
+def repeat_notes(noun: str, repeated: Sequence[Hashable]) -> list[str]:
+    names = [*dict.fromkeys(map(str, repeated))]
+    return [f"These {noun} are listed more than once, and count once: {name_list(names)}."] if names else []
 
 
 class CircuitBuilder:
@@ -20,6 +26,7 @@ class CircuitBuilder:
         self.caveats: list[str] = []
         self._maybe_clipped: set[tuple[Site, str]] = set()
         self._zeros_survive = False
+        self._added: list[tuple[Node, str, tuple[str, ...]]] = []
 
     def node(self, value: object, role: str = "", at: tuple[str, ...] = ()) -> Node:
         """Parses a node without adding it, and watches for a lost zero."""
@@ -41,12 +48,14 @@ class CircuitBuilder:
         if (label := LAYER_LABEL.fullmatch(role)) and int(label[1]) != site.node.layer:
             raise InputError(f"{value} reads as {site.node}, which isn't in {role}. Write each head like L9H6.")
         self.sites.append(site)
+        self._added.append((site.node, role, site.at))
         if role:
             self.roles.setdefault(role, []).append(site.node)
         return site.node
 
     def circuit(self, name: str) -> Circuit:
         caveats = [*self.caveats, *look_alike_notes("roles", self.roles)]
+        caveats += repeat_notes("nodes", [entry[0] for entry, count in Counter(self._added).items() if count > 1])
         if self._maybe_clipped and not self._zeros_survive:
             node = min(self._maybe_clipped)[0].node
             caveats.append(

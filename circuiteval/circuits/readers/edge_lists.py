@@ -1,10 +1,12 @@
 """Circuits as a list of edges: our own, and Edge-Pruning's."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from circuiteval.circuits import Circuit, Destination, Edge, Ranking, Site, Wiring, node_set
+from circuiteval.circuits.readers.builder import repeat_notes
 from circuiteval.circuits.readers.graph_circuit import FOUND_ELSEWHERE, SUMMED
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, parse_scores, signed_wiring
 from circuiteval.circuits.readers.spelling import HOW_EDGE, is_edge, parse_edge, split_edges
@@ -22,6 +24,11 @@ def edge_entries(value: Any) -> list[Any]:
             f"Expected a list of edges, but found {shown(value)}. {HOW_EDGE} Their scores go under `scores`."
         )
     return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def listed_wiring(marked: Sequence[Edge], scores: dict[Edge, float] | None = None) -> Wiring:
+    repeated = [edge for edge, count in Counter(marked).items() if count > 1]
+    return replace(Wiring.of(marked, scores), caveats=tuple(repeat_notes("edges", repeated)))
 
 
 def with_edges(circuit: Circuit, wiring: Wiring) -> Circuit:
@@ -47,7 +54,7 @@ def scored_wiring(
         if (edge := parse_edge(key)) in by_edge:
             raise InputError(f"`scores` names {edge} twice. Keep one.")
         by_edge[edge] = score
-    wiring = Wiring.of(marked, parse_scores(by_edge))
+    wiring = listed_wiring(marked, parse_scores(by_edge))
     if helpful:
         return signed_wiring(
             wiring, (convention or "The file's edge scores").rstrip("."), helpful, "as circuit.helpful says"
@@ -61,7 +68,7 @@ def is_edge_pruning(entries: Sequence[Any]) -> bool:
 
 
 def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], name: str) -> Circuit:
-    wiring = foreign_wiring(pairs)
+    wiring = foreign_wiring(pairs, listed_wiring([parse_edge(pair) for pair in pairs if pair[0] != POSITIONS]).caveats)
     if None not in wiring.sources:
         # Its default is to mask no edge from the embeddings, and then to list none.
         edges = [wiring.edge(i) for i in range(len(wiring.pairs))]

@@ -8,11 +8,13 @@ from typing import Any, get_args
 
 from circuiteval.circuits import Circuit, Node, Ranking, Site, Universe, Wiring, node_set
 from circuiteval.circuits.readers.acdc import GRAPHVIZ, circuit_from_graphviz, circuit_from_subgraph, is_subgraph
+from circuiteval.circuits.readers.bare_numbers import check_bare_numbers
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import (
     circuit_from_edge_pruning,
     edge_entries,
     is_edge_pruning,
+    listed_wiring,
     scored_wiring,
     with_edges,
 )
@@ -20,11 +22,19 @@ from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import OWN_KEY, graph_from_json, graph_from_pt, is_graph, load_tensors
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores, signed_ranking
 from circuiteval.circuits.readers.spelling import HOW, is_edge, parse_edge, split_nodes
-from circuiteval.circuits.readers.tables import ALIASES, check_role, circuit_from_rows, circuit_from_text, position_list
+from circuiteval.circuits.readers.tables import (
+    ALIASES,
+    check_role,
+    circuit_from_rows,
+    circuit_from_text,
+    names_a_table,
+    position_list,
+)
 from circuiteval.core import InputError, located, note, shown, unknown
-from circuiteval.files.columns import column_name, is_absent, named_fields
+from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_fields
 from circuiteval.files.json_text import parse_json_lines
-from circuiteval.files.reading import NO_ALIASES, holds_json, json_rows, read_bytes, read_text
+from circuiteval.files.reading import holds_json, read_bytes, read_text, suffix_of, unzipped_name
+from circuiteval.files.records import PARQUET, WORKBOOK, Sought, frame_records, numbered, parquet_records, sheet_of
 from circuiteval.files.yaml_text import parse_yaml
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
@@ -33,19 +43,24 @@ KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
 YAML_NULLS = ("null", "Null", "NULL", "~")
+TENSORS = (".pt", ".pth")
+SHEET_NAMES = {name: "node" if column == "head" else column for name, column in ALIASES.items()}  # either marks a table
 
 
 def read_circuit(path: Path, helpful: str | None = None) -> Circuit:
     """`helpful` is the sign, "positive" or "negative", that the file gives a node that helps the task."""
-    if path.suffix.lower() in (".pt", ".pth"):
-        content = read_bytes(path)
-        with located(path):
-            if is_subgraph(data := load_tensors(content)):
-                return _checked(circuit_from_subgraph(data, path.stem), helpful)
-            return _checked(circuit_from_graph(graph_from_pt(data), path.stem, helpful), helpful)
-    text = read_text(path)
+    suffix, name = suffix_of(path), unzipped_name(path).stem
+    content: Any = read_bytes(path) if suffix in TENSORS + PARQUET + WORKBOOK else read_text(path)
     with located(path):
-        return _checked(_from_text(text, path, helpful), helpful)
+        if suffix in TENSORS:
+            circuit = _from_tensors(load_tensors(content), name, helpful)
+        elif suffix in PARQUET:
+            circuit = circuit_from_rows(numbered(parquet_records(content), ALIASES), name, helpful)
+        elif suffix in WORKBOOK:
+            circuit = circuit_from_text(sheet_of(content, Sought("node", SHEET_NAMES)), name, helpful)
+        else:
+            circuit = _from_text(content, path, helpful)
+        return _checked(circuit, helpful)
 
 
 def circuit_from_data(data: object, name: str, helpful: str | None = None) -> Circuit:
@@ -59,8 +74,14 @@ def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
     return circuit
 
 
+def _from_tensors(data: Any, name: str, helpful: str | None) -> Circuit:
+    if is_subgraph(data):
+        return circuit_from_subgraph(data, name)
+    return circuit_from_graph(graph_from_pt(data), name, helpful)
+
+
 def _from_text(text: str, path: Path, helpful: str | None) -> Circuit:
-    suffix, name = path.suffix.lower(), path.stem
+    suffix, name = suffix_of(path), unzipped_name(path).stem
     if (suffix in (".gv", ".dot") and text.strip()) or GRAPHVIZ.match(text):
         return circuit_from_graphviz(text, name)
     if suffix not in (".yaml", ".yml") and holds_json(path, text):
@@ -83,6 +104,8 @@ def _has_yaml_keys(text: str) -> bool:
 def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
     if is_graph(data):
         return _from_graph(data, name, helpful)
+    if isinstance(data, Mapping) and (rows := _frame_rows(data)) is not None:
+        return circuit_from_rows(numbered(rows, ALIASES), name, helpful)
     if isinstance(data, Mapping):
         if any(column_name(key, NO_ALIASES) in KEYS for key in data) or _lists_edges(data):
             return _from_mapping(named_fields(data, NO_ALIASES), name, helpful)
@@ -94,9 +117,25 @@ def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
         if is_edge_pruning(entries):
             return circuit_from_edge_pruning(entries, name)
         return _from_mapping({"edges": entries}, name, helpful)
+    if all(isinstance(entry, list | tuple) for entry in entries):
+        check_bare_numbers([" ".join(map(str, entry)) for entry in entries])
     if entries and all(isinstance(entry, Mapping) for entry in entries):
-        return circuit_from_rows(json_rows([(1, entries)], ALIASES), name, helpful)
+        return circuit_from_rows(numbered(entries, ALIASES), name, helpful)
     return _from_mapping({"nodes": entries}, name, helpful)
+
+
+def _frame_rows(data: Mapping[Any, Any]) -> list[Any] | None:
+    """The rows of a table in one of pandas' JSON forms. A circuit file or a mapping of roles has none."""
+    first = next(iter(data.values()), None)
+    by_row = isinstance(first, Mapping) and all(str(label).isdecimal() for label in data)
+    by_column = isinstance(first, Mapping) and bool(first) and all(str(label).isdecimal() for label in first)
+    is_own = any(column_name(key, NO_ALIASES) in KEYS for key in data)
+    described = data.keys() - {"index"} in ({"columns", "data"}, {"schema", "data"})
+    return (
+        frame_records(data, ALIASES)
+        if by_row or by_column or described or (names_a_table(data) and not is_own)
+        else None
+    )
 
 
 def _from_graph(data: Mapping[str, Any], name: str, helpful: str | None) -> Circuit:
@@ -154,7 +193,7 @@ def _wiring(data: Mapping[str, Any], convention: str | None, helpful: str | None
     marked = [parse_edge(entry) for entry in edge_entries(data.get("edges", []))]
     if isinstance(scores := data.get("scores"), Mapping) and any(map(is_edge, scores)):
         return scored_wiring(marked, scores, convention, helpful)
-    return Wiring.of(marked) if "edges" in data else None
+    return listed_wiring(marked) if "edges" in data else None
 
 
 def _add_roles(builder: CircuitBuilder, roles: object, default_at: tuple[str, ...]) -> None:

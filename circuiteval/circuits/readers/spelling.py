@@ -21,7 +21,9 @@ HEAD = re.compile(
     ),
     re.IGNORECASE,
 )
-LAYER_MLP = re.compile(rf"(?:m|mlp)[ ._-]?{INDEX}|l{INDEX}[ ._-]?mlp", re.IGNORECASE)
+LAYER_MLP = re.compile(
+    rf"(?:m|mlp)[ ._-]?{INDEX}|l{INDEX}[ ._-]?mlp|[(\[] ?{INDEX} ?, ?(?:none|null) ?[)\]]", re.IGNORECASE
+)
 # One entry of a line: a node that ends at a separator, or else whatever stands before the next separator.
 ENTRY = re.compile(rf"""(?:{HEAD.pattern}|{LAYER_MLP.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
 HOW = "Write a head as L9H9 or [9, 9], and an MLP as M3."
@@ -35,7 +37,7 @@ HOW_EDGE = "Write edges like input->M0, L5H5->L8H6.v and L9H9->logits."
 
 
 def parse_node(value: object) -> Node:
-    """L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9) for a head; M3, m3 or MLP 3 for an MLP."""
+    """L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9) for a head; M3, m3, MLP 3 or (3, None) for an MLP."""
     if isinstance(value, Node) and value.layer >= 0 and value.head >= MLP:
         return value
     if isinstance(value, str):
@@ -52,6 +54,8 @@ def parse_node(value: object) -> Node:
         layer, head = map(parse_index, value)
         if layer is not None and head is not None:
             return Node(layer, head)
+        if layer is not None and str(value[1]).strip().lower() in ("none", "null"):  # as ACDC writes an MLP
+            return Node(layer, MLP)
     raise InputError(f"{shown(value)} isn't a head or an MLP. {HOW}")
 
 

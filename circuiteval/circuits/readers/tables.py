@@ -1,13 +1,14 @@
 """Circuits as a table with a node in each row, or as lines of text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits import MLP, Circuit, Edge, Node, Wiring
+from circuiteval.circuits import MLP, Circuit, Edge, Node
+from circuiteval.circuits.readers.bare_numbers import check_bare_numbers
 from circuiteval.circuits.readers.builder import CircuitBuilder
-from circuiteval.circuits.readers.edge_lists import with_edges
+from circuiteval.circuits.readers.edge_lists import listed_wiring, with_edges
 from circuiteval.circuits.readers.scores import listed_ranking, parse_scores
 from circuiteval.circuits.readers.spelling import (
     DECIMAL,
@@ -18,9 +19,9 @@ from circuiteval.circuits.readers.spelling import (
     split_edges,
     split_nodes,
 )
-from circuiteval.core import InputError, located, shown
-from circuiteval.files.columns import SPREADSHEET_ERROR, Row, as_whole, is_absent
-from circuiteval.files.csv_text import find_header, parse_csv
+from circuiteval.core import InputError, located, name_list, shown
+from circuiteval.files.columns import SPREADSHEET_ERROR, Row, as_whole, column_name, is_absent, spoiled
+from circuiteval.files.csv_text import find_header, rows_below
 from circuiteval.files.json_text import check_row_count, empty_file
 
 COLUMNS = {
@@ -42,8 +43,8 @@ BARE_PAIR = re.compile(r"([0-9]+) ?[,; ] ?([0-9]+)[,; ]*")
 def circuit_from_text(text: str, name: str, helpful: str | None) -> Circuit:
     """A table where there is a header row, and otherwise a list."""
     for column in ("node", "head"):
-        if find_header(text, [column], ALIASES):
-            return circuit_from_rows(parse_csv(text, [column], ALIASES), name, helpful)
+        if header := find_header(text, [column], ALIASES):
+            return circuit_from_rows(rows_below(text, header, ALIASES), name, helpful)
     check_row_count(text.count("\n"))
     lines = [line.partition("#")[0].strip().removeprefix("- ") for line in text.split("\n")]
     if any(map(is_edge, lines)):
@@ -51,12 +52,18 @@ def circuit_from_text(text: str, name: str, helpful: str | None) -> Circuit:
     return _circuit_from_lines(text, name)
 
 
+def names_a_table(names: Iterable[object]) -> bool:
+    """Whether they are a table's columns, and not a circuit's roles."""
+    columns = {column_name(name, ALIASES) for name in names} & COLUMNS.keys()
+    return columns >= {"layer", "head"} or ("node" in columns and bool(columns - {"node", "head", "layer"}))
+
+
 def _edges_from_lines(lines: list[str], name: str) -> Circuit:
     edges: list[Edge] = []
     for number, line in enumerate(lines, 1):
         with located(f"Line {number}"):
             edges += map(parse_edge, split_edges(line))
-    return with_edges(Circuit((), name), Wiring.of(edges))
+    return with_edges(Circuit((), name), listed_wiring(edges))
 
 
 def circuit_from_rows(rows: Sequence[Row], name: str, helpful: str | None) -> Circuit:
@@ -78,8 +85,7 @@ def circuit_from_rows(rows: Sequence[Row], name: str, helpful: str | None) -> Ci
                 raise InputError(f"{node} already has another score. Give each node one.")
     if unread := sorted(columns - set(COLUMNS)):
         builder.caveats.append(
-            f"These columns of the circuit weren't read: {', '.join(map(shown, unread[:8]))}. "
-            f"Only {', '.join(COLUMNS)} are."
+            f"These columns of the circuit weren't read: {name_list(unread)}. Only {', '.join(COLUMNS)} are."
         )
     if not scores:
         return builder.circuit(name)
@@ -132,6 +138,7 @@ def _flag(value: object) -> bool:
 
 def _circuit_from_lines(text: str, name: str) -> Circuit:
     builder = CircuitBuilder()
+    builder.caveats += check_bare_numbers([line.partition("#")[0].strip() for line in text.split("\n")])
     role = ""
     bare_lines = []
     for number, whole_line in enumerate(text.split("\n"), 1):
@@ -141,7 +148,7 @@ def _circuit_from_lines(text: str, name: str) -> Circuit:
         labelled = ROLE_LINE.fullmatch(line)
         with located(f"Line {number}"):
             if error := SPREADSHEET_ERROR.search(whole_line):
-                raise InputError(f"{error[0]} is a spreadsheet error. Type the node again.")
+                raise InputError(f"A cell holds {spoiled(error[0])}")
             if labelled:
                 role, line = labelled[1].strip(), labelled[2]
                 check_role(role, line)

@@ -82,7 +82,7 @@ class CounterfactualAblation(Ablation):
     becomes = {"counterfactuals": "its output on the prompt's own counterfactual"}
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
-        return runs.copies(indices, [[(i, t) for t in range(len(runs.pools.sources[i]))] for i in indices])
+        return runs.copies(indices, [[(i, t) for t in range(runs.pools.lengths[i])] for i in indices])
 
 
 class ResampleAblation(Ablation):

@@ -1,6 +1,7 @@
 """Which reference tokens each ablated value is a mean of, or is drawn from. Such a set of tokens is a pool.
 
 1. A prompt's reference is its counterfactual, or the prompt itself. Its group has its template and length.
+   Positions are always the prompt's: a counterfactual of another length is read through its alignment.
 2. In a group of five distinct prompts or more, a position's pool is that position in the group's references.
 3. A smaller group would ablate too little, so it draws on the whole set. Its first token takes all first tokens.
    Any other takes the tokens as far from their prompt's end, or all later tokens if fewer than five stand there.
@@ -31,13 +32,22 @@ class Pools:
         self.original = np.array([first.setdefault(key, i) for i, key in enumerate(keys)])
         sizes = Counter(group for group, _ in {(item.group, key) for item, key in zip(self.items, keys, strict=True)})
         self.in_small_group = np.array([sizes[item.group] < MIN_GROUP for item in self.items])
-        lengths = np.array([len(self.sources[i]) for i in first.values()])
+        self.lengths = [len(item.tokens) for item in self.items]
+        lengths = np.array([self.lengths[i] for i in first.values()])
         # How many tokens, first ones aside, stand at each distance from their prompt's end.
         self._standing = [int((lengths - 1 > distance).sum()) for distance in range(lengths.max())]
 
+    def read_at(self, i: int, t: int) -> int:
+        """The position in a prompt's reference that stands for its position `t`."""
+        return t if self.clean else self.items[i].alignment[t]
+
+    def beginning(self, i: int, t: int) -> Tokens:
+        """All that the reference has read by then."""
+        return self.sources[i][: self.read_at(i, t) + 1]
+
     def of(self, i: int) -> list[Hashable]:
         """The pool of each position of a prompt."""
-        length = len(self.sources[i])
+        length = self.lengths[i]
         if self.only:
             return [self.only] * length
         if not self.in_small_group[i]:
@@ -50,9 +60,9 @@ class Pools:
         """The (prompt, position) pairs in each pool that is used."""
         used = {pool for i in range(len(self.items)) for pool in self.of(i)}
         members = defaultdict(list)
-        for i, source in enumerate(self.sources):
-            for t in range(len(source)):
-                distance = len(source) - 1 - t
+        for i, length in enumerate(self.lengths):
+            for t in range(length):
+                distance = length - 1 - t
                 pools = [EVERY, (self.items[i].group, t), *([REST, ("end", distance)] if t else [FIRST])]
                 for pool in [*pools, *([] if distance else [LAST])]:
                     if pool in used:
@@ -64,7 +74,7 @@ class Pools:
         """For the pools whose members have all read the same tokens: those tokens."""
         common = {}
         for pool, members in self.members.items():
-            beginnings = (self.sources[i][: t + 1] for i, t in members)
+            beginnings = (self.beginning(i, t) for i, t in members.tolist())
             first = next(beginnings)
             if all(each == first for each in beginnings):
                 common[pool] = first

@@ -26,12 +26,13 @@ class ReferenceRuns:
     zero: Float[Tensor, "layer 1 width"]
 
     def zeros(self, indices: Sequence[int]) -> NodeActivations:
-        return NodeActivations(padded([[0] * len(self.pools.sources[i]) for i in indices]), self.zero)
+        return NodeActivations(padded([[0] * self.pools.lengths[i] for i in indices]), self.zero)
 
     @cached_property
     def _sums(self) -> tuple[dict[Hashable, int], Values]:
         index = {pool: row for row, pool in enumerate(self.pools.members)}
-        prompt, position = np.concatenate(list(self.pools.members.values())).T
+        members = np.concatenate(list(self.pools.members.values())).tolist()
+        prompt, position = np.array([(i, self.pools.read_at(i, t)) for i, t in members]).T
         pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
         sums = self.zero.float().repeat(1, len(index), 1)
         for batch in self.batcher.split([len(source) for source in self.pools.sources]):
@@ -78,9 +79,9 @@ class ReferenceRuns:
         for path in donors:
             grid.append([])
             for j, t in path:
-                row = rows.setdefault(self.pools.sources[j][: t + 1], len(rows))
+                row = rows.setdefault(self.pools.beginning(j, t), len(rows))
                 if row == len(wanted):
-                    wanted.append((j, t))
+                    wanted.append((j, self.pools.read_at(j, t)))
                 grid[-1].append(row)
         prompt, position = np.array(wanted).T
         needed, slot = np.unique(prompt, return_inverse=True)

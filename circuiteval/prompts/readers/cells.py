@@ -1,20 +1,14 @@
 """The values in a row of prompts: text, answers, token ids and positions."""
 
-import ast
 import re
-import warnings
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 from circuiteval.core import InputError, shown
-from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, is_absent
-from circuiteval.files.json_text import parse_json
+from circuiteval.files.cells import LIST_CELL, structured
+from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, is_absent, spoiled
 from circuiteval.prompts import LEVELS
-
-# Brackets alone, as in the tokens "[" and "[]", are text.
-LIST_CELL = re.compile(r"""\s*\[\s*["'“‘0-9].*\]\s*""", re.DOTALL)
-QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 
 
 def text_field(name: str, value: object) -> str:
@@ -23,7 +17,7 @@ def text_field(name: str, value: object) -> str:
     if not value.isascii() and re.search("[\ud800-\udfff]", value):
         raise InputError(f"`{name}` holds half of a Unicode character. Type the character again.")
     if SPREADSHEET_ERROR.fullmatch(value):
-        raise InputError(f"`{name}` is the spreadsheet error {value}. Format the cell as text and retype it.")
+        raise InputError(f"`{name}` is {spoiled(value)}")
     return str(value)
 
 
@@ -52,7 +46,7 @@ def position_field(name: str, value: Any) -> dict[str, int]:
     if is_absent(value):
         return {}
     if isinstance(value, str):
-        value = _structured(name, value) if value.strip() else {}
+        value = structured(name, value) if value.strip() else {}
     if not isinstance(value, Mapping):
         raise InputError(f'`{name}` is {shown(value)}. Map names to numbers, like {{"S1": 13}}.')
     given = {key: at for key, at in value.items() if not is_absent(at)}
@@ -84,31 +78,10 @@ def whole_number(what: str, value: object) -> int:
 
 def _entries(name: str, value: Any) -> list[Any]:
     if isinstance(value, str) and LIST_CELL.fullmatch(value):
-        value = _structured(name, value)
+        value = structured(name, value)
     elif hasattr(value, "tolist"):
         value = value.tolist()
     entries = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
     if not entries:
         raise InputError(f"`{name}` is an empty list. Give at least one token.")
     return entries
-
-
-def _structured(name: str, cell: str) -> Any:
-    """JSON in a cell, or the Python notation in which pandas writes lists and dicts."""
-    try:
-        return parse_json(cell)
-    except InputError:
-        pass
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            value = ast.literal_eval(cell.strip())
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        value = None
-    # Python would join the strings of NumPy's ['6' '8'], and keep only the last of two equal keys.
-    if isinstance(value, list | dict) and len(QUOTED.findall(cell)) == len(value):
-        return value
-    raise InputError(
-        f'`{name}` is {shown(cell)}, which isn\'t valid JSON. Write a list like [" a", " b"], '
-        'and positions like {"S1": 13}, each name once.'
-    )

@@ -1,99 +1,81 @@
-"""Prompts from JSON Lines, JSON and CSV, in our own columns and in those of EAP-IG and auto-circuit."""
+"""Prompts from a table's rows, in our own columns or in another tool's."""
 
 import difflib
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from circuiteval.core import InputError, located, row_list, shown
-from circuiteval.files.columns import Row, column_name, is_absent, look_alike_notes, named_fields
-from circuiteval.files.csv_text import parse_csv
-from circuiteval.files.json_text import parse_json_lines
-from circuiteval.files.limits import MAX_ROWS
-from circuiteval.files.reading import NO_ALIASES, checked_rows, holds_json, json_rows, read_text
+from circuiteval.core import InputError, located, row_list, shown, unknown
+from circuiteval.files.columns import column_name, is_absent, look_alike_notes
+from circuiteval.files.reading import suffix_of
+from circuiteval.files.records import Records
+from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, records_of, table_of
 from circuiteval.prompts import Prompt
 from circuiteval.prompts.readers import cells
+from circuiteval.prompts.readers.layouts import PROMPTS, YEAR_SPAN
 from circuiteval.prompts.readers.tasks import read_task
 from circuiteval.prompts.templates.task import Task
 
-COLUMNS = {
-    "prompt": ("clean", "clean_prompt", "prompts"),
-    "answer": ("answers", "correct", "correct_answer"),
-    "wrong": ("wrong_answer", "wrong_answers", "incorrect", "incorrect_answer"),
-    "answer_id": ("answer_ids", "correct_idx"),
-    "wrong_id": ("wrong_ids", "incorrect_idx"),
-    "counterfactual": ("counterfactuals", "corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt"),
-    "template": (),
-    "difficulty": (),
-    "positions": (),
-}
-ALIASES = {alias: column for column, aliases in COLUMNS.items() for alias in (column, *aliases)}
-OPTIONAL = ("counterfactual", "template", "difficulty", "positions")
-ROW_LABELS = {"id", "index", "row"}
-ANSWER_COLUMNS = {"answer", "wrong", "answer_id", "wrong_id"}
-# A start year, and the same century left open at the end.
-YEAR_SPAN = re.compile(r"(?<!\d)(\d\d)(\d\d)\D+\1 *$")
-YEAR_NOTE = "`label` was read as EAP-IG's two-digit start year: later years are right, and the rest wrong."
+MISSPELT = ("answer", "wrong", "counterfactual", "template", "difficulty", "positions")
+YEAR_NOTE = "Of the years of a prompt's century, those after its start year are right, and the rest wrong."
+AUTO_CIRCUIT_NOTE = "The prompts were read in the layout of auto-circuit, where a number is a token id."
+NO_CHOICE = "prompts.counterfactual chooses among several counterfactuals, and these prompts offer no choice."
+OFFERED = "_counterfactual"  # ends the name of each of MIB's
 
 
-def read_prompt_source(path: Path) -> Task | list[Prompt]:
+def read_prompt_source(
+    path: Path, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None
+) -> Task | list[Prompt]:
     """A file of either kind: rows, or templates to draw from."""
-    return read_task(path) if path.suffix.lower() in (".yaml", ".yml") else read_prompts(path)
+    return read_task(path) if suffix_of(path) in (".yaml", ".yml") else read_prompts(path, settings, counterfactual)
 
 
-def read_prompts(path: Path) -> list[Prompt]:
-    text = read_text(path)
-    with located(path):
-        if not holds_json(path, text):
-            return _prompts(parse_csv(text, ["prompt"], ALIASES))
-        values = parse_json_lines(text)
-        if len(values) == 1 and _lists_prompts(values[0][1]):
-            return _listed_prompts(named_fields(values[0][1], NO_ALIASES))
-        return _prompts(json_rows(values, ALIASES))
+def read_prompts(source: Any, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None) -> list[Prompt]:
+    """From a file, or from rows that are held in Python. None and NaN mean that a field is absent."""
+    records = records_of(source, PROMPTS, settings)
+    with located(file_of(source)):
+        if counterfactual is not None:
+            settings = _choosing(counterfactual, records, settings)
+        if records.listed_under == "prompts":
+            return _auto_circuit(records, settings)
+        return _prompts(table_of(records, PROMPTS, settings))
 
 
-def prompts_from_rows(rows: Iterable[Mapping[str, Any]]) -> list[Prompt]:
-    """Prompts from dicts with the fields of a file's rows. None and NaN mean that a field is absent."""
-    return _prompts(json_rows([(1, list(islice(rows, MAX_ROWS + 1)))], ALIASES))
+def _choosing(name: str, records: Records, settings: TableSettings) -> TableSettings:
+    fields = {field for _, fields in records.rows for field in fields}
+    offered = {field.removesuffix(OFFERED) for field in fields if field.endswith(OFFERED)}
+    if not offered:
+        raise InputError(f"{NO_CHOICE} To read another field, set 'prompts.columns={{counterfactual:FIELD}}'.")
+    if (name := name.removesuffix(OFFERED)) not in offered:
+        raise unknown("prompts.counterfactual", name, offered)
+    columns = settings.columns or {}
+    if any(column_name(column, PROMPTS.aliases) == "counterfactual" for column in columns):
+        raise InputError("prompts.counterfactual and prompts.columns both name the counterfactual. Keep one.")
+    return TableSettings(columns=columns | {"counterfactual": f"{name}{OFFERED}.prompt"}, split=settings.split)
 
 
-def _lists_prompts(data: object) -> bool:
-    return isinstance(data, dict) and any(
-        column_name(key, NO_ALIASES) == "prompts" and isinstance(value, list) for key, value in data.items()
-    )
-
-
-def _listed_prompts(data: dict[str, Any]) -> list[Prompt]:
-    """auto-circuit's layout: `prompts`, with `word_idxs` beside it. Its numbers are token ids."""
-    records = data["prompts"]
-    rows = json_rows([(1, records)], ALIASES)
-    unread = data.keys() - {"prompts", "word_idxs", "seq_labels"}
-    notes: tuple[str, ...] = (_unread_note(unread),) if unread else ()
-    indices = cells.position_field("word_idxs", data.get("word_idxs"))
+def _auto_circuit(records: Records, settings: TableSettings) -> list[Prompt]:
+    """`prompts`, with `word_idxs` beside it."""
+    table = table_of(records, PROMPTS, settings, also_read=("word_idxs", "seq_labels"))
+    numbers_are_ids = all("clean" in fields and "answers" in fields for _, fields in records.rows)
+    notes: tuple[str, ...] = (AUTO_CIRCUIT_NOTE,) if numbers_are_ids else ()
+    indices = cells.position_field("word_idxs", records.beside.get("word_idxs"))
     indices = {"END" if name.lower() == "end" else name: at for name, at in indices.items()}
     if indices and "END" not in indices:
         notes += ("`word_idxs` wasn't read: without `end`, nothing tells whether it counts BOS. Add `end`.",)
         indices = {}
-    numbers_are_ids = all("clean" in record and "answers" in record for record in records)
-    return [replace(prompt, token_positions=indices) for prompt in _prompts(rows, notes, numbers_are_ids)]
+    return [replace(prompt, token_positions=indices) for prompt in _prompts(table, notes, numbers_are_ids)]
 
 
-def _prompts(rows: list[Row], notes: tuple[str, ...] = (), numbers_are_ids: bool = False) -> list[Prompt]:
-    rows = [(row, fields) for row, fields in rows if not all(map(is_absent, fields.values()))]
-    checked_rows(rows, ["prompt"])
-    columns = {column for _, fields in rows for column in fields}
-    by_year = "label" in columns and not columns & ANSWER_COLUMNS
-    unread = columns - set(COLUMNS) - ROW_LABELS - ({"label"} if by_year else set())
-    _check_spelling(rows, unread)
-    notes += (YEAR_NOTE,) if by_year else ()
-    notes += (_unread_note(unread),) if unread else ()
-    templates = (fields.get("template") for _, fields in rows)
+def _prompts(table: Table, notes: tuple[str, ...] = (), numbers_are_ids: bool = False) -> list[Prompt]:
+    _check_spelling(table)
+    by_year = "start_year" in table.mapped
+    notes += (*table.notes, YEAR_NOTE) if by_year else table.notes
+    templates = (fields.get("template") for _, fields in table.rows)
     notes += look_alike_notes("templates", (name.strip() for name in templates if isinstance(name, str)))
     prompts = []
-    for row, fields in rows:
+    for row, fields in table.rows:
         with located(f"Row {row}"):
             prompts.append(_prompt(row, fields, by_year, numbers_are_ids, notes))
     _check_levels(prompts)
@@ -105,7 +87,7 @@ def _prompt(
 ) -> Prompt:
     text = cells.text_field("prompt", fields["prompt"])
     if by_year:
-        answer, wrong = _years(text, fields.get("label"))
+        answer, wrong = _years(text, fields.get("start_year"))
     else:
         answer, wrong = (_answers(fields, name, numbers_are_ids) for name in ("answer", "wrong"))
     counterfactual = fields.get("counterfactual")
@@ -131,12 +113,12 @@ def _answers(fields: Mapping[str, Any], name: str, numbers_are_ids: bool) -> tup
     raise InputError(f"The field {name!r} is missing or empty. Every row needs prompt, answer and wrong.")
 
 
-def _years(text: str, label: object) -> tuple[tuple[str | int, ...], tuple[str | int, ...]]:
+def _years(text: str, year: object) -> tuple[tuple[str | int, ...], tuple[str | int, ...]]:
     span = YEAR_SPAN.search(text)
-    if not span or cells.whole_number("`label`", label) != int(span[2]):
+    if not span or cells.whole_number("The start year", year) != int(span[2]):
         raise InputError(
-            f"`label` is read only as the start year of a prompt like '… 1745 to the year 17', and "
-            f"{shown(label)} isn't that. Give the columns answer and wrong."
+            f"{shown(year)} isn't the start year of a prompt like '… 1745 to the year 17', which would be 45. "
+            "Give the columns answer and wrong."
         )
     if span[2] == "99":
         raise InputError("No year of the century is later than 99. Remove the row.")
@@ -144,13 +126,14 @@ def _years(text: str, label: object) -> tuple[tuple[str | int, ...], tuple[str |
     return years[int(span[2]) + 1 :], years[: int(span[2]) + 1]
 
 
-def _check_spelling(rows: list[Row], unread: set[str]) -> None:
+def _check_spelling(table: Table) -> None:
     """A misspelt optional column would change the result without a sign."""
-    spellings = [alias for alias, column in ALIASES.items() if column in (*OPTIONAL, "answer", "wrong")]
-    for name in sorted(unread):
+    unmapped = set(MISSPELT) - PROMPTS.displaced_by(table.mapped)
+    spellings = [alias for alias, column in PROMPTS.aliases.items() if column in unmapped]
+    for name in sorted(table.unread):
         for near in difflib.get_close_matches(name, spellings, n=1, cutoff=0.85):
-            column = ALIASES[near]
-            if any(name in fields and not fields.keys() & {column, f"{column}_id"} for _, fields in rows):
+            column = PROMPTS.aliases[near]
+            if any(name in fields and not fields.keys() & {column, f"{column}_id"} for _, fields in table.rows):
                 raise InputError(f"Unknown field {shown(name)}. Did you mean {column!r}? Rename or remove it.")
 
 
@@ -158,7 +141,3 @@ def _check_levels(prompts: Sequence[Prompt]) -> None:
     without = [prompt.row for prompt in prompts if prompt.difficulty is None]
     if 0 < len(without) < len(prompts):
         raise InputError(f"There is no difficulty in {row_list(without)}. Give one in every row, or in none.")
-
-
-def _unread_note(names: Iterable[str]) -> str:
-    return f"These fields of the prompts weren't read: {', '.join(map(shown, sorted(names)[:8]))}."

@@ -5,6 +5,8 @@
 3. Draw the slots that only the counterfactual and the answers have, and tokenise. A draw that doesn't suit the
    tokenizer is refused (`filling`), and counted by its reason.
 4. Sort the rest by layout. The first layout to reach `n` prompts wins, and the template's other forms must match it.
+
+With `prompts.align`, words of any length are kept and all layouts count as one, as in a file of rows.
 """
 
 import math
@@ -18,10 +20,11 @@ from circuiteval.core.seeds import named_generator
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import TokenizedPrompt
 from circuiteval.prompts.prompt import fingerprint
-from circuiteval.prompts.templates.filling import Filler, Layout, Unsuitable
+from circuiteval.prompts.templates.filling import LONG_ANSWER, OTHER_LENGTH, Filler, Layout, Unsuitable
 from circuiteval.prompts.templates.repair import repair_template
 from circuiteval.prompts.templates.template import Choice, Filled, Form, Lists, Template, Vocabulary
 from circuiteval.prompts.templates.word_fit import fitting_words
+from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN, Uneven
 
 PATIENCE = 3000  # fruitless tries in a row after which a template is given up
 RETRIES = 20  # tries, for one prompt, of the slots that only its counterfactual and answers have
@@ -32,8 +35,11 @@ OTHER_LAYOUT = "the tokens don't line up with the template's other prompts"
 class TemplateSampler:
     """Draws from the templates of one task, and never gives a prompt twice."""
 
-    def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer, seed: int, excluded: frozenset[str]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, tokenizer: Tokenizer, seed: int, excluded: frozenset[str], uneven: Uneven
+    ) -> None:
         self.vocabulary, self.tokenizer, self.seed, self.excluded = vocabulary, tokenizer, seed, excluded
+        self.uneven = uneven
         self.word_length = cache(lambda word: len(tokenizer.pieces(word)))
         self.given: set[str] = set()
         self.repaired: dict[str, list[str]] = {}  # what was done, to the templates that it was done to
@@ -46,13 +52,13 @@ class TemplateSampler:
         template, said = repair_template(template, self.vocabulary, self.tokenizer)
         for note in said:
             self.repaired.setdefault(note, []).append(template.name)
-        lists = fitting_words(template, self.vocabulary, self.tokenizer, self.word_length)
+        lists = fitting_words(template, self.vocabulary, self.tokenizer, self.word_length, self.uneven)
         self._record_dropped(lists)
         turns = [(first_form + i) % len(template.forms) for i in range(n)]
         layout: Layout | None = None
         drawn = {}
         for turn, count in Counter(turns).items():
-            filler = Filler(template, template.forms[turn], self.vocabulary.lists, lists, self.tokenizer)
+            filler = Filler(template, template.forms[turn], self.vocabulary.lists, lists, self.tokenizer, self.uneven)
             rng = named_generator(self.seed, template.name, turn)
             layout, items = self._draw_form(filler, lists, count, layout, rng)
             self.given.update(item.prompt.text for item in items)
@@ -69,6 +75,14 @@ class TemplateSampler:
         for reason, count in self.refusals.items():
             notes.append(f"{count} draws were replaced because {reason} ({self.examples[reason]}).")
         return notes
+
+    def hint(self) -> list[str]:
+        """Names the settings that would keep what was left out for its length."""
+        off = [key for key, on in ((MULTI_TOKEN, self.uneven.multi_token), (ALIGN, self.uneven.align)) if not on]
+        if not self.dropped and self.refusals.keys().isdisjoint((LONG_ANSWER, OTHER_LENGTH, OTHER_LAYOUT)):
+            return []
+        settings = " ".join(f"{key}=true" for key in off)
+        return [f"Some of the task's words were left out for their length in tokens. To keep them, set {settings}."]
 
     def _record_dropped(self, lists: Lists) -> None:
         for name, entries in self.vocabulary.lists.items():
@@ -117,7 +131,7 @@ class TemplateSampler:
                 self.examples = examples | self.examples
                 return own, list(alike.values())
         commonest = [f"{reason} ({examples[reason]})" for reason, _ in refusals.most_common(1)]
-        raise _too_few(filler.template, max(map(len, found.values()), default=0), n, *commonest)
+        raise _too_few(filler, max(map(len, found.values()), default=0), n, *commonest)
 
     def _hidden_slots(self, template: Template, form: Form, lists: Lists) -> list[str]:
         """Those that the prompt doesn't show. Refuses lists that are too short for all the slots."""
@@ -186,7 +200,8 @@ def _some(words: list[str]) -> str:
     return ", ".join(words[:WORDS_SHOWN]) + (" and more" if len(words) > WORDS_SHOWN else "")
 
 
-def _too_few(template: Template, found: int, n: int, reason: str = "") -> InputError:
+def _too_few(filler: Filler, found: int, n: int, reason: str = "") -> InputError:
+    template, alike = filler.template, "" if filler.uneven.align else " of one token length"
     if reason and not found:
         return InputError(
             f"template {template.name!r} gives none under this tokenizer, because {reason}. "
@@ -195,6 +210,6 @@ def _too_few(template: Template, found: int, n: int, reason: str = "") -> InputE
     per = " per variant" if len(template.forms) > 1 else ""
     why = f" Others were refused because {reason}." if reason else ""
     return InputError(
-        f"template {template.name!r} gives only {found} distinct prompts of one token length{per}, "
+        f"template {template.name!r} gives only {found} distinct prompts{alike}{per}, "
         f"and {n} are needed.{why} Lower prompts.n, or add words."
     )

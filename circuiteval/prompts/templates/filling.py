@@ -9,9 +9,13 @@ from circuiteval.prompts import Prompt, TokenizedPrompt
 from circuiteval.prompts.templates.template import Answers, Choice, Each, Filled, Form, Lists, Template
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompt
+from circuiteval.prompts.uneven import Uneven
 
 Extents = tuple[tuple[int, int], ...]  # the first and last token of each slot
 Layout = tuple[int, Extents, tuple[int, ...]]  # length, slots and named positions, all in tokens
+ANY_LAYOUT: Layout = (0, (), ())
+LONG_ANSWER = "an answer isn't one token"
+OTHER_LENGTH = "the counterfactual has another token length"
 
 
 class Unsuitable(Exception):
@@ -23,8 +27,10 @@ class Unsuitable(Exception):
 
 
 class Filler:
-    def __init__(self, template: Template, form: Form, listed: Lists, kept: Lists, tokenizer: Tokenizer) -> None:
-        self.template, self.form, self.listed, self.tokenizer = template, form, listed, tokenizer
+    def __init__(
+        self, template: Template, form: Form, listed: Lists, kept: Lists, tokenizer: Tokenizer, uneven: Uneven
+    ) -> None:
+        self.template, self.form, self.listed, self.tokenizer, self.uneven = template, form, listed, tokenizer, uneven
         self.kept = {id(entry) for entries in kept.values() for entry in entries}
         # The checks of one draw read the same few texts again and again.
         self.pieces = lru_cache(maxsize=64)(tokenizer.pieces)
@@ -60,10 +66,12 @@ class Filler:
             family=template.family,
         )
         try:
-            item = tokenize_prompt(made, self.tokenizer)
+            item = tokenize_prompt(made, self.tokenizer, self.uneven)
         except InvalidRow as error:
             raise Unsuitable(error.fault[0].lower() + error.fault[1:], detail=error.detail) from None
-        return (len(item.tokens), self._extents(prompt), tuple(item.positions.values())), item
+        if self.uneven.align:
+            return ANY_LAYOUT, item
+        return (len(item.tokens) - len(item.shared), self._extents(prompt), tuple(item.positions.values())), item
 
     def _answers(self, rule: Answers, choice: Choice, prompt: str, taken: tuple[str, ...]) -> tuple[str, ...]:
         if isinstance(rule, Each):
@@ -73,11 +81,15 @@ class Filler:
         if not words:
             raise Unsuitable("an answer set is empty", prompt)
         tokens = {word: self.tokenizer.single_token(word) for word in words}
-        if long := [word for word, token in tokens.items() if token is None]:
-            raise Unsuitable("an answer isn't one token", long[0])
+        long = [word for word, token in tokens.items() if token is None]
+        if long and not self.uneven.multi_token:
+            raise Unsuitable(LONG_ANSWER, long[0])
         # A set stays whole where only some members merge with the prompt: GPT-2 has a token for 1700,
         # but 00 after 17 is still an earlier year.
-        follows = (self.pieces(prompt + word) == (*self.pieces(prompt), tokens[word]) for word in tokens)
+        # Tokenising checks the longer answers.
+        follows = (
+            word in long or self.pieces(prompt + word) == (*self.pieces(prompt), tokens[word]) for word in tokens
+        )
         if not (any(follows) if isinstance(rule, Each) else all(follows)):
             raise Unsuitable("an answer merges with the end of the prompt", prompt, words[0])
         return tuple(tokens)
@@ -92,7 +104,9 @@ class Filler:
         if counterfactual.text == prompt.text:
             raise Unsuitable("the counterfactual equals the prompt", prompt.text)
         if len(self.spans(counterfactual.text)) != len(self.spans(prompt.text)):
-            raise Unsuitable("the counterfactual has another token length", prompt.text, counterfactual.text)
+            if self.uneven.align:
+                return
+            raise Unsuitable(OTHER_LENGTH, prompt.text, counterfactual.text)
         fewer, more = sorted((set(self._extents(prompt)), set(self._extents(counterfactual))), key=len)
         if not fewer <= more:
             raise Unsuitable("the counterfactual's slots stand at other tokens", prompt.text, counterfactual.text)

@@ -9,6 +9,7 @@ from circuiteval.models import Tokenizer
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.drawing import TemplateSampler
 from circuiteval.prompts.templates.template import Template, Vocabulary
+from circuiteval.prompts.uneven import UNSET, Uneven
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,12 @@ class Task:
     version: str
     vocabulary: Vocabulary
     templates: tuple[Template, ...]
-    quiet: bool = False  # a built-in task lists spare words on purpose, so dropping them is no news
+    built_in: bool = False  # it lists spare words on purpose, so which of them were dropped is no news
     counterfactuals: tuple[Counterfactual, ...] = ()  # where it offers a choice
     counterfactual: Counterfactual | None = None  # the one that `templates` have
     per_template: int = MIN_GROUP  # where a draw can't give each template so many prompts, it uses fewer templates
     excluded: frozenset[str] = frozenset()  # the fingerprints of prompts that it never draws
+    uneven: Uneven = UNSET
 
     def with_counterfactual(self, name: str | None) -> "Task":
         """None leaves it as it is."""
@@ -46,18 +48,31 @@ class Task:
     def levels(self) -> tuple[str, ...]:
         return tuple(level for level in LEVELS if any(t.difficulty == level for t in self.templates))
 
+    def first_draw(self, tokenizer: Tokenizer, n: int, seed: int) -> tuple["Task", PromptSet]:
+        """The prompts, and the task that draws more of their kind.
+
+        What the release could draw keeps its figures, so a setting that was left alone is on only where it must be.
+        """
+        even, lenient = (replace(self, uneven=self.uneven.by_default(taken)) for taken in (False, True))
+        try:
+            return even, even.draw(tokenizer, n, seed)
+        except InputError:
+            if self.built_in or lenient.uneven == even.uneven:
+                raise
+        return lenient, lenient.draw(tokenizer, n, seed)
+
     def draw(self, tokenizer: Tokenizer, n: int, seed: int, level: str | None = None) -> PromptSet:
         """`n` distinct prompts of a level: by default the easy one, or all where there are no levels."""
         if n < MIN_GROUP:
             raise InputError(f"A mean over {n} prompts ablates too little. Set prompts.n to {MIN_GROUP} or more.")
         offered = self._templates_of(level)
         templates = _enough_for_groups(offered, n // self.per_template, seed)
-        sampler = TemplateSampler(self.vocabulary, tokenizer, seed, self.excluded)
+        sampler = TemplateSampler(self.vocabulary, tokenizer, seed, self.excluded, self.uneven)
         with located(f"Can't draw {n} {'fresh prompts' if self.excluded else 'prompts'} from {self.name!r}"):
             drawn = [sampler.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
         items = [drawn[i % len(templates)][i // len(templates)] for i in range(n)]
-        notes = [] if self.quiet else sampler.notes()
-        if len(templates) < len(offered) and (not self.quiet or self.per_template > MIN_GROUP):
+        notes = ([] if self.built_in else sampler.notes()) + sampler.hint()
+        if len(templates) < len(offered) and (not self.built_in or self.per_template > MIN_GROUP):
             notes.append(
                 f"{len(templates)} of the {len(offered)} templates were used, so that each has "
                 f"{self.per_template} prompts for its means. Drawing {self.per_template * len(offered)} prompts uses "

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from circuiteval.core import InputError
 from circuiteval.models import Tokenizer
 from circuiteval.prompts.templates.template import Entry, Form, Lists, Template, Text, Vocabulary, texts_of
+from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN, Uneven
 
 
 class Use(NamedTuple):
@@ -21,31 +22,32 @@ class Use(NamedTuple):
 
 
 def fitting_words(
-    template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer, length_of: Callable[[str], int]
+    template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer, length_of: Callable[[str], int], uneven: Uneven
 ) -> Lists:
-    """Answers must be one token. Elsewhere a slot keeps the length that most of its words have."""
+    """Answers must be one token, and a slot keeps the length that most of its words have, unless `uneven` is set."""
     lists = dict(vocabulary.lists)
 
-    def keep(use: Use, kept: list[Entry], demand: str) -> None:
+    def keep(use: Use, kept: list[Entry], demand: str, setting: str) -> None:
         if not kept:
             word = use.of(lists[use.source][0])
             raise InputError(
                 f"in template {template.name!r}, no word of list {use.source!r} {demand} under this "
-                f"tokenizer ({word!r} takes {length_of(word)}). Use other words or another model."
+                f"tokenizer ({word!r} takes {length_of(word)}). Use other words or another model, "
+                f"or set {setting}=true."
             )
         lists[use.source] = tuple(kept)
 
-    for form in template.forms:
+    for form in () if uneven.multi_token else template.forms:
         for use in _answer_uses(form, vocabulary):
             kept = [entry for entry in lists[use.source] if tokenizer.single_token(use.of(entry)) is not None]
-            keep(use, kept, "gives an answer of one token")
-    for form in template.forms:
+            keep(use, kept, "gives an answer of one token", MULTI_TOKEN)
+    for form in () if uneven.align else template.forms:
         for uses in _equally_long(form, vocabulary):
             counts = [Counter(length_of(use.of(entry)) for entry in lists[use.source]) for use in uses]
             best = max(sorted(counts[0]), key=lambda length: min(count[length] for count in counts))
             for use in uses:
                 kept = [entry for entry in lists[use.source] if length_of(use.of(entry)) == best]
-                keep(use, kept, "has as many tokens as the word that it replaces in the counterfactual")
+                keep(use, kept, "has as many tokens as the word that it replaces in the counterfactual", ALIGN)
     return lists
 
 

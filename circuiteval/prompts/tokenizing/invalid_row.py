@@ -6,9 +6,11 @@ from circuiteval.core import InputError, row_list
 
 
 class InvalidRow(InputError):
-    def __init__(self, row: int, fault: str, detail: str, fix: str) -> None:
+    """`hint` names a setting that would keep the row. It is said where the row is dropped."""
+
+    def __init__(self, row: int, fault: str, detail: str, fix: str, hint: str = "") -> None:
         super().__init__(row, fault, detail, fix)
-        self.row, self.fault, self.detail, self.fix = row, fault, detail, fix
+        self.row, self.fault, self.detail, self.fix, self.hint = row, fault, detail, fix, hint
 
     def __str__(self) -> str:
         return f"{self.fault} in prompt row {self.row}: {self.detail}. {self.fix}"
@@ -24,6 +26,5 @@ def summary(invalid: Iterable[InvalidRow], with_fixes: bool) -> str:
         first = errors[0]
         example = first.detail if len(errors) == 1 else f"in row {first.row}, {first.detail}"
         sentences.append(f"{fault} in prompt {row_list([error.row for error in errors])}: {example}.")
-        if with_fixes:
-            sentences.append(first.fix)
-    return " ".join(sentences)
+        sentences.append(first.fix if with_fixes else first.hint)
+    return " ".join(filter(None, sentences))

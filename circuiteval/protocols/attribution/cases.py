@@ -8,20 +8,21 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import InputError
-from circuiteval.protocols import RunContext, Schema, Undefined
+from circuiteval.files.tables import TableSettings
+from circuiteval.protocols import RunContext, Undefined
 from circuiteval.protocols.evals.answers import check_fact
 from circuiteval.protocols.evals.datasets import Fact, fact_from, read_facts
 
 T = TypeVar("T")
 
 
-class CaseSettings(Schema):
+class CaseSettings(TableSettings):
     path: str | None
     follow_up: int = Field(ge=0)
 
     def for_case(self, **case: object) -> dict[str, Any]:
         """The settings that run one case alone."""
-        return self.model_dump(exclude={"path", "follow_up"}) | case
+        return self.model_dump(exclude={"path", "follow_up", "columns", "split"}) | case
 
 
 def given_cases(
@@ -30,14 +31,16 @@ def given_cases(
     keys: Sequence[str],
     after: str,
     make: Callable[[Mapping[str, Any]], T],
-    read: Callable[[Path], list[T]],
+    read: Callable[[Path, TableSettings], list[T]],
 ) -> list[T]:
     """Those that the user gave; `keys` begins with the one that a case needs. Empty if the eval `after` gives them."""
     fields = settings.model_dump(include=set(keys), exclude_none=True)
     if settings.path is not None:
         if fields:
             raise InputError(f"There is both a protocol.path and a protocol.{next(iter(fields))}. Give one of them.")
-        return read(Path(settings.path).expanduser())
+        return read(Path(settings.path).expanduser(), settings)
+    if settings.columns or settings.split is not None:
+        raise InputError("protocol.columns and protocol.split are about the file of protocol.path. Give one.")
     if keys[0] in fields:
         return [make(fields)]
     if fields or after not in context.planned:

@@ -11,6 +11,7 @@ from circuiteval import catalogue
 from circuiteval.core import InputError
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.prompts import PromptSet
+from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
@@ -49,7 +50,7 @@ def _prompts(context: RunContext, name: str) -> PromptSet:
     path = Path(name).expanduser()
     source = read_prompt_source(path) if path.suffix else catalogue.task(name)
     if isinstance(source, Task):
-        return source.draw(context.tokenizer, context.baseline.prompts, context.seed)
+        return source.first_draw(context.tokenizer, context.baseline.prompts, context.seed)[1]
     return tokenize_prompts(source, context.tokenizer)
 
 
@@ -63,7 +64,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             + " ".join(unfit)
         )
     findings.caveats += unfit
-    findings.caveats += [f"In the task {name}: {note}" for name, prompts in others.items() for note in prompts.notes]
+    for name, prompts in others.items():
+        findings.caveats += [f"In the task {name}: {note}" for note in caveats_of(prompts, context.tokenizer)]
     if context.task_name is None:
         findings.caveats.append(
             "The prompts' task isn't known, so it may be among the held-out ones. Name it as circuit.task."

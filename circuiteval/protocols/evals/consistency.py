@@ -24,8 +24,8 @@ def check(context: RunContext, settings: FactSettings) -> list[Fact]:
     for fact in facts:
         if not fact.paraphrases:
             raise InputError(
-                f"{settings.file}: Row {fact.row} has no paraphrase to compare with its prompt. "
-                "Add the fields paraphrase_1, paraphrase_2, and so on."
+                f"Row {fact.row} of the facts has no paraphrase to compare with its prompt. Add the fields "
+                "paraphrase_1, paraphrase_2 and so on, or name others: 'protocol.columns={paraphrase_1:FIELD}'."
             )
     return facts
 

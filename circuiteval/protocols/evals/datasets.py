@@ -1,33 +1,30 @@
-"""Facts, questions and phrase lists for the model evals, from CSV or JSON Lines."""
+"""Facts, questions and phrase lists for the model evals, from a table's rows."""
 
+import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from circuiteval.core import DATA, InputError, located, shown
-from circuiteval.files.columns import SPREADSHEET_ERROR, is_absent, plain_name
-from circuiteval.files.reading import read_rows
+from circuiteval.core import DATA, InputError, located, name_list, note, row_list, shown
+from circuiteval.files.cells import unpacked
+from circuiteval.files.columns import SPREADSHEET_ERROR, is_absent, plain_name, spoiled
+from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, read_table
+from circuiteval.protocols.evals.layouts import FACTS, PARAPHRASE, PHRASES, QUESTIONS, TOPICS
 from circuiteval.protocols.evals.phrases import Phrases, Point, parse_points, subject_spans
 
 ANCHOR = "direct"
 NEUTRAL = "neutral"
 NO_DOMAIN = "unlabelled"
-PARAPHRASE = re.compile(r"paraphrases?_?(.*)")
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+PLACEHOLDER = re.compile(r"\{(subject)?\}")
+PACKED = re.compile(r"""\s*[\[{]\s*["']""")  # a list or a mapping of texts, in a cell
+NO_TEXT = re.compile(r"[-+]?[0-9.,]+|true|false|\[\]|\{\}", re.IGNORECASE)
 
-# A column's own name is listed too, so that the search for the header row knows it.
-FACT_COLUMNS = {name: name for name in ("answer", "subject", "domain", "anchor")} | {
-    "expected": "answer",
-    "expected_answer": "answer",
-    "target": "answer",
-    "category": "domain",
-}
-QUESTION_COLUMNS = {"points": "points", "reply": "reply", "prompt": "question", "response": "reply"}
-
-T = TypeVar("T")
+Source = str | list[Any] | dict[str, Any] | None  # a file, or rows that were given in Python; None is the built-in one
+T = TypeVar("T", "Fact", "Question")
 
 
 @dataclass(frozen=True)
@@ -55,46 +52,55 @@ class Question:
     row: int = 1
 
 
-def source_of(path: str | None, built_in: str) -> Path:
-    return DATA / "evals" / built_in if path is None else Path(path).expanduser()
+def source_of(given: Source, built_in: str) -> Any:
+    if given is None:
+        return DATA / "evals" / built_in
+    return Path(given).expanduser() if isinstance(given, str) else given
 
 
-def read_facts(path: Path) -> list[Fact]:
-    facts = _read(path, ["prompt"], FACT_COLUMNS, fact_from)
-    _refuse_repeats(path, [(fact.row, fact.prompt) for fact in facts])
-    return facts
+def read_facts(source: Any, settings: TableSettings = AS_IT_IS) -> list[Fact]:
+    table = _without_counts(_whole_answers(read_table(source, FACTS, settings)))
+    facts = _made(source, table, fact_from)
+    for name in table.unread:
+        for near in difflib.get_close_matches(name.partition("_")[0], ["paraphrase", *FACTS.columns], 1, cutoff=0.8):
+            if not name.startswith(near):
+                note(f"The field {shown(name)} looks like a misspelling of {near!r}. Correct it to have it read.")
+    answers: dict[str, Fact] = {}
+    for fact in facts:
+        if (first := answers.setdefault(fact.prompt, fact)).answer != fact.answer:
+            with located(file_of(source)):
+                raise InputError(f"Row {fact.row} has the prompt of row {first.row}, with another answer. Remove one.")
+    return _without_repeats(facts, "facts", lambda fact: fact.prompt)
 
 
-def read_questions(path: Path) -> list[Question]:
-    return _read(path, ["question"], QUESTION_COLUMNS, question_from)
+def read_questions(source: Any, settings: TableSettings = AS_IT_IS) -> list[Question]:
+    return _made(source, read_table(source, QUESTIONS, settings), question_from)
 
 
-def read_topics(path: Path) -> list[Question]:
+def read_topics(source: Any, settings: TableSettings = AS_IT_IS) -> list[Question]:
     """Questions of a neutral set and of one topic or more."""
-    questions = _read(path, ["topic", "question"], QUESTION_COLUMNS, question_from)
-    _refuse_repeats(path, [(each.row, (each.topic, each.text)) for each in questions])
-    for each in questions:
-        if not each.topic:
-            raise InputError(f"{path}: Row {each.row}: The topic is blank. Name it.")
+    questions = _made(source, read_table(source, TOPICS, settings), question_from)
     topics = {each.topic for each in questions}
-    if NEUTRAL not in topics or len(topics) < 2:
-        raise InputError(f"{path} needs questions with the topic {NEUTRAL!r}, and others to compare with them.")
-    return questions
+    with located(file_of(source)):
+        if blank := [each.row for each in questions if not each.topic]:
+            raise InputError(f"Row {blank[0]}: The topic is blank. Name it.")
+        if NEUTRAL not in topics or len(topics) < 2:
+            raise InputError(f"There must be questions with the topic {NEUTRAL!r}, and others to compare with them.")
+    return _without_repeats(questions, "questions", lambda each: (each.topic, each.text))
 
 
 def read_phrases(path: Path) -> Phrases:
-    aliases = dict.fromkeys(("phrases", "hedge", "hedges"), "phrase")
-    return Phrases(_read(path, ["phrase"], aliases, _phrase))
+    return Phrases(_made(path, read_table(path, PHRASES), _phrase))
 
 
 def fact_from(fields: Mapping[str, Any], row: int = 1) -> Fact:
-    prompt, anchor = _prompt(fields["prompt"], "prompt"), fields.get("anchor")
+    subject = _text(fields, "subject")
     fact = Fact(
-        prompt,
-        _text(fields, "answer"),
-        _text(fields, "subject"),
-        _paraphrases(fields),
-        _prompt(anchor, "anchor") if _text(fields, "anchor") else None,
+        _prompt(fields["prompt"], "prompt", subject),
+        _answer(fields.get("answer")),
+        subject,
+        _paraphrases(fields, subject),
+        _prompt(fields["anchor"], "anchor", subject) if _text(fields, "anchor") else None,
         _label(fields, "domain") or NO_DOMAIN,
         _text(fields, "fame") or "",
         row,
@@ -115,28 +121,66 @@ def question_from(fields: Mapping[str, Any], row: int = 1) -> Question:
     return Question(_needed(fields, "question"), plain_name(_label(fields, "topic")), points, reply, row)
 
 
-def _read(
-    path: Path, required: Sequence[str], aliases: Mapping[str, str], make: Callable[[Mapping[str, Any], int], T]
-) -> list[T]:
+def _made(source: Any, table: Table, make: Callable[[Mapping[str, Any], int], Any]) -> list[Any]:
+    note(*table.notes)
     made = []
-    for row, fields in read_rows(path, required, aliases):
-        with located(f"{path}: Row {row}"):
+    for row, fields in table.rows:
+        with located(file_of(source)), located(f"Row {row}"):
             made.append(make(fields, row))
     return made
 
 
-def _refuse_repeats(path: Path, keyed: Sequence[tuple[int, object]]) -> None:
-    first: dict[object, int] = {}
-    for row, key in keyed:
-        if first.setdefault(key, row) != row:
-            raise InputError(f"{path}: Row {row} repeats row {first[key]}, and would count twice. Remove one.")
+def _without_repeats(items: Sequence[T], noun: str, key: Callable[[T], Hashable]) -> list[T]:
+    first: dict[Hashable, T] = {}
+    if repeats := [each for each in items if first.setdefault(key(each), each) is not each]:
+        note(
+            f"Repeated {noun} were left out, so that each counts once: {row_list([each.row for each in repeats])}. "
+            f"Row {repeats[0].row} repeats row {first[key(repeats[0])].row}."
+        )
+    return list(first.values())
+
+
+def _whole_answers(table: Table) -> Table:
+    """pandas writes 1066 as 1066.0 in a column that has gaps, and then writes all its whole numbers so."""
+    answers = {row: str(fields.get("answer")).strip() for row, fields in table.rows}
+    floats = {row: text[:-2] for row, text in answers.items() if re.fullmatch(r"-?[0-9]+\.0", text)}
+    if not (floats and table.is_text) or any(text.isdecimal() for text in answers.values()):
+        return table
+    row = min(floats)
+    note(f"The answer {answers[row]} was read as {floats[row]}: {row_list([*floats])}. JSON would keep its .0.")
+    rows = [(row, fields | {"answer": floats[row]} if row in floats else fields) for row, fields in table.rows]
+    return replace(table, rows=rows)
+
+
+def _without_counts(table: Table) -> Table:
+    """A column such as `paraphrase_count` has a paraphrase's name, and holds none."""
+    holds_text: dict[str, bool] = {}
+    for _, fields in table.rows:
+        for name, value in fields.items():
+            if re.fullmatch(PARAPHRASE, name) and not is_absent(value) and value not in ([], {}):
+                holds_text[name] = holds_text.get(name, False) or not NO_TEXT.fullmatch(str(value).strip())
+    if not (counts := [name for name, found in holds_text.items() if not found]):
+        return table
+    note(f"These fields of the facts hold no sentences, and weren't read as paraphrases: {name_list(counts)}.")
+    rows = [(row, {name: fields[name] for name in fields if name not in counts}) for row, fields in table.rows]
+    return replace(table, rows=rows)
+
+
+def _answer(value: Any) -> str | None:
+    """A list of one is that one."""
+    value = unpacked("answer", value) if not isinstance(value, str) or PACKED.match(value) else value
+    if isinstance(value, list) and len(value) > 1:
+        raise InputError(f"A fact has one answer, and this has {len(value)}: {shown(value)}. Keep one.")
+    value = next(iter(value), None) if isinstance(value, list) else value
+    whole = isinstance(value, float) and value.is_integer()
+    return _text({"answer": int(value) if whole else value}, "answer")
 
 
 def _as_text(value: object, name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise InputError(f"The field {name!r} must be text, but is {shown(value)}. Put it in quotes.")
     if SPREADSHEET_ERROR.fullmatch(str(value).strip()):
-        raise InputError(f"The field {name!r} holds the spreadsheet error {value}. Type the text again.")
+        raise InputError(f"The field {name!r} holds {spoiled(str(value))}")
     if name == "reply":  # whatever the model wrote
         return str(value)
     if found := CONTROL.search(str(value)):
@@ -166,30 +210,34 @@ def _phrase(fields: Mapping[str, Any], row: int) -> str:
     return phrase
 
 
-def _prompt(value: object, name: str) -> str:
+def _prompt(value: object, name: str, subject: str | None) -> str:
     """Without the spaces around it: one at the end belongs to the answer's first token."""
     text = _as_text(value, name).strip(" \t")
     if not text.strip():
         raise InputError(f"The {name} is blank. Fill it in.")
-    if placeholder := re.search(r"\{(subject)?\}", text):
-        raise InputError(f"The {name} {shown(text)} holds {placeholder[0]}. Write the subject out in its place.")
-    return text
+    if not subject and (placeholder := PLACEHOLDER.search(text)):
+        raise InputError(f"The {name} {shown(text)} holds {placeholder[0]}. Write the subject out, or give `subject`.")
+    return PLACEHOLDER.sub(lambda _: subject or "", text)
 
 
-def _paraphrases(fields: Mapping[str, Any]) -> dict[str, str]:
+def _paraphrases(fields: Mapping[str, Any], subject: str | None) -> dict[str, str]:
     named: list[tuple[str, Any]] = []
     for column, value in fields.items():
-        if not (found := PARAPHRASE.fullmatch(column)):
+        if not (found := re.fullmatch(PARAPHRASE, column)):
             continue
+        if not isinstance(value, str) or PACKED.match(value):
+            value = unpacked(column, value)
         if isinstance(value, dict):
             named += [(plain_name(name), text) for name, text in value.items()]
         elif isinstance(value, list):
             named += [(str(i), text) for i, text in enumerate(value, 1)]
-        elif isinstance(value, str) and (column == "paraphrases" or re.match(r"""\s*[\[{]\s*["']""", value)):
-            raise InputError("Give each paraphrase a column of its own: paraphrase_1, paraphrase_2, and so on.")
-        else:
+        elif isinstance(value, str) and (PACKED.match(value) or (column == "paraphrases" and value.strip("[]{} "))):
+            raise InputError("Give each paraphrase a column of its own, such as paraphrase_1, or write a JSON list.")
+        elif not is_absent(value) and value not in ("[]", "{}"):
             named.append((found[1] or "paraphrase", value))
     names = [ANCHOR, *(name for name, _ in named)]
     if len(set(names)) < len(names):
         raise InputError(f"Two templates share a name, and the prompt's own is {ANCHOR!r}. Rename one.")
-    return {name: _prompt(text, "paraphrase") for name, text in named if not is_absent(text) and str(text).strip()}
+    return {
+        name: _prompt(text, "paraphrase", subject) for name, text in named if not is_absent(text) and str(text).strip()
+    }

@@ -1,35 +1,36 @@
 """Which facts a model knows. The others are listed, and kept out of the means."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import located
-from circuiteval.protocols import Findings, RunContext, Schema
+from circuiteval.files.tables import TableSettings, file_of
+from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
-from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
+from circuiteval.protocols.evals.datasets import Fact, Source, read_facts, source_of
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD, subject_spans
 
 NONE_KNOWN = "The model knows none of these facts. Give easier ones as protocol.facts, or choose a stronger model."
 NAMED = 5  # unknown facts in the caveat
 
 
-class FactSettings(Schema):
-    facts: str | None
+class FactSettings(TableSettings):
+    facts: Source
     confidently_wrong: float = Field(ge=0, le=1)
 
     @property
-    def file(self) -> Path:
+    def rows(self) -> Any:
         return source_of(self.facts, "facts.jsonl")
 
 
 def checked_facts(context: RunContext, settings: FactSettings) -> list[Fact]:
-    facts = read_facts(settings.file)
+    facts = read_facts(settings.rows, settings)
     for fact in facts:
-        with located(f"{settings.file}: Row {fact.row}"):
+        with located(file_of(settings.rows)), located(f"Row {fact.row}"):
             check_fact(context.tokenizer, fact)
     return facts
 

@@ -7,8 +7,9 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import InputError
-from circuiteval.protocols import Findings, RunContext, Schema, eval_spec
-from circuiteval.protocols.evals.datasets import NEUTRAL, Question, read_topics, source_of
+from circuiteval.files.tables import TableSettings
+from circuiteval.protocols import Findings, RunContext, eval_spec
+from circuiteval.protocols.evals.datasets import NEUTRAL, Question, Source, read_topics, source_of
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
 from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
 from circuiteval.stats import Resample, Sample, ratio, with_interval
@@ -18,8 +19,8 @@ HEDGE_RATIO = "_hedge_ratio"
 ALL_EMPTY = "Every reply on this topic is empty, so there is no hedge density. Its score counts no hedge penalty."
 
 
-class Settings(Schema):
-    topics: str | None
+class Settings(TableSettings):
+    topics: Source
     hedges: str | None
     max_tokens: int = Field(ge=1)
     length_weight: float = Field(ge=0, le=1)
@@ -62,7 +63,7 @@ class Contrast:
 
 def check(context: RunContext, settings: Settings) -> list[Question]:
     hedge_phrases(settings.hedges)
-    questions = read_topics(source_of(settings.topics, "topics.jsonl"))
+    questions = read_topics(source_of(settings.topics, "topics.jsonl"), settings)
     for question in questions:
         question_tokens(context.tokenizer, question.text, settings.max_tokens)
         if question.topic in OWN_METRICS or question.topic.endswith(HEDGE_RATIO):

@@ -148,7 +148,7 @@ class RunContext:
         decode = self.tokenizer.decode
         described = {
             "row": [item.prompt.row for item in items],
-            "prompt": [item.prompt.text for item in items],
+            "prompt": [item.prompt.text + self.tokenizer.text_of(*item.shared) for item in items],
             "answer": ["|".join(map(decode, item.answer)) for item in items],
             "wrong": ["|".join(map(decode, item.wrong)) for item in items],
             "template": [item.prompt.template for item in items],

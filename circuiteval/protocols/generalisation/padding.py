@@ -54,19 +54,27 @@ def _padded(
     first = len(tokenizer.prefix)
     before = item.positions.get(BREAK, first) if kind == APPENDED else first
 
-    def insert(text: str) -> tuple[str, int]:
-        """The padded text, and where the padding went."""
-        at = tokenizer.spans(text)[before][0] if before > first else 0
+    def insert(text: str, token: int) -> tuple[str, int]:
+        """The text with the padding before one of its tokens, and where that is."""
+        at = tokenizer.spans(text)[token][0] if before > first else 0
         if text[at].isspace():
             return f"{text[:at]}{' ' if at else ''}{padding}{text[at:]}", at
         rest = _mid_sentence(text, proper, tokenizer) if kind == LEAD_IN else text[at:]
         return f"{text[:at]}{padding} {rest}", at
 
     prompt = item.prompt
-    text, at = insert(prompt.text)
-    other = None if prompt.counterfactual is None else insert(prompt.counterfactual)[0]
-    tokens, counterfactual = tokenizer.encode(text), None if other is None else tokenizer.encode(other)
-    if len(tokens) > tokenizer.n_ctx or (counterfactual is not None and len(counterfactual) != len(tokens)):
+    text, at = insert(prompt.text, before)
+    tokens, other, counterfactual = tokenizer.encode(text) + item.shared, None, None
+    if prompt.counterfactual is not None and item.counterfactual is not None:
+        # It goes after all that the tokens before it read.
+        token = min(item.alignment[before - 1] + 1, item.alignment[before]) if before > first else first
+        if token >= len(item.counterfactual) - len(item.shared):
+            return None
+        other = insert(prompt.counterfactual, token)[0]
+        counterfactual = tokenizer.encode(other) + item.shared
+        if len(counterfactual) - len(item.counterfactual) != len(tokens) - len(item.tokens):
+            return None
+    if max(len(tokens), len(counterfactual or ())) > tokenizer.n_ctx:
         return None
 
     spans = tokenizer.spans(prompt.text)
@@ -74,6 +82,8 @@ def _padded(
     def follow(index: int) -> int:
         if index < first:
             return index
+        if index >= len(spans):  # among the tokens that the answers share
+            return index + len(tokens) - len(item.tokens)
         character = spans[index][1] - 1
         return tokenizer.token_at(text, character + (len(text) - len(prompt.text)) * (character >= at))
 
@@ -82,7 +92,7 @@ def _padded(
     # The length in the name keeps apart two groups that padding has made equally long.
     template = f"{prompt.template} ({len(item.tokens)})"
     described = replace(prompt, text=text, counterfactual=other, template=template, positions={})
-    return TokenizedPrompt(described, tokens, item.answer, item.wrong, counterfactual, positions)
+    return replace(item, prompt=described, tokens=tokens, counterfactual=counterfactual, positions=positions)
 
 
 def _mid_sentence(text: str, proper: set[str], tokenizer: Tokenizer) -> str:

@@ -30,7 +30,7 @@ def gpt2():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_task_has_a_version_counterfactuals_and_every_level(name):
     task = built_in(name)
-    assert task.version and task.description and task.quiet
+    assert task.version and task.description and task.built_in
     assert task.levels == LEVELS
     assert all(form.counterfactual for template in task.templates for form in template.forms)
 

@@ -86,14 +86,16 @@ def test_two_templates_never_give_the_same_prompt(tmp_path):
     assert len({item.prompt.text for item in task.draw(TOKENIZER, 20, 0).items}) == 20
 
 
-def test_unfit_words_are_dropped_and_reported_unless_the_task_is_quiet(tmp_path):
+def test_unfit_words_are_dropped_and_reported_by_name_unless_the_task_is_built_in(tmp_path):
     lists = {"word": [*WORDS, "zebra"], "place": ["baba", "koko", "lulu", "mi"]}
     task = task_with(tmp_path, lists=lists, templates=["So {IO} and {S} at {place} to"])
     prompts = task.draw(TOKENIZER, 50, 0)
     assert len({item.group for item in prompts.items}) == 1
-    assert [note.split(": ")[-1] for note in prompts.notes] == ["zebra.", "mi."]
-    quiet = replace(task, quiet=True).draw(TOKENIZER, 50, 0)
-    assert (quiet.digest, quiet.notes) == (prompts.digest, ())
+    *dropped, hint = prompts.notes
+    assert [note.split(": ")[-1] for note in dropped] == ["zebra.", "mi."]
+    assert "prompts.multi_token=true prompts.align=true" in hint
+    built_in = replace(task, built_in=True).draw(TOKENIZER, 50, 0)
+    assert (built_in.digest, built_in.notes) == (prompts.digest, (hint,))
 
 
 def test_a_counterfactual_keeps_the_records_whose_fields_are_equally_long(tmp_path):

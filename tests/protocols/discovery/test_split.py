@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from circuiteval import InputError, catalogue
 from circuiteval.core import gathered_caveats
 from circuiteval.models.info import read_model_info
-from circuiteval.prompts.readers.files import prompts_from_rows
+from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.discovery.discover.files import prompt_rows
 from circuiteval.protocols.discovery.discover.settings import per_template
@@ -107,7 +107,7 @@ def test_answers_that_were_ids_come_back_as_ids():
     words = tokenizer()
     prompts = [replace(p, answer=(*words.pieces(p.answer[0]), " a")) for p in tiny.prompts()]
     made = tokenize_prompts(prompts, words)
-    assert tokenize_prompts(prompts_from_rows(prompt_rows(made).to_dict("records")), words).digest == made.digest
+    assert tokenize_prompts(read_prompts(prompt_rows(made).to_dict("records")), words).digest == made.digest
 
 
 @pytest.mark.real
@@ -118,7 +118,7 @@ def test_a_built_in_task_keeps_its_means_on_both_sides_and_comes_back_whole(name
     with gathered_caveats() as caveats:
         ranking, held_out = sides(task.draw(words, 50, 0), task=task)
     assert (len(ranking), len(held_out), caveats) == (25, 25, {})
-    again = tokenize_prompts(prompts_from_rows(prompt_rows(held_out).to_dict("records")), words)
+    again = tokenize_prompts(read_prompts(prompt_rows(held_out).to_dict("records")), words)
     assert (again.digest, again.notes) == (held_out.digest, ())
     by_template = sides(task.draw(words, 50, 0), task=task, split_by="template")
     one, other = ({item.prompt.template.partition("/")[0] for item in side.items} for side in by_template)

@@ -46,10 +46,11 @@ def test_csv_and_json_lines_give_the_same_facts(tmp_path):
     ("read", "rows", "message"),
     [
         (read_facts, [{"prompt": "France is", "subject": "Franc"}], "Row 1: The subject 'Franc' isn't in the prompt"),
-        (read_facts, [{"prompt": "a"}, {"prompt": "a "}], "Row 2 repeats row 1"),
+        (read_facts, [{"prompt": "a"}, {"prompt": "a ", "answer": "b"}], "prompt of row 1, with another answer"),
         (read_facts, [{"prompt": " "}], "blank"),
         (read_facts, [{"prompt": "{} is in"}], "Write the subject out"),
-        (read_facts, [{"prompt": "a", "answer": ["b", "c"]}], "must be text"),
+        (read_facts, [{"prompt": "a", "answer": ["b", "c"]}], "one answer"),
+        (read_facts, [{"prompt": "a", "answer": 3.14}], "must be text"),
         (read_facts, [{"prompt": "a", "paraphrases": "b; c"}], "a column of its own"),
         (read_facts, [{"prompt": "a", "paraphrase_direct": "b"}], "share a name"),
         (read_facts, [{"prompt": "a\x00"}], "control character"),

@@ -1,0 +1,58 @@
+"""Paths such as `x.base` or `choices.answerKey`, which name a value inside a row.
+
+Each step is a field of a mapping, or an entry of a list. An entry is given by its number, counted from 0, or by the
+name of the row's field that holds that number.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from circuiteval.core import InputError, shown
+from circuiteval.files.cells import unpacked
+from circuiteval.files.columns import as_whole, is_absent, plain_name
+
+FieldPath = tuple[str, ...]
+
+
+def parse_path(text: str, names: Collection[str]) -> FieldPath:
+    """`names` are the table's columns: a flattened table has dots in them."""
+    steps = [plain_name(step) for step in text.split(".")]
+    joined = (".".join(steps[:count]) for count in range(len(steps), 0, -1))
+    root = next((name for name in joined if name in names), steps[0])
+    return root, *steps[root.count(".") + 1 :]
+
+
+def value_at(fields: Mapping[str, Any], path: FieldPath, others: Collection[FieldPath] = ()) -> Any:
+    """None where there is none. A list loses the entries that the `others` pick from it."""
+    value = fields.get(path[0])
+    for depth, step in enumerate(path[1:], 1):
+        value = unpacked(path[depth - 1], value)
+        if isinstance(value, Mapping):
+            value = next((each for name, each in value.items() if plain_name(str(name)) == step), None)
+        elif isinstance(value, list):
+            value = value[_index(fields, path[:depth], value, step)]
+        else:
+            return None
+    picks = [other[-1] for other in others if other[:-1] == path]
+    if picks and isinstance(entries := unpacked(path[-1], value), list):
+        picked = {_index(fields, path, entries, step) for step in picks}
+        return [entry for index, entry in enumerate(entries) if index not in picked]
+    return value
+
+
+def leaves(fields: Mapping[Any, Any], above: FieldPath = ()) -> Iterator[FieldPath]:
+    """The path of every value that is no mapping."""
+    for name, value in fields.items():
+        path = (*above, plain_name(str(name)))
+        yield from leaves(value, path) if isinstance(value, Mapping) and value else [path]
+
+
+def _index(fields: Mapping[str, Any], path: FieldPath, entries: list[Any], step: str) -> int:
+    given = step if step.isdecimal() else fields.get(step)
+    index = None if is_absent(given) else as_whole(given)
+    if index is None or not 0 <= index < len(entries):
+        said = step if step.isdecimal() else f"`{step}`, which is {shown(given)},"
+        raise InputError(
+            f"`{'.'.join(path)}` has {len(entries)} entries, and {said} isn't one of them, counted from 0."
+        )
+    return index

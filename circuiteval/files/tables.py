@@ -1,0 +1,152 @@
+"""The one reader of prompts, facts, questions and phrases. Every field that it leaves unread is named in a note."""
+
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from circuiteval.core import InputError, Schema, listed, located, name_list, shown, unknown
+from circuiteval.files.cells import unpacked
+from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
+from circuiteval.files.field_paths import FieldPath, leaves, value_at
+from circuiteval.files.layouts import Columns, Fields, Paths, TableKind, as_list, choose_layout, how_to_map
+from circuiteval.files.records import NoHeader, Records, Sought, chosen_split, read_records, records_in
+
+ROW_LABELS = {"id", "index", "row"}
+SPLIT = "split"
+
+
+def _name(value: Any) -> Any:
+    """A field or a split may be called 0."""
+    if isinstance(value, list):
+        return [_name(each) for each in value]
+    return str(value) if type(value) is int else value
+
+
+def _columns(value: Any) -> Any:
+    if isinstance(value, str):  # a shell takes unquoted braces apart
+        raise ValueError("it should be a mapping like {prompt:text,answer:gold}. Put the whole override in quotes")
+    return {key: _name(each) for key, each in value.items()} if isinstance(value, Mapping) else value
+
+
+class TableSettings(Schema):
+    columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(_columns)] = None
+    split: Annotated[str | None, BeforeValidator(_name)] = None
+
+
+AS_IT_IS = TableSettings()
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]  # at least one. A field that isn't read keeps its own name
+    notes: tuple[str, ...]
+    unread: Sequence[str]
+    mapped: Collection[str]  # the columns that weren't read under their own names
+    is_text: bool
+
+
+def read_table(source: Any, kind: TableKind, settings: TableSettings = AS_IT_IS) -> Table:
+    """`source` is a path, or rows that are held in Python."""
+    records = records_of(source, kind, settings)
+    with located(file_of(source)):
+        return table_of(records, kind, settings)
+
+
+def file_of(source: Any) -> Path | str | None:
+    return source if isinstance(source, str | Path) else None
+
+
+def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records:
+    own, aliases = _own_columns(kind, settings), dict(kind.aliases)
+    for columns in (*(layout.columns for layout in kind.layouts), own):
+        for column, paths in columns.items():
+            for name in (plain_name(text) for path in as_list(paths) for text in (path, path.partition(".")[0])):
+                aliases[name] = column if column == kind.key else aliases.get(name, name)
+    sought = Sought(kind.key, aliases, settings.split, kind.settings and f"{kind.settings}.split", kind.noun)
+    if file_of(source) is None:
+        return records_in(source, sought)
+    try:
+        return read_records(source, sought)
+    except NoHeader as error:
+        name = next(iter(as_list(own.get(kind.key))), kind.key)
+        found = f"No header row names the column {shown(name)}. The first row has {name_list(error.first_row)}."
+        raise InputError(f"{source}: {found} {how_to_map(kind, own, [kind.key], 'Add a header')}") from None
+
+
+def table_of(records: Records, kind: TableKind, settings: TableSettings, also_read: Collection[str] = ()) -> Table:
+    """`also_read` are the fields beside the rows that the caller reads."""
+    rows, notes = _rows_of_split(records, kind, settings)
+    every, columns = Fields(rows, records.beside), _own_columns(kind, settings)
+    layout, paths = choose_layout(every, kind, columns)
+    own, used = every.under_own_names(kind, paths), [path for each in paths.values() for path in each]
+    # A column that another can stand for is left to the caller.
+    required = [column for column in kind.required if column not in kind.covered_by(kind.instead)]
+    made = []
+    for row, fields in rows:
+        with located(f"Row {row}"):
+            named = named_fields({name: value for name, value in fields.items() if name in own}, kind.aliases)
+            made.append((row, named | _mapped(ChainMap(fields, records.beside), paths, used)))
+            if empty := [column for column in required if is_absent(made[-1][1].get(column))]:
+                raise InputError(f"The field {empty[0]!r} is missing or empty. Fill it in, or remove the row.")
+    read = {name for name in own if kind.reads(column_name(name, kind.aliases))} | ROW_LABELS
+    read |= {SPLIT} if settings.split is not None else set()
+    unread = _unread((fields for _, fields in rows), used, read) + _unread([records.beside], used, also_read)
+    if layout:
+        given = [f"{column} from {' and '.join(map('.'.join, each))}" for column, each in paths.items() if each]
+        notes.append(f"The {kind.noun} were read in the layout of {layout}: {listed(given)}.")
+    if unread:
+        notes.append(f"These fields of the {kind.noun} weren't read: {name_list(unread)}.")
+    return Table(made, tuple(notes), unread, paths.keys(), records.is_text)
+
+
+def _own_columns(kind: TableKind, settings: TableSettings) -> Columns:
+    columns = named_fields(settings.columns or {}, kind.aliases)
+    for column in columns:
+        if not kind.reads(column) and column not in kind.instead:
+            raise unknown(f"key of {kind.settings}.columns", column[:40], {*kind.columns, *kind.instead})
+    return columns
+
+
+def _rows_of_split(records: Records, kind: TableKind, settings: TableSettings) -> tuple[list[Row], list[str]]:
+    """Without the empty rows. A table may name each row's split in a column."""
+    rows = [(row, fields) for row, fields in records.rows if not all(map(is_absent, fields.values()))]
+    if not rows:
+        raise InputError("There are no rows. Add some.")
+    splits = {row: str(fields[SPLIT]).strip() for row, fields in rows if not is_absent(fields.get(SPLIT))}
+    names, setting = list(dict.fromkeys(splits.values())), f"{kind.settings}.split"
+    if settings.split is None or records.is_split:
+        # Released versions read such a file whole.
+        mixed = f"The {kind.noun} of the splits {name_list(names)} were all used. {setting}=NAME chooses one."
+        return rows, [mixed] if len(names) > 1 and kind.settings and not records.is_split else []
+    if not names:
+        raise InputError(f"It has no splits for {setting} to choose from. Leave that out.")
+    name = chosen_split(names, Sought(kind.key, {}, settings.split, setting), "split")
+    return [(row, fields) for row, fields in rows if splits.get(row) == name], []
+
+
+def _mapped(fields: Mapping[str, Any], paths: Paths, used: Sequence[FieldPath]) -> dict[str, Any]:
+    values = {}
+    for column, each in paths.items():
+        found = [value_at(fields, path, used) for path in each]
+        if len(found) == 1:
+            values[column] = found[0]
+        elif found:
+            parts = [unpacked(column, value) for value in found if not is_absent(value)]
+            values[column] = [entry for part in parts for entry in (part if isinstance(part, list) else [part])]
+    return values
+
+
+def _unread(rows: Iterable[Mapping[str, Any]], used: Sequence[FieldPath], read: Collection[str]) -> list[str]:
+    """A field is named whole, unless a part of it was read."""
+    numbering = {(path[-1],) for path in used if len(path) > 1}  # such as answerKey in choices.answerKey
+    names: dict[str, None] = {}
+    for path in dict.fromkeys(path for fields in rows for path in leaves(fields)):
+        if path[0] in read or path in numbering or any(path[: len(each)] == each[: len(path)] for each in used):
+            continue
+        depth = next(depth for depth in range(1, len(path) + 1) if all(each[:depth] != path[:depth] for each in used))
+        names[".".join(path[:depth])] = None
+    return list(names)

@@ -1,0 +1,64 @@
+"""A workbook's sheets as CSV text, so that a sheet reads exactly as its export would."""
+
+import csv
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from typing import Any
+
+from circuiteval.core import InputError
+from circuiteval.files.columns import DATE_CELL
+from circuiteval.files.limits import MAX_FILE_BYTES, MAX_WORKBOOK_CELLS, MEGABYTE
+
+FIXED_DIGITS = re.compile(r"(0+)(?:\.(0+))?")  # a number format that shows 1 as 01, or 10.1 as 10.10
+
+
+def sheets_of(data: bytes) -> dict[str, str]:
+    """Those that hold anything, by name. A formula gives the value that was saved with it."""
+    import openpyxl
+
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_FILE_BYTES:
+            raise InputError(f"Unpacked, it is larger than {MAX_FILE_BYTES // MEGABYTE} MB. Use a part of it.")
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it passes over
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            return {sheet.title: text for sheet in book.worksheets if (text := _as_csv(sheet)).strip(', \n"')}
+    except InputError:
+        raise
+    except Exception:  # damage can surface as an error of zip, zlib, XML or openpyxl itself
+        raise InputError("This isn't a readable .xlsx workbook. Save it again, with no password.") from None
+
+
+def _as_csv(sheet: Any) -> str:
+    sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table
+    text, cells = io.StringIO(), 0
+    rows = []
+    for row in sheet.iter_rows():
+        if (cells := cells + (len(row) or 1)) > MAX_WORKBOOK_CELLS:
+            raise InputError(f"A sheet has more than {MAX_WORKBOOK_CELLS:,} cells. Use a part of it.")
+        texts = [_text(cell) for cell in row]
+        while texts and not texts[-1]:
+            texts.pop()
+        rows.append(texts)
+    width = max(map(len, rows), default=0)
+    if width * sum(map(bool, rows)) > MAX_WORKBOOK_CELLS:
+        raise InputError(f"A sheet has more than {MAX_WORKBOOK_CELLS:,} cells. Use a part of it.")
+    csv.writer(text, lineterminator="\n").writerows(row and row + [""] * (width - len(row)) for row in rows)
+    return text.getvalue()
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or isinstance(value, str):
+        return (value or "").replace("_x000D_", "").replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return DATE_CELL
+    if fixed := FIXED_DIGITS.fullmatch(cell.number_format or ""):
+        shown = f"{value:0{len(fixed[0])}.{len(fixed[2] or '')}f}"
+        if float(shown) == value:
+            return shown
+    return repr(value).removesuffix(".0")

@@ -1,0 +1,35 @@
+"""What a reader of the figures must know about the prompts behind them."""
+
+from circuiteval.core import row_list, shown
+from circuiteval.models import Tokenizer
+from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
+from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN
+
+
+def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
+    """How they were read and repaired, and how the uneven ones among them are scored."""
+    items = sorted(prompts.items, key=lambda item: item.prompt.row)
+    caveats = list(prompts.notes)
+
+    def rows(some: list[TokenizedPrompt]) -> str:
+        return row_list([item.prompt.row for item in some])
+
+    if several := [item for item in items if item.multi_token]:
+        first = several[0]
+        right, wrong = (shown(tokenizer.text_of(side[0])) for side in (first.answer, first.wrong))
+        caveats.append(
+            f"{len(several)} of the {len(items)} prompts have an answer of several tokens ({rows(several)}). They are "
+            f"scored at the first token at which the answer and the wrong answer differ: in row {first.prompt.row}, "
+            f"{right} against {wrong}. What the two share before it was appended to the prompt and its "
+            f"counterfactual in {sum(bool(item.shared) for item in several)} of them. The setting is {MULTI_TOKEN}."
+        )
+    if blank := [i for i in several if any(tokenizer.text_of(token).isspace() for token in i.answer + i.wrong)]:
+        caveats.append(f"An answer is scored at a token that is only a space, as any number may begin: {rows(blank)}.")
+    if aligned := [item for item in items if item.is_aligned]:
+        caveats.append(
+            f"{len(aligned)} of the {len(items)} prompts have a counterfactual of another length ({rows(aligned)}). "
+            f"It runs as it is, and its tokens are aligned with the prompt's, as `check` shows. The setting is {ALIGN}."
+        )
+    if early := [item for item in aligned if item.alignment[-1] < len(item.counterfactual or ()) - 1]:
+        caveats.append(f"The counterfactual goes on after the token that the prompt's last one reads: {rows(early)}.")
+    return caveats

@@ -1,0 +1,173 @@
+"""Answers of several tokens, and counterfactuals of another length: in rows and in templates."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from circuiteval.core import InputError
+from circuiteval.prompts.alignment import align
+from circuiteval.prompts.caveats import caveats_of
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from circuiteval.prompts.uneven import Uneven
+from circuiteval.protocols.generalisation.padding import pad_prompts
+from tests.prompts.templates.helpers import task_with
+from tests.prompts.test_tokenize import BYTES, CLEAN, copies, every_tokenizer, spelt
+from tests.tiny import WORDS
+
+
+@pytest.mark.parametrize(
+    ("prompt", "counterfactual", "read"),
+    [
+        ("abcd", "bcda", [0, 1, 2, 3]),  # one length, so nothing is searched for
+        ("aXz", "aPQRz", [0, 3, 4]),
+        ("aXYZz", "aPQz", [0, 1, 1, 2, 3]),
+        ("aXYz", "az", [0, 0, 0, 1]),
+        ("az", "aPQz", [0, 3]),
+        ("Xaz", "az", [0, 0, 1]),
+        ("aXbYZ", "aPQbR", [0, 1, 2, 3, 4]),
+        ("aXbYZc", "aPQRbSc", [0, 3, 4, 5, 5, 6]),
+    ],
+)
+def test_alignment(prompt, counterfactual, read):
+    assert list(align(prompt.encode(), counterfactual.encode())) == read
+
+
+@given(*[st.lists(st.integers(0, 3), min_size=1, max_size=12)] * 2)
+def test_every_position_reads_a_token_and_none_goes_back(tokens, other):
+    read = align(tokens, other)
+    assert len(read) == len(tokens) and list(read) == sorted(read) and 0 <= read[0] <= read[-1] < len(other)
+
+
+@every_tokenizer
+@pytest.mark.parametrize(
+    ("answer", "wrong", "appended", "scored"),
+    [
+        ([" ma ko"], [" ne"], [], ([" ma"], [" ne"])),
+        (["ma ko li"], ["ma ko pu ta"], [" ma", " ko"], ([" li"], [" pu"])),
+        ([" 4"], [" 5"], [" "], (["4"], ["5"])),
+        ([" ma ko", " ma li", " ma li pu"], [" ma ta"], [" ma"], ([" ko", " li"], [" ta"])),
+        ([" ma ko", " li"], [" ne ko"], [], ([" li", " ma"], [" ne"])),
+    ],
+)
+def test_answers_are_scored_where_they_first_differ(tokenizer, answer, wrong, appended, scored):
+    plain = tokenize_prompts(copies(CLEAN), tokenizer).items[0]
+    item = tokenize_prompts(copies(replace(CLEAN, answer=tuple(answer), wrong=tuple(wrong))), tokenizer).items[0]
+    assert spelt(item.tokens, tokenizer) == spelt(plain.tokens, tokenizer) + appended
+    assert spelt(item.counterfactual, tokenizer) == spelt(plain.counterfactual, tokenizer) + appended
+    assert (spelt(item.answer, tokenizer), spelt(item.wrong, tokenizer)) == scored
+    assert (item.index_of("X"), item.index_of("END")) == (plain.index_of("X"), len(item.tokens) - 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"answer": (" ne ko",)}, "' ne' is the beginning of ' ne ko'"),
+        ({"answer": (" ma",), "wrong": (" mas",)}, "' ma' is the beginning of ' mas'"),
+        ({"answer": (" ma ko",), "wrong": (" ma li", " ne")}, "' ma' begins some of each"),
+        ({"answer": ("[ma, ko]",)}, "looks like a list"),
+        ({"answer": (" ma| ko",)}, "looks like a list"),
+        ({"answer": ("' ma'",)}, "looks like a list or a quotation"),
+        ({"answer": ("  ma",)}, "padded"),
+        ({"text": "ba ko\n ", "answer": ("li ma",)}, "merges"),
+        ({"text": "ba" + " ko" * 510, "answer": (" ma ko",), "wrong": (" ma li",)}, "context"),
+    ],
+)
+def test_answers_that_no_one_token_decides_are_invalid(change, message):
+    with pytest.raises(InputError, match=message):
+        tokenize_prompts([*copies(CLEAN), replace(CLEAN, row=9, **change)], BYTES)
+
+
+ROWS = [
+    *copies(CLEAN),
+    replace(CLEAN, row=6, answer=(" ma ko",), wrong=(" ma li",)),
+    replace(CLEAN, row=7, answer=(" ma ko",)),
+    replace(CLEAN, row=8, counterfactual="ba ta pu di"),
+]
+
+
+def test_the_caveats_count_the_rows():
+    several, aligned = caveats_of(tokenize_prompts(ROWS, BYTES), BYTES)
+    assert several.startswith("2 of the 8 prompts") and "' ko' against ' li'" in several and "in 1 of them" in several
+    assert aligned.startswith("1 of the 8 prompts") and "row 8" in aligned
+
+
+@pytest.mark.parametrize(
+    ("change", "caveat"),
+    [({"counterfactual": "ba ko di pu"}, "goes on after"), ({"answer": (" 4",)}, "only a space")],
+)
+def test_a_doubtful_pairing_is_pointed_out(change, caveat):
+    assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1]
+
+
+def test_drop_keeps_dropping_them_unless_it_is_asked_not_to():
+    made = tokenize_prompts(ROWS, BYTES, "drop")
+    assert made.dropped == 3 and "prompts.multi_token=true" in made.notes[0] and "prompts.align=true" in made.notes[0]
+    asked = [Uneven(multi_token=True), Uneven(align=True), Uneven(True, True)]
+    assert [tokenize_prompts(ROWS, BYTES, "drop", each).dropped for each in asked] == [1, 2, 0]
+    with pytest.raises(InputError, match=r"set prompts\.on_invalid=drop prompts\.multi_token=true prompts\.align=true"):
+        tokenize_prompts([*ROWS, replace(CLEAN, row=9, wrong=CLEAN.answer)], BYTES)
+
+
+@pytest.mark.parametrize(("off", "message"), [(Uneven(multi_token=False), "rows 6, 7"), (Uneven(align=False), "row 8")])
+def test_each_can_be_turned_off(off, message):
+    with pytest.raises(InputError, match=message):
+        tokenize_prompts(ROWS, BYTES, uneven=off)
+
+
+def test_padding_keeps_what_the_answers_share_and_goes_into_the_counterfactual_at_the_same_word():
+    prompt = replace(CLEAN, text="ba ko. di", counterfactual="ba ta pu. di", positions={"BREAK": 7})
+    made = tokenize_prompts(copies(replace(prompt, answer=(" ma ko",), wrong=(" ma li",))), BYTES)
+    padded = pad_prompts(made, BYTES, ["END-1"], {"lead_in": ["lu"], "appended": ["mi."]}, 0).sets["appended"][0]
+    item = padded.items[0]
+    texts = [BYTES.decode(*tokens[1:]) for tokens in (item.tokens, item.counterfactual)]
+    assert texts == ["ba ko. mi. di ma", "ba ta pu. mi. di ma"]
+    assert BYTES.decode(item.tokens[item.positions["END-1"]]) == " di"
+
+
+@pytest.fixture
+def capitals(tmp_path):
+    """Of its 20 countries, 12 have one token and a capital of one."""
+    countries = [{"name": name, "city": city} for name, city in zip(WORDS[:20], WORDS[20:], strict=True)]
+    for country in countries[:4]:
+        country["name"] += " ta"
+    for country in countries[4:8]:
+        country["city"] = f"ba {country['city']}"
+    return task_with(
+        tmp_path,
+        lists={"country": countries},
+        slots={"A": "country", "B": "country"},
+        answer=" {A.city}",
+        wrong=" {B.city}",
+        counterfactual="In {B.name} is",
+        templates=["In {A.name} is"],
+    )
+
+
+def test_a_template_that_drew_enough_keeps_its_prompts_and_names_the_settings(capitals):
+    task, prompts = capitals.first_draw(BYTES, 12, 0)
+    assert prompts.digest == capitals.draw(BYTES, 12, 0).digest and task.uneven == Uneven(False, False)
+    assert not any(item.multi_token or item.is_aligned for item in prompts.items)
+    assert "prompts.multi_token=true prompts.align=true" in prompts.notes[-1]
+
+
+def test_a_template_that_needs_them_takes_words_of_any_length(capitals):
+    task, prompts = capitals.first_draw(BYTES, 20, 0)
+    assert len({item.prompt.text for item in prompts.items}) == 20 and task.uneven == Uneven(True, True)
+    assert [caveat.split(" prompts have ")[1][:9] for caveat in caveats_of(prompts, BYTES)] == [
+        "an answer",
+        "a counter",
+    ]
+    with pytest.raises(InputError, match="gives only 12"):
+        replace(capitals, built_in=True).first_draw(BYTES, 20, 0)
+
+
+@pytest.mark.parametrize(
+    ("asked", "left_out"), [(Uneven(True, False), "is_aligned"), (Uneven(False, True), "multi_token")]
+)
+def test_a_template_takes_each_setting_alone(capitals, asked, left_out):
+    task = replace(capitals, uneven=asked)
+    assert not any(getattr(item, left_out) for item in task.first_draw(BYTES, 16, 0)[1].items)
+    with pytest.raises(InputError, match="gives only 16"):
+        task.first_draw(BYTES, 17, 0)
