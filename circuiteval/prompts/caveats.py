@@ -1,9 +1,13 @@
 """What a reader of the figures must know about the prompts behind them."""
 
+import re
+
 from circuiteval.core import row_list, shown
 from circuiteval.models import Tokenizer
 from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
 from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN
+
+VAGUE = re.compile(r"[\s\ufffd]+")
 
 
 def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
@@ -23,8 +27,11 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
             f"{right} against {wrong}. What the two share before it was appended to the prompt and its "
             f"counterfactual in {sum(bool(item.shared) for item in several)} of them. The setting is {MULTI_TOKEN}."
         )
-    if blank := [i for i in several if any(tokenizer.text_of(token).isspace() for token in i.answer + i.wrong)]:
-        caveats.append(f"An answer is scored at a token that is only a space, as any number may begin: {rows(blank)}.")
+    if vague := [i for i in several if any(VAGUE.fullmatch(tokenizer.text_of(each)) for each in i.answer + i.wrong)]:
+        caveats.append(
+            "An answer is scored at a token that is only a space or a part of a character, and so begins many "
+            f"other texts: {rows(vague)}."
+        )
     if aligned := [item for item in items if item.is_aligned]:
         caveats.append(
             f"{len(aligned)} of the {len(items)} prompts have a counterfactual of another length ({rows(aligned)}). "
@@ -32,4 +39,13 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
         )
     if early := [item for item in aligned if item.alignment[-1] < len(item.counterfactual or ()) - 1]:
         caveats.append(f"The counterfactual goes on after the token that the prompt's last one reads: {rows(early)}.")
+    if unlike := [item for item in aligned if 2 * _tokens_in_common(item) < len(item.tokens)]:
+        caveats.append(
+            f"The counterfactual shares under half of the prompt's tokens, so little lines up: {rows(unlike)}."
+        )
     return caveats
+
+
+def _tokens_in_common(item: TokenizedPrompt) -> int:
+    other = item.counterfactual or ()
+    return sum(token == other[at] for token, at in zip(item.tokens, item.alignment, strict=True))

@@ -70,6 +70,7 @@ def test_answers_are_scored_where_they_first_differ(tokenizer, answer, wrong, ap
         ({"answer": (" ma| ko",)}, "looks like a list"),
         ({"answer": ("' ma'",)}, "looks like a list or a quotation"),
         ({"answer": ("  ma",)}, "padded"),
+        ({"answer": ("n/a",)}, "missing value"),
         ({"text": "ba ko\n ", "answer": ("li ma",)}, "merges"),
         ({"text": "ba" + " ko" * 510, "answer": (" ma ko",), "wrong": (" ma li",)}, "context"),
     ],
@@ -95,7 +96,12 @@ def test_the_caveats_count_the_rows():
 
 @pytest.mark.parametrize(
     ("change", "caveat"),
-    [({"counterfactual": "ba ko di pu"}, "goes on after"), ({"answer": (" 4",)}, "only a space")],
+    [
+        ({"counterfactual": "ba ko di pu"}, "goes on after"),
+        ({"answer": (" 4",)}, "only a space"),
+        ({"counterfactual": "mu"}, "under half"),
+        ({"text": "ba ko di\u0301 ba", "counterfactual": None}, "isn't in NFC"),
+    ],
 )
 def test_a_doubtful_pairing_is_pointed_out(change, caveat):
     assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1]

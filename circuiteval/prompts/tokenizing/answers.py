@@ -11,9 +11,11 @@ from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 from circuiteval.prompts.tokenizing.token_ids import FIX, in_vocabulary
 from circuiteval.prompts.uneven import MULTI_TOKEN
 
-# Each of these would be scored at a bracket, a quote, a space or its first entry, and look plausible.
+# Each of these would be scored at a bracket, a quote, a space or its first entry or letter, and look plausible.
 LIKE_A_LIST = re.compile(r"""\s*(\[.*\]|[({].*,.*[)}]|["'“‘].*["'”’]|.*\w ?[|;] ?\w.*)\s*""", re.DOTALL)
 PADDED = re.compile("[ \t\xa0]{2}|[\t\xa0]")
+
+MISSING = re.compile(r"\s*(nan|n/?a|<na>|null|none)\s*", re.IGNORECASE)
 
 
 class Scored(NamedTuple):
@@ -78,6 +80,8 @@ def _several(prompt: Prompt, answer: str, tokenizer: Tokenizer) -> Tokens:
     if LIKE_A_LIST.fullmatch(answer):
         fix = 'Write several answers as JSON, like [" a", " b"], and one with no quotes of its own.'
         raise InvalidRow(row, "An answer looks like a list or a quotation", f"it is {shown(answer)}", fix)
+    if MISSING.fullmatch(answer):
+        raise InvalidRow(row, "An answer looks like a missing value", f"it is {shown(answer)}", "Fill it in.")
     if PADDED.match(answer) and not prompt.text.endswith("\n"):
         raise InvalidRow(row, "An answer is padded", f"it is {shown(answer)}", "Begin it with one plain space.")
     before, whole = tokenizer.pieces(prompt.text), tokenizer.pieces(prompt.text + answer)

@@ -1,6 +1,7 @@
 """Mistakes in a prompt's text that would ruin a result without a sign: spaces, and a BOS typed out."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -29,6 +30,7 @@ NO_SPACE = "Answers have no leading space, and were scored as they stand (add on
 LINE_BREAK = "The prompt ends in a line break, and its answers start with a space; both were left"
 LONE_LEADING_SPACE = "The prompt starts with a space and its counterfactual doesn't; both were left"
 INVISIBLE = "The text holds no-break spaces, invisible or control characters, which the model reads as tokens"
+DECOMPOSED = "Accents are stored apart from their letters (the text isn't in NFC), which may give other tokens"
 
 Repaired = tuple[Prompt, list[str]]
 
@@ -39,8 +41,11 @@ def repair(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     for step in (_bos, _trailing_answer_space, _trailing_prompt_space, _counterfactual_spaces, _leading_space):
         prompt, said = step(prompt, tokenizer)
         notes += said
-    if UNSEEN.search("".join([prompt.text, prompt.counterfactual or "", *_answer_texts(prompt)])):
+    texts = " ".join([prompt.text, prompt.counterfactual or "", *_answer_texts(prompt)])
+    if UNSEEN.search(texts):
         notes.append(INVISIBLE)
+    if not unicodedata.is_normalized("NFC", texts):
+        notes.append(DECOMPOSED)
     return prompt, notes
 
 
