@@ -71,7 +71,8 @@ class Task:
         with located(f"Can't draw {n} {'fresh prompts' if self.excluded else 'prompts'} from {self.name!r}"):
             drawn = [sampler.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
         items = [drawn[i % len(templates)][i // len(templates)] for i in range(n)]
-        notes = ([] if self.built_in else sampler.notes()) + sampler.hint()
+        quiet = self.built_in and not (self.uneven.multi_token or self.uneven.align)
+        notes = ([] if quiet else sampler.notes()) + sampler.hint()
         if len(templates) < len(offered) and (not self.built_in or self.per_template > MIN_GROUP):
             notes.append(
                 f"{len(templates)} of the {len(offered)} templates were used, so that each has "

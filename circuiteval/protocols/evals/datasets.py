@@ -1,19 +1,19 @@
 """Facts, questions and phrase lists for the model evals, from a table's rows."""
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from circuiteval.core import DATA, InputError, located, name_list, note, row_list, shown
+from circuiteval.core import DATA, InputError, located, note, row_list, shown
 from circuiteval.files.cells import unpacked
 from circuiteval.files.columns import SPREADSHEET_ERROR, is_absent, plain_name, spoiled
 from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, read_table
 from circuiteval.protocols.evals.layouts import FACTS, PARAPHRASE, PHRASES, QUESTIONS, TOPICS
 from circuiteval.protocols.evals.phrases import Phrases, Point, parse_points, subject_spans
+from circuiteval.protocols.evals.repair import repaired
 
 ANCHOR = "direct"
 NEUTRAL = "neutral"
@@ -21,7 +21,6 @@ NO_DOMAIN = "unlabelled"
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 PLACEHOLDER = re.compile(r"\{(subject)?\}")
 PACKED = re.compile(r"""\s*[\[{]\s*["']""")  # a list or a mapping of texts, in a cell
-NO_TEXT = re.compile(r"[-+]?[0-9.,]+|true|false|\[\]|\{\}", re.IGNORECASE)
 
 Source = str | list[Any] | dict[str, Any] | None  # a file, or rows that were given in Python; None is the built-in one
 T = TypeVar("T", "Fact", "Question")
@@ -59,12 +58,7 @@ def source_of(given: Source, built_in: str) -> Any:
 
 
 def read_facts(source: Any, settings: TableSettings = AS_IT_IS) -> list[Fact]:
-    table = _without_counts(_whole_answers(read_table(source, FACTS, settings)))
-    facts = _made(source, table, fact_from)
-    for name in table.unread:
-        for near in difflib.get_close_matches(name.partition("_")[0], ["paraphrase", *FACTS.columns], 1, cutoff=0.8):
-            if not name.startswith(near):
-                note(f"The field {shown(name)} looks like a misspelling of {near!r}. Correct it to have it read.")
+    facts = _made(source, repaired(read_table(source, FACTS, settings)), fact_from)
     answers: dict[str, Fact] = {}
     for fact in facts:
         if (first := answers.setdefault(fact.prompt, fact)).answer != fact.answer:
@@ -138,32 +132,6 @@ def _without_repeats(items: Sequence[T], noun: str, key: Callable[[T], Hashable]
             f"Row {repeats[0].row} repeats row {first[key(repeats[0])].row}."
         )
     return list(first.values())
-
-
-def _whole_answers(table: Table) -> Table:
-    """pandas writes 1066 as 1066.0 in a column that has gaps, and then writes all its whole numbers so."""
-    answers = {row: str(fields.get("answer")).strip() for row, fields in table.rows}
-    floats = {row: text[:-2] for row, text in answers.items() if re.fullmatch(r"-?[0-9]+\.0", text)}
-    if not (floats and table.is_text) or any(text.isdecimal() for text in answers.values()):
-        return table
-    row = min(floats)
-    note(f"The answer {answers[row]} was read as {floats[row]}: {row_list([*floats])}. JSON would keep its .0.")
-    rows = [(row, fields | {"answer": floats[row]} if row in floats else fields) for row, fields in table.rows]
-    return replace(table, rows=rows)
-
-
-def _without_counts(table: Table) -> Table:
-    """A column such as `paraphrase_count` has a paraphrase's name, and holds none."""
-    holds_text: dict[str, bool] = {}
-    for _, fields in table.rows:
-        for name, value in fields.items():
-            if re.fullmatch(PARAPHRASE, name) and not is_absent(value) and value not in ([], {}):
-                holds_text[name] = holds_text.get(name, False) or not NO_TEXT.fullmatch(str(value).strip())
-    if not (counts := [name for name, found in holds_text.items() if not found]):
-        return table
-    note(f"These fields of the facts hold no sentences, and weren't read as paraphrases: {name_list(counts)}.")
-    rows = [(row, {name: fields[name] for name in fields if name not in counts}) for row, fields in table.rows]
-    return replace(table, rows=rows)
 
 
 def _answer(value: Any) -> str | None:
