@@ -10,7 +10,7 @@ from circuiteval import catalogue
 from circuiteval.circuits import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data
 from circuiteval.core import InputError, unknown, validated
-from circuiteval.files.records import as_records, is_table, plain_data
+from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
@@ -68,9 +68,8 @@ def evaluate(
 
     given_circuit: Circuit | None = None
     if options["circuit"][0] == "inline":
-        given_circuit = circuit_from_data(
-            as_records(circuit) if is_table(circuit) else circuit, "inline", config.circuit.helpful
-        )
+        data = as_records(circuit) if is_table(circuit) else circuit
+        given_circuit = circuit_from_data(data, "inline", config.circuit.helpful)
     given_prompts = prompts if options["prompts"][0] == "inline" else None
     loaded = None
     if options["model"][0] == "loaded":

@@ -13,7 +13,7 @@ import pytest
 from circuiteval import evaluate, load_result
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError, gathered_caveats
-from circuiteval.files import json_text, reading, records, workbook
+from circuiteval.files import json_text, parquet, reading, workbook
 from circuiteval.files.tables import TableSettings
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.protocols.evals.datasets import read_facts
@@ -86,12 +86,14 @@ def test_several_splits_ask_which(tmp_path):
         assert comparable(read_prompts(source, TableSettings(split="test"))) == comparable(read_prompts(parts["test"]))
 
 
-def test_a_column_of_splits_is_read_whole_with_a_caveat_unless_one_is_chosen():
+def test_a_column_of_splits_is_read_whole_with_a_caveat_unless_one_is_chosen(tmp_path):
     rows = [row | {"split": "test" if i > 6 else "train"} for i, row in enumerate(PROMPTS)]
     assert len(read_prompts(rows)) == 12 and "prompts.split=NAME" in read_prompts(rows)[0].notes[0]
     assert [(p.row, p.notes) for p in read_prompts(rows, TableSettings(split="test"))] == [
         (i, ()) for i in range(8, 13)
     ]
+    pd.DataFrame(rows).to_excel(tmp_path / "p.xlsx")
+    assert len(read_prompts(tmp_path / "p.xlsx", TableSettings(split="test"))) == 5
 
 
 def save_book(path, rows, formats=None):
@@ -142,7 +144,7 @@ def test_a_file_that_is_cut_or_too_large_is_refused(tmp_path, name, monkeypatch)
 
 def test_the_limit_is_on_what_a_file_unpacks_to(tmp_path, monkeypatch):
     frame = pd.DataFrame({"prompt": [f"{i}{'a' * 30_000}" for i in range(9)]})
-    for module in (reading, records, workbook):
+    for module in (reading, parquet, workbook):
         monkeypatch.setattr(module, "MAX_FILE_BYTES", 100_000)
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(frame.to_csv().encode()))
     frame.to_excel(tmp_path / "t.xlsx")

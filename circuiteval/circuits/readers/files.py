@@ -32,9 +32,11 @@ from circuiteval.circuits.readers.tables import (
 )
 from circuiteval.core import InputError, located, note, shown, unknown
 from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_fields
+from circuiteval.files.frames import frame_records
 from circuiteval.files.json_text import parse_json_lines
+from circuiteval.files.parquet import parquet_records
 from circuiteval.files.reading import holds_json, read_bytes, read_text, suffix_of, unzipped_name
-from circuiteval.files.records import PARQUET, WORKBOOK, Sought, frame_records, numbered, parquet_records, sheet_of
+from circuiteval.files.records import PARQUET, WORKBOOK, Sought, numbered, sheet_of
 from circuiteval.files.yaml_text import parse_yaml
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
@@ -57,7 +59,7 @@ def read_circuit(path: Path, helpful: str | None = None) -> Circuit:
         elif suffix in PARQUET:
             circuit = circuit_from_rows(numbered(parquet_records(content), ALIASES), name, helpful)
         elif suffix in WORKBOOK:
-            circuit = circuit_from_text(sheet_of(content, Sought("node", SHEET_NAMES)), name, helpful)
+            circuit = circuit_from_text(sheet_of(content, Sought("node", SHEET_NAMES))[1], name, helpful)
         else:
             circuit = _from_text(content, path, helpful)
         return _checked(circuit, helpful)
@@ -131,11 +133,9 @@ def _frame_rows(data: Mapping[Any, Any]) -> list[Any] | None:
     by_column = isinstance(first, Mapping) and bool(first) and all(str(label).isdecimal() for label in first)
     is_own = any(column_name(key, NO_ALIASES) in KEYS for key in data)
     described = data.keys() - {"index"} in ({"columns", "data"}, {"schema", "data"})
-    return (
-        frame_records(data, ALIASES)
-        if by_row or by_column or described or (names_a_table(data) and not is_own)
-        else None
-    )
+    if by_row or by_column or described or (names_a_table(data) and not is_own):
+        return frame_records(data, ALIASES)
+    return None
 
 
 def _from_graph(data: Mapping[str, Any], name: str, helpful: str | None) -> Circuit:
