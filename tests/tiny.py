@@ -56,16 +56,28 @@ def hf_model(family, seed=0, **settings):
         "qwen3": (transformers.Qwen3Config, {**gated, "head_dim": 16}),
         "gemma3": (transformers.Gemma3TextConfig, {**gated, "head_dim": 8}),
         "opt": (transformers.OPTConfig, {"ffn_dim": 48, "word_embed_proj_dim": 32}),
+        "gptj": (transformers.GPTJConfig, {"rotary_dim": 4}),
+        "neo": (transformers.GPTNeoConfig, {"attention_types": [[["global", "local", "global"], 1]], "window_size": 3}),
+        "olmo2": (transformers.Olmo2Config, gated),
+        "phi3": (transformers.Phi3Config, {**gated, "pad_token_id": None}),
+        "bloom": (transformers.BloomConfig, {}),
+        "mpt": (transformers.MptConfig, {}),
+        "bigcode": (transformers.GPTBigCodeConfig, {}),
+        "lfm2": (transformers.Lfm2Config, {**gated, "layer_types": ["conv", "full_attention", "conv"]}),
     }[family]
     torch.manual_seed(seed)
     model = transformers.AutoModelForCausalLM.from_config(
         config(**{**common, **own, **settings}), attn_implementation="eager"
     )
     model.config.architectures = [type(model).__name__]
-    with torch.no_grad():
-        # Large weights, and biases and gains that aren't 0 and 1, so that every node matters.
-        for weight in model.parameters():
-            weight.add_(0.2 * torch.randn_like(weight))
+    return scrambled(model)
+
+
+@torch.no_grad()
+def scrambled(model):
+    """With large weights, and biases and gains that aren't 0 and 1, so that every node matters."""
+    for weight in model.parameters():
+        weight.add_(0.2 * torch.randn_like(weight))
     return model.eval()
 
 

@@ -26,11 +26,9 @@ from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, Ru
 from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.engine.readout import log_softmax
 from circuiteval.models.architectures import no_edges
-from circuiteval.models.model import Model
+from circuiteval.models.model import Model, tolerance
 from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt
 
-# On any log-probability. Pythia needs 2e-2; GPT-2's logits are near -100, where bfloat16 steps by 0.5.
-TOLERANCE = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
 EDGE_BATCH_BYTES = 1 << 30
 CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
 
@@ -57,7 +55,6 @@ class Engine:
         self.cache = ByteCache(cache_mb << 20)
         self.batcher = Batcher(batch_size, self.cache)
         self.hooks = HooksExecutor(model, self.cache)
-        self.tolerance = TOLERANCE.get(model.dtype, TOLERANCE[torch.float32])
         self._choices: dict[str, Choice] = {}
         self.choice(level)
 
@@ -72,10 +69,19 @@ class Engine:
         return self._pieces if self.choice("nodes").executor.name == "fast" else None
 
     @cached_property
+    def tolerance(self) -> float:
+        """How far two executors may differ in a log-probability."""
+        with torch.no_grad():
+            logits = self.hooks.forward([self.model.info.tokenizer.encode(text) for text in CHECK_TEXTS])
+        return tolerance(logits, self.model.dtype)
+
+    @cached_property
     def plain(self) -> PlainEdgeExecutor:
         """It computes the blocks itself, so it is first held against the model, with every edge kept."""
         info = self.model.info
         graph = edge_graph_of(info)
+        if problem := why_unsupported(self.model):
+            raise no_edges(info.name, f"The engine computes the blocks itself, but {problem}")
         plain = PlainEdgeExecutor(self.hooks, self._pieces)
         batch = self._check_runner(graph, plain).batch(np.arange(len(CHECK_TEXTS)))
         with torch.no_grad():
@@ -88,6 +94,7 @@ class Engine:
     def runner(
         self, prompts: PromptSet, ablation: Ablation, graph: Graph, seed: int, executor: Executor | None = None
     ) -> InterventionRunner:
+        self.model.info.require_nodes(graph.mlps)
         shape = graph.n_layers + (graph.level == EDGES), 1, self.hooks.width(graph.mlps)
         zero = torch.zeros(shape, dtype=self.model.dtype, device=self.model.device)
         pools = Pools(prompts, ablation.reference(prompts) != "counterfactuals", ablation.pool)
@@ -97,6 +104,7 @@ class Engine:
 
     def fitter(self, prompts: PromptSet, ablation: OptimalAblation, graph: Graph, seed: int) -> Fitter:
         """`prompts` are those to fit on."""
+        self.model.info.require_nodes(graph.mlps)
         forward = self.plain.logits if graph.level == EDGES else self.hooks.logits
         return Fitter(prompts, ablation, graph, seed, self.choice(graph.level).executor, forward, self.batcher)
 

@@ -1,4 +1,4 @@
-"""The architectures whose blocks are known well enough to be taken apart into edges."""
+"""The architectures whose blocks are known well enough for the engine to compute them itself."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ EDGE_FAMILIES = {
     "gemma2": "Gemma 2",
     "gemma3_text": "Gemma 3",
 }
+HEADLESS_LAYERS = ("linear_attention", "conv", "mamba")
 JUDGE_NODES = "Set circuit.level=nodes to judge the circuit's heads and MLPs, each with all its edges."
 
 
@@ -33,8 +34,18 @@ def unknown_part(config: Any) -> str | None:
     # The check at load uses short prompts, so it wouldn't notice this one.
     if (getattr(text, "rope_parameters", None) or {}).get("rope_type") == "longrope":
         return "rotary embeddings that depend on the prompt's length"
+    if getattr(text, "use_bidirectional_attention", False):
+        return "attention that also looks ahead"
     if getattr(config, "quantization_config", None):
         return "quantised weights"
+    return None
+
+
+def layer_without_heads(config: Any) -> str | None:
+    """What a hybrid model's config shows. Any other is found out when its weights load."""
+    for layer, kind in enumerate(getattr(config.get_text_config(), "layer_types", None) or ()):
+        if kind in HEADLESS_LAYERS:
+            return f"it is a hybrid, whose layer {layer} is of the type {kind} and has no attention heads"
     return None
 
 

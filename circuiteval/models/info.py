@@ -1,18 +1,23 @@
 """All that can be known about a model without its weights."""
 
+import json
 import logging
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, digest, file_digest
-from circuiteval.models.architectures import is_parallel, unknown_part
-from circuiteval.models.tokenizer import Tokenizer
+from circuiteval.models.aliases import hub_name
+from circuiteval.models.architectures import is_parallel, layer_without_heads, unknown_part
+from circuiteval.models.hub import CONFIG, Source, cannot_load, find_source, first_line
+from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
+from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
 
 UNLIMITED_CONTEXT = 1 << 20
-MODEL_FILES = {".json", ".safetensors", ".bin", ".txt", ".model", ".jinja"}
+MODEL_FILES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", NATIVE_WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,29 @@ class ModelInfo:
     parallel: bool | None = None  # whether a layer's heads and its MLP read the same stream
     n_kv_heads: int | None = None
     unknown_part: str | None = None  # what keeps it from being taken apart into edges
+    # Why they can't be ablated or read.
+    no_heads: str | None = None
+    no_mlps: str | None = None
+    source: Source | None = None  # None for a model that the caller has loaded
+    native: Mapping[str, Any] | None = None  # the config of one of TransformerLens's own models
 
     def is_called(self, name: str) -> bool:
-        """Whether `name` means this model: `gpt2` is `openai-community/gpt2`, and so is a folder `gpt2`."""
+        """Whether `name` means this model: `gpt2` and `gpt2-small` are `openai-community/gpt2`, or a folder `gpt2`."""
+        return any(map(self._is_spelled, (name, hub_name(name))))
+
+    def require_nodes(self, mlps: bool) -> None:
+        """Refuses a model whose heads, or whose MLPs if they are asked for, can't be reached."""
+        if self.no_heads:
+            raise InputError(
+                f"Circuits can't be run on {self.name}: {self.no_heads}. Choose a model with ordinary attention in "
+                "every layer. The scans of +protocol=evals still run on this one."
+            )
+        if mlps and self.no_mlps:
+            raise InputError(
+                f"MLPs can't be ablated in {self.name}: {self.no_mlps}. Name only heads, with circuit.universe=heads."
+            )
+
+    def _is_spelled(self, name: str) -> bool:
         if "/" in name and "/" in self.name and not Path(self.name).is_dir():
             return name.lower() == self.name.lower()
         return Path(name).name.lower() == Path(self.name).name.lower()
@@ -49,45 +74,59 @@ def quiet_libraries() -> None:
 
 
 def read_model_info(name: str, revision: str | None = None, bos: bool | None = None) -> ModelInfo:
-    """The info of a hub model or a local folder. `bos=None` puts BOS first where the tokenizer has one."""
+    """The info of a folder, a hub model or an alias of one. `bos=None` puts BOS first where the tokenizer has one."""
     folder = Path(name)
-    if folder.is_dir():
-        if revision:
-            raise InputError(f"model.revision is for hub models, and {name!r} is a folder. Leave it out.")
-        files = sorted(f for f in folder.iterdir() if f.suffix in MODEL_FILES and f.is_file())
+    stamp: tuple[tuple[Path, int, int], ...] = ()
+    if not folder.is_dir():
+        name = hub_name(name)
+    elif revision:
+        raise InputError(f"model.revision is for hub models, and {name!r} is a folder. Leave it out.")
+    else:
+        files = sorted(f for f in folder.iterdir() if f.name.endswith(MODEL_FILES) and f.is_file())
         stamp = tuple((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files)
-        config, tokenizer, _ = _fetch(name, None, stamp)
-        return make_model_info(name, _folder_revision(stamp), config, tokenizer, bos)
-    config, tokenizer, commit = _fetch(name, revision, ())
-    return make_model_info(name, commit, config, tokenizer, bos)
+    source, config, tokenizer = _fetch(name, revision, stamp)
+    make = make_native_info if isinstance(config, dict) else make_model_info
+    return replace(make(name, source.commit or _folder_revision(stamp), config, tokenizer, bos), source=source)
 
 
 def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelInfo:
+    """From a Hugging Face config."""
     text = config.get_text_config()
     if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
         raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
-    bos = hf_tokenizer.bos_token_id is not None if bos is None else bos
     n_ctx = getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT
-    tokenizer = Tokenizer(hf_tokenizer, bos=bos, n_ctx=n_ctx, vocab_size=text.vocab_size)
     return ModelInfo(
         name,
         revision,
         text.num_hidden_layers,
         text.num_attention_heads,
-        tokenizer,
+        _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size),
         d_model=getattr(text, "hidden_size", None),
         parallel=is_parallel(config),
         n_kv_heads=getattr(text, "num_key_value_heads", None) or text.num_attention_heads,
         unknown_part=unknown_part(config),
+        no_heads=layer_without_heads(config),
     )
 
 
-def cannot_fetch(name: str, error: Exception) -> InputError:
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-    return InputError(
-        f"Can't load the model {name!r}: {reason} Check model.name, model.revision and the network; "
-        "a gated model also needs `hf auth login`."
+def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelInfo:
+    """From the fields of a `TransformerBridgeConfig`."""
+    return ModelInfo(
+        name,
+        revision,
+        config["n_layers"],
+        config["n_heads"],
+        _tokenizer(hf_tokenizer, bos, config["n_ctx"], config["d_vocab"]),
+        d_model=config["d_model"],
+        n_kv_heads=config.get("n_key_value_heads") or config["n_heads"],
+        unknown_part="TransformerLens's own architecture",
+        no_mlps="it has none" if config["attn_only"] else None,
+        native=config,
     )
+
+
+def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int) -> Tokenizer:
+    return Tokenizer(hf, bos=hf.bos_token_id is not None if bos is None else bos, n_ctx=n_ctx, vocab_size=vocab_size)
 
 
 @cache
@@ -96,17 +135,18 @@ def _folder_revision(stamp: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 @cache
-def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Any, Any, str]:
-    """`stamp` is part of the cache key, so that a folder that has changed is read again."""
-    from transformers import AutoConfig, AutoTokenizer
-    from transformers.utils import cached_file
+def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Source, Any, Any]:
+    """Its source, config and tokenizer. `stamp` is in the cache key, so a folder that has changed is read again."""
+    from transformers import AutoConfig
 
     quiet_libraries()
+    source = find_source(name, revision)
     try:
-        config_file = cached_file(name, "config.json", revision=revision)
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+        fields = json.loads((source.folder / CONFIG).read_bytes())
+        config = None if is_native(fields) else AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise cannot_fetch(name, error) from error
-    # The hub's cache names each snapshot after its commit.
-    return config, tokenizer, Path(config_file).parent.name
+        raise cannot_load(name, f"Its {CONFIG} can't be read: {first_line(error)}") from error
+    if config is not None:
+        return source, config, read_tokenizer(source)
+    settings = native_settings(name, fields)
+    return source, settings, read_tokenizer(find_source(settings["tokenizer_name"], None, "tokenizer_config.json"))

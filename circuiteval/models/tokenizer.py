@@ -4,7 +4,8 @@ import unicodedata
 from functools import lru_cache
 from typing import Any
 
-from circuiteval.core import InputError
+from circuiteval.core import InputError, shown
+from circuiteval.models.hub import Source, first_line
 
 CACHED = 1 << 17
 # SentencePiece puts a space before a text, so alone "L" would become " L" and " Ann" two tokens.
@@ -30,6 +31,8 @@ class Tokenizer:
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """The characters that each token of `encode(text)` holds. BOS holds none."""
+        if not getattr(self.hf, "is_fast", False):
+            return [(0, 0)] * len(self.prefix) + self._decoded_spans(text)
         encoded = self.hf(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return [(0, 0)] * len(self.prefix) + [tuple(span) for span in encoded["offset_mapping"]]
 
@@ -39,6 +42,24 @@ class Tokenizer:
 
     def decode(self, *tokens: int) -> str:
         return str(self.hf.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def _decoded_spans(self, text: str) -> list[tuple[int, int]]:
+        """For a tokenizer that gives no offsets: each token ends where the decoded text has come to."""
+        tokens = self.pieces(text)
+        if self.decode(*tokens) != text:
+            raise InputError(
+                f"This tokenizer doesn't say where its tokens lie in a text, and {shown(text)} decodes to "
+                f"{shown(self.decode(*tokens))}, so that can't be worked out. Give the model a tokenizer.json."
+            )
+        spans, start = [], 0
+        for n in range(1, len(tokens) + 1):
+            begun, whole = self.decode(*tokens[:n]), start
+            while whole < min(len(begun), len(text)) and begun[whole] == text[whole]:
+                whole += 1
+            # A token that completes no character holds some of the next one's bytes.
+            spans.append((start, min(max(whole, start + 1), len(text))))
+            start = whole
+        return spans
 
     def _text_of(self, *tokens: int) -> str:
         """As `decode`, with the leading space that some decoders drop at the start of a text."""
@@ -52,6 +73,23 @@ class Tokenizer:
             if last and self.text_of(*last) in (answer, unicodedata.normalize("NFC", answer)):
                 return last[0]
         return None
+
+
+def read_tokenizer(source: Source) -> Any:
+    """The Hugging Face tokenizer among a model's files."""
+    from transformers import AutoTokenizer
+
+    def load(name: str, commit: str | None) -> Any:
+        try:
+            hf = AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
+        except (ValueError, TypeError, ImportError) as error:
+            raise OSError(f"Its tokenizer can't be read: {first_line(error)}") from error
+        # Without its files, transformers makes one that knows only special tokens.
+        if len(hf) <= len(hf.added_tokens_decoder):
+            raise FileNotFoundError("It has no tokenizer. Save one beside its config")
+        return hf
+
+    return source.read(load)
 
 
 def holder(spans: list[tuple[int, int]], offset: int) -> int:

@@ -2,10 +2,10 @@
 
 import gc
 
-from circuiteval.core import Progress
+from circuiteval.core import Progress, note
 from circuiteval.engine.engine import Engine
 from circuiteval.models import ModelInfo
-from circuiteval.models.model import choose_device, load_model
+from circuiteval.models.model import Model, choose_device, load_model, slow_dtype
 from circuiteval.runner.job import Job
 
 _latest: dict[tuple[object, ...], Engine] = {}
@@ -16,6 +16,7 @@ def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress) -> Eng
     options = (config.engine, config.batch_size, config.cache_mb)
     key = (info.name, info.revision, info.tokenizer.bos, config.model.dtype, config.device, *options)
     if job.model is not None:
+        _warn(job.model, progress)
         engine = Engine(job.model, *options, level)
     elif key in _latest:
         engine = _latest[key]
@@ -25,6 +26,14 @@ def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress) -> Eng
         gc.collect()
         progress.announce(f"Loading {info.name}")
         model = load_model(info, config.model.dtype, choose_device(config.device))
+        _warn(model, progress)
         engine = _latest[key] = Engine(model, *options, level)
     engine.batcher.progress = progress
     return engine
+
+
+def _warn(model: Model, progress: Progress) -> None:
+    if warning := slow_dtype(model.dtype, model.device):
+        progress.announce(warning)
+    if model.alteration:
+        note(f"The model has {model.alteration}. It ran in every forward pass, on batches padded on the right.")

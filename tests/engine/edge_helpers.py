@@ -14,7 +14,7 @@ FAMILIES = {
     "llama": {"attention_bias": True},
     "mistral": {"sliding_window": 3},
     "qwen2": {**LOCAL, "use_sliding_window": True},
-    "qwen3": {},
+    "qwen3": {**LOCAL, "use_sliding_window": True},
     "gemma2": {**LOCAL, "attn_logit_softcapping": 0.5, "attention_bias": True},
     "gemma3": LOCAL,
 }

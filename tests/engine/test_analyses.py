@@ -119,7 +119,7 @@ def test_a_traced_window_equals_one_made_with_torch_hooks():
     assert restored == pytest.approx(probability(model, COMPLETION), rel=1e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "bigcode"])
 def test_the_lens_ends_in_the_models_output(family):
     completions = [COMPLETION, Completion(COMPLETION.prompt[:2], COMPLETION.answer[:1])]
     for completion, read in zip(completions, lens(engine(family), completions), strict=True):

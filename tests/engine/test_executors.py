@@ -11,6 +11,7 @@ from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.network import Layer
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from tests import tiny
+from tests.engine import edge_helpers
 from tests.engine.helpers import DEVICES, HEADS, UNFITTED, WITH_MLPS, engine, engine_for, prompt_set, runner_of
 
 PLACES = [(), (), ("END",), ("X",), ("X-1",), ("X", "END"), ("X-2",), ("END-1",)]
@@ -35,12 +36,23 @@ def assert_executors_agree(engine, prompts, method, graph, interventions, readou
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @settings(max_examples=60)
-@given(
-    data=st.data(), method=st.sampled_from(list(UNFITTED)), graph=st.sampled_from([HEADS, WITH_MLPS]), bos=st.booleans()
-)
-def test_fast_equals_hooks(family, device, data, method, graph, bos):
+@given(data=st.data())
+def test_fast_equals_hooks(family, device, data):
+    assert_agree_on_drawn_runs(engine(family, "fast", device), data)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "gemma2", "gemma3"])
+@settings(max_examples=12)
+@given(data=st.data())
+def test_fast_equals_hooks_with_windows_and_norms_after_attention(family, device, data):
+    assert_agree_on_drawn_runs(edge_helpers.engine(family, device), data)
+
+
+def assert_agree_on_drawn_runs(built, data):
+    method, graph = data.draw(st.sampled_from(list(UNFITTED))), data.draw(st.sampled_from([HEADS, WITH_MLPS]))
     prompts = prompt_set(
-        bos,
+        data.draw(st.booleans()),
         n=data.draw(st.integers(8, 20)),
         seed=data.draw(st.integers(0, 99)),
         lengths=data.draw(st.lists(st.integers(3, 9), min_size=1, max_size=4)),
@@ -52,7 +64,7 @@ def test_fast_equals_hooks(family, device, data, method, graph, bos):
     kinds = [kind for kind in RunKind if not (kind is RunKind.RESTORED and ReadoutLevel.TOKENS in readout)]
     sets = data.draw(st.lists(selections(graph), min_size=1, max_size=3))
     interventions = [FULL, EMPTY, *(Intervention(kind, sites) for kind in kinds for sites in sets)]
-    assert_executors_agree(engine(family, "fast", device), prompts, method, graph, interventions, readout)
+    assert_executors_agree(built, prompts, method, graph, interventions, readout)
 
 
 @pytest.mark.parametrize(
@@ -86,14 +98,14 @@ def test_half_precision_weights_stay_near_float32(family, dtype, device):
         assert (torch.tensor(got[0]["logprob"]).to(dtype).double().numpy() != got[0]["logprob"]).any()
 
 
-@pytest.mark.parametrize(("family", "changes"), [("gemma2", {}), ("opt", {}), ("mistral", {"sliding_window": 3})])
-def test_an_unknown_architecture_says_so_and_runs_through_hooks(family, changes):
-    built = engine_for(tiny.hf_model(family, **changes))
+@pytest.mark.parametrize("family", ["olmo2", "opt"])
+def test_an_unknown_architecture_says_so_and_runs_through_hooks(family):
+    built = engine_for(tiny.hf_model(family))
     assert built.choice("nodes").executor.name == "hooks"
     assert "fast doesn't know" in built.choice("nodes").note
 
     # Zeroing a head's columns of W_O and an MLP's output layer is a zero knockout of the two.
-    edited = tiny.hf_model(family, **changes)
+    edited = tiny.hf_model(family)
     block = edited.get_decoder().layers[1]
     with torch.no_grad():
         (block.self_attn.out_proj if family == "opt" else block.self_attn.o_proj).weight[:, 16:24] = 0

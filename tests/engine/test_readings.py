@@ -44,13 +44,13 @@ def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor
     torch.testing.assert_close(torch.stack(long), torch.stack([full, empty, full]), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("family", [*tiny.FAMILIES, "gemma2"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
 @torch.no_grad()
 def test_head_readings(family):
     built = engine(family, "hooks")
     bridge, texts = built.model.bridge, [item.tokens for item in prompt_set(n=6, lengths=(7, 3, 5)).items][::-1]
     read = read_heads(built, texts)
-    gain = bridge.ln_final.original_component.weight + (family == "gemma2")
+    gain = bridge.ln_final.original_component.weight
     for i, tokens in enumerate(texts):
         _, cache = bridge.run_with_cache(torch.tensor([tokens]))
         z, scores = cache["blocks.1.attn.hook_z"][0, -1, 2], cache["blocks.1.attn.hook_attn_scores"][0, 2, -1]
@@ -60,6 +60,39 @@ def test_head_readings(family):
         np.testing.assert_allclose(
             got, [z.abs().mean(), logits.std(correction=0), scores.abs().mean(), 1 - pattern[0]], rtol=1e-3
         )
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gemma3", "olmo2"])
+@torch.no_grad()
+def test_a_scale_that_the_norm_after_attention_takes_out_moves_no_direct_logit(family):
+    model, texts = tiny.hf_model(family), [item.tokens for item in prompt_set(n=6).items]
+    before = read_heads(engine_for(model, "hooks"), texts).logit_rms
+    model.model.layers[1].self_attn.o_proj.weight *= 10
+    assert before.min() > 0.01
+    np.testing.assert_allclose(read_heads(engine_for(model, "hooks"), texts).logit_rms, before, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@torch.no_grad()
+def test_scores_are_queries_times_keys_where_the_bridge_shows_only_the_pattern(dtype):
+    model, tokens, seen = tiny.hf_model("opt").to(dtype), prompt_set().items[0].tokens, {}
+    read = read_heads(engine_for(model, "hooks"), [tokens])
+    for name in ("q_proj", "k_proj"):
+        projection = getattr(model.model.decoder.layers[1].self_attn, name)
+        projection.register_forward_hook(lambda module, inputs, output, name=name: seen.update({name: output[0]}))
+    model(torch.tensor([tokens]))
+    scores = seen["k_proj"][:, 16:24].float() @ seen["q_proj"][-1, 16:24].float() / 8**0.5
+    want = [scores.abs().mean(), 1 - scores.softmax(0)[0]]
+    rounding = max(1e-4, 2 * torch.finfo(dtype).eps)
+    np.testing.assert_allclose([read.mean_abs_score[0, 1, 2], read.off_first[0, 1, 2]], want, rtol=rounding)
+    assert np.isfinite(read.logit_rms).all()
+
+
+def test_a_longer_text_in_the_batch_shifts_no_score():
+    # MPT's position bias counts from the end of the padded text.
+    built, texts = engine_for(tiny.hf_model("mpt")), [item.tokens for item in prompt_set(n=6, lengths=(3, 9)).items]
+    together, alone = (read_heads(built, some).mean_abs_score[0] for some in (texts, texts[:1]))
+    np.testing.assert_allclose(together, alone, rtol=1e-4)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

@@ -166,11 +166,13 @@ def test_the_kernel_for_large_products_gives_the_same(family, monkeypatch):
     np.testing.assert_allclose(got, want, atol=1e-4)
 
 
-@pytest.mark.parametrize(("cuda", "mps", "want"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
-def test_auto_takes_the_best_device(monkeypatch, cuda, mps, want):
+@pytest.mark.parametrize(("cuda", "mps", "want"), [(True, True, "cuda"), (False, True, "cpu"), (False, False, "cpu")])
+def test_auto_takes_cuda_and_never_mps(monkeypatch, cuda, mps, want):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert choose_device("auto").type == want
+    if mps:
+        assert choose_device("mps").type == "mps"
     if not cuda:
         with pytest.raises(InputError, match="isn't available"):
             choose_device("cuda")

@@ -42,6 +42,8 @@ class DirectEffects:
 @torch.no_grad()
 def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> DirectEffects:
     """For the tokens at the indices `targets`, each as it is predicted from the one before."""
+    if engine.model.info.no_heads:
+        raise NotAdditive
     bridge, fed, at = engine.model.bridge, tokens[: max(targets)], [target - 1 for target in targets]
     wanted = [tokens[target] for target in targets]
     inner = ("attn.hook_z", "hook_mlp_out")

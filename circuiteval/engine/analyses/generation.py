@@ -12,7 +12,7 @@ from torch import Tensor
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.executors.fast.network import Network, normed
 from circuiteval.engine.readout import checked
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
@@ -32,7 +32,8 @@ class Continuation:
 def stop_tokens(model: Model) -> set[int]:
     """All that is taken from the model's generation config: its sampling and penalties would not be greedy."""
     hf = model.bridge.original_model
-    sources = (getattr(hf, "generation_config", None), hf.config.get_text_config(), model.info.tokenizer.hf)
+    config = hf.config.get_text_config() if model.info.native is None else None
+    sources = (getattr(hf, "generation_config", None), config, model.info.tokenizer.hf)
     named = [getattr(source, "eos_token_id", None) for source in sources]
     return {int(token) for tokens in named if tokens is not None for token in np.atleast_1d(tokens)}
 
@@ -63,10 +64,12 @@ class FastDecoder:
         start, self.done = self.done, self.done + new
         positions = np.maximum(self.mask.cumsum(1) - 1, 0)[:, start : self.done].ravel()
         keys, queries = np.arange(self.done), np.arange(start, self.done)[:, None]
-        # Padding sees itself, since a query with no key would give NaN.
-        visible = network.index((self.mask[:, None, None, : self.done] & (keys <= queries)) | (keys == queries))
-        stream, rotation = network.embed(fed.ravel(), positions), network.rotation(positions)
-        for layer, cache in zip(network.layers, self.cache, strict=True):
+        # Padding counts as lying ahead. It sees itself, since a query with no key would give NaN.
+        visible = network.visible(
+            np.where(self.mask[:, None, None, : self.done] | (keys == queries), queries - keys, -1)
+        )
+        stream = network.embed(fed.ravel(), positions)
+        for layer, rotation, cache in zip(network.layers, network.rotations(positions), self.cache, strict=True):
             x = layer.norm1(stream)
             q, k, v = (
                 layer.project(part, x, None, turn).unflatten(0, (rows, new)).transpose(1, 2)
@@ -76,8 +79,9 @@ class FastDecoder:
             k, v = cache[:, :rows, :, : self.done]
             # With one new token, the heads that share their keys read them once, as several queries.
             grouped = q.reshape(rows, network.n_kv_heads, -1, network.d_head) if new == 1 else q
-            z = layer.attend(grouped, k, v, visible)
-            middle = stream + layer.o(z.reshape(q.shape).transpose(1, 2).reshape(rows * new, -1))
+            z = layer.attend(grouped, k, v, visible[layer.window])
+            written = layer.o(z.reshape(q.shape).transpose(1, 2).reshape(rows * new, -1))
+            middle = stream + normed(layer.post_norm1, written)
             stream = middle + layer.mlp(stream if network.parallel else middle, network.at_once)
         return network.logits(stream.unflatten(0, (rows, new))[:, -1].contiguous())
 
@@ -110,11 +114,36 @@ class ModelDecoder:
         self.cache.reorder_cache(upload(rows, self.device))
 
 
+class CachelessDecoder:
+    """For a model that returns no cache: each step reads the whole text again. `mask` is as for `FastDecoder`."""
+
+    def __init__(self, engine: Engine, mask: Bool[np.ndarray, "row position"]) -> None:
+        self.engine, self.mask, self.fed = engine, mask, np.empty((len(mask), 0), dtype=int)
+
+    def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
+        self.fed = np.hstack([self.fed, fed])
+        texts = [tuple(row[real[: len(row)]].tolist()) for row, real in zip(self.fed, self.mask, strict=True)]
+        return self.engine.hooks.forward(texts)
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.mask, self.fed = self.mask[rows], self.fed[rows]
+
+
+def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDecoder | ModelDecoder | CachelessDecoder:
+    if engine.network:
+        return FastDecoder(engine.network, mask)
+    output = engine.model.bridge.original_model(
+        upload(np.zeros((1, 1), dtype=int), engine.model.device), use_cache=True
+    )
+    has_cache = getattr(output, "past_key_values", None) is not None
+    return ModelDecoder(engine.model, mask) if has_cache else CachelessDecoder(engine, mask)
+
+
 def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
     stops, width = stop_tokens(engine.model), max(map(len, prompts))
     fed = np.array([tokens[:1] * (width - len(tokens)) + tokens for tokens in prompts])
     mask = np.arange(width + limit) >= np.array([[width - len(tokens)] for tokens in prompts])
-    decoder = FastDecoder(engine.network, mask) if engine.network else ModelDecoder(engine.model, mask)
+    decoder = _decoder(engine, mask)
     written: list[list[tuple[int, float]]] = [[] for _ in prompts]
     rows = list(range(len(prompts)))
     for step in range(limit):

@@ -12,6 +12,8 @@ from torch import Tensor
 from circuiteval.engine.analyses.scoring import Completion, entropy, logprobs_at
 from circuiteval.engine.engine import Engine
 
+FIXED_BATCH = ("gpt_bigcode", "openai-gpt")  # their last stream must keep its shape, so each layer takes a pass
+
 
 @dataclass(frozen=True)
 class Lens:
@@ -25,23 +27,31 @@ class Lens:
 def lens(engine: Engine, completions: Sequence[Completion]) -> list[Lens]:
     n_layers = engine.model.info.n_layers
     engine.batcher.progress.expect(len(completions))
+    config = getattr(engine.model.bridge.original_model, "config", None)
+    stacks = [[i] for i in range(n_layers)] if getattr(config, "model_type", None) in FIXED_BATCH else [range(n_layers)]
 
     def work(part: slice) -> list[Lens]:
         some = completions[part]
-        streams: list[Tensor] = []
-
-        def gather(stream: Tensor, hook: Any) -> Tensor | None:
-            # All layers' streams leave the last block as one batch, and so meet whatever the model does next.
-            streams.append(stream.clone())
-            return torch.cat(streams) if len(streams) == n_layers else None
-
-        hooks = [(f"blocks.{i}.hook_resid_post", gather) for i in range(n_layers)]
-        read = logprobs_at(engine, [each.fed for each in some], [each.read for each in some] * n_layers, hooks)
+        read = [logprobs for layers in stacks for logprobs in _read(engine, some, layers)]
         engine.batcher.progress.advance(len(some))
         return [_lens(completion, torch.stack(read[i :: len(some)])) for i, completion in enumerate(some)]
 
     parts = engine.batcher.map([len(completion.fed) for completion in completions], work, shrink=max(1, n_layers // 4))
     return [each for part in parts for each in part]
+
+
+def _read(engine: Engine, completions: Sequence[Completion], layers: Sequence[int]) -> tuple[Tensor, ...]:
+    """These layers' streams leave the last block as one batch, and so meet whatever the model does next."""
+    n_layers = engine.model.info.n_layers
+    streams: list[Tensor] = []
+
+    def gather(stream: Tensor, hook: Any) -> Tensor | None:
+        streams.append(stream.clone())
+        return torch.cat([streams[i] for i in layers]) if len(streams) == n_layers else None
+
+    hooks = [(f"blocks.{i}.hook_resid_post", gather) for i in range(n_layers)]
+    fed, read = [each.fed for each in completions], [each.read for each in completions]
+    return logprobs_at(engine, fed, read * len(layers), hooks)
 
 
 def _lens(completion: Completion, logprobs: Float[Tensor, "layer token vocabulary"]) -> Lens:

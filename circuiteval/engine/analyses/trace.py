@@ -14,7 +14,7 @@ from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.analyses.scoring import Completion, logprobs_at
 from circuiteval.engine.analyses.trace_fast import FastTracer
-from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
+from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, MLP, Noised, Restore, layers_of
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
@@ -28,13 +28,13 @@ class Trace:
 
     clean: float
     noised: Float[np.ndarray, " draw"]
-    restored: dict[str, Float[np.ndarray, "draw token layer"]]  # by kind
+    restored: dict[str, Float[np.ndarray, "draw token layer"]]  # by kind; no MLP where the model has none
 
 
 @torch.no_grad()
 def embedding_sd(engine: Engine) -> float:
     """Of what the embedding module puts out, since some models scale their weights there."""
-    tokenizer, embed = engine.model.info.tokenizer, engine.model.bridge.original_model.get_input_embeddings()
+    tokenizer, embed = engine.model.info.tokenizer, engine.model.bridge.embed
     tokens = torch.arange(min(len(tokenizer.hf), tokenizer.vocab_size), device=engine.model.device)
     moments = np.zeros(2)
     for part in tokens.split(EMBEDDED_AT_ONCE):
@@ -47,7 +47,7 @@ def with_noise(
     engine: Engine, completion: Completion, subject: Sequence[int], sd: float, draws: int, seed: int
 ) -> Noised:
     """Drawn by NumPy, token by token, so that a subject gets the same noise in any prompt and on any device."""
-    width = engine.model.bridge.original_model.get_input_embeddings().weight.shape[1]
+    width = engine.model.bridge.embed.original_component.weight.shape[1]
     drawn = generator(seed, Stream.TRACE_NOISE).standard_normal((len(subject), draws, width), dtype=np.float32)
     noise = np.zeros((draws, len(completion.fed), width), dtype=np.float32)
     noise[:, list(subject)] = sd * drawn.swapaxes(0, 1)
@@ -63,8 +63,9 @@ def noised_probability(engine: Engine, noised: Noised) -> Float[np.ndarray, " dr
 @torch.no_grad()
 def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequence[str] = (*HOOK_NAMES,)) -> Trace:
     """`first` is the first token with noise. Those before it are clean already, so restoring them does nothing."""
+    kinds = [kind for kind in kinds if not (kind == MLP and engine.model.info.no_mlps)]
     n_layers, n_tokens = engine.model.info.n_layers, len(noised.completion.prompt)
-    tracer = FastTracer(engine.network, noised) if engine.network else HooksTracer(engine, noised)
+    tracer = FastTracer(engine.network, noised) if engine.network else HooksTracer(engine, noised, kinds)
     base = tracer.noised_probability.cpu().numpy().astype(float)
     restored = {kind: np.tile(base[:, None, None], (1, n_tokens, n_layers)) for kind in kinds}
     engine.batcher.progress.expect((n_tokens - first) * n_layers * len(kinds))
@@ -87,10 +88,10 @@ def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequen
 class HooksTracer:
     """Whole forward passes, which define the right answer."""
 
-    def __init__(self, engine: Engine, noised: Noised) -> None:
+    def __init__(self, engine: Engine, noised: Noised, kinds: Sequence[str] = (*HOOK_NAMES,)) -> None:
         self.engine, self.noised = engine, noised
         self.clean: dict[str, Tensor] = {}
-        names = [f"blocks.{i}.{name}" for i in range(engine.model.info.n_layers) for name in HOOK_NAMES.values()]
+        names = [f"blocks.{i}.{HOOK_NAMES[kind]}" for i in range(engine.model.info.n_layers) for kind in kinds]
 
         def keep(name: str, value: Tensor, hook: Any) -> None:
             self.clean[name] = value.reshape(len(noised.completion.fed), -1).clone()

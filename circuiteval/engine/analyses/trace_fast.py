@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.analyses.trace_sites import ATTENTION, MLP, RESIDUAL, Noised, Restore
-from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.executors.fast.network import Network, normed
 from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, checked
 
 KEYS, VALUES = "keys", "values"
@@ -26,7 +26,7 @@ class FastTracer:
         self.length = len(noised.completion.fed)
         positions = np.arange(self.length)
         embedded = network.embed(np.array(noised.completion.fed), positions)
-        self.visible = network.index(positions <= positions[:, None])
+        self.visible = network.visible(positions[:, None] - positions)
         self.base: dict[tuple[str, int], Tensor] = {}  # by part and layer, [draw, position, ...]
         stream = torch.cat([embedded[None], embedded + noised.noise])[None]
         self._keep(-1, RESIDUAL, stream)
@@ -69,7 +69,7 @@ class FastTracer:
 
         def heads(part: str, rows: Tensor) -> Tensor:
             positions = np.tile(np.arange(self.length - rows.shape[2], self.length), rows.shape[0] * rows.shape[1])
-            rotation = None if part == "v" else network.rotation(positions)
+            rotation = None if part == "v" else network.rotation(positions, layer.rotary_kind)
             return layer.project(getattr(layer, part), rows.flatten(0, 2), None, rotation).unflatten(0, rows.shape[:3])
 
         def with_past(part: str, own: Tensor) -> Tensor:
@@ -80,9 +80,9 @@ class FastTracer:
 
         parts = (heads("q", x[:, :, -wanted:]), with_past(KEYS, heads("k", x)), with_past(VALUES, heads("v", x)))
         q, k, v = (part.flatten(0, 1).transpose(1, 2) for part in parts)
-        z = layer.attend(q, k, v, self.visible[-wanted:])
+        z = layer.attend(q, k, v, self.visible[layer.window][-wanted:])
         before = stream[:, :, -wanted:]
-        attention = layer.o(z.transpose(1, 2).flatten(2)).view(before.shape)
+        attention = normed(layer.post_norm1, layer.o(z.transpose(1, 2).flatten(2))).view(before.shape)
         visit(ATTENTION, attention)
         middle = before + attention
         mlp = layer.mlp((before if network.parallel else middle).flatten(0, 2), network.at_once).view(before.shape)

@@ -24,6 +24,7 @@ class HeadWeights:
 
 @torch.no_grad()
 def head_weights(model: Model) -> HeadWeights:
+    model.info.require_nodes(mlps=False)
     n_heads = model.info.n_heads
     total = model.info.n_layers * n_heads
     scores = {kind: torch.full((total, total), torch.nan) for kind in "qkv"}

@@ -43,6 +43,11 @@ class Traced:
     trace: "analyses.trace.Trace"
     hurt: bool
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Those of `KINDS` that the model has."""
+        return {kind: name for kind, name in KINDS.items() if kind in self.trace.restored}
+
     def candidates(self, kind: str) -> np.ndarray:
         """The tokens at which a peak is sought. The last one's stream recovers everything by construction."""
         tokens = np.arange(self.subject[0], len(self.tokens))
@@ -139,8 +144,9 @@ def _metrics(findings: Findings, traced: list[Traced], draws: int) -> None:
     if len(traced) > 1:
         note += f" It is the mean of {len(counted)} of the {len(traced)} traced prompts, without their anchors."
     blocked = None if hurt else f"{NO_LOSS}. Check protocol.subject, protocol.answer and protocol.noise."
-    for kind in KINDS:
-        findings.estimate(f"causal_trace.{kind}_peak", partial(peak, kind), draws, blocked=blocked, note=note)
+    for kind, name in KINDS.items():
+        why_not = blocked if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
+        findings.estimate(f"causal_trace.{kind}_peak", partial(peak, kind), draws, blocked=why_not, note=note)
     noised = np.mean([each.trace.noised for each in counted], axis=0)
     findings.estimate("causal_trace.noised", lambda resample: resample.mean(noised), draws, note=note)
     findings.exact("causal_trace.clean", float(np.mean([each.trace.clean for each in counted])))
@@ -148,7 +154,7 @@ def _metrics(findings: Findings, traced: list[Traced], draws: int) -> None:
 
 def _summary(traced: Traced) -> dict[str, Any]:
     row = traced.about | {"clean": traced.trace.clean, "noised": traced.trace.noised.mean(), "has_peak": traced.hurt}
-    for kind in KINDS:
+    for kind in traced.kinds:
         token, layer = traced.site(kind)
         values = {"peak": traced.trace.restored[kind][:, token, layer].mean(), "position": token, "layer": layer}
         row |= {f"{kind}_{name}": float(value) if traced.hurt else np.nan for name, value in values.items()}
@@ -181,7 +187,7 @@ def _in_words(traced: Traced) -> str:
     if not traced.hurt:
         return f"{text} {NO_LOSS}."
     peaks = []
-    for kind, name in KINDS.items():
+    for kind, name in traced.kinds.items():
         token, layer = traced.site(kind)
         value = done.restored[kind][:, token, layer].mean()
         peaks.append(f"{name} {value:.2g} at {traced.tokens[token]!r}, layer {layer}")

@@ -11,10 +11,14 @@ from circuiteval.core import InputError
 from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, Threshold
 from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
+from circuiteval.protocols.characterisation.head_reading import for_each_set, known, of_heads, read_texts
 from circuiteval.stats import Resample, observed, permutation_p, ratio, with_interval
 
 PERCENTILE = 75
+NO_DIRECT_LOGITS = (
+    "It reads the heads' direct logits, and this model's residual stream isn't a plain sum of what its heads and MLPs "
+    "write, as when each layer norms the stream itself."
+)
 
 
 class Settings(Schema):
@@ -51,7 +55,7 @@ def largest(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.n
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     sentences, features = inputs(context, settings)
     has, n = np.stack(list(features.values()), axis=1).astype(float), len(sentences)
-    rms, sample = read_texts(context, sentences).logit_rms, Sample.of_texts(sentences)
+    rms, sample = known(read_texts(context, sentences).logit_rms, NO_DIRECT_LOGITS), Sample.of_texts(sentences)
 
     def activation(selection: Selection) -> np.ndarray:
         return of_heads(rms, selection).sum(axis=1)
@@ -108,6 +112,7 @@ PROTOCOL = ProtocolSpec(
     validity="external",
     criterion="normative account (proposed)",
     evidence="association",
+    version=2,
     run=run,
     settings=Settings,
     gates=lambda s: {

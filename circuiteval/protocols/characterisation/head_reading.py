@@ -16,6 +16,13 @@ def read_texts(context: RunContext, texts: Sequence[str]) -> "analyses.heads.Hea
     return analyses.heads.read_heads(context.engine, encode_texts(texts, context.tokenizer))
 
 
+def known(readings: np.ndarray, why_not: str) -> np.ndarray:
+    """Every head's is needed, for the random sets."""
+    if np.isnan(readings).any():
+        raise Undefined(why_not)
+    return readings
+
+
 def of_heads(readings: np.ndarray, selection: Selection) -> np.ndarray:
     """[text, layer, head] to [text, a selection's heads]. Named positions and MLPs play no part."""
     return readings[:, selection.graph.heads_in(selection)]

@@ -20,10 +20,11 @@ from circuiteval.protocols import (
     Threshold,
 )
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_groups
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
+from circuiteval.protocols.characterisation.head_reading import for_each_set, known, of_heads, read_texts
 from circuiteval.stats import Resample, mean_with_interval, observed, permutation_p, ratio
 
 UNEVEN_LENGTHS = 1.15
+NO_SCORES = "It reads attention's scores before the softmax, and this model's attention doesn't show them."
 
 
 class Settings(Schema):
@@ -65,7 +66,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         evidence = for_each_set(context, lambda each: of_heads(readings, each).mean(axis=1), sample.within(category))
         return replace(evidence, ceiling=best_head(member, readings))
 
-    scores, off_first = measured(read.mean_abs_score), measured(read.off_first)
+    scores, off_first = measured(known(read.mean_abs_score, NO_SCORES)), measured(read.off_first)
     silent = "One category's activation is about 0, so there is no ratio."
     gate = findings.compare("RI3b.boundary_sweep", partial(contrast, member), scores, why_undefined=silent)
     if gate.value is not None:
@@ -103,6 +104,7 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="construct boundary",
     evidence="association",
+    version=2,
     run=run,
     settings=Settings,
     gates=lambda s: {"RI3b.boundary_sweep": Threshold(s.threshold)},

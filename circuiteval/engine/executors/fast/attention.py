@@ -21,9 +21,7 @@ class Attention:
         width = positions.max() + 1
         self.slots = network.index(slots)
         self.keys = network.index(tree.of[prompts, :width])
-        back = positions[:, None, :, None] - np.arange(width)
-        windows = {layer.window for layer in network.layers}
-        self.visible = {window: network.index((back >= 0) & (back < (window or width))) for window in windows}
+        self.visible = network.visible(positions[:, None, :, None] - np.arange(width))
         self.answers = network.index(which * counts.max() + np.arange(len(queries)) - first[which])
 
     def __call__(self, layer: Layer, q: ByHead, k: ByHead, v: ByHead) -> ByHead:

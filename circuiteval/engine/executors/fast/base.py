@@ -71,7 +71,7 @@ class EmptyRun:
         """Made on first use: a circuit that stands at every position never reads them after its first layer."""
         if index not in self._keys_values:
             layer = self.network.layers[index]
-            x, rotation = layer.norm1(self.streams[index]), self.network.rotation(self._positions)
+            x, rotation = layer.norm1(self.streams[index]), self.network.rotation(self._positions, layer.rotary_kind)
             self._keys_values[index] = layer.keys_values(x, None, rotation)
         return self._keys_values[index]
 
@@ -85,14 +85,17 @@ class EmptyRun:
 def ablated_streams(
     network: Network, tokens: np.ndarray, positions: np.ndarray, rows: np.ndarray, replacements: NodeActivations
 ) -> tuple[list[Rows], NodeActivations]:
-    """The empty run's stream at some cells, before each layer and after the last; and what attention adds."""
+    """The empty run's stream at some cells, before each layer and after the last; and attention's output.
+
+    That output is from before any norm that follows it, where the heads' changes can still be added to it.
+    """
     used, slot = np.unique(rows, return_inverse=True)
     used_rows, slots = network.index(used), network.index(slot)
     streams, added = [network.embed(tokens, positions)], []
     for layer, values in zip(network.layers, replacements.values, strict=True):
         ablated = values.index_select(0, used_rows)
         added.append(layer.o(ablated[:, : network.z_width]))
-        middle = streams[-1] + added[-1].index_select(0, slots)
+        middle = streams[-1] + normed(layer.post_norm1, added[-1]).index_select(0, slots)
         if ablated.shape[1] > network.z_width:
             streams.append(middle + ablated[:, network.z_width :][slots])
         else:

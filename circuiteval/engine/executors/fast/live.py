@@ -10,7 +10,7 @@ from torch import Tensor
 from circuiteval.engine.batch import NodeActivations
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
-from circuiteval.engine.executors.fast.network import ByHead, Network, Rotation, Rows
+from circuiteval.engine.executors.fast.network import ByHead, Network, Rotation, Rows, normed
 from circuiteval.engine.executors.fast.plan import Step
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
@@ -23,16 +23,16 @@ class SharedState:
     ) -> None:
         self.network, self.tree, self.base, self.replacements = network, tree, base, replacements
         self.base_rows, self.replacement_rows = tree.pick(base.slot), tree.pick(replacements.rows)
-        self._rotation = network.rotation(tree.position)
+        self._rotations = network.rotations(tree.position)
         self._attention: dict[bytes, Attention] = {}
 
     def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
         return table.index_select(0, self.network.index(rows))
 
-    def rotation(self, cells: Cells) -> Rotation | None:
-        if self._rotation is None:
+    def rotation(self, layer: int, cells: Cells) -> Rotation | None:
+        if (rotation := self._rotations[layer]) is None:
             return None
-        return self.take(self._rotation[0], cells), self.take(self._rotation[1], cells)
+        return self.take(rotation[0], cells), self.take(rotation[1], cells)
 
     def attention(self, queries: Cells) -> Attention:
         key = queries.tobytes()
@@ -68,7 +68,8 @@ class LiveRun:
         """Adds the layer's attention and its ablated MLP outputs. Returns the live MLP's input rows."""
         shared, step = self.shared, self.steps[layer]
         before = self.stream_at(layer, step.targets)
-        middle = before + (self._knockout(layer) if isinstance(shared.base, FullRun) else self._circuit(layer))
+        written = self._knockout(layer) if isinstance(shared.base, FullRun) else self._circuit(layer)
+        middle = before + normed(shared.network.layers[layer].post_norm1, written)
         source = before if shared.network.parallel else middle
         self.cells, self.stream = step.targets, middle
         live = step.live[step.targets, -1]
@@ -132,7 +133,7 @@ class LiveRun:
         kv_heads = None if every else network.index(heads // (network.n_heads // network.n_kv_heads))
 
         x = layer.norm1(self.stream_at(index, queries))
-        q = layer.project(layer.q, x, q_heads, shared.rotation(queries))
+        q = layer.project(layer.q, x, q_heads, shared.rotation(index, queries))
         if step.reads_base:
             k, v = (
                 shared.take(part if every else part[:, kv_heads], shared.base_rows)
@@ -143,8 +144,8 @@ class LiveRun:
         if len(step.sources):
             if not np.array_equal(step.sources, queries):
                 x = layer.norm1(self.stream_at(index, step.sources))
-            sources = network.index(step.sources)
-            for part, own in zip((k, v), layer.keys_values(x, kv_heads, shared.rotation(step.sources)), strict=True):
+            sources, rotation = network.index(step.sources), shared.rotation(index, step.sources)
+            for part, own in zip((k, v), layer.keys_values(x, kv_heads, rotation), strict=True):
                 part.index_copy_(0, sources, own)
         return shared.attention(queries)(layer, q, k, v)
 

@@ -13,8 +13,6 @@ from circuiteval.engine.batching import upload
 from circuiteval.engine.executors.fast.affine import Affine
 from circuiteval.models.model import Model
 
-NODE_FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2")  # edges run on more
-
 # A name that begins with _ is a size that differs from one tensor to the next.
 Rows = Float[Tensor, "_row d_model"]
 Heads = Int[Tensor, " _head"]
@@ -24,18 +22,20 @@ Rotation = tuple[Float[Tensor, "row 1 rotated"], Float[Tensor, "row 1 rotated"]]
 
 
 def why_unsupported(model: Model) -> str | None:
-    """Why `fast` can't run this model's nodes."""
-    config = model.bridge.original_model.config
-    if config.model_type not in NODE_FAMILIES:
-        return f"fast doesn't know the {config.model_type} architecture"
-    # The check at load uses short prompts, so it wouldn't notice this.
-    if (getattr(config, "sliding_window", None) or np.inf) < config.max_position_embeddings:
-        return "fast doesn't know sliding-window attention"
-    return model.info.unknown_part and f"fast doesn't know {model.info.unknown_part}"
+    """Why the engine can't compute this model's blocks itself."""
+    if model.info.unknown_part:
+        return f"fast doesn't know {model.info.unknown_part}"
+    if model.alteration:
+        return f"the model has {model.alteration}, which fast wouldn't run"
+    for index, block in enumerate(model.bridge.blocks):
+        parts = [(block.attn, name) for name in "qkvo"] + [(block.mlp, name) for name in block.mlp.submodules]
+        if not all(hasattr(_bare(getattr(parent, name, None)), "weight") for parent, name in parts):
+            return f"a projection in layer {index} has been replaced by another kind of module"
+    return None
 
 
 class Layer:
-    def __init__(self, block: Any, config: Any, d_head: int) -> None:
+    def __init__(self, block: Any, config: Any, index: int, d_head: int) -> None:
         attention, mlp = _bare(block.attn), _bare(block.mlp)
         self.d_head = d_head
         self.norm1, self.norm2 = _bare(block.ln1), _bare(block.ln2)
@@ -49,9 +49,7 @@ class Layer:
         self.o = _affine(block.attn.o)
         self.w_o = self.o.weight.T.unflatten(0, (-1, d_head))  # [head, d_head, d_model]
         self.scale = float(attention.scaling)
-        self.window: int | None = getattr(
-            config if config.model_type == "mistral" else attention, "sliding_window", None
-        )
+        self.window = _window(config, index)
         # Gemma 3 has the setting too, and ignores it.
         self.score_cap: float | None = config.attn_logit_softcapping if config.model_type == "gemma2" else None
         self.rotary_kind: str | None = attention.layer_type if config.model_type == "gemma3_text" else None
@@ -112,7 +110,7 @@ class Network:
         self.n_kv_heads = bridge.cfg.n_key_value_heads or self.n_heads
         self.z_width = self.n_heads * self.d_head
         self.parallel = bool(model.info.parallel)
-        self.layers = [Layer(block, config, self.d_head) for block in bridge.blocks]
+        self.layers = [Layer(block, config, index, self.d_head) for index, block in enumerate(bridge.blocks)]
         self.token_embedding = _bare(bridge.embed)
         self.position_embedding = _bare(bridge.pos_embed) if config.model_type == "gpt2" else None
         self.rotary = None if config.model_type == "gpt2" else _bare(bridge.rotary_emb)
@@ -134,7 +132,13 @@ class Network:
             embedded if self.position_embedding is None else embedded + self.position_embedding(self.index(positions))
         )
 
-    def rotation(self, positions: Int[np.ndarray, " row"], kind: str | None = None) -> Rotation | None:
+    def visible(self, back: Int[np.ndarray, "*pairs"]) -> dict[int | None, Bool[Tensor, "*pairs"]]:
+        """Attention's mask for each of the layers' windows. `back` is a query's position minus its key's."""
+        windows = {layer.window for layer in self.layers}
+        return {window: self.index((back >= 0) & (back < (window or np.inf))) for window in windows}
+
+    def rotation(self, positions: Int[np.ndarray, " row"], kind: str | None) -> Rotation | None:
+        """For the layers of one `rotary_kind`."""
         if self.rotary is None:
             return None
         cos, sin = self.rotary(self.unembed.weight, self.index(positions)[None], *([kind] if kind else []))
@@ -156,6 +160,14 @@ def normed(norm: Callable[[Tensor], Tensor] | None, values: Tensor) -> Tensor:
 
 def capped(values: Tensor, cap: float | None) -> Tensor:
     return values if cap is None else cap * torch.tanh(values / cap)
+
+
+def _window(config: Any, index: int) -> int | None:
+    """From the config, as the model's own masks are. The check at load is too short to notice a wrong one."""
+    if config.model_type in ("gpt2", "gpt_neox", "llama"):
+        return None
+    slides = config.model_type == "mistral" or config.layer_types[index] == "sliding_attention"
+    return config.sliding_window if slides else None
 
 
 def _bare(module: Any) -> Any:

@@ -46,7 +46,10 @@ def restored_streams(
         weights[..., -1] = 1
         stream = empty[first[stack[0]]][:, None].expand(-1, len(stack), -1)
         for i in range(first[stack[0]], len(network.layers)):
-            middle = torch.baddbmm(stream, weights[i], additions[i])
+            if (norm := network.layers[i].post_norm1) is None:
+                middle = torch.baddbmm(stream, weights[i], additions[i])
+            else:
+                middle = stream + norm(torch.bmm(weights[i], additions[i]))
             if batch.graph.mlps:
                 mlp = slice(network.z_width, None)
                 added = torch.where(chosen[i, ..., -1:], clean[i, :, None, mlp], ablated[i, :, None, mlp])

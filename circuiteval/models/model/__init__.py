@@ -1,0 +1,7 @@
+"""A model with its weights, behind a TransformerLens bridge. Of `models`, only this package imports torch."""
+
+from circuiteval.models.model.adopting import adopt_model
+from circuiteval.models.model.bridged import Model
+from circuiteval.models.model.devices import choose_device, slow_dtype
+from circuiteval.models.model.loading import load_model
+from circuiteval.models.model.rounding import tolerance

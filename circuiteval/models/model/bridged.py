@@ -1,0 +1,102 @@
+"""Putting a model behind a bridge, and finding out what the bridge can reach."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from circuiteval.core import InputError
+from circuiteval.models.hub import cannot_load, first_line
+from circuiteval.models.info import ModelInfo
+from circuiteval.models.model.alterations import Alteration, all_run
+from circuiteval.models.model.rounding import tolerance
+
+PROBE_TEXT = "We went home and ate"
+
+
+@dataclass(frozen=True)
+class Model:
+    info: ModelInfo
+    bridge: Any
+    alteration: str | None = None  # a hook or code of the caller's, which only whole forward passes run
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.bridge.original_model.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.bridge.original_model.parameters()).dtype
+
+
+@torch.no_grad()
+def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ()) -> Model:
+    """Rewires a Hugging Face model. The bridge must give the logits that the model gave."""
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+    from transformer_lens.model_bridge.sources._hf_format import determine_architecture_from_hf_config
+    from transformer_lens.utilities.attn_implementation import force_eager_attention
+
+    force_eager_attention(hf_model.eval())
+    config = copy.deepcopy(hf_model.config)
+    try:
+        architecture = determine_architecture_from_hf_config(config)
+    except ValueError:
+        raise cannot_load(info.name, f"TransformerLens doesn't know the {config.model_type} architecture.") from None
+    tokens = _probe_tokens(info, hf_model)
+    want = getattr(hf_model(tokens, use_cache=False), "logits", None)
+    if want is None or want.ndim != 3:
+        raise _not_causal(info)
+    try:
+        # Not `boot_transformers`, which fetches the tokenizer again, and for a multimodal model may run pip.
+        bridge = build_bridge_from_module(hf_model, architecture, hf_config=config, model_name=info.name)
+    except (ValueError, NotImplementedError, AttributeError) as error:
+        raise cannot_load(info.name, f"TransformerLens can't take it apart: {first_line(error)}") from error
+    model = examined(info, bridge, alterations)
+    got = bridge(tokens, use_cache=False)
+    gap = float((got.float().log_softmax(-1) - want.float().log_softmax(-1)).abs().max())
+    # An overflow isn't above it. That is reported where it shows.
+    if gap > tolerance(want, model.dtype):
+        raise cannot_load(info.name, f"Through TransformerLens, a log-probability differs from its own by {gap:.3g}.")
+    return model
+
+
+@torch.no_grad()
+def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = ()) -> Model:
+    """Runs the bridge once, to see that it calls every alteration, and whether each layer shows its nodes."""
+    if bridge.cfg.attention_dir != "causal" or not bridge.adapter.supports_causal_loss:
+        raise _not_causal(info)
+    tokens, layers = _probe_tokens(info, bridge.original_model), range(info.n_layers)
+    heads, mlps = ([f"blocks.{i}.{point}" for i in layers] for point in ("attn.hook_z", "hook_mlp_out"))
+    widths: dict[str, list[tuple[int, ...]]] = {name: [] for name in heads + mlps}
+
+    def keep(name: str, value: torch.Tensor, hook: Any) -> None:
+        widths[name].append(tuple(value.shape[2:]))
+
+    known = bridge.hook_dict
+    with all_run(list(alterations)), bridge.hooks(fwd_hooks=[(n, partial(keep, n)) for n in widths if n in known]):
+        bridge(tokens, use_cache=False)
+
+    def lacking(names: list[str], width: tuple[int, ...], what: str) -> str | None:
+        odd = [layer for layer, name in enumerate(names) if widths[name] != [width]]
+        return f"TransformerLens doesn't give the output of {what} in layer {odd[0]}" if odd else None
+
+    info = replace(
+        info,
+        no_heads=info.no_heads or lacking(heads, (info.n_heads, bridge.cfg.d_head), "each attention head"),
+        no_mlps=info.no_mlps or lacking(mlps, (bridge.cfg.d_model,), "an MLP"),
+    )
+    return Model(info, bridge, alterations[0].what if alterations else None)
+
+
+def _probe_tokens(info: ModelInfo, module: torch.nn.Module) -> torch.Tensor:
+    tokens = info.tokenizer.encode(PROBE_TEXT)[: info.tokenizer.n_ctx]
+    if max(tokens) >= info.tokenizer.vocab_size:
+        raise InputError(f"The tokenizer gives tokens that {info.name!r} doesn't have. Give the model's own.")
+    return torch.tensor([tokens], device=next(module.parameters()).device)
+
+
+def _not_causal(info: ModelInfo) -> InputError:
+    return InputError(f"{info.name!r} isn't a causal language model. Choose one that is.")
