@@ -1,3 +1,3 @@
-description: Any Hugging Face name or local folder, as model.name
+description: Any Hugging Face name, TransformerLens alias or local folder, as model.name
 name: ???
 bos: null
