@@ -108,6 +108,8 @@ def test_a_torch_hook_on_a_bridge_counts_and_is_never_resumed(tmp_path):
         assert "a torch hook on transformer.h.1.mlp" in result.provenance["engine_note"]
         seen.append(lds(result))
     assert np.abs(seen[0] - seen[1]).max() > 0.1
+    with bridge.register_forward_hook(lambda module, inputs, logits: logits.index_fill(-1, torch.tensor(7), 99)):
+        assert generate(engine_for(bridge), [(0, 5)], 2)[0].tokens == (7, 7)
 
 
 @pytest.mark.parametrize("path", ["transformer.ln_f", "transformer.h.1.attn", "transformer.h.0.attn.c_attn"])
@@ -172,6 +174,14 @@ def test_a_hybrid_has_no_circuits_and_still_writes(monkeypatch, in_config):
     for prompt, reply in zip(prompts, generate(engine_for(model), prompts, 4), strict=True):
         logits = model(torch.tensor([prompt + reply.tokens])).logits[0, len(prompt) - 1 : -1]
         assert tuple(logits.argmax(1).tolist()) == reply.tokens
+
+
+@pytest.mark.parametrize("layout", [{"do_layer_norm_before": False}, {"word_embed_proj_dim": 16}])
+def test_either_half_of_opt_350ms_layout_runs(layout):
+    model = tiny.hf_model("opt", **layout)
+    result = judged(model, tiny.hf_tokenizer(), protocols=["faith", "cm1"])
+    np.testing.assert_allclose(lds(result)[:, 0], plain_lds(model), atol=1e-4)
+    assert result.verdicts["cm1"] == "undefined"
 
 
 def test_an_offloaded_model_is_refused(tiny_model, tmp_path):

@@ -132,9 +132,11 @@ class CachelessDecoder:
 def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDecoder | ModelDecoder | CachelessDecoder:
     if engine.network:
         return FastDecoder(engine.network, mask)
-    output = engine.model.bridge.original_model(
-        upload(np.zeros((1, 1), dtype=int), engine.model.device), use_cache=True
-    )
+    bridge = engine.model.bridge
+    # The model's own forward pass would skip a caller's hook on the bridge around it.
+    if bridge._forward_hooks or bridge._forward_pre_hooks:
+        return CachelessDecoder(engine, mask)
+    output = bridge.original_model(upload(np.zeros((1, 1), dtype=int), engine.model.device), use_cache=True)
     has_cache = getattr(output, "past_key_values", None) is not None
     return ModelDecoder(engine.model, mask) if has_cache else CachelessDecoder(engine, mask)
 

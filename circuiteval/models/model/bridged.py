@@ -51,7 +51,9 @@ def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ())
         raise _not_causal(info)
     try:
         # Not `boot_transformers`, which fetches the tokenizer again, and for a multimodal model may run pip.
-        bridge = build_bridge_from_module(hf_model, architecture, hf_config=config, model_name=info.name)
+        bridge = build_bridge_from_module(
+            hf_model, architecture, hf_config=config, model_name=info.name, post_adapter_hook=partial(_mend, config)
+        )
     except (ValueError, NotImplementedError, AttributeError) as error:
         raise cannot_load(info.name, f"TransformerLens can't take it apart: {first_line(error)}") from error
     model = examined(info, bridge, alterations)
@@ -89,6 +91,12 @@ def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = (
         no_mlps=info.no_mlps or lacking(mlps, (bridge.cfg.d_model,), "an MLP"),
     )
     return Model(info, bridge, alterations[0].what if alterations else None)
+
+
+def _mend(config: Any, adapter: Any) -> None:
+    """An OPT that norms after each layer has no final norm. TransformerLens knows that only of OPT-350m's widths."""
+    if config.model_type == "opt" and not config.do_layer_norm_before:
+        adapter.component_mapping.pop("ln_final", None)
 
 
 def _probe_tokens(info: ModelInfo, module: torch.nn.Module) -> torch.Tensor:
