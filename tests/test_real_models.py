@@ -49,6 +49,16 @@ def test_the_name_movers_pass_c20_with_the_caveat_and_fail_faith():
     assert any("can't compute them itself" in caveat.text for caveat in result.caveats)
 
 
+def test_gpt2_by_its_alias_and_as_a_bridge_takes_the_ioi_circuit_with_its_bos():
+    from transformer_lens.model_bridge import TransformerBridge
+
+    settings = {"prompts.n": 10, "baseline.sets": 0}
+    models = ("GPT2-small", TransformerBridge.boot_transformers("openai-community/gpt2", device="cpu"))
+    named, booted = (evaluate(model, "ioi", protocols="faith", settings=settings) for model in models)
+    assert named.provenance["bos"] and booted.provenance["bos"]
+    assert booted.metric("FAITH.ld_circuit").value == pytest.approx(named.metric("FAITH.ld_circuit").value, abs=1e-4)
+
+
 def test_a_model_that_cant_do_the_task_gets_no_ratio():
     result = evaluate(
         "pythia-70m", GOLDEN / "pythia_arbitrary.yaml", GOLDEN / "ioi.jsonl", settings={"baseline.sets": 0}

@@ -8,11 +8,15 @@ import torch
 from transformer_lens.model_bridge import TransformerBridge
 
 from circuiteval import InputError
+from circuiteval.engine.analyses.generation import generate
+from circuiteval.engine.engine import Engine
 from circuiteval.models import info
+from circuiteval.models.model import adopt_model
 from circuiteval.runner import engines
 from tests import tiny
-from tests.models.families import native_config
+from tests.models.families import NATIVE, native_config
 from tests.models.helpers import judged, lds
+from tests.models.oracle import Oracle
 
 REPOSITORIES = {
     "attn-only-2l": ("NeelNanda/Attn_Only_2L512W_C4_Code", {"attn_only": True}),
@@ -80,3 +84,14 @@ def test_a_model_with_no_mlps_has_none_to_ablate_or_restore():
     case = {"protocol.prompt": "ba ko li", "protocol.subject": "ko"}
     peak = judged(bridge, protocols="causal_trace", **case).metric("causal_trace.mlp_peak")
     assert (peak.verdict, peak.note) == ("undefined", "This model has no MLP outputs to restore.")
+
+
+def test_without_a_cache_replies_go_on_after_another_has_ended():
+    oracle, words = Oracle(NATIVE), tiny.hf_tokenizer()
+    prompts = [tiny.tokenizer().encode(text) for text in ("te", "ba ko li mu na", "lo ba ke")]
+    whole = [oracle.greedy(tokens, 6) for tokens in prompts]
+    stop = whole[0][0]
+    words.eos_token = words.convert_ids_to_tokens(stop)
+    written = generate(Engine(adopt_model(NATIVE.given(), words, None)), prompts, 6)
+    assert [each.said for each in written] == [reply[: (*reply, stop).index(stop)] for reply in whole]
+    assert len({len(each.said) for each in written}) > 1
