@@ -54,6 +54,8 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
             source = replace(source, per_template=search.per_template(selected[0].settings))
     else:
         circuit, selection = placed(circuit, info)
+    if needs != {Needs.MODEL}:
+        info.require_nodes(selection.graph.mlps)
     load = partial(load_engine, info, selection.graph.level)
     context = RunContext(info, load, config.seed, config.baseline, config.ablation, circuit, selection)
     context.planned, context.task_name = [each.name for each in selected], circuit.task

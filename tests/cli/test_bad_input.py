@@ -65,9 +65,9 @@ def test_a_bad_override(setup, no_weights, capsys, overrides, words):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda prompt: replace(prompt, answer=(" ba ko",)),
+        lambda prompt: replace(prompt, answer=(f"{prompt.wrong[0]} ko",)),
         lambda prompt: replace(prompt, answer=prompt.wrong),
-        lambda prompt: replace(prompt, counterfactual="ba ko"),
+        lambda prompt: replace(prompt, counterfactual=None),
     ],
 )
 def test_a_bad_row_is_named_or_dropped(setup, capsys, change):

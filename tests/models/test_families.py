@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from circuiteval import InputError, evaluate
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.models.architectures import EDGE_FAMILIES
 from tests import tiny
-from tests.command_line import rows_of
+from tests.command_line import rows_of, write_prompts
 from tests.engine.helpers import tokenizer
 from tests.models.families import FAMILIES
 from tests.models.oracle import EdgeOracle, Oracle
@@ -30,8 +31,8 @@ TABLE = {
 HEADS = [(0, 1), (1, 2), (2, 0), (2, 3)]
 EDGES = ["input->L0H1.q", "input->L0H1.v", "input->M0", "M0->L1H2.k", "L0H1->L1H2.v", "L0H1->M1", "L1H2->M2"]
 EDGES += ["L1H2->L2H3.q", "M1->L2H3.v", "L2H3->logits", "L1H2->logits", "M2->logits", "input->logits"]
-OF_RUNS = ["faith", "c20", "c21", "c22", "d04", "d05", "d06", "d08", "cm2"]
-OF_NODES = ["patching", "cm1", "a5", "ri3b", "consistency", "boundary", "suppression"]
+OF_RUNS = ["faith", "c20", "c21", "c22", "d04", "d05", "d06", "d07", "d08", "cm2", "e6b"]
+OF_NODES = ["patching", "d01", "cm1", "a5", "ri3b", "consistency", "boundary", "suppression"]
 OF_NODES += ["logit_lens", "causal_trace", "censor_audit"]
 TEXTS = ["ba ko li mu na te", "te pi", "lo ba ke mi nu ta", "ka ka", "do be ba mu pe ni"]
 PROMPT, ANSWER, SUBJECT_AT, REPLY, MAX_TOKENS, DRAWS = TEXTS[0], "pi", 2, " li perhaps mu", 5, 2
@@ -48,33 +49,35 @@ def test_the_table_has_every_family_that_the_engine_computes_itself():
 
 
 @pytest.mark.parametrize(("family", "level", "engine"), TABLE)
-def test_a_family_gives_what_plain_hooks_give(family, level, engine, text_settings):
+def test_a_family_gives_what_plain_hooks_give(family, level, engine, text_settings, tmp_path):
     oracle, of_nodes = oracle_of(family), level == "nodes"
     nodes = [f"L{layer}H{head}" for layer, head in HEADS] + ["M1"] * bool(oracle.family.mlp)
-    run = partial(
-        evaluate,
-        oracle.family.given(),
-        nodes if of_nodes else EDGES,
-        rows_of(prompts_of(family)),
-        OF_RUNS + OF_NODES * of_nodes,
-        "mean" if of_nodes else "counterfactual",
-        tokenizer=tiny.hf_tokenizer(),
-        settings={"engine": engine, "baseline.sets": 0, **(text_settings if of_nodes else {})},
-    )
+    prompts = prompts_of(family)
+    mixed = [replace(each, answer=each.wrong, wrong=each.answer) if each.row > 5 else each for each in prompts]
+
+    def run(prompts, protocols, settings):
+        given = nodes if of_nodes else EDGES, rows_of(prompts), protocols, "mean" if of_nodes else "counterfactual"
+        settings = {"engine": engine, "baseline.sets": 0, **settings}
+        return evaluate(oracle.family.given(), *given, tokenizer=tiny.hf_tokenizer(), settings=settings)
+
     if not TABLE[family, level, engine]:
         with pytest.raises(InputError, match="engine=fast can't run" if of_nodes else "Edges can't be run"):
-            run()
+            run(prompts, OF_RUNS, {})
         return
-    result = run()
+    settings = {"protocol.d07.lead_ins": ["ba"], "protocol.d07.appended": ["ba"], "protocol.e6b.min_tasks": 1}
+    settings["protocol.e6b.tasks"] = [str(write_prompts(tmp_path / "other.jsonl", mixed))]
+    result = run(prompts, OF_RUNS + OF_NODES * of_nodes, settings | (text_settings if of_nodes else {}))
     assert (result.status, result.provenance["engine"], result.provenance["level"]) == ("ok", engine, level)
+    runs = partial(node_runs, oracle, nodes) if of_nodes else partial(edge_runs, EdgeOracle(oracle.family))
+    assert_runs(result, prompts, runs)
+    assert_padded(result, prompts, runs)
+    probed = run(mixed, "d09", {"protocol.min_per_class": 5}).tables["d09.prompts"]
+    assert probed["model_right"].tolist() == [each.row <= 5 for each in mixed]
     if of_nodes:
-        assert_runs(result, prompts_of(family), partial(node_runs, oracle, nodes))
-        assert_patching(result, prompts_of(family), oracle)
+        assert_patching(result, prompts, oracle, nodes)
         assert_head_readings(result, oracle)
         assert_scans(result, oracle)
         assert_follow_ups(result, oracle)
-    else:
-        assert_runs(result, prompts_of(family), partial(edge_runs, EdgeOracle(oracle.family)))
 
 
 @pytest.fixture(scope="module")
@@ -192,9 +195,20 @@ def assert_runs(result, prompts, runs):
     }
     for metric, want in figures.items():
         close(result.metric(metric).value, want, err_msg=metric)
+    # The other task has the same prompts, with the answers of half of them swapped.
+    other = result.tables["e6b.tasks"].iloc[1]
+    close(other["ld_full"], (ld["full"] * [1 if each.row <= 5 else -1 for each in prompts]).mean())
+    close(other["attribution"], np.abs(ld["full"] - ld["knockout"]).mean())
 
 
-def assert_patching(result, prompts, oracle):
+def assert_padded(result, prompts, runs):
+    padded = [replace(each, text=f"ba {each.text}", counterfactual=f"ba {each.counterfactual}") for each in prompts]
+    runs = in_groups(padded, runs)
+    for name in ("full", "circuit"):
+        close(result.tables["d07.prompts"][f"ld_{name}_lead_in"], lds(runs[name], padded), err_msg=name)
+
+
+def assert_patching(result, prompts, oracle, circuit):
     effects = result.tables["patching.nodes"].set_index("node")["effect"]
 
     def knockouts(tokens, counterfactuals):
@@ -208,6 +222,9 @@ def assert_patching(result, prompts, oracle):
     full, *rest = (lds(run, prompts).mean() for run in in_groups(prompts, knockouts).values())
     assert len(rest) == tiny.LAYERS * (tiny.HEADS + bool(oracle.family.mlp))
     close(effects, full - np.array(rest))
+    sizes, inside = np.abs(full - np.array(rest)), effects.index.isin(circuit)
+    spread = np.sqrt((sizes[inside].var(ddof=1) + sizes[~inside].var(ddof=1)) / 2)
+    close(result.metric("C14.d_prime").value, (sizes[inside].mean() - sizes[~inside].mean()) / spread)
 
 
 def assert_head_readings(result, oracle):

@@ -7,13 +7,14 @@ import pytest
 import torch
 from transformer_lens.model_bridge import TransformerBridge
 
-from circuiteval import InputError
+from circuiteval import InputError, evaluate
 from circuiteval.engine.analyses.generation import generate
 from circuiteval.engine.engine import Engine
 from circuiteval.models import info
 from circuiteval.models.model import adopt_model
 from circuiteval.runner import engines
 from tests import tiny
+from tests.command_line import run, setup
 from tests.models.families import NATIVE, native_config
 from tests.models.helpers import judged, lds
 from tests.models.oracle import Oracle
@@ -95,3 +96,12 @@ def test_without_a_cache_replies_go_on_after_another_has_ended():
     written = generate(Engine(adopt_model(NATIVE.given(), words, None)), prompts, 6)
     assert [each.said for each in written] == [reply[: (*reply, stop).index(stop)] for reply in whole]
     assert len({len(each.said) for each in written}) > 1
+
+
+def test_a_trace_without_mlps_has_its_picture_and_check_refuses_mlps(tmp_path, tiny_model, capsys):
+    save(tmp_path / "own", tiny_model, attn_only=True)
+    case = {"protocol.prompt": "ba ko li mu", "protocol.subject": "ko", "protocol.draws": 2}
+    evaluate(tmp_path / "own", protocols="causal_trace", settings=case, output=tmp_path / "out")
+    assert (tmp_path / "out" / "figures" / "trace_1_prompt.svg").exists()
+    assert run("check", *setup(tmp_path / "own", tmp_path), "circuit.nodes=[M0]") == 2
+    assert "MLPs can't be ablated" in capsys.readouterr().err

@@ -35,10 +35,11 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
     tokens = cells.drop_duplicates("position").set_index("position").sort_index()
     every = -(-len(tokens) // MOST_TOKENS)
     figure = new_figure(1.4 + 0.16 * min(len(tokens), MOST_TOKENS))
-    panels = figure.subplots(1, len(MAPS), sharey=True)
-    # One scale for the three maps, wide enough that rounding error doesn't look like an effect.
+    maps = {kind: name for kind, name in MAPS.items() if (cells["kind"] == kind).any()}
+    panels = figure.subplots(1, len(maps), sharey=True)
+    # One scale for all the maps, wide enough that rounding error doesn't look like an effect.
     low, high = cells["probability"].min(), max(cells["probability"].max(), row["clean"])
-    for axes, (kind, name) in zip(panels, MAPS.items(), strict=True):
+    for axes, (kind, name) in zip(panels, maps.items(), strict=True):
         grid = cells[cells["kind"] == kind].pivot(index="position", columns="layer", values="probability")
         image = axes.imshow(
             grid, cmap=SEQUENTIAL, vmin=min(low, high / 2), vmax=high, aspect="auto", interpolation="none"
