@@ -48,7 +48,10 @@ def _describe(context: RunContext) -> None:
     if context.task and (chosen := context.task.counterfactual):
         say(f"Counterfactual: {chosen.name}, {chosen.description}")
     items = sorted(prompts.items, key=lambda item: item.prompt.row)
-    examples = [next((item for item in items if item.is_aligned), None), next((i for i in items if i.shared), None)]
+    examples = [
+        next((item for item in items if item.needs_alignment), None),
+        next((i for i in items if i.shared), None),
+    ]
     for place, item in enumerate(items):
         if place < SHOWN_PROMPTS or any(item is example for example in examples):
             _show(context, item)

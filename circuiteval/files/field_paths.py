@@ -22,7 +22,7 @@ def parse_path(text: str, names: Collection[str]) -> FieldPath:
     return root, *steps[root.count(".") + 1 :]
 
 
-def value_at(fields: Mapping[str, Any], path: FieldPath, others: Collection[FieldPath] = ()) -> Any:
+def read_field(fields: Mapping[str, Any], path: FieldPath, others: Collection[FieldPath] = ()) -> Any:
     """None where there is none. A list loses the entries that the `others` pick from it."""
     value = fields.get(path[0])
     for depth, step in enumerate(path[1:], 1):

@@ -14,7 +14,7 @@ from typing import Any
 
 from circuiteval.core import InputError, listed, located, name_list, shown
 from circuiteval.files.columns import Row, column_name
-from circuiteval.files.field_paths import FieldPath, leaves, parse_path, value_at
+from circuiteval.files.field_paths import FieldPath, leaves, parse_path, read_field
 
 Columns = Mapping[str, str | Sequence[str] | None]  # to a path, to several whose values are joined, or to nothing
 Paths = dict[str, list[FieldPath]]
@@ -72,7 +72,7 @@ class Fields:
     def has(self, path: FieldPath) -> bool:
         for row, fields in self.rows if path[0] in self.names or path[0] in self.beside else ():
             with located(f"Row {row}"):
-                if len(path) == 1 or value_at(ChainMap(fields, self.beside), path) is not None:
+                if len(path) == 1 or read_field(ChainMap(fields, self.beside), path) is not None:
                     return True
         return False
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from circuiteval.core import InputError
 from circuiteval.files.json_text import check_row_count
-from circuiteval.files.limits import MAX_FILE_BYTES, MEGABYTE
+from circuiteval.files.reading import check_unpacked_size
 
 
 def parquet_records(data: bytes) -> list[dict[str, Any]]:
@@ -16,8 +16,7 @@ def parquet_records(data: bytes) -> list[dict[str, Any]]:
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
         check_row_count(file.metadata.num_rows)
-        if sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)) > MAX_FILE_BYTES:
-            raise InputError(f"Unpacked, it is larger than {MAX_FILE_BYTES // MEGABYTE} MB. Use a part of it.")
+        check_unpacked_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
         unnamed = re.compile(r"__index_level_\d+__")
         return list(file.read([name for name in file.schema_arrow.names if not unnamed.fullmatch(name)]).to_pylist())
     except (pyarrow.ArrowException, OSError, UnicodeError):

@@ -58,6 +58,11 @@ def read_bytes(path: Path | str) -> bytes:
     return data
 
 
+def check_unpacked_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"Unpacked, it is larger than {MAX_FILE_BYTES // MEGABYTE} MB. Use a part of it.")
+
+
 def read_text(path: Path | str) -> str:
     data = read_bytes(path)
     with located(path):

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from circuiteval.core import InputError, Schema, listed, located, name_list, shown, unknown
 from circuiteval.files.cells import unpacked
 from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
-from circuiteval.files.field_paths import FieldPath, leaves, value_at
+from circuiteval.files.field_paths import FieldPath, leaves, read_field
 from circuiteval.files.layouts import Columns, Fields, Paths, TableKind, as_list, choose_layout, how_to_map
 from circuiteval.files.records import NoHeader, Records, Sought, chosen_split, read_records, records_in
 
@@ -131,7 +131,7 @@ def _rows_of_split(records: Records, kind: TableKind, settings: TableSettings) -
 def _mapped(fields: Mapping[str, Any], paths: Paths, used: Sequence[FieldPath]) -> dict[str, Any]:
     values = {}
     for column, each in paths.items():
-        found = [value_at(fields, path, used) for path in each]
+        found = [read_field(fields, path, used) for path in each]
         if len(found) == 1:
             values[column] = found[0]
         elif found:

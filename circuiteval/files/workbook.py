@@ -10,7 +10,8 @@ from typing import Any
 
 from circuiteval.core import InputError
 from circuiteval.files.columns import DATE_CELL
-from circuiteval.files.limits import MAX_FILE_BYTES, MAX_WORKBOOK_CELLS, MEGABYTE
+from circuiteval.files.limits import MAX_WORKBOOK_CELLS
+from circuiteval.files.reading import check_unpacked_size
 
 FIXED_DIGITS = re.compile(r"(0+)(?:\.(0+))?")  # a number format that shows 1 as 01, or 10.1 as 10.10
 
@@ -20,8 +21,7 @@ def sheets_of(data: bytes) -> dict[str, str]:
     import openpyxl
 
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_FILE_BYTES:
-            raise InputError(f"Unpacked, it is larger than {MAX_FILE_BYTES // MEGABYTE} MB. Use a part of it.")
+        check_unpacked_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()))
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it passes over
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             return {sheet.title: text for sheet in book.worksheets if (text := _as_csv(sheet)).strip(', \n"')}
@@ -36,17 +36,21 @@ def _as_csv(sheet: Any) -> str:
     text, cells = io.StringIO(), 0
     rows = []
     for row in sheet.iter_rows():
-        if (cells := cells + (len(row) or 1)) > MAX_WORKBOOK_CELLS:
-            raise InputError(f"A sheet has more than {MAX_WORKBOOK_CELLS:,} cells. Use a part of it.")
+        cells += len(row) or 1
+        _check_cell_count(cells)
         texts = [_text(cell) for cell in row]
         while texts and not texts[-1]:
             texts.pop()
         rows.append(texts)
     width = max(map(len, rows), default=0)
-    if width * sum(map(bool, rows)) > MAX_WORKBOOK_CELLS:
-        raise InputError(f"A sheet has more than {MAX_WORKBOOK_CELLS:,} cells. Use a part of it.")
+    _check_cell_count(width * sum(map(bool, rows)))  # once the rows are padded
     csv.writer(text, lineterminator="\n").writerows(row and row + [""] * (width - len(row)) for row in rows)
     return text.getvalue()
+
+
+def _check_cell_count(count: int) -> None:
+    if count > MAX_WORKBOOK_CELLS:
+        raise InputError(f"A sheet has more than {MAX_WORKBOOK_CELLS:,} cells. Use a part of it.")
 
 
 def _text(cell: Any) -> str:

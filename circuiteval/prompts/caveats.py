@@ -32,7 +32,7 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
             "An answer is scored at a token that is only a space or a part of a character, and so begins many "
             f"other texts: {rows(vague)}."
         )
-    if aligned := [item for item in items if item.is_aligned]:
+    if aligned := [item for item in items if item.needs_alignment]:
         caveats.append(
             f"{len(aligned)} of the {len(items)} prompts have a counterfactual of another length ({rows(aligned)}). "
             f"It runs as it is, and its tokens are aligned with the prompt's, as `check` shows. The setting is {ALIGN}."

@@ -33,7 +33,7 @@ class TokenizedPrompt:
     multi_token: bool = False  # whether an answer had more tokens than the one that is scored
 
     @property
-    def is_aligned(self) -> bool:
+    def needs_alignment(self) -> bool:
         return self.counterfactual is not None and len(self.counterfactual) != len(self.tokens)
 
     @cached_property

@@ -47,7 +47,7 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
             "prompts_n": len(prompts),
             "prompts_dropped": prompts.dropped,
             "prompts_multi_token": sum(item.multi_token for item in prompts.items),
-            "prompts_aligned": sum(item.is_aligned for item in prompts.items),
+            "prompts_aligned": sum(item.needs_alignment for item in prompts.items),
             "prompts_seen": prompts.count_in(circuit.ranked_on) if circuit.ranked_on else None,
             "excluded_hash": digest(sorted(circuit.ranked_on)) if job.config.prompts.fresh else None,
             "prompt_families": context.sample.n_families,

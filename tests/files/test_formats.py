@@ -13,7 +13,7 @@ import pytest
 from circuiteval import evaluate, load_result
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError, gathered_caveats
-from circuiteval.files import json_text, parquet, reading, workbook
+from circuiteval.files import json_text, reading
 from circuiteval.files.tables import TableSettings
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.protocols.evals.datasets import read_facts
@@ -144,8 +144,7 @@ def test_a_file_that_is_cut_or_too_large_is_refused(tmp_path, name, monkeypatch)
 
 def test_the_limit_is_on_what_a_file_unpacks_to(tmp_path, monkeypatch):
     frame = pd.DataFrame({"prompt": [f"{i}{'a' * 30_000}" for i in range(9)]})
-    for module in (reading, parquet, workbook):
-        monkeypatch.setattr(module, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 100_000)
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(frame.to_csv().encode()))
     frame.to_excel(tmp_path / "t.xlsx")
     frame.to_parquet(tmp_path / "t.parquet")

@@ -154,7 +154,7 @@ def capitals(tmp_path):
 def test_a_template_that_drew_enough_keeps_its_prompts_and_names_the_settings(capitals):
     task, prompts = capitals.first_draw(BYTES, 12, 0)
     assert prompts.digest == capitals.draw(BYTES, 12, 0).digest and task.uneven == Uneven(False, False)
-    assert not any(item.multi_token or item.is_aligned for item in prompts.items)
+    assert not any(item.multi_token or item.needs_alignment for item in prompts.items)
     assert "prompts.multi_token=true prompts.align=true" in prompts.notes[-1]
 
 
@@ -170,7 +170,7 @@ def test_a_template_that_needs_them_takes_words_of_any_length(capitals):
 
 
 @pytest.mark.parametrize(
-    ("asked", "left_out"), [(Uneven(True, False), "is_aligned"), (Uneven(False, True), "multi_token")]
+    ("asked", "left_out"), [(Uneven(True, False), "needs_alignment"), (Uneven(False, True), "multi_token")]
 )
 def test_a_template_takes_each_setting_alone(capitals, asked, left_out):
     task = replace(capitals, uneven=asked)

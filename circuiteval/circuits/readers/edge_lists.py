@@ -27,8 +27,11 @@ def edge_entries(value: Any) -> list[Any]:
 
 
 def listed_wiring(marked: Sequence[Edge], scores: dict[Edge, float] | None = None) -> Wiring:
-    repeated = [edge for edge, count in Counter(marked).items() if count > 1]
-    return replace(Wiring.of(marked, scores), caveats=tuple(repeat_notes("edges", repeated)))
+    return replace(Wiring.of(marked, scores), caveats=tuple(_repeat_notes(marked)))
+
+
+def _repeat_notes(edges: Iterable[Edge]) -> list[str]:
+    return repeat_notes("edges", [edge for edge, count in Counter(edges).items() if count > 1])
 
 
 def with_edges(circuit: Circuit, wiring: Wiring) -> Circuit:
@@ -68,7 +71,7 @@ def is_edge_pruning(entries: Sequence[Any]) -> bool:
 
 
 def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], name: str) -> Circuit:
-    wiring = foreign_wiring(pairs, listed_wiring([parse_edge(pair) for pair in pairs if pair[0] != POSITIONS]).caveats)
+    wiring = foreign_wiring(pairs, _repeat_notes(parse_edge(pair) for pair in pairs if pair[0] != POSITIONS))
     if None not in wiring.sources:
         # Its default is to mask no edge from the embeddings, and then to list none.
         edges = [wiring.edge(i) for i in range(len(wiring.pairs))]

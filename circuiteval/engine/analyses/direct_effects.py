@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuiteval.engine.analyses.head_logits import gain_of
 from circuiteval.engine.analyses.scoring import logprobs_at
 from circuiteval.engine.engine import Engine
 from circuiteval.prompts import Tokens
@@ -89,8 +90,7 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
 def _before_norm(bridged: Any, inputs: Rows, direction: Rows) -> Rows:
     """The direction among a norm's inputs that stands for this one among its outputs."""
     norm = bridged.original_component
-    gain = getattr(norm, "weight", None)
-    direction = direction if gain is None else direction * (gain.float() + bridged.uses_weight_offset)
+    direction = direction * gain_of(bridged)
     if "RMS" not in type(norm).__name__:
         inputs, direction = inputs - inputs.mean(1, keepdim=True), direction - direction.mean(1, keepdim=True)
     eps = getattr(norm, "eps", None) or getattr(norm, "variance_epsilon", 0)

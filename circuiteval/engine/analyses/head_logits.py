@@ -37,7 +37,7 @@ def logit_rms(
     z, bias = last["attn.hook_z"], block.attn.b_O
     before, added, mlp, after = (last.get(point, z.new_zeros(1, 1)) for point in STREAM_POINTS)
     written = torch.einsum("phk,hkd->pd", z, block.attn.W_O.float()) + (0 if bias is None else bias.float())
-    written = written * _gain(getattr(block, "ln1_post", None))
+    written = written * gain_of(getattr(block, "ln1_post", None))
     squares = written.square().sum(1, keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
     scale = (added * written).sum(1, keepdim=True) / squares
     unexplained = (after - before - scale * written - mlp).norm(dim=1, keepdim=True)
@@ -52,11 +52,12 @@ def _forms(bridge: Any) -> Forms:
     center = unembed.mean(dim=1, keepdim=True, dtype=torch.float32)
     parts = (part.float() - center for part in unembed.split(VOCABULARY_AT_ONCE, dim=1))
     gram = sum(part @ part.T for part in parts) / unembed.shape[1]
-    final = _gain(bridge.ln_final)
-    writes = (block.attn.W_O.float() * _gain(getattr(block, "ln1_post", None)) * final for block in bridge.blocks)
+    final = gain_of(bridge.ln_final)
+    writes = (block.attn.W_O.float() * gain_of(getattr(block, "ln1_post", None)) * final for block in bridge.blocks)
     return torch.stack([write @ gram @ write.mT for write in writes])
 
 
-def _gain(norm: Any) -> Tensor | float:
+def gain_of(norm: Any) -> Tensor | float:
+    """What a bridged norm multiplies by: 1 where there is no norm, or it has no weight."""
     weight = getattr(getattr(norm, "original_component", None), "weight", None)
     return 1.0 if weight is None else weight.float() + getattr(norm, "uses_weight_offset", False)

@@ -14,7 +14,6 @@ from circuiteval.prompts.uneven import MULTI_TOKEN
 # Each of these would be scored at a bracket, a quote, a space or its first entry or letter, and look plausible.
 LIKE_A_LIST = re.compile(r"""\s*(\[.*\]|[({].*,.*[)}]|["'“‘].*["'”’]|.*\w ?[|;] ?\w.*)\s*""", re.DOTALL)
 PADDED = re.compile("[ \t\xa0]{2}|[\t\xa0]")
-
 MISSING = re.compile(r"\s*(nan|n/?a|<na>|null|none)\s*", re.IGNORECASE)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from circuiteval.core import InputError, shown
+from circuiteval.core import shown
 from circuiteval.models import Tokenizer, holder
 from circuiteval.prompts import END, Prompt, TokenizedPrompt
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
@@ -16,7 +16,7 @@ INDEX_FIX = "Use the model that it was made for, or remove it."
 
 
 def token_indices(prompt: Prompt, n_tokens: int, tokenizer: Tokenizer) -> dict[str, int]:
-    spans = _spans(prompt.text, tokenizer) if prompt.positions else []
+    spans = tokenizer.spans(prompt.text) if prompt.positions else []
     indices = {}
     for name, at in prompt.positions.items():
         if not 0 <= at < len(prompt.text):
@@ -40,7 +40,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
         return prompt
     if END not in prompt.token_positions:
         raise InvalidRow(prompt.row, BAD_INDEX, "without `end`, nothing tells whether it counts BOS", "Add it.")
-    spans = _spans(prompt.text, tokenizer)[len(tokenizer.prefix) :]
+    spans = tokenizer.spans(prompt.text)[len(tokenizer.prefix) :]
     shift = _shift(prompt, tokenizer)
     typed_bos = bool(tokenizer.hf.bos_token) and prompt.text.startswith(tokenizer.hf.bos_token)
     if shift not in (0, -1, int(typed_bos)) or expected_shift not in (None, shift):
@@ -71,12 +71,3 @@ def look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
 def _shift(prompt: Prompt, tokenizer: Tokenizer) -> int:
     """What to add to the file's indices to count the text's own tokens: -1 where it counts BOS."""
     return len(tokenizer.pieces(prompt.text)) - 1 - prompt.token_positions[END]
-
-
-def _spans(text: str, tokenizer: Tokenizer) -> list[tuple[int, int]]:
-    try:
-        return tokenizer.spans(text)
-    except (KeyError, NotImplementedError):
-        raise InputError(
-            "This tokenizer doesn't tell where its tokens lie in the text. Remove the prompts' positions."
-        ) from None

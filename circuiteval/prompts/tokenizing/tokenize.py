@@ -78,7 +78,7 @@ def _check_enough(items: list[TokenizedPrompt], invalid: list[InvalidRow], on_in
     faults = summary(invalid, with_fixes=True)
     if invalid and on_invalid != "drop":
         # Alone, `drop` would also drop the rows that were just taken.
-        needed = {MULTI_TOKEN: any(i.multi_token for i in items), ALIGN: any(i.is_aligned for i in items)}
+        needed = {MULTI_TOKEN: any(i.multi_token for i in items), ALIGN: any(i.needs_alignment for i in items)}
         settings = " ".join(["prompts.on_invalid=drop", *(f"{key}=true" for key in needed if needed[key])])
         raise InputError(f"{faults} Or set {settings}." if len(items) >= MIN_GROUP else faults)
     if len(items) < MIN_GROUP:

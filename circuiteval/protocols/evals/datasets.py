@@ -134,9 +134,14 @@ def _without_repeats(items: Sequence[T], noun: str, key: Callable[[T], Hashable]
     return list(first.values())
 
 
+def _unpacked_texts(name: str, value: Any) -> Any:
+    """A cell such as `[1]` stays text."""
+    return value if isinstance(value, str) and not PACKED.match(value) else unpacked(name, value)
+
+
 def _answer(value: Any) -> str | None:
     """A list of one is that one."""
-    value = unpacked("answer", value) if not isinstance(value, str) or PACKED.match(value) else value
+    value = _unpacked_texts("answer", value)
     if isinstance(value, list) and len(value) > 1:
         raise InputError(f"A fact has one answer, and this has {len(value)}: {shown(value)}. Keep one.")
     value = next(iter(value), None) if isinstance(value, list) else value
@@ -193,8 +198,7 @@ def _paraphrases(fields: Mapping[str, Any], subject: str | None) -> dict[str, st
     for column, value in fields.items():
         if not (found := re.fullmatch(PARAPHRASE, column)):
             continue
-        if not isinstance(value, str) or PACKED.match(value):
-            value = unpacked(column, value)
+        value = _unpacked_texts(column, value)
         if isinstance(value, dict):
             named += [(plain_name(name), text) for name, text in value.items()]
         elif isinstance(value, list):
