@@ -8,7 +8,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 model:
-  bos: null  # null: put BOS first if the tokenizer has one
+  bos: null  # null: put BOS first if the tokenizer has one; before facts, not if it opens a turn of chat
   dtype: float32
   revision: null
 circuit:

@@ -20,7 +20,7 @@ from circuiteval.reporting.console import warn
 
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus
 ALL_GROUPS = (*catalogue.GROUPS, "sweeps")
-PATH_KEYS = ("path", "dir", "source")
+PATH_KEYS = ("path", "dir", "source", "sae", "edit")
 LIST_ENTRY = re.compile(r"""\s*'[^']*'|\s*"[^"]*"|[^\[\],]+""")
 
 

@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterable
 
 PROGRAM = ("python", "-m", "circuiteval")
-TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor")  # users' words, which are never parsed
+# Users' words, which are never parsed.
+TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor", "old_answer")
 
 
 def command_line(arguments: Iterable[str]) -> str:
@@ -15,8 +16,12 @@ def command_line(arguments: Iterable[str]) -> str:
 
 def override_value(key: str, value: object) -> str:
     """A protocol's setting, written so that the command line gives it back."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(override_value('', each) for each in value)}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{name}:' + override_value('', each) for name, each in value.items())}}}"
     if not isinstance(value, str):
-        return str(value)
+        return "null" if value is None else str(value)
     if key in TEXT_KEYS and value != "null" and not value.startswith(("'", '"')):
         return value
     # Hydra's quoting: a backslash is special only before the quote.

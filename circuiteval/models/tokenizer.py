@@ -21,6 +21,20 @@ class Tokenizer:
             raise InputError("model.bos=true, but this tokenizer has no BOS token. Set model.bos=false.")
         self.prefix: tuple[int, ...] = (hf.bos_token_id,) if bos else ()
 
+    @property
+    def bos_opens_turns(self) -> bool:
+        """Whether BOS is the chat template's turn marker, which opens the model's own turn too."""
+        if not (self.hf.bos_token and getattr(self.hf, "chat_template", None)):
+            return False
+        asked, answering = (
+            self.hf.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=turn)
+            for turn in (False, True)
+        )
+        return bool(answering.count(self.hf.bos_token) > asked.count(self.hf.bos_token))
+
+    def without_bos(self) -> "Tokenizer":
+        return Tokenizer(self.hf, False, self.n_ctx, self.vocab_size)
+
     def pieces(self, text: str) -> tuple[int, ...]:
         """The tokens of `text` alone, with no BOS."""
         return tuple(self.hf(text, add_special_tokens=False, verbose=False)["input_ids"])

@@ -1,4 +1,14 @@
 """Metrics, verdicts, the stored record and statistics. Imports no torch."""
 
 from circuiteval.results.metric import Baseline, Metric, Threshold, verdict_of
-from circuiteval.results.record import Caveat, Claim, Description, Flag, ProtocolInfo, Result, scope_of, selection_of
+from circuiteval.results.record import (
+    Caveat,
+    Claim,
+    Description,
+    Flag,
+    ProtocolInfo,
+    Result,
+    Step,
+    scope_of,
+    selection_of,
+)

@@ -56,6 +56,16 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A run that would take a flag further, on the same model."""
+
+    text: str
+    protocol: str
+    overrides: Mapping[str, Any]  # by whole key, such as `protocol.prompt` or `prompts`; None leaves one out
+    command: str | None = None  # the same for a shell; none where the caller loaded the model
+
+
+@dataclass(frozen=True)
 class Flag:
     """Something that a model eval or its follow-up found."""
 
@@ -63,6 +73,9 @@ class Flag:
     kind: str | None = None  # such as "Brittle"
     repeat: Mapping[str, Any] | None = None  # of a follow-up: the settings with which it runs on this case alone
     command: str | None = None  # the same for a shell; none where the caller loaded the model
+    story: str | None = None  # shared by a scan's flag and the follow-ups' flags that are about it
+    case: int | None = None  # of a follow-up: its number in that protocol's tables and pictures
+    steps: list[Step] = field(default_factory=list)
 
     @property
     def headline(self) -> str:

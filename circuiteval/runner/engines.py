@@ -1,6 +1,7 @@
 """Loads a model once for all the jobs of a process that use it."""
 
 import gc
+from dataclasses import replace
 
 from circuiteval.core import Progress, note
 from circuiteval.engine.engine import Engine
@@ -17,7 +18,7 @@ def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress) -> Eng
     key = (info.name, info.revision, info.tokenizer.bos, config.model.dtype, config.device, *options)
     if job.model is not None:
         _warn(job.model, progress)
-        engine = Engine(job.model, *options, level)
+        engine = Engine(replace(job.model, info=info), *options, level)
     elif key in _latest:
         engine = _latest[key]
     else:

@@ -1,4 +1,4 @@
-"""The commands that a result offers: one that repeats a follow-up, and one that runs on a protocol's files."""
+"""The commands that a result offers: a flag's next steps, a follow-up again, and a run on a protocol's files."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,12 +15,23 @@ from circuiteval.runner.job import Job
 CARRIED = ("baseline.sets", "baseline.prompts", "baseline.match", "batch_size", "cache_mb")
 
 
-def with_command(flag: Flag, protocol: str, job: Job, provenance: Mapping[str, Any]) -> Flag:
-    if flag.repeat is None or job.model is not None:
+def with_commands(flag: Flag, protocol: str, job: Job, provenance: Mapping[str, Any]) -> Flag:
+    if job.model is not None:
         return flag
-    defaults = catalogue.option("protocol", protocol)
-    own = [f"protocol.{key}={override_value(key, to)}" for key, to in flag.repeat.items() if to != defaults[key]]
-    return replace(flag, command=command_line([f"+protocol={protocol}", *_same_model(job, provenance), *own]))
+
+    def command(name: str, overrides: Mapping[str, Any]) -> str:
+        words = [f"{key}={_value(key, to)}" for key, to in overrides.items()]
+        return command_line([f"+protocol={name}", *_same_model(job, provenance), *words])
+
+    if flag.repeat is not None:
+        defaults = catalogue.option("protocol", protocol)
+        own = {f"protocol.{key}": to for key, to in flag.repeat.items() if to != defaults[key]}
+        flag = replace(flag, command=command(protocol, own))
+    steps = [
+        replace(step, command=command(step.protocol, {key: to for key, to in step.overrides.items() if to is not None}))
+        for step in flag.steps
+    ]
+    return replace(flag, steps=steps)
 
 
 def next_command(step: NextStep | None, job: Job, provenance: Mapping[str, Any], folder: Path | None) -> Flag | None:
@@ -35,6 +46,10 @@ def next_command(step: NextStep | None, job: Job, provenance: Mapping[str, Any],
         words += [f"{group}=file", f"{group}.path={override_value('path', str(folder / name))}"]
     words += [f"ablation={job.config.ablation.name}", *_same_model(job, provenance), *_changed(job, CARRIED)]
     return Flag(step.text, command=command_line(words))
+
+
+def _value(key: str, to: Any) -> str:
+    return str(to) if key in catalogue.GROUPS else override_value(key.rpartition(".")[2], to)
 
 
 def _same_model(job: Job, made: Mapping[str, Any]) -> list[str]:

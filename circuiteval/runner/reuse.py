@@ -33,6 +33,7 @@ def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mappin
             "settings": settings,
             "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
             "files": [file_digest(path) for path in _files_in(named)],
+            "own": protocol.inputs(each.settings),
             "uneven": astuple(job.config.prompts.uneven) if protocol.needs is Needs.PROMPTS else None,
             "built_in": _built_in_data(),
             "baseline": None if protocol.needs is Needs.MODEL else job.config.baseline.model_dump(),

@@ -20,7 +20,7 @@ from circuiteval.results.claims import find_claims
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.store import save_result, set_aside
 from circuiteval.runner import provenance
-from circuiteval.runner.follow_ups import next_command, with_command
+from circuiteval.runner.follow_ups import next_command, with_commands
 from circuiteval.runner.job import Job
 from circuiteval.runner.reuse import find_earlier, key_of
 from circuiteval.runner.selection import Selected, select
@@ -157,7 +157,7 @@ class Run:
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
         whole = read <= context.done.keys()
-        flagged = [with_command(flag, each.name, self.job, self.result.provenance) for flag in findings.flags]
+        flagged = [with_commands(flag, each.name, self.job, self.result.provenance) for flag in findings.flags]
         info = ProtocolInfo(
             **each.protocol.described(context.graph.level),
             reading=findings.reading,

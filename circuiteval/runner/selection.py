@@ -40,7 +40,7 @@ def select(config: Mapping[str, Any]) -> list[Selected]:
         if not takers:
             known = [*own, *(f"{name}.{setting}" for name, member in members.items() for setting in member)]
             raise unknown("key", f"protocol.{key}", [f"protocol.{each}" for each in known])
-        for member in takers:
+        for member in takers if value is not None else ():
             member[key] = value
     only = [config["only"]] if isinstance(config["only"], str) else config["only"]
     if only is not None and not (isinstance(only, list) and only):
@@ -49,7 +49,9 @@ def select(config: Mapping[str, Any]) -> list[Selected]:
         if str(name) not in members:
             raise unknown(f"member of {config['name']}", str(name), members)
     checked = {name: _selected(member, f"protocol.{name}.") for name, member in members.items()}
-    return _in_order([name for name in members if only is None or name in only], checked)
+    # A list of protocols from Python is no bundle: each was asked for.
+    wanted = [name for name, each in checked.items() if own is config or each.protocol.wanted(each.settings)]
+    return _in_order([name for name in members if name in (only or wanted)], checked)
 
 
 def _selected(config: Mapping[str, Any], prefix: str) -> Selected:

@@ -41,7 +41,7 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
     circuit = _circuit(job, selected) if needs != {Needs.MODEL} else Circuit(())
     source = _prompt_source(job, circuit) if Needs.PROMPTS in needs else None
 
-    info = job.model.info if job.model else read_model_info(config.model.name, config.model.revision, config.model.bos)
+    info = _model_info(job, reads_facts=needs == {Needs.MODEL})
     if circuit.model and not info.is_called(circuit.model):
         raise InputError(
             f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
@@ -72,6 +72,18 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
     if config.model.dtype != "float32":
         note(f"The weights are {config.model.dtype}, which rounds each logit coarsely.")
     return context
+
+
+def _model_info(job: Job, reads_facts: bool) -> ModelInfo:
+    config = job.config.model
+    info = job.model.info if job.model else read_model_info(config.name, config.revision, config.bos)
+    if reads_facts and config.bos is None and info.tokenizer.bos_opens_turns:
+        note(
+            f"This model's BOS, {info.tokenizer.hf.bos_token}, opens a turn of chat, so it was left off plain text. "
+            "model.bos=true puts it first."
+        )
+        info = replace(info, tokenizer=info.tokenizer.without_bos())
+    return info
 
 
 def _check_no_circuit(job: Job, protocol: str) -> None:

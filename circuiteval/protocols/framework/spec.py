@@ -30,7 +30,7 @@ class EmittedFile(NamedTuple):
     """A file beside `result.json`. It is made from the result, so a protocol that is reused gives it too."""
 
     name: str
-    content: Callable[[Result], str | None]  # None where this result has no such file
+    content: Callable[[Result], str | bytes | None]  # None where this result has no such file
 
 
 class NextStep(NamedTuple):
@@ -66,6 +66,9 @@ class ProtocolSpec(Description):
     upstream: tuple[str, ...] = ()  # protocols that are run for it, and whose findings it reads in `RunContext.done`
     follows: tuple[str, ...] = ()  # protocols whose findings it reads if they are in the same run
     check: Callable[[RunContext, Any], object] = lambda context, settings: None  # refuses bad input before weights load
+    # JSON-like data on which its figures depend, besides its settings and the files that they name. `resume` sees it.
+    inputs: Callable[[Any], object] = lambda settings: None
+    wanted: Callable[[Any], bool] = lambda settings: True  # False leaves it out of a bundle, unless `only` names it
     judges_circuit: bool = True  # False if it also runs with circuit=none
     search: Search | None = None
     emits: tuple[EmittedFile, ...] = ()

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from circuiteval.reporting.figures import circuit, curves, discovery, follow_ups, gates, nodes, scan
+from circuiteval.reporting.figures import circuit, curves, discovery, edit, features, follow_ups, gates, nodes, scan
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.results import Result
 
@@ -27,6 +27,8 @@ MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
     "causal_trace.prompts": follow_ups.traces,
     "logit_lens.prompts": follow_ups.lenses,
     "censor_audit.replies": follow_ups.audits,
+    "features.cases": features.features,
+    "edit.prompts": edit.before_and_after,
 }
 
 

@@ -31,3 +31,4 @@ class Picture:
     title: str
     caption: str  # how to read it; also a plot's alt text
     content: Figure | Sequence[Passage]
+    case: tuple[str, int] | None = None  # the follow-up that it shows: a protocol, and its flag's `case`
