@@ -11,6 +11,7 @@ model:
   bos: null  # null: put BOS first if the tokenizer has one; before facts, not if it opens a turn of chat
   dtype: float32
   revision: null
+  edit: null  # the edit.safetensors of +protocol=edit, which is applied to the weights as they load
 circuit:
   level: auto  # nodes or edges; auto: edges if the circuit has some, unless top_k or universe is set
   universe: auto  # heads or heads_and_mlps; auto: what a circuit file states, else with MLPs only if it names one

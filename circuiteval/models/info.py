@@ -12,10 +12,12 @@ from typing import Any
 from circuiteval.core import InputError, digest, file_digest
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.architectures import is_parallel, layer_without_heads, unknown_part
+from circuiteval.models.edits import Edit
 from circuiteval.models.hub import CONFIG, Source, cannot_load, find_source, first_line
 from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
 
+LOADED = "weights-"  # begins the revision of a model that the caller has loaded
 UNLIMITED_CONTEXT = 1 << 20
 MODEL_FILES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", NATIVE_WEIGHTS)
 
@@ -37,6 +39,18 @@ class ModelInfo:
     no_mlps: str | None = None
     source: Source | None = None  # None for a model that the caller has loaded
     native: Mapping[str, Any] | None = None  # the config of one of TransformerLens's own models
+    edit: Edit | None = None  # what is applied to the checkpoint's weights
+
+    def with_edit(self, edit: Edit) -> "ModelInfo":
+        """A model that the caller has loaded has no revision to go by, so its weights are compared when they load."""
+        if edit.revision != self.revision and not any(
+            each.startswith(LOADED) for each in (edit.revision, self.revision)
+        ):
+            raise InputError(
+                f"The edit was made for {edit.model} at revision {edit.revision}, and this is {self.name} at revision "
+                f"{self.revision}. Choose that model and revision, or make the edit again for this one."
+            )
+        return replace(self, edit=edit)
 
     def is_called(self, name: str) -> bool:
         """Whether `name` means this model: `gpt2` and `gpt2-small` are `openai-community/gpt2`, or a folder `gpt2`."""

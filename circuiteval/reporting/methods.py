@@ -119,6 +119,8 @@ def _model(made: Mapping[str, Any]) -> Sentences:
         f"{made['dtype']}, with the checkpoint's weights neither folded nor centred, and "
         f"{'with' if made['bos'] else 'without'} a beginning-of-sequence token prepended.",
     )
+    if made.get("edit"):
+        yield "model edit", f"Its weights had been edited (hash {made['edit']}): {made['edit_description']}."
 
 
 def _circuit(result: Result) -> Sentences:

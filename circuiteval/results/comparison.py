@@ -78,6 +78,7 @@ def comparison_of(a: Result, b: Result) -> Comparison:
 def _set_up(result: Result, other: Result) -> dict[str, Any]:
     """What an earlier release didn't record is no difference."""
     made = {key: result.provenance[key] for key in SET_UP if key in result.provenance and key in other.provenance}
+    made["edit"] = result.provenance.get("edit") or "none"
     made["circuiteval"] = result.provenance.get("versions", {}).get("circuiteval")
     groups: dict[str, Mapping[str, Any]] = {"baseline": result.config.get("baseline", {})}
     if "ablation" in result.provenance:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from circuiteval.results.record import Result
 
-OF_MODEL = ("model", "revision", "dtype", "bos")
+OF_MODEL = ("model", "revision", "edit", "dtype", "bos")
 # A run that reads no prompts has no prompts_hash or ablation, and goes with any.
 IDENTITY = (*OF_MODEL, "circuit_hash", "universe", "prompts_hash", "ablation", "ablation_hash", "fitted_hash", "seed")
 
 
 def identity(result: Result) -> dict[str, object]:
-    return {key: result.provenance[key] for key in IDENTITY if result.provenance.get(key) is not None}
+    stated = {key: result.provenance[key] for key in IDENTITY if result.provenance.get(key) is not None}
+    # To have no edit is no gap that any edit may fill.
+    return {"edit": None} | stated
 
 
 def kindred(results: Sequence[Result]) -> list[list[Result]]:

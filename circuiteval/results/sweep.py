@@ -22,6 +22,7 @@ COMPARED = ("circuit", "ablation")
 # For each group: what identifies its contents, and the keys that account for a difference there.
 CONTENTS = {
     "model": ("revision", ("model",)),
+    "model.edit": ("edit", ("model",)),
     "circuit": ("circuit_hash", ("circuit", "model")),
     "prompts": ("prompts_hash", ("prompts", "model", "seed")),
     "ablation": ("ablation_hash", ("ablation",)),
@@ -167,7 +168,7 @@ def _told_apart(results: Sequence[Result]) -> list[dict[str, str]]:
         for (name, _), jobs in alike.items():
             if len({hashed for hashed, _ in jobs}) > 1:
                 for hashed, each in jobs:
-                    each[group] = f"{name} #{hashed[:6]}"
+                    each[group] = f"{name or each.get(group)} #{hashed[:6]}"
     return chosen
 
 

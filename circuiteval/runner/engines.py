@@ -1,33 +1,41 @@
 """Loads a model once for all the jobs of a process that use it."""
 
 import gc
+from contextlib import ExitStack
 from dataclasses import replace
 
 from circuiteval.core import Progress, note
 from circuiteval.engine.engine import Engine
 from circuiteval.models import ModelInfo
-from circuiteval.models.model import Model, choose_device, load_model, slow_dtype
+from circuiteval.models.model import Model, choose_device, load_model, slow_dtype, with_its_edit
 from circuiteval.runner.job import Job
 
 _latest: dict[tuple[object, ...], Engine] = {}
+_latest_edit = ExitStack()
 
 
-def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress) -> Engine:
+def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress, until_done: ExitStack) -> Engine:
+    """An edit goes on before the engine copies any weights. `until_done` takes it off a caller's model again."""
     config = job.config
     options = (config.engine, config.batch_size, config.cache_mb)
-    key = (info.name, info.revision, info.tokenizer.bos, config.model.dtype, config.device, *options)
+    weights = (info.name, info.revision, info.edit and info.edit.digest, config.model.dtype)
+    key = (*weights, info.tokenizer.bos, config.device, *options)
     if job.model is not None:
         _warn(job.model, progress)
-        engine = Engine(replace(job.model, info=info), *options, level)
+        model = replace(job.model, info=info)
+        until_done.enter_context(with_its_edit(model))
+        engine = Engine(model, *options, level)
     elif key in _latest:
         engine = _latest[key]
     else:
         # Two models may not fit together.
         _latest.clear()
+        _latest_edit.close()
         gc.collect()
         progress.announce(f"Loading {info.name}")
         model = load_model(info, config.model.dtype, choose_device(config.device))
         _warn(model, progress)
+        _latest_edit.enter_context(with_its_edit(model))
         engine = _latest[key] = Engine(model, *options, level)
     engine.batcher.progress = progress
     return engine

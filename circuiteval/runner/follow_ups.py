@@ -20,36 +20,43 @@ def with_commands(flag: Flag, protocol: str, job: Job, provenance: Mapping[str, 
         return flag
 
     def command(name: str, overrides: Mapping[str, Any]) -> str:
-        words = [f"{key}={_value(key, to)}" for key, to in overrides.items()]
-        return command_line([f"+protocol={name}", *_same_model(job, provenance), *words])
+        return command_line([f"+protocol={name}", *_same_model(job, provenance), *_words(overrides)])
 
     if flag.repeat is not None:
         defaults = catalogue.option("protocol", protocol)
         own = {f"protocol.{key}": to for key, to in flag.repeat.items() if to != defaults[key]}
         flag = replace(flag, command=command(protocol, own))
-    steps = [
-        replace(step, command=command(step.protocol, {key: to for key, to in step.overrides.items() if to is not None}))
-        for step in flag.steps
-    ]
+    steps = [replace(step, command=command(step.protocol, _given(step.overrides))) for step in flag.steps]
     return replace(flag, steps=steps)
 
 
 def next_command(step: NextStep | None, job: Job, provenance: Mapping[str, Any], folder: Path | None) -> Flag | None:
     if step is None or folder is None:
         return None
-    if job.model is not None:
+    if job.model is not None or step.protocol is None:
         return Flag(step.text)
     # The command goes into the report, which shouldn't name a user's home.
     folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    words = [f"+protocol={step.protocol}"]
-    for group, name in step.files.items():
-        words += [f"{group}=file", f"{group}.path={override_value('path', str(folder / name))}"]
-    words += [f"ablation={job.config.ablation.name}", *_same_model(job, provenance), *_changed(job, CARRIED)]
-    return Flag(step.text, command=command_line(words))
+    own: dict[str, Any] = {}
+    for key, name in step.files.items():
+        path = str(folder / name)
+        own |= {key: "file", f"{key}.path": path} if key in catalogue.GROUPS else {key: path}
+    own |= _given(step.overrides) | _given({"ablation": provenance.get("ablation")})
+    same = [word for word in _same_model(job, provenance) if word.partition("=")[0] not in own]
+    return Flag(
+        step.text, command=command_line([f"+protocol={step.protocol}", *_words(own), *same, *_changed(job, CARRIED)])
+    )
 
 
-def _value(key: str, to: Any) -> str:
-    return str(to) if key in catalogue.GROUPS else override_value(key.rpartition(".")[2], to)
+def _given(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: to for key, to in overrides.items() if to is not None}
+
+
+def _words(overrides: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{key}={to if key in catalogue.GROUPS else override_value(key.rpartition('.')[2], to)}"
+        for key, to in overrides.items()
+    ]
 
 
 def _same_model(job: Job, made: Mapping[str, Any]) -> list[str]:
@@ -57,6 +64,7 @@ def _same_model(job: Job, made: Mapping[str, Any]) -> list[str]:
     built_in = choice in catalogue.options("model") and catalogue.option("model", str(choice))["name"] == name
     words = [f"model={choice}"] if built_in else ["model=hf", f"model.name={name}"]
     words += [] if Path(name).is_dir() else [f"model.revision={made['revision']}"]
+    words += _words(_given({"model.edit": job.config.model.edit}))
     words += [f"model.bos={str(made['bos']).lower()}", f"model.dtype={made['dtype']}"]
     return [*words, *_changed(job, ("engine", "device", "wandb.mode")), f"seed={job.config.seed}"]
 

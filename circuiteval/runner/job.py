@@ -27,6 +27,7 @@ class ModelConfig(Option):
     bos: bool | None
     dtype: Literal["float32", "bfloat16", "float16"]
     revision: str | None
+    edit: str | None = None
 
 
 class CircuitConfig(Option):

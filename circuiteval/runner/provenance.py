@@ -39,6 +39,7 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
     made: dict[str, Any] = {"model": info.name, "revision": info.revision, "dtype": job.config.model.dtype}
     made |= {"bos": info.tokenizer.bos, "n_layers": info.n_layers, "n_heads": info.n_heads}
     made |= {"d_model": info.d_model, "parallel": info.parallel}
+    made |= {"edit": info.edit and info.edit.digest, "edit_description": info.edit and info.edit.description}
     if has_circuit:
         made |= of_circuit(circuit, context.selection) | {"task": context.task_name}
     if len(prompts):

@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,12 +46,14 @@ class Run:
         self.job, self.folder, self.progress, self.earlier = job, folder, progress, earlier
         self.failure: BaseException | None = None
         self.planned: Sequence[str] = ()
+        self._until_done = ExitStack()
         choices, config = {group: job.choices.get(group) for group in GROUPS}, job.config.model_dump(mode="json")
         self.result = Result(choices=choices, config=config, provenance=provenance.of_job(job), arguments=job.arguments)
 
     def execute(self) -> Result:
         try:
-            self._protocols()
+            with self._until_done:
+                self._protocols()
             self.result.status = "ok" if self.failure is None else self.result.status
         except KeyboardInterrupt:
             self.result.status, self.result.error = "interrupted", "Interrupted."
@@ -111,7 +114,7 @@ class Run:
         from circuiteval.runner.engines import engine_for
 
         try:
-            engine = engine_for(self.job, info, level, self.progress)
+            engine = engine_for(self.job, info, level, self.progress, self._until_done)
             choice = engine.choice(level)
         except Exception as error:
             raise _NoEngine from error
@@ -181,6 +184,7 @@ class Run:
         result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
         if findings.found is not None:
             result.provenance |= provenance.of_circuit(circuit_of(findings.found, FOUND), findings.found)
+        result.protocols[name] = info
         step = None if info.error else protocols()[name].next_step(result)
         result.protocols[name] = replace(info, next_step=next_command(step, self.job, result.provenance, self.folder))
         if "circuit_hash" in result.provenance:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError, listed, note
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.models import ModelInfo, read_model_info
+from circuiteval.models.edits import read_edit
 from circuiteval.prompts import MIN_GROUP, Prompt
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, read_prompts
@@ -56,7 +57,7 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
         circuit, selection = placed(circuit, info)
     if needs != {Needs.MODEL}:
         info.require_nodes(selection.graph.mlps)
-    load = partial(load_engine, info, selection.graph.level)
+    load = cache(partial(load_engine, info, selection.graph.level))  # an edit must go on only once
     context = RunContext(info, load, config.seed, config.baseline, config.ablation, circuit, selection)
     context.planned, context.task_name = [each.name for each in selected], circuit.task
     for each in selected:
@@ -77,6 +78,8 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
 def _model_info(job: Job, reads_facts: bool) -> ModelInfo:
     config = job.config.model
     info = job.model.info if job.model else read_model_info(config.name, config.revision, config.bos)
+    if config.edit is not None:
+        info = info.with_edit(read_edit(Path(config.edit).expanduser()))
     if reads_facts and config.bos is None and info.tokenizer.bos_opens_turns:
         note(
             f"This model's BOS, {info.tokenizer.hf.bos_token}, opens a turn of chat, so it was left off plain text. "

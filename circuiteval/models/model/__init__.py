@@ -3,5 +3,6 @@
 from circuiteval.models.model.adopting import adopt_model
 from circuiteval.models.model.bridged import Model
 from circuiteval.models.model.devices import choose_device, slow_dtype
+from circuiteval.models.model.editing import with_its_edit
 from circuiteval.models.model.loading import load_model
 from circuiteval.models.model.rounding import tolerance

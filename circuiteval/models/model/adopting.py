@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from circuiteval.core import InputError
-from circuiteval.models.info import make_model_info, make_native_info
+from circuiteval.models.info import LOADED, make_model_info, make_native_info
 from circuiteval.models.model.alterations import Alteration, author, find_alterations
 from circuiteval.models.model.bridged import Model, boot, examined
 from circuiteval.models.model.devices import require_one_device
@@ -83,4 +83,4 @@ def _revision(model: torch.nn.Module, alterations: list[Alteration]) -> str:
     for weight in model.parameters():
         hashed.update(weight.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     # What a hook does can't be hashed, so `resume` must never find this model again.
-    return "weights-" + hashed.hexdigest()[:16] + (f"-altered-{uuid.uuid4().hex[:8]}" if alterations else "")
+    return LOADED + hashed.hexdigest()[:16] + (f"-altered-{uuid.uuid4().hex[:8]}" if alterations else "")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from circuiteval.circuits import EDGES, Graph
@@ -37,8 +38,9 @@ class NextStep(NamedTuple):
     """A run on some emitted files, with the same model and ablation."""
 
     text: str
-    protocol: str
-    files: Mapping[str, str]  # for a config group, the name of its file
+    protocol: str | None  # None where no command can say it
+    files: Mapping[str, str]  # for a config group or a key, the name of its file
+    overrides: Mapping[str, Any] = MappingProxyType({})  # by whole key; None leaves one out
 
 
 class Search(NamedTuple):

@@ -1,0 +1,1 @@
+"""Changes a model's weights, and measures what that did."""

@@ -1,0 +1,77 @@
+"""Edit: change a model's weights, and measure what that did."""
+
+from typing import Any
+
+import pandas as pd
+
+from circuiteval.engine import analyses
+from circuiteval.models.edits import EDIT_FILE
+from circuiteval.protocols import EmittedFile, Findings, RunContext, eval_spec
+from circuiteval.protocols.attribution.edit import changes, effects, stored
+from circuiteval.protocols.attribution.edit.request import Settings, check
+from circuiteval.protocols.framework.spec import NextStep
+from circuiteval.results import Result
+
+FACT_SCANS = ("consistency", "boundary")
+
+
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    request = check(context, settings)
+    old = effects.old_answer(context, request.wanted, request.old_answer) if request.wanted else None
+    if settings.method == "rome":
+        assert old is not None
+        made = changes.rome(context, request, settings, findings, old.completion)
+    else:
+        made = changes.scale(request, settings, findings)
+    effects.measure(context, request, made, old, findings)
+    findings.metrics.sort(key=lambda metric: metric.id.endswith(("_before", ".layer", ".size")))
+    findings.method = f"{findings.method} {effects.METHOD}"
+    findings.tables |= stored.tables_of(analyses.edited.edit_of(context.engine, made))
+    _say_what_changed(findings, findings.tables["prompts"])
+    if context.model_info.edit:
+        findings.caveats.append(f"'Before' is the model with model.edit. The new {EDIT_FILE} holds both edits.")
+
+
+def _say_what_changed(findings: Findings, prompts: pd.DataFrame) -> None:
+    def moved(row: dict[Any, Any], column: str) -> str:
+        return f"{row[f'{column}_before']:.2g} to {row[f'{column}_after']:.2g}"
+
+    for row in prompts[prompts["role"] == "prompt"].to_dict("records"):
+        old = (
+            ""
+            if row["old_answer"] == row["answer"]
+            else f", and {row['old_answer']!r} from {moved(row, 'old_probability')}"
+        )
+        findings.flag(
+            "Edited", f"After {row['prompt']!r}, {row['answer']!r} goes from p = {moved(row, 'probability')}{old}."
+        )
+    for row in prompts[(prompts["role"] == "neighbour") & ~prompts["greedy_after"]].to_dict("records"):
+        findings.flag(
+            "Lost", f"{row['prompt']!r} no longer gives {row['answer']!r}: p goes from {moved(row, 'probability')}."
+        )
+
+
+def _scan_again(result: Result) -> NextStep:
+    settings = result.protocols["edit"].settings
+    text = f"Scan the model with {EDIT_FILE}, and `compare` that with a scan without it."
+    if not isinstance(settings["facts"], str | None):
+        return NextStep(text, None, {})
+    own = {f"protocol.{scan}.{key}": settings[key] for scan in FACT_SCANS for key in ("facts", "columns", "split")}
+    only = {"protocol.only": list(FACT_SCANS) if settings["method"] == "rome" else None}
+    return NextStep(text, "evals", {"model.edit": EDIT_FILE}, only | own)
+
+
+PROTOCOL = eval_spec(
+    id="edit",
+    title="Edit: a change of weights, and its side effects",
+    question="Does the edit do what was asked, and what else does it change?",
+    shows="that this change of weights has these effects on these prompts",
+    does_not_show="that the fact was stored where it was edited, or that nothing else has changed",
+    evidence="intervention",
+    run=run,
+    settings=Settings,
+    check=check,
+    bundles=(),
+    emits=(EmittedFile(EDIT_FILE, stored.edit_file),),
+    next_step=_scan_again,
+)
