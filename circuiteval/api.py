@@ -11,6 +11,7 @@ from circuiteval.circuits import Circuit
 from circuiteval.circuits.readers.files import circuit_from_data
 from circuiteval.core import InputError, unknown, validated
 from circuiteval.files.frames import as_records, is_table, plain_data
+from circuiteval.protocols.fact_prompts import FACTS_TASK
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish
@@ -116,7 +117,7 @@ def _named_or_file(group: str, given: object, default: str) -> Option:
     if not isinstance(given, str | os.PathLike):
         return "inline", {}
     if isinstance(given, str) and not Path(given).suffix and not os.path.isfile(given):
-        names = catalogue.circuit_names() if group == "circuit" else catalogue.task_names()
+        names = catalogue.circuit_names() if group == "circuit" else [*catalogue.task_names(), FACTS_TASK]
         if given not in names:
             raise unknown(group, given, names)
         return given, catalogue.option(group, given)

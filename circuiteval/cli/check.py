@@ -23,7 +23,10 @@ def check(argv: list[str]) -> int:
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
     with gathered_caveats() as notes:
-        _describe(prepare_stored(job, selected[0])[0] if selected[0].source else prepare(job, selected, no_weights))
+        stored = selected[0].source
+        _describe(
+            prepare_stored(job, selected[0])[0] if stored else prepare(job, selected, no_weights, ask_model=False)
+        )
     for note in notes:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")

@@ -1,8 +1,10 @@
 """One view of a Hugging Face tokenizer that adds nothing unasked."""
 
 import unicodedata
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
+
+from jinja2 import TemplateError
 
 from circuiteval.core import InputError, shown
 from circuiteval.models.hub import Source, first_line
@@ -26,10 +28,11 @@ class Tokenizer:
         """Whether BOS is the chat template's turn marker, which opens the model's own turn too."""
         if not (self.hf.bos_token and getattr(self.hf, "chat_template", None)):
             return False
-        asked, answering = (
-            self.hf.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=turn)
-            for turn in (False, True)
-        )
+        render = partial(self.hf.apply_chat_template, [{"role": "user", "content": "a"}], tokenize=False)
+        try:
+            asked, answering = render(), render(add_generation_prompt=True)
+        except TemplateError:  # It takes no plain question, so it shows no turn.
+            return False
         return bool(answering.count(self.hf.bos_token) > asked.count(self.hf.bos_token))
 
     def without_bos(self) -> "Tokenizer":

@@ -41,6 +41,10 @@ ALIGNED = (
     "In {} of them the counterfactual had another length. It ran unchanged, and each position of the prompt read the "
     "token that difflib's SequenceMatcher pairs it with, differing blocks being aligned from their ends."
 )
+FROM_FACTS = (
+    "made of the facts {}{}: each is a phrasing whose greedy completion was right, with another such fact of its "
+    "domain, in the same words, as its counterfactual and wrong answer"
+)
 SEEN = "The circuit had been found on {} of these prompts, so its figures are not those of held-out data."
 CONTROLS = (
     "A pass was called uninformative if the empty circuit or half of the random sets passed too, and a fail if the "
@@ -163,6 +167,11 @@ def _prompts(result: Result) -> str:
     source = f"from {PurePath(path).name}" if path else f"from the {made['task']} task's templates"
     if result.choices.get("prompts") == "inline":
         source = "that were given as rows"
+    elif result.config["prompts"].get("task") == "facts":
+        domain = result.config["prompts"].get("domain")
+        source = FROM_FACTS.format(
+            source if path else "that are built in", f", in the domain “{domain}”" if domain else ""
+        )
     dropped = f", after dropping {counted(made['prompts_dropped'], 'invalid row')}" if made["prompts_dropped"] else ""
     return f"We used {made['prompts_n']} prompts {source} (hash {made['prompts_hash']}){dropped}."
 

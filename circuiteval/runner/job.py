@@ -51,10 +51,11 @@ class CircuitConfig(Option):
 
 
 class PromptsConfig(TableSettings, Option):
-    """A file's `path`, or a built-in `task`. With neither, the circuit's task."""
+    """A file's `path`, or a built-in `task`. With neither, the circuit's task. The task `facts` may have a path too."""
 
     path: str | None = None
     task: str | None = None
+    domain: str | None = None
     n: int | None = Field(ge=1)
     counterfactual: str | None
     on_invalid: Literal["error", "drop"]

@@ -1,4 +1,4 @@
-"""Reads and checks everything that a job needs, short of the weights."""
+"""Reads and checks everything that a job needs, before any protocol runs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,6 +20,7 @@ from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, rea
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Needs, RunContext
+from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, fact_prompts, read_fact_task
 from circuiteval.protocols.framework.findings import FEW_TEMPLATES
 from circuiteval.runner.fitting import set_prompts_aside
 from circuiteval.runner.job import Job
@@ -33,7 +34,10 @@ DEFAULT_TASK = "ioi"
 DEFAULT_PROMPTS = 200
 
 
-def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo, str], "Engine"]) -> RunContext:
+def prepare(
+    job: Job, selected: Sequence[Selected], load_engine: Callable[[ModelInfo, str], "Engine"], ask_model: bool = True
+) -> RunContext:
+    """Only `prompts=facts` needs the weights, to ask which facts the model knows. `ask_model=False` spares that."""
     config = job.config
     needs, search = {each.protocol.needs for each in selected}, selected[0].protocol.search
     if search:
@@ -42,7 +46,7 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
     circuit = _circuit(job, selected) if needs != {Needs.MODEL} else Circuit(())
     source = _prompt_source(job, circuit) if Needs.PROMPTS in needs else None
 
-    info = _model_info(job, reads_facts=needs == {Needs.MODEL})
+    info = _model_info(job, reads_facts=needs == {Needs.MODEL} or isinstance(source, FactTask))
     if circuit.model and not info.is_called(circuit.model):
         raise InputError(
             f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
@@ -64,6 +68,8 @@ def prepare(job: Job, selected: Sequence[Selected], load_engine: Callable[[Model
         for kind, readout in each.protocol.reads.items():
             context.reads[kind] = context.reads.get(kind, readout) | readout
     note(*circuit.caveats)
+    if isinstance(source, FactTask):
+        source, context.task_name = fact_prompts(context, source, ask_model), FACTS_TASK
     if source is not None:
         _add_prompts(context, job, source)
     for each in selected:
@@ -136,14 +142,22 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
     )
 
 
-def _prompt_source(job: Job, circuit: Circuit) -> Task | Sequence[Prompt]:
+def _prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prompt]:
     config = job.config.prompts
+    if config.task == FACTS_TASK and job.prompts is None:
+        if config.counterfactual is not None:
+            raise InputError("A fact's counterfactual is another fact of its domain. Leave prompts.counterfactual out.")
+        return read_fact_task(config.path, config, config.domain)
+    if config.domain is not None:
+        raise InputError("prompts.domain chooses among facts. Add prompts=facts, or leave it out.")
     if job.prompts is not None:
         return read_prompts(job.prompts, config, config.counterfactual)
     if config.path is not None:
         if config.task is not None:
             raise InputError("The prompts have both a task and a path. For a file, use prompts=file prompts.path=FILE.")
         return read_prompt_source(Path(config.path).expanduser(), config, config.counterfactual)
+    if config.task is None and circuit.task == FACTS_TASK:
+        raise InputError("The circuit was found on facts. Say which, as in prompts=facts prompts.domain=capitals.")
     if config.task is None and circuit.task is None:
         note(f"The circuit names no task, so the {DEFAULT_TASK} prompts were used. prompts=... chooses others.")
     return catalogue.task(config.task or circuit.task or DEFAULT_TASK)

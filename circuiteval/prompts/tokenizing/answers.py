@@ -24,6 +24,11 @@ class Scored(NamedTuple):
     multi_token: bool
 
 
+def differ_in_a_token(one: Tokens, other: Tokens) -> bool:
+    """False where one answer is the other, or its beginning."""
+    return any(a != b for a, b in zip(one, other, strict=False))
+
+
 def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Scored:
     """The first token at which they don't all agree. It must tell every answer from every wrong answer."""
     sides = []

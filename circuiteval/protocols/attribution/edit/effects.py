@@ -8,6 +8,7 @@ import pandas as pd
 
 from circuiteval.engine import analyses
 from circuiteval.models.edits import Change
+from circuiteval.prompts.tokenizing.answers import differ_in_a_token
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.attribution.edit.request import Request
 from circuiteval.protocols.evals.answers import Answers, own_answers
@@ -50,7 +51,7 @@ def old_answer(context: RunContext, wanted: Fact, given: str | None) -> OldAnswe
         words = sum(word.lower() not in FUNCTION_WORDS for word in WORD.findall(wanted.answer)) or 1
         (own,) = own_answers(context, [prompt], [words])
         text, tokens = own.text.strip(" "), own.tokens
-    is_rival = any(a != b for a, b in zip(tokens, answer_tokens(tokenizer, prompt, wanted.answer), strict=False))
+    is_rival = differ_in_a_token(tokens, answer_tokens(tokenizer, prompt, wanted.answer))
     return OldAnswer(text, analyses.scoring.Completion(tokenizer.encode(prompt), tokens), is_rival)
 
 

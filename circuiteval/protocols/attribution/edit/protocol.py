@@ -12,6 +12,14 @@ from circuiteval.protocols.attribution.edit.request import Settings, check
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result
 
+HEADLINES = (
+    "edit.efficacy",
+    "edit.paraphrase",
+    "edit.in_context",
+    "edit.greedy",
+    "edit.neighbourhood",
+    "edit.corpus_kl",
+)
 FACT_SCANS = ("consistency", "boundary")
 
 
@@ -24,7 +32,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     else:
         made = changes.scale(request, settings, findings)
     effects.measure(context, request, made, old, findings)
-    findings.metrics.sort(key=lambda metric: metric.id.endswith(("_before", ".layer", ".size")))
+    findings.metrics.sort(key=lambda metric: metric.id not in HEADLINES)
     findings.method = f"{findings.method} {effects.METHOD}"
     findings.tables |= stored.tables_of(analyses.edited.edit_of(context.engine, made))
     _say_what_changed(findings, findings.tables["prompts"])

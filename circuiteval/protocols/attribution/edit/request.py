@@ -8,12 +8,13 @@ from pydantic import Field
 
 from circuiteval.circuits import Node
 from circuiteval.circuits.readers.spelling import parse_node, split_nodes
-from circuiteval.core import InputError, located, unknown
+from circuiteval.core import InputError, located
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
 from circuiteval.protocols.evals.answers import check_fact
 from circuiteval.protocols.evals.datasets import Fact, Source, fact_from, read_facts, source_of
+from circuiteval.protocols.evals.domains import in_domain
 from circuiteval.protocols.evals.phrases import subject_spans
 
 HELD_OUT_EVERY = 8  # one line of the corpus in so many is only measured on
@@ -37,7 +38,7 @@ class Settings(TableSettings):
     old_answer: str | None
     layer: int | None = Field(ge=0)
     steps: int = Field(ge=1, le=1000)
-    nodes: Any
+    nodes: str | list[Any] | None
     factor: float | None
     facts: Source
     domain: str | None
@@ -71,12 +72,9 @@ def check(context: RunContext, settings: Settings) -> Request:
     prompt = (settings.prompt or "").strip(" \t")
     listed = next((fact for fact in facts if prompt in fact.templates.values()), None)
     wanted = _wanted(settings, listed)
-    domain = _domain(settings, facts) or (listed.domain if listed else None)
-    neighbours = [
-        fact
-        for fact in facts
-        if fact.answer and fact is not listed and domain in (None, fact.domain) and not _mentions_subject(fact, wanted)
-    ]
+    domain = listed.domain if listed and settings.domain is None else settings.domain
+    others = [fact for fact in in_domain(facts, domain) if fact.answer and fact is not listed]
+    neighbours = [fact for fact in others if not _mentions_subject(fact, wanted)]
     old_answer = settings.old_answer and settings.old_answer.strip()
     if not old_answer and wanted and listed and listed.answer != wanted.answer:
         old_answer = listed.answer
@@ -118,22 +116,13 @@ def _mentions_subject(fact: Fact, wanted: Fact | None) -> bool:
     return bool(wanted and wanted.subject and subject_spans(fact.prompt, wanted.subject))
 
 
-def _domain(settings: Settings, facts: list[Fact]) -> str | None:
-    if settings.domain is None:
-        return None
-    domains = list(dict.fromkeys(fact.domain for fact in facts))
-    if (domain := settings.domain.strip().lower()) not in domains:
-        raise unknown("domain", settings.domain, domains)
-    return domain
-
-
 def _nodes(context: RunContext, settings: Settings) -> list[Node]:
     if settings.method != "scale":
         return []
-    if not settings.nodes or settings.factor is None:
-        raise InputError("Name the nodes and the factor, as in: 'protocol.nodes=[L9H9,M3]' protocol.factor=0.5")
     given, info = settings.nodes, context.model_info
-    entries = split_nodes(given) if isinstance(given, str) else given if isinstance(given, list) else [given]
+    entries = split_nodes(given) if isinstance(given, str) else given
+    if not entries or settings.factor is None:
+        raise InputError("Name the nodes and the factor, as in: 'protocol.nodes=[L9H9,M3]' protocol.factor=0.5")
     with located("protocol.nodes"):
         nodes = sorted(set(map(parse_node, entries)))
         if outside := [node for node in nodes if node.layer >= info.n_layers or node.head >= info.n_heads]:

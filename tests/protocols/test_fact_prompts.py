@@ -1,0 +1,149 @@
+"""`prompts=facts`, and the BOS that facts are read with."""
+
+from collections import Counter
+from itertools import product
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from circuiteval import InputError, load_result
+from circuiteval.protocols.fact_prompts import Phrasing, _paired
+from tests import command_line, tiny
+from tests.protocols.edit.helpers import run
+from tests.protocols.evals.helpers import plain, write_rows
+
+TEMPLATES = ("ba ko {} li", "du ne {} ko")
+CIRCUIT = {"nodes": ["L0H1", "L1H2"], "at": ["SUBJECT", "END"]}
+TURNS = "{% for m in messages %}<|endoftext|>{{ m.role }} {{ m.content }}{% endfor %}"
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """The last is one that the model isn't taught."""
+    shared = {"domain": "Towns", "prompt": TEMPLATES[0], "paraphrases": [TEMPLATES[1], "no subject here"]}
+    taught = [{"subject": f"mu {word}", "answer": tiny.WORDS[i % 9]} for i, word in enumerate(tiny.WORDS[-12:])]
+    return [shared | row for row in [*taught, {"subject": "pu pu", "answer": "zzz"}]]
+
+
+@pytest.fixture(scope="module")
+def tiny_model(rows, tmp_path_factory):
+    """It has learnt twelve facts in the first template, and three of them in the second too."""
+    pairs = [*product(TEMPLATES[:1], rows[:12]), *product(TEMPLATES[1:], rows[:3])]
+    texts = [f"{template.format(row['subject'])} {row['answer']}." for template, row in pairs]
+    model, tokens = tiny.hf_model("gpt2"), torch.tensor(list(map(tiny.tokenizer().encode, texts)))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+    for _ in range(80):
+        optimizer.zero_grad()
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+    folder = tmp_path_factory.mktemp("taught")
+    model.save_pretrained(folder)
+    tiny.hf_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def facts(rows, tmp_path_factory):
+    others = [{"domain": "towns", "prompt": "mu mu", "answer": "li"}, rows[0] | {"domain": "rivers", "subject": "to"}]
+    return write_rows(tmp_path_factory.mktemp("facts") / "facts.jsonl", [*rows, *others])
+
+
+def on_facts(model, path, protocols="faith", **settings):
+    own = {"prompts.path": path, "prompts.domain": "towns", "baseline.sets": 1}
+    return run(model, protocols, settings=own | settings, circuit=CIRCUIT, prompts="facts")
+
+
+def test_the_prompts_are_the_phrasings_that_the_scan_finds_right(tiny_model, facts, rows, tmp_path):
+    result = on_facts(tiny_model, facts)
+    scan = run(tiny_model, "consistency", settings={"protocol.facts": rows}).tables["consistency.phrasings"]
+    (table,) = (table for name, table in result.tables.items() if name.endswith(".prompts"))
+    direct = table[table["template"] == TEMPLATES[0]]
+    assert (
+        sorted(direct["prompt"]) == sorted(scan.query("right and template == 'direct'")["prompt"]) and len(direct) == 12
+    )
+    assert set(table["prompt"]) <= set(scan.query("right")["prompt"])
+    assert dict(zip(direct["prompt"], direct["answer"], strict=True)) == {
+        TEMPLATES[0].format(row["subject"]): f" {row['answer']}" for row in rows[:12]
+    }
+    caveats = " ".join(caveat.text for caveat in result.caveats)
+    assert "1 of the 14 facts lack a subject" in caveats and "39 phrasings of 13 facts, 26 name their" in caveats
+    assert on_facts(tiny_model, write_rows(tmp_path / "back.jsonl", rows[::-1])).metrics == result.metrics
+
+
+def test_discover_writes_prompts_that_give_its_figure_again(tiny_model, facts, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
+    model = ["model=hf", f"model.name={tiny_model}", "ablation=counterfactual", "baseline.sets=1"]
+    on = ["prompts=facts", f"prompts.path={facts}", "prompts.domain=Towns"]
+    assert command_line.run("+protocol=discover", *model, *on, "protocol.size=40", f"hydra.run.dir={tmp_path}") == 0
+    found = load_result(tmp_path)
+    answers = {TEMPLATES[0].format(row["subject"]): f'[" {row["answer"]}"]' for row in rows}
+    for row in found.tables["discover.held_out"].query("template == @TEMPLATES[0]").to_dict("records"):
+        assert (row["answer"], row["wrong"]) == (answers[row["prompt"]], answers[row["counterfactual"]])
+        assert row["answer"] != row["wrong"] and row["positions"] == '{"SUBJECT": 10}'
+    files = {"circuit": tmp_path / "circuit.yaml", "ablation": "counterfactual", "settings": {"baseline.sets": 1}}
+    judged = run(tiny_model, "faith", prompts=tmp_path / "held_out.jsonl", **files)
+    assert judged.metric("FAITH.normalized").value == pytest.approx(found.metric("DISCOVER.faithfulness").value)
+    with pytest.raises(InputError, match="found on facts"):
+        run(tiny_model, "faith", **files)
+
+
+def test_check_shows_facts_without_the_weights(tiny_model, facts, monkeypatch, capsys):
+    monkeypatch.setattr("circuiteval.runner.engines.engine_for", None)
+    given = ["circuit=none", "prompts=facts", f"prompts.path={facts}", "prompts.domain=towns"]
+    assert command_line.run("check", "model=hf", f"model.name={tiny_model}", *given) == 0
+    shown = capsys.readouterr().out
+    assert "Prompts: 26" in shown and "SUBJECT" in shown and "A run keeps those that are right" in shown
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"prompts.domain": "town"}, "Did you mean 'towns'"),
+        ({"prompts.domain": "rivers"}, "0 have a partner .* 5 are needed"),
+        ({"prompts.counterfactual": "abc"}, "another fact of its domain"),
+        ({"prompts.task": "ioi", "prompts.path": None}, "Add prompts=facts"),
+    ],
+)
+def test_facts_that_make_no_prompts_are_refused(tiny_model, facts, settings, message):
+    with pytest.raises(InputError, match=message):
+        on_facts(tiny_model, facts, **settings)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(3, 4)), min_size=1, max_size=12))
+def test_each_phrasing_gets_a_partner_with_another_answer(drawn):
+    group = [Phrasing(None, str(i), "", 0, length, (answer,)) for i, (answer, length) in enumerate(drawn)]
+    pairs, answers = _paired(group, seed=0), {each.answer for each in group}
+    assert sorted(own.text for own, _ in pairs) == sorted(each.text for each in group if len(answers) > 1)
+    assert all(own.answer != other.answer for own, other in pairs)
+    if len(answers) == len(group):
+        assert Counter(own for own, _ in pairs) == Counter(other for _, other in pairs)
+
+
+def test_an_answer_is_never_set_against_its_own_beginning():
+    assert not _paired([Phrasing(None, "a", "", 0, 3, (1,)), Phrasing(None, "b", "", 0, 3, (1, 2))], seed=0)
+
+
+@pytest.mark.parametrize(
+    ("template", "bos", "expected"),
+    [
+        (TURNS + "{% if add_generation_prompt %}<|endoftext|>assistant{% endif %}", None, False),
+        (TURNS + "{% if add_generation_prompt %}<|endoftext|>assistant{% endif %}", True, True),
+        (TURNS + "{% if add_generation_prompt %} assistant{% endif %}", None, True),  # as in Llama 2
+        ("{{ raise_exception('A system message must come first.') }}", None, True),
+        (None, None, True),
+    ],
+)
+def test_a_bos_that_opens_turns_is_left_off_facts_alone(tmp_path, template, bos, expected):
+    tiny.save_model(tmp_path)
+    if template:
+        (tmp_path / "chat_template.jinja").write_text(template)
+    lens = run(tmp_path, "logit_lens", settings={"protocol.prompt": "ba ko", "protocol.answer": "li", "model.bos": bos})
+    assert lens.provenance["bos"] is expected
+    assert any("opens a turn of chat" in caveat.text for caveat in lens.caveats) is not expected
+    tokens = tiny.tokenizer(expected).encode("ba ko li")
+    with torch.no_grad():
+        wanted = plain("gpt2")(torch.tensor([tokens[:-1]])).logits[0, -1].softmax(-1)[tokens[-1]]
+    assert lens.tables["logit_lens.prompts"]["probability"].item() == pytest.approx(float(wanted), rel=1e-4)
+    assert run(tmp_path, "weights", circuit=["L0H1"], settings={"model.bos": bos}).provenance["bos"] is True
