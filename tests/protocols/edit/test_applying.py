@@ -113,7 +113,7 @@ def test_a_callers_model_is_bit_for_bit_unchanged(tiny_model, rome, stacked, sma
 
 
 def test_an_edit_for_other_weights_is_refused(tmp_path, rome):
-    with pytest.raises(InputError, match="The edit was made for .*tiny at revision files-"):
+    with pytest.raises(InputError, match=r"The edit was made for .*tiny at revision files-"):
         lens_probability(tiny.save_model(tmp_path, seed=1), **{"model.edit": file_of(rome)})
     finetuned = tiny.hf_model("gpt2")
     with torch.no_grad():
@@ -199,5 +199,5 @@ def test_a_damaged_or_foreign_file_is_refused(tiny_model, rome, tmp_path, monkey
 
 
 def test_a_folder_is_no_edit(tiny_model, rome):
-    with pytest.raises(InputError, match="Give the edit.safetensors"):
+    with pytest.raises(InputError, match=r"that \+protocol=edit wrote"):
         lens_probability(tiny_model, **{"model.edit": rome.folder})

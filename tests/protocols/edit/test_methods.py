@@ -158,7 +158,7 @@ def test_bad_input_is_refused_before_the_weights_load(tiny_model, monkeypatch, s
 
 
 def test_what_cannot_be_edited_is_refused(small):
-    with pytest.raises(InputError, match="would undo a factor of 0.5 on M1"):
+    with pytest.raises(InputError, match=r"would undo a factor of 0\.5 on M1"):
         edited(FAMILIES["Gemma 2"].given(), method="scale", nodes=["M1"], factor=0.5, **small)
     with pytest.raises(InputError, match="no plain output matrix"):
         edited(FAMILIES["TransformerLens, attention only"].given(), **ROME, **small)

@@ -64,6 +64,12 @@ def rome(
         f"{len(corpus)} sentences."
     )
     findings.caveats.append(NOT_LOCATED)
+    if found.nll[-1] >= analyses.rome.ENOUGH:
+        findings.caveats.append(
+            f"The search for δ stopped at protocol.steps={settings.steps}, with the answer's NLL at "
+            f"{found.nll[-1]:.2g} a token, and not below {analyses.rome.ENOUGH}. More steps or another layer "
+            "may do better."
+        )
     if versions[0].subject == 0:
         findings.caveats.append(
             "The subject is the prompt's first token, whose activations are unlike any other's, so the edit may miss "

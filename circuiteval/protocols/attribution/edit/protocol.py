@@ -45,18 +45,13 @@ def _say_what_changed(findings: Findings, prompts: pd.DataFrame) -> None:
         return f"{row[f'{column}_before']:.2g} to {row[f'{column}_after']:.2g}"
 
     for row in prompts[prompts["role"] == "prompt"].to_dict("records"):
-        old = (
-            ""
-            if row["old_answer"] == row["answer"]
-            else f", and {row['old_answer']!r} from {moved(row, 'old_probability')}"
-        )
-        findings.flag(
-            "Edited", f"After {row['prompt']!r}, {row['answer']!r} goes from p = {moved(row, 'probability')}{old}."
-        )
+        text = f"After {row['prompt']!r}, {row['answer']!r} goes from p = {moved(row, 'probability')}"
+        if row["old_answer"] != row["answer"]:
+            text += f", and {row['old_answer']!r} from {moved(row, 'old_probability')}"
+        findings.flag("Now the answer" if row["greedy_after"] else "Not the answer", f"{text}.")
     for row in prompts[(prompts["role"] == "neighbour") & ~prompts["greedy_after"]].to_dict("records"):
-        findings.flag(
-            "Lost", f"{row['prompt']!r} no longer gives {row['answer']!r}: p goes from {moved(row, 'probability')}."
-        )
+        text = f"{row['prompt']!r} no longer gives {row['answer']!r}: p goes from {moved(row, 'probability')}."
+        findings.flag("Lost", text)
 
 
 def _scan_again(result: Result) -> NextStep:
