@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from circuiteval.engine.analyses import direct_effects, generation, gradients, heads, lens, scoring, trace, weights
+    from circuiteval.engine.analyses import (
+        direct_effects,
+        features,
+        generation,
+        gradients,
+        heads,
+        lens,
+        sae_loading,
+        scoring,
+        trace,
+        weights,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,0 +1,1 @@
+"""SAE features: which of them serve an answer, or the hedges of a reply."""

@@ -1,0 +1,24 @@
+"""The settings of `features`."""
+
+from pydantic import Field
+
+from circuiteval.protocols.attribution.cases import CaseSettings
+
+MOST_TOP = 200
+MOST_RANDOM_SETS = 200
+
+
+class Settings(CaseSettings):
+    sae: str | None = Field(min_length=1)
+    sae_id: str | None = Field(min_length=1)
+    centred: bool | None
+    prompt: str | None
+    answer: str | None
+    anchor: str | None
+    question: str | None
+    reply: str | None
+    hedges: str | None
+    max_tokens: int = Field(ge=1)
+    top: int = Field(ge=1, le=MOST_TOP)
+    random_sets: int = Field(ge=1, le=MOST_RANDOM_SETS)
+    corpus: str | None
