@@ -122,6 +122,13 @@ class FeatureReader:
         return logprobs[0] - logprobs[1:]
 
     @torch.no_grad()
+    def error_effect(self, reading: Reading) -> float:
+        """The log-probability that is lost when the reconstruction stands in for the ranked tokens' activations."""
+        stream = _as_read(upload(reading.stream, self.device), self.centred)
+        error = (stream - self.sae.decode(self.sae.encode(stream))) * upload(reading.ranked, self.device)[:, None]
+        return reading.logprob - float(self._logprobs(reading.text, -error[None])[0])
+
+    @torch.no_grad()
     def fit(self, reading: Reading, mean: Float[np.ndarray, " width"], centred: bool) -> Fit:
         """On the ranked tokens but the first, whose activations are unlike the others' even where it isn't BOS."""
         stream = _as_read(upload(reading.stream[1:][reading.ranked[1:]], self.device), centred)

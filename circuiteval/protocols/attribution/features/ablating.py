@@ -33,6 +33,7 @@ class Ablated:
     alone: dict[int, float]  # by each chosen feature
     together: float  # by the top ones
     random: np.ndarray  # by each random set
+    error: float  # by the SAE's error, which no feature explains
 
 
 def rank(reader: "analyses.features.FeatureReader", cases: Sequence[Case], top: int) -> list[Ranked]:
@@ -50,7 +51,8 @@ def ablate(reader: "analyses.features.FeatureReader", ranked: Ranked, random_set
     singles = list(ranked.chosen[:, None])
     effects = reader.effects(ranked.reading, [*singles, ranked.top, *_random_sets(ranked, random_sets, seed)])
     alone = dict(zip(ranked.chosen.tolist(), effects[: len(singles)].tolist(), strict=True))
-    return Ablated(ranked, alone, float(effects[len(singles)]), effects[len(singles) + 1 :])
+    together, random = float(effects[len(singles)]), effects[len(singles) + 1 :]
+    return Ablated(ranked, alone, together, random, reader.error_effect(ranked.reading))
 
 
 def _random_sets(ranked: Ranked, count: int, seed: int) -> list[np.ndarray]:

@@ -108,7 +108,7 @@ def input_caveats(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: 
         caveats.append(
             f"No feature is read at a token with over {analyses.features.HUGE} times its text's median norm, as a "
             f"first token often has: {name_list([tokenizer.text_of(token) for token in dict.fromkeys(huge)])}. "
-            "If one is the subject, put some words before it."
+            "Its features count as silent, so if one is the subject, put some words before it."
         )
     if context.engine.model.dtype.itemsize < 4:
         caveats.append(

@@ -86,13 +86,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 def _report_effects(findings: Findings, prefix: str, ablated: Sequence[Ablated]) -> None:
     """Intervals resample the cases. One case's effect is exact, and its control has one over the random sets."""
-    effect, control = f"features.{prefix}effect", f"features.{prefix}random_effect"
+    effect, control, error = (f"features.{prefix}{name}" for name in ("effect", "random_effect", "error_effect"))
     if len(ablated) == 1:
         findings.exact(effect, ablated[0].together)
         findings.mean(control, ablated[0].random)
+        findings.exact(error, ablated[0].error)
     elif ablated:
         findings.mean(effect, np.array([each.together for each in ablated]))
         findings.mean(control, np.array([each.random.mean() for each in ablated]))
+        findings.mean(error, np.array([each.error for each in ablated]))
 
 
 PROTOCOL = eval_spec(
@@ -100,7 +102,7 @@ PROTOCOL = eval_spec(
     title="SAE features: what serves an answer",
     question="Which of an SAE's features raise the log-probability of an answer, or of a reply's hedges?",
     shows="how much log-probability is lost when single features of this SAE are ablated at single tokens",
-    does_not_show="that a feature means what its tokens and sentences suggest, or what the SAE's error carries",
+    does_not_show="that a feature means what its examples suggest, or that the SAE has every feature that matters",
     method=METHOD,
     evidence="intervention",
     run=run,

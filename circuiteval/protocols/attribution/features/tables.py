@@ -28,6 +28,7 @@ def case_table(ablated: Sequence[Ablated], fits: pd.DataFrame) -> pd.DataFrame:
             "features": len(each.ranked.top),
             "effect": each.together,
             "random_effect": each.random.mean(),
+            "error_effect": each.error,
         }
         for each in ablated
     )
@@ -91,7 +92,8 @@ def _effects(row: dict[Any, Any], top: list[dict[Any, Any]]) -> str:
         return "No active feature is estimated to raise that."
     return (
         f"Ablating the top {counted(len(top), 'feature')} costs {row['effect']:.3g} nats, against "
-        f"{row['random_effect']:.3g} for as many random ones. The strongest is {_strongest(top)}."
+        f"{row['random_effect']:.3g} for as many random ones and {row['error_effect']:.3g} for the SAE's error. "
+        f"The strongest is {_strongest(top)}."
     )
 
 
