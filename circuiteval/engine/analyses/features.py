@@ -63,7 +63,7 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    mean: Float[np.ndarray, " width"]  # NaN if no token counts
+    mean: Float[np.ndarray, " width"]
     peak: Float[np.ndarray, "text feature"]  # the highest activation
     peak_position: Int[np.ndarray, "text feature"]
 
@@ -158,7 +158,7 @@ class FeatureReader:
             return torch.cat(counted).sum(0).cpu().numpy().astype(float), sum(map(len, counted))
 
         sums, counts = zip(*self.engine.batcher.map([len(texts[i]) for i in order], work), strict=True)
-        return Survey(np.sum(sums, axis=0) / (sum(counts) or np.nan), peak, where)
+        return Survey(np.sum(sums, axis=0) / sum(counts), peak, where)
 
     @torch.no_grad()
     def promoted(self, features: Sequence[int], most: int) -> Int[np.ndarray, "feature token"] | None:

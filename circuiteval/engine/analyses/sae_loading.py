@@ -187,10 +187,8 @@ def _require_kind(kind: str) -> None:
 
 
 def _cannot_run(kind: str) -> InputError:
-    return InputError(
-        f"It is of the kind {shown(kind)}, which can't be run here. The kinds that can are {listed(KINDS)}. "
-        "SAELens's save_inference_model writes a BatchTopK SAE as a jumprelu."
-    )
+    hint = " SAELens's save_inference_model writes it as a jumprelu." if "batchtopk" in kind else ""
+    return InputError(f"It is of the kind {shown(kind)}, and only {listed(KINDS)} can be run here.{hint}")
 
 
 def _require_model(info: ModelInfo, trained_on: str | None) -> None:

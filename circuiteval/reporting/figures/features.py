@@ -55,7 +55,7 @@ def _caption(texts: Rows) -> str:
         scored = f"the hedges in the reply to {first['prompt']!r}"
     return (
         f"The log-probability of {scored} that is lost when one feature is ablated at one token, whose position is in "
-        "brackets. A bar is the exact effect, and a diamond the gradient's estimate."
+        "brackets. A bar is the exact effect, and a diamond the gradient's estimate. Only the largest are shown."
     ) + "".join(f" The anchor is {anchor['prompt']!r}." for anchor in anchors)
 
 

@@ -186,6 +186,24 @@ def test_an_ordinary_first_token_is_ranked_unless_it_is_bos(tiny_model, tmp_path
         assert {row["token"] for row in rows_of(result) if row["position"] == 0} == token
 
 
+def test_a_text_with_no_active_feature_or_no_token_to_fit_on_says_so(tiny_model, tmp_path):
+    model, sae = plain("gpt2"), dictionary()
+    sae.W_enc.data *= 0
+    sae.b_dec.data = run_with(model, WORDS.encode("te"), model.transformer.h[1])[1][1]
+    result = features(tiny_model, saved(tmp_path, sae), tmp_path, prompt="te")
+    assert "No active feature" in result.protocols["features"].flagged[0].text
+    assert list(result.tables) == ["features.cases"] and result.metric("features.l0").value == 0
+    alone = features(tiny_model, saved(tmp_path), tmp_path, prompt="te", run={"model.bos": False})
+    assert "No token but the first" in alone.metric("features.variance_explained").note
+
+
+def test_a_file_gives_a_case_for_each_row(tiny_model, tmp_path):
+    rows = [{"prompt": PROMPT, "answer": ANSWER}, {"prompt": "du ne", "answer": "ko", "anchor": "ne du"}]
+    result = features(tiny_model, saved(tmp_path), tmp_path, path=write_rows(tmp_path / "cases.jsonl", rows))
+    cases = [(row["case"], row["role"], row["prompt"]) for row in rows_of(result, "cases")]
+    assert cases == [(1, "prompt", PROMPT), (2, "prompt", "du ne"), (2, "anchor", "ne du")]
+
+
 def test_an_sae_that_doesnt_fit_gives_no_features(tiny_model, tmp_path):
     result = features(tiny_model, saved(tmp_path, dictionary(rotation()[:4])), tmp_path)
     assert result.verdicts == {"features": "undefined"}

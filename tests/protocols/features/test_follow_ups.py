@@ -79,9 +79,9 @@ def test_each_flag_is_followed_under_its_own_story(evals):
     assert effect.n == 4 and effect.ci and evals.metric("features.l0").ci
 
 
-@pytest.mark.parametrize("case", [2, -1])
-def test_the_printed_command_repeats_a_case(evals, tmp_path, case):
-    flag = evals.protocols["features"].flagged[case - 1 if case > 0 else case]
+@pytest.mark.parametrize("index", [1, -1], ids=["a broken paraphrase", "a reply"])
+def test_the_printed_command_repeats_a_case(evals, tmp_path, index):
+    flag = evals.protocols["features"].flagged[index]
     again = result_of(tmp_path, *shlex.split(flag.command)[3:])
     for name in ("features.cases", "features.top"):
         before = evals.tables[name].query("case == @flag.case").assign(case=1).reset_index(drop=True)

@@ -71,10 +71,9 @@ def _flagged(context: RunContext, settings: Settings) -> list[Case]:
             cases += _of_audit(context, settings) if after == AUDIT else _of_scan(context, settings, after)
         except Undefined as reason:
             reasons.append(str(reason))
-            if after not in context.done:
-                note(str(reason))
     if not cases:
         raise Undefined(" ".join(dict.fromkeys(reasons)))
+    note(*reasons)
     return cases
 
 

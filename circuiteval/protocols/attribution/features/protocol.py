@@ -20,7 +20,7 @@ from circuiteval.results import Flag
 NO_SAE = "There is no SAE. Give protocol.sae=FOLDER, or a SAELens release as protocol.sae=RELEASE protocol.sae_id=ID."
 CHOSEN = (
     "The top features were chosen for their estimated effect on these very texts, so they are expected to beat random "
-    "ones. The gap shows how concentrated the effect is, and is no test of significance."
+    "ones, which are drawn from all that are active at the same tokens. The gap is no test of significance."
 )
 METHOD = (
     "An SAE's active features are ranked by their activation times the gradient of the answer's log-probability "
