@@ -163,6 +163,14 @@ def test_promoted_tokens_of_heads_go_through_their_output_matrix(tiny_model, tmp
     assert row["promotes"] == ", ".join(repr(WORDS.text_of(token)) for token in tokens)
 
 
+def test_promoted_tokens_go_through_each_rms_norm_on_the_way(tmp_path):
+    model, sae = named_tiny("gemma2"), dictionary(hook="blocks.1.mlp.hook_out")
+    row = rows_of(features(model, saved(tmp_path, sae), tmp_path))[0]
+    written = model.model.layers[1].post_feedforward_layernorm(sae.W_dec[row["feature"]])
+    tokens = model.lm_head(model.model.norm(written)).topk(5).indices.tolist()
+    assert row["promotes"] == ", ".join(repr(WORDS.text_of(token)) for token in tokens)
+
+
 def test_the_fit_leaves_out_a_huge_first_token_that_would_flatter_it(tmp_path):
     model, rows, words = named_tiny("gpt2"), rotation()[:24], tiny.tokenizer(bos=False)
     model.transformer.wpe.weight.data[0] += 1000 * rows[0]
