@@ -76,7 +76,7 @@ def test_each_flag_is_followed_under_its_own_story(evals):
     assert cases.query("role == 'reply'")["answer"].tolist() == ["maybe"]
     effect = evals.metric("features.effect")
     assert effect.value == pytest.approx(cases.query("role == 'prompt'")["effect"].mean())
-    assert effect.n == 4 and effect.ci and evals.metric("features.l0").ci
+    assert effect.n == len(stories) > 2 and effect.ci and evals.metric("features.l0").ci
 
 
 @pytest.mark.parametrize("index", [1, -1], ids=["a broken paraphrase", "a reply"])

@@ -11,11 +11,11 @@ from circuiteval.engine.analyses.sae_sites import Z
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.attribution.features.ablating import Ranked
 from circuiteval.protocols.attribution.features.settings import Settings
-from circuiteval.stats import Resample
+from circuiteval.stats.bootstrap import Resample, Statistic
 
 LEAST_EXPLAINED = 0.5
 CLEARLY_BETTER = 0.01  # in variance explained
-METRICS = ("features.variance_explained", "features.l0")
+EXPLAINED, L0 = "features.variance_explained", "features.l0"
 NO_TOKENS = "No token but the first is there to measure the SAE's fit on. Give a longer prompt, or model.bos=true."
 
 
@@ -59,8 +59,11 @@ def report_fit(findings: Findings, fits: pd.DataFrame) -> None:
         below = resample.mean(sums[bottom].to_numpy(float))
         return resample.mean(sums[top].to_numpy(float)) / np.where(below > 0, below, np.nan)
 
-    statistics = (lambda each: 1 - per("error", "spread", each), lambda each: per("active", "tokens", each))
-    for metric_id, statistic in zip(METRICS, statistics, strict=True):
+    statistics: dict[str, Statistic] = {
+        EXPLAINED: lambda resample: 1 - per("error", "spread", resample),
+        L0: lambda resample: per("active", "tokens", resample),
+    }
+    for metric_id, statistic in statistics.items():
         if len(sums) == 1:
             findings.exact(metric_id, statistic(Resample.observed(1))[0])
         else:

@@ -62,7 +62,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         f"{'centred ' if centred else ''}activations at {sae.site.read_at}, run with sae-lens {version('sae-lens')}."
     )
     if reason := fit.why_unfit(sae, fits):
-        findings.undefined(fit.METRICS[0], reason)
+        findings.undefined(fit.EXPLAINED, reason)
         return
 
     ablated = [ablate(reader, each, settings.random_sets, context.seed) for each in ranked]
