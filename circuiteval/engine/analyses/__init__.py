@@ -7,11 +7,13 @@ if TYPE_CHECKING:
     from circuiteval.engine.analyses import (
         direct_effects,
         edited,
+        features,
         generation,
         gradients,
         heads,
         lens,
         rome,
+        sae_loading,
         scoring,
         trace,
         weights,
