@@ -5,7 +5,6 @@ So the reconstruction error stays, and with nothing ablated the model is unchang
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,10 +65,6 @@ class Survey:
     mean: Float[np.ndarray, " width"]
     peak: Float[np.ndarray, "text feature"]  # the highest activation
     peak_position: Int[np.ndarray, "text feature"]
-
-
-class _Seen(Exception):
-    """Ends a forward pass at the SAE's layer."""
 
 
 def has_layer_norm(engine: Engine) -> bool:
@@ -206,19 +201,12 @@ class FeatureReader:
 
     @torch.no_grad()
     def _streams(self, texts: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Streams:
-        seen = []
-
-        def keep(value: Tensor, hook: Any) -> None:
-            seen.append(value.reshape(len(texts), max(map(len, texts)), -1).float())
-            raise _Seen
-
-        if {self.site.read_at, self.site.changed_at} <= self.engine.model.bridge.hook_dict.keys():
-            with suppress(_Seen):
-                self.engine.hooks.forward(texts, [*hooks, (self.site.read_at, keep)])
-        if not seen:
+        changeable = self.site.changed_at in self.engine.model.bridge.hook_dict
+        seen = self.engine.hooks.activations_at(self.site.read_at, texts, hooks) if changeable else None
+        if seen is None:
             raise InputError(f"It reads {self.site.read_at}, which this model doesn't have. Choose another SAE.")
-        checked(seen[0].abs(), "activation")
-        return seen[0]
+        checked(seen.abs(), "activation")
+        return seen.float()
 
     def _probed_width(self) -> int:
         """Also makes sure that a change arrives where the SAE reads, as it wouldn't behind a norm."""

@@ -7,7 +7,6 @@
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,10 +41,6 @@ class RankOne:
     direction: Float[np.ndarray, " d_mlp"]  # u / (k · u)
     nll: list[float]  # of the answer's tokens: at first, and after each step
     size: float  # ‖δ‖ over the unedited output's norm
-
-
-class _Reached(Exception):
-    """Ends a forward pass at the layer that is read."""
 
 
 def rank_one(
@@ -85,17 +80,9 @@ def second_moment(engine: Engine, layer: int, texts: Sequence[Tokens]) -> Float[
 @torch.no_grad()
 def _read(engine: Engine, point: str, sequences: Sequence[Tokens]) -> Float[Tensor, "text position feature"]:
     """On the CPU, since not every device has float64."""
-    kept = []
-
-    def keep(value: Tensor, hook: Any) -> None:
-        kept.append(value.cpu())
-        raise _Reached
-
-    with suppress(_Reached):
-        engine.hooks.forward(sequences, [(point, keep)] if point in engine.model.bridge.hook_dict else [])
-    if not kept:
+    if (values := engine.hooks.activations_at(point, sequences)) is None:
         raise InputError(f"TransformerLens doesn't give {point} of this model, so ROME can't edit it.")
-    return kept[0]
+    return values.cpu()
 
 
 def _find_delta(

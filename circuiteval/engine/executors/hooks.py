@@ -1,6 +1,7 @@
 """The executor that defines the right answer: whole forward passes through TransformerLens."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,10 @@ from circuiteval.prompts import Tokens
 Logits = Float[Tensor, "prompt *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]
 NodeOutputs = Float[Tensor, "prompt position node feature"]  # of a layer's heads, or of its MLP as one node
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the point that is read."""
 
 
 class HooksExecutor:
@@ -42,6 +47,19 @@ class HooksExecutor:
         with self.model.bridge.hooks(fwd_hooks=[*hooks, *([] if every else [("unembed.hook_in", keep_last)])]):
             logits = self.model.bridge(upload(padded(sequences), self.device), use_cache=False)
         return logits if every else logits[:, 0]
+
+    def activations_at(self, point: str, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
+        """Runs the model only as far as one hook point. None if the model never passes it."""
+        kept = []
+
+        def keep(value: Tensor, hook: Any) -> None:
+            kept.append(value.reshape(len(sequences), max(map(len, sequences)), -1))
+            raise _Reached
+
+        if point in self.model.bridge.hook_dict:
+            with suppress(_Reached):
+                self.forward(sequences, [*hooks, (point, keep)])
+        return kept[0] if kept else None
 
     def node_hooks(self, mlps: bool, edit: Callable[[int, slice, slice, NodeOutputs], Tensor | None]) -> list[Hook]:
         """Hooks that call `edit(layer, heads, width, output)` on each layer's heads, and its MLP if asked.
