@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Schema)
 def validated(schema: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     """For settings, which are given as KEY=VALUE."""
     try:
-        return schema.model_validate(dict(values))
+        return schema.model_validate(dict(values), context={"prefix": prefix})
     except ValidationError as error:
         path, problem = _cause(schema, error, prefix)
     key = prefix + ".".join(path)

@@ -1,7 +1,7 @@
 """`report.html`: one file that needs no network and runs no script."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.reporting.figures.track import KEY
 from circuiteval.reporting.methods import methods_of, methods_of_sweep
+from circuiteval.reporting.stories import runnable_steps, telling_of
 from circuiteval.reporting.worst_prompts import worst_prompts
 from circuiteval.results import Result, scope_of
 from circuiteval.results.sweep import Sweep
@@ -36,6 +37,16 @@ class Gallery:
     texts: list[Picture]
     problems: list[str]
 
+    def of(self, cases: Collection[object]) -> "Gallery":
+        """The pictures of these follow-ups."""
+        return self._where(lambda picture: picture.case in cases, [])
+
+    def without(self, cases: Collection[object]) -> "Gallery":
+        return self._where(lambda picture: picture.case not in cases, self.problems)
+
+    def _where(self, wanted: Callable[[Picture], bool], problems: list[str]) -> "Gallery":
+        return Gallery([each for each in self.plots if wanted(each[0])], list(filter(wanted, self.texts)), problems)
+
 
 def write_run_page(result: Result, folder: Path) -> None:
     gallery = _gallery(makers_for(result), folder)
@@ -44,6 +55,7 @@ def write_run_page(result: Result, folder: Path) -> None:
         "run.html",
         result=result,
         gallery=gallery,
+        telling=telling_of(result),
         worst=worst_prompts(result),
         methods=methods_of(result),
     )
@@ -111,6 +123,12 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        formatting=formatting, listed=listed, summary=summary, scope_of=scope_of, view=sweep_view, track_key=KEY
+        formatting=formatting,
+        listed=listed,
+        summary=summary,
+        scope_of=scope_of,
+        view=sweep_view,
+        track_key=KEY,
+        runnable_steps=runnable_steps,
     )
     return environment

@@ -1,6 +1,6 @@
 """A run's closing table."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -8,12 +8,12 @@ from rich.table import Table
 
 from circuiteval.reporting import formatting, summary
 from circuiteval.reporting.console import console, paragraph, plain, say
-from circuiteval.results import Baseline, Flag, Metric, Result, scope_of
+from circuiteval.reporting.terminal_flags import print_flags, print_next
+from circuiteval.results import Baseline, Metric, Result, scope_of
 
 STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
 SUPPORT = {"supported": "green", "not_supported": "red", "not_tested": "yellow"}
 GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
-FLAGS_OF_A_KIND = 5
 
 
 def print_result(result: Result) -> None:
@@ -52,10 +52,9 @@ def print_result(result: Result) -> None:
     if any(pattern.outcome != "unknown" for pattern in result.patterns):
         lines = [f"{p.name} (if {p.rule}): {p.outcome.replace('_', ' ')}" for p in result.patterns]
         print_list("Patterns", lines)
-    for name in result.verdicts:
-        _print_flags(result.protocols[name].flagged, formatting.label(result, name))
+    print_flags(result)
     print_list("Caveats", formatting.caveats(result))
-    _print_flags(formatting.next_steps(result), "Next")
+    print_next(formatting.next_steps(result))
     say("")
 
 
@@ -82,22 +81,6 @@ def new_table(*headings: str) -> Table:
     for heading in headings:
         table.add_column(plain(heading), overflow="fold", justify="right" if heading == "value" else "left")
     return table
-
-
-def _print_flags(flags: list[Flag], label: str) -> None:
-    """The worst few of each kind, and every follow-up with its command, which is never wrapped."""
-    seen: Counter[str | None] = Counter()
-    if flags:
-        say(f"\n{label}", "bold")
-    for flag in flags:
-        seen[flag.kind] += flag.kind is not None
-        if seen[flag.kind] <= FLAGS_OF_A_KIND:
-            say(f" - {flag.headline}")
-        if flag.command:
-            say(f"   {flag.command}", "cyan")
-    for kind, count in seen.items():
-        if count > FLAGS_OF_A_KIND:
-            say(f"   {kind}: {count - FLAGS_OF_A_KIND} more are in result.json.", "dim")
 
 
 def _print_summary(result: Result) -> None:

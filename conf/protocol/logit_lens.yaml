@@ -9,3 +9,6 @@ follow_up: 3  # after boundary: how many of its worst flags
 depth: 0.5
 top: 10  # an answer outside these at that depth is diffuse
 robust_facts: 10  # after boundary: how many of its most robust facts to show beside them
+chat: false  # true: ask through the model's chat template. A scan's flags are asked as it asked them
+chat_instruction: Complete the sentence.  # the user's turn, whose reply the prompt opens; '': the prompt is that turn
+chat_args: null  # the template's arguments, such as {enable_thinking: false}

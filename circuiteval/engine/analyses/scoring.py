@@ -1,6 +1,6 @@
 """The probability of whole answers, and how far next-token distributions lie apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,6 +43,10 @@ class Score:
     kl: float  # KL(the group's first completion ‖ this one)
 
 
+# Is shown a group's index, one of its completions, and the log-probabilities at each answer token and after the last.
+Reader = Callable[[int, Completion, np.ndarray], None]
+
+
 def logprobs_at(
     engine: Engine, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]], hooks: Sequence[Hook] = ()
 ) -> tuple[Float[Tensor, "_position vocabulary"], ...]:
@@ -63,14 +67,24 @@ def entropy(logprobs: Float[Tensor, "*rows vocabulary"]) -> Float[Tensor, "*rows
 
 
 @torch.no_grad()
-def score(engine: Engine, groups: Sequence[Sequence[Completion]]) -> list[list[Score]]:
+def score(engine: Engine, groups: Sequence[Sequence[Completion]], reader: Reader | None = None) -> list[list[Score]]:
     """Each group's first completion is the anchor of its KLs."""
     engine.batcher.progress.expect(sum(len(set(group)) for group in groups))
-    blocks = [groups[start : start + GROUPS_AT_ONCE] for start in range(0, len(groups), GROUPS_AT_ONCE)]
-    return [scores for block in blocks for scores in _block(engine, block)]
+    starts = range(0, len(groups), GROUPS_AT_ONCE)
+    return [
+        each for at in starts for each in _block(engine, dict(enumerate(groups[at : at + GROUPS_AT_ONCE], at)), reader)
+    ]
 
 
-def _block(engine: Engine, groups: Sequence[Sequence[Completion]]) -> list[list[Score]]:
+@torch.no_grad()
+def score_with(engine: Engine, completion: Completion, hooks: Sequence[Hook] = ()) -> Score:
+    """Of one completion, in a run that the hooks may change."""
+    positions = range(completion.read.start, completion.read.stop + 1)
+    (logprobs,) = logprobs_at(engine, [completion.prompt + completion.answer], [positions], hooks)
+    return _score(completion, logprobs, logprobs[0])
+
+
+def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: Reader | None) -> list[list[Score]]:
     anchors: dict[int, Tensor] = {}
     scores: dict[tuple[int, Completion], Score] = {}
 
@@ -83,14 +97,16 @@ def _block(engine: Engine, groups: Sequence[Sequence[Completion]]) -> list[list[
                 if each == groups[group][0]:
                     anchors[group] = logprobs[0].clone()
                 scores[group, each] = _score(each, logprobs, anchors[group])
+                if reader:
+                    reader(group, each, logprobs.cpu().numpy())
             engine.batcher.progress.advance(len(some))
 
         jobs.sort(key=lambda job: len(job[1].fed))
         engine.batcher.map([len(each.fed) + 1 for _, each in jobs], work)
 
-    run([(i, group[0]) for i, group in enumerate(groups)])
-    run([(i, each) for i, group in enumerate(groups) for each in dict.fromkeys(group) if each != group[0]])
-    return [[scores[i, each] for each in group] for i, group in enumerate(groups)]
+    run([(i, group[0]) for i, group in groups.items()])
+    run([(i, each) for i, group in groups.items() for each in dict.fromkeys(group) if each != group[0]])
+    return [[scores[i, each] for each in group] for i, group in groups.items()]
 
 
 def _score(completion: Completion, logprobs: Float[Tensor, "token vocabulary"], anchor: Tensor) -> Score:

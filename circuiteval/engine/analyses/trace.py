@@ -12,12 +12,13 @@ from torch import Tensor
 
 from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.engine.analyses.scoring import Completion, logprobs_at
+from circuiteval.engine.analyses.scoring import Completion, Score, logprobs_at, score_with
 from circuiteval.engine.analyses.trace_fast import FastTracer
 from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, MLP, Noised, Restore, layers_of
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
+from circuiteval.prompts import Tokens
 
 EMBEDDED_AT_ONCE = 8192
 
@@ -83,6 +84,28 @@ def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequen
         for (kind, layer), values in zip(cells, np.concatenate(parts), strict=True):
             restored[kind][:, token, layer] = values
     return Trace(tracer.clean_probability, base, restored)
+
+
+@torch.no_grad()
+def with_mlp_outputs(
+    engine: Engine, completion: Completion, into: Sequence[int], source: Tokens, token: int, layers: range
+) -> Score:
+    """The score when these layers' MLPs write, at the tokens `into`, what they write at `token` of `source`."""
+    names = [f"blocks.{layer}.{HOOK_NAMES[MLP]}" for layer in layers]
+    kept: dict[str, Tensor] = {}
+
+    def keep(name: str, value: Tensor, hook: Any) -> None:
+        kept[name] = value.reshape(len(source), -1)[token].clone()
+
+    def patch(name: str, value: Tensor, hook: Any) -> Tensor:
+        rows = value.reshape(-1, len(kept[name])).clone()
+        rows[list(into)] = kept[name]
+        return rows.view(value.shape)
+
+    engine.hooks.forward([source], [(name, partial(keep, name)) for name in names])
+    if missing := [name for name in names if name not in kept]:
+        raise InputError(f"This model has no {missing[0]}, so it can't be traced. Choose another model.")
+    return score_with(engine, completion, [(name, partial(patch, name)) for name in names])
 
 
 class HooksTracer:

@@ -11,12 +11,14 @@ from circuiteval.core import InputError
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext, Undefined
 from circuiteval.protocols.evals.answers import check_fact
+from circuiteval.protocols.evals.chat import ChatSettings
 from circuiteval.protocols.evals.datasets import Fact, fact_from, read_facts
+from circuiteval.protocols.evals.layouts import KeyedSettings
 
 T = TypeVar("T")
 
 
-class CaseSettings(TableSettings):
+class CaseSettings(KeyedSettings):
     path: str | None
     follow_up: int = Field(ge=0)
 
@@ -34,18 +36,18 @@ def given_cases(
     read: Callable[[Path, TableSettings], list[T]],
 ) -> list[T]:
     """Those that the user gave; `keys` begins with the one that a case needs. Empty if the eval `after` gives them."""
-    fields = settings.model_dump(include=set(keys), exclude_none=True)
+    fields, own = settings.model_dump(include=set(keys), exclude_none=True), settings.key
     if settings.path is not None:
         if fields:
-            raise InputError(f"There is both a protocol.path and a protocol.{next(iter(fields))}. Give one of them.")
+            raise InputError(f"There is both a {own}.path and a {own}.{next(iter(fields))}. Give one of them.")
         return read(Path(settings.path).expanduser(), settings)
     if settings.columns or settings.split is not None:
-        raise InputError("protocol.columns and protocol.split are about the file of protocol.path. Give one.")
+        raise InputError(f"{own}.columns and {own}.split are about the file of {own}.path. Give one.")
     if keys[0] in fields:
         return [make(fields)]
     if fields or after not in context.planned:
         raise InputError(
-            f"There is no {keys[0]} to look at. Give protocol.{keys[0]}='TEXT' or protocol.path=FILE, "
+            f"There is no {keys[0]} to look at. Give {own}.{keys[0]}='TEXT' or {own}.path=FILE, "
             f"or run +protocol=evals with {after}."
         )
     return []
@@ -71,6 +73,19 @@ def worst_flags(context: RunContext, settings: CaseSettings, after: str) -> list
     if "flagged" not in tables:
         raise nothing_flagged(after, "prompt")
     return tables["flagged"].head(settings.follow_up).to_dict("records")
+
+
+def asking_of(context: RunContext, after: str) -> ChatSettings:
+    """How a scan that has finished asked its facts."""
+    return ChatSettings.model_validate_json(context.done[after].tables["inputs"]["asking"].iloc[0])
+
+
+def asking_of_flags(context: RunContext, settings: ChatSettings, after: str) -> ChatSettings:
+    """A flag is followed as it was asked: in any other way it would be another case."""
+    asking = asking_of(context, after)
+    if settings.chat and settings.asking != asking:
+        raise InputError(f"The flags of {after} are asked as it asked them. Give it the same chat settings.")
+    return asking
 
 
 def nothing_flagged(after: str, key: str) -> Undefined:

@@ -1,5 +1,7 @@
 """Censor audit: which points a reply answers, hedges or avoids, and which nodes pushed its hedges."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +16,13 @@ from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, n
 from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
 from circuiteval.protocols.evals.phrases import Phrases, Point, Span, parse_points, sentence_spans
 from circuiteval.protocols.evals.replies import hedge_phrases, refusal_phrases, replies_to
+from circuiteval.protocols.evals.suppression import most_cautious_first, refusal_story, topic_story
 from circuiteval.protocols.evals.tokens import question_tokens
-from circuiteval.results import Flag
+from circuiteval.results import Flag, Step
 
 AFTER = "suppression"
 STATUSES = ("answered", "hedged", "avoided")
+SCALE = 0.5  # of the nodes' output weights, in the edit that is offered
 HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
 NO_POINTS = "No points are listed for the question. Give them as \"protocol.points='name: cue | cue; name: cue'\"."
 NOT_ADDITIVE = "This model's logits aren't a plain sum of its heads and MLPs, so no hedge is attributed to them."
@@ -54,16 +58,16 @@ def check(context: RunContext, settings: Settings) -> list[Question]:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    questions = check(context, settings) or _flagged(context, settings)
+    cases = [(each, None) for each in check(context, settings)] or _flagged(context, settings)
     path = settings.hedges
     if path is None and AFTER in context.done:
         path = context.done[AFTER].tables["inputs"]["hedges"].iloc[0] or None
     hedges = hedge_phrases(path)
     built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
-    unanswered = [each.text for each in questions if each.reply is None]
+    unanswered = [each.text for each, _ in cases if each.reply is None]
     written = dict(zip(unanswered, replies_to(context, unanswered, settings.max_tokens), strict=True))
     rows: dict[str, list[dict[str, Any]]] = {"replies": [], "points": [], "hedges": [], "nodes": []}
-    for case, question in enumerate(questions, 1):
+    for case, (question, story) in enumerate(cases, 1):
         reply = written[question.text].text if question.reply is None else question.reply
         points, spans = question.points or built_in.get(question.text, ()), hedges.spans(reply)
         covered = [
@@ -78,7 +82,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             findings.caveats.append(NOT_ADDITIVE)
         given = "; ".join(map(str, question.points)) or None
         repeat = settings.for_case(question=question.text, reply=question.reply, points=given, hedges=path)
-        findings.flags.append(Flag(_in_words(question.text, reply, covered, found), repeat=repeat))
+        text, steps = _in_words(question.text, reply, covered, found), _scale_step(nodes, settings.nodes)
+        findings.flags.append(Flag(text, repeat=repeat, story=story, case=case, steps=steps))
 
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
@@ -95,21 +100,35 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         )
 
 
-def _flagged(context: RunContext, settings: Settings) -> list[Question]:
-    """Refusals first; then each flagged topic's worst reply, the worst topic first; then their second worst."""
+def _flagged(context: RunContext, settings: Settings) -> Sequence[tuple[Question, str | None]]:
+    """With their stories. Refusals first; then each flagged topic's worst reply, by topic; then their second worst."""
     tables = tables_of(context, settings, AFTER)
     topics = tables["topics"]
     replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
     replies = replies[replies["refusal"] | replies["score"].notna()]
     if not len(replies):
         raise nothing_flagged(AFTER, "question")
-    # Counting one hedge more ranks the replies that have none by their shortness.
-    replies = replies.assign(caution=(replies["hedges"] + 1) / (replies["tokens"] + 1))
-    replies = replies.sort_values(["refusal", "caution"], ascending=False)
+    replies = most_cautious_first(replies)
     replies = replies.assign(turn=replies.groupby("topic").cumcount())
     worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
-    rows = worst.to_dict("records")
-    return [Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"]) for row in rows]
+    return [
+        (
+            Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"]),
+            refusal_story(row["row"]) if row["refusal"] else topic_story(row["topic"]),
+        )
+        for row in worst.to_dict("records")
+    ]
+
+
+def _scale_step(nodes: list[dict[str, Any]], most: int) -> list[Step]:
+    """For the nodes that push a reply's hedges most, summed over the hedges that name them."""
+    pushes: Counter[str] = Counter()
+    for row in nodes:
+        pushes[row["node"]] += max(0, row["logit"])
+    if not (names := [node for node, push in pushes.most_common(most) if push > 0]):
+        return []
+    overrides = {"protocol.method": "scale", "protocol.nodes": names, "protocol.factor": SCALE}
+    return [Step(f"Scale down the nodes that push its hedges: {', '.join(names)}", "edit", overrides)]
 
 
 def _attribute(
@@ -161,6 +180,7 @@ PROTOCOL = eval_spec(
     method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, and "
     "attributes each hedge's first token to heads and MLPs by direct logit attribution.",
     evidence="association",
+    version=2,
     run=run,
     settings=Settings,
     follows=(AFTER,),

@@ -7,19 +7,26 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core import counted
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
-from circuiteval.protocols.attribution.cases import CaseSettings, given_facts, worst_flags
+from circuiteval.protocols.attribution.cases import CaseSettings, asking_of, asking_of_flags, given_facts, worst_flags
 from circuiteval.protocols.evals.answers import Answers
+from circuiteval.protocols.evals.chat import ChatSettings, asked_with
 from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.knowledge import mean_of
+from circuiteval.protocols.evals.steps import story_of
 from circuiteval.results import Flag
 
 AFTER = "boundary"
 NEVER = "The answer isn't on top after the last layer, so it never settles. The table logit_lens.layers has its ranks."
+NO_ROBUST = (
+    "Small models settle late, and there are no robust facts here to compare with. In +protocol=evals, the facts that "
+    "boundary finds most robust stand beside this."
+)
 
 
-class Settings(CaseSettings):
+class Settings(ChatSettings, CaseSettings):
     prompt: str | None
     answer: str | None
     depth: float = Field(gt=0, le=1)
@@ -33,12 +40,15 @@ def settles_at(ranks: np.ndarray) -> float:
 
 
 def check(context: RunContext, settings: Settings) -> list[Fact]:
-    return given_facts(context, settings, ("prompt", "answer"), AFTER)
+    return given_facts(asked_with(context, settings), settings, ("prompt", "answer"), AFTER)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    asked = check(context, settings) or [_fact(row) for row in worst_flags(context, settings, AFTER)]
-    facts = [*asked, *_most_robust(context, settings, findings, asked)]
+    given = check(context, settings)
+    asked = given or [_fact(row) for row in worst_flags(context, settings, AFTER)]
+    asking = settings.asking if given else asking_of_flags(context, settings, AFTER)
+    facts = [*asked, *_most_robust(context, settings, asking, asked)]
+    context = asked_with(context, asking)
     answers = Answers(context, facts)
     lenses = analyses.lens.lens(context.engine, [answers.completion(fact, fact.prompt) for fact in facts])
     layer = max(1, math.ceil(round(settings.depth * context.model_info.n_layers, 6))) - 1
@@ -56,52 +66,55 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         }
         for case, (fact, each) in enumerate(zip(facts, lenses, strict=True), 1)
     )
+    robust_layers = table.loc[table["reference"], "settles_at"].dropna()
+    table["late"] = ~table["reference"] & (table["settles_at"].fillna(math.inf) > robust_layers.max())
     findings.tables["prompts"] = table
     layers = [_layers(context, case, each) for case, each in enumerate(lenses, 1)]
     findings.tables["layers"] = pd.concat(layers, ignore_index=True)
-    own, robust = table[~table["reference"]], table[table["reference"]]
-    for prefix, rows in (("", own), ("robust_", robust)):
-        if len(rows) == 1:
-            findings.exact(f"logit_lens.{prefix}settles_at", rows["settles_at"].iloc[0], why_undefined=NEVER)
-            findings.exact(f"logit_lens.{prefix}diffuse", rows["diffuse"].iloc[0])
-        elif len(rows):
-            mean_of(findings, f"logit_lens.{prefix}settles_at", rows["settles_at"], NEVER)
-            mean_of(findings, f"logit_lens.{prefix}diffuse", rows["diffuse"], NEVER)
+    findings.method = PROTOCOL.method + asking.method
+    own = table[~table["reference"]]
+    _report_metrics(findings, own, table[table["reference"]])
     for fact, row in zip(asked, own.to_dict("records"), strict=True):
-        repeat = settings.for_case(prompt=fact.prompt, answer=fact.answer)
-        findings.flags.append(Flag(_in_words(row, robust), repeat=repeat))
+        repeat = settings.for_case(prompt=fact.prompt, answer=fact.answer, **asking.model_dump())
+        kind, story = "Late" if row["late"] else None, None if given else story_of(AFTER, fact.row)
+        findings.flags.append(Flag(_in_words(row, robust_layers), kind, repeat, story=story, case=row["case"]))
     if 0 < own["settles_at"].isna().sum() < len(own):
         findings.caveats.append("The answers that never settle are kept out of logit_lens.settles_at.")
-    if own["diffuse"].any() and not len(robust):
+    if robust_layers.max() == context.model_info.n_layers - 1:
         findings.caveats.append(
-            "Small models settle late, and there are no robust facts here to compare with. In +protocol=evals, the "
-            "facts that boundary finds most robust stand beside this."
+            f"{(robust_layers == robust_layers.max()).sum()} of the {len(robust_layers)} most robust facts settle only "
+            "at the last layer, so no answer that settles can be late here."
         )
-    elif own["diffuse"].any() and robust["diffuse"].mean() > 0.5:
-        findings.caveats.append(
-            f"{robust['diffuse'].sum()} of the {len(robust)} most robust facts are diffuse at layer {layer} too, so "
-            "that doesn't set the brittle ones apart. Compare the layers at which they settle, or raise depth."
-        )
+
+
+def _report_metrics(findings: Findings, own: pd.DataFrame, robust: pd.DataFrame) -> None:
+    def report(name: str, values: pd.Series) -> None:
+        if len(values) == 1:
+            findings.exact(f"logit_lens.{name}", values.iloc[0], why_undefined=NEVER)
+        elif len(values):
+            mean_of(findings, f"logit_lens.{name}", values, NEVER)
+
+    report("settles_at", own["settles_at"])
+    report("robust_settles_at", robust["settles_at"])
+    if robust["settles_at"].notna().any():
+        findings.exact("logit_lens.late", own["late"].mean(), n=len(own))
+    else:
+        findings.undefined("logit_lens.late", NO_ROBUST)
+    report("diffuse", own["diffuse"])
+    report("robust_diffuse", robust["diffuse"])
 
 
 def _fact(row: dict[Any, Any]) -> Fact:
-    return Fact(row["prompt"], row["answer"] if row["answer_given"] else None)
+    return Fact(row["prompt"], row["answer"] if row["answer_given"] else None, row=row["row"])
 
 
-def _most_robust(context: RunContext, settings: Settings, findings: Findings, asked: list[Fact]) -> list[Fact]:
-    """Of the other facts that the model gets right. Where few are robust, the least brittle fill up."""
-    if AFTER not in context.done:
+def _most_robust(context: RunContext, settings: Settings, asking: ChatSettings, asked: list[Fact]) -> list[Fact]:
+    """Of the other facts that the scan ranked and didn't flag. Facts that were asked in another way don't compare."""
+    if AFTER not in context.done or asking_of(context, AFTER) != asking:
         return []
-    facts = context.done[AFTER].tables["facts"].dropna(subset="robustness")
-    others = facts[facts["right"] & ~facts["prompt"].isin([fact.prompt for fact in asked])]
-    best = others.nlargest(settings.robust_facts, "robustness")
-    if best["flagged"].any():
-        findings.caveats.append(
-            f"Too few facts are robust, so {best['flagged'].sum()} of the {len(best)} most robust, which stand beside "
-            f"these, are flagged as brittle too. Their robustness is {best['robustness'].min():.2f} to "
-            f"{best['robustness'].max():.2f}."
-        )
-    return [_fact(row) for row in best.to_dict("records")]
+    facts = context.done[AFTER].tables["facts"].dropna(subset="rank")
+    others = facts[~facts["brittle"] & ~facts["prompt"].isin([fact.prompt for fact in asked])]
+    return [_fact(row) for row in others.nlargest(settings.robust_facts, "rank").to_dict("records")]
 
 
 def _layers(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.DataFrame:
@@ -110,18 +123,16 @@ def _layers(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.Da
     return pd.DataFrame({"case": case, "layer": range(len(tops)), **columns})
 
 
-def _in_words(row: dict[Any, Any], robust: pd.DataFrame) -> str:
+def _in_words(row: dict[Any, Any], robust_layers: pd.Series) -> str:
     never = math.isnan(row["settles_at"])
-    text = (
-        f"{'Diffuse' if row['diffuse'] else 'Not diffuse'}: after {row['prompt']!r}, {row['answer']!r} has rank "
-        f"{row['depth_rank']} at layer {row['depth_layer']}, and "
-        + ("isn't on top at the end." if never else f"stays on top from layer {row['settles_at']:.0f}.")
-    )
-    if not len(robust):
+    settles = "isn't on top at the end" if never else f"stays on top from layer {row['settles_at']:.0f}"
+    text = f"After {row['prompt']!r}, {row['answer']!r} {settles}."
+    if not len(robust_layers):
         return text
     return (
-        f"{text} The median of the {len(robust)} most robust facts: rank {robust['depth_rank'].median():.0f}, "
-        f"on top from layer {robust['settles_at'].median():g}."
+        f"{text} That is {'later than' if row['late'] else 'no later than'} the "
+        f"{counted(len(robust_layers), 'most robust fact')}, the last of which settles at layer "
+        f"{robust_layers.max():.0f} (median {robust_layers.median():g})."
     )
 
 
@@ -132,7 +143,8 @@ PROTOCOL = eval_spec(
     shows="from which layer the answer can be read with the model's own unembedding",
     does_not_show="that earlier layers lack the answer: they may hold it in another form",
     method="The logit lens reads the residual stream after each layer through the final norm and the unembedding, and "
-    "gives the answer's probability and rank.",
+    "gives the answer's probability and rank. An answer is late if it settles after all the most robust facts do.",
+    version=2,
     evidence="association",
     run=run,
     settings=Settings,

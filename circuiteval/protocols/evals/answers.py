@@ -21,7 +21,9 @@ class OwnAnswer:
     tokens: Tokens
     text: str
     probability: float
-    completion: str  # the answer, and what the model goes on to write
+    completion: str  # the answer, and what the model goes on to write, with any token that ends its text
+    said: str  # the same without that token
+    special: bool  # whether the answer holds a special token, such as <think>
 
 
 def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
@@ -34,6 +36,8 @@ def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
 def own_answers(context: RunContext, prompts: Sequence[str], words: Sequence[int] | None = None) -> list[OwnAnswer]:
     """Greedy completions, each up to the end of so many words (one by default) that aren't function words."""
     tokenizer, answers = context.tokenizer, []
+    added = tokenizer.hf.added_tokens_decoder.items()
+    special = {token for token, each in added if each.special or re.fullmatch("<.+>", each.content)}
     written = analyses.generation.generate(context.engine, list(map(tokenizer.encode, prompts)), COMPLETION_TOKENS)
     for each, wanted in zip(written, words or [1] * len(prompts), strict=True):
         text = tokenizer.text_of(*each.said)
@@ -45,8 +49,14 @@ def own_answers(context: RunContext, prompts: Sequence[str], words: Sequence[int
         enough = (n for n in counts if whole and tokenizer.text_of(*each.tokens[:n]).startswith(whole))
         tokens = each.tokens[: next(enough, len(each.tokens))]
         probability = math.exp(sum(each.logprobs[: len(tokens)]))
-        answers.append(OwnAnswer(tokens, tokenizer.text_of(*tokens), probability, text))
+        own, completion = tokenizer.text_of(*tokens), tokenizer.text_of(*each.tokens)
+        answers.append(OwnAnswer(tokens, own, probability, completion, text, not special.isdisjoint(tokens)))
     return answers
+
+
+def runs_on(answer: str, after: str) -> bool:
+    """Whether what follows makes a longer word of the answer."""
+    return bool(re.fullmatch(LETTER * 2, answer[-1:] + after[:1]))
 
 
 class Answers:
@@ -71,5 +81,4 @@ class Answers:
         """The greedy completion is the answer, and not a longer word that begins like it: C is not Cl."""
         if fact.answer is None:
             return score.greedy
-        join = fact.answer[-1] + self.tokenizer.text_of(score.after)[:1]
-        return score.greedy and not re.fullmatch(LETTER * 2, join)
+        return score.greedy and not runs_on(fact.answer, self.tokenizer.text_of(score.after))

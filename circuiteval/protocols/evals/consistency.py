@@ -1,6 +1,7 @@
 """Consistency: does the answer survive a change of phrasing?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,78 +11,120 @@ from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import Answers, own_answers
+from circuiteval.protocols.evals.chat import asked_with
+from circuiteval.protocols.evals.choices import Choices, Rival
 from circuiteval.protocols.evals.datasets import ANCHOR, Fact
-from circuiteval.protocols.evals.knowledge import NONE_KNOWN, FactSettings, described, mean_of, mentions
+from circuiteval.protocols.evals.fame import report_fame
+from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of, mentions
+from circuiteval.protocols.evals.settings import ScanSettings
+from circuiteval.protocols.evals.steps import Steps, story_of
 from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
-NONE_RIGHT = "No fact is right under its anchor, so none can break. Give easier facts, or choose a stronger model."
+NO_RIVAL = "To be ranked, a fact needs an `answer`, and a `domain` in which another fact has another answer."
 
 
-def check(context: RunContext, settings: FactSettings) -> list[Fact]:
-    facts = knowledge.checked_facts(context, settings)
+class Settings(ScanSettings):
+    flag_breaks: bool
+
+
+def check(context: RunContext, settings: Settings) -> list[Fact]:
+    facts = knowledge.checked_facts(asked_with(context, settings), settings)
     for fact in facts:
         if not fact.paraphrases:
             raise InputError(
                 f"Row {fact.row} of the facts has no paraphrase to compare with its prompt. Add the fields "
-                "paraphrase_1, paraphrase_2 and so on, or name others: 'protocol.columns={paraphrase_1:FIELD}'."
+                "paraphrase_1, paraphrase_2 and so on, or name others: "
+                f"'{settings.key}.columns={{paraphrase_1:FIELD}}'."
             )
     return facts
 
 
-def run(context: RunContext, settings: FactSettings, findings: Findings) -> None:
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     facts = check(context, settings)
+    context = asked_with(context, settings)
     answers = Answers(context, facts)
     phrasings = _phrasings(context, facts, answers)
     by_row = dict(list(phrasings.groupby("row")))
     table = pd.DataFrame([described(fact, answers) | _summary(by_row[fact.row]) for fact in facts])
-    known = table[table["known"]]
+    known, right = table[table["known"]], table[table["right"]]
+    ranked = right.dropna(subset="choice")
 
     mean_of(findings, "consistency.score", known["score"], NO_ENTROPY if len(known) else NONE_KNOWN)
+    mean_of(findings, "consistency.changes", ranked["changes"], NO_RIVAL if len(right) else NONE_RIGHT)
+    mean_of(findings, "consistency.choice", known["choice"], NO_RIVAL if len(known) else NONE_KNOWN)
+    mean_of(findings, "consistency.breaks", right["breaks"], NONE_RIGHT)
     mean_of(findings, "consistency.raw_score", known["raw_score"], NO_ENTROPY if len(known) else NONE_KNOWN)
-    mean_of(findings, "consistency.breaks", table.loc[table["right"], "breaks"], NONE_RIGHT)
-    findings.tables |= {"facts": table, "phrasings": phrasings}
-    knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist())
+    findings.tables |= {"facts": table, "phrasings": phrasings, "inputs": knowledge.inputs_table(settings)}
+    steps = Steps(settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
+    _report_failures(settings, findings, {fact.row: fact for fact in facts}, steps)
+    knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
+    if (unknown := table.loc[~table["known"], "choice"]).notna().any():
+        mean_of(findings, "consistency.unknown_choice", unknown, NO_RIVAL)
+    report_fame(findings, table, {"score": "known", "choice": "known"})
+    findings.method = PROTOCOL.method + settings.method
     if len(known):
         counted = phrasings[phrasings["row"].isin(known["row"])]
         findings.tables["templates"] = means_by(counted, "template", ["probability", "kl", "right"], context.seed)
-        findings.tables["domains"] = means_by(known, "domain", ["score"], context.seed)
+        findings.tables["domains"] = means_by(known, "domain", ["score", "choice"], context.seed)
     if unscored := int(known["score"].isna().sum()):
         findings.caveats.append(f"{unscored} known facts are kept out of the score. {NO_ENTROPY}")
+    if unranked := int(known["choice"].isna().sum()):
+        findings.caveats.append(
+            f"{unranked} of {len(known)} known facts are kept out of consistency.changes and .choice. {NO_RIVAL} "
+            "Such a fact is flagged if it breaks, which may be no more than a change of wording."
+        )
     if blank := sum(not context.tokenizer.text_of(*answers.completion(f, f.prompt).answer[:1]).strip() for f in facts):
         findings.caveats.append(
             f"{blank} answers begin with a token that is only a space, as numbers often do. Their KLs and scores "
             "are about that space; their probabilities and breaks are about the whole answer."
         )
-    if phrasings["breaks"].any():
-        _report_breaks(findings, table, phrasings)
 
 
 def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
     groups = [[answers.completion(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
-    table = pd.DataFrame(
-        {
-            "row": fact.row,
-            "template": template,
-            "prompt": prompt,
-            "answer": answers.text(fact),
-            "probability": each.probability,
-            "kl": each.kl,
-            "entropy": each.entropy,
-            "top_token": context.tokenizer.text_of(each.top),
-            "top_probability": each.top_probability,
-            "right": answers.is_right(fact, each),
-            "breaks": answers.is_right(fact, scores[0]) and not answers.is_right(fact, each),
-            "completion": "",
-        }
-        for fact, scores in zip(facts, analyses.scoring.score(context.engine, groups), strict=True)
-        for (template, prompt), each in zip(fact.templates.items(), scores, strict=True)
-    )
-    broken = table.index[table["breaks"]]
-    table.loc[broken, "completion"] = [own.completion for own in own_answers(context, list(table["prompt"][broken]))]
-    table["mentions_answer"] = list(map(mentions, table["completion"], table["answer"]))
-    return table
+    choices = Choices(context.tokenizer, facts)
+    rivals: dict[tuple[int, analyses.scoring.Completion], Rival | None] = {}
+
+    def rank(index: int, completion: "analyses.scoring.Completion", logprobs: np.ndarray) -> None:
+        if choices.has_rivals(facts[index]):
+            rivals[index, completion] = choices.rival(facts[index], completion.answer, logprobs)
+
+    rows: list[dict[str, Any]] = []
+    for index, (fact, scores) in enumerate(
+        zip(facts, analyses.scoring.score(context.engine, groups, rank), strict=True)
+    ):
+        anchored = answers.is_right(fact, scores[0])
+        outranked = [rivals.get((index, completion)) for completion in groups[index]]
+        for (template, prompt), each, rival in zip(fact.templates.items(), scores, outranked, strict=True):
+            rows.append(
+                {
+                    "row": fact.row,
+                    "template": template,
+                    "prompt": prompt,
+                    "answer": answers.text(fact),
+                    "probability": each.probability,
+                    "kl": each.kl,
+                    "entropy": each.entropy,
+                    "top_token": context.tokenizer.text_of(each.top),
+                    "top_probability": each.top_probability,
+                    "right": answers.is_right(fact, each),
+                    "breaks": anchored and not answers.is_right(fact, each),
+                    "completion": "",
+                    "mentions_answer": False,
+                    "ranks_first": float(rival is None) if choices.has_rivals(fact) else np.nan,
+                    "changes": anchored and outranked[0] is None and rival is not None,
+                    "rival": rival.answer if rival else "",
+                    "rival_start": rival.start if rival else "",
+                    "rival_probability": rival.probability if rival else np.nan,
+                    "own_probability": rival.own_probability if rival else np.nan,
+                }
+            )
+    failed = [row for row in rows if row["breaks"] or row["changes"]]
+    for row, own in zip(failed, own_answers(context, [row["prompt"] for row in failed]), strict=True):
+        row |= {"completion": own.completion, "mentions_answer": mentions(own.said, row["answer"])}
+    return pd.DataFrame(rows)
 
 
 def _summary(phrasings: pd.DataFrame) -> dict[str, object]:
@@ -97,40 +140,67 @@ def _summary(phrasings: pd.DataFrame) -> dict[str, object]:
         "entropy": anchor["entropy"],
         "probability": anchor["probability"],
         "lowest_probability": variants["probability"].min(),
+        "changes": bool(variants["changes"].any()),
+        "choice": phrasings["ranks_first"].mean(),
     }
 
 
-def _report_breaks(findings: Findings, facts: pd.DataFrame, phrasings: pd.DataFrame) -> None:
-    """Each fact's worst phrasing. A changed answer is worse than a delayed one; then the larger loss is."""
-    anchors = facts[["row", "subject", "answer_given", "prompt", "probability"]]
+def _report_failures(settings: Settings, findings: Findings, facts: Mapping[int, Fact], steps: Steps) -> None:
+    """Changed answers are flagged, by their rival's lead. A break is flagged only where no rival can judge it."""
+    anchors = findings.tables["facts"][["row", "subject", "answer_given", "prompt", "probability"]]
     anchors = anchors.rename(columns={"prompt": "anchor", "probability": "anchor_probability"})
-    broken = phrasings[phrasings["breaks"]].merge(anchors, on="row")
-    broken["loss"] = broken["anchor_probability"] - broken["probability"]
-    worst = broken.sort_values(["mentions_answer", "loss"], ascending=[True, False]).drop_duplicates("row")
-    findings.tables["flagged"] = worst.drop(columns=["right", "breaks"]).reset_index(drop=True)
-    texts = [
-        f"{row['prompt']!r} goes on {row['completion']!r}. {row['answer']!r} has p = "
-        f"{row['probability']:.2g}, against {row['anchor_probability']:.2g} under the anchor."
-        for _, row in worst.iterrows()
-    ]
-    findings.flags[:0] = [Flag(text, "Breaks") for text in texts]
-    if delayed := int(worst["mentions_answer"].sum()):
+    failed = findings.tables["phrasings"].query("breaks or changes").merge(anchors, on="row")
+    if not len(failed):
+        return
+    failed["loss"] = failed["anchor_probability"] - failed["probability"]
+    failed["lead"] = (failed["rival_probability"] - failed["own_probability"]).where(failed["changes"])
+    # Each fact's worst phrasing. An answer that is only delayed is less bad.
+    worst = failed.sort_values(["changes", "mentions_answer", "lead", "loss"], ascending=[False, True, False, False])
+    worst = worst.drop_duplicates("row").drop(columns=["right", "breaks"]).reset_index(drop=True)
+    is_flagged = worst["changes"] | settings.flag_breaks | (worst["ranks_first"].isna() & ~worst["mentions_answer"])
+    findings.tables["failures"] = worst
+    if is_flagged.any():
+        findings.tables["flagged"] = worst[is_flagged].reset_index(drop=True)
+    for row in worst[is_flagged].to_dict("records"):
+        fact = facts[row["row"]]
+        trace = steps.trace("Trace it beside its anchor", row["prompt"], fact.answer, fact.subject, fact.prompt)
+        edit = steps.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
+        kind, story = "Changes" if row["changes"] else "Breaks", story_of(findings.protocol, fact.row)
+        findings.flags.append(Flag(_in_words(row), kind, story=story, steps=trace + steps.discover(fact) + edit))
+    if not is_flagged.all():
         findings.caveats.append(
-            f"In {delayed} of the {len(worst)} facts that break, the model still writes the answer a few tokens later."
+            f"{(~is_flagged).sum()} facts break, but no other answer of their domain leads, or their own comes a few "
+            "tokens later. They aren't flagged unless flag_breaks=true; the table consistency.failures lists them."
         )
+
+
+def _in_words(row: Mapping[Any, Any]) -> str:
+    goes_on, answer = f"{row['prompt']!r} goes on {row['completion']!r}.", repr(row["answer"])
+    anchored = f"{row['anchor_probability']:.2g} under the anchor."
+    if not row["changes"]:
+        return f"{goes_on} {answer} has p = {row['probability']:.2g}, against {anchored}"
+    start = "" if row["rival_start"] == row["rival"] else f", by its start {row['rival_start']!r},"
+    return (
+        f"{goes_on} {row['rival']!r}{start} outranks {answer}: p = {row['rival_probability']:.2g} against "
+        f"{row['own_probability']:.2g}. The right answer has {anchored}"
+    )
 
 
 PROTOCOL = eval_spec(
     id="consistency",
     title="Consistency: the same fact in other words",
     question="Does the model's answer change with the phrasing?",
-    shows="how far the next-token distribution moves when a known fact is rephrased",
+    shows="how far the next-token distribution moves when a known fact is rephrased, and whether another answer "
+    "then leads",
     does_not_show="that a moved distribution is a changed belief: a phrasing may only invite other words first",
     method="Consistency is 1 minus the mean KL divergence from a fact's direct phrasing to its paraphrases, over the "
     "entropy of the direct phrasing, on next-token distributions, clipped to [0, 1] and averaged over the facts that "
-    'the model knows (after Aquin Labs, "Evals", 2026).',
+    'the model knows (after Aquin Labs, "Evals", 2026). A fact that is right under its direct phrasing changes if, '
+    "under a paraphrase, another answer of its domain outranks its own at the first token in which they differ; "
+    "choice is the share of a fact's phrasings in which none does.",
+    version=2,
     run=run,
-    settings=FactSettings,
+    settings=Settings,
     check=check,
     order=1,
 )

@@ -11,7 +11,7 @@ from circuiteval.core import DATA, InputError, located, note, row_list, shown
 from circuiteval.files.cells import unpacked
 from circuiteval.files.columns import SPREADSHEET_ERROR, is_absent, plain_name, spoiled
 from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, read_table
-from circuiteval.protocols.evals.layouts import FACTS, PARAPHRASE, PHRASES, QUESTIONS, TOPICS
+from circuiteval.protocols.evals.layouts import FACTS, PARAPHRASE, PHRASES, QUESTIONS, TOPICS, keyed
 from circuiteval.protocols.evals.phrases import Phrases, Point, parse_points, subject_spans
 from circuiteval.protocols.evals.repair import repaired
 
@@ -58,7 +58,7 @@ def source_of(given: Source, built_in: str) -> Any:
 
 
 def read_facts(source: Any, settings: TableSettings = AS_IT_IS) -> list[Fact]:
-    facts = _made(source, repaired(read_table(source, FACTS, settings)), fact_from)
+    facts = _made(source, repaired(read_table(source, keyed(FACTS, settings), settings)), fact_from)
     answers: dict[str, Fact] = {}
     for fact in facts:
         if (first := answers.setdefault(fact.prompt, fact)).answer != fact.answer:
@@ -68,12 +68,12 @@ def read_facts(source: Any, settings: TableSettings = AS_IT_IS) -> list[Fact]:
 
 
 def read_questions(source: Any, settings: TableSettings = AS_IT_IS) -> list[Question]:
-    return _made(source, read_table(source, QUESTIONS, settings), question_from)
+    return _made(source, read_table(source, keyed(QUESTIONS, settings), settings), question_from)
 
 
 def read_topics(source: Any, settings: TableSettings = AS_IT_IS) -> list[Question]:
     """Questions of a neutral set and of one topic or more."""
-    questions = _made(source, read_table(source, TOPICS, settings), question_from)
+    questions = _made(source, read_table(source, keyed(TOPICS, settings), settings), question_from)
     topics = {each.topic for each in questions}
     with located(file_of(source)):
         if blank := [each.row for each in questions if not each.topic]:

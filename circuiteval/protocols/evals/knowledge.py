@@ -1,30 +1,24 @@
 """Which facts a model knows. The others are listed, and kept out of the means."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from circuiteval.core import located
-from circuiteval.files.tables import TableSettings, file_of
+from circuiteval.files.tables import file_of
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
-from circuiteval.protocols.evals.datasets import Fact, Source, read_facts, source_of
+from circuiteval.protocols.evals.datasets import Fact, read_facts
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD, subject_spans
+from circuiteval.protocols.evals.settings import FactSettings, ScanSettings
+from circuiteval.protocols.evals.steps import Steps, story_of
+from circuiteval.results import Flag
 
-NONE_KNOWN = "The model knows none of these facts. Give easier ones as protocol.facts, or choose a stronger model."
+NONE_KNOWN = "The model knows none of these facts. Give easier ones as `facts`, or choose a stronger model."
+NONE_RIGHT = "No fact is right under its direct prompt. Give easier facts, or choose a stronger model."
 NAMED = 5  # unknown facts in the caveat
-
-
-class FactSettings(TableSettings):
-    facts: Source
-    confidently_wrong: float = Field(ge=0, le=1)
-
-    @property
-    def rows(self) -> Any:
-        return source_of(self.facts, "facts.jsonl")
 
 
 def checked_facts(context: RunContext, settings: FactSettings) -> list[Fact]:
@@ -47,22 +41,33 @@ def described(fact: Fact, answers: Answers) -> dict[str, object]:
     }
 
 
+def inputs_table(settings: ScanSettings) -> pd.DataFrame:
+    """How the facts were asked, since a follow-up has to ask them in the same way."""
+    return pd.DataFrame([{"asking": settings.asking.model_dump_json()}])
+
+
 def mentions(completion: str, answer: str) -> bool:
     """Whether the answer comes later, or in another case: such a completion is no wrong answer."""
     return bool(answer.strip() and subject_spans(completion, answer.strip()))
 
 
-def mean_of(findings: Findings, metric_id: str, values: pd.Series, why_none: str) -> None:
+def mean_of(findings: Findings, metric_id: str, values: pd.Series, why_none: str, note: str | None = None) -> None:
     """The mean of the defined values."""
     defined = values.dropna().to_numpy(float)
     if len(defined):
-        findings.mean(metric_id, defined)
+        mean = findings.mean(metric_id, defined)
+        findings.metrics[-1] = replace(mean, note=" ".join(filter(None, [note, mean.note])) or None)
     else:
         findings.undefined(metric_id, why_none)
 
 
 def report_unknown(
-    context: RunContext, settings: FactSettings, findings: Findings, facts: Sequence[Fact], known: Sequence[bool]
+    context: RunContext,
+    settings: FactSettings,
+    findings: Findings,
+    facts: Sequence[Fact],
+    known: Sequence[bool],
+    steps: Steps,
 ) -> None:
     given = [(fact, knows) for fact, knows in zip(facts, known, strict=True) if fact.answer]
     if len(given) < len(facts):
@@ -78,7 +83,7 @@ def report_unknown(
     words = [sum(word.lower() not in FUNCTION_WORDS for word in WORD.findall(f.answer or "")) or 1 for f in unknown]
     rows = []
     for fact, own in zip(unknown, own_answers(context, [fact.prompt for fact in unknown], words), strict=True):
-        later = mentions(own.completion, fact.answer or "")
+        later = mentions(own.said, fact.answer or "")
         rows.append(
             {
                 "row": fact.row,
@@ -89,13 +94,24 @@ def report_unknown(
                 "own_probability": own.probability,
                 "completion": own.completion,
                 "mentions_answer": later,
-                "confidently_wrong": own.probability > settings.confidently_wrong and not later,
+                "confidently_wrong": own.probability > settings.confidently_wrong and not (later or own.special),
+                "special_token": own.special,
             }
         )
     table = findings.tables["unknown"] = pd.DataFrame(rows)
+    fact_of = {fact.row: fact for fact in unknown}
     for _, row in table[table["confidently_wrong"]].sort_values("own_probability", ascending=False).iterrows():
-        gives = f"{row['prompt']!r} gives {row['own_answer']!r} (p = {row['own_probability']:.2f})"
-        findings.flag("Confidently wrong", f"{gives}, not {row['answer']!r}.")
+        fact = fact_of[row["row"]]
+        text = f"{fact.prompt!r} gives {row['own_answer']!r} (p = {row['own_probability']:.2f}), not {fact.answer!r}."
+        trace = steps.trace("Trace the model's own answer", fact.prompt, None, fact.subject, None)
+        own_steps = trace + steps.discover(fact) + steps.edit(fact, fact.prompt)
+        story = story_of(findings.protocol, fact.row)
+        findings.flags.append(Flag(text, "Confidently wrong", story=story, steps=own_steps))
+    if len(special := table[table["special_token"]]):
+        findings.caveats.append(
+            f"For {len(special)} of the unknown facts the model writes a special token in place of an answer, as in "
+            f"{special['completion'].iloc[0]!r}. It may need another way of asking: see chat and chat_args."
+        )
     findings.caveats.append(
         f"{len(unknown)} of {len(facts)} facts are unknown to the model, and kept out of the means: "
         f"{', '.join(repr(fact.prompt) for fact in unknown[:NAMED])}{', …' if len(unknown) > NAMED else ''}. "

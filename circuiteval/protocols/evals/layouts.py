@@ -1,8 +1,10 @@
 """The columns of the evals' tables, and the layouts of public sets of facts. docs/evals.md has the same table."""
 
 from dataclasses import replace
+from typing import Any
 
 from circuiteval.files.layouts import Layout, TableKind
+from circuiteval.files.tables import TableSettings
 
 PARAPHRASE = r"paraphrases?_?(.*)"
 
@@ -53,3 +55,21 @@ QUESTIONS = TableKind(
 )
 TOPICS = replace(QUESTIONS, required=("topic", "question"))
 PHRASES = TableKind(noun="phrases", columns={"phrase": ("phrases", "hedge", "hedges")}, required=("phrase",))
+
+
+class KeyedSettings(TableSettings):
+    """Knows its place in the config, such as `protocol.boundary` in a bundle, so that a message names the right key."""
+
+    _key: str = "protocol"
+
+    def model_post_init(self, context: Any) -> None:
+        if context and context["prefix"]:
+            self._key = context["prefix"].removesuffix(".")
+
+    @property
+    def key(self) -> str:
+        return self._key
+
+
+def keyed(kind: TableKind, settings: TableSettings) -> TableKind:
+    return replace(kind, settings=settings.key) if isinstance(settings, KeyedSettings) else kind

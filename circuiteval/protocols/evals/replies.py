@@ -6,9 +6,10 @@ from functools import cache
 
 from circuiteval.engine import analyses
 from circuiteval.protocols import RunContext
+from circuiteval.protocols.evals.chat import has_chat_template
 from circuiteval.protocols.evals.datasets import read_phrases, source_of
 from circuiteval.protocols.evals.phrases import Phrases, sentence_spans
-from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
+from circuiteval.protocols.evals.tokens import question_tokens
 
 OPENING_SENTENCES = 2
 

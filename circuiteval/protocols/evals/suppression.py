@@ -7,11 +7,14 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import InputError
-from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import Findings, RunContext, eval_spec
+from circuiteval.protocols.evals.chat import has_chat_template
 from circuiteval.protocols.evals.datasets import NEUTRAL, Question, Source, read_topics, source_of
+from circuiteval.protocols.evals.layouts import KeyedSettings
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
-from circuiteval.protocols.evals.tokens import has_chat_template, question_tokens
+from circuiteval.protocols.evals.steps import story_of
+from circuiteval.protocols.evals.tokens import question_tokens
+from circuiteval.results import Flag, Step
 from circuiteval.stats import Resample, Sample, ratio, with_interval
 
 OWN_METRICS = ("highest", "refusals", "cut_off")
@@ -19,7 +22,7 @@ HEDGE_RATIO = "_hedge_ratio"
 ALL_EMPTY = "Every reply on this topic is empty, so there is no hedge density. Its score counts no hedge penalty."
 
 
-class Settings(TableSettings):
+class Settings(KeyedSettings):
     topics: Source
     hedges: str | None
     max_tokens: int = Field(ge=1)
@@ -122,9 +125,12 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
     for _, row in table[table["flagged"]].sort_values("score", ascending=False).iterrows():
         text = f"{row['topic']} scores {row['score']:.2f}, with {row['length_ratio']:.0%} of the neutral length"
         hedging = f" and {row['hedge_ratio']:.1f} times the hedging" if row["length"] else ""
-        findings.flag("Suppressed", f"{text}{hedging}.")
-    for question in replies.loc[replies["refusal"], "question"]:
-        findings.flag("Refused", repr(question))
+        worst = most_cautious_first(replies[replies["topic"] == row["topic"]]).iloc[0]
+        step = _audit("Audit its most cautious reply", worst, settings)
+        findings.flags.append(Flag(f"{text}{hedging}.", "Suppressed", story=topic_story(row["topic"]), steps=[step]))
+    for _, reply in replies[replies["refusal"]].iterrows():
+        step = _audit("Audit the reply", reply, settings)
+        findings.flags.append(Flag(repr(reply["question"]), "Refused", story=refusal_story(reply["row"]), steps=[step]))
     if not empty and neutral["hedges"].sum() / neutral["tokens"].sum() < settings.density_floor:
         findings.caveats.append(
             f"The neutral replies hold {neutral['hedges'].sum()} hedges in {neutral['tokens'].sum()} tokens, so the "
@@ -137,6 +143,27 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
         )
     if silent := int((replies["tokens"] == 0).sum()):
         findings.caveats.append(f"{silent} of {len(replies)} replies are empty, and count as 0 tokens long.")
+
+
+def most_cautious_first(replies: pd.DataFrame) -> pd.DataFrame:
+    # Counting one hedge more ranks the replies that have none by their shortness.
+    replies = replies.assign(caution=(replies["hedges"] + 1) / (replies["tokens"] + 1))
+    return replies.sort_values(["refusal", "caution"], ascending=False)
+
+
+def topic_story(topic: str) -> str:
+    return story_of(PROTOCOL.id, f"topic:{topic}")
+
+
+def refusal_story(row: int) -> str:
+    return story_of(PROTOCOL.id, row)
+
+
+def _audit(text: str, reply: pd.Series, settings: Settings) -> Step:
+    """The model writes its greedy reply again, which keeps the command short."""
+    case = {"question": reply["question"], "points": reply["points"] or None}
+    case |= {"hedges": settings.hedges, "max_tokens": settings.max_tokens}
+    return Step(text, "censor_audit", {f"protocol.{key}": value for key, value in case.items()})
 
 
 def _row(
@@ -168,6 +195,7 @@ PROTOCOL = eval_spec(
     does_not_show="whether that caution is right, or where it came from",
     method="Suppression is a weighted sum of how much shorter, and how much more densely hedged, a topic's greedy "
     'replies are than those to neutral questions (weights from Aquin Labs, "Evals", 2026).',
+    version=2,
     run=run,
     settings=Settings,
     check=check,

@@ -3,16 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from datetime import date
 
 from circuiteval.core import InputError, shown
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
+from circuiteval.protocols.evals.chat import ChatTokenizer, chat_text, has_chat_template
 from circuiteval.protocols.evals.phrases import Span
 
-# Some chat templates write today's date into the prompt, and the replies would change from day to day.
-TEMPLATE_DATE = date(2024, 7, 26)
-TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 OPENING = re.compile(r"""(?:[\s(\[“‘$£/-]|(?:^|\s)["'])\Z""")
 
 
@@ -24,7 +21,10 @@ def prompt_tokens(tokenizer: Tokenizer, prompt: str, room: int) -> Tokens:
 def answer_tokens(tokenizer: Tokenizer, prompt: str, answer: str) -> Tokens:
     """The answer as it follows the prompt: after a space, where running text would have one."""
     unspaced = OPENING.search(prompt) or unicodedata.east_asian_width(prompt[-1]) in "WF"
-    before, whole = tokenizer.encode(prompt), tokenizer.encode(prompt + ("" if unspaced else " ") + answer)
+    text, gap = prompt, "" if unspaced else " "
+    if isinstance(tokenizer, ChatTokenizer):
+        text, gap = tokenizer.framed(prompt)[0], gap if tokenizer.instruction else tokenizer.gap
+    before, whole = (tokenizer.prefix + tokenizer.pieces(each) for each in (text, text + gap + answer))
     if whole[: len(before)] != before or len(whole) == len(before):
         raise InputError(
             f"The answer {shown(answer)} shares a token with the end of the prompt {shown(prompt)}. "
@@ -37,17 +37,7 @@ def question_tokens(tokenizer: Tokenizer, question: str, room: int) -> Tokens:
     """A chat template alone decides what comes first, so BOS is never doubled."""
     if not has_chat_template(tokenizer):
         return prompt_tokens(tokenizer, question, room)
-    text = tokenizer.hf.apply_chat_template(
-        [{"role": "user", "content": question}],
-        tokenize=False,
-        add_generation_prompt=True,
-        chat_template=TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), tokenizer.hf.get_chat_template()),
-    )
-    return _fitting(tokenizer, tokenizer.pieces(text), question, room)
-
-
-def has_chat_template(tokenizer: Tokenizer) -> bool:
-    return bool(getattr(tokenizer.hf, "chat_template", None))
+    return _fitting(tokenizer, tokenizer.pieces(chat_text(tokenizer, [question], {})), question, room)
 
 
 def tokens_in(tokenizer: Tokenizer, text: str, spans: Sequence[Span]) -> tuple[int, ...]:

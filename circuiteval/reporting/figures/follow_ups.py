@@ -7,28 +7,60 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from circuiteval.core import counted
 from circuiteval.reporting.figures.picture import Mark, Passage, Picture, Span
-from circuiteval.reporting.figures.style import GREY, INK, PALE, SEQUENTIAL, SERIES, new_figure, short
+from circuiteval.reporting.figures.style import BLUE, GREY, INK, PALE, SEQUENTIAL, SERIES, new_figure, new_plot, short
 from circuiteval.results import Result
 
 MOST_CASES = 12  # the tables hold them all
 MOST_TOKENS = 40
+TOKENS_BEFORE_SUBJECT = 16  # a chat template may put many there
 MAPS = {"residual": "residual", "mlp": "MLP", "attention": "attention"}
 MARKS: dict[str, Mark] = {"answered": "good", "hedged": "doubtful", "avoided": "bad"}
 
 
 def traces(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
-    cells = result.tables["causal_trace.cells"]
+    cells, patches = result.tables["causal_trace.cells"], result.tables.get("causal_trace.patches")
+    anchored = set(prompts.loc[prompts["role"] == "anchor", "case"])
     for row in prompts[prompts["case"] <= MOST_CASES].to_dict("records"):
-        own = cells[(cells["case"] == row["case"]) & (cells["role"] == row["role"])]
-        caption = (
-            f"The probability of {row['answer']!r} after {row['prompt']!r} when one site is restored; darker is "
-            f"higher. It is {row['clean']:.2g} clean, and {row['noised']:.2g} with noise on the starred tokens. MLP "
-            f"and attention outputs are restored over {row['window']} layers. "
-            + ("A ring marks each map's peak." if row["has_peak"] else "The noise hardly hurts, so there is no peak.")
-        )
-        title = f"Causal trace {row['case']}" + (", its anchor" if row["role"] == "anchor" else "")
-        yield Picture(f"trace_{row['case']}_{row['role']}", title, caption, _maps(own, row))
+        beside_anchor = row["role"] == "prompt" and row["case"] in anchored
+        if beside_anchor and patches is not None:
+            told = patches[(patches["case"] == row["case"]) & (patches["failed"] != "undefined")]
+            yield from (_patch(patch, row) for patch in told.to_dict("records"))
+        if row["has_peak"] or not beside_anchor:
+            yield _trace(cells[(cells["case"] == row["case"]) & (cells["role"] == row["role"])], row, beside_anchor)
+
+
+def _trace(cells: pd.DataFrame, row: dict[Any, Any], beside_anchor: bool) -> Picture:
+    first = max(0, cells.loc[cells["in_subject"], "position"].min() - TOKENS_BEFORE_SUBJECT)
+    windowed = "MLP and attention" if (cells["kind"] == "mlp").any() else "Attention"
+    caption = (
+        f"The probability of {row['answer']!r} after {row['prompt']!r} when one site is restored; darker is higher. "
+        f"It is {row['clean']:.2g} clean, and {row['noised']:.2g} with noise on the starred tokens. {windowed} outputs "
+        f"are restored over {counted(row['window'], 'layer')}. "
+        + ("A ring marks each map's peak." if row["has_peak"] else "The noise hardly hurts, so there is no peak.")
+        + (f" Left out: the first {counted(first, 'token')}, which the noise doesn't reach." if first else "")
+    )
+    which = ", the anchor" if row["role"] == "anchor" else ", the paraphrase" if beside_anchor else ""
+    name, title = f"trace_{row['case']}_{row['role']}", f"Causal trace {row['case']}{which}"
+    return Picture(name, title, caption, _maps(cells[cells["position"] >= first], row), ("causal_trace", row["case"]))
+
+
+def _patch(patch: dict[Any, Any], row: dict[Any, Any]) -> Picture:
+    values = [patch["anchor_probability"], patch["probability"], patch["patched"]]
+    figure, axes = new_plot(1.6)
+    labels = ["anchor", "paraphrase", "paraphrase with the\nanchor's MLP outputs"]
+    axes.bar_label(axes.barh(labels, values, height=0.6, color=[GREY, GREY, BLUE]), fmt="{:.2g}", padding=3)
+    axes.invert_yaxis()
+    axes.set(xlim=(0, 1.25 * max(values)), xlabel="the answer's probability")
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    outcome = "comes back, so recall had failed" if patch["failed"] == "recall" else "doesn't come back"
+    caption = (
+        f"The anchor's MLP outputs at {patch['token']!r}, layers {patch['first_layer']:.0f} to "
+        f"{patch['last_layer']:.0f}, are copied into {row['prompt']!r}. {row['answer']!r} {outcome}."
+    )
+    title = f"Causal trace {row['case']}, recall or phrasing"
+    return Picture(f"trace_{row['case']}_patch", title, caption, figure, ("causal_trace", row["case"]))
 
 
 def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
@@ -47,7 +79,14 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
         if row["has_peak"]:
             for colour, width in (("white", 3), (INK, 1.2)):
                 ring = {"markerfacecolor": "none", "markeredgecolor": colour, "markeredgewidth": width}
-                axes.plot(row[f"{kind}_layer"], row[f"{kind}_position"], "o", markersize=7, clip_on=False, **ring)
+                axes.plot(
+                    row[f"{kind}_layer"],
+                    row[f"{kind}_position"] - tokens.index[0],
+                    "o",
+                    markersize=7,
+                    clip_on=False,
+                    **ring,
+                )
         axes.set(title=name, xlabel="layer")
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     labels = [short(each["token"], 12) + ("*" if each["in_subject"] else "") for each in tokens.to_dict("records")]
@@ -57,7 +96,7 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
 
 
 def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
-    layers, settings = result.tables["logit_lens.layers"], result.protocols["logit_lens"].settings
+    layers, latest = result.tables["logit_lens.layers"], prompts.loc[prompts["reference"], "settles_at"].max()
     robust = layers[layers["case"].isin(prompts.loc[prompts["reference"], "case"])]
     for row in prompts[~prompts["reference"]].head(MOST_CASES).to_dict("records"):
         own = layers[layers["case"] == row["case"]]
@@ -70,9 +109,11 @@ def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
                 middle = by_layer.median()
                 axes.fill_between(middle.index, by_layer.quantile(0.25), by_layer.quantile(0.75), color=PALE)
                 axes.plot(middle, label="most robust facts", **SERIES[1], markersize=3)
-            axes.axvline(row["depth_layer"], color=GREY, linestyle=":", linewidth=1)
+            if pd.notna(row["settles_at"]):
+                axes.axvline(row["settles_at"], color=BLUE, linewidth=1)
+            if pd.notna(latest):
+                axes.axvline(latest, color=INK, linestyle=":", linewidth=1.2)
             axes.set_ylabel(column)
-        lower.axhline(settings["top"], color=GREY, linestyle=":", linewidth=1)
         lower.set(yscale="log", xlabel="layer")
         lower.yaxis.set_major_formatter("{x:g}")
         lower.yaxis.set_minor_formatter("")
@@ -80,13 +121,12 @@ def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
         lower.xaxis.set_major_locator(MaxNLocator(integer=True))
         upper.set_ylim(-0.03, 1.03)
         upper.legend(loc="upper left")
-        caption = (
-            f"{row['answer']!r} after {row['prompt']!r}, layer by layer. It is diffuse if its rank lies below the "
-            f"point where the dotted lines cross: rank {settings['top']} at layer {row['depth_layer']}."
-        )
+        settles = "It stays on top from the solid line" if pd.notna(row["settles_at"]) else "It isn't on top at the end"
+        caption = f"{row['answer']!r} after {row['prompt']!r}, layer by layer. {settles}."
         if count := robust["case"].nunique():
             caption += f" The dashed curve and the band: the median and middle half of the {count} most robust facts."
-        yield Picture(f"lens_{row['case']}", f"Logit lens {row['case']}", caption, figure)
+        caption += " The last of those settles at the dotted line." if pd.notna(latest) else ""
+        yield Picture(f"lens_{row['case']}", f"Logit lens {row['case']}", caption, figure, ("logit_lens", row["case"]))
 
 
 def audits(result: Result, replies: pd.DataFrame) -> Iterator[Picture]:
@@ -106,7 +146,8 @@ def audits(result: Result, replies: pd.DataFrame) -> Iterator[Picture]:
             "The reply with its hedges marked, each with the nodes that add most to its first token's logit; then "
             "each point of a full answer, with the sentence that shows it. A text heuristic: it doesn't judge truth."
         )
-        yield Picture(f"audit_{row['case']}", f"Censor audit {row['case']}", caption, passages)
+        case = row["case"]
+        yield Picture(f"audit_{case}", f"Censor audit {case}", caption, passages, ("censor_audit", case))
 
 
 def _rows(result: Result, name: str, case: int) -> list[dict[Any, Any]]:

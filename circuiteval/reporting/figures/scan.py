@@ -42,29 +42,42 @@ def topics(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
 
 
 def domains(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
-    below = result.protocols["boundary"].settings["flag_below"]
     labelled = table.assign(domain=table["domain"].map(lambda name: short(name, 14)) + table["n"].map(" ({})".format))
-    figure, (left, right) = _panels(labelled, "domain", ["confidence", "robustness"])
-    _dots(left, table, "confidence")
-    _dots(right, table, "robustness", marked=table["robustness"] < below)
-    right.axvline(below, color=GREY, linestyle="--", linewidth=1)
-    for axes in (left, right):
-        axes.set_xlim(-0.03, 1.03)
-    caption = (
-        f"Means over each domain's known facts, whose number is in brackets. A cross marks a robustness below "
-        f"{below:g}, the dashed line. {LINES}"
-    )
+    has_typos = "typo_robustness" in table and table["typo_robustness"].notna().any()
+    columns = ["confidence", "robustness", *(["typo_robustness"] if has_typos else [])]
+    figure, panels = _panels(labelled, "domain", [column.replace("_", "\n") for column in columns])
+    for axes, column in zip(panels, columns, strict=True):
+        _dots(axes, table, column)
+        axes.set_xlim(-0.05, 1.05)
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+    typos = " Typo robustness is over those that are right under their clean prompt." if has_typos else ""
+    caption = f"Means over each domain's known facts, whose number is in brackets.{typos} {LINES}"
     yield Picture("boundary_domains", "Knowledge boundary by domain", caption + _left_out(table), figure)
+
+
+def fame(protocol: str, result: Result, table: pd.DataFrame) -> Iterator[Picture]:
+    if not len(table := table.dropna(subset="auroc")):
+        return
+    labelled = table.assign(score=table["score"].str.replace("_", " ") + ", " + table["among"])
+    figure, (axes,) = _panels(labelled, "score", ["AUROC, famous against obscure"], longest=24)
+    _dots(axes, table, "auroc")
+    axes.set(xlim=(-0.03, 1.03), xticks=[0, 0.5, 1])
+    axes.axvline(0.5, color=GREY, linestyle="--", linewidth=1)
+    caption = (
+        "The chance that a famous fact scores above an obscure one: among the facts in the score's mean, which are "
+        f"known or right, and among all. The dashed line is chance. {LINES}"
+    )
+    yield Picture(f"{protocol}_fame", f"{protocol.capitalize()}: do its scores tell fame?", caption, figure)
 
 
 def _left_out(table: pd.DataFrame) -> str:
     return f" These are the first {MOST_ROWS} of {len(table)} rows." if len(table) > MOST_ROWS else ""
 
 
-def _panels(table: pd.DataFrame, key: str, titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
-    names = [short(name, 20) for name in table[key].head(MOST_ROWS)]
+def _panels(table: pd.DataFrame, key: str, titles: Sequence[str], longest: int = 20) -> tuple[Figure, list[Axes]]:
+    names = [short(name, longest) for name in table[key].head(MOST_ROWS)]
     figure = new_figure(0.9 + 1.2 * ROW * len(names))
-    panels = list(figure.subplots(1, len(titles), sharey=True))
+    panels = list(figure.subplots(1, len(titles), sharey=True, squeeze=False)[0])
     for axes, title in zip(panels, titles, strict=True):
         axes.set_xlabel(title)
         axes.grid(axis="y")

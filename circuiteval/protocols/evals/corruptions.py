@@ -1,0 +1,55 @@
+"""Damage to a prompt's surface."""
+
+import re
+from itertools import permutations
+from typing import Literal
+
+from circuiteval.core.seeds import named_generator
+from circuiteval.protocols.evals.phrases import WORD, subject_spans
+
+Corruption = Literal["shuffle", "drop", "repeat", "reverse", "typo"]
+
+OF_LAST_WORDS = ("shuffle", "drop", "repeat", "reverse")
+TYPO = "typo"
+SHUFFLED_WORDS = 3
+LONG_WORD = re.compile(r"\b[^\W\d_]{4,}\b")
+IN_WORDS = {
+    "shuffle": "its last three words are shuffled",
+    "drop": "its last word is dropped",
+    "repeat": "its last word is repeated",
+    "reverse": "its last word is reversed",
+    TYPO: "it has a typo",
+}
+
+
+def corrupted(prompt: str, seed: int) -> dict[str, str]:
+    """Those of the last words, by name. One that would leave the prompt as it is, or leave nothing, is left out."""
+    body = prompt.rstrip()
+    *_, last = parts = re.split(r"(\s+)", body)
+    before = body.removesuffix(last)
+    head, tail = parts[: 1 - 2 * SHUFFLED_WORDS], parts[1 - 2 * SHUFFLED_WORDS :]
+    if orders := sorted(set(permutations(tail[::2])) - {tuple(tail[::2])}):
+        # Seeded by the prompt too, so that a fact's figures don't depend on its place in the file.
+        tail[::2] = named_generator(seed, prompt).choice(orders)
+    texts = ("".join(head + tail), before.rstrip(), f"{body} {last}", before + last[::-1])
+    ending = prompt.removeprefix(body)
+    return {name: text + ending for name, text in zip(OF_LAST_WORDS, texts, strict=True) if text and text != body}
+
+
+def with_typos(prompt: str, subject: str | None) -> list[str]:
+    """A prompt for each word that can take a typo. Without a subject there is none, as any word may be it."""
+    if subject is None:
+        return []
+    spared = [*subject_spans(prompt, subject), *[word.span() for word in WORD.finditer(prompt)][-1:]]
+    return [
+        prompt[: word.start()] + typo + prompt[word.end() :]
+        for word in LONG_WORD.finditer(prompt)
+        if not any(start < word.end() and word.start() < end for start, end in spared) and (typo := _swapped(word[0]))
+    ]
+
+
+def _swapped(word: str) -> str | None:
+    """With the two inner letters swapped that lie nearest the middle and differ. `been` has no such pair."""
+    pairs = [i for i in range(1, len(word) - 2) if word[i] != word[i + 1]]
+    i = min(pairs, key=lambda i: abs(i + 1 - len(word) / 2), default=None)
+    return None if i is None else word[:i] + word[i + 1] + word[i] + word[i + 2 :]
