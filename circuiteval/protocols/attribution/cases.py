@@ -72,6 +72,8 @@ def worst_flags(context: RunContext, settings: CaseSettings, after: str) -> list
     tables = tables_of(context, settings, after)
     if "flagged" not in tables:
         raise nothing_flagged(after, "prompt")
+    if asking_of(context, after).chat and not isinstance(settings, ChatSettings):
+        raise Undefined(f"The facts of {after} were asked through the chat template, which this follow-up can't do.")
     return tables["flagged"].head(settings.follow_up).to_dict("records")
 
 

@@ -16,9 +16,8 @@ from circuiteval.protocols.attribution.traced import KINDS, NO_LOSS, Traced
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.chat import ChatSettings, asked_with
 from circuiteval.protocols.evals.datasets import Fact
-from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.steps import story_of, subject_in
-from circuiteval.protocols.evals.tokens import tokens_in
+from circuiteval.protocols.evals.tokens import subject_tokens
 from circuiteval.results import Flag
 from circuiteval.stats import Resample
 
@@ -68,7 +67,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         if fact.anchor:
             is_right = partial(answers.is_right, fact)
             patches[case] = patch_from_anchor(context, both[0], both[1], is_right, settings.min_recovery)
-            text = f"The anchor {text} Under {fact.prompt!r}: {patches[case].text}"
+            text = f"The anchor {text} Under {fact.prompt!r}, {patches[case].text}"
         own = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
         repeat = settings.for_case(**own, **asking.model_dump())
         findings.flags.append(Flag(text, repeat=repeat, story=None if given else story_of(AFTER, fact.row), case=case))
@@ -101,7 +100,7 @@ def _noise_each_word(
     found = re.findall(r"\w+(?:[-.]\w+)*", prompt) or prompt.split()
     rows = []
     for word in dict.fromkeys(found):
-        tokens = tokens_in(context.tokenizer, prompt, subject_spans(prompt, word))
+        tokens = subject_tokens(context.tokenizer, prompt, word)
         noisy = analyses.trace.with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed)
         noised = analyses.trace.noised_probability(context.engine, noisy)
         # The answer is read at the last word, so noise there hurts whatever the word means.
@@ -112,7 +111,7 @@ def _noise_each_word(
 def _traced(
     context: RunContext, settings: Settings, about: dict[str, Any], completion: "analyses.scoring.Completion", sd: float
 ) -> Traced:
-    subject = tokens_in(context.tokenizer, about["prompt"], subject_spans(about["prompt"], about["subject"]))
+    subject = subject_tokens(context.tokenizer, about["prompt"], about["subject"])
     window = max(1, round(settings.window * context.model_info.n_layers))
     noised = analyses.trace.with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
     done = analyses.trace.trace(context.engine, noised, subject[0], window)
@@ -147,7 +146,7 @@ def _report_patches(findings: Findings, patches: dict[int, Patch]) -> None:
         note = f"In {sum(told)} of {len(told)} cases, the anchor's MLP outputs bring the answer back."
         findings.exact("causal_trace.recall_failed", float(np.mean(told)), n=len(told), note=note)
     else:
-        findings.undefined("causal_trace.recall_failed", next(iter(patches.values())).text)
+        findings.undefined("causal_trace.recall_failed", f"In case {min(patches)}, {patches[min(patches)].text}")
 
 
 PROTOCOL = eval_spec(

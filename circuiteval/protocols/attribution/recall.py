@@ -20,7 +20,7 @@ RECALL, PHRASING, UNDEFINED = "recall", "phrasing", "undefined"
 @dataclass(frozen=True)
 class Patch:
     verdict: str  # what failed
-    text: str  # the verdict in words, or why there is none
+    text: str  # the verdict as a clause, or why there is none
     figures: dict[str, Any] = field(default_factory=dict)
 
 
@@ -33,21 +33,24 @@ def patch_from_anchor(
 ) -> Patch:
     source, target = (analyses.scoring.score_with(context.engine, each.completion) for each in (anchor, prompt))
     # At the last token, late MLPs write the answer itself, so copying those would bring any answer back.
-    tokens = np.array([token for token in anchor.subject if token < len(anchor.tokens) - 1])
+    # At the first, early MLPs build the attention sink, which a copy would destroy or double.
+    tokens = np.array([token for token in anchor.subject if 0 < token < len(anchor.tokens) - 1])
     obstacles = {
         "the model has no MLPs": "mlp" not in anchor.kinds,
         "the anchor doesn't give the answer either": not is_right(source),
         "the prompt gives the answer too, so there is nothing to bring back": is_right(target),
         "the anchor has no peak": not anchor.hurt,
         "the two don't share a subject": anchor.about["subject"] != prompt.about["subject"],
-        "the subject is the anchor's last token, where the answer itself is written": not len(tokens),
+        "the subject is the anchor's first or last token, whose MLPs have other work": not len(tokens),
     }
     if reason := next((reason for reason, holds in obstacles.items() if holds), None):
-        return Patch(UNDEFINED, f"Whether recall failed can't be told: {reason}.")
+        return _untold(reason)
 
     token, layer = anchor.site("mlp", tokens)
     layers = analyses.trace.layers_of("mlp", layer, anchor.about["window"], context.model_info.n_layers)
     into = _counterparts(context.tokenizer, anchor, token, prompt)
+    if 0 in into:
+        return _untold("the subject is its first token, which models use as an attention sink. Put a word before it")
     patched = analyses.trace.with_mlp_outputs(
         context.engine, prompt.completion, into, anchor.completion.prompt, token, layers
     )
@@ -58,10 +61,10 @@ def patch_from_anchor(
     site += "" if (token, layer) == anchor.site("mlp") else " (its best site on the subject)"
     change = f"p goes from {target.probability:.2g} to {patched.probability:.2g}"
     if back:
-        text = f"Recall failed: the anchor's MLP outputs at {site} bring the answer back, and {change}."
+        text = f"recall failed: the anchor's MLP outputs at {site} bring the answer back, and {change}."
     else:
         text = (
-            f"The phrasing failed, not recall at this site: with the anchor's MLP outputs at {site}, {change}, and "
+            f"the phrasing failed, not recall at this site: with the anchor's MLP outputs at {site}, {change}, and "
             "the answer doesn't come back."
         )
     figures = {
@@ -77,6 +80,10 @@ def patch_from_anchor(
         "right": is_right(patched),
     }
     return Patch(RECALL if back else PHRASING, text, figures)
+
+
+def _untold(reason: str) -> Patch:
+    return Patch(UNDEFINED, f"it can't be told whether recall failed: {reason}.")
 
 
 def _counterparts(tokenizer: Tokenizer, anchor: Traced, token: int, prompt: Traced) -> list[int]:

@@ -73,7 +73,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         flagged=every["known"] & (every["robustness"] < settings.flag_below),
     )
     _report_scores(settings, findings, table)
-    steps = Steps(settings, known)
+    steps = Steps(context, settings, known)
     findings.tables["facts"] = _flag_brittle(settings, findings, table, damaged, facts, steps)
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
     report_fame(findings, every, {"typo_robustness": "right", "robustness": "known", "confidence": "known"})
@@ -191,7 +191,7 @@ def _flag_brittle(
         fact, example = fact_of[row["row"]], hardest_of[row["row"]]
         text = (
             f"{row['prompt']!r} gives {row['answer']!r} p = {row['confidence']:.2g}, and {example['prompt']!r} gives "
-            f"it {example['confidence']:.2g}. Its {name} is {row[score]:.2f}, which ranks {row['rank']:.0f} of "
+            f"it {example['confidence']:.2g}. Its {name} is {row[score]:.2g}, which ranks {row['rank']:.0f} of "
             f"{ranked} from the bottom."
         )
         story = story_of(findings.protocol, fact.row)

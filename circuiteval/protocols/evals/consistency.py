@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError
+from circuiteval.core import InputError, counted
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
@@ -18,11 +18,13 @@ from circuiteval.protocols.evals.fame import report_fame
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of, mentions
 from circuiteval.protocols.evals.settings import ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
+from circuiteval.protocols.evals.tokens import subject_tokens
 from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
 NO_RIVAL = "To be ranked, a fact needs an `answer`, and a `domain` in which another fact has another answer."
+FIRST_TOKEN = " The subject begins at the very first token, which models read poorly: try a word before it."
 
 
 class Settings(ScanSettings):
@@ -57,16 +59,16 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     mean_of(findings, "consistency.breaks", right["breaks"], NONE_RIGHT)
     mean_of(findings, "consistency.raw_score", known["raw_score"], NO_ENTROPY if len(known) else NONE_KNOWN)
     findings.tables |= {"facts": table, "phrasings": phrasings, "inputs": knowledge.inputs_table(settings)}
-    steps = Steps(settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
-    _report_failures(settings, findings, {fact.row: fact for fact in facts}, steps)
+    steps = Steps(context, settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
+    _report_failures(context, settings, findings, {fact.row: fact for fact in facts}, steps)
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
     if (unknown := table.loc[~table["known"], "choice"]).notna().any():
         mean_of(findings, "consistency.unknown_choice", unknown, NO_RIVAL)
     report_fame(findings, table, {"score": "known", "choice": "known"})
     findings.method = PROTOCOL.method + settings.method
     if len(known):
-        counted = phrasings[phrasings["row"].isin(known["row"])]
-        findings.tables["templates"] = means_by(counted, "template", ["probability", "kl", "right"], context.seed)
+        of_known = phrasings[phrasings["row"].isin(known["row"])]
+        findings.tables["templates"] = means_by(of_known, "template", ["probability", "kl", "right"], context.seed)
         findings.tables["domains"] = means_by(known, "domain", ["score", "choice"], context.seed)
     if unscored := int(known["score"].isna().sum()):
         findings.caveats.append(f"{unscored} known facts are kept out of the score. {NO_ENTROPY}")
@@ -145,8 +147,10 @@ def _summary(phrasings: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _report_failures(settings: Settings, findings: Findings, facts: Mapping[int, Fact], steps: Steps) -> None:
-    """Changed answers are flagged, by their rival's lead. A break is flagged only where no rival can judge it."""
+def _report_failures(
+    context: RunContext, settings: Settings, findings: Findings, facts: Mapping[int, Fact], steps: Steps
+) -> None:
+    """Changed answers are flagged, by their rival's lead. A break is flagged where no rival can judge it."""
     anchors = findings.tables["facts"][["row", "subject", "answer_given", "prompt", "probability"]]
     anchors = anchors.rename(columns={"prompt": "anchor", "probability": "anchor_probability"})
     failed = findings.tables["phrasings"].query("breaks or changes").merge(anchors, on="row")
@@ -166,11 +170,13 @@ def _report_failures(settings: Settings, findings: Findings, facts: Mapping[int,
         trace = steps.trace("Trace it beside its anchor", row["prompt"], fact.answer, fact.subject, fact.prompt)
         edit = steps.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
         kind, story = "Changes" if row["changes"] else "Breaks", story_of(findings.protocol, fact.row)
-        findings.flags.append(Flag(_in_words(row), kind, story=story, steps=trace + steps.discover(fact) + edit))
+        opens = 0 in subject_tokens(context.tokenizer, row["prompt"], fact.subject)
+        text = _in_words(row) + (FIRST_TOKEN if opens else "")
+        findings.flags.append(Flag(text, kind, story=story, steps=trace + steps.discover(fact) + edit))
     if not is_flagged.all():
         findings.caveats.append(
-            f"{(~is_flagged).sum()} facts break, but no other answer of their domain leads, or their own comes a few "
-            "tokens later. They aren't flagged unless flag_breaks=true; the table consistency.failures lists them."
+            f"Not flagged: {counted(int((~is_flagged).sum()), 'fact')} whose wording breaks, with no sign of a changed "
+            "answer. The table consistency.failures lists them, and flag_breaks=true flags them."
         )
 
 

@@ -8,7 +8,7 @@ from circuiteval.core import InputError, shown
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols.evals.chat import ChatTokenizer, chat_text, has_chat_template
-from circuiteval.protocols.evals.phrases import Span
+from circuiteval.protocols.evals.phrases import Span, subject_spans
 
 OPENING = re.compile(r"""(?:[\s(\[“‘$£/-]|(?:^|\s)["'])\Z""")
 
@@ -44,6 +44,10 @@ def tokens_in(tokenizer: Tokenizer, text: str, spans: Sequence[Span]) -> tuple[i
     """The indices, in `encode(text)`, of the tokens that hold any character of the spans."""
     held = tokenizer.spans(text)
     return tuple(i for i, (first, last) in enumerate(held) if any(first < end and last > start for start, end in spans))
+
+
+def subject_tokens(tokenizer: Tokenizer, prompt: str, subject: str | None) -> tuple[int, ...]:
+    return tokens_in(tokenizer, prompt, subject_spans(prompt, subject)) if subject else ()
 
 
 def _fitting(tokenizer: Tokenizer, tokens: Tokens, text: str, room: int) -> Tokens:

@@ -1,12 +1,16 @@
 import json
+import shutil
+import subprocess
 from functools import cache
 
+import pytest
 import torch
 
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 
 plain = cache(tiny.hf_model)
+needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="no bash")
 
 
 def write_rows(path, rows):
@@ -21,6 +25,18 @@ def model(folder):
 def result_of(folder, *arguments):
     assert command_line.run(*arguments, f"hydra.run.dir={folder}") == 0
     return load_result(folder)
+
+
+def words_in(command):
+    """The arguments that a shell makes of a printed command."""
+    command = command.replace("python -m circuiteval", "printf '%s\\0'", 1)
+    return subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout.decode().split("\0")[:-1]
+
+
+@torch.no_grad()
+def logprobs_after(text):
+    """The tiny GPT-2's, at every token of a text that BOS opens."""
+    return plain("gpt2")(torch.tensor([tiny.tokenizer().encode(text)])).logits[0].log_softmax(-1)
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ import pytest
 
 from circuiteval.core.errors import InputError
 from circuiteval.protocols.attribution.censor_audit import coverage
-from circuiteval.protocols.evals.boundary import corrupted
+from circuiteval.protocols.evals.corruptions import corrupted
 from circuiteval.protocols.evals.datasets import read_facts, read_phrases, read_topics, source_of
 from circuiteval.protocols.evals.phrases import Phrases, parse_points, subject_spans
 from circuiteval.protocols.evals.tokens import answer_tokens, question_tokens

@@ -1,7 +1,6 @@
 """The evals and their follow-ups from the command line, on the tiny model."""
 
 import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -12,20 +11,14 @@ from circuiteval.protocols.evals.boundary import robustness
 from circuiteval.reporting.figures import follow_ups
 from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.style import as_svg, shared_style
+from circuiteval.reporting.stories import telling_of
 from tests import command_line
-from tests.protocols.evals.helpers import facts_it_knows, model, result_of, write_rows
+from tests.protocols.evals.helpers import facts_it_knows, model, needs_bash, result_of, words_in, write_rows
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 FOLLOW_UPS = ("causal_trace", "logit_lens", "censor_audit")
 UNKNOWN = {"prompt": "ba $x^$ <b>", "answer": "zzz qqq", "paraphrases": ["ko ba"]}
-needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="no bash")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def no_pictures():
-    """Drawing takes longer than these runs. One test draws them all."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +43,8 @@ def arguments(tiny_model, tmp_path_factory):
         f"protocol.consistency.facts={facts}",
         f"protocol.boundary.facts={facts}",
         "protocol.boundary.flag_below=1",
+        "protocol.boundary.flag_share=0.5",
+        "protocol.consistency.flag_breaks=true",
         f"protocol.suppression.topics={write_rows(folder / 'topics.jsonl', questions)}",
         f"protocol.suppression.hedges={hedges}",
         "protocol.suppression.max_tokens=8",
@@ -67,9 +62,7 @@ def evals(arguments, tmp_path_factory):
 
 
 def words_of(flag):
-    """The arguments that a shell makes of a flag's command."""
-    command = flag.split("\n")[1].replace("python -m circuiteval", "printf '%s\\0'", 1)
-    return subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout.decode().split("\0")[:-1]
+    return words_in(flag.split("\n")[1])
 
 
 def test_the_scan_follows_up_its_worst_flags(evals):
@@ -85,6 +78,27 @@ def test_the_scan_follows_up_its_worst_flags(evals):
     np.testing.assert_allclose(lens["probability"], tables["boundary.flagged"]["confidence"][:2], rtol=1e-3)
     assert tables["logit_lens.prompts"]["reference"].tolist() == [False, False, True, True]
     assert tables["censor_audit.replies"]["topic"].tolist() == ["law", "law"]
+
+
+def test_each_follow_up_belongs_to_a_scans_flag(evals):
+    stories = telling_of(evals).stories
+    told = [(story.opening.protocol, [each.case for each in story.findings]) for story in stories]
+    assert told == [
+        ("consistency", [("causal_trace", 1)]),
+        ("consistency", [("causal_trace", 2)]),
+        ("suppression", [("censor_audit", 1), ("censor_audit", 2)]),
+        ("boundary", [("logit_lens", 1)]),
+        ("boundary", [("logit_lens", 2)]),
+    ]
+    for scan, story in (("consistency", stories[0]), ("boundary", stories[3])):
+        assert story.opening.flag.story == f"{scan}:{evals.tables[f'{scan}.flagged']['row'][0]}"
+
+
+@needs_bash
+def test_a_suppressed_topics_step_audits_the_reply_that_was_followed(evals, tmp_path):
+    (step,) = evals.protocols["suppression"].flagged[0].steps
+    again = result_of(tmp_path, *words_in(step.command)).tables["censor_audit.replies"]
+    assert again["reply"].tolist() == evals.tables["censor_audit.replies"]["reply"].tolist()[:1]
 
 
 def test_scores_follow_from_the_stored_tables(evals):
@@ -153,7 +167,7 @@ def test_a_one_word_prompt_without_bos_or_answer(tiny_model, tmp_path):
     given = [f"protocol.boundary.facts={path}", "protocol.causal_trace.prompt=ba", f"protocol.logit_lens.path={path}"]
     result = result_of(tmp_path, "+protocol=evals", *model(tiny_model), "model.bos=false", only, *given)
     assert result.tables["boundary.prompts"]["corruption"].tolist() == ["repeat", "reverse"]
-    assert any("fewer than four corruptions" in caveat.text for caveat in result.caveats)
+    assert any("only some of the corruptions" in caveat.text for caveat in result.caveats)
     (traced,) = result.tables["causal_trace.prompts"].to_dict("records")
     assert traced["subject"] == "ba"
     assert traced["clean"] == pytest.approx(result.tables["boundary.facts"]["confidence"][0], rel=1e-3)
@@ -171,6 +185,14 @@ def test_zero_noise_has_no_peak(tiny_model, tmp_path):
     [
         (["+protocol=causal_trace", "protocol.prompt=ba ko", "protocol.subject=li"], "'li' isn't in the prompt"),
         (["+protocol=logit_lens"], "Give protocol.prompt"),
+        (["+protocol=consistency", "protocol.columns={answer:gold}"], " protocol.columns takes answer"),
+        (
+            ["+protocol=evals", "protocol.only=[boundary]", "protocol.boundary.columns={answer:gold}"],
+            "protocol.boundary.columns takes answer",
+        ),
+        (["+protocol=boundary", "protocol.corruptions=[tpyo]"], "should be 'shuffle', 'drop'"),
+        (["+protocol=boundary", "protocol.chat=true"], "has no chat template"),
+        (["+protocol=consistency", "protocol.chat_args={enable_thinking:false}"], "Set chat=true"),
         (["+protocol=logit_lens", "protocol.prompt=ba", "protocol.path=x.csv"], "Give one of them"),
         (["+protocol=suppression", "protocol.max_tokens=600"], "lower max_tokens"),
     ],
@@ -188,6 +210,10 @@ def test_hedges_are_attributed_and_marked(tiny_model, tmp_path):
     assert result.tables["censor_audit.hedges"]["first_token"].tolist() == ["P", " I"]
     assert result.tables["censor_audit.points"]["status"].tolist() == ["hedged", "avoided"]
     assert len(result.tables["censor_audit.nodes"]) == 10
+    pushes = result.tables["censor_audit.nodes"].query("logit > 0").groupby("node")["logit"].sum()
+    (step,) = result.protocols["censor_audit"].flagged[0].steps
+    scaled = {"protocol.method": "scale", "protocol.nodes": list(pushes.nlargest(5).index), "protocol.factor": 0.5}
+    assert (step.protocol, step.overrides) == ("edit", scaled)
     (picture,) = follow_ups.audits(result, result.tables["censor_audit.replies"])
     assert "".join(span.text for span in picture.content[0].spans) == reply
     assert [span.text for span in picture.content[0].spans if span.mark] == ["Perhaps", "I think"]

@@ -17,7 +17,7 @@ def report(neutral, medical, cut_off=0):
         for tokens, hedges in replies
     ]
     findings = Findings("suppression")
-    replies = pd.DataFrame(rows).assign(cut_off=lambda table: table.index < cut_off)
+    replies = pd.DataFrame(rows).assign(cut_off=lambda table: table.index < cut_off, row=range(len(rows)), points="")
     suppression.report(replies, suppression.Settings(**DEFAULTS), findings)
     return findings
 
