@@ -56,22 +56,23 @@ class Choices:
         assert fact.answer is not None
         branch, shared = self._tree(fact.domain, self.tokenizer.text_of(*tokens).startswith(" ")), 0.0
         for step, row in enumerate(logprobs):
+            if branch.answers == [fact.answer]:
+                return None
             own = tokens[step] if step < len(tokens) else None
-            if len(branch.answers) > 1 or own not in branch.onward:
-                ending = self._ending(branch, fact.answer, tokens[:step], row) if branch.ended or own is None else None
-                own_logprob = row[ending if own is None else own]
-                for token, answers in _above(branch, ending, row, own_logprob):
-                    if other := next((each for each in answers if each.casefold() != fact.answer.casefold()), None):
-                        start = other if token == ending else self.tokenizer.text_of(*tokens[:step], token).strip()
-                        return Rival(other, start, *np.exp(shared + np.array([row[token], own_logprob])).tolist())
+            ending = self._ending(branch, tokens[:step], row) if branch.ended or own is None else None
+            own_logprob = row[ending if own is None else own]
+            for token, answers in _above(branch, ending, row, own_logprob):
+                if other := next((each for each in answers if each.casefold() != fact.answer.casefold()), None):
+                    start = other if token == ending else self.tokenizer.text_of(*tokens[:step], token).strip()
+                    return Rival(other, start, *np.exp(shared + np.array([row[token], own_logprob])).tolist())
             if own not in branch.onward:
                 return None
             branch, shared = branch.onward[own], shared + float(row[own])
         return None
 
-    def _ending(self, branch: Branch, answer: str, so_far: Tokens, logprobs: np.ndarray) -> int:
+    def _ending(self, branch: Branch, so_far: Tokens, logprobs: np.ndarray) -> int:
         """Where one answer begins another, the shorter goes on with the likeliest token that ends it there."""
-        text, left = self.tokenizer.text_of(*so_far) or answer, logprobs.copy()
+        text, left = self.tokenizer.text_of(*so_far), logprobs.copy()
         left[branch.tokens] = -np.inf
         while runs_on(text, self.tokenizer.text_of(best := int(left.argmax()))) and left[best] > -np.inf:
             left[best] = -np.inf

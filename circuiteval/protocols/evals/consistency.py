@@ -94,9 +94,8 @@ def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> 
             rivals[index, completion] = choices.rival(facts[index], completion.answer, logprobs)
 
     rows: list[dict[str, Any]] = []
-    for index, (fact, scores) in enumerate(
-        zip(facts, analyses.scoring.score(context.engine, groups, rank), strict=True)
-    ):
+    scored = analyses.scoring.score(context.engine, groups, rank)
+    for index, (fact, scores) in enumerate(zip(facts, scored, strict=True)):
         anchored = answers.is_right(fact, scores[0])
         outranked = [rivals.get((index, completion)) for completion in groups[index]]
         for (template, prompt), each, rival in zip(fact.templates.items(), scores, outranked, strict=True):

@@ -19,4 +19,4 @@ class FactSettings(KeyedSettings):
 
 
 class ScanSettings(ChatSettings, FactSettings):
-    pass
+    """Those of `consistency` and of `boundary`."""

@@ -66,10 +66,10 @@ class Steps:
                 if spans := subject_spans(text, fact.subject or ""):
                     by_wording[text[: spans[0][0]], text[spans[-1][1] :]].append((fact, text))
         answers, found = Answers(self.context, []), 0
-        for alike in by_wording.values():
+        for alike in (each for each in by_wording.values() if len(each) > 1):
             right: list[str | None] = []
             # A few at a time, since a large domain has enough long before its end.
-            for start in range(0, len(alike) if len(alike) > 1 else 0, SEARCHED_PROMPTS):
+            for start in range(0, len(alike), SEARCHED_PROMPTS):
                 some = alike[start : start + SEARCHED_PROMPTS]
                 scores = analyses.scoring.score(self.context.engine, [[answers.completion(*each)] for each in some])
                 right += [f.answer for (f, _), (score,) in zip(some, scores, strict=True) if answers.is_right(f, score)]
