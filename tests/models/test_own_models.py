@@ -1,6 +1,7 @@
 """TransformerLens's own small models, in the layout of their repositories."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -103,5 +104,7 @@ def test_a_trace_without_mlps_has_its_picture_and_check_refuses_mlps(tmp_path, t
     case = {"protocol.prompt": "ba ko li mu", "protocol.subject": "ko", "protocol.draws": 2}
     evaluate(tmp_path / "own", protocols="causal_trace", settings=case, output=tmp_path / "out")
     assert (tmp_path / "out" / "figures" / "trace_1_prompt.svg").exists()
+    captions = re.findall("<figcaption>(.*)</figcaption>", (tmp_path / "out" / "report.html").read_text())
+    assert len(captions) == 1 and "Attention outputs" in captions[0] and "MLP" not in captions[0]
     assert run("check", *setup(tmp_path / "own", tmp_path), "circuit.nodes=[M0]") == 2
     assert "MLPs can't be ablated" in capsys.readouterr().err

@@ -91,7 +91,9 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     labels = [short(each["token"], 12) + ("*" if each["in_subject"] else "") for each in tokens.to_dict("records")]
     panels[0].set_yticks(range(len(labels))[::every], labels[::every], fontsize=8)
-    figure.colorbar(image, ax=panels, location="bottom", aspect=35, label="the answer's probability")
+    figure.colorbar(
+        image, ax=panels, location="bottom", aspect=35, ticks=MaxNLocator(4), label="the answer's probability"
+    )
     return figure
 
 

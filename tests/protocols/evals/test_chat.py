@@ -9,10 +9,13 @@ import torch
 
 from circuiteval.core import InputError
 from circuiteval.engine.analyses.generation import Continuation
+from circuiteval.protocols import Undefined
+from circuiteval.protocols.attribution.cases import CaseSettings, worst_flags
 from circuiteval.protocols.evals.answers import own_answers
 from circuiteval.protocols.evals.chat import ChatSettings, ChatTokenizer
 from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.tokens import answer_tokens, tokens_in
+from circuiteval.runner.stored import findings_in
 from tests import tiny
 from tests.protocols.evals.helpers import model, needs_bash, plain, result_of, words_in, write_rows
 
@@ -86,6 +89,9 @@ def test_scans_follow_ups_and_their_commands_ask_alike(tiny_model, tmp_path, ins
     traced, lens = result.tables["causal_trace.prompts"], result.tables["logit_lens.prompts"]
     assert traced["clean"][1] == pytest.approx(result.tables["consistency.flagged"]["probability"][0], rel=1e-3)
     assert lens["probability"][0] == pytest.approx(result.tables["boundary.flagged"]["confidence"][0], rel=1e-3)
+    scanned = SimpleNamespace(done={"boundary": findings_in(result, "boundary")})
+    with pytest.raises(Undefined, match="which this follow-up can't do"):
+        worst_flags(scanned, CaseSettings(path=None, follow_up=1), "boundary")
     for scan, name, table in (("consistency", "causal_trace", "cells"), ("boundary", "logit_lens", "layers")):
         (step,) = result.protocols[scan].flagged[0].steps
         for command in (step.command, result.protocols[name].flagged[0].command):

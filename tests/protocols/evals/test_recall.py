@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from circuiteval.reporting.figures import follow_ups
 from tests import tiny
 from tests.protocols.evals.helpers import facts_it_knows, model, plain, result_of, write_rows
 
@@ -63,6 +64,10 @@ def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_mo
     peaks = cells.loc[cells.groupby("case")["probability"].idxmax()].set_index("case")["layer"]
     assert table["last_layer"].tolist() == peaks[table["case"]].tolist()
     assert result.metrics[0].id == "causal_trace.anchor_mlp_peak"
+    case, prompts = table["case"].iloc[0], result.tables["causal_trace.prompts"]
+    anchor, patch, *_ = follow_ups.traces(result, prompts[prompts["case"] == case])
+    assert (anchor.name, patch.case) == (f"trace_{case}_anchor", ("causal_trace", case))
+    assert patch.content.axes[0].patches[2].get_width() == table["patched"].iloc[0]
 
 
 def test_nothing_is_copied_into_the_first_token(tiny_model, tmp_path):
