@@ -71,9 +71,8 @@ def score(engine: Engine, groups: Sequence[Sequence[Completion]], reader: Reader
     """Each group's first completion is the anchor of its KLs."""
     engine.batcher.progress.expect(sum(len(set(group)) for group in groups))
     starts = range(0, len(groups), GROUPS_AT_ONCE)
-    return [
-        each for at in starts for each in _block(engine, dict(enumerate(groups[at : at + GROUPS_AT_ONCE], at)), reader)
-    ]
+    blocks = (dict(enumerate(groups[start : start + GROUPS_AT_ONCE], start)) for start in starts)
+    return [scores for block in blocks for scores in _block(engine, block, reader)]
 
 
 @torch.no_grad()

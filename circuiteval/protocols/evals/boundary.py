@@ -24,6 +24,7 @@ from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 
 DAMAGED = ("row", "corruption", "prompt", "answer", "confidence", "robustness", "top_token")
+MEANS = ["confidence", "robustness"]
 NO_ROBUSTNESS = (
     "Their clean confidence is about 0, or no chosen corruption changes their prompts. Put a phrasing that the model "
     "gets right first."
@@ -60,9 +61,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     # An unknown fact is scored only to see whether the scores tell fame.
     scored = [fact for fact, knows in zip(facts, every["known"], strict=True) if knows or is_compared(fact.fame)]
     damaged = _damaged(context, settings, scored, answers, dict(zip(every["row"], every["confidence"], strict=True)))
-    by_corruption = (
-        damaged.groupby(["row", "corruption"], sort=False)[["confidence", "robustness"]].mean().reset_index()
-    )
+    # A prompt's typos together count as one corruption.
+    by_corruption = damaged.groupby(["row", "corruption"], sort=False)[MEANS].mean().reset_index()
     chosen = by_corruption[by_corruption["corruption"].isin(settings.corruptions)]
     for column, rows in (("robustness", chosen), ("typo_robustness", damaged[damaged["corruption"] == TYPO])):
         every[column] = every["row"].map(rows.groupby("row")["robustness"].mean()).astype(float)
@@ -81,18 +81,18 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["inputs"] = knowledge.inputs_table(settings)
     if known:
         known_rows = [fact.row for fact in known]
-        of_known, means = damaged[damaged["row"].isin(known_rows)], ["confidence", "robustness"]
+        of_known = damaged[damaged["row"].isin(known_rows)]
         findings.tables |= {
             "prompts": of_known[of_known["corruption"].isin(settings.corruptions)].reset_index(drop=True),
             "typos": of_known[of_known["corruption"] == TYPO].reset_index(drop=True),
-            "domains": means_by(table[table["known"]], "domain", [*means, "typo_robustness"], context.seed),
+            "domains": means_by(table[table["known"]], "domain", [*MEANS, "typo_robustness"], context.seed),
         }
         if len(chosen := chosen[chosen["row"].isin(known_rows)]):
-            findings.tables["corruptions"] = means_by(chosen, "corruption", means, context.seed)
+            findings.tables["corruptions"] = means_by(chosen, "corruption", MEANS, context.seed)
         if fewer := int((chosen.groupby("row").size() < len(set(settings.corruptions))).sum()):
             findings.caveats.append(
-                f"{fewer} of {len(known)} prompts have only some of the corruptions in their mean: a one-word prompt "
-                "can't be shuffled or lose its word, and a word such as 'a' reads the same reversed."
+                f"{fewer} of {len(known)} prompts have only some of the corruptions in their mean. One is left out "
+                "where it would change nothing or leave nothing, as when the last word, 'a', is reversed."
             )
 
 
