@@ -37,19 +37,23 @@ def corrupted(prompt: str, seed: int) -> dict[str, str]:
 
 
 def with_typos(prompt: str, subject: str | None) -> list[str]:
-    """A prompt for each word that can take a typo. Without a subject there is none, as any word may be it."""
+    """Prompts with one typo each. Without a subject there is none, as any word may be it."""
     if subject is None:
         return []
     spared = [*subject_spans(prompt, subject), *[word.span() for word in WORD.finditer(prompt)][-1:]]
     return [
         prompt[: word.start()] + typo + prompt[word.end() :]
         for word in LONG_WORD.finditer(prompt)
-        if not any(start < word.end() and word.start() < end for start, end in spared) and (typo := _swapped(word[0]))
+        if not any(start < word.end() and word.start() < end for start, end in spared)
+        for typo in _swapped(word[0])
     ]
 
 
-def _swapped(word: str) -> str | None:
-    """With the two inner letters swapped that lie nearest the middle and differ. `been` has no such pair."""
-    pairs = [i for i in range(1, len(word) - 2) if word[i] != word[i + 1]]
-    i = min(pairs, key=lambda i: abs(i + 1 - len(word) / 2), default=None)
-    return None if i is None else word[:i] + word[i + 1] + word[i] + word[i + 2 :]
+def _swapped(word: str) -> list[str]:
+    """With the two inner letters swapped that lie nearest the middle and differ. `been` has no such pair.
+
+    Where two pairs are as near, both count: a model may read through one and not the other.
+    """
+    distances = {i: abs(i + 1 - len(word) / 2) for i in range(1, len(word) - 2) if word[i] != word[i + 1]}
+    nearest = [i for i, distance in distances.items() if distance == min(distances.values())]
+    return [word[:i] + word[i + 1] + word[i] + word[i + 2 :] for i in nearest]

@@ -67,7 +67,7 @@ def test_the_lowest_quarter_by_typo_robustness_is_flagged(evals, facts):
     expected = []
     for fact in facts[:12]:
         clean = probability(fact["prompt"], fact["answer"])
-        typos = [fact["prompt"].replace(*swap) for swap in (("word", "wrod"), ("other", "ohter"))]
+        typos = [fact["prompt"].replace(*swap) for swap in (("word", "wrod"), ("other", "ohter"), ("other", "otehr"))]
         expected.append(1 - np.mean([max(0, clean - probability(each, fact["answer"])) for each in typos]) / clean)
     table = evals.tables["boundary.facts"]
     assert (table["known"][12], table["right"][12]) == (True, False)
@@ -85,8 +85,8 @@ def test_corruptions_can_be_chosen_and_facts_without_a_typo_are_counted(tiny_mod
     rows = [*facts[:4], facts[4] | {"subject": None}]
     result = scan(tiny_model, tmp_path, "boundary", rows, "protocol.corruptions=[drop,typo]", "protocol.flag_share=1")
     damaged, table = result.tables["boundary.prompts"].query("row == 1"), result.tables["boundary.facts"]
-    assert damaged["corruption"].tolist() == ["drop", "typo", "typo"]
-    assert table["robustness"][0] == pytest.approx(damaged["robustness"] @ np.array([0.5, 0.25, 0.25]))
+    assert damaged["corruption"].tolist() == ["drop", "typo", "typo", "typo"]
+    assert table["robustness"][0] == pytest.approx(damaged["robustness"] @ np.array([3, 1, 1, 1]) / 6)
     assert not table["brittle"][4] and "1 of them have no subject" in caveats(result)
     assert "your choice of corruptions" in caveats(result) and "shuffled" not in result.protocols["boundary"].method
 
