@@ -123,11 +123,13 @@ def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
         lower.xaxis.set_major_locator(MaxNLocator(integer=True))
         upper.set_ylim(-0.03, 1.03)
         upper.legend(loc="upper left")
-        settles = "It stays on top from the solid line" if pd.notna(row["settles_at"]) else "It isn't on top at the end"
+        settles = (
+            "It stays on top from the upright line" if pd.notna(row["settles_at"]) else "It isn't on top at the end"
+        )
         caption = f"{row['answer']!r} after {row['prompt']!r}, layer by layer. {settles}."
         if count := robust["case"].nunique():
             caption += f" The dashed curve and the band: the median and middle half of the {count} most robust facts."
-        caption += " The last of those settles at the dotted line." if pd.notna(latest) else ""
+        caption += " The last of those settles at the dotted upright line." if pd.notna(latest) else ""
         yield Picture(f"lens_{row['case']}", f"Logit lens {row['case']}", caption, figure, ("logit_lens", row["case"]))
 
 

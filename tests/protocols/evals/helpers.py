@@ -9,7 +9,7 @@ import torch
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 
-plain = cache(tiny.hf_model)
+plain, tokenizer = cache(tiny.hf_model), cache(tiny.tokenizer)
 needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="no bash")
 
 
@@ -36,7 +36,7 @@ def words_in(command):
 @torch.no_grad()
 def logprobs_after(text):
     """The tiny GPT-2's, at every token of a text that BOS opens."""
-    return plain("gpt2")(torch.tensor([tiny.tokenizer().encode(text)])).logits[0].log_softmax(-1)
+    return plain("gpt2")(torch.tensor([tokenizer().encode(text)])).logits[0].log_softmax(-1)
 
 
 @torch.no_grad()

@@ -94,6 +94,9 @@ def test_scans_follow_ups_and_their_commands_ask_alike(tiny_model, tmp_path, ins
         worst_flags(scanned, CaseSettings(path=None, follow_up=1), "boundary")
     for scan, name, table in (("consistency", "causal_trace", "cells"), ("boundary", "logit_lens", "layers")):
         (step,) = result.protocols[scan].flagged[0].steps
-        for command in (step.command, result.protocols[name].flagged[0].command):
-            again = result_of(tmp_path / "again", *words_in(command)).tables[f"{name}.{table}"]
-            pd.testing.assert_frame_equal(again, result.tables[f"{name}.{table}"].query("case == 1"), rtol=1e-3)
+        # Each way of asking tries one step's command and one follow-up's.
+        command = (
+            step.command if bool(instruction) == (scan == "boundary") else result.protocols[name].flagged[0].command
+        )
+        again = result_of(tmp_path / name, *words_in(command)).tables[f"{name}.{table}"]
+        pd.testing.assert_frame_equal(again, result.tables[f"{name}.{table}"].query("case == 1"), rtol=1e-3)

@@ -16,8 +16,9 @@ PROMPT = "word {} other {}"
 def said(prompt):
     """The model's greedy answer, if that is one token and a whole word."""
     answer = WORDS.decode(int(logprobs_after(prompt)[-1].argmax()))
-    after = WORDS.decode(int(logprobs_after(prompt + answer)[-1].argmax()))
-    return answer[1:] if answer[0] == " " and answer[1:].isalpha() and not after[0].isalnum() else None
+    if not (answer[0] == " " and answer[1:].isalpha()):
+        return None
+    return None if WORDS.decode(int(logprobs_after(prompt + answer)[-1].argmax()))[0].isalnum() else answer[1:]
 
 
 def probability(prompt, answer):
