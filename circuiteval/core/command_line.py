@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 PROGRAM = ("python", "-m", "circuiteval")
 # Users' words, which are never parsed.
-TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor", "old_answer")
+TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor", "old_answer", "chat_instruction")
 
 
 def command_line(arguments: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from circuiteval.core import InputError, counted, located, note
+from circuiteval.core import InputError, counted, located, note, validated
 from circuiteval.core.seeds import named_generator
 from circuiteval.engine import analyses
 from circuiteval.files.tables import TableSettings, file_of
@@ -19,6 +19,7 @@ from circuiteval.protocols import RunContext
 from circuiteval.protocols.evals.answers import Answers, check_fact
 from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
 from circuiteval.protocols.evals.domains import in_domain
+from circuiteval.protocols.evals.layouts import KeyedSettings
 from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.tokens import answer_tokens
 
@@ -43,7 +44,8 @@ class Phrasing(NamedTuple):
 
 def read_fact_task(path: str | None, settings: TableSettings, domain: str | None) -> FactTask:
     source = source_of(path, "facts.jsonl")
-    facts = in_domain(read_facts(source, settings), domain)
+    layout = validated(KeyedSettings, settings.model_dump(include={"columns", "split"}), "prompts.")
+    facts = in_domain(read_facts(source, layout), domain)
     usable = [fact for fact in facts if fact.subject and fact.answer]
     if not usable:
         raise InputError("prompts=facts needs facts that have a `subject` and an `answer`. Add those fields.")

@@ -221,6 +221,7 @@ def subject(result: Result) -> str:
     model = chosen.get("model")
     if model in (None, "hf"):
         model = PurePath(made.get("model") or result.config.get("model", {}).get("name", "a model")).name
+    model = f"{model} (edited)" if made.get("edit") else model
     circuit = made.get("circuit") or chosen.get("circuit")
     return f"{PurePath(circuit).name} on {model}" if circuit else str(model)
 

@@ -20,7 +20,8 @@ def print_result(result: Result) -> None:
     chosen = [f"{group}={name}" for group, name in result.choices.items() if name]
     engine = [f"engine={result.provenance['engine']}"] if result.provenance.get("engine") else []
     n = [f"({result.provenance['prompts_n']} prompts)"] if result.provenance.get("prompts_n") else []
-    say(" ".join([*chosen, *n, *engine]), "bold")
+    edit = [f"edit={result.provenance['edit']}"] if result.provenance.get("edit") else []
+    say(" ".join([*chosen, *edit, *n, *engine]), "bold")
     for sentence in scope_of(result):
         paragraph(sentence)
     _print_summary(result)

@@ -1,6 +1,6 @@
 """The commands that a result offers: a flag's next steps, a follow-up again, and a run on a protocol's files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,22 @@ from circuiteval.runner.job import Job
 CARRIED = ("baseline.sets", "baseline.prompts", "baseline.match", "batch_size", "cache_mb")
 
 
-def with_commands(flag: Flag, protocol: str, job: Job, provenance: Mapping[str, Any]) -> Flag:
-    if job.model is not None:
-        return flag
+def with_commands(flags: Sequence[Flag], protocol: str, job: Job, provenance: Mapping[str, Any]) -> list[Flag]:
+    if job.model is not None or not flags:
+        return list(flags)
+    same, defaults = _same_model(job, provenance), catalogue.option("protocol", protocol)
 
     def command(name: str, overrides: Mapping[str, Any]) -> str:
-        return command_line([f"+protocol={name}", *_same_model(job, provenance), *_words(overrides)])
+        return command_line([f"+protocol={name}", *same, *_words(overrides)])
 
-    if flag.repeat is not None:
-        defaults = catalogue.option("protocol", protocol)
-        own = {f"protocol.{key}": to for key, to in flag.repeat.items() if to != defaults[key]}
-        flag = replace(flag, command=command(protocol, own))
-    steps = [replace(step, command=command(step.protocol, _given(step.overrides))) for step in flag.steps]
-    return replace(flag, steps=steps)
+    def spelled(flag: Flag) -> Flag:
+        if flag.repeat is not None:
+            own = {f"protocol.{key}": to for key, to in flag.repeat.items() if to != defaults[key]}
+            flag = replace(flag, command=command(protocol, own))
+        steps = [replace(step, command=command(step.protocol, _given(step.overrides))) for step in flag.steps]
+        return replace(flag, steps=steps)
+
+    return list(map(spelled, flags))
 
 
 def next_command(step: NextStep | None, job: Job, provenance: Mapping[str, Any], folder: Path | None) -> Flag | None:

@@ -160,7 +160,7 @@ class Run:
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
         whole = read <= context.done.keys()
-        flagged = [with_commands(flag, each.name, self.job, self.result.provenance) for flag in findings.flags]
+        flagged = with_commands(findings.flags, each.name, self.job, self.result.provenance)
         info = ProtocolInfo(
             **each.protocol.described(context.graph.level),
             reading=findings.reading,

@@ -72,7 +72,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         typo_robustness=every["typo_robustness"].where(every["right"]),
         flagged=every["known"] & (every["robustness"] < settings.flag_below),
     )
-    _report_scores(settings, findings, table)
+    _report_scores(settings, findings, table.set_index("prompt"))
     steps = Steps(context, settings, known)
     findings.tables["facts"] = _flag_brittle(settings, findings, table, damaged, facts, steps)
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)

@@ -50,7 +50,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     phrasings = _phrasings(context, facts, answers)
     by_row = dict(list(phrasings.groupby("row")))
     table = pd.DataFrame([described(fact, answers) | _summary(by_row[fact.row]) for fact in facts])
-    known, right = table[table["known"]], table[table["right"]]
+    by_prompt = table.set_index("prompt")
+    known, right = by_prompt[by_prompt["known"]], by_prompt[by_prompt["right"]]
     ranked = right.dropna(subset="choice")
 
     mean_of(findings, "consistency.score", known["score"], NO_ENTROPY if len(known) else NONE_KNOWN)
@@ -62,7 +63,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     steps = Steps(context, settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
     _report_failures(context, settings, findings, {fact.row: fact for fact in facts}, steps)
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
-    if (unknown := table.loc[~table["known"], "choice"]).notna().any():
+    if (unknown := by_prompt.loc[~by_prompt["known"], "choice"]).notna().any():
         mean_of(findings, "consistency.unknown_choice", unknown, NO_RIVAL)
     report_fame(findings, table, {"score": "known", "choice": "known"})
     findings.method = PROTOCOL.method + settings.method

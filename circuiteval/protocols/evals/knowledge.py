@@ -8,7 +8,7 @@ import pandas as pd
 
 from circuiteval.core import located
 from circuiteval.files.tables import file_of
-from circuiteval.protocols import Findings, RunContext
+from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
 from circuiteval.protocols.evals.datasets import Fact, read_facts
 from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD, subject_spans
@@ -52,10 +52,11 @@ def mentions(completion: str, answer: str) -> bool:
 
 
 def mean_of(findings: Findings, metric_id: str, values: pd.Series, why_none: str, note: str | None = None) -> None:
-    """The mean of the defined values."""
-    defined = values.dropna().to_numpy(float)
+    """The mean of the defined values. Indexed by `prompt`, they let `compare` pair two scans of the same facts."""
+    defined = values.dropna()
     if len(defined):
-        mean = findings.mean(metric_id, defined)
+        sample = Sample.of_texts(defined.index) if defined.index.name == "prompt" else None
+        mean = findings.mean(metric_id, defined.to_numpy(float), sample)
         findings.metrics[-1] = replace(mean, note=" ".join(filter(None, [note, mean.note])) or None)
     else:
         findings.undefined(metric_id, why_none)
@@ -76,7 +77,8 @@ def report_unknown(
             "right or wrong."
         )
     if given:
-        findings.mean(f"{findings.protocol}.known", np.array([knows for _, knows in given], dtype=float))
+        shares = np.array([knows for _, knows in given], dtype=float)
+        findings.mean(f"{findings.protocol}.known", shares, Sample.of_texts(fact.prompt for fact, _ in given))
     unknown = [fact for fact, knows in given if not knows]
     if not unknown:
         return
