@@ -7,14 +7,14 @@ from circuiteval.core import InputError, counted, listed
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, paragraph, plain, say
 from circuiteval.reporting.terminal import GATES_ONLY_ABOVE, new_table, print_list
-from circuiteval.results import Result
+from circuiteval.results import Flag, Result
 from circuiteval.results.comparison import Comparison, comparison_of
 from circuiteval.results.differences import Difference
 from circuiteval.results.store import RESULT_FILE, load_result, result_files
 from circuiteval.results.tables import write_table
 
 TABLE_FILE, PAGE_FILE = "compare.csv", "compare.html"
-NAMED = 12  # members of one circuit alone
+NAMED = 12  # members of one circuit alone, or flags of one run alone
 
 Source = Result | str | os.PathLike[str]
 
@@ -38,6 +38,7 @@ def compare(a: Source, b: Source, output: str | os.PathLike[str] | None = None) 
         try:
             write_table(folder / TABLE_FILE, comparison.to_frame())
             words = {"sides": sides(comparison), "setup": setup(comparison), "overlap": overlap(comparison)}
+            words |= {"only_a": flags(comparison.flags_only_a), "only_b": flags(comparison.flags_only_b)}
             write_page(folder / PAGE_FILE, "compare.html", comparison=comparison, gates=of_gates(comparison), **words)
         except OSError as error:
             raise InputError(f"Can't write in {folder}: {error.strerror}. Give another output folder.") from None
@@ -63,6 +64,8 @@ def print_comparison(comparison: Comparison) -> None:
         + (f" {TABLE_FILE} has all {len(every)} metrics." if len(shown) < len(every) else ""),
         "dim",
     )
+    print_list("Flagged only in A", flags(comparison.flags_only_a, NAMED))
+    print_list("Flagged only in B", flags(comparison.flags_only_b, NAMED))
     print_list("Notes", [*comparison.notes, *formatting.why_no_difference(shown)])
 
 
@@ -89,6 +92,11 @@ def overlap(comparison: Comparison) -> list[str]:
         if names:
             lines.append(f"Only {side} has {listed(names) if len(names) <= NAMED else counted(len(names), 'member')}.")
     return lines
+
+
+def flags(alone: list[Flag], most: int | None = None) -> list[str]:
+    shown = [flag.headline for flag in alone[:most]]
+    return shown + ([f"{len(alone) - len(shown)} more are in {PAGE_FILE}."] if len(shown) < len(alone) else [])
 
 
 def of_gates(comparison: Comparison) -> list[Difference]:

@@ -1,7 +1,7 @@
 """Two stored results side by side: their metrics' differences, their set-ups and their circuits' overlap."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import pandas as pd
 from circuiteval.circuits import Selection
 from circuiteval.core import InputError, listed, unknown
 from circuiteval.results.differences import Difference, differences_of, frame_of, notes_on
-from circuiteval.results.record import Result, selection_of
+from circuiteval.results.record import Flag, Result, selection_of
 
 RANDOM_PAIRS = 20
+SCANNED = {"facts": ["row", "prompt"], "replies": ["row", "question"]}  # the tables that say what a scan ran on
 # Of the provenance. The config adds its `ablation` and `baseline`, and each shared protocol its settings.
 SET_UP = (
     *("model", "revision", "dtype", "bos", "circuit", "circuit_hash", "level", "universe", "task"),
@@ -41,6 +42,8 @@ class Comparison:
     setup: dict[str, tuple[Any, Any]]  # each setting that differs, with a's value and b's
     overlap: Overlap | None
     notes: list[str]
+    flags_only_a: list[Flag] = field(default_factory=list)  # of two scans of the same facts or questions
+    flags_only_b: list[Flag] = field(default_factory=list)
 
     def difference(self, metric_id: str) -> Difference:
         by_id = {each.id: each for each in self.differences}
@@ -72,7 +75,29 @@ def comparison_of(a: Result, b: Result) -> Comparison:
     overlap = _overlap(a, b, notes) if a.universe and b.universe else None
     of_a, of_b = _set_up(a, b), _set_up(b, a)
     setup = {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b if of_a.get(key) != of_b.get(key)}
-    return Comparison(a, b, differences, setup, overlap, notes)
+    return Comparison(a, b, differences, setup, overlap, notes, _flags_alone(a, b), _flags_alone(b, a))
+
+
+def _flags_alone(own: Result, other: Result) -> list[Flag]:
+    """A flag names its fact by row, so scans of other rows have no flags in common, and none to list."""
+    alone: dict[str, Flag] = {}
+    for name, info in own.protocols.items():
+        if (
+            (rows := _scanned(own, name))
+            and rows == _scanned(other, name)
+            and info.version == other.protocols[name].version
+        ):
+            theirs = {(flag.kind, flag.story) for flag in other.protocols[name].flagged}
+            alone |= {flag.headline: flag for flag in info.flagged if (flag.kind, flag.story) not in theirs}
+    return list(alone.values())
+
+
+def _scanned(result: Result, protocol: str) -> list[list[Any]]:
+    for title, columns in SCANNED.items():
+        table = result.tables.get(f"{protocol}.{title}")
+        if table is not None and set(columns) <= set(table):
+            return table[columns].to_numpy().tolist()
+    return []
 
 
 def _set_up(result: Result, other: Result) -> dict[str, Any]:

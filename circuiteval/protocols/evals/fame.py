@@ -37,7 +37,7 @@ def report_fame(findings: Findings, facts: pd.DataFrame, counted_by: Mapping[str
             sizes = f"{famous.sum()} {FAMOUS} and {(~famous).sum()} {OBSCURE} facts"
             too_few = min(famous.sum(), (~famous).sum()) < FEWEST
             blocked = f"It has {sizes}, and needs {FEWEST} with each `fame`." if too_few else None
-            statistic, sample = partial(auroc, values, famous), Sample.of(len(some)).within(famous)
+            statistic, sample = partial(auroc, values, famous), Sample.of_texts(some["prompt"]).within(famous)
             if among != "all":
                 metric_id, note = f"{findings.protocol}.{score}_auroc", f"Of {sizes}; 0.5 is chance."
                 findings.estimate(metric_id, statistic, sample, smooth=False, blocked=blocked, note=note)

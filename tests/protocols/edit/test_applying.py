@@ -20,6 +20,7 @@ from circuiteval.reporting.methods import methods_of
 from circuiteval.results.identity import kindred
 from tests import command_line, tiny
 from tests.protocols.edit.helpers import ROME, by_hand, edited, file_of, probability, run
+from tests.protocols.evals.helpers import facts_it_knows
 
 LENS = {"protocol.prompt": ROME["prompt"], "protocol.answer": "na"}
 NODES, EDGES = ["L0H1", "L1H2", "M0"], ["input->M0", "M0->L2H0.v", "L2H0->logits"]
@@ -201,3 +202,18 @@ def test_a_damaged_or_foreign_file_is_refused(tiny_model, rome, tmp_path, monkey
 def test_a_folder_is_no_edit(tiny_model, rome):
     with pytest.raises(InputError, match=r"that \+protocol=edit wrote"):
         lens_probability(tiny_model, **{"model.edit": rome.folder})
+
+
+def test_compare_pairs_two_scans_and_lists_the_flags_that_differ(tiny_model, small, tmp_path):
+    silent = edited(tiny_model, tmp_path, method="scale", nodes=["M0", "M1", "M2"], factor=0, **small)
+    facts = [fact | {"paraphrases": [fact["prompt"]]} for fact in facts_it_knows(4)]
+
+    def scan(rows, **more):
+        return run(tiny_model, "consistency", settings={"protocol.facts": rows, "protocol.confidently_wrong": 0} | more)
+
+    before, after = scan(facts), scan(facts, **{"model.edit": file_of(silent)})
+    both = compare(before, after, output=tmp_path / "both")
+    assert both.difference("consistency.known").method == "paired"
+    assert not both.flags_only_a and both.flags_only_b == after.protocols["consistency"].flagged != []
+    assert "Flagged only in B" in (tmp_path / "both" / "compare.html").read_text()
+    assert not compare(after, after).flags_only_b and not compare(scan(facts[::-1]), after).flags_only_b

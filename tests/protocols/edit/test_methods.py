@@ -162,3 +162,12 @@ def test_what_cannot_be_edited_is_refused(small):
         edited(FAMILIES["Gemma 2"].given(), method="scale", nodes=["M1"], factor=0.5, **small)
     with pytest.raises(InputError, match="no plain output matrix"):
         edited(FAMILIES["TransformerLens, attention only"].given(), **ROME, **small)
+
+
+def test_a_trace_without_a_peak_names_no_layer(small):
+    model = tiny.hf_model("gpt2")
+    with torch.no_grad():
+        for layer in range(tiny.LAYERS):
+            mlp_matrix(model, layer).weight.zero_()
+    with pytest.raises(InputError, match="has no peak at 'li mu'"):
+        edited(model, **ROME | {"layer": None}, **small)

@@ -9,9 +9,9 @@ from circuiteval.engine import analyses
 from circuiteval.models.edits import Change, Target
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.attribution.edit.request import NEUTRAL, Request, Settings
-from circuiteval.protocols.evals.datasets import Fact
+from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.phrases import subject_spans
-from circuiteval.protocols.evals.tokens import answer_tokens, tokens_in
+from circuiteval.protocols.evals.tokens import answer_tokens, subject_tokens
 
 ABOUT_SUBJECT = "This text is about {}"  # where the edit should leave the next token alone
 NOT_LOCATED = (
@@ -35,14 +35,19 @@ def scale(request: Request, settings: Settings, findings: Findings) -> list[Chan
 def rome(
     context: RunContext, request: Request, settings: Settings, findings: Findings, old: "analyses.scoring.Completion"
 ) -> list[Change]:
-    """`old` is the prompt with the answer that it had, which is traced where no layer is given."""
+    """`old` is the prompt with the answer that it had."""
     wanted, tokenizer = request.wanted, context.tokenizer
     assert wanted and wanted.answer and wanted.subject
-    layer = _traced_layer(context, wanted, old) if settings.layer is None else settings.layer
+    layer, chosen = settings.layer, ""
+    if layer is None:
+        prompt, recalled = _what_it_recalls(context, request, old)
+        layer = _traced_layer(context, prompt, wanted.subject, recalled)
+        traced = f"{tokenizer.text_of(*recalled.answer).strip()!r} after {prompt!r}"
+        chosen = f" The layer is where the MLP map of the causal trace of {traced} peaks at the subject's last token."
     versions = [
         analyses.rome.Version(
             analyses.scoring.Completion(tokenizer.encode(prompt), answer_tokens(tokenizer, prompt, wanted.answer)),
-            _subject_tokens(context, prompt, wanted.subject)[-1],
+            subject_tokens(context.tokenizer, prompt, wanted.subject)[-1],
         )
         for prompt in (wanted.prompt, *request.behind(NEUTRAL))
     ]
@@ -52,11 +57,10 @@ def rome(
     )
     found = analyses.rome.rank_one(context.engine, layer, versions, neutral, corpus, settings.steps)
 
-    findings.exact("edit.layer", layer)
+    findings.exact("edit.layer", layer, note=chosen.strip() or None)
     findings.exact("edit.size", found.size, note="‖δ‖, over the norm of the MLP's unedited output.")
     findings.tables["steps"] = pd.DataFrame({"step": range(len(found.nll)), "nll": found.nll})
     words = f"the MLP of layer {layer} was changed by ROME so that {wanted.prompt!r} gives {wanted.answer!r}"
-    chosen = " The layer is where the causal trace's MLP map peaks at that token." if settings.layer is None else ""
     findings.method = (
         f"In the edit, {words} (Meng et al. 2022). Its key is the mean input of the output matrix at the subject's "
         f"last token, over {len(versions)} versions of the prompt.{chosen} Its value took "
@@ -83,24 +87,33 @@ def rome(
     return [Change(Target(layer=layer, head=None, factor=1.0, description=words), found.delta, found.direction)]
 
 
-def _subject_tokens(context: RunContext, prompt: str, subject: str) -> tuple[int, ...]:
-    return tokens_in(context.tokenizer, prompt, subject_spans(prompt, subject))
+def _what_it_recalls(
+    context: RunContext, request: Request, old: "analyses.scoring.Completion"
+) -> tuple[str, "analyses.scoring.Completion"]:
+    """A phrasing that fails may go on with mere filler, whose trace says nothing of the fact. Its anchor's does."""
+    wanted = request.wanted
+    assert wanted is not None
+    if request.anchor and subject_spans(request.anchor, wanted.subject or ""):
+        anchored = Answers(context, []).completion(wanted, request.anchor)
+        if analyses.scoring.score_with(context.engine, anchored).greedy:
+            return request.anchor, anchored
+    return wanted.prompt, old
 
 
-def _traced_layer(context: RunContext, wanted: Fact, old: "analyses.scoring.Completion") -> int:
+def _traced_layer(context: RunContext, prompt: str, name: str, completion: "analyses.scoring.Completion") -> int:
     """The peak of the MLP map at the subject's last token, with the settings of `+protocol=causal_trace`."""
     context.model_info.require_nodes(mlps=True)
     engine, usual = context.engine, catalogue.option("protocol", "causal_trace")
-    subject = _subject_tokens(context, wanted.prompt, wanted.subject or "")
+    subject = subject_tokens(context.tokenizer, prompt, name)
     sd = usual["noise"] * analyses.trace.embedding_sd(engine)
-    noised = analyses.trace.with_noise(engine, old, subject, sd, usual["draws"], context.seed)
+    noised = analyses.trace.with_noise(engine, completion, subject, sd, usual["draws"], context.seed)
     window = max(1, round(usual["window"] * context.model_info.n_layers))
     traced = analyses.trace.trace(engine, noised, subject[-1], window, ["mlp"])
     by_layer = traced.restored["mlp"].mean(0)[subject[-1]]
     least = traced.noised.mean() + usual["min_loss"] * traced.clean
     if min(traced.clean, by_layer.max()) <= least:
         raise InputError(
-            f"The trace of {context.tokenizer.text_of(*old.answer)!r} has no peak at {wanted.subject!r}, so it "
+            f"The trace of {context.tokenizer.text_of(*completion.answer)!r} has no peak at {name!r}, so it "
             "names no layer to edit. Give protocol.layer, such as the one that the trace of a known fact names."
         )
     return int(np.argmax(by_layer))

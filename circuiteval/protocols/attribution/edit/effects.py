@@ -103,6 +103,11 @@ def _own_fact(findings: Findings, table: pd.DataFrame, old: OldAnswer) -> None:
     for time, ending in TIMES.items():
         beats = np.nan if blocked else prompt[f"beats_old_{time}"]
         findings.exact(f"edit.efficacy{ending}", beats, blocked, n=1, note=None if blocked else ONE_PROMPT)
+    if not blocked and prompt["beats_old_before"]:
+        findings.caveats.append(
+            f"As a whole, the wanted answer was more probable than {old.text!r} before the edit too, so edit.efficacy "
+            "can show no gain. See edit.probability and edit.greedy."
+        )
     for role in ("paraphrase", "in_context"):
         rows = table[table["role"] == role]
         _share(findings, role, rows[:0] if blocked else rows, "beats_old", blocked or NO_PARAPHRASES)

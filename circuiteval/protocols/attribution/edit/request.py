@@ -49,6 +49,7 @@ class Settings(TableSettings):
 class Request:
     wanted: Fact | None  # the prompt with the answer that it should get, and its paraphrases
     old_answer: str | None  # None stands for the model's own
+    anchor: str | None  # the fact's direct prompt, where the wanted answer is that fact's own
     nodes: list[Node]
     neighbours: list[Fact]
     domain: str | None  # of the neighbours; None where they are all the facts
@@ -81,7 +82,9 @@ def check(context: RunContext, settings: Settings) -> Request:
     if settings.layer is not None and settings.layer >= context.model_info.n_layers:
         last = context.model_info.n_layers - 1
         raise InputError(f"protocol.layer={settings.layer}, and the model's layers are 0 to {last}.")
-    request = Request(wanted, old_answer, _nodes(context, settings), neighbours, domain, *_corpus(context, settings))
+    anchor = listed.prompt if wanted and listed and listed.answer == wanted.answer else None
+    nodes, lines = _nodes(context, settings), _corpus(context, settings)
+    request = Request(wanted, old_answer, anchor, nodes, neighbours, domain, *lines)
     for fact in [*neighbours, *_own_facts(request)]:
         check_fact(context.tokenizer, fact)
     return request
