@@ -30,3 +30,11 @@ def test_the_released_flags_of_a_run(flags, tmp_path):
 def test_the_released_flags_of_report(flag, tmp_path, capsys):
     assert run("report", tmp_path, flag) == 2
     assert "There is no result.json" in capsys.readouterr().err
+
+
+def test_a_protocol_file_of_the_release_needs_no_newer_setting(tiny_model, tmp_path):
+    (tmp_path / "protocol").mkdir()
+    (tmp_path / "protocol" / "mine.yaml").write_text(
+        "name: boundary\nfacts: null\nconfidently_wrong: 0.5\nflag_below: 0.3\n"
+    )
+    assert run("check", "+protocol=mine", "--config-dir", tmp_path, "model=hf", f"model.name={tiny_model}") == 0

@@ -56,7 +56,9 @@ def select(config: Mapping[str, Any]) -> list[Selected]:
 
 def _selected(config: Mapping[str, Any], prefix: str) -> Selected:
     protocol = protocol_named(str(config["name"]))
-    settings = validated(protocol.settings, {key: config[key] for key in config if key not in LABELS}, prefix)
+    # A user's own file for a protocol lacks the settings that a later release adds.
+    values = catalogue.option("protocol", protocol.id) | dict(config)
+    settings = validated(protocol.settings, {key: values[key] for key in values if key not in LABELS}, prefix)
     return Selected(config["name"], protocol, settings)
 
 

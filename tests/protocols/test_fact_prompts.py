@@ -147,3 +147,9 @@ def test_a_bos_that_opens_turns_is_left_off_facts_alone(tmp_path, template, bos,
         wanted = plain("gpt2")(torch.tensor([tokens[:-1]])).logits[0, -1].softmax(-1)[tokens[-1]]
     assert lens.tables["logit_lens.prompts"]["probability"].item() == pytest.approx(float(wanted), rel=1e-4)
     assert run(tmp_path, "weights", circuit=["L0H1"], settings={"model.bos": bos}).provenance["bos"] is True
+
+
+def test_the_fifteen_run_on_facts(tiny_model, facts):
+    result = on_facts(tiny_model, facts, "all")
+    assert result.status == "ok" and len(result.verdicts) >= 15
+    assert result.verdicts["c20"] in ("pass", "fail") and result.provenance["prompts_n"] == 15

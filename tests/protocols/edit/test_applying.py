@@ -217,3 +217,13 @@ def test_compare_pairs_two_scans_and_lists_the_flags_that_differ(tiny_model, sma
     assert not both.flags_only_a and both.flags_only_b == after.protocols["consistency"].flagged != []
     assert "Flagged only in B" in (tmp_path / "both" / "compare.html").read_text()
     assert not compare(after, after).flags_only_b and not compare(scan(facts[::-1]), after).flags_only_b
+
+
+def test_an_audit_prints_an_edit_that_runs(tiny_model, small, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
+    audit = run(tiny_model, "censor_audit", settings={"protocol.question": "li?", "protocol.reply": "Perhaps ba."})
+    (step,) = audit.protocols["censor_audit"].flagged[0].steps
+    smaller = [f"protocol.{key}={path}" for key, path in small.items()]
+    assert command_line.run(*shlex.split(step.command)[3:], *smaller, f"hydra.run.dir={tmp_path}") == 0
+    changes = read_edit(tmp_path / "edit.safetensors").changes
+    assert [each.target.factor for each in changes] == [0.5] * len(step.overrides["protocol.nodes"])
