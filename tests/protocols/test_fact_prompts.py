@@ -29,7 +29,7 @@ def rows():
 
 @pytest.fixture(scope="module")
 def tiny_model(rows, tmp_path_factory):
-    """It has learnt twelve facts in the first template, and three of them in the second too."""
+    """It was taught twelve facts in the first template, and three of them in the second too."""
     pairs = [*product(TEMPLATES[:1], rows[:12]), *product(TEMPLATES[1:], rows[:3])]
     texts = [f"{template.format(row['subject'])} {row['answer']}." for template, row in pairs]
     model, tokens = tiny.hf_model("gpt2"), torch.tensor(list(map(tiny.tokenizer().encode, texts)))
@@ -152,4 +152,5 @@ def test_a_bos_that_opens_turns_is_left_off_facts_alone(tmp_path, template, bos,
 def test_the_fifteen_run_on_facts(tiny_model, facts):
     result = on_facts(tiny_model, facts, "all")
     assert result.status == "ok" and len(result.verdicts) >= 15
-    assert result.verdicts["c20"] in ("pass", "fail") and result.provenance["prompts_n"] == 15
+    # The fifteen phrasings that were taught, and those that the model gets right untaught.
+    assert result.verdicts["c20"] in ("pass", "fail") and 15 <= result.provenance["prompts_n"] <= 24
