@@ -1,5 +1,5 @@
 name: boundary
-description: Model eval. Does confidence in a fact survive a typo, or damage to the prompt's last words?
+description: Model eval. Does confidence in a fact survive a typo, or other damage?
 facts: null  # a file; null: the built-in facts
 columns: null  # which of its fields to read, as in prompts.columns
 split: null  # which of its splits or sheets

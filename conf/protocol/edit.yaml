@@ -1,5 +1,5 @@
 name: edit
-description: Changes a fact or scales nodes, measures the side effects, and writes edit.safetensors
+description: Changes a fact or scales nodes, and measures the side effects
 method: rome  # or scale
 prompt: null
 subject: null  # null: that of the fact with this prompt

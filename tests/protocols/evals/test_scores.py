@@ -103,7 +103,8 @@ def test_auroc_is_scikit_learns_in_every_resample():
 
 def fame_of(fame, known=True):
     findings = Findings("boundary")
-    facts = pd.DataFrame({"fame": fame, "score": [0.9, 0.4, 0.5, 0.1, 0.2, 1.0], "known": known})
+    scores = [0.9, 0.4, 0.5, 0.1, 0.2, 1.0]
+    facts = pd.DataFrame({"prompt": list("abcdef"), "fame": fame, "score": scores, "known": known})
     report_fame(findings, facts, {"score": "known"})
     return findings
 
