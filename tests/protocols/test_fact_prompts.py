@@ -50,14 +50,18 @@ def facts(rows, tmp_path_factory):
     return write_rows(tmp_path_factory.mktemp("facts") / "facts.jsonl", [*rows, *others])
 
 
+@pytest.fixture(scope="module")
+def scan(tiny_model, rows):
+    return run(tiny_model, "consistency", settings={"protocol.facts": rows}).tables["consistency.phrasings"]
+
+
 def on_facts(model, path, protocols="faith", **settings):
     own = {"prompts.path": path, "prompts.domain": "towns", "baseline.sets": 1}
     return run(model, protocols, settings=own | settings, circuit=CIRCUIT, prompts="facts")
 
 
-def test_the_prompts_are_the_phrasings_that_the_scan_finds_right(tiny_model, facts, rows, tmp_path):
+def test_the_prompts_are_the_phrasings_that_the_scan_finds_right(tiny_model, facts, rows, scan, tmp_path):
     result = on_facts(tiny_model, facts)
-    scan = run(tiny_model, "consistency", settings={"protocol.facts": rows}).tables["consistency.phrasings"]
     (table,) = (table for name, table in result.tables.items() if name.endswith(".prompts"))
     direct = table[table["template"] == TEMPLATES[0]]
     assert (
@@ -149,8 +153,10 @@ def test_a_bos_that_opens_turns_is_left_off_facts_alone(tmp_path, template, bos,
     assert run(tmp_path, "weights", circuit=["L0H1"], settings={"model.bos": bos}).provenance["bos"] is True
 
 
-def test_the_fifteen_run_on_facts(tiny_model, facts):
+def test_the_fifteen_run_on_facts(tiny_model, facts, rows, scan):
     result = on_facts(tiny_model, facts, "all")
     assert result.status == "ok" and len(result.verdicts) >= 15
     # The fifteen phrasings that were taught, and those that the model gets right untaught.
+    with_subject = {template.format(row["subject"]) for template, row in product(TEMPLATES, rows)}
+    assert result.provenance["prompts_n"] == len(with_subject & set(scan.query("right")["prompt"]))
     assert result.verdicts["c20"] in ("pass", "fail") and 15 <= result.provenance["prompts_n"] <= 24
