@@ -14,7 +14,7 @@ from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.fact_prompts import FACTS_TASK
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.reporting.progress_bar import progress_display
-from circuiteval.reporting.publish import publish
+from circuiteval.reporting.publish import publish, tracked
 from circuiteval.results import Result
 from circuiteval.runner.job import Job, RunConfig
 from circuiteval.runner.run import Run
@@ -91,8 +91,8 @@ def evaluate(
 
 
 def _finished(job: Job, folder: Path | None) -> Result:
-    with progress_display() as progress:
-        run = Run(job, folder, progress, [folder] if folder else [])
+    with tracked(folder) as track, progress_display() as progress:
+        run = Run(job, folder, progress, [folder] if folder else [], track)
         result = run.execute()
     if run.failure is not None:
         if all(info.error for info in result.protocols.values()):

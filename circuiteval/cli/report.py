@@ -48,21 +48,20 @@ def report(argv: list[str]) -> int:
 
 def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:
     """Each job's page, a killed one's too, and the sweep's where the folder isn't a single run."""
-    from circuiteval.reporting.page import PAGE_FILE, write_run_page, write_sweep_page
+    from circuiteval.reporting.page import write_run_page, write_sweep_page
 
     own = [result for result in results if result.folder == folder]
     if own and len(results) > 1:
         raise InputError(f"{folder} holds a run, and other runs below it. Move one or the other.")
-    for result in results:
-        write_run_page(result, result.folder or folder)
+    pages = [write_run_page(result, result.folder or folder) for result in results]
     if not own:
         sweep = Sweep(results)
         write_sweep_tables(sweep, folder)
-        write_sweep_page(sweep, folder, skipped)
+        pages.append(write_sweep_page(sweep, folder, skipped))
         print_sweep(sweep)
     else:
         if own[0].protocols:
             print_result(own[0])
         if own[0].status != "ok":
             warn(f"This run didn't finish. {why_unfinished(own[0])}")
-    return folder / PAGE_FILE
+    return pages[-1]

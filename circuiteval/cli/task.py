@@ -10,7 +10,7 @@ from circuiteval.core import InputError
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.progress_bar import progress_display
-from circuiteval.reporting.publish import publish
+from circuiteval.reporting.publish import publish, tracked
 from circuiteval.reporting.terminal import print_job_line, print_result
 from circuiteval.results import Result
 from circuiteval.results.store import save_result, set_aside
@@ -31,8 +31,8 @@ def task(config: DictConfig, config_dir: Path | None, sweep: str | None) -> None
         save_result(result, folder)
     else:
         earlier = [OUTPUTS, Path(hydra.sweep.dir) if sweep else folder]
-        with progress_display() as progress:
-            result = Run(job, folder, progress, earlier).execute()
+        with tracked(folder) as track, progress_display() as progress:
+            result = Run(job, folder, progress, earlier, track).execute()
 
     if sweep:
         print_job_line(result)

@@ -2,7 +2,7 @@
 
 from circuiteval.core.caveats import gathered_caveats, note
 from circuiteval.core.errors import InputError, unknown
-from circuiteval.core.hashes import digest, file_digest
+from circuiteval.core.hashes import bytes_digest, digest, file_digest
 from circuiteval.core.messages import counted, listed, located, name_list, printable, row_list, shown
 from circuiteval.core.paths import CONF, DATA, ROOT
 from circuiteval.core.progress import Progress

@@ -7,7 +7,11 @@ from pathlib import Path
 
 def digest(value: object) -> str:
     """A short hash of JSON-like data."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def bytes_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:

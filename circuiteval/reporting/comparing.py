@@ -7,11 +7,12 @@ from circuiteval.core import InputError, counted, listed
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, paragraph, plain, say
 from circuiteval.reporting.terminal import GATES_ONLY_ABOVE, new_table, print_list
+from circuiteval.reporting.writing import write_view
 from circuiteval.results import Flag, Result
 from circuiteval.results.comparison import Comparison, comparison_of
 from circuiteval.results.differences import Difference
 from circuiteval.results.store import RESULT_FILE, load_result, result_files
-from circuiteval.results.tables import write_table
+from circuiteval.results.tables import as_csv
 
 TABLE_FILE, PAGE_FILE = "compare.csv", "compare.html"
 NAMED = 12  # members of one circuit alone, or flags of one run alone
@@ -36,10 +37,10 @@ def compare(a: Source, b: Source, output: str | os.PathLike[str] | None = None) 
 
         folder = Path(output).expanduser()
         try:
-            write_table(folder / TABLE_FILE, comparison.to_frame())
+            write_view(folder, TABLE_FILE, as_csv(comparison.to_frame()))
             words = {"sides": sides(comparison), "setup": setup(comparison), "overlap": overlap(comparison)}
             words |= {"only_a": flags(comparison.flags_only_a), "only_b": flags(comparison.flags_only_b)}
-            write_page(folder / PAGE_FILE, "compare.html", comparison=comparison, gates=of_gates(comparison), **words)
+            write_page(folder, PAGE_FILE, "compare.html", comparison=comparison, gates=of_gates(comparison), **words)
         except OSError as error:
             raise InputError(f"Can't write in {folder}: {error.strerror}. Give another output folder.") from None
     return comparison

@@ -13,7 +13,6 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from circuiteval.core import listed, printable
-from circuiteval.files.atomic import write_atomically
 from circuiteval.reporting import formatting, summary, sweep_view
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.makers import makers_for
@@ -24,6 +23,7 @@ from circuiteval.reporting.figures.track import KEY
 from circuiteval.reporting.methods import methods_of, methods_of_sweep
 from circuiteval.reporting.stories import runnable_steps, telling_of
 from circuiteval.reporting.worst_prompts import worst_prompts
+from circuiteval.reporting.writing import write_view
 from circuiteval.results import Result, scope_of
 from circuiteval.results.sweep import Sweep
 
@@ -48,10 +48,11 @@ class Gallery:
         return Gallery([each for each in self.plots if wanted(each[0])], list(filter(wanted, self.texts)), problems)
 
 
-def write_run_page(result: Result, folder: Path) -> None:
+def write_run_page(result: Result, folder: Path) -> Path:
     gallery = _gallery(makers_for(result), folder)
-    write_page(
-        folder / PAGE_FILE,
+    return write_page(
+        folder,
+        PAGE_FILE,
         "run.html",
         result=result,
         gallery=gallery,
@@ -61,13 +62,14 @@ def write_run_page(result: Result, folder: Path) -> None:
     )
 
 
-def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> None:
+def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path:
     rows = sweep_view.rows(sweep)
     gallery = _gallery([partial(across_sweep, sweep, row) for row in rows], folder)
     jobs = [(result, _link(result, folder)) for result in sweep.results]
     methods = methods_of_sweep(sweep)
-    write_page(
-        folder / PAGE_FILE,
+    return write_page(
+        folder,
+        PAGE_FILE,
         "sweep.html",
         sweep=sweep,
         rows=rows,
@@ -92,7 +94,7 @@ def _gallery(makers: Iterable[Callable[[], Iterable[Picture]]], folder: Path) ->
             try:
                 for picture in maker():
                     if isinstance(picture.content, Figure):
-                        gallery.plots.append((picture, _saved(picture.content, folder / FIGURES, picture.name)))
+                        gallery.plots.append((picture, _saved(picture.content, folder, picture.name)))
                     else:
                         gallery.texts.append(picture)
             except Exception as error:
@@ -104,12 +106,12 @@ def _gallery(makers: Iterable[Callable[[], Iterable[Picture]]], folder: Path) ->
 def _saved(figure: Figure, folder: Path, name: str) -> str:
     svg = as_svg(figure)
     # A stored result may be someone else's, and its metrics' ids go into file names.
-    write_atomically(folder / f"{quote(name, safe='')}.svg", svg)
+    write_view(folder, f"{FIGURES}/{quote(name, safe='')}.svg", svg)
     return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    write_atomically(path, _templates().get_template(template).render(values))
+def write_page(folder: Path, name: str, template: str, **values: Any) -> Path:
+    return write_view(folder, name, _templates().get_template(template).render(values))
 
 
 @cache

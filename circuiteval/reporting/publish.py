@@ -1,6 +1,6 @@
 """The views that are made once a result is safely stored. A failure here costs a warning, never the result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,8 +15,16 @@ def publish(result: Result, folder: Path) -> None:
         from circuiteval.reporting.page import write_run_page
 
         write_run_page(result, folder)
-    with _only_a_warning("Nothing was logged to W&B"):
-        log_job(result, folder)
+
+
+@contextmanager
+def tracked(folder: Path | None) -> Iterator[Callable[[Result], None]]:
+    """W&B's side of one job. What it yields is called with the result each time that it has been stored."""
+    seen: list[Result] = []
+    yield seen.append
+    if folder and seen and (seen[-1].protocols or seen[-1].status == "error"):
+        with _only_a_warning("Nothing was logged to W&B"):
+            log_job(seen[-1], folder)
 
 
 def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> None:

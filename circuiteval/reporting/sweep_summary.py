@@ -10,10 +10,11 @@ from circuiteval.reporting.console import console, paragraph, plain, say
 from circuiteval.reporting.publish import publish_sweep
 from circuiteval.reporting.sweep_view import Row
 from circuiteval.reporting.terminal import STYLES, new_table, print_list
+from circuiteval.reporting.writing import write_view
 from circuiteval.results import Metric, Result, scope_of
 from circuiteval.results.differences import Difference
 from circuiteval.results.sweep import DIFFERENCES_FILE, SUMMARY_FILE, Sweep
-from circuiteval.results.tables import write_table
+from circuiteval.results.tables import as_csv
 
 LETTERS = {"pass": "P", "fail": "F", "undefined": "U", "info": ""}
 NAME_WIDTH, CELL_WIDTH = 30, 12  # about; more settings than fit go on in another table
@@ -28,9 +29,9 @@ def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str] 
 
 
 def write_sweep_tables(sweep: Sweep, folder: Path) -> None:
-    write_table(folder / SUMMARY_FILE, sweep.to_frame())
+    write_view(folder, SUMMARY_FILE, as_csv(sweep.to_frame()))
     if len(differences := sweep.differences_frame()):
-        write_table(folder / DIFFERENCES_FILE, differences)
+        write_view(folder, DIFFERENCES_FILE, as_csv(differences))
 
 
 def print_sweep(sweep: Sweep) -> None:

@@ -17,7 +17,7 @@ from circuiteval.results.metric import Metric, Verdict
 from circuiteval.results.migrations import from_version_1
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, write_replicates
-from circuiteval.results.tables import read_table, write_table
+from circuiteval.results.tables import as_csv, column_types, read_table
 
 RESULT_FILE = "result.json"
 REPLACED = "replaced"
@@ -61,7 +61,8 @@ def save_result(result: Result, folder: Path) -> None:
     tables = {}
     for name, table in result.tables.items():
         file = f"tables/{name}.csv"
-        tables[name] = StoredTable(file=file, columns=write_table(folder / file, table))
+        write_atomically(folder / file, as_csv(table))
+        tables[name] = StoredTable(file=file, columns=column_types(table))
     if result.replicates:
         write_replicates(folder / REPLICATES_FILE, result.replicates)
     stored = StoredResult.model_validate(vars(result) | {"tables": tables})

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from circuiteval.files.atomic import write_atomically
-
 # An apostrophe goes before text that a spreadsheet would run, and before an apostrophe, so it can be undone.
 NEEDS_GUARD = re.compile(r"'|\s*[=+\-@]|[\t\r]")
 PARSERS: dict[str, Callable[[pd.Series], pd.Series]] = {
@@ -18,12 +16,15 @@ PARSERS: dict[str, Callable[[pd.Series], pd.Series]] = {
 }
 
 
-def write_table(path: Path, table: pd.DataFrame) -> dict[str, str]:
-    """Writes the table, and returns the type of each column for `read_table`."""
-    types = {str(name): _type_of(column) for name, column in table.items()}
+def column_types(table: pd.DataFrame) -> dict[str, str]:
+    """What `read_table` needs to give the table back."""
+    return {str(name): _type_of(column) for name, column in table.items()}
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    types = column_types(table)
     guarded = table.assign(**{name: table[name].map(_guard) for name in types if types[name] == "text"})
-    write_atomically(path, guarded.to_csv(index=False, lineterminator="\r\n"))
-    return types
+    return guarded.to_csv(index=False, lineterminator="\r\n")
 
 
 def read_table(path: Path, types: Mapping[str, str]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -42,8 +42,16 @@ class _NoEngine(Exception):
 class Run:
     """`execute` doesn't raise for bad input or a crash: they stand in the result, and in `failure`."""
 
-    def __init__(self, job: Job, folder: Path | None, progress: Progress, earlier: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        job: Job,
+        folder: Path | None,
+        progress: Progress,
+        earlier: Sequence[Path] = (),
+        on_stored: Callable[[Result], None] = lambda result: None,
+    ) -> None:
         self.job, self.folder, self.progress, self.earlier = job, folder, progress, earlier
+        self.on_stored = on_stored
         self.failure: BaseException | None = None
         self.planned: Sequence[str] = ()
         self._until_done = ExitStack()
@@ -212,6 +220,7 @@ class Run:
                 for file in () if info.error or self.result.verdicts[name] == "undefined" else protocols()[name].emits:
                     if (content := file.content(self.result)) is not None:
                         write_atomically(self.folder / file.name, content)
+            self.on_stored(self.result)
 
 
 def _nothing(begun: Findings, reason: str) -> Findings:

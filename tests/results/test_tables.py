@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuiteval.results.tables import read_table, write_table
+from circuiteval.results.tables import as_csv, column_types, read_table
 
 TEXTS = st.text(" ,\"'\n\r\t\0=-#NAnul01é\ufeff", max_size=6) | st.sampled_from(["NA", "nan", "None", "True", "01"])
 
@@ -13,7 +13,8 @@ TEXTS = st.text(" ,\"'\n\r\t\0=-#NAnul01é\ufeff", max_size=6) | st.sampled_from
 def test_a_table_reads_back_exactly(tmp_path_factory, rows):
     path, table = tmp_path_factory.getbasetemp() / "stored.csv", pd.DataFrame(rows, columns=list("tfib"))
     for columns in ("tfib", "t"):
-        read = read_table(path, write_table(path, table[list(columns)]))
+        path.write_bytes(as_csv(table[list(columns)]).encode())
+        read = read_table(path, column_types(table[list(columns)]))
         for name in columns:
             np.testing.assert_equal(read[name].tolist(), table[name].tolist())
 

@@ -1,0 +1,59 @@
+"""Which files of a folder circuiteval wrote. It replaces and moves those, and no others."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from circuiteval.core import bytes_digest, file_digest
+from circuiteval.files.atomic import as_bytes, write_atomically
+
+# A line for each file and version, added before the file is written, so that a kill leaves none unlisted.
+LEDGER = ".circuiteval-files"
+
+
+def write_own(folder: Path, name: str, content: str | bytes) -> Path:
+    """Writes `folder/name`. If someone else wrote or changed that file, it stays, and this goes beside it."""
+    data, known = as_bytes(content), own_files(folder)
+    hashed = bytes_digest(data)
+    for path in _places(folder / name):
+        relative = path.relative_to(folder).as_posix()
+        found = file_digest(path) if path.is_file() else None
+        if found in (hashed, *known[relative]) or not (path.exists() or path.is_symlink()):
+            break
+    if hashed not in known[relative]:
+        _add(folder, [(relative, hashed)])
+    if found != hashed:
+        write_atomically(path, data)
+    return path
+
+
+def own_files(folder: Path) -> defaultdict[str, set[str]]:
+    """The hashes that each file had as it was written, by its path below the folder."""
+    known = defaultdict(set)
+    if (folder / LEDGER).is_file():
+        for line in (folder / LEDGER).read_text(encoding="ascii", errors="replace").splitlines():
+            hashed, _, name = line.partition(" ")
+            # The folder may have come from someone else.
+            if name and (folder / unquote(name)).resolve().is_relative_to(folder.resolve()):
+                known[unquote(name)].add(hashed)
+    return known
+
+
+def adopt(folder: Path, names: Iterable[str]) -> None:
+    """Lists files that circuiteval wrote in some other way."""
+    _add(folder, [(name, file_digest(folder / name)) for name in names if (folder / name).is_file()])
+
+
+def _add(folder: Path, entries: list[tuple[str, str]]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / LEDGER).open("a", encoding="ascii") as ledger:
+        # The break comes first, to end a line that a full disk cut short.
+        ledger.writelines(f"\n{hashed} {quote(name)}" for name, hashed in entries)
+
+
+def _places(path: Path) -> Iterable[Path]:
+    yield path
+    for number in count(1):
+        yield path.with_stem(f"{path.stem}.circuiteval{number if number > 1 else ''}")
