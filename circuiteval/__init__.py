@@ -6,21 +6,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from circuiteval.api import evaluate
     from circuiteval.core.errors import InputError
+    from circuiteval.protocols.own.finding import register_protocol
+    from circuiteval.protocols.own.measure import Measure
     from circuiteval.reporting.comparing import compare
     from circuiteval.results.metric import Metric
     from circuiteval.results.record import Result
     from circuiteval.results.store import load_result
 
-__all__ = ["InputError", "Metric", "Result", "compare", "evaluate", "load_result"]
+__all__ = ["InputError", "Measure", "Metric", "Result", "compare", "evaluate", "load_result", "register_protocol"]
 
 # Imported on first use, so that `--help` doesn't wait for pandas.
 _HOMES = {
     "InputError": "core.errors",
+    "Measure": "protocols.own.measure",
     "Metric": "results.metric",
     "Result": "results.record",
     "compare": "reporting.comparing",
     "evaluate": "api",
     "load_result": "results.store",
+    "register_protocol": "protocols.own.finding",
 }
 
 

@@ -13,6 +13,7 @@ from circuiteval.core import InputError, unknown, validated
 from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.fact_prompts import FACTS_TASK
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
+from circuiteval.protocols.own.finding import registered
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish, tracked
 from circuiteval.results import Result
@@ -31,6 +32,7 @@ def evaluate(
     *,
     tokenizer: Any = None,
     settings: Mapping[str, Any] | None = None,
+    metrics: Any = None,
     output: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Runs protocols, and returns their result.
@@ -86,7 +88,9 @@ def evaluate(
 
     choices = {group: name for group, (name, _) in options.items()}
     overrides = choices | {key: "inline" if _holds_rows(key, to) else str(to) for key, to in settings.items()}
-    job = Job(config, choices, overrides, model=loaded, circuit=given_circuit, prompts=given_prompts)
+    job = Job(
+        config, choices, overrides, model=loaded, circuit=given_circuit, prompts=given_prompts, metrics=metrics or {}
+    )
     return _finished(job, None if output is None else Path(output))
 
 
@@ -129,8 +133,8 @@ def _protocols(protocols: str | Sequence[str]) -> Option:
     if not names:
         raise InputError("protocols is empty. Name one, such as 'c20'.")
     if isinstance(protocols, str):
-        return protocols, defaults_of(protocols)
-    members = {name: defaults_of(protocol_named(name).id) for name in names}
+        return protocols, {"name": protocols} if protocols in registered else defaults_of(protocols)
+    members = {name: {"name": name} if name in registered else defaults_of(protocol_named(name).id) for name in names}
     return "+".join(names), {**members, "name": "+".join(names), "only": None}
 
 

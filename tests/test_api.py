@@ -28,7 +28,8 @@ def bridge():
 
 
 def test_the_exported_names():
-    assert sorted(circuiteval.__all__) == ["InputError", "Metric", "Result", "compare", "evaluate", "load_result"]
+    classes = ["InputError", "Measure", "Metric", "Result"]
+    assert sorted(circuiteval.__all__) == [*classes, "compare", "evaluate", "load_result", "register_protocol"]
     for name in circuiteval.__all__:
         # A dataclass without a docstring makes one up, so it is read from the source.
         (definition,) = ast.parse(inspect.getsource(getattr(circuiteval, name))).body

@@ -16,6 +16,7 @@ from circuiteval.catalogue import GROUPS
 from circuiteval.cli.arguments import Arguments, key_of, quoted
 from circuiteval.core import CONF, ROOT, InputError, validated
 from circuiteval.protocols.framework.registry import members_of, protocols
+from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.runner.job import Job, RunConfig
 
 # Interpolation is for settings such as paths. These hold users' text, which stays as it is.
@@ -48,6 +49,7 @@ def _store_bundles() -> None:
 
 def composed(arguments: Arguments, overrides: Sequence[str]) -> DictConfig:
     _store_bundles()
+    look_for_targets_in(arguments.config_dir)
     with config_errors(), initialize_config_dir(str(CONF), job_name="circuiteval", version_base="1.3"):
         return compose("config", [*overrides, search_path(arguments)], return_hydra_config=True)
 

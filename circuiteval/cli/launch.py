@@ -18,13 +18,13 @@ from circuiteval.core import CONF, InputError
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.sweep_summary import close_sweep
 from circuiteval.results.store import load_result, load_results, result_files
-from circuiteval.runner.selection import select
+from circuiteval.runner.selection import names_protocol, select
 
 
 def launch(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     config, axes = _first_job(arguments)
-    if "protocol" not in config or "name" not in config.protocol:
+    if "protocol" not in config or not names_protocol(config.protocol):
         job_from(config, config.hydra)
         print_group(arguments, "protocol")
         say("Choose one, as in: python -m circuiteval +protocol=c20")

@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from circuiteval.cli.compose import given_overrides, job_from
 from circuiteval.core import InputError
 from circuiteval.protocols.framework.registry import emitted_files
+from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish, tracked
@@ -21,6 +22,7 @@ OUTPUTS = Path("outputs")
 
 def task(config: DictConfig, config_dir: Path | None, sweep: str | None) -> None:
     hydra = HydraConfig.get()
+    look_for_targets_in(config_dir)
     folder = Path(hydra.runtime.output_dir)
     try:
         job = job_from(config, hydra, config_dir, sweep)

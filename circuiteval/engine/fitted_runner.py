@@ -1,6 +1,6 @@
 """Runs interventions under optimal ablation, where each has ablated values of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -22,13 +22,25 @@ class FittedRunner(InterventionRunner):
     def run(
         self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
     ) -> list[Readouts]:
-        self.fitter.used |= dict.fromkeys(fitted for each in interventions if (fitted := _fitted_for(each)) != FULL)
+        self._use(interventions)
         return super().run(interventions, readout, on)
+
+    def stream_logits(
+        self,
+        interventions: list[Intervention],
+        on: Indices,
+        take: Callable[[Intervention, Indices, torch.Tensor], None],
+    ) -> None:
+        self._use(interventions)
+        super().stream_logits(interventions, on, take)
 
     def progress_of(self, intervention: Intervention, on: Indices) -> list[Float[np.ndarray, " chosen"]]:
         """The KL on these prompts with the constants of a fit's start, of late in it, and of its end."""
         fit = self.fitter.fit(intervention)
         return [self._kl(intervention, constants, on) for constants in (self.fitter.start, fit.late, fit.constants)]
+
+    def _use(self, interventions: Sequence[Intervention]) -> None:
+        self.fitter.used |= dict.fromkeys(fitted for each in interventions if (fitted := _fitted_for(each)) != FULL)
 
     @torch.no_grad()
     def _kl(self, intervention: Intervention, constants: Constants, on: Indices) -> Float[np.ndarray, " chosen"]:

@@ -36,4 +36,5 @@ class ReadoutLevel(Flag):
     VOCAB = auto()  # logprob, prob, wrong_prob, top1, kl
     LOGITS = auto()  # ld_centered, top_logits
     TOKENS = auto()  # token_nll; not for restored runs, where only the last position means anything
+    RAW = auto()  # logits: all of them, for `InterventionRunner.stream_logits`, which keeps none
     LOGPROBS = auto()  # logprobs: the whole distribution, for checking one executor against another

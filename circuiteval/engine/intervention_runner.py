@@ -1,7 +1,7 @@
 """One prompt set under one ablation: runs interventions, and remembers their readouts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,10 +13,11 @@ from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import NodeActivations, PromptBatch
 from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import NotFinite, readout_names
+from circuiteval.engine.readout import NotFinite, checked, readout_names
 from circuiteval.prompts import PromptSet
 
 INTERVENTIONS_AT_ONCE = 256
+LOGIT_ROWS_AT_ONCE = 256
 
 Indices = Int[np.ndarray, " chosen"]  # of prompts
 Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned from the end, with NaN before
@@ -48,6 +49,28 @@ class InterventionRunner:
             for alike in self._alike(pending):
                 self._compute(np.unique(on), alike, readout)
         return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
+
+    @torch.no_grad()
+    def stream_logits(
+        self,
+        interventions: list[Intervention],
+        on: Indices,
+        take: Callable[[Intervention, Indices, torch.Tensor], None],
+    ) -> None:
+        """Hands `take` each run's last-token logits, a batch at a time, with the indices of that batch's prompts."""
+
+        def work(alike: list[Intervention], part: slice) -> None:
+            indices = on[part]
+            batch, at_once = self._batch_for(indices, alike[0]), max(1, LOGIT_ROWS_AT_ONCE // len(indices))
+            for start in range(0, len(alike), at_once):
+                some = alike[start : start + at_once]
+                for each, read in zip(some, self.executor.run(batch, some, ReadoutLevel.RAW), strict=True):
+                    take(each, indices, checked(read["logits"]))
+                self.batcher.progress.advance(len(indices) * len(some))
+
+        self.batcher.progress.expect(len(on) * len(interventions))
+        for alike in filter(None, self._alike(interventions)):
+            self.batcher.map(self.lengths[on].tolist(), partial(work, alike), self.shrink)
 
     def batch(self, indices: Indices) -> PromptBatch:
         return PromptBatch([self.prompts.items[i] for i in indices], self.graph, partial(self.replacements, indices))

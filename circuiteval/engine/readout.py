@@ -23,6 +23,7 @@ NAMES = {
     ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
     ReadoutLevel.LOGITS: ("ld_centered", "top_logits"),
     ReadoutLevel.TOKENS: ("token_nll",),
+    ReadoutLevel.RAW: ("logits",),
     ReadoutLevel.LOGPROBS: ("logprobs",),
 }
 
@@ -100,6 +101,8 @@ class LogitReader:
             read["ld_centered"] = self.ld(logits - logits.mean(-1, keepdim=True))
             centered = logits.float() - logits.float().mean(-1, keepdim=True)
             read["top_logits"] = centered.abs().topk(min(TOP_LOGITS, logits.shape[-1])).values
+        if ReadoutLevel.RAW in readout:
+            read["logits"] = logits
         if ReadoutLevel.LOGPROBS in readout:
             read["logprobs"] = log_softmax(logits)
         return read

@@ -80,7 +80,7 @@ def set_aside(folder: Path, emitted: Mapping[str, Sequence[str]], planned: Itera
     earlier = set(RUN_FILES if (folder / RESULT_FILE).is_file() else ())
     with suppress(InputError):
         earlier.update(file for name in load_result(folder, tables=False).protocols for file in emitted.get(name, ()))
-    in_the_way = {file for name in planned for file in emitted[name] if (folder / file).exists()} - earlier
+    in_the_way = {file for name in planned for file in emitted.get(name, ()) if (folder / file).exists()} - earlier
     home = folder / REPLACED / str(len(list((folder / REPLACED).glob("*"))) + 1)
     for name in earlier | in_the_way:
         if (folder / name).exists():

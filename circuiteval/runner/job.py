@@ -1,6 +1,6 @@
 """One run as typed objects: the schema of its config, whose defaults stand in conf/, and the job that holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -102,6 +102,7 @@ class Job:
     model: "Model | None" = None
     circuit: Circuit | None = None
     prompts: Any = None  # rows, a DataFrame or a Dataset
+    metrics: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # the caller's own, by name
 
     def __post_init__(self) -> None:
         """Where each random set would need a fit of its own, there are none unless they were asked for."""

@@ -13,9 +13,9 @@ from circuiteval.circuits.choosing import circuit_of
 from circuiteval.core import InputError, Progress, gathered_caveats
 from circuiteval.files.atomic import write_atomically
 from circuiteval.models import ModelInfo
-from circuiteval.protocols import Findings, Needs, RunContext, Undefined
+from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Undefined
 from circuiteval.protocols.framework.fits import record_fits
-from circuiteval.protocols.framework.registry import emitted_files, protocols
+from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.results import Caveat, ProtocolInfo, Result, verdict_of
 from circuiteval.results.claims import find_claims
 from circuiteval.results.patterns import find_patterns
@@ -54,6 +54,7 @@ class Run:
         self.on_stored = on_stored
         self.failure: BaseException | None = None
         self.planned: Sequence[str] = ()
+        self.specs: dict[str, ProtocolSpec] = {}
         self._until_done = ExitStack()
         choices, config = {group: job.choices.get(group) for group in GROUPS}, job.config.model_dump(mode="json")
         self.result = Result(choices=choices, config=config, provenance=provenance.of_job(job), arguments=job.arguments)
@@ -75,7 +76,8 @@ class Run:
         return self.result
 
     def _protocols(self) -> None:
-        selected = select(self.job.config.protocol)
+        selected = select(self.job.config.protocol, self.job.metrics)
+        self.specs = {each.name: each.protocol for each in selected}
         with gathered_caveats() as of_inputs:
             context = self._stored_context(selected[0]) if selected[0].source else self._context(selected)
         self.planned = [each.name for each in selected]
@@ -193,7 +195,7 @@ class Run:
         if findings.found is not None:
             result.provenance |= provenance.of_circuit(circuit_of(findings.found, FOUND), findings.found)
         result.protocols[name] = info
-        step = None if info.error else protocols()[name].next_step(result)
+        step = None if info.error else self.specs[name].next_step(result)
         result.protocols[name] = replace(info, next_step=next_command(step, self.job, result.provenance, self.folder))
         if "circuit_hash" in result.provenance:
             result.patterns, result.claims = find_patterns(result.metrics), find_claims(result.metrics)
@@ -217,7 +219,7 @@ class Run:
                     self.progress.announce(f"This run writes its own {moved.name}, so yours is now {moved}.")
             save_result(self.result, self.folder)
             for name, info in self.result.protocols.items():
-                for file in () if info.error or self.result.verdicts[name] == "undefined" else protocols()[name].emits:
+                for file in () if info.error or self.result.verdicts[name] == "undefined" else self.specs[name].emits:
                     if (content := file.content(self.result)) is not None:
                         write_atomically(self.folder / file.name, content)
             self.on_stored(self.result)

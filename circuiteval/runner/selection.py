@@ -8,6 +8,10 @@ from circuiteval import catalogue
 from circuiteval.core import InputError, Schema, unknown, validated
 from circuiteval.protocols import ProtocolSpec
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
+from circuiteval.protocols.own.finding import TARGET, own_function
+from circuiteval.protocols.own.metrics import CUSTOM, custom_metrics
+from circuiteval.protocols.own.protocol import own_protocol
+from circuiteval.protocols.own.scores import OwnSettings, Score
 
 LABELS = ("name", "description")
 
@@ -21,16 +25,30 @@ class Selected:
     @property
     def source(self) -> str | None:
         """The folder of stored results that it reads, in place of running its upstream protocols."""
-        return getattr(self.settings, "source", None)
+        return getattr(self.settings, "source", None) if self.protocol.upstream else None
 
 
-def select(config: Mapping[str, Any]) -> list[Selected]:
-    if "name" not in config:
+def select(config: Mapping[str, Any], metrics: Mapping[str, Score] | None = None) -> list[Selected]:
+    """`metrics` are a caller's own, which run last."""
+    if not names_protocol(config):
         raise InputError("No protocol was chosen. Add one, such as +protocol=c20.")
-    if "only" not in config:
-        return _in_order([config["name"]], {config["name"]: _selected(config, "protocol.")})
+    if "only" in config and TARGET not in config:
+        names, checked = _members(config)
+    else:
+        one = _selected(config, "protocol.")
+        names, checked = [one.name], {one.name: one}
+    if metrics:
+        names, checked = [*names, CUSTOM], checked | {CUSTOM: Selected(CUSTOM, *custom_metrics(metrics))}
+    return _in_order(names, checked)
 
-    members = {name: dict(each) for name, each in config.items() if isinstance(each, Mapping) and "name" in each}
+
+def names_protocol(config: Mapping[str, Any]) -> bool:
+    return "name" in config or TARGET in config
+
+
+def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]:
+    """Of a bundle: the keys of those that run, and all of them by key."""
+    members = {key: dict(each) for key, each in config.items() if isinstance(each, Mapping) and names_protocol(each)}
     own = defaults_of(config["name"]) if config["name"] in catalogue.options("protocol") else config
     for key, value in config.items():
         if key in members or key in (*LABELS, "only"):
@@ -48,13 +66,17 @@ def select(config: Mapping[str, Any]) -> list[Selected]:
     for name in only or ():
         if str(name) not in members:
             raise unknown(f"member of {config['name']}", str(name), members)
-    checked = {name: _selected(member, f"protocol.{name}.") for name, member in members.items()}
+    checked = {name: _selected(member, f"protocol.{name}.", name) for name, member in members.items()}
     # A list of protocols from Python is no bundle: each was asked for.
     wanted = [name for name, each in checked.items() if own is config or each.protocol.wanted(each.settings)]
-    return _in_order([name for name in members if name in (only or wanted)], checked)
+    return [name for name in members if name in (only or wanted)], checked
 
 
-def _selected(config: Mapping[str, Any], prefix: str) -> Selected:
+def _selected(config: Mapping[str, Any], prefix: str, member: str | None = None) -> Selected:
+    if own := own_function(config, member):
+        name, function = own
+        given = {key: value for key, value in config.items() if key not in (*LABELS, TARGET)}
+        return Selected(name, *own_protocol(name, function, given, config.get("description"), prefix))
     protocol = protocol_named(str(config["name"]))
     # A user's own file for a protocol lacks the settings that a later release adds.
     values = catalogue.option("protocol", protocol.id) | dict(config)
@@ -69,6 +91,9 @@ def _in_order(names: Sequence[str], checked: Mapping[str, Selected]) -> list[Sel
             if upstream not in ordered:
                 ordered[upstream] = checked.get(upstream) or _selected(defaults_of(upstream), "")
         ordered.setdefault(name, checked[name])
+    run_as = [each.name for each in ordered.values() if isinstance(each.settings, OwnSettings)]
+    if twice := [name for name in run_as if run_as.count(name) > 1]:
+        raise InputError(f"Two of the protocols are called {twice[0]!r}, so their metrics would have the same ids.")
     if len(ordered) > 1 and (alone := [name for name, each in ordered.items() if each.source]):
         raise InputError(f"With a source, {alone[0]} reads stored results alone. Run it as +protocol={alone[0]}.")
     if len(ordered) > 1 and (alone := [name for name, each in ordered.items() if each.protocol.search]):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from circuiteval.engine.ablations.constants import Fitter
     from circuiteval.engine.engine import Engine
     from circuiteval.engine.intervention_runner import InterventionRunner
+    from circuiteval.engine.own_scores import ScoreRunner
 
 CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are drawn
 
@@ -111,7 +112,7 @@ class RunContext:
         self,
         sets: Sequence[Selection],
         *kinds: RunKind,
-        runner: "InterventionRunner | None" = None,
+        runner: "InterventionRunner | ScoreRunner | None" = None,
         on: np.ndarray | None = None,
     ) -> list[Runs]:
         """Each set's runs of these kinds. On the run's own runner they hold all that `reads` names; elsewhere LD."""
@@ -128,10 +129,10 @@ class RunContext:
         }
         return [Runs(full, empty, {kind: read[kind][i] for kind in kinds}) for i in range(len(sets))]
 
-    def compare(self, *kinds: RunKind) -> Comparison[Runs]:
+    def compare(self, *kinds: RunKind, runner: "ScoreRunner | None" = None) -> Comparison[Runs]:
         """The circuit's runs on all prompts, and the random sets' on the subset."""
-        own, empty = self.runs([self.selection, self.nothing], *kinds)
-        fewer, *random = self.runs([self.selection, *self.random_sets()], *kinds, on=self.subset)
+        own, empty = self.runs([self.selection, self.nothing], *kinds, runner=runner)
+        fewer, *random = self.runs([self.selection, *self.random_sets()], *kinds, runner=runner, on=self.subset)
         return Comparison(own, self.sample, random, (fewer, len(self.subset)), empty)
 
     @cached_property

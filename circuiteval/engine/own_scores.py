@@ -1,0 +1,117 @@
+"""Scores that a user's function computes from the last token's logits.
+
+1. Each call gets its own copy of one run's logits for one batch, and rows that are made from the same batch.
+2. What it returns is checked, and only that is kept, so memory doesn't grow with the vocabulary.
+3. Before any of that, a trial shows whether a prompt's score depends on the rest of its batch.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuiteval.core import InputError, counted, shown
+from circuiteval.engine.batching import is_out_of_memory
+from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel
+from circuiteval.engine.intervention_runner import Indices, InterventionRunner, Readouts
+from circuiteval.prompts import TokenizedPrompt
+
+TRIAL_PROMPTS = 8
+ROUNDING = 1e-3  # of the largest score, or of 0.1: how far a batch of another size may move a score
+
+LastLogits = Float[Tensor, "prompt vocabulary"]
+
+
+class ScoreRunner:
+    """Runs interventions as its `runner` does, and scores them with users' functions. An infinite score is NaN."""
+
+    def __init__(self, runner: InterventionRunner, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self.runner, self.functions, self.items = runner, functions, runner.prompts.items
+        self._scores: dict[Intervention, Readouts] = {}
+        self._known: dict[Intervention, np.ndarray] = {}
+
+    def run(
+        self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
+    ) -> list[Readouts]:
+        """The scores by name, whatever the `readout`, on the prompts `on` (by default all)."""
+        on = np.arange(len(self.items)) if on is None else on
+        asked = [intervention.simplest() for intervention in interventions]
+        for each in set(asked) - self._scores.keys():
+            self._scores[each] = {name: np.full(len(self.items), np.nan) for name in self.functions}
+            self._known[each] = np.zeros(len(self.items), bool)
+        pending = [each for each in dict.fromkeys(asked) if not self._known[each][on].all()]
+        self.runner.stream_logits(pending, on, self._remember)
+        return [{name: scores[on] for name, scores in self._scores[each].items()} for each in asked]
+
+    def try_out(self) -> None:
+        """Scores a few prompts of the full run, and then fewer of them in the opposite order."""
+        on = np.unique(np.linspace(0, len(self.items) - 1, TRIAL_PROMPTS).astype(int))
+        batches: list[Tensor] = []
+        self.runner.stream_logits([FULL], on, lambda intervention, indices, logits: batches.append(logits))
+        logits, others = torch.cat(batches), np.arange(len(on) - 1, 0, -1)
+        for name in self.functions:
+            first = self._score(name, logits, on)[others]
+            again = self._score(name, logits[others.tolist()], on[others])
+            slack = ROUNDING * np.nanmax([0.1, *np.abs(first)])
+            if not np.allclose(first, again, rtol=0, atol=slack, equal_nan=True):
+                raise InputError(
+                    f"The function of {name!r} gave a prompt another score in another batch. Batches come in any size "
+                    "and order, so make score i from logits[i] and rows[i] alone, with no sorting or randomness."
+                )
+
+    def _remember(self, intervention: Intervention, indices: Indices, logits: LastLogits) -> None:
+        for name, scores in self._scores[intervention].items():
+            scores[indices] = self._score(name, logits, indices)
+        self._known[intervention][indices] = True
+
+    @torch.no_grad()
+    def _score(self, name: str, logits: LastLogits, indices: Indices) -> Float[np.ndarray, " prompt"]:
+        rows = [_row(self.items[i]) for i in indices]
+        try:
+            returned = self.functions[name](logits.to(torch.float32, copy=True), rows)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise InputError(f"The function of {name!r} raised {type(error).__name__}: {error}") from error
+        scores = as_numbers(returned)
+        # A `squeeze()` makes one number of a batch of one.
+        if scores is None or not (scores.shape == (len(indices),) or (scores.ndim, len(indices)) == (0, 1)):
+            found = shown(returned) if scores is None or not scores.ndim else f"the shape {scores.shape}"
+            raise InputError(
+                f"The function of {name!r} must return one number for each row, and for "
+                f"{counted(len(indices), 'row')} it returned {found}."
+            )
+        return np.where(np.isfinite(scores), scores, np.nan).reshape(-1)
+
+
+def as_numbers(value: Any) -> np.ndarray | None:
+    """A tensor, an array or a list as floats. None if it holds anything but real numbers."""
+
+    def plain(part: Any) -> Any:
+        return part.tolist() if isinstance(part, Tensor) else part
+
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = np.asarray([plain(part) for part in value] if isinstance(value, list | tuple) else plain(value))
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    return array.astype(float) if array.dtype.kind in "biuf" else None
+
+
+def _row(item: TokenizedPrompt) -> dict[str, Any]:
+    prompt = item.prompt
+    return {
+        "row": prompt.row,
+        "prompt": prompt.text,
+        "answer": prompt.answer[0] if len(prompt.answer) == 1 else list(prompt.answer),
+        "wrong": prompt.wrong[0] if len(prompt.wrong) == 1 else list(prompt.wrong),
+        "counterfactual": prompt.counterfactual,
+        "template": prompt.template,
+        "prompt_ids": list(item.tokens),
+        "answer_ids": list(item.answer),
+        "wrong_ids": list(item.wrong),
+    }
