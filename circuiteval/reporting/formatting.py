@@ -1,14 +1,16 @@
 """Figures and verdicts in words, the same in every view."""
 
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Iterable, Sequence
 
-from circuiteval.results import Baseline, Flag, Metric, Result
+from circuiteval import core
+from circuiteval.results import Baseline, Flag, Metric, Result, naming
 from circuiteval.results.controls import KINDS_OF_SET, verdict_by_controls
 from circuiteval.results.differences import Difference
 from circuiteval.results.metric import SIGNIFICANT, Controls
 
 ROUNDING_NOISE = 1e-14
+CUSTOM = "CUSTOM."  # begins the ids of a user's own metrics
+GROUNDWORK = ("patching", "weights")  # beside gates, these ran for D01 to read
 DIFFERENCES_KEY = (
     "Intervals are 95%, over prompts and across templates. A difference is clear if neither holds 0. Each metric is "
     "judged alone, so of many that don't really differ, about one in twenty will look clear."
@@ -201,6 +203,12 @@ def _baseline(random: Baseline, metric: Metric) -> str:
     )
 
 
+def brief_baseline(random: Baseline) -> str:
+    """Such as `0.20±0.40 p=0.069`."""
+    parts = [] if random.mean is None else [f"{random.mean:.2f}" + ("" if random.sd is None else f"±{random.sd:.2f}")]
+    return " ".join(parts + ([] if random.p is None else [f"p={random.p:.3f}"]))
+
+
 def controls_of(metric: Metric) -> str:
     """What the empty circuit and the ceiling score."""
     controls = metric.controls or Controls()
@@ -209,21 +217,56 @@ def controls_of(metric: Metric) -> str:
     return f"For comparison, {' and '.join(parts)}." if parts else ""
 
 
+def is_custom(metric: Metric) -> bool:
+    return metric.id.startswith(CUSTOM)
+
+
 def headlines(result: Result, protocol: str) -> list[Metric]:
-    """A protocol's gates. With none, its first metric stands for it."""
+    """A protocol's gates, or a user's own metrics. With neither, its first metric stands for it."""
     own = [metric for metric in result.metrics if metric.protocol == protocol]
-    return [metric for metric in own if metric.is_gate] or own[:1]
+    return [metric for metric in own if metric.is_gate or is_custom(metric)] or own[:1]
 
 
-def subject(result: Result) -> str:
-    """Such as `ioi on gpt2`."""
-    made, chosen = result.provenance, result.choices
-    model = chosen.get("model")
-    if model in (None, "hf"):
-        model = PurePath(made.get("model") or result.config.get("model", {}).get("name", "a model")).name
-    model = f"{model} (edited)" if made.get("edit") else model
-    circuit = made.get("circuit") or chosen.get("circuit")
-    return f"{PurePath(circuit).name} on {model}" if circuit else str(model)
+def scores(result: Result) -> list[Metric]:
+    """The metrics that are worth a row though nothing judges them: those of the protocols that have no gate."""
+    passed_over = {gate.protocol for gate in result.gates} | set(GROUNDWORK if result.gates else ())
+    return [metric for metric in result.metrics if metric.protocol not in passed_over or is_custom(metric)]
+
+
+def featured(result: Result) -> list[Metric]:
+    """The rows of a table that stands for the run."""
+    return with_companions(result.gates, result) + scores(result)
+
+
+def subject(*results: Result) -> str:
+    """Such as `The ioi circuit on the ioi task in gpt2`. Of several results, it counts what they differ in."""
+
+    def shared(names: Iterable[str | None], plural: str) -> str:
+        distinct = list(dict.fromkeys(filter(None, names)))
+        return f"{len(distinct)} {plural}" if len(distinct) > 1 else "".join(distinct)
+
+    of_circuits = [result for result in results if result.universe or not result.protocols]
+    ran = list(dict.fromkeys(label(result, name) for result in results for name in result.protocols))
+    studied = shared(map(_circuit, of_circuits), "circuits") or (core.listed(ran) if len(ran) <= 2 else "Evals")
+    prompts = shared(map(naming.prompts_name, results), "sets of prompts")
+    return f"{studied}{f' on {prompts}' if prompts else ''} in {shared(map(naming.model_name, results), 'models')}"
+
+
+def _circuit(result: Result) -> str:
+    if name := naming.own_name(result):
+        return f"The {name} circuit"
+    if members := naming.circuit_name(result):
+        return f"The circuit of {members}"
+    return "The empty circuit" if result.universe else "A run"
+
+
+def facts(result: Result) -> list[str]:
+    """What goes with the subject, such as `mean ablation` and `200 prompts`."""
+    made = result.provenance
+    if "prompts_n" not in made:
+        return []
+    size = [] if result.choices.get("prompts") == "inline" else [core.counted(made["prompts_n"], "prompt")]
+    return [f"{made['ablation']} ablation", *size]
 
 
 def gate_notes(result: Result) -> list[str]:

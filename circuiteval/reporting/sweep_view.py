@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from circuiteval.core import listed
+from circuiteval.core import listed, printable
 from circuiteval.reporting import formatting
 from circuiteval.results import Metric, Result
 from circuiteval.results.claims import RULES
@@ -44,9 +44,16 @@ class Remark:
 
 
 def title(sweep: Sweep) -> str:
-    subjects = {formatting.subject(result) for result in sweep.results if result.protocols}
-    about = subjects.pop() if len(subjects) == 1 else "Sweep"
+    """What the jobs have in common, and what was varied."""
+    ran = [result for result in sweep.results if result.protocols] or sweep.results
+    about = formatting.subject(*ran) if ran else "An empty sweep"
     return f"{about}, by {listed(sweep.axes)}" if sweep.axes else about
+
+
+def tail(value: str, most: int) -> str:
+    """A setting as a label. The end of a path says more than its start."""
+    line = printable(value).replace("\n", " ")
+    return line if len(line) <= most else f"…{line[1 - most :]}"
 
 
 def job_name(sweep: Sweep, result: Result) -> str:
@@ -63,16 +70,15 @@ def unfinished(sweep: Sweep) -> list[str]:
     return [f"{job_name(sweep, result)}: {formatting.why_unfinished(result)}" for result in sweep.failed]
 
 
-def rows(sweep: Sweep) -> list[Row]:
-    """The gates and their companions. With none, each protocol's first metric."""
+def rows(sweep: Sweep, ids: Sequence[str] | None = None) -> list[Row]:
+    """Unless `ids` names others: the gates, their companions, and what stands for each protocol that has none."""
     outcomes = {gate.name: gate.outcome for gate in sweep.gates}
     finished = [(r, name) for r in sweep.results for name in r.verdicts if not r.protocols[name].error]
     judged = [
         m.id for r, _ in finished for m in formatting.with_companions([g for g in r.gates if g.id in outcomes], r)
     ]
-    ids = dict.fromkeys(judged) or dict.fromkeys(
-        metric.id for r, name in finished for metric in formatting.headlines(r, name)
-    )
+    scored = [m.id for r, name in finished for m in formatting.headlines(r, name) if m in formatting.scores(r)]
+    ids = list(dict.fromkeys(ids or [*judged, *scored]))
     cells: dict[tuple[str, Setting], list[Metric]] = defaultdict(list)
     for result, name in finished:
         setting = sweep.setting(result)

@@ -17,11 +17,9 @@ GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts
 
 
 def print_result(result: Result) -> None:
-    chosen = [f"{group}={name}" for group, name in result.choices.items() if name]
-    engine = [f"engine={result.provenance['engine']}"] if result.provenance.get("engine") else []
-    n = [f"({result.provenance['prompts_n']} prompts)"] if result.provenance.get("prompts_n") else []
-    edit = [f"edit={result.provenance['edit']}"] if result.provenance.get("edit") else []
-    say(" ".join([*chosen, *edit, *n, *engine]), "bold")
+    engine = [f"{result.provenance['engine']} engine"] if result.provenance.get("engine") else []
+    edit = [f"edit {result.provenance['edit']}"] if result.provenance.get("edit") else []
+    say(", ".join([formatting.subject(result), *formatting.facts(result), *edit, *engine]), "bold")
     for sentence in scope_of(result):
         paragraph(sentence)
     _print_summary(result)
@@ -113,6 +111,4 @@ def _table(metrics: Sequence[Metric]) -> Table:
 
 
 def _random(random: Baseline) -> str:
-    parts = [] if random.mean is None else [f"{random.mean:.2f}" + ("" if random.sd is None else f"±{random.sd:.2f}")]
-    parts += [] if random.p is None else [f"p={random.p:.3f}"]
-    return " ".join([*parts, *filter(None, [random.match])])
+    return " ".join(filter(None, [formatting.brief_baseline(random), random.match]))

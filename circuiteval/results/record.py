@@ -1,6 +1,6 @@
 """The record of one run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +12,7 @@ from circuiteval.results.metric import Metric, Verdict
 if TYPE_CHECKING:
     import pandas as pd
 
+    from circuiteval.reporting.figures.gallery import Figures
     from circuiteval.stats.replicates import Replicates
 
 SCHEMA_VERSION = 2
@@ -118,7 +119,7 @@ class ProtocolInfo(Description):
     next_step: Flag | None = None  # what to run on the files that it wrote
 
 
-@dataclass
+@dataclass(repr=False)
 class Result:
     """Verdicts, metrics and tables of one model, circuit, prompt set and ablation."""
 
@@ -132,12 +133,12 @@ class Result:
     protocols: dict[str, ProtocolInfo] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, "pd.DataFrame"] = field(default_factory=dict, repr=False)  # named `protocol.table`
+    tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)  # named `protocol.table`
     folder: Path | None = None  # where it is stored, if it is
     universe: str | None = None  # of the circuit, where there is one
     arguments: list[str] | None = None  # those of the command that repeats the run
     claims: list[Claim] = field(default_factory=list)
-    replicates: dict[str, "Replicates"] = field(default_factory=dict, repr=False, compare=False)  # by metric id
+    replicates: dict[str, "Replicates"] = field(default_factory=dict, compare=False)  # by metric id
 
     def metric(self, metric_id: str) -> Metric:
         """The metric with this id, such as `C20.corrupt_restore`."""
@@ -156,22 +157,33 @@ class Result:
 
         return pd.DataFrame([_flat(metric) for metric in self.metrics], columns=list(_flat(Metric("", None))))
 
-    def _repr_html_(self) -> str:
-        from html import escape
+    def plot(self) -> "Figures":
+        """Matplotlib figures by name: those of the report. They belong to no pyplot window."""
+        from circuiteval.reporting.figures.gallery import Figures
+        from circuiteval.reporting.figures.makers import makers_for
 
-        shown = (
-            self.to_frame().set_index("metric").drop(columns=["protocol", "random_sets", "random_sd", "informative"])
-        )
-        verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in self.verdicts.items())
-        remarks = [remark for claim in self.claims if claim.gates for remark in claim.remarks]
-        notes = [*remarks, *scope_of(self), *(f"{c.protocol or 'run'}: {c.text}" for c in self.caveats), self.error]
-        items = "".join(f"<li>{escape(note)}</li>" for note in notes if note)
-        texts = dict.fromkeys(["threshold", "note", "why_uninformative", "companion_of"], "")
-        table = shown.fillna(texts).to_html(na_rep="", float_format="{:.3f}".format)
-        # These classes stop Jupyter from typesetting text between dollar signs.
-        claims = ", ".join(f"{claim.name}: {claim.verdict}" for claim in self.claims)
-        body = f"<p><b>{escape(claims)}</b></p><p>{escape(verdicts)}</p>{table}<ul>{items}</ul>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return Figures(makers_for(self))
+
+    def to_latex(self, metrics: Sequence[str] | None = None) -> str:
+        """A booktabs table of the gates and scores, or of the metrics with these ids."""
+        from circuiteval.reporting.tex_table import run_table
+
+        return run_table(self, metrics)
+
+    def __str__(self) -> str:
+        from circuiteval.reporting.glance import run_glance
+
+        return run_glance(self).text()
+
+    def __repr__(self) -> str:
+        from circuiteval.reporting.glance import run_line
+
+        return run_line(self)
+
+    def _repr_html_(self) -> str:
+        from circuiteval.reporting.glance import run_glance
+
+        return run_glance(self).html()
 
 
 def selection_of(result: Result) -> Selection:

@@ -1,19 +1,24 @@
 """Whether each verdict survives what a sweep varied. Built from the jobs' stored results alone."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from circuiteval.core import InputError, counted, name_list, shown
 from circuiteval.results.claims import find_claims
 from circuiteval.results.differences import Difference, differences_of, frame_of
 from circuiteval.results.identity import kindred
 from circuiteval.results.metric import Metric, Verdict
+from circuiteval.results.naming import NAMES, PLACEHOLDERS
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.record import Claim, Pattern, Result
+
+if TYPE_CHECKING:
+    from circuiteval.reporting.figures.gallery import Figures
 
 SUMMARY_FILE = "summary.csv"
 DIFFERENCES_FILE = "compare.csv"
@@ -44,16 +49,35 @@ class Survival:
 
 
 class Sweep:
+    """Several jobs' results. `sweep[0]` and `sweep["zero"]` give one, and a loop gives each in turn."""
+
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = list(results)
         chosen = _told_apart(results)
         keys = dict.fromkeys(key for each in chosen for key in each)
         self.axes = [key for key in keys if len({each.get(key, "default") for each in chosen}) > 1]
         self.failed = [result for result in results if result.status != "ok"]
-        self._settings = {
-            id(result): tuple(each.get(axis, "default") for axis in self.axes)
-            for result, each in zip(results, chosen, strict=True)
-        }
+        self._given = {axis: [each.get(axis, "default") for each in chosen] for axis in self.axes}
+        named = [_named(axis, values, results) for axis, values in self._given.items()]
+        self._settings = {id(result): tuple(each[i] for each in named) for i, result in enumerate(results)}
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __getitem__(self, job: int | str | tuple[object, ...]) -> Result:
+        """By its number, or by what it was given: `"zero"`, `"ablation=zero"` or `("zero", "seed=1")`."""
+        if isinstance(job, int):
+            return self.results[job]
+        wanted = set(map(str, job if isinstance(job, tuple) else [job]))
+        found = [result for result in self.results if wanted <= self._names_of(result)]
+        if len(found) != 1:
+            labels = name_list([self.label(setting) for setting in self.settings])
+            problem = f"{shown(job)} fits {counted(len(found), 'job')} of this sweep, whose settings are {labels}"
+            raise InputError(f"{problem}. Give a job's number, or enough of its values as a tuple.")
+        return found[0]
 
     def setting(self, result: Result) -> Setting:
         return self._settings[id(result)]
@@ -123,7 +147,7 @@ class Sweep:
             job: dict[Any, Any] = {
                 "job": result.folder.name if result.folder else str(number),
                 **{group: result.choices.get(group) for group in ("model", "circuit", "ablation", "prompts")},
-                **dict(zip(self.axes, self.setting(result), strict=True)),
+                **{axis: values[number] for axis, values in self._given.items()},
                 "status": result.status,
             }
             for metric in result.to_frame().to_dict("records") or [{"protocol": result.choices.get("protocol")}]:
@@ -131,6 +155,40 @@ class Sweep:
                 rows.append({**job, **metric, "survival": survival, "error": result.error, "universe": result.universe})
         columns = max((list(row) for row in rows), key=len, default=[])
         return pd.DataFrame(rows, columns=columns)
+
+    def plot(self) -> "Figures":
+        """Matplotlib figures by name: those of the report. They belong to no pyplot window."""
+        from circuiteval.reporting.figures.gallery import Figures
+        from circuiteval.reporting.figures.makers import makers_for_sweep
+
+        return Figures(makers_for_sweep(self))
+
+    def to_latex(self, metrics: Sequence[str] | None = None) -> str:
+        """A booktabs table of the gates and scores, or of the metrics with these ids."""
+        from circuiteval.reporting.tex_table import sweep_table
+
+        return sweep_table(self, metrics)
+
+    def __str__(self) -> str:
+        from circuiteval.reporting.glance import sweep_glance
+
+        return sweep_glance(self).text()
+
+    def __repr__(self) -> str:
+        from circuiteval.reporting.glance import sweep_line
+
+        return sweep_line(self)
+
+    def _repr_html_(self) -> str:
+        from circuiteval.reporting.glance import sweep_glance
+
+        return sweep_glance(self).html()
+
+    def _names_of(self, result: Result) -> set[str]:
+        values = dict(zip(self.axes, self.setting(result), strict=True))
+        values["protocol"] = result.choices.get("protocol") or ""
+        pairs = [f"{key}={value}" for key, value in values.items()]
+        return {self.label(self.setting(result)), *values.values(), *pairs}
 
     def _together(self, counts: Callable[[Result], object]) -> list[tuple[Setting, list[Metric]]]:
         """The metrics of the jobs that share a model, circuit, prompt set and ablation."""
@@ -170,6 +228,22 @@ def _told_apart(results: Sequence[Result]) -> list[dict[str, str]]:
                 for hashed, each in jobs:
                     each[group] = f"{name or each.get(group)} #{hashed[:6]}"
     return chosen
+
+
+def _named(axis: str, values: Sequence[str], results: Sequence[Result]) -> list[str]:
+    """An axis's values, with what `inline` or `file` stood for. A hash stays where that doesn't tell them apart."""
+    stood_for: dict[str, dict[str, None]] = defaultdict(dict)
+    for value, result in zip(values, results, strict=True):
+        is_placeholder = axis in NAMES and value.partition(" #")[0] in PLACEHOLDERS
+        stood_for[value][(NAMES[axis](result) or "unnamed") if is_placeholder else value] = None
+    names = {value: " or ".join(each) for value, each in stood_for.items()}
+    uses = Counter(names.values())
+    return [
+        f"{names[value]} #{value.partition(' #')[2] or list(names).index(value)}"
+        if uses[names[value]] > 1 and names[value] != value
+        else names[value]
+        for value in values
+    ]
 
 
 def _changes_along(axis: int, found: Sequence[tuple[Setting, Verdict]]) -> bool:

@@ -75,7 +75,7 @@ def test_every_view_says_what_was_never_ablated(setup, capsys):
     sweep = " ".join(capsys.readouterr().out.split())
     assert run("report", "out") == run("report", "out/0") == 0
     result = load_result("out/0")
-    alone = " ".join(capsys.readouterr().out.rpartition("model=hf")[2].split())
+    alone = " ".join(capsys.readouterr().out.rpartition("The circuit of")[2].split())
     page = page_text(Path("out/0")).partition("Verdicts")[0]
     assert all(heads in view for view in (alone, page, methods_of(result), result._repr_html_()))
     assert heads in summary_of(result)["scope"]

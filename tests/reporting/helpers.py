@@ -9,6 +9,7 @@ from html import unescape
 from pathlib import Path
 
 from circuiteval.results.metric import verdict_of
+from circuiteval.results.record import ProtocolInfo
 from circuiteval.results.store import load_result, save_result
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "result_v1"
@@ -28,6 +29,18 @@ def stored(*protocols):
         tables={name: table for name, table in result.tables.items() if name.partition(".")[0] in kept},
         folder=None,
     )
+
+
+def with_own(result, custom=("margin",)):
+    """With a user's own metrics, and a protocol of theirs that has no gate."""
+    like = replace(result.metrics[0], threshold=None, passes_at=None, verdict="info", borderline=False)
+    parts = ("full", "empty", "circuit", "knockout", "normalized")
+    ids = {"custom": [f"CUSTOM.{name}.{part}" for name in custom for part in parts], "mine": ["MINE.score"]}
+    for protocol, own in ids.items():
+        result.metrics += [replace(like, id=each, protocol=protocol) for each in own]
+        result.verdicts[protocol] = "info"
+        result.protocols[protocol] = ProtocolInfo(protocol.title(), settings={"top_k": 7})
+    return result
 
 
 def saved(result, folder):

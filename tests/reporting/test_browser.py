@@ -127,7 +127,7 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     command_line.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
 
     tab = visit(tmp_path / "0")
-    assert tab.locator("h1").inner_text().startswith('<img src="x">')
+    assert tab.locator("h1").inner_text().startswith('The <img src="x"> circuit')
     for place in (".alert", ".remarks li", "mark", ".passage small", "h4", "#methods", "pre"):
         found = tab.locator(place).all_text_contents()
         assert found

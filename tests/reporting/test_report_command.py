@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from circuiteval.files.own_files import LEDGER
 from circuiteval.reporting import page
 from circuiteval.reporting.publish import publish
 from circuiteval.results.metric import Metric
@@ -63,7 +64,7 @@ def test_a_folder_without_results_is_refused(tmp_path, capsys):
 
 
 def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
-    (saved(stored("faith"), tmp_path) / "report.html").mkdir()
+    (saved(stored("faith"), tmp_path) / LEDGER).mkdir()  # permissions wouldn't stop root
     assert command_line.run("report", tmp_path) == 2
     assert "Can't write in" in capsys.readouterr().err
 

@@ -109,7 +109,8 @@ def test_the_report_and_its_share_link(server, tmp_path, capfd):
     jobs = [job("mean", 0.9), job("zero", -0.125)]
     jobs[1].caveats = [Caveat(None, text) for text in HOSTILE]
     assert command_line.run("report", saved_sweep(tmp_path, jobs), "--wandb", "--share") == 0
-    printed, url = capfd.readouterr(), f"{server.url}/lab/circuiteval/reports/inline-on-tiny-by-ablation--v1"
+    title = "The-circuit-of-L0H1-L1H2-and-L2H0-on-prompts.jsonl-in-tiny-by-ablation"
+    printed, url = capfd.readouterr(), f"{server.url}/lab/circuiteval/reports/{title}--v1"
     assert printed.err == ""
     report, notice, link = printed.out.splitlines()[-3:]
     assert (report, link) == (f"W&B Report: {url}", f"Share link: {url}?accessToken={TOKEN}")

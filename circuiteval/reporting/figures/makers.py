@@ -1,13 +1,16 @@
-"""Which pictures a run's page has, and in which order."""
+"""Which pictures a run or a sweep has, and in which order."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 
 import pandas as pd
 
+from circuiteval.reporting import sweep_view
 from circuiteval.reporting.figures import circuit, curves, discovery, edit, features, follow_ups, gates, nodes, scan
-from circuiteval.reporting.figures.picture import Picture
+from circuiteval.reporting.figures.picture import Maker, Picture
+from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.results import Result
+from circuiteval.results.sweep import Sweep
 
 # By the table that it draws. Each is called with the shared style in force.
 MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
@@ -34,6 +37,10 @@ MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
 }
 
 
-def makers_for(result: Result) -> list[Callable[[], Iterable[Picture]]]:
+def makers_for(result: Result) -> list[Maker]:
     drawn = [partial(make, result, result.tables[name]) for name, make in MAKERS.items() if name in result.tables]
-    return [partial(gates.gates, result), partial(circuit.diagram, result), *drawn]
+    return [*(partial(make, result) for make in (gates.gates, gates.custom, circuit.diagram)), *drawn]
+
+
+def makers_for_sweep(sweep: Sweep) -> list[Maker]:
+    return [partial(across_sweep, sweep, row) for row in sweep_view.rows(sweep)]

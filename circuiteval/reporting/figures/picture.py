@@ -1,6 +1,6 @@
 """What a maker returns: a plot, or text with marked stretches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,3 +32,6 @@ class Picture:
     caption: str  # how to read it; also a plot's alt text
     content: Figure | Sequence[Passage]
     case: tuple[str, int] | None = None  # the follow-up that it shows: a protocol, and its flag's `case`
+
+
+Maker = Callable[[], Iterable[Picture]]

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import StringIO
+from io import BytesIO, StringIO
 from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -15,6 +16,8 @@ from circuiteval.core import printable
 
 WIDTH = 4.2  # inches
 ROW = 0.2  # inches for one labelled row
+SCREEN_DPI = 192  # sharp on a dense screen
+MISSING_GLYPH = "Glyph .* missing from font|Matplotlib currently does not support"
 
 # Okabe and Ito's colours, which readers with colour blindness tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#007a5a", "#c24a00", "#cc79a7"
@@ -34,6 +37,8 @@ SETTINGS = {
     "text.parse_math": False,  # a dollar sign in a prompt is a dollar sign
     "svg.fonttype": "none",  # text stays text, in any script
     "svg.hashsalt": "circuiteval",  # the same result gives the same file
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
+    "ps.fonttype": 42,
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "axes.titlesize": 9,
@@ -52,14 +57,29 @@ SETTINGS = {
 @contextmanager
 def shared_style() -> Iterator[None]:
     """Whatever the user's matplotlibrc says."""
-    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
+    with matplotlib.style.context(["default", SETTINGS]):
         yield
 
 
-def new_figure(height: float) -> Figure:
-    return Figure((WIDTH, height), layout="constrained")
+class Plot(Figure):
+    """Keeps the shared style in the caller's hands: matplotlib makes ticks and picks fonts only as it draws."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        with shared_style():
+            super().draw(renderer)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        saving = {key: matplotlib.rcParams[key] for key in matplotlib.rcParams if key.startswith("savefig.")}
+        with shared_style(), matplotlib.rc_context(saving):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        """A notebook shows a plain `Figure` only once pyplot has been used."""
+        return as_png(self), {"width": round(self.get_figwidth() * SCREEN_DPI / 2)}
+
+
+def new_figure(height: float, constrained: bool = True) -> Figure:
+    return Plot((WIDTH, height), layout="constrained" if constrained else None)
 
 
 def new_plot(height: float = 2.8) -> tuple[Figure, Axes]:
@@ -77,5 +97,13 @@ def as_svg(figure: Figure) -> str:
     for text in figure.findobj(Text):
         text.set_text(printable(text.get_text()))  # XML has no control characters
     drawn = StringIO()
-    figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", MISSING_GLYPH)  # the browser draws the text, with its own fonts
+        figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None})
+    return drawn.getvalue()
+
+
+def as_png(figure: Figure) -> bytes:
+    drawn = BytesIO()
+    figure.savefig(drawn, format="png", dpi=SCREEN_DPI)
     return drawn.getvalue()

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-from matplotlib.figure import Figure
-
-from circuiteval.core import printable
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import GREY, WIDTH
+from circuiteval.reporting.figures.style import GREY, new_figure
 from circuiteval.reporting.figures.track import Scale, draw_track, draw_verdict
-from circuiteval.reporting.sweep_view import Row
+from circuiteval.reporting.sweep_view import Row, tail
 from circuiteval.results.sweep import Sweep
 
 ROW_HEIGHT = 0.38  # inches
@@ -21,12 +18,12 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
         return
     cells = zip(sweep.settings, row.cells, strict=True)
     lines = [(setting, metric) for setting, cell in cells for metric in cell or (None,)]
-    figure = Figure((WIDTH, ROW_HEIGHT * (len(lines) + FOOT)))
+    figure = new_figure(ROW_HEIGHT * (len(lines) + FOOT), constrained=False)
     axes = figure.add_axes((0.02, 0, 0.96, 1), xlim=(0, 1), ylim=(len(lines) + FOOT, 0))
     axes.set_axis_off()
     scale = Scale.around(row.metrics)
     for y, (setting, metric) in enumerate(lines):
-        values = [_tail(value, max(8, LONGEST_LABEL // len(setting))) for value in setting]
+        values = [tail(value, max(8, LONGEST_LABEL // len(setting))) for value in setting]
         axes.text(0, y + 0.3, ", ".join(values) or "all jobs", va="center", size=8.5)
         if metric is None:
             axes.text(1, y + 0.3, "no result", ha="right", va="center", color=GREY, size=8.5)
@@ -36,9 +33,3 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
     scale.label(axes, len(lines) + 0.05, row.metrics)
     caption = f"{row.id} by {', '.join(sweep.axes) or 'job'}" + (f": {row.outcome}" if row.outcome else "")
     yield Picture(row.id, row.id, f"{caption}.", figure)
-
-
-def _tail(value: str, most: int) -> str:
-    """The end of a path says more than its start."""
-    line = printable(value).replace("\n", " ")
-    return line if len(line) <= most else f"…{line[1 - most :]}"

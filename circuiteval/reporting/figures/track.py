@@ -10,11 +10,11 @@ from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED
 from circuiteval.results import Metric
 
-KEY = (
-    "The dot is the value, its thick bar the 95% interval over prompts, and its thin bar the one across templates. "
-    "Values in the shaded band, from the black line on, pass. "
-    "Grey ticks are random sets; where they ran on fewer prompts, the diamond is the circuit on those."
+VALUE_KEY = (
+    "The dot is the value, its thick bar the 95% interval over prompts, and its thin bar the one across templates."
 )
+RANDOM_KEY = "Grey ticks are random sets; where they ran on fewer prompts, the diamond is the circuit on those."
+KEY = f"{VALUE_KEY} Values in the shaded band, from the black line on, pass. {RANDOM_KEY}"
 SIGNS = {"pass": "✓", "fail": "✗", "undefined": "?", "info": ""}
 COLOURS = {"pass": GREEN, "fail": RED}
 BAND, TRACK = "#cfe9de", "#f2f4f6"

@@ -1,0 +1,77 @@
+"""All the pictures of a run or a sweep, for the page, for a paper and for a notebook."""
+
+from base64 import b64encode
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from html import escape
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+from matplotlib.figure import Figure
+
+from circuiteval.core import printable
+from circuiteval.reporting.console import warn
+from circuiteval.reporting.figures.picture import Maker, Picture
+from circuiteval.reporting.figures.style import WIDTH, as_png, shared_style
+
+T = TypeVar("T")
+PIXELS_PER_INCH = 96  # of CSS
+
+
+@dataclass
+class Gallery(Generic[T]):
+    plots: list[tuple[Picture, T]]  # each with its rendering
+    texts: list[Picture]
+    problems: list[str]
+
+    def of(self, cases: Collection[object]) -> "Gallery[T]":
+        """The pictures of these follow-ups."""
+        return self._where(lambda picture: picture.case in cases, [])
+
+    def without(self, cases: Collection[object]) -> "Gallery[T]":
+        return self._where(lambda picture: picture.case not in cases, self.problems)
+
+    def _where(self, wanted: Callable[[Picture], bool], problems: list[str]) -> "Gallery[T]":
+        return Gallery([each for each in self.plots if wanted(each[0])], list(filter(wanted, self.texts)), problems)
+
+
+def gallery_of(makers: Iterable[Maker], render: Callable[[Figure], T]) -> Gallery[T]:
+    """A picture that can't be made is named, and costs no other."""
+    gallery: Gallery[T] = Gallery([], [], [])
+    with shared_style():
+        for maker in makers:
+            try:
+                for picture in maker():
+                    if isinstance(picture.content, Figure):
+                        gallery.plots.append((picture, render(picture.content)))
+                    else:
+                        gallery.texts.append(picture)
+            except Exception as error:
+                gallery.problems.append(f"A figure couldn't be made ({type(error).__name__}: {error}).")
+                warn(gallery.problems[-1])
+    return gallery
+
+
+def file_stem(picture: Picture) -> str:
+    """A metric's id, which may be a user's text, goes into the name. LaTeX would take a % for a comment."""
+    return quote(picture.name, safe="").replace("%", "+").replace("~", "+7E")
+
+
+class Figures(dict[str, Figure]):
+    """Matplotlib figures by name. A notebook shows them all, and `captions` says how to read each."""
+
+    def __init__(self, makers: Iterable[Maker]) -> None:
+        plots = gallery_of(makers, lambda figure: figure).plots
+        super().__init__((picture.name, figure) for picture, figure in plots)
+        self.captions = {picture.name: f"{picture.title}. {picture.caption}" for picture, _ in plots}
+
+    def _repr_html_(self) -> str:
+        shown = [
+            f'<figure style="margin: 8px; width: {WIDTH * PIXELS_PER_INCH:.0f}px">'
+            f'<img alt="{escape(name)}" width="100%" src="data:image/png;base64,{b64encode(as_png(figure)).decode()}">'
+            f"<figcaption><code>{escape(name)}</code> <small>{escape(printable(self.captions.get(name, '')))}</small>"
+            "</figcaption></figure>"
+            for name, figure in self.items()
+        ]
+        body = "".join(shown) or "This result has no figures."
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="display: flex; flex-wrap: wrap">{body}</div>'

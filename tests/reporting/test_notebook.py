@@ -1,0 +1,93 @@
+"""`print`, `repr`, `plot` and the names that they use."""
+
+from dataclasses import replace
+from io import BytesIO
+
+import matplotlib
+import pytest
+from rich.cells import cell_len
+
+from circuiteval import InputError
+from circuiteval.reporting.formatting import subject
+from circuiteval.results.record import Result
+from circuiteval.results.sweep import Sweep
+from tests.reporting.helpers import job, stored, with_own
+
+
+def on_screen(shown):
+    lines = str(shown).splitlines()
+    assert len(lines) <= 40 and max(map(cell_len, lines)) <= 100
+    assert cell_len(repr(shown)) <= 100 and "\n" not in repr(shown)
+    return " ".join(" ".join(lines).split())
+
+
+def test_a_result_prints_on_one_screen_and_says_where_the_rest_is():
+    result = with_own(stored())
+    text = on_screen(result)
+    assert "FAITH.faithfulness 0.815 [0.758, 0.872]" in text
+    assert all(metric.id in text for metric in [*result.gates, *result.metrics[-6:]])
+    assert f".to_frame() has all {len(result.metrics)} metrics" in text
+    assert on_screen(Result("invalid", "No.")) == "A run in a model This run didn't finish. No."
+
+
+def test_a_crowded_result_keeps_its_gates_and_normalized_metrics():
+    result = with_own(stored(), [f"m{i}" for i in range(12)] + ["日本語" * 40])
+    result.status, result.error = "error", "\x1b[2J<b>" + "日本語\n" * 500
+    text = on_screen(result)
+    assert all(gate.id in text for gate in result.gates)
+    assert "CUSTOM.m11.normalized" in text and "CUSTOM.m11.empty" not in text and "more rows" in text
+    assert "\x1b" not in text and "&lt;b&gt;" in result._repr_html_()
+
+
+def test_a_sweep_prints_each_setting_and_gives_its_jobs():
+    jobs = [with_own(job(name, value, seed=seed)) for name, value in (("mean", 0.9), ("zero", -0.125)) for seed in "01"]
+    sweep = Sweep(jobs)
+    assert "FAITH.faithfulness 0.900 pass 0.900 pass -0.125 fail -0.125 fail" in on_screen(sweep)
+    assert "CUSTOM.margin.knockout" in on_screen(sweep) and "MINE.score" in sweep._repr_html_()
+    assert all(a is b for a, b in zip(sweep, jobs, strict=True))
+    assert sweep[3] is sweep["zero", 1] is sweep["ablation=zero seed=1"] is sweep["seed=1", "zero"] is jobs[3]
+    for vague, count in (("zero", 2), ("resample", 0)):
+        with pytest.raises(InputError, match=f"fits {count} jobs"):
+            sweep[vague]
+    assert "first 5 of 30 settings" in on_screen(Sweep([job("mean", 0.9, path="x" * i) for i in range(30)]))
+
+
+def test_figures_save_under_the_callers_settings_and_leave_them_alone():
+    result = with_own(stored("ri3b"))
+    result.tables["ri3b.categories"].loc[3, "category"] = r"$\nope{$"
+    with matplotlib.rc_context({"text.usetex": True, "pdf.fonttype": 3}):
+        before = dict(dict.items(matplotlib.rcParams))  # rcParams' own `items` would choose a backend
+        figures, saved = result.plot(), BytesIO()
+        figures["categories"].savefig(saved, format="pdf")
+        assert dict(dict.items(matplotlib.rcParams)) == before
+    assert list(figures) == ["gates", "custom", "circuit", "categories"]
+    assert b"/FontFile2" in saved.getvalue() and b"/Type3" not in saved.getvalue()
+    assert figures["gates"]._repr_png_()[0].startswith(b"\x89PNG")
+    of_sweep = Sweep([job("mean", 0.9), job("zero", 0.1)]).plot()
+    assert list(of_sweep) == ["FAITH.faithfulness", "FAITH.completeness"]
+    assert of_sweep._repr_html_().count("data:image/png") == 2
+
+
+def test_a_title_names_the_circuit_the_task_and_the_model_however_they_were_given():
+    result = stored("faith")
+    assert subject(result) == "The circuit of L0H1, L1H2 and L2H0 on prompts.jsonl in tiny"
+    result.provenance |= {"task": "ioi", "circuit_nodes": {f"L0H{head}": [] for head in range(4)}}
+    result.config["prompts"]["path"] = None
+    result.choices |= {"model": "loaded", "prompts": "inline"}
+    assert subject(result) == "The circuit of 4 heads on 24 given prompts in tiny"
+    result.provenance["circuit"], result.choices["prompts"] = "mine", "ioi"
+    assert subject(result) == "The mine circuit on the ioi task in tiny"
+    unread = Result("invalid", choices={"circuit": "file", "model": "gpt2"}, config={"circuit": {"path": "a/b.yaml"}})
+    assert subject(unread) == "The b circuit in gpt2"
+
+
+def test_a_sweep_labels_its_circuits_by_name():
+    def given(nodes, hashed):
+        result = job("mean", 0.9, circuit="inline")
+        made = {"circuit_nodes": {node: [] for node in nodes}, "circuit_hash": hashed}
+        return replace(result, provenance=result.provenance | made)
+
+    heads = [f"L{layer}H{head}" for layer in range(2) for head in range(4)]
+    sweep = Sweep([given(["L0H1"], "aaaaaa"), given(heads[:4], "bbbbbb"), given(heads[4:], "cccccc")])
+    assert sweep.settings == [("L0H1",), ("4 heads #bbbbbb",), ("4 heads #cccccc",)]
+    assert "inline" not in f"{sweep} {sweep.to_latex()}"
