@@ -1,5 +1,6 @@
 """How far does a circuit claim hold? The names here are the Python API; the modules below them are internal."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,21 @@ if TYPE_CHECKING:
     from circuiteval.protocols.own.measure import Measure
     from circuiteval.reporting.comparing import compare
     from circuiteval.results.metric import Metric
+    from circuiteval.results.opening import load_result
     from circuiteval.results.record import Result
-    from circuiteval.results.store import load_result
+    from circuiteval.results.sweep import Sweep
 
-__all__ = ["InputError", "Measure", "Metric", "Result", "compare", "evaluate", "load_result", "register_protocol"]
+__all__ = [
+    "InputError",
+    "Measure",
+    "Metric",
+    "Result",
+    "Sweep",
+    "compare",
+    "evaluate",
+    "load_result",
+    "register_protocol",
+]
 
 # Imported on first use, so that `--help` doesn't wait for pandas.
 _HOMES = {
@@ -21,9 +33,10 @@ _HOMES = {
     "Measure": "protocols.own.measure",
     "Metric": "results.metric",
     "Result": "results.record",
+    "Sweep": "results.sweep",
     "compare": "reporting.comparing",
     "evaluate": "api",
-    "load_result": "results.store",
+    "load_result": "results.opening",
     "register_protocol": "protocols.own.finding",
 }
 
@@ -31,4 +44,12 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'circuiteval' has no attribute {name!r}")
-    return getattr(import_module(f"circuiteval.{_HOMES[name]}"), name)
+    # NumPy and others add warning filters as they are imported.
+    with warnings.catch_warnings():
+        globals()[name] = getattr(import_module(f"circuiteval.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    """So that a notebook completes the names before they have been used."""
+    return sorted({*globals(), *__all__})

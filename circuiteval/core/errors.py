@@ -8,6 +8,14 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the fix; the command line exits with 2."""
 
 
+class TwoWordings(InputError):
+    """Its message spells a command line, so `evaluate` raises `for_python` in its place."""
+
+    def __init__(self, message: str, for_python: str = "") -> None:
+        super().__init__(message)
+        self.for_python = for_python
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that isn't among `known`, with the nearest that is."""
     options = sorted(known)

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from circuiteval.core.errors import InputError, unknown
+from circuiteval.core.errors import InputError, TwoWordings, unknown
+from circuiteval.core.messages import shown
 
 YAML_FAULTS = {
     "missing": "is missing. Add it.",
@@ -31,11 +32,13 @@ def validated(schema: type[S], values: Mapping[str, Any], prefix: str = "") -> S
         path, problem = _cause(schema, error, prefix)
     key = prefix + ".".join(path)
     if problem["type"] == "missing":
-        raise InputError(f"{key} needs a value. Give it as {key}=VALUE.")
+        raise TwoWordings(f"{key} needs a value. Give it as {key}=VALUE.", f"settings needs a value for {key!r}.")
     hint = f" Quote text that looks like a number: \"{key}='TEXT'\"." if problem["type"] == "string_type" else ""
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     where = f"{key}={problem['input']!r}" if path else prefix.rstrip(".")
-    raise InputError(f"Bad setting {where}: {message[0].lower()}{message[1:]}.{hint}")
+    in_python = f"settings[{key!r}] = {shown(problem['input'])}" if path else where
+    reason = f"{message[0].lower()}{message[1:]}."
+    raise TwoWordings(f"Bad setting {where}: {reason}{hint}", f"Bad setting {in_python}: {reason}")
 
 
 def validated_yaml(schema: type[S], value: object) -> S:

@@ -1,8 +1,6 @@
 """All that can be known about a model without its weights."""
 
 import json
-import logging
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,6 +13,7 @@ from circuiteval.models.architectures import is_parallel, layer_without_heads, u
 from circuiteval.models.edits import Edit
 from circuiteval.models.hub import CONFIG, Source, cannot_load, find_source, first_line
 from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
+from circuiteval.models.quiet import quiet_libraries
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
 
 LOADED = "weights-"  # begins the revision of a model that the caller has loaded
@@ -74,19 +73,6 @@ class ModelInfo:
         return Path(name).name.lower() == Path(self.name).name.lower()
 
 
-@cache
-def quiet_libraries() -> None:
-    import huggingface_hub.utils
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    huggingface_hub.utils.disable_progress_bars()
-    for name in ("huggingface_hub", "transformer_lens", "httpx", "httpx2"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=r"(transformer_lens|transformers|huggingface_hub)\b")
-
-
 def read_model_info(name: str, revision: str | None = None, bos: bool | None = None) -> ModelInfo:
     """The info of a folder, a hub model or an alias of one. `bos=None` puts BOS first where the tokenizer has one."""
     folder = Path(name)
@@ -98,6 +84,7 @@ def read_model_info(name: str, revision: str | None = None, bos: bool | None = N
     else:
         files = sorted(f for f in folder.iterdir() if f.name.endswith(MODEL_FILES) and f.is_file())
         stamp = tuple((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files)
+    quiet_libraries()
     source, config, tokenizer = _fetch(name, revision, stamp)
     make = make_native_info if isinstance(config, dict) else make_model_info
     return replace(make(name, source.commit or _folder_revision(stamp), config, tokenizer, bos), source=source)
@@ -153,7 +140,6 @@ def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Source, Any,
     """Its source, config and tokenizer. `stamp` is in the cache key, so a folder that has changed is read again."""
     from transformers import AutoConfig
 
-    quiet_libraries()
     source = find_source(name, revision)
     try:
         fields = json.loads((source.folder / CONFIG).read_bytes())

@@ -1,9 +1,9 @@
 """`compare`: two stored results' differences as an object, as files and at the terminal."""
 
 import os
-from pathlib import Path
 
 from circuiteval.core import InputError, counted, listed
+from circuiteval.core.python_arguments import as_path, is_path, wrong_type
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, paragraph, plain, say
 from circuiteval.reporting.terminal import GATES_ONLY_ABOVE, new_table, print_list
@@ -12,6 +12,7 @@ from circuiteval.results import Flag, Result
 from circuiteval.results.comparison import Comparison, comparison_of
 from circuiteval.results.differences import Difference
 from circuiteval.results.store import RESULT_FILE, load_result, result_files
+from circuiteval.results.sweep import Sweep
 from circuiteval.results.tables import as_csv
 
 TABLE_FILE, PAGE_FILE = "compare.csv", "compare.html"
@@ -31,11 +32,11 @@ def compare(a: Source, b: Source, output: str | os.PathLike[str] | None = None) 
     Raises:
         InputError: If a result can't be read, or the two have no metric in common.
     """
-    comparison = comparison_of(_result(a), _result(b))
-    if output is not None:
+    folder = None if output is None else as_path("output", output)
+    comparison = comparison_of(_result("a", a), _result("b", b))
+    if folder is not None:
         from circuiteval.reporting.page import write_page
 
-        folder = Path(output).expanduser()
         try:
             write_view(folder, TABLE_FILE, as_csv(comparison.to_frame()))
             words = {"sides": sides(comparison), "setup": setup(comparison), "overlap": overlap(comparison)}
@@ -106,12 +107,13 @@ def of_gates(comparison: Comparison) -> list[Difference]:
     return [each for each in comparison.differences if each.id in judged]
 
 
-def _result(source: Source) -> Result:
+def _result(argument: str, source: Source) -> Result:
     if isinstance(source, Result):
         return source
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"compare takes a Result or the folder of a run, not {type(source).__name__}.")
-    path = Path(source).expanduser()
+    if not is_path(source):
+        one_job = ", such as sweep[0]," if isinstance(source, Sweep) else ""
+        raise wrong_type(argument, f"a Result{one_job} or the folder of a run", source)
+    path = as_path(argument, source)
     if path.is_dir() and not (path / RESULT_FILE).is_file() and (below := result_files(path)):
         raise InputError(f"{path} holds {counted(len(below), 'run')} below it. Give one, such as {below[0].parent}.")
     return load_result(path)

@@ -1,23 +1,29 @@
-"""The progress bar. It shows only at a terminal."""
+"""The progress bar. It shows at a terminal and in a notebook, and is gone when the work is done."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from importlib import import_module
 
 from rich import progress as rich
 
-from circuiteval.core import Progress
+from circuiteval.core import Progress, printable
 from circuiteval.reporting.console import console, plain
+
+REDRAWS_PER_SECOND = 4
+NOTEBOOK_CELLS = 30
 
 
 class Bar(Progress):
-    def __init__(self, display: rich.Progress) -> None:
-        self.display = display
-        self.task = display.add_task("preparing", total=None)
+    def __init__(self, display: rich.Progress, prefix: str) -> None:
+        self.display, self.prefix = display, prefix
+        self.task = display.add_task(f"{prefix}preparing", total=None)
         self.total = 0
 
     def stage(self, label: str) -> None:
         self.display.remove_task(self.task)
-        self.task, self.total = self.display.add_task(label, total=None), 0
+        self.task, self.total = self.display.add_task(self.prefix + label, total=None), 0
 
     def expect(self, units: int) -> None:
         self.total += units
@@ -30,11 +36,56 @@ class Bar(Progress):
         self.display.console.print(plain(message, "dim"), soft_wrap=True)
 
 
+class NotebookBar(Progress):
+    """One line of plain text that is redrawn in place. Rich's own bar would need ipywidgets."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.output = import_module("IPython.display").display({"text/plain": ""}, raw=True, display_id=True)
+        self.stage("preparing")
+
+    def stage(self, label: str) -> None:
+        self.label, self.done, self.total, self.started = self.prefix + label, 0, 0, time.monotonic()
+        self._draw()
+
+    def expect(self, units: int) -> None:
+        self.total += units
+        self.advance(0)
+
+    def advance(self, units: int) -> None:
+        self.done += units
+        if time.monotonic() - self.drawn > 1 / REDRAWS_PER_SECOND:
+            self._draw()
+
+    def announce(self, message: str) -> None:
+        print(printable(message), flush=True)
+
+    def erase(self) -> None:
+        self.output.update({"text/plain": ""}, raw=True)
+
+    def _draw(self) -> None:
+        self.drawn, line = time.monotonic(), self.label
+        if self.total:
+            bar = ("█" * (NOTEBOOK_CELLS * min(self.done, self.total) // self.total)).ljust(NOTEBOOK_CELLS, "░")
+            line += f" {bar} {self.done}/{self.total} {timedelta(seconds=int(self.drawn - self.started))}"
+        self.output.update({"text/plain": line}, raw=True)
+
+
 @contextmanager
-def progress_display() -> Iterator[Progress]:
+def progress_display(prefix: str = "") -> Iterator[Progress]:
+    """`prefix` stands before the name of each stage."""
     stderr = console(stderr=True)
+    if stderr.is_jupyter:
+        bar = NotebookBar(prefix)
+        try:
+            yield bar
+        finally:
+            bar.erase()
+        return
     counts = rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
     columns = rich.TextColumn("{task.description}"), *counts
-    display = rich.Progress(*columns, console=stderr, transient=True, refresh_per_second=4, redirect_stdout=False)
+    display = rich.Progress(
+        *columns, console=stderr, transient=True, refresh_per_second=REDRAWS_PER_SECOND, redirect_stdout=False
+    )
     with display if stderr.is_terminal else nullcontext():
-        yield Bar(display)
+        yield Bar(display, prefix)

@@ -11,6 +11,7 @@ from circuiteval.circuits import Circuit
 from circuiteval.circuits.choosing import as_judged, circuit_of, placed
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError, listed, note
+from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
@@ -48,9 +49,13 @@ def prepare(
 
     info = _model_info(job, reads_facts=needs == {Needs.MODEL} or isinstance(source, FactTask))
     if circuit.model and not info.is_called(circuit.model):
-        raise InputError(
+        problem = (
             f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
-            "model, or another circuit, such as circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none."
+            "model, or another circuit, such as"
+        )
+        raise TwoWordings(
+            f"{problem} circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none.",
+            f"{problem} circuit=['L1H2', 'L3H4'] or circuit=None.",
         )
     if search:
         selection = search.graph(info, config.circuit.universe, selected[0].settings).select([])
@@ -97,8 +102,9 @@ def _model_info(job: Job, reads_facts: bool) -> ModelInfo:
 
 def _check_no_circuit(job: Job, protocol: str) -> None:
     if job.choices["circuit"] != "none":
-        raise InputError(
-            f"{protocol} finds its own circuit, and one was given. Set circuit=none, and name the prompts."
+        problem = f"{protocol} finds its own circuit, and one was given."
+        raise TwoWordings(
+            f"{problem} Set circuit=none, and name the prompts.", f"{problem} Pass circuit=None, and name the prompts."
         )
     defaults = catalogue.base_config()["circuit"]
     for key, value in job.config.circuit.model_dump(exclude={"description", "universe", "task"}).items():
@@ -134,7 +140,10 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
             "circuit.nodes needs a value. Give it as circuit.nodes=VALUE, or edges as circuit.edges=VALUE."
         )
     elif judges := [e.name for e in selected if e.protocol.judges_circuit and e.protocol.needs is not Needs.MODEL]:
-        raise InputError(f"{judges[0]} needs a circuit. +protocol=discover finds one.")
+        raise TwoWordings(
+            f"{judges[0]} needs a circuit. +protocol=discover finds one.",
+            f"{judges[0]} needs a circuit. Pass one, such as circuit='ioi', or find one with protocols='discover'.",
+        )
     else:
         circuit = Circuit((), name)
     return as_judged(

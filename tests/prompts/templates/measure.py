@@ -8,7 +8,8 @@ from itertools import groupby
 import torch
 from transformers import AutoModelForCausalLM
 
-from circuiteval.models.info import quiet_libraries, read_model_info
+from circuiteval.models.info import read_model_info
+from circuiteval.models.quiet import quiet_libraries
 from circuiteval.prompts.readers.tasks import BUILT_IN, read_task
 
 GPT2 = "openai-community/gpt2"

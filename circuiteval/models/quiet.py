@@ -1,0 +1,54 @@
+"""Silencing the libraries that load a model, and leaving a caller's logging as it was."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+
+LIBRARIES = ("transformers", "huggingface_hub", "transformer_lens", "httpx", "httpx2")
+
+
+def quiet_libraries() -> None:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()  # and the hub's
+    for name in LIBRARIES:
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=r"(transformer_lens|transformers|huggingface_hub)\b")
+
+
+@contextmanager
+def libraries_quiet() -> Iterator[None]:
+    """Afterwards, loggers, warning filters and progress bars are as they were, whatever was imported meanwhile."""
+    with warnings.catch_warnings(), _loggers_kept(), ExitStack() as undo:
+        # A library that is new to the process sets up its logger now, and that is the state to go back to.
+        import transformers
+
+        transformers.logging.get_verbosity()
+        for logger in map(logging.getLogger, LIBRARIES):
+            undo.callback(logger.setLevel, logger.level)
+        # The hub has a switch for each group of bars, and its functions can't read them back.
+        switches = getattr(import_module("huggingface_hub.utils.tqdm"), "progress_bar_states", {})
+        undo.callback(switches.update, dict(switches))
+        undo.callback(switches.clear)
+        if transformers.logging.is_progress_bar_enabled():
+            undo.callback(transformers.logging.enable_progress_bar)
+        # They warn where an environment variable overrules them.
+        warnings.filterwarnings("ignore", "Cannot (en|dis)able progress bars")
+        quiet_libraries()
+        yield
+
+
+@contextmanager
+def _loggers_kept() -> Iterator[None]:
+    named = [each for each in list(logging.root.manager.loggerDict.values()) if isinstance(each, logging.Logger)]
+    before = [(each, each.level, list(each.handlers), each.propagate, each.disabled) for each in (logging.root, *named)]
+    try:
+        yield
+    finally:
+        for logger, level, handlers, propagate, disabled in before:
+            logger.handlers[:], logger.propagate, logger.disabled = handlers, propagate, disabled
+            if logger.level != level:
+                logger.setLevel(level)
