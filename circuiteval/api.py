@@ -10,14 +10,19 @@ from circuiteval.core import InputError
 from circuiteval.core.errors import TwoWordings
 from circuiteval.core.python_arguments import as_path
 from circuiteval.models.quiet import libraries_quiet
+from circuiteval.protocols.framework.registry import emitted_files
+from circuiteval.reporting.console import say
 from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish, publish_sweep, tracked
 from circuiteval.reporting.sweep_summary import write_sweep_tables
 from circuiteval.results import Result
+from circuiteval.results.folders import locked, set_aside_sweep
 from circuiteval.results.sweep import Sweep
+from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.job import Job
 from circuiteval.runner.python_jobs import jobs_from, with_model
 from circuiteval.runner.run import Run
+from circuiteval.runner.selection import select
 
 
 def evaluate(
@@ -58,7 +63,8 @@ def evaluate(
             raise InputError("resume and W&B need a folder. Pass output=.")
         with libraries_quiet():
             jobs = with_model(jobs, model, tokenizer)
-            runs = _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
+            with locked(folder):
+                runs = _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
         if not any(map(_has_findings, runs)) and (failure := runs[0].failure):
             raise failure
     except TwoWordings as error:
@@ -66,17 +72,21 @@ def evaluate(
     for run in runs:
         if run.failure is not None:
             where = f" under {run.job.choices['ablation']} ablation" if run.job.sweep else ""
-            warnings.warn(f"A protocol didn't finish{where}. {run.result.error}", RuntimeWarning, stacklevel=2)
+            what = "The result wasn't stored" if folder and not run.result.folder else "A protocol didn't finish"
+            warnings.warn(f"{what}{where}. {run.result.error}", RuntimeWarning, stacklevel=2)
     return Sweep([run.result for run in runs]) if jobs[0].sweep else runs[0].result
 
 
 def _sweep(jobs: Sequence[Job], folder: Path | None) -> list[Run]:
     """Its folder is laid out as the command line's: a numbered folder for each job, and the summary above them."""
+    inputs = inputs_of(jobs[0], select(jobs[0].config.protocol, jobs[0].metrics))
+    if folder and (moved := set_aside_sweep(folder, emitted_files(), inputs)):
+        say(moved, "dim", stderr=True)
     runs = []
     for number, job in enumerate(jobs):
         label = f"{job.choices['ablation']} ({number + 1} of {len(jobs)}): "
         runs.append(_run(job, folder and folder / str(number), folder, label))
-    if folder and any(map(_has_findings, runs)):
+    if folder and any(map(_has_findings, runs)) and all(run.result.folder for run in runs):
         sweep = Sweep([run.result for run in runs])
         write_sweep_tables(sweep, folder)
         publish_sweep(sweep, folder)
@@ -87,9 +97,9 @@ def _run(job: Job, folder: Path | None, resumed_from: Path | None, label: str = 
     with tracked(folder) as track, progress_display(label) as progress:
         run = Run(job, folder, progress, [resumed_from] if resumed_from else [], track)
         run.execute()
-        if folder and _has_findings(run):
+        if run.result.folder and _has_findings(run):
             progress.stage("report")
-            publish(run.result, folder)
+            publish(run.result, run.result.folder)
     return run
 
 

@@ -2,26 +2,19 @@
 
 import argparse
 import codecs
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import HydraException
-
 from circuiteval import catalogue
-from circuiteval.circuits.readers.spelling import ARROW
+from circuiteval.cli.values import folder_for_hydra, for_hydra, parse_override
 from circuiteval.core import CONF, ROOT, InputError, unknown, value_at
-from circuiteval.core.command_line import TEXT_KEYS
 from circuiteval.reporting.console import warn
 
 ADDED_GROUPS = ("protocol", "sweeps")  # not in the defaults list, so Hydra wants them with a plus
 ALL_GROUPS = (*catalogue.GROUPS, "sweeps")
-PATH_KEYS = ("path", "dir", "source", "sae", "edit")
-LIST_ENTRY = re.compile(r"""\s*'[^']*'|\s*"[^"]*"|[^\[\],]+""")
+INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,65 +39,63 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     parser = Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-r", "--run", action="store_true")
     parser.add_argument("-cd", "--config-dir", type=Path)
-    parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
+    shown = parser.add_mutually_exclusive_group()
+    shown.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
+    shown.add_argument("-i", "--info", nargs="?", const="all", choices=INFO)
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("-p", "--package")
     given = parser.parse_intermixed_args(argv)
     if given.config_dir and not given.config_dir.expanduser().is_dir():
         raise InputError(f"--config-dir {given.config_dir} isn't a folder.")
     folder = given.config_dir.expanduser().resolve() if given.config_dir else None
-    arguments = Arguments([], given.multirun, folder, ["--cfg", given.cfg] if given.cfg else [])
+    if given.run and given.multirun:
+        raise InputError("--run and --multirun exclude each other. Leave one out.")
+    arguments = Arguments([], given.multirun, folder, _shown(given))
+    sweeps = given.multirun or any(
+        key_of(text) == "sweeps" or text == "hydra.mode=MULTIRUN" for text in given.overrides
+    )
     # The last value of a key stands, as it does in Hydra.
-    arguments.overrides.extend({key_of(text): normalized(text, arguments) for text in given.overrides}.values())
+    arguments.overrides.extend({key_of(text): normalized(text, arguments, sweeps) for text in given.overrides}.values())
     _check_config_dir(arguments)
     return arguments
 
 
 def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
+    """That of a deletion keeps its `~`, since it gives the key no value."""
+    return override.partition("=")[0].lstrip("+")
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def parse_override(text: str) -> Override:
-    try:
-        return OverridesParser.create().parse_overrides([text])[0]
-    except HydraException:
-        raise InputError(
-            f"Can't read the override {text.lstrip('+')!r}. Write KEY=VALUE, and quote a value that holds "
-            "commas, brackets or other signs: \"KEY='VALUE'\"."
-        ) from None
-
-
-def normalized(text: str, arguments: Arguments) -> str:
+def normalized(text: str, arguments: Arguments, multirun: bool) -> str:
     key, value = key_of(text), text.partition("=")[2]
-    if "=" not in text or text.startswith("~") or not key:
+    if key.startswith("~"):
+        parse_override(text)
+        # Without a circuit, a run is one of `circuit=none`. Without any other group, there is no run.
+        if key[1:] in ALL_GROUPS and key != "~circuit":
+            raise InputError(f"{key} would leave the run without its {key[1:]}. Leave it out, or choose another.")
+        return "circuit=none" if key == "~circuit" else text
+    if "=" not in text or not key:
         raise InputError(f"Can't read {text!r}. Write KEY=VALUE, with no spaces around the =.")
     if key.startswith("hydra") and key[5:6] in "./":
-        return text.removesuffix(value) + _literal(value) if key.endswith(".dir") and "${" not in value else text
+        return text.removesuffix(value) + folder_for_hydra(value) if key.endswith(".dir") else text
     if key in ALL_GROUPS:
         override = parse_override(f"{key}={value}")
         for name in override.sweep_string_iterator() if override.is_choice_sweep() else [value]:
             if name not in arguments.options(key) and not name.startswith("glob("):
                 raise unknown(key, name, arguments.options(key))
         return f"+{key}={value}" if key in ADDED_GROUPS else f"{key}={value}"
-    last = key.rpartition(".")[2]
-    is_text = key.startswith("protocol.") and last in TEXT_KEYS
-    is_path = last in PATH_KEYS or key in ("model.name", "model.revision")
-    if value != "null" and (is_text or (is_path and "," not in value and "${" not in value)):
-        value = _literal(value)
-    if key in ("circuit.edges", "circuit.nodes"):
-        # Hydra's grammar has no place for an arrow.
-        value = LIST_ENTRY.sub(lambda entry: _literal(entry[0].strip()) if ARROW.search(entry[0]) else entry[0], value)
+    value = for_hydra(key, value, multirun)
     parse_override(f"{key}={value}")
     # With two pluses Hydra takes any key, and the schemas say what is wrong with it.
     return f"++{key}={value}" if value_at(catalogue.base_config(), key) is ... else f"{key}={value}"
 
 
-def _literal(value: str) -> str:
-    already = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return value if already else quoted(value)
+def _shown(given: argparse.Namespace) -> list[str]:
+    if not given.cfg and (given.resolve or given.package):
+        raise InputError(f"{'--resolve' if given.resolve else '--package'} goes with --cfg. Add --cfg job.")
+    flags = {"--cfg": given.cfg, "--package": given.package, "--info": given.info}
+    return [word for flag in flags.items() if flag[1] for word in flag] + (["--resolve"] if given.resolve else [])
 
 
 def _check_config_dir(arguments: Arguments) -> None:

@@ -1,7 +1,8 @@
 """`check`: validates a set-up without the weights, and shows how its prompts are tokenised."""
 
-from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
+from circuiteval.cli.arguments import key_of, parse_arguments
 from circuiteval.cli.compose import composed, job_from
+from circuiteval.cli.values import parse_override
 from circuiteval.core import InputError, gathered_caveats
 from circuiteval.prompts import END, TokenizedPrompt, Tokens
 from circuiteval.protocols import RunContext

@@ -1,31 +1,36 @@
 """Composing Hydra's config, and turning it into a `Job`."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from circuiteval.catalogue import GROUPS
-from circuiteval.cli.arguments import Arguments, key_of, quoted
+from circuiteval.catalogue import GROUPS, base_config
+from circuiteval.cli.arguments import Arguments, key_of
+from circuiteval.cli.values import as_typed, is_path, literal, meant
 from circuiteval.core import CONF, ROOT, InputError, validated
+from circuiteval.core.command_line import unescaped
 from circuiteval.protocols.framework.registry import members_of, protocols
 from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.runner.job import Job, RunConfig
 
-# Interpolation is for settings such as paths. These hold users' text, which stays as it is.
+# Interpolation is for settings such as paths. These hold users' text, which stays as it is, apart from a path.
 AS_WRITTEN = ("protocol", "nodes", "edges", "roles", "at", "description", "source", "columns", "split")
 
 
 def search_path(arguments: Arguments) -> str:
     folders = [ROOT, *([arguments.config_dir] if arguments.config_dir else [])]
-    return f"hydra.searchpath=[{','.join(quoted(f'file://{folder}') for folder in folders)}]"
+    return f"hydra.searchpath=[{','.join(literal(f'file://{folder}') for folder in folders)}]"
 
 
 @contextmanager
@@ -41,49 +46,97 @@ def config_errors() -> Iterator[None]:
 
 
 @cache
-def _store_bundles() -> None:
+def store_bundles() -> None:
     """A bundle's file takes its members from here, so that it needn't list them."""
     for bundle in {bundle for spec in protocols().values() for bundle in spec.bundles}:
         ConfigStore.instance().store(bundle, members_of(bundle), group="protocol/members")
 
 
 def composed(arguments: Arguments, overrides: Sequence[str]) -> DictConfig:
-    _store_bundles()
+    """The config as the first job will see it, so that `${hydra:...}` has a value."""
+    store_bundles()
     look_for_targets_in(arguments.config_dir)
     with config_errors(), initialize_config_dir(str(CONF), job_name="circuiteval", version_base="1.3"):
-        return compose("config", [*overrides, search_path(arguments)], return_hydra_config=True)
+        config = compose("config", [*overrides, search_path(arguments)], return_hydra_config=True)
+    config.hydra.job.num, config.hydra.job.id, config.hydra.runtime.output_dir = 0, "0", config.hydra.runtime.cwd
+    HydraConfig.instance().set_config(config)
+    return config
 
 
 def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: str | None = None) -> Job:
     """`hydra` is Hydra's own part of the config."""
     with config_errors():
-        values = _plain(config, "")
+        values = _plain(config, "", launch_folder(hydra) if hydra.job.chdir else None, as_written=False)
     choices = {group: hydra.runtime.choices.get(group) for group in GROUPS}
-    words = [text.replace("++", "", 1) if text.startswith("++") else text for text in hydra.overrides.task]
-    words = [word for word in words if key_of(word) != "resume"]
+    words = [_as_typed(text) for text in _task_overrides(hydra) if key_of(text) != "resume"]
     # A preset may set other keys too, so its job is repeated through it.
     words += ["hydra.mode=RUN"] if "sweeps" in map(key_of, words) else []
     words += ["--config-dir", str(config_dir)] if config_dir else []
-    return Job(validated(RunConfig, {"protocol": {}, **values}), choices, given_overrides(hydra), words, sweep)
+    config_of_run = validated(RunConfig, _over(base_config() | {"protocol": {}}, values))
+    return Job(config_of_run, choices, given_overrides(hydra), words, sweep)
+
+
+def launch_folder(hydra: Any) -> Path:
+    """Where the command was typed. With `hydra.job.chdir=true`, a job works elsewhere."""
+    return Path(_written(hydra.runtime)["cwd"])
 
 
 def given_overrides(hydra: Any) -> dict[str, str]:
-    given = {key_of(text): text.partition("=")[2] for text in hydra.overrides.task}
-    return {key: value.strip("'") for key, value in given.items() if key not in ("sweeps", "resume")}
+    given = {key_of(text): text.partition("=")[2] for text in _task_overrides(hydra)}
+    return {key: meant(value) for key, value in given.items() if key not in ("sweeps", "resume")}
 
 
-def _plain(config: DictConfig, prefix: str) -> dict[str, Any]:
+def _task_overrides(hydra: Any) -> list[str]:
+    return _written(hydra.overrides.task)
+
+
+def _written(config: Any) -> Any:
+    return OmegaConf.to_container(config, resolve=False)
+
+
+def _as_typed(text: str) -> str:
+    name, sign, value = text.removeprefix("++").partition("=")
+    return name + sign + as_typed(key_of(name), value)
+
+
+def _over(defaults: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """A key that `~key` took away has its default."""
+    both = {key for key in values if isinstance(values[key], dict) and isinstance(defaults.get(key), dict)}
+    return defaults | values | {key: _over(defaults[key], values[key]) for key in both}
+
+
+def _plain(config: DictConfig, prefix: str, launched_in: Path | None, as_written: bool) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    written: Any = OmegaConf.to_container(config, resolve=False)
-    for key, raw in written.items():
-        if key == "hydra":
+    for key, raw in _written(config).items():
+        name, stays = f"{prefix}{key}", as_written or key in AS_WRITTEN
+        if name == "hydra":
             continue
-        if raw == "???":
-            raise InputError(f"{prefix}{key} needs a value. Give it as {prefix}{key}=VALUE.")
-        if key in AS_WRITTEN:
-            values[key] = raw
-        elif isinstance(raw, dict):
-            values[key] = _plain(config[key], f"{prefix}{key}.")
+        if raw == "???" and not as_written:
+            raise InputError(f"{name} needs a value. Give it as {name}=VALUE.")
+        if isinstance(raw, dict):
+            values[key] = _plain(config[key], f"{name}.", launched_in, stays)
+        elif is_path(name) and (not as_written or name.startswith("protocol.")) and isinstance(raw, str):
+            values[key] = _from(launched_in, config[key])
+        elif is_path(name) and name.startswith("protocol.") and _is_list_of_text(raw):
+            values[key] = [_from(launched_in, each) for each in config[key]]
         else:
-            values[key] = raw if isinstance(raw, list) else config[key]
+            values[key] = _text(raw) if stays or isinstance(raw, list) else config[key]
     return values
+
+
+def _is_list_of_text(raw: object) -> bool:
+    return isinstance(raw, list) and all(isinstance(each, str) for each in raw)
+
+
+def _text(raw: Any) -> Any:
+    if isinstance(raw, dict):
+        return {key: _text(each) for key, each in raw.items()}
+    if isinstance(raw, list):
+        return list(map(_text, raw))
+    return unescaped(raw) if isinstance(raw, str) else raw
+
+
+def _from(launched_in: Path | None, path: Any) -> Any:
+    """A relative path means what it meant where it was typed. A built-in name is no path, and stays."""
+    is_there = launched_in and isinstance(path, str) and os.path.exists(launched_in / path)
+    return os.path.join(str(launched_in), path) if is_there else path

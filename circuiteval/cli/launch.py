@@ -1,73 +1,85 @@
 """Runs and sweeps: checks the config, hands it to Hydra, and closes with what was stored."""
 
 import os
-import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-import hydra
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from circuiteval.cli.arguments import Arguments, key_of, parse_arguments, parse_override, quoted
+from circuiteval.cli.arguments import Arguments, key_of, parse_arguments
 from circuiteval.cli.compose import composed, config_errors, job_from, search_path
+from circuiteval.cli.hydra_main import run_hydra
 from circuiteval.cli.listing import print_group
 from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
-from circuiteval.cli.task import task
-from circuiteval.core import CONF, InputError
+from circuiteval.cli.task import single_task, sweep_task
+from circuiteval.cli.values import literal, parse_override
+from circuiteval.core import InputError
+from circuiteval.files.atomic import writing_in
+from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.sweep_summary import close_sweep
-from circuiteval.results.store import load_result, load_results, result_files
+from circuiteval.results import Result
+from circuiteval.results.folders import locked, set_aside_sweep
+from circuiteval.results.store import load_results, result_files
+from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.selection import names_protocol, select
 
 
 def launch(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     config, axes = _first_job(arguments)
-    if "protocol" not in config or not names_protocol(config.protocol):
+    chosen = "protocol" in config and names_protocol(config.protocol)
+    multirun = arguments.multirun or config.hydra.mode == RunMode.MULTIRUN
+    inputs = _check_jobs(arguments, axes, multirun) if chosen else set()
+    if arguments.show:
+        run_hydra([*(values[0] for values in axes.values()), search_path(arguments), *arguments.show])
+        return 0
+    if not chosen:
         job_from(config, config.hydra)
         print_group(arguments, "protocol")
         say("Choose one, as in: python -m circuiteval +protocol=c20")
         return BAD_INPUT if argv else 0
-    multirun = arguments.multirun or config.hydra.mode == RunMode.MULTIRUN
-    _check_jobs(arguments, axes, multirun)
-    if arguments.show:
-        _hydra(arguments, [values[0] for values in axes.values()], None)
-        return 0
 
     kind = "sweep" if multirun else "run"
     with config_errors():
         folder = Path(config.hydra[kind].dir).expanduser()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Can't make the folder {folder}: {error.strerror}. Set hydra.{kind}.dir.") from None
     overrides = [text for text in arguments.overrides if key_of(text) != f"hydra.{kind}.dir"]
-    overrides.append(f"hydra.{kind}.dir={quoted(str(folder))}")
-    if not multirun:
-        _hydra(arguments, overrides, None)
-        return exit_status([load_result(folder, tables=False)])
-    return _sweep(arguments, overrides, folder)
+    overrides += [f"hydra.{kind}.dir={literal(str(folder))}", search_path(arguments)]
+    # Hydra writes files of its own there.
+    with locked(folder), writing_in(folder):
+        return _sweep(arguments, overrides, folder, inputs) if multirun else _single(arguments, overrides)
 
 
-def _sweep(arguments: Arguments, overrides: list[str], folder: Path) -> int:
+def _single(arguments: Arguments, overrides: list[str]) -> int:
+    results: list[Result] = []
+    run_hydra(overrides, lambda config: results.append(single_task(config, arguments.config_dir)))
+    return exit_status(results)
+
+
+def _sweep(arguments: Arguments, overrides: list[str], folder: Path, inputs: set[Path]) -> int:
+    if moved := set_aside_sweep(folder, emitted_files(), inputs):
+        say(moved, "dim", stderr=True)
     # W&B's filters mangle an = in a group's name, so it isn't named after the overrides.
     name = f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
-    lost = False
+    failure, status = None, None
     try:
-        _hydra(arguments, ["-m", *overrides], name)
-    except InputError:
-        raise
+        run_hydra(["-m", *overrides], partial(sweep_task, config_dir=arguments.config_dir, sweep=name))
+    except InputError as error:
+        failure, status = str(error), BAD_INPUT
     except Exception as error:  # A job keeps its own errors, so this is a worker that died, or the launcher.
-        say_error(f"The launcher failed: {type(error).__name__}: {error}")
-        lost = True
+        failure, status = f"The launcher failed: {type(error).__name__}: {error}", CRASHED
     stored, skipped = load_results(folder) if result_files(folder) else ([], [])
     for message in skipped:
         warn(message)
+    if failure:
+        say_error(failure)
+        skipped.append(f"Jobs may be missing here. {failure}")
     results = [result for result in stored if result.provenance["sweep"] == name]
     if results:
         close_sweep(results, folder, skipped)
-    return CRASHED if lost else exit_status(results)
+    return status or exit_status(results)
 
 
 def _first_job(arguments: Arguments) -> tuple[DictConfig, dict[str, list[str]]]:
@@ -92,29 +104,17 @@ def _alternatives(text: str) -> list[str]:
     return [f"{key}={value}" for value in override.sweep_string_iterator()] or [text]
 
 
-def _check_jobs(arguments: Arguments, axes: dict[str, list[str]], multirun: bool) -> None:
-    """A mistake in any swept value shows before the first job starts."""
+def _check_jobs(arguments: Arguments, axes: dict[str, list[str]], multirun: bool) -> set[Path]:
+    """A mistake in any swept value shows before the first job starts. Returns the files that the jobs read."""
     swept = [key for key, values in axes.items() if len(values) > 1]
     if swept and not multirun:
         raise InputError(f"{swept[0]} has several values. Add -m to sweep over them, or write a list as [A,B].")
     if multirun and "WANDB_SWEEP_ID" in os.environ:
         raise InputError("Under `wandb agent`, all jobs of a process would share one W&B run. Leave out -m.")
     first = {key: values[0] for key, values in axes.items()}
+    inputs: set[Path] = set()
     for changed in [{}, *({key: value} for key in swept for value in axes[key][1:])]:
         config = composed(arguments, list((first | changed).values()))
-        select(job_from(config, config.hydra).config.protocol)
-
-
-def _hydra(arguments: Arguments, argv: list[str], sweep: str | None) -> None:
-    @hydra.main(str(CONF), "config", version_base="1.3")
-    def application(config: DictConfig) -> None:
-        task(config, arguments.config_dir, sweep)
-
-    # Hydra reads sys.argv itself, and raises its errors only when this variable is set.
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    before, sys.argv = sys.argv, ["circuiteval", *arguments.show, *argv, search_path(arguments)]
-    try:
-        with config_errors():
-            application()
-    finally:
-        sys.argv = before
+        job = job_from(config, config.hydra)
+        inputs |= inputs_of(job, select(job.config.protocol))
+    return inputs

@@ -1,5 +1,6 @@
 """The entry point. Each command imports what it needs, so that help and mistakes are quick."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -25,7 +26,11 @@ Keys:   seed, prompts.n, prompts.on_invalid, prompts.counterfactual, prompts.col
         model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match, engine,
         device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, strict, resume,
         hydra.run.dir, hydra.sweep.dir, and each protocol's own under protocol.
-Flags:  --config-dir DIR adds your own options; --cfg job prints the config and stops.
+Flags:  --config-dir DIR adds your own options. --cfg job (with --resolve, if you like) and --info
+        print Hydra's view and stop. --version prints the version.
+
+Once installed, `circuiteval` is short for `python -m circuiteval`. For tab completion, run:
+  eval "$(circuiteval -sc install=bash)"
 
 Examples:
   python -m circuiteval +protocol=c20
@@ -35,6 +40,14 @@ Examples:
   python -m circuiteval +protocol=evals model=smollm2
 
 Exit status: 0 finished, 1 a job crashed, 2 bad input, 3 a gate didn't pass with strict=true."""
+
+
+def program() -> int:
+    """What `circuiteval` and `python -m circuiteval` run."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A character that the terminal's encoding lacks is spelled out, as it is on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return main(sys.argv[1:])
 
 
 def main(argv: Sequence[str]) -> int:
@@ -61,6 +74,15 @@ def _dispatch(argv: list[str]) -> int:
     if command == "help" or {"-h", "--help"} & set(argv):
         print(HELP)
         return 0
+    if "--version" in argv:
+        from importlib.metadata import version
+
+        print(f"circuiteval {version('circuiteval')}")
+        return 0
+    if {"-sc", "--shell-completion"} & set(argv):
+        from circuiteval.cli.completion import complete
+
+        return complete(argv)
     if command == "list":
         from circuiteval.cli.listing import list_options
 

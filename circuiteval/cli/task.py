@@ -5,8 +5,10 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from circuiteval.cli.compose import given_overrides, job_from
+from circuiteval.cli.compose import given_overrides, job_from, launch_folder
+from circuiteval.cli.stopping import is_requeued, stopped_by_signals
 from circuiteval.core import InputError
+from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.reporting.console import say, say_error
@@ -14,36 +16,63 @@ from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish, tracked
 from circuiteval.reporting.terminal import print_job_line, print_result
 from circuiteval.results import Result
-from circuiteval.results.store import save_result, set_aside
-from circuiteval.runner.run import TRACEBACK_FILE, Run
+from circuiteval.results.folders import locked, set_aside
+from circuiteval.results.store import save_result
+from circuiteval.runner.job import Job
+from circuiteval.runner.run import Run
 
-OUTPUTS = Path("outputs")
+OUTPUTS = "outputs"
 
 
-def task(config: DictConfig, config_dir: Path | None, sweep: str | None) -> None:
+def single_task(config: DictConfig, config_dir: Path | None) -> Result:
+    """The caller holds the folder's lock, which it took before Hydra wrote there."""
     hydra = HydraConfig.get()
     look_for_targets_in(config_dir)
     folder = Path(hydra.runtime.output_dir)
-    try:
-        job = job_from(config, hydra, config_dir, sweep)
-    except InputError as error:
-        # Only a mix of swept values gets here: each was checked alone.
-        result = Result("invalid", str(error), provenance={"sweep": sweep, "overrides": given_overrides(hydra)})
-        set_aside(folder, emitted_files())
-        save_result(result, folder)
-    else:
-        earlier = [OUTPUTS, Path(hydra.sweep.dir) if sweep else folder]
-        with tracked(folder) as track, progress_display() as progress:
-            result = Run(job, folder, progress, earlier, track).execute()
-
-    if sweep:
-        print_job_line(result)
-    elif result.protocols:
-        print_result(result)
-    if result.protocols or result.status == "error":
-        publish(result, folder)
-    if result.error and not sweep:
-        trace = f" The traceback is in {folder / TRACEBACK_FILE}." if result.status == "error" else ""
-        say_error(result.error + trace)
-    if result.protocols and not sweep:
+    with stopped_by_signals():
+        run = _executed(job_from(config, hydra, config_dir), folder, [launch_folder(hydra) / OUTPUTS, folder])
+        result = run.result
+        if result.protocols:
+            print_result(result)
+        _publish(result)
+    if result.error:
+        say_error(result.error + (f" The traceback is in {run.traceback_file}." if run.traceback_file else ""))
+    if result.protocols and result.folder:
         say(f"Output: {folder}")
+    return result
+
+
+def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
+    hydra = HydraConfig.get()
+    look_for_targets_in(config_dir)
+    folder, launched_in = Path(hydra.runtime.output_dir), launch_folder(hydra)
+    with stopped_by_signals(), locked(folder):
+        try:
+            job = job_from(config, hydra, config_dir, sweep)
+        except InputError as error:
+            # Only a mix of swept values gets here: each was checked alone.
+            result = Result("invalid", str(error), provenance={"sweep": sweep, "overrides": given_overrides(hydra)})
+            with writing_in(folder):
+                set_aside(folder, emitted_files())
+                save_result(result, folder)
+        else:
+            result = _executed(job, folder, [launched_in / OUTPUTS, launched_in / hydra.sweep.dir]).result
+        print_job_line(result)
+        _publish(result)
+    if result.folder is None:
+        # The summary is made from the stored results, and would pass over this job.
+        raise Unwritable(result.error)
+
+
+def _executed(job: Job, folder: Path, earlier: list[Path]) -> Run:
+    if is_requeued(folder, job.sweep):
+        job.config = job.config.model_copy(update={"resume": True})
+    with tracked(folder) as track, progress_display() as progress:
+        run = Run(job, folder, progress, earlier, track)
+        run.execute()
+    return run
+
+
+def _publish(result: Result) -> None:
+    if result.folder and (result.protocols or result.status == "error"):
+        publish(result, result.folder)

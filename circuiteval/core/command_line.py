@@ -7,6 +7,7 @@ from collections.abc import Iterable
 PROGRAM = ("python", "-m", "circuiteval")
 # Users' words, which are never parsed.
 TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor", "old_answer", "chat_instruction")
+BEFORE_INTERPOLATION = re.compile(r"(?<!\\)(\\*)\$\{")
 
 
 def command_line(arguments: Iterable[str]) -> str:
@@ -24,13 +25,23 @@ def override_value(key: str, value: object) -> str:
         return "null" if value is None else str(value)
     if key in TEXT_KEYS and value != "null" and not value.startswith(("'", '"')):
         return value
+    text = value if key in TEXT_KEYS else escaped(value)
     # Hydra's quoting: a backslash is special only before the quote.
-    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + (found[2] and '\\"'), value) + '"'
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + (found[2] and '\\"'), text) + '"'
+
+
+def escaped(text: str) -> str:
+    """So that OmegaConf takes no `${` for an interpolation."""
+    return BEFORE_INTERPOLATION.sub(lambda found: found[1] * 2 + "\\${", text)
+
+
+def unescaped(text: str) -> str:
+    return BEFORE_INTERPOLATION.sub(lambda found: found[1][: len(found[1]) // 2] + "${", text)
 
 
 def _shell_word(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     known = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "!": "\\041"}
-    escaped = (known.get(c) or (c if c.isprintable() else "".join(f"\\{b:03o}" for b in c.encode())) for c in word)
-    return f"$'{''.join(escaped)}'"
+    spelled = (known.get(c) or (c if c.isprintable() else "".join(f"\\{b:03o}" for b in c.encode())) for c in word)
+    return f"$'{''.join(spelled)}'"

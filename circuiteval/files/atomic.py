@@ -1,7 +1,27 @@
 """Writing a file so that a reader, or a kill, never sees half of it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from circuiteval.core import InputError
+
+
+class Unwritable(InputError):
+    """An output folder that is full, read-only or in use, or in which a file of the user's is in the way."""
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # That is the terminal's, and not the folder's.
+        raise
+    except OSError as error:
+        raise Unwritable(
+            f"Can't write in {folder}: {error.strerror or error}. Mend that, or choose another output folder."
+        ) from error
 
 
 def as_bytes(content: str | bytes) -> bytes:

@@ -29,16 +29,35 @@ def write_own(folder: Path, name: str, content: str | bytes) -> Path:
     return path
 
 
+def replace_own(folder: Path, name: str, content: str | bytes) -> None:
+    """For a file that can't have another name. The caller has made sure that none of the user's is there."""
+    data = as_bytes(content)
+    if bytes_digest(data) not in own_files(folder)[name]:
+        _add(folder, [(name, bytes_digest(data))])
+    write_atomically(folder / name, data)
+
+
 def own_files(folder: Path) -> defaultdict[str, set[str]]:
     """The hashes that each file had as it was written, by its path below the folder."""
     known = defaultdict(set)
     if (folder / LEDGER).is_file():
         for line in (folder / LEDGER).read_text(encoding="ascii", errors="replace").splitlines():
             hashed, _, name = line.partition(" ")
-            # The folder may have come from someone else.
-            if name and (folder / unquote(name)).resolve().is_relative_to(folder.resolve()):
+            if name:
                 known[unquote(name)].add(hashed)
     return known
+
+
+def unchanged(folder: Path) -> set[str]:
+    """The listed files that are still as they were written."""
+    # The folder may have come from someone else, whose list could name any path.
+    listed = {name: hashes for name, hashes in own_files(folder).items() if is_inside(folder, name)}
+    return {name for name, hashes in listed.items() if file_digest(folder / name) in hashes}
+
+
+def is_inside(folder: Path, name: str) -> bool:
+    """Whether `name` is a file below the folder, wherever links and `..` lead."""
+    return (folder / name).is_file() and (folder / name).resolve() == folder.resolve() / name.lstrip("/")
 
 
 def adopt(folder: Path, names: Iterable[str]) -> None:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from circuiteval.files.atomic import write_atomically
 from circuiteval.stats.replicates import Replicates
 
 REPLICATES_FILE = "replicates.npz"
 
 
-def write_replicates(path: Path, replicates: Mapping[str, Replicates]) -> None:
+def replicates_bytes(replicates: Mapping[str, Replicates]) -> bytes:
     every, buffer = list(replicates.values()), BytesIO()
     np.savez(
         buffer,
@@ -20,7 +19,7 @@ def write_replicates(path: Path, replicates: Mapping[str, Replicates]) -> None:
         lengths=np.array([(len(each.resampled), len(each.left_out)) for each in every]),
         values=np.concatenate([part for each in every for part in (each.resampled, each.left_out)]),
     )
-    write_atomically(path, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def read_replicates(path: Path) -> dict[str, Replicates]:

@@ -2,26 +2,26 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import pandas as pd
 from pydantic import BaseModel, Field, ValidationError
 
 from circuiteval.core import InputError
-from circuiteval.files.atomic import write_atomically
+from circuiteval.files.atomic import as_bytes
+from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.results.metric import Metric, Verdict
 from circuiteval.results.migrations import from_version_1
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
-from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, write_replicates
-from circuiteval.results.tables import as_csv, column_types, read_table
+from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, replicates_bytes
+from circuiteval.results.tables import as_csv, column_types, read_table, table_hash
 
 RESULT_FILE = "result.json"
 REPLACED = "replaced"
-RUN_FILES = (RESULT_FILE, REPLICATES_FILE, "tables", "traceback.txt", "report.html", "figures", "wandb")
+TRACEBACK_FILE = "traceback.txt"
 
 
 class DamagedResult(InputError):
@@ -35,6 +35,9 @@ class NewerResult(InputError):
 class StoredTable(BaseModel):
     file: str = Field(pattern=r"^tables/[^/\\]+$")
     columns: dict[str, str]
+    # Version 1 has neither.
+    rows: int | None = None
+    hash: str | None = None
 
 
 class StoredResult(BaseModel):
@@ -60,33 +63,15 @@ def save_result(result: Result, folder: Path) -> None:
     # Tables go first, so that a result never names a file that isn't there.
     tables = {}
     for name, table in result.tables.items():
-        file = f"tables/{name}.csv"
-        write_atomically(folder / file, as_csv(table))
-        tables[name] = StoredTable(file=file, columns=column_types(table))
+        content = as_bytes(as_csv(table))
+        file = write_own(folder, f"tables/{name}.csv", content).relative_to(folder).as_posix()
+        tables[name] = StoredTable(file=file, columns=column_types(table), rows=len(table), hash=table_hash(content))
     if result.replicates:
-        write_replicates(folder / REPLICATES_FILE, result.replicates)
+        replace_own(folder, REPLICATES_FILE, replicates_bytes(result.replicates))
     stored = StoredResult.model_validate(vars(result) | {"tables": tables})
     record = {"schema_version": SCHEMA_VERSION, **stored.model_dump()}
-    write_atomically(folder / RESULT_FILE, json.dumps(record, indent=1, allow_nan=False) + "\n")
+    replace_own(folder, RESULT_FILE, json.dumps(record, indent=1, allow_nan=False) + "\n")
     result.folder = folder
-
-
-def set_aside(folder: Path, emitted: Mapping[str, Sequence[str]], planned: Iterable[str] = ()) -> list[Path]:
-    """Moves an earlier run's files out of a folder that is used again, so that nothing is lost or mixed.
-
-    `emitted` has each protocol's own files. A user's file of such a name stays, unless one of the `planned`
-    protocols would overwrite it. Returns where those went.
-    """
-    earlier = set(RUN_FILES if (folder / RESULT_FILE).is_file() else ())
-    with suppress(InputError):
-        earlier.update(file for name in load_result(folder, tables=False).protocols for file in emitted.get(name, ()))
-    in_the_way = {file for name in planned for file in emitted.get(name, ()) if (folder / file).exists()} - earlier
-    home = folder / REPLACED / str(len(list((folder / REPLACED).glob("*"))) + 1)
-    for name in earlier | in_the_way:
-        if (folder / name).exists():
-            home.mkdir(parents=True, exist_ok=True)
-            (folder / name).rename(home / name)
-    return [home / name for name in sorted(in_the_way)]
 
 
 def load_result(path: str | Path, tables: bool = True) -> Result:
@@ -104,11 +89,11 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
         if record["schema_version"] == 1:
             from_version_1(record)
         stored = StoredResult.model_validate(record)
-        read = {n: read_table(file.parent / each.file, each.columns) for n, each in stored.tables.items() if tables}
+        read = {name: _whole_table(file.parent, each) for name, each in stored.tables.items() if tables}
         beside = file.parent / REPLICATES_FILE
         replicates = read_replicates(beside) if tables and beside.is_file() else {}
         return replace(Result(**dict(stored)), tables=read, replicates=replicates, folder=file.parent)
-    except NewerResult:
+    except (NewerResult, DamagedResult):
         raise
     except ValidationError as error:
         first = error.errors()[0]
@@ -145,6 +130,22 @@ def load_results(folder: Path) -> tuple[list[Result], list[str]]:
         except DamagedResult as error:
             skipped.append(f"Skipped: {error}")
     return results, skipped
+
+
+def table_files(folder: Path) -> list[str]:
+    """The files of the tables of a result that `load_result` has opened."""
+    record = json.loads((folder / RESULT_FILE).read_text(encoding="utf-8-sig"))
+    return [table["file"] for table in record["tables"].values()]
+
+
+def _whole_table(folder: Path, stored: StoredTable) -> pd.DataFrame:
+    path = folder / stored.file
+    table = read_table(path, stored.columns)
+    if stored.rows not in (None, len(table)):
+        raise DamagedResult(f"{path} is damaged (it has {len(table):,} rows of the {stored.rows:,} that were stored).")
+    if stored.hash not in (None, table_hash(path.read_bytes())):
+        raise DamagedResult(f"{path} is damaged (its cells aren't those that were stored).")
+    return table
 
 
 def _refuse_constant(name: str) -> None:

@@ -1,10 +1,13 @@
 """Tables as CSV files that a spreadsheet can't mistake for formulas."""
 
+import codecs
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
+
+from circuiteval.core import bytes_digest
 
 # An apostrophe goes before text that a spreadsheet would run, and before an apostrophe, so it can be undone.
 NEEDS_GUARD = re.compile(r"'|\s*[=+\-@]|[\t\r]")
@@ -25,6 +28,11 @@ def as_csv(table: pd.DataFrame) -> str:
     types = column_types(table)
     guarded = table.assign(**{name: table[name].map(_guard) for name in types if types[name] == "text"})
     return guarded.to_csv(index=False, lineterminator="\r\n")
+
+
+def table_hash(csv: bytes) -> str:
+    """The same after git or an editor has changed the line ends."""
+    return bytes_digest(csv.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").rstrip(b"\n"))
 
 
 def read_table(path: Path, types: Mapping[str, str]) -> pd.DataFrame:

@@ -39,7 +39,7 @@ def next_command(step: NextStep | None, job: Job, provenance: Mapping[str, Any],
     if job.model is not None or step.protocol is None:
         return Flag(step.text)
     # The command goes into the report, which shouldn't name a user's home.
-    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    folder = folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder
     own: dict[str, Any] = {}
     for key, name in step.files.items():
         path = str(folder / name)

@@ -1,7 +1,8 @@
 """Finding a protocol's earlier findings again, and only when nothing that they depend on has changed."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import astuple
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from circuiteval.protocols import Needs
 from circuiteval.results import Result
 from circuiteval.results.identity import OF_MODEL
 from circuiteval.results.store import RESULT_FILE, load_result
+from circuiteval.runner.inputs import files_in
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
@@ -20,6 +22,7 @@ OF_ANY = (*OF_MODEL, "seed", "resamples")
 OF_CIRCUIT = (*OF_ANY, "circuit_hash", "selection_hash", "circuit_roles", "task")
 OF_PROMPTS = (*OF_CIRCUIT, "prompts_hash", "excluded_hash", "ablation_hash", "fitted_hash")
 DEPENDS_ON = {Needs.MODEL: OF_ANY, Needs.CIRCUIT: OF_CIRCUIT, Needs.PROMPTS: OF_PROMPTS}
+STORED_KEY = re.compile(rb'"key":\s*"(\w+)"')
 
 
 def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mapping[str, str]) -> str:
@@ -32,7 +35,7 @@ def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mappin
             "protocol": [each.name, protocol.version, FRAMEWORK_VERSION, provenance["versions"]["circuiteval"]],
             "settings": settings,
             "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
-            "files": [file_digest(path) for path in _files_in(named)],
+            "files": [file_digest(path) for path in files_in(named)],
             "own": protocol.inputs(each.settings),
             "uneven": astuple(job.config.prompts.uneven) if protocol.needs is Needs.PROMPTS else None,
             "built_in": _built_in_data(),
@@ -45,26 +48,32 @@ def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mappin
 
 def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[str, Result], list[str]]:
     """For each protocol, the newest result below `roots` that finished it with this key; and what was skipped."""
-    files = {file.resolve() for root in roots for file in root.rglob(RESULT_FILE)}
+    holding = []
+    for file in {file.resolve() for root in roots for file in root.rglob(RESULT_FILE)}:
+        # Another run may be setting it aside.
+        with suppress(FileNotFoundError):
+            state = file.stat()
+            if held := _keys_in(file, state.st_mtime_ns, state.st_size).intersection(keys.values()):
+                holding.append((state.st_mtime_ns, file, held))
     found: dict[str, Result] = {}
     skipped = []
-    for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
+    for _, file, held in sorted(holding, reverse=True):
+        if not (wanted := [name for name, key in keys.items() if key in held and name not in found]):
+            continue
         try:
-            infos = load_result(file, tables=False).protocols
-            names = [n for n, info in infos.items() if n not in found and info.key == keys.get(n) and not info.error]
-            if names:
-                found |= dict.fromkeys(names, load_result(file))
+            result = load_result(file)
         except InputError as error:
             skipped.append(f"Not reused: {error}")
+            continue
+        finished = {name: info.key for name, info in result.protocols.items() if not info.error}
+        found |= {name: result for name in wanted if finished.get(name) == keys[name]}
     return found, skipped
 
 
-def _files_in(value: object) -> Iterator[Path]:
-    if isinstance(value, str) and os.path.isfile(os.path.expanduser(value)):
-        yield Path(value).expanduser()
-    elif isinstance(value, list | dict):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _files_in(part)
+@cache
+def _keys_in(file: Path, *state: int) -> frozenset[str]:
+    """Found without parsing, and once for all the jobs of a process, unless the file's `state` changes."""
+    return frozenset(key.decode() for key in STORED_KEY.findall(file.read_bytes()))
 
 
 @cache

@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING
 from circuiteval.catalogue import GROUPS
 from circuiteval.circuits.choosing import circuit_of
 from circuiteval.core import InputError, Progress, gathered_caveats
-from circuiteval.files.atomic import write_atomically
+from circuiteval.files.atomic import Unwritable, writing_in
+from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Undefined
 from circuiteval.protocols.framework.fits import record_fits
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.results import Caveat, ProtocolInfo, Result, verdict_of
 from circuiteval.results.claims import find_claims
+from circuiteval.results.folders import set_aside
 from circuiteval.results.patterns import find_patterns
-from circuiteval.results.store import save_result, set_aside
+from circuiteval.results.store import TRACEBACK_FILE, save_result
 from circuiteval.runner import provenance
 from circuiteval.runner.follow_ups import next_command, with_commands
+from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.job import Job
 from circuiteval.runner.reuse import find_earlier, key_of
 from circuiteval.runner.selection import Selected, select
@@ -31,7 +34,6 @@ from circuiteval.runner.stored import findings_in, prepare_stored
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
 
-TRACEBACK_FILE = "traceback.txt"
 FOUND = "discovered"  # the name of a circuit that a protocol found
 
 
@@ -40,7 +42,10 @@ class _NoEngine(Exception):
 
 
 class Run:
-    """`execute` doesn't raise for bad input or a crash: they stand in the result, and in `failure`."""
+    """`execute` doesn't raise for bad input or a crash: they stand in the result, and in `failure`.
+
+    The result has no `folder` if it couldn't be stored.
+    """
 
     def __init__(
         self,
@@ -53,8 +58,11 @@ class Run:
         self.job, self.folder, self.progress, self.earlier = job, folder, progress, earlier
         self.on_stored = on_stored
         self.failure: BaseException | None = None
-        self.planned: Sequence[str] = ()
         self.specs: dict[str, ProtocolSpec] = {}
+        self.traceback_file: Path | None = None
+        self._tracebacks: list[str] = []
+        self._planned: Sequence[Selected] = ()
+        self._folder_is_clear = False
         self._until_done = ExitStack()
         choices, config = {group: job.choices.get(group) for group in GROUPS}, job.config.model_dump(mode="json")
         self.result = Result(choices=choices, config=config, provenance=provenance.of_job(job), arguments=job.arguments)
@@ -64,23 +72,22 @@ class Run:
             with self._until_done:
                 self._protocols()
             self.result.status = "ok" if self.failure is None else self.result.status
-        except KeyboardInterrupt:
-            self.result.status, self.result.error = "interrupted", "Interrupted."
+        except KeyboardInterrupt as stop:
+            self.result.status, self.result.error = "interrupted", str(stop) or "Interrupted."
             raise
         except _NoEngine as error:
             self._fail(error.__cause__ or error)
         except Exception as error:
             self._fail(error)
         finally:
-            self._save()
+            self._save_last()
         return self.result
 
     def _protocols(self) -> None:
-        selected = select(self.job.config.protocol, self.job.metrics)
+        self._planned = selected = select(self.job.config.protocol, self.job.metrics)
         self.specs = {each.name: each.protocol for each in selected}
         with gathered_caveats() as of_inputs:
             context = self._stored_context(selected[0]) if selected[0].source else self._context(selected)
-        self.planned = [each.name for each in selected]
         self.result.caveats += [Caveat(None, text) for text in of_inputs]
         if selected[0].source:
             # No key, so it is never reused: its source may have changed, and it costs nothing.
@@ -203,26 +210,39 @@ class Run:
     def _fail(self, error: BaseException, protocol: str | None = None) -> str:
         crashed = not isinstance(error, InputError)
         message = f"{type(error).__name__}: {error}" if crashed else str(error)
-        if crashed and self.folder:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / TRACEBACK_FILE).open("a", encoding="utf-8") as file:
-                traceback.print_exception(error, file=file)
+        if crashed:
+            self._tracebacks += traceback.format_exception(error)
         if self.failure is None or (crashed and self.result.status == "invalid"):
             self.failure, self.result.status = error, "error" if crashed else "invalid"
             self.result.error = f"{protocol}: {message}" if protocol else message
         return message
 
+    def _save_last(self) -> None:
+        try:
+            self._save()
+        except Unwritable as error:
+            self.result.folder = None
+            self._fail(error)
+            if str(error) not in str(self.result.error):
+                self.result.error = f"{self.result.error} {error}"
+
     def _save(self) -> None:
-        if self.folder:
-            if self.result.folder is None:
-                for moved in set_aside(self.folder, emitted_files(), self.planned):
-                    self.progress.announce(f"This run writes its own {moved.name}, so yours is now {moved}.")
+        if self.folder is None:
+            return
+        with writing_in(self.folder):
+            if not self._folder_is_clear:
+                emits = [file.name for each in self._planned for file in each.protocol.emits]
+                if moved := set_aside(self.folder, emitted_files(), inputs_of(self.job, self._planned), emits):
+                    self.progress.announce(moved)
+                self._folder_is_clear = True
             save_result(self.result, self.folder)
             for name, info in self.result.protocols.items():
                 for file in () if info.error or self.result.verdicts[name] == "undefined" else self.specs[name].emits:
                     if (content := file.content(self.result)) is not None:
-                        write_atomically(self.folder / file.name, content)
-            self.on_stored(self.result)
+                        replace_own(self.folder, file.name, content)
+            if self._tracebacks:
+                self.traceback_file = write_own(self.folder, TRACEBACK_FILE, "".join(self._tracebacks))
+        self.on_stored(self.result)
 
 
 def _nothing(begun: Findings, reason: str) -> Findings:

@@ -226,11 +226,10 @@ def test_a_users_own_circuit_file_is_neither_moved_by_other_runs_nor_overwritten
     Path("out/circuit.yaml").write_text("nodes: [L0H1]")
     for _ in range(2):
         result_of("+protocol=c22", *given, *as_file("out/circuit.yaml"))
-    result_of("+protocol=discover", *given, "protocol.level=nodes")
-    assert Path("out/replaced/2/circuit.yaml").read_text() == "nodes: [L0H1]"
-    assert "so yours is now" in capsys.readouterr().err
-    result_of("+protocol=c22", *setup)
-    assert not Path("out/circuit.yaml").exists() and Path("out/replaced/3/importances.json").exists()
+    assert run("+protocol=discover", *given, "protocol.level=nodes", "hydra.run.dir=out") == 2
+    assert "would write over" in capsys.readouterr().err
+    assert Path("out/circuit.yaml").read_text() == "nodes: [L0H1]"
+    assert load_result("out").choices["protocol"] == "c22"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ defaults:
   - submitit_slurm
 
 timeout_min: 120
+max_num_timeout: 3  # a job that runs out of time is queued again so often, and resumes
 cpus_per_task: 4
 gpus_per_node: 1
 mem_gb: 32

@@ -1,0 +1,180 @@
+"""An output folder that is used again, in use, shared with the user's files, or can't be written."""
+
+import errno
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from circuiteval import InputError, load_result
+from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
+from circuiteval.protocols.framework.registry import protocols
+from circuiteval.reporting.publish import publish
+from circuiteval.results.folders import set_aside
+from circuiteval.results.store import load_results
+from circuiteval.runner import reuse
+from tests.command_line import run
+
+VERSION_1 = next((Path(__file__).parents[1] / "fixtures" / "result_v1").rglob("result.json")).parent
+
+
+@pytest.fixture
+def quick(setup):
+    return [*setup, "baseline.sets=0", "hydra.run.dir=out", "hydra.sweep.dir=out"]
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def test_a_gap_among_the_replaced_runs_overwrites_none(quick, capsys):
+    for seed in range(3):
+        assert run("+protocol=c22", *quick, f"seed={seed}") == 0
+    shutil.rmtree("out/replaced/1")
+    capsys.readouterr()
+    assert run("+protocol=c22", *quick, "seed=3") == 0
+    assert [load_result(f"out/{at}").config["seed"] for at in ("replaced/2", "replaced/3", ".")] == [1, 2, 3]
+    assert "out/replaced/3: replicates.npz and result.json." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("first", [[], ["-m"]])
+def test_a_folder_in_use_is_refused_before_anything_is_written(quick, monkeypatch, capsys, first):
+    seen = []
+
+    def meanwhile(*arguments):
+        before = contents("out")
+        seen.extend(run("+protocol=c22", *quick, *second) for second in ([], ["-m"]))
+        seen.append(contents("out") == before)
+
+    monkeypatch.setitem(protocols(), "c20", replace(c20.PROTOCOL, run=meanwhile))
+    monkeypatch.setattr("circuiteval.cli.launch._first_job", remembered_first_job(quick))
+    monkeypatch.setattr("circuiteval.cli.launch._check_jobs", lambda *arguments: set())
+    assert run("+protocol=c20", *quick, *first) == 0
+    assert seen == [2, 2, True]
+    assert capsys.readouterr().err.count("Another run is writing in out") == 2
+
+
+def remembered_first_job(quick):
+    """Hydra can't compose inside a job of its own, as the second run here would."""
+    from circuiteval.cli.launch import _first_job, parse_arguments
+
+    found = _first_job(parse_arguments(["+protocol=c20", *quick]))
+    return lambda arguments: found
+
+
+def test_the_users_files_stay_as_they_are(quick, monkeypatch):
+    monkeypatch.setattr("circuiteval.cli.task.publish", publish)
+    names = ["report.html", "figures/mine.png", "tables/faith.prompts.csv", "traceback.txt", "wandb/settings.txt"]
+    for name in names:
+        Path("out", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("out", name).write_text("mine")
+    assert run("+protocol=faith", *quick) == 0
+    monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
+    assert run("+protocol=faith", *quick) == 0
+    assert {Path("out", name).read_text() for name in names} == {"mine"}
+    assert len(load_result("out/replaced/1").tables["faith.prompts"]) == 24
+    assert Path("out/replaced/1/report.circuiteval.html").is_file()
+    assert b"mine" not in contents("out/replaced").values()
+
+
+def test_a_users_own_result_json_is_in_the_way(quick, capsys):
+    Path("out").mkdir()
+    Path("out/result.json").write_text('{"accuracy": 1}')
+    assert run("+protocol=c22", *quick) == 2
+    assert "would write over" in capsys.readouterr().err
+    assert Path("out/result.json").read_text() == '{"accuracy": 1}'
+
+
+def test_a_runs_own_input_stays(quick, capsys):
+    others = [text for text in quick if not text.startswith("circuit")]
+    ranked = ["circuit=file", "circuit.path=out/ranking.json", "circuit.top_k=2", *others]
+    assert run("+protocol=patching", "circuit=none", *others) == 0
+    ranking = Path("out/ranking.json").read_text()
+    assert run("+protocol=patching", *ranked) == 2
+    assert "and would write over it" in capsys.readouterr().err
+    assert run("+protocol=d01", "protocol.source=out", "wandb.mode=disabled", "hydra.run.dir=out") == 2
+    assert not Path("out/replaced").exists()
+    for mode in ([], [], ["-m"]):
+        assert run("+protocol=c22", *ranked, *mode) == 0
+    assert Path("out/ranking.json").read_text() == Path("out/replaced/1/ranking.json").read_text() == ranking
+
+
+def test_a_folder_of_the_first_release_is_set_aside_whole(tmp_path):
+    folder = shutil.copytree(VERSION_1, tmp_path / "old")
+    (folder / "tables" / "mine.csv").write_text("mine")
+    set_aside(folder, {})
+    assert load_result(folder / "replaced/1").tables.keys() == load_result(VERSION_1).tables.keys() != set()
+    assert [file.name for file in (folder / "tables").iterdir()] == ["mine.csv"]
+
+
+def test_a_list_of_files_from_elsewhere_moves_nothing_outside_its_folder(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "empty").touch()
+    hashed = reuse.file_digest(tmp_path / "empty")
+    (tmp_path / "out/.circuiteval-files").write_text(f"{hashed} ../empty\n{hashed} {tmp_path}/empty")
+    assert set_aside(tmp_path / "out", {}) is None
+    assert (tmp_path / "empty").exists()
+
+
+def test_a_smaller_sweep_inherits_nothing_but_can_resume(quick):
+    assert run("-m", "+protocol=c22", *quick, "ablation=mean,zero,resample") == 0
+    assert run("+protocol=c22", *quick, "hydra.run.dir=out/mine") == 0
+    assert run("-m", "+protocol=c22", *quick, "ablation=zero", "resume=true") == 0
+    stored = load_results(Path("out"))[0]
+    assert [result.folder.name for result in stored] == ["0", "mine"]
+    assert stored[0].protocols["c22"].reused_from.endswith("out/replaced/1/1")
+    assert not Path("out/compare.csv").exists() and not Path("out/2").exists()
+    assert len(load_results(Path("out/replaced/1"))[0]) == 3
+    assert Path("out/replaced/1/compare.csv").is_file()
+
+
+def test_a_table_that_was_cut_or_changed_is_never_read(quick, capsys):
+    assert run("+protocol=faith", *quick) == 0
+    table = Path("out/tables/faith.prompts.csv")
+    whole = table.read_bytes()
+    table.write_bytes(b"\xef\xbb\xbf" + whole.replace(b"\r\n", b"\n"))
+    assert len(load_result("out").tables["faith.prompts"]) == 24
+    table.write_bytes(whole.replace(b".1", b".2"))
+    with pytest.raises(InputError, match="cells aren't those that were stored"):
+        load_result("out")
+    table.write_bytes(b"".join(whole.splitlines(keepends=True)[:13]))
+    assert run("+protocol=d01", "protocol.source=out", "wandb.mode=disabled", "hydra.run.dir=derived") == 2
+    assert "12 rows of the 24" in load_result("derived").error
+    assert run("+protocol=faith", *quick, "resume=true") == 0
+    assert "12 rows of the 24" in capsys.readouterr().err
+    assert not load_result("out").protocols["faith"].reused_from
+
+
+def test_resume_parses_only_the_result_that_it_reuses(quick, monkeypatch):
+    assert run("-m", "+protocol=c22", *quick, "seed=0,1,2") == 0
+    parsed = []
+    monkeypatch.setattr(reuse, "load_result", lambda file, **how: parsed.append(file) or load_result(file, **how))
+    assert run("-m", "+protocol=c22", *quick, "seed=0,1,2", "resume=true") == 0
+    assert len(parsed) == 3
+
+
+@pytest.mark.parametrize("mode", [[], ["-m"]])
+def test_a_full_disk_is_named_and_keeps_what_was_stored(quick, monkeypatch, capsys, mode):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def fill(*arguments):
+        c20.PROTOCOL.run(*arguments)
+        monkeypatch.setattr(os, "fsync", full)
+
+    monkeypatch.setitem(protocols(), "c20", replace(c20.PROTOCOL, run=fill))
+    assert run("+protocol=all", "protocol.only=[faith,c20]", *quick, *mode) == 2
+    printed = capsys.readouterr()
+    assert "No space left on device" in printed.err and "Traceback" not in printed.err
+    assert mode or "C20.corrupt_restore" in printed.out
+    assert list(load_results(Path("out"))[0][0].verdicts) == ["faith"]
+
+
+def test_a_folder_that_takes_no_file_is_refused(quick, no_weights, capsys):
+    # Permissions don't bind root, but a file in the place of Hydra's folder binds everyone.
+    Path("out").mkdir()
+    Path("out/.hydra").touch()
+    assert run("+protocol=c22", *quick) == 2
+    assert capsys.readouterr().err.startswith("Error: Can't write in out")
