@@ -6,6 +6,7 @@ import io
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from transformer_lens.model_bridge import TransformerBridge
 import circuiteval
 from circuiteval import InputError, Result, Sweep, compare, evaluate, load_result
 from circuiteval.protocols.faithfulness import c21_output_variants as c21
+from circuiteval.results.folders import locked
 from circuiteval.runner import engines
 from tests import tiny
 from tests.command_line import rows_of, run, setup, write_prompts
@@ -53,6 +55,16 @@ def test_it_gives_what_the_command_line_gives_and_writes_only_when_asked(tiny_mo
     evaluate(tiny_model, {"roles": {"all": NODES}}, "prompts.jsonl", "c20", settings=FEW, output="kept")
     assert load_result("kept").metrics == result.metrics
     assert (tmp_path / "kept" / "report.html").is_file()
+
+
+def test_an_output_folder_is_locked_and_a_smaller_sweep_inherits_nothing(tiny_model, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
+    sweep = partial(evaluate, tiny_model, NODES, rows, "c22", settings=FEW, output=tmp_path)
+    with locked(tmp_path), pytest.raises(InputError, match="Another run is writing"):
+        sweep("mean")
+    sweep(["mean", "zero", "resample"])
+    sweep(["zero", "mean"])
+    assert [len(load_result(folder).results) for folder in (tmp_path, tmp_path / "replaced/1")] == [2, 3]
 
 
 def test_a_loaded_bridge_is_left_with_no_hooks(rows):

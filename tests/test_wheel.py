@@ -32,5 +32,5 @@ def test_the_wheel_runs_a_protocol_a_preset_and_a_report(tiny_model, tmp_path):
         "-m", "circuiteval", "+sweeps=seeds", "seed=0,1", "protocol.only=[ri3b]", *overrides, "hydra.sweep.dir=sweep"
     )
     (tmp_path / "sweep" / "report.html").unlink()
-    python("-m", "circuiteval", "report", "sweep")
+    python("site/bin/circuiteval", "report", "sweep")
     assert "RI3b.boundary_sweep" in (tmp_path / "sweep" / "report.html").read_text()
