@@ -43,7 +43,9 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result]:
     matching = [group for group in groups if _as_asked(group[0], job)]
     if not matching:
         asked = " ".join(f"{key}={job.overrides[key]}" for key in _selectors(job)) or "a circuit"
-        raise InputError(" ".join([f"No result in {folder} is about {asked}. Give the folder of one that is.", *skipped]))
+        raise InputError(
+            " ".join([f"No result in {folder} is about {asked}. Give the folder of one that is.", *skipped])
+        )
     if len(matching) > 1:
         about = [identity(group[0]) for group in matching]
         keys = [key for key in IDENTITY if len({each[key] for each in about if key in each}) > 1]
