@@ -31,6 +31,7 @@ class InterventionRunner:
         self.shrink = shrink  # how much smaller its batches are than `batch_size`
         self.executor, self.batcher = reference.executor, reference.batcher
         self.lengths = np.array([len(item.tokens) for item in prompts.items])
+        self._longest = self.lengths.max(initial=0)
         self._values: dict[tuple[Intervention, str], np.ndarray] = {}
         self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(lambda: np.zeros(len(prompts), bool))
 
@@ -110,7 +111,7 @@ class InterventionRunner:
 
     def _remember(self, intervention: Intervention, name: str, indices: Indices, values: np.ndarray) -> None:
         if name == "token_nll":
-            position = np.arange(-self.lengths.max(), 0) + self.lengths[indices, None]
+            position = np.arange(-self._longest, 0) + self.lengths[indices, None]
             values = np.where(position >= 0, np.take_along_axis(values, position.clip(0), axis=1), np.nan)
         key = intervention, name
         if key not in self._values:

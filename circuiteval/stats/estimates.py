@@ -11,6 +11,7 @@ from circuiteval.stats.bootstrap import Statistic, interval, observed
 from circuiteval.stats.sample import Sample
 
 PERMUTATIONS = 1999
+DEALT_AT_ONCE = 100_000  # values. SciPy would hold all permutations at once, three times over
 
 
 def with_interval(
@@ -47,7 +48,8 @@ def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, 
         return statistic(distinct[sample.clusters])
 
     options = {"n_resamples": PERMUTATIONS, "alternative": "greater", "rng": generator(seed, Stream.PERMUTATIONS)}
-    test = permutation_test((values[sample.distinct],), dealt, permutation_type="pairings", vectorized=False, **options)
+    own, batch = values[sample.distinct], max(1, DEALT_AT_ONCE // len(sample))
+    test = permutation_test((own,), dealt, permutation_type="pairings", vectorized=False, batch=batch, **options)
     return float(test.pvalue)
 
 

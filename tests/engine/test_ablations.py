@@ -1,12 +1,15 @@
 """The ablated values, against the definitions worked out one prompt at a time."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
 from circuiteval.core.errors import InputError
+from circuiteval.core.seeds import Stream, generator
+from circuiteval.engine.ablations.pools import Pools
 from circuiteval.prompts.prompt_set import PromptSet
 from tests.engine.helpers import WITH_MLPS, ablation, engine, prompt_set, runner_of
 
@@ -96,6 +99,19 @@ def test_resample_in_a_small_group_never_takes_the_prompts_own_last_token():
     for own, got in enumerate(filled(prompts, "resample")):
         distance = (last - got[-1]).abs().amax((1, 2))
         assert distance.min() < 1e-4 < distance[own]
+
+
+@pytest.mark.parametrize("lengths", [(4, 6), (4, 4, 4, 3, 5, 6, 7, 8, 12), (3, *range(5, 22))])
+def test_a_seed_gives_the_donors_that_come_first_in_its_order_of_all_prompts(lengths):
+    items = prompt_set(n=18, lengths=lengths, counterfactuals=False).items
+    pools = Pools(PromptSet([*items, *items[::3], items[-1]]), clean=True)
+    for seed, i in product(range(3), range(len(pools.items))):
+        priority = generator(seed, Stream.DONORS, i).random(len(pools.items))
+        priority[pools.original == pools.original[i]] = -1
+        tie_break = generator(seed, Stream.DONOR_TIES, i)
+        for pool, donor in zip(pools.of(i), pools.donors(i, seed), strict=True):
+            ranks = priority[pools.members[pool][:, 0]]
+            assert donor == tuple(tie_break.choice(pools.members[pool][ranks == ranks.max()]))
 
 
 def test_sets_that_cant_be_ablated_are_refused():

@@ -8,12 +8,14 @@
 4. A prompt's donors are the members of its pools that come first in a random order of the other prompts.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable
-from functools import cached_property
+from collections.abc import Hashable, Sequence
+from functools import cache, cached_property
+from typing import cast
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts import MIN_GROUP, PromptSet, Tokens
@@ -80,14 +82,43 @@ class Pools:
                 common[pool] = first
         return common
 
+    def own(self, i: int) -> list[tuple[int, Sequence[int]]]:
+        """For the pool of each position: how many copies of the prompt it holds, itself included, and which tokens."""
+        original, length = int(self.original[i]), self.lengths[i]
+        copies = self._copies[original] if self.in_small_group[i] else self._copies[original, self.items[i].group]
+        return [(copies, range(1, length) if pool == REST else [t]) for t, pool in enumerate(self.of(i))]
+
+    @cached_property
+    def _copies(self) -> Counter[Hashable]:
+        """How often each prompt stands in the whole set, and in each group."""
+        originals = self.original.tolist()
+        return Counter([*originals, *zip(originals, (item.group for item in self.items), strict=True)])
+
     def donors(self, i: int, seed: int) -> list[tuple[int, int]]:
-        """The (prompt, position) behind each position: one other prompt, as far as that one reaches."""
-        priority = generator(seed, Stream.DONORS, i).random(len(self.items))
-        priority[self.original == self.original[i]] = -1
-        tie_break = generator(seed, Stream.DONOR_TIES, i)
+        """The (prompt, position) behind each position: one other prompt, as far as that one reaches.
+
+        Prompts are sorted by their length and template, so those of a pool stand together, in a span.
+        """
+        pools = [self.members[pool] for pool in self.of(i)]
+        spans = [(int(members[0, 0]), int(members[-1, 0]) + 1) for members in pools]
+        start, stop = min(span[0] for span in spans), max(span[1] for span in spans)
+        # Each prompt of the set has its place in the stream, so those before the first that matters are skipped.
+        rng = generator(seed, Stream.DONORS, i)
+        cast(np.random.PCG64, rng.bit_generator).advance(start)
+        priority = rng.random(stop - start)
+        first = {span: self._first_other(i, span[0], priority[span[0] - start : span[1] - start]) for span in {*spans}}
+        tie_break = cache(lambda: generator(seed, Stream.DONOR_TIES, i))
         donors = []
-        for pool in self.of(i):
-            members = self.members[pool]
-            ranks = priority[members[:, 0]]
-            donors.append(tuple(tie_break.choice(members[ranks == ranks.max()]).tolist()))
+        for members, span in zip(pools, spans, strict=True):
+            # Where nothing but the prompt's copies is to be had, any of their tokens will do.
+            if (donor := first[span]) is not None:
+                members = members[bisect_left(members[:, 0], donor) : bisect_right(members[:, 0], donor)]
+            donors.append(tuple((members[0] if len(members) == 1 else tie_break().choice(members)).tolist()))
         return donors
+
+    def _first_other(self, i: int, start: int, priority: Float[np.ndarray, " prompt"]) -> int | None:
+        """Among the prompts from `start` on, that of the highest priority which is no copy of this one."""
+        if self.original[best := start + int(priority.argmax())] != self.original[i]:
+            return best
+        others = self.original[start : start + len(priority)] != self.original[i]
+        return start + int(np.where(others, priority, -1).argmax()) if others.any() else None

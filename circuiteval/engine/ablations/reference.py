@@ -35,10 +35,12 @@ class ReferenceRuns:
         prompt, position = np.array([(i, self.pools.read_at(i, t)) for i, t in members]).T
         pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
         sums = self.zero.float().repeat(1, len(index), 1)
+        by_prompt = np.argsort(prompt, kind="stable")
+        starts = np.searchsorted(prompt[by_prompt], np.arange(len(self.pools.sources) + 1))
         for batch in self.batcher.split([len(source) for source in self.pools.sources]):
             run = self.executor.outputs(self.pools.sources[batch], self.mlps, keep=self.pools.clean)
-            here = (prompt >= batch.start) & (prompt < batch.stop)
-            _accumulate(sums, pool[here], run, run.rows[prompt[here] - batch.start, position[here]], 1)
+            here = by_prompt[starts[batch.start] : starts[batch.stop]]
+            _accumulate(sums, pool[here], run, run.rows[prompt[here] - batch.start, position[here]])
         return index, sums
 
     def means(self, indices: Sequence[int], leave_own_out: bool) -> NodeActivations:
@@ -49,23 +51,22 @@ class ReferenceRuns:
         grid, chosen, counts, own = [], [], [], []
         for p, i in enumerate(indices):
             path = []
-            for pool in self.pools.of(i):
-                members, original = self.pools.members[pool], self.pools.original
-                mine = members[original[members[:, 0]] == original[i], 1] if leave_own_out else []
+            left_out = self.pools.own(i) if leave_own_out else [(0, ())] * self.pools.lengths[i]
+            for pool, (copies, mine) in zip(self.pools.of(i), left_out, strict=True):
                 # What is left out depends on the tokens up to the last position that is left out.
-                key = (pool, len(mine), prefixes[p, max(mine)]) if len(mine) else pool
+                key = (pool, copies, prefixes[p, mine[-1]]) if mine else pool
                 if key not in rows:
-                    own += [(len(rows), p, position) for position in mine]
+                    own += [(len(rows), p, position, copies) for position in mine]
                     rows[key] = len(rows)
                     chosen.append(index[pool])
-                    counts.append(len(members) - len(mine))
+                    counts.append(len(self.pools.members[pool]) - copies * len(mine))
                 path.append(rows[key])
             grid.append(path)
         values = sums[:, upload(np.array(chosen), sums.device)]
         if own:
-            row, prompt, position = np.array(own).T
+            row, prompt, position, times = np.array(own).T
             run = self.executor.outputs([self.pools.sources[i] for i in indices], self.mlps)
-            _accumulate(values, row, run, run.rows[prompt, position], -1)
+            _accumulate(values, row, run, run.rows[prompt, position], -times)
         values /= upload(np.array(counts, dtype=np.float32), sums.device)[:, None]
         common, items = self.pools.common_beginning, self.pools.items
         same = [[common.get(p) == items[i].tokens[: t + 1] for t, p in enumerate(self.pools.of(i))] for i in indices]
@@ -90,7 +91,7 @@ class ReferenceRuns:
         for batch in self.batcher.split([len(tokens) for tokens in sequences]):
             run = self.executor.outputs(sequences[batch], self.mlps, keep=False)
             here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
-            _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]], 1)
+            _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]])
         # A donor that has begun as the prompt has gives it nothing but its own values.
         own = [
             [rows.get(self.pools.items[i].tokens[: t + 1]) == row for t, row in enumerate(path)]
@@ -104,11 +105,17 @@ def _from_the_start(same: list[list[bool]]) -> np.ndarray:
     return np.logical_and.accumulate(padded(same), axis=1)
 
 
-def _accumulate(into: Values, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, sign: int) -> None:
+def _accumulate(
+    into: Values, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, times: np.ndarray | None = None
+) -> None:
     to, source = upload(np.stack([targets, rows]), into.device)
+    factors = None if times is None else upload(times[:, None].astype(np.float32), into.device)
     for layer, values in zip(into, run.values, strict=True):
+        added = values[source].to(into.dtype)
+        if factors is not None:
+            added *= factors
         # Unlike index_add_, this adds in a fixed order on a GPU, so a run repeats exactly.
         if into.is_cuda:
-            layer.index_put_((to,), sign * values[source].to(into.dtype), accumulate=True)
+            layer.index_put_((to,), added, accumulate=True)
         else:
-            layer.index_add_(0, to, values[source].to(into.dtype), alpha=sign)
+            layer.index_add_(0, to, added)

@@ -99,7 +99,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         return ratio(means[:, 0], means.mean(axis=1))
 
     if count:
-        rivals = [(random[:, i], np.delete(random, i, axis=1).mean(axis=1)) for i in range(count) if count > 1]
+        total = random.sum(axis=1)
+        rivals = [(each, (total - each) / (count - 1)) for each in random.T if count > 1]
         paired = Comparison((own, random.mean(axis=1)), sample, rivals)
         gate = findings.compare("E6b.tasks_above_baseline", above_baseline, paired, smooth=False)
         findings.reading = "shared" if gate.verdict == "pass" else "task-specific"

@@ -1,5 +1,6 @@
 """FAITH: faithfulness and completeness."""
 
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -54,10 +55,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) -> pd.DataFrame:
-    templates = np.array([item.prompt.template for item in context.prompts.items], dtype=object)
+    members = defaultdict(list)
+    for i, item in enumerate(context.prompts.items):
+        members[item.prompt.template].append(i)
     rows = []
-    for template in sorted(set(templates)):
-        here = np.flatnonzero(templates == template)
+    for template in sorted(members):
+        here = np.array(members[template])
         means = {name: values[here].mean() for name, values in lds.items()}
         statistic = partial(faithfulness, runs.only(here))
         share = with_interval("faithfulness", statistic, context.sample.only(here), context.seed, context.blocked)

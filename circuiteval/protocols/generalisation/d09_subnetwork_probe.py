@@ -1,7 +1,8 @@
 """D09: subnetwork probe."""
 
+import math
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -31,7 +32,24 @@ COMPANIONS = {
     "D09.z_score": "D09.margin_z",
 }
 
-Hits = tuple[np.ndarray, np.ndarray]  # whether the probe was right: a set's [prompt], and its rivals' [prompt, set]
+
+class Hits(NamedTuple):
+    """Where a set's probe was right, and how its rivals' did. Whole numbers, so that sets which score alike tie."""
+
+    own: np.ndarray  # [prompt]
+    of_rivals: np.ndarray  # [prompt]: how many of theirs were right
+    rivals: int
+    squares: int  # the sum over the rivals of the squared number of their hits
+
+    def for_rival(self, hits: np.ndarray) -> "Hits":
+        """One of the rivals, against the others."""
+        return Hits(hits, self.of_rivals - hits, self.rivals - 1, self.squares - int(hits.sum()) ** 2)
+
+    @property
+    def spread(self) -> float:
+        """The SD of the rivals' accuracies."""
+        deviations = self.rivals * self.squares - int(self.of_rivals.sum()) ** 2
+        return math.sqrt(deviations / (self.rivals * (self.rivals - 1))) / len(self.own)
 
 
 class Settings(Schema):
@@ -51,12 +69,13 @@ def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.
 
 
 def advantage(hits: Hits, resample: Resample) -> np.ndarray:
-    return resample.mean(hits[0]) - resample.mean(hits[1]).mean(axis=1)
+    # A single division, so that rounding can't put a value that meets its threshold below it.
+    return resample.counts @ (hits.rivals * hits.own - hits.of_rivals) / (resample.sizes * hits.rivals)
 
 
 def z_score(hits: Hits, resample: Resample) -> np.ndarray:
     # The sets' SD is held at its observed value: resampling would add the prompts' noise to it a second time.
-    return ratio(advantage(hits, resample), hits[1].mean(axis=0).std(ddof=1))
+    return ratio(advantage(hits, resample), hits.spread)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -98,10 +117,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 def _judge(ids: list[str], hits: np.ndarray, sample: Sample, findings: Findings) -> None:
     """`hits` has a column for the whole model, the circuit, the empty circuit and then each random set."""
     random = hits[:, 3:]
-    whole, own, empty = ((column, random) for column in hits.T[:3])
-    rivals = [(random[:, i], np.delete(random, i, axis=1)) for i in range(random.shape[1])]
+    totals = random.sum(axis=1), random.shape[1], int((random.sum(axis=0) ** 2).sum())
+    whole, own, empty = (Hits(column, *totals) for column in hits.T[:3])
+    rivals = [own.for_rival(column) for column in random.T]
     evidence = Comparison(own, sample, rivals, empty=empty, ceiling=("the whole model", whole))
-    findings.compare(ids[0], lambda hits, resample: resample.mean(hits[0]), evidence)
+    findings.compare(ids[0], lambda hits, resample: resample.mean(hits.own), evidence)
     for metric_id, statistic, least in ((ids[1], advantage, 1), (ids[2], z_score, 2)):
         if len(rivals) < least:
             findings.undefined(metric_id, f"It needs {least} or more random sets. Raise baseline.sets.")

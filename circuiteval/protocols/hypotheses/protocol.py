@@ -74,10 +74,11 @@ def _rank(
     if len(rivals) < least:
         findings.undefined(metric_id, f"p can't reach {settings.alpha:g} below {least} sets. Raise protocol.sets.")
         return
-    matches = [(each, rivals) for each in distances[:2]]
-    matches += [(each, np.delete(rivals, i)) for i, each in enumerate(rivals[: scores.context.baseline.sets])]
-    p_values = [upper_tail(beaten(each, among), len(among), settings.quantile) for each, among in matches]
-    note = f"The circuit does better than {beaten(*matches[0])} of {len(rivals)} random sets."
+    # No set beats itself, so it needn't be taken out of its rivals.
+    wins = [beaten(each, rivals) for each in distances[: 2 + scores.context.baseline.sets]]
+    p_values = [upper_tail(count, len(rivals), settings.quantile) for count in wins[:2]]
+    p_values += [upper_tail(count, len(rivals) - 1, settings.quantile) for count in wins[2:]]
+    note = f"The circuit does better than {wins[0]} of {len(rivals)} random sets."
     _gate(metric_id, p_values, scores, findings, note)
 
 
