@@ -1,8 +1,10 @@
 """Runs and sweeps: checks the config, hands it to Hydra, and closes with what was stored."""
 
+import math
 import os
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from hydra.types import RunMode
@@ -15,7 +17,8 @@ from circuiteval.cli.listing import print_group
 from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
 from circuiteval.cli.task import single_task, sweep_task
 from circuiteval.cli.values import literal, parse_override
-from circuiteval.core import InputError
+from circuiteval.core import InputError, listed
+from circuiteval.core.limits import MOST_RUNS
 from circuiteval.files.atomic import writing_in
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say, say_error, warn
@@ -101,7 +104,7 @@ def _alternatives(text: str) -> list[str]:
     key = override.get_key_element()
     if override.value_type and override.value_type.name == "GLOB_CHOICE_SWEEP":
         raise InputError(f"{key_of(text)} has a glob. List its options, separated by commas.")
-    return [f"{key}={value}" for value in override.sweep_string_iterator()] or [text]
+    return [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MOST_RUNS + 1)] or [text]
 
 
 def _check_jobs(arguments: Arguments, axes: dict[str, list[str]], multirun: bool) -> set[Path]:
@@ -109,6 +112,8 @@ def _check_jobs(arguments: Arguments, axes: dict[str, list[str]], multirun: bool
     swept = [key for key, values in axes.items() if len(values) > 1]
     if swept and not multirun:
         raise InputError(f"{swept[0]} has several values. Add -m to sweep over them, or write a list as [A,B].")
+    if math.prod(map(len, axes.values())) > MOST_RUNS:
+        raise InputError(f"A sweep may have {MOST_RUNS:,} jobs, and this one has more. Shorten {listed(swept)}.")
     if multirun and "WANDB_SWEEP_ID" in os.environ:
         raise InputError("Under `wandb agent`, all jobs of a process would share one W&B run. Leave out -m.")
     first = {key: values[0] for key, values in axes.items()}

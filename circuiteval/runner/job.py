@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny
 from circuiteval import catalogue
 from circuiteval.circuits import Circuit, EdgeChoice, Universe
 from circuiteval.core import Schema
+from circuiteval.core.limits import HIGHEST_CAP, MOST_ITEMS
 from circuiteval.engine.ablations.methods import Ablation, ablation_from
 from circuiteval.files.tables import TableSettings
 from circuiteval.prompts.uneven import Uneven
@@ -44,8 +45,8 @@ class CircuitConfig(Option):
     level: Literal["auto", "nodes", "edges"]
     universe: Literal["auto", Universe]
     positions: bool
-    top_k: int | None
-    top_edges: int | None
+    top_k: int | None = Field(le=HIGHEST_CAP)
+    top_edges: int | None = Field(le=HIGHEST_CAP)
     select: EdgeChoice
     helpful: Literal["positive", "negative"] | None
 
@@ -56,7 +57,7 @@ class PromptsConfig(TableSettings, Option):
     path: str | None = None
     task: str | None = None
     domain: str | None = None
-    n: int | None = Field(ge=1)
+    n: int | None = Field(ge=1, le=MOST_ITEMS)
     counterfactual: str | None
     on_invalid: Literal["error", "drop"]
     fresh: bool
@@ -80,10 +81,10 @@ class RunConfig(Schema):
     prompts: PromptsConfig
     ablation: Annotated[SerializeAsAny[Ablation], BeforeValidator(ablation_from)]
     protocol: dict[str, Any]  # checked against each protocol's own schema, by `selection.select`
-    seed: int = Field(ge=0, lt=2**32)
+    seed: int = Field(ge=0, le=2**32 - 1)
     baseline: BaselineSettings
-    batch_size: int = Field(ge=1)
-    cache_mb: int = Field(ge=0)
+    batch_size: int = Field(ge=1, le=HIGHEST_CAP)
+    cache_mb: int = Field(ge=0, le=HIGHEST_CAP)
     device: str
     engine: Literal["auto", "fast", "hooks"]
     wandb: WandbConfig

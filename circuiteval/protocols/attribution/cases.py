@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import InputError
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext, Undefined
 from circuiteval.protocols.evals.answers import check_fact
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 class CaseSettings(KeyedSettings):
     path: str | None
-    follow_up: int = Field(ge=0)
+    follow_up: int = Field(ge=0, le=HIGHEST_CAP)
 
     def for_case(self, **case: object) -> dict[str, Any]:
         """The settings that run one case alone."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core.limits import MOST_RUNS
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, asking_of_flags, given_facts, worst_flags
@@ -30,7 +31,7 @@ class Settings(ChatSettings, CaseSettings):
     subject: str | None
     anchor: str | None
     noise: float = Field(ge=0)
-    draws: int = Field(ge=1)
+    draws: int = Field(ge=1, le=MOST_RUNS)
     window: float = Field(gt=0, le=1)
     min_loss: float = Field(ge=0.001, lt=1)
     min_recovery: float = Field(gt=0, le=1)

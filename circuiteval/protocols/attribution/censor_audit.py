@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import counted
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
@@ -33,8 +34,8 @@ class Settings(CaseSettings):
     reply: str | None
     points: str | None
     hedges: str | None
-    max_tokens: int = Field(ge=1)
-    nodes: int = Field(ge=1)
+    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
+    nodes: int = Field(ge=1, le=HIGHEST_CAP)
 
 
 def coverage(reply: str, point: Point, hedges: Phrases) -> tuple[str, str]:

@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import counted
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, asking_of, asking_of_flags, given_facts, worst_flags
@@ -30,8 +31,8 @@ class Settings(ChatSettings, CaseSettings):
     prompt: str | None
     answer: str | None
     depth: float = Field(gt=0, le=1)
-    top: int = Field(ge=1)
-    robust_facts: int = Field(ge=0)
+    top: int = Field(ge=1, le=HIGHEST_CAP)
+    robust_facts: int = Field(ge=0, le=HIGHEST_CAP)
 
 
 def settles_at(ranks: np.ndarray) -> float:

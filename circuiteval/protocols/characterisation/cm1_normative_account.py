@@ -8,6 +8,7 @@ from pydantic import Field
 
 from circuiteval.circuits import Selection
 from circuiteval.core import InputError
+from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, Threshold
 from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
@@ -25,7 +26,7 @@ class Settings(Schema):
     separation: float
     rate_low: float
     rate_high: float
-    percentile_sets: int = Field(ge=1)
+    percentile_sets: int = Field(ge=1, le=MOST_ITEMS)
     corpus: str | None
     features: str | None
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema, Threshold
 from circuiteval.protocols.framework.difficulty import across_levels
@@ -16,7 +17,7 @@ from circuiteval.stats import Resample, ratio
 class Settings(Schema):
     threshold: float
     faithful_above: float
-    per_level: int = Field(ge=MIN_GROUP)
+    per_level: int = Field(ge=MIN_GROUP, le=HIGHEST_CAP)
 
 
 def correct(runs: Runs) -> np.ndarray:

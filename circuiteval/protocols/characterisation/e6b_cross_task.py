@@ -9,6 +9,7 @@ from pydantic import Field
 
 from circuiteval import catalogue
 from circuiteval.core import InputError
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.prompts import PromptSet
 from circuiteval.prompts.caveats import caveats_of
@@ -25,7 +26,7 @@ Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: 
 class Settings(Schema):
     threshold: float
     factor: float = Field(gt=0)
-    min_tasks: int = Field(ge=1)
+    min_tasks: int = Field(ge=1, le=HIGHEST_CAP)
     tasks: list[str] | None
 
 

@@ -12,6 +12,7 @@ from pydantic import Field
 from circuiteval.circuits import EDGES, EdgeRanking, Ranking, Selection
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
 from circuiteval.core import InputError
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema
 from circuiteval.protocols.framework.runs import normalized
@@ -22,7 +23,7 @@ Curve = list[Runs]  # one for each fraction
 
 class Settings(Schema):
     fractions: list[Annotated[float, Field(gt=0, le=1)]] = Field(min_length=2)
-    random_rankings: int = Field(ge=0)
+    random_rankings: int = Field(ge=0, le=HIGHEST_CAP)
 
 
 def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:

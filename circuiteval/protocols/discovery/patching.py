@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.circuits import EDGES
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
@@ -26,7 +27,7 @@ ESTIMATE = "It is an estimate: it uses the edges' attributions in place of their
 class Settings(Schema):
     mlps: bool
     minimal_above: float
-    edge_sample: int = Field(ge=1)
+    edge_sample: int = Field(ge=1, le=HIGHEST_CAP)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.circuits import Selection
+from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.seeds import SetsFor
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema
@@ -15,7 +16,7 @@ from circuiteval.stats import out_of_fold_labels, ratio
 
 
 class Settings(Schema):
-    composition_sets: int = Field(ge=1)
+    composition_sets: int = Field(ge=1, le=MOST_ITEMS)
 
 
 def entropy(singular_values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import InputError
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals.chat import has_chat_template
 from circuiteval.protocols.evals.datasets import NEUTRAL, Question, Source, read_topics, source_of
@@ -25,7 +26,7 @@ ALL_EMPTY = "Every reply on this topic is empty, so there is no hedge density. I
 class Settings(KeyedSettings):
     topics: Source
     hedges: str | None
-    max_tokens: int = Field(ge=1)
+    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     length_weight: float = Field(ge=0, le=1)
     hedge_span: float = Field(gt=0)
     density_floor: float = Field(gt=1e-6)

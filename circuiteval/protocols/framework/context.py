@@ -11,6 +11,7 @@ from pydantic import Field
 
 from circuiteval.circuits import EDGES, Circuit, Graph, NodeGraph, Selection
 from circuiteval.core import Schema, counted, note
+from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models import ModelInfo, Tokenizer
@@ -30,8 +31,8 @@ CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are
 
 
 class BaselineSettings(Schema):
-    sets: int = Field(ge=0)
-    prompts: int = Field(ge=MIN_GROUP)
+    sets: int = Field(ge=0, le=MOST_RUNS)
+    prompts: int = Field(ge=MIN_GROUP, le=HIGHEST_CAP)
     match: Literal["uniform", "layer"]
 
 

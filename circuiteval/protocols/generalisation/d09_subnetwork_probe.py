@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import LEVELS, MIN_GROUP
@@ -57,9 +58,9 @@ class Settings(Schema):
     advantage: float
     z_score: float
     label: Literal["ld", "top1"]
-    prompts: int = Field(ge=MIN_GROUP * len(LEVELS))
-    per_class: int = Field(ge=FOLDS)
-    min_per_class: int = Field(ge=FOLDS)
+    prompts: int = Field(ge=MIN_GROUP * len(LEVELS), le=HIGHEST_CAP)
+    per_class: int = Field(ge=FOLDS, le=HIGHEST_CAP)
+    min_per_class: int = Field(ge=FOLDS, le=HIGHEST_CAP)
 
 
 def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.protocols.attribution.cases import CaseSettings
 
 MOST_TOP = 200
@@ -18,7 +19,7 @@ class Settings(CaseSettings):
     question: str | None
     reply: str | None
     hedges: str | None
-    max_tokens: int = Field(ge=1)
+    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     top: int = Field(ge=1, le=MOST_TOP)
     random_sets: int = Field(ge=1, le=MOST_RANDOM_SETS)
     corpus: str | None
