@@ -42,9 +42,9 @@ device: auto
 batch_size: 64
 cache_mb: 1024
 
-wandb:
-  mode: auto  # auto: WANDB_MODE if it is set, else online if you are logged in, else offline
-  project: circuiteval
+wandb:  # auto and null leave the choice to W&B's own settings, such as `wandb offline` and WANDB_PROJECT
+  mode: auto  # where they make none: online if you are logged in, else offline
+  project: null  # where they name none: circuiteval
   entity: null
 
 strict: false

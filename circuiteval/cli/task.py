@@ -67,7 +67,7 @@ def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
 def _executed(job: Job, folder: Path, earlier: list[Path]) -> Run:
     if is_requeued(folder, job.sweep):
         job.config = job.config.model_copy(update={"resume": True})
-    with tracked(folder) as track, progress_display() as progress:
+    with tracked(folder, launch_folder(HydraConfig.get())) as track, progress_display() as progress:
         run = Run(job, folder, progress, earlier, track)
         run.execute()
     return run

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from circuiteval.reporting.console import warn
-from circuiteval.reporting.tracking.job import log_job
+from circuiteval.reporting.tracking.job import JobRun, wants_a_run
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
@@ -18,13 +18,31 @@ def publish(result: Result, folder: Path) -> None:
 
 
 @contextmanager
-def tracked(folder: Path | None) -> Iterator[Callable[[Result], None]]:
-    """W&B's side of one job. What it yields is called with the result each time that it has been stored."""
-    seen: list[Result] = []
-    yield seen.append
-    if folder and seen and (seen[-1].protocols or seen[-1].status == "error"):
-        with _only_a_warning("Nothing was logged to W&B"):
-            log_job(seen[-1], folder)
+def tracked(folder: Path | None, launched_in: Path | None = None) -> Iterator[Callable[[Result], None]]:
+    """W&B's side of one job. What it yields is called with the result each time that it has been stored.
+
+    W&B's own settings are those of the directory `launched_in`, which is by default the working directory.
+    """
+    run: JobRun | None = None
+    tried = False
+
+    def track(result: Result) -> None:
+        nonlocal run, tried
+        with _only_a_warning("This wasn't logged to W&B"):
+            if folder and not tried and wants_a_run(result):
+                tried = True
+                run = JobRun(result, folder, launched_in or Path.cwd())
+            if run:
+                run.log(result)
+
+    interrupted = True
+    try:
+        yield track
+        interrupted = False
+    finally:
+        if run:
+            with _only_a_warning("The W&B run wasn't closed"):
+                run.close(interrupted)
 
 
 def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> None:

@@ -71,7 +71,7 @@ class PromptsConfig(TableSettings, Option):
 
 class WandbConfig(Schema):
     mode: Literal["auto", "online", "offline", "disabled"]
-    project: str
+    project: str | None
     entity: str | None
 
 

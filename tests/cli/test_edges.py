@@ -10,10 +10,10 @@ from circuiteval import InputError, evaluate, load_result
 from circuiteval.circuits import EdgeGraph
 from circuiteval.reporting.methods import methods_of
 from circuiteval.reporting.publish import publish
-from circuiteval.reporting.tracking.offline import write_run
+from circuiteval.reporting.tracking.contents import Steps
 from tests import command_line, tiny
 from tests.command_line import run
-from tests.reporting.helpers import logged_table, page_text, read_back, run_files
+from tests.reporting.helpers import page_text
 
 EDGES = [
     "input->L0H1",
@@ -88,10 +88,9 @@ def test_the_views_describe_edges(whole, tmp_path):
     publish(stored, whole.folder)
     assert "couldn't be made" not in page_text(whole.folder)
     assert "&lt;b&gt;first" in (whole.folder / "figures" / "circuit.svg").read_text()
-    write_run(stored, tmp_path)
-    (file,) = run_files(tmp_path)
-    assert read_back(file)["summary"]["universe"] == "edges"
-    assert [row["edge"] for row in logged_table(file, "tables/circuit/edges")] == whole.provenance["circuit_edges"]
+    step = Steps().next(stored, last=True)
+    assert step.values["universe"] == "edges"
+    assert [row[0] for row in step.tables["tables/circuit/edges"][1]] == whole.provenance["circuit_edges"]
 
 
 def test_d01_reads_stored_edge_results(whole, setup):

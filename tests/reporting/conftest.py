@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 import torch
 
-from circuiteval.reporting.tracking import job, sync
+from circuiteval.reporting.tracking import job, process
 from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE
 from tests.reporting.standin import KEY, StandIn
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, tmp_path):
     """A stand-in for W&B's server, to which the user is logged in."""
+    monkeypatch.chdir(tmp_path)  # away from a `wandb offline` of the developer's
     with StandIn() as standin:
         monkeypatch.setenv("WANDB_BASE_URL", standin.url)
         monkeypatch.setenv("WANDB_API_KEY", KEY)
@@ -24,8 +25,8 @@ def server(monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(sync, "PATIENCE", 2.5)
-    monkeypatch.setattr(sync, "SECONDS_PER_FILE", 0)
+    monkeypatch.setattr(process, "PATIENCE", 1.0)
+    monkeypatch.setattr(process, "SECONDS_PER_TABLE", 0)
 
 
 @pytest.fixture(scope="session")

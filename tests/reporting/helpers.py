@@ -8,6 +8,7 @@ from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
+from circuiteval.reporting.publish import tracked
 from circuiteval.results.metric import verdict_of
 from circuiteval.results.record import ProtocolInfo
 from circuiteval.results.store import load_result, save_result
@@ -78,6 +79,14 @@ def saved_sweep(folder, jobs=None):
 def page_text(folder):
     body = (folder / "report.html").read_text(encoding="utf-8").partition("<body>")[2]
     return " ".join(unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def logged(result, folder, mode="auto", **settings):
+    """Stores a finished result, and gives it to W&B as a job does."""
+    result.config["wandb"] = {"mode": mode, "project": None, "entity": None, **settings}
+    with tracked(saved(result, folder)) as track:
+        track(result)
+    return result
 
 
 def run_files(folder):

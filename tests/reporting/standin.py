@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,12 +11,14 @@ ENTITY, KEY, TOKEN = "lab", "k" * 40, "view-only-token"
 
 
 class StandIn(ThreadingHTTPServer):
-    """`failing` names the operations that get a 500, and `hanging` those that get no answer. "*" is all."""
+    """`failing` names the operations that get the status `failure`, and `hanging` those with no answer. "*" is all."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.failing, self.hanging = set(), set()
+        self.failure = 500
+        self.connections = 0
         self.requests = []  # (operation, variables)
         self.files = {}
         self.sweep, self.commands = "", []  # for an agent: the sweep's YAML, and the jobs to hand out
@@ -27,19 +30,32 @@ class StandIn(ThreadingHTTPServer):
 
     def __exit__(self, *_):
         self.closing.set()
+        self.refuse()
+
+    def refuse(self):
+        """From now on, every connection is refused."""
         self.shutdown()
         self.server_close()
 
+    def hang(self):
+        """From now on, every request is accepted and never answered."""
+        self.hanging.add("*")
+
+    def process_request(self, request, client_address):
+        self.connections += 1
+        super().process_request(request, client_address)
+
     def handle_error(self, request, client_address):
-        """A client that gives up on a hanging request breaks its pipe."""
-        if not self.hanging:
+        """A client that gives up, or is stopped, breaks off its request."""
+        if not isinstance(sys.exception(), ConnectionError | EOFError | json.JSONDecodeError):
             super().handle_error(request, client_address)
 
     def sent(self, operation):
         return [variables for name, variables in self.requests if name == operation]
 
     def answer(self, operation, given):
-        project = {"id": "p1", "name": given.get("project") or "circuiteval", "entity": {"id": "e1", "name": ENTITY}}
+        entity = {"id": "e1", "name": given.get("entity") or ENTITY}
+        project = {"id": "p1", "name": given.get("project") or "circuiteval", "entity": entity}
         if operation in ("Viewer", "GetViewer", "GetDefaultEntity"):
             return {"viewer": {"id": "u1", "entity": ENTITY, "username": ENTITY, "teams": {"edges": []}}}
         if operation == "ServerFeaturesQuery":
@@ -50,6 +66,8 @@ class StandIn(ThreadingHTTPServer):
         if operation == "CreateRunFiles":
             files = [{"name": name, "uploadUrl": f"{self.url}/{given['run']}/{name}"} for name in given["files"]]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+        if operation == "ArtifactType":
+            return {"project": {"artifact": None}}
         if operation == "CreateArtifact":
             artifact = {"id": "a1", "state": "PENDING", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
@@ -110,7 +128,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
         fails = self.server.failing & {"*", operation}
         data = json.dumps({"errors": [{"message": "Internal error"}]} if fails else answer()).encode()
-        self.send_response(500 if fails else 200)
+        self.send_response(self.server.failure if fails else 200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()

@@ -1,55 +1,69 @@
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from circuiteval.reporting.publish import publish
-from circuiteval.reporting.tracking.client import mode_of
-from circuiteval.reporting.tracking.offline import write_run
+from circuiteval.reporting.tracking.note import read_note
+from circuiteval.reporting.tracking.worker import chosen_mode
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
-from tests.reporting.helpers import HOSTILE, logged_table, page_text, read_back, run_files, stored
+from tests.reporting.helpers import HOSTILE, job, logged, logged_table, page_text, read_back, run_files, saved, stored
 
 
-def test_a_sweep_leaves_six_offline_runs_in_one_group(tiny_model, tmp_path, capfd, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def write_settings(folder, lines):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "settings").write_text(f"[default]\n{lines}\n")
+
+
+def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_model, tmp_path, capfd, monkeypatch):
+    subprocess.run([sys.executable, "-m", "wandb", "offline"], check=True, capture_output=True)
     monkeypatch.setenv("WANDB_RUN_ID", "shared")
     setup, folder = [*command_line.setup(tiny_model, tmp_path), "wandb.mode=auto"], tmp_path / "sweep"
-    swept = ["-m", "+protocol=c20,faith", "ablation=mean,zero,resample"]
+    prompts = [replace(prompt, template=f"frame {i % 6}") for i, prompt in enumerate(tiny.solved_prompts())]
+    command_line.write_prompts(tmp_path / "prompts.jsonl", prompts)
+    swept = ["-m", "+protocol=faith", "ablation=mean,zero", "hydra.job.chdir=true"]
     assert command_line.run(*swept, *setup, f"hydra.sweep.dir={folder}") == 0
     printed = capfd.readouterr()
     assert "wandb:" not in printed.out + printed.err
     assert "Warning" not in printed.err
+    for directory in (tmp_path, folder):
+        monkeypatch.chdir(directory)
+        assert command_line.run("report", folder, "--wandb") == 2
+        assert f"W&B is offline in {tmp_path}, so nothing was uploaded" in capfd.readouterr().err
+    assert server.connections == 0
 
     files = run_files(tmp_path)
-    assert [file.relative_to(folder).parts[0] for file in files] == list("012345")
-    assert len({file.name for file in files}) == 6
-    assert len(list(folder.rglob("report.html"))) == 7
+    assert [file.relative_to(folder).parts[0] for file in files] == ["0", "1"]
+    assert files[0].name != files[1].name
+    assert len(list(folder.rglob("report.html"))) == 3
     assert "Verdicts by ablation" in page_text(folder)
-    result, run = load_result(folder / "4"), read_back(files[4])
+    result, run = load_result(folder / "1"), read_back(files[1])
     assert all(result.provenance["sweep"].encode() in file.read_bytes() for file in files)
-    gate = result.metric("FAITH.faithfulness")
-    assert run["config"]["ablation"] == "zero"
-    assert run["summary"]["FAITH/faithfulness"] == gate.value
-    assert run["summary"]["FAITH/faithfulness/ci_low"] == gate.ci[0]
-    assert run["summary"]["verdict/faith"] == result.verdicts["faith"]
-    logged = logged_table(files[4], "tables/faith/prompts")
-    assert [row["ld_circuit"] for row in logged] == result.tables["faith.prompts"]["ld_circuit"].tolist()
-
-
-def test_both_intervals_the_controls_and_the_claims_are_logged(tiny_model, tmp_path):
-    setup = command_line.setup(tiny_model, tmp_path)
-    prompts = [replace(prompt, template=f"frame {i % 6}") for i, prompt in enumerate(tiny.solved_prompts())]
-    command_line.write_prompts(tmp_path / "prompts.jsonl", prompts)
-    assert command_line.run("+protocol=faith", *setup, "wandb.mode=offline", f"hydra.run.dir={tmp_path / 'out'}") == 0
-    result, summary = load_result(tmp_path / "out"), read_back(*run_files(tmp_path))["summary"]
-    gate = result.metric("FAITH.faithfulness")
+    gate, summary = result.metric("FAITH.faithfulness"), run["summary"]
+    assert (run["config"]["ablation"], run["config"]["provenance"]["device"]) == ("zero", "cpu")
+    assert (summary["FAITH/faithfulness"], summary["FAITH/faithfulness/ci_low"]) == (gate.value, gate.ci[0])
     assert tuple(summary[f"FAITH/faithfulness/ci_templates_{end}"] for end in ("low", "high")) == gate.ci_templates
     assert summary["FAITH/faithfulness/informative"] is gate.informative
+    assert (summary["verdict/faith"], summary["status"]) == (result.verdicts["faith"], "ok")
     assert [summary[f"claim/{claim.name}"] for claim in result.claims] == [claim.outcome for claim in result.claims]
     assert len(result.claims) == 4
+    rows = logged_table(files[1], "tables/faith/prompts")
+    assert [row["ld_circuit"] for row in rows] == result.tables["faith.prompts"]["ld_circuit"].tolist()
+
+
+def test_a_sweep_from_python_doesnt_put_its_jobs_into_an_agents_one_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "s1")
+    monkeypatch.setenv("WANDB_RUN_ID", "agents")
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path / "scratch"))
+    result = logged(job("mean", 0.9), tmp_path / "out", "offline")
+    (file,) = run_files(tmp_path / "scratch")
+    identity = read_note(result, tmp_path / "out").identity
+    assert file.stem == f"run-{identity['run_id']}" != "run-agents"
+    assert "sweep_id" not in identity
 
 
 def test_hostile_text_reaches_wandb_as_it_is(hostile_run):
@@ -58,60 +72,66 @@ def test_hostile_text_reaches_wandb_as_it_is(hostile_run):
     assert {row["template"] for row in logged_table(file, "tables/c20/prompts")} == set(HOSTILE)
 
 
-def test_an_undefined_metric_is_logged_without_a_number_and_nothing_is_staged_elsewhere(tmp_path, monkeypatch):
-    monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "elsewhere"))
+def test_without_a_login_the_run_is_kept_whole_and_undefined_values_stay_so(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("WANDB_DATA_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     result = stored()
     result.metrics[0] = replace(result.metrics[0], value=None, ci=None, verdict="undefined", note="No task.")
     result.tables["faith.prompts"].loc[0, "faithfulness"] = np.nan
-    file = write_run(result, tmp_path).file
+    result.tables["faith.long"] = pd.DataFrame({"row": range(10_001)})
+    logged(result, tmp_path, "online")
+    assert "You aren't logged in to W&B. Run `wandb login`" in capsys.readouterr().err
+    (file,) = run_files(tmp_path)
     summary = read_back(file)["summary"]
     assert "FAITH/faithfulness" not in summary
     assert summary["FAITH/faithfulness/verdict"] == "undefined"
     assert logged_table(file, "tables/metrics")[0]["value"] is None
     assert logged_table(file, "tables/faith/prompts")[0]["faithfulness"] is None
-    assert not (tmp_path / "elsewhere").exists()
-    assert os.environ["WANDB_DATA_DIR"] == str(tmp_path / "elsewhere")
-
-
-def test_a_long_table_keeps_all_its_rows(tmp_path):
-    result = replace(stored("faith"), tables={"faith.long": pd.DataFrame({"row": range(10_001)})})
-    assert len(logged_table(write_run(result, tmp_path).file, "tables/faith/long")) == 10_001
+    assert len(logged_table(file, "tables/faith/long")) == 10_001
+    assert not (tmp_path / "home").exists()
+    assert "WANDB_DATA_DIR" not in os.environ
 
 
 @pytest.mark.parametrize(
-    ("configured", "environment", "mode"),
+    ("variables", "files", "mode"),
     [
-        ("auto", {}, "offline"),
-        ("auto", {"WANDB_API_KEY": "k" * 40}, "online"),
-        ("auto", {"WANDB_API_KEY": "k" * 40, "WANDB_MODE": "offline"}, "offline"),
-        ("auto", {"WANDB_MODE": "disabled"}, "disabled"),
-        ("offline", {"WANDB_MODE": "online"}, "offline"),
+        ({}, {}, None),
+        ({"WANDB_MODE": "dryrun"}, {}, "offline"),
+        ({"WANDB_MODE": "online"}, {"wandb": "mode = offline"}, "online"),
+        ({}, {"config": "mode = offline"}, "offline"),
+        ({}, {"config": "mode = disabled", "wandb": "mode = online"}, "online"),
+        ({}, {"wandb": "mode = offline\nproject = not/valid"}, "offline"),
+        ({"WANDB_DIR": "scratch"}, {"scratch/wandb": "mode = offline"}, "offline"),
+        ({"WANDB_DIR": "scratch"}, {"scratch/wandb": "mode = online", "wandb": "mode = offline"}, "offline"),
     ],
 )
-def test_the_mode(monkeypatch, configured, environment, mode):
-    for name, value in environment.items():
+def test_the_mode_that_the_user_gave_wandb(tmp_path, monkeypatch, variables, files, mode):
+    for name, value in {"WANDB_CONFIG_DIR": str(tmp_path / "config"), **variables}.items():
         monkeypatch.setenv(name, value)
-    assert mode_of(configured) == mode
+    for folder, lines in files.items():
+        write_settings(tmp_path / folder, lines)
+    assert chosen_mode(tmp_path) == mode
 
 
-@pytest.mark.parametrize(
-    ("settings", "variable", "runs", "said"),
-    [
-        ({"mode": "disabled"}, "", 0, ""),
-        ({"mode": "online"}, "", 1, "You aren't logged in to W&B. Run `wandb login`"),
-        ({"mode": "auto"}, "ofline", 0, "WANDB_MODE is 'ofline'"),
-        ({"mode": "offline", "project": "a/b"}, "", 0, "Nothing was logged to W&B"),
-    ],
-)
-def test_whatever_keeps_a_run_from_wandb_costs_at_most_a_warning(
-    tmp_path, capsys, monkeypatch, settings, variable, runs, said
-):
-    if variable:
-        monkeypatch.setenv("WANDB_MODE", variable)
-    result = stored("faith")
-    result.config["wandb"] |= settings
-    publish(result, tmp_path)
+@pytest.mark.parametrize(("in_file", "said"), [("disabled", ""), ("ofline", "is 'ofline'. Run `wandb online`")])
+def test_disabled_or_a_mistyped_mode_leaves_no_run_and_sends_nothing(server, tmp_path, capsys, in_file, said):
+    write_settings(tmp_path / "wandb", f"mode = {in_file}")
+    logged(job("mean", 0.9), tmp_path / "out")
     warned = capsys.readouterr().err
     assert (said in warned, bool(warned)) == (True, bool(said))
-    assert len(run_files(tmp_path)) == runs
-    assert (tmp_path / "report.html").is_file()
+    assert not (tmp_path / "out" / "wandb").exists()
+    assert command_line.run("report", tmp_path / "out", "--wandb") == 2
+    assert server.connections == 0
+
+
+def test_the_releases_note_names_the_run_of_its_own_result_only(tmp_path):
+    result = job("mean", 0.9)
+    file = saved(result, tmp_path) / "wandb/offline-run-20260101_000000-old/run-old.wandb"
+    file.parent.mkdir(parents=True)
+    file.write_text(f"created {result.provenance['created']}")
+    file.with_suffix(".wandb.synced").touch()
+    (tmp_path / "wandb/run_file.txt").write_text(f"/moved/from/{file.relative_to(tmp_path)}")
+    note = read_note(result, tmp_path)
+    assert (note.identity, note.uploaded(tmp_path)) == ({"run_id": "old"}, True)
+    result.provenance["created"] = "2030-01-01T00:00:00+00:00"
+    assert not read_note(result, tmp_path).uploaded(tmp_path)

@@ -1,1 +1,1 @@
-"""Weights & Biases. A run is always written offline first and uploaded after, so an outage loses nothing."""
+"""Weights & Biases. A run there is a view of the stored result, and can be sent again from it at any time."""

@@ -1,16 +1,11 @@
-"""Using W&B's library without its chatter, its prompts or its global state."""
+"""W&B's library in this process, without its chatter or its prompts. Only `report` may use it: it ends the session."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, get_args
+from typing import Any
 from unittest.mock import patch
 
-from circuiteval.core import InputError
-
-Mode = Literal["online", "offline", "disabled"]
-OTHER_NAMES: dict[str, Mode] = {"run": "online", "shared": "online", "dryrun": "offline"}  # W&B's own
-MODES = {mode: mode for mode in get_args(Mode)} | OTHER_NAMES
 # Names the background process of a parent such as `wandb agent`, which has its own settings and outlives a deadline.
 SHARED_SERVICE = "WANDB_SERVICE"
 LOG_IN = "Run `wandb login`, or set WANDB_API_KEY."
@@ -21,11 +16,11 @@ class WandbFailure(Exception):
 
 
 @contextmanager
-def library(**environment: str) -> Iterator[Any]:
+def library() -> Iterator[Any]:
     """The wandb module. It reads its environment once, so it is set up afresh for each use."""
     import wandb
 
-    with patch.dict(os.environ, {"WANDB_SILENT": "true", **environment}):
+    with patch.dict(os.environ, {"WANDB_SILENT": "true", "WANDB_MODE": "online"}):
         os.environ.pop(SHARED_SERVICE, None)
         try:
             yield wandb
@@ -35,16 +30,5 @@ def library(**environment: str) -> Iterator[Any]:
 
 def logged_in() -> bool:
     """Whether there is a key. It asks neither the user nor the server."""
-    with library(WANDB_MODE="online") as wandb:
+    with library() as wandb:
         return bool(wandb.login(prompt=False, verify=False))
-
-
-def mode_of(configured: str) -> Mode:
-    if configured != "auto":
-        return MODES[configured]
-    given = os.environ.get("WANDB_MODE")
-    if not given:
-        return "online" if logged_in() else "offline"
-    if given not in MODES:
-        raise InputError(f"WANDB_MODE is {given!r}. Set it to online, offline or disabled.")
-    return MODES[given]

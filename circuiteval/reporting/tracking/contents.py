@@ -1,17 +1,67 @@
 """What a W&B run holds, as plain values. W&B reads a dot in a key as nesting, so keys have slashes."""
 
+import secrets
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from circuiteval.results import Result, scope_of
 
+DEFAULT_PROJECT = "circuiteval"
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
 EDGE_COLUMNS = {"circuit_edges": "edge", "circuit_scores": "score"}  # too long for a config, so they make a table
 BESIDE_VALUE = (
     *("ci_low", "ci_high", "ci_templates_low", "ci_templates_high", "threshold", "verdict", "borderline"),
     *("informative", "why_uninformative", "random_mean", "random_sd", "random_p", "random_pass_rate"),
 )
+
+
+@dataclass(frozen=True)
+class Step:
+    config: dict[str, Any]
+    values: dict[str, Any]
+    tables: dict[str, tuple[list[str], list[list[Any]]]]  # their columns and rows
+
+
+class Steps:
+    """Tells a growing result as a run's steps, each with only what is new."""
+
+    def __init__(self) -> None:
+        self.taken: list[Step] = []
+        self._config: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}
+        self._tables: set[str] = set()
+
+    def next(self, result: Result, last: bool = False) -> Step:
+        """What is about the whole result waits for the last step: a later protocol may overturn a claim."""
+        config, values, tables = config_of(result), summary_of(result), result.tables
+        if last:
+            values, tables = values | conclusions_of(result), whole_tables_of(result) | tables
+        new_tables = {
+            f"tables/{key_of(name)}": (list(table.columns), rows_of(table))
+            for name, table in tables.items()
+            if len(table) and name not in self._tables
+        }
+        self.taken.append(Step(_changed(self._config, config), _changed(self._values, values), new_tables))
+        self._config, self._values, self._tables = config, values, set(tables)
+        return self.taken[-1]
+
+
+def given_settings(result: Result) -> dict[str, Any]:
+    """W&B's settings that the job's config sets."""
+    return {key: value for key in ("project", "entity") if (value := result.config["wandb"][key])}
+
+
+def default_settings(result: Result) -> dict[str, Any]:
+    """W&B's settings for a new run, where the user has set none."""
+    return {
+        "run_id": secrets.token_hex(5),
+        "project": DEFAULT_PROJECT,
+        "run_group": result.provenance.get("sweep"),
+        "run_job_type": result.choices.get("protocol"),
+        "run_name": name_of(result),
+    }
 
 
 def key_of(name: str) -> str:
@@ -36,8 +86,6 @@ def summary_of(result: Result) -> dict[str, Any]:
     summary: dict[str, Any] = {"status": result.status, "error": result.error}
     summary |= {"universe": result.universe, "scope": " ".join(scope_of(result)) or None}
     summary |= {f"verdict/{name}": verdict for name, verdict in result.verdicts.items()}
-    summary |= {f"pattern/{pattern.name}": pattern.outcome for pattern in result.patterns}
-    summary |= {f"claim/{claim.name}": claim.outcome for claim in result.claims}
     for metric, row in zip(result.metrics, result.to_frame().to_dict("records"), strict=True):
         key = key_of(metric.id)
         summary[key] = metric.value
@@ -46,20 +94,29 @@ def summary_of(result: Result) -> dict[str, Any]:
     return {key: value for key, value in summary.items() if not pd.isna(value)}
 
 
-def tables_of(result: Result) -> dict[str, pd.DataFrame]:
+def conclusions_of(result: Result) -> dict[str, str]:
+    patterns = {f"pattern/{pattern.name}": pattern.outcome for pattern in result.patterns}
+    return {**patterns, **{f"claim/{claim.name}": claim.outcome for claim in result.claims}}
+
+
+def whole_tables_of(result: Result) -> dict[str, pd.DataFrame]:
+    """The tables that belong to no one protocol."""
     caveats = pd.DataFrame([(each.protocol, each.text) for each in result.caveats], columns=["protocol", "caveat"])
     flagged = [(name, str(flag)) for name, info in result.protocols.items() for flag in info.flagged]
     flags = pd.DataFrame(flagged, columns=["protocol", "flag"])
     edges = pd.DataFrame(
         {name: result.provenance[key] for key, name in EDGE_COLUMNS.items() if result.provenance.get(key)}
     )
-    tables = {"metrics": result.to_frame(), "caveats": caveats, "flags": flags, "circuit.edges": edges, **result.tables}
-    return {f"tables/{key_of(name)}": table for name, table in tables.items() if len(table)}
+    return {"metrics": result.to_frame(), "caveats": caveats, "flags": flags, "circuit.edges": edges}
 
 
 def rows_of(table: pd.DataFrame) -> list[list[Any]]:
     """A column has one type in W&B, and only None may stand for a missing value."""
     return table.astype(object).where(table.notna(), None).to_numpy().tolist()
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in now.items() if key not in before or before[key] != value}
 
 
 def _without_dots(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`report --wandb`: uploads stored results, and builds a W&B Report of them."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +9,9 @@ from circuiteval.core import InputError, counted
 from circuiteval.reporting import sweep_view
 from circuiteval.reporting.console import say
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, library, logged_in
-from circuiteval.reporting.tracking.offline import OfflineRun, uploadable_run
-from circuiteval.reporting.tracking.sync import sync, sync_command
-from circuiteval.results import Result
+from circuiteval.reporting.tracking.note import read_note
+from circuiteval.reporting.tracking.upload import StoredJob, upload
+from circuiteval.reporting.tracking.worker import chosen_mode
 from circuiteval.results.sweep import Sweep
 
 LONGEST_TITLE = 128
@@ -18,43 +19,61 @@ LONGEST_TITLE = 128
 
 def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, share: bool) -> None:
     """`page` is the HTML report, which stands in wherever W&B can't be used."""
+    jobs = [
+        StoredJob(job, job.folder, read_note(job, job.folder)) for job in sweep.results if job.config and job.folder
+    ]
+    if not jobs:
+        raise InputError(f"No job here got as far as a run, so there is nothing for W&B. {page} says why.")
+    for directory in sorted({os.getcwd(), *(job.note.launched_in for job in jobs if job.note.launched_in)}):
+        _check_online(Path(directory), page)
     if not logged_in():
         raise InputError(f"You aren't logged in to W&B. {LOG_IN} {page} has the same evidence, and needs no account.")
-    jobs = [result for result in sweep.results if result.config]
-    entity, project = _home(jobs)
-    runs = [uploadable_run(job, job.folder) for job in jobs if job.folder]
-    if waiting := [run for run in runs if not run.marker.exists()]:
-        say(f"Uploading {counted(len(waiting), 'offline run')} to W&B.")
+    _home(jobs)
+    if waiting := [job for job in jobs if not job.note.uploaded(job.folder)]:
+        say(f"Uploading {counted(len(waiting), 'run')} to W&B.")
         try:
-            sync(waiting)
+            upload(waiting)
         except WandbFailure as failure:
-            left = [run for run in waiting if not run.marker.exists()]
-            raise WandbFailure(f"{failure} Nothing is lost. Upload with: {sync_command(left)}") from None
+            raise WandbFailure(f"{failure} Nothing is lost. The same command sends the rest.") from None
+        except OSError as error:
+            raise InputError(f"Can't write {error.filename}: {error.strerror}.") from None
+    entity, project = _home(jobs)
     try:
-        _save(sweep, len(skipped), runs, entity, project, share)
+        _save(sweep, len(skipped), [job.settings["run_id"] for job in jobs], entity, project, share)
     except Exception as error:  # W&B's libraries raise many kinds, and a bare Exception too
         said = str(error).partition("\n")[0].rstrip(".")
         raise WandbFailure(f"W&B failed: {said}. The runs are uploaded. Try again, or use {page}.") from error
 
 
-def _home(jobs: Sequence[Result]) -> tuple[str | None, str]:
-    homes = {(job.config["wandb"]["entity"], job.config["wandb"]["project"]) for job in jobs}
-    if len(homes) != 1:
-        raise InputError(f"These results belong to {len(homes)} W&B projects. Give a folder whose jobs share one.")
-    return homes.pop()
+def _check_online(directory: Path, page: Path) -> None:
+    try:
+        mode = chosen_mode(directory)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if mode in ("offline", "disabled"):
+        by_variable = f"WANDB_MODE is {os.environ.get('WANDB_MODE')}, so nothing was uploaded. Set it to online"
+        by_file = f"W&B is {mode} in {directory}, so nothing was uploaded. Run `wandb online` there"
+        problem = by_variable if os.environ.get("WANDB_MODE") else f"{by_file} or set WANDB_MODE=online"
+        raise InputError(f"{problem}. {page} has the same evidence.")
 
 
-def _save(
-    sweep: Sweep, damaged: int, runs: Sequence[OfflineRun], entity: str | None, project: str, share: bool
-) -> None:
-    with library(WANDB_MODE="online") as wandb:
+def _home(jobs: Sequence[StoredJob]) -> tuple[str | None, str | None]:
+    """The entity and the project, as far as they are decided."""
+    entities, projects = ({job.settings.get(key) for job in jobs} - {None} for key in ("entity", "project"))
+    if (homes := max(len(entities), len(projects))) > 1:
+        raise InputError(f"These results belong to {homes} W&B projects. Give a folder whose jobs share one.")
+    return next(iter(entities), None), next(iter(projects), None)
+
+
+def _save(sweep: Sweep, damaged: int, run_ids: list[str], entity: str | None, project: str | None, share: bool) -> None:
+    with library() as wandb:
         import wandb_workspaces.reports.v2 as reports
 
         from circuiteval.reporting.tracking.report_blocks import blocks_of
 
         api = wandb.Api()
         entity = entity or api.settings["entity"] or api.default_entity
-        jobs = reports.Runset(entity=entity, project=project, name="Jobs", filters=f"ID in {[r.id for r in runs]}")
+        jobs = reports.Runset(entity=entity, project=project, name="Jobs", filters=f"ID in {run_ids}")
         # The title goes into the URL unescaped.
         title = re.sub(r"[^A-Za-z0-9_.]+", " ", sweep_view.title(sweep)).strip()[:LONGEST_TITLE]
         blocks = blocks_of(sweep, damaged, jobs)
