@@ -49,12 +49,12 @@ def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
     ):
         if None not in (its, ours) and its != ours:
             raise InputError(
-                f"Circuit {circuit.name!r} is for another architecture: its {what} is {str(its).lower()}, and that of "
+                f"{circuit.called} is for another architecture: its {what} is {str(its).lower()}, and that of "
                 f"{info.name} is {str(ours).lower()}. Choose the model that it was found in."
             )
     if circuit.wiring is None:
         return circuit, circuit.select(info.n_layers, info.n_heads)
-    with located(f"Circuit {circuit.name!r}"):
+    with located(circuit.called):
         return placed_edges(circuit, info)
 
 
@@ -69,10 +69,10 @@ def circuit_of(selection: Selection, name: str) -> Circuit:
 
 def _as_edges(circuit: Circuit, positions: bool, top: int | None, choice: EdgeChoice) -> Circuit:
     if (wiring := circuit.wiring) is None:
-        raise InputError(f"Circuit {circuit.name!r} has no edges. Give a file that has, or judge its nodes.")
+        raise InputError(f"{circuit.called} has no edges. Give a file that has, or judge its nodes.")
     if positions and any(site.at for site in circuit.sites):
         raise InputError(
-            f"Edges stand at every position, and circuit {circuit.name!r} names positions. "
+            "Edges stand at every position, and the circuit names positions. "
             "Take them out, or set circuit.positions=false."
         )
     return replace(circuit, wiring=replace(wiring, top=top, choice=choice), caveats=wiring.caveats, node_caveats=())
@@ -80,7 +80,7 @@ def _as_edges(circuit: Circuit, positions: bool, top: int | None, choice: EdgeCh
 
 def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
     if circuit.no_nodes:
-        raise InputError(f"Circuit {circuit.name!r}: {circuit.no_nodes}")
+        raise InputError(f"{circuit.called}: {circuit.no_nodes}")
     ranking, caveats = circuit.ranking, list(circuit.caveats)
     if ranking and circuit.universe == "heads" and smallest_universe(ranking.scores) != "heads":
         heads = {node: score for node, score in ranking.scores.items() if not node.is_mlp}
@@ -101,7 +101,7 @@ def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
 def _top(circuit: Circuit, k: int) -> Circuit:
     if circuit.ranking is None:
         raise InputError(
-            f"circuit.top_k needs scores, and circuit {circuit.name!r} has none. "
+            "circuit.top_k needs scores, and the circuit has none. "
             "If its file has scores, give their sign as circuit.helpful; +protocol=patching writes a ranked file."
         )
     ranked, at = circuit.ranking.best_first(), dict(circuit.sites)

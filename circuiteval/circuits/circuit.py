@@ -58,6 +58,11 @@ class Circuit:
     edge_ranking: EdgeRanking | None = None
 
     @property
+    def called(self) -> str:
+        """How a message opens that is about it."""
+        return "The circuit" if self.name == "inline" else f"Circuit {self.name!r}"
+
+    @property
     def nodes(self) -> list[Node]:
         return [site.node for site in self.sites]
 
@@ -84,14 +89,14 @@ class Circuit:
     def check_shape(self, n_layers: int, n_heads: int) -> None:
         if self.shape and self.shape != (n_layers, n_heads):
             raise InputError(
-                f"Circuit {self.name!r} is for a model with {self.shape[0]} layers of {self.shape[1]} heads, "
+                f"{self.called} is for a model with {self.shape[0]} layers of {self.shape[1]} heads, "
                 f"but this one has {n_layers} of {n_heads}. Choose the model that it was found in."
             )
         ends = [*self.wiring.sources, *(node for node, _ in self.wiring.destinations)] if self.wiring else []
         for node in [*self.nodes, *(self.ranking.scores if self.ranking else ()), *filter(None, ends)]:
             if node.layer >= n_layers or node.head >= n_heads:
                 raise InputError(
-                    f"Circuit {self.name!r} names {node}, but the model has layers 0 to {n_layers - 1} "
+                    f"{self.called} names {node}, but the model has layers 0 to {n_layers - 1} "
                     f"and heads 0 to {n_heads - 1}. Both are counted from 0."
                 )
 
@@ -100,7 +105,7 @@ class Circuit:
         self.check_shape(n_layers, n_heads)
         if self.universe == "heads" and (mlps := [node for node in self.nodes if node.is_mlp]):
             raise InputError(
-                f"Circuit {self.name!r} names {mlps[0]}, but in the universe `heads` no MLP is ever ablated. "
+                f"{self.called} names {mlps[0]}, but in the universe `heads` no MLP is ever ablated. "
                 "Leave the MLPs out, or set circuit.universe=heads_and_mlps."
             )
         return NodeGraph(self.stated_universe, n_layers, n_heads).named({str(node): at for node, at in self.sites})

@@ -50,7 +50,7 @@ def prepare(
     info = _model_info(job, reads_facts=needs == {Needs.MODEL} or isinstance(source, FactTask))
     if circuit.model and not info.is_called(circuit.model):
         problem = (
-            f"Circuit {circuit.name!r} was found in {circuit.model}, but the model is {info.name}. Choose that "
+            f"{circuit.called} was found in {circuit.model}, but the model is {info.name}. Choose that "
             "model, or another circuit, such as"
         )
         raise TwoWordings(
