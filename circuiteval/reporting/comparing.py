@@ -11,6 +11,7 @@ from circuiteval.reporting.writing import write_view
 from circuiteval.results import Flag, Result
 from circuiteval.results.comparison import Comparison, comparison_of
 from circuiteval.results.differences import Difference
+from circuiteval.results.naming import circuit_name
 from circuiteval.results.store import RESULT_FILE, load_result, result_files
 from circuiteval.results.sweep import Sweep
 from circuiteval.results.tables import as_csv
@@ -38,10 +39,12 @@ def compare(a: Source, b: Source, output: str | os.PathLike[str] | None = None) 
         from circuiteval.reporting.page import write_page
 
         try:
-            write_view(folder, TABLE_FILE, as_csv(comparison.to_frame()))
+            table = write_view(folder, TABLE_FILE, as_csv(comparison.to_frame()))
             words = {"sides": sides(comparison), "setup": setup(comparison), "overlap": overlap(comparison)}
             words |= {"only_a": flags(comparison.flags_only_a), "only_b": flags(comparison.flags_only_b)}
-            write_page(folder, PAGE_FILE, "compare.html", comparison=comparison, gates=of_gates(comparison), **words)
+            title = f"Two runs compared: {formatting.subject(comparison.a, comparison.b)}"
+            shown = {"comparison": comparison, "gates": of_gates(comparison), "table": table, "title": title}
+            write_page(folder, PAGE_FILE, "compare.html", **shown, **words)
         except OSError as error:
             raise InputError(f"Can't write in {folder}: {error.strerror}. Give another output folder.") from None
     return comparison
@@ -54,18 +57,16 @@ def print_comparison(comparison: Comparison) -> None:
     print_list("Circuits", overlap(comparison))
     every = comparison.differences
     shown = (len(every) > GATES_ONLY_ABOVE and of_gates(comparison)) or every
-    table = new_table("metric", "A", "B", "B - A", "over prompts", "across templates", "")
+    headings = formatting.interval_headings(shown)
+    table = new_table("metric", "A", "B", "B - A", *headings, "")
     for each in shown:
-        figures = [*map(formatting.number, (each.a, each.b, each.difference)), *formatting.intervals_of(each)]
-        cells = [each.id, *figures, formatting.clarity(each)]
+        figures = map(formatting.number, (each.a, each.b, each.difference))
+        cells = [each.id, *figures, *formatting.intervals_of(each)[: len(headings)], formatting.clarity(each)]
         table.add_row(*map(plain, cells), style="bold" if each.holds_zero is False else "")
     say("")
     console().print(table)
-    paragraph(
-        formatting.DIFFERENCES_KEY
-        + (f" {TABLE_FILE} has all {len(every)} metrics." if len(shown) < len(every) else ""),
-        "dim",
-    )
+    rest = f" The page has all {len(every)} metrics." if len(shown) < len(every) else ""
+    paragraph(formatting.differences_key(shown) + rest, "dim")
     print_list("Flagged only in A", flags(comparison.flags_only_a, NAMED))
     print_list("Flagged only in B", flags(comparison.flags_only_b, NAMED))
     print_list("Notes", [*comparison.notes, *formatting.why_no_difference(shown)])
@@ -80,7 +81,10 @@ def sides(comparison: Comparison) -> list[str]:
 
 
 def setup(comparison: Comparison) -> list[str]:
-    return [f"{key}: {a} in A, and {b} in B" for key, (a, b) in comparison.setup.items()] or ["nothing"]
+    differing = dict(comparison.setup)
+    if "circuit" in differing:
+        differing["circuit"] = (circuit_name(comparison.a), circuit_name(comparison.b))
+    return [f"{key}: {a} in A, and {b} in B" for key, (a, b) in differing.items()] or ["nothing"]
 
 
 def overlap(comparison: Comparison) -> list[str]:
@@ -98,7 +102,7 @@ def overlap(comparison: Comparison) -> list[str]:
 
 def flags(alone: list[Flag], most: int | None = None) -> list[str]:
     shown = [flag.headline for flag in alone[:most]]
-    return shown + ([f"{len(alone) - len(shown)} more are in {PAGE_FILE}."] if len(shown) < len(alone) else [])
+    return shown + ([f"{len(alone) - len(shown)} more are on the page."] if len(shown) < len(alone) else [])
 
 
 def of_gates(comparison: Comparison) -> list[Difference]:

@@ -11,10 +11,6 @@ from circuiteval.results.metric import SIGNIFICANT, Controls
 ROUNDING_NOISE = 1e-14
 CUSTOM = "CUSTOM."  # begins the ids of a user's own metrics
 GROUNDWORK = ("patching", "weights")  # beside gates, these ran for D01 to read
-DIFFERENCES_KEY = (
-    "Intervals are 95%, over prompts and across templates. A difference is clear if neither holds 0. Each metric is "
-    "judged alone, so of many that don't really differ, about one in twenty will look clear."
-)
 
 
 def number(value: float | None) -> str:
@@ -25,6 +21,11 @@ def number(value: float | None) -> str:
     if value == int(value) and abs(value) < 1e6:
         return str(int(value))
     return f"{value:.3f}" if 1e-3 <= abs(value) < 10 else f"{value:.1f}" if 10 <= abs(value) < 1e4 else f"{value:.1e}"
+
+
+def quoted(text: object) -> str:
+    """A user's text inside a sentence. `repr` would double its backslashes."""
+    return "“{}”".format(str(text).replace("\n", "\\n"))
 
 
 def value_of(metric: Metric) -> str:
@@ -45,6 +46,19 @@ def interval_of(metric: Metric) -> str:
 def intervals_of(figure: Metric | Difference) -> list[str]:
     """Over prompts, and across templates."""
     return [ends_of(figure.ci), ends_of(figure.ci_templates)]
+
+
+def interval_headings(differences: Sequence[Difference]) -> list[str]:
+    """A scan has no templates, and nor do a few prompts."""
+    return ["over prompts", "across templates"] if any(each.ci_templates for each in differences) else ["interval"]
+
+
+def differences_key(differences: Sequence[Difference]) -> str:
+    rule = "Intervals are 95%. A difference is clear if its interval doesn't hold 0."
+    if any(each.ci_templates for each in differences):
+        rule = "Intervals are 95%, over prompts and across templates. A difference is clear if neither holds 0."
+    chance = "Each metric is judged alone, so of many that don't really differ, about one in twenty will look clear."
+    return f"{rule} {chance}"
 
 
 def clarity(difference: Difference) -> str:

@@ -1,7 +1,8 @@
-"""The methods paragraph: every choice behind a result's numbers, from what the result itself records."""
+"""The methods, in prose: every choice behind a result's numbers, from what the result itself records."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -9,8 +10,9 @@ from circuiteval.circuits import EDGES
 from circuiteval.core import counted, listed
 from circuiteval.engine.ablations.methods import OptimalAblation, ablation_from
 from circuiteval.reporting import formatting
-from circuiteval.reporting.sweep_view import where
-from circuiteval.results import Baseline, Result, scope_of, selection_of
+from circuiteval.reporting.protocol_prose import LONGEST_LIST, rule_of, settings_in_words
+from circuiteval.reporting.sweep_view import picked_out
+from circuiteval.results import Baseline, Result, naming, scope_of, selection_of
 from circuiteval.results.controls import KINDS_OF_SET
 from circuiteval.results.sweep import Setting, Sweep
 from circuiteval.stats import LEVEL
@@ -18,7 +20,9 @@ from circuiteval.stats.jackknife import MIN_FAMILIES
 
 Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 
-TOPICS = ("model", "circuit", "prompts", "ablation", "measure", "protocol", "statistics", "software")
+# By a topic's first word. Between these two paragraphs, each protocol has its own.
+OPENING, CLOSING = ("model", "circuit", "prompts", "ablation", "measure"), ("statistics", "software")
+PARAGRAPH_BREAK = "\n\n"
 SMALL_GROUPS = "A group of fewer than five such prompts drew on the whole set instead, aligned from the end."
 LD = (
     "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
@@ -50,11 +54,15 @@ CONTROLS = (
     "A pass was called uninformative if the empty circuit or half of the random sets passed too, and a fail if the "
     "best that a circuit could do failed too; the summary by claim then used the gate's companion, or left it out."
 )
-LONGEST_LIST = 12
+# Every reader and protocol that sets rows aside says so in a caveat, which is the only record of it in any release.
+SET_ASIDE = re.compile(
+    r".*?\b(dropped from|left out|kept out|became prompts|figure is of the other)\b.*?(?=: |\.( |$))"
+)
+FAULT = re.compile(r"\. ([A-Z][^.:]*) in prompt rows? \d")  # why a row was invalid
 
 
 def methods_of(result: Result) -> str:
-    return " ".join(sentence for _, sentence in _sentences(result))
+    return _in_paragraphs(list(_sentences(result)))
 
 
 def methods_of_sweep(sweep: Sweep) -> str:
@@ -66,20 +74,37 @@ def methods_of_sweep(sweep: Sweep) -> str:
     if not said:
         return ""
     everywhere = [sweep.setting(result) for result in sweep.results if any(_sentences(result))]
-    values = [", ".join(dict.fromkeys(along)) for along in zip(*sweep.settings, strict=True)]
-    varied = [f"{axis} ({each})" for axis, each in zip(sweep.axes, values, strict=True)]
-    parts = [f"We varied {listed(varied)}."] if varied else []
-    for topic in sorted(said, key=lambda topic: TOPICS.index(topic.partition(" ")[0])):
-        for sentence, settings in said[topic].items():
-            only = where(sweep, settings, everywhere)
-            parts.append(_restricted(sentence, only) if only else sentence)
-    return " ".join(parts)
+    values = [listed(list(dict.fromkeys(along))) for along in zip(*sweep.settings, strict=True)]
+    varied = [f"{_axis(axis)} ({each})" for axis, each in zip(sweep.axes, values, strict=True)]
+    parts = [("model", f"We varied {listed(varied)}.")] if varied else []
+    for topic, sentences in said.items():
+        parts += [(topic, _restricted(each, picked_out(sweep, at, everywhere))) for each, at in sentences.items()]
+    return _in_paragraphs(parts)
 
 
-def _restricted(sentence: str, only: str) -> str:
-    first, rest = sentence.split(" ", 1)
+def _in_paragraphs(sentences: Sequence[tuple[str, str]]) -> str:
+    by_topic = defaultdict(list)
+    for topic, sentence in sentences:
+        by_topic[topic.partition(" ")[0]].append(sentence)
+    protocols = [(topic,) for topic in by_topic if topic not in (*OPENING, *CLOSING)]
+    paragraphs = (
+        " ".join(sentence for topic in topics for sentence in by_topic[topic])
+        for topics in (OPENING, *protocols, CLOSING)
+    )
+    return PARAGRAPH_BREAK.join(filter(None, paragraphs))
+
+
+def _axis(key: str) -> str:
+    return f"the {re.sub('[._]', ' ', key)}"
+
+
+def _restricted(sentence: str, cases: Sequence[Mapping[str, Sequence[str]]]) -> str:
+    if not cases:
+        return sentence
+    only = [listed([f"{_axis(axis)} was {' or '.join(values)}" for axis, values in case.items()]) for case in cases]
+    first, space, rest = sentence.partition(" ")
     is_name = any(letter.isupper() or letter.isdigit() for letter in first[1:])
-    return f"With {only}, {first if is_name else first.lower()} {rest}"
+    return f"Where {', or '.join(only)}, {first if is_name else first.lower()}{space}{rest}"
 
 
 def _sentences(result: Result) -> Sentences:
@@ -89,9 +114,10 @@ def _sentences(result: Result) -> Sentences:
         return
     made = result.provenance
     yield from _model(made)
-    if result.universe:
+    scope = scope_of(result)
+    if scope:
         yield from _edge_circuit(result) if result.universe == EDGES else _circuit(result)
-        yield from (("circuit universe", sentence) for sentence in scope_of(result))
+        yield "circuit size", scope[0]
     if "prompts_n" in made:
         yield "prompts", _prompts(result)
         if several := made.get("prompts_multi_token"):
@@ -100,6 +126,7 @@ def _sentences(result: Result) -> Sentences:
             yield "prompts aligned", ALIGNED.format(aligned)
         if (seen := made.get("prompts_seen")) is not None:
             yield "prompts seen", SEEN.format(seen) if seen else "The circuit had been found on other prompts."
+        yield from (("prompts scope", sentence) for sentence in scope[1:])
         ablation = ablation_from(result.config["ablation"])
         what = "Along an ablated edge, the source's" if result.universe == EDGES else "An ablated node's"
         yield "ablation", f"{what} output was replaced by {ablation.becomes[made['reference']]}."
@@ -108,6 +135,7 @@ def _sentences(result: Result) -> Sentences:
         if ablation.grouped:
             yield "ablation groups", SMALL_GROUPS
         yield "measure", LD
+    yield from (("prompts set_aside", sentence) for sentence in _set_aside(result, None))
     for name in finished:
         yield from _protocol(result, name)
     yield from _statistics(result)
@@ -115,11 +143,10 @@ def _sentences(result: Result) -> Sentences:
 
 
 def _model(made: Mapping[str, Any]) -> Sentences:
-    revision = f"revision {made['revision']}; " if made["revision"] else ""
     name = PurePath(made["model"]).name if PurePath(made["model"]).is_absolute() else made["model"]
     yield (
         "model",
-        f"We evaluated {name} ({revision}{made['n_layers']} layers of {made['n_heads']} heads) in "
+        f"We evaluated {name}, which has {made['n_layers']} layers of {made['n_heads']} heads. It ran in "
         f"{made['dtype']}, with the checkpoint's weights neither folded nor centred, and "
         f"{'with' if made['bos'] else 'without'} a beginning-of-sequence token prepended.",
     )
@@ -132,24 +159,24 @@ def _circuit(result: Result) -> Sentences:
     by_position = defaultdict(list)
     for name, at in selection.members.items():
         by_position[listed(at) or "every position"].append(name)
-    members = "; ".join(f"{', '.join(alike)} at {at}" for at, alike in by_position.items())
-    sentence = f"{_named(made)} has {selection.graph.counted(selection)}"
-    sentence += f", counted from 0: {members}." if selection else "."
+    members = "; ".join(f"{listed(alike)} at {at}" for at, alike in by_position.items())
+    sentence = f"{_named(result)} consists of {members}, counting from 0." if selection else ""
     if config["top_k"] is not None:
         sentence += f" They are the top {counted(config['top_k'], 'node')} of a ranking."
         sentence += f" {made['score_convention']}" if made["score_convention"] else ""
         sentence += f" A helpful node's score was taken to be {config['helpful']}." if config["helpful"] else ""
     if not config["positions"]:
         sentence += " Any positions that the circuit names were ignored."
-    yield "circuit", sentence
+    if sentence:
+        yield "circuit", sentence.strip()
     yield "circuit output", "A head's output is taken before its output projection."
 
 
 def _edge_circuit(result: Result) -> Sentences:
     made, config = result.provenance, result.config["circuit"]
     edges = made["circuit_edges"]
-    members = f": {', '.join(edges)}" if len(edges) <= LONGEST_LIST else ", which result.json lists"
-    sentence = f"{_named(made)} has {counted(len(edges), 'edge')}{members}."
+    members = f": {', '.join(edges)}" if len(edges) <= LONGEST_LIST else ", which are stored with the result"
+    sentence = f"{_named(result)} has {counted(len(edges), 'edge')}{members}."
     if config["top_edges"] is not None:
         how = "grown greedily from the logits" if config["select"] == "greedy" else "taken"
         sentence += f" Before pruning, {made['edges_before_pruning']:,} were {how} by absolute score."
@@ -157,23 +184,34 @@ def _edge_circuit(result: Result) -> Sentences:
     yield "circuit edges", EDGE_GRAPH
 
 
-def _named(made: Mapping[str, Any]) -> str:
-    details = "; ".join(filter(None, [made["circuit_source"], f"hash {made['circuit_hash']}"]))
-    return f"The circuit, {PurePath(made['circuit']).name} ({details}),"
+def _named(result: Result) -> str:
+    name, source = naming.own_name(result), result.provenance["circuit_source"]
+    return " ".join(filter(None, ["The", name, "circuit", source and f"({source})"]))
+
+
+def _set_aside(result: Result, protocol: str | None) -> Iterator[str]:
+    """The rows, facts and tasks that no figure is of, without the caveats' examples and advice."""
+    for caveat in result.caveats:
+        if caveat.protocol == protocol and (found := SET_ASIDE.match(caveat.text)):
+            yield f"{found[0].replace('prompts.fresh', 'We')}."
 
 
 def _prompts(result: Result) -> str:
     made, path = result.provenance, result.config["prompts"]["path"]
-    source = f"from {PurePath(path).name}" if path else f"from the {made['task']} task's templates"
+    source = f"from {PurePath(path).name}" if path else f"drawn from the templates of the {made['task']} task"
+    if path and result.config["prompts"].get("n"):
+        source = f"drawn at random {source}"
     if result.choices.get("prompts") == "inline":
-        source = "that were given as rows"
+        source = "of our own"
     elif result.config["prompts"].get("task") == "facts":
         domain = result.config["prompts"].get("domain")
         source = FROM_FACTS.format(
             source if path else "that are built in", f", in the domain “{domain}”" if domain else ""
         )
     dropped = f", after dropping {counted(made['prompts_dropped'], 'invalid row')}" if made["prompts_dropped"] else ""
-    return f"We used {made['prompts_n']} prompts {source} (hash {made['prompts_hash']}){dropped}."
+    faults = [fault for each in result.caveats if each.protocol is None for fault in FAULT.findall(each.text)]
+    why = f" ({'; '.join(fault[0].lower() + fault[1:] for fault in faults)})" if dropped and faults else ""
+    return f"We used {made['prompts_n']} prompts {source}{dropped}{why}."
 
 
 def _fit(ablation: OptimalAblation, prompts: int) -> str:
@@ -186,23 +224,16 @@ def _fit(ablation: OptimalAblation, prompts: int) -> str:
 
 
 def _protocol(result: Result, name: str) -> Sentences:
-    info = result.protocols[name]
-    gates = [gate for gate in result.gates if gate.protocol == name]
-    rule = listed([f"{gate.id} {formatting.threshold_of(gate)}" for gate in gates])
-    # A setting that is no more than a gate's threshold has been stated with it.
-    stated = {"threshold"} if len(gates) == 1 else set()
-    stated |= {m.id.partition(".")[2] for m in result.metrics if m.protocol == name and m.threshold}
-    shown = {key: value for key, value in info.settings.items() if key not in ("name", "description", *stated)}
-    settings = [f"{key} = {_setting(value)}" for key, value in shown.items() if value is not None]
-    label = formatting.label(result, name)
-    yield f"protocol {name}", info.method or f"We ran {info.title}."
-    if rule:
-        yield f"protocol {name} gates", f"{label} passes with {rule}."
-    if companions := [metric for metric in result.metrics if metric.protocol == name and metric.companion_of]:
-        rule = listed([f"{metric.id} {formatting.threshold_of(metric)}" for metric in companions])
-        yield f"protocol {name} companions", f"Beside that, and with no part in its verdict, we asked for {rule}."
-    if settings:
-        yield f"protocol {name} settings", f"The settings of {label} were {listed(settings)}."
+    info, label = result.protocols[name], formatting.label(result, name)
+    yield f"protocol:{name}", info.method or f"We ran {info.title}."
+    judged = [metric for metric in result.metrics if metric.protocol == name and metric.threshold]
+    if settings := settings_in_words(name, info.settings, judged, result.universe == EDGES):
+        yield f"protocol:{name} settings", settings
+    if gates := [metric for metric in judged if metric.is_gate]:
+        yield f"protocol:{name} gates", f"This test ({label}) passes if {rule_of(gates)}."
+    if companions := [metric for metric in judged if metric.companion_of]:
+        yield f"protocol:{name} companions", f"Apart from its verdict, we asked whether {rule_of(companions)}."
+    yield from ((f"protocol:{name} set_aside", sentence) for sentence in _set_aside(result, name))
 
 
 def _statistics(result: Result) -> Sentences:
@@ -222,26 +253,21 @@ def _statistics(result: Result) -> Sentences:
         kind, like = ("edge set", RANDOM_EDGES[match]) if result.universe == EDGES else ("node set", nodes)
         yield (
             "statistics random",
-            f"Unless stated otherwise, a random baseline is {counted(sets, kind)} with {like}; "
-            "p is (1 + sets at least as good) / (1 + sets).",
+            f"Unless stated otherwise, a random baseline is {counted(sets, kind)} with {like}, and scored on the same "
+            "items; p is (1 + sets at least as good) / (1 + sets).",
         )
-        comparisons: dict[str, dict[str, None]] = defaultdict(dict)
-        for metric in result.metrics:
-            for random in metric.baselines:
-                comparisons[_comparison(random, metric.n)][formatting.label(result, metric.protocol)] = None
-        for comparison, names in comparisons.items():
-            yield "statistics sets", f"In {listed(list(names))}, the circuit was compared with {comparison}."
+        yield from (("statistics sets", sentence) for sentence in _other_baselines(result, sets))
     elif result.universe:
         yield (
             "statistics random",
             f"No baseline of random {'edge' if result.universe == EDGES else 'node'} sets was drawn.",
         )
-    yield "statistics seed", f"The seed was {made['seed']}."
+    yield "statistics seed", f"All draws came from the seed {made['seed']}."
 
 
 def _across_templates(families: int) -> str:
     if families < MIN_FAMILIES:
-        return f"They hold for these templates only, since the prompts have {families}, too few to generalise from."
+        return f"They hold only for the prompts' {counted(families, 'template')}, too few to generalise from."
     return (
         "They draw copies of a prompt together, and hold for these templates only. Intervals across templates, for "
         "means and continuous functions of means, are jackknife t intervals that leave out each of the "
@@ -249,11 +275,20 @@ def _across_templates(families: int) -> str:
     )
 
 
+def _other_baselines(result: Result, sets: int) -> Iterator[str]:
+    """Of the protocols that didn't run so many sets on all their items."""
+    alike = defaultdict(list)
+    for name in result.verdicts:
+        own = [metric for metric in result.metrics if metric.protocol == name]
+        ran = tuple(dict.fromkeys(_comparison(random, metric.n) for metric in own for random in metric.baselines))
+        if set(ran) - {counted(sets, "set")}:
+            alike[ran].append(formatting.label(result, name))
+    return (f"In {listed(names)}, the circuit was compared with {listed(ran)}." for ran, names in alike.items())
+
+
 def _comparison(random: Baseline, n: int | None) -> str:
     sets = counted(random.sets + random.dropped, f"{KINDS_OF_SET[random.match]} set" if random.match else "set")
-    if random.prompts is None:
-        return sets
-    return f"{sets} on all {n} items" if random.prompts == n else f"{sets} on a seeded subset of {random.prompts}"
+    return sets if random.prompts in (None, n) else f"{sets} on a seeded subset of {random.prompts} items"
 
 
 def _software(made: Mapping[str, Any]) -> Sentences:
@@ -266,14 +301,10 @@ def _software(made: Mapping[str, Any]) -> Sentences:
     own = versions.pop("circuiteval")
     others = listed([f"{name} {version}" for name, version in versions.items()])
     yield "software versions", f"We used circuiteval {own}, with {others}."
-
-
-def _setting(value: Any) -> str:
-    is_rows = isinstance(value, list) and any(isinstance(entry, dict) for entry in value)
-    if is_rows or (isinstance(value, list | dict) and len(value) > LONGEST_LIST):
-        return f"{len(value)} entries (listed in result.json)"
-    if isinstance(value, dict):
-        return f"({', '.join(f'{key}: {_setting(inner)}' for key, inner in value.items())})"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_setting, value))}]"
-    return f"“{value}”" if isinstance(value, str) else str(value).lower()
+    marks = {
+        "revision": "the model's revision",
+        "circuit_hash": "the circuit's hash",
+        "prompts_hash": "the prompts' hash",
+    }
+    if known := [f"{words} is {made[key]}" for key, words in marks.items() if made.get(key)]:
+        yield "software hashes", f"For reproduction, {listed(known)}."

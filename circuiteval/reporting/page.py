@@ -17,13 +17,12 @@ from circuiteval.reporting.figures.gallery import Gallery, file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Maker
 from circuiteval.reporting.figures.style import as_svg
-from circuiteval.reporting.figures.track import KEY
 from circuiteval.reporting.methods import methods_of, methods_of_sweep
 from circuiteval.reporting.stories import runnable_steps, telling_of
 from circuiteval.reporting.worst_prompts import worst_prompts
-from circuiteval.reporting.writing import write_view
+from circuiteval.reporting.writing import find_view, write_view
 from circuiteval.results import Result, scope_of
-from circuiteval.results.sweep import Sweep
+from circuiteval.results.sweep import DIFFERENCES_FILE, Sweep
 
 PAGE_FILE = "report.html"
 FIGURES = "figures"
@@ -57,14 +56,14 @@ def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) ->
         gallery=gallery,
         jobs=jobs,
         skipped=skipped,
+        table=find_view(folder, DIFFERENCES_FILE),
         methods=methods,
     )
 
 
 def _link(job: Result, folder: Path) -> str | None:
-    if job.folder is None or job.folder == folder or not (job.folder / PAGE_FILE).is_file():
-        return None
-    return quote((job.folder / PAGE_FILE).relative_to(folder).as_posix())
+    page = find_view(job.folder, PAGE_FILE) if job.folder and job.folder != folder else None
+    return quote(page.relative_to(folder).as_posix()) if page else None
 
 
 def _gallery(makers: Iterable[Maker], folder: Path) -> Gallery[str]:
@@ -96,7 +95,6 @@ def _templates() -> Environment:
         summary=summary,
         scope_of=scope_of,
         view=sweep_view,
-        track_key=KEY,
         runnable_steps=runnable_steps,
     )
     return environment

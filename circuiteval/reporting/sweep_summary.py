@@ -66,7 +66,7 @@ def _print_gates(sweep: Sweep, rows: Sequence[Row]) -> None:
             table.add_row(plain(row.name), *(Text("\n").join(map(_cell, cell)) or "-" for cell in row.cells[some]))
         console().print(table)
     marks = formatting.legend([metric for row in rows for metric in row.metrics])
-    paragraph(f"P pass, F fail, U undefined, - no result. {marks} summary.csv has the intervals.", "dim")
+    paragraph(f"P pass, F fail, U undefined, - no result. {marks} The report has the intervals.", "dim")
 
 
 def _cell(metric: Metric) -> Text:

@@ -131,14 +131,20 @@ def remarks(sweep: Sweep, lines_of: Callable[[Result], Iterable[str]]) -> list[R
 
 
 def where(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) -> str:
-    """Names these settings, by one axis where that picks out exactly them."""
+    """Such as `ablation=mean, zero`."""
+    cases = picked_out(sweep, some, among)
+    return "; ".join(" ".join(f"{axis}={', '.join(values)}" for axis, values in case.items()) for case in cases)
+
+
+def picked_out(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) -> list[dict[str, list[str]]]:
+    """These settings as values by axis: by one axis where that picks out exactly them, and by none if they are all."""
     if set(some) == set(among):
-        return ""
+        return []
     for i, axis in enumerate(sweep.axes):
         values = list(dict.fromkeys(setting[i] for setting in some))
         if {setting for setting in among if setting[i] in values} == set(some):
-            return f"{axis}={', '.join(values)}"
-    return "; ".join(sweep.label(setting) for setting in dict.fromkeys(some))
+            return [{axis: values}]
+    return [{axis: [value] for axis, value in zip(sweep.axes, each, strict=True)} for each in dict.fromkeys(some)]
 
 
 def patterns(sweep: Sweep) -> list[Remark]:

@@ -32,7 +32,7 @@ def print_flags(result: Result) -> None:
                 say(f"   {kind}: {len(flags) - len(shown)} more are in result.json.", "dim")
     others = (flag for kinds in telling.others.values() for flags in kinds for flag in flags)
     if any(step.command not in printed for flag in others for step in runnable_steps(flag)):
-        say("\nThe other flags' next steps are in report.html and result.json.", "dim")
+        say("\nThe other flags' next steps are in the report and result.json.", "dim")
 
 
 def print_next(steps: Sequence[Flag]) -> None:

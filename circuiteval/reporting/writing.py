@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from circuiteval.files.own_files import write_own
+from circuiteval.core import file_digest
+from circuiteval.files.own_files import own_files, write_own
 from circuiteval.reporting.console import warn
 from circuiteval.results.folders import adopt_earlier_release
 
@@ -14,3 +15,11 @@ def write_view(folder: Path, name: str, content: str | bytes) -> Path:
     if path != folder / name:
         warn(f"{folder / name} was written or changed by someone else, and stays as it is. The new one is {path.name}.")
     return path
+
+
+def find_view(folder: Path, name: str) -> Path | None:
+    """Where `write_view` last put a file of this name, if that is still as it was written."""
+    usual, known = folder / name, own_files(folder)
+    places = [usual, *folder.glob(f"{usual.stem}.*{usual.suffix}")]
+    own = [path for path in places if path.is_file() and file_digest(path) in known[path.name]]
+    return max(own, key=lambda path: path.stat().st_mtime, default=None)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from circuiteval import compare
 from circuiteval.files.own_files import LEDGER
 from circuiteval.reporting import page
 from circuiteval.reporting.publish import publish
@@ -64,9 +66,29 @@ def test_a_folder_without_results_is_refused(tmp_path, capsys):
 
 
 def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
-    (saved(stored("faith"), tmp_path) / LEDGER).mkdir()  # permissions wouldn't stop root
+    ledger = saved(stored("faith"), tmp_path) / LEDGER
+    ledger.unlink()
+    ledger.mkdir()  # permissions wouldn't stop root
     assert command_line.run("report", tmp_path) == 2
     assert "Can't write in" in capsys.readouterr().err
+
+
+def test_a_sweeps_page_leads_to_the_views_that_went_beside_a_users_files(tmp_path):
+    saved_sweep(tmp_path)
+    for name in ("1/report.html", "compare.csv"):
+        (tmp_path / name).write_text("mine")
+    assert command_line.run("report", tmp_path) == 0
+    links = re.findall(r'href="\./(.*?)"', (tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert links == ["0/report.html", "1/report.circuiteval.html"]
+    assert "compare.circuiteval.csv has every metric" in page_text(tmp_path)
+
+
+def test_a_comparison_names_its_own_table_and_has_no_column_for_intervals_that_it_lacks(tmp_path):
+    (tmp_path / "compare.csv").write_text("mine")
+    compare(job("mean", 0.9), job("zero", 0.5), output=tmp_path)
+    written = (tmp_path / "compare.html").read_text(encoding="utf-8")
+    assert "across templates" not in written and "compare.circuiteval.csv has the same figures" in written
+    assert "<title>Two runs compared: The circuit of L0H1, L1H2 and L2H0 on prompts.jsonl" in written
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_a_story_runs_from_the_flag_through_its_pictures_to_the_next_steps(views
     first = ("flag-1", "look-1", "Picture-2", "run-again", "probe-1", "run-fix")
     order = (*first, "flag-2", "look-2", "Picture-1", "Other flags: Scan", "flag-3")
     assert in_order(shown, *order, "run-unfollowed")
-    assert in_order(printed, *(part for part in order if "Picture" not in part), "next steps are in report.html")
+    assert in_order(printed, *(part for part in order if "Picture" not in part), "next steps are in the report")
     assert "run-taken" not in shown + printed
 
 

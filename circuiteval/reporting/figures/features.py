@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, ROW, new_figure, short
+from circuiteval.reporting.formatting import quoted
 from circuiteval.results import Result
 
 # The tables hold them all.
@@ -50,13 +51,13 @@ def _strongest(result: Result, name: str, case: int, role: str) -> Rows:
 
 def _caption(texts: Rows) -> str:
     first, *anchors = texts
-    scored = f"{first['answer']!r} after {first['prompt']!r}"
+    scored = f"{quoted(first['answer'])} after {quoted(first['prompt'])}"
     if first["role"] == "reply":
-        scored = f"the hedges in the reply to {first['prompt']!r}"
+        scored = f"the hedges in the reply to {quoted(first['prompt'])}"
     return (
         f"The log-probability of {scored} that is lost when one feature is ablated at one token, whose position is in "
         "brackets. A bar is the exact effect, and a diamond the gradient's estimate. Only the largest are shown."
-    ) + "".join(f" The anchor is {anchor['prompt']!r}." for anchor in anchors)
+    ) + "".join(f" The anchor is {quoted(anchor['prompt'])}." for anchor in anchors)
 
 
 def _bars(lists: dict[str, Rows]) -> Figure:

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from circuiteval.core import counted
 from circuiteval.reporting.figures.picture import Mark, Passage, Picture, Span
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, PALE, SEQUENTIAL, SERIES, new_figure, new_plot, short
+from circuiteval.reporting.formatting import quoted
 from circuiteval.results import Result
 
 MOST_CASES = 12  # the tables hold them all
@@ -35,9 +36,9 @@ def _trace(cells: pd.DataFrame, row: dict[Any, Any], beside_anchor: bool) -> Pic
     first = max(0, cells.loc[cells["in_subject"], "position"].min() - TOKENS_BEFORE_SUBJECT)
     windowed = "MLP and attention" if (cells["kind"] == "mlp").any() else "Attention"
     caption = (
-        f"The probability of {row['answer']!r} after {row['prompt']!r} when one site is restored; darker is higher. "
-        f"It is {row['clean']:.2g} clean, and {row['noised']:.2g} with noise on the starred tokens. {windowed} outputs "
-        f"are restored over {counted(row['window'], 'layer')}. "
+        f"The probability of {quoted(row['answer'])} after {quoted(row['prompt'])} when one site is restored; "
+        f"darker is higher. It is {row['clean']:.2g} clean, and {row['noised']:.2g} with noise on the starred tokens. "
+        f"{windowed} outputs are restored over {counted(row['window'], 'layer')}. "
         + ("A ring marks each map's peak." if row["has_peak"] else "The noise hardly hurts, so there is no peak.")
         + (f" Left out: the first {counted(first, 'token')}, which the noise doesn't reach." if first else "")
     )
@@ -56,8 +57,8 @@ def _patch(patch: dict[Any, Any], row: dict[Any, Any]) -> Picture:
     axes.xaxis.set_major_locator(MaxNLocator(4))
     outcome = "comes back, so recall had failed" if patch["failed"] == "recall" else "doesn't come back"
     caption = (
-        f"The anchor's MLP outputs at {patch['token']!r}, layers {patch['first_layer']:.0f} to "
-        f"{patch['last_layer']:.0f}, are copied into {row['prompt']!r}. {row['answer']!r} {outcome}."
+        f"The anchor's MLP outputs at {quoted(patch['token'])}, layers {patch['first_layer']:.0f} to "
+        f"{patch['last_layer']:.0f}, are copied into {quoted(row['prompt'])}. {quoted(row['answer'])} {outcome}."
     )
     title = f"Causal trace {row['case']}, recall or phrasing"
     return Picture(f"trace_{row['case']}_patch", title, caption, figure, ("causal_trace", row["case"]))
@@ -126,7 +127,7 @@ def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
         settles = (
             "It stays on top from the upright line" if pd.notna(row["settles_at"]) else "It isn't on top at the end"
         )
-        caption = f"{row['answer']!r} after {row['prompt']!r}, layer by layer. {settles}."
+        caption = f"{quoted(row['answer'])} after {quoted(row['prompt'])}, layer by layer. {settles}."
         if count := robust["case"].nunique():
             caption += f" The dashed curve and the band: the median and middle half of the {count} most robust facts."
         caption += " The last of those settles at the dotted upright line." if pd.notna(latest) else ""

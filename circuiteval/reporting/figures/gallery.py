@@ -63,7 +63,7 @@ class Figures(dict[str, Figure]):
     def __init__(self, makers: Iterable[Maker]) -> None:
         plots = gallery_of(makers, lambda figure: figure).plots
         super().__init__((picture.name, figure) for picture, figure in plots)
-        self.captions = {picture.name: f"{picture.title}. {picture.caption}" for picture, _ in plots}
+        self.captions = {picture.name: picture.full_caption for picture, _ in plots}
 
     def _repr_html_(self) -> str:
         shown = [

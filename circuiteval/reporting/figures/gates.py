@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import new_figure, short
-from circuiteval.reporting.figures.track import KEY, RANDOM_KEY, VALUE_KEY, Scale, draw_track, draw_verdict
+from circuiteval.reporting.figures.track import KEY, SCORE_KEY, Scale, draw_track, draw_verdict
 from circuiteval.results import Metric, Result
 
 MOST_IN_A_PLOT = 7
@@ -23,7 +23,7 @@ def gates(result: Result) -> Iterator[Picture]:
 
 def custom(result: Result) -> Iterator[Picture]:
     drawn = [metric for metric in result.metrics if formatting.is_custom(metric) and metric.value is not None]
-    yield from _tracks(drawn, "custom", "Custom metrics", f"{VALUE_KEY} {RANDOM_KEY}")
+    yield from _tracks(drawn, "custom", "Custom metrics", SCORE_KEY)
 
 
 def _tracks(drawn: Sequence[Metric], name: str, title: str, key: str) -> Iterator[Picture]:

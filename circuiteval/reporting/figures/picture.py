@@ -32,6 +32,13 @@ class Picture:
     caption: str  # how to read it; also a plot's alt text
     content: Figure | Sequence[Passage]
     case: tuple[str, int] | None = None  # the follow-up that it shows: a protocol, and its flag's `case`
+    key: str = ""  # what its marks mean, where a page says that once for several pictures
+
+    @property
+    def full_caption(self) -> str:
+        """For a plot that stands alone."""
+        title = "" if self.caption.startswith(self.title) else f"{self.title}."
+        return " ".join(filter(None, [title, self.caption, self.key]))
 
 
 Maker = Callable[[], Iterable[Picture]]

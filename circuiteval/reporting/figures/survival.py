@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import GREY, new_figure
-from circuiteval.reporting.figures.track import Scale, draw_track, draw_verdict
+from circuiteval.reporting.figures.track import KEY, SCORE_KEY, Scale, draw_track, draw_verdict
 from circuiteval.reporting.sweep_view import Row, tail
 from circuiteval.results.sweep import Sweep
 
@@ -32,4 +32,4 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
             draw_track(axes, y + 0.74, 0.38, metric, scale)
     scale.label(axes, len(lines) + 0.05, row.metrics)
     caption = f"{row.id} by {', '.join(sweep.axes) or 'job'}" + (f": {row.outcome}" if row.outcome else "")
-    yield Picture(row.id, row.id, f"{caption}.", figure)
+    yield Picture(row.id, row.id, f"{caption}.", figure, key=KEY if row.threshold else SCORE_KEY)

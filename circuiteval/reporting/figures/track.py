@@ -14,6 +14,7 @@ VALUE_KEY = (
     "The dot is the value, its thick bar the 95% interval over prompts, and its thin bar the one across templates."
 )
 RANDOM_KEY = "Grey ticks are random sets; where they ran on fewer prompts, the diamond is the circuit on those."
+SCORE_KEY = f"{VALUE_KEY} {RANDOM_KEY}"  # with no threshold
 KEY = f"{VALUE_KEY} Values in the shaded band, from the black line on, pass. {RANDOM_KEY}"
 SIGNS = {"pass": "✓", "fail": "✗", "undefined": "?", "info": ""}
 COLOURS = {"pass": GREEN, "fail": RED}
