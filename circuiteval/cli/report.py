@@ -20,6 +20,9 @@ from circuiteval.results.sweep import Sweep
 def report(argv: list[str]) -> int:
     parser = Parser(prog="python -m circuiteval report", description="Writes report.html from stored results.")
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a run or a sweep")
+    parser.add_argument(
+        "--latex", action="store_true", help="also write DIR/paper/: a table, the methods and PDF figures"
+    )
     parser.add_argument("--wandb", action="store_true", help="upload the runs to W&B, and build a Report there")
     parser.add_argument(
         "--share", action="store_true", help="as --wandb, with a link that lets anyone view the whole W&B project"
@@ -33,10 +36,12 @@ def report(argv: list[str]) -> int:
         raise InputError(f"No result in {folder} can be read. Run it again, or restore its files.")
     try:
         page = _write(results, skipped, folder)
+        say(f"Report: {page}")
+        if given.latex:
+            say(f"LaTeX: {_write_paper(results, skipped, folder)}")
     except OSError as error:
-        problem = f"Can't write in {folder}: {error.strerror}."
+        problem = f"Can't write in {folder}: {error.strerror}" + (f" ({error.filename})." if error.filename else ".")
         raise InputError(f"{problem} Report on a copy that you can write to.") from None
-    say(f"Report: {page}")
     if given.wandb or given.share:
         try:
             report_to_wandb(Sweep(results), skipped, page, given.share)
@@ -65,3 +70,13 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> P
         if own[0].status != "ok":
             warn(f"This run didn't finish. {why_unfinished(own[0])}")
     return pages[-1]
+
+
+def _write_paper(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:
+    from circuiteval.reporting.paper import write_paper
+
+    if skipped:
+        raise InputError(
+            "A table for a paper would lack the jobs that can't be read. Run them again, or move them away."
+        )
+    return write_paper(results[0] if results[0].folder == folder else Sweep(results), folder)

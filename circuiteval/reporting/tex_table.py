@@ -3,18 +3,21 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from math import ceil
 
 from circuiteval.core import InputError, counted, unknown
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.tex_text import escaped, with_definitions
 from circuiteval.results import Metric, Result, scope_of
-from circuiteval.results.controls import KINDS_OF_SET
 from circuiteval.results.sweep import Sweep
 
-# Shares of the text's width, so that the table fits whatever that is.
-WIDTHS = (0.25, 0.115, 0.2, 0.265, 0.125)
-MOST_LINES = 40  # in one table: a float can't break across pages
-METRIC_CHARACTERS = 20  # about, on a line of the first column
+# Shares of the text's width, so that the table fits whatever that is. The first column has what the others leave.
+COLUMNS = {"Value": 0.115, r"95\% interval": 0.195, "Random sets": 0.285, "Verdict": 0.12}
+WHOLE_WIDTH = 0.955  # without the gaps
+MOST_LINES = 34  # in one table: a float can't break across pages
+NAME_CHARACTERS, LINE_CHARACTERS = 20, 80  # about, on a line of the first column and of the whole table
+KINDS = {"uniform": "uniform", "layer": "by layer"}
 SUBSET = "‡\u00a0The random sets ran on a subset of the prompts, and p compares them with this value on that subset."
 SIGNS = {"inf": r"\infty", "±": r"\pm", "≥": r"\geq", "≤": r"\leq", ", ": r",\allowbreak "}
 
@@ -22,18 +25,38 @@ Cell = list[str]  # its lines, as LaTeX
 
 
 @dataclass(frozen=True)
+class Row:
+    label: str
+    cells: dict[str, Cell]  # by heading
+    note: str = ""
+
+    @property
+    def lines(self) -> int:
+        printed = re.sub(r"\\[a-z]+|[\\{}]", "", self.label)
+        tallest = max(ceil(len(printed) / NAME_CHARACTERS), *map(len, self.cells.values()))
+        return tallest + ceil(len(self.note) / LINE_CHARACTERS)
+
+
+@dataclass(frozen=True)
 class Block:
     """Rows that stay in one table, with space above them."""
 
-    source: list[str]
-    lines: int
+    rows: list[Row]
     metrics: list[Metric]
+    heading: str = ""  # stands above the first of a table's blocks that have it
 
 
 def run_table(result: Result, ids: Sequence[str] | None = None) -> str:
     shown = formatting.featured(result) if ids is None else [result.metric(each) for each in _checked(ids)]
-    blocks = [_block([(_name(metric), metric)]) for metric in shown]
-    about = [f"{formatting.subject(result)}{''.join(f', {fact}' for fact in formatting.facts(result))}."]
+    groups: list[list[Metric]] = []
+    for metric in shown:
+        if groups and metric.companion_of == groups[-1][0].id:
+            groups[-1].append(metric)
+        else:
+            groups.append([metric])
+    prompts = result.provenance.get("prompts_n")
+    blocks = [Block([_row_of(_name(metric), metric, prompts) for metric in group], group) for group in groups]
+    about = [f"{', '.join([formatting.subject(result), *formatting.facts(result)])}."]
     about += scope_of(result)[:1]
     if result.status != "ok":
         about.append("The run didn't finish, and the protocols that it didn't reach are missing.")
@@ -44,14 +67,18 @@ def sweep_table(sweep: Sweep, ids: Sequence[str] | None = None) -> str:
     rows = sweep_view.rows(sweep, None if ids is None else _checked(ids))
     if missing := [row.id for row in rows if not row.metrics]:
         raise unknown("metric", missing[0], {metric.id for result in sweep.results for metric in result.metrics})
+    sizes = {result.provenance.get("prompts_n") for result in sweep if result.protocols}
+    prompts = sizes.pop() if len(sizes) == 1 else None
     blocks = []
     for row in rows:
         heading = rf"\emph{{{_name(row.metrics[0])}}}" + (f": {escaped(row.outcome)}" if row.outcome else "")
-        cells = zip(sweep.settings, row.cells, strict=True)
-        labelled = [(escaped(", ".join(s) or "all jobs"), metric) for s, cell in cells for metric in cell or (None,)]
-        at_once = MOST_LINES // 3
-        blocks += [_block(labelled[start : start + at_once], heading) for start in range(0, len(labelled), at_once)]
-    about = [f"{sweep_view.title(sweep)}."]
+        for setting, cell in zip(sweep.settings, row.cells, strict=True):
+            label = rf"\quad {escaped(', '.join(setting) or 'all jobs')}"
+            shown = [_row_of(label, metric, prompts) for metric in cell] or [Row(label, {"Value": ["no result"]})]
+            blocks.append(Block(shown, list(cell), heading))
+    facts = [formatting.facts(result) for result in sweep if result.protocols]
+    shared = [fact for fact in facts[0] if all(fact in each for each in facts)] if facts else []
+    about = [f"{', '.join([sweep_view.title(sweep), *shared])}."]
     if sweep.failed:
         about.append(f"{len(sweep.failed)} of the {counted(len(sweep.results), 'job')} didn't finish.")
     return _tables(blocks, about, escaped(", ".join(["Metric", *sweep.axes])))
@@ -68,10 +95,14 @@ def _tables(blocks: Sequence[Block], about: Sequence[str], first_heading: str) -
         raise InputError("There is no table to make, since no protocol gave a metric.")
     parts: list[list[Block]] = [[]]
     for block in blocks:
-        if parts[-1] and sum(each.lines for each in [*parts[-1], block]) > MOST_LINES:
+        fuller = [*parts[-1], block]
+        lines = sum(row.lines for each in fuller for row in each.rows) + len({each.heading for each in fuller})
+        if parts[-1] and lines > MOST_LINES:
             parts.append([])
         parts[-1].append(block)
-    key = _key([metric for block in blocks for metric in block.metrics])
+    key = list(_key([metric for block in blocks for metric in block.metrics]))
+    if any("$n = " in line for block in blocks for row in block.rows for line in row.cells["Value"]):
+        key.append("n counts the prompts or other items behind a value.")
     captions = [" ".join([*about, *key]), *[f"{about[0]} Continued."] * (len(parts) - 1)]
     tables = [
         _table(part, caption, f"tab:verdicts{f'-{number}' if number > 1 else ''}", first_heading)
@@ -81,16 +112,22 @@ def _tables(blocks: Sequence[Block], about: Sequence[str], first_heading: str) -
 
 
 def _table(blocks: Sequence[Block], caption: str, label: str, first_heading: str) -> str:
-    columns = "".join(rf"p{{{width}\linewidth}}" for width in WIDTHS)
-    headings = [[first_heading], ["Value"], [r"95\% interval"], ["Random sets"], ["Verdict"]]
-    body = "\n\\addlinespace[2pt]\n".join("\n".join(block.source) for block in blocks)
+    used = [name for name in COLUMNS if any(row.cells.get(name) for block in blocks for row in block.rows)]
+    widths = [COLUMNS[name] for name in used]
+    columns = "".join(rf"p{{{width:.3f}\linewidth}}" for width in (WHOLE_WIDTH - sum(widths), *widths))
+    headings = Row(first_heading, {name: [name] for name in used})
+    rows = []
+    for heading, alike in groupby(blocks, key=lambda block: block.heading):
+        rows += [_across(heading, used)] if heading else []
+        rows += ["\n".join(_source(row, used) for row in block.rows) for block in alike]
+    body = "\n\\addlinespace[2pt]\n".join(rows)
     lines = [
         r"\begin{table*}[tp]",
         rf"\caption[Verdicts]{{{escaped(caption)}}}",
         rf"\label{{{label}}}",
         r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{0.005\linewidth}",
         rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
-        *(r"\toprule", _row(headings), r"\midrule", body, r"\bottomrule"),
+        *(r"\toprule", _source(headings, used), r"\midrule", body, r"\bottomrule"),
         r"\end{tabular}",
         r"\end{table*}",
     ]
@@ -102,6 +139,8 @@ def _key(metrics: Sequence[Metric]) -> Iterator[str]:
         yield "The first interval is over prompts, and the second across templates."
     if any(random.sets for metric in metrics for random in metric.baselines):
         yield "Random sets are random circuits of the same size, with their mean ± SD."
+    if any(random.match for metric in metrics for random in metric.baselines):
+        yield "They are drawn uniformly, or by layer, from the circuit's own layers."
     if any(metric.threshold for metric in metrics):
         yield "Below each verdict are the values that pass."
     yield from filter(None, [formatting.legend(metrics)])
@@ -109,31 +148,29 @@ def _key(metrics: Sequence[Metric]) -> Iterator[str]:
         yield SUBSET
 
 
-def _block(rows: Sequence[tuple[str, Metric | None]], heading: str | None = None) -> Block:
-    across = rf"\multicolumn{{{len(WIDTHS)}}}{{@{{}}p{{\linewidth}}@{{}}}}"
-    source = [rf"{across}{{{heading}}} \\"] if heading else []
-    lines = len(source)
-    for label, metric in rows:
-        cells = _cells(metric) if metric else [["no result"], [], [], []]
-        source.append(_row([[rf"\quad {label}" if heading else label], *cells]))
-        lines += max(-(-len(re.sub(r"\\[a-z]+|[{}]", "", label)) // METRIC_CHARACTERS), *map(len, cells))
-    return Block(source, lines, [metric for _, metric in rows if metric])
+def _source(row: Row, columns: Sequence[str]) -> str:
+    cells = [r" \newline ".join(row.cells.get(name, ())) or "--" for name in columns]
+    line = rf"\raggedright {' & '.join([row.label, *cells])} \\"
+    return "\n".join([line, _across(rf"\quad {escaped(row.note)}", columns)]) if row.note else line
 
 
-def _row(cells: Sequence[Cell]) -> str:
-    return r"\raggedright " + " & ".join(r" \newline ".join(cell) for cell in cells) + r" \\"
+def _across(source: str, columns: Sequence[str]) -> str:
+    return rf"\multicolumn{{{1 + len(columns)}}}{{@{{}}p{{{WHOLE_WIDTH}\linewidth}}@{{}}}}{{\raggedright {source}}} \\"
 
 
 def _name(metric: Metric) -> str:
     return escaped(formatting.name_of(metric)).replace(".", r".\allowbreak{}", 1)
 
 
-def _cells(metric: Metric) -> list[Cell]:
+def _row_of(label: str, metric: Metric, prompts: int | None) -> Row:
+    """`prompts` is the number that the caption gives."""
     value = ["undefined" if metric.verdict == "undefined" else _math(formatting.value_of(metric))]
     value += [rf"$({_figures(formatting.number(each))})^\ddagger$" for each in _on_subset(metric)]
-    intervals = "\n".join(formatting.intervals_of(metric)).rstrip().split("\n")
+    value += [f"$n = {metric.n}$"] if metric.ci and metric.n not in (None, prompts) else []
+    ends = "\n".join(formatting.intervals_of(metric)).rstrip().splitlines()
     verdict = [] if metric.threshold is None else [escaped(formatting.verdict_of(metric)), _threshold(metric)]
-    return [value, [_math(each) if each else "--" for each in intervals], list(_random(metric)) or ["--"], verdict]
+    cells = [value, [_math(each) if each else "--" for each in ends], list(_random(metric)), verdict]
+    return Row(label, dict(zip(COLUMNS, cells, strict=True)), (metric.note or "") if metric.value is None else "")
 
 
 def _on_subset(metric: Metric) -> list[float]:
@@ -144,10 +181,9 @@ def _on_subset(metric: Metric) -> list[float]:
 
 def _random(metric: Metric) -> Iterator[str]:
     for random in [random for random in metric.baselines if random.sets]:
-        if random.match:
-            yield f"{KINDS_OF_SET[random.match]}:"
-        if random.mean is not None:
-            yield _math(" ± ".join(formatting.number(each) for each in (random.mean, random.sd) if each is not None))
+        spread = " ± ".join(formatting.number(each) for each in (random.mean, random.sd) if each is not None)
+        if parts := [*([_math(spread)] if spread else []), *([KINDS[random.match]] if random.match else [])]:
+            yield " ".join(parts)
         p = [] if random.p is None else [_math(f"p = {formatting.number(random.p)}")]
         count = f"{sum(random.passes)}/{random.sets} pass" if random.passes else counted(random.sets, "set")
         yield ", ".join([*p, count])

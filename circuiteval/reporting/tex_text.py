@@ -5,9 +5,10 @@ import unicodedata
 
 from circuiteval.core import printable
 
-# `\textquotedbl` and `\textasciigrave` aren't in LaTeX's default encoding. An empty group stops a ligature.
+# `\textquotedbl` and `\textasciigrave` aren't in LaTeX's default encoding. Braces stop a ligature.
 SPECIAL = {
-    **{char: rf"\{char}" for char in "&%$#{}"},
+    **{char: rf"\{char}" for char in "&%#{}"},
+    "$": r"\textup{\char36}",  # `\$` is from a font that may exist only as Type 3
     "_": r"\_\allowbreak{}",
     "/": r"/\allowbreak{}",
     "\\": r"\textbackslash{}",
@@ -47,7 +48,7 @@ def escaped(text: object) -> str:
     plain, pieces, unbroken = unicodedata.normalize("NFC", printable(text)), [], 0
     for char, following in zip(plain, [*plain[1:], ""], strict=False):
         pieces.append(_character(char) + ("{}" if char == following and char in LIGATURES else ""))
-        unbroken = 0 if char in " _/" else unbroken + 1
+        unbroken = 0 if char in " _/-" else unbroken + 1
         if unbroken >= LONGEST_WORD and following not in ("", " "):
             pieces.append(r"\allowbreak{}")
             unbroken = 0
