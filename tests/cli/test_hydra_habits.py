@@ -1,5 +1,6 @@
 """What users of Hydra type out of habit."""
 
+import logging
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,7 +24,10 @@ def test_resolve_prints_the_values(tmp_path, monkeypatch, capsys):
     assert run("+protocol=c20", "--resolve") == 2
 
 
-def test_info_prints_hydras_view(capsys):
+def test_info_prints_hydras_view(capsys, caplog, monkeypatch):
+    # Hydra prints it through the root logger, whose level and handlers the later tests need back.
+    caplog.set_level(logging.WARNING)
+    monkeypatch.setattr(logging.root, "handlers", [])
     assert run("+protocol=c20", "--info", "defaults") == 0
     assert "protocol/c20" in capsys.readouterr().out
 
