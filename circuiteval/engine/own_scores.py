@@ -13,7 +13,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.core import InputError, counted, shown
+from circuiteval.core import InputError, counted, name_list, shown
+from circuiteval.core.errors import raised
 from circuiteval.engine.batching import is_out_of_memory
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner, Readouts
@@ -75,7 +76,8 @@ class ScoreRunner:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            raise InputError(f"The function of {name!r} raised {type(error).__name__}: {error}") from error
+            fields = f" A row has {name_list(list(_row(self.items[indices[0]])))}." * isinstance(error, KeyError)
+            raise InputError(f"The function of {name!r} {raised(error)}.{fields}") from error
         scores = as_numbers(returned)
         # A `squeeze()` makes one number of a batch of one.
         if scores is None or not (scores.shape == (len(indices),) or (scores.ndim, len(indices)) == (0, 1)):
@@ -103,9 +105,11 @@ def as_numbers(value: Any) -> np.ndarray | None:
 
 
 def _row(item: TokenizedPrompt) -> dict[str, Any]:
+    """What was run takes the place of what was given, which may have been repaired since."""
     prompt = item.prompt
     return {
         "row": prompt.row,
+        **_copied(prompt.given),
         "prompt": prompt.text,
         "answer": prompt.answer[0] if len(prompt.answer) == 1 else list(prompt.answer),
         "wrong": prompt.wrong[0] if len(prompt.wrong) == 1 else list(prompt.wrong),
@@ -115,3 +119,10 @@ def _row(item: TokenizedPrompt) -> dict[str, Any]:
         "answer_ids": list(item.answer),
         "wrong_ids": list(item.wrong),
     }
+
+
+def _copied(value: Any) -> Any:
+    """Only its dicts and lists: a caller's row may hold any object."""
+    if isinstance(value, dict):
+        return {key: _copied(each) for key, each in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value

@@ -47,6 +47,7 @@ class Table:
     unread: Sequence[str]
     mapped: Collection[str]  # the columns that weren't read under their own names
     is_text: bool
+    given: list[dict[str, Any]]  # each row's fields, before any was mapped
 
 
 def read_table(source: Any, kind: TableKind, settings: TableSettings = AS_IT_IS) -> Table:
@@ -100,7 +101,7 @@ def table_of(records: Records, kind: TableKind, settings: TableSettings, also_re
         notes.append(f"The {kind.noun} were read in the layout of {layout}: {listed(given)}.")
     if unread:
         notes.append(f"These fields of the {kind.noun} weren't read: {name_list(unread)}.")
-    return Table(made, tuple(notes), unread, paths.keys(), records.is_text)
+    return Table(made, tuple(notes), unread, paths.keys(), records.is_text, [fields for _, fields in rows])
 
 
 def _own_columns(kind: TableKind, settings: TableSettings) -> Columns:

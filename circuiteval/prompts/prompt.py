@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from circuiteval.core import digest
 
@@ -22,6 +23,8 @@ class Prompt:
     token_positions: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # how its file was read; they become caveats
     family: str | None = None  # its template with all variants, where that is more than `template`
+    # All the fields of its row in a table, which only users' own functions read.
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def frame(self) -> str:

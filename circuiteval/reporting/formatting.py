@@ -219,8 +219,12 @@ def _baseline(random: Baseline, metric: Metric) -> str:
 
 def brief_baseline(random: Baseline) -> str:
     """Such as `0.20±0.40 p=0.069`."""
-    parts = [] if random.mean is None else [f"{random.mean:.2f}" + ("" if random.sd is None else f"±{random.sd:.2f}")]
-    return " ".join(parts + ([] if random.p is None else [f"p={random.p:.3f}"]))
+    figures = [each for each in (random.mean, random.sd) if each is not None]
+    # A user's metric may be of any size.
+    largest = max(map(abs, figures), default=0)
+    form = ".2f" if largest < ROUNDING_NOISE or 0.005 <= largest < 1e4 else ".1e"
+    spread = "±".join(format(each, form) for each in figures)
+    return " ".join(filter(None, [spread, "" if random.p is None else f"p={random.p:.3f}"]))
 
 
 def controls_of(metric: Metric) -> str:

@@ -88,7 +88,8 @@ def run_glance(result: Result) -> Glance:
     rest += [".plot() draws the figures"] if result.metrics else []
     key = _marks(shown)
     if any(m.baseline and m.baseline.prompts not in (None, m.n) for m in shown):
-        key += " p may be from fewer prompts."
+        key += " The random sets may have run on fewer prompts."
+    key += " An undefined metric's .note says why." if any(m.verdict == "undefined" for m in shown) else ""
     title = ", ".join([formatting.subject(result), *formatting.facts(result)])
     return Glance(title, above, list(columns), rows, key.strip(), caveats, f"{listed(rest)}." if rest else "")
 

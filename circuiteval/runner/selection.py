@@ -10,7 +10,7 @@ from circuiteval.protocols import ProtocolSpec
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.protocols.own.finding import TARGET, own_function
 from circuiteval.protocols.own.metrics import CUSTOM, custom_metrics
-from circuiteval.protocols.own.protocol import own_protocol
+from circuiteval.protocols.own.protocol import declared_settings, own_protocol
 from circuiteval.protocols.own.scores import OwnSettings, Score
 
 LABELS = ("name", "description")
@@ -50,14 +50,15 @@ def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]
     """Of a bundle: the keys of those that run, and all of them by key."""
     members = {key: dict(each) for key, each in config.items() if isinstance(each, Mapping) and names_protocol(each)}
     own = defaults_of(config["name"]) if config["name"] in catalogue.options("protocol") else config
+    keys = {name: _keys_of(member, name) for name, member in members.items()}
     for key, value in config.items():
         if key in members or key in (*LABELS, "only"):
             continue
         # A bundle's own setting, such as follow_up, is one that its members share.
-        takers = [member for member in members.values() if key in member and key in own]
+        takers = [member for name, member in members.items() if key in keys[name] and key in own]
         if not takers:
-            known = [*own, *(f"{name}.{setting}" for name, member in members.items() for setting in member)]
-            raise unknown("key", f"protocol.{key}", [f"protocol.{each}" for each in known])
+            known = [*own, *(f"{name}.{setting}" for name in members for setting in keys[name])]
+            raise unknown("key", f"protocol.{key}", [f"protocol.{each}" for each in known if each != key])
         for member in takers if value is not None else ():
             member[key] = value
     only = [config["only"]] if isinstance(config["only"], str) else config["only"]
@@ -70,6 +71,12 @@ def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]
     # A list of protocols from Python is no bundle: each was asked for.
     wanted = [name for name, each in checked.items() if own is config or each.protocol.wanted(each.settings)]
     return [name for name in members if name in (only or wanted)], checked
+
+
+def _keys_of(member: Mapping[str, Any], name: str) -> set[str]:
+    """A user's protocol has its defaults in its function, and not in the config."""
+    own = own_function(member, name)
+    return {*member, *(declared_settings(own[1]) if own else ())}
 
 
 def _selected(config: Mapping[str, Any], prefix: str, member: str | None = None) -> Selected:

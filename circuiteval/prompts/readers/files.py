@@ -75,15 +75,20 @@ def _prompts(table: Table, notes: tuple[str, ...] = (), numbers_are_ids: bool = 
     templates = (fields.get("template") for _, fields in table.rows)
     notes += look_alike_notes("templates", (name.strip() for name in templates if isinstance(name, str)))
     prompts = []
-    for row, fields in table.rows:
+    for (row, fields), given in zip(table.rows, table.given, strict=True):
         with located(f"Row {row}"):
-            prompts.append(_prompt(row, fields, by_year, numbers_are_ids, notes))
+            prompts.append(_prompt(row, fields, given, by_year, numbers_are_ids, notes))
     _check_levels(prompts)
     return prompts
 
 
 def _prompt(
-    row: int, fields: Mapping[str, Any], by_year: bool, numbers_are_ids: bool, notes: tuple[str, ...]
+    row: int,
+    fields: Mapping[str, Any],
+    given: Mapping[str, Any],
+    by_year: bool,
+    numbers_are_ids: bool,
+    notes: tuple[str, ...],
 ) -> Prompt:
     text = cells.text_field("prompt", fields["prompt"])
     if by_year:
@@ -101,6 +106,7 @@ def _prompt(
         positions=cells.position_field("positions", fields.get("positions")),
         row=row,
         notes=notes,
+        given=given,
     )
 
 

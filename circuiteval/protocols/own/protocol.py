@@ -12,6 +12,7 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from circuiteval.core import InputError, listed, shown, unknown
+from circuiteval.core.errors import raised
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Runs, Threshold
 from circuiteval.protocols.own.measure import Measure, runs_read_by
 from circuiteval.protocols.own.scores import (
@@ -27,6 +28,8 @@ from circuiteval.protocols.own.scores import (
 from circuiteval.stats import Resample
 
 NO_NUMBER = "Its statistic gave NaN, or divided by 0."
+# A config and a result use these keys themselves, so a value would never reach the function.
+NOT_SETTINGS = ("name", "description", "only", "code_hash")
 
 
 def own_protocol(
@@ -54,18 +57,27 @@ def own_protocol(
     return spec, OwnSettings.model_validate(settings | {"code_hash": code})
 
 
-def _settings(function: Callable[..., Any], given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Its parameters with their values, as a result can store them."""
+def declared_settings(function: Callable[..., Any]) -> dict[str, Any]:
+    """Its named parameters, with their defaults."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         raise InputError(f"{shown(function)} can't be a protocol. Write a function that returns Measures.") from None
-    named = {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-    if (extra := given.keys() - named.keys()) and not any(each.kind is each.VAR_KEYWORD for each in parameters):
+    named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    if taken := [each.name for each in named if each.name in NOT_SETTINGS]:
+        raise InputError(f"A protocol can't have a setting called {taken[0]!r}. Rename that parameter of its function.")
+    return {each.name: each.default for each in named}
+
+
+def _settings(function: Callable[..., Any], given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Its parameters with their values, as a result can store them."""
+    named = declared_settings(function)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
+    if (extra := given.keys() - named.keys()) and not takes_any:
         if not named:
             raise InputError(f"Unknown key '{prefix}{min(extra)}'. The protocol's function takes no settings.")
         raise unknown("key", prefix + min(extra), [prefix + key for key in named])
-    values = {key: each.default for key, each in named.items()} | dict(given)
+    values = named | dict(given)
     if missing := [key for key, value in values.items() if value is inspect.Parameter.empty]:
         raise InputError(f"{prefix}{missing[0]} needs a value. Set it, or give that parameter a default.")
     stored = to_jsonable_python(values, fallback=shown)
@@ -83,7 +95,7 @@ def _measures(name: str, function: Callable[..., Any], given: Mapping[str, Any])
     except InputError as error:
         raise InputError(f"Protocol {name!r}: {error}") from error
     except Exception as error:
-        raise InputError(f"Protocol {name!r} raised {type(error).__name__}: {error}") from error
+        raise InputError(f"Protocol {name!r} {raised(error)}.") from error
     if not (isinstance(measures, list | tuple) and measures and all(isinstance(each, Measure) for each in measures)):
         raise InputError(f"Protocol {name!r} must return a Measure or a list of them, not {shown(measures)}.")
     names = [each.name for each in measures]
@@ -137,7 +149,7 @@ def _value(measure: Measure, scores: Mapping[str, np.ndarray], rows: np.ndarray)
     except ZeroDivisionError:
         return math.nan
     except Exception as error:
-        raise InputError(f"The statistic of {measure.name!r} raised {type(error).__name__}: {error}") from error
+        raise InputError(f"The statistic of {measure.name!r} {raised(error)}.") from error
     number = value.item() if getattr(value, "ndim", None) == 0 and not np.ma.is_masked(value) else value
     if not isinstance(number, Real):
         raise InputError(f"The statistic of {measure.name!r} must return one number, not {shown(value)}.")

@@ -1,12 +1,14 @@
 """`evaluate(metrics=...)`."""
 
+import json
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from circuiteval import InputError, compare, load_result
+from circuiteval import InputError, compare, evaluate, load_result
 from circuiteval.engine import intervention_runner
 from tests import tiny
 from tests.protocols.own.helpers import assert_same_figures, logit_difference
@@ -50,12 +52,34 @@ def test_each_row_comes_with_the_models_own_logits_for_it(judged, rows):
     np.testing.assert_allclose(table["first_full"], plain, atol=1e-4)
 
 
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_rows_own_fields_stay_with_it_when_rows_are_shuffled_dropped_and_drawn(tiny_model, rows, tmp_path, as_file):
+    model, words = tiny.hf_model("gpt2"), tiny.tokenizer()
+    given = [row | {"Probe Token": 10 + i} for i, row in enumerate(rows)]
+    given[3]["wrong"] = given[3]["answer"]
+    prompts = pd.DataFrame(given).sample(frac=1, random_state=0)
+    if as_file:
+        # On one line, where all rows have the same number.
+        (prompts := tmp_path / "prompts.jsonl").write_text(" ".join(map(json.dumps, given)))
+
+    def probe(logits, batch):
+        return [each[row["probe_token"]] for each, row in zip(logits, batch, strict=True)]
+
+    settings = {"prompts.on_invalid": "drop", "prompts.n": 15, "baseline.sets": 0, "batch_size": 4}
+    result = evaluate(tiny_model, NODES, prompts, [], settings=settings, metrics={"probe": probe})
+    table, token_of = result.tables["custom.prompts"], {row["prompt"]: row["Probe Token"] for row in given}
+    plain = [model(torch.tensor([words.encode(text)])).logits[0, -1, token_of[text]].item() for text in table["prompt"]]
+    assert len(plain) == 15
+    np.testing.assert_allclose(table["probe_full"], plain, atol=1e-4)
+
+
 def test_a_function_that_spoils_its_arguments_spoils_nothing_else(judged):
     def spoiler(logits, rows):
         scores = torch.stack(logit_difference(logits, rows))
         logits.zero_()
         for row in rows:
             row["answer_ids"][0] = 0
+            del row["positions"]["X"]
         rows.clear()
         return scores
 
@@ -77,7 +101,7 @@ def sorting(logits, rows):
         (lambda logits, rows: logits[:1, 0], r"the shape \(1,\)"),
         (lambda logits, rows: None, "it returned None"),
         (lambda logits, rows: ["1"] * len(rows), "one number for each row"),
-        (lambda logits, rows: rows[0]["gold"], "'mine' raised KeyError: 'gold'"),
+        (lambda logits, rows: rows[0]["gold"], r"'mine' raised KeyError: 'gold' .in <lambda>, line .* has 'row', "),
         (lambda logits, rows: logits.softmax(0)[:, 0], "another score in another batch"),
         (lambda logits, rows: logits[range(len(rows)), list(range(24))[: len(rows)]], "another score"),
         (sorting, "another score"),
@@ -103,6 +127,12 @@ def test_a_score_that_isnt_finite_leaves_its_runs_undefined(judged):
         metric = result.metric(f"CUSTOM.x.{run}")
         assert (metric.value, metric.verdict) == (None, "undefined")
         assert "NaN or an infinity for row 3" in metric.note
+    assert ".note says why" in " ".join(str(result).split())
+
+
+def test_the_random_sets_of_a_small_metric_are_not_printed_as_zero(judged):
+    result = judged([], metrics={"small": lambda logits, rows: logits[:, 0] * 1e-5})
+    assert f"{result.metric('CUSTOM.small.circuit').baseline.mean:.1e}±" in str(result)
 
 
 def test_logits_are_let_go_of_batch_by_batch(judged, monkeypatch):

@@ -84,6 +84,7 @@ def measure(statistic=lambda circuit: circuit.mean(), name="x", **options):
         (lambda: {"x": 1}, "must return a Measure"),
         (lambda: 1 / 0, "'mine' raised ZeroDivisionError"),
         (lambda size: measure(), "protocol.size needs a value"),
+        (lambda description="x": measure(), "can't have a setting called 'description'"),
         (lambda: [measure(), measure()], "two Measures called 'x'"),
         (lambda: measure(name="a.b"), "can't be a metric's name"),
         (lambda: measure(lambda runs: 0), "takes runs. Name its parameters"),
@@ -96,6 +97,12 @@ def test_a_wrong_protocol_is_refused(judged, function, words):
     register_protocol("mine", function)
     with pytest.raises(InputError, match=words):
         judged("mine")
+
+
+def test_a_setting_that_a_list_shares_reaches_a_function_that_declares_it(judged):
+    register_protocol("mine", lambda threshold=0: measure(at_least=threshold))
+    result = judged(["mine", "c20"], settings={"protocol.threshold": 0.25})
+    assert [gate.threshold for gate in result.gates] == [">= 0.25", ">= 0.25"]
 
 
 @pytest.mark.parametrize("name", ["faith", "all", "custom", "hyp", "Top 1", "../x", 3])
