@@ -64,6 +64,7 @@ def test_an_output_folder_is_locked_and_a_smaller_sweep_inherits_nothing(tiny_mo
         sweep("mean")
     sweep(["mean", "zero", "resample"])
     sweep(["zero", "mean"])
+    assert (tmp_path / "compare.csv").is_file()
     assert [len(load_result(folder).results) for folder in (tmp_path, tmp_path / "replaced/1")] == [2, 3]
 
 
@@ -101,6 +102,9 @@ def test_a_hugging_face_model_is_left_as_it_was_and_edits_to_it_count(rows):
         ({"protocols": ["c20", "fait"]}, "Did you mean 'faith'"),
         ({"ablation": "zeros"}, "Did you mean 'zero'"),
         ({"settings": {"baseline.set": 1}}, "Did you mean 'baseline.sets'"),
+        ({"settings": {"baseline": {"set": 1}}}, "Did you mean 'baseline.sets'"),
+        ({"settings": {"protocol.c20.threshold": 1}, "protocols": "c20"}, "Write 'protocol.threshold'"),
+        ({"settings": {"protocol.treshold": 1}}, "Did you mean 'protocol.c20.threshold'"),
         ({"settings": {"resume": True}}, "output="),
         ({"model": object()}, "model must be"),
     ],
@@ -145,6 +149,7 @@ def test_a_wrong_argument_is_worded_for_python_and_writes_nothing(tiny_model, ro
 @pytest.mark.parametrize(
     ("call", "words"),
     [
+        (lambda: Result().metric(1), "Unknown metric 1"),
         (lambda: load_result(None), "path must be a path"),
         (lambda: load_result(".", tables="no"), "tables must be True or False"),
         (lambda: compare(Result(), Sweep([])), r"b must be a Result, such as sweep\[0\]"),
@@ -168,11 +173,18 @@ def test_a_list_of_ablations_gives_a_sweep_that_is_stored_as_the_command_lines(t
     assert sweep["zero"].metrics == evaluate(tiny_model, NODES, rows, "c20", "zero", settings=settings).metrics
 
     pd.testing.assert_frame_equal(load_result(tmp_path).to_frame(), sweep.to_frame())
-    assert all((tmp_path / name).is_file() for name in ("report.html", "summary.csv", "compare.csv"))
+    assert all((tmp_path / name).is_file() for name in ("report.html", "summary.csv"))
+    # Optimal ablation fits on half of the rows, so a difference wouldn't be the ablation's alone.
+    assert (sweep.axes, sweep.differences) == (["ablation", "prompts"], {})
     assert compare(tmp_path / "0", tmp_path / "1").setup["ablation.name"] == ("zero", "optimal")
     (tmp_path / "1" / "result.json").write_text("{")
     with pytest.warns(RuntimeWarning, match="left out of the sweep"):
         assert len(load_result(tmp_path)) == 1
+
+
+def test_a_dict_of_settings_leaves_its_neighbours_their_defaults(tiny_model, rows):
+    result = evaluate(tiny_model, NODES, rows, "c20", settings={"baseline": {"sets": 1}})
+    assert result.config["baseline"] == {"sets": 1, "prompts": 64, "match": "uniform"}
 
 
 def test_a_sweep_keeps_the_ablations_that_can_run(tiny_model):
@@ -186,7 +198,7 @@ def test_a_terminal_shows_each_job_and_protocol(tiny_model, rows, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
-    evaluate(tiny_model, NODES, rows, "c20", ["zero"], settings=FEW)
+    assert evaluate(tiny_model, NODES, rows, "c20", ["zero"], settings=FEW)["zero"].status == "ok"
     assert "zero (1 of 1): c20" in screen.getvalue()
 
 

@@ -187,6 +187,7 @@ class Sweep:
     def _names_of(self, result: Result) -> set[str]:
         values = dict(zip(self.axes, self.setting(result), strict=True))
         values["protocol"] = result.choices.get("protocol") or ""
+        values.setdefault("ablation", result.choices.get("ablation") or "")  # it is no axis in a sweep of one
         pairs = [f"{key}={value}" for key, value in values.items()]
         return {self.label(self.setting(result)), *values.values(), *pairs}
 

@@ -32,6 +32,7 @@ WANTED = {
     "settings": "a dict such as {'baseline.sets': 50}",
     "metrics": "a dict from names to functions of (logits, rows)",
 }
+SECTIONS = ("baseline", "wandb")
 FIXED_BY_LOADING = ("model.dtype", "model.revision", "device")
 
 
@@ -40,13 +41,15 @@ def jobs_from(
 ) -> list[Job]:
     """One for each ablation, all checked. A model that the caller holds is still to be added, by `with_model`."""
     metrics = _mapping("metrics", metrics)
-    settings = {key: _setting(key, value) for key, value in _mapping("settings", settings).items()}
+    settings = {key: _setting(key, value) for key, value in _dotted(_mapping("settings", settings)).items()}
     options = {
         "model": _model(model, tokenizer, settings),
         "circuit": _named_or_file("circuit", circuit, "none"),
         "protocol": _protocols(protocol, bool(metrics)),
         "prompts": _named_or_file("prompts", prompts, "auto"),
     }
+    if isinstance(protocol, str):
+        _refuse_member_keys(options["protocol"], settings)
     ablations = {name: catalogue.option("ablation", name) for name in _ablations(ablation)}
     # W&B's filters mangle an = in a group's name, so it isn't named after the ablations.
     sweep = None if isinstance(ablation, str) else f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
@@ -142,6 +145,14 @@ def _protocols(given: Any, has_metrics: bool) -> Option:
     return label, {**members, "name": label, "only": None}
 
 
+def _refuse_member_keys(protocol: Option, settings: Mapping[str, Any]) -> None:
+    name, own = protocol
+    for key in settings if name not in own else ():
+        if key.startswith(prefix := f"protocol.{name}."):
+            short = f"protocol.{key.removeprefix(prefix)}"
+            raise InputError(f"{key!r} is for a list of protocols. Write {short!r}, or pass protocols=[{name!r}].")
+
+
 def _ablations(given: Any) -> list[str]:
     if not (names := _names("ablation", given)):
         raise InputError("ablation is empty. Name one, such as 'mean'.")
@@ -177,6 +188,15 @@ def _mapping(argument: str, given: Any) -> dict[str, Any]:
         if not isinstance(key, str):
             raise wrong_type(f"Each key of {argument}", "a str", key)
     return dict(given or {})
+
+
+def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"baseline": {"sets": 5}}` sets one key, and leaves its neighbours their defaults."""
+    dotted = {}
+    for key, value in settings.items():
+        is_section = key in SECTIONS and isinstance(value, Mapping)
+        dotted |= {f"{key}.{name}": each for name, each in value.items()} if is_section else {key: value}
+    return dotted
 
 
 def _holds_rows(key: str, value: Any) -> bool:
