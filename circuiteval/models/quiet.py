@@ -23,6 +23,8 @@ def quiet_libraries() -> None:
 def libraries_quiet() -> Iterator[None]:
     """Afterwards, loggers, warning filters and progress bars are as they were, whatever was imported meanwhile."""
     with warnings.catch_warnings(), _loggers_kept(), ExitStack() as undo:
+        # tqdm says so as it is imported in a notebook without widgets, though none of its bars will be shown.
+        warnings.filterwarnings("ignore", "IProgress not found")
         # A library that is new to the process sets up its logger now, and that is the state to go back to.
         import transformers
 

@@ -50,7 +50,9 @@ class NotebookBar(Progress):
 
     def expect(self, units: int) -> None:
         self.total += units
-        self.advance(0)
+        # Or a full bar would stand all through the next batch.
+        if self.looks_done:
+            self._draw()
 
     def advance(self, units: int) -> None:
         self.done += units
@@ -64,7 +66,7 @@ class NotebookBar(Progress):
         self.output.update({"text/plain": ""}, raw=True)
 
     def _draw(self) -> None:
-        self.drawn, line = time.monotonic(), self.label
+        self.drawn, self.looks_done, line = time.monotonic(), self.done >= self.total, self.label
         if self.total:
             bar = ("█" * (NOTEBOOK_CELLS * min(self.done, self.total) // self.total)).ljust(NOTEBOOK_CELLS, "░")
             line += f" {bar} {self.done}/{self.total} {timedelta(seconds=int(self.drawn - self.started))}"
