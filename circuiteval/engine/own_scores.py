@@ -96,7 +96,7 @@ def as_numbers(value: Any) -> np.ndarray | None:
         return part.tolist() if isinstance(part, Tensor) else part
 
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray([plain(part) for part in value] if isinstance(value, list | tuple) else plain(value))
     except (ValueError, TypeError, RuntimeError):

@@ -192,7 +192,7 @@ def _mapping(argument: str, given: Any) -> dict[str, Any]:
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
     """`{"baseline": {"sets": 5}}` sets one key, and leaves its neighbours their defaults."""
-    dotted = {}
+    dotted: dict[str, Any] = {}
     for key, value in settings.items():
         is_section = key in SECTIONS and isinstance(value, Mapping)
         dotted |= {f"{key}.{name}": each for name, each in value.items()} if is_section else {key: value}
