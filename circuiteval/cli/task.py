@@ -1,5 +1,6 @@
 """What Hydra runs for each job, perhaps in another process or on another machine."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -28,9 +29,9 @@ def single_task(config: DictConfig, config_dir: Path | None) -> Result:
     """The caller holds the folder's lock, which it took before Hydra wrote there."""
     hydra = HydraConfig.get()
     look_for_targets_in(config_dir)
-    folder = Path(hydra.runtime.output_dir)
-    with stopped_by_signals():
-        run = _executed(job_from(config, hydra, config_dir), folder, [launch_folder(hydra) / OUTPUTS, folder])
+    folder, launched_in = Path(hydra.runtime.output_dir), launch_folder(hydra)
+    with stopped_by_signals(), tracked(folder, launched_in) as track:
+        run = _executed(job_from(config, hydra, config_dir), folder, [launched_in / OUTPUTS, folder], track)
         result = run.result
         if result.protocols:
             print_result(result)
@@ -46,7 +47,7 @@ def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
     hydra = HydraConfig.get()
     look_for_targets_in(config_dir)
     folder, launched_in = Path(hydra.runtime.output_dir), launch_folder(hydra)
-    with stopped_by_signals(), locked(folder):
+    with stopped_by_signals(), locked(folder), tracked(folder, launched_in) as track:
         try:
             job = job_from(config, hydra, config_dir, sweep)
         except InputError as error:
@@ -56,7 +57,7 @@ def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
                 set_aside(folder, emitted_files())
                 save_result(result, folder)
         else:
-            result = _executed(job, folder, [launched_in / OUTPUTS, launched_in / hydra.sweep.dir]).result
+            result = _executed(job, folder, [launched_in / OUTPUTS, launched_in / hydra.sweep.dir], track).result
         print_job_line(result)
         _publish(result)
     if result.folder is None:
@@ -64,10 +65,10 @@ def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
         raise Unwritable(result.error)
 
 
-def _executed(job: Job, folder: Path, earlier: list[Path]) -> Run:
+def _executed(job: Job, folder: Path, earlier: list[Path], track: Callable[[Result], None]) -> Run:
     if is_requeued(folder, job.sweep):
         job.config = job.config.model_copy(update={"resume": True})
-    with tracked(folder, launch_folder(HydraConfig.get())) as track, progress_display() as progress:
+    with progress_display() as progress:
         run = Run(job, folder, progress, earlier, track)
         run.execute()
     return run

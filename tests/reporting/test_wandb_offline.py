@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from circuiteval.reporting.tracking.job import JobRun
 from circuiteval.reporting.tracking.note import read_note
 from circuiteval.reporting.tracking.worker import chosen_mode
 from circuiteval.results.store import load_result
@@ -25,8 +26,16 @@ def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_mo
     setup, folder = [*command_line.setup(tiny_model, tmp_path), "wandb.mode=auto"], tmp_path / "sweep"
     prompts = [replace(prompt, template=f"frame {i % 6}") for i, prompt in enumerate(tiny.solved_prompts())]
     command_line.write_prompts(tmp_path / "prompts.jsonl", prompts)
+    close, had_page = JobRun.close, []
+
+    def watched_close(run, interrupted):
+        had_page.append((run.folder / "report.html").is_file())
+        close(run, interrupted)
+
+    monkeypatch.setattr(JobRun, "close", watched_close)
     swept = ["-m", "+protocol=faith", "ablation=mean,zero", "hydra.job.chdir=true"]
     assert command_line.run(*swept, *setup, f"hydra.sweep.dir={folder}") == 0
+    assert had_page == [True, True]  # No one waits for W&B to see a result.
     printed = capfd.readouterr()
     assert "wandb:" not in printed.out + printed.err
     assert "Warning" not in printed.err

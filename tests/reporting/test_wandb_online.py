@@ -1,11 +1,13 @@
 """Against the loopback stand-in. None of this has been run against W&B's own service."""
 
 import json
+import logging
 import os
 import shlex
 import subprocess
 import sys
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,6 +74,11 @@ def run_ids(server):
 
 def exit_codes(server):
     return [each["exitcode"] for each in server.sent("file_stream") if each.get("complete")]
+
+
+def process_state():
+    loggers = [logging.getLogger(name) for name in (None, "wandb")]
+    return dict(os.environ), list(warnings.filters), [(each.level, list(each.handlers)) for each in loggers]
 
 
 def already_uploaded(folder, jobs):
@@ -229,10 +236,10 @@ def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, mon
     with library() as wandb:
         own = wandb.init(mode="offline", dir=tmp_path, settings=wandb.Settings(console="off", x_disable_stats=True))
         os.environ["WANDB_MODE"] = "offline"
-        environment, session = dict(os.environ), wandb.setup()
+        before, session = process_state(), wandb.setup()
         settings |= {"wandb.mode": "online", "wandb.project": "ours"}
         evaluate(tiny_model, ["L0H1"], rows, "faith", settings=settings, output=tmp_path)
-        assert (wandb.run, wandb.setup(), dict(os.environ)) == (own, session, environment)
+        assert (wandb.run, wandb.setup(), process_state()) == (own, session, before)
         own.log({"loss": 1})
         own.finish()
     (file,) = run_files(tmp_path)

@@ -82,8 +82,8 @@ class JobRun:
         if state.url and not self.announced:
             self.announced = True
             with suppress(OSError):
-                # The progress bar may be on this line.
-                console().control(Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2)))
+                if console().is_terminal:  # The progress bar may be on this line.
+                    console().control(Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2)))
                 say(f"W&B: {state.url}")
 
     def _record(self, state: State, whole: bool) -> None:
