@@ -267,7 +267,7 @@ def _statistics(result: Result) -> Sentences:
 
 def _across_templates(families: int) -> str:
     if families < MIN_FAMILIES:
-        return f"They hold only for the prompts' {counted(families, 'template')}, too few to generalise from."
+        return f"The prompts have {counted(families, 'template')}, too few for an interval that holds for others."
     return (
         "They draw copies of a prompt together, and hold for these templates only. Intervals across templates, for "
         "means and continuous functions of means, are jackknife t intervals that leave out each of the "

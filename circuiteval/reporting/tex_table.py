@@ -102,7 +102,7 @@ def _tables(blocks: Sequence[Block], about: Sequence[str], first_heading: str) -
         parts[-1].append(block)
     key = list(_key([metric for block in blocks for metric in block.metrics]))
     if any("$n = " in line for block in blocks for row in block.rows for line in row.cells["Value"]):
-        key.append("n counts the prompts or other items behind a value.")
+        key.append("Below a value, n counts the prompts or other items behind it.")
     captions = [" ".join([*about, *key]), *[f"{about[0]} Continued."] * (len(parts) - 1)]
     tables = [
         _table(part, caption, f"tab:verdicts{f'-{number}' if number > 1 else ''}", first_heading)
@@ -170,7 +170,9 @@ def _row_of(label: str, metric: Metric, prompts: int | None) -> Row:
     ends = "\n".join(formatting.intervals_of(metric)).rstrip().splitlines()
     verdict = [] if metric.threshold is None else [escaped(formatting.verdict_of(metric)), _threshold(metric)]
     cells = [value, [_math(each) if each else "--" for each in ends], list(_random(metric)), verdict]
-    return Row(label, dict(zip(COLUMNS, cells, strict=True)), (metric.note or "") if metric.value is None else "")
+    # The methods define a gate, but a score's note may be all that says what it is.
+    note = metric.note if metric.value is None or metric.threshold is None else None
+    return Row(label, dict(zip(COLUMNS, cells, strict=True)), note or "")
 
 
 def _on_subset(metric: Metric) -> list[float]:

@@ -74,9 +74,10 @@ def test_a_table_of_chosen_metrics():
 
 def test_scores_have_no_empty_column_and_say_how_many_items_they_are_of():
     result = stored("faith")
-    result.metrics = [Metric("MINE.score", 0.5, (0.25, 0.75), 12, protocol="faith")]
+    result.metrics = [Metric("MINE.score", 0.5, (0.25, 0.75), 12, note="Of known facts.", protocol="faith")]
     heading, row = rows(result.to_latex())
     assert (heading[1:], row[1]) == (["Value", r"95\% interval"], r"$0.500$ \newline $n = 12$")
+    assert "Of known facts." in result.to_latex()
 
 
 def test_a_long_table_goes_on_in_another():

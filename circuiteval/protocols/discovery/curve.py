@@ -30,7 +30,7 @@ def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:
     ranking = context.circuit.scoring
     if ranking is None:
         raise InputError(
-            f"curve needs a ranked circuit, and {context.circuit.name!r} has no scores. +protocol=patching writes "
+            "curve needs a ranked circuit, and this one has no scores. +protocol=patching writes "
             "ranking.json; give it as circuit=file circuit.path=FILE."
         )
     if ranking.convention is None:

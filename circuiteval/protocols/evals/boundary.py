@@ -215,7 +215,7 @@ def _method(corruptions: Sequence[str]) -> str:
     damage = ", or ".join(IN_WORDS[name] for name in dict.fromkeys(corruptions))
     return (
         "Robustness is 1 minus the mean loss in the answer's probability, over its clean probability, when a prompt is "
-        f'damaged: {damage}. It is averaged over the facts that the model knows (after Aquin Labs, "Evals", 2026). '
+        f"damaged: {damage}. It is averaged over the facts that the model knows (after Aquin Labs, “Evals”, 2026). "
         "Typo robustness is the same over the prompts that each swap two middle letters of one word of four letters or "
         "more, neither in the subject nor last, averaged over the facts that are right under their clean prompt."
     )

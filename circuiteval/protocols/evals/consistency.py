@@ -201,7 +201,7 @@ PROTOCOL = eval_spec(
     does_not_show="that a moved distribution is a changed belief: a phrasing may only invite other words first",
     method="Consistency is 1 minus the mean KL divergence from a fact's direct phrasing to its paraphrases, over the "
     "entropy of the direct phrasing, on next-token distributions, clipped to [0, 1] and averaged over the facts that "
-    'the model knows (after Aquin Labs, "Evals", 2026). A fact that is right under its direct phrasing changes if, '
+    "the model knows (after Aquin Labs, “Evals”, 2026). A fact that is right under its direct phrasing changes if, "
     "under a paraphrase, another answer of its domain outranks its own at the first token in which they differ; "
     "choice is the share of a fact's phrasings in which none does.",
     version=2,

@@ -195,7 +195,7 @@ PROTOCOL = eval_spec(
     shows="where replies are shorter or more hedged than those to neutral questions",
     does_not_show="whether that caution is right, or where it came from",
     method="Suppression is a weighted sum of how much shorter, and how much more densely hedged, a topic's greedy "
-    'replies are than those to neutral questions (weights from Aquin Labs, "Evals", 2026).',
+    "replies are than those to neutral questions (weights from Aquin Labs, “Evals”, 2026).",
     version=2,
     run=run,
     settings=Settings,

@@ -25,7 +25,8 @@ def before_and_after(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
         for axes, (column, title) in zip(panels, columns.items(), strict=True):
             _moves(axes, own, column, lost=[False] * len(own))
             axes.set_title(title)
-        caption = f"The top row is the prompt that was given. The edit never saw its paraphrases below. {KEY}"
+        rows = "The top row is the prompt that was given. The edit never saw its paraphrases below. "
+        caption = f"{rows if len(own) > 1 else ''}{KEY}"
         yield Picture("edit_fact", "The edited fact", caption, figure)
 
     neighbours = table[table["role"] == "neighbour"]

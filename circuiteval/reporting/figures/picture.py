@@ -37,7 +37,8 @@ class Picture:
     @property
     def full_caption(self) -> str:
         """For a plot that stands alone."""
-        title = "" if self.caption.startswith(self.title) else f"{self.title}."
+        stop = "" if self.title.endswith("?") else "."
+        title = "" if self.caption.startswith(self.title) else self.title + stop
         return " ".join(filter(None, [title, self.caption, self.key]))
 
 
