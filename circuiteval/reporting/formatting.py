@@ -221,7 +221,7 @@ def brief_baseline(random: Baseline) -> str:
     """Such as `0.20±0.40 p=0.069`."""
     figures = [each for each in (random.mean, random.sd) if each is not None]
     # A user's metric may be of any size.
-    largest = max(map(abs, figures), default=0)
+    largest = max(map(abs, [*figures, random.circuit_value or 0]))
     form = ".2f" if largest < ROUNDING_NOISE or 0.005 <= largest < 1e4 else ".1e"
     spread = "±".join(format(each, form) for each in figures)
     return " ".join(filter(None, [spread, "" if random.p is None else f"p={random.p:.3f}"]))
