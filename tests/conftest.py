@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,11 @@ from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each model that loads starts a full garbage collection, which would walk all that torch and transformers import.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
