@@ -137,6 +137,7 @@ def gates(settings: Settings) -> dict[str, Threshold]:
 
 PROTOCOL = ProtocolSpec(
     id="d09",
+    version=2,
     title="D09: subnetwork probe",
     question="Can the circuit's output tell when the full model is right?",
     shows="the model's success can be decoded from the circuit's output, better than from random sets'",
