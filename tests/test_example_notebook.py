@@ -44,7 +44,8 @@ def test_it_runs_and_shows_progress_figures_and_tables(tmp_path):
         return "".join(each.get("text") or each.data.get(kind, "") for each in cells[cell].outputs)
 
     assert "zero (2 of 2): faith" in client.redrawn
-    assert re.search(r"custom █+░+ 16/24", client.redrawn)
+    # Only the lines that announce work are sure to be drawn, however fast the machine is.
+    assert re.search(r"custom ░+ 0/8", client.redrawn)
     assert "░" not in shown("evaluate") + shown("sweep")
     assert not [each for cell in notebook.cells for each in cell.get("outputs", ()) if each.get("name") == "stderr"]
     assert "CUSTOM.top1.normalized" in shown("evaluate")
