@@ -72,7 +72,7 @@ def _character(char: str) -> str:
         return char
     if char in SYMBOLS:
         return rf"\ensuremath{{{{{SYMBOLS[char]}}}}}"
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
         return rf"\{ACCENTS[marks[0]]}{{{letter}}}"
     return rf"{UNICODE_TEXT}{{{char}}}{{[U+{ord(char):04X}]\allowbreak}}"

@@ -10,6 +10,7 @@ import pytest
 from circuiteval import InputError
 from circuiteval.reporting import formatting
 from circuiteval.reporting.tex_text import escaped
+from circuiteval.results.folders import set_aside
 from circuiteval.results.metric import Metric
 from circuiteval.results.sweep import Sweep
 from tests import command_line
@@ -113,6 +114,9 @@ def test_a_file_that_the_user_wrote_or_edited_stays(tmp_path, capsys):
     }
     assert second["gates.pdf"] == b"mine" and b"{gates.circuiteval.pdf}" in second["figures.tex"]
     assert "The new one is methods.circuiteval.tex" in capsys.readouterr().err
+
+    set_aside(tmp_path, {})  # as a new run does
+    assert sorted(file.name for file in (tmp_path / "paper").iterdir()) == ["gates.pdf", "methods.tex"]
 
 
 @pytest.mark.parametrize(
