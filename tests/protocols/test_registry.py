@@ -41,7 +41,7 @@ def test_the_example_in_the_docs_is_known_to_list_its_bundles_the_report_and_the
     verdicts, _, methods = page_text(tmp_path / "out").partition("Methods")
     assert result.protocols["top1"].question in verdicts
     assert result.protocols["top1"].method in methods
-    assert "TOP1 passes with TOP1.agreement ≥ 0.25" in methods
+    assert "This test (TOP1) passes if agreement is at least 0.25." in methods
 
 
 def test_every_file_of_the_group_is_a_protocol_or_a_bundle_with_members():
