@@ -38,7 +38,8 @@ def _describe(context: RunContext) -> None:
     info, prompts = context.model_info, context.prompts
     say(f"Model:   {info.name}, {info.n_layers} layers of {info.n_heads} heads")
     if selection := context.selection:
-        say(f"Circuit: {context.circuit.name}, {selection.size}; {selection.graph.never_ablated}")
+        name = "" if context.circuit.name == "inline" else f"{context.circuit.name}, "
+        say(f"Circuit: {name}{selection.size}; {selection.graph.never_ablated}")
         nodes = selection.graph.nodes_in(selection).members
         say("         " + " ".join(f"{name}@{'|'.join(at)}" if at else name for name, at in nodes.items()))
     if not len(prompts):
