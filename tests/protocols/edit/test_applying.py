@@ -140,16 +140,33 @@ def test_resume_never_crosses_edits(tiny_model, rome, stacked, tmp_path):
     assert "'na'; the output weights of L0H1, M1 and L2H0 were multiplied by 0.25." in methods_of(results[2])
 
 
-def test_a_reused_edit_gives_the_same_file_or_none(tiny_model, rome, small, tmp_path):
+def test_a_reused_edit_gives_the_same_file(tiny_model, rome, small, tmp_path):
     shutil.copytree(rome.folder, tmp_path / "earlier")
     again = edited(tiny_model, tmp_path, {"resume": True}, **ROME, **small)
     assert again.protocols["edit"].reused_from and file_of(again).read_bytes() == file_of(rome).read_bytes()
 
-    table = shutil.copytree(rome.folder, tmp_path / "cut" / "earlier") / "tables" / "edit.vectors.csv"
+
+def copy_with_cut_vectors(result, folder):
+    table = shutil.copytree(result.folder, folder) / "tables" / "edit.vectors.csv"
     table.write_bytes(b"".join(table.read_bytes().splitlines(keepends=True)[:-1]))
+    return folder
+
+
+def test_an_edit_whose_table_was_cut_is_made_again(tiny_model, rome, small, tmp_path):
+    copy_with_cut_vectors(rome, tmp_path / "earlier")
+    again = edited(tiny_model, tmp_path, {"resume": True}, **ROME, **small)
+    assert not again.protocols["edit"].reused_from and file_of(again).read_bytes() == file_of(rome).read_bytes()
+
+
+def test_a_cut_table_with_no_stored_hash_gives_no_edit_file(tiny_model, rome, small, tmp_path):
+    file = copy_with_cut_vectors(rome, tmp_path / "earlier") / "result.json"
+    record = json.loads(file.read_text())
+    for table in record["tables"].values():
+        del table["rows"], table["hash"]
+    file.write_text(json.dumps(record))
     with pytest.raises(InputError, match="tables of this edit are damaged"):
-        edited(tiny_model, tmp_path / "cut", {"resume": True}, **ROME, **small)
-    assert not (tmp_path / "cut" / "edit.safetensors").exists()
+        edited(tiny_model, tmp_path, {"resume": True}, **ROME, **small)
+    assert not (tmp_path / "edit.safetensors").exists()
 
 
 def test_the_printed_command_scans_the_edited_model(tiny_model, rome, small, tmp_path, monkeypatch):
