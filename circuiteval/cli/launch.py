@@ -35,7 +35,7 @@ def launch(argv: list[str]) -> int:
     config, axes = _first_job(arguments)
     chosen = "protocol" in config and names_protocol(config.protocol)
     multirun = arguments.multirun or config.hydra.mode == RunMode.MULTIRUN
-    inputs = _check_jobs(arguments, axes, multirun) if chosen else set()
+    inputs = _check_jobs(arguments, config, axes, multirun) if chosen else set()
     if arguments.show:
         run_hydra([*(values[0] for values in axes.values()), search_path(arguments), *arguments.show])
         return 0
@@ -107,7 +107,7 @@ def _alternatives(text: str) -> list[str]:
     return [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MOST_RUNS + 1)] or [text]
 
 
-def _check_jobs(arguments: Arguments, axes: dict[str, list[str]], multirun: bool) -> set[Path]:
+def _check_jobs(arguments: Arguments, first_job: DictConfig, axes: dict[str, list[str]], multirun: bool) -> set[Path]:
     """A mistake in any swept value shows before the first job starts. Returns the files that the jobs read."""
     swept = [key for key, values in axes.items() if len(values) > 1]
     if swept and not multirun:
@@ -119,7 +119,7 @@ def _check_jobs(arguments: Arguments, axes: dict[str, list[str]], multirun: bool
     first = {key: values[0] for key, values in axes.items()}
     inputs: set[Path] = set()
     for changed in [{}, *({key: value} for key in swept for value in axes[key][1:])]:
-        config = composed(arguments, list((first | changed).values()))
+        config = composed(arguments, list((first | changed).values())) if changed else first_job
         job = job_from(config, config.hydra)
         inputs |= inputs_of(job, select(job.config.protocol))
     return inputs
