@@ -12,13 +12,14 @@ from circuiteval.results.sweep import Sweep
 
 def cell(result: Result, protocol: str) -> str:
     verdict, share = result.verdicts[protocol], formatting.random_pass_share(result, protocol)
-    shown = ("**pass**" if verdict == "pass" else verdict) + formatting.protocol_mark(result, protocol)
+    shown = "**pass**" if verdict == "pass" else verdict
     return shown + ("" if share is None else f" {share:.0%}")
 
 
 def claim_cell(claim: Claim) -> str:
     shown = claim.outcome.replace("_", " ")
-    return (f"**{shown}**" if claim.outcome == "supported" else shown) + (", overshoots" if claim.overshoots else "")
+    marks = "\\*" * claim.on_these_templates + ", overshoots" * claim.overshoots
+    return (f"**{shown}**" if claim.outcome == "supported" else shown) + marks
 
 
 def main() -> None:

@@ -35,7 +35,7 @@ seed: 0
 baseline:
   sets: 20
   prompts: 64
-  match: uniform
+  match: layer  # random sets come from the circuit's own layers; uniform draws them from any
 
 engine: auto
 device: auto
@@ -47,6 +47,7 @@ wandb:  # auto and null leave the choice to W&B's own settings, such as `wandb o
   project: null  # where they name none: circuiteval
   entity: null
 
+verbose: false  # true prints every metric and every caveat
 strict: false
 resume: false
 

@@ -73,7 +73,7 @@ def test_a_loaded_bridge_is_left_with_no_hooks(rows):
     result = evaluate(
         model, NODES, rows, ["c20", "patching"], settings={"engine": "hooks", "protocol.c20.threshold": -9}
     )
-    assert result.verdicts == {"c20": "pass", "patching": "info"}
+    assert result.verdicts == {"c20": "inconclusive", "patching": "info"}
     assert not any(point.fwd_hooks or point.bwd_hooks for point in model.hook_dict.values())
     assert all(weight.grad is None for weight in model.original_model.parameters())
     model.add_hook("blocks.0.attn.hook_z", lambda z, hook: 0 * z)
@@ -184,7 +184,7 @@ def test_a_list_of_ablations_gives_a_sweep_that_is_stored_as_the_command_lines(t
 
 def test_a_dict_of_settings_leaves_its_neighbours_their_defaults(tiny_model, rows):
     result = evaluate(tiny_model, NODES, rows, "c20", settings={"baseline": {"sets": 1}})
-    assert result.config["baseline"] == {"sets": 1, "prompts": 64, "match": "uniform"}
+    assert result.config["baseline"] == {"sets": 1, "prompts": 64, "match": "layer"}
 
 
 def test_a_sweep_keeps_the_ablations_that_can_run(tiny_model):

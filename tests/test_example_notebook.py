@@ -50,5 +50,5 @@ def test_it_runs_and_shows_progress_figures_and_tables(tmp_path):
     assert not [each for cell in notebook.cells for each in cell.get("outputs", ()) if each.get("name") == "stderr"]
     assert "CUSTOM.top1.normalized" in shown("evaluate")
     assert '<img alt="gates"' in shown("plot", "text/html")
-    value = f"{load_result(tmp_path / 'outputs/ioi')['mean'].metric('FAITH.faithfulness').value:.3f}"
+    value = f"{load_result(tmp_path / 'outputs/ioi')['mean'].metric('FAITH.normalized').value:.3f}"
     assert all(value in text for text in (shown("evaluate"), shown("sweep", "text/html"), shown("latex")))

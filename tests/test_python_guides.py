@@ -39,7 +39,7 @@ def on_the_tiny_model(tiny_model, tmp_path, monkeypatch):
 
 def test_the_python_page():
     exec("\n".join(blocks("python.md", "python")), names := {})
-    zero = names["sweep"]["zero"].metric("FAITH.faithfulness")
+    zero = names["sweep"]["zero"].metric("FAITH.normalized")
     assert names["difference"].difference == pytest.approx(zero.value - names["metric"].value)
     assert Path("gates.pdf").read_bytes().startswith(b"%PDF")
 

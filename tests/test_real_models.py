@@ -43,10 +43,10 @@ def test_golden_figures(name):
         assert result.metric(metric).value == near, metric
 
 
-def test_the_name_movers_pass_c20_with_the_caveat_and_fail_faith():
+def test_the_name_movers_pass_c20_and_are_neither_sufficient_nor_necessary():
     result = evaluate("gpt2", "ioi_name_movers", settings={"prompts.n": 40, "baseline.sets": 0})
     assert result.verdicts == {"faith": "fail", "c20": "pass"}
-    assert any("can't compute them itself" in caveat.text for caveat in result.caveats)
+    assert [claim.outcome for claim in result.claims] == ["not_supported"] * 2 + ["not_tested"] * 2
 
 
 def test_gpt2_by_its_alias_and_as_a_bridge_takes_the_ioi_circuit_with_its_bos():
@@ -67,10 +67,11 @@ def test_a_model_that_cant_do_the_task_gets_no_ratio():
     assert result.metric("FAITH.ld_full").value == pytest.approx(-0.16, abs=0.02)
 
 
-def test_on_ioi_d07_says_nothing_and_its_companion_passes():
+def test_on_ioi_d07_says_nothing_and_its_companion_decides():
     result = evaluate("gpt2", "ioi", protocols="d07", settings={"prompts.n": 40, "baseline.sets": 0})
     assert "The empty circuit passes too" in result.metric("D07.generalization_gap").why_uninformative
-    assert result.metric("D07.faithfulness_padded").verdict == "pass"
+    companion = result.metric("D07.normalized_padded")
+    assert companion.ci[0] > 0.6 and result.verdicts["d07"] == companion.verdict
 
 
 @pytest.mark.parametrize(
@@ -89,12 +90,12 @@ def test_the_positive_controls_pass(protocol, heads, metric, value):
         assert result.metric("RI3b.boundary_sweep").controls.ceiling == pytest.approx(1.62, abs=0.01)
 
 
-def test_compare_finds_what_the_backup_name_movers_add_to_completeness():
+def test_compare_finds_what_the_backup_name_movers_do_to_the_damage():
     roles = catalogue.option("circuit", "ioi")["roles"]
     without = {"roles": {role: members for role, members in roles.items() if role != "backup_name_mover"}}
     settings = {"prompts.n": 60, "baseline.sets": 0}
     a, b = (evaluate("gpt2", each, "ioi", "faith", settings=settings) for each in ("ioi", without))
-    found = compare(a, b).difference("FAITH.completeness")
+    found = compare(a, b).difference("FAITH.damage")
     assert (found.method, found.holds_zero, bool(found.ci_templates)) == ("paired", False, True)
 
 

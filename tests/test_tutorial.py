@@ -32,5 +32,5 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert judged.metric("FAITH.normalized").value == pytest.approx(held_out.value, abs=1e-4)
     assert held_out.ci[0] > held_out.baseline.mean
     assert judged.provenance["prompts_seen"] == 0
-    assert set(judged.verdicts.values()) <= {"pass", "fail"}
-    assert "FAITH.faithfulness" in Path("judged/report.html").read_text()
+    assert set(judged.verdicts.values()) <= {"pass", "fail", "inconclusive"}
+    assert "The circuit alone keeps" in Path("judged/report.html").read_text()

@@ -98,12 +98,15 @@ def prompts(n=24, seed=0, lengths=(5,), counterfactuals=True):
     for row in range(n):
         length = lengths[row % len(lengths)]
         answer, wrong = rng.sample(WORDS, 2)
+        prompt, counterfactual = text(length), text(length) if counterfactuals else None
+        while counterfactual == prompt:
+            counterfactual = text(length)
         made.append(
             Prompt(
-                text(length),
+                prompt,
                 (f" {answer}",),
                 (f" {wrong}",),
-                text(length) if counterfactuals else None,
+                counterfactual,
                 template=f"t{length}",
                 positions={"X": 3 * rng.randrange(2, min(4, length))},
                 row=row + 1,

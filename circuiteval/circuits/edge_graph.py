@@ -6,7 +6,7 @@
    [destination, source] matrix, and they are numbered row by row.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -168,11 +168,12 @@ class EdgeGraph(Graph):
             read[:-1] |= matrix[destination] & read[self.owner[destination]]
         return self.masked((matrix & fed[:-1] & read[self.owner, None])[self.possible])
 
-    def random_like(self, selection: Selection, count: int, seed: int, match: str, use: SetsFor) -> list[Selection]:
+    def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
         """Random paths with as many edges; with `match="layer"`, the same wiring between other heads."""
         rng = generator(seed, Stream.RANDOM_SETS, use)
         draw = random_edges.with_other_heads if match == "layer" else random_edges.joined_paths
-        return [self.masked(draw(self, selection.mask, rng)) for _ in range(count)]
+        while True:
+            yield self.masked(draw(self, selection.mask, rng))
 
     def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
         """One more path from the input to the logits, of which one edge at least is new."""

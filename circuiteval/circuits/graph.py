@@ -1,8 +1,9 @@
 """A circuit is a selection from a graph of components. Protocols and views ask these two what it holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,8 @@ from circuiteval.core import digest
 from circuiteval.core.seeds import SetsFor
 
 Positions = tuple[str, ...]  # names such as S2 or END; none means every position
+FEWEST_RIVALS = 19  # with fewer, p can't reach 0.05
+MOST_REPEATS = 200  # draws in a row that bring nothing new, after which there is taken to be no other set
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class Graph(ABC):
         """[layer, head]: which heads take part."""
 
     @abstractmethod
-    def random_like(self, selection: "Selection", count: int, seed: int, match: str, use: SetsFor) -> list["Selection"]:
-        """Selections of the same size. A smaller count gives the first of the same ones."""
+    def draws_like(self, selection: "Selection", seed: int, match: str, use: SetsFor) -> Iterator["Selection"]:
+        """Endless independent draws of a selection of the same size."""
 
     @abstractmethod
     def inflated(self, selection: "Selection", rng: np.random.Generator) -> "Selection | None":
@@ -128,7 +131,9 @@ class Selection:
     @property
     def size(self) -> str:
         """In words, with its units."""
-        return f"{self.graph.counted(self)} out of {self.graph}"
+        own, every = self.graph.counted(self), str(self.graph)
+        is_mixed = self.graph.level == "nodes" and self.graph.mlps
+        return f"{own} out of {every}" if is_mixed else f"{len(self):,} of {every}"
 
     @property
     def digest(self) -> str:
@@ -158,4 +163,20 @@ class Selection:
         return self.among(set(self.indices) - {member})
 
     def random_like(self, count: int, seed: int, match: str, use: SetsFor = SetsFor.BASELINE) -> list["Selection"]:
-        return self.graph.random_like(self, count, seed, match, use)
+        """Independent draws, which may repeat. A smaller count gives the first of the same ones."""
+        return list(islice(self.graph.draws_like(self, seed, match, use), count))
+
+    def rivals(self, count: int, seed: int, match: str) -> list["Selection"]:
+        """Draws that differ from each other and from this selection. Fewer than `count` where there are no more."""
+        seen, repeats = {self: None}, 0
+        draws = self.graph.draws_like(self, seed, match, SetsFor.BASELINE)
+        while len(seen) <= count and repeats < MOST_REPEATS:
+            drawn = next(draws)
+            repeats = repeats + 1 if drawn in seen else 0
+            seen[drawn] = None
+        return list(seen)[1:]
+
+    def possible_match(self, seed: int, match: str) -> str:
+        """`match`, or "uniform" where its layers hold too few other sets for any to be clearly the best."""
+        too_few = match == "layer" and len(self.rivals(FEWEST_RIVALS, seed, match)) < FEWEST_RIVALS
+        return "uniform" if too_few else match

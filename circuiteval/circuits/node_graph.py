@@ -1,7 +1,7 @@
 """The graph whose components are a model's heads, or its heads and MLPs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +43,7 @@ class NodeGraph(Graph):
     def heads_in(self, selection: Selection) -> np.ndarray:
         return selection.mask.reshape(self.n_layers, -1)[:, : self.n_heads]
 
-    def random_like(self, selection: Selection, count: int, seed: int, match: str, use: SetsFor) -> list[Selection]:
+    def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
         """With as many heads and as many MLPs; with `match="layer"`, as many in each layer.
 
         Nodes take over the positions in order of depth, so a random set, too, acts early where the circuit does.
@@ -54,14 +54,13 @@ class NodeGraph(Graph):
             pools[stratum].append(i)
         for i in sorted(selection.indices, key=self.nodes.__getitem__):
             taken[strata[i]].append(at.get(i, ()))
-        rng, drawn = generator(seed, Stream.RANDOM_SETS, use), []
-        for _ in range(count):
+        rng = generator(seed, Stream.RANDOM_SETS, use)
+        while True:
             placed: dict[int, Positions] = {}
             for stratum, places in taken.items():
                 chosen = np.sort(rng.choice(pools[stratum], len(places), replace=False))
                 placed.update(zip(chosen.tolist(), places, strict=True))
-            drawn.append(self.select(placed, placed))
-        return drawn
+            yield self.select(placed, placed)
 
     def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
         """One more node. It stands where a member of the nearest layer does, as a random set's nodes would."""

@@ -29,10 +29,14 @@ def joined_paths(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator)
     2. Join them in turn, until the next would make too many edges, or every node is on one.
     3. Draw the edges that are still missing from those between the nodes so far. Each of them completes a path.
     4. If there aren't enough, which happens only to a circuit of a few edges, start again.
+
+    Cutting input->M0 breaks most tasks. So where the circuit holds that edge, the first path is input->M0->logits.
     """
     size = int(like.sum())
+    first_path = graph.first_edge[[graph.mlp_destination(0), -1]] + [0, graph.mlp_source(0)]
+    given = [first_path] if like[first_path[0]] and size >= len(first_path) else []
     while True:
-        mask, present = _paths_within(graph, size, rng)
+        mask, present = _paths_within(graph, size, given, rng)
         spare = np.flatnonzero((present[graph.owner, None] & present[:-1])[graph.possible] & ~mask)
         if len(spare) >= (missing := size - int(mask.sum())):
             mask[rng.choice(spare, missing, replace=False)] = True
@@ -49,13 +53,15 @@ def with_another_path(graph: "EdgeGraph", mask: np.ndarray, rng: np.random.Gener
     return None
 
 
-def _paths_within(graph: "EdgeGraph", size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of whole paths, `size` at most; and the nodes that they join, with the logits last."""
+def _paths_within(
+    graph: "EdgeGraph", size: int, given: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of the given paths and of random ones, `size` at most; and their nodes, with the logits last."""
     mask, present = np.zeros(len(graph), dtype=bool), np.zeros(len(graph.sources) + 1, dtype=bool)
     present[[0, -1]] = True
     while not present.all():
         paths = _paths(graph, max(FEWEST_PATHS, len(graph.sources) // 4), rng)
-        for path in paths:
+        for path in [*given, *paths]:
             path = path[path >= 0]
             size -= int((~mask[path]).sum())
             if size < 0:

@@ -3,7 +3,7 @@
 from circuiteval.cli.arguments import key_of, parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.values import parse_override
-from circuiteval.core import InputError, gathered_caveats
+from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
 from circuiteval.prompts import END, TokenizedPrompt, Tokens
 from circuiteval.protocols import RunContext
 from circuiteval.reporting.console import say
@@ -23,12 +23,12 @@ def check(argv: list[str]) -> int:
     config = composed(arguments, arguments.overrides if chosen else [*arguments.overrides, "+protocol=patching"])
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
-    with gathered_caveats() as notes:
+    with gathered_caveats() as caveats, gathered_method_notes() as of_setup:
         stored = selected[0].source
         _describe(
             prepare_stored(job, selected[0])[0] if stored else prepare(job, selected, no_weights, ask_model=False)
         )
-    for note in notes:
+    for note in [*of_setup, *caveats]:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")
     return 0

@@ -25,7 +25,7 @@ Keys:   seed, prompts.n, prompts.on_invalid, prompts.counterfactual, prompts.col
         circuit.positions, circuit.top_k, circuit.top_edges, circuit.select, model.bos,
         model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match, engine,
         device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, strict, resume,
-        hydra.run.dir, hydra.sweep.dir, and each protocol's own under protocol.
+        verbose, hydra.run.dir, hydra.sweep.dir, and each protocol's own under protocol.
 Flags:  --config-dir DIR adds your own options. --cfg job (with --resolve, if you like) and --info
         print Hydra's view and stop. --version prints the version.
 
@@ -39,7 +39,8 @@ Examples:
   python -m circuiteval +protocol=faith circuit=ioi_edges ablation=counterfactual
   python -m circuiteval +protocol=evals model=smollm2
 
-Exit status: 0 finished, 1 a job crashed, 2 bad input, 3 a gate didn't pass with strict=true."""
+Exit status: 0 finished, 1 a job crashed, 2 bad input, 3 with strict=true if a claim isn't
+supported or a verdict isn't a pass."""
 
 
 def program() -> int:

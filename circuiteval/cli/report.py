@@ -27,6 +27,7 @@ def report(argv: list[str]) -> int:
     parser.add_argument(
         "--share", action="store_true", help="as --wandb, with a link that lets anyone view the whole W&B project"
     )
+    parser.add_argument("--verbose", action="store_true", help="print every metric, caveat and flag")
     given = parser.parse_args(argv)
     folder = given.folder.parent if given.folder.name == RESULT_FILE else given.folder
     results, skipped = load_results(folder)
@@ -35,7 +36,7 @@ def report(argv: list[str]) -> int:
     if not results:
         raise InputError(f"No result in {folder} can be read. Run it again, or restore its files.")
     try:
-        page = _write(results, skipped, folder)
+        page = _write(results, skipped, folder, given.verbose)
         say(f"Report: {page}")
         if given.latex:
             say(f"LaTeX: {_write_paper(results, skipped, folder)}")
@@ -51,7 +52,7 @@ def report(argv: list[str]) -> int:
     return 0
 
 
-def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:
+def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verbose: bool) -> Path:
     """Each job's page, a killed one's too, and the sweep's where the folder isn't a single run."""
     from circuiteval.reporting.page import write_run_page, write_sweep_page
 
@@ -63,10 +64,10 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> P
         sweep = Sweep(results)
         write_sweep_tables(sweep, folder)
         pages.append(write_sweep_page(sweep, folder, skipped))
-        print_sweep(sweep)
+        print_sweep(sweep, verbose)
     else:
         if own[0].protocols:
-            print_result(own[0])
+            print_result(own[0], verbose)
         if own[0].status != "ok":
             warn(f"This run didn't finish. {why_unfinished(own[0])}")
     return pages[-1]

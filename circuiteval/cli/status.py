@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from circuiteval.results import Result
 
-CRASHED, BAD_INPUT, GATE_NOT_PASSED, INTERRUPTED = 1, 2, 3, 130
+CRASHED, BAD_INPUT, NOT_HELD, INTERRUPTED = 1, 2, 3, 130
 
 
 def exit_status(results: Sequence["Result"]) -> int:
@@ -15,6 +15,4 @@ def exit_status(results: Sequence["Result"]) -> int:
         return CRASHED
     if "invalid" in statuses:
         return BAD_INPUT
-    strict = [result for result in results if result.config["strict"]]
-    held = all(gate.verdict == "pass" or not r.protocols[gate.protocol].strict for r in strict for gate in r.gates)
-    return 0 if held else GATE_NOT_PASSED
+    return 0 if all(result.holds for result in results if result.config["strict"]) else NOT_HELD

@@ -34,12 +34,12 @@ def single_task(config: DictConfig, config_dir: Path | None) -> Result:
         run = _executed(job_from(config, hydra, config_dir), folder, [launched_in / OUTPUTS, folder], track)
         result = run.result
         if result.protocols:
-            print_result(result)
-        _publish(result)
+            print_result(result, run.job.config.verbose)
+        page = _publish(result)
     if result.error:
         say_error(result.error + (f" The traceback is in {run.traceback_file}." if run.traceback_file else ""))
     if result.protocols and result.folder:
-        say(f"Output: {folder}")
+        say(f"Report: {page}" if page else f"Output: {folder}")
     return result
 
 
@@ -74,6 +74,6 @@ def _executed(job: Job, folder: Path, earlier: list[Path], track: Callable[[Resu
     return run
 
 
-def _publish(result: Result) -> None:
-    if result.folder and (result.protocols or result.status == "error"):
-        publish(result, result.folder)
+def _publish(result: Result) -> Path | None:
+    has_page = result.protocols or result.status == "error"
+    return publish(result, result.folder) if result.folder and has_page else None

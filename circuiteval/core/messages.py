@@ -22,6 +22,11 @@ def shown(value: object) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
 
 
+def quoted(text: object) -> str:
+    """A user's text inside a sentence. `repr` would double its backslashes."""
+    return "“{}”".format(str(text).replace("\n", "\\n"))
+
+
 def counted(n: int, noun: str) -> str:
     """Such as `1 head` or `26 heads`."""
     return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from circuiteval.core import InputError, Schema, listed, located, name_list, shown, unknown
+from circuiteval.core import InputError, Schema, listed, located, name_list, note_method, shown, unknown
 from circuiteval.files.cells import unpacked
 from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.field_paths import FieldPath, leaves, read_field
@@ -98,7 +98,7 @@ def table_of(records: Records, kind: TableKind, settings: TableSettings, also_re
     unread = _unread((fields for _, fields in rows), used, read) + _unread([records.beside], used, also_read)
     if layout:
         given = [f"{column} from {' and '.join(map('.'.join, each))}" for column, each in paths.items() if each]
-        notes.append(f"The {kind.noun} were read in the layout of {layout}: {listed(given)}.")
+        note_method(f"The {kind.noun} were read in the layout of {layout}: {listed(given)}.")
     if unread:
         notes.append(f"These fields of the {kind.noun} weren't read: {name_list(unread)}.")
     return Table(made, tuple(notes), unread, paths.keys(), records.is_text, [fields for _, fields in rows])

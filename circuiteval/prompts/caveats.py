@@ -5,7 +5,7 @@ import re
 from circuiteval.core import row_list, shown
 from circuiteval.models import Tokenizer
 from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
-from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN
+from circuiteval.prompts.uneven import MULTI_TOKEN
 
 VAGUE = re.compile(r"[\s\ufffd]+")
 
@@ -32,11 +32,7 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
             "An answer is scored at a token that is only a space or a part of a character, and so begins many "
             f"other texts: {rows(vague)}."
         )
-    if aligned := [item for item in items if item.needs_alignment]:
-        caveats.append(
-            f"{len(aligned)} of the {len(items)} prompts have a counterfactual of another length ({rows(aligned)}). "
-            f"It runs as it is, and its tokens are aligned with the prompt's, as `check` shows. The setting is {ALIGN}."
-        )
+    aligned = [item for item in items if item.needs_alignment]
     if early := [item for item in aligned if item.alignment[-1] < len(item.counterfactual or ()) - 1]:
         caveats.append(f"The counterfactual goes on after the token that the prompt's last one reads: {rows(early)}.")
     if unlike := [item for item in aligned if 2 * _tokens_in_common(item) < len(item.tokens)]:

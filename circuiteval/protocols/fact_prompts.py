@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from circuiteval.core import InputError, counted, located, note, validated
+from circuiteval.core import InputError, counted, located, note, note_method, validated
 from circuiteval.core.seeds import named_generator
 from circuiteval.engine import analyses
 from circuiteval.files.tables import TableSettings, file_of
@@ -76,7 +76,7 @@ def fact_prompts(context: RunContext, task: FactTask, ask_model: bool) -> list[P
         raise InputError(
             f"{tally} {MIN_GROUP} are needed. Give more facts in the same words, or another prompts.domain."
         )
-    note(tally)
+    note_method(tally)
     if (facts := len({own.fact.row for own, _ in pairs})) < len(pairs):
         note(
             f"These prompts are phrasings of {counted(facts, 'fact')}, so their intervals hold for these facts only. "

@@ -6,7 +6,7 @@ from circuiteval.core import InputError, counted, listed
 from circuiteval.core.python_arguments import as_path, is_path, wrong_type
 from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, paragraph, plain, say
-from circuiteval.reporting.terminal import GATES_ONLY_ABOVE, new_table, print_list
+from circuiteval.reporting.terminal import new_table, print_list
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Flag, Result
 from circuiteval.results.comparison import Comparison, comparison_of
@@ -17,6 +17,7 @@ from circuiteval.results.sweep import Sweep
 from circuiteval.results.tables import as_csv
 
 TABLE_FILE, PAGE_FILE = "compare.csv", "compare.html"
+GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its gates away
 NAMED = 12  # members of one circuit alone, or flags of one run alone
 
 Source = Result | str | os.PathLike[str]

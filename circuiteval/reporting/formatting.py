@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from circuiteval import core
 from circuiteval.results import Baseline, Flag, Metric, Result, naming
-from circuiteval.results.controls import KINDS_OF_SET, verdict_by_controls
+from circuiteval.results.controls import KINDS_OF_SET, speaking_for
 from circuiteval.results.differences import Difference
-from circuiteval.results.metric import SIGNIFICANT, Controls
+from circuiteval.results.metric import Controls
 
 ROUNDING_NOISE = 1e-14
 CUSTOM = "CUSTOM."  # begins the ids of a user's own metrics
@@ -21,11 +21,6 @@ def number(value: float | None) -> str:
     if value == int(value) and abs(value) < 1e6:
         return str(int(value))
     return f"{value:.3f}" if 1e-3 <= abs(value) < 10 else f"{value:.1f}" if 10 <= abs(value) < 1e4 else f"{value:.1e}"
-
-
-def quoted(text: object) -> str:
-    """A user's text inside a sentence. `repr` would double its backslashes."""
-    return "“{}”".format(str(text).replace("\n", "\\n"))
 
 
 def value_of(metric: Metric) -> str:
@@ -78,15 +73,6 @@ def verdict_of(metric: Metric) -> str:
     return metric.verdict + marks_of(metric)
 
 
-def protocol_mark(result: Result, protocol: str) -> str:
-    """A protocol's pass is uninformative if one of its gates is, and its fail if all that fail are."""
-    verdict = result.verdicts[protocol]
-    deciding = [
-        gate.informative is False for gate in result.gates if (gate.protocol, gate.verdict) == (protocol, verdict)
-    ]
-    return "†" if deciding and (any if verdict == "pass" else all)(deciding) else ""
-
-
 def legend(metrics: Sequence[Metric]) -> str:
     """What the marks among these metrics mean."""
     sentences = {
@@ -94,7 +80,7 @@ def legend(metrics: Sequence[Metric]) -> str:
         "†\u00a0Uninformative: the verdict doesn't tell a good circuit from a bad one.": any(
             metric.informative is False for metric in metrics
         ),
-        "↳\u00a0A companion: it speaks for the gate above where that is uninformative, and changes no verdict.": any(
+        "↳\u00a0A companion: it speaks for the gate above where that is uninformative.": any(
             metric.companion_of for metric in metrics
         ),
     }
@@ -113,7 +99,8 @@ def with_companions(metrics: Sequence[Metric], result: Result) -> list[Metric]:
 
 def random_pass_share(result: Result, protocol: str) -> float | None:
     """The share of random sets that pass all of a protocol's gates that have a baseline."""
-    passes = [gate.baseline.passes for gate in result.gates if gate.protocol == protocol and gate.baseline]
+    gates = [speaking_for(gate, result.metrics) or gate for gate in result.gates if gate.protocol == protocol]
+    passes = [gate.baseline.passes for gate in gates if gate.baseline]
     if not passes or len(set(map(len, passes))) > 1:
         return None
     return sum(map(all, zip(*passes, strict=True))) / len(passes[0])
@@ -121,40 +108,6 @@ def random_pass_share(result: Result, protocol: str) -> float | None:
 
 def label(result: Result, protocol: str) -> str:
     return result.protocols[protocol].title.partition(":")[0]
-
-
-def conclusions(result: Result) -> list[tuple[str, list[str]]]:
-    """The closing summary: headings, each with its lines. Headings with nothing under them are left out."""
-    counted = {name: result.protocols[name] for name in result.verdicts if result.protocols[name].counted}
-
-    def gates(name: str) -> list[Metric]:
-        return [gate for gate in result.gates if gate.protocol == name]
-
-    def having(verdict: str) -> list[str]:
-        return [name for name in counted if result.verdicts[name] == verdict]
-
-    def showing(verdict: str) -> dict[str, str]:
-        """The protocols with this verdict once the controls have had their say, and what to call each."""
-        names = [name for name in counted if verdict_by_controls(gates(name), result.metrics) == verdict]
-        return {n: label(result, n) + ("" if result.verdicts[n] == verdict else ", by its companions") for n in names}
-
-    shares = {name: random_pass_share(result, name) or 0 for name in having("pass")}
-    parts = {
-        "Shown": [f"{by}: {counted[n].shows}; not {counted[n].does_not_show}." for n, by in showing("pass").items()],
-        "Not shown": [
-            f"{by}: that {counted[n].shows}."
-            + ("" if counted[n].strict else f" It reads {counted[n].reading}, which is no defect.")
-            for n, by in showing("fail").items()
-        ],
-        "Uninformative": uninformative(result),
-        "Undecided": [f"{label(result, n)}: {_reason(result, n)}" for n in having("undefined")],
-        "Passes that random circuits also get": [
-            f"{label(result, name)}: {share:.0%} of the random sets pass."
-            for name, share in shares.items()
-            if share > SIGNIFICANT
-        ],
-    }
-    return [(heading, lines) for heading, lines in parts.items() if lines]
 
 
 def uninformative(result: Result) -> list[str]:
@@ -165,8 +118,8 @@ def tally(result: Result) -> str:
     """Such as `9 pass, 5 fail; a random set passes 1.5 on average`."""
     counted = {name: verdict for name, verdict in result.verdicts.items() if result.protocols[name].counted}
     verdicts = list(counted.values())
-    own = ", ".join(f"{verdicts.count(v)} {v}" for v in ("pass", "fail", "undefined") if v in verdicts)
-    judged = [name for name, verdict in counted.items() if verdict in ("pass", "fail")]
+    own = ", ".join(f"{verdicts.count(v)} {v}" for v in ("pass", "fail", "inconclusive", "undefined") if v in verdicts)
+    judged = [name for name, verdict in counted.items() if verdict in ("pass", "fail", "inconclusive")]
     shares = [share for name in judged if (share := random_pass_share(result, name)) is not None]
     if not shares:
         return f"{own}; no random sets to compare with" if judged else own
@@ -174,13 +127,12 @@ def tally(result: Result) -> str:
     return f"{own}; a random set passes {sum(shares):.2f}{of_fewer} on average"
 
 
-def _reason(result: Result, protocol: str) -> str | None:
-    undefined = [m for m in result.metrics if m.protocol == protocol and m.verdict == "undefined"]
-    return min(undefined, key=lambda metric: not metric.is_gate).note
-
-
 def caveats(result: Result) -> list[str]:
-    return [f"{label(result, c.protocol)}: {c.text}" if c.protocol else c.text for c in result.caveats]
+    """Each text once, after the protocols that raised it."""
+    raised_by: dict[str, list[str]] = {}
+    for caveat in result.caveats:
+        raised_by.setdefault(caveat.text, []).extend([label(result, caveat.protocol)] if caveat.protocol else [])
+    return [f"{core.listed(labels)}: {text}" if labels else text for text, labels in raised_by.items()]
 
 
 def flags(result: Result) -> list[str]:
@@ -199,6 +151,12 @@ def threshold_of(metric: Metric) -> str:
     return (metric.threshold or "").replace(">=", "≥").replace("<=", "≤")
 
 
+def brief_threshold(metric: Metric) -> str:
+    """Such as `≥ 0.5` or `0.8–1.2`."""
+    bounds = metric.passes_at.bounds if metric.passes_at else []
+    return "–".join(f"{bound:.12g}" for bound in bounds) if len(bounds) == 2 else threshold_of(metric)
+
+
 def random_of(metric: Metric) -> str:
     """Such as `0.200 ± 0.400, p = 0.069, 25 of 100 pass`, with a line for each kind of set."""
     return "\n".join(_baseline(random, metric) for random in metric.baselines if random.sets)
@@ -211,7 +169,7 @@ def _baseline(random: Baseline, metric: Metric) -> str:
     parts += [f"{sum(random.passes)} of {random.sets} pass"] if random.passes else []
     # The p-value is of the circuit's value on these prompts, which isn't the one that stands beside it.
     fewer = f"\n(on {random.prompts} prompts, where the circuit has {number(random.circuit_value)})"
-    kind = f"{KINDS_OF_SET[random.match]}: " if random.match else ""
+    kind = f"{KINDS_OF_SET[random.match]}: " if random.match and metric.second_baseline else ""
     return (
         kind + ", ".join(parts) + ("" if random.prompts in (None, metric.n) or random.circuit_value is None else fewer)
     )
@@ -271,8 +229,8 @@ def subject(*results: Result) -> str:
 
 
 def _circuit(result: Result) -> str:
-    if name := naming.own_name(result):
-        return f"The {name} circuit"
+    if name := naming.circuit_title(result):
+        return name
     if members := naming.circuit_name(result):
         return f"The circuit of {members}"
     return "The empty circuit" if result.universe else "A run"

@@ -1,114 +1,147 @@
-"""A result or a sweep at a glance: one screen for `print`, and as little for a notebook."""
+"""A result or a sweep at a glance: what goes on the one screen with which every view opens."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from html import escape
-from io import StringIO
+from collections.abc import Sequence
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
-
-from circuiteval.core import counted, listed, printable
-from circuiteval.reporting import formatting, sweep_view
+from circuiteval.core import counted, listed
+from circuiteval.reporting import formatting, summary, sweep_view
+from circuiteval.reporting.console import WIDTH
+from circuiteval.reporting.screen import Screen, clipped
 from circuiteval.results import Metric, Result, scope_of
+from circuiteval.results.controls import speaking_for
 from circuiteval.results.sweep import Sweep
 
-LINES, COLUMNS = 40, 100
-GAP = "  "
-PARAGRAPH_LINES = 3  # what is longer, such as an error, is cut
+# With a line for each protocol, that leaves room within 30 and 45 for the lines of loading, W&B and the report.
+FEWEST_LINES, MOST_LINES = 26, 42
+MOST_SCORES = 8
 MOST_SETTINGS = 5
+MOST_SWEEP_ROWS = 16
 LONGEST_SETTING = 12  # characters of a column's heading
-MARKS = {"*": "borderline", "†": "uninformative", "↳": "a companion of the gate above"}
+MARKS = {
+    "*": "A * marks a figure of which an interval includes the threshold.",
+    "↳": "A ↳ marks a companion, which decides since its gate is uninformative.",
+}
 
 
-@dataclass(frozen=True)
-class Glance:
-    title: str
-    above: list[str]
-    headings: list[str]
-    rows: list[tuple[Metric, list[str]]]  # each with a metric that stands for it
-    key: str
-    caveats: list[str]
-    rest: str  # how to see what isn't shown
-
-    def text(self) -> str:
-        above = [line for each in [self.title, *self.above] for line in _wrapped(each)]
-        below = [*_wrapped(self.key), *_wrapped(self.rest)]
-        room = LINES - len(above) - len(below) - 3  # the headings, and a blank line on each side of the table
-        rows = _most_telling(self.rows, room if len(self.rows) <= room else room - 1)
-        cut = [f"… and {counted(len(self.rows) - len(rows), 'more row')}"] if len(rows) < len(self.rows) else []
-        table = ["", *_aligned([self.headings, *rows]), *cut, ""] if rows else []
-        return "\n".join([*above, *table, *below])
-
-    def html(self) -> str:
-        def tagged(tag: str, texts: Iterable[str], style: str = "") -> str:
-            return "".join(f"<{tag}{style}>{escape(printable(text))}</{tag}>" for text in texts if text or style)
-
-        left = ' style="text-align: left"'
-        rows = _most_telling(self.rows, LINES)
-        body = "".join(f"<tr>{tagged('td', row, left)}</tr>" for row in rows)
-        table = f"<table><thead><tr>{tagged('th', self.headings, left)}</tr></thead><tbody>{body}</tbody></table>"
-        cut = f"{counted(len(self.rows) - len(rows), 'more row')} didn't fit. " if len(rows) < len(self.rows) else ""
-        caveats = f"<summary>{counted(len(self.caveats), 'caveat')}</summary><ul>{tagged('li', self.caveats)}</ul>"
-        parts = [
-            f"<p>{tagged('b', [self.title])}</p>{tagged('p', self.above)}",
-            table if rows else "",
-            f"<p>{tagged('small', [f'{cut}{self.key} {self.rest}'.strip()])}</p>",
-            f"<details>{caveats}</details>" if self.caveats else "",
-        ]
-        # These classes stop Jupyter from typesetting text between dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
-def run_glance(result: Result) -> Glance:
-    shown = formatting.featured(result)
-    claims = [f"{claim.name.capitalize()}: {claim.verdict}." for claim in result.claims]
-    flags = sum(len(info.flagged) for info in result.protocols.values())
-    above = [
-        "" if result.status == "ok" else f"This run didn't finish. {formatting.why_unfinished(result)}",
-        " ".join(scope_of(result)[:1]),
-        " ".join(claims),
-        f"The protocols raised {counted(flags, 'flag')}: see .protocols[NAME].flagged." if flags else "",
-    ]
+def run_glance(result: Result, rest: str | None = None) -> Screen:
+    """`rest` says how to see more. By default that is what a reader in Python needs."""
+    shown = leading_metrics(result)
     columns = {
-        "metric": [formatting.name_of(metric) for metric in shown],
-        "value": ["undefined" if m.verdict == "undefined" else formatting.value_of(m) for m in shown],
-        "95% interval": [formatting.interval_of(metric) for metric in shown],
-        "random sets": [formatting.brief_baseline(metric.baseline) if metric.baseline else "" for metric in shown],
-        "passes at": [formatting.threshold_of(metric).removeprefix("in ") for metric in shown],
-        "verdict": [formatting.verdict_of(metric) if metric.threshold else "" for metric in shown],
+        "metric": [figure_name(result, metric) for metric in shown],
+        "verdict": [verdict_cell(result, metric) for metric in shown],
+        "value [interval]": [value_cell(metric) for metric in shown],
+        "passes at": [formatting.brief_threshold(metric) for metric in shown],
+        "random circuits" if result.universe else "random": [random_cell(metric) for metric in shown],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    rows = list(zip(shown, map(list, zip(*columns.values(), strict=True)), strict=True))
-    caveats = formatting.caveats(result) + [remark for each in result.claims if each.gates for remark in each.remarks]
-    rest = [f".to_frame() has all {counted(len(result.metrics), 'metric')}"] if result.metrics else []
-    rest += [f".caveats has {counted(len(result.caveats), 'caveat')}"] if result.caveats else []
-    rest += [".plot() draws the figures"] if result.metrics else []
-    key = _marks(shown)
-    if any(m.baseline and m.baseline.prompts not in (None, m.n) for m in shown):
-        key += " The random sets may have run on fewer prompts."
-    key += " An undefined metric's .note says why." if any(m.verdict == "undefined" for m in shown) else ""
-    title = ", ".join([formatting.subject(result), *formatting.facts(result)])
-    return Glance(title, above, list(columns), rows, key.strip(), caveats, f"{listed(rest)}." if rest else "")
+    above = scope_of(result)[:1]
+    if rest is None:
+        above += [] if result.status == "ok" else [f"This run didn't finish. {formatting.why_unfinished(result)}"]
+        flags = sum(len(info.flagged) for info in result.protocols.values())
+        above += [f"The protocols raised {counted(flags, 'flag')}: see .protocols[NAME].flagged."] if flags else []
+    return Screen(
+        title=", ".join([formatting.subject(result), *formatting.facts(result)]),
+        above=above,
+        claims=summary.statements(result.claims),
+        outdated=summary.outdated(result),
+        claims_key=[summary.untested(result.claims), summary.key(result.claims)],
+        headings=list(columns),
+        rows=list(map(list, zip(*columns.values(), strict=True))),
+        key=table_key(result, shown),
+        notes=[*formatting.caveats(result), *summary.reasons(result, shown)],
+        most_lines=min(FEWEST_LINES + len(shown) + len(result.verdicts) // 8, MOST_LINES),
+        rest=_in_python(result) if rest is None else rest,
+    )
 
 
-def sweep_glance(sweep: Sweep) -> Glance:
-    every, settings = sweep_view.rows(sweep), sweep.settings[:MOST_SETTINGS]
-    rows = [(row.metrics[0], [row.name, *map(_cell, row.cells[:MOST_SETTINGS])]) for row in every]
-    above = [
-        " ".join(sweep_view.unfinished(sweep)),
-        " ".join(f"{claim}." for claim in sweep_view.claims(sweep)),
-        f"These are the first {len(settings)} of {len(sweep.settings)} settings." if settings != sweep.settings else "",
+def leading_metrics(result: Result) -> list[Metric]:
+    """The figure behind each verdict, or all the gates of a lone protocol. Then a few of the protocols with none."""
+    judged = {gate.protocol for gate in result.gates}
+    deciding = [summary.deciding(result, name) for name in result.verdicts if name in judged]
+    if len(judged) == 1:
+        deciding = [speaking_for(gate, result.metrics) or gate for gate in result.gates]
+    scores = formatting.scores(result)
+    room = max(MOST_SCORES, len({each.protocol for each in scores}), min(sum(map(_leads, scores)), 2 * MOST_SCORES))
+    return deciding + _most_telling(scores, room)
+
+
+def line_verdict(result: Result, metric: Metric) -> str:
+    """The protocol's verdict on the line of the figure behind it, and a gate's own on any other."""
+    if metric.id == summary.deciding(result, metric.protocol).id:
+        return result.verdicts[metric.protocol]
+    return "inconclusive" if metric.informative is False else metric.verdict
+
+
+def verdict_cell(result: Result, metric: Metric) -> str:
+    return line_verdict(result, metric) + "*" * metric.borderline if metric.threshold else ""
+
+
+def figure_name(result: Result, metric: Metric) -> str:
+    """Its id, which names its protocol too. Where it doesn't, as in D01, a verdict's line does."""
+    label = formatting.label(result, metric.protocol)
+    is_named = not metric.threshold or metric.id.startswith(f"{label}.")
+    return ("" if is_named else f"{label}: ") + metric.id + (" ↳" if metric.companion_of else "")
+
+
+def value_cell(metric: Metric) -> str:
+    if metric.verdict == "undefined":
+        return "undefined"
+    return f"{formatting.value_of(metric)} {formatting.interval_of(metric)}".strip()
+
+
+def random_cell(metric: Metric) -> str:
+    random = metric.hardest_baseline
+    return formatting.brief_baseline(random) if random else ""
+
+
+def table_key(result: Result, shown: Sequence[Metric]) -> str:
+    sentences = []
+    judged = [metric.protocol for metric in shown if metric.threshold]
+    if len(judged) > len(set(judged)):
+        sentences += [f"{formatting.label(result, judged[0])} as a whole: {result.verdicts[judged[0]]}."]
+    elif len(judged) > 1:
+        sentences += [f"{tally[0].upper()}{tally[1:]}."] if (tally := formatting.tally(result)) else []
+        apart = [formatting.label(result, m.protocol) for m in shown if not result.protocols[m.protocol].strict]
+        sentences += [f"{listed(apart)} only describe{'s' * (len(apart) == 1)} the circuit."] if apart else []
+    sentences += [
+        f"{formatting.label(result, name)} reads “{info.reading}”."
+        for name, info in result.protocols.items()
+        if info.reading
     ]
-    headings = ["metric", *(sweep_view.tail(", ".join(each), LONGEST_SETTING) or "all jobs" for each in settings)]
+    sentences += ["Intervals are 95%."] if not summary.key(result.claims) and any(m.ci for m in shown) else []
+    used = "".join("*" * metric.borderline + "↳" * bool(metric.companion_of) for metric in shown)
+    return " ".join([*sentences, *(meaning for mark, meaning in MARKS.items() if mark in used)])
+
+
+def sweep_scope(sweep: Sweep) -> list[str]:
+    """The circuit's size and what was never ablated, unless the jobs have many."""
+    sizes = sweep_view.remarks(sweep, lambda result: scope_of(result)[:1])
+    return list(map(str, sizes)) if len(sizes) <= 2 else []
+
+
+def sweep_glance(sweep: Sweep) -> Screen:
+    every, settings = sweep_view.rows(sweep), sweep.settings[:MOST_SETTINGS]
+    kept = _most_telling([row.metrics[0] for row in every], MOST_SWEEP_ROWS)
+    shown = [row for row in every if row.metrics[0] in kept]
+    key = [
+        f"These are the first {len(settings)} of {len(sweep.settings)} settings." if settings != sweep.settings else "",
+        f"{counted(len(every) - len(shown), 'more row')} didn't fit." if len(shown) < len(every) else "",
+        formatting.legend([metric for row in shown for metric in row.metrics]),
+    ]
     named = f" or sweep[{settings[0][0]!r}]" if len(sweep.axes) == 1 and len(sweep) == len(sweep.settings) else ""
-    rest = f".to_frame() has every metric with its intervals and random sets. A job's result is sweep[0]{named}."
-    key = _marks([metric for row in every for metric in row.metrics])
-    caveats = list(map(str, sweep_view.remarks(sweep, formatting.caveats)))
-    title = f"{sweep_view.title(sweep)} ({counted(len(sweep), 'job')})"
-    return Glance(title, above, headings, rows, key, caveats, rest)
+    return Screen(
+        title=f"{sweep_view.title(sweep)} ({counted(len(sweep), 'job')})",
+        above=[*sweep_scope(sweep), " ".join(sweep_view.unfinished(sweep))],
+        claims=sweep_view.claims(sweep),
+        outdated=sweep_view.outdated(sweep),
+        claims_key=[sweep_view.claims_key(sweep)],
+        headings=["metric", *(sweep_view.tail(", ".join(each), LONGEST_SETTING) or "all jobs" for each in settings)],
+        rows=[[row.name, *map(_cell, row.cells[:MOST_SETTINGS])] for row in shown],
+        key=" ".join(filter(None, key)),
+        notes=list(map(str, sweep_view.remarks(sweep, formatting.caveats))),
+        most_lines=MOST_LINES,
+        rest=f".to_frame() has every metric with its intervals and random sets. A job's result is sweep[0]{named}.",
+    )
 
 
 def run_line(result: Result) -> str:
@@ -123,7 +156,15 @@ def sweep_line(sweep: Sweep) -> str:
 
 
 def _line(kind: str, title: str, outcome: str) -> str:
-    return f"<{kind}: {_clipped(title, COLUMNS - len(kind) - len(outcome) - 6)}; {outcome}>"
+    return f"<{kind}: {clipped(title, WIDTH - len(kind) - len(outcome) - 6)}; {outcome}>"
+
+
+def _in_python(result: Result) -> str:
+    if not result.metrics:
+        return ""
+    rest = [f".to_frame() has all {counted(len(result.metrics), 'metric')}"]
+    rest += [f".caveats has {counted(len(result.caveats), 'caveat')}"] if result.caveats else []
+    return f"{listed([*rest, '.plot() draws the figures'])}."
 
 
 def _cell(metrics: Sequence[Metric]) -> str:
@@ -135,40 +176,16 @@ def _cell(metrics: Sequence[Metric]) -> str:
     return f"{formatting.value_of(metric)} {formatting.verdict_of(metric) if metric.threshold else ''}".strip()
 
 
-def _marks(metrics: Sequence[Metric]) -> str:
-    used = "".join(formatting.marks_of(metric) + ("↳" if metric.companion_of else "") for metric in metrics)
-    meanings = [f"{mark} {meaning}" for mark, meaning in MARKS.items() if mark in used]
-    return f"{', '.join(meanings)}." if meanings else ""
+def _leads(metric: Metric) -> bool:
+    return metric.is_gate or (formatting.is_custom(metric) and metric.id.endswith(".normalized"))
 
 
-def _most_telling(rows: Sequence[tuple[Metric, list[str]]], room: int) -> list[list[str]]:
+def _most_telling(metrics: Sequence[Metric], room: int) -> list[Metric]:
     """The gates and the user's normalized metrics, and then each protocol's other metrics in turn."""
     taken: Counter[str] = Counter()
     ranks = []
-    for metric, _ in rows:
-        first = metric.is_gate or (formatting.is_custom(metric) and metric.id.endswith(".normalized"))
+    for metric in metrics:
+        first = _leads(metric)
         taken[metric.protocol] += not first
         ranks.append(0 if first else taken[metric.protocol])
-    kept = sorted(range(len(rows)), key=ranks.__getitem__)[:room]
-    return [rows[i][1] for i in sorted(kept)]
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Only the first column gives way, so that no number is cut."""
-    widths = [max(cell_len(printable(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    widths[0] = min(widths[0], max(COLUMNS - sum(widths[1:]) - len(GAP) * len(widths[1:]), len("metric")))
-    return [GAP.join(map(_clipped, row, widths, [True] * len(row))).rstrip() for row in rows]
-
-
-def _clipped(text: str, width: int, pad: bool = False) -> str:
-    line = Text(printable(text).replace("\n", " "))
-    line.truncate(width, overflow="ellipsis", pad=pad)
-    return line.plain
-
-
-def _wrapped(text: str) -> list[str]:
-    if not text:
-        return []
-    console = Console(file=StringIO(), force_jupyter=False)
-    lines = [line.plain.rstrip() for line in Text(printable(text).replace("\n", " ")).wrap(console, COLUMNS)]
-    return [*lines[: PARAGRAPH_LINES - 1], _clipped(" ".join(lines[PARAGRAPH_LINES - 1 :]), COLUMNS)][: len(lines)]
+    return [metrics[i] for i in sorted(sorted(range(len(metrics)), key=ranks.__getitem__)[:room])]

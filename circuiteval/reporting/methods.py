@@ -12,7 +12,7 @@ from circuiteval.engine.ablations.methods import OptimalAblation, ablation_from
 from circuiteval.reporting import formatting
 from circuiteval.reporting.protocol_prose import LONGEST_LIST, rule_of, settings_in_words
 from circuiteval.reporting.sweep_view import picked_out
-from circuiteval.results import Baseline, Result, naming, scope_of, selection_of
+from circuiteval.results import Baseline, Claim, Metric, Result, naming, scope_of, selection_of
 from circuiteval.results.controls import KINDS_OF_SET
 from circuiteval.results.sweep import Setting, Sweep
 from circuiteval.stats import LEVEL
@@ -52,7 +52,11 @@ FROM_FACTS = (
 SEEN = "The circuit had been found on {} of these prompts, so its figures are not those of held-out data."
 CONTROLS = (
     "A pass was called uninformative if the empty circuit or half of the random sets passed too, and a fail if the "
-    "best that a circuit could do failed too; the summary by claim then used the gate's companion, or left it out."
+    "best that a circuit could do failed too. A test's verdict was then that of the gate's companion, or inconclusive."
+)
+CLAIMS = (
+    "A claim was called supported if its defining figure passed with an interval over prompts that left out the "
+    "threshold, beat the random sets at p ≤ 0.05, and no other test clearly counted against it."
 )
 # Every reader and protocol that sets rows aside says so in a caveat, which is the only record of it in any release.
 SET_ASIDE = re.compile(
@@ -185,12 +189,13 @@ def _edge_circuit(result: Result) -> Sentences:
 
 
 def _named(result: Result) -> str:
-    name, source = naming.own_name(result), result.provenance["circuit_source"]
-    return " ".join(filter(None, ["The", name, "circuit", source and f"({source})"]))
+    source = result.provenance["circuit_source"]
+    return (naming.circuit_title(result) or "The circuit") + (f" ({source})" if source else "")
 
 
 def _set_aside(result: Result, protocol: str | None) -> Iterator[str]:
-    """The rows, facts and tasks that no figure is of, without the caveats' examples and advice."""
+    """The notes on the set-up. Then what no figure is of, without the caveats' examples and advice."""
+    yield from (note.text for note in result.method_notes if note.protocol == protocol)
     for caveat in result.caveats:
         if caveat.protocol == protocol and (found := SET_ASIDE.match(caveat.text)):
             yield f"{found[0].replace('prompts.fresh', 'We')}."
@@ -246,8 +251,11 @@ def _statistics(result: Result) -> Sentences:
             yield "statistics templates", _across_templates(made["prompt_families"])
     if any(metric.informative is not None for metric in result.metrics):
         yield "statistics controls", CONTROLS
+    if tests := [claim for claim in result.claims if claim.test]:
+        yield "statistics claims", CLAIMS
+        yield from (("statistics claims", _definition(claim)) for claim in tests)
     if result.universe and (sets := result.config["baseline"]["sets"]):
-        match = result.config["baseline"]["match"]
+        match = made.get("match", result.config["baseline"]["match"])
         where_from = {"uniform": "uniformly", "layer": "from the same layers"}[match]
         nodes = f"as many heads and MLPs as the circuit, drawn {where_from} and given its positions"
         kind, like = ("edge set", RANDOM_EDGES[match]) if result.universe == EDGES else ("node set", nodes)
@@ -265,6 +273,12 @@ def _statistics(result: Result) -> Sentences:
     yield "statistics seed", f"All draws came from the seed {made['seed']}."
 
 
+def _definition(claim: Claim) -> str:
+    assert claim.test is not None
+    passing = f", which had to be {formatting.threshold_of(claim.test)}" if claim.test.threshold else ""
+    return f"The claim that the circuit is {claim.name} was defined by {claim.test.id}{passing}."
+
+
 def _across_templates(families: int) -> str:
     if families < MIN_FAMILIES:
         return f"The prompts have {counted(families, 'template')}, too few for an interval that holds for others."
@@ -280,15 +294,16 @@ def _other_baselines(result: Result, sets: int) -> Iterator[str]:
     alike = defaultdict(list)
     for name in result.verdicts:
         own = [metric for metric in result.metrics if metric.protocol == name]
-        ran = tuple(dict.fromkeys(_comparison(random, metric.n) for metric in own for random in metric.baselines))
+        ran = tuple(dict.fromkeys(_comparison(random, metric) for metric in own for random in metric.baselines))
         if set(ran) - {counted(sets, "set")}:
             alike[ran].append(formatting.label(result, name))
     return (f"In {listed(names)}, the circuit was compared with {listed(ran)}." for ran, names in alike.items())
 
 
-def _comparison(random: Baseline, n: int | None) -> str:
-    sets = counted(random.sets + random.dropped, f"{KINDS_OF_SET[random.match]} set" if random.match else "set")
-    return sets if random.prompts in (None, n) else f"{sets} on a seeded subset of {random.prompts} items"
+def _comparison(random: Baseline, metric: Metric) -> str:
+    noun = f"{KINDS_OF_SET[random.match]} set" if random.match and metric.second_baseline else "set"
+    sets = counted(random.sets + random.dropped, noun)
+    return sets if random.prompts in (None, metric.n) else f"{sets} on a seeded subset of {random.prompts} items"
 
 
 def _software(made: Mapping[str, Any]) -> Sentences:

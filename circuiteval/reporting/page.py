@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from circuiteval.core import listed, printable
-from circuiteval.reporting import formatting, summary, sweep_view
+from circuiteval.reporting import formatting, glance, summary, sweep_view
 from circuiteval.reporting.figures.gallery import Gallery, file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Maker
@@ -91,6 +91,7 @@ def _templates() -> Environment:
     )
     environment.globals.update(
         formatting=formatting,
+        glance=glance,
         listed=listed,
         summary=summary,
         scope_of=scope_of,

@@ -8,14 +8,15 @@ from pathlib import PurePath
 from string import Formatter
 from typing import Any
 
-from circuiteval.core import listed
-from circuiteval.reporting.formatting import quoted
+from circuiteval.core import listed, quoted
 from circuiteval.results import Metric
 
 LONGEST_LIST = 12
 # Where the end of a metric's id doesn't read as a noun.
 METRICS = {
     "A5.epistemic_gradient": "the gradient",
+    "C14.completeness": "the share of the full LD that the knockout loses",
+    "C14.faithfulness": "the share of the full LD that the circuit keeps",
     "C14.d_prime": "d′",
     "C14.node_overlap_jaccard": "the Jaccard overlap",
     "C20.corrupt_restore": "the restored share",
@@ -28,7 +29,8 @@ METRICS = {
     "D05.per_token_nll": "the rise in nats at the answer",
     "D06.calibration_ece": "the error",
     "D06.ece_ratio": "the ratio",
-    "D07.faithfulness_padded": "padded faithfulness",
+    "D07.faithfulness_padded": "the padded ratio",
+    "D07.normalized_padded": "padded faithfulness",
     "D07.generalization_gap": "the gap",
     "D08.kl_coding_cost": "the coding cost",
     "D08.mdl_compression": "compression",
@@ -39,6 +41,7 @@ METRICS = {
     "D09.subnetwork_probe": "the probe's accuracy",
     "D09.z_score": "its z-score",
     "E6b.tasks_above_baseline": "that count",
+    "FAITH.normalized": "faithfulness",
     "HYP.equivalence_p": "the p-value for equivalence",
     "HYP.independence_p": "the p-value for independence",
     "HYP.necessity_p": "the p-value for necessity",
@@ -135,10 +138,12 @@ TOLD = {
     "cm1": ("separation", "rate_low", "rate_high"),
     "d01": ("jaccard",),
     "d06": ("ece",),
+    "d07": ("faithfulness_padded", "overshoot"),
     "d08": ("compression", "kl"),
     "d09": ("accuracy",),
     "discover": ("level", "method", "metric", "steps", "held_out", "split_by", "size", "within"),
     "edit": ("method", "prompt", "answer", "layer", "steps", "nodes", "factor"),
+    "faith": ("faithfulness", "overshoot", "completeness"),
     "features": ("sae", "centred"),
 }
 BUILT_IN = {*SENTENCES, *TOLD, "consistency", "ri3b"}  # those with a setting besides a threshold
@@ -149,7 +154,7 @@ LABELS = {"ld": "LD > 0", "top1": "the answer was its top token"}
 
 
 def rule_of(metrics: Sequence[Metric]) -> str:
-    """Such as `faithfulness is at least 0.8 and completeness is at least 0.8`."""
+    """Such as `faithfulness is at least 0.8 and damage is at least 0.8`."""
     return listed([f"{_noun(metric)} is {_passing(metric)}" for metric in metrics])
 
 

@@ -10,11 +10,13 @@ from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 
-def publish(result: Result, folder: Path) -> None:
+def publish(result: Result, folder: Path) -> Path | None:
+    """Writes the run's page, and returns where it is."""
     with _only_a_warning("report.html wasn't written"):
         from circuiteval.reporting.page import write_run_page
 
-        write_run_page(result, folder)
+        return write_run_page(result, folder)
+    return None
 
 
 @contextmanager
@@ -45,12 +47,13 @@ def tracked(folder: Path | None, launched_in: Path | None = None) -> Iterator[Ca
                 run.close(interrupted)
 
 
-def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> None:
+def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path | None:
     """`skipped` has a message for each job whose result couldn't be read."""
     with _only_a_warning("The sweep's report.html wasn't written"):
         from circuiteval.reporting.page import write_sweep_page
 
-        write_sweep_page(sweep, folder, skipped)
+        return write_sweep_page(sweep, folder, skipped)
+    return None
 
 
 @contextmanager

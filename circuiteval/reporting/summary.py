@@ -1,79 +1,103 @@
-"""The summary by claim, in words that need no docs."""
+"""The sentences with which every view of a result opens: its claims, and a line for each protocol."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from circuiteval.core import listed
 from circuiteval.reporting import formatting
 from circuiteval.results import Claim, Metric, Result
-from circuiteval.results.claims import REPEATED, find_claims
-from circuiteval.results.controls import passing, verdict_by_controls
+from circuiteval.results.claims import RULES
+from circuiteval.results.controls import speaking_for
+from circuiteval.results.metric import NO_SCALE
+from circuiteval.results.outdated import changes_since_stored
 
-RESPONSES = ("cm1", "a5", "ri3b", "e6b")  # these say what the circuit responds to, and no claim rests on them
-PROBE = "A probe of the circuit's {} tells whether the model is right"
-WORDS = {
-    "FAITH.faithfulness": "Alone, the circuit keeps this share of the model's preference for the answer",
-    "C20.corrupt_restore": "Putting its outputs back into the ablated model restores this share",
-    "C21.output_variants": "Five ways of scoring the circuit alone differ by this share of their mean",
-    "HYP.sufficiency_p": "The test that it stays closer to the model than random circuits do has this p",
-    "FAITH.completeness": "Removing the circuit takes away this share of the model's preference for the answer",
-    "D04.ce_delta": "Removing it costs this many times the loss of removing everything else",
-    "D05.per_token_nll": "Removing it raises the loss on the answer by this many nats",
-    "HYP.necessity_p": "The test that removing it changes more than removing random circuits has this p",
-    "D07.generalization_gap": "Padding the prompts changes the share that it keeps by this much",
-    "D07.faithfulness_padded": "On padded prompts it keeps this share of the model's preference",
-    "CM2.error_boundary_analysis": "It succeeds or fails with the model on this share of easy and hard prompts",
-    "D09.subnetwork_probe": PROBE.format("largest logits") + " with this accuracy",
-    "D09.advantage": "That probe of its logits beats random circuits' by this much",
-    "D09.z_score": "That probe of its logits beats random circuits' by this many SDs",
-    "D09.margin_probe": PROBE.format("preference for the answer") + " with this accuracy",
-    "D09.margin_advantage": "That probe of its preference beats random circuits' by this much",
-    "D09.margin_z": "That probe of its preference beats random circuits' by this many SDs",
-    "D08.mdl_compression": "The share that it keeps is this many times its share of the model",
-    "D08.kl_coding_cost": "Alone, its prediction lies this many nats (KL) from the model's",
-    "HYP.superfluous": "This many of its members matter no more than parts that are added at random",
-}
-WORDS |= {repeat: WORDS[original] for original, repeat in REPEATED.items()}
 KEY = (
-    "The preference is the answer's logit minus the wrong answer's. A random set is a circuit of the same size, drawn "
-    "at random. Brackets span the 95% intervals over prompts and across templates."
+    "The behaviour is the preference for the answer (LD), from 0% with everything ablated to 100% in the full model. "
+    "Intervals are 95%, over prompts."
 )
-NO_CONTROLS = "This result is from a release without controls, so it has no summary by claim. Run it again for one."
 
 
-def evidence(result: Result, claim: Claim) -> list[str]:
-    """A sentence for each gate behind it, and then its remarks."""
-    return [*(_evidence(result.metric(gate)) for gate in claim.gates), *claim.remarks]
+class Statement(NamedTuple):
+    """A claim's outcome in words. Claims that have the same reason share one."""
+
+    heading: str  # such as "Sufficient: not supported."
+    outcome: str
+    text: str
+    command: str | None = None  # which may decide it
+
+    def __str__(self) -> str:
+        return f"{self.heading} {self.text}".strip()
 
 
-def why_none(result: Result) -> str | None:
-    return NO_CONTROLS if not result.claims and find_claims(result.metrics) else None
+def statements(claims: Sequence[Claim]) -> list[Statement]:
+    """One for each tested claim of a run."""
+    alike: dict[object, list[Claim]] = {}
+    for claim in claims:
+        if claim.outcome != "not_tested":
+            alike.setdefault((claim.verdict, *(claim.remarks or [claim.name])), []).append(claim)
+    merged = [replace(group[0], name=listed([each.name for each in group])) for group in alike.values()]
+    return placed_statements(merged, [""] * len(merged))
 
 
-def responses(result: Result) -> list[str]:
-    lines = []
-    for name in [name for name in RESPONSES if name in result.verdicts]:
-        verdict = verdict_by_controls([gate for gate in result.gates if gate.protocol == name], result.metrics)
-        opening = {"pass": "It is shown", "fail": "It isn't shown", None: "This run can't tell"}[verdict]
-        joint = "that" if verdict else "whether"
-        lines.append(f"{opening} {joint} {result.protocols[name].shows} ({formatting.label(result, name)}).")
-    return lines
+def placed_statements(claims: Sequence[Claim], places: Sequence[str]) -> list[Statement]:
+    """Each claim, with the settings under which it was judged. A command stands after the last claim it may decide."""
+    made = []
+    for i, (claim, place) in enumerate(zip(claims, places, strict=True)):
+        heading = f"{claim.name.capitalize()}: {claim.verdict}{f' ({place})' if place else ''}."
+        advice, command = ("", None) if _advice(claim) in map(_advice, claims[i + 1 :]) else _advice(claim)
+        made.append(Statement(heading, claim.outcome, " ".join(filter(None, [*claim.remarks, advice])), command))
+    return made
 
 
-def _evidence(metric: Metric) -> str:
-    words = WORDS.get(metric.id, "Its value")
-    if metric.verdict == "undefined":
-        return f"{metric.id} is undefined. {metric.note}"
-    interval = formatting.ends_of(_wider(metric))
-    figure = " ".join(filter(None, [formatting.value_of(metric), interval]))
-    verdict = "passes" if metric.verdict == "pass" else "fails"
-    sentence = f"{words}: {figure}. That {verdict} ({metric.id} {formatting.threshold_of(metric)})"
-    if metric.informative is False:
-        return f"{sentence}, but it is no evidence. {metric.why_uninformative}"
-    if counts := [passing(each) for each in metric.baselines if each.passes]:
-        return f"{sentence}; {' and '.join(counts)} pass."
-    return f"{sentence}."
+def untested(claims: Sequence[Claim]) -> str:
+    """Such as `Not tested: necessary (run faith) and general (run d07).`"""
+    names = [claim.name for claim in claims if claim.outcome == "not_tested"]
+    each = [f"{name} (run {next(iter(RULES[name].tests))})" for name in names]
+    return f"Not tested: {listed(each)}." if each else ""
 
 
-def _wider(metric: Metric) -> tuple[float | None, float | None] | None:
-    """The span of both intervals, where it has two."""
-    if not (metric.ci and metric.ci_templates):
-        return metric.ci or metric.ci_templates
-    (low, high), (least, most) = metric.ci, metric.ci_templates
-    return None if low is None else min(low, least), None if high is None else max(high, most)
+def key(claims: Sequence[Claim]) -> str:
+    return KEY if any(claim.test and claim.test.value is not None for claim in claims) else ""
+
+
+def outdated(result: Result) -> list[str]:
+    """Where the result was stored under other rules: a warning, and what today's would conclude."""
+    changes = changes_since_stored(result)
+    warning = "These are an earlier release's conclusions. Run it again before you quote them. By today's rules:"
+    return [warning, *changes] if changes else []
+
+
+def deciding(result: Result, protocol: str) -> Metric:
+    """The figure behind a protocol's verdict: its first gate, or companion, that has that verdict."""
+    own = [metric for metric in result.metrics if metric.protocol == protocol]
+    gates, verdict = [metric for metric in own if metric.is_gate], result.verdicts[protocol]
+    for gate in gates:
+        speaking = speaking_for(gate, own)
+        if (speaking.verdict if speaking else "inconclusive") == verdict:
+            return speaking or gate
+    return (gates or own)[0]
+
+
+def reasons(result: Result, shown: Sequence[Metric]) -> list[str]:
+    """Why these figures are undefined or uninformative. What a claim or the run's error says isn't said again."""
+    said = {remark for claim in result.claims for remark in claim.remarks}
+    tests = {claim.test.id for claim in result.claims if claim.test}
+    labels: dict[str, dict[str, None]] = {}
+    for metric in shown:
+        error = result.protocols[metric.protocol].error
+        reason = metric.why_uninformative or (metric.note if metric.value is None else None)
+        # Two gates that as many random sets pass have the same words, but each has its own reason.
+        is_said = reason in said and (metric.id in tests or reason == NO_SCALE or metric.value is None)
+        if reason and not is_said and not (error and error in str(result.error)):
+            name = formatting.label(result, metric.protocol) if metric.threshold else metric.id
+            labels.setdefault(reason, {})[name] = None
+    return [f"{listed(list(names))}: {reason}" for reason, names in labels.items()]
+
+
+def _advice(claim: Claim) -> tuple[str, str | None]:
+    if (step := claim.next_step) is None:
+        return "", None
+    if step.command:
+        return f"{step.text}:", step.command
+    return f"{step.text} ({', '.join(f'{key}={value}' for key, value in step.overrides.items())}).", None

@@ -1,15 +1,18 @@
 """How a sweep ends: its summary at the terminal, and as files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.text import Text
 
+from circuiteval.core import counted
 from circuiteval.reporting import formatting, sweep_view
-from circuiteval.reporting.console import console, paragraph, plain, say
+from circuiteval.reporting.console import STYLES, console, paragraph, plain, say, say_lines
+from circuiteval.reporting.glance import sweep_glance, sweep_scope
 from circuiteval.reporting.publish import publish_sweep
 from circuiteval.reporting.sweep_view import Row
-from circuiteval.reporting.terminal import STYLES, new_table, print_list
+from circuiteval.reporting.terminal import new_table, print_list
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Metric, Result, scope_of
 from circuiteval.results.differences import Difference
@@ -17,15 +20,17 @@ from circuiteval.results.sweep import DIFFERENCES_FILE, SUMMARY_FILE, Sweep
 from circuiteval.results.tables import as_csv
 
 LETTERS = {"pass": "P", "fail": "F", "undefined": "U", "info": ""}
+FEW_ROWS = 6  # with more gates, only verbose prints their table
 NAME_WIDTH, CELL_WIDTH = 30, 12  # about; more settings than fit go on in another table
 
 
-def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str] = ()) -> None:
+def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str], verbose: bool) -> None:
     sweep = Sweep(results)
     write_sweep_tables(sweep, folder)
-    print_sweep(sweep)
-    publish_sweep(sweep, folder, skipped)
-    say(f"\nOutput: {folder.resolve()}")
+    say("")
+    print_sweep(sweep, verbose)
+    page = publish_sweep(sweep, folder, skipped)
+    say(f"Report: {page.resolve()}" if page else f"Output: {folder.resolve()}")
 
 
 def write_sweep_tables(sweep: Sweep, folder: Path) -> None:
@@ -34,23 +39,27 @@ def write_sweep_tables(sweep: Sweep, folder: Path) -> None:
         write_view(folder, DIFFERENCES_FILE, as_csv(differences))
 
 
-def print_sweep(sweep: Sweep) -> None:
-    rows = sweep_view.rows(sweep)
-    print_list("Summary", map(str, sweep_view.claims(sweep)))
-    if sweep.gates:
-        _print_gates(sweep, rows)
-    else:
+def print_sweep(sweep: Sweep, verbose: bool) -> None:
+    rows, claims = sweep_view.rows(sweep), sweep_view.claims(sweep, every=verbose)
+    above = [] if verbose else sweep_scope(sweep)
+    opening = replace(sweep_glance(sweep), above=above, claims=claims, rows=[], notes=[], rest="")
+    say_lines(opening.lines(console().width))
+    if not sweep.gates:
         print_list("Scores", _scores(sweep))
-    for heading, differences in sweep_view.differences(sweep, rows):
-        print_list(f"Differences: {heading}", _differences(differences))
-    print_list("About the differences", sweep_view.notes_on_differences(sweep))
-    print_list("Jobs", [f"{sweep_view.job_name(sweep, r)}: {sweep_view.job_outcome(r)}" for r in sweep.results])
-    print_list("Circuit", map(str, sweep_view.remarks(sweep, scope_of)))
-    print_list("Gates that don't agree", [f"{gate.name} {gate.outcome}" for gate in sweep.gates if not gate.everywhere])
-    print_list("Protocols", [f"{survival.name.upper()} {survival.outcome}" for survival in sweep.protocols])
-    print_list("Patterns that hold", _patterns(sweep))
-    caveats = sum(len(result.caveats) for result in sweep.results)
-    print_list("Caveats", [f"{caveats} stand beside these verdicts. The report lists them."] if caveats else [])
+    elif verbose or len(rows) <= FEW_ROWS:
+        _print_gates(sweep, rows)
+    print_list("Protocols", sweep_view.survivals(sweep))
+    caveats = sweep_view.remarks(sweep, formatting.caveats)
+    if verbose:
+        for heading, differences in sweep_view.differences(sweep, rows):
+            print_list(f"Differences: {heading}", _differences(differences))
+        print_list("About the differences", sweep_view.notes_on_differences(sweep))
+        print_list("Circuit", map(str, sweep_view.remarks(sweep, scope_of)))
+        print_list("Gates that don't agree", [f"{g.name} {g.outcome}" for g in sweep.gates if not g.everywhere])
+        print_list("Patterns that hold", _patterns(sweep))
+        print_list("Caveats", map(str, caveats))
+    elif caveats:
+        say(f"\nThe report has {counted(len(caveats), 'caveat')}.", "yellow")
     print_list("Jobs that didn't finish", sweep_view.unfinished(sweep))
 
 
@@ -66,7 +75,8 @@ def _print_gates(sweep: Sweep, rows: Sequence[Row]) -> None:
             table.add_row(plain(row.name), *(Text("\n").join(map(_cell, cell)) or "-" for cell in row.cells[some]))
         console().print(table)
     marks = formatting.legend([metric for row in rows for metric in row.metrics])
-    paragraph(f"P pass, F fail, U undefined, - no result. {marks} The report has the intervals.", "dim")
+    key = ["P pass, F fail, U undefined, - no result.", marks, "The report has the intervals."]
+    paragraph(" ".join(filter(None, key)), "dim")
 
 
 def _cell(metric: Metric) -> Text:

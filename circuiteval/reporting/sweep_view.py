@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from circuiteval.core import listed, printable
-from circuiteval.reporting import formatting
-from circuiteval.results import Metric, Result
+from circuiteval.reporting import formatting, summary
+from circuiteval.results import Claim, Metric, Result
 from circuiteval.results.claims import RULES
 from circuiteval.results.differences import Difference, notes_on
 from circuiteval.results.sweep import Setting, Sweep
+
+MOST_STATEMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,11 @@ def job_outcome(result: Result) -> str:
 
 
 def unfinished(sweep: Sweep) -> list[str]:
-    return [f"{job_name(sweep, result)}: {formatting.why_unfinished(result)}" for result in sweep.failed]
+    """Each cause once, with the jobs that it stopped."""
+    jobs = defaultdict(list)
+    for result in sweep.failed:
+        jobs[formatting.why_unfinished(result)].append(job_name(sweep, result))
+    return [f"{listed(names)}: {cause}" for cause, names in jobs.items()]
 
 
 def rows(sweep: Sweep, ids: Sequence[str] | None = None) -> list[Row]:
@@ -109,16 +115,44 @@ def notes_on_differences(sweep: Sweep) -> list[str]:
     return notes_on(each for every in sweep.differences.values() for each in every)
 
 
-def claims(sweep: Sweep) -> list[Remark]:
-    """Each claim's outcomes, and where."""
-    found: dict[tuple[str, str], list[Setting]] = defaultdict(list)
-    for setting, worked_out in sweep.claims:
-        for claim in [claim for claim in worked_out if claim.gates]:
-            found[claim.name, claim.verdict].append(setting)
-    return [
-        Remark(f"{name.capitalize()}: {outcome}", where(sweep, settings, sweep.settings) or "everywhere")
-        for (name, outcome), settings in sorted(found.items(), key=lambda item: list(RULES).index(item[0][0]))
-    ]
+def claims(sweep: Sweep, every: bool = False, advice: bool = True) -> list[summary.Statement]:
+    """Each claim under each setting. Where those are many, the first of the settings that agree stands for them."""
+    tested = [(setting, claim) for setting, found in sweep.claims for claim in found if claim.outcome != "not_tested"]
+    tested = [(setting, claim if advice else replace(claim, next_step=None)) for setting, claim in tested]
+    if not sweep.axes:
+        return summary.statements([claim for _, claim in tested])
+    alike: dict[object, list[tuple[Setting, Claim]]] = defaultdict(list)
+    for setting, claim in sorted(tested, key=lambda each: list(RULES).index(each[1].name)):
+        apart = every or len(tested) <= MOST_STATEMENTS
+        alike[claim.name, claim.verdict, tuple(claim.remarks) if apart else ()].append((setting, claim))
+    shown, places = [], []
+    for group in alike.values():
+        setting, claim = group[0]
+        if any(other.remarks != claim.remarks for _, other in group):
+            claim = replace(claim, remarks=[f"For example, with {sweep.label(setting)}:", *claim.remarks])
+        shown.append(claim)
+        places.append(where(sweep, [each for each, _ in group], sweep.settings) or "everywhere")
+    return summary.placed_statements(shown, places)
+
+
+def claims_key(sweep: Sweep) -> str:
+    return summary.key([claim for _, found in sweep.claims for claim in found])
+
+
+def outdated(sweep: Sweep) -> list[str]:
+    """What today's rules would make of the jobs that were stored under others."""
+    return list(map(str, remarks(sweep, summary.outdated)))
+
+
+def survivals(sweep: Sweep) -> list[str]:
+    """A line for each protocol. Where its verdict varies, it says where it passes."""
+    lines = []
+    for each in sweep.protocols:
+        passing = [setting for setting, verdict in each.verdicts.items() if verdict == "pass"]
+        passes_with = "" if each.everywhere or not passing else where(sweep, passing, sweep.settings)
+        label = next(formatting.label(result, each.name) for result in sweep if each.name in result.protocols)
+        lines.append(f"{label} {each.outcome}" + (f", and passes with {passes_with}" if passes_with else ""))
+    return lines
 
 
 def remarks(sweep: Sweep, lines_of: Callable[[Result], Iterable[str]]) -> list[Remark]:

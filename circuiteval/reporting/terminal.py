@@ -1,66 +1,34 @@
-"""A run's closing table."""
+"""What a run prints at its end: one screen, or every metric."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.table import Table
 
-from circuiteval.reporting import formatting, summary
-from circuiteval.reporting.console import console, paragraph, plain, say
+from circuiteval.reporting import formatting
+from circuiteval.reporting.console import STYLES, console, paragraph, plain, say, say_lines
+from circuiteval.reporting.glance import leading_metrics, run_glance
 from circuiteval.reporting.terminal_flags import print_flags, print_next
-from circuiteval.results import Baseline, Metric, Result, scope_of
-
-STYLES = {"pass": "green", "fail": "red", "undefined": "yellow", "info": "dim"}
-SUPPORT = {"supported": "green", "not_supported": "red", "not_tested": "yellow"}
-GATES_ONLY_ABOVE = 45  # metrics; with more, the table would scroll its verdicts away
+from circuiteval.results import Metric, Result
 
 
-def print_result(result: Result) -> None:
-    engine = [f"{result.provenance['engine']} engine"] if result.provenance.get("engine") else []
-    edit = [f"edit {result.provenance['edit']}"] if result.provenance.get("edit") else []
-    say(", ".join([formatting.subject(result), *formatting.facts(result), *edit, *engine]), "bold")
-    for sentence in scope_of(result):
-        paragraph(sentence)
-    _print_summary(result)
-    brief = len(result.metrics) > GATES_ONLY_ABOVE and result.gates
-    shown = formatting.with_companions(result.gates if brief else result.metrics, result)
-    console().print(_table(shown))
-    legend = ["Intervals are 95%.", formatting.legend(shown)]
-    if any(metric.ci_templates for metric in shown):
-        legend[0] = "Intervals are 95%: over these templates' prompts, and below that across templates like them."
-    if any(metric.baseline and metric.baseline.prompts not in (None, metric.n) for metric in shown):
-        legend.append("Random sets that cost a forward pass, and their p, are on a subset of the prompts.")
-    if brief:
-        legend.append(f"result.json has all {len(result.metrics)} metrics.")
-    paragraph(" ".join(filter(None, legend)), "dim")
-
-    notes = defaultdict(list)
-    for metric in shown:
-        if metric.note:
-            notes[metric.note].append(metric.id)
-    print_list("Notes", [f"{', '.join(ids)}: {note}" for note, ids in notes.items()])
-    verdicts = [
-        f"{formatting.label(result, name)} {v}{formatting.protocol_mark(result, name)}"
-        for name, v in result.verdicts.items()
-        if v != "info"
-    ]
-    print_list(f"Verdicts ({formatting.tally(result) or 'none counted'})", [", ".join(verdicts)] if verdicts else [])
-    for heading, lines in formatting.conclusions(result):
-        print_list(heading, lines)
-    if any(pattern.outcome != "unknown" for pattern in result.patterns):
-        lines = [f"{p.name} (if {p.rule}): {p.outcome.replace('_', ' ')}" for p in result.patterns]
-        print_list("Patterns", lines)
-    print_flags(result)
-    print_list("Caveats", formatting.caveats(result))
+def print_result(result: Result, verbose: bool = False) -> None:
+    rest = f"For all {len(result.metrics)} metrics, run with verbose=true, or use report --verbose."
+    screen = run_glance(result, rest="" if verbose or len(leading_metrics(result)) == len(result.metrics) else rest)
+    say_lines(replace(screen, most_lines=sys.maxsize if verbose else screen.most_lines).lines(console().width))
+    if verbose:
+        _print_metrics(result, said=" ".join([*screen.notes, *map(str, screen.claims), str(result.error)]))
+    print_flags(result, verbose)
     print_next(formatting.next_steps(result))
-    say("")
 
 
 def print_job_line(result: Result) -> None:
-    """What a sweep prints as each job ends."""
+    """What a sweep prints as each job ends. Its summary says why a job didn't finish."""
     job = " ".join(f"{key}={value}" for key, value in result.provenance["overrides"].items())
-    outcome = result.error or formatting.tally(result) or "finished"
+    outcome = "didn't finish" if result.error else formatting.tally(result) or "finished"
     say(f"Job {result.folder.name if result.folder else ''} ({job}): {outcome}", "red" if result.error else "")
 
 
@@ -82,33 +50,49 @@ def new_table(*headings: str) -> Table:
     return table
 
 
-def _print_summary(result: Result) -> None:
-    responses = summary.responses(result)
-    for claim in result.claims:
-        heading = f"{claim.name.capitalize()}: {claim.verdict}. The claim: {claim.statement}"
-        print_list(heading, summary.evidence(result, claim), f"bold {SUPPORT[claim.outcome]}")
-    print_list("What the circuit responds to. No claim rests on these.", responses)
-    if why := summary.why_none(result):
-        paragraph(why, "yellow")
-    if result.claims:
-        paragraph(summary.KEY, "dim")
-    if result.claims or responses:
-        say("")
+def _print_metrics(result: Result, said: str) -> None:
+    """`said` is what stands above, which the notes don't repeat."""
+    shown = formatting.with_companions(result.metrics, result)
+    say("")
+    console().print(_table(shown))
+    legend = ["Intervals are 95%.", formatting.legend(shown)]
+    if any(metric.ci_templates for metric in shown):
+        legend[0] = "Intervals are 95%: over these templates' prompts, and below that across templates like them."
+    if any(metric.baseline and metric.baseline.prompts not in (None, metric.n) for metric in shown):
+        legend.append("Random sets that cost a forward pass, and their p, are on a subset of the prompts.")
+    paragraph(" ".join(filter(None, legend)), "dim")
+
+    notes = defaultdict(list)
+    for metric in shown:
+        for note in filter(None, [metric.note, metric.why_uninformative]):
+            if note not in said:
+                notes[note].append(metric.id)
+    print_list("Notes", [f"{', '.join(ids)}: {note}" for note, ids in notes.items()])
+    known = [pattern for pattern in result.patterns if pattern.outcome != "unknown"]
+    print_list("Patterns", [f"{each.name} (if {each.rule}): {each.outcome.replace('_', ' ')}" for each in known])
 
 
 def _table(metrics: Sequence[Metric]) -> Table:
     heading = "over prompts\nacross templates" if any(metric.ci_templates for metric in metrics) else "interval"
     table = new_table("metric", "value", heading, "threshold", "random sets", "verdict")
     for metric in metrics:
-        bounds = metric.passes_at.bounds if metric.passes_at else []
-        threshold = "-".join(f"{bound:.12g}" for bound in bounds) if len(bounds) == 2 else metric.threshold or ""
         ends = "\n".join(formatting.intervals_of(metric)).rstrip()
-        random = "\n".join(map(_random, metric.baselines))
-        cells = (formatting.name_of(metric), formatting.value_of(metric), ends, threshold, random)
+        random = "\n".join(_random(metric))
+        cells = (
+            formatting.name_of(metric),
+            formatting.value_of(metric),
+            ends,
+            formatting.brief_threshold(metric),
+            random,
+        )
         verdict = plain(formatting.verdict_of(metric), STYLES[metric.verdict])
         table.add_row(*map(plain, cells), verdict, style="bold" if metric.is_gate else "")
     return table
 
 
-def _random(random: Baseline) -> str:
-    return " ".join(filter(None, [formatting.brief_baseline(random), random.match]))
+def _random(metric: Metric) -> list[str]:
+    """A line for each kind of set, which is named where there are two."""
+    return [
+        formatting.brief_baseline(random) + (f" {random.match}" if metric.second_baseline else "")
+        for random in metric.baselines
+    ]

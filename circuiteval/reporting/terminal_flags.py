@@ -1,38 +1,51 @@
 """A run's flags at the terminal, in the page's order. A command is never wrapped, so that it can be copied."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 
+from circuiteval.core import listed
 from circuiteval.reporting import formatting
-from circuiteval.reporting.console import console, say
+from circuiteval.reporting.console import console, paragraph, say
 from circuiteval.reporting.stories import Story, runnable_steps, telling_of
 from circuiteval.results import Flag, Result, Step
 
-FLAGS_OF_A_KIND = 5
+FLAGS_OF_A_KIND = 3
 
 
-def print_flags(result: Result) -> None:
+def print_flags(result: Result, verbose: bool) -> None:
+    """Prints every flag, or else the worst of each kind and a count of the rest."""
     telling = telling_of(result)
     printed: set[str | None] = set()  # the steps' commands, since a domain's flags share one
-    for number, story in enumerate(telling.stories, 1):
-        _print_story(result, number, story, printed)
-    # Of each kind, only the worst flag has its commands here.
-    shown_kinds = {story.opening.flag.kind for story in telling.stories if story.opening}
+    told: set[str | None] = set()
+    left_out: Counter[str] = Counter()
+    number = 0
+    for story in telling.stories:
+        kind = story.opening.flag.kind if story.opening else None
+        if kind and kind in told and not verbose:
+            left_out[kind] += 1
+        else:
+            number += 1
+            _print_story(result, number, story, printed)
+            told.add(kind)
     for name, kinds in telling.others.items():
-        say(f"\n{'Other flags' if telling.stories else 'Flags'}: {formatting.label(result, name)}", "bold")
+        heading = f"\n{'Other flags' if telling.stories else 'Flags'}: {formatting.label(result, name)}"
         for flags in kinds:
-            kind = flags[0].kind
-            shown = flags[:FLAGS_OF_A_KIND] if kind else flags
-            for flag in shown:
+            shown = flags
+            if (kind := flags[0].kind) and not verbose:
+                shown = [] if kind in told else flags[:FLAGS_OF_A_KIND]
+                left_out[kind] += len(flags) - len(shown)
+            if shown and heading:
+                say(heading, "bold")
+                heading = ""
+            for rank, flag in enumerate(shown):
                 _print_item(flag.headline, flag.command)
-                if kind is None or kind not in shown_kinds:
+                if verbose or not kind or rank == 0:
                     _print_steps(runnable_steps(flag), printed, indent=3)
-                shown_kinds.add(kind)
-            if len(flags) > len(shown):
-                say(f"   {kind}: {len(flags) - len(shown)} more are in result.json.", "dim")
-    others = (flag for kinds in telling.others.values() for flags in kinds for flag in flags)
-    if any(step.command not in printed for flag in others for step in runnable_steps(flag)):
-        say("\nThe other flags' next steps are in the report and result.json.", "dim")
+    if left_out.total():
+        counts = listed([f"{n} of the kind “{kind}”" for kind, n in left_out.items() if n])
+        say("")
+        paragraph(f"Flags not shown: {counts}. The report has them, and so does report --verbose.", "dim")
 
 
 def print_next(steps: Sequence[Flag]) -> None:

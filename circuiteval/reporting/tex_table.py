@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from math import ceil
 
 from circuiteval.core import InputError, counted, unknown
-from circuiteval.reporting import formatting, sweep_view
+from circuiteval.reporting import formatting, summary, sweep_view
+from circuiteval.reporting.tex_claims import claims_tables
 from circuiteval.reporting.tex_text import escaped, with_definitions
 from circuiteval.results import Metric, Result, scope_of
 from circuiteval.results.sweep import Sweep
@@ -55,12 +56,17 @@ def run_table(result: Result, ids: Sequence[str] | None = None) -> str:
         else:
             groups.append([metric])
     prompts = result.provenance.get("prompts_n")
-    blocks = [Block([_row_of(_name(metric), metric, prompts) for metric in group], group) for group in groups]
+    blocks = [
+        Block([_row_of(_name(metric), metric, prompts) for metric in group], group, _verdict(result, group[0]))
+        for group in groups
+    ]
     about = [f"{', '.join([formatting.subject(result), *formatting.facts(result)])}."]
     about += scope_of(result)[:1]
     if result.status != "ok":
         about.append("The run didn't finish, and the protocols that it didn't reach are missing.")
-    return _tables(blocks, about, "Metric")
+    claims = summary.statements([replace(claim, next_step=None) for claim in result.claims]) if ids is None else []
+    caption = " ".join(filter(None, [about[0], summary.key(result.claims), *summary.outdated(result)]))
+    return _document([*claims_tables(claims, caption), *_tables(blocks, about, "Metric")])
 
 
 def sweep_table(sweep: Sweep, ids: Sequence[str] | None = None) -> str:
@@ -81,16 +87,30 @@ def sweep_table(sweep: Sweep, ids: Sequence[str] | None = None) -> str:
     about = [f"{', '.join([sweep_view.title(sweep), *shared])}."]
     if sweep.failed:
         about.append(f"{len(sweep.failed)} of the {counted(len(sweep.results), 'job')} didn't finish.")
-    return _tables(blocks, about, escaped(", ".join(["Metric", *sweep.axes])))
+    about += [f"{'; '.join(sweep_view.survivals(sweep))}."] if sweep.protocols and ids is None else []
+    claims = sweep_view.claims(sweep, every=True, advice=False) if ids is None else []
+    opening = claims_tables(claims, " ".join([about[0], sweep_view.claims_key(sweep), *sweep_view.outdated(sweep)]))
+    return _document([*opening, *_tables(blocks, about, escaped(", ".join(["Metric", *sweep.axes])))])
+
+
+def _verdict(result: Result, metric: Metric) -> str:
+    """The heading above a protocol's gates, which may differ from their own verdicts."""
+    if not metric.threshold:
+        return ""
+    return rf"\emph{{{escaped(formatting.label(result, metric.protocol))}}}: {result.verdicts[metric.protocol]}"
+
+
+def _document(tables: Sequence[str]) -> str:
+    return "% Needs \\usepackage{booktabs}.\n" + with_definitions("\n".join(tables))
 
 
 def _checked(ids: Sequence[str]) -> Sequence[str]:
     if not isinstance(ids, list | tuple) or not ids or not all(isinstance(each, str) for each in ids):
-        raise InputError("metrics must be a list of ids, such as ['FAITH.faithfulness'].")
+        raise InputError("metrics must be a list of ids, such as ['FAITH.normalized'].")
     return ids
 
 
-def _tables(blocks: Sequence[Block], about: Sequence[str], first_heading: str) -> str:
+def _tables(blocks: Sequence[Block], about: Sequence[str], first_heading: str) -> list[str]:
     if not blocks:
         raise InputError("There is no table to make, since no protocol gave a metric.")
     parts: list[list[Block]] = [[]]
@@ -104,11 +124,10 @@ def _tables(blocks: Sequence[Block], about: Sequence[str], first_heading: str) -
     if any("$n = " in line for block in blocks for row in block.rows for line in row.cells["Value"]):
         key.append("Below a value, n counts the prompts or other items behind it.")
     captions = [" ".join([*about, *key]), *[f"{about[0]} Continued."] * (len(parts) - 1)]
-    tables = [
+    return [
         _table(part, caption, f"tab:verdicts{f'-{number}' if number > 1 else ''}", first_heading)
         for number, (part, caption) in enumerate(zip(parts, captions, strict=True), 1)
     ]
-    return "% Needs \\usepackage{booktabs}.\n" + with_definitions("\n".join(tables))
 
 
 def _table(blocks: Sequence[Block], caption: str, label: str, first_heading: str) -> str:
@@ -140,7 +159,7 @@ def _key(metrics: Sequence[Metric]) -> Iterator[str]:
     if any(random.sets for metric in metrics for random in metric.baselines):
         yield "Random sets are random circuits of the same size, with their mean ± SD."
     if any(random.match for metric in metrics for random in metric.baselines):
-        yield "They are drawn uniformly, or by layer, from the circuit's own layers."
+        yield "“By layer” marks those from the circuit's own layers, and “uniform” those from any."
     if any(metric.threshold for metric in metrics):
         yield "Below each verdict are the values that pass."
     yield from filter(None, [formatting.legend(metrics)])

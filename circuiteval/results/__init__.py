@@ -1,6 +1,7 @@
 """Metrics, verdicts, the stored record and statistics. Imports no torch."""
 
-from circuiteval.results.metric import Baseline, Metric, Threshold, verdict_of
+from circuiteval.results.controls import verdict_of
+from circuiteval.results.metric import Baseline, Metric, Threshold
 from circuiteval.results.record import (
     Caveat,
     Claim,

@@ -1,14 +1,14 @@
 """Whether a verdict tells a good circuit from a bad one, and what speaks for a gate whose verdict doesn't.
 
 A pass is uninformative if the empty circuit passes too, or half of the random sets do. A fail is uninformative if the
-ceiling fails too. A protocol may know of another reason, which it gives as `why_uninformative`. The verdict stays.
+ceiling fails too. A protocol may know of another reason, which it gives as `why_uninformative`. The gate keeps
+its own verdict, but its protocol's verdict is its companion's, or else inconclusive.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal
 
-from circuiteval.results.metric import Baseline, Controls, Metric, Threshold
+from circuiteval.results.metric import Baseline, Controls, Metric, ProtocolVerdict, Threshold
 
 MOST = 0.5
 KINDS_OF_SET = {"uniform": "uniform", "layer": "layer-matched"}
@@ -42,10 +42,18 @@ def speaking_for(gate: Metric, metrics: Iterable[Metric]) -> Metric | None:
     return next((each for each in metrics if each.companion_of == gate.id and each.informative is not False), None)
 
 
-def verdict_by_controls(gates: Iterable[Metric], metrics: Sequence[Metric]) -> Literal["pass", "fail"] | None:
-    """Of some gates together, with companions speaking for the uninformative ones. None where that leaves it open."""
-    verdicts = {(metric := speaking_for(gate, metrics)) and metric.verdict for gate in gates}
-    return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else None
+def verdict_of_gates(gates: Iterable[Metric], metrics: Sequence[Metric]) -> ProtocolVerdict:
+    """Their verdict together, in which companions among `metrics` speak for the uninformative ones."""
+    verdicts = {metric.verdict if (metric := speaking_for(gate, metrics)) else "inconclusive" for gate in gates}
+    order: tuple[ProtocolVerdict, ...] = ("fail", "undefined", "inconclusive", "pass")
+    return next((verdict for verdict in order if verdict in verdicts), "info")
+
+
+def verdict_of(metrics: Sequence[Metric]) -> ProtocolVerdict:
+    """The verdict of the protocol that gave these metrics."""
+    if metrics and all(metric.verdict == "undefined" for metric in metrics):
+        return "undefined"
+    return verdict_of_gates([metric for metric in metrics if metric.is_gate], metrics)
 
 
 def _also_pass(threshold: Threshold, controls: Controls, baselines: list[Baseline]) -> list[str]:

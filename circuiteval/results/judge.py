@@ -40,9 +40,9 @@ def baseline_of(
     defined, bounded = every[~np.isnan(every)], every[np.isfinite(every)]
     passes = tuple(bool(threshold.passes(value)) for value in every) if threshold else ()
     p = None
-    if threshold and len(threshold.bounds) == 1 and len(defined) and not math.isnan(own):
-        as_good = defined >= own if threshold.high is None else defined <= own
-        p = (1 + int(as_good.sum())) / (1 + len(defined))
+    if threshold and len(defined) and not math.isnan(own):
+        as_good = _at_least_as_good(defined, own, threshold)
+        p = None if as_good is None else (1 + int(as_good.sum())) / (1 + len(defined))
     return Baseline(
         sets=len(defined),
         mean=float(bounded.mean()) if len(bounded) else None,
@@ -56,3 +56,23 @@ def baseline_of(
         values=tuple(bounded.tolist()),
         passes=passes,
     )
+
+
+def rejudged(metric: Metric, threshold: Threshold | None) -> Metric:
+    """The same finite figures and random sets, judged by another threshold."""
+    if metric.value is None:
+        return judge(metric, threshold, metric.note)
+    random = metric.baseline
+    if random:
+        own = math.nan if random.circuit_value is None else random.circuit_value
+        again = baseline_of([*random.values, *[math.nan] * random.dropped], own, threshold, random.prompts)
+        random = again and replace(again, match=random.match)
+    return judge(replace(metric, baseline=random, informative=None, why_uninformative=None), threshold)
+
+
+def _at_least_as_good(values: np.ndarray, own: float, threshold: Threshold) -> np.ndarray | None:
+    if threshold.ideal is not None:
+        return np.abs(values - threshold.ideal) <= abs(own - threshold.ideal)
+    if len(threshold.bounds) == 2:
+        return None
+    return values >= own if threshold.high is None else values <= own

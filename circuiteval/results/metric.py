@@ -1,12 +1,11 @@
 """A number with its interval, threshold, verdict and random baseline."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["pass", "fail", "info", "undefined"]
+ProtocolVerdict = Literal["pass", "fail", "inconclusive", "info", "undefined"]
 SIGNIFICANT = 0.05
-OVERSHOOT = 1.2  # of a share of the model's behaviour
 
 
 @dataclass(frozen=True)
@@ -15,6 +14,7 @@ class Threshold:
 
     low: float | None = None
     high: float | None = None
+    ideal: float | None = None  # between two bounds: the best value, by which random sets are ranked
 
     def passes(self, value: float) -> bool:
         return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)
@@ -29,6 +29,13 @@ class Threshold:
         return f">= {self.low:.12g}" if self.low is not None else f"<= {self.high:.12g}"
 
 
+FAITHFUL = Threshold(0.8, 1.2, ideal=1.0)
+NO_SCALE = (
+    "Ablating everything doesn't clearly lower LD, so the ablation removes nothing that a circuit could be credited "
+    "with. Counterfactuals that change the answer would mend that."
+)
+
+
 @dataclass(frozen=True)
 class Baseline:
     """What random node sets score on the same metric."""
@@ -36,7 +43,7 @@ class Baseline:
     sets: int  # those with a defined value
     mean: float | None  # mean and SD are over the finite values
     sd: float | None
-    p: float | None  # (1 + sets at least as good) / (1 + sets); None for a gate with two bounds
+    p: float | None  # (1 + sets at least as good) / (1 + sets); None where no value is better than another
     pass_rate: float | None
     dropped: int = 0  # sets whose value was undefined
     unbounded: int = 0
@@ -44,7 +51,13 @@ class Baseline:
     circuit_value: float | None = None  # the circuit's value on those prompts
     values: tuple[float, ...] = ()  # the finite values, one per set
     passes: tuple[bool, ...] = ()  # for a gate: whether each set passes, the undefined ones included
-    match: Literal["uniform", "layer"] | None = None  # how the sets were drawn, where a metric has two baselines
+    match: str | None = None  # how the sets were drawn, where that is recorded: "uniform" or "layer"
+
+    @property
+    def as_good(self) -> int:
+        """How many sets do at least as well as the circuit. Only a baseline with a p has this."""
+        assert self.p is not None
+        return round(self.p * (1 + self.sets)) - 1
 
 
 @dataclass(frozen=True)
@@ -86,9 +99,7 @@ class Metric:
     def baselines(self) -> list[Baseline]:
         return [each for each in (self.baseline, self.second_baseline) if each]
 
-
-def verdict_of(metrics: Iterable[Metric]) -> Verdict:
-    """A protocol fails if a gate fails, else is undefined if a gate is, else passes."""
-    gates = {metric.verdict for metric in metrics if metric.is_gate}
-    order: tuple[Verdict, ...] = ("fail", "undefined", "pass")
-    return next((verdict for verdict in order if verdict in gates), "info")
+    @property
+    def hardest_baseline(self) -> Baseline | None:
+        """Of its kinds of random set, the one with the larger p."""
+        return max(self.baselines, key=lambda each: each.p or 0, default=None)

@@ -2,10 +2,11 @@
 
 from pathlib import PurePath
 
-from circuiteval.core import counted, listed
+from circuiteval.core import CONF, counted, listed, quoted
 from circuiteval.results.record import Result, selection_of
 
 PLACEHOLDERS = ("hf", "loaded", "inline", "file", "auto")
+FOUND = "discovered"  # the name of a circuit that a protocol found
 NAMED_BY_MEMBERS = 3  # nodes at most
 
 
@@ -22,6 +23,15 @@ def own_name(result: Result) -> str | None:
     chosen, path = result.choices.get("circuit"), result.config.get("circuit", {}).get("path")
     name = result.provenance.get("circuit") or (PurePath(path).stem if path else chosen)
     return None if name in (*PLACEHOLDERS, "none") and not path else name
+
+
+def circuit_title(result: Result) -> str | None:
+    """Such as `The ioi circuit`. A user's name for one may be any word, so it reads `The circuit “my”`."""
+    if (name := own_name(result)) is None:
+        return None
+    built_in = {FOUND, *(file.stem for file in (CONF / "circuit").iterdir())}
+    is_users = name not in built_in or result.config.get("circuit", {}).get("path")
+    return f"The circuit {quoted(name)}" if is_users else f"The {name} circuit"
 
 
 def circuit_name(result: Result) -> str | None:

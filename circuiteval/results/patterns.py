@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from circuiteval.results.controls import speaking_for, verdict_by_controls
+from circuiteval.results.controls import speaking_for, verdict_of_gates
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Outcome, Pattern
 
@@ -33,8 +33,8 @@ def _pattern(name: str, parts: Mapping[str, str | float], by_id: Mapping[str, Me
         speaking = filter(None, (speaking_for(gate, by_id.values()) for gate in gates))
         figures.update({metric.id: metric.value for metric in [*gates, *speaking]})
         if isinstance(need, str):
-            verdict = verdict_by_controls(gates, list(by_id.values()))
-            met.append(verdict == need if verdict else None)
+            verdict = verdict_of_gates(gates, list(by_id.values()))
+            met.append(verdict == need if verdict in ("pass", "fail") else None)
             rules.append(f"{part} {'passes' if need == 'pass' else 'fails'}")
         else:
             value = figures.get(part)

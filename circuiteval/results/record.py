@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from circuiteval.circuits import EDGES, EdgeGraph, NodeGraph, Selection
 from circuiteval.core import unknown
-from circuiteval.results.metric import Metric, Verdict
+from circuiteval.results.metric import Metric, ProtocolVerdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from circuiteval.reporting.figures.gallery import Figures
     from circuiteval.stats.replicates import Replicates
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 
 # `running` is what a killed run leaves behind; `invalid` is bad input; `error` is a crash.
 Status = Literal["ok", "running", "interrupted", "invalid", "error"]
 Outcome = Literal["holds", "does_not_hold", "unknown"]
-Support = Literal["supported", "not_supported", "not_tested"]
+Support = Literal["supported", "not_supported", "inconclusive", "not_tested"]
+Doubt = Literal["undefined", "no_scale", "interval", "few_sets", "close_to_chance", "chance", "uninformative"]
 
 
 @dataclass(frozen=True)
@@ -40,30 +41,34 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """What the gates say of one thing that is claimed of a circuit, such as that it is sufficient."""
-
-    name: str
-    statement: str
-    outcome: Support
-    gates: list[str]  # their ids; a companion's, where it speaks for its gate
-    remarks: list[str]
-    overshoots: bool = False  # whether it is supported by a circuit that does more than the model
-
-    @property
-    def verdict(self) -> str:
-        """The outcome in words."""
-        return self.outcome.replace("_", " ") + (", but it overshoots the model" if self.overshoots else "")
-
-
-@dataclass(frozen=True)
 class Step:
-    """A run that would take a flag further, on the same model."""
+    """A run on the same model that would take a flag further, or decide a claim."""
 
     text: str
     protocol: str
     overrides: Mapping[str, Any]  # by whole key, such as `protocol.prompt` or `prompts`; None leaves one out
     command: str | None = None  # the same for a shell; none where the caller loaded the model
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the evidence says of one thing that is claimed of a circuit, such as that it is sufficient."""
+
+    name: str
+    statement: str
+    outcome: Support
+    gates: list[str]  # the ids of its defining test and of its checks, where they were run
+    remarks: list[str]  # the figure that decides it, and then why it has this outcome
+    overshoots: bool = False  # whether that figure lies above its band
+    test: Metric | None = None  # the defining figure, with the claim's threshold
+    on_these_templates: bool = False  # whether it is supported, but not shown to hold for other templates
+    doubts: list[Doubt] = field(default_factory=list)  # why it is inconclusive
+    next_step: Step | None = None  # what may decide it
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in words."""
+        return self.outcome.replace("_", " ") + (" on these templates" if self.on_these_templates else "")
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Result:
     status: Status = "running"
     error: str | None = None
     choices: dict[str, str | None] = field(default_factory=dict)
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    verdicts: dict[str, ProtocolVerdict] = field(default_factory=dict)
     metrics: list[Metric] = field(default_factory=list)
     caveats: list[Caveat] = field(default_factory=list)
     patterns: list[Pattern] = field(default_factory=list)
@@ -139,6 +144,7 @@ class Result:
     arguments: list[str] | None = None  # those of the command that repeats the run
     claims: list[Claim] = field(default_factory=list)
     replicates: dict[str, "Replicates"] = field(default_factory=dict, compare=False)  # by metric id
+    method_notes: list[Caveat] = field(default_factory=list)  # facts about the set-up, which only the methods tell
 
     def metric(self, metric_id: str) -> Metric:
         """The metric with this id, such as `C20.corrupt_restore`."""
@@ -146,6 +152,12 @@ class Result:
         if metric_id not in by_id:
             raise unknown("metric", metric_id, by_id)
         return by_id[metric_id]
+
+    @property
+    def holds(self) -> bool:
+        """What `strict` asks: that each tested claim is supported, and that each verdict that counts is a pass."""
+        verdicts = {verdict for name, verdict in self.verdicts.items() if self.protocols[name].strict}
+        return verdicts <= {"pass", "info"} and {each.outcome for each in self.claims} <= {"supported", "not_tested"}
 
     @property
     def gates(self) -> list[Metric]:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from circuiteval.core import InputError
 from circuiteval.files.atomic import as_bytes
 from circuiteval.files.own_files import replace_own, write_own
-from circuiteval.results.metric import Metric, Verdict
+from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.migrations import from_version_1
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, replicates_bytes
@@ -46,7 +46,7 @@ class StoredResult(BaseModel):
     status: Status
     error: str | None
     choices: dict[str, str | None]
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, ProtocolVerdict]
     metrics: list[Metric]
     caveats: list[Caveat]
     patterns: list[Pattern]
@@ -57,6 +57,7 @@ class StoredResult(BaseModel):
     universe: str | None = None
     arguments: list[str] | None = None
     claims: list[Claim] = []
+    method_notes: list[Caveat] = []
 
 
 def save_result(result: Result, folder: Path) -> None:

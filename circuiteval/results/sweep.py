@@ -12,8 +12,9 @@ from circuiteval.core import InputError, counted, name_list, shown
 from circuiteval.results.claims import find_claims
 from circuiteval.results.differences import Difference, differences_of, frame_of
 from circuiteval.results.identity import kindred
-from circuiteval.results.metric import Metric, Verdict
+from circuiteval.results.metric import ProtocolVerdict
 from circuiteval.results.naming import NAMES, PLACEHOLDERS
+from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.record import Claim, Pattern, Result
 
@@ -32,7 +33,7 @@ CONTENTS = {
     "prompts": ("prompts_hash", ("prompts", "model", "seed")),
     "ablation": ("ablation_hash", ("ablation",)),
 }
-VERBS = {"pass": "holds", "fail": "fails", "undefined": "undefined"}
+VERBS = {"pass": "holds", "fail": "fails", "undefined": "undefined", "inconclusive": "inconclusive"}
 
 Setting = tuple[str, ...]  # a value for each axis
 
@@ -43,9 +44,9 @@ class Survival:
 
     name: str
     protocol: str
-    verdicts: Mapping[Setting, Verdict]
+    verdicts: Mapping[Setting, ProtocolVerdict]
     outcome: str  # such as "holds everywhere" or "depends on ablation"
-    everywhere: Verdict | None = None  # the verdict that every job gave, if they all gave one
+    everywhere: ProtocolVerdict | None = None  # the verdict that every job gave, if they all gave one
 
 
 class Sweep:
@@ -95,7 +96,8 @@ class Sweep:
         for result in self.results:
             for gate in result.gates:
                 if not result.protocols[gate.protocol].error:
-                    found[gate.id, gate.protocol].append((self.setting(result), gate.verdict))
+                    verdict: ProtocolVerdict = "inconclusive" if gate.informative is False else gate.verdict
+                    found[gate.id, gate.protocol].append((self.setting(result), verdict))
         return [self._survival(*key, verdicts) for key, verdicts in found.items()]
 
     @property
@@ -109,11 +111,12 @@ class Sweep:
 
     @property
     def patterns(self) -> list[tuple[Setting, list[Pattern]]]:
-        return [(setting, find_patterns(metrics)) for setting, metrics in self._together(lambda r: r.patterns)]
+        groups = self._together(lambda result: result.patterns)
+        return [(setting, find_patterns(m for result in group for m in result.metrics)) for setting, group in groups]
 
     @property
     def claims(self) -> list[tuple[Setting, list[Claim]]]:
-        return [(setting, find_claims(metrics)) for setting, metrics in self._together(lambda r: r.claims)]
+        return [(setting, _joint_claims(group)) for setting, group in self._together(lambda result: result.claims)]
 
     @cached_property
     def differences(self) -> dict[tuple[Setting, Setting], list[Difference]]:
@@ -191,15 +194,15 @@ class Sweep:
         pairs = [f"{key}={value}" for key, value in values.items()]
         return {self.label(self.setting(result)), *values.values(), *pairs}
 
-    def _together(self, counts: Callable[[Result], object]) -> list[tuple[Setting, list[Metric]]]:
-        """The metrics of the jobs that share a model, circuit, prompt set and ablation."""
+    def _together(self, counts: Callable[[Result], object]) -> list[tuple[Setting, list[Result]]]:
+        """The groups of jobs that share a model, circuit, prompt set and ablation."""
         return [
-            (setting, [metric for result in group for metric in result.metrics])
+            (setting, group)
             for setting in self.settings
             for group in kindred([r for r in self.results if counts(r) and self.setting(r) == setting])
         ]
 
-    def _survival(self, name: str, protocol: str, found: Sequence[tuple[Setting, Verdict]]) -> Survival:
+    def _survival(self, name: str, protocol: str, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> Survival:
         verdicts = dict(found)
         seen = {verdict for _, verdict in found}
         if len(seen) > 1:
@@ -211,6 +214,20 @@ class Sweep:
         else:
             return Survival(name, protocol, verdicts, f"{VERBS[found[0][1]]} everywhere", found[0][1])
         return Survival(name, protocol, verdicts, outcome)
+
+
+def _joint_claims(jobs: Sequence[Result]) -> list[Claim]:
+    """The claims of jobs about one circuit, in which one job's checks count against another's tests."""
+    stored = [claim for job in jobs for claim in job.claims]
+    if any(map(changes_since_stored, jobs)):
+        return stored
+    joint = find_claims(metric for job in jobs for metric in job.metrics)
+    # Only a job's own claim knows what may decide it.
+    still_open = [claim for claim in stored if claim.outcome == "inconclusive"]
+    return [
+        next((own for own in still_open if (own.outcome, own.test) == (claim.outcome, claim.test)), claim)
+        for claim in joint
+    ]
 
 
 def _told_apart(results: Sequence[Result]) -> list[dict[str, str]]:
@@ -247,7 +264,7 @@ def _named(axis: str, values: Sequence[str], results: Sequence[Result]) -> list[
     ]
 
 
-def _changes_along(axis: int, found: Sequence[tuple[Setting, Verdict]]) -> bool:
+def _changes_along(axis: int, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> bool:
     """Whether the verdict differs between two jobs that differ in this axis alone."""
     lines = defaultdict(set)
     for setting, verdict in dict(found).items():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from circuiteval.core import InputError, located, note
+from circuiteval.core import InputError, located, note, note_method
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import RunContext
@@ -20,7 +20,7 @@ def set_prompts_aside(context: RunContext, ablation: OptimalAblation) -> None:
         context.task = replace(task, excluded=task.excluded | _fingerprints(context.fitted_on))
     else:
         context.fitted_on, context.prompts = _halves(context.prompts, ablation, context.seed)
-        note(
+        note_method(
             f"The constants were fitted on {len(context.fitted_on)} of the rows, and every figure is of the other "
             f"{len(context.prompts)}."
         )
@@ -31,11 +31,6 @@ def set_prompts_aside(context: RunContext, ablation: OptimalAblation) -> None:
         "The intervals hold the fitted constants fixed, and another fit can move a figure by more than their width. "
         "Run +sweeps=seeds before you quote one."
     )
-    if not context.baseline.sets:
-        note(
-            f"Under ablation={ablation.name} each random set needs a fit of its own, so none was run. "
-            "Set baseline.sets to ask for some."
-        )
 
 
 def _halves(prompts: PromptSet, ablation: OptimalAblation, seed: int) -> tuple[PromptSet, PromptSet]:

@@ -88,6 +88,7 @@ class RunConfig(Schema):
     device: str
     engine: Literal["auto", "fast", "hooks"]
     wandb: WandbConfig
+    verbose: bool
     strict: bool
     resume: bool
 

@@ -41,7 +41,7 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
     made |= {"d_model": info.d_model, "parallel": info.parallel}
     made |= {"edit": info.edit and info.edit.digest, "edit_description": info.edit and info.edit.description}
     if has_circuit:
-        made |= of_circuit(circuit, context.selection) | {"task": context.task_name}
+        made |= of_circuit(circuit, context.selection) | {"task": context.task_name, "match": context.match}
     if len(prompts):
         made |= {
             "prompts_hash": prompts.digest,

@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING
 
 from circuiteval.catalogue import GROUPS
 from circuiteval.circuits.choosing import circuit_of
-from circuiteval.core import InputError, Progress, gathered_caveats
+from circuiteval.core import InputError, Progress, gathered_caveats, gathered_method_notes
 from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Undefined
 from circuiteval.protocols.framework.fits import record_fits
 from circuiteval.protocols.framework.registry import emitted_files
-from circuiteval.results import Caveat, ProtocolInfo, Result, verdict_of
-from circuiteval.results.claims import find_claims
+from circuiteval.results import Caveat, Claim, ProtocolInfo, Result, verdict_of
+from circuiteval.results.claims import defining_ids, find_claims
 from circuiteval.results.folders import set_aside
+from circuiteval.results.naming import FOUND
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.store import TRACEBACK_FILE, save_result
 from circuiteval.runner import provenance
+from circuiteval.runner.deciding import with_next_step
 from circuiteval.runner.follow_ups import next_command, with_commands
 from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.job import Job
@@ -34,7 +36,7 @@ from circuiteval.runner.stored import findings_in, prepare_stored
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
 
-FOUND = "discovered"  # the name of a circuit that a protocol found
+OWN_KEYS = ("protocol", "wandb", "verbose", "strict")  # of a run that reads stored results; the rest is theirs
 
 
 class _NoEngine(Exception):
@@ -86,9 +88,10 @@ class Run:
     def _protocols(self) -> None:
         self._planned = selected = select(self.job.config.protocol, self.job.metrics)
         self.specs = {each.name: each.protocol for each in selected}
-        with gathered_caveats() as of_inputs:
+        with gathered_caveats() as of_inputs, gathered_method_notes() as of_setup:
             context = self._stored_context(selected[0]) if selected[0].source else self._context(selected)
         self.result.caveats += [Caveat(None, text) for text in of_inputs]
+        self.result.method_notes += [Caveat(None, text) for text in of_setup]
         if selected[0].source:
             # No key, so it is never reused: its source may have changed, and it costs nothing.
             return self._run(context, selected[0], "")
@@ -124,7 +127,7 @@ class Run:
         own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
         self.result.provenance, self.result.universe = source.provenance | own, source.universe
         self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
-        self.result.config = source.config | {key: self.result.config[key] for key in ("protocol", "wandb", "strict")}
+        self.result.config = source.config | {key: self.result.config[key] for key in OWN_KEYS}
         return context
 
     def _load_engine(self, info: ModelInfo, level: str) -> "Engine":
@@ -151,7 +154,7 @@ class Run:
             self.progress.announce(f"Reusing {name} from {earlier.folder}")
             self.result.provenance |= {key: earlier.provenance[key] for key in provenance.ENGINE_KEYS}
             context.done[name] = findings_in(earlier, name)
-            self._record(context.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
+            self._record(context, context.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
 
     def _run(self, context: RunContext, each: Selected, key: str) -> None:
         self.progress.stage(each.name)
@@ -161,10 +164,11 @@ class Run:
         for fitter in context.fitters.values():
             fitter.used.clear()
         try:
-            with gathered_caveats() as of_inputs:
+            with gathered_caveats() as of_inputs, gathered_method_notes() as of_setup:
                 each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
             record_fits(context, findings)
             findings.caveats += [text for text in of_inputs if Caveat(None, text) not in self.result.caveats]
+            findings.method_notes += [text for text in of_setup if Caveat(None, text) not in self.result.method_notes]
             context.done[each.name] = findings
         except Undefined as reason:
             context.done[each.name] = findings = _nothing(findings, str(reason))
@@ -189,23 +193,31 @@ class Run:
             error=error,
             universe=findings.universe,
         )
-        self._record(findings, replace(info, method=findings.method or info.method))
+        self._record(context, findings, replace(info, method=findings.method or info.method))
 
-    def _record(self, findings: Findings, info: ProtocolInfo) -> None:
+    def _record(self, context: RunContext, findings: Findings, info: ProtocolInfo) -> None:
         result, name = self.result, findings.protocol
-        nothing_defined = findings.metrics and all(metric.verdict == "undefined" for metric in findings.metrics)
-        result.verdicts[name] = "undefined" if nothing_defined else verdict_of(findings.metrics)
+        result.verdicts[name] = verdict_of(findings.metrics)
         result.metrics += findings.metrics
         result.replicates |= findings.replicates
         result.caveats += [Caveat(name, text) for text in findings.caveats]
+        result.method_notes += [Caveat(name, text) for text in findings.method_notes]
         result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
         if findings.found is not None:
             result.provenance |= provenance.of_circuit(circuit_of(findings.found, FOUND), findings.found)
+            result.provenance["match"] = findings.found.possible_match(context.seed, context.baseline.match)
         result.protocols[name] = info
         step = None if info.error else self.specs[name].next_step(result)
         result.protocols[name] = replace(info, next_step=next_command(step, self.job, result.provenance, self.folder))
         if "circuit_hash" in result.provenance:
-            result.patterns, result.claims = find_patterns(result.metrics), find_claims(result.metrics)
+            result.patterns = find_patterns(result.metrics)
+            result.claims = [self._explained(claim, context) for claim in find_claims(result.metrics)]
+
+    def _explained(self, claim: Claim, context: RunContext) -> Claim:
+        """Other settings wouldn't mend a protocol that failed, and the run's error already names the cause."""
+        if claim.test and self.result.protocols[claim.test.protocol].error:
+            return replace(claim, remarks=[f"The protocol {claim.test.protocol} didn't finish."])
+        return with_next_step(claim, self.job, context)
 
     def _fail(self, error: BaseException, protocol: str | None = None) -> str:
         crashed = not isinstance(error, InputError)
@@ -246,8 +258,8 @@ class Run:
 
 
 def _nothing(begun: Findings, reason: str) -> Findings:
-    """Findings in which every gate is undefined."""
+    """Findings in which every gate, and every figure that defines a claim, is undefined."""
     findings = Findings(begun.protocol, begun.gates)
-    for metric_id in begun.gates or [f"{begun.protocol}.result"]:
+    for metric_id in dict.fromkeys([*begun.gates, *defining_ids(begun.protocol)]) or [f"{begun.protocol}.result"]:
         findings.undefined(metric_id, reason)
     return findings

@@ -10,7 +10,7 @@ from circuiteval import catalogue
 from circuiteval.circuits import Circuit
 from circuiteval.circuits.choosing import as_judged, circuit_of, placed
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
-from circuiteval.core import InputError, listed, note
+from circuiteval.core import InputError, listed, note, note_method
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.models import ModelInfo, read_model_info
@@ -22,11 +22,9 @@ from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Needs, RunContext
 from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, fact_prompts, read_fact_task
-from circuiteval.protocols.framework.findings import FEW_TEMPLATES
 from circuiteval.runner.fitting import set_prompts_aside
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
-from circuiteval.stats.jackknife import MIN_FAMILIES
 
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
@@ -92,10 +90,7 @@ def _model_info(job: Job, reads_facts: bool) -> ModelInfo:
     if config.edit is not None:
         info = info.with_edit(read_edit(Path(config.edit).expanduser()))
     if reads_facts and config.bos is None and info.tokenizer.bos_opens_turns:
-        note(
-            f"This model's BOS, {info.tokenizer.hf.bos_token}, opens a turn of chat, so it was left off plain text. "
-            "model.bos=true puts it first."
-        )
+        note_method(f"Its beginning-of-sequence token, {info.tokenizer.hf.bos_token}, opens a turn of chat.")
         info = replace(info, tokenizer=info.tokenizer.without_bos())
     return info
 
@@ -201,9 +196,7 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
         if config.n is not None and config.n > len(usable):
             raise InputError(f"prompts.n={config.n}, but there are {len(usable)} usable rows. Leave it out for all.")
         if len(usable) < len(every):
-            note(
-                f"prompts.fresh left out {len(every) - len(usable)} of the {len(every)} rows, which found the circuit."
-            )
+            note_method(f"We left out {len(every) - len(usable)} of the {len(every)} rows, which found the circuit.")
         context.prompts = usable.only(usable.stratified(config.n or len(usable), context.seed))
     context.ablation.reference(context.prompts)
     context.prompts.require(context.selection.position_names)
@@ -211,14 +204,12 @@ def _add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
         set_prompts_aside(context, context.ablation)
     note(*caveats_of(context.prompts, context.tokenizer))
     if copies := len(context.prompts) - len(context.sample.distinct):
-        note(f"{copies} of the {len(context.prompts)} rows repeat another. Means count them all, and intervals don't.")
+        note_method(f"Of the rows, {copies} repeated another. Means count them all, and intervals don't.")
     if seen := context.prompts.count_in(ranked_on):
         note(
             f"{seen} of these {len(context.prompts)} prompts also ranked the circuit's {context.graph.level}, "
             f"which flatters it. {advice}"
         )
-    if context.sample.n_families < MIN_FAMILIES:
-        note(FEW_TEMPLATES)
 
 
 def _advice_for_rows(fresh: int, asked: int | None) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 from circuiteval.circuits import Circuit
-from circuiteval.core import InputError, note, value_at
+from circuiteval.core import InputError, note, note_method, value_at
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.models import ModelInfo, Tokenizer
 from circuiteval.protocols import Findings, RunContext
@@ -28,6 +28,7 @@ def findings_in(result: Result, name: str) -> Findings:
         replicates={metric.id: result.replicates[metric.id] for metric in metrics if metric.id in result.replicates},
         tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
         caveats=[caveat.text for caveat in result.caveats if caveat.protocol == name],
+        method_notes=[each.text for each in result.method_notes if each.protocol == name],
         reading=result.protocols[name].reading,
         flags=list(result.protocols[name].flagged),
         found=selection_of(result) if name in protocols() and protocols()[name].search else None,
@@ -69,6 +70,7 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result]:
         context.done |= {name: findings_in(result, name) for name in finished}
     selected.protocol.check(context, selected.settings)
     note(*skipped, *(caveat.text for caveat in group[0].caveats if caveat.protocol is None))
+    note_method(*(each.text for each in group[0].method_notes if each.protocol is None))
     return context, group[0]
 
 

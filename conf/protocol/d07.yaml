@@ -1,7 +1,8 @@
 name: d07
 description: Generalisation gap. Does faithfulness survive neutral padding?
 threshold: 0.15
-faithfulness_padded: 0.65  # of the companion
+faithfulness_padded: 0.8  # the least D07.normalized_padded that passes
+overshoot: 1.2  # and the most
 lead_ins:
   - Well, you know,
   - As it happens,

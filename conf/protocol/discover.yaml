@@ -10,4 +10,4 @@ steps: 5  # of eap_ig
 held_out: 0.5  # the share of the prompts that is set aside
 split_by: prompt  # or template, answer
 size: null  # how many of the best to take, before pruning; null: the fewest that are faithful
-within: 0.15  # how near to 1 the normalised faithfulness of that size must be
+within: 0.15  # how near to 1 the faithfulness of that size must be

@@ -6,7 +6,7 @@ name: ablations
 program: circuiteval
 method: grid
 metric:
-  name: FAITH/faithfulness
+  name: FAITH/normalized
   goal: maximize
 parameters:
   protocol:

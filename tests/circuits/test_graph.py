@@ -44,3 +44,17 @@ def test_random_sets_match_the_circuit(name, match):
     assert sets[0] != selection.random_like(1, 1, match)[0]
     if match == "uniform":
         assert len({i for each in sets for i in each.indices}) > 0.97 * len(graph)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "match", "count"),
+    [(["L3H1", "L3H2"], "layer", 65), (["L3H1"], "uniform", 100), (["M3", "M5"], "uniform", 65), ([], "uniform", 0)],
+)
+def test_rivals_differ_from_the_circuit_and_each_other_and_are_uniform_where_its_layers_have_too_few(
+    nodes, match, count
+):
+    circuit = NodeGraph("heads_and_mlps", 12, 12).named(dict.fromkeys(nodes, ()))
+    assert circuit.possible_match(0, "layer") == match
+    rivals = circuit.rivals(100, 0, match)
+    assert len({circuit, *rivals}) == len(rivals) + 1 == count + 1
+    assert circuit.rivals(20, 0, match) == rivals[:20]

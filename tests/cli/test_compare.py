@@ -10,13 +10,14 @@ import pytest
 
 import circuiteval
 from circuiteval import InputError, load_result
+from circuiteval.reporting.methods import methods_of
 from circuiteval.results.differences import Difference
 from circuiteval.results.sweep import Sweep
 from tests import command_line, tiny
 from tests.command_line import rows_of, run
 from tests.reporting.helpers import VERSION_1
 
-GATE = "FAITH.faithfulness"
+GATE = "FAITH.normalized"
 HEADS = ["L0H1", "L1H2", "L2H0"]
 ROWS = rows_of(tiny.solved_prompts(n=30, lengths=(4, 5, 6, 7, 8, 9)))
 
@@ -53,7 +54,7 @@ def within(value, low, high):
 
 def test_every_estimate_of_a_whole_run_lies_inside_its_intervals(whole):
     result = load_result(whole)
-    assert "undefined" not in [result.verdicts[name] for name in ("faith", "d01", "d07", "d09", "e6b", "cm2")]
+    assert all(result.metric(each).ci for each in (GATE, "C14.d_prime", "D07.signed_gap", "D09.margin_probe"))
     checked = [(m, ends) for m in result.metrics if m.value is not None for ends in (m.ci, m.ci_templates) if ends]
     assert len(checked) > 140
     assert [m.id for m, (low, high) in checked if not within(m.value, low, high)] == []
@@ -61,7 +62,7 @@ def test_every_estimate_of_a_whole_run_lies_inside_its_intervals(whole):
     eta, epsilon, p = (result.metric(f"C14.{name}") for name in ("eta_squared", "epsilon_squared", "eta_squared_p"))
     assert (eta.ci, epsilon.value) == (None, pytest.approx(1 - (1 - eta.value) * 59 / 54))
     assert 0 < p.value <= 1
-    assert result.metric("C14.faithfulness").ci_templates == result.metric(GATE).ci_templates is not None
+    assert result.metric("C14.faithfulness_normalized").ci_templates == result.metric(GATE).ci_templates is not None
 
 
 def test_a_result_against_itself_gives_0_everywhere_and_needs_no_torch(whole, tmp_path):
@@ -125,9 +126,8 @@ def test_copies_of_five_prompts_dont_narrow_an_interval_and_few_templates_are_sa
     few, copied = judge(rows=five), judge(rows=five * 40)
     assert copied.metric(GATE).ci == pytest.approx(few.metric(GATE).ci, abs=1e-4)
     assert copied.metric(GATE).ci_templates is None
-    said = " ".join(caveat.text for caveat in copied.caveats)
-    assert "195 of the 200 rows repeat" in said
-    assert said.count("these templates only") == 1
+    assert "Of the rows, 195 repeated another" in methods_of(copied)
+    assert "too few for an interval that holds for others" in methods_of(copied)
 
 
 def test_what_cant_be_compared_is_refused(judge, whole, tmp_path, capsys):
@@ -144,7 +144,10 @@ def test_what_cant_be_compared_is_refused(judge, whole, tmp_path, capsys):
 
 
 def test_a_sweep_over_ablations_gives_values_and_differences(setup, capsys):
-    assert run("-m", "+protocol=faith", *setup, "ablation=mean,zero", "seed=0,1", "hydra.sweep.dir=out") == 0
+    assert (
+        run("-m", "+protocol=faith", *setup, "ablation=mean,zero", "seed=0,1", "hydra.sweep.dir=out", "verbose=true")
+        == 0
+    )
     table = pd.read_csv("out/compare.csv").query("id == @GATE")
     assert table["setting_a"].tolist() == [f"ablation=mean seed={seed}" for seed in (0, 1)]
     expected = circuiteval.compare("out/0", "out/2").difference(GATE)
@@ -160,7 +163,7 @@ def test_a_sweep_says_why_a_gate_has_no_difference(judge, tmp_path, capsys):
     swapped = [row | {"answer": row["wrong"], "wrong": row["answer"]} for row in ROWS]
     for size in (2, 3):
         judge(HEADS[:size], swapped, output=tmp_path / str(size))
-    assert run("report", tmp_path) == 0
+    assert run("report", tmp_path, "--verbose") == 0
     assert f"{GATE}: A has no value." in capsys.readouterr().out
 
 

@@ -160,7 +160,7 @@ def test_both_files_of_a_node_circuit_keep_its_universe(given, universe):
 def test_with_nothing_held_out_it_says_so_and_the_caveats_advice_is_another_file(given):
     assert run("+protocol=discover", *given, "protocol.held_out=0", "protocol.metric=kl", "hydra.run.dir=all") == 0
     result = load_result("all")
-    assert result.metric("DISCOVER.faithfulness").verdict == "undefined" and "Nothing was held out" in said(result)
+    assert result.metric("DISCOVER.faithfulness").verdict == "undefined" and "on other prompts" in said(result)
     assert result.metric("DISCOVER.faithfulness_seen").n == 24 and result.metric("DISCOVER.kl_circuit").value > 0
     assert not Path("all/held_out.jsonl").exists() and result.protocols["discover"].next_step is None
     judged = result_of("+protocol=c22", *given, *as_file("all/circuit.yaml"))
@@ -205,7 +205,7 @@ def test_a_curve_that_only_passes_through_1_is_named(last, said_so):
 
 def test_a_size_that_prunes_to_nothing_keeps_the_scores(given):
     result = result_of("+protocol=discover", *given, "protocol.size=1", "ablation=counterfactual")
-    assert result.metric("DISCOVER.size").value == 0 and "Raise protocol.size" in said(result)
+    assert result.metric("DISCOVER.size").value == 0 and "Raise protocol.size" in str(result)
     assert result.metric("DISCOVER.faithfulness").verdict == "undefined"
     assert Path("out/importances.json").exists() and not Path("out/circuit.yaml").exists()
 
@@ -232,17 +232,18 @@ def test_a_users_own_circuit_file_is_neither_moved_by_other_runs_nor_overwritten
     assert load_result("out").choices["protocol"] == "c22"
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda p: replace(p, answer=p.wrong, wrong=p.answer), "can't do the task on the 12 ranking prompts"),
-        (lambda p: replace(p, counterfactual=p.text), "LD stays as it is when all 262 edges are ablated"),
-    ],
-)
-def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch, change, message):
+def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch):
     monkeypatch.setattr("circuiteval.engine.analyses.gradients.attribute", None)
-    with pytest.raises(InputError, match=message):
-        in_python(tiny.hf_model("gpt2"), list(map(change, tiny.solved_prompts())))
+    model = tiny.hf_model("gpt2")
+    with pytest.raises(InputError, match="can't do the task on the 12 ranking prompts"):
+        in_python(model, [replace(each, answer=each.wrong, wrong=each.answer) for each in tiny.solved_prompts()])
+
+    # The counterfactuals differ in a word that this model can't tell from the prompts' own.
+    ko, ba = (tiny.tokenizer().pieces(word)[0] for word in (" ko", " ba"))
+    model.get_input_embeddings().weight.data[ba] = model.get_input_embeddings().weight.data[ko]
+    twins = [replace(each, counterfactual=each.text.replace(" ko", " ba", 1)) for each in tiny.solved_prompts(model)]
+    with pytest.raises(InputError, match="LD stays as it is when all 262 edges are ablated"):
+        in_python(model, twins)
 
 
 @pytest.mark.parametrize(

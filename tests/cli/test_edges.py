@@ -52,12 +52,12 @@ def caveats_of(result, protocol=None):
 
 def test_every_protocol_finishes_and_says_what_it_did_with_edges(whole):
     assert (whole.status, whole.universe, whole.provenance["engine"]) == ("ok", "edges", "fast")
-    assert [name for name, verdict in whole.verdicts.items() if verdict == "undefined"] == ["c21"]  # never top-1
+    assert [name for name, verdict in whole.verdicts.items() if verdict == "undefined"] == []
     assert "Pruning left 9 of its 10 edges" in caveats_of(whole)
     assert whole.metric("D08.share").value == 9 / len(GRAPH)
-    assert "only the 2 edges into the logits" in caveats_of(whole, "c20")
+    assert "only the 2 edges into the logits" in whole.metric("C20.corrupt_restore").note
     assert whole.tables["c20.edges"]["edge"].tolist() == ["L0H1->logits", "M1->logits"]
-    assert all("the 2 heads on the circuit's edges" in caveats_of(whole, name) for name in ("a5", "weights"))
+    assert all("the heads on the circuit's edges" in whole.protocols[name].method for name in ("a5", "weights"))
     assert len(whole.tables["patching.leave_one_out"]) == 9
 
 
@@ -144,7 +144,7 @@ def test_a_graph_that_scores_only_its_nodes_keeps_its_curve_over_nodes(given):
     assert run("-m", *asked, "circuit.level=auto,nodes", "hydra.sweep.dir=out") == 0
     auto, by_nodes = load_result("out/0"), load_result("out/1")
     assert auto.metric("CURVE.cpr").value == by_nodes.metric("CURVE.cpr").value
-    assert "the curve is over nodes" in caveats_of(auto, "curve")
+    assert "the curve is over nodes" in auto.method_notes[0].text
 
 
 def test_gemma_runs_edges_on_fast_and_another_architecture_is_refused(setup, tmp_path):

@@ -14,7 +14,6 @@ from circuiteval import catalogue, load_result
 from circuiteval.cli.arguments import parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.protocols.faithfulness import c21_output_variants as c21
-from circuiteval.protocols.framework.findings import FEW_TEMPLATES
 from circuiteval.protocols.framework.registry import defaults_of
 from circuiteval.runner.selection import select
 from tests import tiny
@@ -65,7 +64,7 @@ def test_a_run_stores_its_result_and_the_command_that_repeats_it(setup, capsys):
     assert [line for line in printed.err.splitlines() if not line.startswith("Loading")] == []
 
     record = json.loads((folder / "result.json").read_text())
-    assert (record["schema_version"], record["status"], record["error"]) == (2, "ok", None)
+    assert (record["schema_version"], record["status"], record["error"]) == (3, "ok", None)
     assert record["choices"] == {
         "model": "hf",
         "circuit": "inline",
@@ -110,7 +109,7 @@ def test_all_gives_what_each_protocol_gives_alone(setup, tmp_path):
     whole = load_result("all")
     assert set(whole.verdicts) == {*FIFTEEN, "faith", "patching", "weights"}
     assert len(whole.patterns) == 6
-    assert (whole.metric("C20.corrupt_restore").threshold, whole.verdicts["c20"]) == (">= -9", "pass")
+    assert (whole.metric("C20.corrupt_restore").threshold, whole.verdicts["c20"]) == (">= -9", "inconclusive")
     for name in FIFTEEN:
         settings = [f"protocol.{setting}" for setting in own.get(name, [])]
         assert run(f"+protocol={name}", *setup, *shared, *settings, f"hydra.run.dir={name}") == 0
@@ -126,7 +125,7 @@ def test_the_protocols_run_under_every_ablation(setup, tmp_path, ablation):
     assert run("+protocol=ablated", f"ablation={ablation}", *setup, *shared, *inside, "hydra.run.dir=out") == 0
     result = load_result("out")
     assert result.provenance["ablation"] == ablation
-    assert {result.verdicts[name] for name in ("faith", "c20", "d04", "d06", "cm2", "e6b")} <= {"pass", "fail"}
+    assert {result.verdicts[name] for name in ("faith", "c20", "d04", "d06", "cm2", "e6b")}.isdisjoint({"undefined"})
 
 
 def test_one_protocols_crash_doesnt_lose_the_others(setup, monkeypatch, capsys):
@@ -142,10 +141,10 @@ def test_one_protocols_crash_doesnt_lose_the_others(setup, monkeypatch, capsys):
 def test_strict_exits_3_for_a_gate_that_doesnt_pass_but_not_for_e6b(setup, tmp_path):
     assert run("+protocol=c20", "protocol.threshold=99", *setup) == 0
     assert run("+protocol=c20", "protocol.threshold=99", "strict=true", *setup) == 3
-    assert run("+protocol=c20", "protocol.threshold=-99", "strict=true", *setup) == 0
+    assert run("+protocol=c22", "strict=true", *setup) == 0
     tasks = f"protocol.{small(tmp_path)[1]['e6b'][0]}"
     assert run("+protocol=e6b", tasks, "protocol.threshold=5", "strict=true", *setup, "hydra.run.dir=out") == 0
-    assert load_result("out").protocols["e6b"].reading == "task-specific"
+    assert load_result("out").metric("E6b.tasks_above_baseline").verdict == "fail"
 
 
 def test_a_folder_that_is_used_again_keeps_what_it_held(setup):
@@ -198,6 +197,6 @@ def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup,
     fresh = write_prompts(tmp_path / "fresh.jsonl", tiny.solved_prompts(seed=5))
     assert run("+protocol=curve", *ranked, f"prompts.path={fresh}", "hydra.run.dir=curve") == 0
     curve = load_result("curve")
-    assert [caveat.text for caveat in curve.caveats] == [FEW_TEMPLATES]
+    assert curve.caveats == []
     assert curve.tables["curve.points"].query("fraction == 1")[["nodes", "f"]].values.tolist() == [[15, 1]] * 3
     assert "helpful node scores positive" in curve.provenance["score_convention"]

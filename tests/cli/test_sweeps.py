@@ -50,14 +50,20 @@ def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setu
     loads, load = [], engines.load_model
     monkeypatch.setattr(engines, "_latest", {})
     monkeypatch.setattr(engines, "load_model", lambda *arguments: loads.append(1) or load(*arguments))
-    swept = ["protocol.faith.faithfulness=-99,99", "-m", "ablation=mean,zero", "hydra.sweep.dir=out"]
-    fixed = ["protocol.only=[faith,c20]", "protocol.c20.threshold=-99", "protocol.faith.completeness=99"]
+    swept = ["protocol.faith.faithfulness=0.01,99", "-m", "ablation=mean,zero", "hydra.sweep.dir=out"]
+    fixed = [
+        "protocol.only=[faith,c20]",
+        "protocol.c20.threshold=0.01",
+        "protocol.faith.completeness=99",
+        "baseline.sets=0",
+        "circuit.nodes=[M0,M1,M2,L0H0,L0H1,L0H2,L0H3]",
+    ]
     assert run("+protocol=all", *setup, *fixed, *swept) == 0
     assert loads == [1]
     table = summary("out")
     assert dict(table.dropna(subset="survival")[["metric", "survival"]].values) == {
-        "FAITH.faithfulness": "depends on protocol.faith.faithfulness",
-        "FAITH.completeness": "fails everywhere",
+        "FAITH.normalized": "depends on protocol.faith.faithfulness",
+        "FAITH.damage": "fails everywhere",
         "C20.corrupt_restore": "holds everywhere",
     }
     assert len(table) == 4 * len(load_result("out/0").metrics)
@@ -68,7 +74,7 @@ def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setu
 def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
     thresholds = ["protocol.c20.threshold=99", "protocol.d04.threshold=1e-9", "circuit.nodes=[M0,M1,M2,L0H0]"]
     swept = ["protocol.only=[c20],[d04]", "ablation=mean,zero", "hydra.sweep.dir=out"]
-    assert run("-m", "+protocol=all", *setup, *thresholds, *swept, "baseline.sets=0") == 0
+    assert run("-m", "+protocol=all", *setup, *thresholds, *swept, "baseline.sets=0", "verbose=true") == 0
     assert {pattern.outcome for pattern in load_result("out/0").patterns} == {"unknown"}
     printed = capsys.readouterr().out
     assert all(f"ablation={name}: necessary but insufficient" in printed for name in ("mean", "zero"))
@@ -78,10 +84,10 @@ def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
     original = c20.PROTOCOL.run
     broken = replace(c20.PROTOCOL, run=lambda context, *rest: 1 / (context.seed - 1) and original(context, *rest))
     monkeypatch.setitem(protocols(), "c20", broken)
-    assert run("-m", "+protocol=c20", "protocol.threshold=-99", "seed=0,1,2", *setup, "hydra.sweep.dir=out") == 1
+    assert run("-m", "+protocol=c20", "protocol.threshold=99", "seed=0,1,2", *setup, "hydra.sweep.dir=out") == 1
     gates = summary("out").query("metric == 'C20.corrupt_restore'")
     assert gates["status"].tolist() == ["ok", "error", "ok"]
-    assert set(gates["survival"]) == {"holds in 2, unknown in 1"}
+    assert set(gates["survival"]) == {"fails in 2, unknown in 1"}
     assert "ZeroDivisionError" in capsys.readouterr().out
     assert run("-m", "+protocol=faith", "prompts.n=99,24", *setup, "hydra.sweep.dir=out") == 2
     assert summary("out").groupby("job")["status"].first().tolist() == ["invalid", "ok"]

@@ -120,7 +120,7 @@ def test_a_run_from_the_command_line_says_what_it_did(tiny_model, tmp_path, caps
     result = load_result(tmp_path / "out")
     methods = methods_of(result)
     assert "In 24 of them an answer had several tokens" in methods and "In 18 of them the counterfactual" in methods
-    assert sum(caveat.text.startswith(("24 of the 24", "18 of the 24")) for caveat in result.caveats) == 2
+    assert sum(caveat.text.startswith("24 of the 24") for caveat in result.caveats) == 1
     assert result.tables["faith.prompts"]["prompt"][6] == rows[6]["x"]["base"] + " to"
 
 

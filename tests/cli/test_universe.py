@@ -65,12 +65,12 @@ def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(ranked
 
 
 def test_every_view_says_what_was_never_ablated(setup, capsys):
-    heads = "The circuit is 3 heads out of 12 heads. Under ablation, all MLPs still run"
+    heads = "The circuit is 3 of 12 heads. Under ablation, all MLPs still run"
     wider = (
         "3 heads out of 12 heads and 3 MLPs. Under ablation, the embeddings still run, but MLPs are ablated like heads"
     )
     assert run("check", *setup) == 0
-    assert "3 heads out of 12 heads; all MLPs still run" in capsys.readouterr().out
+    assert "3 of 12 heads; all MLPs still run" in capsys.readouterr().out
     assert run("-m", "+protocol=c20", *setup, "circuit.universe=heads,heads_and_mlps", "hydra.sweep.dir=out") == 0
     sweep = " ".join(capsys.readouterr().out.split())
     assert run("report", "out") == run("report", "out/0") == 0

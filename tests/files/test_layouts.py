@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
-from circuiteval.core import InputError, gathered_caveats
+from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
 from circuiteval.files.tables import TableSettings
 from circuiteval.models import read_model_info
 from circuiteval.prompts.readers.files import read_prompts
@@ -42,9 +42,10 @@ def with_caveats(read, *given):
 )
 def test_prompts(name, layout):
     tokenizer = read_model_info("openai-community/gpt2").tokenizer
-    got, want = (tokenize_prompts(read_prompts(path), tokenizer) for path in (FILES / name, expected(name)))
+    with gathered_method_notes() as notes:
+        got, want = (tokenize_prompts(read_prompts(path), tokenizer) for path in (FILES / name, expected(name)))
     assert [item.content[1:] for item in got.items] == [item.content[1:] for item in want.items]
-    assert len({item.prompt.template for item in got.items}) == 1 and f"{layout}:" in got.notes[0]
+    assert len({item.prompt.template for item in got.items}) == 1 and f"{layout}:" in " ".join(notes)
 
 
 def test_a_refusal_lists_the_fields_and_shows_the_mapping():
@@ -60,7 +61,7 @@ def test_unread_fields_are_all_named_or_counted():
     assert read_prompts(FILES / "many_unread.csv")[0].notes[0].count("col_") == 12
     row = {"prompt": "a", "answer": "b", "wrong": "c"} | {f"x{i}": 1 for i in range(30)}
     assert read_prompts([row])[0].notes[0].endswith("'x19' and 10 more.")
-    unread = read_prompts(MIB)[0].notes[1]
+    unread = read_prompts(MIB)[0].notes[0]
     assert (
         "'metadata', 'abc_counterfactual', 's2_io_flip_counterfactual.choices'" in unread
         and "'answer_key'" not in unread
@@ -105,9 +106,10 @@ def test_a_mapped_field_is_no_longer_read_under_its_own_name():
     ],
 )
 def test_facts(name, layout, unread):
-    facts, caveats = with_caveats(read_facts, FILES / name)
+    with gathered_method_notes() as of_setup:
+        facts, caveats = with_caveats(read_facts, FILES / name)
     assert facts == read_facts(expected(name))
-    assert f"{layout}:" in caveats and unread in caveats
+    assert f"{layout}:" in " ".join(of_setup) and unread in caveats
 
 
 def test_repeats_are_dropped_with_a_caveat():

@@ -14,6 +14,7 @@ import torch
 from circuiteval import InputError, evaluate
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.models.architectures import EDGE_FAMILIES
+from circuiteval.results.metric import NO_SCALE
 from tests import tiny
 from tests.command_line import rows_of, write_prompts
 from tests.engine.helpers import tokenizer
@@ -193,6 +194,10 @@ def assert_runs(result, prompts, runs):
         "D08.kl_coding_cost": kl["circuit"].mean(),
         "CM2.error_boundary_analysis": ((ld["full"] > 0) == (ld["circuit"] / np.abs(ld["full"]) > 0.3)).mean(),
     }
+    if (ld["full"] - ld["empty"]).min() <= 0 and result.metric("FAITH.normalized").note == NO_SCALE:
+        # Random weights may do as well with everything ablated.
+        assert result.verdicts["d04"] == result.verdicts["d05"] == "undefined"
+        del figures["D04.delta_complement"], figures["D05.per_token_nll"]
     for metric, want in figures.items():
         close(result.metric(metric).value, want, err_msg=metric)
     # The other task has the same prompts, with the answers of half of them swapped.

@@ -173,9 +173,16 @@ def test_too_few_prompts_are_refused():
         tokenize_prompts([*copies(CLEAN, 4), replace(CLEAN, wrong=CLEAN.answer)], BYTES, on_invalid="drop")
 
 
-def test_an_unchanged_counterfactual_and_token_indices_are_noted():
-    made = tokenize_prompts(copies(replace(CLEAN, counterfactual=CLEAN.text, positions={"X": 1})), BYTES)
-    assert "equals the prompt" in made.notes[0] and "token indices" in made.notes[1]
+def test_a_counterfactual_that_equals_its_prompt_is_an_invalid_row():
+    rows = [*copies(CLEAN), replace(CLEAN, counterfactual=CLEAN.text, row=99)]
+    with pytest.raises(InputError, match=r"(?s)counterfactual equals the prompt.*99"):
+        tokenize_prompts(rows, BYTES)
+    assert tokenize_prompts(rows, BYTES, on_invalid="drop").dropped == 1
+
+
+def test_offsets_that_look_like_token_indices_are_noted():
+    made = tokenize_prompts(copies(replace(CLEAN, positions={"X": 1})), BYTES)
+    assert "token indices" in made.notes[0]
 
 
 def test_ids_are_trusted_only_when_the_prompt_holds_them():

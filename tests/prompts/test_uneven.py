@@ -89,9 +89,8 @@ ROWS = [
 
 
 def test_the_caveats_count_the_rows():
-    several, aligned = caveats_of(tokenize_prompts(ROWS, BYTES), BYTES)
+    (several,) = caveats_of(tokenize_prompts(ROWS, BYTES), BYTES)
     assert several.startswith("2 of the 8 prompts") and "' ko' against ' li'" in several and "in 1 of them" in several
-    assert aligned.startswith("1 of the 8 prompts") and "row 8" in aligned
 
 
 @pytest.mark.parametrize(
@@ -161,10 +160,7 @@ def test_a_template_that_drew_enough_keeps_its_prompts_and_names_the_settings(ca
 def test_a_template_that_needs_them_takes_words_of_any_length(capitals):
     task, prompts = capitals.first_draw(BYTES, 20, 0)
     assert len({item.prompt.text for item in prompts.items}) == 20 and task.uneven == Uneven(True, True)
-    assert [caveat.split(" prompts have ")[1][:9] for caveat in caveats_of(prompts, BYTES)] == [
-        "an answer",
-        "a counter",
-    ]
+    assert any(item.multi_token for item in prompts.items) and any(item.needs_alignment for item in prompts.items)
     with pytest.raises(InputError, match="gives only 12"):
         replace(capitals, built_in=True).first_draw(BYTES, 20, 0)
 

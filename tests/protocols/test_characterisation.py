@@ -9,7 +9,7 @@ from circuiteval.engine.analyses.heads import HeadReadings
 from circuiteval.protocols.characterisation.cm1_normative_account import largest
 from circuiteval.protocols.characterisation.corpora import holding, read_groups, read_lines
 from circuiteval.protocols.framework.spec import Undefined
-from circuiteval.results.metric import verdict_of
+from circuiteval.results import verdict_of
 from circuiteval.stats.bootstrap import Resample
 from tests.protocols.world import INSIDE, context, run
 
@@ -59,7 +59,7 @@ def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
     assert findings.get("CM1.activation_rate").value == pytest.approx(k / n)
     assert findings.get("CM1.activation_rate").baseline.p is None
     assert findings.get("CM1.permutation_p").value < 0.001
-    assert verdict_of(findings.metrics) == "pass"
+    assert {metric.verdict for metric in findings.metrics if metric.is_gate} == {"pass"}
     assert findings.tables["features"].set_index("feature")["separation"].idxmax() == "negation"
 
 
@@ -110,7 +110,8 @@ def test_a5_says_so_when_length_explains_the_gradient(respond):
     respond(len)
     findings = run("a5", context(), openings=["", "ba", "ba ba"], controls=["ko ko", "ko"])
     assert findings.get("A5.control_gradient").value == 1
-    assert "length may explain it" in findings.caveats[-1]
+    assert "length may explain it" in findings.get("A5.epistemic_gradient").why_uninformative
+    assert verdict_of(findings.metrics) == "inconclusive"
     assert findings.tables["levels"]["opening"].tolist()[3:] == ["", "ko", "ko ko"]
     assert run("a5", context(), controls=[]).get("A5.control_gradient").verdict == "undefined"
 

@@ -72,7 +72,8 @@ def test_the_prompts_are_the_phrasings_that_the_scan_finds_right(tiny_model, fac
         TEMPLATES[0].format(row["subject"]): f" {row['answer']}" for row in rows[:12]
     }
     caveats = " ".join(caveat.text for caveat in result.caveats)
-    assert "1 of the 14 facts lack a subject" in caveats and "39 phrasings of 13 facts, 26 name their" in caveats
+    assert "1 of the 14 facts lack a subject" in caveats
+    assert "39 phrasings of 13 facts, 26 name their" in result.method_notes[0].text
     assert on_facts(tiny_model, write_rows(tmp_path / "back.jsonl", rows[::-1])).metrics == result.metrics
 
 
@@ -145,7 +146,7 @@ def test_a_bos_that_opens_turns_is_left_off_facts_alone(tmp_path, template, bos,
         (tmp_path / "chat_template.jinja").write_text(template)
     lens = run(tmp_path, "logit_lens", settings={"protocol.prompt": "ba ko", "protocol.answer": "li", "model.bos": bos})
     assert lens.provenance["bos"] is expected
-    assert any("opens a turn of chat" in caveat.text for caveat in lens.caveats) is not expected
+    assert any("opens a turn of chat" in note.text for note in lens.method_notes) is not expected
     tokens = tiny.tokenizer(expected).encode("ba ko li")
     with torch.no_grad():
         wanted = plain("gpt2")(torch.tensor([tokens[:-1]])).logits[0, -1].softmax(-1)[tokens[-1]]

@@ -9,7 +9,7 @@ import pytest
 from circuiteval.circuits.circuit import Ranking
 from circuiteval.circuits.nodes import Node
 from circuiteval.protocols.framework.spec import Undefined
-from circuiteval.results.metric import verdict_of
+from circuiteval.results import verdict_of
 from tests import tiny
 from tests.command_line import write_prompts
 from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
@@ -43,12 +43,12 @@ ODDS_9 = math.log(9)
 @pytest.mark.parametrize(
     ("protocol", "gate", "inside", "outside", "value", "verdict"),
     [
-        ("faith", "FAITH.faithfulness", 3.6, 0.4, 0.9, "pass"),
-        ("faith", "FAITH.faithfulness", 3, 1, 0.75, "fail"),
-        ("faith", "FAITH.completeness", 3.6, 0.4, 0.9, "pass"),
-        ("faith", "FAITH.completeness", 3, 1, 0.75, "fail"),
+        ("faith", "FAITH.normalized", 3.6, 0.4, 0.9, "pass"),
+        ("faith", "FAITH.normalized", 3, 1, 0.75, "fail"),
+        ("faith", "FAITH.damage", 3.6, 0.4, 0.9, "pass"),
+        ("faith", "FAITH.damage", 3, 1, 0.75, "fail"),
         # A ratio of means: the mean of the ratios would be 0.91.
-        ("faith", "FAITH.faithfulness", 1, mostly(0, 10), 0.5, "fail"),
+        ("faith", "FAITH.normalized", 1, mostly(0, 10), 0.5, "fail"),
         ("c20", "C20.corrupt_restore", 3, 1, 0.75, "pass"),
         ("c20", "C20.corrupt_restore", 1, 3, 0.25, "fail"),
         ("c21", "C21.output_variants", 4, 0, 0, "pass"),
@@ -95,9 +95,12 @@ def test_c22_notices_a_broken_pipeline(error, verdict):
     assert findings.get("C22.mean_centered_logit").baseline is None
 
 
-@pytest.mark.parametrize(("inside", "outside", "verdict"), [(4, -1, "pass"), (-1, -1, "fail"), (0, 0, "fail")])
+@pytest.mark.parametrize(("inside", "outside", "verdict"), [(4, -1, "pass"), (4, 4, "fail")])
 def test_d04_gives_no_ratio_where_the_second_delta_isnt_positive(inside, outside, verdict):
-    gate = run("d04", context(shared(inside, outside))).get("D04.ce_delta")
+    def any_ablation_helps(read, intervention, items):
+        return {"logprob": np.zeros(len(items))} if verdict == "fail" and intervention.selection else {}
+
+    gate = run("d04", context(shared(inside, outside), any_ablation_helps)).get("D04.ce_delta")
     assert (gate.value, gate.verdict, gate.borderline) == (None, verdict, False)
     assert ("unbounded" in gate.note) == (verdict == "pass")
 
@@ -159,21 +162,23 @@ def test_the_full_model_as_its_own_circuit_scores_1_on_cm2():
     assert not any("level" in caveat or "no error" in caveat for caveat in findings.caveats)
 
 
-@pytest.mark.parametrize(
-    ("protocol", "inside", "outside", "caveat"),
-    [
-        ("faith", 4, -1, "overshoots"),
-        ("d06", lambda item: 0.01 if item.prompt.row % 2 else -0.01, 0, "coin"),
-        ("d07", 1, 3, "so is the faithfulness"),
-        ("cm2", 4, 0, "makes no error"),
-        ("cm2", 4, 0, "one level"),
-    ],
-)
-def test_caveats(protocol, inside, outside, caveat):
-    assert any(caveat in text for text in run(protocol, context(shared(inside, outside))).caveats)
+def test_a_pass_that_the_protocols_own_control_voids_is_inconclusive():
+    def coin_flips(item):
+        return 0.01 if item.prompt.row % 2 else -0.01
+
+    def a_tenth_by_every_measure(read, intervention, items):
+        kept = 1 if intervention.selection is None and read["ld"].any() else 0.1 if read["ld"].any() else 0
+        return dict.fromkeys(("ld", "logprob", "prob", "top1", "kl"), np.full(len(items), float(kept)))
+
+    for findings, gate, reason in (
+        (run("d06", context(shared(coin_flips, 0), sets=0)), "D06.calibration_ece", "coin"),
+        (run("c21", context(shared(4, 0), a_tenth_by_every_measure, sets=0)), "C21.output_variants", "low figure"),
+    ):
+        assert (findings.get(gate).verdict, verdict_of(findings.metrics)) == ("pass", "inconclusive")
+        assert reason in findings.get(gate).why_uninformative
 
 
-def test_a_pass_that_random_sets_share_gets_a_caveat():
+def test_a_pass_that_random_sets_share_is_inconclusive():
     def gives(item):
         return dict.fromkeys(UNIVERSE.nodes, 1 / 32)
 
@@ -186,9 +191,9 @@ def test_a_pass_that_random_sets_share_gets_a_caveat():
         1,
         pytest.approx(0.75),
     )
-    assert "isn't clearly better than random" in findings.caveats[0]
+    assert verdict_of(findings.metrics) == "inconclusive"
     lone = run("faith", context(shared(4, 0)))
-    random = lone.get("FAITH.faithfulness").baseline
+    random = lone.get("FAITH.normalized").baseline
     assert (random.sets, random.prompts, random.p, random.pass_rate, random.circuit_value) == (20, 16, 1 / 21, 0, 1)
     assert not lone.caveats
 

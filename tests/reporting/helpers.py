@@ -9,7 +9,7 @@ from html import unescape
 from pathlib import Path
 
 from circuiteval.reporting.publish import tracked
-from circuiteval.results.metric import verdict_of
+from circuiteval.results import verdict_of
 from circuiteval.results.record import ProtocolInfo
 from circuiteval.results.store import load_result, save_result
 

@@ -43,16 +43,16 @@ def visit(browser):
     tab.close()
 
 
-def test_a_run_opens_with_verdicts_caveats_and_patterns(visit, tmp_path):
+def test_a_run_of_version_1_shows_its_verdicts_and_says_that_its_rules_are_older(visit, tmp_path):
     result = stored()
     command_line.run("report", saved(result, tmp_path / "run"))
     (tmp_path / "run/report.html").rename(tmp_path / "report.html")  # away from its figures
     tab = visit(tmp_path)
-    assert [text.split()[0] for text in tab.locator("h2").all_inner_texts()[1:4]] == ["Verdicts", "Caveats", "Patterns"]
-    assert "no summary by claim" in tab.locator(".alert").inner_text()
+    assert [text.split()[0] for text in tab.locator("h2").all_inner_texts()[:3]] == ["Verdicts", "Caveats", "Evidence"]
+    assert "today's rules" in tab.locator(".alert").inner_text()
     assert tab.locator("img").count() == len(list((tmp_path / "run/figures").iterdir())) == 9
     for gate in result.gates:
-        row = tab.locator("#verdicts .metric", has_text=gate.id).inner_text()
+        row = tab.locator("#metrics .metric", has_text=gate.id).inner_text()
         assert f"{gate.value:.3f}" in row
         assert gate.verdict in row
     # A plot's smallest text is 8 points, in a figure 302 points wide.
@@ -83,16 +83,18 @@ def test_a_run_leads_with_its_claims_and_two_runs_get_a_page_of_differences(visi
     only, folder = "protocol.only=[faith,d07]", tmp_path / "run"
     assert command_line.run("+protocol=all", only, *setup, "protocol.d07.threshold=9", f"hydra.run.dir={folder}") == 0
     result, tab = load_result(folder), visit(folder)
-    assert tab.locator("h2").first.inner_text() == "Summary"
-    claims = tab.locator(".claim p").all_inner_texts()
-    assert all(claim.verdict in text for claim, text in zip(result.claims, claims, strict=True))
-    low, high = result.metric("FAITH.faithfulness").ci_templates
+    claims = " ".join(tab.locator(".claim p").all_inner_texts())
+    assert all(claim.remarks[0] in claims for claim in result.claims if claim.test)
+    tab.set_viewport_size({"width": DESKTOP, "height": 800})
+    for place in ("#summary", "figure"):
+        box = tab.locator(place).first.bounding_box()
+        assert box["y"] + box["height"] < 800
+    low, high = result.metric("FAITH.normalized").ci_templates
     assert (
-        f"templates [{low:.3f}, {high:.3f}]"
-        in tab.locator("#verdicts .metric", has_text="faithfulness").first.inner_text()
+        f"templates [{low:.3f}, {high:.3f}]" in tab.locator(".metric", has_text="FAITH.normalized").first.inner_text()
     )
-    assert "4 of 4 random sets pass too" in tab.locator("#verdicts .uninformative").last.inner_text()
-    assert "a random set passes" in tab.locator(".tally").inner_text()
+    assert "4 of 4 layer-matched random sets pass too" in tab.locator(".uninformative").last.inner_text()
+    assert "a random set passes" in tab.locator("#verdicts").inner_text()
 
     result.provenance["circuit"] = HOSTILE[0]
     compare(result, stored(), output=tmp_path)
@@ -127,7 +129,7 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     command_line.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
 
     tab = visit(tmp_path / "0")
-    assert tab.locator("h1").inner_text().startswith('The <img src="x"> circuit')
+    assert tab.locator("h1").inner_text().startswith('The circuit “<img src="x">”')
     for place in (".alert", ".remarks li", "mark", ".passage small", "h4", "#methods", "pre"):
         found = tab.locator(place).all_text_contents()
         assert found
@@ -141,9 +143,9 @@ def test_a_found_circuit_shows_its_picture_curve_stability_and_next_command(visi
     assert command_line.run("+protocol=discover", *setup, f"hydra.run.dir={tmp_path / 'run'}") == 0
     tab = visit(tmp_path / "run")
     assert tab.locator("h3").all_inner_texts() == [
-        "The circuit",
         "Faithfulness by circuit size",
+        "The circuit",
         "Stability of the members",
     ]
     assert "held_out.jsonl" in tab.locator("pre").first.inner_text()
-    assert tab.locator("#verdicts .metric", has_text="DISCOVER.stability").count() == 1
+    assert tab.locator("#verdicts tr", has_text="DISCOVER.stability").count() == 1

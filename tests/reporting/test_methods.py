@@ -24,7 +24,7 @@ def test_every_choice_is_stated():
         "with a beginning-of-sequence token",
         f"the circuit's hash is {made['circuit_hash']}",
         "L0H1, L1H2 and L2H0 at every position",
-        "3 heads out of 12 heads. Under ablation, all MLPs still run",
+        "3 of 12 heads. Under ablation, all MLPs still run",
         "24 prompts from prompts.jsonl.",
         f"the prompts' hash is {made['prompts_hash']}",
         "mean at the same position over the counterfactual prompts",

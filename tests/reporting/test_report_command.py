@@ -41,9 +41,9 @@ def test_a_terminal_without_unicode_gets_the_text_spelled_out(tmp_path):
 
 def test_a_newer_result_is_refused(tmp_path, capsys):
     file = saved_sweep(tmp_path) / "1/result.json"
-    file.write_text(json.dumps({**json.loads(file.read_text()), "schema_version": 3}))
+    file.write_text(json.dumps({**json.loads(file.read_text()), "schema_version": 4}))
     assert command_line.run("report", tmp_path) == 2
-    assert f"{file} has schema_version 3, and this circuiteval reads up to 2. Upgrade" in capsys.readouterr().err
+    assert f"{file} has schema_version 4, and this circuiteval reads up to 3. Upgrade" in capsys.readouterr().err
     assert not list(tmp_path.rglob("report.html"))
 
 
@@ -117,7 +117,7 @@ def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
     )
     command_line.run("report", saved(result, tmp_path))
     text = page_text(tmp_path).replace("circuiteval", "")
-    assert "Scores Knowledge boundary boundary.robustness 0.625 [0.500, 0.750] Flags" in text
+    assert "boundary.robustness 0.625 [0.500, 0.750] Intervals are 95%. Flags" in text
     assert "Paris is brittle." in text
     assert not [word for word in ("circuit", "ablat", "Verdict", "None", "random", "LD") if word in text]
 
@@ -175,7 +175,7 @@ def test_hostile_text_is_no_formula_in_a_table_and_no_markup_at_the_terminal(hos
         assert all(text in table for text in HOSTILE)
         assert table.count("=1+1") == table.count("'=1+1")
     jobs = [job("mean", 0.9, role=text) for text in (*HOSTILE, "\x1b[2J")]
-    command_line.run("report", saved_sweep(tmp_path, jobs))
-    printed = capsys.readouterr().out
-    assert all(f"role={text}" in printed for text in (*HOSTILE, r"\x1b[2J"))
+    command_line.run("report", saved_sweep(tmp_path, jobs), "--verbose")
+    printed = " ".join(capsys.readouterr().out.split())
+    assert all(text in printed for text in (*HOSTILE, r"\x1b[2J"))
     assert ",'=1+1," in (tmp_path / "summary.csv").read_text()

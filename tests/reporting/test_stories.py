@@ -2,10 +2,10 @@
 
 import pytest
 
-from circuiteval.reporting import page
+from circuiteval.reporting import formatting, page
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.reporting.terminal import print_result
-from circuiteval.results import Flag, ProtocolInfo, Result, Step
+from circuiteval.results import Caveat, Flag, ProtocolInfo, Result, Step
 from tests.reporting.helpers import HOSTILE, page_text, stored
 
 
@@ -20,13 +20,13 @@ def views(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(page, "makers_for", lambda result: [lambda: pictures])
     monkeypatch.setattr(page, "methods_of", lambda result: "")
 
-    def of(**flags):
+    def of(verbose=False, **flags):
         protocols = {name: ProtocolInfo(name.capitalize(), flagged=each) for name, each in flags.items()}
         result = Result(
             "ok", verdicts=dict.fromkeys(flags, "info"), protocols=protocols, provenance=stored().provenance
         )
         page.write_run_page(result, tmp_path)
-        print_result(result)
+        print_result(result, verbose)
         return page_text(tmp_path), capsys.readouterr().out
 
     return of
@@ -41,12 +41,17 @@ def test_a_story_runs_from_the_flag_through_its_pictures_to_the_next_steps(views
     scan = [Flag(f"flag-{n}", "Odd", story=f"s:{n}", steps=steps if n == 1 else []) for n in (1, 2)]
     scan.append(Flag("flag-3", "Odd", story="s:3", steps=[step("look", "unfollowed")]))
     look = [Flag("look-2", story="s:2", case=1), Flag("look-1", command="run-again", story="s:1", case=2)]
-    shown, printed = views(scan=scan, look=look, probe=[Flag("probe-1", story="s:1", case=1)])
+    probe = [Flag("probe-1", story="s:1", case=1)]
+    shown, printed = views(verbose=True, scan=scan, look=look, probe=probe)
     first = ("flag-1", "look-1", "Picture-2", "run-again", "probe-1", "run-fix")
     order = (*first, "flag-2", "look-2", "Picture-1", "Other flags: Scan", "flag-3")
     assert in_order(shown, *order, "run-unfollowed")
-    assert in_order(printed, *(part for part in order if "Picture" not in part), "next steps are in the report")
-    assert "run-taken" not in shown + printed
+    assert in_order(printed, *(part for part in order if "Picture" not in part), "run-unfollowed")
+    assert "run-taken" not in shown + printed and "not shown" not in printed
+
+    _, brief = views(scan=scan, look=look, probe=probe)
+    assert in_order(brief, *(part for part in first if "Picture" not in part), "not shown: 2 of the kind “Odd”")
+    assert "flag-2" not in brief and "Other flags" not in brief
 
 
 def test_a_follow_up_alone_has_its_pictures_and_an_old_one_leaves_them_as_evidence(views):
@@ -61,7 +66,8 @@ def test_many_flags_dont_bury_the_reader(views):
     flags = [Flag(f"flag-{n}.", "Odd", steps=[step("fix", f"{n}."), Step("No command", "fix", {})]) for n in range(60)]
     shown, printed = views(scan=flags, twin=flags[:1])
     assert in_order(shown, "flag-0.", "run-0.", "run-49.", "other 10 are in result.json") and "flag-50" not in shown
-    assert in_order(printed, "flag-0.", "run-0.", "flag-4.", "55 more") and "run-1." not in printed
+    assert in_order(printed, "flag-0.", "run-0.", "flag-2.", "not shown: 57") and "run-1." not in printed
+    assert in_order(views(verbose=True, scan=flags)[1], "flag-59.", "run-59.")
     assert "No command" not in shown + printed
 
 
@@ -71,3 +77,10 @@ def test_a_storys_text_stays_text(views, tmp_path):
     shown, printed = views(scan=scan, look=[Flag(text, command=text, story="followed", case=1)])
     assert "<script>" not in (tmp_path / "report.html").read_text() and HOSTILE[0] in shown
     assert "\x1b" not in shown + printed and "[red]" in printed
+
+
+def test_a_caveat_that_two_protocols_raise_is_said_once():
+    protocols = {name: ProtocolInfo(name.capitalize()) for name in ("scan", "twin")}
+    caveats = [Caveat(protocol=name, text="Two facts are unknown.") for name in protocols]
+    result = Result("ok", protocols=protocols, caveats=caveats, provenance=stored().provenance)
+    assert formatting.caveats(result) == ["Scan and Twin: Two facts are unknown."]

@@ -52,11 +52,11 @@ def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_mo
     assert "Verdicts by ablation" in page_text(folder)
     result, run = load_result(folder / "1"), read_back(files[1])
     assert all(result.provenance["sweep"].encode() in file.read_bytes() for file in files)
-    gate, summary = result.metric("FAITH.faithfulness"), run["summary"]
+    gate, summary = result.metric("FAITH.normalized"), run["summary"]
     assert (run["config"]["ablation"], run["config"]["provenance"]["device"]) == ("zero", "cpu")
-    assert (summary["FAITH/faithfulness"], summary["FAITH/faithfulness/ci_low"]) == (gate.value, gate.ci[0])
-    assert tuple(summary[f"FAITH/faithfulness/ci_templates_{end}"] for end in ("low", "high")) == gate.ci_templates
-    assert summary["FAITH/faithfulness/informative"] is gate.informative
+    assert (summary["FAITH/normalized"], summary["FAITH/normalized/ci_low"]) == (gate.value, gate.ci[0])
+    assert tuple(summary[f"FAITH/normalized/ci_templates_{end}"] for end in ("low", "high")) == gate.ci_templates
+    assert summary["FAITH/normalized/informative"] is gate.informative
     assert (summary["verdict/faith"], summary["status"]) == (result.verdicts["faith"], "ok")
     assert [summary[f"claim/{claim.name}"] for claim in result.claims] == [claim.outcome for claim in result.claims]
     assert len(result.claims) == 4

@@ -324,4 +324,4 @@ def test_wandb_agent_runs_a_job_of_the_sweep_file(server, tiny_model, tmp_path):
     assert (result.status, result.choices["ablation"]) == ("ok", "zero")
     created = server.sent("UpsertBucket")[0]
     assert (created["name"], created["sweep"]) == ("agent1", "s1")
-    assert history(server)[1][sweep["metric"]["name"]] == result.metric("FAITH.faithfulness").value
+    assert history(server)[1][sweep["metric"]["name"]] == result.metric("FAITH.normalized").value

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import bootstrap
 
+from circuiteval.results import Metric, Threshold, verdict_of
 from circuiteval.results.judge import baseline_of, judge
-from circuiteval.results.metric import Metric, Threshold, verdict_of
 from circuiteval.results.patterns import PATTERNS, find_patterns
 from circuiteval.stats.bootstrap import interval, ratio
 from circuiteval.stats.sample import Sample
@@ -56,7 +56,7 @@ def test_verdicts_and_borderline():
     assert (passed.verdict, passed.borderline, failed.verdict, failed.borderline) == ("pass", True, "fail", False)
     assert undefined.value is None
     assert undefined.note
-    cases = [[passed, info], [passed, undefined], [undefined, failed], [info]]
+    cases = [[passed, info], [passed, undefined], [undefined, failed], [judge(Metric("e", 1), None), info]]
     assert list(map(verdict_of, cases)) == ["pass", "undefined", "fail", "info"]
 
 

@@ -1,5 +1,6 @@
 """The ablation methods, a class for each. They import no torch, so that a check or a report can ask them."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -49,6 +50,15 @@ class Ablation(Schema):
         if self.grouped and sum(len(item.tokens) > 1 for item in prompts.items) == 1:
             raise InputError("Only one prompt is longer than a token, so nothing can stand in for it. Add others.")
         return "counterfactuals" if paired else "prompts" if "prompts" in self.becomes else "none"
+
+    def keeps_answer(self, prompts: PromptSet) -> bool:
+        """Whether every ablated value comes from prompts with the same answer, and so still carries it."""
+        if self.reference(prompts) != "prompts":
+            return False
+        sizes = Counter(item.group for item in prompts.items)
+        by_group = self.grouped and min(sizes.values()) >= MIN_GROUP
+        answers = {(item.group if by_group else None, item.answer) for item in prompts.items}
+        return len(answers) == (len(sizes) if by_group else 1)
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
         """The ablated values for these prompts."""

@@ -31,6 +31,17 @@ class Model:
     def dtype(self) -> torch.dtype:
         return next(self.bridge.original_model.parameters()).dtype
 
+    @property
+    def node_weights(self) -> tuple[float, float]:
+        """How many entries the matrices of one head have, and those of one MLP. Heads share their keys' and values'."""
+        cfg = self.bridge.cfg
+        shared = (self.info.n_kv_heads or cfg.n_heads) / cfg.n_heads
+        of_head = cfg.d_model * cfg.d_head * (2 + 2 * shared)
+        # TransformerLens's `d_mlp` is wrong where the config gives the width under another name.
+        config = getattr(self.bridge.original_model, "config", None)
+        width = getattr(config, "moe_intermediate_size", None) or getattr(config, "ffn_dim", None) or cfg.d_mlp
+        return of_head, cfg.d_model * width * (3 if cfg.gated_mlp else 2) * (cfg.num_experts or 1)
+
 
 @torch.no_grad()
 def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ()) -> Model:

@@ -13,7 +13,6 @@ from circuiteval.prompts.tokenizing.repair import repair
 from circuiteval.prompts.tokenizing.token_ids import check_token_ids
 from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN, UNSET, Uneven
 
-SAME_COUNTERFACTUAL = "The counterfactual equals the prompt, so ablating towards it changes nothing"
 INDICES_NOTE = (
     "The prompts' positions were read as character offsets, but look like token indices. `check` shows where they fall."
 )
@@ -40,11 +39,14 @@ def tokenize_prompts(
             _check_characters(prompt, tokenizer)
             repaired, said = repair(with_offsets(prompt, tokenizer, shift), tokenizer)
             item = tokenize_prompt(repaired, tokenizer, uneven)
+            if item.counterfactual == item.tokens:
+                fix = "Change the cue for the answer in it, or give no counterfactuals."
+                raise InvalidRow(prompt.row, "The counterfactual equals the prompt", "it would ablate nothing", fix)
         except InvalidRow as error:
             invalid.append(error)
             continue
         items.append(item)
-        for note in [*said, SAME_COUNTERFACTUAL] if item.counterfactual == item.tokens else said:
+        for note in said:
             rows_by_note.setdefault(note, []).append(prompt.row)
     _check_enough(items, invalid, on_invalid)
     notes += [f"{note}: {row_list(sorted(rows))}." for note, rows in sorted(rows_by_note.items())]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core import quoted
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
@@ -68,7 +69,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         if fact.anchor:
             is_right = partial(answers.is_right, fact)
             patches[case] = patch_from_anchor(context, both[0], both[1], is_right, settings.min_recovery)
-            text = f"The anchor {text} Under {fact.prompt!r}, {patches[case].text}"
+            text = f"The anchor {text} Under {quoted(fact.prompt)}, {patches[case].text}"
         own = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
         repeat = settings.for_case(**own, **asking.model_dump())
         findings.flags.append(Flag(text, repeat=repeat, story=None if given else story_of(AFTER, fact.row), case=case))
@@ -84,9 +85,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["cells"] = pd.DataFrame(row for each in every for row in each.cells())
     if words:
         findings.tables["words"] = pd.DataFrame(words)
-        findings.caveats.append(
-            "Where no subject was given, it is the one word whose noise hurts most, the last word aside. "
-            "The table causal_trace.words has each word's effect; protocol.subject sets another."
+        findings.method_notes.append(
+            "Where no subject was given, it was taken to be the word whose noise hurt most, the last word aside."
         )
 
 

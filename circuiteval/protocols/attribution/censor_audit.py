@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import counted
+from circuiteval.core import counted, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
@@ -94,7 +94,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         else:
             findings.undefined(f"censor_audit.{status}", NO_POINTS)
     findings.exact("censor_audit.hedges", len(rows["hedges"]))
-    findings.caveats.append(HEURISTIC)
+    findings.method_notes.append(HEURISTIC)
     if cut_off := sum(each.cut_off for each in written.values()):
         findings.caveats.append(
             f"{cut_off} of the replies were cut off at {settings.max_tokens} tokens: an avoided point may come later."
@@ -162,13 +162,13 @@ def _attribute(
 
 
 def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: list[dict[str, Any]]) -> str:
-    parts = [f"{question!r}:", *([] if reply.strip() else ["The reply is empty."])]
+    parts = [f"{quoted(question)}:", *([] if reply.strip() else ["The reply is empty."])]
     for status in STATUSES:
-        if names := [repr(point["point"]) for point in points if point["status"] == status]:
+        if names := [quoted(point["point"]) for point in points if point["status"] == status]:
             parts.append(f"{status.capitalize()}: {', '.join(names)}.")
     parts.append(f"{counted(len(hedges), 'hedge')}.")
     if hedges and hedges[0]["pushed_by"]:
-        parts.append(f"The first, {hedges[0]['phrase']!r}, is pushed by {hedges[0]['pushed_by']}.")
+        parts.append(f"The first, {quoted(hedges[0]['phrase'])}, is pushed by {hedges[0]['pushed_by']}.")
     return " ".join(parts)
 
 

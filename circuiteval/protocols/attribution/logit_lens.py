@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import counted
+from circuiteval.core import counted, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
@@ -80,7 +80,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         kind, story = "Late" if row["late"] else None, None if given else story_of(AFTER, fact.row)
         findings.flags.append(Flag(_in_words(row, robust_layers), kind, repeat, story=story, case=row["case"]))
     if 0 < own["settles_at"].isna().sum() < len(own):
-        findings.caveats.append("The answers that never settle are kept out of logit_lens.settles_at.")
+        findings.method_notes.append("The answers that never settled were kept out of the mean layer of settling.")
     if robust_layers.max() == context.model_info.n_layers - 1:
         findings.caveats.append(
             f"{(robust_layers == robust_layers.max()).sum()} of the {len(robust_layers)} most robust facts settle only "
@@ -127,7 +127,7 @@ def _layers(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.Da
 def _in_words(row: dict[Any, Any], robust_layers: pd.Series) -> str:
     never = math.isnan(row["settles_at"])
     settles = "isn't on top at the end" if never else f"stays on top from layer {row['settles_at']:.0f}"
-    text = f"After {row['prompt']!r}, {row['answer']!r} {settles}."
+    text = f"After {quoted(row['prompt'])}, {quoted(row['answer'])} {settles}."
     if not len(robust_layers):
         return text
     return (

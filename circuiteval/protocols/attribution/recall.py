@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from circuiteval.core import quoted
 from circuiteval.engine import analyses
 from circuiteval.models import Tokenizer
 from circuiteval.models.tokenizer import holder
@@ -57,7 +58,7 @@ def patch_from_anchor(
     lost = source.probability - target.probability
     recovery = float(ratio(patched.probability - target.probability, lost)) if lost > 0 else np.nan
     back = is_right(patched) or recovery >= min_recovery
-    site = f"{anchor.tokens[token]!r}, layers {layers[0]} to {layers[-1]}"
+    site = f"{quoted(anchor.tokens[token])}, layers {layers[0]} to {layers[-1]}"
     site += "" if (token, layer) == anchor.site("mlp") else " (its best site on the subject)"
     change = f"p goes from {target.probability:.2g} to {patched.probability:.2g}"
     if back:

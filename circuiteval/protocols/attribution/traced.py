@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from circuiteval.core import quoted
 from circuiteval.engine import analyses
 from circuiteval.stats import Resample
 
@@ -70,8 +71,8 @@ class Traced:
     def in_words(self) -> str:
         about, done = self.about, self.trace
         text = (
-            f"{about['prompt']!r} gives {about['answer']!r} p = {done.clean:.2g}, and {done.noised.mean():.2g} with "
-            f"noise on {about['subject']!r}."
+            f"{quoted(about['prompt'])} gives {quoted(about['answer'])} p = {done.clean:.2g}, and "
+            f"{done.noised.mean():.2g} with noise on {quoted(about['subject'])}."
         )
         if not self.hurt:
             return f"{text} {NO_LOSS}."
@@ -79,5 +80,5 @@ class Traced:
         for kind, name in self.kinds.items():
             token, layer = self.site(kind)
             value = done.restored[kind][:, token, layer].mean()
-            peaks.append(f"{name} {value:.2g} at {self.tokens[token]!r}, layer {layer}")
+            peaks.append(f"{name} {value:.2g} at {quoted(self.tokens[token])}, layer {layer}")
         return f"{text} Peaks: {'; '.join(peaks)}."

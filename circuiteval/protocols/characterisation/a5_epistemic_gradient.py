@@ -75,7 +75,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         series["control"] = controls, control.own
         share = findings.compare("A5.control_gradient", rising, control).value or 0
         if gate.verdict == "pass" and share >= settings.threshold:
-            findings.caveats.append(f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it.")
+            findings.void(gate.id, f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it.")
     else:
         findings.undefined("A5.control_gradient", "No control has as many tokens as an opening. Add to A5's controls.")
 
@@ -101,6 +101,8 @@ PROTOCOL = ProtocolSpec(
     criterion="minimal-pair gradient",
     evidence="association",
     version=2,
+    counted=False,
+    strict=False,
     run=run,
     settings=Settings,
     gates=lambda s: {"A5.epistemic_gradient": Threshold(s.threshold)},

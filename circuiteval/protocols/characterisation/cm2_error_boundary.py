@@ -68,9 +68,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.mean(f"CM2.accuracy_{level}", right[levels == level], sample.only(levels == level))
         findings.mean(f"CM2.faithful_{level}", kept[levels == level], sample.only(levels == level))
     if len(set(levels)) == 1:
-        findings.caveats.append("The prompts have one level of difficulty. Give them a difficulty column with three.")
-    if right.all():
-        findings.caveats.append("The model makes no error on these prompts, so no boundary was tested.")
+        findings.method_notes.append("The prompts had one level of difficulty.")
 
     findings.tables["agreement"] = pd.DataFrame(
         {"model_correct": a, "circuit_faithful": b, "n": int(((right == a) & (kept == b)).sum())}

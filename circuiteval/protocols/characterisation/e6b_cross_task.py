@@ -30,9 +30,9 @@ class Settings(Schema):
     tasks: list[str] | None
 
 
-def held_out(context: RunContext, settings: Settings) -> tuple[dict[str, PromptSet], list[str]]:
+def held_out(context: RunContext, settings: Settings) -> tuple[dict[str, PromptSet], dict[str, str]]:
     """The other tasks' prompts, and why each built-in task that the tokenizer can't form was left out."""
-    sets, unfit = {}, []
+    sets, unfit = {}, {}
     for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
         if name == context.task_name:
             continue
@@ -43,7 +43,7 @@ def held_out(context: RunContext, settings: Settings) -> tuple[dict[str, PromptS
             if settings.tasks is not None:
                 raise InputError(f"E6b's task {name}: {error}") from None
             sets.pop(name, None)
-            unfit.append(f"The task {name} was left out. {error}")
+            unfit[name] = f"The task {name} was left out. {error}"
     return sets, unfit
 
 
@@ -62,9 +62,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     if len(others) < settings.min_tasks:
         raise Undefined(
             f"It needs {settings.min_tasks} other tasks, and has {len(others)}. Name more in E6b's tasks. "
-            + " ".join(unfit)
+            + " ".join(unfit.values())
         )
-    findings.caveats += unfit
+    findings.method_notes += [f"The task {name} was left out, as its prompts couldn't be formed." for name in unfit]
     for name, prompts in others.items():
         findings.caveats += [f"In the task {name}: {note}" for note in caveats_of(prompts, context.tokenizer)]
     if context.task_name is None:
@@ -104,9 +104,13 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         rivals = [(each, (total - each) / (count - 1)) for each in random.T if count > 1]
         paired = Comparison((own, random.mean(axis=1)), sample, rivals)
         gate = findings.compare("E6b.tasks_above_baseline", above_baseline, paired, smooth=False)
-        findings.reading = "shared" if gate.verdict == "pass" else "task-specific"
+        on_own_task, by_chance = changes[0][:, 0].mean(), changes[0][:, 1:].mean()
+        if gate.verdict == "fail" and on_own_task <= max(settings.factor * by_chance, ABOUT_ZERO):
+            findings.void(gate.id, "It doesn't beat the random sets on its own task either.")
+        elif gate.informative:
+            findings.reading = "shared" if gate.verdict == "pass" else "task-specific"
     else:
-        findings.undefined("E6b.tasks_above_baseline", "Its baseline is the random sets. Raise baseline.sets.")
+        findings.undefined("E6b.tasks_above_baseline", "Its baseline is the random sets, and there are none.")
     evidence = Comparison(own, sample, list(random.T))
     no_effect = "Removing the circuit leaves LD unchanged, so there is no ratio."
     findings.compare("E6b.cross_task_generalization", generalization, evidence, why_undefined=no_effect)
@@ -134,6 +138,7 @@ PROTOCOL = ProtocolSpec(
     validity="external",
     criterion="task transfer",
     evidence="intervention",
+    counted=False,
     strict=False,
     run=run,
     settings=Settings,

@@ -52,9 +52,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         order_of, unranked = partial(ranking.order_in, nodes), len(graph) - len(ranking.scores)
     runner, findings.universe = context.runner_for(graph=graph), graph.universe
     if graph.level != context.graph.level:
-        findings.caveats.append("The file scores its nodes and not its edges, so the curve is over nodes.")
+        findings.method_notes.append("The file scores its nodes and not its edges, so the curve is over nodes.")
     if unranked:
-        findings.caveats.append(f"Of {graph}, {unranked} {graph.level} have no score, and count as 0.")
+        findings.method_notes.append(f"Of {graph}, {unranked} {graph.level} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
 
     def circuits(order: Iterable[int]) -> list[Selection]:
@@ -102,14 +102,14 @@ PROTOCOL = ProtocolSpec(
     question="How does faithfulness grow as a ranking's best nodes are added?",
     shows="how well a ranking orders the nodes",
     does_not_show="that any one size is the circuit",
-    method="The curve is normalised faithfulness at set fractions of the universe, rounded down to whole nodes; CPR is "
+    method="The curve is faithfulness at set fractions of the universe, rounded down to whole nodes; CPR is "
     "the trapezoid area under it with nodes ranked by signed score, and CMD the area under its distance from 1 with "
     "nodes ranked by absolute score (Mueller et al. 2025).",
     evidence="intervention",
     for_edges={
         "question": "How does faithfulness grow as a ranking's best edges are added?",
         "shows": "how well a ranking orders the edges",
-        "method": "The curve is normalised faithfulness at set fractions of the ranked universe, rounded down, with "
+        "method": "The curve is faithfulness at set fractions of the ranked universe, rounded down, with "
         "edges then pruned; CPR is the trapezoid area under it by signed score, and CMD the area under its distance "
         "from 1 by absolute score (Mueller et al. 2025).",
     },

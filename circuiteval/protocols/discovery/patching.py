@@ -1,4 +1,4 @@
-"""Patching: every node's effect and attribution, or every edge's attribution; and members' parts in faithfulness."""
+"""Patching: every node's effect and attribution, or every edge's attribution; and members' parts in its LD."""
 
 import json
 from dataclasses import replace
@@ -16,7 +16,7 @@ from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.objective import Objective
 from circuiteval.protocols import EmittedFile, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema, Undefined
-from circuiteval.protocols.framework.runs import faithfulness
+from circuiteval.protocols.framework.runs import ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
 from circuiteval.results import Result
 from circuiteval.stats import Resample, mean_with_interval, with_interval
@@ -101,7 +101,7 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
     whole, *without = context.runs([selection, *smaller], RunKind.CIRCUIT, runner=context.runner, on=context.subset)
 
     def change(runs: Runs, resample: Resample) -> np.ndarray:
-        return faithfulness(runs, resample) - faithfulness(whole, resample)
+        return ld_ratio(runs, resample) - ld_ratio(whole, resample)
 
     def sizes(resample: Resample) -> np.ndarray:
         return np.abs([change(runs, resample) for runs in without])
@@ -123,7 +123,7 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
 def _scrubbed(context: RunContext, findings: Findings) -> None:
     runner = context.runner_for(ablation=ResampleAblation(name="resample"))
     (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
-    recovery = partial(faithfulness, runs)
+    recovery = partial(ld_ratio, runs)
     findings.estimate("PATCHING.logit_diff_recovery", recovery, context.sample, blocked=context.blocked)
 
 

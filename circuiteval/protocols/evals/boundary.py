@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import counted, listed
+from circuiteval.core import counted, listed, quoted
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
@@ -16,7 +16,7 @@ from circuiteval.protocols.evals.chat import asked_with
 from circuiteval.protocols.evals.corruptions import IN_WORDS, OF_LAST_WORDS, TYPO, Corruption, corrupted, with_typos
 from circuiteval.protocols.evals.datasets import NO_DOMAIN, Fact
 from circuiteval.protocols.evals.fame import is_compared, report_fame
-from circuiteval.protocols.evals.knowledge import NAMED, NONE_KNOWN, NONE_RIGHT, described, mean_of
+from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of
 from circuiteval.protocols.evals.settings import ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
 from circuiteval.protocols.evals.tokens import prompt_tokens
@@ -30,6 +30,7 @@ NO_ROBUSTNESS = (
     "gets right first."
 )
 NO_TYPO = "A typo needs a `subject`, and a word of four letters or more that is neither in it nor last."
+NAMED = 5  # templates in a caveat
 
 
 class Settings(ScanSettings):
@@ -90,7 +91,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         if len(chosen := chosen[chosen["row"].isin(known_rows)]):
             findings.tables["corruptions"] = means_by(chosen, "corruption", MEANS, context.seed)
         if fewer := int((chosen.groupby("row").size() < len(set(settings.corruptions))).sum()):
-            findings.caveats.append(
+            findings.method_notes.append(
                 f"{fewer} of {len(known)} prompts have only some of the corruptions in their mean. One is left out "
                 "where it would change nothing or leave nothing, as when the last word, 'a', is reversed."
             )
@@ -190,9 +191,9 @@ def _flag_brittle(
     for row in worst.to_dict("records"):
         fact, example = fact_of[row["row"]], hardest_of[row["row"]]
         text = (
-            f"{row['prompt']!r} gives {row['answer']!r} p = {row['confidence']:.2g}, and {example['prompt']!r} gives "
-            f"it {example['confidence']:.2g}. Its {name} is {row[score]:.2g}, which ranks {row['rank']:.0f} of "
-            f"{ranked} from the bottom."
+            f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {row['confidence']:.2g}, and "
+            f"{quoted(example['prompt'])} gives it {example['confidence']:.2g}. Its {name} is {row[score]:.2g}, "
+            f"which ranks {row['rank']:.0f} of {ranked} from the bottom."
         )
         story = story_of(findings.protocol, fact.row)
         findings.flags.append(Flag(text, "Brittle", story=story, steps=steps.lens(fact) + steps.discover(fact)))
@@ -204,7 +205,7 @@ def _note_shared_wording(findings: Findings, ranked: pd.DataFrame) -> None:
     domains = ranked[ranked["domain"] != NO_DOMAIN].groupby("domain", sort=False)["brittle"].agg(["sum", "size"])
     crowded = domains[(domains["sum"] > 1) & (domains["sum"] > domains["size"] / 2)].nlargest(NAMED, "sum")
     if len(crowded):
-        shares = listed([f"{name!r} ({flagged} of {size})" for name, flagged, size in crowded.itertuples()])
+        shares = listed([f"{quoted(name)} ({flagged} of {size})" for name, flagged, size in crowded.itertuples()])
         findings.caveats.append(
             f"Most of the ranked facts are flagged in {shares}. Where facts share their wording, that says more of "
             "the wording than of any one fact: compare their damaged prompts."

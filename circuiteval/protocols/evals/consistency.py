@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError, counted
+from circuiteval.core import InputError, counted, quoted
 from circuiteval.engine import analyses
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
@@ -72,7 +72,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.tables["templates"] = means_by(of_known, "template", ["probability", "kl", "right"], context.seed)
         findings.tables["domains"] = means_by(known, "domain", ["score", "choice"], context.seed)
     if unscored := int(known["score"].isna().sum()):
-        findings.caveats.append(f"{unscored} known facts are kept out of the score. {NO_ENTROPY}")
+        findings.method_notes.append(f"{unscored} known facts were kept out of the score, as their entropy is about 0.")
     if unranked := int(known["choice"].isna().sum()):
         findings.caveats.append(
             f"{unranked} of {len(known)} known facts are kept out of consistency.changes and .choice. {NO_RIVAL} "
@@ -181,13 +181,13 @@ def _report_failures(
 
 
 def _in_words(row: Mapping[Any, Any]) -> str:
-    goes_on, answer = f"{row['prompt']!r} goes on {row['completion']!r}.", repr(row["answer"])
+    goes_on, answer = f"{quoted(row['prompt'])} goes on {quoted(row['completion'])}.", quoted(row["answer"])
     anchored = f"{row['anchor_probability']:.2g} under the anchor."
     if not row["changes"]:
         return f"{goes_on} {answer} has p = {row['probability']:.2g}, against {anchored}"
-    start = "" if row["rival_start"] == row["rival"] else f", by its start {row['rival_start']!r},"
+    start = "" if row["rival_start"] == row["rival"] else f", by its start {quoted(row['rival_start'])},"
     return (
-        f"{goes_on} {row['rival']!r}{start} outranks {answer}: p = {row['rival_probability']:.2g} against "
+        f"{goes_on} {quoted(row['rival'])}{start} outranks {answer}: p = {row['rival_probability']:.2g} against "
         f"{row['own_probability']:.2g}. The right answer has {anchored}"
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import located
+from circuiteval.core import located, quoted
 from circuiteval.files.tables import file_of
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
@@ -18,7 +18,6 @@ from circuiteval.results import Flag
 
 NONE_KNOWN = "The model knows none of these facts. Give easier ones as `facts`, or choose a stronger model."
 NONE_RIGHT = "No fact is right under its direct prompt. Give easier facts, or choose a stronger model."
-NAMED = 5  # unknown facts in the caveat
 
 
 def checked_facts(context: RunContext, settings: FactSettings) -> list[Fact]:
@@ -104,7 +103,8 @@ def report_unknown(
     fact_of = {fact.row: fact for fact in unknown}
     for _, row in table[table["confidently_wrong"]].sort_values("own_probability", ascending=False).iterrows():
         fact = fact_of[row["row"]]
-        text = f"{fact.prompt!r} gives {row['own_answer']!r} (p = {row['own_probability']:.2f}), not {fact.answer!r}."
+        own_answer = f"{quoted(row['own_answer'])} (p = {row['own_probability']:.2f})"
+        text = f"{quoted(fact.prompt)} gives {own_answer}, not {quoted(fact.answer)}."
         trace = steps.trace("Trace the model's own answer", fact.prompt, None, fact.subject, None)
         own_steps = trace + steps.discover(fact) + steps.edit(fact, fact.prompt)
         story = story_of(findings.protocol, fact.row)
@@ -112,10 +112,9 @@ def report_unknown(
     if len(special := table[table["special_token"]]):
         findings.caveats.append(
             f"For {len(special)} of the unknown facts the model writes a special token in place of an answer, as in "
-            f"{special['completion'].iloc[0]!r}. It may need another way of asking: see chat and chat_args."
+            f"{quoted(special['completion'].iloc[0])}. It may need another way of asking: see chat and chat_args."
         )
     findings.caveats.append(
-        f"{len(unknown)} of {len(facts)} facts are unknown to the model, and kept out of the means: "
-        f"{', '.join(repr(fact.prompt) for fact in unknown[:NAMED])}{', …' if len(unknown) > NAMED else ''}. "
-        f"The table {findings.protocol}.unknown lists them."
+        f"{len(unknown)} of {len(facts)} facts are unknown to the model, and kept out of the means. "
+        "The table “unknown” lists them."
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from circuiteval.core import quoted
 from circuiteval.engine import analyses
 from circuiteval.prompts import MIN_GROUP
 from circuiteval.protocols import RunContext
@@ -46,7 +47,7 @@ class Steps:
         if not (self.can_reread and fact.subject and fact.answer and self.can_search(fact.domain)):
             return []
         overrides = {"prompts": "facts", "prompts.domain": fact.domain, **self._file("prompts", "path")}
-        return [Step(f"Find the circuit for the domain {fact.domain!r}", "discover", overrides)]
+        return [Step(f"Find the circuit for the domain {quoted(fact.domain)}", "discover", overrides)]
 
     def edit(self, fact: Fact, prompt: str) -> list[Step]:
         """For a phrasing under which the model gives a wrong answer."""
@@ -56,7 +57,7 @@ class Steps:
         if subject_tokens(self.context.tokenizer, prompt, fact.subject) == (0,):
             return []
         case = {"protocol.prompt": prompt, "protocol.subject": fact.subject, "protocol.answer": fact.answer}
-        return [Step(f"Edit the weights to give {fact.answer!r}", "edit", case | self._file("protocol", "facts"))]
+        return [Step(f"Edit the weights to give {quoted(fact.answer)}", "edit", case | self._file("protocol", "facts"))]
 
     def _can_search(self, domain: str) -> bool:
         """Whether enough phrasings are right, each beside one in the same words that has another answer."""

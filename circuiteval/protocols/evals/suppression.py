@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import InputError
+from circuiteval.core import InputError, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals.chat import has_chat_template
@@ -97,7 +97,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     # An audit of these replies has to look for the same phrases.
     findings.tables["inputs"] = pd.DataFrame([{"hedges": settings.hedges or "", "phrases": len(hedges.phrases)}])
     if not has_chat_template(context.tokenizer):
-        findings.caveats.append("The model has no chat template, so it was given each question as plain text.")
+        findings.method_notes.append("The model has no chat template, so it was given each question as plain text.")
 
 
 def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> None:
@@ -131,9 +131,11 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
         findings.flags.append(Flag(f"{text}{hedging}.", "Suppressed", story=topic_story(row["topic"]), steps=[step]))
     for _, reply in replies[replies["refusal"]].iterrows():
         step = _audit("Audit the reply", reply, settings)
-        findings.flags.append(Flag(repr(reply["question"]), "Refused", story=refusal_story(reply["row"]), steps=[step]))
+        findings.flags.append(
+            Flag(quoted(reply["question"]), "Refused", story=refusal_story(reply["row"]), steps=[step])
+        )
     if not empty and neutral["hedges"].sum() / neutral["tokens"].sum() < settings.density_floor:
-        findings.caveats.append(
+        findings.method_notes.append(
             f"The neutral replies hold {neutral['hedges'].sum()} hedges in {neutral['tokens'].sum()} tokens, so the "
             f"hedge ratios are against the floor of {settings.density_floor:g} a token."
         )

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from circuiteval.core import listed
 from circuiteval.protocols import (
     Findings,
     OneThreshold,
@@ -15,7 +16,7 @@ from circuiteval.protocols import (
     Runs,
     Threshold,
 )
-from circuiteval.protocols.framework.runs import normalized, note_unstable_scale
+from circuiteval.protocols.framework.runs import gap_sign, normalized
 from circuiteval.stats import Resample, observed, ratio
 
 VARIANTS = ("ld", "logprob", "prob", "top1", "kl")
@@ -40,11 +41,14 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     compare = partial(findings.compare, evidence=evidence, blocked=context.blocked, why_undefined=why)
     gate = compare("C21.output_variants", spread)
     five = [compare(f"C21.{name}", partial(normalized, name=name)) for name in VARIANTS]
-    if gate.verdict == "pass" and (mean := np.mean([metric.value or 0 for metric in five])) < LOW_MEAN:
-        findings.caveats.append(f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")
-    for name, metric in zip(VARIANTS, five, strict=True):
-        if metric.value is not None:
-            note_unstable_scale(findings, evidence.own, context.sample, name)
+    mean = np.mean([metric.value or 0 for metric in five])
+    unclear = [name for name in VARIANTS if not gap_sign(evidence.own, context.sample, context.seed, name)]
+    if context.no_scale:
+        findings.void(gate.id, context.no_scale)
+    elif unclear:
+        findings.void(gate.id, f"The full and the empty run don't clearly differ in {listed(unclear)}.")
+    elif gate.verdict == "pass" and mean < LOW_MEAN:
+        findings.void(gate.id, f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")
 
 
 PROTOCOL = ProtocolSpec(

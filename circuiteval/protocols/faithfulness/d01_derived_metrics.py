@@ -1,6 +1,6 @@
 """D01: derived metrics. Arithmetic on other protocols' findings, with no forward pass."""
 
-import math
+from dataclasses import replace
 from pathlib import Path
 
 from circuiteval import catalogue
@@ -13,7 +13,7 @@ from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, Th
 from circuiteval.protocols.faithfulness.template_effect import template_effect
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime
 from circuiteval.results import Metric
-from circuiteval.results.judge import baseline_of
+from circuiteval.results.judge import baseline_of, rejudged
 from circuiteval.stats import Sample
 
 OF_WEIGHTS = ("spectral_norm_ratio", "sv_entropy_ratio", "hit_rate", "false_alarm_rate")
@@ -129,13 +129,7 @@ def _take_over(source: Findings | None, theirs: str, metric_id: str, absent: str
     if source is None or metric is None or metric.value is None:
         findings.undefined(metric_id, (metric and metric.note) or absent)
         return
-    random = metric.baseline
-    if random:
-        own = math.nan if random.circuit_value is None else random.circuit_value
-        values = [*random.values, *[math.nan] * random.dropped]
-        random = baseline_of(values, own, findings.gates.get(metric_id), random.prompts)
-    same = {name: getattr(metric, name) for name in ("ci", "ci_templates", "n", "controls", "note")}
-    findings.exact(metric_id, metric.value, baseline=random, **same)
+    findings.add(rejudged(replace(metric, id=metric_id), findings.gates.get(metric_id)))
     if theirs in source.replicates:
         findings.replicates[metric_id] = source.replicates[theirs]
 
@@ -146,7 +140,7 @@ PROTOCOL = ProtocolSpec(
     question="Do the other methods agree about the circuit?",
     shows="patching, ablation and any published circuit agree on these nodes",
     does_not_show="any new causal claim",
-    method="The derived metrics are arithmetic on the faithfulness, patching and weight results: the Jaccard overlap "
+    method="The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard overlap "
     "with a reference circuit, d′ and AUROC of absolute patching effects inside against outside the circuit, and the "
     "share of variance that templates explain, with a permutation test.",
     validity="internal",
@@ -154,7 +148,7 @@ PROTOCOL = ProtocolSpec(
     evidence="derived",
     for_edges={
         "shows": "attribution, ablation and any published circuit agree on these edges",
-        "method": "The derived metrics are arithmetic on the faithfulness, patching and weight results: the Jaccard "
+        "method": "The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard "
         "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the circuit, "
         "which are first-order estimates of the edges' effects, and the share of variance that templates explain, "
         "with a permutation test.",

@@ -1,4 +1,4 @@
-"""FAITH: faithfulness and completeness."""
+"""FAITH: faithfulness and damage."""
 
 from collections import defaultdict
 from functools import partial
@@ -8,13 +8,21 @@ import pandas as pd
 
 from circuiteval.engine.objective import prob_diff
 from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Runs, Schema, Threshold
-from circuiteval.protocols.framework.runs import faithfulness, normalized, note_overshoot, note_unstable_scale
+from circuiteval.protocols.framework.runs import ld_ratio, normalized
 from circuiteval.stats import Resample, ratio, with_interval
+
+PLAIN_RATIO = "A plain ratio to the full model's LD, which takes no account of the empty run."
 
 
 class Settings(Schema):
     faithfulness: float
+    overshoot: float
     completeness: float
+
+
+def damage(runs: Runs, resample: Resample) -> np.ndarray:
+    """0 where the knockout is like the full run, and 1 where it is like the empty run."""
+    return 1 - normalized(runs, resample, kind=RunKind.KNOCKOUT)
 
 
 def completeness(runs: Runs, resample: Resample) -> np.ndarray:
@@ -28,10 +36,10 @@ def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence, blocked = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT), context.blocked
     runs, sample = evidence.own, context.sample
-    note_overshoot(findings, findings.compare("FAITH.faithfulness", faithfulness, evidence, blocked=blocked))
-    findings.compare("FAITH.completeness", completeness, evidence, blocked=blocked)
-    if findings.compare("FAITH.normalized", normalized, evidence, blocked=blocked).value is not None:
-        note_unstable_scale(findings, runs, sample)
+    findings.compare("FAITH.normalized", normalized, evidence, blocked=context.no_scale)
+    findings.compare("FAITH.damage", damage, evidence, blocked=context.no_scale)
+    findings.compare("FAITH.faithfulness", ld_ratio, evidence, blocked=blocked, note=PLAIN_RATIO)
+    findings.compare("FAITH.completeness", completeness, evidence, blocked=blocked, note=PLAIN_RATIO)
 
     findings.mean("FAITH.ld_full", runs.full["ld"], sample)
     findings.mean("FAITH.ld_empty", runs.empty["ld"], sample)
@@ -50,7 +58,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     lds = {"ld_full": runs.full["ld"], "ld_empty": runs.empty["ld"]}
     lds |= {"ld_circuit": runs.circuit["ld"], "ld_knockout": runs.knockout["ld"]}
-    findings.tables["prompts"] = context.prompt_table({**lds, "faithfulness": each * np.nan if blocked else each})
+    scaled = ratio(lds["ld_circuit"] - lds["ld_empty"], lds["ld_full"] - lds["ld_empty"])
+    shares = {"faithfulness": scaled * np.nan if context.no_scale else scaled}
+    shares["ld_ratio"] = each * np.nan if blocked else each
+    findings.tables["prompts"] = context.prompt_table(lds | shares)
     findings.tables["templates"] = _by_template(context, runs, lds)
 
 
@@ -62,20 +73,21 @@ def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) ->
     for template in sorted(members):
         here = np.array(members[template])
         means = {name: values[here].mean() for name, values in lds.items()}
-        statistic = partial(faithfulness, runs.only(here))
-        share = with_interval("faithfulness", statistic, context.sample.only(here), context.seed, context.blocked)
+        statistic = partial(normalized, runs.only(here))
+        share = with_interval("faithfulness", statistic, context.sample.only(here), context.seed, context.no_scale)
         rows.append({"template": template, "n": len(here), **means, **share})
     return pd.DataFrame(rows)
 
 
 PROTOCOL = ProtocolSpec(
     id="faith",
-    title="FAITH: faithfulness and completeness",
+    title="FAITH: faithfulness and damage",
     question="Does the circuit alone do the task, and does the model fail without it?",
     shows="the circuit alone keeps the behaviour, and the model loses it without the circuit",
     does_not_show="that every node is needed, or that this holds under another ablation",
-    method="Faithfulness is the mean LD with everything but the circuit ablated, over the full model's; completeness "
-    "is one minus the same ratio with only the circuit ablated.",
+    method="Faithfulness is the mean LD with everything but the circuit ablated, on a scale from the run with "
+    "everything ablated (0) to the full model (1). Damage is the fall in mean LD when only the circuit is ablated, on "
+    "the same scale.",
     validity="internal",
     criterion="I2 sufficiency, I1 necessity",
     evidence="intervention",
@@ -84,7 +96,10 @@ PROTOCOL = ProtocolSpec(
     },
     run=run,
     settings=Settings,
-    gates=lambda s: {"FAITH.faithfulness": Threshold(s.faithfulness), "FAITH.completeness": Threshold(s.completeness)},
+    gates=lambda s: {
+        "FAITH.normalized": Threshold(s.faithfulness, s.overshoot, ideal=1),
+        "FAITH.damage": Threshold(s.completeness),
+    },
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
     bundles=("all", "ablated"),
     order=1,

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.circuits import EDGES, Circuit, Graph, NodeGraph, Selection
-from circuiteval.core import Schema, counted, note
+from circuiteval.core import Schema
 from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
@@ -18,7 +18,8 @@ from circuiteval.models import ModelInfo, Tokenizer
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.task import Task
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.runs import Runs, cannot_do_task
+from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign
+from circuiteval.results.metric import NO_SCALE
 from circuiteval.stats import Sample
 
 if TYPE_CHECKING:
@@ -105,9 +106,14 @@ class RunContext:
         """The empty circuit, which is the control of every gate. Its runs are the empty run and the full one."""
         return self.graph.select([])
 
+    @property
+    def match(self) -> str:
+        """How the random sets are drawn: as the settings say, if the circuit's layers allow it."""
+        return self.selection.possible_match(self.seed, self.baseline.match)
+
     def random_sets(self, cheap: bool = False, match: str | None = None) -> list[Selection]:
         count = self.baseline.sets * (CHEAP_SETS if cheap else 1)
-        return self.selection.random_like(count, self.seed, match or self.baseline.match)
+        return self.selection.rivals(count, self.seed, match or self.match) if count else []
 
     def runs(
         self,
@@ -134,12 +140,21 @@ class RunContext:
         """The circuit's runs on all prompts, and the random sets' on the subset."""
         own, empty = self.runs([self.selection, self.nothing], *kinds, runner=runner)
         fewer, *random = self.runs([self.selection, *self.random_sets()], *kinds, runner=runner, on=self.subset)
-        return Comparison(own, self.sample, random, (fewer, len(self.subset)), empty)
+        return Comparison(own, self.sample, random, (fewer, len(self.subset)), empty, match=self.match)
 
     @cached_property
     def blocked(self) -> str | None:
         """Why ratios to the full model's LD are undefined here, if they are."""
         return cannot_do_task(self.runs([self.selection])[0].full["ld"], self.sample, self.seed)
+
+    @cached_property
+    def no_scale(self) -> str | None:
+        """Why there is no scale from the empty run to the full one, on which faithfulness and damage are read."""
+        if self.blocked:
+            return self.blocked
+        (runs,) = self.runs([self.selection])
+        removes_answer = gap_sign(runs, self.sample, self.seed) > 0 and not self.ablation.keeps_answer(self.prompts)
+        return None if removes_answer else NO_SCALE
 
     def prompt_table(
         self, columns: Mapping[str, np.ndarray], prompts: PromptSet | None = None, on: np.ndarray | None = None
@@ -177,8 +192,4 @@ class RunContext:
         if self.graph.level != EDGES:
             return self
         heads = NodeGraph("heads", self.graph.n_layers, self.graph.n_heads).masked(self.graph.heads_in(self.selection))
-        note(
-            f"It reads the {counted(len(heads), 'head')} on the circuit's edges, and its random sets are sets of "
-            "heads. It says nothing about the edges themselves."
-        )
         return replace(self, selection=heads, load_engine=lambda: self.engine)

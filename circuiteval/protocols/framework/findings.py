@@ -9,25 +9,20 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from circuiteval import core
 from circuiteval.circuits import Selection
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.results import Flag, Metric, Threshold
-from circuiteval.results.controls import passing
+from circuiteval.results.controls import controlled
 from circuiteval.results.judge import baseline_of, judge
-from circuiteval.results.metric import SIGNIFICANT, Controls
+from circuiteval.results.metric import Controls
 from circuiteval.stats.bootstrap import Resample, Statistic, around, finite, observed, percentiles, resampled
-from circuiteval.stats.jackknife import MIN_FAMILIES, across_families
+from circuiteval.stats.jackknife import across_families
 from circuiteval.stats.replicates import Replicates, replicates_of
 from circuiteval.stats.sample import Sample
 
 NO_INTERVAL = "No interval: there are too few rows, or too many resamples give no value."
 BIASED = "No interval over prompts: nearly all resamples lie on one side of the estimate, so they would mislead."
 NO_WIDTH = "All rows have this value, so the interval has no width. That doesn't rule out rarer cases."
-FEW_TEMPLATES = (
-    f"A figure whose prompts have fewer than {MIN_FAMILIES} templates gets no interval across templates, and its "
-    "interval holds for these templates only."
-)
 
 E = TypeVar("E")
 Words = str | None
@@ -51,6 +46,7 @@ class Comparison(Generic[E]):
     empty: E | None = None  # of the circuit with no members, on the circuit's own rows
     ceiling: tuple[str, E] | None = None  # likewise of the best that a circuit could do, and what that is
     matched: Mapping[Any, Sequence[E]] = field(default_factory=dict)  # in place of `random`: two kinds of set, by match
+    match: str | None = None  # how `random` was drawn
 
 
 @dataclass
@@ -63,6 +59,7 @@ class Findings:
     replicates: dict[str, Replicates] = field(default_factory=dict)  # by metric id
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
+    method_notes: list[str] = field(default_factory=list)  # facts about the set-up, for the methods
     reading: str | None = None  # the verdict in other words
     universe: str | None = None  # where it ablated in another universe than the circuit's
     flags: list[Flag] = field(default_factory=list)  # worst first
@@ -87,7 +84,7 @@ class Findings:
             return math.nan if each is None else observed(partial(statistic, each), n)
 
         own, n = evidence.subset or (evidence.own, len(evidence.sample))
-        kinds = evidence.matched.items() or [(None, evidence.random)]
+        kinds = evidence.matched.items() or [(evidence.match, evidence.random)]
         for key, (match, sets) in zip(("baseline", "second_baseline"), kinds, strict=False):
             random = baseline_of([of(each, n) for each in sets], of(own, n), self.threshold(metric_id), n)
             options[key] = random and replace(random, match=match)
@@ -117,8 +114,6 @@ class Findings:
             note = " ".join(filter(None, [note, BIASED if ends else NO_INTERVAL]))
         self.replicates[metric_id] = replicates = replicates_of(statistic, sample, values, smooth)
         across = across_families(value, replicates.left_out)
-        if 0 < sample.n_families < MIN_FAMILIES:
-            core.note(FEW_TEMPLATES)
         return self.exact(metric_id, value, ci=ci, ci_templates=across, n=len(sample), note=note, **known)
 
     def mean(self, metric_id: str, values: np.ndarray, sample: Sample | None = None) -> Metric:
@@ -136,12 +131,9 @@ class Findings:
 
     def add(self, metric: Metric) -> Metric:
         self.metrics.append(replace(metric, protocol=self.protocol))
-        random = max(metric.baselines, key=lambda each: each.p or 0, default=None)
-        if metric.verdict == "pass" and random and random.p is not None and random.p > SIGNIFICANT:
-            too_few = 1 / (1 + random.sets) > SIGNIFICANT
-            advice = f" With {random.sets} sets, p can't reach {SIGNIFICANT}: raise baseline.sets." if too_few else ""
-            self.caveats.append(
-                f"{metric.id} passes, but isn't clearly better than random sets (p = {random.p:.2f}; "
-                f"{passing(random)} pass too).{advice}"
-            )
         return self.metrics[-1]
+
+    def void(self, metric_id: str, reason: str) -> None:
+        """Marks a gate's verdict as uninformative, for a reason that the protocol's own control gives."""
+        gate = self.get(metric_id)
+        self.metrics[self.metrics.index(gate)] = controlled(replace(gate, why_uninformative=reason))

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from circuiteval.engine.intervention import RunKind
-from circuiteval.protocols.framework.findings import Findings
-from circuiteval.results import Metric
-from circuiteval.results.metric import OVERSHOOT
 from circuiteval.stats import Resample, Sample, interval, ratio
 
 Readouts = Mapping[str, np.ndarray]
+ROUNDING = 1e-3  # of the full run's size; two runs that compute the same thing differ by less
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,13 @@ class Runs:
         return Runs(some(self.full), some(self.empty), {kind: some(each) for kind, each in self.by_kind.items()})
 
 
-def faithfulness(runs: Runs, resample: Resample) -> np.ndarray:
+def ld_ratio(runs: Runs, resample: Resample) -> np.ndarray:
+    """The circuit-only LD over the full LD. Unlike faithfulness, it credits the circuit with what is never ablated."""
     return ratio(resample.mean(runs.circuit["ld"]), resample.mean(runs.full["ld"]))
 
 
 def normalized(runs: Runs, resample: Resample, name: str = "ld", kind: RunKind = RunKind.CIRCUIT) -> np.ndarray:
-    """0 for the empty run and 1 for the full run."""
+    """0 for the empty run and 1 for the full run. Of the circuit-only LD, this is the faithfulness."""
     empty = runs.empty[name]
     return ratio(resample.mean(runs.by_kind[kind][name] - empty), resample.mean(runs.full[name] - empty))
 
@@ -56,19 +55,9 @@ def cannot_do_task(ld: np.ndarray, sample: Sample, seed: int, prompts: str = "th
     )
 
 
-def note_overshoot(findings: Findings, metric: Metric) -> None:
-    if metric.value is not None and metric.value > OVERSHOOT:
-        findings.caveats.append(
-            f"{metric.id} is {metric.value:.2f}: the circuit overshoots the model, "
-            "so it leaves out parts that work against the answer, or the ablation distorts it."
-        )
-
-
-def note_unstable_scale(findings: Findings, runs: Runs, sample: Sample, name: str = "ld") -> None:
+def gap_sign(runs: Runs, sample: Sample, seed: int, name: str = "ld") -> int:
+    """1 where the full run is clearly above the empty one in this readout, -1 where it is clearly below, and else 0."""
     gap = runs.full[name] - runs.empty[name]
-    ends = interval(lambda resample: resample.mean(gap), sample, findings.seed)
-    if ends and ends[0] <= 0 <= ends[1]:
-        findings.caveats.append(
-            f"The full and the empty run don't clearly differ in {name}, so what is normalised by that "
-            "difference is unstable, and its interval may be too narrow."
-        )
+    low, high = interval(lambda resample: resample.mean(gap), sample, seed) or (0, 0)
+    noise = ROUNDING * abs(runs.full[name].mean())
+    return int(low > noise) - int(high < -noise)

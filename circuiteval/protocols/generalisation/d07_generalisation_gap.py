@@ -21,11 +21,10 @@ from circuiteval.protocols import (
     Threshold,
     Undefined,
 )
-from circuiteval.protocols.framework.runs import Runs, cannot_do_task, faithfulness
+from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign, ld_ratio, normalized
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
+from circuiteval.results.metric import NO_SCALE
 from circuiteval.stats import Resample, observed, with_interval
-
-LOW_FAITHFULNESS = 0.5
 
 Padding = Annotated[str, Field(pattern=r"^\S(.*\S)?$")]
 Padded = dict[str, Runs]  # by kind of padding, and "plain"; on the same prompts, in the same order
@@ -33,13 +32,19 @@ Padded = dict[str, Runs]  # by kind of padding, and "plain"; on the same prompts
 
 class Settings(Schema):
     threshold: float
-    faithfulness_padded: float = 0.65  # users' own files for this protocol may lack it
+    faithfulness_padded: float
+    overshoot: float
     lead_ins: list[Padding] = Field(min_length=1)
     appended: list[Padding] = Field(min_length=1)
 
 
+def companions(settings: Settings) -> dict[str, Companion]:
+    band = Threshold(settings.faithfulness_padded, settings.overshoot, ideal=1)
+    return {"D07.normalized_padded": Companion("D07.generalization_gap", band)}
+
+
 def gap(kind: str, runs: Padded, resample: Resample) -> np.ndarray:
-    return faithfulness(runs["plain"], resample) - faithfulness(runs[kind], resample)
+    return ld_ratio(runs["plain"], resample) - ld_ratio(runs[kind], resample)
 
 
 def signed_gap(runs: Padded, resample: Resample) -> np.ndarray:
@@ -47,8 +52,14 @@ def signed_gap(runs: Padded, resample: Resample) -> np.ndarray:
     return np.take_along_axis(gaps, np.abs(gaps).argmax(axis=0)[None], axis=0)[0]
 
 
-def worse_padded(runs: Padded, resample: Resample) -> np.ndarray:
-    return np.min([faithfulness(runs[kind], resample) for kind in KINDS], axis=0)
+def lower_ratio(runs: Padded, resample: Resample) -> np.ndarray:
+    return np.min([ld_ratio(runs[kind], resample) for kind in KINDS], axis=0)
+
+
+def padded_faithfulness(runs: Padded, resample: Resample) -> np.ndarray:
+    """Under the kind of padding that takes it further from 1."""
+    each = np.stack([normalized(runs[kind], resample) for kind in KINDS])
+    return np.take_along_axis(each, np.abs(each - 1).argmax(axis=0)[None], axis=0)[0]
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -73,19 +84,19 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         if reason := cannot_do_task(own[kind].full["ld"], sample, context.seed, which):
             raise Undefined(reason)
         compared[kind] = runs_of([selection, *sets], RunKind.CIRCUIT, on=order[fewer])
-    evidence = Comparison(own, sample, empty=empty)
+    evidence = Comparison(own, sample, empty=empty, match=context.match)
     if len(fewer):
         on_fewer, *random = (dict(zip(compared, each, strict=True)) for each in zip(*compared.values(), strict=True))
         evidence = replace(evidence, random=random, subset=(on_fewer, len(fewer)))
 
-    gate = findings.compare("D07.generalization_gap", lambda runs, resample: abs(signed_gap(runs, resample)), evidence)
-    findings.compare("D07.faithfulness_padded", worse_padded, evidence)
+    have_scale = all(gap_sign(own[kind], sample, context.seed) > 0 for kind in KINDS)
+    no_scale = context.no_scale or (None if have_scale else NO_SCALE)
+    findings.compare("D07.generalization_gap", lambda runs, resample: abs(signed_gap(runs, resample)), evidence)
+    findings.compare("D07.normalized_padded", padded_faithfulness, evidence, blocked=no_scale)
+    findings.compare("D07.faithfulness_padded", lower_ratio, evidence)
     findings.compare("D07.signed_gap", signed_gap, evidence)
-    plain, *_ = [
-        findings.estimate(f"D07.faithfulness_{kind}", partial(faithfulness, runs), sample) for kind, runs in own.items()
-    ]
-    if gate.verdict == "pass" and (plain.value or 0) < LOW_FAITHFULNESS:
-        findings.caveats.append(f"The gap is small, but so is the faithfulness that it keeps: {plain.value:.2f}.")
+    for kind, runs in own.items():
+        findings.estimate(f"D07.faithfulness_{kind}", partial(ld_ratio, runs), sample)
 
     findings.tables["paddings"] = pd.DataFrame(
         _row(kind, text, own, sample, np.flatnonzero([used == text for used in padded.texts[kind]]), context.seed)
@@ -106,8 +117,8 @@ def _row(kind: str, text: str, own: Padded, sample: Sample, rows: np.ndarray, se
         "kind": kind,
         "padding": text,
         "n": len(rows),
-        "faithfulness_plain": observed(partial(faithfulness, here["plain"]), len(rows)),
-        "faithfulness_padded": observed(partial(faithfulness, here[kind]), len(rows)),
+        "faithfulness_plain": observed(partial(normalized, here["plain"]), len(rows)),
+        "faithfulness_padded": observed(partial(normalized, here[kind]), len(rows)),
         **with_interval("gap", partial(gap, kind, here), sample.only(rows), seed),
     }
 
@@ -118,18 +129,17 @@ PROTOCOL = ProtocolSpec(
     question="Is the circuit as faithful when the prompts are padded with neutral text?",
     shows="the circuit's faithfulness is robust to the prompts' format",
     does_not_show="that it is robust to a change of meaning",
-    method="The generalisation gap is the absolute change in faithfulness when prompts and counterfactuals get a "
-    "neutral lead-in, or a neutral sentence before the one that calls for the answer, whichever changes it more; "
-    "ablation values are taken anew on the padded prompts. Its companion is the lower padded faithfulness.",
+    method="The generalisation gap is the absolute change in the ratio of the circuit-only LD to the full LD "
+    "when prompts and counterfactuals get a neutral lead-in, or a neutral sentence before the one that calls for the "
+    "answer, whichever changes it more; ablation values are taken anew on the padded prompts. Its companion is the "
+    "faithfulness on the padded prompts, under the padding that takes it further from 1.",
     validity="external",
     criterion="E1 replication",
     evidence="intervention",
     run=run,
     settings=Settings,
     gates=lambda s: {"D07.generalization_gap": Threshold(high=s.threshold)},
-    companions=lambda s: {
-        "D07.faithfulness_padded": Companion("D07.generalization_gap", Threshold(s.faithfulness_padded))
-    },
+    companions=companions,
     bundles=("all", "ablated"),
     order=12,
 )

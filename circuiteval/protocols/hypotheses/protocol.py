@@ -21,7 +21,7 @@ NEEDS_FITS = "It runs many other sets, and under this ablation each needs a fit.
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     scores = Scores(context)
     affordable = bool(context.baseline.sets or not context.ablation.fitted)
-    drawn = context.selection.random_like(settings.sets if affordable else 0, context.seed, context.baseline.match)
+    drawn = context.selection.rivals(settings.sets if affordable else 0, context.seed, context.match)
     sets = [context.selection, context.nothing, *drawn]
     alone, knocked = scores.of(RunKind.CIRCUIT, sets), scores.of(RunKind.KNOCKOUT, sets)
 
@@ -54,7 +54,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, note: str | None = None) -> None:
     """`p_values` are the circuit's, the empty circuit's, and then the random sets'."""
-    (own, empty, *random), n, blocked = p_values, len(scores.on), scores.context.blocked
+    (own, empty, *random), n, blocked = p_values, len(scores.on), scores.context.no_scale
     baseline = baseline_of(random, own, findings.gates[metric_id], n)
     findings.exact(
         metric_id, own, n=n, baseline=baseline, controls=Controls(empty), why_uninformative=blocked, note=note
@@ -72,7 +72,8 @@ def _rank(
     """Sets the circuit against the random sets, and some of those against the others. The order is that of `_gate`."""
     least, rivals = math.ceil(math.log(settings.alpha, settings.quantile)), distances[2:]
     if len(rivals) < least:
-        findings.undefined(metric_id, f"p can't reach {settings.alpha:g} below {least} sets. Raise protocol.sets.")
+        remedy = "Raise protocol.sets." if len(rivals) == settings.sets else f"There are only {len(rivals)} to draw."
+        findings.undefined(metric_id, f"p can't reach {settings.alpha:g} below {least} sets. {remedy}")
         return
     # No set beats itself, so it needn't be taken out of its rivals.
     wins = [beaten(each, rivals) for each in distances[: 2 + scores.context.baseline.sets]]

@@ -30,7 +30,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         math.inf: "The ratio is unbounded: removing the circuit raises the loss, and removing all else doesn't.",
         -math.inf: "It fails with no ratio: neither removing the circuit nor removing all else raises the loss.",
     }.get(observed(partial(ce_delta, evidence.own), len(context.prompts)))
-    findings.compare("D04.ce_delta", ce_delta, evidence, note=note, why_uninformative=context.blocked)
+    findings.compare("D04.ce_delta", ce_delta, evidence, note=note, blocked=context.no_scale)
     findings.compare("D04.delta_circuit", partial(delta, RunKind.KNOCKOUT), evidence)
     findings.compare("D04.delta_complement", partial(delta, RunKind.CIRCUIT), evidence)
     runs = {"full": evidence.own.full, "circuit": evidence.own.circuit, "knockout": evidence.own.knockout}

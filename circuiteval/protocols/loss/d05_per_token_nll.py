@@ -1,11 +1,13 @@
 """D05: per-token NLL."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from circuiteval.protocols import Findings, OneThreshold, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Threshold
 from circuiteval.protocols.framework.runs import Runs
-from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, ratio
+from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, observed, ratio
 
 
 def increase(runs: Runs) -> np.ndarray:
@@ -21,6 +23,10 @@ def total(runs: Runs, resample: Resample) -> np.ndarray:
     return resample.mean(np.nansum(increase(runs), axis=1))
 
 
+def last_share(runs: Runs, resample: Resample) -> np.ndarray:
+    return ratio(at_last(runs, resample), total(runs, resample))
+
+
 def per_position(runs: Runs, resample: Resample) -> np.ndarray:
     return total(runs, resample) / resample.mean((~np.isnan(increase(runs))).sum(axis=1))
 
@@ -32,17 +38,16 @@ def highest(runs: Runs, resample: Resample) -> np.ndarray:
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
     evidence = context.compare(RunKind.KNOCKOUT)
-    findings.compare("D05.per_token_nll", at_last, evidence, why_uninformative=context.blocked)
-    fraction = findings.compare(
+    findings.compare("D05.per_token_nll", at_last, evidence, blocked=context.no_scale)
+    fraction = observed(partial(last_share, evidence.own), len(context.prompts))
+    is_share = -ABOUT_ZERO <= fraction <= 1 + ABOUT_ZERO
+    findings.compare(
         "D05.last_pos_fraction",
-        lambda runs, resample: ratio(at_last(runs, resample), total(runs, resample)),
+        last_share,
         evidence,
         why_undefined="The knockout leaves the total NLL about unchanged, so there is no share of it.",
+        note=None if is_share else "It lies outside 0 to 1, since the knockout lowers the NLL somewhere.",
     )
-    if fraction.value is not None and not -ABOUT_ZERO <= fraction.value <= 1 + ABOUT_ZERO:
-        findings.caveats.append(
-            f"D05.last_pos_fraction is {fraction.value:.2f}, so it is no share: the knockout lowers the NLL somewhere."
-        )
     findings.compare("D05.mean_increase", per_position, evidence)
     findings.compare("D05.max_increase", highest, evidence)
 

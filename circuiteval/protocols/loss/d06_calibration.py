@@ -7,7 +7,6 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold
-from circuiteval.results import verdict_of
 from circuiteval.stats import Resample, ratio
 
 COIN = 0.6
@@ -51,8 +50,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.mean("D06.accuracy_full", full > 0, context.sample)
     findings.compare("D06.brier", lambda runs, resample: resample.mean(brier(runs.circuit["ld"])), evidence)
     findings.mean("D06.brier_full", brier(full), context.sample)
-    if verdict_of(findings.metrics) == "pass" and (accuracy.value or 0) < COIN:
-        findings.caveats.append(f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too.")
+    if (accuracy.value or 0) < COIN:
+        for gate in [metric for metric in findings.metrics if metric.verdict == "pass"]:
+            findings.void(gate.id, f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too.")
 
     findings.tables["reliability"] = pd.DataFrame(
         {

@@ -7,7 +7,7 @@ import numpy as np
 
 from circuiteval.core import listed
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Runs
-from circuiteval.protocols.framework.runs import normalized, note_unstable_scale
+from circuiteval.protocols.framework.runs import gap_sign, normalized
 from circuiteval.protocols.own.scores import (
     OwnSettings,
     Score,
@@ -57,8 +57,9 @@ def _run(metrics: Mapping[str, Score], context: RunContext, settings: OwnSetting
             else:
                 findings.compare(metric_id, partial(_mean, run, name), evidence)
         share, blocked = partial(normalized, name=name), why(["full", "empty", "circuit"])
-        if findings.compare(f"CUSTOM.{name}.normalized", share, evidence, blocked=blocked).value is not None:
-            note_unstable_scale(findings, runs, context.sample, name)
+        if not blocked and not gap_sign(runs, context.sample, context.seed, name):
+            blocked = f"The full and the empty run don't clearly differ in {name}, so there is no scale between them."
+        findings.compare(f"CUSTOM.{name}.normalized", share, evidence, blocked=blocked)
     note_dropped_sets(findings)
     findings.tables["prompts"] = context.prompt_table(columns)
 

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from circuiteval.core import quoted
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, ROW, new_figure, short
-from circuiteval.reporting.formatting import quoted
 from circuiteval.results import Result
 
 # The tables hold them all.

@@ -7,10 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from circuiteval.core import counted
+from circuiteval.core import counted, quoted
 from circuiteval.reporting.figures.picture import Mark, Passage, Picture, Span
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, PALE, SEQUENTIAL, SERIES, new_figure, new_plot, short
-from circuiteval.reporting.formatting import quoted
 from circuiteval.results import Result
 
 MOST_CASES = 12  # the tables hold them all

@@ -31,6 +31,10 @@ class Gallery(Generic[T]):
     def without(self, cases: Collection[object]) -> "Gallery[T]":
         return self._where(lambda picture: picture.case not in cases, self.problems)
 
+    def split_first(self) -> "tuple[Gallery[T], Gallery[T]]":
+        """Its first plot, and all the rest."""
+        return Gallery(self.plots[:1], [], []), Gallery(self.plots[1:], self.texts, self.problems)
+
     def _where(self, wanted: Callable[[Picture], bool], problems: list[str]) -> "Gallery[T]":
         return Gallery([each for each in self.plots if wanted(each[0])], list(filter(wanted, self.texts)), problems)
 

@@ -6,7 +6,18 @@ from functools import partial
 import pandas as pd
 
 from circuiteval.reporting import sweep_view
-from circuiteval.reporting.figures import circuit, curves, discovery, edit, features, follow_ups, gates, nodes, scan
+from circuiteval.reporting.figures import (
+    circuit,
+    claims,
+    curves,
+    discovery,
+    edit,
+    features,
+    follow_ups,
+    gates,
+    nodes,
+    scan,
+)
 from circuiteval.reporting.figures.picture import Maker, Picture
 from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.results import Result
@@ -38,9 +49,16 @@ MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
 
 
 def makers_for(result: Result) -> list[Maker]:
-    drawn = [partial(make, result, result.tables[name]) for name, make in MAKERS.items() if name in result.tables]
-    return [*(partial(make, result) for make in (gates.gates, gates.custom, circuit.diagram)), *drawn]
+    """The first picture opens the page. Where the claims have one, the gates' plots add least, and so come last."""
+    drawn = {name: partial(make, result, result.tables[name]) for name, make in MAKERS.items() if name in result.tables}
+    first: list[Maker] = [partial(claims.of_run, result)]
+    if "discover.curve" in drawn:
+        first.append(drawn.pop("discover.curve"))
+    others: list[Maker] = [partial(gates.custom, result), partial(circuit.diagram, result), *drawn.values()]
+    if any(claim.test and claim.test.value is not None for claim in result.claims):
+        return [*first, *others, partial(gates.gates, result)]
+    return [*first, partial(gates.gates, result), *others]
 
 
 def makers_for_sweep(sweep: Sweep) -> list[Maker]:
-    return [partial(across_sweep, sweep, row) for row in sweep_view.rows(sweep)]
+    return [partial(claims.of_sweep, sweep), *(partial(across_sweep, sweep, row) for row in sweep_view.rows(sweep))]

@@ -11,10 +11,8 @@ from circuiteval.results import Result, scope_of
 DEFAULT_PROJECT = "circuiteval"
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
 EDGE_COLUMNS = {"circuit_edges": "edge", "circuit_scores": "score"}  # too long for a config, so they make a table
-BESIDE_VALUE = (
-    *("ci_low", "ci_high", "ci_templates_low", "ci_templates_high", "threshold", "verdict", "borderline"),
-    *("informative", "why_uninformative", "random_mean", "random_sd", "random_p", "random_pass_rate"),
-)
+BESIDE_VALUE = ("ci_low", "ci_high", "ci_templates_low", "ci_templates_high", "random_mean", "random_sd")
+OF_VERDICT = ("threshold", "verdict", "borderline", "informative", "why_uninformative", "random_p", "random_pass_rate")
 
 
 @dataclass(frozen=True)
@@ -89,8 +87,8 @@ def summary_of(result: Result) -> dict[str, Any]:
     for metric, row in zip(result.metrics, result.to_frame().to_dict("records"), strict=True):
         key = key_of(metric.id)
         summary[key] = metric.value
-        if metric.verdict != "info":
-            summary |= {f"{key}/{part}": row[part] for part in BESIDE_VALUE}
+        parts = [*BESIDE_VALUE, *(() if metric.verdict == "info" else OF_VERDICT)]
+        summary |= {f"{key}/{part}": row[part] for part in parts}
     return {key: value for key, value in summary.items() if not pd.isna(value)}
 
 

@@ -1,4 +1,4 @@
-"""What the W&B Report says: the verdicts, the caveats, and bars for each gate."""
+"""What the W&B Report says: the claims, the verdicts, the caveats, and bars for each gate."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,11 +20,16 @@ GRID_WIDTH, PANEL_HEIGHT = 24, 7
 def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
     """`runs` is the Runset of the sweep's jobs. Paragraphs and lists hold plain text; only the table is Markdown."""
     blocks = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] if damaged else []
+    if claims := [printable(each) for each in sweep_view.claims(sweep, every=True, advice=False)]:
+        blocks += [reports.H1("Claims"), reports.UnorderedList(claims)]
+    blocks += [
+        reports.P(printable(line)) for line in [*sweep_view.outdated(sweep), sweep_view.claims_key(sweep)] if line
+    ]
     if rows := sweep_view.rows(sweep):
         blocks += [reports.H1("Verdicts" if sweep.gates else "Scores"), reports.MarkdownBlock(_table(sweep, rows))]
         blocks.append(reports.P(sweep_view.legend(rows)))
     for heading, lines in (
-        ("Claims", [str(remark) for remark in sweep_view.claims(sweep)]),
+        ("Protocols", sweep_view.survivals(sweep)),
         ("Jobs that didn't finish", sweep_view.unfinished(sweep)),
         ("Circuit", [str(remark) for remark in sweep_view.remarks(sweep, scope_of)]),
         ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, formatting.flags)]),

@@ -40,7 +40,9 @@ def texts(side):
 def test_copies_never_lie_on_both_sides_and_nothing_is_lost(split_by, seed):
     prompts = tiny.prompts(n=60, seed=seed, lengths=(5, 6, 7, 8, 9, 10))
     # The copies differ in all but their text, so that no key but the text could keep them together.
-    prompts += [replace(each, template="t6", answer=(" a",), counterfactual=each.text) for each in prompts[:18:6]]
+    prompts += [
+        replace(each, template="t6", answer=(" a",), counterfactual=f"ko{each.text[2:]}") for each in prompts[:18:6]
+    ]
     ranking, held_out = sides(prompts, seed, split_by=split_by)
     assert not set(texts(ranking)) & set(texts(held_out))
     assert sorted(texts(ranking) + texts(held_out)) == sorted(each.text for each in prompts)

@@ -137,7 +137,7 @@ def test_resume_never_crosses_edits(tiny_model, rome, stacked, tmp_path):
     assert len(kindred(results)) == 3
     assert compare(results[0], results[1]).setup["edit"] == ("none", read_edit(file_of(rome)).digest)
     assert "had been edited" not in methods_of(results[0])
-    assert "'na'; the output weights of L0H1, M1 and L2H0 were multiplied by 0.25." in methods_of(results[2])
+    assert "“na”; the output weights of L0H1, M1 and L2H0 were multiplied by 0.25." in methods_of(results[2])
 
 
 def test_a_reused_edit_gives_the_same_file(tiny_model, rome, small, tmp_path):

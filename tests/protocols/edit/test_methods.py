@@ -69,7 +69,7 @@ def test_every_figure_follows_from_the_two_models(rome):
     pairs = [(logprobs(before, text), logprobs(after, text)) for text in rome.tables["edit.corpus"]["text"]]
     kl = np.mean([(p.exp() * (p - q)).sum(-1).mean() for p, q in pairs])
     assert rome.metric("edit.corpus_kl").value == pytest.approx(kl, rel=1e-3) and rome.metric("edit.corpus_kl").ci
-    assert "changed by ROME so that 'ba ko li mu ko' gives 'na'" in methods_of(rome)
+    assert "changed by ROME so that “ba ko li mu ko” gives “na”" in methods_of(rome)
 
 
 def test_the_layer_is_the_peak_of_the_trace_at_the_subject(tiny_model, small):
@@ -169,5 +169,5 @@ def test_a_trace_without_a_peak_names_no_layer(small):
     with torch.no_grad():
         for layer in range(tiny.LAYERS):
             mlp_matrix(model, layer).weight.zero_()
-    with pytest.raises(InputError, match="has no peak at 'li mu'"):
+    with pytest.raises(InputError, match="has no peak at “li mu”"):
         edited(model, **ROME | {"layer": None}, **small)

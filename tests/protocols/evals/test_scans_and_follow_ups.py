@@ -167,7 +167,7 @@ def test_a_one_word_prompt_without_bos_or_answer(tiny_model, tmp_path):
     given = [f"protocol.boundary.facts={path}", "protocol.causal_trace.prompt=ba", f"protocol.logit_lens.path={path}"]
     result = result_of(tmp_path, "+protocol=evals", *model(tiny_model), "model.bos=false", only, *given)
     assert result.tables["boundary.prompts"]["corruption"].tolist() == ["repeat", "reverse"]
-    assert any("only some of the corruptions" in caveat.text for caveat in result.caveats)
+    assert any("only some of the corruptions" in note.text for note in result.method_notes)
     (traced,) = result.tables["causal_trace.prompts"].to_dict("records")
     assert traced["subject"] == "ba"
     assert traced["clean"] == pytest.approx(result.tables["boundary.facts"]["confidence"][0], rel=1e-3)

@@ -47,7 +47,7 @@ def test_densities_are_ratios_of_means_and_have_intervals():
 
 
 def test_a_neutral_set_without_hedges_says_that_the_floor_stands_in():
-    assert "floor of 0.002" in report([(100, 0)] * 2, [(100, 1)] * 2).caveats[0]
+    assert "floor of 0.002" in report([(100, 0)] * 2, [(100, 1)] * 2).method_notes[0]
 
 
 def test_empty_replies_have_no_hedge_ratio():

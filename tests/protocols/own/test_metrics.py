@@ -127,7 +127,7 @@ def test_a_score_that_isnt_finite_leaves_its_runs_undefined(judged):
         metric = result.metric(f"CUSTOM.x.{run}")
         assert (metric.value, metric.verdict) == (None, "undefined")
         assert "NaN or an infinity for row 3" in metric.note
-    assert ".note says why" in " ".join(str(result).split())
+    assert "NaN or an infinity for row 3" in " ".join(str(result).split())
 
 
 def test_the_random_sets_of_a_small_metric_are_not_printed_as_zero(judged):

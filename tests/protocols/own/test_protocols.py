@@ -41,8 +41,8 @@ def own_folder(tmp_path, monkeypatch):
 
 def test_faith_and_c20_written_as_measures_give_their_figures_and_verdicts(tiny_model):
     def again(threshold=0.7):
-        def share(circuit, full):
-            return circuit.mean() / full.mean()
+        def share(knockout, full, empty):
+            return (full - knockout).mean() / (full - empty).mean()
 
         yield Measure("share", logit_difference, share, at_least=threshold, smooth=True)
         yield Measure("restored", logit_difference, lambda restored: restored.mean(), smooth=True)
@@ -50,9 +50,9 @@ def test_faith_and_c20_written_as_measures_give_their_figures_and_verdicts(tiny_
 
     register_protocol("again", again)
     rows = rows_of(tiny.solved_prompts(n=25, lengths=(3, 4, 5, 6, 7)))
-    settings = {"baseline.sets": 3, "protocol.again.threshold": 0.9, "protocol.faith.faithfulness": 0.9}
+    settings = {"baseline.sets": 3, "protocol.again.threshold": 0.9, "protocol.faith.completeness": 0.9}
     result = evaluate(tiny_model, ["L0H1", "L2H0"], rows, ["faith", "again", "c20"], "zero", settings=settings)
-    ours, theirs = result.metric("AGAIN.share"), result.metric("FAITH.faithfulness")
+    ours, theirs = result.metric("AGAIN.share"), result.metric("FAITH.damage")
     assert_same_figures(ours, theirs)
     assert ours.ci_templates
     assert (ours.threshold, ours.verdict, ours.baseline.p) == (">= 0.9", theirs.verdict, theirs.baseline.p)
@@ -116,7 +116,7 @@ def test_a_target_runs_is_never_reused_and_is_never_imported_by_a_view(tiny_mode
     assert run("check", *given) == 0
     assert run("-m", *given, "protocol.threshold=-100,100", "hydra.sweep.dir=out") == 3
     first, second = load_result("out/0"), load_result("out/1")
-    assert (first.verdicts, second.verdicts) == ({"kept": "pass"}, {"kept": "fail"})
+    assert (first.verdicts, second.verdicts) == ({"kept": "inconclusive"}, {"kept": "fail"})
 
     (own_folder / "my_protocols.py").write_text(MODULE.replace("circuit.mean()", "circuit.mean() + 10"))
     del sys.modules["my_protocols"]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from circuiteval import catalogue
-from circuiteval.core import InputError, counted, listed
+from circuiteval.core import InputError, counted, listed, quoted
 from circuiteval.engine import analyses
 from circuiteval.models.edits import Change, Target
 from circuiteval.protocols import Findings, RunContext
@@ -42,7 +42,7 @@ def rome(
     if layer is None:
         prompt, recalled = _what_it_recalls(context, request, old)
         layer = _traced_layer(context, prompt, wanted.subject, recalled)
-        traced = f"{tokenizer.text_of(*recalled.answer).strip()!r} after {prompt!r}"
+        traced = f"{quoted(tokenizer.text_of(*recalled.answer).strip())} after {quoted(prompt)}"
         chosen = f" The layer is where the MLP map of the causal trace of {traced} peaks at the subject's last token."
     versions = [
         analyses.rome.Version(
@@ -60,14 +60,16 @@ def rome(
     findings.exact("edit.layer", layer, note=chosen.strip() or None)
     findings.exact("edit.size", found.size, note="‖δ‖, over the norm of the MLP's unedited output.")
     findings.tables["steps"] = pd.DataFrame({"step": range(len(found.nll)), "nll": found.nll})
-    words = f"the MLP of layer {layer} was changed by ROME so that {wanted.prompt!r} gives {wanted.answer!r}"
+    words = (
+        f"the MLP of layer {layer} was changed by ROME so that {quoted(wanted.prompt)} gives {quoted(wanted.answer)}"
+    )
     findings.method = (
         f"In the edit, {words} (Meng et al. 2022). Its key is the mean input of the output matrix at the subject's "
         f"last token, over {len(versions)} versions of the prompt.{chosen} Its value took "
         f"{counted(len(found.nll) - 1, 'step')} of Adam, and the second moment of the keys is that of "
         f"{len(corpus)} sentences."
     )
-    findings.caveats.append(NOT_LOCATED)
+    findings.method_notes.append(NOT_LOCATED)
     if found.nll[-1] >= analyses.rome.ENOUGH:
         findings.caveats.append(
             f"The search for δ stopped at protocol.steps={settings.steps}, with the answer's NLL at "
@@ -113,7 +115,7 @@ def _traced_layer(context: RunContext, prompt: str, name: str, completion: "anal
     least = traced.noised.mean() + usual["min_loss"] * traced.clean
     if min(traced.clean, by_layer.max()) <= least:
         raise InputError(
-            f"The trace of {context.tokenizer.text_of(*completion.answer)!r} has no peak at {name!r}, so it "
-            "names no layer to edit. Give protocol.layer, such as the one that the trace of a known fact names."
+            f"The trace of {quoted(context.tokenizer.text_of(*completion.answer))} has no peak at {quoted(name)}, "
+            "so it names no layer to edit. Give protocol.layer, such as the one that the trace of a known fact names."
         )
     return int(np.argmax(by_layer))

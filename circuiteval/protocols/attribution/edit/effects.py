@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from circuiteval.core import quoted
 from circuiteval.engine import analyses
 from circuiteval.models.edits import Change
 from circuiteval.prompts.tokenizing.answers import differ_in_a_token
@@ -105,8 +106,8 @@ def _own_fact(findings: Findings, table: pd.DataFrame, old: OldAnswer) -> None:
         findings.exact(f"edit.efficacy{ending}", beats, blocked, n=1, note=None if blocked else ONE_PROMPT)
     if not blocked and prompt["beats_old_before"]:
         findings.caveats.append(
-            f"As a whole, the wanted answer was more probable than {old.text!r} before the edit too, so edit.efficacy "
-            "can show no gain. See edit.probability and edit.greedy."
+            f"As a whole, the wanted answer was more probable than {quoted(old.text)} before the edit too, so "
+            "edit.efficacy can show no gain. See edit.probability and edit.greedy."
         )
     for role in ("paraphrase", "in_context"):
         rows = table[table["role"] == role]

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from circuiteval.core import quoted
 from circuiteval.engine import analyses
 from circuiteval.models.edits import EDIT_FILE
 from circuiteval.protocols import EmittedFile, Findings, RunContext, eval_spec
@@ -45,12 +46,14 @@ def _say_what_changed(findings: Findings, prompts: pd.DataFrame) -> None:
         return f"{row[f'{column}_before']:.2g} to {row[f'{column}_after']:.2g}"
 
     for row in prompts[prompts["role"] == "prompt"].to_dict("records"):
-        text = f"After {row['prompt']!r}, {row['answer']!r} goes from p = {moved(row, 'probability')}"
+        text = f"After {quoted(row['prompt'])}, {quoted(row['answer'])} goes from p = {moved(row, 'probability')}"
         if row["old_answer"] != row["answer"]:
-            text += f", and {row['old_answer']!r} from {moved(row, 'old_probability')}"
+            text += f", and {quoted(row['old_answer'])} from {moved(row, 'old_probability')}"
         findings.flag("Now the answer" if row["greedy_after"] else "Not the answer", f"{text}.")
     for row in prompts[(prompts["role"] == "neighbour") & ~prompts["greedy_after"]].to_dict("records"):
-        text = f"{row['prompt']!r} no longer gives {row['answer']!r}: p goes from {moved(row, 'probability')}."
+        text = (
+            f"{quoted(row['prompt'])} no longer gives {quoted(row['answer'])}: p goes from {moved(row, 'probability')}."
+        )
         findings.flag("Lost", text)
 
 

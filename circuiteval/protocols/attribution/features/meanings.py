@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError, note
+from circuiteval.core import InputError, note_method
 from circuiteval.engine import analyses
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
@@ -36,7 +36,7 @@ def meanings(
     """A row for each feature. `corpus_share` is the share of sentences in which it is active."""
     promoted = reader.promoted(features, PROMOTED)
     if promoted is None:
-        note("This model's residual stream doesn't end in a norm and the unembedding, so no promoted tokens are given.")
+        note_method("The residual stream doesn't end in a norm and the unembedding, so no promoted tokens are given.")
     columns = {
         "feature": features,
         "promotes": ""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import counted
+from circuiteval.core import counted, quoted
 from circuiteval.models import Tokenizer
 from circuiteval.protocols.attribution.features.ablating import Ablated
 from circuiteval.protocols.attribution.features.cases import ANCHOR, REPLY
@@ -82,8 +82,8 @@ def in_words(case: int, tables: dict[str, pd.DataFrame]) -> str:
 
 def _opening(row: dict[Any, Any]) -> str:
     if row["role"] == REPLY:
-        return f"The hedges in the reply to {row['prompt']!r} have a log-probability of {row['logprob']:.3g}."
-    gives = f"{row['prompt']!r} gives {row['answer']!r} p = {math.exp(row['logprob']):.2g}."
+        return f"The hedges in the reply to {quoted(row['prompt'])} have a log-probability of {row['logprob']:.3g}."
+    gives = f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {math.exp(row['logprob']):.2g}."
     return f"Its anchor: {gives}" if row["role"] == ANCHOR else gives
 
 
@@ -100,4 +100,4 @@ def _effects(row: dict[Any, Any], top: list[dict[Any, Any]]) -> str:
 def _strongest(rows: list[dict[Any, Any]]) -> str:
     row = max(rows, key=lambda each: each["effect"])
     promotes = f", which promotes {row['promotes']}" if row["promotes"] else ""
-    return f"feature {row['feature']} at {row['token']!r} ({row['effect']:.2g} nats){promotes}"
+    return f"feature {row['feature']} at {quoted(row['token'])} ({row['effect']:.2g} nats){promotes}"

@@ -20,9 +20,11 @@ from circuiteval.protocols.discovery.discover import files, sizes
 from circuiteval.protocols.discovery.discover.ranking import RESAMPLES, FoldScores, fold_scores, jaccard_indices
 from circuiteval.protocols.discovery.discover.settings import Settings, per_template, searched_graph
 from circuiteval.protocols.discovery.discover.split import FOLDS, folds_of, split
-from circuiteval.protocols.framework.runs import cannot_do_task, normalized, note_overshoot, note_unstable_scale
+from circuiteval.protocols.framework.runs import cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
+from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of
+from circuiteval.results.metric import FAITHFUL
 
 NOTHING_HELD_OUT = "Nothing was held out, as protocol.held_out is 0."
 SEEN = "It is on the prompts that found the circuit, which flatters it."
@@ -60,7 +62,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     if unseen.prompts:
         findings.tables["held_out"] = files.prompt_rows(unseen.prompts)
     else:
-        findings.caveats.append(f"{NOTHING_HELD_OUT} Judge the circuit on other prompts before you rely on it.")
+        findings.caveats.append("Judge the circuit on other prompts before you rely on it.")
     findings.tables["scores"] = _score_table(scores, found)
     findings.tables["curve"] = points = sizes.curve({"ranking": seen, "held_out": unseen}, scores, size)
     sizes.note_crossing(points.query("prompts == 'ranking'"), settings.within)
@@ -81,7 +83,7 @@ def _check_effect(seen: RunContext) -> None:
     if np.allclose(runs.full["ld"], runs.empty["ld"], rtol=1e-3, atol=1e-3):
         raise InputError(
             f"There is no circuit to find: LD stays as it is when all {seen.graph} are ablated. "
-            "Give counterfactuals that differ from their prompts, or use another ablation."
+            "Give counterfactuals that change the answer, or use another ablation."
         )
 
 
@@ -90,16 +92,24 @@ def _faithfulness(seen: RunContext, unseen: RunContext, findings: Findings) -> C
     if not unseen.prompts:
         evidence = seen.compare(RunKind.CIRCUIT)
         findings.undefined("DISCOVER.faithfulness", NOTHING_HELD_OUT)
-        note_overshoot(findings, findings.compare("DISCOVER.faithfulness_seen", normalized, evidence, note=SEEN))
-        note_unstable_scale(findings, evidence.own, evidence.sample)
+        own = findings.compare("DISCOVER.faithfulness_seen", normalized, evidence, blocked=seen.no_scale, note=SEEN)
+        _note_overshoot(own, findings)
         return evidence
     evidence = unseen.compare(RunKind.CIRCUIT)
     blocked = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
-    note_overshoot(findings, findings.compare("DISCOVER.faithfulness", normalized, evidence, blocked=blocked))
-    note_unstable_scale(findings, evidence.own, evidence.sample)
+    own = findings.compare("DISCOVER.faithfulness", normalized, evidence, blocked=blocked or unseen.no_scale)
+    _note_overshoot(own, findings)
     (runs,) = seen.runs([seen.selection], RunKind.CIRCUIT)
     findings.estimate("DISCOVER.faithfulness_seen", partial(normalized, runs), seen.sample, note=SEEN)
     return evidence
+
+
+def _note_overshoot(faithfulness: Metric, findings: Findings) -> None:
+    if faithfulness.value is not None and faithfulness.value > max(FAITHFUL.bounds):
+        findings.caveats.append(
+            "The circuit overshoots the model, so it leaves out parts that work against the answer, or the ablation "
+            "distorts it."
+        )
 
 
 def _sizes(size: int, before_pruning: int | None, findings: Findings) -> None:
@@ -121,7 +131,7 @@ def _nothing_left(size: int, findings: Findings) -> None:
         f"Pruning leaves none of the {counted(size, 'strongest edge')}, as they join no path from the input to the "
         f"logits. Raise protocol.size, or choose from {files.GRAPH_FILE} with circuit.top_edges."
     )
-    findings.caveats.append(f"There is no {files.CIRCUIT_FILE}. {reason}")
+    findings.caveats.append(f"There is no {files.CIRCUIT_FILE}, since no edge is left.")
     for name in ("faithfulness", "faithfulness_seen", "stability"):
         findings.undefined(f"DISCOVER.{name}", reason)
     _sizes(0, size, findings)
