@@ -13,8 +13,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from scipy.special import bdtrc
-
 from circuiteval.results import claim_words
 from circuiteval.results.controls import speaking_for
 from circuiteval.results.judge import rejudged
@@ -141,6 +139,9 @@ def _doubts(test: Metric, is_clear: bool) -> list[Doubt]:
         return [*doubts, "uninformative"]
     if random.p <= SIGNIFICANT:
         return doubts
+
+    from scipy.special import bdtrc
+
     # More sets can help only if so many could do as well by bad luck, where the true share is one in twenty.
     could_be_luck = bdtrc(random.as_good - 1, random.sets, SIGNIFICANT) > SIGNIFICANT
     return [*doubts, "close_to_chance" if could_be_luck else "chance"]
