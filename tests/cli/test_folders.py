@@ -168,7 +168,7 @@ def test_a_full_disk_is_named_and_keeps_what_was_stored(quick, monkeypatch, caps
     assert run("+protocol=all", "protocol.only=[faith,c20]", *quick, *mode) == 2
     printed = capsys.readouterr()
     assert "No space left on device" in printed.err and "Traceback" not in printed.err
-    assert mode or "corrupt_restore" in printed.out
+    assert mode or "C20.corrupt_restore" in printed.out
     assert list(load_results(Path("out"))[0][0].verdicts) == ["faith"]
 
 

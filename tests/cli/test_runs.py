@@ -125,7 +125,8 @@ def test_the_protocols_run_under_every_ablation(setup, tmp_path, ablation):
     assert run("+protocol=ablated", f"ablation={ablation}", *setup, *shared, *inside, "hydra.run.dir=out") == 0
     result = load_result("out")
     assert result.provenance["ablation"] == ablation
-    assert {result.verdicts[name] for name in ("faith", "c20", "d04", "d06", "cm2", "e6b")}.isdisjoint({"undefined"})
+    judged = {"pass", "fail", "inconclusive"}
+    assert {result.verdicts[name] for name in ("faith", "c20", "d04", "d06", "cm2", "e6b")} <= judged
 
 
 def test_one_protocols_crash_doesnt_lose_the_others(setup, monkeypatch, capsys):

@@ -24,7 +24,8 @@ def on_screen(shown):
 def test_a_result_prints_on_one_screen_and_says_where_the_rest_is():
     result = with_own(stored())
     text = on_screen(result)
-    assert "FAITH.completeness fail" in text
+    gate = result.metric("FAITH.completeness")
+    assert f"FAITH.completeness fail {gate.value:.3f} [{gate.ci[0]:.3f}, {gate.ci[1]:.3f}]" in text
     assert all(metric.id in text for metric in result.metrics[-6:])
     assert f".to_frame() has all {len(result.metrics)} metrics" in text
     assert on_screen(Result("invalid", "No.")) == "A run in a model This run didn't finish. No."
