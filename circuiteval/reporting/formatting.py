@@ -107,7 +107,7 @@ def random_pass_share(result: Result, protocol: str) -> float | None:
 
 
 def label(result: Result, protocol: str) -> str:
-    return result.protocols[protocol].title.partition(":")[0]
+    return result.protocols[protocol].label
 
 
 def uninformative(result: Result) -> list[str]:

@@ -8,7 +8,7 @@ from circuiteval.reporting import formatting, summary, sweep_view
 from circuiteval.reporting.console import WIDTH
 from circuiteval.reporting.screen import Screen, clipped
 from circuiteval.results import Metric, Result, scope_of
-from circuiteval.results.controls import speaking_for
+from circuiteval.results.controls import speaking_for, verdict_alone
 from circuiteval.results.sweep import Sweep
 
 # With a line for each protocol, that leaves room within 30 and 45 for the lines of loading, W&B and the report.
@@ -69,7 +69,7 @@ def line_verdict(result: Result, metric: Metric) -> str:
     """The protocol's verdict on the line of the figure behind it, and a gate's own on any other."""
     if metric.id == summary.deciding(result, metric.protocol).id:
         return result.verdicts[metric.protocol]
-    return "inconclusive" if metric.informative is False else metric.verdict
+    return verdict_alone(metric)
 
 
 def verdict_cell(result: Result, metric: Metric) -> str:

@@ -8,7 +8,7 @@ from circuiteval.core import listed
 from circuiteval.reporting import formatting
 from circuiteval.results import Claim, Metric, Result
 from circuiteval.results.claims import RULES
-from circuiteval.results.controls import speaking_for
+from circuiteval.results.controls import speaking_for, verdict_of_gates
 from circuiteval.results.metric import NO_SCALE
 from circuiteval.results.outdated import changes_since_stored
 
@@ -58,7 +58,7 @@ def untested(claims: Sequence[Claim]) -> str:
 
 
 def key(claims: Sequence[Claim]) -> str:
-    return KEY if any(claim.test and claim.test.value is not None for claim in claims) else ""
+    return KEY if any(claim.figure for claim in claims) else ""
 
 
 def outdated(result: Result) -> list[str]:
@@ -73,9 +73,8 @@ def deciding(result: Result, protocol: str) -> Metric:
     own = [metric for metric in result.metrics if metric.protocol == protocol]
     gates, verdict = [metric for metric in own if metric.is_gate], result.verdicts[protocol]
     for gate in gates:
-        speaking = speaking_for(gate, own)
-        if (speaking.verdict if speaking else "inconclusive") == verdict:
-            return speaking or gate
+        if verdict_of_gates([gate], own) == verdict:
+            return speaking_for(gate, own) or gate
     return (gates or own)[0]
 
 

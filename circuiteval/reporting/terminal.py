@@ -32,14 +32,14 @@ def print_job_line(result: Result) -> None:
     say(f"Job {result.folder.name if result.folder else ''} ({job}): {outcome}", "red" if result.error else "")
 
 
-def print_list(heading: str, lines: Iterable[str], style: str = "bold") -> None:
+def print_list(heading: str, lines: Iterable[str]) -> None:
     grid = Table.grid(padding=(0, 1))
     grid.add_column()
     grid.add_column(overflow="fold")
     for line in lines:
         grid.add_row(" -", plain(line))
     if grid.row_count:
-        say(f"\n{heading}", style)
+        say(f"\n{heading}", "bold")
         console().print(grid)
 
 

@@ -42,6 +42,11 @@ def speaking_for(gate: Metric, metrics: Iterable[Metric]) -> Metric | None:
     return next((each for each in metrics if each.companion_of == gate.id and each.informative is not False), None)
 
 
+def verdict_alone(gate: Metric) -> ProtocolVerdict:
+    """A gate's own verdict, or inconclusive where it is uninformative. No companion speaks for it."""
+    return "inconclusive" if gate.informative is False else gate.verdict
+
+
 def verdict_of_gates(gates: Iterable[Metric], metrics: Sequence[Metric]) -> ProtocolVerdict:
     """Their verdict together, in which companions among `metrics` speak for the uninformative ones."""
     verdicts = {metric.verdict if (metric := speaking_for(gate, metrics)) else "inconclusive" for gate in gates}

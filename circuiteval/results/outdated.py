@@ -21,8 +21,6 @@ def changes_since_stored(result: Result) -> list[str]:
         sentences.append(f"{listed(lacking).capitalize()}: not tested, since this result has no {figures}.")
     verdicts = {name: verdict_of([m for m in result.metrics if m.protocol == name]) for name in result.verdicts}
     changed = [
-        f"{result.protocols[name].title.partition(':')[0]} {today}"
-        for name, today in verdicts.items()
-        if today != result.verdicts[name]
+        f"{result.protocols[name].label} {today}" for name, today in verdicts.items() if today != result.verdicts[name]
     ]
     return sentences + ([f"Verdicts that change: {', '.join(changed)}."] if changed else [])

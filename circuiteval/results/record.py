@@ -66,6 +66,11 @@ class Claim:
     next_step: Step | None = None  # what may decide it
 
     @property
+    def figure(self) -> Metric | None:
+        """Its test, if that was run and has a value."""
+        return self.test if self.test and self.test.value is not None else None
+
+    @property
     def verdict(self) -> str:
         """The outcome in words."""
         return self.outcome.replace("_", " ") + (" on these templates" if self.on_these_templates else "")
@@ -106,6 +111,11 @@ class Description:
     version: int = 1  # raise it when the figures change, so that `resume` doesn't reuse the old ones
     counted: bool = True  # False keeps it out of pass counts: it says nothing for or against the circuit
     strict: bool = True  # False where a fail is no defect, so that strict=true ignores it
+
+    @property
+    def label(self) -> str:
+        """Its short name, such as `C20`."""
+        return self.title.partition(":")[0]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from circuiteval.core import InputError, counted, name_list, shown
 from circuiteval.results.claims import find_claims
+from circuiteval.results.controls import verdict_alone
 from circuiteval.results.differences import Difference, differences_of, frame_of
 from circuiteval.results.identity import kindred
 from circuiteval.results.metric import ProtocolVerdict
@@ -96,8 +97,7 @@ class Sweep:
         for result in self.results:
             for gate in result.gates:
                 if not result.protocols[gate.protocol].error:
-                    verdict: ProtocolVerdict = "inconclusive" if gate.informative is False else gate.verdict
-                    found[gate.id, gate.protocol].append((self.setting(result), verdict))
+                    found[gate.id, gate.protocol].append((self.setting(result), verdict_alone(gate)))
         return [self._survival(*key, verdicts) for key, verdicts in found.items()]
 
     @property

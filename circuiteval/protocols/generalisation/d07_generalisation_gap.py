@@ -43,13 +43,18 @@ def companions(settings: Settings) -> dict[str, Companion]:
     return {"D07.normalized_padded": Companion("D07.generalization_gap", band)}
 
 
+def furthest_from(ideal: float, by_padding: list[np.ndarray]) -> np.ndarray:
+    """In each resample, the value of the padding that lies furthest from the ideal."""
+    values = np.stack(by_padding)
+    return np.take_along_axis(values, np.abs(values - ideal).argmax(axis=0)[None], axis=0)[0]
+
+
 def gap(kind: str, runs: Padded, resample: Resample) -> np.ndarray:
     return ld_ratio(runs["plain"], resample) - ld_ratio(runs[kind], resample)
 
 
 def signed_gap(runs: Padded, resample: Resample) -> np.ndarray:
-    gaps = np.stack([gap(kind, runs, resample) for kind in KINDS])
-    return np.take_along_axis(gaps, np.abs(gaps).argmax(axis=0)[None], axis=0)[0]
+    return furthest_from(0, [gap(kind, runs, resample) for kind in KINDS])
 
 
 def lower_ratio(runs: Padded, resample: Resample) -> np.ndarray:
@@ -58,8 +63,7 @@ def lower_ratio(runs: Padded, resample: Resample) -> np.ndarray:
 
 def padded_faithfulness(runs: Padded, resample: Resample) -> np.ndarray:
     """Under the kind of padding that takes it further from 1."""
-    each = np.stack([normalized(runs[kind], resample) for kind in KINDS])
-    return np.take_along_axis(each, np.abs(each - 1).argmax(axis=0)[None], axis=0)[0]
+    return furthest_from(1, [normalized(runs[kind], resample) for kind in KINDS])
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:

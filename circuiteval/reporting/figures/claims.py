@@ -23,7 +23,7 @@ COLOURS = {"supported": GREEN, "not_supported": RED}
 
 
 def of_run(result: Result) -> Iterator[Picture]:
-    drawn = [(claim, claim.test) for claim in result.claims if claim.test and claim.test.value is not None]
+    drawn = [(claim, claim.figure) for claim in result.claims if claim.figure]
     if not drawn:
         return
     figure = new_figure(ROW_HEIGHT * len(drawn), constrained=False)
@@ -41,7 +41,7 @@ def of_run(result: Result) -> Iterator[Picture]:
 def of_sweep(sweep: Sweep) -> Iterator[Picture]:
     """The first claim that was tested, under each setting."""
     every = [(setting, claim) for setting, claims in sweep.claims for claim in claims]
-    tested = [(setting, claim, claim.test) for setting, claim in every if claim.test and claim.test.value is not None]
+    tested = [(setting, claim, claim.figure) for setting, claim in every if claim.figure]
     if not tested:
         return
     name = tested[0][1].name

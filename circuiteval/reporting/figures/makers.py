@@ -55,7 +55,7 @@ def makers_for(result: Result) -> list[Maker]:
     if "discover.curve" in drawn:
         first.append(drawn.pop("discover.curve"))
     others: list[Maker] = [partial(gates.custom, result), partial(circuit.diagram, result), *drawn.values()]
-    if any(claim.test and claim.test.value is not None for claim in result.claims):
+    if any(claim.figure for claim in result.claims):
         return [*first, *others, partial(gates.gates, result)]
     return [*first, partial(gates.gates, result), *others]
 
