@@ -46,6 +46,7 @@ wandb:  # auto and null leave the choice to W&B's own settings, such as `wandb o
   mode: auto  # where they make none: online if you are logged in, else offline
   project: null  # where they name none: circuiteval
   entity: null
+  text: false  # true also uploads your prompts, answers and replies, and the text of your settings
 
 verbose: false  # true prints every metric and every caveat
 strict: false

@@ -73,6 +73,7 @@ class WandbConfig(Schema):
     mode: Literal["auto", "online", "offline", "disabled"]
     project: str | None
     entity: str | None
+    text: bool
 
 
 class RunConfig(Schema):
