@@ -22,13 +22,13 @@ class Prompt:
     # Name to token index, as auto-circuit gives them. Tokenising turns them into `positions`.
     token_positions: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # how its file was read; they become caveats
-    family: str | None = None  # its template with all variants, where that is more than `template`
+    family: str | None = None  # the group of templates that counts as one in intervals across templates
     # All the fields of its row in a table, which only users' own functions read.
     given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def frame(self) -> str:
-        """The family of its template. In a file of rows, each template is a family."""
+        """The family of its template. A template that names none is a family of its own."""
         return self.family or self.template
 
     @property

@@ -90,6 +90,11 @@ def test_auto_circuit(read):
     assert prompt.token_positions == {} and "without `end`" in prompt.notes[1]
 
 
+def test_a_row_may_name_the_family_of_its_template():
+    prompts = read_prompts([{**ROW, "template": "met/ABBA", "family": "met"}, {**ROW, "template": "left"}])
+    assert [prompt.frame for prompt in prompts] == ["met", "left"]
+
+
 def test_templates_that_look_alike_are_noted():
     prompts = read_prompts([{**ROW, "template": "met"}, {**ROW, "template": "Met"}])
     assert "look alike" in prompts[0].notes[0]

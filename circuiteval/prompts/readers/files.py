@@ -106,6 +106,7 @@ def _prompt(
         positions=cells.position_field("positions", fields.get("positions")),
         row=row,
         notes=notes,
+        family=cells.label_field("family", fields.get("family")) or None,
         given=given,
     )
 

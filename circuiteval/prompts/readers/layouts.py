@@ -37,6 +37,7 @@ PROMPTS = TableKind(
         "wrong_id": ("wrong_ids", "incorrect_idx"),
         "counterfactual": ("counterfactuals", "corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt"),
         "template": (),
+        "family": (),
         "difficulty": (),
         "positions": (),
     },

@@ -36,6 +36,7 @@ class Fact:
     domain: str = NO_DOMAIN
     fame: str = ""
     row: int = 1
+    aliases: tuple[str, ...] = ()  # other right answers
 
     @property
     def templates(self) -> dict[str, str]:
@@ -89,15 +90,19 @@ def read_phrases(path: Path) -> Phrases:
 
 def fact_from(fields: Mapping[str, Any], row: int = 1) -> Fact:
     subject = _text(fields, "subject")
+    answers, aliases = _answers(fields, "answer"), _answers(fields, "aliases")
+    if aliases and not answers:
+        raise InputError("The fact has aliases, and no answer. Fill it in.")
     fact = Fact(
         _prompt(fields["prompt"], "prompt", subject),
-        _answer(fields.get("answer")),
+        answers[0] if answers else None,
         subject,
         _paraphrases(fields, subject),
         _prompt(fields["anchor"], "anchor", subject) if _text(fields, "anchor") else None,
         _label(fields, "domain") or NO_DOMAIN,
         _text(fields, "fame") or "",
         row,
+        tuple(dict.fromkeys(answers + aliases))[1:],
     )
     for text in filter(None, (fact.prompt, fact.anchor)):
         if fact.subject and not subject_spans(text, fact.subject):
@@ -139,14 +144,13 @@ def _unpacked_texts(name: str, value: Any) -> Any:
     return value if isinstance(value, str) and not PACKED.match(value) else unpacked(name, value)
 
 
-def _answer(value: Any) -> str | None:
-    """A list of one is that one."""
-    value = _unpacked_texts("answer", value)
-    if isinstance(value, list) and len(value) > 1:
-        raise InputError(f"A fact has one answer, and this has {len(value)}: {shown(value)}. Keep one.")
-    value = next(iter(value), None) if isinstance(value, list) else value
-    whole = isinstance(value, float) and value.is_integer()
-    return _text({"answer": int(value) if whole else value}, "answer")
+def _answers(fields: Mapping[str, Any], name: str) -> list[str]:
+    """Reads one text, or a list of them."""
+    value = fields.get(name)
+    value = [] if isinstance(value, str) and value.strip() == "[]" else _unpacked_texts(name, value)
+    entries = value if isinstance(value, list) else [value]
+    whole = (int(entry) if isinstance(entry, float) and entry.is_integer() else entry for entry in entries)
+    return [text for entry in whole if (text := _text({name: entry}, name))]
 
 
 def _as_text(value: object, name: str) -> str:

@@ -35,6 +35,7 @@ FACTS = TableKind(
     columns={
         "prompt": (),
         "answer": ("expected", "expected_answer", "target"),
+        "aliases": ("answer_alias", "answer_aliases"),
         "subject": (),
         "domain": ("category",),
         "fame": (),

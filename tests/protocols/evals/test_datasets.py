@@ -42,6 +42,14 @@ def test_csv_and_json_lines_give_the_same_facts(tmp_path):
         assert (fact.answer, fact.templates) == ("6", {"direct": "Six is", "1": "Half of 12 is"})
 
 
+def test_further_answers_are_aliases():
+    rows = [
+        {"prompt": "a", "answer": ["b", "c"], "aliases": '["d", "b"]'},
+        {"prompt": "e", "answer": "f", "aliases": "[]"},
+    ]
+    assert [(fact.answer, fact.aliases) for fact in read_facts(rows)] == [("b", ("c", "d")), ("f", ())]
+
+
 @pytest.mark.parametrize(
     ("read", "rows", "message"),
     [
@@ -49,7 +57,7 @@ def test_csv_and_json_lines_give_the_same_facts(tmp_path):
         (read_facts, [{"prompt": "a"}, {"prompt": "a ", "answer": "b"}], "prompt of row 1, with another answer"),
         (read_facts, [{"prompt": " "}], "blank"),
         (read_facts, [{"prompt": "{} is in"}], "Write the subject out"),
-        (read_facts, [{"prompt": "a", "answer": ["b", "c"]}], "one answer"),
+        (read_facts, [{"prompt": "a", "aliases": ["b", "c"]}], "aliases, and no answer"),
         (read_facts, [{"prompt": "a", "answer": 3.14}], "must be text"),
         (read_facts, [{"prompt": "a", "paraphrases": "b; c"}], "a column of its own"),
         (read_facts, [{"prompt": "a", "paraphrase_direct": "b"}], "share a name"),
