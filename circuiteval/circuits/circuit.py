@@ -34,6 +34,16 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class Setup:
+    """How a circuit was found, as far as its file says."""
+
+    ablation: str | None = None
+    counterfactual: str | None = None  # the name of the task's counterfactual
+    bos: bool | None = None
+    scoring: str | None = None
+
+
+@dataclass(frozen=True)
 class Circuit:
     sites: NodeSet
     name: str = "inline"
@@ -45,6 +55,8 @@ class Circuit:
     parallel: bool | None = None  # likewise: whether its layers' heads and MLPs read the same stream
     task: str | None = None
     source: str | None = None
+    setup: Setup = Setup()
+    from_other_tool: bool = False  # whether its file is another tool's graph, which names no counterfactual
     ranking: Ranking | None = None
     ranked_on: frozenset[str] = frozenset()  # `Prompt.fingerprint` of the prompts that it was found on
     caveats: tuple[str, ...] = ()  # about its file

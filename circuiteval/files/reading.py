@@ -7,34 +7,36 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
-from circuiteval.core import InputError, located, note
+from circuiteval.core import InputError, located, shown
 from circuiteval.files.json_text import parse_json
 from circuiteval.files.limits import MAX_FILE_BYTES, MEGABYTE
 from circuiteval.files.yaml_text import parse_yaml
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SHOWN_LETTERS = 24
-MOST_MESS = 1.0  # the library's default of 0.2 refuses short Western files that have many accents
-NOT_TEXT = "This isn't text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or as .xlsx or .parquet."
+NAME_THE_ENCODING = (
+    "Save it as UTF-8. For a file of prompts, facts or a circuit, the key `encoding` beside its path can name its "
+    "encoding instead, as in prompts.encoding=cp1252, prompts.encoding=cp1251 or circuit.encoding=mac_roman."
+)
 
 
-def decode(data: bytes) -> tuple[str, bool]:
-    """The text, with every line ending in a line feed, and whether Windows-1252 had to be guessed."""
+def decode(data: bytes, encoding: str | None = None) -> str:
+    """Returns the text, with every line ending in a line feed. With no `encoding`, it must be Unicode."""
     try:
-        # Valid Unicode is never put to a guess: charset_normalizer takes some UTF-8 files for other encodings.
-        text, guessed = data.decode(json.detect_encoding(data)), False
-    except UnicodeDecodeError:
-        match = charset_normalizer.from_bytes(data, threshold=MOST_MESS, cp_isolation=["cp1252"]).best()
-        if match is None:
-            raise InputError(NOT_TEXT) from None
-        text, guessed = str(match), True
+        text = data.decode(encoding or json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        raise InputError(
+            f"This isn't text in {encoding or 'Unicode'}: line {line} has the byte 0x{byte:02X}. {NAME_THE_ENCODING}"
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"Unknown encoding {shown(encoding)}. Give Python's name for it, such as cp1252, cp1251 or mac_roman."
+        ) from None
     if "\0" in text:
-        raise InputError(NOT_TEXT)
+        raise InputError("This isn't text: it holds zero bytes. Save it as UTF-8, or as .xlsx or .parquet.")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Joined files keep their marks at the start of a line, and DOS ends a file with Ctrl-Z.
-    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a"), guessed
+    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
 
 
 def read_bytes(path: Path | str) -> bytes:
@@ -63,28 +65,21 @@ def check_unpacked_size(size: int) -> None:
         raise InputError(f"Unpacked, it is larger than {MAX_FILE_BYTES // MEGABYTE} MB. Use a part of it.")
 
 
-def read_text(path: Path | str) -> str:
+def read_text(path: Path | str, encoding: str | None = None) -> str:
     data = read_bytes(path)
     with located(path):
-        text, guessed = decode(data)
-    if guessed:
-        letters = " ".join(sorted(character for character in set(text) if not character.isascii())[:SHOWN_LETTERS])
-        note(
-            f"{Path(path).name} isn't UTF-8, and was read as Windows-1252. "
-            f"If it shouldn't hold {letters}, save it as UTF-8."
-        )
-    return text
+        return decode(data, encoding)
 
 
-def read_yaml(path: Path | str) -> Any:
+def read_yaml(path: Path | str, encoding: str | None = None) -> Any:
     """Lists, dicts and strings, and nothing else: `null` is "null", and a key with no value has ""."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     with located(path):
         return parse_yaml(text)
 
 
-def read_json(path: Path | str) -> Any:
-    text = read_text(path)
+def read_json(path: Path | str, encoding: str | None = None) -> Any:
+    text = read_text(path, encoding)
     with located(path):
         return parse_json(text)
 

@@ -1,4 +1,4 @@
-"""What was guessed or repaired in a file reaches the result, whichever reader took it."""
+"""What is wrong with a file, or was repaired in it, reaches the user or the result, whichever reader took it."""
 
 import json
 from pathlib import Path
@@ -43,13 +43,10 @@ def caveats_of(*arguments):
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_a_guessed_encoding_gets_one_caveat(setup, capsys, protocol, key, name, text, others):
+def test_every_reader_refuses_text_that_is_not_unicode(setup, capsys, protocol, key, name, text, others):
     Path(name).write_bytes(text.encode("cp1254"))
-    arguments = [f"+protocol={protocol}", *setup, *others, f"{key}={name}"]
-    assert run("check", *arguments) == 0
-    assert capsys.readouterr().out.count("Windows-1252") == 1
-    (caveat,) = [text for _, text in caveats_of(*arguments) if "Windows-1252" in text]
-    assert name in caveat and "þ" in caveat
+    assert run("check", f"+protocol={protocol}", *setup, *others, f"{key}={name}") == 2
+    assert f"{name}: This isn't text in Unicode" in capsys.readouterr().err
 
 
 def test_e6b_says_what_was_repaired_in_another_task(setup):

@@ -7,7 +7,6 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuiteval.core.caveats import gathered_caveats
 from circuiteval.core.errors import InputError
 from circuiteval.files import json_text, limits, reading
 from circuiteval.files.layouts import TableKind
@@ -32,49 +31,42 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_give_the_same_text(saved, encoding, newline):
     text = "Zoë’s café\n€5\n"
-    with gathered_caveats() as notes:
-        assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text
-    assert bool(notes) == (encoding == "cp1252")
+    assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        "Привет, столица России".encode("cp1251"),
-        "日本語の文です。".encode("shift-jis"),
-        b"PK\x03\x04\x14\x00",
-        b"some\0thing",
-    ],
+    ("word", "encoding", "byte"),
+    [("Анна", "cp1251", "C0"), ("café", "mac_roman", "8E"), ("Zoë", "cp1252", "EB"), ("日本", "shift_jis", "93")],
 )
-def test_other_encodings_and_binary_files_are_refused(saved, content):
-    with pytest.raises(InputError, match="UTF-8"):
-        read_text(saved(content))
+def test_text_that_is_not_unicode_is_refused_until_its_encoding_is_named(saved, word, encoding, byte):
+    path = saved(f"name\r\n{word}\r\n".encode(encoding))
+    with pytest.raises(InputError, match=rf"isn't text in Unicode: line 2 has the byte 0x{byte}.*prompts\.encoding="):
+        read_text(path)
+    assert read_text(path, encoding) == f"name\n{word}\n"
 
 
 @pytest.mark.parametrize(
-    ("content", "letter"),
+    ("content", "encoding", "message"),
     [
-        ("Çünkü Türkiye'nin başkenti ve Iğdır".encode("cp1254"), "þ"),
-        ("café noir".encode("mac-roman"), "Ž"),
-        ("日本語の文".encode("shift-jis"), "ú"),
-        ("Zoë".encode() + " René".encode("cp1252"), "Ã"),
+        (b"PK\x03\x04\x14\x00", None, "zero bytes"),
+        (b"text", "windows", "Unknown encoding 'windows'"),
+        (b"text", "base64", "Unknown encoding 'base64'"),
+        (b"\x98", "cp1251", "isn't text in cp1251: line 1 has the byte 0x98"),
     ],
 )
-def test_what_passes_for_windows_1252_gets_a_caveat_that_shows_the_misread_letter(saved, content, letter):
-    with gathered_caveats() as notes:
-        read_text(saved(content))
-    (caveat,) = notes
-    assert letter in caveat
+def test_a_binary_file_and_a_wrong_encoding_are_refused(saved, content, encoding, message):
+    with pytest.raises(InputError, match=message):
+        read_text(saved(content), encoding)
 
 
 @SEEDED
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
 def test_valid_utf_8_is_never_taken_for_another_encoding(text):
-    assert decode(text.encode()) == (text, False)
+    assert decode(text.encode()) == text
 
 
 def test_a_missing_file_a_folder_and_a_huge_file_are_refused(saved, tmp_path, monkeypatch):

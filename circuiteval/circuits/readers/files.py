@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from circuiteval.circuits import Circuit, Node, Ranking, Site, Universe, Wiring, node_set
+from circuiteval.circuits import Circuit, Node, Ranking, Setup, Site, Universe, Wiring, node_set
 from circuiteval.circuits.readers.acdc import GRAPHVIZ, circuit_from_graphviz, circuit_from_subgraph, is_subgraph
 from circuiteval.circuits.readers.bare_numbers import check_bare_numbers
 from circuiteval.circuits.readers.builder import CircuitBuilder
@@ -40,19 +40,20 @@ from circuiteval.files.records import PARQUET, WORKBOOK, Sought, numbered, sheet
 from circuiteval.files.yaml_text import parse_yaml
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
-# Any of these marks a circuit file. `universe` doesn't, since a mapping of bare roles may have one of that name.
+# Any of these marks a circuit file. `universe` and `setup` don't, since a mapping of bare roles may have such names.
 KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
+SETUP_KEYS = ("ablation", "counterfactual", "bos", "scoring")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 TENSORS = (".pt", ".pth")
 SHEET_NAMES = {name: "node" if column == "head" else column for name, column in ALIASES.items()}  # either marks a table
 
 
-def read_circuit(path: Path, helpful: str | None = None) -> Circuit:
+def read_circuit(path: Path, helpful: str | None = None, encoding: str | None = None) -> Circuit:
     """`helpful` is the sign, "positive" or "negative", that the file gives a node that helps the task."""
     suffix, name = suffix_of(path), unzipped_name(path).stem
-    content: Any = read_bytes(path) if suffix in TENSORS + PARQUET + WORKBOOK else read_text(path)
+    content: Any = read_bytes(path) if suffix in TENSORS + PARQUET + WORKBOOK else read_text(path, encoding)
     with located(path):
         if suffix in TENSORS:
             circuit = _from_tensors(load_tensors(content), name, helpful)
@@ -78,14 +79,19 @@ def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
 
 def _from_tensors(data: Any, name: str, helpful: str | None) -> Circuit:
     if is_subgraph(data):
-        return circuit_from_subgraph(data, name)
-    return circuit_from_graph(graph_from_pt(data), name, helpful)
+        return _from_other_tool(circuit_from_subgraph(data, name))
+    return _from_other_tool(circuit_from_graph(graph_from_pt(data), name, helpful))
+
+
+def _from_other_tool(circuit: Circuit) -> Circuit:
+    """Marks a graph that states no set-up. The tools that write them all ablate with a counterfactual."""
+    return replace(circuit, setup=Setup(ablation="counterfactual"), from_other_tool=True)
 
 
 def _from_text(text: str, path: Path, helpful: str | None) -> Circuit:
     suffix, name = suffix_of(path), unzipped_name(path).stem
     if (suffix in (".gv", ".dot") and text.strip()) or GRAPHVIZ.match(text):
-        return circuit_from_graphviz(text, name)
+        return _from_other_tool(circuit_from_graphviz(text, name))
     if suffix not in (".yaml", ".yml") and holds_json(path, text):
         values = [value for _, value in parse_json_lines(text, decimals_as_text=True)]
         if len(values) > 1 and suffix == ".json":
@@ -117,7 +123,7 @@ def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
     entries = _entries(data)
     if any(map(is_edge, entries)):
         if is_edge_pruning(entries):
-            return circuit_from_edge_pruning(entries, name)
+            return _from_other_tool(circuit_from_edge_pruning(entries, name))
         return _from_mapping({"edges": entries}, name, helpful)
     if all(isinstance(entry, list | tuple) for entry in entries):
         check_bare_numbers([" ".join(map(str, entry)) for entry in entries])
@@ -143,7 +149,8 @@ def _from_graph(data: Mapping[str, Any], name: str, helpful: str | None) -> Circ
     if not isinstance(about, Mapping):
         raise InputError(f"`{OWN_KEY}` should be a mapping that describes the graph. Restore it, or remove it.")
     graph = replace(graph_from_json(data), convention=_text("convention", about.get("convention")))
-    return _described(circuit_from_graph(graph, name, helpful), about)
+    circuit = circuit_from_graph(graph, name, helpful)
+    return _described(circuit, about) if OWN_KEY in data else _from_other_tool(circuit)
 
 
 def _described(circuit: Circuit, data: Mapping[str, Any]) -> Circuit:
@@ -152,7 +159,20 @@ def _described(circuit: Circuit, data: Mapping[str, Any]) -> Circuit:
     if universe not in UNIVERSES:
         raise unknown("universe", universe[:40], UNIVERSES)
     model, task, source = (_text(key, data.get(key)) for key in ("model", "task", "source"))
-    return replace(circuit, universe=universe, model=model, task=task, source=source, ranked_on=_ranked_on(data))
+    setup, ranked_on = _setup(data.get("setup", {})), _ranked_on(data)
+    return replace(circuit, universe=universe, model=model, task=task, source=source, setup=setup, ranked_on=ranked_on)
+
+
+def _setup(stated: object) -> Setup:
+    with located("`setup`"):
+        fields = named_fields(stated, NO_ALIASES)
+        _check_keys(fields, SETUP_KEYS)
+        bos = fields.pop("bos", None)
+        word = str(bos).lower() if isinstance(bos, bool | str) else bos  # YAML's scalars are all text here
+        if word not in ("true", "false", None, "", *YAML_NULLS):
+            raise InputError(f"`bos` is {shown(bos)}. Write true or false.")
+        texts = {key: _text(key, value) for key, value in fields.items()}
+        return Setup(bos={"true": True, "false": False}.get(str(word)), **texts)
 
 
 def _lists_edges(data: Mapping[Any, Any]) -> bool:
@@ -165,7 +185,7 @@ def _lists_edges(data: Mapping[Any, Any]) -> bool:
 
 
 def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circuit:
-    _check_keys(data, (*KEYS, "universe", "edges"))
+    _check_keys(data, (*KEYS, "universe", "edges", "setup"))
     if not data.keys() & {"roles", "nodes", "scores", "edges"}:
         raise InputError("The circuit has no `nodes`, `roles` or `edges`. Add, say, `nodes: [L9H9, M3]`.")
     texts = {key: _text(key, data.get(key)) for key in TEXT_KEYS}
