@@ -10,6 +10,7 @@ from typing import Any
 from circuiteval.core import InputError, digest, file_digest
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.architectures import is_parallel, layer_without_heads, unknown_part
+from circuiteval.models.bos import takes_bos
 from circuiteval.models.edits import Edit
 from circuiteval.models.hub import CONFIG, Source, cannot_load, find_source, first_line
 from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
@@ -51,6 +52,10 @@ class ModelInfo:
             )
         return replace(self, edit=edit)
 
+    def with_bos(self, bos: bool) -> "ModelInfo":
+        own = self.tokenizer
+        return replace(self, tokenizer=Tokenizer(own.hf, bos, own.n_ctx, own.vocab_size))
+
     def is_called(self, name: str) -> bool:
         """Whether `name` means this model: `gpt2` and `gpt2-small` are `openai-community/gpt2`, or a folder `gpt2`."""
         return any(map(self._is_spelled, (name, hub_name(name))))
@@ -74,7 +79,7 @@ class ModelInfo:
 
 
 def read_model_info(name: str, revision: str | None = None, bos: bool | None = None) -> ModelInfo:
-    """The info of a folder, a hub model or an alias of one. `bos=None` puts BOS first where the tokenizer has one."""
+    """The info of a folder, a hub model or an alias of one. `bos=None` leaves BOS to `takes_bos`."""
     folder = Path(name)
     stamp: tuple[tuple[Path, int, int], ...] = ()
     if not folder.is_dir():
@@ -101,7 +106,7 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
         revision,
         text.num_hidden_layers,
         text.num_attention_heads,
-        _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size),
+        _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size, text.model_type),
         d_model=getattr(text, "hidden_size", None),
         parallel=is_parallel(config),
         n_kv_heads=getattr(text, "num_key_value_heads", None) or text.num_attention_heads,
@@ -126,8 +131,10 @@ def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, b
     )
 
 
-def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int) -> Tokenizer:
-    return Tokenizer(hf, bos=hf.bos_token_id is not None if bos is None else bos, n_ctx=n_ctx, vocab_size=vocab_size)
+def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, model_type: str | None = None) -> Tokenizer:
+    if type(hf).__name__ == "MistralCommonBackend":
+        raise InputError("mistral-common's tokenizer gives no offsets. Load the tokenizer with mistral_format=False.")
+    return Tokenizer(hf, takes_bos(hf, model_type) if bos is None else bos, n_ctx, vocab_size)
 
 
 @cache

@@ -1,12 +1,11 @@
 """One view of a Hugging Face tokenizer that adds nothing unasked."""
 
 import unicodedata
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
-from jinja2 import TemplateError
-
 from circuiteval.core import InputError, shown
+from circuiteval.models.bos import opens_turns
 from circuiteval.models.hub import Source, first_line
 
 CACHED = 1 << 17
@@ -25,15 +24,7 @@ class Tokenizer:
 
     @property
     def bos_opens_turns(self) -> bool:
-        """Whether BOS is the chat template's turn marker, which opens the model's own turn too."""
-        if not (self.hf.bos_token and getattr(self.hf, "chat_template", None)):
-            return False
-        render = partial(self.hf.apply_chat_template, [{"role": "user", "content": "a"}], tokenize=False)
-        try:
-            asked, answering = render(), render(add_generation_prompt=True)
-        except TemplateError:  # It takes no plain question, so it shows no turn.
-            return False
-        return bool(answering.count(self.hf.bos_token) > asked.count(self.hf.bos_token))
+        return opens_turns(self.hf)
 
     def without_bos(self) -> "Tokenizer":
         return Tokenizer(self.hf, False, self.n_ctx, self.vocab_size)
@@ -98,7 +89,8 @@ def read_tokenizer(source: Source) -> Any:
 
     def load(name: str, commit: str | None) -> Any:
         try:
-            hf = AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
+            # Where mistral-common is installed, the default is its tokenizer, which takes none of our arguments.
+            hf = AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False, mistral_format=False)
         except (ValueError, TypeError, ImportError) as error:
             raise OSError(f"Its tokenizer can't be read: {first_line(error)}") from error
         # Without its files, transformers makes one that knows only special tokens.

@@ -1,3 +1,2 @@
 description: DistilGPT2, 6 layers of 12 heads
 name: distilbert/distilgpt2
-bos: true

@@ -1,3 +1,2 @@
 description: Any Hugging Face name, TransformerLens alias or local folder, as model.name
 name: ???
-bos: null

@@ -58,7 +58,7 @@ def test_a_family_gives_what_plain_hooks_give(family, level, engine, text_settin
 
     def run(prompts, protocols, settings):
         given = nodes if of_nodes else EDGES, rows_of(prompts), protocols, "mean" if of_nodes else "counterfactual"
-        settings = {"engine": engine, "baseline.sets": 0, **settings}
+        settings = {"engine": engine, "baseline.sets": 0, "model.bos": True, **settings}
         return evaluate(oracle.family.given(), *given, tokenizer=tiny.hf_tokenizer(), settings=settings)
 
     if not TABLE[family, level, engine]:

@@ -40,7 +40,7 @@ def test_a_bridge_gives_what_its_checkpoint_gives_by_name(tmp_path, family, lack
     words.save_pretrained(tmp_path)
     bridge = TransformerBridge.boot_transformers(str(tmp_path), device="cpu")
     named, booted = judged(tmp_path), judged(bridge)
-    assert named.provenance["bos"] == booted.provenance["bos"] == (not lacks)
+    assert named.provenance["bos"] == booted.provenance["bos"] == (family == "opt")
     np.testing.assert_allclose(lds(booted), lds(named), atol=1e-5)
     by_name = load_model(read_model_info(str(tmp_path)), "float32", torch.device("cpu"))
     assert stop_tokens(adopt_model(bridge, None, None)) == stop_tokens(by_name) == {7, *[0] * ("eos_token" in special)}

@@ -1,4 +1,4 @@
-"""`prompts=facts`, and the BOS that facts are read with."""
+"""`prompts=facts`."""
 
 from collections import Counter
 from itertools import product
@@ -12,11 +12,10 @@ from circuiteval import InputError, load_result
 from circuiteval.protocols.fact_prompts import Phrasing, _paired
 from tests import command_line, tiny
 from tests.protocols.edit.helpers import run
-from tests.protocols.evals.helpers import plain, write_rows
+from tests.protocols.evals.helpers import write_rows
 
 TEMPLATES = ("ba ko {} li", "du ne {} ko")
 CIRCUIT = {"nodes": ["L0H1", "L1H2"], "at": ["SUBJECT", "END"]}
-TURNS = "{% for m in messages %}<|endoftext|>{{ m.role }} {{ m.content }}{% endfor %}"
 
 
 @pytest.fixture(scope="module")
@@ -128,30 +127,6 @@ def test_each_phrasing_gets_a_partner_with_another_answer(drawn):
 
 def test_an_answer_is_never_set_against_its_own_beginning():
     assert not _paired([Phrasing(None, "a", "", 0, 3, (1,)), Phrasing(None, "b", "", 0, 3, (1, 2))], seed=0)
-
-
-@pytest.mark.parametrize(
-    ("template", "bos", "expected"),
-    [
-        (TURNS + "{% if add_generation_prompt %}<|endoftext|>assistant{% endif %}", None, False),
-        (TURNS + "{% if add_generation_prompt %}<|endoftext|>assistant{% endif %}", True, True),
-        (TURNS + "{% if add_generation_prompt %} assistant{% endif %}", None, True),  # as in Llama 2
-        ("{{ raise_exception('A system message must come first.') }}", None, True),
-        (None, None, True),
-    ],
-)
-def test_a_bos_that_opens_turns_is_left_off_facts_alone(tmp_path, template, bos, expected):
-    tiny.save_model(tmp_path)
-    if template:
-        (tmp_path / "chat_template.jinja").write_text(template)
-    lens = run(tmp_path, "logit_lens", settings={"protocol.prompt": "ba ko", "protocol.answer": "li", "model.bos": bos})
-    assert lens.provenance["bos"] is expected
-    assert any("opens a turn of chat" in note.text for note in lens.method_notes) is not expected
-    tokens = tiny.tokenizer(expected).encode("ba ko li")
-    with torch.no_grad():
-        wanted = plain("gpt2")(torch.tensor([tokens[:-1]])).logits[0, -1].softmax(-1)[tokens[-1]]
-    assert lens.tables["logit_lens.prompts"]["probability"].item() == pytest.approx(float(wanted), rel=1e-4)
-    assert run(tmp_path, "weights", circuit=["L0H1"], settings={"model.bos": bos}).provenance["bos"] is True
 
 
 def test_the_fifteen_run_on_facts(tiny_model, facts, rows, scan):

@@ -32,7 +32,7 @@ def built(family, planted=False):
 
 def result(family, circuit, protocols=("faith", "c20"), ablation="mean", planted=False, rows=None, **settings):
     model, solved = built(family, planted)
-    settings = {"baseline.sets": 2} | settings
+    settings = {"baseline.sets": 2, "model.bos": True} | settings
     return evaluate(
         model, circuit, rows or solved, protocols, ablation, tokenizer=tiny.hf_tokenizer(), settings=settings
     )

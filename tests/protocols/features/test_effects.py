@@ -91,7 +91,7 @@ def test_each_hook_is_read_and_ablated_with_an_answer_of_several_tokens(tmp_path
     sae.b_dec.data = stream.mean(0)
     activations = ((stream - stream.mean(0)) @ sae.W_dec.detach().T).relu()
 
-    result = features(model, saved(tmp_path, sae), tmp_path, answer="pa du")
+    result = features(model, saved(tmp_path, sae), tmp_path, run={"model.bos": True}, answer="pa du")
     rows = rows_of(result)
     assert result.metric("features.variance_explained").value < 0.99  # so there is an error to keep
     assert len(rows) == 5 and all(0 < row["position"] < targets[0] for row in rows)
