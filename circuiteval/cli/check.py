@@ -4,6 +4,7 @@ from circuiteval.cli.arguments import key_of, parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.values import parse_override
 from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
+from circuiteval.models.token_labels import answer_label, token_labels
 from circuiteval.prompts import END, TokenizedPrompt, Tokens
 from circuiteval.protocols import RunContext
 from circuiteval.reporting.console import say
@@ -64,17 +65,19 @@ def _describe(context: RunContext) -> None:
 
 def _show(context: RunContext, item: TokenizedPrompt) -> None:
     def spelled(tokens: Tokens) -> list[str]:
-        return [repr(context.tokenizer.text_of(token)) for token in tokens]
+        return list(map(repr, token_labels(context.tokenizer, tokens)))
 
     def some(tokens: Tokens) -> str:
         more = len(tokens) - SHOWN_ANSWERS
-        return " ".join(spelled(tokens[:SHOWN_ANSWERS])) + (f" and {more} more" if more > 0 else "")
+        answers = (*item.prompt.answer, *item.prompt.wrong)
+        labels = (answer_label(context.tokenizer, token, item.shared, answers) for token in tokens[:SHOWN_ANSWERS])
+        return " ".join(map(repr, labels)) + (f" and {more} more" if more > 0 else "")
 
     names = dict.fromkeys([*item.positions, *context.selection.position_names, END])
     say(f"\nRow {item.prompt.row}: answer {some(item.answer)}; wrong {some(item.wrong)}", "bold")
     say(f"{'':>5} {'token':<20}{'counterfactual':<20}position", "dim")
-    read = item.counterfactual and tuple(item.counterfactual[at] for at in item.alignment)
-    others = spelled(read) if read else [""] * len(item.tokens)
+    read = spelled(item.counterfactual or ())
+    others = [read[at] for at in item.alignment] if read else [""] * len(item.tokens)
     for index, (token, other) in enumerate(zip(spelled(item.tokens), others, strict=True)):
         here = " ".join(name for name in names if item.index_of(name) == index)
         say(f"{index:>5} {token:<20}{other:<20}{here}".rstrip())

@@ -12,7 +12,6 @@ from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.gallery import file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import MISSING_GLYPH
 from circuiteval.reporting.methods import PARAGRAPH_BREAK, methods_of, methods_of_sweep
 from circuiteval.reporting.tex_text import escaped, spelled_out, with_definitions
 from circuiteval.reporting.writing import write_view
@@ -31,13 +30,11 @@ def write_paper(source: Result | Sweep, folder: Path) -> Path:
         methods, makers = methods_of(source), makers_for(source)
     texts = {"methods": _paragraphs(methods), "verdicts": source.to_latex()}
     floats = []
-    for picture, (pdf, is_whole) in gallery_of(makers, _as_pdf).plots:
+    for picture, pdf in gallery_of(makers, _as_pdf).plots:
         # LaTeX once took all that follows a name's first dot for its extension.
         stem = file_stem(picture).replace(".", "_")
         path = write_view(folder, f"{PAPER}/{stem}.pdf", pdf)
         floats.append(_float(picture, path, stem))
-        if not is_whole:
-            warn(f"{path} has boxes for characters that its font lacks. The SVG in figures/ has them as text.")
     texts["figures"] = with_definitions("\n".join(floats))
     if spelled := spelled_out("".join(texts.values())):
         warn(
@@ -54,14 +51,11 @@ def _paragraphs(methods: str) -> str:
     return with_definitions(f"\\begin{{sloppypar}}\n{body}\n\\end{{sloppypar}}\n")
 
 
-def _as_pdf(figure: Figure) -> tuple[bytes, bool]:
-    """And whether the font had all its characters."""
+def _as_pdf(figure: Figure) -> bytes:
     drawn = BytesIO()
-    with warnings.catch_warnings(record=True) as missing:
-        warnings.simplefilter("ignore")
-        warnings.filterwarnings("always", MISSING_GLYPH)
+    with warnings.catch_warnings(action="ignore"):
         figure.savefig(drawn, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
-    return drawn.getvalue(), not missing
+    return drawn.getvalue()
 
 
 def _float(picture: Picture, path: Path, label: str) -> str:

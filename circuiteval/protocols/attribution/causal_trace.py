@@ -11,6 +11,7 @@ from pydantic import Field
 from circuiteval.core import quoted
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.engine import analyses
+from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, asking_of_flags, given_facts, worst_flags
 from circuiteval.protocols.attribution.recall import RECALL, UNDEFINED, Patch, patch_from_anchor
@@ -116,7 +117,7 @@ def _traced(
     window = max(1, round(settings.window * context.model_info.n_layers))
     noised = analyses.trace.with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
     done = analyses.trace.trace(context.engine, noised, subject[0], window)
-    tokens = [context.tokenizer.text_of(token) for token in completion.prompt]
+    tokens = token_labels(context.tokenizer, completion.prompt)
     hurt = bool(done.noised.mean() < (1 - settings.min_loss) * done.clean)
     return Traced(about | {"window": window}, completion, tokens, subject, done, hurt)
 

@@ -12,6 +12,7 @@ from pydantic import Field
 from circuiteval.core import counted, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
+from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
 from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
@@ -151,12 +152,13 @@ def _attribute(
     except analyses.direct_effects.NotAdditive:
         return found, []
     names, nodes = replace(context.graph, universe="heads_and_mlps").names, []
+    labels = token_labels(tokenizer, tokens)
     for i, row in enumerate(found):
         pushes = dict(zip(names, effects.nodes[i], strict=True))
         most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
         nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
         row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)
-        row["first_token"] = tokenizer.text_of(tokens[targets[i]])
+        row["first_token"] = labels[targets[i]]
         row |= {"probability": effects.probability[i], "logit": effects.logit[i]}
     return found, nodes
 

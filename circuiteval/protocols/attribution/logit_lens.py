@@ -10,6 +10,7 @@ from pydantic import Field
 from circuiteval.core import counted, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
+from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, asking_of, asking_of_flags, given_facts, worst_flags
 from circuiteval.protocols.evals.answers import Answers
@@ -119,7 +120,7 @@ def _most_robust(context: RunContext, settings: Settings, asking: ChatSettings, 
 
 
 def _layers(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.DataFrame:
-    tops = [context.tokenizer.text_of(int(token)) for token in read.top]
+    tops = [token_label(context.tokenizer, int(token)) for token in read.top]
     columns = {"probability": read.probability, "rank": read.rank, "top_token": tops, "entropy": read.entropy}
     return pd.DataFrame({"case": case, "layer": range(len(tops)), **columns})
 

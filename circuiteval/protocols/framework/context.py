@@ -15,7 +15,8 @@ from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.models import ModelInfo, Tokenizer
-from circuiteval.prompts import MIN_GROUP, PromptSet
+from circuiteval.models.token_labels import answer_label, token_label
+from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.templates.task import Task
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign
@@ -162,12 +163,16 @@ class RunContext:
         """Per-prompt values beside their prompts, in the order of the file's rows."""
         every = (prompts or self.prompts).items
         items = every if on is None else [every[i] for i in on]
-        decode = self.tokenizer.decode
+
+        def scored(item: TokenizedPrompt, tokens: Tokens) -> str:
+            answers = (*item.prompt.answer, *item.prompt.wrong)
+            return "|".join(answer_label(self.tokenizer, token, item.shared, answers) for token in tokens)
+
         described = {
             "row": [item.prompt.row for item in items],
-            "prompt": [item.prompt.text + self.tokenizer.text_of(*item.shared) for item in items],
-            "answer": ["|".join(map(decode, item.answer)) for item in items],
-            "wrong": ["|".join(map(decode, item.wrong)) for item in items],
+            "prompt": [item.prompt.text + token_label(self.tokenizer, *item.shared) for item in items],
+            "answer": [scored(item, item.answer) for item in items],
+            "wrong": [scored(item, item.wrong) for item in items],
             "template": [item.prompt.template for item in items],
         }
         return pd.DataFrame({**described, **columns}).sort_values("row", kind="stable", ignore_index=True)

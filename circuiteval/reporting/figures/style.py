@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from io import BytesIO, StringIO
 from typing import Any
 
@@ -10,12 +10,15 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
 from matplotlib.text import Text
+from matplotlib.ticker import FixedFormatter
 
 from circuiteval.core import printable
 
 WIDTH = 4.2  # inches
 ROW = 0.2  # inches for one labelled row
+LABEL = 24  # characters
 SCREEN_DPI = 192  # sharp on a dense screen
 MISSING_GLYPH = "Glyph .* missing from font|Matplotlib currently does not support"
 
@@ -65,8 +68,12 @@ class Plot(Figure):
     """Keeps the shared style in the caller's hands: matplotlib makes ticks and picks fonts only as it draws."""
 
     def draw(self, renderer: RendererBase) -> None:
-        with shared_style():
+        with shared_style(), _glyphs_spelled(self):
             super().draw(renderer)
+
+    def get_tightbbox(self, *arguments: Any, **options: Any) -> Any:
+        with shared_style(), _glyphs_spelled(self):
+            return super().get_tightbbox(*arguments, **options)
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         saving = {key: matplotlib.rcParams[key] for key in matplotlib.rcParams if key.startswith("savefig.")}
@@ -78,6 +85,33 @@ class Plot(Figure):
         return as_png(self), {"width": round(self.get_figwidth() * SCREEN_DPI / 2)}
 
 
+@contextmanager
+def _glyphs_spelled(figure: Figure) -> Iterator[None]:
+    """Draws code points where the font would draw boxes. An SVG keeps its text, since the browser has more fonts."""
+    with ExitStack() as undo:
+        if figure.canvas.get_default_filetype() != "svg":
+            for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+                formatter = axis.get_major_formatter()
+                labels = formatter.format_ticks(list(axis.get_majorticklocs()))
+                if (spelled := list(map(_in_font, labels))) != labels:
+                    undo.callback(setattr, axis.major, "formatter", formatter)
+                    axis.major.formatter = FixedFormatter(spelled)
+            for text in figure.findobj(Text):
+                undo.callback(text.set_text, text.get_text())
+                text.set_text(_in_font(text.get_text()))
+        yield
+
+
+def _in_font(text: str) -> str:
+    if text.isascii():
+        return text
+    font = get_font(findfont("DejaVu Sans"))
+    spelled = "".join(
+        each if each.isascii() or font.get_char_index(ord(each)) else f"U+{ord(each):04X}" for each in text
+    )
+    return text if spelled == text else short(spelled, max(len(text), LABEL))
+
+
 def new_figure(height: float, constrained: bool = True) -> Figure:
     return Plot((WIDTH, height), layout="constrained" if constrained else None)
 
@@ -87,7 +121,7 @@ def new_plot(height: float = 2.8) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot()
 
 
-def short(text: object, most: int = 24) -> str:
+def short(text: object, most: int = LABEL) -> str:
     """A user's text as a label: one line, and not so long that it crowds the plot out."""
     line = printable(text).replace("\n", "\\n")
     return line if len(line) <= most else f"{line[: most - 1]}…"

@@ -8,6 +8,7 @@ import pandas as pd
 from circuiteval.core import InputError, counted, name_list
 from circuiteval.engine import analyses
 from circuiteval.engine.analyses.sae_sites import Z
+from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.attribution.features.ablating import Ranked
 from circuiteval.protocols.attribution.features.settings import Settings
@@ -106,11 +107,15 @@ def input_caveats(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: 
             f"The SAE was trained on texts of {counted(sae.context_size, 'token')}, and one here has {longest}. "
             "Its features may mean less at the later tokens."
         )
-    huge = [each.text.scored.tokens[at] for each in ranked for at in np.flatnonzero(each.reading.huge)]
+    huge = [
+        token_labels(tokenizer, each.text.scored.tokens)[at]
+        for each in ranked
+        for at in np.flatnonzero(each.reading.huge)
+    ]
     if huge:
         caveats.append(
             f"No feature is read at a token with over {analyses.features.HUGE} times its text's median norm, as a "
-            f"first token often has: {name_list([tokenizer.text_of(token) for token in dict.fromkeys(huge)])}. "
+            f"first token often has: {name_list(list(dict.fromkeys(huge)))}. "
             "Its features count as silent, so if one is the subject, put some words before it."
         )
     if context.engine.model.dtype.itemsize < 4:

@@ -8,6 +8,7 @@ import pandas as pd
 from circuiteval.core import InputError, note_method
 from circuiteval.engine import analyses
 from circuiteval.models import Tokenizer
+from circuiteval.models.token_labels import token_label
 from circuiteval.prompts import Tokens
 from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
 
@@ -41,7 +42,7 @@ def meanings(
         "feature": features,
         "promotes": ""
         if promoted is None
-        else [", ".join(repr(tokenizer.text_of(token)) for token in tokens) for tokens in promoted.tolist()],
+        else [", ".join(repr(token_label(tokenizer, token)) for token in tokens) for tokens in promoted.tolist()],
         "corpus_share": (survey.peak > 0).mean(axis=0),
         "neuronpedia": [sae.link(feature) for feature in features],
     }

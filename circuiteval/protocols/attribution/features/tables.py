@@ -9,6 +9,7 @@ import pandas as pd
 
 from circuiteval.core import counted, quoted
 from circuiteval.models import Tokenizer
+from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols.attribution.features.ablating import Ablated
 from circuiteval.protocols.attribution.features.cases import ANCHOR, REPLY
 from circuiteval.protocols.attribution.features.fit import LEAST_EXPLAINED
@@ -45,7 +46,7 @@ def anchor_only_rows(tokenizer: Tokenizer, ablated: Ablated) -> list[dict[str, A
 
 
 def _rows(tokenizer: Tokenizer, ablated: Ablated, indices: np.ndarray) -> list[dict[str, Any]]:
-    reading, tokens = ablated.ranked.reading, ablated.ranked.text.scored.tokens
+    reading, labels = ablated.ranked.reading, token_labels(tokenizer, ablated.ranked.text.scored.tokens)
     return [
         {
             "case": ablated.ranked.case,
@@ -53,8 +54,8 @@ def _rows(tokenizer: Tokenizer, ablated: Ablated, indices: np.ndarray) -> list[d
             "rank": i + 1,
             "feature": int(reading.feature[i]),
             "position": at,
-            "before": tokenizer.text_of(*tokens[max(0, at - TOKENS_BEFORE) : at]),
-            "token": tokenizer.text_of(tokens[at]),
+            "before": "".join(labels[max(0, at - TOKENS_BEFORE) : at]),
+            "token": labels[at],
             "activation": float(reading.activation[i]),
             "estimate": float(reading.estimate[i]),
             "effect": ablated.alone[i],
