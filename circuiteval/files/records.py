@@ -43,11 +43,11 @@ class NoHeader(InputError):
         self.first_row = first_row
 
 
-def read_records(path: Path | str, sought: Sought) -> Records:
+def read_records(path: Path | str, sought: Sought, encoding: str | None = None) -> Records:
     """Raises `NoHeader`, which doesn't name the file, if no row of a table names the key."""
     suffix = suffix_of(path)
     sheet = None
-    content: Any = read_bytes(path) if suffix in PARQUET + WORKBOOK else read_text(path)
+    content: Any = read_bytes(path) if suffix in PARQUET + WORKBOOK else read_text(path, encoding)
     with located(path):
         if suffix in PARQUET:
             return Records(numbered(parquet_records(content)))

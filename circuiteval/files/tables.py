@@ -35,6 +35,7 @@ def _columns(value: Any) -> Any:
 class TableSettings(Schema):
     columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(_columns)] = None
     split: Annotated[str | None, BeforeValidator(_name)] = None
+    encoding: str | None = None  # of a file that isn't Unicode
 
 
 AS_IT_IS = TableSettings()
@@ -71,7 +72,7 @@ def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records
     if file_of(source) is None:
         return records_in(source, sought)
     try:
-        return read_records(source, sought)
+        return read_records(source, sought, settings.encoding)
     except NoHeader as error:
         name = next(iter(as_list(own.get(kind.key))), kind.key)
         found = f"No header row names the column {shown(name)}. The first row has {name_list(error.first_row)}."

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
+from circuiteval.files.tables import TableSettings
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.readers.files import read_prompts
 
@@ -48,10 +49,17 @@ def unnumbered(prompts):
     return [replace(prompt, row=0) for prompt in prompts]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", FILES)
 def test_formats_give_the_same_prompts(read, name, encoding):
     assert unnumbered(read(name, FILES[name], encoding)) == EXPECTED
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1251", "Анна"), ("mac_roman", "Zoë")])
+def test_a_code_page_is_read_once_it_is_named(read, tmp_path, encoding, name):
+    with pytest.raises(InputError, match="encoding="):
+        read("p.csv", f"prompt,answer,wrong\n{name} met, ba, ko", encoding)
+    assert read_prompts(tmp_path / "p.csv", TableSettings(encoding=encoding))[0].text == f"{name} met"
 
 
 def test_rows_of_a_dataframe_may_have_gaps_and_arrays():

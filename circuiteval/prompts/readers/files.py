@@ -52,7 +52,7 @@ def _choosing(name: str, records: Records, settings: TableSettings) -> TableSett
     columns = settings.columns or {}
     if any(column_name(column, PROMPTS.aliases) == "counterfactual" for column in columns):
         raise InputError("prompts.counterfactual and prompts.columns both name the counterfactual. Keep one.")
-    return TableSettings(columns=columns | {"counterfactual": f"{name}{OFFERED}.prompt"}, split=settings.split)
+    return settings.model_copy(update={"columns": columns | {"counterfactual": f"{name}{OFFERED}.prompt"}})
 
 
 def _auto_circuit(records: Records, settings: TableSettings) -> list[Prompt]:
