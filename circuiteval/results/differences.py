@@ -9,6 +9,7 @@ import pandas as pd
 
 from circuiteval.results.identity import identity
 from circuiteval.results.metric import Metric
+from circuiteval.results.ranges import cut_to, range_of
 from circuiteval.results.record import Result
 from circuiteval.stats.bootstrap import Interval, finite
 from circuiteval.stats.replicates import difference_intervals
@@ -85,6 +86,8 @@ def _difference(one: Metric, other: Metric, a: Result, b: Result) -> Difference:
     method: Method | None = None
     if one.id in a.replicates and one.id in b.replicates:
         ci, across = difference_intervals(difference, a.replicates[one.id], b.replicates[one.id])
+        low, high = range_of(one.id, one.ci_method if one.ci_method == other.ci_method else None)
+        across = cut_to((low - high, high - low), across, difference)
         method = "paired" if a.replicates[one.id].rows == b.replicates[one.id].rows else "independent"
     elif one.ci and one == other and identity(a) == identity(b):
         ci, method = (0.0, 0.0), "paired"

@@ -5,6 +5,7 @@ from typing import Literal
 
 Verdict = Literal["pass", "fail", "info", "undefined"]
 ProtocolVerdict = Literal["pass", "fail", "inconclusive", "info", "undefined"]
+IntervalMethod = Literal["bootstrap", "wilson"]
 SIGNIFICANT = 0.05
 
 
@@ -90,6 +91,7 @@ class Metric:
     controls: Controls | None = None
     companion_of: str | None = None  # the gate for which it speaks, where that is uninformative
     second_baseline: Baseline | None = None  # random sets that are drawn in the other way
+    ci_method: IntervalMethod | None = None  # how `ci` was made
 
     @property
     def is_gate(self) -> bool:

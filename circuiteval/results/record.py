@@ -261,4 +261,5 @@ def _flat(metric: Metric) -> dict[str, Any]:
         "informative": metric.informative,
         "why_uninformative": metric.why_uninformative,
         "companion_of": metric.companion_of,
+        "ci_method": metric.ci_method,
     }

@@ -9,6 +9,7 @@ import pandas as pd
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.stats.bootstrap import Statistic, interval, observed
 from circuiteval.stats.sample import Sample
+from circuiteval.stats.shares import is_share, share_over_rows
 
 PERMUTATIONS = 1999
 DEALT_AT_ONCE = 100_000  # values. SciPy would hold all permutations at once, three times over
@@ -20,7 +21,10 @@ def with_interval(
     """A table row's value, and `name_low` and `name_high`. NaN where there is none."""
     sample = Sample.of(rows)
     value = math.nan if blocked or not len(sample) else observed(statistic, len(sample))
-    low, high = (not math.isnan(value) and interval(statistic, sample, seed)) or (math.nan, math.nan)
+    low = high = math.nan
+    if not math.isnan(value):
+        ends = share_over_rows(value, sample) if is_share(statistic, len(sample)) else interval(statistic, sample, seed)
+        low, high = ends or (low, high)
     return {name: value, f"{name}_low": low, f"{name}_high": high}
 
 
@@ -32,7 +36,7 @@ def means_by(table: pd.DataFrame, key: str, columns: Sequence[str], seed: int) -
     """A row for each value of `key`, in order of appearance. Undefined values are left out of a mean."""
     rows = []
     for name, group in table.groupby(key, sort=False):
-        means = [mean_with_interval(column, group[column].dropna().to_numpy(float), seed) for column in columns]
+        means = [mean_with_interval(each, group[each].dropna().infer_objects().to_numpy(), seed) for each in columns]
         rows.append({key: name, "n": len(group), **{name: value for each in means for name, value in each.items()}})
     return pd.DataFrame(rows)
 

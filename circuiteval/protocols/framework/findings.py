@@ -14,11 +14,13 @@ from circuiteval.core.seeds import Stream, generator
 from circuiteval.results import Flag, Metric, Threshold
 from circuiteval.results.controls import controlled
 from circuiteval.results.judge import baseline_of, judge
-from circuiteval.results.metric import Controls
-from circuiteval.stats.bootstrap import Resample, Statistic, around, finite, observed, percentiles, resampled
+from circuiteval.results.metric import Controls, IntervalMethod
+from circuiteval.results.ranges import cut_to, range_of
+from circuiteval.stats.bootstrap import Interval, Resample, Statistic, around, finite, observed, percentiles, resampled
 from circuiteval.stats.jackknife import across_families
 from circuiteval.stats.replicates import Replicates, replicates_of
 from circuiteval.stats.sample import Sample
+from circuiteval.stats.shares import is_share, share_across_families, share_over_rows
 
 NO_INTERVAL = "No interval: there are too few rows, or too many resamples give no value."
 BIASED = "No interval over prompts: nearly all resamples lie on one side of the estimate, so they would mislead."
@@ -110,15 +112,22 @@ class Findings:
         if math.isnan(value):
             return self.exact(metric_id, value, blocked or why_undefined, n=len(sample))
         values = resampled(statistic, sample, generator(self.seed, Stream.BOOTSTRAP))
-        if (ci := around(value, ends := percentiles(values))) is None:
-            note = " ".join(filter(None, [note, BIASED if ends else NO_INTERVAL]))
         self.replicates[metric_id] = replicates = replicates_of(statistic, sample, values, smooth)
-        across = across_families(value, replicates.left_out)
-        return self.exact(metric_id, value, ci=ci, ci_templates=across, n=len(sample), note=note, **known)
+        method: IntervalMethod = "wilson" if is_share(statistic, len(sample)) else "bootstrap"
+        ends: Interval | None
+        if method == "wilson":
+            ends, across = share_over_rows(value, sample), share_across_families(value, sample, replicates.left_out)
+        else:
+            ends, across = percentiles(values), across_families(value, replicates.left_out)
+        if (ci := around(value, ends)) is None:
+            note = " ".join(filter(None, [note, BIASED if ends else NO_INTERVAL]))
+        known |= {"ci": ci, "ci_templates": cut_to(range_of(metric_id, method), across, value)}
+        return self.exact(metric_id, value, ci_method=method if ci else None, n=len(sample), note=note, **known)
 
     def mean(self, metric_id: str, values: np.ndarray, sample: Sample | None = None) -> Metric:
-        note = NO_WIDTH if len(values) > 1 and (values == values[0]).all() else None
-        return self.estimate(metric_id, lambda resample: resample.mean(values), sample or len(values), note=note)
+        statistic, n = partial(_mean, values), len(values)
+        flat = n > 1 and (values == values[0]).all() and not is_share(statistic, n)
+        return self.estimate(metric_id, statistic, sample or n, note=NO_WIDTH if flat else None)
 
     def exact(self, metric_id: str, value: float, why_undefined: Words = None, **known: Any) -> Metric:
         """A value that needs no resampling. `known` are other fields of its `Metric`, such as `n` and `note`."""
@@ -137,3 +146,7 @@ class Findings:
         """Marks a gate's verdict as uninformative, for a reason that the protocol's own control gives."""
         gate = self.get(metric_id)
         self.metrics[self.metrics.index(gate)] = controlled(replace(gate, why_uninformative=reason))
+
+
+def _mean(values: np.ndarray, resample: Resample) -> np.ndarray:
+    return resample.mean(values)
