@@ -51,7 +51,7 @@ def _prompts(context: RunContext, name: str) -> PromptSet:
     path = Path(name).expanduser()
     source = read_prompt_source(path) if path.suffix else catalogue.task(name)
     if isinstance(source, Task):
-        return source.first_draw(context.tokenizer, context.baseline.prompts, context.seed)[1]
+        return source.draw(context.tokenizer, context.baseline.prompts, context.seed)
     return tokenize_prompts(source, context.tokenizer)
 
 
