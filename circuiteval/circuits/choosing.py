@@ -35,7 +35,12 @@ def as_judged(
     of_nodes, of_edges = (next((key for key in keys if keys[key]), None) for keys in (for_nodes, for_edges))
     if of_nodes and of_edges:
         raise InputError(f"circuit.{of_nodes} is for nodes, and circuit.{of_edges} for edges. Leave one out.")
-    if of_edges or (circuit.wiring and not of_nodes and not circuit.of_nodes):
+    if of_edges or (circuit.wiring and level != "nodes" and not circuit.of_nodes):
+        if of_nodes:
+            raise InputError(
+                f"circuit.{of_nodes} is for nodes, and this is a circuit of edges. Add circuit.level=nodes to judge "
+                "its heads and MLPs, or leave the key out. circuit.top_edges takes the best edges."
+            )
         return _as_edges(circuit, positions, top_edges, select)
     return _as_nodes(circuit if universe == "auto" else replace(circuit, universe=universe), top_k, positions)
 
@@ -56,6 +61,29 @@ def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
         return circuit, circuit.select(info.n_layers, info.n_heads)
     with located(circuit.called):
         return placed_edges(circuit, info)
+
+
+def require_members(circuit: Circuit, selection: Selection) -> None:
+    """Refuses a circuit from `placed` whose file ranks nodes or edges, and doesn't say which are in."""
+    if circuit.wiring:
+        chosen = circuit.wiring.top is not None or (circuit.wiring.marked.any() and not _ranks_all_edges(circuit))
+    else:
+        chosen = circuit.top_k is not None or not (circuit.only_ranks or _ranks_all_heads(circuit, selection))
+    if not chosen:
+        key = "top_edges" if circuit.wiring else "top_k"
+        raise InputError(
+            f"{circuit.called} ranks {selection.graph.level} by score, and doesn't say which of them are the circuit. "
+            f"Take the best N with circuit.{key}=N, or judge every size with +protocol=curve."
+        )
+
+
+def _ranks_all_edges(circuit: Circuit) -> bool:
+    return circuit.edge_ranking is not None and circuit.unpruned is not None and bool(circuit.unpruned.mask.all())
+
+
+def _ranks_all_heads(circuit: Circuit, selection: Selection) -> bool:
+    lists_what_it_scores = circuit.ranking is not None and set(circuit.nodes) == set(circuit.ranking.scores)
+    return lists_what_it_scores and bool(selection.graph.heads_in(selection).all())
 
 
 def circuit_of(selection: Selection, name: str) -> Circuit:
@@ -86,48 +114,34 @@ def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
         heads = {node: score for node, score in ranking.scores.items() if not node.is_mlp}
         left_out = counted(len(ranking.scores) - len(heads), "MLP")
         caveats.append(f"The scores of {left_out} were left out of the ranking, as the universe is `heads`.")
-        # A file that only ranks has all its scored nodes as the circuit.
-        if top_k is None and set(circuit.nodes) == set(ranking.scores):
-            top_k = len(heads)
+        if set(circuit.nodes) == set(ranking.scores):  # a ranking, whose MLPs aren't chosen members
+            circuit = replace(circuit, sites=tuple(site for site in circuit.sites if site.node in heads))
         circuit = replace(circuit, ranking=replace(ranking, scores=heads))
     if top_k is not None:
         circuit = _top(circuit, top_k)
     sites = circuit.sites if positions else node_set(map(Site, circuit.nodes))
-    caveats = [*_about_edges(circuit, top_k), *circuit.node_caveats, *caveats]
+    caveats = [*_about_edges(circuit), *circuit.node_caveats, *caveats]
     circuit = replace(circuit, sites=sites, universe=circuit.stated_universe, wiring=None)
     return replace(circuit, caveats=tuple(caveats), node_caveats=())
 
 
 def _top(circuit: Circuit, k: int) -> Circuit:
     if circuit.ranking is None:
-        raise InputError(
-            "circuit.top_k needs scores, and the circuit has none. "
-            "If its file has scores, give their sign as circuit.helpful; +protocol=patching writes a ranked file."
-        )
-    ranked, at = circuit.ranking.best_first(), dict(circuit.sites)
+        raise InputError("circuit.top_k needs scores, and the circuit has none. +protocol=patching writes some.")
+    ranked, at = circuit.ranking.best_first(absolute=True), dict(circuit.sites)
     if not 1 <= k <= len(ranked):
         raise InputError(f"circuit.top_k={k} must lie between 1 and {len(ranked)}: {counted_nodes(ranked)} are ranked.")
-    top = replace(circuit, sites=node_set(Site(node, at.get(node, ())) for node in ranked[:k]), node_caveats=())
-    if top.stated_universe == smallest_universe(ranked):
-        return top
-    fate = "all MLPs still run" if top.stated_universe == "heads" else "all MLPs are ablated"
-    caveat = (
-        f"The ranking is of {counted_nodes(ranked)}, but its top {counted(k, 'node')} are judged in the universe "
-        f"`{top.stated_universe}`, so {fate}. Their figures can't be set beside those in the ranking's own "
-        f"universe. Set circuit.universe={smallest_universe(ranked)} for that one."
-    )
-    return replace(top, node_caveats=(caveat,))
+    sites = node_set(Site(node, at.get(node, ())) for node in ranked[:k])
+    return replace(circuit, sites=sites, top_k=k, node_caveats=())
 
 
-def _about_edges(circuit: Circuit, top_k: int | None) -> list[str]:
+def _about_edges(circuit: Circuit) -> list[str]:
     if circuit.wiring is None or not circuit.wiring.marked.any():
         return []
-    which, marked = "" if top_k is None else "the ranking's top ", circuit.wiring.marked
+    which, marked = "" if circuit.top_k is None else "the ranking's top ", circuit.wiring.marked
     size = counted(int(marked.sum()), "edge") if marked.all() else f"{marked.sum():,} of {len(marked):,} edges"
     caveat = (
         f"The file is an edge graph with {size} in. It is evaluated as {which}{counted_nodes(circuit.nodes)}, "
         "each with all its edges, so figures for the edge circuit don't carry over."
     )
-    if top_k is None and circuit.sites and circuit.stated_universe == "heads":
-        return [caveat, "The graph leaves every MLP out, but all MLPs still run. circuit.universe can change that."]
     return [caveat]

@@ -13,10 +13,10 @@ from circuiteval.core import InputError, digest
 
 @dataclass(frozen=True)
 class Ranking:
-    """Scores of nodes, signed so that a node that helps the task scores positive."""
+    """Scores of nodes. Where their sign is known, a node that helps the task scores positive."""
 
     scores: Mapping[Node, float]
-    convention: str  # in words: what the file's scores are, and whether their sign was turned
+    convention: str | None  # what the file's scores are, and whether their sign was turned; None where it isn't known
 
     def best_first(self, absolute: bool = False) -> list[Node]:
         return sorted(self.scores, key=lambda n: (-(abs(self.scores[n]) if absolute else self.scores[n]), n))
@@ -48,7 +48,7 @@ class Circuit:
     sites: NodeSet
     name: str = "inline"
     roles: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
-    universe: Universe | Literal["auto"] = "auto"  # auto is the smallest that holds its nodes
+    universe: Universe | Literal["auto"] = "auto"  # auto is the smallest that holds all that it names
     model: str | None = None  # the model that it was found in; another is refused
     shape: tuple[int, int] | None = None  # (layers, heads) of that model, where the file says
     d_model: int | None = None  # likewise
@@ -62,6 +62,10 @@ class Circuit:
     caveats: tuple[str, ...] = ()  # about its file
     node_caveats: tuple[str, ...] = ()  # about the nodes that the file chooses, and so not about any others
     no_nodes: str | None = None  # why it can be judged as edges only
+    only_ranks: bool = False  # whether its file scores nodes and chooses none
+    from_table: bool = False
+    top_k: int | None = None  # how many of its ranking were taken
+    maybe_clipped: tuple[Node, ...] = ()  # written as a number such as 10.1, which may have been 10.10
 
     wiring: Wiring | None = None  # its edges, where it has some; `as_judged` drops them if nodes are judged
     of_nodes: bool = False  # whether its file chooses or ranks nodes, though it may list edges too
@@ -96,7 +100,11 @@ class Circuit:
 
     @property
     def stated_universe(self) -> Universe:
-        return smallest_universe(self.nodes) if self.universe == "auto" else self.universe
+        if self.universe != "auto":
+            return self.universe
+        if self.wiring:  # edges are chosen from those of the MLPs too
+            return "heads_and_mlps"
+        return smallest_universe([*self.nodes, *(self.ranking.scores if self.ranking else ())])
 
     def check_shape(self, n_layers: int, n_heads: int) -> None:
         if self.shape and self.shape != (n_layers, n_heads):
@@ -110,6 +118,12 @@ class Circuit:
                 raise InputError(
                     f"{self.called} names {node}, but the model has layers 0 to {n_layers - 1} "
                     f"and heads 0 to {n_heads - 1}. Both are counted from 0."
+                )
+        for node in self.maybe_clipped:
+            if (meant := Node(node.layer, node.head * 10)).head < n_heads:
+                raise InputError(
+                    f"{self.called} has {node.layer}.{node.head}, which may be {node} or {meant}: a spreadsheet or a "
+                    f"script drops the last zero of {meant.layer}.{meant.head}. Write heads like {node}."
                 )
 
     def select(self, n_layers: int, n_heads: int) -> Selection:

@@ -42,7 +42,6 @@ def placed_edges(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]
             )
     elif ranking and not marked.any():
         chosen = graph.masked(~np.isnan(ranking.scores))
-        caveats.append(f"It marks no edge as in, so all {len(chosen):,} scored edges are. circuit.top_edges chooses.")
     else:
         chosen = graph.masked(marked)
     selection = chosen.pruned()

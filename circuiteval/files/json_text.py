@@ -11,6 +11,12 @@ from circuiteval.files.limits import MAX_NESTING, MAX_ROWS
 NOT_SPACE = re.compile(r"\S")
 
 
+class Unquoted(str):
+    """A decimal number as the file spells it."""
+
+    __slots__ = ()
+
+
 def parse_json(text: str, decimals_as_text: bool = False) -> Any:
     values = parse_json_lines(text, decimals_as_text)
     if len(values) > 1:
@@ -20,7 +26,7 @@ def parse_json(text: str, decimals_as_text: bool = False) -> Any:
 
 def parse_json_lines(text: str, decimals_as_text: bool = False) -> list[tuple[int, Any]]:
     """Each top-level value, with the line that it starts on. There is at least one."""
-    decoder = json.JSONDecoder(object_pairs_hook=_mapping, parse_float=str if decimals_as_text else float)
+    decoder = json.JSONDecoder(object_pairs_hook=_mapping, parse_float=Unquoted if decimals_as_text else float)
     values: list[tuple[int, Any]] = []
     line, start, end = 1, 0, 0
     while found := NOT_SPACE.search(text, end):

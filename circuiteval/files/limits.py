@@ -4,6 +4,7 @@ MEGABYTE = 1 << 20
 
 MAX_FILE_BYTES = 256 * MEGABYTE  # an edge graph of a model with 32 layers of 32 heads takes about half
 MAX_YAML_CHARACTERS = 8 * MEGABYTE
+MAX_LIST_CHARACTERS = 8 * MEGABYTE  # a circuit as plain lines
 MAX_GRAPHVIZ_CHARACTERS = MEGABYTE  # some thousands of edges
 MAX_YAML_VALUES = 1_000_000  # with aliases expanded
 MAX_NESTING = 32

@@ -139,9 +139,11 @@ def test_every_form_of_a_graph_gives_the_same_edges_and_scores(saved, form, sign
     assert names(read, ONE_LAYER, top_edges=2) == {"input->L0H0.v", "L0H0->logits"}
 
 
-@pytest.mark.parametrize("choice", [{"level": "nodes"}, {"top_k": 2}, {"universe": "heads_and_mlps"}])
-def test_a_key_that_is_about_nodes_judges_nodes(choice):
-    assert names(circuit_from_data(graph(), "g"), ONE_LAYER, **choice) == {"L0H0", "M0"}
+@pytest.mark.parametrize("choice", [{"top_k": 2}, {"universe": "heads_and_mlps"}])
+def test_the_nodes_of_an_edge_circuit_must_be_asked_for(choice):
+    with pytest.raises(InputError, match=r"Add circuit\.level=nodes"):
+        names(circuit_from_data(graph(), "g"), ONE_LAYER, **choice)
+    assert names(circuit_from_data(graph(), "g"), ONE_LAYER, level="nodes", **choice) == {"L0H0", "M0"}
 
 
 def test_a_graph_is_judged_at_the_level_of_what_it_chooses_or_scores():
@@ -174,7 +176,7 @@ def test_the_impossible_cells_of_a_pt_file_are_no_edges(saved):
     assert names(circuit, ONE_LAYER) == OF_GRAPH
     assert names(circuit, ONE_LAYER, top_edges=2) == {"input->L0H0.v", "L0H0->logits"}
     assert "4 of 13 edges" in said(circuit, ONE_LAYER, level="nodes")
-    assert names(circuit, ONE_LAYER, top_k=1) == {"L0H0"}
+    assert names(circuit, ONE_LAYER, level="nodes", top_k=1) == {"L0H0"}
 
 
 @pytest.mark.parametrize("level", ["edges", "nodes"])
@@ -185,14 +187,14 @@ def test_a_graph_for_another_architecture_is_refused(level):
         edges_of(read_circuit(FILES / "graph_dangling.json"), replace(GPT2, d_model=1024), level=level)
 
 
-def test_a_file_with_only_neuron_scores_is_refused(saved):
-    data, matrices = graph(sign=0, chosen=[], edges=[]), tensors(sign=0)
-    for entry in data["nodes"].values():
-        entry["neurons_scores"] = [0.5] * 8
-    matrices["nodes_in_graph"][:] = matrices["edges_in_graph"][:] = False
-    for name, content in (("g.json", data), ("g.pt", matrices | {"neurons_scores": torch.ones(4, 8)})):
-        with pytest.raises(InputError, match="only neurons"):
+@pytest.mark.parametrize(("in_json", "in_pt"), [("neurons", "neurons_in_graph"), ("neurons_scores", "neurons_scores")])
+def test_a_graph_with_neurons_is_refused(saved, in_json, in_pt):
+    data = graph()
+    data["nodes"]["m0"][in_json] = [1, 0] * 4
+    for name, content in (("g.json", data), ("g.pt", tensors() | {in_pt: torch.eye(4, 8)})):
+        with pytest.raises(InputError, match="chooses or scores neurons"):
             saved(name, content)
+    assert names(saved("g.pt", tensors() | {in_pt: None}), ONE_LAYER) == OF_GRAPH
 
 
 def test_edge_prunings_file():
@@ -232,6 +234,20 @@ def test_graphviz_as_acdc_writes_it_with_indices_and_styles(saved):
     assert "counts for all three" in said(saved("g.dot", text.replace("_k_", "_")))
     with pytest.raises(InputError, match="Invalid Graphviz at line"):
         saved("g.gv", text[:-1])
+
+
+@pytest.mark.parametrize(("quote", "colon"), [('"', ":"), ("", ":"), ('"', "COLON")])
+def test_graphviz_with_acdcs_full_names(saved, quote, colon):
+    links = [
+        ("blocks.0.hook_resid_pre[:]", "blocks.0.hook_mlp_in[:]"),
+        ("blocks.0.hook_mlp_out[:]", "blocks.1.hook_k_input[:, :, 2]"),
+        ("blocks.1.hook_k_input[:, :, 2]", "blocks.1.attn.hook_k[:, :, 2]"),
+        ("blocks.1.attn.hook_k[:, :, 2]", "blocks.1.attn.hook_result[:, :, 2]"),
+        ("blocks.1.attn.hook_result[:, :, 2]", "blocks.11.hook_resid_post[:]"),
+    ]
+    arrows = "".join(f"\t{quote}<{a}>{quote} -> {quote}<{b}>{quote}\t[penwidth=0.6];\n" for a, b in links)
+    circuit = saved("g.gv", f'strict digraph "" {{\n{arrows.replace(":", colon)}}}')
+    assert (names(circuit), said(circuit)) == ({"input->M0", "M0->L1H2.k", "L1H2->logits"}, "")
 
 
 def test_acdc_can_cut_a_port_off_inside_its_head(saved):

@@ -127,7 +127,7 @@ def test_the_empty_circuit_must_be_explicit(read):
         ("c.yaml", "universe: head\nnodes: [L9H9]", "Did you mean 'heads'"),
         ("c.yaml", "nodes: [9, 6]", "isn't a head"),
         ("c.yaml", "9: [6, 9]", "role's name"),
-        ("c.yaml", "L9H9: 0.5", "`scores`"),
+        ("c.yaml", "L9H9: [L9H6]", "`scores`"),
         ("c.yaml", "version: 1.0\nmover: [L9H9]", "head or a setting"),
         ("c.txt", "threshold: 0.5\nL9H9", "head or a setting"),
         ("c.txt", "Layer 9: 6, 9", "isn't a head"),
@@ -141,7 +141,6 @@ def test_the_empty_circuit_must_be_explicit(read):
         ("c.csv", "node,score\nL1H1,1\nl1h1,2", "another score"),
         ("c.csv", "node,score\nL1H1,nan", "finite"),
         ("c.csv", "node;score\nL1H1;1,234\nL1H2;2", "ambiguous"),
-        ("c.csv", "node,score\nL1H1,-2\nL1H2,1", "circuit.helpful"),
         ("c.yaml", "scores: {L1H1: 1, 1.1: 2}", "twice"),
     ],
 )
@@ -153,10 +152,8 @@ def test_unclear_files_are_refused(read, name, text, message):
 @pytest.mark.parametrize(
     ("text", "caveat"),
     [
-        ("node\n10.1\n9.9", "10.1 was read as L10H1"),
-        ("node,used\nL1H1,no", "'used'"),
+        ("node,note\nL1H1,new", "'note'"),
         ("node,role\nL1H1,mover\nL1H2,Mover", "look alike"),
-        ("node,score\nL1H1,2\nL1H2,-1", "high score was taken as helpful"),
     ],
 )
 def test_what_may_be_misread_gets_a_caveat(read, text, caveat):

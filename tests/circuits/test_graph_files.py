@@ -1,13 +1,13 @@
 """EAP-IG and MIB graphs. Their edges have tests in test_edge_files.py."""
 
 import json
-from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
 import pytest
 import torch
 
+from circuiteval.circuits import Ranking
 from circuiteval.circuits.choosing import as_judged
 from circuiteval.circuits.nodes import MLP, Node
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
@@ -79,10 +79,6 @@ def test_node_scores_come_before_edge_scores():
     assert "1 of the graph's nodes have no score" in as_nodes(circuit).caveats[1]
 
 
-def test_scores_with_nothing_chosen_make_every_node_the_circuit():
-    assert circuit_from_data(graph(chosen=[], edges=[]), "g").nodes == sorted(RANKING)
-
-
 def test_edges_alone_choose_their_nodes():
     circuit = circuit_from_data(graph(chosen=[]), "g")
     assert circuit.nodes == [Node(0, MLP), Node(0, 0)]
@@ -90,14 +86,10 @@ def test_edges_alone_choose_their_nodes():
 
 
 def test_an_unclear_sign_is_never_guessed():
-    chosen, unchosen = graph(), graph(chosen=[], edges=[])
-    for data in (chosen, unchosen):
-        data["edges"]["input->a0.h0<v>"]["score"] = -3.0
-    circuit = circuit_from_data(chosen, "g")
-    assert circuit.ranking is None and "circuit.helpful" in as_nodes(circuit).caveats[1]
-    with pytest.raises(InputError, match=r"circuit\.helpful"):
-        as_nodes(circuit_from_data(unchosen, "g"))
-    assert circuit_from_data(unchosen, "g", helpful="positive").ranking.scores == RANKING
+    data = graph()
+    data["edges"]["input->a0.h0<v>"]["score"] = -3.0
+    assert circuit_from_data(data, "g").ranking == Ranking(RANKING, None)
+    assert "circuit.helpful says" in circuit_from_data(data, "g", helpful="positive").ranking.convention
 
 
 def test_a_given_sign_wins_and_the_conflict_is_reported():
@@ -113,20 +105,14 @@ def test_a_partly_scored_graph_is_not_ranked():
     assert circuit.ranking is None and "no score" in as_nodes(circuit).caveats[1]
 
 
-def test_a_graph_without_mlps_says_that_they_still_run():
-    circuit = circuit_from_data(graph(chosen=["a0.h0"], edges=[("a0.h0", "logits")]), "g")
-    assert "all MLPs still run" in as_nodes(circuit).caveats[1]
-    assert len(as_nodes(replace(circuit, universe="heads_and_mlps")).caveats) == 1
+def test_the_mlps_that_a_graph_leaves_out_are_ablated():
+    circuit = as_nodes(circuit_from_data(graph(sign=0, chosen=["a0.h0"], edges=[("a0.h0", "logits")]), "g"))
+    assert (circuit.nodes, circuit.universe, len(circuit.caveats)) == ([Node(0, 0)], "heads_and_mlps", 1)
 
 
 def test_caveats_describe_the_circuit_that_top_k_leaves():
-    marked = circuit_from_data(graph(chosen=["a0.h1"]), "g")
-    assert "leaves every MLP out" in " ".join(as_nodes(marked).caveats)
-    (caveat,) = as_nodes(marked, top_k=2).caveats
+    (caveat,) = as_nodes(circuit_from_data(graph(chosen=["a0.h1"]), "g"), top_k=2).caveats
     assert "evaluated as the ranking's top 1 head and 1 MLP" in caveat
-    unmarked = circuit_from_data(graph(chosen=[], edges=[]), "g")
-    assert "all 3 scored nodes" in as_nodes(unmarked).caveats[0]
-    assert as_nodes(unmarked, top_k=2).caveats == ()
 
 
 @pytest.mark.parametrize(

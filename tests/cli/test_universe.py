@@ -12,7 +12,7 @@ from circuiteval.reporting.tracking.contents import summary_of
 from tests.command_line import run
 from tests.reporting.helpers import page_text
 
-SCORES = {"L0H1": 4.0, "L1H2": 3.0, "M1": 2.0, "L2H0": 1.0}
+SCORES = {"L0H1": 4.0, "L1H2": 3.0, "M1": -2.0, "L2H0": 1.0}
 
 
 @pytest.fixture
@@ -42,13 +42,13 @@ def test_in_the_wider_universe_a_circuit_of_heads_loses_its_mlps(setup):
     assert (knockout, empty) == pytest.approx((auto[1], with_mlps[2]), abs=1e-4)
 
 
-def test_top_k_agrees_with_the_curve_in_the_rankings_universe_and_says_so_where_it_leaves_it(ranked):
+def test_top_k_agrees_with_the_curve_by_absolute_score_at_every_size(ranked):
     points = result_of("+protocol=curve", *ranked, "protocol.fractions=[0.14,0.2]").tables["curve.points"]
-    curve = dict(points.query("order == 'signed'")[["nodes", "f"]].values)
-    for k, changes, agrees in [(2, [], False), (2, ["circuit.universe=heads_and_mlps"], True), (3, [], True)]:
-        top = result_of("+protocol=faith", *ranked, f"circuit.top_k={k}", *changes)
-        assert (top.metric("FAITH.normalized").value == pytest.approx(curve[k], abs=1e-4)) == agrees
-        assert ("Set circuit.universe=heads_and_mlps" in caveats_of(top)) != agrees
+    curve = dict(points.query("order == 'absolute'")[["nodes", "f"]].values)
+    for k in (2, 3):
+        top = result_of("+protocol=faith", *ranked, f"circuit.top_k={k}")
+        assert top.metric("FAITH.normalized").value == pytest.approx(curve[k], abs=1e-4)
+        assert top.universe == "heads_and_mlps"
 
 
 def test_the_universe_of_heads_takes_a_rankings_best_heads(ranked):
@@ -59,9 +59,9 @@ def test_the_universe_of_heads_takes_a_rankings_best_heads(ranked):
     assert curve.tables["curve.points"]["nodes"].max() == 12
 
 
-def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(ranked):
-    result = result_of("+protocol=curve", *ranked, "circuit.top_k=2")
-    assert "In curve alone, any of 12 heads and 3 MLPs may be ablated." in methods_of(result)
+def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(setup):
+    result = result_of("+protocol=patching", *setup, "protocol.mlps=true")
+    assert "In patching alone, any of 12 heads and 3 MLPs may be ablated." in methods_of(result)
 
 
 def test_every_view_says_what_was_never_ablated(setup, capsys):

@@ -8,13 +8,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from circuiteval.circuits import Circuit
-from circuiteval.circuits.readers.edge_lists import POSITIONS, foreign_wiring, with_edges
+from circuiteval.circuits.readers.edge_lists import foreign_wiring, with_edges
+from circuiteval.circuits.readers.spelling import POSITIONS, parse_index
 from circuiteval.core import InputError, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
 
 GRAPHVIZ = re.compile(r"\s*(strict\s+)?digraph\b[^{]*\{", re.IGNORECASE)
 HEAD_PORT = re.compile(r"a[0-9]+\.[0-9]+_[qkv]")
 HOOK = re.compile(r"blocks\.([0-9]+)\.(?:attn\.)?hook_(\w+)")
+FULL_NAME = re.compile(r"(.*hook_\w+)\[(.*)\]")  # such as blocks.1.attn.hook_result[:, :, 2]
 EMBEDDINGS = {"hook_embed": "input", "hook_pos_embed": POSITIONS, "blocks.0.hook_resid_pre": "input"}
 
 
@@ -43,7 +45,10 @@ def _arrows(graph: Any) -> Iterator[tuple[str, str]]:
     def named(end: object) -> str:
         if not isinstance(end, str):
             raise InputError("An arrow joins a group of nodes. Give each edge an arrow of its own.")
-        return end.strip('"<>').partition("_[")[0]  # `show_full_index` adds a part in square brackets
+        name = end.strip('"<>')
+        if full := FULL_NAME.fullmatch(name):
+            return _named(full[1], tuple(map(parse_index, full[2].split(","))))
+        return name.partition("_[")[0]  # some versions of `show` add the index to the short name
 
     yield from ((named(edge.get_source()), named(edge.get_destination())) for edge in graph.get_edges())
     for part in graph.get_subgraphs():
@@ -70,7 +75,7 @@ def circuit_from_subgraph(data: Mapping[Any, Any], name: str) -> Circuit:
 
 
 def _named(hook: Any, index: Any) -> str:
-    """As the Graphviz file names it."""
+    """Returns the short name that ACDC gives a hook at an index."""
     if hook in EMBEDDINGS:
         return EMBEDDINGS[hook]
     found = HOOK.fullmatch(str(hook))

@@ -7,12 +7,10 @@ from typing import Any
 
 from circuiteval.circuits import Circuit, Destination, Edge, Ranking, Site, Wiring, node_set
 from circuiteval.circuits.readers.builder import repeat_notes
-from circuiteval.circuits.readers.graph_circuit import FOUND_ELSEWHERE, SUMMED
-from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, parse_scores, signed_wiring
-from circuiteval.circuits.readers.spelling import HOW_EDGE, is_edge, parse_edge, split_edges
+from circuiteval.circuits.readers.graph_circuit import SUMMED
+from circuiteval.circuits.readers.scores import listed_sign, parse_scores, signed_wiring
+from circuiteval.circuits.readers.spelling import HOW_EDGE, POSITIONS, is_edge, parse_edge, split_edges
 from circuiteval.core import InputError, counted, shown
-
-POSITIONS = "pos_embeds"  # a source in Edge-Pruning and in ACDC
 
 
 def edge_entries(value: Any) -> list[Any]:
@@ -37,32 +35,26 @@ def _repeat_notes(edges: Iterable[Edge]) -> list[str]:
 def with_edges(circuit: Circuit, wiring: Wiring) -> Circuit:
     """Judged as nodes, it has those on its edges too. The sums of its edges' scores rank them."""
     named = set(circuit.nodes)
-    ranking, no_nodes = circuit.ranking, None
-    if wiring.scores is not None and wiring.convention and wiring.scored.all():
+    ranking = circuit.ranking
+    if wiring.scores is not None and wiring.scored.all():
         scores = {node: score for node, score in wiring.outgoing().items() if node}
-        ranking = Ranking(scores, f"{SUMMED}. {wiring.convention}")
-    nodes = wiring.nodes if wiring.marked.any() else set(ranking.scores if ranking else ())
-    if not wiring.marked.any() and not nodes | named:
-        no_nodes = "It has no edges." if wiring.scores is None else f"It doesn't say which sign helps. {ASK_FOR_SIGN}"
+        ranking = Ranking(scores, wiring.convention and f"{SUMMED}. {wiring.convention}")
+    only_ranks = not named and not wiring.marked.any()
+    nodes = set(ranking.scores) if only_ranks and ranking else wiring.nodes
+    no_nodes = "It has no edges." if only_ranks and not nodes else None
     sites = node_set([*circuit.sites, *map(Site, nodes - named)])
     wiring = replace(wiring, caveats=(*circuit.caveats, *wiring.caveats))
-    return replace(circuit, sites=sites, ranking=ranking, wiring=wiring, no_nodes=no_nodes)
+    return replace(circuit, sites=sites, ranking=ranking, wiring=wiring, no_nodes=no_nodes, only_ranks=only_ranks)
 
 
 def scored_wiring(
-    marked: list[Edge], typed: Mapping[Any, object], convention: str | None, helpful: str | None
+    marked: list[Edge], typed: Mapping[Edge, object], helpful: str | None, convention: str | None = None
 ) -> Wiring:
-    by_edge: dict[Edge, object] = {}
-    for key, score in typed.items():
-        if (edge := parse_edge(key)) in by_edge:
-            raise InputError(f"`scores` names {edge} twice. Keep one.")
-        by_edge[edge] = score
-    wiring = listed_wiring(marked, parse_scores(by_edge))
-    if helpful:
-        return signed_wiring(
-            wiring, (convention or "The file's edge scores").rstrip("."), helpful, "as circuit.helpful says"
-        )
-    return replace(wiring, convention=convention)
+    scores = parse_scores(typed)
+    wiring = listed_wiring(marked, scores)
+    if convention and not helpful:
+        return replace(wiring, convention=convention)
+    return signed_wiring(wiring, convention or "The file's edge scores", *listed_sign(scores.values(), helpful))
 
 
 def is_edge_pruning(entries: Sequence[Any]) -> bool:
@@ -92,4 +84,4 @@ def foreign_wiring(pairs: Sequence[Sequence[str]], caveats: Sequence[str] = ()) 
             *caveats,
             f"Position embeddings are never ablated here, so {counted(lost, 'edge')} from them aren't counted.",
         ]
-    return replace(Wiring.of(edges), caveats=(FOUND_ELSEWHERE, *caveats))
+    return replace(Wiring.of(edges), caveats=tuple(caveats))

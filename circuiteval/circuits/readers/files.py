@@ -1,7 +1,7 @@
 """Circuits from files, and from lists and mappings."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -20,20 +20,16 @@ from circuiteval.circuits.readers.edge_lists import (
 )
 from circuiteval.circuits.readers.graph_circuit import circuit_from_graph
 from circuiteval.circuits.readers.graph_files import OWN_KEY, graph_from_json, graph_from_pt, is_graph, load_tensors
-from circuiteval.circuits.readers.scores import listed_ranking, parse_scores, signed_ranking
-from circuiteval.circuits.readers.spelling import HOW, is_edge, parse_edge, split_nodes
-from circuiteval.circuits.readers.tables import (
-    ALIASES,
-    check_role,
-    circuit_from_rows,
-    circuit_from_text,
-    names_a_table,
-    position_list,
-)
+from circuiteval.circuits.readers.lines import check_role, circuit_from_lines
+from circuiteval.circuits.readers.score_maps import keys_for_scores
+from circuiteval.circuits.readers.scores import Scored, listed_ranking, parse_scores
+from circuiteval.circuits.readers.spelling import HOW, is_edge, is_stream_end, parse_edge, split_nodes
+from circuiteval.circuits.readers.tables import Given, circuit_from_rows, names_a_table, position_list, table_header
 from circuiteval.core import InputError, located, note, shown, unknown
 from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_fields
+from circuiteval.files.csv_text import rows_below
 from circuiteval.files.frames import frame_records
-from circuiteval.files.json_text import parse_json_lines
+from circuiteval.files.json_text import check_nesting, parse_json_lines
 from circuiteval.files.parquet import parquet_records
 from circuiteval.files.reading import holds_json, read_bytes, read_text, suffix_of, unzipped_name
 from circuiteval.files.records import PARQUET, WORKBOOK, Sought, numbered, sheet_of
@@ -47,33 +43,43 @@ ROLE_KEYS = ("nodes", "at", "description")
 SETUP_KEYS = ("ablation", "counterfactual", "bos", "scoring")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 TENSORS = (".pt", ".pth")
-SHEET_NAMES = {name: "node" if column == "head" else column for name, column in ALIASES.items()}  # either marks a table
+SHEETS = (".csv", ".tsv", *WORKBOOK)
+
+Columns = Mapping[str, str | None] | None
 
 
-def read_circuit(path: Path, helpful: str | None = None, encoding: str | None = None) -> Circuit:
-    """`helpful` is the sign, "positive" or "negative", that the file gives a node that helps the task."""
-    suffix, name = suffix_of(path), unzipped_name(path).stem
+def read_circuit(
+    path: Path, helpful: str | None = None, encoding: str | None = None, columns: Columns = None
+) -> Circuit:
+    """Reads a circuit in any format. The other arguments are the `circuit` keys of the same names."""
+    suffix, given = suffix_of(path), Given(unzipped_name(path).stem, helpful, columns or {})
     content: Any = read_bytes(path) if suffix in TENSORS + PARQUET + WORKBOOK else read_text(path, encoding)
     with located(path):
         if suffix in TENSORS:
-            circuit = _from_tensors(load_tensors(content), name, helpful)
+            circuit = _from_tensors(load_tensors(content), given.name, helpful)
         elif suffix in PARQUET:
-            circuit = circuit_from_rows(numbered(parquet_records(content), ALIASES), name, helpful)
+            circuit = circuit_from_rows(numbered(parquet_records(content)), given)
         elif suffix in WORKBOOK:
-            circuit = circuit_from_text(sheet_of(content, Sought("node", SHEET_NAMES))[1], name, helpful)
+            # Any of these columns marks the sheet with the table.
+            names = {name: "node" if key in ("head", "edge", "target") else key for name, key in given.aliases.items()}
+            circuit = _from_table_or_lines(sheet_of(content, Sought("node", names))[1], suffix, given)
         else:
-            circuit = _from_text(content, path, helpful)
-        return _checked(circuit, helpful)
+            circuit = _from_text(content, path, given)
+        return _checked(circuit, given)
 
 
-def circuit_from_data(data: object, name: str, helpful: str | None = None) -> Circuit:
+def circuit_from_data(data: object, name: str, helpful: str | None = None, columns: Columns = None) -> Circuit:
     """A list of nodes or of edges, a mapping of roles, or a mapping with the keys of a circuit file."""
-    return _checked(_from_data(data, name, helpful), helpful)
+    check_nesting(data)
+    given = Given(name, helpful, columns or {})
+    return _checked(_from_data(data, given), given)
 
 
-def _checked(circuit: Circuit, helpful: str | None) -> Circuit:
-    if helpful and circuit.ranking is None and not (circuit.wiring and circuit.wiring.convention):
+def _checked(circuit: Circuit, given: Given) -> Circuit:
+    if given.helpful and circuit.ranking is None and not (circuit.wiring and circuit.wiring.convention):
         raise InputError("circuit.helpful is the sign of a file's scores, and there are none. Leave it out.")
+    if given.columns and not circuit.from_table:
+        raise InputError("circuit.columns is for a table with a header, and this is none. Leave it out.")
     return circuit
 
 
@@ -88,19 +94,24 @@ def _from_other_tool(circuit: Circuit) -> Circuit:
     return replace(circuit, setup=Setup(ablation="counterfactual"), from_other_tool=True)
 
 
-def _from_text(text: str, path: Path, helpful: str | None) -> Circuit:
-    suffix, name = suffix_of(path), unzipped_name(path).stem
+def _from_text(text: str, path: Path, given: Given) -> Circuit:
+    suffix = suffix_of(path)
     if (suffix in (".gv", ".dot") and text.strip()) or GRAPHVIZ.match(text):
-        return _from_other_tool(circuit_from_graphviz(text, name))
+        return _from_other_tool(circuit_from_graphviz(text, given.name))
     if suffix not in (".yaml", ".yml") and holds_json(path, text):
         values = [value for _, value in parse_json_lines(text, decimals_as_text=True)]
         if len(values) > 1 and suffix == ".json":
             raise InputError("The file holds several JSON values. Put them all in one list.")
-        return _from_data(values if len(values) > 1 else values[0], name, helpful)
-    if suffix in (".yaml", ".yml") or _has_yaml_keys(text):
-        data = parse_yaml(text)
-        return circuit_from_text(text, name, helpful) if isinstance(data, str) else _from_data(data, name, helpful)
-    return circuit_from_text(text, name, helpful)
+        return _from_data(values if len(values) > 1 else values[0], given)
+    if (suffix in (".yaml", ".yml") or _has_yaml_keys(text)) and not isinstance(data := parse_yaml(text), str):
+        return _from_data(data, given)
+    return _from_table_or_lines(text, suffix, given)
+
+
+def _from_table_or_lines(text: str, suffix: str, given: Given) -> Circuit:
+    if header := table_header(text, given):
+        return circuit_from_rows(rows_below(text, header, NO_ALIASES), given, from_sheet=True)
+    return circuit_from_lines(text, given.name, from_sheet=suffix in SHEETS)
 
 
 def _has_yaml_keys(text: str) -> bool:
@@ -109,17 +120,18 @@ def _has_yaml_keys(text: str) -> bool:
     return bool(re.search(rf"^(model|roles|nodes|scores|at{edges}) *:", text, re.MULTILINE))
 
 
-def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
+def _from_data(data: Any, given: Given) -> Circuit:
+    name, helpful = given.name, given.helpful
     if is_graph(data):
         return _from_graph(data, name, helpful)
-    if isinstance(data, Mapping) and (rows := _frame_rows(data)) is not None:
-        return circuit_from_rows(numbered(rows, ALIASES), name, helpful)
+    if isinstance(data, Mapping) and (rows := _frame_rows(data, given)) is not None:
+        return circuit_from_rows(numbered(rows), given)
     if isinstance(data, Mapping):
         if any(column_name(key, NO_ALIASES) in KEYS for key in data) or _lists_edges(data):
             return _from_mapping(named_fields(data, NO_ALIASES), name, helpful)
         if not data:
             raise InputError("The circuit is an empty mapping. For the empty circuit, write `nodes: []`.")
-        return _from_mapping({"roles": data}, name, helpful)
+        return _from_mapping(keys_for_scores(data) or {"roles": data}, name, helpful)
     entries = _entries(data)
     if any(map(is_edge, entries)):
         if is_edge_pruning(entries):
@@ -128,19 +140,19 @@ def _from_data(data: Any, name: str, helpful: str | None) -> Circuit:
     if all(isinstance(entry, list | tuple) for entry in entries):
         check_bare_numbers([" ".join(map(str, entry)) for entry in entries])
     if entries and all(isinstance(entry, Mapping) for entry in entries):
-        return circuit_from_rows(numbered(entries, ALIASES), name, helpful)
+        return circuit_from_rows(numbered(entries), given)
     return _from_mapping({"nodes": entries}, name, helpful)
 
 
-def _frame_rows(data: Mapping[Any, Any]) -> list[Any] | None:
+def _frame_rows(data: Mapping[Any, Any], given: Given) -> list[Any] | None:
     """The rows of a table in one of pandas' JSON forms. A circuit file or a mapping of roles has none."""
     first = next(iter(data.values()), None)
     by_row = isinstance(first, Mapping) and all(str(label).isdecimal() for label in data)
     by_column = isinstance(first, Mapping) and bool(first) and all(str(label).isdecimal() for label in first)
     is_own = any(column_name(key, NO_ALIASES) in KEYS for key in data)
     described = data.keys() - {"index"} in ({"columns", "data"}, {"schema", "data"})
-    if by_row or by_column or described or (names_a_table(data) and not is_own):
-        return frame_records(data, ALIASES)
+    if by_row or by_column or described or (names_a_table(data, given) and not is_own):
+        return frame_records(data, given.aliases)
     return None
 
 
@@ -197,12 +209,13 @@ def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circu
     if "roles" in data:
         _add_roles(builder, data["roles"], at)
     ranking, wiring = None, _wiring(data, texts["convention"], helpful)
+    only_ranks = not data.keys() & {"roles", "nodes", "edges"}
     if "scores" in data and not (wiring and wiring.scores is not None):
         ranking = _ranking(builder, data, texts["convention"], helpful)
-        if not data.keys() & {"roles", "nodes", "edges"}:
+        if only_ranks:
             for node in ranking.scores:
                 builder.add(node, at=at)
-    circuit = _described(replace(builder.circuit(name), ranking=ranking), data)
+    circuit = _described(replace(builder.circuit(name), ranking=ranking, only_ranks=only_ranks), data)
     if wiring is None:
         return circuit
     circuit = with_edges(circuit, wiring)
@@ -212,7 +225,7 @@ def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circu
 def _wiring(data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Wiring | None:
     marked = [parse_edge(entry) for entry in edge_entries(data.get("edges", []))]
     if isinstance(scores := data.get("scores"), Mapping) and any(map(is_edge, scores)):
-        return scored_wiring(marked, scores, convention, helpful)
+        return scored_wiring(marked, _by_member(scores, parse_edge), helpful, convention)
     return listed_wiring(marked) if "edges" in data else None
 
 
@@ -233,22 +246,19 @@ def _add_roles(builder: CircuitBuilder, roles: object, default_at: tuple[str, ..
 
 
 def _ranking(builder: CircuitBuilder, data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Ranking:
-    if not isinstance(data["scores"], Mapping) or not data["scores"]:
+    if not isinstance(data["scores"], Mapping) or all(map(is_stream_end, data["scores"])):
         raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
-    typed: dict[Node, object] = {}
-    for key, score in data["scores"].items():
-        if (node := builder.node(key, role="scores")) in typed:
-            raise InputError(f"`scores` names {node} twice. Keep one.")
-        typed[node] = score
-    scores = parse_scores(typed)
-    if convention is None:
-        ranking, caveats = listed_ranking(scores, helpful)
-        builder.caveats += caveats
-    elif helpful == "negative":
-        ranking = signed_ranking(scores, convention.rstrip("."), helpful, "as circuit.helpful says")
-    else:
-        ranking = Ranking(scores, convention)
-    return ranking
+    of_nodes = {key: score for key, score in data["scores"].items() if not is_stream_end(key)}
+    return listed_ranking(parse_scores(_by_member(of_nodes, builder.node)), helpful, convention)
+
+
+def _by_member(scores: Mapping[Any, object], parse: Callable[[object], Scored]) -> dict[Scored, object]:
+    typed: dict[Scored, object] = {}
+    for key, score in scores.items():
+        if (member := parse(key)) in typed:
+            raise InputError(f"`scores` names {member} twice. Keep one.")
+        typed[member] = score
+    return typed
 
 
 def _ranked_on(data: Mapping[str, Any]) -> frozenset[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from circuiteval.circuits import Circuit, Node, Ranking, Site, Wiring, node_set
 from circuiteval.circuits.edges import INPUT, LOGITS, Source
 from circuiteval.circuits.readers.graph_files import GraphFile
-from circuiteval.circuits.readers.scores import ASK_FOR_SIGN, signed_ranking, signed_wiring
+from circuiteval.circuits.readers.scores import signed_ranking, signed_wiring
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core import InputError
 
@@ -17,10 +17,6 @@ BY_NODES = "as the input's score and the sum over all nodes both show"
 BY_EDGES = "as the sums over the edges out of the input and into the logits both show"
 BY_FILE = "as the file says"
 SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit or not"
-NO_SIGN = "don't show which sign helps"
-FOUND_ELSEWHERE = (
-    "The file doesn't say under which ablation and counterfactual its edges were found. They may hold under no other."
-)
 
 
 def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circuit:
@@ -31,24 +27,15 @@ def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circ
     marked, on_edges = _nodes(key for key, chosen in graph.chosen.items() if chosen), graph.wiring.nodes
     nodes, has_edges = marked or on_edges, graph.wiring.marked.any()
     scores_nodes = any(score for name, score in graph.node_scores.items() if name not in (INPUT, LOGITS))
-    if graph.has_neurons and not (nodes or has_edges or scores_nodes or graph.wiring.scores is not None):
-        raise InputError(
-            "The graph chooses or scores only neurons, and here a head or an MLP is kept or ablated as a whole. "
-            "Save a graph of nodes or of edges."
-        )
-    ranking, caveats, unsigned = _ranking(graph, scores_nodes, helpful)
+    ranking, caveats = _ranking(graph, scores_nodes, helpful)
     of_nodes = not has_edges and bool(nodes or (scores_nodes and graph.wiring.scores is None))
-    about_nodes = []
+    only_ranks = not nodes and (scores_nodes or graph.wiring.scores is not None)
     if not nodes and ranking:
         nodes = set(ranking.scores)
-        about_nodes.append(
-            f"The graph marks no node as in, so all {len(nodes)} scored nodes are. circuit.top_k chooses."
-        )
+    about_nodes = []
     if unmarked := len(on_edges - marked):
         fate = "left out" if marked else "taken as the circuit"
         about_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
-    neurons = ["The graph chooses neurons. Here a node is kept or ablated as a whole."] if graph.has_neurons else []
-    wiring, origin = _signed(graph, helpful), [] if graph.convention else [FOUND_ELSEWHERE]
     return Circuit(
         node_set(map(Site, nodes)),
         name,
@@ -56,10 +43,10 @@ def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circ
         d_model=graph.d_model,
         parallel=graph.parallel,
         ranking=ranking,
-        caveats=(*caveats, *neurons),
+        caveats=tuple(caveats),
         node_caveats=tuple(about_nodes),
-        no_nodes=f"The graph's scores {NO_SIGN}. {ASK_FOR_SIGN}" if unsigned and not nodes else None,
-        wiring=replace(wiring, caveats=(*origin, *wiring.caveats, *neurons)),
+        only_ranks=only_ranks,
+        wiring=_signed(graph, helpful),
         of_nodes=of_nodes,
     )
 
@@ -72,33 +59,30 @@ def _signed(graph: GraphFile, helpful: str | None) -> Wiring:
     if (wiring := graph.wiring).scores is None:
         return wiring
     sign, because, caveats = _settled(graph, helpful, _sign_of_edges(wiring), BY_EDGES)
-    what = (graph.convention or "The graph's edge scores").rstrip(".")
-    return replace(signed_wiring(wiring, what, sign, because), caveats=caveats) if sign else wiring
+    return replace(signed_wiring(wiring, graph.convention or "The graph's edge scores", sign, because), caveats=caveats)
 
 
-def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[Ranking | None, list[str], bool]:
-    """The nodes' ranking, its caveats, and whether only a sign is missing for one."""
+def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[Ranking | None, list[str]]:
+    """Returns the nodes' ranking, and its caveats."""
     named: dict[Source, float]
     if scores_nodes:
         named = {None if n == INPUT else parse_node(n): score for n, score in graph.node_scores.items() if n != LOGITS}
         shown_sign = _sign_of_whole_effect(named.get(None, 0.0), [score for node, score in named.items() if node])
-        what, evidence = (graph.convention or "The graph's node scores").rstrip("."), BY_NODES
+        what, evidence = graph.convention or "The graph's node scores", BY_NODES
     elif graph.wiring.scores is None:
-        return None, [], False
+        return None, []
     elif not graph.wiring.scored.all():
         # A sum over some of a node's edges would pass for its score.
-        return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."], False
+        return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."]
     else:
         named, shown_sign, what, evidence = graph.wiring.outgoing(), _sign_of_edges(graph.wiring), SUMMED, BY_EDGES
     scores = {node: score for node, score in named.items() if node}
     if not scores:
-        return None, [], False
+        return None, []
     sign, because, conflict = _settled(graph, helpful, shown_sign, evidence)
-    if sign is None:
-        return None, [f"The graph's scores aren't used, as they {NO_SIGN}. {ASK_FOR_SIGN}"], True
     unscored = len(_nodes(graph.chosen) - set(scores))
     caveats = [f"{unscored} of the graph's nodes have no score, and aren't in its ranking."] if unscored else []
-    return signed_ranking(scores, what, sign, because), [*caveats, *conflict], False
+    return signed_ranking(scores, what, sign, because), [*caveats, *conflict]
 
 
 def _settled(

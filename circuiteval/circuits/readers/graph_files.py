@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from circuiteval.circuits.edges import LOGITS, Wiring, stages
-from circuiteval.circuits.readers.spelling import parse_destination, parse_source
+from circuiteval.circuits.readers.spelling import NO_NEURONS, parse_destination, parse_source
 from circuiteval.core import InputError, shown
 from circuiteval.files.columns import as_whole
 
 SAVE_AGAIN = "Save the graph again with EAP-IG's to_json or to_pt."
 OWN_KEY = "circuiteval"  # of what we say about a graph that we wrote; other tools pass over it
-NEURON_KEYS = frozenset(("neurons", "neurons_scores", "neurons_in_graph"))
+NEURON_KEYS = ("neurons", "neurons_scores", "neurons_in_graph")
 
 
 @dataclass
@@ -29,7 +29,6 @@ class GraphFile:
     wiring: Wiring = field(default_factory=lambda: Wiring.of([]))
     chosen: dict[str, bool] = field(default_factory=dict)
     node_scores: dict[str, float] = field(default_factory=dict)
-    has_neurons: bool = False
     convention: str | None = None  # what its scores are, where it says so; helpful is then positive
 
 
@@ -42,12 +41,12 @@ def graph_from_json(data: Mapping[str, Any]) -> GraphFile:
     if not isinstance(nodes, Mapping) or not isinstance(edges, Mapping):
         raise InputError(f"A graph needs the mappings `nodes` and `edges`. {SAVE_AGAIN}")
     graph = _empty_graph(data["cfg"])
-    graph.has_neurons = any(data.get(key) for key in NEURON_KEYS)
+    for part in (data, *nodes.values()):
+        _refuse_neurons(part)
     for name, entry in nodes.items():
         graph.chosen[name], score = _entry(name, entry)
         if score is not None:
             graph.node_scores[name] = score
-        graph.has_neurons |= isinstance(entry, Mapping) and not NEURON_KEYS.isdisjoint(entry)
     # A graph has few ends and very many edges, so each end is parsed once.
     sources: dict[str, int] = {}
     targets: dict[str, int] = {}
@@ -103,7 +102,7 @@ def graph_from_pt(data: Any) -> GraphFile:
         return value.bool()
 
     graph = _empty_graph(data["cfg"])
-    graph.has_neurons = any(data.get(key) is not None for key in NEURON_KEYS)
+    _refuse_neurons(data)
     marked = mask("edges_in_graph", len(sources), len(targets)).numpy()
     graph.chosen = dict(zip(sources, mask("nodes_in_graph", len(sources)).tolist(), strict=True))
     if data.get("nodes_scores") is not None:
@@ -118,6 +117,11 @@ def graph_from_pt(data: Any) -> GraphFile:
         scores = _if_any(np.where(np.isfinite(matrix), matrix, np.nan)[real])
     graph.wiring = Wiring(*ends, np.argwhere(real), marked[real], scores)
     return graph
+
+
+def _refuse_neurons(part: object) -> None:
+    if isinstance(part, Mapping) and any(part.get(key) is not None for key in NEURON_KEYS):
+        raise InputError(f"The graph chooses or scores neurons. {NO_NEURONS} Save a graph of nodes or of edges.")
 
 
 def _if_any(scores: np.ndarray) -> np.ndarray | None:

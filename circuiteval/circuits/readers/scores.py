@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import TypeVar
@@ -35,15 +35,19 @@ def parse_scores(typed: Mapping[Scored, object]) -> dict[Scored, float]:
     return scores
 
 
-def signed_ranking(scores: Mapping[Node, float], what: str, helpful: str, because: str) -> Ranking:
+def signed_ranking(scores: Mapping[Node, float], what: str, helpful: str | None, because: str) -> Ranking:
+    if helpful is None:
+        return Ranking(scores, None)
     return Ranking(
         {node: SIGNS[helpful] * score + 0.0 for node, score in scores.items()},  # + 0.0 turns -0.0 into 0.0
         _convention(what, "nodes", helpful, because),
     )
 
 
-def signed_wiring(wiring: Wiring, what: str, helpful: str, because: str) -> Wiring:
+def signed_wiring(wiring: Wiring, what: str, helpful: str | None, because: str) -> Wiring:
     assert wiring.scores is not None
+    if helpful is None:
+        return wiring
     return replace(
         wiring, scores=SIGNS[helpful] * wiring.scores + 0.0, convention=_convention(what, "edges", helpful, because)
     )
@@ -51,15 +55,20 @@ def signed_wiring(wiring: Wiring, what: str, helpful: str, because: str) -> Wiri
 
 def _convention(what: str, scored: str, helpful: str, because: str) -> str:
     turned = "The sign was turned." if helpful == "negative" else "The sign was kept."
-    return f"{what}. Helpful {scored} score {helpful} in the file, {because}. {turned}"
+    return f"{what.rstrip('.')}. Helpful {scored} score {helpful} in the file, {because}. {turned}"
 
 
-def listed_ranking(scores: Mapping[Node, float], helpful: str | None) -> tuple[Ranking, tuple[str, ...]]:
-    """The ranking, and its caveats, for scores that come with nothing that tells their sign."""
-    what = "The file's node scores"
+def listed_ranking(scores: Mapping[Node, float], helpful: str | None, convention: str | None = None) -> Ranking:
+    """Signs the scores that a file lists. Its `convention`, if it has one, says that helpful is positive."""
+    if convention and helpful != "negative":
+        return Ranking(scores, convention)
+    return signed_ranking(scores, convention or "The file's node scores", *listed_sign(scores.values(), helpful))
+
+
+def listed_sign(scores: Collection[float], helpful: str | None) -> tuple[str | None, str]:
+    """Returns the helpful sign of scores that come with nothing that tells it, and the reason."""
     if helpful:
-        return signed_ranking(scores, what, helpful, "as circuit.helpful says"), ()
-    if sum(scores.values()) <= 0 or max(scores.values()) < -min(scores.values()):
-        raise InputError(f"The largest scores aren't positive, so their sign is in doubt. {ASK_FOR_SIGN}")
-    caveat = f"The file doesn't say which sign helps, and a high score was taken as helpful. {ASK_FOR_SIGN}"
-    return signed_ranking(scores, what, "positive", "it is assumed, as the largest scores are"), (caveat,)
+        return helpful, "as circuit.helpful says"
+    if min(scores) < 0 < max(scores):
+        return None, ""
+    return "negative" if min(scores) < 0 else "positive", "as no score has the other sign"

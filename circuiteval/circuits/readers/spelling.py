@@ -7,6 +7,7 @@ from typing import Any
 
 from circuiteval.circuits import MLP, Destination, Edge, Node
 from circuiteval.core import InputError, shown
+from circuiteval.files.columns import plain_name
 
 INDEX = r"([0-9]{1,4})"
 DECIMAL = re.compile(rf"{INDEX}\.{INDEX}")
@@ -27,10 +28,12 @@ LAYER_MLP = re.compile(
 # One entry of a line: a node that ends at a separator, or else whatever stands before the next separator.
 ENTRY = re.compile(rf"""(?:{HEAD.pattern}|{LAYER_MLP.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
 HOW = "Write a head as L9H9 or [9, 9], and an MLP as M3."
+NO_NEURONS = "A circuit can't hold neurons or features: a head or an MLP is kept or ablated as a whole."
 
 ARROW = re.compile("->|→")
-INPUTS = ("input", "embed", "embeds", "tok_embeds", "token_embeds")
-OUTPUTS = ("logits", "resid_post")
+INPUTS = ("input", "embed", "embeds", "tok_embeds", "token_embeds", "resid_start")
+OUTPUTS = ("logits", "resid_post", "resid_end")
+POSITIONS = "pos_embeds"  # a source in Edge-Pruning and in ACDC
 PORT = re.compile(r"(.+?)(?:[._]([qkv])|<([qkv])>)", re.IGNORECASE)
 ENDS_REMEMBERED = 1 << 15  # a large graph names each end a thousand times
 HOW_EDGE = "Write edges like input->M0, L5H5->L8H6.v and L9H9->logits."
@@ -60,12 +63,22 @@ def parse_node(value: object) -> Node:
 
 
 def match_node(text: str) -> Node | None:
-    text = " ".join(text.split())
+    text = _bare(text)
     found = HEAD.fullmatch(text) or LAYER_MLP.fullmatch(text)
     if not found:
         return None
     layer, *head = (int(group) for group in found.groups() if group)
     return Node(layer, head[0] if head else MLP)
+
+
+def is_stream_end(value: object) -> bool:
+    """Whether it names the embeddings or the logits. Other tools list those as nodes, and here they always run."""
+    return isinstance(value, str) and plain_name(_bare(value)) in (*INPUTS, *OUTPUTS, POSITIONS)
+
+
+def _bare(text: str) -> str:
+    """Takes off extra spaces, and the angle brackets that ACDC puts around a name."""
+    return re.sub(r"^<(.*)>$", r"\1", " ".join(text.split()))
 
 
 def parse_index(value: object) -> int | None:
@@ -98,16 +111,16 @@ def parse_edge(value: object) -> Edge:
 @lru_cache(ENDS_REMEMBERED)
 def parse_source(text: str) -> Node | None:
     node = match_node(text)
-    if node is None and text.strip().lower() not in INPUTS:
+    if node is None and plain_name(_bare(text)) not in INPUTS:
         raise InputError(f"{shown(text)} can't begin an edge: it isn't `input`, a head or an MLP. {HOW_EDGE}")
     return node
 
 
 @lru_cache(ENDS_REMEMBERED)
 def parse_destination(text: str) -> Destination:
-    if text.strip().lower() in OUTPUTS:
+    if plain_name(_bare(text)) in OUTPUTS:
         return Destination(None)
-    ported = PORT.fullmatch(text.strip())
+    ported = PORT.fullmatch(_bare(text))
     node = match_node(ported[1] if ported else text)
     if node is None or (ported and node.is_mlp):
         raise InputError(

@@ -1,97 +1,185 @@
-"""Circuits as a table with a node in each row, or as lines of text."""
+"""Circuits as a table with a node or an edge in each row."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from circuiteval.circuits import MLP, Circuit, Edge, Node
-from circuiteval.circuits.readers.bare_numbers import check_bare_numbers
 from circuiteval.circuits.readers.builder import CircuitBuilder
-from circuiteval.circuits.readers.edge_lists import listed_wiring, with_edges
-from circuiteval.circuits.readers.scores import listed_ranking, parse_scores
+from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
+from circuiteval.circuits.readers.scores import Scored, listed_ranking, parse_scores
 from circuiteval.circuits.readers.spelling import (
     DECIMAL,
-    is_edge,
+    NO_NEURONS,
+    is_stream_end,
     match_node,
     parse_edge,
     parse_index,
-    split_edges,
-    split_nodes,
 )
-from circuiteval.core import InputError, located, name_list, shown
-from circuiteval.files.columns import SPREADSHEET_ERROR, Row, as_whole, column_name, is_absent, spoiled
-from circuiteval.files.csv_text import find_header, rows_below
-from circuiteval.files.json_text import check_row_count, empty_file
+from circuiteval.core import InputError, located, name_list, shown, unknown
+from circuiteval.files.columns import Row, as_whole, column_name, is_absent, named_fields, plain_name
+from circuiteval.files.csv_text import Header, find_header
 
 COLUMNS = {
     "node": ("nodes", "component"),
     "layer": ("layer_idx", "layer_index"),
     "head": ("heads", "head_idx", "head_index"),
     "type": ("kind",),
+    "neuron": ("neurons", "neuron_idx", "neuron_index", "neuron_id", "feature_idx", "feature_index", "feature_id"),
     "role": ("class", "group"),
-    "at": ("position", "positions"),
+    "at": ("position", "positions", "pos"),
+    "edge": (),
+    "source": ("src", "from", "sender", "parent", "upstream", "writer"),
+    "target": ("destination", "dest", "dst", "to", "receiver", "child", "downstream", "reader"),
+    "port": ("qkv",),
     "score": ("scores", "effect", "importance", "attribution"),
     "in_graph": ("in_circuit", "selected", "keep"),
 }
-ALIASES = {alias: column for column, aliases in COLUMNS.items() for alias in (column, *aliases)}
-FLAGS = {**dict.fromkeys(("true", "yes", "1"), True), **dict.fromkeys(("false", "no", "0"), False)}
-ROLE_LINE = re.compile(r"([^\W\d][\w -]*):(.*)")
-BARE_PAIR = re.compile(r"([0-9]+) ?[,; ] ?([0-9]+)[,; ]*")
+OF_NODES = ("node", "layer", "head", "type", "role", "at", "score", "in_graph")
+OF_EDGES = ("edge", "source", "target", "port", "score", "in_graph")
+HEADERS = (["node"], ["head"], ["edge"], ["source", "target"], ["neuron"])  # any of these marks a table
+FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
 
 
-def circuit_from_text(text: str, name: str, helpful: str | None) -> Circuit:
-    """A table where there is a header row, and otherwise a list."""
-    for column in ("node", "head"):
-        if header := find_header(text, [column], ALIASES):
-            return circuit_from_rows(rows_below(text, header, ALIASES), name, helpful)
-    check_row_count(text.count("\n"))
-    lines = [line.partition("#")[0].strip().removeprefix("- ") for line in text.split("\n")]
-    if any(map(is_edge, lines)):
-        return _edges_from_lines(lines, name)
-    return _circuit_from_lines(text, name)
+@dataclass(frozen=True)
+class Given:
+    """What the user says of a circuit, beside what its file holds."""
+
+    name: str
+    helpful: str | None = None
+    columns: Mapping[str, str | None] = field(default_factory=dict)  # the field for each column, or None for none
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """Maps each name of a field to its column, or to "" where the user has chosen another field for that."""
+        for column in self.columns:
+            if column not in COLUMNS:
+                raise unknown("key of circuit.columns", column, COLUMNS)
+        usual = {name: "" if key in self.columns else key for key, names in COLUMNS.items() for name in (key, *names)}
+        return usual | {plain_name(name): column for column, name in self.columns.items() if name is not None}
 
 
-def names_a_table(names: Iterable[object]) -> bool:
+def table_header(text: str, given: Given) -> Header | None:
+    return next(filter(None, (find_header(text, required, given.aliases) for required in HEADERS)), None)
+
+
+def names_a_table(names: Iterable[object], given: Given) -> bool:
     """Whether they are a table's columns, and not a circuit's roles."""
-    columns = {column_name(name, ALIASES) for name in names} & COLUMNS.keys()
-    return columns >= {"layer", "head"} or ("node" in columns and bool(columns - {"node", "head", "layer"}))
+    columns = {column_name(name, given.aliases) for name in names}
+    if "node" in columns and columns & {"type", "role", "at", "score", "in_graph"}:
+        return True
+    return any(columns >= pair for pair in ({"layer", "head"}, {"layer", "neuron"}, {"edge", "score"}))
 
 
-def _edges_from_lines(lines: list[str], name: str) -> Circuit:
-    edges: list[Edge] = []
-    for number, line in enumerate(lines, 1):
-        with located(f"Line {number}"):
-            edges += map(parse_edge, split_edges(line))
-    return with_edges(Circuit((), name), listed_wiring(edges))
-
-
-def circuit_from_rows(rows: Sequence[Row], name: str, helpful: str | None) -> Circuit:
+def circuit_from_rows(rows: Sequence[Row], given: Given, from_sheet: bool = False) -> Circuit:
+    """The rows' fields have the names that the file gives them."""
     if not rows:
         raise InputError("The table has no rows. For the empty circuit, write `nodes: []` in a YAML file.")
+    rows = _under_known_names(rows, given)
     columns = {column for _, fields in rows for column in fields}
+    if any(not is_absent(fields.get("neuron")) for _, fields in rows):
+        raise InputError(f"The table lists neurons or features. {NO_NEURONS} Give a table of nodes or of edges.")
+    of_edges = "edge" in columns or (columns >= {"source", "target"} and not columns & {"node", "head"})
+    builder = CircuitBuilder(from_sheet)
+    if unread := sorted(columns - set(OF_EDGES if of_edges else OF_NODES)):
+        if "in_graph" not in {*columns, *given.columns}:
+            _refuse_unread_flags(rows, unread)
+        builder.caveats.append(f"These columns of the circuit weren't read: {name_list(unread)}.")
+    circuit = (_edges if of_edges else _nodes)(rows, columns, builder, given)
+    return replace(circuit, from_table=True)
+
+
+def _under_known_names(rows: Sequence[Row], given: Given) -> list[Row]:
+    aliases, names = given.aliases, {name: None for _, fields in rows for name in fields}
+    for name in filter(None, given.columns.values()):
+        if plain_name(name) not in names:
+            raise InputError(f"circuit.columns names {shown(name)}, but the fields are {name_list(list(names))}.")
+    for column in COLUMNS:
+        rivals = [name for name in names if aliases.get(name) == column]
+        if len(rivals) > 1 and any(fields.keys() >= set(rivals) for _, fields in rows):
+            raise InputError(
+                f"{name_list(rivals)} could each be the column `{column}`. "
+                f"Choose one, as in 'circuit.columns={{{column}:{rivals[0]}}}'."
+            )
+    return [(row, named_fields(fields, aliases)) for row, fields in rows]
+
+
+def _refuse_unread_flags(rows: Sequence[Row], unread: Sequence[str]) -> None:
+    for name in unread:
+        cells = (fields.get(name) for _, fields in rows)
+        if {False if is_absent(cell) else as_flag(cell) for cell in cells} == {True, False}:
+            raise InputError(
+                f"The column {shown(name)} is true or false, and may say which rows are in the circuit. If it does, "
+                f"add 'circuit.columns={{in_graph:{name}}}'. "
+                "To take every row, add 'circuit.columns={in_graph:null}'."
+            )
+
+
+def _nodes(rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, given: Given) -> Circuit:
     if all(str(fields.get("head")).strip() == f"{fields.get('layer')}.0" for _, fields in rows):
         raise InputError("A head such as 9.0 in layer 9 could be L9H9 or L9H0. Write whole numbers.")
-    builder = CircuitBuilder()
     scores: dict[Node, object] = {}
     for row, fields in rows:
         with located(f"Row {row}"):
-            role = "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
-            if "in_graph" not in columns or _flag(fields.get("in_graph")):
-                node = builder.add(_node(fields), role, position_list(fields.get("at")))
-            else:
-                node = builder.node(_node(fields))
-            if "score" in columns and scores.setdefault(node, fields.get("score")) != fields.get("score"):
-                raise InputError(f"{node} already has another score. Give each node one.")
-    if unread := sorted(columns - set(COLUMNS)):
-        builder.caveats.append(
-            f"These columns of the circuit weren't read: {name_list(unread)}. Only {', '.join(COLUMNS)} are."
-        )
-    if not scores:
-        return builder.circuit(name)
-    ranking, caveats = listed_ranking(parse_scores(scores), helpful)
-    builder.caveats += caveats
-    return replace(builder.circuit(name), ranking=ranking)
+            if is_stream_end(named := _node(fields)):
+                continue
+            if _is_in(fields, columns):
+                role = "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
+                builder.add(named, role, position_list(fields.get("at")))
+            if "score" in columns:
+                _add_score(scores, builder.node(named), fields)
+    ranking = listed_ranking(parse_scores(scores), given.helpful) if scores else None
+    return replace(builder.circuit(given.name), ranking=ranking, only_ranks=bool(scores) and not builder.sites)
+
+
+def _edges(rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, given: Given) -> Circuit:
+    marked: list[Edge] = []
+    scores: dict[Edge, object] = {}
+    for row, fields in rows:
+        with located(f"Row {row}"):
+            if not is_absent(fields.get("at")):
+                raise InputError(
+                    "It gives a position, and edges stand at every position. "
+                    "To judge them at all positions, add 'circuit.columns={at:null}'."
+                )
+            edge = _edge(fields, builder)
+            if _is_in(fields, columns):
+                marked.append(edge)
+            if "score" in columns:
+                _add_score(scores, edge, fields)
+    wiring = scored_wiring(marked, scores, given.helpful) if scores else listed_wiring(marked)
+    return with_edges(builder.circuit(given.name), wiring)
+
+
+def _edge(fields: Mapping[str, Any], builder: CircuitBuilder) -> Edge:
+    ends = [fields.get("source"), fields.get("target")]
+    edge = parse_edge(fields.get("edge", ends))
+    for end in ends:
+        if DECIMAL.fullmatch(str(end).strip()):
+            builder.node(end)  # which watches for a lost zero
+    if is_absent(port := fields.get("port")) or edge.destination.port == str(port).strip().lower():
+        return edge
+    return parse_edge(f"{edge}.{str(port).strip()}")
+
+
+def _is_in(fields: Mapping[str, Any], columns: Collection[str]) -> bool:
+    flag = as_flag(fields.get("in_graph")) if "in_graph" in columns else True
+    if flag is None:
+        raise InputError(f"in_graph is {shown(fields.get('in_graph'))}. Write true or false.")
+    return flag
+
+
+def as_flag(value: object) -> bool | None:
+    return FLAGS.get(str(value).strip().lower())
+
+
+def _add_score(scores: dict[Scored, object], scored: Scored, fields: Mapping[str, Any]) -> None:
+    if scores.setdefault(scored, fields.get("score")) != fields.get("score"):
+        raise InputError(f"{scored} already has another score. Give it one.")
 
 
 def position_list(value: object) -> tuple[str, ...]:
@@ -128,60 +216,3 @@ def _node(fields: Mapping[str, Any]) -> object:
 def _whole(value: object) -> object:
     number = as_whole(value)
     return value if number is None else number
-
-
-def _flag(value: object) -> bool:
-    if (word := str(value).strip().lower()) not in FLAGS:
-        raise InputError(f"in_graph is {shown(value)}. Write true or false.")
-    return FLAGS[word]
-
-
-def _circuit_from_lines(text: str, name: str) -> Circuit:
-    builder = CircuitBuilder()
-    builder.caveats += check_bare_numbers([line.partition("#")[0].strip() for line in text.split("\n")])
-    role = ""
-    bare_lines = []
-    for number, whole_line in enumerate(text.split("\n"), 1):
-        line = " ".join(whole_line.partition("#")[0].split()).removeprefix("- ")
-        if number == 1 and line.startswith("sep="):
-            continue
-        labelled = ROLE_LINE.fullmatch(line)
-        with located(f"Line {number}"):
-            if error := SPREADSHEET_ERROR.search(whole_line):
-                raise InputError(f"A cell holds {spoiled(error[0])}")
-            if labelled:
-                role, line = labelled[1].strip(), labelled[2]
-                check_role(role, line)
-            pair = None if labelled else BARE_PAIR.fullmatch(line)
-            entries = [f"({pair[1]}, {pair[2]})"] if pair else split_nodes(line)
-            for entry in entries:
-                builder.add(entry, role)
-        if labelled and entries:
-            role = ""  # a label alone on its line heads the lines below it
-        elif entries:
-            bare_lines.append(entries)
-    if not builder.sites:
-        raise empty_file()
-    if _may_hold_scores(bare_lines):
-        raise InputError(
-            f"The last entry of each line, such as {bare_lines[0][-1]}, could be a head or a score. "
-            "Add the header `node,score`, or put one node on each line."
-        )
-    return builder.circuit(name)
-
-
-def check_role(role: str, nodes: object) -> None:
-    if match_node(role) or parse_index(role) is not None:
-        raise InputError(
-            f"{shown(role)} stands where a role's name should. List nodes under `nodes`, like [L9H9, M3], "
-            "and put a mapping of nodes to scores under `scores`."
-        )
-    # Otherwise `version: 1.0` would add the head L1H0.
-    if isinstance(nodes, str) and (lone := DECIMAL.fullmatch(nodes.strip())):
-        raise InputError(f"{lone[0]} could be a head or a setting. Write [{lone[0]}], or remove {shown(role)}.")
-
-
-def _may_hold_scores(lines: list[list[str]]) -> bool:
-    if len(lines) < 2 or not all(len(line) > 1 and DECIMAL.fullmatch(line[-1]) for line in lines):
-        return False
-    return all(len(line) == 2 or not DECIMAL.fullmatch(line[0]) for line in lines)
