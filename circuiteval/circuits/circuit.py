@@ -40,7 +40,8 @@ class Setup:
     ablation: str | None = None
     counterfactual: str | None = None  # the name of the task's counterfactual
     bos: bool | None = None
-    scoring: str | None = None
+    scoring: str | None = None  # one_token or first_difference
+    seed: int | None = None  # where the ablation depends on it
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 import json
 
 import pytest
+import yaml
 
 from circuiteval.circuits import Setup
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError
 
-STATED = {"ablation": "counterfactual", "counterfactual": "abc", "bos": False, "scoring": "first token"}
+STATED = {"ablation": "counterfactual", "counterfactual": "abc", "bos": False, "scoring": "one_token", "seed": 0}
 GRAPH = {"cfg": {"n_layers": 2, "n_heads": 2}, "nodes": {"input": True, "m0": True}, "edges": {"input->m0": True}}
 
 
@@ -17,7 +18,7 @@ GRAPH = {"cfg": {"n_layers": 2, "n_heads": 2}, "nodes": {"input": True, "m0": Tr
     [
         (
             "a.yaml",
-            "nodes: [M0]\nsetup: {ablation: counterfactual, counterfactual: abc, bos: False, scoring: first token}",
+            yaml.safe_dump({"nodes": ["M0"], "setup": STATED}),
         ),
         ("a.json", json.dumps({"nodes": ["M0"], "setup": STATED})),
         ("graph.json", json.dumps({"circuiteval": {"setup": STATED}, **GRAPH})),
@@ -50,6 +51,9 @@ def test_only_another_tools_graph_implies_the_counterfactual_ablation(data, fore
         ("mean", "`setup`: Expected a mapping"),
         ({"ablations": "mean"}, "Did you mean 'ablation'"),
         ({"ablation": ["mean"]}, "`ablation` should be text"),
+        ({"scoring": "sum"}, "Unknown scoring 'sum'"),
+        ({"seed": -1}, "from 0 to 4294967295"),
+        ({"seed": 2**32}, "from 0 to 4294967295"),
         ({"bos": "maybe"}, "`bos` is 'maybe'. Write true or false"),
     ],
 )

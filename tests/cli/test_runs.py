@@ -185,7 +185,7 @@ def test_a_users_config_folder(setup, tmp_path, capsys):
 def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup, tmp_path):
     others = [text for text in setup if not text.startswith("circuit")]
     assert run("+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "hydra.run.dir=ranked") == 0
-    best = load_result("ranked").tables["patching.nodes"].nlargest(4, "effect")["node"]
+    best = load_result("ranked").tables["patching.nodes"].set_index("node")["effect"].abs().nlargest(4).index
     again = ["+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "resume=true", "hydra.run.dir=ranked"]
     assert run(*again) == 0
     assert load_result("ranked").protocols["patching"].reused_from

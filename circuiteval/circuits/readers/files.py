@@ -40,7 +40,8 @@ TEXT_KEYS = ("model", "task", "source", "description", "convention")
 KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
-SETUP_KEYS = ("ablation", "counterfactual", "bos", "scoring")
+SETUP_KEYS = ("ablation", "counterfactual", "bos", "scoring", "seed")
+SCORINGS = ("one_token", "first_difference")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 TENSORS = (".pt", ".pth")
 SHEETS = (".csv", ".tsv", *WORKBOOK)
@@ -179,12 +180,22 @@ def _setup(stated: object) -> Setup:
     with located("`setup`"):
         fields = named_fields(stated, NO_ALIASES)
         _check_keys(fields, SETUP_KEYS)
-        bos = fields.pop("bos", None)
-        word = str(bos).lower() if isinstance(bos, bool | str) else bos  # YAML's scalars are all text here
-        if word not in ("true", "false", None, "", *YAML_NULLS):
+        # JSON has booleans and numbers, where YAML's scalars are all text here.
+        texts = {key: _text(key, str(value) if isinstance(value, int) else value) for key, value in fields.items()}
+        bos, scoring, seed = (texts.get(key) for key in ("bos", "scoring", "seed"))
+        if bos and bos.lower() not in ("true", "false"):
             raise InputError(f"`bos` is {shown(bos)}. Write true or false.")
-        texts = {key: _text(key, value) for key, value in fields.items()}
-        return Setup(bos={"true": True, "false": False}.get(str(word)), **texts)
+        if scoring and scoring not in SCORINGS:
+            raise unknown("scoring", scoring[:40], SCORINGS)
+        if seed and not (re.fullmatch("[0-9]{1,10}", seed) and int(seed) < 2**32):
+            raise InputError(f"`seed` is {shown(seed)}. Give a whole number from 0 to {2**32 - 1}.")
+    return Setup(
+        ablation=texts.get("ablation"),
+        counterfactual=texts.get("counterfactual"),
+        bos=bos.lower() == "true" if bos else None,
+        scoring=scoring,
+        seed=int(seed) if seed else None,
+    )
 
 
 def _lists_edges(data: Mapping[Any, Any]) -> bool:
