@@ -72,6 +72,7 @@ class ProtocolSpec(Description):
     inputs: Callable[[Any], object] = lambda settings: None
     wanted: Callable[[Any], bool] = lambda settings: True  # False leaves it out of a bundle, unless `only` names it
     judges_circuit: bool = True  # False if it also runs with circuit=none
+    takes_ranking: bool = False  # True if it reads only the circuit's scores, and needs no members
     search: Search | None = None
     emits: tuple[EmittedFile, ...] = ()
     next_step: Callable[[Result], NextStep | None] = lambda result: None
