@@ -9,7 +9,7 @@ from circuiteval.core import InputError, shown
 from circuiteval.files.json_text import check_nesting, parse_json
 
 # Brackets alone, as in the tokens "[" and "[]", are text.
-LIST_CELL = re.compile(r"""\s*\[\s*["'“‘0-9].*\]\s*""", re.DOTALL)
+LIST_CELL = re.compile(r"""\s*\[\s*(?:["'“‘0-9]|\{\s*["']).*\]\s*""", re.DOTALL)
 MAPPING_CELL = re.compile(r"""\s*\{\s*["'].*\}\s*""", re.DOTALL)
 QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 

@@ -1,15 +1,16 @@
 """Paths such as `x.base` or `choices.answerKey`, which name a value inside a row.
 
 Each step is a field of a mapping, or an entry of a list. An entry is given by its number, counted from 0, or by the
-name of the row's field that holds that number.
+name of the nearest field above the list that holds that number.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from circuiteval.core import InputError, shown
+from circuiteval.core import InputError, located, shown
 from circuiteval.files.cells import unpacked
-from circuiteval.files.columns import as_whole, is_absent, plain_name
+from circuiteval.files.columns import Row, as_whole, is_absent, plain_name
+from circuiteval.files.json_text import check_row_count
 
 FieldPath = tuple[str, ...]
 
@@ -28,7 +29,8 @@ def read_field(fields: Mapping[str, Any], path: FieldPath, others: Collection[Fi
     for depth, step in enumerate(path[1:], 1):
         value = unpacked(path[depth - 1], value)
         if isinstance(value, Mapping):
-            value = next((each for name, each in value.items() if plain_name(str(name)) == step), None)
+            inner = {plain_name(str(name)): each for name, each in value.items()}
+            value, fields = inner.get(step), {**fields, **inner}
         elif isinstance(value, list):
             value = value[_index(fields, path[:depth], value, step)]
         else:
@@ -40,6 +42,21 @@ def read_field(fields: Mapping[str, Any], path: FieldPath, others: Collection[Fi
     return value
 
 
+def entry_rows(rows: Sequence[Row], path: FieldPath) -> list[Row] | None:
+    """Makes a row of each entry, where the path names a field of the mappings in a list. They are numbered anew."""
+    root, cells = path[0], []
+    for row, fields in rows if len(path) > 1 else ():
+        with located(f"Row {row}"):
+            cells.append(unpacked(root, fields.get(root)))
+    entries = (entry for cell in cells if isinstance(cell, list) for entry in cell if isinstance(entry, Mapping))
+    if not any(plain_name(str(name)) == path[1] for entry in entries for name in entry):
+        return None
+    lists = [cell if isinstance(cell, list) and cell else [cell] for cell in cells]
+    check_row_count(sum(map(len, lists)))
+    made = [fields | {root: entry} for (_, fields), each in zip(rows, lists, strict=True) for entry in each]
+    return list(enumerate(made, 1))
+
+
 def leaves(fields: Mapping[Any, Any], above: FieldPath = ()) -> Iterator[FieldPath]:
     """The path of every value that is no mapping."""
     for name, value in fields.items():
@@ -48,7 +65,9 @@ def leaves(fields: Mapping[Any, Any], above: FieldPath = ()) -> Iterator[FieldPa
 
 
 def _index(fields: Mapping[str, Any], path: FieldPath, entries: list[Any], step: str) -> int:
-    given = step if step.isdecimal() else fields.get(step)
+    above = path[0].split(".")  # a flattened table has the mappings above the list in its name
+    names = (".".join([*above[:count], step]) for count in reversed(range(len(above))))
+    given = step if step.isdecimal() else next((fields[name] for name in names if name in fields), None)
     index = None if is_absent(given) else as_whole(given)
     if index is None or not 0 <= index < len(entries):
         said = step if step.isdecimal() else f"`{step}`, which is {shown(given)},"

@@ -2,19 +2,27 @@
 
 1. The user's `columns` come first. A column that they don't map is read under its own names.
 2. If that leaves a wanted column without a field, the first known layout that gives all the wanted ones is added.
-3. If a required column is still missing, the refusal lists the fields, and shows the mapping to type.
+3. A required column that is still missing is refused. So is an empty one that an unread field could fill. The refusal
+   shows the mapping to type, and no such field is ever read on a guess.
 """
 
+import difflib
 import re
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from circuiteval.core import InputError, listed, located, name_list, shown
-from circuiteval.files.columns import Row, column_name
+from circuiteval.files.cells import unpacked
+from circuiteval.files.columns import Row, as_whole, column_name, is_absent
 from circuiteval.files.field_paths import FieldPath, leaves, parse_path, read_field
+
+SAMPLE = 50  # how many of a field's values tell what it holds
+ROW_LABEL = re.compile(r"(.*_)?(id|idx|index)|row|split")
+TEXT_INSIDE = re.compile(r"\.(str|text|prompt)$")  # `target.str` is judged by the name `target`
 
 Columns = Mapping[str, str | Sequence[str] | None]  # to a path, to several whose values are joined, or to nothing
 Paths = dict[str, list[FieldPath]]
@@ -28,6 +36,15 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Signs:
+    """What shows that an unread field could give a column, beside the column's own names and their misspellings."""
+
+    names: str = ""  # separated by spaces, the likeliest first
+    fits: Callable[[str, str], bool] | None = None  # takes a value and its row's key, whatever the field's name
+    may_be_binary: bool = False  # whether a field of 0 and 1, or of true and false, could give it
+
+
+@dataclass(frozen=True)
 class TableKind:
     noun: str  # what its rows are
     columns: Mapping[str, Sequence[str]]  # each with its other names. Every header has the first
@@ -37,6 +54,7 @@ class TableKind:
     layouts: Sequence[Layout] = ()
     instead: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a column, and those whose place it takes
     family: str = "(?!)"  # a pattern for the names of any number of further columns
+    signs: Mapping[str, Signs] = field(default_factory=dict)  # for each column that mustn't stay empty by mistake
 
     @property
     def key(self) -> str:
@@ -76,10 +94,31 @@ class Fields:
                     return True
         return False
 
+    @cached_property
+    def _samples(self) -> dict[str, list[dict[str, Any]]]:
+        """For each field, the first rows that fill it."""
+        samples: dict[str, list[dict[str, Any]]] = {name: [] for name in self.names}
+        for _, fields in self.rows:
+            for name, value in fields.items():
+                if len(samples[name]) < SAMPLE and not is_absent(value):
+                    samples[name].append(fields)
+        return samples
+
+    def values(self, *paths: FieldPath) -> Iterator[list[Any]]:
+        """Yields the values at the paths, for a sample of the rows that have them all."""
+        for fields in self._samples.get(paths[0][0], ()):
+            with suppress(InputError):  # a fault in a field matters only once the field is read
+                found = [unpacked(path[-1], read_field(ChainMap(fields, self.beside), path)) for path in paths]
+                if not any(map(is_absent, found)):
+                    yield found
+
     def under_own_names(self, kind: TableKind, paths: Paths) -> set[str]:
         """The fields that no path reads, and whose column no path gives."""
         roots, displaced = {path[0] for each in paths.values() for path in each}, kind.displaced_by(paths)
-        return {name for name in self.names if name not in roots and column_name(name, kind.aliases) not in displaced}
+        own = {name for name in self.names if name not in roots and column_name(name, kind.aliases) not in displaced}
+        # `answer_alias` belongs to the field `answer`, and so is passed over with it.
+        passed_over = tuple(f"{name}_" for name in self.names.keys() - own - roots)
+        return {name for name in own if not name.startswith(passed_over)}
 
     def lacking(self, kind: TableKind, paths: Paths, columns: Sequence[str]) -> list[str]:
         own = {column_name(name, kind.aliases) for name in self.under_own_names(kind, paths)} & kind.columns.keys()
@@ -95,34 +134,146 @@ class Fields:
         return f"The fields are {name_list(['.'.join(path) for path in dict.fromkeys(every)])}."
 
 
-def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[str | None, Paths]:
-    """The name of the known layout that is needed, if one is; and the paths of all mapped columns."""
-    given, wanted = fields.paths(own), [*kind.required, *kind.wanted]
+def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[Layout | None, Paths]:
+    """Returns the known layout that is needed, if one is, and the paths of all mapped columns."""
+    given = fields.paths(own)
     for column, paths in given.items():
         if absent := [path for path in paths if not fields.has(path)]:
             cause = f"{kind.settings}.columns takes {column} from {shown('.'.join(absent[0]))}, which no row has."
             raise InputError(f"{cause} {fields.described()}")
-    if not fields.lacking(kind, given, wanted):
-        return None, given
-    for layout in kind.layouts:
+    wanted = [*kind.required, *(column for column in kind.wanted if column not in own)]
+    for layout in kind.layouts if fields.lacking(kind, given, wanted) else ():
         left = fields.paths(
             {column: to for column, to in layout.columns.items() if column not in kind.displaced_by(own)}
         )
+        if fields.lacking(kind, given, [kind.key]) and not any(map(fields.has, left.get(kind.key, ()))):
+            continue  # before a path into another layout's list fails
         found = {column: there for column, paths in left.items() if (there := list(filter(fields.has, paths)))}
         if not fields.lacking(kind, found | given, wanted) and (not layout.pattern or fields.holds(layout.pattern)):
-            return layout.name, found | given
-    if lacking := fields.lacking(kind, given, kind.required):
-        how = how_to_map(kind, own, lacking, "Add it" if len(lacking) == 1 else "Add them")
-        raise InputError(f"No field gives the {listed(lacking)} of the {kind.noun}. {fields.described()} {how}")
+            return layout, found | given
     return None, given
 
 
-def how_to_map(kind: TableKind, own: Columns, lacking: Sequence[str], otherwise: str) -> str:
-    if kind.settings is None:
-        return f"{otherwise}."
-    pairs = {column: to for column, to in own.items() if isinstance(to, str)} | dict.fromkeys(lacking, "FIELD")
-    mapping = ",".join(f"{column}:{to}" for column, to in pairs.items())
-    return f"{otherwise}, or name the fields to read: '{kind.settings}.columns={{{mapping}}}'."
+def check_columns(fields: Fields, kind: TableKind, own: Columns, paths: Paths) -> None:
+    """Refuses a table that lacks a required column, or has an unread field that could give an empty one."""
+    lacking, spare = fields.lacking(kind, paths, kind.required), _spare_fields(fields, kind, paths)
+    likely = _likely_fields(fields, kind, paths, spare)
+    if not lacking and not likely:
+        return
+    mapping = dict.fromkeys(lacking, "FIELD") | {
+        column: ".".join(each[0]) if len(each) == 1 else "FIELD" for column, each in likely.items()
+    }
+    numbers = [path for path in spare if _could_be_ids(fields, path)]
+    as_ids = [
+        column
+        for column in mapping
+        if f"{column}_id" in kind.columns and numbers and all(each in numbers for each in likely.get(column, spare))
+    ]
+    mapping = {f"{column}_id" if column in as_ids else column: to for column, to in mapping.items()}
+    if not lacking:
+        could = [
+            f"{name_list(['.'.join(path) for path in each])} could hold the {column}" for column, each in likely.items()
+        ]
+        nothing = ",".join(f"{column}:null" for column in likely if fields.lacking(kind, paths, [column]))
+        raise InputError(
+            f"Of the fields that aren't read, {listed(could)}. Say what to read: {_override(kind, own, mapping)}."
+            + (f" For no field, write {nothing} there." if nothing else "")
+        )
+    how = f"Add {'it' if len(lacking) == 1 else 'them'}"
+    how += f", or name the fields to read: {_override(kind, own, mapping)}." if kind.settings else "."
+    if as_ids:
+        how += f" That reads numbers as token ids. If they are the answers' own digits, write {listed(as_ids)} there."
+    elif numbers and (with_ids := [f"{column}_id" for column in mapping if f"{column}_id" in kind.columns]):
+        how += f" For token ids, write {listed(with_ids)} there."
+    raise InputError(f"No field gives the {listed(lacking)} of the {kind.noun}. {fields.described()} {how}")
+
+
+def _key_path(fields: Fields, kind: TableKind, paths: Paths) -> FieldPath:
+    own = ((name,) for name in fields.names if kind.aliases.get(name) == kind.key)
+    return next(iter(paths.get(kind.key) or own), (kind.key,))
+
+
+def _spare_fields(fields: Fields, kind: TableKind, paths: Paths) -> list[FieldPath]:
+    """Lists the paths that nothing reads, with those in the list's entry that holds the key."""
+    used = [path for each in paths.values() for path in each]
+    used += [(name,) for name in fields.under_own_names(kind, paths) if kind.reads(column_name(name, kind.aliases))]
+    found: dict[FieldPath, None] = {}
+    for above in filter(None, (_key_path(fields, kind, paths)[:-1], *((name,) for name in fields.names))):
+        for (value,) in fields.values(above):
+            found |= dict.fromkeys(leaves(value, above) if isinstance(value, Mapping) else [above])
+    return [path for path in found if not any(path[: len(each)] == each[: len(path)] for each in used)]
+
+
+def _likely_fields(fields: Fields, kind: TableKind, paths: Paths, spare: Sequence[FieldPath]) -> Paths:
+    """For each empty column, finds the field whose name fits best, or else all whose values fit."""
+    key = _key_path(fields, kind, paths)
+    parent = ".".join(key).rpartition(".")[0]
+    own = [
+        column_name(name, kind.aliases) for name in fields.under_own_names(kind, paths) if any(fields.values((name,)))
+    ]
+    filled = kind.covered_by({*paths, *own})
+    has_family = any(re.fullmatch(kind.family, column) for column in filled)
+    likely: Paths = {}
+    for column, signs in kind.signs.items():
+        if column in kind.covered_by(paths) or (has_family and re.fullmatch(kind.family, column)):
+            continue
+        taken = {path for each in likely.values() for path in each}
+        free = [path for path in spare if path not in taken and (signs.may_be_binary or not _is_binary(fields, path))]
+        # What stands beside a nested key rivals the row's own field, which may be about another question.
+        by_name = _by_name(free, "") if column not in filled else {}
+        by_name |= _by_name(free, parent) if parent else {}
+        if name := _best_name(by_name, [column, *kind.columns.get(column, ())], signs):
+            likely[column] = [by_name[name]]
+        elif signs.fits and column not in filled:
+            likely[column] = [path for path in free if _mostly(fields, signs.fits, path, key)]
+    return {column: each for column, each in likely.items() if each}
+
+
+def _by_name(paths: Sequence[FieldPath], parent: str) -> dict[str, FieldPath]:
+    """Returns the paths that lie right inside `parent`, by their names there."""
+    parted = ((TEXT_INSIDE.sub("", ".".join(path)).rpartition("."), path) for path in paths)
+    return {name: path for (above, _, name), path in parted if above == parent}
+
+
+def _best_name(names: Collection[str], spellings: Sequence[str], signs: Signs) -> str | None:
+    known = (name for name in (*spellings, *signs.names.split()) if name in names)
+    near = (name for name in names if difflib.get_close_matches(name, spellings, 1, cutoff=0.82))
+    return next(known, None) or next((name for name in near if not ROW_LABEL.fullmatch(name)), None)
+
+
+def _mostly(fields: Fields, fits: Callable[[str, str], bool], path: FieldPath, key: FieldPath) -> bool:
+    """Says whether most of a field's values fit. One that never varies, or that labels the rows, doesn't."""
+    pairs = [(_as_text(value), _as_text(text)) for value, text in fields.values(path, key)]
+    varies = len({value for value, _ in pairs}) >= min(len(pairs), 2)
+    return varies and not ROW_LABEL.fullmatch(path[-1]) and 2 * sum(fits(*pair) for pair in pairs) > len(pairs)
+
+
+def _as_text(value: Any) -> str:
+    """A list is judged by its first entry."""
+    value = value[0] if isinstance(value, list) and value else value
+    return "" if isinstance(value, list | Mapping) else str(value)
+
+
+def _is_binary(fields: Fields, path: FieldPath) -> bool:
+    return all(_as_text(value).lower() in ("0", "1", "true", "false") for (value,) in fields.values(path))
+
+
+def _could_be_ids(fields: Fields, path: FieldPath) -> bool:
+    whole = (as_whole(_as_text(value)) is not None for (value,) in fields.values(path))
+    return all(whole) and not _is_binary(fields, path)
+
+
+def how_to_map(kind: TableKind, own: Columns, column: str) -> str:
+    return f", or name the fields to read: {_override(kind, own, {column: 'FIELD'})}" if kind.settings else ""
+
+
+def _override(kind: TableKind, own: Columns, added: Mapping[str, str]) -> str:
+    """Writes the user's mapping, with more columns, as it is typed in a shell."""
+    pairs = {
+        column: "null" if to is None else to if isinstance(to, str) else f"[{','.join(to)}]"
+        for column, to in {**own, **added}.items()
+    }
+    return f"'{kind.settings}.columns={{{','.join(f'{column}:{to}' for column, to in pairs.items())}}}'"
 
 
 def as_list(given: str | Sequence[str] | None) -> list[str]:

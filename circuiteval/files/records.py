@@ -73,6 +73,8 @@ def records_in(value: Any, sought: Sought) -> Records:
         lists = {own[0]: lists[own[0]]}
     elif (frame := frame_records(value, sought.aliases)) is not None:
         return Records(numbered(frame))
+    elif _are_rows_by_id(list(value.values())):
+        return Records(numbered(list(value.values())))
     fields = named_fields(value, NO_ALIASES)
     if not lists or any(isinstance(fields[name], str) for name in fields if sought.aliases.get(name) == sought.key):
         return Records([(1, fields)])
@@ -80,6 +82,10 @@ def records_in(value: Any, sought: Sought) -> Records:
     name = chosen_split(lists, sought, "split") if is_split else next(iter(lists))
     beside = named_fields({key: each for key, each in value.items() if str(key) not in lists}, NO_ALIASES)
     return Records(numbered(as_records(lists[name])), beside, False, is_split, column_name(name, NO_ALIASES))
+
+
+def _are_rows_by_id(values: Sequence[Any]) -> bool:
+    return len(values) > 1 and all(isinstance(each, Mapping) and each.keys() == values[0].keys() for each in values)
 
 
 def sheet_of(data: bytes, sought: Sought) -> tuple[str, str]:

@@ -11,12 +11,23 @@ from pydantic import BeforeValidator
 from circuiteval.core import InputError, Schema, listed, located, name_list, note_method, shown, unknown
 from circuiteval.files.cells import unpacked
 from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
-from circuiteval.files.field_paths import FieldPath, leaves, read_field
-from circuiteval.files.layouts import Columns, Fields, Paths, TableKind, as_list, choose_layout, how_to_map
-from circuiteval.files.records import NoHeader, Records, Sought, chosen_split, read_records, records_in
+from circuiteval.files.field_paths import FieldPath, entry_rows, leaves, read_field
+from circuiteval.files.layouts import (
+    Columns,
+    Fields,
+    Layout,
+    Paths,
+    TableKind,
+    as_list,
+    check_columns,
+    choose_layout,
+    how_to_map,
+)
+from circuiteval.files.records import NoHeader, Records, Sought, read_records, records_in
 
 ROW_LABELS = {"id", "index", "row"}
-SPLIT = "split"
+SPLIT, EVERY_SPLIT = "split", "all"
+USUAL_SPLITS = {"train", "training", "test", "dev", "val", "valid", "validation"}
 
 
 def _name(value: Any) -> Any:
@@ -46,9 +57,10 @@ class Table:
     rows: list[Row]  # at least one. A field that isn't read keeps its own name
     notes: tuple[str, ...]
     unread: Sequence[str]
-    mapped: Collection[str]  # the columns that weren't read under their own names
+    mapped: Paths  # the columns that weren't read under their own names
     is_text: bool
     given: list[dict[str, Any]]  # each row's fields, before any was mapped
+    layout: Layout | None
 
 
 def read_table(source: Any, kind: TableKind, settings: TableSettings = AS_IT_IS) -> Table:
@@ -76,14 +88,17 @@ def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records
     except NoHeader as error:
         name = next(iter(as_list(own.get(kind.key))), kind.key)
         found = f"No header row names the column {shown(name)}. The first row has {name_list(error.first_row)}."
-        raise InputError(f"{source}: {found} {how_to_map(kind, own, [kind.key], 'Add a header')}") from None
+        raise InputError(f"{source}: {found} Add a header{how_to_map(kind, own, kind.key)}.") from None
 
 
 def table_of(records: Records, kind: TableKind, settings: TableSettings, also_read: Collection[str] = ()) -> Table:
     """`also_read` are the fields beside the rows that the caller reads."""
-    rows, notes = _rows_of_split(records, kind, settings)
-    every, columns = Fields(rows, records.beside), _own_columns(kind, settings)
+    columns = _own_columns(kind, settings)
+    rows, split_by = _rows_of_split(records, kind, settings)
+    every = Fields(_one_key_each(rows, kind, columns), records.beside)
     layout, paths = choose_layout(every, kind, columns)
+    check_columns(every, kind, columns, paths)
+    rows = every.rows
     own, used = every.under_own_names(kind, paths), [path for each in paths.values() for path in each]
     # A column that another can stand for is left to the caller.
     required = [column for column in kind.required if column not in kind.covered_by(kind.instead)]
@@ -95,14 +110,13 @@ def table_of(records: Records, kind: TableKind, settings: TableSettings, also_re
             if empty := [column for column in required if is_absent(made[-1][1].get(column))]:
                 raise InputError(f"The field {empty[0]!r} is missing or empty. Fill it in, or remove the row.")
     read = {name for name in own if kind.reads(column_name(name, kind.aliases))} | ROW_LABELS
-    read |= {SPLIT} if settings.split is not None else set()
+    read |= {split_by} if split_by else set()
     unread = _unread((fields for _, fields in rows), used, read) + _unread([records.beside], used, also_read)
     if layout:
         given = [f"{column} from {' and '.join(map('.'.join, each))}" for column, each in paths.items() if each]
-        note_method(f"The {kind.noun} were read in the layout of {layout}: {listed(given)}.")
-    if unread:
-        notes.append(f"These fields of the {kind.noun} weren't read: {name_list(unread)}.")
-    return Table(made, tuple(notes), unread, paths.keys(), records.is_text, [fields for _, fields in rows])
+        note_method(f"The {kind.noun} were read in the layout of {layout.name}: {listed(given)}.")
+    notes = (f"These fields of the {kind.noun} weren't read: {name_list(unread)}.",) if unread else ()
+    return Table(made, notes, unread, paths, records.is_text, [fields for _, fields in rows], layout)
 
 
 def _own_columns(kind: TableKind, settings: TableSettings) -> Columns:
@@ -113,21 +127,52 @@ def _own_columns(kind: TableKind, settings: TableSettings) -> Columns:
     return columns
 
 
-def _rows_of_split(records: Records, kind: TableKind, settings: TableSettings) -> tuple[list[Row], list[str]]:
-    """Without the empty rows. A table may name each row's split in a column."""
+def _rows_of_split(records: Records, kind: TableKind, settings: TableSettings) -> tuple[list[Row], str | None]:
+    """Returns the chosen rows that aren't empty, and the column that names each row's split, if there is one."""
     rows = [(row, fields) for row, fields in records.rows if not all(map(is_absent, fields.values()))]
     if not rows:
         raise InputError("There are no rows. Add some.")
-    splits = {row: str(fields[SPLIT]).strip() for row, fields in rows if not is_absent(fields.get(SPLIT))}
-    names, setting = list(dict.fromkeys(splits.values())), f"{kind.settings}.split"
-    if settings.split is None or records.is_split:
-        # Released versions read such a file whole.
-        mixed = f"The {kind.noun} of the splits {name_list(names)} were all used. {setting}=NAME chooses one."
-        return rows, [mixed] if len(names) > 1 and kind.settings and not records.is_split else []
+    column = _split_column(rows, kind) if kind.settings else None
+    splits = [_split_name(fields.get(column or "")) for _, fields in rows]
+    names, setting = list(dict.fromkeys(filter(None, splits))), f"{kind.settings}.split"
+    chosen = None if settings.split is None or records.is_split else _split_name(settings.split)
+    if chosen is None and len(names) < 2:
+        return rows, column
     if not names:
         raise InputError(f"It has no splits for {setting} to choose from. Leave that out.")
-    name = chosen_split(names, Sought(kind.key, {}, settings.split, setting), "split")
-    return [(row, fields) for row, fields in rows if splits.get(row) == name], []
+    if chosen not in (*names, EVERY_SPLIT):
+        missing = "" if chosen is None else f", and no {shown(settings.split)}"
+        remedy = f"Choose one with {setting}=NAME, or pool them with {setting}={EVERY_SPLIT}."
+        remedy = "Keep one, or remove the field." if records.is_split else remedy
+        raise InputError(f"The field {shown(column)} has the splits {name_list(names)}{missing}. {remedy}")
+    taken = [chosen] if chosen in names else names
+    kept = [row for row, split in zip(rows, splits, strict=True) if split == chosen or chosen not in names]
+    note_method(f"Of the {len(rows):,} rows of {kind.noun}, we took the {len(kept):,} of {name_list(taken)}.")
+    return kept, column
+
+
+def _split_column(rows: Sequence[Row], kind: TableKind) -> str | None:
+    """Finds the field `split`, or else one that holds nothing but names such as train and test."""
+    if any(SPLIT in fields for _, fields in rows):
+        return SPLIT
+    usual = (name for name in rows[0][1] if all(_split_name(each.get(name)) in USUAL_SPLITS for _, each in rows))
+    return next((name for name in usual if name not in kind.aliases), None)
+
+
+def _split_name(value: Any) -> str:
+    return "" if is_absent(value) else str(value).strip().casefold()
+
+
+def _one_key_each(rows: list[Row], kind: TableKind, own: Columns) -> list[Row]:
+    """Splits up the rows that hold a list of entries, each with its own key."""
+    fields = Fields(rows, {})
+    known = [layout.columns for layout in kind.layouts] if fields.lacking(kind, {}, [kind.key]) else []
+    for columns in [own] if kind.key in own else known:
+        for path in fields.paths(columns).get(kind.key, ()):
+            if made := entry_rows(rows, path):
+                note_method(f"Each entry of {path[0]} in the {kind.noun} was a row: {len(made):,} in all.")
+                return made
+    return rows
 
 
 def _mapped(fields: Mapping[str, Any], paths: Paths, used: Sequence[FieldPath]) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """Model-written files in other tools' layouts, against their right readings."""
 
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
@@ -12,7 +15,7 @@ from circuiteval.files.tables import TableSettings
 from circuiteval.models import read_model_info
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols.evals.datasets import read_facts, read_topics
+from circuiteval.protocols.evals.datasets import read_facts, read_questions, read_topics
 
 FILES = Path(__file__).parents[1] / "fixtures" / "layouts"
 MIB = FILES / "mib_ioi.jsonl"
@@ -27,6 +30,24 @@ def with_caveats(read, *given):
         return read(*given), " ".join(notes)
 
 
+def suggested(read, source, **columns):
+    """The settings that a refusal says to type."""
+    with pytest.raises(InputError) as caught:
+        read(source, TableSettings(columns=columns))
+    return TableSettings(
+        columns=yaml.safe_load(re.search(r"columns=(\{.*?\})'", str(caught.value))[1].replace(":", ": "))
+    )
+
+
+def contents(prompts, tokenizer):
+    return [item.content[1:] for item in tokenize_prompts(prompts, tokenizer).items]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return read_model_info("openai-community/gpt2").tokenizer
+
+
 @pytest.mark.real
 @pytest.mark.parametrize(
     ("name", "layout"),
@@ -38,14 +59,131 @@ def with_caveats(read, *given):
         ("feature_circuits.json", "feature-circuits"),
         ("mib_ioi.jsonl", "MIB"),
         ("edge_pruning_gp.jsonl", "Edge-Pruning"),
+        ("eap_clean_idx.csv", "formal-functional-dissociation"),
+        ("labels_after_colon.csv", "formal-functional-dissociation"),
+        ("mib_mcqa.jsonl", "multiple-choice tasks"),
+        ("mib_arithmetic.jsonl", "arithmetic task"),
+        ("causalgym.json", "CausalGym"),
+        ("rows_by_id.json", "CausalGym"),
+        ("blimp_one_prefix.jsonl", "BLiMP"),
     ],
 )
-def test_prompts(name, layout):
-    tokenizer = read_model_info("openai-community/gpt2").tokenizer
+def test_prompts(tokenizer, name, layout):
     with gathered_method_notes() as notes:
         got, want = (tokenize_prompts(read_prompts(path), tokenizer) for path in (FILES / name, expected(name)))
     assert [item.content[1:] for item in got.items] == [item.content[1:] for item in want.items]
     assert len({item.prompt.template for item in got.items}) == 1 and f"{layout}:" in " ".join(notes)
+
+
+@pytest.mark.real
+def test_the_mapping_that_is_suggested_for_numbers_reads_them_as_ids(tokenizer):
+    path = FILES / "eap_label_ids.csv"
+    got = read_prompts(path, suggested(read_prompts, path))
+    assert contents(got, tokenizer) == contents(read_prompts(expected(path)), tokenizer)
+    as_text = read_prompts(path, TableSettings(columns={"answer": "label", "wrong": "corrupted_label"}))
+    with pytest.raises(InputError, match="'1994' is the id of the prompt's word 'key'"):
+        tokenize_prompts(as_text, tokenizer)
+    with pytest.raises(InputError, match="write answer_id for answer"):
+        read_prompts(
+            FILES / "eap_clean_idx.csv", TableSettings(columns={"answer": "clean_idx"} | {"wrong": "corrupted_idx"})
+        )
+    assert suggested(read_prompts, [{"prompt": "a", "x": 318, "y": 389}]).columns.keys() == {"answer_id", "wrong_id"}
+
+
+@pytest.mark.real
+def test_ids_that_are_fragments_or_misspell_their_text_are_foreign(tokenizer):
+    with pytest.raises(InputError, match="another tokenizer: here they are fragments"):
+        tokenize_prompts(read_prompts(FILES / "foreign_ids.csv"), tokenizer)
+    names = {"clean_answer_idx": "answer_id", "corrupted_answer_idx": "wrong_id"}
+    asked_for = read_prompts(pd.read_csv(FILES / "foreign_ids.csv").rename(columns=names))
+    assert {item.answer for item in tokenize_prompts(asked_for, tokenizer).items} == {(566,), (1340,)}
+    colours = pd.read_csv(FILES / "labels_after_colon.csv")
+    assert "token ids" not in " ".join(tokenize_prompts(read_prompts(colours), tokenizer).notes)
+    colours[["clean_idx", "corrupted_idx"]] += 1
+    with pytest.raises(InputError, match="4078 stands for 'green'"):
+        tokenize_prompts(read_prompts(colours), tokenizer)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("token_id_prompts.csv", "lists of token ids"), ("chat_messages.jsonl", "chat template")]
+)
+def test_prompts_that_are_no_text_are_refused_however_they_are_saved_or_mapped(tmp_path, name, message):
+    frame = pd.read_csv(FILES / name) if name.endswith(".csv") else pd.read_json(FILES / name, lines=True)
+    frame.set_axis(["a", "b", "c", "d"], axis=1).astype(str).to_csv(tmp_path / "p.csv")
+    with pytest.raises(InputError, match=message):
+        read_prompts(FILES / name)
+    with pytest.raises(InputError, match=message):
+        read_prompts(tmp_path / "p.csv", TableSettings(columns={"prompt": "a", "answer": "c", "wrong": "d"}))
+
+
+def test_only_spans_that_keep_their_spaces_are_joined():
+    row = {"answer": " is", "wrong": " are"}
+    assert read_prompts([row | {"prompt": "['<s>', 'The', '', ' cat']"}])[0].text == "The cat"
+    for texts in (["The", "cat"], [" The cat", " A cat"]):
+        with pytest.raises(InputError, match="isn't text"):
+            read_prompts([row | {"prompt": texts}])
+
+
+def test_rows_by_their_ids_can_be_mapped():
+    rows = {"a1": {"q": "one", "x": "b", "y": "c"}, "a2": {"q": "two", "x": "b", "y": "c"}}
+    with pytest.raises(InputError, match="The fields are 'q', 'x' and 'y'"):
+        read_prompts(rows)
+
+
+@pytest.mark.parametrize("name", ["cf", "other", "counterfactul"])
+def test_an_unread_field_that_could_be_the_counterfactual_is_asked_about(name):
+    rows = [{"prompt": "The cat sat", "answer": " a", "wrong": " b", name: "The dog sat", "whole": "The cat sat a"}]
+    assert read_prompts(rows, suggested(read_prompts, rows))[0].counterfactual == "The dog sat"
+    assert read_prompts(rows, TableSettings(columns={"counterfactual": None}))[0].counterfactual is None
+
+
+@pytest.mark.parametrize("name", ["gold", "city", "anwser"])
+def test_an_unread_field_that_could_be_a_facts_answer_is_asked_about(name):
+    pairs = [("Peru", "Lima"), ("Mali", "Bamako")]
+    other = [{"case_id": 7 + i, "label": i, "score": i + 0.5, "source": "atlas"} for i in range(2)]
+    rows = [{"prompt": f"{land} has", name: city} | more for (land, city), more in zip(pairs, other, strict=True)]
+    assert [fact.answer for fact in read_facts(rows, suggested(read_facts, rows))] == ["Lima", "Bamako"]
+    assert [fact.answer for fact in read_facts(rows, TableSettings(columns={"answer": None}))] == [None, None]
+
+
+def test_a_suggestion_keeps_the_users_mapping_and_fills_every_empty_column():
+    rows = [{"q": "a b", "x": " c", "y": " d", "foil": " e", "cf": "a f", "template_id": 0}]
+    assert suggested(read_prompts, rows, prompt="q", answer=["x", "y"], counterfactual=None).columns == {
+        "prompt": "q",
+        "answer": ["x", "y"],
+        "counterfactual": None,
+        "wrong": "foil",
+        "template": "template_id",
+    }
+    rows = [{"question": "Why?", "completion": "So."}]
+    assert read_questions(rows, suggested(read_questions, rows))[0].reply == "So."
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"), [("knowedit_recent.json", {}), ("mquake.json", {"prompt": "requested_rewrite.prompt"})]
+)
+def test_the_mapping_that_is_suggested_for_facts_gives_the_right_ones(name, columns):
+    assert read_facts(FILES / name, suggested(read_facts, FILES / name, **columns)) == read_facts(expected(name))
+
+
+def test_the_answer_and_aliases_of_another_question_are_passed_over():
+    rewrite = {"prompt": "{} has", "subject": "Peru", "target_true": {"str": "Lima"}}
+    rows = [{"requested_rewrite": [rewrite], "answer": "America", "answer_alias": ["the Americas"]}]
+    for settings in (TableSettings(), suggested(read_facts, rows, prompt="requested_rewrite.0.prompt")):
+        assert [(fact.answer, fact.aliases) for fact in read_facts(rows, settings)] == [("Lima", ())]
+
+
+@pytest.mark.parametrize("column", ["split", "set"])
+@pytest.mark.parametrize(("read", "key"), [(read_prompts, "prompts"), (read_facts, "protocol")])
+def test_a_column_of_splits_asks_which(read, key, column):
+    rows = [
+        {"prompt": f"a {i}", "answer": "b", "wrong": "c", column: name}
+        for i, name in enumerate(["train", "test", "Test"])
+    ]
+    with pytest.raises(InputError, match=rf"'train' and 'test'\. Choose one with {key}\.split=NAME"):
+        read(rows)
+    assert [each.row for each in read(rows, TableSettings(split="test"))] == [2, 3]
+    assert (len(read(rows, TableSettings(split="all"))), len(read(rows[1:]))) == (3, 2)
 
 
 def test_a_refusal_lists_the_fields_and_shows_the_mapping():
@@ -78,10 +216,34 @@ def test_another_of_mibs_counterfactuals_can_be_chosen():
         read_prompts(MIB, counterfactual="other")
 
 
+def test_mibs_wrong_answer_follows_the_counterfactual_that_is_chosen():
+    path, columns = (
+        FILES / "mib_mcqa.jsonl",
+        TableSettings(columns={"counterfactual": "answerPosition_counterfactual.prompt"}),
+    )
+    for first, *_ in (read_prompts(path, counterfactual="answerPosition"), read_prompts(path, columns)):
+        assert (first.answer, first.wrong) == (("A",), ("B",)) and "B. green" in first.counterfactual
+
+
+def test_mibs_sums_may_be_bare_numbers():
+    row = {"prompt": "1+2=", "label": 3, "random_counterfactual": {"prompt": "2+2=", "label": 4}}
+    assert (read_prompts([row])[0].answer, read_prompts([row])[0].wrong) == (("3",), ("4",))
+
+
 @pytest.mark.parametrize("flatten", [pd.DataFrame, pd.json_normalize])
-def test_nested_fields_survive_a_csv(tmp_path, flatten):
-    flatten(pd.read_json(MIB, lines=True).to_dict("records")).to_csv(tmp_path / "mib.csv")
-    got, want = ([replace(p, row=0, notes=()) for p in read_prompts(path)] for path in (tmp_path / "mib.csv", MIB))
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("mib_ioi.jsonl", read_prompts),
+        ("mib_mcqa.jsonl", partial(read_prompts, counterfactual="answerPosition")),
+        ("causalgym.json", read_prompts),
+        ("mquake.json", read_facts),
+    ],
+)
+def test_nested_fields_survive_a_csv(tmp_path, flatten, name, read):
+    flatten(pd.read_json(FILES / name, lines=name.endswith("l")).to_dict("records")).to_csv(tmp_path / "t.csv")
+    blank = {} if read is read_facts else {"row": 0, "notes": ()}
+    got, want = ([replace(each, **blank) for each in read(path)] for path in (tmp_path / "t.csv", FILES / name))
     assert got == want
 
 
@@ -103,6 +265,8 @@ def test_a_mapped_field_is_no_longer_read_under_its_own_name():
         ("easyedit.json", "EasyEdit", "'target_new'"),
         ("counterfact.json", "CounterFact", "'requested_rewrite.target_new'"),
         ("lre.json", "LRE", "'name' and 'properties'"),
+        ("zsre_mend.json", "zsRE", "'alt'"),
+        ("mquake.json", "CounterFact", "'answer'"),
     ],
 )
 def test_facts(name, layout, unread):

@@ -95,6 +95,9 @@ def test_any_mix_of_mistakes_is_repaired_to_the_clean_set(tokenizer, mistakes):
         ("ba\n", "ma", "ne", None),
         ("two cat", "s", "d", repair.NO_SPACE),
         ("Answer:", "A", "B", repair.NO_SPACE),
+        ("ba\t", "ma", "ne", None),
+        ("ko.ba\nko.", "ma", "ne", repair.NO_SPACE),
+        ("ko:ba\nko:", "ma", "ne", repair.NO_SPACE),
         ("ba\n", " ma", " ne", repair.LINE_BREAK),
         ("ba\xa0ko", " ma", " ne", repair.INVISIBLE),
     ],
@@ -104,6 +107,12 @@ def test_what_may_be_meant_is_left_as_it_is(tokenizer, text, answer, wrong, note
     item = made.items[0]
     assert (item.prompt.text, spelt(item.answer + item.wrong, tokenizer)) == (text, [answer, wrong])
     assert made.notes == ((f"{note}: rows 1, 2, 3, 4, 5.",) if note else ())
+
+
+@pytest.mark.parametrize("text", ["Q: ba ko? A:", "ba ko,"])
+def test_a_word_after_a_clause_gets_its_space(text):
+    made = tokenize_prompts(copies(Prompt(text, ("ma",), ("ne",))), BYTES)
+    assert spelt(made.items[0].answer + made.items[0].wrong, BYTES) == [" ma", " ne"]
 
 
 def test_a_list_with_both_spellings_keeps_both():

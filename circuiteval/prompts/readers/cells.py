@@ -1,14 +1,16 @@
 """The values in a row of prompts: text, answers, token ids and positions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
 from circuiteval.core import InputError, shown
-from circuiteval.files.cells import LIST_CELL, structured
+from circuiteval.files.cells import LIST_CELL, structured, unpacked
 from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, is_absent, spoiled
 from circuiteval.prompts import LEVELS
+from circuiteval.prompts.tokenizing.repair import BOS_TEXTS
 
 
 def text_field(name: str, value: object) -> str:
@@ -21,16 +23,54 @@ def text_field(name: str, value: object) -> str:
     return str(value)
 
 
-def answer_field(name: str, value: object, numbers_are_ids: bool) -> tuple[str | int, ...]:
+def prompt_field(name: str, value: object) -> str:
+    """Reads text, or joins a list of spans that keep their own spaces."""
+    spans = _listed(name, value)
+    if spans and isinstance(spans[0], str) and spans[0] in BOS_TEXTS:
+        spans = spans[1:]
+    are_texts = bool(spans) and all(isinstance(span, str) for span in spans)
+    # Neither a list of whole prompts nor one of bare words has a space before some later entry alone.
+    if are_texts and spans[0][:1] != " " and any(span[:1] == " " for span in spans):
+        value = "".join(spans)
+    return text_field(name, value)
+
+
+def check_is_text(name: str, values: Sequence[object]) -> None:
+    """Refuses a column of token ids or of chat messages, which a CSV would hand over as text."""
+    lists = [_listed(name, value) for value in values if not is_absent(value)]
+    if not lists or not all(lists):
+        return
+    entries = [entry for each in lists for entry in each]
+    if all(isinstance(entry, Integral) for entry in entries):
+        raise InputError(
+            f"`{name}` holds lists of token ids, and a prompt must be text. "
+            "Decode the file's ids with the tokenizer that made them, as in tokenizer.decode(ids)."
+        )
+    if all(isinstance(entry, Mapping) and "role" in entry for entry in entries):
+        raise InputError(
+            f"`{name}` holds chat messages, and a prompt must be text. Apply the model's chat template first, as in "
+            "tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)."
+        )
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    """Returns the list that a value is or holds, or else an empty one."""
+    with suppress(InputError):  # text that merely starts and ends with a bracket
+        value = unpacked(name, value)
+    return value if isinstance(value, list) else []
+
+
+def answer_field(name: str, value: object, numbers: Callable[[int], str | int] | None) -> tuple[str | int, ...]:
+    """`numbers` is `int` where the layout's bare numbers are token ids, and `str` where they are text."""
     answers: list[str | int] = []
     for entry in _entries(name, value):
         if isinstance(entry, Integral) and not isinstance(entry, bool):
-            if not numbers_are_ids:
+            if numbers is None:
                 raise InputError(
                     f'`{name}` holds the number {entry}, which could be text or a token id. Write "{entry}" '
-                    f"for the text, or call the field {name}_id."
+                    f"for the text, or read the field as {name}_id."
                 )
-            answers.append(int(entry))
+            answers.append(numbers(int(entry)))
         elif is_absent(entry):
             raise InputError(f"`{name}` holds an empty entry. Remove it.")
         else:

@@ -1,27 +1,32 @@
 """Prompts from a table's rows, in our own columns or in another tool's."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, located, row_list, shown, unknown
-from circuiteval.files.columns import column_name, is_absent, look_alike_notes
+from circuiteval.files.columns import column_name, is_absent, look_alike_notes, named_fields, plain_name
+from circuiteval.files.layouts import Layout, TableKind
 from circuiteval.files.reading import suffix_of
 from circuiteval.files.records import Records
 from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, records_of, table_of
 from circuiteval.prompts import Prompt
 from circuiteval.prompts.readers import cells
-from circuiteval.prompts.readers.layouts import PROMPTS, YEAR_SPAN
+from circuiteval.prompts.readers.layouts import ARITHMETIC, PROMPTS, YEAR_SPAN
 from circuiteval.prompts.readers.tasks import read_task
 from circuiteval.prompts.templates.task import Task
 
-MISSPELT = ("answer", "wrong", "counterfactual", "template", "difficulty", "positions")
+MISSPELT = ("answer", "wrong", "counterfactual", "template", "family", "difficulty", "positions")
 YEAR_NOTE = "Of the years of a prompt's century, those after its start year are right, and the rest wrong."
 AUTO_CIRCUIT_NOTE = "The prompts were read in the layout of auto-circuit, where a number is a token id."
 NO_CHOICE = "prompts.counterfactual chooses among several counterfactuals, and these prompts offer no choice."
+ONLY_NUMBERS = re.compile(r"[0-9\[\],. ]+")
 OFFERED = "_counterfactual"  # ends the name of each of MIB's
+
+Numbers = Callable[[int], str | int] | None  # what a bare number among the answers becomes; None refuses it
 
 
 def read_prompt_source(
@@ -37,17 +42,40 @@ def read_prompts(source: Any, settings: TableSettings = AS_IT_IS, counterfactual
     with located(file_of(source)):
         if counterfactual is not None:
             settings = _choosing(counterfactual, records, settings)
+        _check_are_text(records, settings)
         if records.listed_under == "prompts":
             return _auto_circuit(records, settings)
-        return _prompts(table_of(records, PROMPTS, settings))
+        table = table_of(records, _kind_for(settings), settings)
+        return _prompts(table, numbers=str if table.layout and table.layout.name == ARITHMETIC else None)
+
+
+def _check_are_text(records: Records, settings: TableSettings) -> None:
+    """Comes before any mapping is suggested, since none would help."""
+    if "prompt" not in named_fields(settings.columns or {}, PROMPTS.aliases):
+        for name in ("prompt", *PROMPTS.columns["prompt"]):
+            cells.check_is_text(name, [fields.get(name) for _, fields in records.rows])
+
+
+def _kind_for(settings: TableSettings) -> TableKind:
+    """MIB takes the wrong answer from the counterfactual, so its layouts follow the one that was chosen."""
+    chosen = str(named_fields(settings.columns or {}, PROMPTS.aliases).get("counterfactual")).partition(".")[0]
+    if not plain_name(chosen).endswith(OFFERED):
+        return PROMPTS
+
+    def following(layout: Layout) -> Layout:
+        root, _, rest = str(layout.columns.get("wrong")).partition(".")
+        wrong = {"wrong": f"{chosen}.{rest}"} if root.endswith(OFFERED) else {}
+        return replace(layout, columns={**layout.columns, **wrong})
+
+    return replace(PROMPTS, layouts=[following(layout) for layout in PROMPTS.layouts])
 
 
 def _choosing(name: str, records: Records, settings: TableSettings) -> TableSettings:
-    fields = {field for _, fields in records.rows for field in fields}
+    fields = {field.partition(".")[0] for _, fields in records.rows for field in fields}
     offered = {field.removesuffix(OFFERED) for field in fields if field.endswith(OFFERED)}
     if not offered:
         raise InputError(f"{NO_CHOICE} To read another field, set 'prompts.columns={{counterfactual:FIELD}}'.")
-    if (name := name.removesuffix(OFFERED)) not in offered:
+    if (name := plain_name(name).removesuffix(OFFERED)) not in offered:
         raise unknown("prompts.counterfactual", name, offered)
     columns = settings.columns or {}
     if any(column_name(column, PROMPTS.aliases) == "counterfactual" for column in columns):
@@ -58,18 +86,19 @@ def _choosing(name: str, records: Records, settings: TableSettings) -> TableSett
 def _auto_circuit(records: Records, settings: TableSettings) -> list[Prompt]:
     """`prompts`, with `word_idxs` beside it."""
     table = table_of(records, PROMPTS, settings, also_read=("word_idxs", "seq_labels"))
-    numbers_are_ids = all("clean" in fields and "answers" in fields for _, fields in records.rows)
-    notes: tuple[str, ...] = (AUTO_CIRCUIT_NOTE,) if numbers_are_ids else ()
+    numbers = int if all("clean" in fields and "answers" in fields for _, fields in records.rows) else None
+    notes: tuple[str, ...] = (AUTO_CIRCUIT_NOTE,) if numbers else ()
     indices = cells.position_field("word_idxs", records.beside.get("word_idxs"))
     indices = {"END" if name.lower() == "end" else name: at for name, at in indices.items()}
     if indices and "END" not in indices:
         notes += ("`word_idxs` wasn't read: without `end`, nothing tells whether it counts BOS. Add `end`.",)
         indices = {}
-    return [replace(prompt, token_positions=indices) for prompt in _prompts(table, notes, numbers_are_ids)]
+    return [replace(prompt, token_positions=indices) for prompt in _prompts(table, notes, numbers)]
 
 
-def _prompts(table: Table, notes: tuple[str, ...] = (), numbers_are_ids: bool = False) -> list[Prompt]:
+def _prompts(table: Table, notes: tuple[str, ...] = (), numbers: Numbers = None) -> list[Prompt]:
     _check_spelling(table)
+    _check_mapped(table)
     by_year = "start_year" in table.mapped
     notes += (*table.notes, YEAR_NOTE) if by_year else table.notes
     templates = (fields.get("template") for _, fields in table.rows)
@@ -77,7 +106,7 @@ def _prompts(table: Table, notes: tuple[str, ...] = (), numbers_are_ids: bool = 
     prompts = []
     for (row, fields), given in zip(table.rows, table.given, strict=True):
         with located(f"Row {row}"):
-            prompts.append(_prompt(row, fields, given, by_year, numbers_are_ids, notes))
+            prompts.append(_prompt(row, fields, given, by_year, numbers, notes))
     _check_levels(prompts)
     return prompts
 
@@ -87,20 +116,20 @@ def _prompt(
     fields: Mapping[str, Any],
     given: Mapping[str, Any],
     by_year: bool,
-    numbers_are_ids: bool,
+    numbers: Numbers,
     notes: tuple[str, ...],
 ) -> Prompt:
-    text = cells.text_field("prompt", fields["prompt"])
+    text = cells.prompt_field("prompt", fields["prompt"])
     if by_year:
         answer, wrong = _years(text, fields.get("start_year"))
     else:
-        answer, wrong = (_answers(fields, name, numbers_are_ids) for name in ("answer", "wrong"))
+        answer, wrong = (_answers(fields, name, numbers) for name in ("answer", "wrong"))
     counterfactual = fields.get("counterfactual")
     return Prompt(
         text,
         answer,
         wrong,
-        counterfactual=None if is_absent(counterfactual) else cells.text_field("counterfactual", counterfactual),
+        counterfactual=None if is_absent(counterfactual) else cells.prompt_field("counterfactual", counterfactual),
         template=cells.label_field("template", fields.get("template")),
         difficulty=cells.difficulty_field(fields.get("difficulty")),
         positions=cells.position_field("positions", fields.get("positions")),
@@ -111,10 +140,10 @@ def _prompt(
     )
 
 
-def _answers(fields: Mapping[str, Any], name: str, numbers_are_ids: bool) -> tuple[str | int, ...]:
+def _answers(fields: Mapping[str, Any], name: str, numbers: Numbers) -> tuple[str | int, ...]:
     text, ids = fields.get(name), fields.get(f"{name}_id")
     if not is_absent(text):  # text means the same under every tokenizer, so it wins
-        return cells.answer_field(name, text, numbers_are_ids)
+        return cells.answer_field(name, text, numbers)
     if not is_absent(ids):
         return cells.id_field(f"{name}_id", ids)
     raise InputError(f"The field {name!r} is missing or empty. Every row needs prompt, answer and wrong.")
@@ -133,8 +162,22 @@ def _years(text: str, year: object) -> tuple[tuple[str | int, ...], tuple[str | 
     return years[int(span[2]) + 1 :], years[: int(span[2]) + 1]
 
 
+def _check_mapped(table: Table) -> None:
+    """Refuses token ids and chat messages that were mapped to a column of text."""
+    for column in ("prompt", "counterfactual"):
+        cells.check_is_text(column, [fields.get(column) for _, fields in table.rows])
+    for column in ("answer", "wrong"):
+        for path in table.mapped.get(column, ()):
+            values = (str(fields.get(column)) for _, fields in table.rows)
+            if re.search(r"_(idxs?|ids?)$", path[-1]) and len(path) == 1 and all(map(ONLY_NUMBERS.fullmatch, values)):
+                raise InputError(
+                    f"{shown(path[0])} holds token ids, whose digits would be scored as text. "
+                    f"In prompts.columns, write {column}_id for {column}."
+                )
+
+
 def _check_spelling(table: Table) -> None:
-    """A misspelt optional column would change the result without a sign."""
+    """Refuses a name that is misspelt in some rows, which would change the result without a sign."""
     unmapped = set(MISSPELT) - PROMPTS.displaced_by(table.mapped)
     spellings = [alias for alias, column in PROMPTS.aliases.items() if column in unmapped]
     for name in sorted(table.unread):

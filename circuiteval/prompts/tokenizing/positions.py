@@ -1,17 +1,20 @@
 """Named positions: character offsets to token indices, and auto-circuit's token indices to offsets."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from circuiteval.core import shown
+from circuiteval.core import InputError, shown
 from circuiteval.models import Tokenizer, holder
 from circuiteval.prompts import END, Prompt, TokenizedPrompt
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
+from circuiteval.prompts.tokenizing.repair import LETTER
 
 BAD_OFFSET = "A position is out of place"
 BAD_INDEX = "`word_idxs` doesn't fit this tokenizer"
 OFFSET_FIX = "Give the offset of a character in the prompt, counted from 0."
+USUAL_SHARE = 0.75
 INDEX_FIX = "Use the model that it was made for, or remove it."
 
 
@@ -59,13 +62,28 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
     return replace(prompt, positions=offsets, token_positions={})
 
 
+def check_offsets(items: Sequence[TokenizedPrompt]) -> None:
+    """Refuses token indices, which would be read as offsets into the prompt's first words."""
+    if look_like_token_indices(items):
+        item = next(item for item in items if item.prompt.positions)
+        name, at = max(item.prompt.positions.items(), key=lambda pair: pair[1])
+        raise InputError(
+            f"The prompts' positions look like token indices, and must be character offsets: in row {item.prompt.row}, "
+            f"{shown(name)} is {at}, where the text goes on with {shown(item.prompt.text[at:])}. "
+            "Give the offset of each word's first character, counted from 0."
+        )
+
+
 def look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
-    """Offsets that all stay below the number of tokens, and that often point into the middle of a word."""
-    places = [(item, at) for item in items for at in item.prompt.positions.values()]
-    if not places or any(at > len(item.tokens) for item, at in places):
+    """Says whether all are below the number of tokens, and keep neither to words' starts nor to their ends."""
+    if any(at > len(item.tokens) for item in items for at in item.prompt.positions.values()):
         return False
-    inside = sum(at > 0 and item.prompt.text[at - 1 : at + 1].isalpha() for item, at in places)
-    return 4 * inside >= len(places)
+    places = [(item.prompt.text, at) for item in items for at in item.prompt.positions.values()]
+    inside = [(text, at) for text, at in places if at > 0 and re.fullmatch(f"{LETTER}{{2}}", text[at - 1 : at + 1])]
+    ends = [text[: at + 1] for text, at in places if not text[at].isspace() and not text[at + 1 : at + 2].isalnum()]
+    # One index ends a word by chance, such as 2 in "The".
+    at_ends = len(ends) >= USUAL_SHARE * len(places) and len({*map(len, ends)}) > 1 and len({*ends}) > 2
+    return bool(inside) and len(places) - len(inside) <= USUAL_SHARE * len(places) and not at_ends
 
 
 def _shift(prompt: Prompt, tokenizer: Tokenizer) -> int:

@@ -9,7 +9,8 @@ from circuiteval.models import Tokenizer
 from circuiteval.prompts import Prompt
 
 BOS_TEXTS = ("<|endoftext|>", "<|begin_of_text|>", "<bos>", "<s>")
-SPACES = " \t\N{NO-BREAK SPACE}"
+PLAIN_SPACES = " \N{NO-BREAK SPACE}"
+SPACES = f"{PLAIN_SPACES}\t"
 # The letters of scripts that put spaces between words: Latin to Arabic, the Indic scripts, and Hangul.
 LETTER = r"(?:(?=[^\W\d_])[A-\u06ff\u0900-\u0dff\u1e00-\u1fff\uac00-\ud7af])"
 MARK = r"[\u0300-\u036f\u0900-\u0963]"  # accents and vowel signs, which may end a word
@@ -25,9 +26,9 @@ BOS_KEPT = "The model reads a BOS token although model.bos=false, because the te
 SPACE_MOVED = "A trailing space was taken off the prompt (it belongs to the answer's token)"
 COUNTERFACTUAL_TRIMMED = "A space at an end of the counterfactual was removed, as the prompt has none there"
 ANSWER_TRIMMED = "A trailing space was taken off an answer"
-SPACE_ADDED = "A leading space was added to answers that follow a word"
+SPACE_ADDED = "A leading space was added to answers that follow a word or a clause"
 NO_SPACE = "Answers have no leading space, and were scored as they stand (add one if they start a word)"
-LINE_BREAK = "The prompt ends in a line break, and its answers start with a space; both were left"
+LINE_BREAK = "The prompt ends in a line break or a tab, and its answers start with a space; both were left"
 LONE_LEADING_SPACE = "The prompt starts with a space and its counterfactual doesn't; both were left"
 INVISIBLE = "The text holds no-break spaces, invisible or control characters, which the model reads as tokens"
 DECOMPOSED = "Accents are stored apart from their letters (the text isn't in NFC), which may give other tokens"
@@ -85,8 +86,8 @@ def _trailing_answer_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
 
 
 def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
-    text = prompt.text.rstrip(SPACES)
-    if text == prompt.text or not text or text.endswith("\n"):  # indentation is meant
+    text = prompt.text.rstrip(PLAIN_SPACES)
+    if text == prompt.text or not text or text.endswith(("\n", "\t")):  # indentation is meant
         return prompt, []
     answers = [a if isinstance(a, str) else tokenizer.text_of(a) for a in (*prompt.answer, *prompt.wrong)]
     # Where digits are tokens of their own, the space before one is too, and has to end the prompt.
@@ -95,7 +96,7 @@ def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     last = len(text) - 1
     positions = {name: min(at, last) if at < len(prompt.text) else at for name, at in prompt.positions.items()}
     spaced = _with_answers(prompt, lambda answer: answer if answer[:1].isspace() else f" {answer}")
-    counterfactual = prompt.counterfactual and prompt.counterfactual.rstrip(SPACES)
+    counterfactual = prompt.counterfactual and prompt.counterfactual.rstrip(PLAIN_SPACES)
     return replace(spaced, text=text, counterfactual=counterfactual, positions=positions), [SPACE_MOVED]
 
 
@@ -117,7 +118,7 @@ def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
 
 def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     answers = _answer_texts(prompt)
-    if prompt.text.endswith("\n") and answers and all(re.match(r" \S", answer) for answer in answers):
+    if prompt.text.endswith(("\n", "\t")) and answers and all(re.match(r" \S", answer) for answer in answers):
         return prompt, [LINE_BREAK]
     # A list that holds both " Ann" and "Ann" means both.
     sides = [{answer for answer in side if isinstance(answer, str)} for side in (prompt.answer, prompt.wrong)]
@@ -126,12 +127,19 @@ def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
         return prompt, []
     word = LAST_WORD.search(prompt.text[-LONGEST_WORD:])
     if word is None:
-        return prompt, [NO_SPACE] if _space_is_usual(prompt.text, bare) else []
-    if _continues(prompt, word[0], bare):
+        if not _word_after_mark(prompt.text, bare):
+            return prompt, [NO_SPACE] if _space_is_usual(prompt.text, bare) else []
+    elif _continues(prompt, word[0], bare):
         return prompt, []
-    if len(word[0]) > 1 and (bare <= ENDINGS or (word[0].isupper() and all(map(_is_capital, bare)))):
+    elif len(word[0]) > 1 and (bare <= ENDINGS or (word[0].isupper() and all(map(_is_capital, bare)))):
         return prompt, [NO_SPACE]
     return _with_answers(prompt, lambda answer: f" {answer}" if answer in bare else answer), [SPACE_ADDED]
+
+
+def is_unspaced(prompt: Prompt, answer: str) -> bool:
+    """Says whether an answer can follow the prompt with no space: punctuation, an ending, or the rest of a word."""
+    word = LAST_WORD.search(prompt.text[-LONGEST_WORD:])
+    return word is None or answer in ENDINGS or answer in tuple(".,:;?!\n") or _continues(prompt, word[0], {answer})
 
 
 def _continues(prompt: Prompt, word: str, bare: set[str]) -> bool:
@@ -143,6 +151,15 @@ def _continues(prompt: Prompt, word: str, bare: set[str]) -> bool:
             return True
     earlier_words = set(re.findall(r"\w+", before))
     return any(word + answer in earlier_words and answer not in earlier_words for answer in bare)
+
+
+def _word_after_mark(text: str, bare: set[str]) -> bool:
+    """Says whether a word follows punctuation that takes a space. The prompt may show otherwise, as code does."""
+    mark = re.search(r"[\w)\"”]([.,:;?!])\Z", text[-2:])
+    words = [answer for answer in bare if re.match(f"{LETTER}{{2}}", answer)]
+    if not (mark and words) or re.search(re.escape(mark[1]) + LETTER, text):
+        return False
+    return mark[1] != "." or all(word[0].isupper() for word in words)
 
 
 def _space_is_usual(text: str, bare: set[str]) -> bool:

@@ -188,8 +188,8 @@ def _phrase(fields: Mapping[str, Any], row: int) -> str:
 
 
 def _prompt(value: object, name: str, subject: str | None) -> str:
-    """Without the spaces around it: one at the end belongs to the answer's first token."""
-    text = _as_text(value, name).strip(" \t")
+    """Without the spaces around it: one at the end belongs to the answer's first token. A tab there stays."""
+    text = _as_text(value, name).lstrip(" \t").rstrip(" ")
     if not text.strip():
         raise InputError(f"The {name} is blank. Fill it in.")
     if not subject and (placeholder := PLACEHOLDER.search(text)):

@@ -1,9 +1,10 @@
 """The columns of the evals' tables, and the layouts of public sets of facts. docs/evals.md has the same table."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.files.layouts import Layout, TableKind
+from circuiteval.files.layouts import Layout, Signs, TableKind
 from circuiteval.files.tables import TableSettings
 
 PARAPHRASE = r"paraphrases?_?(.*)"
@@ -11,6 +12,7 @@ PARAPHRASE = r"paraphrases?_?(.*)"
 LAYOUTS = (
     Layout("ROME", {"answer": "attribute"}),
     Layout("EasyEdit", {"answer": "ground_truth", "paraphrase_1": "rephrase_prompt"}),
+    Layout("zsRE", {"prompt": "src", "answer": "answers", "paraphrase_1": "rephrase"}),
     Layout(
         "CounterFact",
         {
@@ -30,6 +32,25 @@ LAYOUTS = (
     ),
 )
 
+
+def _is_short(text: str, prompt: str) -> bool:
+    """Says whether it could be an answer: a few words that the prompt doesn't hold, and no template or score."""
+    return 0 < len(text.split()) <= 6 and text.strip() not in prompt and not re.search(r"\{|^[-\d]*\.\d*[1-9]", text)
+
+
+# The names under which other files keep each column. They only ever lead to a refusal that suggests a mapping.
+SIGNS = {
+    "prompt": Signs("cloze src question input"),
+    "subject": Signs("subj sub_label entity"),
+    "answer": Signs(
+        "gold gold_answer correct correct_answer target_true ground_truth possible_answers obj obj_label object "
+        "label target_new",
+        _is_short,
+    ),
+    "domain": Signs(),
+    "paraphrase_1": Signs("rephrase rephrase_prompt rephrased"),
+}
+
 FACTS = TableKind(
     noun="facts",
     columns={
@@ -47,14 +68,16 @@ FACTS = TableKind(
     settings="protocol",
     layouts=LAYOUTS,
     family=PARAPHRASE,
+    signs=SIGNS,
 )
 QUESTIONS = TableKind(
     noun="questions",
     columns={"question": ("prompt",), "topic": (), "points": (), "reply": ("response",)},
     required=("question",),
     settings="protocol",
+    signs={"reply": Signs("completion generation output model_reply model_response")},
 )
-TOPICS = replace(QUESTIONS, required=("topic", "question"))
+TOPICS = replace(QUESTIONS, required=("topic", "question"), signs={})
 PHRASES = TableKind(noun="phrases", columns={"phrase": ("phrases", "hedge", "hedges")}, required=("phrase",))
 
 

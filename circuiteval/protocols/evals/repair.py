@@ -7,7 +7,7 @@ from dataclasses import replace
 from circuiteval.core import name_list, note, row_list, shown
 from circuiteval.files.columns import is_absent
 from circuiteval.files.tables import Table
-from circuiteval.protocols.evals.layouts import FACTS, PARAPHRASE
+from circuiteval.protocols.evals.layouts import PARAPHRASE
 
 NO_TEXT = re.compile(r"[-+]?[0-9.,]+|true|false|\[\]|\{\}", re.IGNORECASE)
 
@@ -18,11 +18,11 @@ def repaired(table: Table) -> Table:
 
 
 def _note_misspellings(table: Table) -> None:
-    """Not refused, as they are in prompts: released versions read such files."""
+    """Names the columns of paraphrases that are misspelt."""
     for name in table.unread:
-        for near in difflib.get_close_matches(name.partition("_")[0], ["paraphrase", *FACTS.columns], 1, cutoff=0.8):
-            if not name.startswith(near):
-                note(f"The field {shown(name)} looks like a misspelling of {near!r}. Correct it to have it read.")
+        is_near = difflib.get_close_matches(name.partition("_")[0], ["paraphrase"], 1, cutoff=0.8)
+        if is_near and not name.startswith("paraphrase"):
+            note(f"The field {shown(name)} looks like a misspelling of 'paraphrase'. Correct it to have it read.")
 
 
 def _whole_answers(table: Table) -> Table:

@@ -42,6 +42,10 @@ def test_csv_and_json_lines_give_the_same_facts(tmp_path):
         assert (fact.answer, fact.templates) == ("6", {"direct": "Six is", "1": "Half of 12 is"})
 
 
+def test_a_prompt_keeps_its_last_tab():
+    assert [fact.prompt for fact in read_facts([{"prompt": "Peru\t"}, {"prompt": "Mali "}])] == ["Peru\t", "Mali"]
+
+
 def test_further_answers_are_aliases():
     rows = [
         {"prompt": "a", "answer": ["b", "c"], "aliases": '["d", "b"]'},
