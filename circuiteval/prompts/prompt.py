@@ -23,6 +23,7 @@ class Prompt:
     token_positions: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # how its file was read; they become caveats
     family: str | None = None  # the group of templates that counts as one in intervals across templates
+    fact: str | None = None  # the fact that it phrases. Prompts of one fact are split and resampled together
     # All the fields of its row in a table, which only users' own functions read.
     given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 

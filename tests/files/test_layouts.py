@@ -225,6 +225,12 @@ def test_mibs_wrong_answer_follows_the_counterfactual_that_is_chosen():
         assert (first.answer, first.wrong) == (("A",), ("B",)) and "B. green" in first.counterfactual
 
 
+def test_a_preferred_counterfactual_is_taken_only_where_it_is_offered_and_none_was_chosen():
+    assert read_prompts(MIB, preferred="abc") == read_prompts(MIB, counterfactual="abc") != read_prompts(MIB)
+    assert read_prompts(MIB, preferred="other") == read_prompts(MIB)
+    assert read_prompts(MIB, counterfactual="s2_io_flip", preferred="abc") == read_prompts(MIB)
+
+
 def test_mibs_sums_may_be_bare_numbers():
     row = {"prompt": "1+2=", "label": 3, "random_counterfactual": {"prompt": "2+2=", "label": 4}}
     assert (read_prompts([row])[0].answer, read_prompts([row])[0].wrong) == (("3",), ("4",))

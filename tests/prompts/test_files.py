@@ -98,9 +98,14 @@ def test_auto_circuit(read):
     assert prompt.token_positions == {} and "without `end`" in prompt.notes[1]
 
 
-def test_a_row_may_name_the_family_of_its_template():
-    prompts = read_prompts([{**ROW, "template": "met/ABBA", "family": "met"}, {**ROW, "template": "left"}])
-    assert [prompt.frame for prompt in prompts] == ["met", "left"]
+def test_a_row_may_name_its_family_and_its_fact():
+    prompts = read_prompts([{**ROW, "template": "met/ABBA", "family": "met", "fact": 7}, {**ROW, "template": "left"}])
+    assert [(prompt.frame, prompt.fact) for prompt in prompts] == [("met", "7"), ("left", None)]
+
+
+def test_a_name_that_is_misspelt_in_some_rows_is_refused():
+    with pytest.raises(InputError, match="Did you mean 'template'"):
+        read_prompts([{**ROW, "template": "met"}, {**ROW, "tempate": "left"}])
 
 
 def test_templates_that_look_alike_are_noted():
@@ -124,7 +129,7 @@ def test_templates_that_look_alike_are_noted():
         ({**ROW, "positions": {"S": True}}, "whole number"),
         ({**ROW, "positions": '{"S": 1, "S": 2}'}, "each name once"),
         ({**ROW, "positions": [1]}, "Map names"),
-        ({**ROW, "counterfactul": "x"}, "Did you mean 'counterfactual'"),
+        ({**ROW, "counterfactul": "x"}, "'counterfactul' could hold the counterfactual"),
         ({**ROW, "difficulty": "brutal"}, "easy, medium, hard"),
         ({**ROW, "difficulty": "Hard"}, "no difficulty in row 1"),
         ("ba ko", "Expected a mapping"),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, located, row_list, shown, unknown
-from circuiteval.files.columns import column_name, is_absent, look_alike_notes, named_fields, plain_name
+from circuiteval.files.columns import is_absent, look_alike_notes, named_fields, plain_name
 from circuiteval.files.layouts import Layout, TableKind
 from circuiteval.files.reading import suffix_of
 from circuiteval.files.records import Records
@@ -30,16 +30,26 @@ Numbers = Callable[[int], str | int] | None  # what a bare number among the answ
 
 
 def read_prompt_source(
-    path: Path, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None
+    path: Path, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None, preferred: str | None = None
 ) -> Task | list[Prompt]:
     """A file of either kind: rows, or templates to draw from."""
-    return read_task(path) if suffix_of(path) in (".yaml", ".yml") else read_prompts(path, settings, counterfactual)
+    if suffix_of(path) in (".yaml", ".yml"):
+        return read_task(path)
+    return read_prompts(path, settings, counterfactual, preferred)
 
 
-def read_prompts(source: Any, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None) -> list[Prompt]:
-    """From a file, or from rows that are held in Python. None and NaN mean that a field is absent."""
+def read_prompts(
+    source: Any, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None, preferred: str | None = None
+) -> list[Prompt]:
+    """Reads a file, or rows that are held in Python. None and NaN mean that a field is absent.
+
+    `preferred` is the counterfactual to take if the user chose none, and the rows offer it.
+    """
     records = records_of(source, PROMPTS, settings)
     with located(file_of(source)):
+        may_prefer = counterfactual is None and "counterfactual" not in _own_columns(settings)
+        if may_prefer and preferred and plain_name(preferred).removesuffix(OFFERED) in _offered(records):
+            counterfactual = preferred
         if counterfactual is not None:
             settings = _choosing(counterfactual, records, settings)
         _check_are_text(records, settings)
@@ -51,14 +61,14 @@ def read_prompts(source: Any, settings: TableSettings = AS_IT_IS, counterfactual
 
 def _check_are_text(records: Records, settings: TableSettings) -> None:
     """Comes before any mapping is suggested, since none would help."""
-    if "prompt" not in named_fields(settings.columns or {}, PROMPTS.aliases):
+    if "prompt" not in _own_columns(settings):
         for name in ("prompt", *PROMPTS.columns["prompt"]):
             cells.check_is_text(name, [fields.get(name) for _, fields in records.rows])
 
 
 def _kind_for(settings: TableSettings) -> TableKind:
     """MIB takes the wrong answer from the counterfactual, so its layouts follow the one that was chosen."""
-    chosen = str(named_fields(settings.columns or {}, PROMPTS.aliases).get("counterfactual")).partition(".")[0]
+    chosen = str(_own_columns(settings).get("counterfactual")).partition(".")[0]
     if not plain_name(chosen).endswith(OFFERED):
         return PROMPTS
 
@@ -70,15 +80,21 @@ def _kind_for(settings: TableSettings) -> TableKind:
     return replace(PROMPTS, layouts=[following(layout) for layout in PROMPTS.layouts])
 
 
-def _choosing(name: str, records: Records, settings: TableSettings) -> TableSettings:
+def _own_columns(settings: TableSettings) -> dict[str, Any]:
+    return named_fields(settings.columns or {}, PROMPTS.aliases)
+
+
+def _offered(records: Records) -> set[str]:
     fields = {field.partition(".")[0] for _, fields in records.rows for field in fields}
-    offered = {field.removesuffix(OFFERED) for field in fields if field.endswith(OFFERED)}
-    if not offered:
+    return {field.removesuffix(OFFERED) for field in fields if field.endswith(OFFERED)}
+
+
+def _choosing(name: str, records: Records, settings: TableSettings) -> TableSettings:
+    if not (offered := _offered(records)):
         raise InputError(f"{NO_CHOICE} To read another field, set 'prompts.columns={{counterfactual:FIELD}}'.")
     if (name := plain_name(name).removesuffix(OFFERED)) not in offered:
         raise unknown("prompts.counterfactual", name, offered)
-    columns = settings.columns or {}
-    if any(column_name(column, PROMPTS.aliases) == "counterfactual" for column in columns):
+    if "counterfactual" in (columns := _own_columns(settings)):
         raise InputError("prompts.counterfactual and prompts.columns both name the counterfactual. Keep one.")
     return settings.model_copy(update={"columns": columns | {"counterfactual": f"{name}{OFFERED}.prompt"}})
 
@@ -136,6 +152,7 @@ def _prompt(
         row=row,
         notes=notes,
         family=cells.label_field("family", fields.get("family")) or None,
+        fact=cells.label_field("fact", fields.get("fact")) or None,
         given=given,
     )
 

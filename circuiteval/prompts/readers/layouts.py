@@ -79,6 +79,7 @@ PROMPTS = TableKind(
         "counterfactual": ("counterfactuals", "corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt"),
         "template": (),
         "family": (),
+        "fact": (),
         "difficulty": (),
         "positions": (),
     },

@@ -83,7 +83,7 @@ def look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
     ends = [text[: at + 1] for text, at in places if not text[at].isspace() and not text[at + 1 : at + 2].isalnum()]
     # One index ends a word by chance, such as 2 in "The".
     at_ends = len(ends) >= USUAL_SHARE * len(places) and len({*map(len, ends)}) > 1 and len({*ends}) > 2
-    return bool(inside) and len(places) - len(inside) <= USUAL_SHARE * len(places) and not at_ends
+    return bool(inside) and len(inside) >= (1 - USUAL_SHARE) * len(places) and not at_ends
 
 
 def _shift(prompt: Prompt, tokenizer: Tokenizer) -> int:
