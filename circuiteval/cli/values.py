@@ -10,6 +10,7 @@ from hydra.errors import HydraException
 from circuiteval.circuits.readers.spelling import ARROW
 from circuiteval.core import InputError
 from circuiteval.core.command_line import TEXT_KEYS, escaped, unescaped
+from circuiteval.files.json_text import check_nesting, too_deep
 
 # By the last part of the key. Some take a built-in name in place of a path.
 PATH_KEYS = (
@@ -31,7 +32,11 @@ def is_path(key: str) -> bool:
 
 def parse_override(text: str) -> Override:
     try:
-        return OverridesParser.create().parse_overrides([text])[0]
+        override = OverridesParser.create().parse_overrides([text])[0]
+        check_nesting(override.value())
+        return override
+    except RecursionError:
+        raise InputError(f"{text.partition('=')[0].lstrip('+')}: {too_deep()}") from None
     except HydraException:
         raise InputError(
             f"Can't read the override {text.lstrip('+')!r}. Write KEY=VALUE, and quote a value that holds "

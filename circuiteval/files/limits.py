@@ -1,4 +1,4 @@
-"""How much a user's file may hold. docs/prompts.md lists the same figures."""
+"""How much a user's file may hold. docs/limits.md lists the same figures."""
 
 MEGABYTE = 1 << 20
 
@@ -9,6 +9,6 @@ MAX_GRAPHVIZ_CHARACTERS = MEGABYTE  # some thousands of edges
 MAX_YAML_VALUES = 1_000_000  # with aliases expanded
 MAX_NESTING = 32
 MAX_ROWS = 200_000
-MAX_WORKBOOK_CELLS = 10_000_000  # in one sheet
+MAX_CELLS = 10_000_000  # also of lines, and of each separator: a graph for an 8B model has 4 million commas
 MAX_TITLE_ROWS = 20  # rows above a table's header
 MAX_CHARACTERS_PER_TOKEN = 256  # spares the tokenizer a prompt that can't fit the model's context

@@ -9,10 +9,11 @@ from typing import Any
 
 from circuiteval.core import InputError, located, shown
 from circuiteval.files.json_text import parse_json
-from circuiteval.files.limits import MAX_FILE_BYTES, MEGABYTE
+from circuiteval.files.limits import MAX_CELLS, MAX_FILE_BYTES, MEGABYTE
 from circuiteval.files.yaml_text import parse_yaml
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+SEPARATORS = {"lines": "\n\r", "cells or values": ",;\t|", "lists or mappings": "[{"}
 NAME_THE_ENCODING = (
     "Save it as UTF-8. For a file of prompts, facts or a circuit, the key `encoding` beside its path can name its "
     "encoding instead, as in prompts.encoding=cp1252, prompts.encoding=cp1251 or circuit.encoding=mac_roman."
@@ -34,6 +35,9 @@ def decode(data: bytes, encoding: str | None = None) -> str:
         ) from None
     if "\0" in text:
         raise InputError("This isn't text: it holds zero bytes. Save it as UTF-8, or as .xlsx or .parquet.")
+    # Counting is quick, where parsing would make an object of each.
+    for what, signs in SEPARATORS.items():
+        check_cell_count(max(map(text.count, signs)), what)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Joined files keep their marks at the start of a line, and DOS ends a file with Ctrl-Z.
     return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
@@ -63,6 +67,11 @@ def read_bytes(path: Path | str) -> bytes:
 def check_unpacked_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(f"Unpacked, it is larger than {MAX_FILE_BYTES // MEGABYTE} MB. Use a part of it.")
+
+
+def check_cell_count(count: int, what: str = "cells") -> None:
+    if count > MAX_CELLS:
+        raise InputError(f"It has more than {MAX_CELLS:,} {what}, counting empty ones. Use a part of it.")
 
 
 def read_text(path: Path | str, encoding: str | None = None) -> str:

@@ -6,12 +6,12 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 
 from circuiteval.core import InputError
 from circuiteval.files.columns import DATE_CELL
-from circuiteval.files.limits import MAX_WORKBOOK_CELLS
-from circuiteval.files.reading import check_unpacked_size
+from circuiteval.files.reading import check_cell_count, check_unpacked_size
 
 FIXED_DIGITS = re.compile(r"(0+)(?:\.(0+))?")  # a number format that shows 1 as 01, or 10.1 as 10.10
 
@@ -24,33 +24,38 @@ def sheets_of(data: bytes) -> dict[str, str]:
         check_unpacked_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()))
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it passes over
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            return {sheet.title: text for sheet in book.worksheets if (text := _as_csv(sheet)).strip(', \n"')}
+            return {title: text for title, rows in _sheets(book) if (text := _as_csv(rows)).strip(', \n"')}
     except InputError:
         raise
     except Exception:  # damage can surface as an error of zip, zlib, XML or openpyxl itself
         raise InputError("This isn't a readable .xlsx workbook. Save it again, with no password.") from None
 
 
-def _as_csv(sheet: Any) -> str:
-    sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table
-    text, cells = io.StringIO(), 0
-    rows = []
-    for row in sheet.iter_rows():
-        cells += len(row) or 1
-        _check_cell_count(cells)
-        texts = [_text(cell) for cell in row]
-        while texts and not texts[-1]:
-            texts.pop()
-        rows.append(texts)
-    width = max(map(len, rows), default=0)
-    _check_cell_count(width * sum(map(bool, rows)))  # once the rows are padded
+def _sheets(book: Any) -> Iterator[tuple[str, list[list[str]]]]:
+    """Yields each sheet's name and rows. The file holds a repeated text once, so its size is counted again here."""
+    cells, characters = 0, 0
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table
+        rows = []
+        for row in sheet.iter_rows():
+            cells += len(row) or 1
+            check_cell_count(cells)
+            texts = []
+            for cell in row:
+                texts.append(_text(cell))
+                characters += len(texts[-1])
+                check_unpacked_size(characters)
+            while texts and not texts[-1]:
+                texts.pop()
+            rows.append(texts)
+        yield sheet.title, rows
+
+
+def _as_csv(rows: list[list[str]]) -> str:
+    text, width = io.StringIO(), max(map(len, rows), default=0)
+    check_cell_count(width * sum(map(bool, rows)))  # once the rows are padded
     csv.writer(text, lineterminator="\n").writerows(row and row + [""] * (width - len(row)) for row in rows)
     return text.getvalue()
-
-
-def _check_cell_count(count: int) -> None:
-    if count > MAX_WORKBOOK_CELLS:
-        raise InputError(f"A sheet has more than {MAX_WORKBOOK_CELLS:,} cells. Use a part of it.")
 
 
 def _text(cell: Any) -> str:
