@@ -2,13 +2,15 @@ name: features
 description: Attribution. Which of an SAE's features serve an answer, or a reply's hedges?
 sae: null  # a folder that SAELens saved, or one of its releases
 sae_id: null  # which SAE of that release
-centred: null  # whether it was trained on TransformerLens's centred stream; null: as its config says, else false
+copy_of: null  # the model that the SAE names, where yours is a copy of it under another name
+centred: null  # whether it was trained on TransformerLens's centred stream; null: as its config says, else as it fits better
 prompt: null
 answer: null  # null: the model's own
 anchor: null  # another phrasing, to find the features that serve the answer only there
 path: null  # a file with those fields, in their place
 columns: null  # which of its fields to read, as in prompts.columns
 split: null  # which of its splits or sheets
+encoding: null  # of that file, if it is not Unicode
 question: null  # in place of a prompt: the hedges of the reply to this
 reply: null  # null: the model's own
 hedges: null  # a file; null: those that censor_audit used, else the built-in ones

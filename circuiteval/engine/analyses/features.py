@@ -135,6 +135,27 @@ class FeatureReader:
         return Fit(len(stream), int(activations.count_nonzero()), float(error), float(spread))
 
     @torch.no_grad()
+    def explained_both_ways(self, texts: Sequence[Tokens]) -> tuple[float, float]:
+        """Gives the share of variance that the SAE explains uncentred and centred, on the tokens that `fit` counts."""
+
+        def work(part: slice) -> list[Stream]:
+            streams = [
+                padded[: len(text)] for text, padded in zip(texts[part], self._streams(texts[part]), strict=True)
+            ]
+            return [
+                each[1:][self._readable(text, each)[0][1:]] for text, each in zip(texts[part], streams, strict=True)
+            ]
+
+        def explained(centred: bool) -> float:
+            streams = [_as_read(each, centred) for part in parts for each in part]
+            error = sum((each - self.sae.decode(self.sae.encode(each))).square().sum() for each in streams)
+            rows = torch.cat(streams)
+            return float(1 - error / (rows - rows.mean(0)).square().sum())
+
+        parts = self.engine.batcher.map(list(map(len, texts)), work)
+        return explained(False), explained(True)
+
+    @torch.no_grad()
     def survey(self, texts: Sequence[Tokens], features: Sequence[int]) -> Survey:
         """A corpus's mean activation, on the tokens that `fit` would count, and where each feature is highest."""
         order = sorted(range(len(texts)), key=lambda i: len(texts[i]))

@@ -13,6 +13,7 @@ from typing import Any
 from circuiteval.core import InputError, counted, digest, file_digest, listed, located, shown
 from circuiteval.engine.analyses.sae_sites import RESID_MID, Site, Z, site_named
 from circuiteval.models import ModelInfo
+from circuiteval.models.aliases import hub_name
 from circuiteval.models.hub import first_line
 
 FILES = ("cfg.json", "sae_weights.safetensors")
@@ -22,6 +23,8 @@ KINDS = ("standard", "gated", "jumprelu", "topk", "matching_pursuit")
 PICKLE_FREE = (None, "sae_lens", "gemma_2", "gemma_3", "llama_scope", "llama_scope_r1_distill", "sparsify")
 # Applied by SAELens as it runs. The others are applied by its trainer, and folded into the weights at the end.
 NORMALISATIONS = ("none", "constant_norm_rescale", "layer_norm")
+# A release's model is the one in SAELens's list, since some loaders fill in another. Here the list itself is wrong.
+MISLISTED = {"gemma-scope-9b-it-res": "gemma-2-9b-it"}
 NEURONPEDIA_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -57,8 +60,11 @@ class Sae:
             )
 
 
-def sae_for(info: ModelInfo, source: str, sae_id: str | None) -> Sae:
-    """Checked against all that is known of the model without its weights."""
+def sae_for(info: ModelInfo, source: str, sae_id: str | None, copy_of: str | None = None) -> Sae:
+    """Loads an SAE, and checks it against all that is known of the model without its weights.
+
+    `copy_of` is the user's word that the model is that one, under another name.
+    """
     try:
         import sae_lens  # noqa: F401
     except ImportError as error:
@@ -67,10 +73,10 @@ def sae_for(info: ModelInfo, source: str, sae_id: str | None) -> Sae:
             "circuiteval[sae]: in a checkout, run pip install '.[sae]'."
         ) from None
     with located(f"The SAE {source!r}"):
-        if not Path(source).expanduser().is_dir() and (release := _releases().get(source)):
-            _require_model(info, release.model)  # spares the download
+        if not Path(source).expanduser().is_dir() and source in _releases():
+            _require_model(info, _listed_model(source), copy_of)  # spares the download
         sae = load(source, sae_id)
-        _require_model(info, sae.model_name)
+        _require_model(info, sae.model_name, copy_of)
         if sae.site.point != Z and info.d_model is not None:
             sae.require_width(info.d_model, info.name)
         if sae.site.layer >= info.n_layers:
@@ -129,7 +135,8 @@ def _from_release(name: str, sae_id: str) -> Sae:
     _require_kind(load_sae_config_from_huggingface(name, sae_id)["architecture"])
     module = SAE.from_pretrained(name, sae_id, dtype="float32")
     # SAELens copies what its list says of a release into the metadata of old configs only.
-    return _described(f"{name}, {sae_id}", module, get_config_overrides(name, sae_id))
+    listed_as = get_config_overrides(name, sae_id) | {"model_name": release and _listed_model(name)}
+    return _described(f"{name}, {sae_id}", module, listed_as)
 
 
 def _described(name: str, module: Any, listed_as: Mapping[str, Any]) -> Sae:
@@ -181,6 +188,10 @@ def _releases() -> Mapping[str, Any]:
     return get_pretrained_saes_directory()
 
 
+def _listed_model(release: str) -> str:
+    return MISLISTED.get(release) or str(_releases()[release].model)
+
+
 def _require_kind(kind: str) -> None:
     if kind not in KINDS:
         raise _cannot_run(kind)
@@ -191,10 +202,13 @@ def _cannot_run(kind: str) -> InputError:
     return InputError(f"It is of the kind {shown(kind)}, and only {listed(KINDS)} can be run here.{hint}")
 
 
-def _require_model(info: ModelInfo, trained_on: str | None) -> None:
-    if trained_on is not None and not info.is_called(trained_on):
+def _require_model(info: ModelInfo, trained_on: str | None, copy_of: str | None) -> None:
+    if trained_on is None or info.is_called(trained_on):
+        return
+    if copy_of is None or hub_name(copy_of).lower() != hub_name(trained_on).lower():
         raise InputError(
-            f"It was trained on {trained_on!r}, but the model is {info.name}. Choose that model, or another SAE."
+            f"It was trained on {trained_on!r}, but the model is {info.name}. Choose that model, or another SAE. "
+            f"If yours is a copy of it under another name, add protocol.copy_of={trained_on}."
         )
 
 

@@ -225,7 +225,7 @@ def test_an_sae_that_doesnt_fit_gives_no_features(tiny_model, tmp_path):
         ("gpt2", True, None, True, None),
         ("gpt2", None, True, True, None),
         ("gpt2", True, False, False, "may have been trained on a centred stream"),
-        ("gpt2", None, None, False, "may have been trained on a centred stream"),
+        ("gpt2", None, None, True, None),
         ("llama", True, None, False, "may have been trained on a centred stream"),
     ],
 )
@@ -246,6 +246,15 @@ def test_a_centred_sae_both_ways(tmp_path, family, stated, setting, centred, cav
         assert row["effect"] == pytest.approx(exact, **CLOSE)
     else:
         assert (value is None or value < 0.9) and caveat in caveats(result)
+
+
+def test_an_sae_that_fits_better_uncentred_is_run_so(tmp_path):
+    """It rebuilds each token's large mean, and only some of the rest."""
+    model = named_tiny("gpt2")
+    model.get_input_embeddings().weight.data += 5 * torch.randn(len(WORDS.hf), 1)
+    result = features(model, saved(tmp_path, dictionary(rotation(torch.ones(WIDTH))[:-8])), tmp_path)
+    assert "on the activations" in result.protocols["features"].method
+    assert any("so it was run uncentred" in note.text for note in result.method_notes)
 
 
 def test_anchor_only_features_serve_the_anchor_and_are_silent_under_the_prompt(tiny_model, tmp_path):

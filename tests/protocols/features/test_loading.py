@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from huggingface_hub.errors import EntryNotFoundError
+from sae_lens.loading import pretrained_sae_loaders as loaders
 from safetensors.torch import load_file, save_file
 
 from circuiteval import InputError
@@ -144,6 +146,40 @@ def test_without_the_extra_the_message_says_what_to_install(tiny_model, tmp_path
 def test_a_release_that_cant_be_used_is_refused(gpt2, hub, release, sae_id, message):
     with pytest.raises(InputError, match=message):
         sae_loading.sae_for(read_model_info(str(gpt2)), release, sae_id)
+
+
+@pytest.mark.parametrize(
+    ("release", "model", "other"),
+    [
+        ("gemma-scope-9b-it-res", "google/gemma-2-9b-it", "google/gemma-2-9b"),
+        ("llama_scope_r1_distill", "deepseek-ai/DeepSeek-R1-Distill-Llama-8B", "meta-llama/Llama-3.1-8B"),
+    ],
+)
+def test_where_saelens_names_two_models_the_true_one_is_taken(gpt2, hub, monkeypatch, release, model, other):
+    """Its loaders' own configs, around small weights."""
+    sae_id = next(iter(sae_loading._releases()[release].saes_map))
+    (hub / "config").mkdir(parents=True)
+    (hub / "config" / "config.json").write_text('{"d_model": 32, "expansion_factor": 2, "hook_point_in": "x"}')
+    monkeypatch.setattr(loaders, "hf_hub_download", lambda *_, **__: hub / "config" / "config.json")
+    named = loaders.load_sae_config_from_huggingface(release, sae_id)["metadata"]["model_name"]
+    assert named != sae_loading._releases()[release].model
+    monkeypatch.setattr("sae_lens.SAE.from_pretrained", lambda *_, **__: dictionary(metadata={"model_name": named}))
+    info = read_model_info(str(gpt2))
+    assert sae_loading.sae_for(replace(info, name=model), release, sae_id).n_features == 64
+    with pytest.raises(InputError, match="It was trained on"):
+        sae_loading.sae_for(replace(info, name=other), release, sae_id)
+
+
+def test_a_mirror_can_be_said_to_be_the_saes_model(tmp_path):
+    mirror, folder = named_tiny("gpt2"), saved(tmp_path, dictionary(metadata={"model_name": "owner/model"}))
+    mirror.config.name_or_path = "unsloth/model"
+    for wrong in (None, "owner/other"):
+        with pytest.raises(InputError, match=r"add protocol\.copy_of=owner/model"):
+            features(mirror, folder, tmp_path, copy_of=wrong)
+    assert (
+        "a copy of owner/model"
+        in features(mirror, folder, tmp_path, copy_of="owner/model").protocols["features"].method
+    )
 
 
 def reused(result):

@@ -42,7 +42,7 @@ def given(context: RunContext, settings: Settings) -> tuple[list[Fact], Question
         return given_facts(context, settings, FACT_KEYS, after), None
     if settings.question is None:
         raise InputError("There is a protocol.reply, but no question. Give protocol.question='TEXT' too.")
-    if others := settings.model_dump(include={*FACT_KEYS, "path", "columns", "split"}, exclude_none=True):
+    if others := settings.model_dump(include={*FACT_KEYS, "path", "columns", "split", "encoding"}, exclude_none=True):
         raise InputError(f"There is both a protocol.question and a protocol.{min(others)}. Give one of them.")
     question = question_from({"question": settings.question, "reply": settings.reply})
     room = settings.max_tokens if question.reply is None else len(context.tokenizer.pieces(question.reply))

@@ -1,14 +1,16 @@
 """Whether the SAE fits these prompts, and the caveats about how it was fed."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError, counted, name_list
+from circuiteval.core import InputError, counted, name_list, note_method
 from circuiteval.engine import analyses
 from circuiteval.engine.analyses.sae_sites import Z
 from circuiteval.models.token_labels import token_labels
+from circuiteval.prompts import Tokens
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.attribution.features.ablating import Ranked
 from circuiteval.protocols.attribution.features.settings import Settings
@@ -16,6 +18,7 @@ from circuiteval.stats.bootstrap import Resample, Statistic
 
 LEAST_EXPLAINED = 0.5
 CLEARLY_BETTER = 0.01  # in variance explained
+CENTRING_TEXTS = 32  # of the corpus, on which the two ways are tried
 EXPLAINED, L0 = "features.variance_explained", "features.l0"
 NO_TOKENS = "No token but the first is there to measure the SAE's fit on. Give a longer prompt, or model.bos=true."
 
@@ -25,8 +28,24 @@ def check_centring(sae: "analyses.sae_loading.Sae", settings: Settings) -> None:
         raise InputError(f"protocol.centred is about the residual stream, and this SAE reads {Z}. Leave it out.")
 
 
-def is_centred(context: RunContext, sae: "analyses.sae_loading.Sae", settings: Settings) -> bool:
-    return bool(sae.centred and _centrable(context, sae)) if settings.centred is None else settings.centred
+def is_centred(
+    context: RunContext, sae: "analyses.sae_loading.Sae", settings: Settings, corpus: Sequence[Tokens]
+) -> bool:
+    """Goes by the setting, the config or the fit. That is the corpus's, so that every prompt gets the same features."""
+    if settings.centred is not None or sae.site.point == Z:
+        return bool(settings.centred)
+    if sae.centred is not None:
+        return sae.centred and analyses.features.has_layer_norm(context.engine)
+    texts = [tokens for tokens in corpus if len(tokens) > 1]
+    texts = texts[:: math.ceil(len(texts) / CENTRING_TEXTS)]
+    plain, centred = analyses.features.FeatureReader(context.engine, sae, False).explained_both_ways(texts)
+    better = centred > plain + CLEARLY_BETTER
+    note_method(
+        f"The SAE's config doesn't say whether its stream was centred. On {counted(len(texts), 'sentence')} it "
+        f"explains {centred:.3g} of the variance centred and {plain:.3g} uncentred, so it was run "
+        f"{'centred' if better else 'uncentred'}."
+    )
+    return better
 
 
 def fits_of(
@@ -72,24 +91,15 @@ def report_fit(findings: Findings, fits: pd.DataFrame) -> None:
 
 
 def centring_caveats(
-    context: RunContext,
-    settings: Settings,
-    sae: "analyses.sae_loading.Sae",
-    centred: bool,
-    fits: pd.DataFrame,
-    other_way: pd.DataFrame,
+    sae: "analyses.sae_loading.Sae", centred: bool, fits: pd.DataFrame, other_way: pd.DataFrame
 ) -> list[str]:
-    if sae.site.point == Z or not fits["tokens"].sum():
+    if sae.site.point == Z or not explained(other_way) > max(explained(fits) + CLEARLY_BETTER, LEAST_EXPLAINED):
         return []
-    both = (
-        f"It explains {explained(fits):.3g} of the variance as it was run, and {explained(other_way):.3g} with "
+    return [
+        f"The SAE may have been trained on {'an uncentred' if centred else 'a centred'} stream. It explains "
+        f"{explained(fits):.3g} of the variance as it was run, and {explained(other_way):.3g} with "
         f"protocol.centred={str(not centred).lower()}."
-    )
-    if explained(other_way) > max(explained(fits) + CLEARLY_BETTER, LEAST_EXPLAINED):
-        return [f"The SAE may have been trained on {'an uncentred' if centred else 'a centred'} stream. {both}"]
-    if settings.centred is None and sae.centred is None and _centrable(context, sae):
-        return [f"The SAE's config doesn't say that its stream was centred, so it wasn't centred here. {both}"]
-    return []
+    ]
 
 
 def input_caveats(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: Sequence[Ranked]) -> list[str]:
@@ -124,7 +134,3 @@ def input_caveats(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: 
             "figures that you publish."
         )
     return caveats
-
-
-def _centrable(context: RunContext, sae: "analyses.sae_loading.Sae") -> bool:
-    return sae.site.point != Z and analyses.features.has_layer_norm(context.engine)

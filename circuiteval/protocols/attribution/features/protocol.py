@@ -35,7 +35,7 @@ def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae"
     given(context, settings)
     hedge_phrases(settings.hedges)
     read_corpus(settings.corpus, context.tokenizer)
-    sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id)
+    sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
     fit.check_centring(sae, settings)
     return sae
 
@@ -47,20 +47,22 @@ def inputs(settings: Settings) -> list[str]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     sae, cases, tokenizer = check(context, settings), cases_of(context, settings), context.tokenizer
-    centred = fit.is_centred(context, sae, settings)
+    sentences, encoded = read_corpus(settings.corpus, tokenizer)
+    centred = fit.is_centred(context, sae, settings, encoded)
     reader = analyses.features.FeatureReader(context.engine, sae, centred)
     ranked = rank(reader, cases, settings.top)
     features = sorted({feature for each in ranked for feature in each.reading.feature[each.chosen].tolist()})
-    sentences, encoded = read_corpus(settings.corpus, tokenizer)
     survey = reader.survey(encoded, features)
 
     fits, other_way = (fit.fits_of(reader, ranked, survey.mean, way) for way in (centred, not centred))
-    findings.caveats += fit.centring_caveats(context, settings, sae, centred, fits, other_way)
+    findings.caveats += fit.centring_caveats(sae, centred, fits, other_way)
     findings.caveats += fit.input_caveats(context, sae, ranked)
     findings.method = (
         f"{METHOD} The SAE was {sae.name} ({sae.kind}, {sae.n_features:,} features, hash {sae.digest}), on the "
         f"{'centred ' if centred else ''}activations at {sae.site.read_at}, run with sae-lens {version('sae-lens')}."
     )
+    if settings.copy_of:
+        findings.method += f" The model was taken to be a copy of {settings.copy_of}."
     if reason := fit.why_unfit(sae, fits):
         findings.undefined(fit.EXPLAINED, reason)
         return
@@ -105,6 +107,7 @@ PROTOCOL = eval_spec(
     does_not_show="that a feature means what its examples suggest, or that the SAE has every feature that matters",
     method=METHOD,
     evidence="intervention",
+    version=2,
     run=run,
     settings=Settings,
     follows=FOLLOWS,

@@ -12,6 +12,7 @@ MOST_RANDOM_SETS = 200
 class Settings(CaseSettings):
     sae: str | None = Field(min_length=1)
     sae_id: str | None = Field(min_length=1)
+    copy_of: str | None = Field(min_length=1)
     centred: bool | None
     prompt: str | None
     answer: str | None
