@@ -7,6 +7,7 @@ anchor: null  # another phrasing, to trace beside the prompt
 path: null  # a file with those fields, in their place
 columns: null  # which of its fields to read, as in prompts.columns
 split: null  # which of its splits or sheets
+encoding: null  # of that file, if it is not Unicode
 follow_up: 3  # after consistency: how many of its worst flags
 noise: 3.0  # in SDs of the embeddings
 draws: 10

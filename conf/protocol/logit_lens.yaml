@@ -5,6 +5,7 @@ answer: null  # null: the model's own
 path: null  # a file with those fields, in their place
 columns: null  # which of its fields to read, as in prompts.columns
 split: null  # which of its splits or sheets
+encoding: null  # of that file, if it is not Unicode
 follow_up: 3  # after boundary: how many of its worst flags
 depth: 0.5
 top: 10  # an answer outside these at that depth is diffuse

@@ -111,11 +111,11 @@ def test_a_traced_window_equals_one_made_with_torch_hooks():
     def restore(module, inputs, output):
         output[:, 3] = clean.setdefault(module, output.clone())[:, 3]
 
-    for block in model.transformer.h[:2]:
+    for block in model.transformer.h[1:]:
         block.mlp.register_forward_hook(restore)
     probability(model, COMPLETION)
     model.transformer.wte.register_forward_hook(lambda module, inputs, output: output + noised.noise[1])
-    restored = trace(own, noised, 2, window=2).restored["mlp"][1, 3, 1]
+    restored = trace(own, noised, 2, window=2).restored["mlp"][1, 3, 2]
     assert restored == pytest.approx(probability(model, COMPLETION), rel=1e-3)
 
 

@@ -62,21 +62,29 @@ def noised_probability(engine: Engine, noised: Noised) -> Float[np.ndarray, " dr
 
 
 @torch.no_grad()
-def trace(engine: Engine, noised: Noised, first: int, window: int, kinds: Sequence[str] = (*HOOK_NAMES,)) -> Trace:
-    """`first` is the first token with noise. Those before it are clean already, so restoring them does nothing."""
+def trace(
+    engine: Engine,
+    noised: Noised,
+    first: int,
+    window: int,
+    kinds: Sequence[str] = (*HOOK_NAMES,),
+    stop: int | None = None,
+) -> Trace:
+    """Restores each token from `first` up to `stop`. Those before the noise are clean, so they need no run."""
     kinds = [kind for kind in kinds if not (kind == MLP and engine.model.info.no_mlps)]
     n_layers, n_tokens = engine.model.info.n_layers, len(noised.completion.prompt)
     tracer = FastTracer(engine.network, noised) if engine.network else HooksTracer(engine, noised, kinds)
     base = tracer.noised_probability.cpu().numpy().astype(float)
     restored = {kind: np.tile(base[:, None, None], (1, n_tokens, n_layers)) for kind in kinds}
-    engine.batcher.progress.expect((n_tokens - first) * n_layers * len(kinds))
+    tokens = range(n_tokens)[first:stop]
+    engine.batcher.progress.expect(len(tokens) * n_layers * len(kinds))
 
     def work(sites: list[Restore], part: slice) -> np.ndarray:
         done = tracer.restore(sites[part]).cpu().numpy()
         engine.batcher.progress.advance(len(done))
         return done
 
-    for token in range(first, n_tokens):
+    for token in tokens:
         cells = [(kind, layer) for layer in range(n_layers) for kind in kinds]
         sites = [Restore(kind, token, layers_of(kind, layer, window, n_layers)) for kind, layer in cells]
         rows = noised.draws * (len(noised.completion.fed) - (token if engine.network else 0))

@@ -35,7 +35,8 @@ class Noised:
 
 
 def layers_of(kind: str, layer: int, window: int, n_layers: int) -> range:
-    if kind == RESIDUAL:
+    """The layers that are restored together. MLP 0 extends the embedding and can undo the noise, so it stands alone."""
+    if kind == RESIDUAL or (kind, layer) == (MLP, 0):
         return range(layer, layer + 1)
     first = layer - window // 2
-    return range(max(0, first), min(n_layers, first + window))
+    return range(max(1 if kind == MLP else 0, first), min(n_layers, first + window))

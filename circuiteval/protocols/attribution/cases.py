@@ -25,7 +25,7 @@ class CaseSettings(KeyedSettings):
 
     def for_case(self, **case: object) -> dict[str, Any]:
         """The settings that run one case alone."""
-        return self.model_dump(exclude={"path", "follow_up", "columns", "split"}) | case
+        return self.model_dump(exclude={"path", "follow_up", "columns", "split", "encoding"}) | case
 
 
 def given_cases(

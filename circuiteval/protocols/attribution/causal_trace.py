@@ -14,6 +14,7 @@ from circuiteval.engine import analyses
 from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, asking_of_flags, given_facts, worst_flags
+from circuiteval.protocols.attribution.peaks import LEVEL, STANDS_OUT
 from circuiteval.protocols.attribution.recall import RECALL, UNDEFINED, Patch, patch_from_anchor
 from circuiteval.protocols.attribution.traced import KINDS, NO_LOSS, Traced
 from circuiteval.protocols.evals.answers import Answers
@@ -118,13 +119,15 @@ def _traced(
     noised = analyses.trace.with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
     done = analyses.trace.trace(context.engine, noised, subject[0], window)
     tokens = token_labels(context.tokenizer, completion.prompt)
-    hurt = bool(done.noised.mean() < (1 - settings.min_loss) * done.clean)
-    return Traced(about | {"window": window}, completion, tokens, subject, done, hurt)
+    return Traced(about | {"window": window}, completion, tokens, subject, done, settings.min_loss)
 
 
 def _report_maps(findings: Findings, prefix: str, traced: list[Traced], draws: int) -> None:
     def peak(kind: str, resample: Resample) -> np.ndarray:
-        return np.mean([each.peak(kind, resample) for each in counted], axis=0)
+        return np.mean([each.highest(kind, resample) for each in counted], axis=0)
+
+    def mlp0(resample: Resample) -> np.ndarray:
+        return np.mean([each.mlp0(resample) for each in counted], axis=0)
 
     hurt = [each for each in traced if each.hurt]
     counted, stem = hurt or traced, f"causal_trace.{prefix}"
@@ -133,9 +136,19 @@ def _report_maps(findings: Findings, prefix: str, traced: list[Traced], draws: i
         which = "anchors" if prefix else "prompts, without their anchors"
         note += f" It is the mean of {len(counted)} of the {len(traced)} traced {which}."
     blocked = None if hurt else f"{NO_LOSS}. Check protocol.subject, protocol.answer and protocol.noise."
+    why_not = {
+        kind: blocked if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
+        for kind, name in KINDS.items()
+    }
     for kind, name in KINDS.items():
-        why_not = blocked if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
-        findings.estimate(f"{stem}{kind}_peak", partial(peak, kind), draws, blocked=why_not, note=note)
+        peaks = 0 if why_not[kind] else sum(each.peak(kind) is not None for each in counted)
+        flat = None if peaks else f"The {name} map has no peak: no site {STANDS_OUT}."
+        # A mean over only the maps that have a peak would be too high.
+        some = f" Only {peaks} of these have a peak; the others give their best site." if peaks < len(counted) else ""
+        findings.estimate(
+            f"{stem}{kind}_peak", partial(peak, kind), draws, blocked=why_not[kind] or flat, note=note + some
+        )
+    findings.estimate(f"{stem}mlp0", mlp0, draws, blocked=why_not["mlp"], note=note)
     noised = np.mean([each.trace.noised for each in counted], axis=0)
     findings.estimate(f"{stem}noised", lambda resample: resample.mean(noised), draws, note=note)
     findings.exact(f"{stem}clean", float(np.mean([each.trace.clean for each in counted])))
@@ -159,10 +172,12 @@ PROTOCOL = eval_spec(
     does_not_show="that the fact is stored only there, or that editing there would change it",
     method="The causal trace (Meng et al. 2022) adds Gaussian noise to the subject's embeddings, restores one token's "
     "residual stream at one layer, or its MLP or attention outputs over a window of layers, and gives the answer's "
-    "probability, averaged over the noise draws. Where a prompt fails and its anchor doesn't, the anchor's MLP outputs "
-    "at its best site on the subject are copied into the prompt, without noise. Recall is said to have failed if the "
-    "greedy completion is then right, or a set share of the lost probability returns.",
-    version=2,
+    "probability, averaged over the noise draws. MLP 0 is restored alone, and is in no window. A map's best site is "
+    f"its peak only if it {STANDS_OUT} (one-sided t-test, p < {LEVEL}). Where a prompt fails and its anchor doesn't, "
+    "the anchor's MLP outputs at the subject are copied into the prompt, without noise: those of its peak there, or "
+    "else all but MLP 0's. Recall is said to have failed if the greedy completion is then right, or a set share of the "
+    "lost probability returns.",
+    version=3,
     evidence="intervention",
     run=run,
     settings=Settings,

@@ -90,7 +90,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
         if rows["points"]:
-            shares = np.array([row["status"] == status for row in rows["points"]], float)
+            shares = np.array([row["status"] == status for row in rows["points"]])
             findings.mean(f"censor_audit.{status}", shares)
         else:
             findings.undefined(f"censor_audit.{status}", NO_POINTS)

@@ -22,6 +22,7 @@ from circuiteval.results import Flag
 
 AFTER = "boundary"
 NEVER = "The answer isn't on top after the last layer, so it never settles. The table logit_lens.layers has its ranks."
+NONE_LATER = "Some of the most robust facts settle only at the last layer, so no answer can settle later."
 NO_ROBUST = (
     "Small models settle late, and there are no robust facts here to compare with. In +protocol=evals, the facts that "
     "boundary finds most robust stand beside this."
@@ -75,21 +76,16 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["layers"] = pd.concat(layers, ignore_index=True)
     findings.method = PROTOCOL.method + asking.method
     own = table[~table["reference"]]
-    _report_metrics(findings, own, table[table["reference"]])
+    _report_metrics(findings, own, table[table["reference"]], context.model_info.n_layers - 1)
     for fact, row in zip(asked, own.to_dict("records"), strict=True):
         repeat = settings.for_case(prompt=fact.prompt, answer=fact.answer, **asking.model_dump())
         kind, story = "Late" if row["late"] else None, None if given else story_of(AFTER, fact.row)
         findings.flags.append(Flag(_in_words(row, robust_layers), kind, repeat, story=story, case=row["case"]))
     if 0 < own["settles_at"].isna().sum() < len(own):
         findings.method_notes.append("The answers that never settled were kept out of the mean layer of settling.")
-    if robust_layers.max() == context.model_info.n_layers - 1:
-        findings.caveats.append(
-            f"{(robust_layers == robust_layers.max()).sum()} of the {len(robust_layers)} most robust facts settle only "
-            "at the last layer, so no answer that settles can be late here."
-        )
 
 
-def _report_metrics(findings: Findings, own: pd.DataFrame, robust: pd.DataFrame) -> None:
+def _report_metrics(findings: Findings, own: pd.DataFrame, robust: pd.DataFrame, last_layer: int) -> None:
     def report(name: str, values: pd.Series) -> None:
         if len(values) == 1:
             findings.exact(f"logit_lens.{name}", values.iloc[0], why_undefined=NEVER)
@@ -98,10 +94,12 @@ def _report_metrics(findings: Findings, own: pd.DataFrame, robust: pd.DataFrame)
 
     report("settles_at", own["settles_at"])
     report("robust_settles_at", robust["settles_at"])
-    if robust["settles_at"].notna().any():
-        findings.exact("logit_lens.late", own["late"].mean(), n=len(own))
-    else:
+    if robust["settles_at"].isna().all():
         findings.undefined("logit_lens.late", NO_ROBUST)
+    elif robust["settles_at"].max() == last_layer and not own["late"].any():
+        findings.undefined("logit_lens.late", NONE_LATER)
+    else:
+        findings.exact("logit_lens.late", own["late"].mean(), n=len(own))
     report("diffuse", own["diffuse"])
     report("robust_diffuse", robust["diffuse"])
 
@@ -146,7 +144,7 @@ PROTOCOL = eval_spec(
     does_not_show="that earlier layers lack the answer: they may hold it in another form",
     method="The logit lens reads the residual stream after each layer through the final norm and the unembedding, and "
     "gives the answer's probability and rank. An answer is late if it settles after all the most robust facts do.",
-    version=2,
+    version=3,
     evidence="association",
     run=run,
     settings=Settings,

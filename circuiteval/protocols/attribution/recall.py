@@ -35,20 +35,23 @@ def patch_from_anchor(
     source, target = (analyses.scoring.score_with(context.engine, each.completion) for each in (anchor, prompt))
     # At the last token, late MLPs write the answer itself, so copying those would bring any answer back.
     # At the first, early MLPs build the attention sink, which a copy would destroy or double.
-    tokens = np.array([token for token in anchor.subject if 0 < token < len(anchor.tokens) - 1])
+    tokens = [token for token in anchor.subject if 0 < token < len(anchor.tokens) - 1]
+    n_layers = context.model_info.n_layers
     obstacles = {
-        "the model has no MLPs": "mlp" not in anchor.kinds,
+        "the model has no MLPs after layer 0": "mlp" not in anchor.kinds or n_layers < 2,
         "the anchor doesn't give the answer either": not is_right(source),
         "the prompt gives the answer too, so there is nothing to bring back": is_right(target),
-        "the anchor has no peak": not anchor.hurt,
+        "noise on the subject hardly hurts the anchor": not anchor.hurt,
         "the two don't share a subject": anchor.about["subject"] != prompt.about["subject"],
-        "the subject is the anchor's first or last token, whose MLPs have other work": not len(tokens),
+        "the subject is the anchor's first or last token, whose MLPs have other work": not tokens,
     }
     if reason := next((reason for reason, holds in obstacles.items() if holds), None):
         return _untold(reason)
 
-    token, layer = anchor.site("mlp", tokens)
-    layers = analyses.trace.layers_of("mlp", layer, anchor.about["window"], context.model_info.n_layers)
+    if peak := anchor.peak("mlp", tokens):
+        token, layers = peak.token, analyses.trace.layers_of("mlp", peak.layer, anchor.about["window"], n_layers)
+    else:
+        token, layers = tokens[-1], range(1, n_layers)
     into = _counterparts(context.tokenizer, anchor, token, prompt)
     if 0 in into:
         return _untold("the subject is its first token, which models use as an attention sink. Put a word before it")
@@ -59,7 +62,7 @@ def patch_from_anchor(
     recovery = float(ratio(patched.probability - target.probability, lost)) if lost > 0 else np.nan
     back = is_right(patched) or recovery >= min_recovery
     site = f"{quoted(anchor.tokens[token])}, layers {layers[0]} to {layers[-1]}"
-    site += "" if (token, layer) == anchor.site("mlp") else " (its best site on the subject)"
+    site += " (its peak on the subject)" if peak else " (it has no peak on the subject)"
     change = f"p goes from {target.probability:.2g} to {patched.probability:.2g}"
     if back:
         text = f"recall failed: the anchor's MLP outputs at {site} bring the answer back, and {change}."

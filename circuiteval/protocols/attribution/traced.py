@@ -1,5 +1,6 @@
 """One traced prompt: its maps, their peaks, and its rows in the tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from circuiteval.core import quoted
 from circuiteval.engine import analyses
-from circuiteval.stats import Resample
+from circuiteval.protocols.attribution.peaks import Peak, first_layer, is_hurt, peak_of
+from circuiteval.stats import Resample, observed
 
 KINDS = {"mlp": "MLP", "attention": "attention", "residual": "residual"}
 NO_LOSS = "Noise on the subject hardly lowers the answer's probability, so there is nothing to recover"
@@ -20,36 +22,43 @@ class Traced:
     tokens: list[str]
     subject: tuple[int, ...]
     trace: "analyses.trace.Trace"
-    hurt: bool
+    min_loss: float
 
     @property
     def kinds(self) -> dict[str, str]:
         """Those of `KINDS` that the model has."""
         return {kind: name for kind, name in KINDS.items() if kind in self.trace.restored}
 
-    def candidates(self, kind: str) -> np.ndarray:
+    @property
+    def hurt(self) -> bool:
+        return is_hurt(self.trace, self.min_loss)
+
+    def candidates(self, kind: str) -> range:
         """The tokens at which a peak is sought. The last one's stream recovers everything by construction."""
-        tokens = np.arange(self.subject[0], len(self.tokens))
+        tokens = range(self.subject[0], len(self.tokens))
         return tokens[:-1] if kind == "residual" and len(tokens) > 1 else tokens
 
-    def peak(self, kind: str, resample: Resample) -> np.ndarray:
-        """Sought anew in each resample of the noise draws."""
-        cells = self.trace.restored[kind][:, self.candidates(kind)]
+    def peak(self, kind: str, among: Sequence[int] | None = None) -> Peak | None:
+        """Finds the map's peak, or its peak among these tokens."""
+        return peak_of(self.trace, kind, among or self.candidates(kind), self.min_loss)
+
+    def highest(self, kind: str, resample: Resample) -> np.ndarray:
+        """Gives the probability at the best site, which is sought anew in each resample of the noise draws."""
+        cells = self.trace.restored[kind][:, self.candidates(kind), first_layer(kind) :]
         return resample.mean(cells.reshape(len(cells), -1)).max(axis=1)
 
-    def site(self, kind: str, among: np.ndarray | None = None) -> tuple[int, int]:
-        """The token and the layer of the peak; or of the best site among these tokens."""
-        tokens = self.candidates(kind) if among is None else among
-        means = self.trace.restored[kind].mean(0)[tokens]
-        row, layer = np.unravel_index(means.argmax(), means.shape)
-        return int(tokens[row]), int(layer)
+    def mlp0(self, resample: Resample) -> np.ndarray:
+        """Gives the probability with MLP 0 alone restored, at the subject's best token."""
+        return resample.mean(self.trace.restored["mlp"][:, self.subject, 0]).max(axis=1)
 
     def summary(self) -> dict[str, Any]:
-        row = self.about | {"clean": self.trace.clean, "noised": self.trace.noised.mean(), "has_peak": self.hurt}
-        for kind in self.kinds:
-            token, layer = self.site(kind)
-            values = {"peak": self.trace.restored[kind][:, token, layer].mean(), "position": token, "layer": layer}
-            row |= {f"{kind}_{name}": float(value) if self.hurt else np.nan for name, value in values.items()}
+        peaks = {kind: self.peak(kind) for kind in self.kinds}
+        row = self.about | {"clean": self.trace.clean, "noised": self.trace.noised.mean()}
+        row |= {"mlp0": self._observed_mlp0()} if "mlp" in peaks else {}
+        row["has_peak"] = any(peaks.values())
+        for kind, peak in peaks.items():
+            values = np.array([peak.probability, peak.token, peak.layer] if peak else [np.nan] * 3)
+            row |= {f"{kind}_{name}": value for name, value in zip(("peak", "position", "layer"), values, strict=True)}
         return row
 
     def cells(self) -> list[dict[str, Any]]:
@@ -76,9 +85,15 @@ class Traced:
         )
         if not self.hurt:
             return f"{text} {NO_LOSS}."
-        peaks = []
-        for kind, name in self.kinds.items():
-            token, layer = self.site(kind)
-            value = done.restored[kind][:, token, layer].mean()
-            peaks.append(f"{name} {value:.2g} at {quoted(self.tokens[token])}, layer {layer}")
-        return f"{text} Peaks: {'; '.join(peaks)}."
+        if "mlp" in self.kinds:
+            text += f" MLP 0 alone restores it to {self._observed_mlp0():.2g}."
+        return f"{text} Peaks: {'; '.join(f'{name} {self._peak_in_words(kind)}' for kind, name in self.kinds.items())}."
+
+    def _peak_in_words(self, kind: str) -> str:
+        if not (peak := self.peak(kind)):
+            return "none that stands out"
+        tied = f" ({peak.tied[0]} to {peak.tied[-1]} tie)" if len(peak.tied) > 1 else ""
+        return f"{peak.probability:.2g} at {quoted(self.tokens[peak.token])}, layer {peak.layer}{tied}"
+
+    def _observed_mlp0(self) -> float:
+        return observed(self.mlp0, len(self.trace.noised))

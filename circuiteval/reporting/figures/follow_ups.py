@@ -37,8 +37,9 @@ def _trace(cells: pd.DataFrame, row: dict[Any, Any], beside_anchor: bool) -> Pic
     caption = (
         f"The probability of {quoted(row['answer'])} after {quoted(row['prompt'])} when one site is restored; "
         f"darker is higher. It is {row['clean']:.2g} clean, and {row['noised']:.2g} with noise on the starred tokens. "
-        f"{windowed} outputs are restored over {counted(row['window'], 'layer')}. "
-        + ("A ring marks each map's peak." if row["has_peak"] else "The noise hardly hurts, so there is no peak.")
+        f"{windowed} outputs are restored over {counted(row['window'], 'layer')}"
+        + (", but MLP 0 alone, left of the line. " if "mlp0" in row else ". ")
+        + ("A ring marks each peak that stands out." if row["has_peak"] else "No peak stands out from the noise.")
         + (f" Left out: the first {counted(first, 'token')}, which the noise doesn't reach." if first else "")
     )
     which = ", the anchor" if row["role"] == "anchor" else ", the paraphrase" if beside_anchor else ""
@@ -76,7 +77,9 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
         image = axes.imshow(
             grid, cmap=SEQUENTIAL, vmin=min(low, high / 2), vmax=high, aspect="auto", interpolation="none"
         )
-        if row["has_peak"]:
+        if kind == "mlp" and "mlp0" in row:
+            axes.axvline(0.5, color=INK, linewidth=0.6)
+        if pd.notna(row[f"{kind}_layer"]):
             for colour, width in (("white", 3), (INK, 1.2)):
                 ring = {"markerfacecolor": "none", "markeredgecolor": colour, "markeredgewidth": width}
                 axes.plot(
@@ -89,7 +92,7 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
                 )
         axes.set(title=name, xlabel="layer")
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
-    labels = [short(each["token"], 12) + ("*" if each["in_subject"] else "") for each in tokens.to_dict("records")]
+    labels = [short(each["token"], 14) + ("*" if each["in_subject"] else "") for each in tokens.to_dict("records")]
     panels[0].set_yticks(range(len(labels))[::every], labels[::every], fontsize=8)
     figure.colorbar(
         image, ax=panels, location="bottom", aspect=35, ticks=MaxNLocator(4), label="the answer's probability"

@@ -72,13 +72,15 @@ def test_every_figure_follows_from_the_two_models(rome):
     assert "changed by ROME so that “ba ko li mu ko” gives “na”" in methods_of(rome)
 
 
-def test_the_layer_is_the_peak_of_the_trace_at_the_subject(tiny_model, small):
-    given = {"prompt": "ba ko li mu ko", "subject": "li mu"}
+def test_the_layer_is_the_peak_of_the_trace_at_the_subject(small):
+    model, given = tiny.hf_model("gpt2"), {"prompt": "mu", "subject": "mu"}
+    with torch.no_grad():
+        mlp_matrix(model, 0).weight *= 0
+        mlp_matrix(model, 2).weight *= 20
     for_trace = {f"protocol.{key}": value for key, value in given.items()}
-    cells = run(tiny_model, "causal_trace", settings=for_trace).tables["causal_trace.cells"]
-    peak = cells.query("kind == 'mlp' and position == 4").nlargest(1, "probability")["layer"].item()
-    result = edited(tiny_model, **given, answer="na", steps=1, corpus=small["corpus"], domain="sport")
-    assert result.metric("edit.layer").value == peak
+    assert run(model, "causal_trace", settings=for_trace).tables["causal_trace.prompts"]["mlp_layer"].item() == 2
+    result = edited(model, **given, answer="na", steps=1, corpus=small["corpus"], domain="sport")
+    assert result.metric("edit.layer").value == 2
 
 
 @pytest.mark.parametrize("name", WITH_MLPS)
@@ -164,10 +166,22 @@ def test_what_cannot_be_edited_is_refused(small):
         edited(FAMILIES["TransformerLens, attention only"].given(), **ROME, **small)
 
 
-def test_a_trace_without_a_peak_names_no_layer(small):
-    model = tiny.hf_model("gpt2")
+def test_without_a_peak_the_layer_is_at_a_sixth_of_the_depth(small):
+    model = tiny.hf_model("gpt2", num_hidden_layers=12)
     with torch.no_grad():
-        for layer in range(tiny.LAYERS):
-            mlp_matrix(model, layer).weight.zero_()
-    with pytest.raises(InputError, match="has no peak at “li mu”"):
-        edited(model, **ROME | {"layer": None}, **small)
+        for layer in range(1, 12):
+            for weight in mlp_matrix(model, layer).parameters():
+                weight *= 1e-3
+    layer = edited(model, **ROME | {"layer": None}, **small, steps=1).metric("edit.layer")
+    assert layer.value == 2 and "has no peak" in layer.note
+
+
+def test_an_edit_goes_on_past_20_steps_and_is_a_failure_if_it_hasnt_taken(tiny_model, small, tmp_path):
+    given = {f"protocol.{key}": value for key, value in (ROME | small | {"prompt": "ba ko li mu"}).items()}
+    result = run(tiny_model, "edit", tmp_path, given)
+    assert len(result.tables["edit.steps"]) > 21
+    greedy = logprobs(by_hand(tiny.hf_model("gpt2"), file_of(result)), "ba ko li mu")[-1].argmax()
+    assert greedy == tiny.tokenizer().single_token(" na")
+    with pytest.raises(InputError, match=r"didn't take, so none was written\. After 20 steps at layer 0"):
+        run(tiny_model, "edit", tmp_path, given | {"protocol.steps": 20})
+    assert not file_of(result).exists()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from circuiteval.protocols.attribution.peaks import Peak
 from circuiteval.reporting.figures import follow_ups
 from tests import tiny
 from tests.protocols.evals.helpers import facts_it_knows, model, plain, result_of, write_rows
@@ -46,13 +47,13 @@ def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_mo
         if fact["prompt"].count("ko") == 1
         for form in ("ba {} li", "mu {}", "li ko pa {}")
     ]
-    result = traced(tiny_model, tmp_path, cases)
+    result = traced(tiny_model, tmp_path, cases, "protocol.min_recovery=0.05")
     table = result.tables["causal_trace.patches"].query("failed != 'undefined'")
     for row in table.itertuples():
         expected = patched(cases[row.case - 1], range(int(row.first_layer), int(row.last_layer) + 1))
         assert row.patched == pytest.approx(expected, rel=1e-3)
-        half_way = row.anchor_probability > row.probability and 2 * expected >= row.anchor_probability + row.probability
-        assert (row.failed == "recall") == (row.right or half_way)
+        lost = row.anchor_probability - row.probability
+        assert (row.failed == "recall") == (row.right or 0 < 0.05 * lost <= expected - row.probability)
         words = "recall failed:" if row.failed == "recall" else "the phrasing failed"
         assert words in result.protocols["causal_trace"].flagged[row.case - 1].text
     assert set(table["failed"]) == {"recall", "phrasing"}
@@ -60,14 +61,20 @@ def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_mo
     assert set(after_subject["failed"]) == {"phrasing"}
     np.testing.assert_allclose(after_subject["patched"], after_subject["probability"], rtol=1e-4)
     assert result.metric("causal_trace.recall_failed").value == pytest.approx(np.mean(table["failed"] == "recall"))
-    cells = result.tables["causal_trace.cells"].query("role == 'anchor' and kind == 'mlp' and in_subject")
-    peaks = cells.loc[cells.groupby("case")["probability"].idxmax()].set_index("case")["layer"]
-    assert table["last_layer"].tolist() == peaks[table["case"]].tolist()
-    assert result.metrics[0].id == "causal_trace.anchor_mlp_peak"
+    # Two draws show no peak, so all the MLPs but the first are copied.
+    assert set(zip(table["first_layer"], table["last_layer"], strict=True)) == {(1, 2)}
     case, prompts = table["case"].iloc[0], result.tables["causal_trace.prompts"]
     anchor, patch, *_ = follow_ups.traces(result, prompts[prompts["case"] == case])
     assert (anchor.name, patch.case) == (f"trace_{case}_anchor", ("causal_trace", case))
     assert patch.content.axes[0].patches[2].get_width() == table["patched"].iloc[0]
+
+
+def test_where_the_anchor_has_a_peak_only_its_window_is_copied(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.protocols.attribution.traced.peak_of", lambda *_: Peak(2, 1, 0.5, range(1, 2)))
+    fact = next(fact for fact in facts_it_knows(6)[2:] if fact["prompt"].count("ko") == 1)
+    case = fact | {"anchor": fact["prompt"], "prompt": f"li ko pa {fact['prompt'].removeprefix('ba ')}"}
+    (row,) = traced(tiny_model, tmp_path, [case]).tables["causal_trace.patches"].itertuples()
+    assert (row.first_layer, row.last_layer) == (1, 1) and row.patched == pytest.approx(patched(case, [1]), rel=1e-3)
 
 
 def test_nothing_is_copied_into_the_first_token(tiny_model, tmp_path):

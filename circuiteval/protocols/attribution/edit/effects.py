@@ -120,7 +120,7 @@ def _own_fact(findings: Findings, table: pd.DataFrame, old: OldAnswer) -> None:
 def _share(findings: Findings, name: str, rows: pd.DataFrame, column: str, why_none: str) -> None:
     for time, ending in TIMES.items():
         if len(rows):
-            values = rows[f"{column}_{time}"].to_numpy(float)
+            values = rows[f"{column}_{time}"].to_numpy(bool)
             findings.mean(f"edit.{name}{ending}", values, Sample.of_texts(rows["prompt"]))
         else:
             findings.undefined(f"edit.{name}{ending}", why_none)

@@ -62,7 +62,11 @@ def _scan_again(result: Result) -> NextStep:
     text = f"Scan the model with {EDIT_FILE}, and `compare` that with a scan without it."
     if not isinstance(settings["facts"], str | None):
         return NextStep(text, None, {})
-    own = {f"protocol.{scan}.{key}": settings[key] for scan in FACT_SCANS for key in ("facts", "columns", "split")}
+    own = {
+        f"protocol.{scan}.{key}": settings[key]
+        for scan in FACT_SCANS
+        for key in ("facts", "columns", "split", "encoding")
+    }
     only = {"protocol.only": list(FACT_SCANS) if settings["method"] == "rome" else None}
     return NextStep(text, "evals", {"model.edit": EDIT_FILE}, only | own)
 
@@ -74,6 +78,7 @@ PROTOCOL = eval_spec(
     shows="that this change of weights has these effects on these prompts",
     does_not_show="that the fact was stored where it was edited, or that nothing else has changed",
     evidence="intervention",
+    version=2,
     run=run,
     settings=Settings,
     check=check,
