@@ -73,7 +73,7 @@ def test_a_prompts_ablated_values_take_no_more_memory_in_a_larger_set(name, shap
 
 def test_resample_draws_one_number_for_each_prompt_of_the_group_and_nothing_for_each_position():
     pools = Pools(prompts(MANY, "one group"), clean=True)
-    assert peak_bytes(lambda: pools.donors(7, 0)) < 1.5 * 8 * MANY
+    assert peak_bytes(lambda: pools.donor(7, 0)) < 1.5 * 8 * MANY
 
 
 def test_adding_a_batch_to_the_means_takes_no_more_memory_in_a_larger_set():

@@ -9,7 +9,6 @@ import numpy as np
 class Stream(IntEnum):
     PROMPT_SUBSET = 1
     DONORS = 2
-    DONOR_TIES = 3
     BOOTSTRAP = 4
     RANDOM_SETS = 5
     TRACE_NOISE = PERMUTATIONS = 6  # no figure depends on both

@@ -18,3 +18,12 @@ def align(tokens: Sequence[int], counterfactual: Sequence[int]) -> tuple[int, ..
         earliest = first if stop > first else max(first - 1, 0)
         read += [max(stop - (end - position), earliest) for position in range(start, end)]
     return tuple(read)
+
+
+def align_peer(tokens: Sequence[int], peer: Sequence[int]) -> list[int]:
+    """Align another prompt as a counterfactual is, but pair first token with first and last with last.
+
+    A first token's activations are far larger than any other's, and the answer is read at the last.
+    """
+    inner = [max(position, 1) for position in align(tokens, peer)[1:-1]]
+    return [0, *inner, len(peer) - 1] if len(tokens) > 1 else [0]

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from circuiteval.core.errors import InputError
-from circuiteval.core.seeds import Stream, generator
-from circuiteval.engine.ablations.pools import Pools
-from circuiteval.prompts.prompt_set import PromptSet
+from circuiteval.engine.ablations.pools import MOST_PEERS, Pools
+from circuiteval.prompts import Prompt, PromptSet, TokenizedPrompt
+from circuiteval.prompts.alignment import align_peer
 from tests.engine.helpers import WITH_MLPS, ablation, engine, prompt_set, runner_of
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
@@ -64,17 +64,54 @@ def test_without_counterfactuals_mean_leaves_the_prompt_and_its_copies_out():
     assert_close(filled(prompts, "mean")[0], mean(outputs(item.tokens) for item in distinct.items[1:]))
 
 
+def framed(counterfactuals, template=lambda i: "", n=6):
+    """Prompts that differ in a word at each end, and in how many words stand between 20 and 21."""
+    items = []
+    for i in range(n):
+        tokens, other = ((1, first + i, 20, *range(30, 30 + i), 21, first + i, 22) for first in (2, 11))
+        prompt = Prompt("", (0,), (1,), template=template(i))
+        items.append(TokenizedPrompt(prompt, tokens, (0,), (1,), other if counterfactuals else None, {}))
+    return PromptSet(items)
+
+
 @pytest.mark.parametrize("counterfactuals", [True, False])
-def test_small_groups_draw_on_the_whole_set_aligned_from_the_end(counterfactuals):
-    prompts = prompt_set(bos=False, n=7, lengths=(3, 4, 5, 6, 7, 8, 9), counterfactuals=counterfactuals)
+def test_a_small_group_takes_its_mean_over_references_that_are_aligned_to_its_own(counterfactuals):
+    prompts = framed(counterfactuals)
     reference = [outputs(item.counterfactual or item.tokens) for item in prompts.items]
-    pool = reference if counterfactuals else reference[:-1]
+    peers = reference if counterfactuals else reference[:-1]
     got = filled(prompts, "mean")[-1]
-    assert_close(got[0], mean(each[0] for each in pool))
-    assert_close(got[-1], mean(each[-1] for each in pool))
-    # Four from the end stand five tokens that aren't first ones; five from the end, only four.
-    assert_close(got[-4], mean(each[-4] for each in pool if len(each) > 4))
-    assert_close(got[-5], torch.cat([each[1:] for each in pool]).mean(0))
+    for position in (0, 1, 2, -3, -2, -1):
+        assert_close(got[position], mean(each[position] for each in peers))
+    # The second of the words between, which the two shortest lack: they give their token before it.
+    assert_close(got[4], mean(each[min(4, len(each) - 4)] for each in peers))
+
+
+def test_a_small_group_draws_on_its_template_or_else_on_the_whole_set():
+    prompts = framed(False, lambda i: "rare" if i < 2 else "common", n=8)
+    last = [outputs(item.tokens)[-1] for item in prompts.items]
+    got = filled(prompts, "mean_clean")
+    assert_close(got[7][-1], mean(last[2:7]))
+    assert_close(got[0][-1], mean(last[1:]))
+
+
+def test_small_and_large_groups_in_one_batch_each_get_their_own_mean():
+    large = prompt_set(n=5, lengths=(7,), counterfactuals=False).items
+    prompts = PromptSet([*large, *framed(False).items])
+    got = dict(zip((item.tokens for item in prompts.items), filled(prompts, "mean_clean"), strict=True))
+    assert_close(got[large[0].tokens], mean(outputs(item.tokens) for item in large[1:]))
+    for item, alone in zip(framed(False).items, filled(framed(False), "mean_clean"), strict=True):
+        assert_close(got[item.tokens], alone)
+
+
+def test_a_mean_takes_a_bounded_number_of_peers_of_all_lengths():
+    pools = Pools(framed(False, n=100), clean=True)
+    assert len(pools.panel(0)) == MOST_PEERS
+    assert pools.panel(0)[0] < 10 and pools.panel(0)[-1] > 90
+
+
+def test_only_a_first_token_stands_in_for_a_first_token():
+    assert align_peer((5, 6, 7, 8), (9, 5, 6, 8, 4)) == [0, 2, 2, 4]
+    assert align_peer((1, 2, 3, 4, 5), (6, 7)) == [0, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("counterfactuals", [True, False])
@@ -93,25 +130,21 @@ def test_resample_takes_another_prompt_of_the_group_by_seed(counterfactuals):
     assert donors(0) == donors(0) != donors(1)
 
 
-def test_resample_in_a_small_group_never_takes_the_prompts_own_last_token():
-    prompts = prompt_set(n=6, lengths=(3, 4, 5, 6, 7, 8), counterfactuals=False)
-    last = torch.stack([outputs(item.tokens)[-1] for item in prompts.items])
-    for own, got in enumerate(filled(prompts, "resample")):
-        distance = (last - got[-1]).abs().amax((1, 2))
-        assert distance.min() < 1e-4 < distance[own]
+def test_resample_in_a_small_group_takes_one_other_prompt_aligned_to_its_own():
+    prompts = PromptSet([*framed(False).items, *framed(False).items[:3]])
+    ends = [0, 1, 2, -3, -2, -1]
+    reference = {item.tokens: outputs(item.tokens)[ends] for item in prompts.items}
+    for seed in range(3):
+        for item, got in zip(prompts.items, filled(prompts, "resample", seed), strict=True):
+            (donor,) = [tokens for tokens, each in reference.items() if (each - got[ends]).abs().max() < 1e-4]
+            assert donor != item.tokens
 
 
-@pytest.mark.parametrize("lengths", [(4, 6), (4, 4, 4, 3, 5, 6, 7, 8, 12), (3, *range(5, 22))])
-def test_a_seed_gives_the_donors_that_come_first_in_its_order_of_all_prompts(lengths):
-    items = prompt_set(n=18, lengths=lengths, counterfactuals=False).items
-    pools = Pools(PromptSet([*items, *items[::3], items[-1]]), clean=True)
+def test_a_donor_is_never_a_copy_of_the_prompt():
+    items = prompt_set(n=5, counterfactuals=False).items
+    pools = Pools(PromptSet([*items, *[items[0]] * 20]), clean=True)
     for seed, i in product(range(3), range(len(pools.items))):
-        priority = generator(seed, Stream.DONORS, i).random(len(pools.items))
-        priority[pools.original == pools.original[i]] = -1
-        tie_break = generator(seed, Stream.DONOR_TIES, i)
-        for pool, donor in zip(pools.of(i), pools.donors(i, seed), strict=True):
-            ranks = priority[pools.members[pool][:, 0]]
-            assert donor == tuple(tie_break.choice(pools.members[pool][ranks == ranks.max()]))
+        assert pools.items[pools.donor(i, seed)[0]].tokens != pools.items[i].tokens
 
 
 def test_sets_that_cant_be_ablated_are_refused():

@@ -1,13 +1,13 @@
 """The ablation methods, a class for each. They import no torch, so that a check or a report can ask them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
 from circuiteval.core import InputError, Schema, digest, unknown, validated
-from circuiteval.engine.ablations.pools import EVERY, LAST
+from circuiteval.engine.ablations.pools import EVERY, LAST, WHOLE_SET, Pools, scopes_of
 from circuiteval.prompts import MIN_GROUP, PromptSet
 
 if TYPE_CHECKING:
@@ -42,12 +42,13 @@ class Ablation(Schema):
                 f"ablation={self.name} needs a counterfactual for every prompt, and this set has none. "
                 "Add them, or use ablation=resample."
             )
-        distinct = len({(item.tokens, item.counterfactual if paired else None) for item in prompts.items})
-        if distinct < MIN_GROUP:
+        distinct = {(item.tokens, (paired and item.counterfactual) or item.tokens) for item in prompts.items}
+        if len(distinct) < MIN_GROUP:
             raise InputError(
-                f"The prompt set has {distinct} distinct prompts, too few to ablate with. Give {MIN_GROUP} or more."
+                f"The prompt set has {len(distinct)} distinct prompts, too few to ablate with. "
+                f"Give {MIN_GROUP} or more."
             )
-        if self.grouped and sum(len(item.tokens) > 1 for item in prompts.items) == 1:
+        if self.grouped and sum(len(source) > 1 for _, source in distinct) == 1:
             raise InputError("Only one prompt is longer than a token, so nothing can stand in for it. Add others.")
         return "counterfactuals" if paired else "prompts" if "prompts" in self.becomes else "none"
 
@@ -55,10 +56,12 @@ class Ablation(Schema):
         """Whether every ablated value comes from prompts with the same answer, and so still carries it."""
         if self.reference(prompts) != "prompts":
             return False
-        sizes = Counter(item.group for item in prompts.items)
-        by_group = self.grouped and min(sizes.values()) >= MIN_GROUP
-        answers = {(item.group if by_group else None, item.answer) for item in prompts.items}
-        return len(answers) == (len(sizes) if by_group else 1)
+        pools, answers = Pools(prompts, clean=True), defaultdict(set)
+        for item in prompts.items:
+            for scope in scopes_of(item):
+                answers[scope].add(item.answer)
+        scopes = {pools.scope(i) for i in range(len(prompts))} if self.grouped else {WHOLE_SET}
+        return all(len(answers[scope]) == 1 for scope in scopes)
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
         """The ablated values for these prompts."""
@@ -92,7 +95,7 @@ class CounterfactualAblation(Ablation):
     becomes = {"counterfactuals": "its output on the prompt's own counterfactual"}
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
-        return runs.copies(indices, [[(i, t) for t in range(runs.pools.lengths[i])] for i in indices])
+        return runs.copies(indices, [(i, runs.pools.reads(i)) for i in indices])
 
 
 class ResampleAblation(Ablation):
@@ -103,7 +106,7 @@ class ResampleAblation(Ablation):
     }
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
-        return runs.copies(indices, [runs.pools.donors(i, runs.seed) for i in indices])
+        return runs.copies(indices, [runs.pools.donor(i, runs.seed) for i in indices])
 
 
 class ZeroAblation(Ablation):

@@ -3,24 +3,30 @@
 1. A prompt's reference is its counterfactual, or the prompt itself. Its group has its template and length.
    Positions are always the prompt's: a counterfactual of another length is read through its alignment.
 2. In a group of five distinct prompts or more, a position's pool is that position in the group's references.
-3. A smaller group would ablate too little, so it draws on the whole set. Its first token takes all first tokens.
-   Any other takes the tokens as far from their prompt's end, or all later tokens if fewer than five stand there.
-4. A prompt's donors are the members of its pools that come first in a random order of the other prompts.
+3. A smaller group would ablate too little, so its prompts draw on peers: the references of their template, or of the
+   whole set if the template has under five. Each peer is aligned to the prompt's own reference.
+4. A mean takes at most `MOST_PEERS` of them, spread evenly over the lengths, and a donor is any one of them.
 """
 
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import cast
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.prompts import MIN_GROUP, PromptSet, Tokens
+from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
+from circuiteval.prompts.alignment import align_peer
 
-FIRST, REST, EVERY, LAST = ("first",), ("rest",), ("every",), ("last",)
+EVERY, LAST, WHOLE_SET = ("every",), ("last",), ("whole set",)
+MOST_PEERS = 16  # keeps the time linear in the prompts
+
+
+def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
+    """Return the sets that a prompt belongs to, from the narrowest: its group, its template and the whole set."""
+    return item.group, item.prompt.template, WHOLE_SET
 
 
 class Pools:
@@ -28,47 +34,47 @@ class Pools:
         """`clean` takes the prompts themselves as the reference, and `only` is one pool for every position."""
         self.items, self.clean, self.only = prompts.items, clean, only
         self.sources = [item.tokens if clean else item.counterfactual or () for item in self.items]
-        # Copies of one prompt count once: they would ablate as little as that prompt alone.
-        keys = [(item.tokens, source) for item, source in zip(self.items, self.sources, strict=True)]
-        first: dict[Hashable, int] = {}
-        self.original = np.array([first.setdefault(key, i) for i, key in enumerate(keys)])
-        sizes = Counter(group for group, _ in {(item.group, key) for item, key in zip(self.items, keys, strict=True)})
-        self.in_small_group = np.array([sizes[item.group] < MIN_GROUP for item in self.items])
         self.lengths = [len(item.tokens) for item in self.items]
-        lengths = np.array([self.lengths[i] for i in first.values()])
-        # How many tokens, first ones aside, stand at each distance from their prompt's end.
-        self._standing = [int((lengths - 1 > distance).sum()) for distance in range(lengths.max())]
+        # Copies of one prompt count once: they would ablate as little as that prompt alone.
+        first: dict[Hashable, int] = {}
+        keys = zip((item.tokens for item in self.items), self.sources, strict=True)
+        self.original = np.array([first.setdefault(key, i) for i, key in enumerate(keys)])
+        self._distinct: dict[Hashable, dict[int, None]] = defaultdict(dict)
+        for item, original in zip(self.items, self.original.tolist(), strict=True):
+            for scope in scopes_of(item):
+                self._distinct[scope][original] = None
+        self.in_small_group = np.array(
+            [not only and len(self._distinct[item.group]) < MIN_GROUP for item in self.items]
+        )
+        self._peers: dict[Hashable, list[int]] = {}
 
     def read_at(self, i: int, t: int) -> int:
-        """The position in a prompt's reference that stands for its position `t`."""
+        """Return the position in a prompt's reference that stands for its position `t`."""
         return t if self.clean else self.items[i].alignment[t]
 
-    def beginning(self, i: int, t: int) -> Tokens:
-        """All that the reference has read by then."""
-        return self.sources[i][: self.read_at(i, t) + 1]
+    def reads(self, i: int) -> Sequence[int]:
+        """Return `read_at` for each of a prompt's positions."""
+        return range(self.lengths[i]) if self.clean else self.items[i].alignment
+
+    def scope(self, i: int) -> Hashable:
+        """Return the narrowest of a prompt's sets that is large enough to ablate it with."""
+        group, template, _ = scopes_of(self.items[i])
+        if not self.in_small_group[i]:
+            return group
+        return template if len(self._peers_in(template, i)) >= MIN_GROUP else WHOLE_SET
 
     def of(self, i: int) -> list[Hashable]:
-        """The pool of each position of a prompt."""
-        length = self.lengths[i]
-        if self.only:
-            return [self.only] * length
-        if not self.in_small_group[i]:
-            return [(self.items[i].group, t) for t in range(length)]
-        distances = range(length - 2, -1, -1)
-        return [FIRST, *(("end", d) if self._standing[d] >= MIN_GROUP else REST for d in distances)]
+        """Return the pool of each position of a prompt that isn't in a small group."""
+        return [self.only or (self.items[i].group, t) for t in range(self.lengths[i])]
 
     @cached_property
     def members(self) -> dict[Hashable, Int[np.ndarray, "member 2"]]:
-        """The (prompt, position) pairs in each pool that is used."""
-        used = {pool for i in range(len(self.items)) for pool in self.of(i)}
+        """The (prompt, position) pairs in each pool."""
         members = defaultdict(list)
-        for i, length in enumerate(self.lengths):
-            for t in range(length):
-                distance = length - 1 - t
-                pools = [EVERY, (self.items[i].group, t), *([REST, ("end", distance)] if t else [FIRST])]
-                for pool in [*pools, *([] if distance else [LAST])]:
-                    if pool in used:
-                        members[pool].append((i, t))
+        for i in np.flatnonzero(~self.in_small_group).tolist():
+            for t, pool in enumerate(self.of(i)):
+                if pool != LAST or t == self.lengths[i] - 1:
+                    members[pool].append((i, t))
         return {pool: np.array(pairs) for pool, pairs in members.items()}
 
     @cached_property
@@ -76,49 +82,50 @@ class Pools:
         """For the pools whose members have all read the same tokens: those tokens."""
         common = {}
         for pool, members in self.members.items():
-            beginnings = (self.beginning(i, t) for i, t in members.tolist())
+            beginnings = (self.sources[i][: self.read_at(i, t) + 1] for i, t in members.tolist())
             first = next(beginnings)
             if all(each == first for each in beginnings):
                 common[pool] = first
         return common
 
-    def own(self, i: int) -> list[tuple[int, Sequence[int]]]:
-        """For the pool of each position: how many copies of the prompt it holds, itself included, and which tokens."""
-        original, length = int(self.original[i]), self.lengths[i]
-        copies = self._copies[original] if self.in_small_group[i] else self._copies[original, self.items[i].group]
-        return [(copies, range(1, length) if pool == REST else [t]) for t, pool in enumerate(self.of(i))]
+    def copies_of(self, i: int) -> int:
+        """Count how often a prompt stands in its group."""
+        return self._copies[int(self.original[i]), self.items[i].group]
 
     @cached_property
     def _copies(self) -> Counter[Hashable]:
-        """How often each prompt stands in the whole set, and in each group."""
-        originals = self.original.tolist()
-        return Counter([*originals, *zip(originals, (item.group for item in self.items), strict=True)])
+        return Counter(zip(self.original.tolist(), (item.group for item in self.items), strict=True))
 
-    def donors(self, i: int, seed: int) -> list[tuple[int, int]]:
-        """The (prompt, position) behind each position: one other prompt, as far as that one reaches.
+    def panel(self, i: int) -> tuple[int, ...]:
+        """Return the peers whose mean a prompt in a small group takes. All of its scope share them."""
+        peers = self._peers_in(self.scope(i), i)
+        size = min(len(peers), MOST_PEERS)
+        return tuple(peers[(2 * k + 1) * len(peers) // (2 * size)] for k in range(size))
 
-        Prompts are sorted by their length and template, so those of a pool stand together, in a span.
-        """
-        pools = [self.members[pool] for pool in self.of(i)]
-        spans = [(int(members[0, 0]), int(members[-1, 0]) + 1) for members in pools]
-        start, stop = min(span[0] for span in spans), max(span[1] for span in spans)
-        # Each prompt of the set has its place in the stream, so those before the first that matters are skipped.
+    def reads_in(self, i: int, peer: int) -> list[int]:
+        """Return, for each position of a prompt, the one that stands for it in a peer's reference."""
+        aligned = align_peer(self.sources[i], self.sources[peer])
+        return [aligned[position] for position in self.reads(i)]
+
+    def _peers_in(self, scope: Hashable, i: int) -> list[int]:
+        # A first token's activations are unlike any other's, so a text of one token can't stand in for a longer one.
+        shortest = min(len(self.sources[i]), 2)
+        if (scope, shortest) not in self._peers:
+            self._peers[scope, shortest] = [j for j in self._distinct[scope] if len(self.sources[j]) >= shortest]
+        return self._peers[scope, shortest]
+
+    def donor(self, i: int, seed: int) -> tuple[int, Sequence[int]]:
+        """Draw another prompt, and return it with the positions in its reference that stand for this one's."""
         rng = generator(seed, Stream.DONORS, i)
-        cast(np.random.PCG64, rng.bit_generator).advance(start)
-        priority = rng.random(stop - start)
-        first = {span: self._first_other(i, span[0], priority[span[0] - start : span[1] - start]) for span in {*spans}}
-        tie_break = cache(lambda: generator(seed, Stream.DONOR_TIES, i))
-        donors = []
-        for members, span in zip(pools, spans, strict=True):
-            # Where nothing but the prompt's copies is to be had, any of their tokens will do.
-            if (donor := first[span]) is not None:
-                members = members[bisect_left(members[:, 0], donor) : bisect_right(members[:, 0], donor)]
-            donors.append(tuple((members[0] if len(members) == 1 else tie_break().choice(members)).tolist()))
-        return donors
-
-    def _first_other(self, i: int, start: int, priority: Float[np.ndarray, " prompt"]) -> int | None:
-        """Among the prompts from `start` on, that of the highest priority which is no copy of this one."""
-        if self.original[best := start + int(priority.argmax())] != self.original[i]:
-            return best
-        others = self.original[start : start + len(priority)] != self.original[i]
-        return start + int(np.where(others, priority, -1).argmax()) if others.any() else None
+        if self.in_small_group[i]:
+            peers = self._peers_in(self.scope(i), i)
+            drawn = (peers[k] for k in rng.choice(len(peers), 2, replace=False))
+            donor = next(j for j in drawn if j != self.original[i])
+            return donor, self.reads_in(i, donor)
+        # A group's prompts stand together, and each prompt of the set has its place in the stream.
+        group = self.members[self.items[i].group, 0][:, 0]
+        cast(np.random.PCG64, rng.bit_generator).advance(int(group[0]))
+        priority = rng.random(len(group))
+        while self.original[donor := int(group[priority.argmax()])] == self.original[i]:
+            priority[self.original[group] == self.original[i]] = -1
+        return donor, self.reads(donor)
