@@ -2,13 +2,13 @@ defaults:
   - _self_
   - model: gpt2
   - circuit: ioi
-  - ablation: mean
+  - ablation: auto
   - prompts: auto
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 model:
-  bos: null  # null: put BOS first if the tokenizer has one; before facts, not if it opens a turn of chat
+  bos: null  # null: as the circuit was found; else BOS goes first, but not in GPT-NeoX, nor if it opens a turn of chat
   dtype: float32
   revision: null
   edit: null  # the edit.safetensors of +protocol=edit, which is applied to the weights as they load
@@ -20,14 +20,15 @@ circuit:
   top_edges: null  # how many of its best edges
   select: top  # or greedy, which grows top_edges edges from the logits
   helpful: null  # positive or negative: the sign of a helpful score in a ranked file
+  encoding: null  # of a file that isn't Unicode, such as cp1251
 prompts:
-  n: null  # null: 200 from templates, and all the rows of a file
+  n: null  # null: 200 from templates, or enough to use all of yours; and all the rows of a file
   columns: null  # which fields to read, such as {prompt: x.base, answer: gold}; null: their usual names, or a known layout
   split: null  # which split or sheet to read, where there are several
   on_invalid: error
-  fresh: false  # true leaves out the prompts that the circuit was found on
-  counterfactual: null  # where the task or the file offers a choice; null: its usual one
-  # null: on, but off for built-in tasks, for templates that draw enough without it, and with on_invalid=drop
+  fresh: true  # false also takes the prompts that the circuit was found on
+  counterfactual: null  # where the task or the file offers a choice; null: the circuit's, or the usual one
+  # null: on, unless a task's file says otherwise, as the built-in ones do
   multi_token: null  # score answers of several tokens at the first token where they differ
   align: null  # take counterfactuals of another length, and in templates words of any length
 

@@ -8,6 +8,7 @@ from circuiteval.models.token_labels import answer_label, token_labels
 from circuiteval.prompts import END, TokenizedPrompt, Tokens
 from circuiteval.protocols import RunContext
 from circuiteval.reporting.console import say
+from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.selection import select
 from circuiteval.runner.setup import prepare
 from circuiteval.runner.stored import no_weights, prepare_stored
@@ -25,10 +26,11 @@ def check(argv: list[str]) -> int:
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
     with gathered_caveats() as caveats, gathered_method_notes() as of_setup:
-        stored = selected[0].source
-        _describe(
-            prepare_stored(job, selected[0])[0] if stored else prepare(job, selected, no_weights, ask_model=False)
-        )
+        if selected[0].source:
+            _describe(prepare_stored(job, selected[0])[0])
+        else:
+            job, circuit = with_circuit(job, selected)
+            _describe(prepare(job, selected, circuit, no_weights, ask_model=False))
     for note in [*of_setup, *caveats]:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")

@@ -4,8 +4,8 @@ import re
 
 from circuiteval.core import row_list, shown
 from circuiteval.models import Tokenizer
+from circuiteval.models.token_labels import answer_label
 from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
-from circuiteval.prompts.uneven import MULTI_TOKEN
 
 VAGUE = re.compile(r"[\s\ufffd]+")
 
@@ -20,12 +20,13 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
 
     if several := [item for item in items if item.multi_token]:
         first = several[0]
-        right, wrong = (shown(tokenizer.text_of(side[0])) for side in (first.answer, first.wrong))
+        texts = first.prompt.answer + first.prompt.wrong
+        right, wrong = (shown(answer_label(tokenizer, side[0], first.shared, texts)) for side in (first.answer, first.wrong))
         caveats.append(
             f"{len(several)} of the {len(items)} prompts have an answer of several tokens ({rows(several)}). They are "
             f"scored at the first token at which the answer and the wrong answer differ: in row {first.prompt.row}, "
             f"{right} against {wrong}. What the two share before it was appended to the prompt and its "
-            f"counterfactual in {sum(bool(item.shared) for item in several)} of them. The setting is {MULTI_TOKEN}."
+            f"counterfactual in {sum(bool(item.shared) for item in several)} of them."
         )
     if vague := [i for i in several if any(VAGUE.fullmatch(tokenizer.text_of(each)) for each in i.answer + i.wrong)]:
         caveats.append(

@@ -87,11 +87,15 @@ class PromptSet:
 
     @cached_property
     def sample(self) -> Sample:
-        """The prompts as statistics sees them. Keys are of the text, so that they pair runs of different models."""
+        """The prompts as statistics sees them. Keys are of the text, so that they pair runs of different models.
+
+        The phrasings of one fact share a key, since they are no independent draws.
+        """
         keys: dict[tuple[Tokens, ...], str] = {}
         for item in self.items:
             prompt = item.prompt
-            keys.setdefault((item.tokens, item.answer, item.wrong), digest([prompt.text, prompt.answer, prompt.wrong]))
+            key = digest(prompt.fact or [prompt.text, prompt.answer, prompt.wrong])
+            keys.setdefault((item.tokens, item.answer, item.wrong), key)
         return Sample(
             np.array([keys[item.tokens, item.answer, item.wrong] for item in self.items]),
             np.array([item.prompt.frame for item in self.items], dtype=object),
@@ -108,7 +112,12 @@ class PromptSet:
         return sum(item.prompt.fingerprint in fingerprints for item in self.items) if fingerprints else 0
 
     def without(self, fingerprints: frozenset[str]) -> "PromptSet":
-        return self.only(i for i, item in enumerate(self.items) if item.prompt.fingerprint not in fingerprints)
+        """Leave out the prompts with these fingerprints, and all other phrasings of their facts."""
+        prompts = [item.prompt for item in self.items]
+        facts = {prompt.fact for prompt in prompts if prompt.fact and prompt.fingerprint in fingerprints}
+        return self.only(
+            i for i, prompt in enumerate(prompts) if prompt.fingerprint not in fingerprints and prompt.fact not in facts
+        )
 
     def require(self, positions: Iterable[str]) -> None:
         """Refuses the first row that lacks one of the positions."""

@@ -7,13 +7,12 @@ ALIGN, MULTI_TOKEN = "prompts.align", "prompts.multi_token"
 
 @dataclass(frozen=True)
 class Uneven:
-    """None is a setting that the user left alone. It counts as off until `by_default` settles it."""
+    multi_token: bool = True
+    align: bool = True
 
-    multi_token: bool | None = None
-    align: bool | None = None
-
-    def by_default(self, taken: bool) -> "Uneven":
-        return Uneven(*(taken if asked is None else asked for asked in (self.multi_token, self.align)))
+    def overridden(self, multi_token: bool | None, align: bool | None) -> "Uneven":
+        """Return it with the settings that aren't None."""
+        return Uneven(self.multi_token if multi_token is None else multi_token, self.align if align is None else align)
 
 
-UNSET = Uneven()
+TAKEN = Uneven()

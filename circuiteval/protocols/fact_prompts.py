@@ -44,7 +44,7 @@ class Phrasing(NamedTuple):
 
 def read_fact_task(path: str | None, settings: TableSettings, domain: str | None) -> FactTask:
     source = source_of(path, "facts.jsonl")
-    layout = validated(KeyedSettings, settings.model_dump(include={"columns", "split"}), "prompts.")
+    layout = validated(KeyedSettings, settings.model_dump(include=set(TableSettings.model_fields)), "prompts.")
     facts = in_domain(read_facts(source, layout), domain)
     usable = [fact for fact in facts if fact.subject and fact.answer]
     if not usable:
@@ -77,11 +77,6 @@ def fact_prompts(context: RunContext, task: FactTask, ask_model: bool) -> list[P
             f"{tally} {MIN_GROUP} are needed. Give more facts in the same words, or another prompts.domain."
         )
     note_method(tally)
-    if (facts := len({own.fact.row for own, _ in pairs})) < len(pairs):
-        note(
-            f"These prompts are phrasings of {counted(facts, 'fact')}, so their intervals hold for these facts only. "
-            "In discover, protocol.split_by=answer holds out whole facts."
-        )
     text_of = context.tokenizer.text_of
     return [
         Prompt(
@@ -92,6 +87,7 @@ def fact_prompts(context: RunContext, task: FactTask, ask_model: bool) -> list[P
             template=own.template,
             positions={SUBJECT: own.subject_end},
             row=row,
+            fact=f"{own.fact.subject}: {own.fact.answer}",
         )
         for row, (own, other) in enumerate(pairs, 1)
     ]

@@ -23,7 +23,12 @@ Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 # By a topic's first word. Between these two paragraphs, each protocol has its own.
 OPENING, CLOSING = ("model", "circuit", "prompts", "ablation", "measure"), ("statistics", "software")
 PARAGRAPH_BREAK = "\n\n"
-SMALL_GROUPS = "A group of fewer than five such prompts drew on the whole set instead, aligned from the end."
+SMALL_GROUPS = (
+    "With fewer than five such prompts, it drew on those of its template, or of the whole set if they were as few, each "
+    "aligned to it by difflib's SequenceMatcher; a mean took at most {} of them."
+)
+# The method of results that don't record `most_peers`.
+END_ALIGNED = "A group of fewer than five such prompts drew on the whole set instead, aligned from the end."
 LD = (
     "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
     "of the wrong logits. Unless stated otherwise, ratios are ratios of means over prompts."
@@ -137,7 +142,7 @@ def _sentences(result: Result) -> Sentences:
         if isinstance(ablation, OptimalAblation):
             yield "ablation fit", _fit(ablation, made["fitted_n"])
         if ablation.grouped:
-            yield "ablation groups", SMALL_GROUPS
+            yield "ablation groups", SMALL_GROUPS.format(made["most_peers"]) if "most_peers" in made else END_ALIGNED
         yield "measure", LD
     yield from (("prompts set_aside", sentence) for sentence in _set_aside(result, None))
     for name in finished:

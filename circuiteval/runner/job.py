@@ -12,7 +12,6 @@ from circuiteval.core import Schema
 from circuiteval.core.limits import HIGHEST_CAP, MOST_ITEMS
 from circuiteval.engine.ablations.methods import Ablation, ablation_from
 from circuiteval.files.tables import TableSettings
-from circuiteval.prompts.uneven import Uneven
 from circuiteval.protocols.framework.context import BaselineSettings
 
 if TYPE_CHECKING:
@@ -35,6 +34,7 @@ class CircuitConfig(Option):
     """A file's `path`, or the fields of a circuit file."""
 
     path: str | None = None
+    encoding: str | None = None
     nodes: Any = None
     edges: Any = None
     at: Any = None
@@ -63,10 +63,6 @@ class PromptsConfig(TableSettings, Option):
     fresh: bool
     multi_token: bool | None = None
     align: bool | None = None
-
-    @property
-    def uneven(self) -> Uneven:
-        return Uneven(self.multi_token, self.align)
 
 
 class WandbConfig(Schema):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from circuiteval.circuits import Circuit, Selection
 from circuiteval.core import digest
 from circuiteval.core.command_line import PROGRAM
+from circuiteval.engine.ablations.pools import MOST_PEERS
 from circuiteval.protocols import RunContext
 from circuiteval.runner.job import Job
 from circuiteval.stats import RESAMPLES
@@ -50,13 +51,14 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
             "prompts_multi_token": sum(item.multi_token for item in prompts.items),
             "prompts_aligned": sum(item.needs_alignment for item in prompts.items),
             "prompts_seen": prompts.count_in(circuit.ranked_on) if circuit.ranked_on else None,
-            "excluded_hash": digest(sorted(circuit.ranked_on)) if job.config.prompts.fresh else None,
+            "excluded_hash": digest(sorted(circuit.ranked_on)) if circuit.ranked_on and job.config.prompts.fresh else None,
             "prompt_families": context.sample.n_families,
             "fitted_hash": context.fitted_on.digest if context.fitted_on else None,
             "fitted_n": len(context.fitted_on) or None,
             "ablation": context.ablation.name,
             "ablation_hash": context.ablation.key,
             "reference": context.ablation.reference(prompts),
+            "most_peers": MOST_PEERS,
         }
         if context.task and (chosen := context.task.counterfactual):
             made |= {"counterfactual": chosen.name, "counterfactual_description": chosen.description}

@@ -12,6 +12,7 @@ from circuiteval import catalogue
 from circuiteval.circuits.readers.files import circuit_from_data
 from circuiteval.core import InputError, unknown, validated
 from circuiteval.core.python_arguments import is_path, wrong_type
+from circuiteval.engine.ablations.methods import AUTO
 from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.fact_prompts import FACTS_TASK
 from circuiteval.protocols.framework.registry import defaults_of, protocols
@@ -27,7 +28,7 @@ WANTED = {
     "circuit": "a built-in name, a file, a list of nodes or edges, a dict of roles or None",
     "prompts": "a built-in task, a file, a list of dicts, a DataFrame, a Dataset or None",
     "protocols": "a name or a list of names, such as ['faith', 'c20']",
-    "ablation": "a name or a list of names, such as ['mean', 'zero']",
+    "ablation": "a name or a list of names, such as ['mean', 'zero'], or None",
     "tokenizer": "a Hugging Face tokenizer or None",
     "settings": "a dict such as {'baseline.sets': 50}",
     "metrics": "a dict from names to functions of (logits, rows)",
@@ -50,6 +51,7 @@ def jobs_from(
     }
     if isinstance(protocol, str):
         _refuse_member_keys(options["protocol"], settings)
+    ablation = AUTO if ablation is None else ablation
     ablations = {name: catalogue.option("ablation", name) for name in _ablations(ablation)}
     # W&B's filters mangle an = in a group's name, so it isn't named after the ablations.
     sweep = None if isinstance(ablation, str) else f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"

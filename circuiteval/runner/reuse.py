@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import astuple
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,9 +26,9 @@ STORED_KEY = re.compile(rb'"key":\s*"(\w+)"')
 
 def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mapping[str, str]) -> str:
     """`keys` are those of the run's earlier protocols."""
-    protocol, settings = each.protocol, each.settings.model_dump()
+    protocol, settings, prompts = each.protocol, each.settings.model_dump(), job.config.prompts
     # Tables name prompts by row and template file, and some protocols draw more prompts from the latter.
-    named = [settings, job.config.prompts.path if protocol.needs is Needs.PROMPTS else None]
+    named = [settings, prompts.path if protocol.needs is Needs.PROMPTS else None]
     return digest(
         {
             "protocol": [each.name, protocol.version, FRAMEWORK_VERSION, provenance["versions"]["circuiteval"]],
@@ -37,7 +36,7 @@ def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mappin
             "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
             "files": [file_digest(path) for path in files_in(named)],
             "own": protocol.inputs(each.settings),
-            "uneven": astuple(job.config.prompts.uneven) if protocol.needs is Needs.PROMPTS else None,
+            "uneven": [prompts.multi_token, prompts.align] if protocol.needs is Needs.PROMPTS else None,
             "built_in": _built_in_data(),
             "baseline": None if protocol.needs is Needs.MODEL else job.config.baseline.model_dump(),
             "engine": job.config.engine,

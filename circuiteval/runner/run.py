@@ -24,6 +24,7 @@ from circuiteval.results.naming import FOUND
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.store import TRACEBACK_FILE, save_result
 from circuiteval.runner import provenance
+from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.deciding import with_next_step
 from circuiteval.runner.follow_ups import next_command, with_commands
 from circuiteval.runner.inputs import inputs_of
@@ -109,7 +110,11 @@ class Run:
         self.result.verdicts = {name: self.result.verdicts[name] for name in order}
 
     def _context(self, selected: Sequence[Selected]) -> RunContext:
-        context = prepare(self.job, selected, self._load_engine)
+        self.job, circuit = with_circuit(self.job, selected)
+        self.result.choices["ablation"] = self.job.choices["ablation"]
+        self.result.config = self.job.config.model_dump(mode="json")
+        self.result.provenance["seed"] = self.job.config.seed
+        context = prepare(self.job, selected, circuit, self._load_engine)
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
         self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
         if has_circuit:

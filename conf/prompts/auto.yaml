@@ -1,1 +1,1 @@
-description: The circuit's task, or ioi where it names none
+description: The circuit's task

@@ -1,5 +1,7 @@
 description: Acronyms. After three capitalised words and two of their initials, give the third
 version: 1
+multi_token: false
+align: false
 
 lists:
   capital: [A, B, C, D, E, F, G, H, I, J, K, L, M, N, O, P, Q, R, S, T, U, V, W, X, Y, Z]

@@ -1,5 +1,7 @@
 description: Greater-than. A span of years must end later than it began
 version: 1
+multi_token: false
+align: false
 
 lists:
   event: [alliance, blockade, boom, conflict, crisis, decline, dispute, drought, dynasty, empire, exile, famine,

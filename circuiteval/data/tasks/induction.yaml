@@ -1,5 +1,7 @@
 description: Induction. A list of words starts again, and must go on as it did before
 version: 1
+multi_token: false
+align: false
 
 lists:
   word: [anchor, apple, arrow, barrel, basket, bell, blanket, boat, bone, bottle, branch, brick, bridge, brush,

@@ -1,5 +1,7 @@
 description: Indirect object identification. Of two people, name the one who isn't the subject
 version: 1
+multi_token: false
+align: false
 
 lists:
   name: [

@@ -1,5 +1,7 @@
 description: Gendered pronouns. Refer to a person by the pronoun that usually goes with the name
 version: 1
+multi_token: false
+align: false
 
 lists:
   woman: [Alice, Amanda, Amy, Anna, Barbara, Carol, Claire, Diana, Elizabeth, Emily, Emma, Hannah, Helen, Jane,

@@ -1,5 +1,7 @@
 description: Subject-verb agreement. The verb takes the number of its subject
 version: 1
+multi_token: false
+align: false
 
 lists:
   person: [

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from circuiteval.engine.batch import NodeActivations
 
 GROUP = "of the same template and length"
+AUTO = "auto"
 
 
 class Ablation(Schema):
@@ -128,6 +129,10 @@ class OptimalAblation(Ablation):
     becomes = {"prompts": "one constant at every position but the first, which was never ablated"}
 
 
+class UnchosenAblation(Ablation):
+    """Stands in the config until the circuit has been read, which may say what it was found under."""
+
+
 METHODS: dict[str, type[Ablation]] = {
     "mean": MeanAblation,
     "mean_clean": CleanMeanAblation,
@@ -141,6 +146,8 @@ METHODS: dict[str, type[Ablation]] = {
 
 
 def ablation_from(config: Mapping[str, Any]) -> Ablation:
-    if (name := str(config.get("name"))) not in METHODS:
+    if (name := str(config.get("name"))) == AUTO:
+        return validated(UnchosenAblation, config, "ablation.")
+    if name not in METHODS:
         raise unknown("ablation", name, METHODS)
     return validated(METHODS[name], config, "ablation.")

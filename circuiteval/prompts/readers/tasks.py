@@ -29,6 +29,7 @@ from circuiteval.prompts.templates.template import (
     name_positions,
     parse_text,
 )
+from circuiteval.prompts.uneven import Uneven
 
 BUILT_IN = DATA / "tasks"
 MAX_RANGE = 10_000
@@ -57,6 +58,8 @@ class TaskFields(Defaults):
     lists: dict[Name, Any] = Field(default={})
     slots: dict[Name, str] = Field(default={})
     distinct: str = ""
+    multi_token: bool = Field(default=True, strict=False)  # YAML's scalars are all text here
+    align: bool = Field(default=True, strict=False)
     counterfactuals: dict[Name, Any] = Field(default={})
     templates: list[Any] = Field(min_length=1)
 
@@ -75,8 +78,8 @@ class EachFields(Schema):
     after: str | None = None
 
 
-def read_task(path: Path) -> Task:
-    content = read_yaml(path)
+def read_task(path: Path, encoding: str | None = None) -> Task:
+    content = read_yaml(path, encoding)
     with located(path):
         top = validated_yaml(TaskFields, content)
         vocabulary = _vocabulary(top)
@@ -84,6 +87,7 @@ def read_task(path: Path) -> Task:
         offered = tuple(_counterfactual(name, top, vocabulary, templates) for name in top.counterfactuals)
     built_in = path.resolve().parent == BUILT_IN
     task = Task(path.stem, top.description, top.version, vocabulary, templates, built_in, offered)
+    task = replace(task, uneven=Uneven(top.multi_token, top.align))
     return task.with_counterfactual(next(iter(top.counterfactuals), None))
 
 

@@ -1,4 +1,4 @@
-"""Draws distinct prompts from a template, all with the same token layout, so that they can share their means.
+"""Draws distinct prompts from a template. A task that says `align: false` gets one token layout for each.
 
 1. Repair the template's spaces, and keep the words of each list whose token length fits (`word_fit`).
 2. Go through the ways to fill the prompt's slots in a seeded random order, which is made lazily.
@@ -6,7 +6,7 @@
    tokenizer is refused (`filling`), and counted by its reason.
 4. Sort the rest by layout. The first layout to reach `n` prompts wins, and the template's other forms must match it.
 
-With `prompts.align`, words of any length are kept and all layouts count as one, as in a file of rows.
+Otherwise words of any length are kept and all layouts count as one, as in a file of rows.
 """
 
 import math
@@ -20,11 +20,11 @@ from circuiteval.core.seeds import named_generator
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import TokenizedPrompt
 from circuiteval.prompts.prompt import fingerprint
-from circuiteval.prompts.templates.filling import LONG_ANSWER, OTHER_LENGTH, Filler, Layout, Unsuitable
+from circuiteval.prompts.templates.filling import Filler, Layout, Unsuitable
 from circuiteval.prompts.templates.repair import repair_template
 from circuiteval.prompts.templates.template import Choice, Filled, Form, Lists, Template, Vocabulary
 from circuiteval.prompts.templates.word_fit import fitting_words
-from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN, Uneven
+from circuiteval.prompts.uneven import Uneven
 
 PATIENCE = 3000  # fruitless tries in a row after which a template is given up
 RETRIES = 20  # tries, for one prompt, of the slots that only its counterfactual and answers have
@@ -75,14 +75,6 @@ class TemplateSampler:
         for reason, count in self.refusals.items():
             notes.append(f"{count} draws were replaced because {reason} ({self.examples[reason]}).")
         return notes
-
-    def hint(self) -> list[str]:
-        """Names the settings that would keep what was left out for its length."""
-        off = [key for key, on in ((MULTI_TOKEN, self.uneven.multi_token), (ALIGN, self.uneven.align)) if not on]
-        if not self.dropped and self.refusals.keys().isdisjoint((LONG_ANSWER, OTHER_LENGTH, OTHER_LAYOUT)):
-            return []
-        settings = " ".join(f"{key}=true" for key in off)
-        return [f"Some of the task's words were left out for their length in tokens. To keep them, set {settings}."]
 
     def _record_dropped(self, lists: Lists) -> None:
         for name, entries in self.vocabulary.lists.items():

@@ -14,8 +14,6 @@ from circuiteval.prompts.uneven import Uneven
 Extents = tuple[tuple[int, int], ...]  # the first and last token of each slot
 Layout = tuple[int, Extents, tuple[int, ...]]  # length, slots and named positions, all in tokens
 ANY_LAYOUT: Layout = (0, (), ())
-LONG_ANSWER = "an answer isn't one token"
-OTHER_LENGTH = "the counterfactual has another token length"
 
 
 class Unsuitable(Exception):
@@ -83,7 +81,7 @@ class Filler:
         tokens = {word: self.tokenizer.single_token(word) for word in words}
         long = [word for word, token in tokens.items() if token is None]
         if long and not self.uneven.multi_token:
-            raise Unsuitable(LONG_ANSWER, long[0])
+            raise Unsuitable("an answer isn't one token", long[0])
         # A set stays whole where only some members merge with the prompt: GPT-2 has a token for 1700,
         # but 00 after 17 is still an earlier year.
         # Tokenising checks the longer answers.
@@ -103,10 +101,10 @@ class Filler:
     def _check_counterfactual(self, prompt: Filled, counterfactual: Filled) -> None:
         if counterfactual.text == prompt.text:
             raise Unsuitable("the counterfactual equals the prompt", prompt.text)
+        if self.uneven.align:
+            return
         if len(self.spans(counterfactual.text)) != len(self.spans(prompt.text)):
-            if self.uneven.align:
-                return
-            raise Unsuitable(OTHER_LENGTH, prompt.text, counterfactual.text)
+            raise Unsuitable("the counterfactual has another token length", prompt.text, counterfactual.text)
         fewer, more = sorted((set(self._extents(prompt)), set(self._extents(counterfactual))), key=len)
         if not fewer <= more:
             raise Unsuitable("the counterfactual's slots stand at other tokens", prompt.text, counterfactual.text)

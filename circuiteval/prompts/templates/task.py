@@ -9,7 +9,9 @@ from circuiteval.models import Tokenizer
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.drawing import TemplateSampler
 from circuiteval.prompts.templates.template import Template, Vocabulary
-from circuiteval.prompts.uneven import UNSET, Uneven
+from circuiteval.prompts.uneven import TAKEN, Uneven
+
+USUAL_SIZE = 200
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Task:
     counterfactual: Counterfactual | None = None  # the one that `templates` have
     per_template: int = MIN_GROUP  # where a draw can't give each template so many prompts, it uses fewer templates
     excluded: frozenset[str] = frozenset()  # the fingerprints of prompts that it never draws
-    uneven: Uneven = UNSET
+    uneven: Uneven = TAKEN
 
     def with_counterfactual(self, name: str | None) -> "Task":
         """None leaves it as it is."""
@@ -48,18 +50,10 @@ class Task:
     def levels(self) -> tuple[str, ...]:
         return tuple(level for level in LEVELS if any(t.difficulty == level for t in self.templates))
 
-    def first_draw(self, tokenizer: Tokenizer, n: int, seed: int) -> tuple["Task", PromptSet]:
-        """The prompts, and the task that draws more of their kind.
-
-        What the release could draw keeps its figures, so a setting that was left alone is on only where it must be.
-        """
-        even, lenient = (replace(self, uneven=self.uneven.by_default(taken)) for taken in (False, True))
-        try:
-            return even, even.draw(tokenizer, n, seed)
-        except InputError:
-            if self.built_in or lenient.uneven == even.uneven:
-                raise
-        return lenient, lenient.draw(tokenizer, n, seed)
+    @property
+    def default_size(self) -> int:
+        """How many prompts a run draws unless it is told: enough to use every one of a user's templates."""
+        return USUAL_SIZE if self.built_in else max(USUAL_SIZE, self.per_template * len(self._templates_of(None)))
 
     def draw(self, tokenizer: Tokenizer, n: int, seed: int, level: str | None = None) -> PromptSet:
         """`n` distinct prompts of a level: by default the easy one, or all where there are no levels."""
@@ -72,7 +66,7 @@ class Task:
             drawn = [sampler.draw(t, len(range(i, n, len(templates))), i) for i, t in enumerate(templates[:n])]
         items = [drawn[i % len(templates)][i // len(templates)] for i in range(n)]
         quiet = self.built_in and not (self.uneven.multi_token or self.uneven.align)
-        notes = ([] if quiet else sampler.notes()) + sampler.hint()
+        notes = [] if quiet else sampler.notes()
         if len(templates) < len(offered) and (not self.built_in or self.per_template > MIN_GROUP):
             notes.append(
                 f"{len(templates)} of the {len(offered)} templates were used, so that each has "

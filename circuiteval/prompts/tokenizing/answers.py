@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from circuiteval.core import shown
 from circuiteval.models import Tokenizer
+from circuiteval.models.token_labels import token_label, token_labels
 from circuiteval.prompts import Prompt, Tokens
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
 from circuiteval.prompts.tokenizing.token_ids import FIX, in_vocabulary
@@ -41,14 +42,14 @@ def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Sc
     right, wrong = sides
 
     def invalid(fault: str, tokens: Tokens, what: str, fix: str) -> InvalidRow:
-        return InvalidRow(prompt.row, fault, f"{shown(tokenizer.text_of(*tokens))} {what}", fix)
+        return InvalidRow(prompt.row, fault, f"{shown(token_label(tokenizer, *tokens))} {what}", fix)
 
     if both := right & wrong:
         raise invalid("An answer equals a wrong answer", min(both), "is both", "Make them differ.")
     first, last = min(right | wrong), max(right | wrong)
     at = next((i for i, token in enumerate(first) if token != last[i]), None)
     if at is None:
-        what = f"is the beginning of {shown(tokenizer.text_of(*last))}"
+        what = f"is the beginning of {shown(token_label(tokenizer, *last))}"
         raise invalid("One answer is the beginning of another", first, what, "Choose answers that differ in a token.")
     answer, others = ({tokens[at] for tokens in side} for side in sides)
     if tied := answer & others:
@@ -72,7 +73,7 @@ def _tokens(prompt: Prompt, answer: str | int, tokenizer: Tokenizer, multi_token
     if len(pieces) < 2 or max(pieces) >= tokenizer.vocab_size:
         raise _unspelled(row, answer)
     if not multi_token:
-        detail = f"{shown(answer)} splits into {shown([tokenizer.text_of(piece) for piece in pieces])}"
+        detail = f"{shown(answer)} splits into {shown(token_labels(tokenizer, pieces))}"
         fix = f"{MULTI_TOKEN}=true scores the first token at which the answers differ."
         raise InvalidRow(row, "An answer is several tokens", detail, fix, hint=fix)
     return _several(prompt, answer, tokenizer)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from circuiteval.core import InputError, row_list, shown
 from circuiteval.files.limits import MAX_CHARACTERS_PER_TOKEN
 from circuiteval.models import Tokenizer
+from circuiteval.models.token_labels import token_label
 from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenizing.answers import scored_tokens
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow, summary
 from circuiteval.prompts.tokenizing.positions import look_like_token_indices, token_indices, usual_shift, with_offsets
 from circuiteval.prompts.tokenizing.repair import repair
 from circuiteval.prompts.tokenizing.token_ids import check_token_ids
-from circuiteval.prompts.uneven import ALIGN, MULTI_TOKEN, UNSET, Uneven
+from circuiteval.prompts.uneven import ALIGN, TAKEN, Uneven
 
 INDICES_NOTE = (
     "The prompts' positions were read as character offsets, but look like token indices. `check` shows where they fall."
@@ -19,11 +20,9 @@ INDICES_NOTE = (
 
 
 def tokenize_prompts(
-    prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid: str = "error", uneven: Uneven = UNSET
+    prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid: str = "error", uneven: Uneven = TAKEN
 ) -> PromptSet:
     """Repairs mistakes, and refuses or drops the rows that can't be used. The set's notes say what was done."""
-    # Released runs dropped the uneven rows, and keep their figures.
-    uneven = uneven.by_default(on_invalid != "drop")
     notes = list(dict.fromkeys(note for prompt in prompts for note in prompt.notes))
     notes += check_token_ids(prompts, tokenizer)
     shift = usual_shift(prompts, tokenizer)
@@ -57,12 +56,12 @@ def tokenize_prompts(
     return PromptSet(items, notes, dropped=len(invalid))
 
 
-def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = UNSET) -> TokenizedPrompt:
+def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = TAKEN) -> TokenizedPrompt:
     """One prompt exactly as it stands, with nothing repaired. Raises `InputError` if it can't be used."""
     _check_characters(prompt, tokenizer)
     own = _text_tokens(prompt.row, "prompt", prompt.text, tokenizer)
     prompt = with_offsets(prompt, tokenizer)
-    shared, answer, wrong, multi_token = scored_tokens(prompt, tokenizer, bool(uneven.multi_token))
+    shared, answer, wrong, multi_token = scored_tokens(prompt, tokenizer, uneven.multi_token)
     tokens, counterfactual = own + shared, None
     if prompt.counterfactual is not None:
         counterfactual = _text_tokens(prompt.row, "counterfactual", prompt.counterfactual, tokenizer) + shared
@@ -79,10 +78,7 @@ def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = UNSET
 def _check_enough(items: list[TokenizedPrompt], invalid: list[InvalidRow], on_invalid: str) -> None:
     faults = summary(invalid, with_fixes=True)
     if invalid and on_invalid != "drop":
-        # Alone, `drop` would also drop the rows that were just taken.
-        needed = {MULTI_TOKEN: any(i.multi_token for i in items), ALIGN: any(i.needs_alignment for i in items)}
-        settings = " ".join(["prompts.on_invalid=drop", *(f"{key}=true" for key in needed if needed[key])])
-        raise InputError(f"{faults} Or set {settings}." if len(items) >= MIN_GROUP else faults)
+        raise InputError(f"{faults} Or set prompts.on_invalid=drop." if len(items) >= MIN_GROUP else faults)
     if len(items) < MIN_GROUP:
         raise InputError(
             f"At least {MIN_GROUP} prompts are needed, and {len(items)} can be used. {faults or 'Add more.'}"
@@ -107,6 +103,6 @@ def _text_tokens(row: int, what: str, text: str, tokenizer: Tokenizer) -> Tokens
     if len(tokens) > tokenizer.n_ctx:
         raise _too_long(row, what, f"{len(tokens):,} tokens", tokenizer)
     if max(tokens) >= tokenizer.vocab_size:
-        detail = f"the model has no embedding for {shown(tokenizer.text_of(max(tokens)))}"
+        detail = f"the model has no embedding for {shown(token_label(tokenizer, max(tokens)))}"
         raise InvalidRow(row, f"The {what} has an unknown token", detail, "Remove it.")
     return tokens

@@ -16,6 +16,7 @@ from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.objective import Objective
 from circuiteval.protocols import EmittedFile, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema, Undefined
+from circuiteval.protocols.discovery.found_with import found_with
 from circuiteval.protocols.framework.runs import ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
 from circuiteval.results import Result
@@ -141,7 +142,7 @@ def ranked_circuit_file(result: Result) -> str:
         members, scores = {"nodes": nodes["node"].tolist()}, dict(zip(nodes["node"], nodes["effect"], strict=True))
         convention = f"A score is LD full minus LD with that node {ablated} node scores positive."
     about = {"convention": convention, "ranked_on": prompts["fingerprint"].tolist()}
-    return json.dumps({"model": result.provenance["model"], **members, "scores": scores, **about}, indent=1) + "\n"
+    return json.dumps({**found_with(result), **members, "scores": scores, **about}, indent=1) + "\n"
 
 
 PROTOCOL = ProtocolSpec(

@@ -10,6 +10,7 @@ from circuiteval.circuits.writers import circuit_yaml, graph_json
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols import EmittedFile
 from circuiteval.protocols.discovery.discover.settings import Settings
+from circuiteval.protocols.discovery.found_with import found_with
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result, selection_of
 
@@ -26,7 +27,7 @@ def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
         for name, given, ids in (("answer", prompt.answer, item.answer), ("wrong", prompt.wrong, item.wrong)):
             row |= {name: given} if all(isinstance(entry, str) for entry in given) else {f"{name}_id": ids}
         row |= {"counterfactual": prompt.counterfactual, "template": prompt.template, "difficulty": prompt.difficulty}
-        row |= {"positions": dict(prompt.positions)}
+        row |= {"family": prompt.family, "fact": prompt.fact, "positions": dict(prompt.positions)}
         rows.append({key: _json(value) if key in JSON_COLUMNS else value for key, value in row.items() if value})
     return pd.DataFrame(rows).fillna("")
 
@@ -50,8 +51,7 @@ def _about(result: Result) -> dict[str, Any]:
     made, settings = result.provenance, result.protocols["discover"].settings
     ranked_on = result.tables["discover.ranked_on"]["fingerprint"]
     about = {
-        "model": made["model"],
-        "task": made["task"],
+        **found_with(result),
         "source": f"found by {settings['method']} on {settings['metric']}, with {made['ablation']} ablation and "
         f"{len(ranked_on)} prompts",
         "universe": None if result.universe == EDGES else result.universe,

@@ -161,11 +161,13 @@ def _score_table(scores: FoldScores, found: Selection) -> pd.DataFrame:
 
 
 def _method(seen: RunContext, unseen: RunContext, settings: Settings, size: int, rule: str) -> str:
+    facts = settings.split_by == "prompt" and any(item.prompt.fact for item in seen.prompts.items)
+    together = "a fact's phrasings" if facts else KEPT_TOGETHER[settings.split_by]
     sides = "The circuit was found and measured on the same prompts: nothing was held out, which flatters it."
     if unseen.prompts:
         sides = (
             f"The circuit was found on {len(seen.prompts)} of the prompts, and measured on the other "
-            f"{len(unseen.prompts)}, which were held out at random with {KEPT_TOGETHER[settings.split_by]} kept "
+            f"{len(unseen.prompts)}, which were held out at random with {together} kept "
             "together; each side's ablated values came from its own prompts."
         )
     kept = "taken, and pruned" if settings.level == EDGES else "taken"

@@ -1,7 +1,7 @@
 """Which prompts rank and which are held out; and the folds of those that rank.
 
-1. Prompts that must stay together form a cluster: copies of one text, a pair in which each is the other's
-   counterfactual, and with `split_by` all prompts of a template or of an answer.
+1. Prompts that must stay together form a cluster: copies of one text, the phrasings of one fact, a pair in which
+   each is the other's counterfactual, and with `split_by` all prompts of a template or an answer.
 2. Put the clusters in a random order. Single prompts go by template and then by answer, so both sides get their share
    of each.
 3. Walk through them, and hold a cluster out if that brings the held-out share of those so far nearer to the one asked.
@@ -11,12 +11,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from circuiteval.core import InputError, counted, note
+from circuiteval.core import InputError, counted
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.engine.ablations.pools import Pools
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.discovery.discover.settings import Settings, per_template
+from circuiteval.protocols.discovery.discover.settings import Settings
 from circuiteval.stats.sample import numbered
 
 FOLDS = 20
@@ -45,7 +44,7 @@ def split(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
 
 
 def folds_of(prompts: PromptSet, seed: int) -> np.ndarray:
-    """Each prompt's fold, drawn at random. Copies share one."""
+    """Each prompt's fold, drawn at random. Copies share one, and so do the phrasings of a fact."""
     clusters = _copies(prompts)
     return generator(seed, Stream.FOLDS).permutation(clusters.max() + 1)[clusters] % FOLDS
 
@@ -73,7 +72,8 @@ def _clusters(context: RunContext, split_by: str) -> np.ndarray:
 
 def _copies(prompts: PromptSet) -> np.ndarray:
     pairs = [frozenset([item.tokens, item.counterfactual]) for item in prompts.items]
-    return _joined(pairs, [item.tokens for item in prompts.items])
+    copies = _joined(pairs, [item.tokens for item in prompts.items]).tolist()
+    return _joined(copies, [item.prompt.fact or item.tokens for item in prompts.items])
 
 
 def _joined(one: Sequence[Hashable], other: Sequence[Hashable]) -> np.ndarray:
@@ -97,13 +97,3 @@ def _check_sides(context: RunContext, settings: Settings, ranking: PromptSet, he
         )
     for side in sides:
         context.ablation.reference(side)
-    if context.ablation.grouped and (more := sum(map(_in_small_groups, sides)) - _in_small_groups(context.prompts)):
-        note(
-            f"The split leaves {more} prompts with fewer than {MIN_GROUP} of their template and length on their side, "
-            "so their ablated values come from that whole side. "
-            f"Give each template about {per_template(settings)} prompts or more, or use protocol.split_by=template."
-        )
-
-
-def _in_small_groups(prompts: PromptSet) -> int:
-    return int(Pools(prompts, clean=not prompts.has_counterfactuals).in_small_group.sum())

@@ -1,0 +1,140 @@
+"""Reads a job's prompts, and takes those that its circuit is judged on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from circuiteval import catalogue
+from circuiteval.circuits import Circuit
+from circuiteval.core import InputError, listed, note, note_method
+from circuiteval.core.errors import TwoWordings
+from circuiteval.engine.ablations.methods import OptimalAblation
+from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet
+from circuiteval.prompts.caveats import caveats_of
+from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, read_prompts
+from circuiteval.prompts.templates.task import Task
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from circuiteval.prompts.uneven import TAKEN
+from circuiteval.protocols import RunContext
+from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, read_fact_task
+from circuiteval.runner.fitting import set_prompts_aside
+from circuiteval.runner.job import Job, PromptsConfig
+
+
+def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prompt]:
+    config, found_with = job.config.prompts, circuit.setup.counterfactual
+    if config.task == FACTS_TASK and job.prompts is None:
+        if config.counterfactual is not None:
+            raise InputError("A fact's counterfactual is another fact of its domain. Leave prompts.counterfactual out.")
+        return read_fact_task(config.path, config, config.domain)
+    if config.domain is not None:
+        raise InputError("prompts.domain chooses among facts. Add prompts=facts, or leave it out.")
+    if job.prompts is not None:
+        return read_prompts(job.prompts, config, config.counterfactual, found_with)
+    if config.path is not None:
+        if config.task is not None:
+            raise InputError("The prompts have both a task and a path. For a file, use prompts=file prompts.path=FILE.")
+        return read_prompt_source(Path(config.path).expanduser(), config, config.counterfactual, found_with)
+    if config.task is None and circuit.task == FACTS_TASK:
+        raise InputError("The circuit was found on facts. Say which, as in prompts=facts prompts.domain=capitals.")
+    if (name := config.task or circuit.task) is None:
+        cause = "" if job.choices["circuit"] == "none" else ", and the circuit names no task"
+        raise TwoWordings(
+            f"No prompts were given{cause}. Add a task such as prompts=ioi, or prompts=file prompts.path=FILE.",
+            f"No prompts were given{cause}. Pass a task such as prompts='ioi', a file or rows.",
+        )
+    return catalogue.task(name)
+
+
+def add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> None:
+    config, ranked_on = job.config.prompts, context.circuit.ranked_on
+    excluded = ranked_on if config.fresh else frozenset()
+    if isinstance(source, Task):
+        task = _task_as_asked(source, config, context.circuit)
+        context.task = task = replace(task, excluded=excluded)
+        context.prompts = task.draw(context.tokenizer, config.n or task.default_size, context.seed)
+        if config.path is None:
+            context.task_name = task.name
+    else:
+        context.prompts = _rows(source, config, excluded, context)
+    _check_ablation(context)
+    _check_positions(context, job)
+    if isinstance(context.ablation, OptimalAblation):
+        set_prompts_aside(context, context.ablation)
+    note(*caveats_of(context.prompts, context.tokenizer))
+    _note_dependent_rows(context.prompts)
+    if seen := context.prompts.count_in(ranked_on):
+        note(
+            f"With prompts.fresh=false, {seen} of these {len(context.prompts)} prompts also ranked the circuit's "
+            f"{context.graph.level}, which flatters it."
+        )
+
+
+def _task_as_asked(task: Task, config: PromptsConfig, circuit: Circuit) -> Task:
+    if config.counterfactual is not None and not task.counterfactuals:
+        raise InputError(NO_CHOICE)
+    if config.columns or config.split is not None:
+        key = "columns" if config.columns else "split"
+        raise InputError(f"prompts.{key} is for a table of prompts, and these are drawn from templates. Leave it out.")
+    task = task.with_counterfactual(config.counterfactual or _counterfactual_of(circuit, task))
+    return replace(task, uneven=task.uneven.overridden(config.multi_token, config.align))
+
+
+def _counterfactual_of(circuit: Circuit, task: Task) -> str | None:
+    """Name the task's counterfactual that the circuit was found with. None is the task's first."""
+    offered = [each.name for each in task.counterfactuals]
+    if circuit.setup.counterfactual in offered:
+        return circuit.setup.counterfactual
+    if len(offered) > 1 and (circuit.from_other_tool or circuit.setup.counterfactual):
+        raise InputError(
+            f"The task {task.name} has the counterfactuals {listed(offered)}, and the circuit's file doesn't say which "
+            f"of them it was found with. Name that one, as in prompts.counterfactual={offered[-1]}."
+        )
+    return None
+
+
+def _rows(rows: Sequence[Prompt], config: PromptsConfig, excluded: frozenset[str], context: RunContext) -> PromptSet:
+    uneven = TAKEN.overridden(config.multi_token, config.align)
+    every = tokenize_prompts(rows, context.tokenizer, config.on_invalid, uneven)
+    usable = every.without(excluded) if excluded else every
+    if len(usable) < MIN_GROUP:
+        raise InputError(
+            f"The circuit was found on {len(every) - len(usable)} of these {len(every)} prompts, which would flatter "
+            "it, and too few are left. Give other prompts, such as those that +protocol=discover holds out, or set "
+            "prompts.fresh=false to take them all the same."
+        )
+    if config.n is not None and config.n > len(usable):
+        raise InputError(f"prompts.n={config.n}, but there are {len(usable)} usable rows. Leave it out for all.")
+    if len(usable) < len(every):
+        note_method(f"We left out {len(every) - len(usable)} of the {len(every)} rows, which found the circuit.")
+    return usable.only(usable.stratified(config.n or len(usable), context.seed))
+
+
+def _check_ablation(context: RunContext) -> None:
+    is_the_circuits = context.ablation.name == context.circuit.setup.ablation == "counterfactual"
+    if is_the_circuits and not context.prompts.has_counterfactuals:
+        raise InputError(
+            "The circuit was found under counterfactual ablation, and these prompts have no counterfactuals. "
+            "Add them, or choose another ablation, such as ablation=mean."
+        )
+    context.ablation.reference(context.prompts)
+
+
+def _check_positions(context: RunContext, job: Job) -> None:
+    try:
+        context.prompts.require(context.selection.position_names)
+    except InputError as error:
+        if any(key.partition(".")[0] == "circuit" for key in job.overrides):
+            raise
+        raise InputError(
+            f"No circuit was given, so the default one, {context.circuit.name}, was taken, and it doesn't suit these "
+            "prompts. Give yours, as in circuit=file circuit.path=FILE, or find one with +protocol=discover. "
+            f"If you did mean it: {error}"
+        ) from None
+
+
+def _note_dependent_rows(prompts: PromptSet) -> None:
+    if copies := len(prompts) - len({(item.tokens, item.answer, item.wrong) for item in prompts.items}):
+        note_method(f"Of the rows, {copies} repeated another. Means count them all, and intervals don't.")
+    if facts := len({item.prompt.fact for item in prompts.items if item.prompt.fact}):
+        note_method(f"The prompts were phrasings of {facts} facts, and intervals resampled whole facts.")
