@@ -25,6 +25,7 @@ prompts:
   n: null  # null: 200 from templates, or enough to use all of yours; and all the rows of a file
   columns: null  # which fields to read, such as {prompt: x.base, answer: gold}; null: their usual names, or a known layout
   split: null  # which split or sheet to read, where there are several
+  encoding: null  # of a file that isn't Unicode, such as cp1251
   on_invalid: error
   fresh: true  # false also takes the prompts that the circuit was found on
   counterfactual: null  # where the task or the file offers a choice; null: the circuit's, or the usual one

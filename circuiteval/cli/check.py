@@ -1,12 +1,14 @@
 """`check`: validates a set-up without the weights, and shows how its prompts are tokenised."""
 
+from dataclasses import replace
+
 from circuiteval.cli.arguments import key_of, parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.values import parse_override
 from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
 from circuiteval.models.token_labels import answer_label, token_labels
 from circuiteval.prompts import END, TokenizedPrompt, Tokens
-from circuiteval.protocols import RunContext
+from circuiteval.protocols import Needs, RunContext
 from circuiteval.reporting.console import say
 from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.selection import select
@@ -21,8 +23,10 @@ def check(argv: list[str]) -> int:
     arguments = parse_arguments(argv)
     if any(key_of(text) == "sweeps" or parse_override(text).is_sweep_override() for text in arguments.overrides):
         raise InputError("check takes one set-up. Give one value for each key.")
-    chosen = "protocol" in map(key_of, arguments.overrides)
-    config = composed(arguments, arguments.overrides if chosen else [*arguments.overrides, "+protocol=patching"])
+    groups = {key_of(text).partition(".")[0] for text in arguments.overrides}
+    # With no protocol, it checks what was given: prompts need no circuit, and a circuit needs no prompts.
+    stand_ins = ["+protocol=patching", *(["circuit=none"] if groups & {"prompts", "circuit"} == {"prompts"} else [])]
+    config = composed(arguments, [*arguments.overrides, *([] if "protocol" in groups else stand_ins)])
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
     with gathered_caveats() as caveats, gathered_method_notes() as of_setup:
@@ -30,6 +34,8 @@ def check(argv: list[str]) -> int:
             _describe(prepare_stored(job, selected[0])[0])
         else:
             job, circuit = with_circuit(job, selected)
+            if groups.isdisjoint({"protocol", "prompts"}) and circuit.task is None:
+                selected = [replace(each, protocol=replace(each.protocol, needs=Needs.CIRCUIT)) for each in selected]
             _describe(prepare(job, selected, circuit, no_weights, ask_model=False))
     for note in [*of_setup, *caveats]:
         say(f"Note: {note}", "yellow")

@@ -252,6 +252,8 @@ def _statistics(result: Result) -> Sentences:
         over = "prompts or other items, paired across runs" if "prompts_n" in made else "the items scored"
         method = f"percentile bootstrap intervals from {made['resamples']} resamples of {over}"
         yield "statistics intervals", f"Intervals are {LEVEL:.0%} {method}."
+        if any(metric.ci_method == "wilson" for metric in result.metrics):
+            yield "statistics shares", "A share of items, such as an accuracy, has Wilson's interval instead."
         if "prompt_families" in made:
             yield "statistics templates", _across_templates(made["prompt_families"])
     if any(metric.informative is not None for metric in result.metrics):

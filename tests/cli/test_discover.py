@@ -157,35 +157,34 @@ def test_both_files_of_a_node_circuit_keep_its_universe(given, universe):
         assert judged.metric("FAITH.normalized").value == pytest.approx(expected, abs=1e-5)
 
 
-def test_with_nothing_held_out_it_says_so_and_the_caveats_advice_is_another_file(given):
+def test_with_nothing_held_out_it_says_so_and_the_same_prompts_are_refused(given):
     assert run("+protocol=discover", *given, "protocol.held_out=0", "protocol.metric=kl", "hydra.run.dir=all") == 0
     result = load_result("all")
     assert result.metric("DISCOVER.faithfulness").verdict == "undefined" and "on other prompts" in said(result)
     assert result.metric("DISCOVER.faithfulness_seen").n == 24 and result.metric("DISCOVER.kl_circuit").value > 0
     assert not Path("all/held_out.jsonl").exists() and result.protocols["discover"].next_step is None
-    judged = result_of("+protocol=c22", *given, *as_file("all/circuit.yaml"))
-    assert "24 of these 24 prompts also ranked" in said(judged) and "prompts.fresh" not in said(judged)
+    asked = ["+protocol=c22", *given, *as_file("all/circuit.yaml")]
+    assert "was found on 24 of these 24 prompts" in result_of(*asked, status=2).error
+    judged = result_of(*asked, "prompts.fresh=false")
+    assert "24 of these 24 prompts also ranked" in said(judged)
     assert "had been found on 24 of these prompts" in methods_of(judged)
-    assert "leaves 0 of the 24 rows" in result_of(*judged.arguments, "prompts.fresh=true", status=2).error
 
 
-def test_the_caveats_advice_works_on_a_file_of_rows(found, given):
+def test_the_rows_that_found_a_circuit_are_left_out(found, given):
     asked = ["+protocol=c22", *given, *as_file(found.folder / "circuit.yaml")]
-    asked += [f"prompts.path={found.folder.parent / 'prompts.jsonl'}"]
-    assert "20 of these 40 prompts also ranked" in said(result_of(*asked))
-    assert "Set prompts.fresh=true prompts.n=20" in said(result_of(*asked, "prompts.n=30"))
-    fresh = result_of(*asked, "prompts.fresh=true")
-    assert "also ranked" not in said(fresh) and fresh.provenance["prompts_n"] == 20
+    judged = result_of(*asked, f"prompts.path={found.folder.parent / 'prompts.jsonl'}")
+    assert (judged.provenance["prompts_n"], judged.provenance["prompts_seen"]) == (20, 0)
+    assert "We left out 20 of the 40 rows" in methods_of(judged)
 
 
-def test_the_caveats_advice_works_on_templates_where_another_seed_does_not(given):
+def test_templates_never_draw_the_prompts_that_found_a_circuit(given):
     Path("task.yaml").write_text(TEMPLATES)  # it has 30 prompts
     given += ["prompts.path=task.yaml", "prompts.n=15", "baseline.sets=0"]
     assert run("+protocol=patching", "circuit=none", *given, "hydra.run.dir=ranked") == 0
     asked = ["+protocol=c22", *given, *as_file("ranked/ranking.json"), "circuit.top_k=3", "seed=1"]
-    assert "also ranked the circuit's nodes, which flatters it. Set prompts.fresh=true" in said(result_of(*asked))
-    assert result_of(*asked, "prompts.fresh=true").provenance["prompts_seen"] == 0
-    assert "Can't draw 16 fresh prompts" in result_of(*asked, "prompts.fresh=true", "prompts.n=16", status=2).error
+    assert result_of(*asked, "prompts.fresh=false").provenance["prompts_seen"] > 0
+    assert result_of(*asked).provenance["prompts_seen"] == 0
+    assert "Can't draw 16 fresh prompts" in result_of(*asked, "prompts.n=16", status=2).error
 
 
 def test_if_no_size_is_faithful_it_takes_the_nearest_and_says_so():
@@ -259,7 +258,6 @@ def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch
         (["circuit=ioi"], "Set circuit=none"),
         (["circuit.level=nodes"], "protocol.level and protocol.size say what to find"),
         (["circuit.universe=heads"], "Add protocol.level=nodes"),
-        (["prompts.fresh=true"], "has no `ranked_on`"),
     ],
 )
 def test_mistakes_are_refused_before_the_weights_load(given, no_weights, capsys, words, message):

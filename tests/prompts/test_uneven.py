@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circuiteval import catalogue
 from circuiteval.core import InputError
 from circuiteval.prompts.alignment import align
 from circuiteval.prompts.caveats import caveats_of
@@ -106,13 +107,9 @@ def test_a_doubtful_pairing_is_pointed_out(change, caveat):
     assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1]
 
 
-def test_drop_keeps_dropping_them_unless_it_is_asked_not_to():
-    made = tokenize_prompts(ROWS, BYTES, "drop")
-    assert made.dropped == 3 and "prompts.multi_token=true" in made.notes[0] and "prompts.align=true" in made.notes[0]
-    asked = [Uneven(multi_token=True), Uneven(align=True), Uneven(True, True)]
-    assert [tokenize_prompts(ROWS, BYTES, "drop", each).dropped for each in asked] == [1, 2, 0]
-    with pytest.raises(InputError, match=r"set prompts\.on_invalid=drop prompts\.multi_token=true prompts\.align=true"):
-        tokenize_prompts([*ROWS, replace(CLEAN, row=9, wrong=CLEAN.answer)], BYTES)
+def test_drop_drops_only_the_invalid_rows():
+    made = tokenize_prompts([*ROWS, replace(CLEAN, row=9, wrong=CLEAN.answer)], BYTES, "drop")
+    assert made.dropped == 1 and made.digest == tokenize_prompts(ROWS, BYTES).digest
 
 
 @pytest.mark.parametrize(("off", "message"), [(Uneven(multi_token=False), "rows 6, 7"), (Uneven(align=False), "row 8")])
@@ -150,19 +147,21 @@ def capitals(tmp_path):
     )
 
 
-def test_a_template_that_drew_enough_keeps_its_prompts_and_names_the_settings(capitals):
-    task, prompts = capitals.first_draw(BYTES, 12, 0)
-    assert prompts.digest == capitals.draw(BYTES, 12, 0).digest and task.uneven == Uneven(False, False)
-    assert not any(item.multi_token or item.needs_alignment for item in prompts.items)
-    assert "prompts.multi_token=true prompts.align=true" in prompts.notes[-1]
-
-
-def test_a_template_that_needs_them_takes_words_of_any_length(capitals):
-    task, prompts = capitals.first_draw(BYTES, 20, 0)
-    assert len({item.prompt.text for item in prompts.items}) == 20 and task.uneven == Uneven(True, True)
+@pytest.mark.parametrize("n", [12, 20])
+def test_a_template_keeps_words_of_any_length_however_few_prompts_are_drawn(capitals, n):
+    prompts = capitals.draw(BYTES, n, 0)
+    assert len({item.prompt.text for item in prompts.items}) == n and not prompts.notes
     assert any(item.multi_token for item in prompts.items) and any(item.needs_alignment for item in prompts.items)
-    with pytest.raises(InputError, match="gives only 12"):
-        replace(capitals, built_in=True).first_draw(BYTES, 20, 0)
+
+
+def test_a_task_states_its_own_choice(tmp_path):
+    task = task_with(tmp_path, multi_token=False, align="false")
+    assert task.uneven == Uneven(False, False) == catalogue.task("ioi").uneven
+
+
+def test_a_run_draws_enough_prompts_to_use_every_template(capitals):
+    many = replace(capitals, templates=tuple(replace(capitals.templates[0], name=str(i)) for i in range(50)))
+    assert (capitals.default_size, many.default_size, replace(many, built_in=True).default_size) == (200, 250, 200)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +169,6 @@ def test_a_template_that_needs_them_takes_words_of_any_length(capitals):
 )
 def test_a_template_takes_each_setting_alone(capitals, asked, left_out):
     task = replace(capitals, uneven=asked)
-    assert not any(getattr(item, left_out) for item in task.first_draw(BYTES, 16, 0)[1].items)
+    assert not any(getattr(item, left_out) for item in task.draw(BYTES, 16, 0).items)
     with pytest.raises(InputError, match="gives only 16"):
-        task.first_draw(BYTES, 17, 0)
+        task.draw(BYTES, 17, 0)

@@ -78,7 +78,7 @@ def _classify(features: np.ndarray, inside: np.ndarray, findings: Findings) -> N
     for metric_id, among in rates.items():
         test = binomtest(int(called[among].sum()), int(among.sum()))
         low, high = test.proportion_ci(method="wilson")
-        findings.exact(metric_id, test.statistic, ci=(float(low), float(high)), n=test.n)
+        findings.exact(metric_id, test.statistic, ci=(float(low), float(high)), n=test.n, ci_method="wilson")
 
 
 PROTOCOL = ProtocolSpec(
