@@ -292,7 +292,8 @@ def _across_templates(families: int) -> str:
     return (
         "They draw copies of a prompt together, and hold for these templates only. Intervals across templates, for "
         "means and continuous functions of means, are jackknife t intervals that leave out each of the "
-        f"{families} templates in turn, with all its variants. A gate is borderline if either includes its threshold."
+        f"{families} templates in turn, with all its variants, and are cut to the metric's range; a share has "
+        "Wilson's interval at that variance. A gate is borderline if either includes its threshold."
     )
 
 
