@@ -53,8 +53,9 @@ def engine() -> Engine:
 
 @cache
 def prompt_set(n: int, counterfactuals: bool = True, own_templates: bool = False) -> PromptSet:
-    """Of one length and one template, so that all are in one group; or each alone, so that it draws on all."""
-    prompts = tiny.prompts(n, lengths=(WORDS,), counterfactuals=counterfactuals)
+    """Of one length and one template, so that all are in one group; or each alone, and of ten lengths."""
+    lengths = tuple(range(WORDS, WORDS + 10)) if own_templates else (WORDS,)
+    prompts = tiny.prompts(n, lengths=lengths, counterfactuals=counterfactuals)
     if own_templates:
         prompts = [replace(prompt, template=str(prompt.row)) for prompt in prompts]
     return tokenize_prompts(prompts, tiny.tokenizer())
@@ -117,8 +118,8 @@ def cases(folder: Path) -> dict[str, tuple[Callable[[int], Work], int]]:
     """By name: what prepares the work for a size, and the smaller size."""
     ablations = {name: partial(ablated_runs, name) for name in METHODS}
     ablations["mean, no counterfactuals"] = partial(ablated_runs, "mean", counterfactuals=False)
-    for name in ("mean_clean", "resample"):
-        ablations[f"{name}, a template for each"] = partial(ablated_runs, name, own_templates=True)
+    for name in ("mean", "mean_clean", "resample"):
+        ablations[f"{name}, small groups"] = partial(ablated_runs, name, own_templates=True)
     ablations["mean_clean, edges"] = partial(ablated_runs, "mean_clean", graph=EDGES)
     others = {"η²": (eta_squared, ROWS), "D09": (d09_verdicts, SETS), "E6b": (partial(e6b_verdicts, folder), SETS)}
     return {name: (prepare, PROMPTS) for name, prepare in ablations.items()} | others

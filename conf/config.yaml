@@ -13,13 +13,14 @@ model:
   revision: null
   edit: null  # the edit.safetensors of +protocol=edit, which is applied to the weights as they load
 circuit:
-  level: auto  # nodes or edges; auto: edges if the circuit has some, unless top_k or universe is set
-  universe: auto  # heads or heads_and_mlps; auto: what a circuit file states, else with MLPs only if it names one
+  level: auto  # nodes or edges; auto: edges if the circuit has some
+  universe: auto  # heads or heads_and_mlps; auto: what a circuit file states, else with MLPs only if it names or scores one
   positions: true
-  top_k: null  # how many of a ranking's best nodes to take
+  top_k: null  # how many of a ranking's nodes to take, by absolute score
   top_edges: null  # how many of its best edges
   select: top  # or greedy, which grows top_edges edges from the logits
   helpful: null  # positive or negative: the sign of a helpful score in a ranked file
+  columns: null  # which field of a table is which, such as {in_graph: member}
   encoding: null  # of a file that isn't Unicode, such as cp1251
 prompts:
   n: null  # null: 200 from templates, or enough to use all of yours; and all the rows of a file

@@ -43,6 +43,15 @@ def test_golden_figures(name):
         assert result.metric(metric).value == near, metric
 
 
+def test_prompts_of_ten_lengths_give_the_faithfulness_of_prompts_of_one():
+    one, ten = (
+        evaluate("gpt2", GOLDEN / "ioi_heads.yaml", file, "faith", settings={"baseline.sets": 0})
+        for file in (GOLDEN / "lengths" / "lengths_one.csv", GOLDEN / "lengths" / "lengths_ten.csv")
+    )
+    assert one.metric("FAITH.normalized").value == pytest.approx(0.750, abs=2e-3)
+    assert ten.metric("FAITH.normalized").value == pytest.approx(0.748, abs=2e-3)
+
+
 def test_the_name_movers_pass_c20_and_are_neither_sufficient_nor_necessary():
     result = evaluate("gpt2", "ioi_name_movers", settings={"prompts.n": 40, "baseline.sets": 0})
     assert result.verdicts == {"faith": "fail", "c20": "pass"}

@@ -34,8 +34,11 @@ def check(argv: list[str]) -> int:
             _describe(prepare_stored(job, selected[0])[0])
         else:
             job, circuit = with_circuit(job, selected)
-            if groups.isdisjoint({"protocol", "prompts"}) and circuit.task is None:
-                selected = [replace(each, protocol=replace(each.protocol, needs=Needs.CIRCUIT)) for each in selected]
+            if "protocol" not in groups:
+                needs = Needs.PROMPTS if "prompts" in groups or circuit.task else Needs.CIRCUIT
+                selected = [
+                    replace(selected[0], protocol=replace(selected[0].protocol, needs=needs, takes_ranking=True))
+                ]
             _describe(prepare(job, selected, circuit, no_weights, ask_model=False))
     for note in [*of_setup, *caveats]:
         say(f"Note: {note}", "yellow")

@@ -21,7 +21,9 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
     if several := [item for item in items if item.multi_token]:
         first = several[0]
         texts = first.prompt.answer + first.prompt.wrong
-        right, wrong = (shown(answer_label(tokenizer, side[0], first.shared, texts)) for side in (first.answer, first.wrong))
+        right, wrong = (
+            shown(answer_label(tokenizer, side[0], first.shared, texts)) for side in (first.answer, first.wrong)
+        )
         caveats.append(
             f"{len(several)} of the {len(items)} prompts have an answer of several tokens ({rows(several)}). They are "
             f"scored at the first token at which the answer and the wrong answer differ: in row {first.prompt.row}, "

@@ -171,7 +171,7 @@ def _circuit(result: Result) -> Sentences:
     members = "; ".join(f"{listed(alike)} at {at}" for at, alike in by_position.items())
     sentence = f"{_named(result)} consists of {members}, counting from 0." if selection else ""
     if config["top_k"] is not None:
-        sentence += f" They are the top {counted(config['top_k'], 'node')} of a ranking."
+        sentence += f" They are the top {counted(config['top_k'], 'node')} of a ranking, by absolute score."
         sentence += f" {made['score_convention']}" if made["score_convention"] else ""
         sentence += f" A helpful node's score was taken to be {config['helpful']}." if config["helpful"] else ""
     if not config["positions"]:

@@ -96,7 +96,8 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
             raise InputError(
                 "The circuit has both a path and nodes or edges. For a file, use circuit=file circuit.path=FILE."
             )
-        circuit = replace(read_circuit(Path(config.path).expanduser(), config.helpful, config.encoding), **fields)
+        path = Path(config.path).expanduser()
+        circuit = replace(read_circuit(path, config.helpful, config.encoding, config.columns), **fields)
     elif "nodes" in fields and "roles" in fields:
         raise InputError(f"Circuit {name!r} has its own nodes. For yours, use circuit=inline 'circuit.nodes=[...]'.")
     elif "circuit.edges" in job.overrides and "roles" in fields and name != "inline":
@@ -104,7 +105,7 @@ def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
             f"Circuit {name!r} has its own nodes. For your edges, use circuit=inline 'circuit.edges=[...]'."
         )
     elif has_nodes:
-        circuit = circuit_from_data(fields, name, config.helpful)
+        circuit = circuit_from_data(fields, name, config.helpful, config.columns)
     elif name == "inline":
         raise InputError(
             "circuit.nodes needs a value. Give it as circuit.nodes=VALUE, or edges as circuit.edges=VALUE."

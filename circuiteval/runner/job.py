@@ -49,6 +49,7 @@ class CircuitConfig(Option):
     top_edges: int | None = Field(le=HIGHEST_CAP)
     select: EdgeChoice
     helpful: Literal["positive", "negative"] | None
+    columns: dict[str, str | None] | None
 
 
 class PromptsConfig(TableSettings, Option):

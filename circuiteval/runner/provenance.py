@@ -51,7 +51,9 @@ def of_context(job: Job, context: RunContext, has_circuit: bool) -> dict[str, An
             "prompts_multi_token": sum(item.multi_token for item in prompts.items),
             "prompts_aligned": sum(item.needs_alignment for item in prompts.items),
             "prompts_seen": prompts.count_in(circuit.ranked_on) if circuit.ranked_on else None,
-            "excluded_hash": digest(sorted(circuit.ranked_on)) if circuit.ranked_on and job.config.prompts.fresh else None,
+            "excluded_hash": digest(sorted(circuit.ranked_on))
+            if circuit.ranked_on and job.config.prompts.fresh
+            else None,
             "prompt_families": context.sample.n_families,
             "fitted_hash": context.fitted_on.digest if context.fitted_on else None,
             "fitted_n": len(context.fitted_on) or None,

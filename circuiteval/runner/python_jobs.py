@@ -68,8 +68,9 @@ def jobs_from(
 
     held: dict[str, Any] = {}
     if options["circuit"][0] == "inline":
+        own = jobs[0].config.circuit
         data = as_records(circuit) if is_table(circuit) else circuit
-        held["circuit"] = circuit_from_data(data, "inline", jobs[0].config.circuit.helpful)
+        held["circuit"] = circuit_from_data(data, "inline", own.helpful, own.columns)
     if options["prompts"][0] == "inline":
         # A generator would be empty for the second job.
         held["prompts"] = as_records(prompts) if isinstance(prompts, Iterator) else prompts

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval.circuits import Circuit
-from circuiteval.circuits.choosing import circuit_of, placed
+from circuiteval.circuits.choosing import circuit_of, placed, require_members
 from circuiteval.core import InputError, listed, note, note_method
 from circuiteval.core.errors import TwoWordings
 from circuiteval.models import ModelInfo, read_model_info
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    job: Job, selected: Sequence[Selected], circuit: Circuit, load_engine: Callable[[ModelInfo, str], "Engine"], ask_model: bool = True
+    job: Job,
+    selected: Sequence[Selected],
+    circuit: Circuit,
+    load_engine: Callable[[ModelInfo, str], "Engine"],
+    ask_model: bool = True,
 ) -> RunContext:
     """Only `prompts=facts` needs the weights, to ask which facts the model knows. `ask_model=False` spares that."""
     config = job.config
@@ -49,6 +53,8 @@ def prepare(
             source = replace(source, per_template=search.per_template(selected[0].settings))
     else:
         circuit, selection = placed(circuit, info)
+        if not all(each.protocol.takes_ranking or each.protocol.needs is Needs.MODEL for each in selected):
+            require_members(circuit, selection)
     if needs != {Needs.MODEL}:
         info.require_nodes(selection.graph.mlps)
     load = cache(partial(load_engine, info, selection.graph.level))  # an edit must go on only once

@@ -51,6 +51,8 @@ def test_a_ranking_is_judged_with_its_counterfactual_unless_the_user_chooses(tin
         made = evaluate(tiny_model, ranking, task, "c22", *ablation, settings=given).provenance
         return made["ablation"], made["counterfactual"], made["bos"], made["prompts_seen"]
 
+    with pytest.raises(InputError, match=r"circuit\.top_k=N"):
+        judged(**{"circuit.top_k": None})
     assert judged() == ("counterfactual", "second", False, 0)
     assert judged("mean", **{"prompts.counterfactual": "other", "model.bos": True}) == ("mean", "other", True, 0)
 
@@ -64,7 +66,7 @@ def test_a_released_circuit_opens_and_gives_the_figure_that_it_was_found_with(tm
 
 
 def test_another_tools_graph_is_ablated_with_counterfactuals_and_must_name_one(setup, task, tmp_path, capsys):
-    edges = [{"from": "tok_embeds", "to": "m0", "score": 1.0}, {"from": "m0", "to": "resid_post", "score": 1.0}]
+    edges = [["tok_embeds", "m0"], ["m0", "resid_post"]]
     (tmp_path / "theirs.json").write_text(json.dumps(edges))
     given = ["check", *(text for text in setup if not text.startswith("circuit"))]
     given += ["circuit=file", "circuit.path=theirs.json"]
@@ -91,7 +93,7 @@ def test_the_command_line_takes_the_circuits_ablation(setup):
     [
         (["L0H1"], None, "faith", "No prompts were given, and the circuit names no task"),
         (None, None, "discover", "No prompts were given. Pass a task"),
-        ({"scores": {"L0H1": 1, "L1H1": 2}}, "ioi", "faith", "top_k"),
+        ({"scores": {"L0H1": 1, "L1H1": 2}}, "ioi", "faith", "circuit.top_k=N"),
         (["L0H1"], None, "logit_lens", "would ignore the circuit"),
         (None, "ioi", "consistency", "would ignore the prompts"),
     ],

@@ -144,6 +144,8 @@ def capitals(tmp_path):
         wrong=" {B.city}",
         counterfactual="In {B.name} is",
         templates=["In {A.name} is"],
+        multi_token=None,
+        align=None,
     )
 
 

@@ -86,7 +86,8 @@ def test_discover_writes_prompts_that_give_its_figure_again(tiny_model, facts, r
     for row in found.tables["discover.held_out"].query("template == @TEMPLATES[0]").to_dict("records"):
         assert (row["answer"], row["wrong"]) == (answers[row["prompt"]], answers[row["counterfactual"]])
         assert row["answer"] != row["wrong"] and row["positions"] == '{"SUBJECT": 10}'
-    files = {"circuit": tmp_path / "circuit.yaml", "ablation": "counterfactual", "settings": {"baseline.sets": 1}}
+    assert found.tables["discover.held_out"]["fact"].nunique() == 6
+    files = {"circuit": tmp_path / "circuit.yaml", "settings": {"baseline.sets": 1}}
     judged = run(tiny_model, "faith", prompts=tmp_path / "held_out.jsonl", **files)
     assert judged.metric("FAITH.normalized").value == pytest.approx(found.metric("DISCOVER.faithfulness").value)
     with pytest.raises(InputError, match="found on facts"):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import EDGES, EdgeRanking, Ranking, Selection
+from circuiteval.circuits import EDGES, EdgeRanking, NodeGraph, Ranking, Selection
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
 from circuiteval.core import InputError
 from circuiteval.core.limits import HIGHEST_CAP
@@ -34,9 +34,9 @@ def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:
             "ranking.json; give it as circuit=file circuit.path=FILE."
         )
     if ranking.convention is None:
-        raise InputError(
-            f"CPR ranks by signed score, and the edges' scores don't show which sign helps. {ASK_FOR_SIGN}"
-        )
+        raise InputError(f"CPR ranks by signed score, and the file doesn't show which sign helps. {ASK_FOR_SIGN}")
+    if isinstance(ranking, Ranking) and context.graph.level == EDGES:
+        raise InputError("The file scores its nodes, and not its edges. Add circuit.level=nodes.")
     if settings.fractions != sorted(set(settings.fractions)):
         raise InputError("curve's fractions must rise from first to last.")
     return ranking
@@ -45,14 +45,12 @@ def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     ranking, sample, blocked = check(context, settings), context.sample, context.blocked
     order_of: Callable[..., Iterable[int]]
+    graph = context.graph
     if isinstance(ranking, EdgeRanking):
-        graph, order_of, unranked = context.graph, ranking.best_first, int(np.isnan(ranking.scores).sum())
+        order_of, unranked = ranking.best_first, int(np.isnan(ranking.scores).sum())
     else:
-        graph = nodes = ranking.widened(context.graph)
-        order_of, unranked = partial(ranking.order_in, nodes), len(graph) - len(ranking.scores)
-    runner, findings.universe = context.runner_for(graph=graph), graph.universe
-    if graph.level != context.graph.level:
-        findings.method_notes.append("The file scores its nodes and not its edges, so the curve is over nodes.")
+        assert isinstance(graph, NodeGraph)
+        order_of, unranked = partial(ranking.order_in, graph), len(set(graph.nodes) - ranking.scores.keys())
     if unranked:
         findings.method_notes.append(f"Of {graph}, {unranked} {graph.level} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
@@ -62,7 +60,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         return [graph.select(ranked[:size]).pruned() for size in sizes]
 
     def curve(sets: Sequence[Selection], on: np.ndarray | None = None) -> Curve:
-        return context.runs(sets, RunKind.CIRCUIT, runner=runner, on=on)
+        return context.runs(sets, RunKind.CIRCUIT, on=on)
 
     def cpr(runs: Curve, resample: Resample) -> np.ndarray:
         return np.trapezoid([normalized(each, resample) for each in runs], settings.fractions, axis=0)
@@ -114,6 +112,7 @@ PROTOCOL = ProtocolSpec(
         "from 1 by absolute score (Mueller et al. 2025).",
     },
     run=run,
+    takes_ranking=True,
     settings=Settings,
     check=check,
 )

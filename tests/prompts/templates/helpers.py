@@ -6,6 +6,8 @@ from tests.tiny import WORDS
 BASE = {
     "lists": {"word": WORDS},
     "slots": {"IO": "word", "S": "word", "X": "word", "Y": "word", "Z": "word"},
+    "multi_token": False,
+    "align": False,
     "answer": " {IO}",
     "wrong": " {S}",
     "templates": [{"name": "met", "prompt": "So {IO} and {S} met. {@BREAK}Then {S} waved to"}],

@@ -91,11 +91,9 @@ def test_unfit_words_are_dropped_and_reported_by_name_unless_the_task_is_built_i
     task = task_with(tmp_path, lists=lists, templates=["So {IO} and {S} at {place} to"])
     prompts = task.draw(TOKENIZER, 50, 0)
     assert len({item.group for item in prompts.items}) == 1
-    *dropped, hint = prompts.notes
-    assert [note.split(": ")[-1] for note in dropped] == ["zebra.", "mi."]
-    assert "prompts.multi_token=true prompts.align=true" in hint
+    assert [note.split(": ")[-1] for note in prompts.notes] == ["zebra.", "mi."]
     built_in = replace(task, built_in=True).draw(TOKENIZER, 50, 0)
-    assert (built_in.digest, built_in.notes) == (prompts.digest, (hint,))
+    assert (built_in.digest, built_in.notes) == (prompts.digest, ())
 
 
 def test_a_counterfactual_keeps_the_records_whose_fields_are_equally_long(tmp_path):

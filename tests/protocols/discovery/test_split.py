@@ -77,12 +77,14 @@ def test_a_pair_that_is_given_both_ways_stays_on_one_side_and_in_one_fold():
     assert len(fold) == 50 and set(Counter(fold.values()).values()) == {2, 4} and len(set(fold.values())) == 20
 
 
-def test_a_split_that_leaves_a_template_too_few_prompts_for_its_mean_says_so():
-    prompts = tiny.prompts(n=24, lengths=(5, 6, 7))
-    for method, said in (("mean", ["The split leaves 24 prompts"]), ("counterfactual", [])):
-        with gathered_caveats() as caveats:
-            sides(prompts, method=method)
-        assert [text[:27] for text in caveats] == said
+def test_the_phrasings_of_a_fact_stay_together_and_are_resampled_together():
+    ranking, held_out = sides([replace(prompt, fact=str(prompt.row % 10)) for prompt in tiny.prompts(n=40)])
+    one, other = ({item.prompt.fact for item in side.items} for side in (ranking, held_out))
+    assert len(one) == len(other) == 5 and not one & other
+    assert len(set(zip((item.prompt.fact for item in ranking.items), folds_of(ranking, 0), strict=True))) == 5
+    again = tokenize_prompts(read_prompts(prompt_rows(held_out).to_dict("records")), tokenizer())
+    assert (len(again), len(again.sample.distinct)) == (20, 5)
+    assert len(again.without(frozenset([again.items[0].prompt.fingerprint]))) == 16
 
 
 @pytest.mark.parametrize(
@@ -122,6 +124,7 @@ def test_a_built_in_task_keeps_its_means_on_both_sides_and_comes_back_whole(name
     assert (len(ranking), len(held_out), caveats) == (25, 25, {})
     again = tokenize_prompts(read_prompts(prompt_rows(held_out).to_dict("records")), words)
     assert (again.digest, again.notes) == (held_out.digest, ())
+    assert again.sample.families.tolist() == held_out.sample.families.tolist()
     by_template = sides(task.draw(words, 50, 0), task=task, split_by="template")
     one, other = ({item.prompt.template.partition("/")[0] for item in side.items} for side in by_template)
     assert not one & other
