@@ -24,8 +24,8 @@ Sentences = Iterator[tuple[str, str]]  # a topic, and what is said of it
 OPENING, CLOSING = ("model", "circuit", "prompts", "ablation", "measure"), ("statistics", "software")
 PARAGRAPH_BREAK = "\n\n"
 SMALL_GROUPS = (
-    "With fewer than five such prompts, it drew on those of its template, or of the whole set if they were as few, each "
-    "aligned to it by difflib's SequenceMatcher; a mean took at most {} of them."
+    "With fewer than five such prompts, it drew on those of its template, or of the whole set if they were as few, "
+    "each aligned to it by difflib's SequenceMatcher; a mean took at most {} of them."
 )
 # The method of results that don't record `most_peers`.
 END_ALIGNED = "A group of fewer than five such prompts drew on the whole set instead, aligned from the end."
