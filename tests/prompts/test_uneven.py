@@ -107,6 +107,11 @@ def test_a_doubtful_pairing_is_pointed_out(change, caveat):
     assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1]
 
 
+def test_a_counterfactual_that_only_continues_the_prompt_is_invalid():
+    with pytest.raises(InputError, match="begins with the whole prompt in prompt row"):
+        tokenize_prompts(copies(replace(CLEAN, counterfactual=f"{CLEAN.text} mu")), BYTES)
+
+
 def test_drop_drops_only_the_invalid_rows():
     made = tokenize_prompts([*ROWS, replace(CLEAN, row=9, wrong=CLEAN.answer)], BYTES, "drop")
     assert made.dropped == 1 and made.digest == tokenize_prompts(ROWS, BYTES).digest

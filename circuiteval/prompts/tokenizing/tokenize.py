@@ -38,9 +38,7 @@ def tokenize_prompts(
             _check_characters(prompt, tokenizer)
             repaired, said = repair(with_offsets(prompt, tokenizer, shift), tokenizer)
             item = tokenize_prompt(repaired, tokenizer, uneven)
-            if item.counterfactual == item.tokens:
-                fix = "Change the cue for the answer in it, or give no counterfactuals."
-                raise InvalidRow(prompt.row, "The counterfactual equals the prompt", "it would ablate nothing", fix)
+            _check_counterfactual(item)
         except InvalidRow as error:
             invalid.append(error)
             continue
@@ -73,6 +71,15 @@ def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = TAKEN
         raise _too_long(prompt.row, "prompt", f"{longest:,} tokens with what its answers share", tokenizer)
     positions = token_indices(prompt, len(own), tokenizer)
     return TokenizedPrompt(prompt, tokens, answer, wrong, counterfactual, positions, shared, multi_token)
+
+
+def _check_counterfactual(item: TokenizedPrompt) -> None:
+    """Refuse one that has the prompt's own activations at every position that is read."""
+    length = len(item.tokens)
+    if (item.counterfactual or ())[:length] == item.tokens and item.alignment == tuple(range(length)):
+        fault = "begins with the whole prompt" if item.needs_alignment else "equals the prompt"
+        fix = "Change the cue for the answer in it, or give no counterfactuals."
+        raise InvalidRow(item.prompt.row, f"The counterfactual {fault}", "it would ablate nothing", fix)
 
 
 def _check_enough(items: list[TokenizedPrompt], invalid: list[InvalidRow], on_invalid: str) -> None:
