@@ -97,7 +97,7 @@ def test_the_caveats_count_the_rows():
 @pytest.mark.parametrize(
     ("change", "caveat"),
     [
-        ({"counterfactual": "ba ko di pu"}, "goes on after"),
+        ({"counterfactual": "mu ko di pu"}, "goes on after"),
         ({"answer": (" 4",)}, "only a space"),
         ({"counterfactual": "mu"}, "under half"),
         ({"text": "ba ko di\u0301 ba", "counterfactual": None}, "isn't in NFC"),

@@ -9,14 +9,10 @@ from circuiteval.models.token_labels import token_label
 from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenizing.answers import scored_tokens
 from circuiteval.prompts.tokenizing.invalid_row import InvalidRow, summary
-from circuiteval.prompts.tokenizing.positions import look_like_token_indices, token_indices, usual_shift, with_offsets
+from circuiteval.prompts.tokenizing.positions import check_offsets, token_indices, usual_shift, with_offsets
 from circuiteval.prompts.tokenizing.repair import repair
 from circuiteval.prompts.tokenizing.token_ids import check_token_ids
 from circuiteval.prompts.uneven import ALIGN, TAKEN, Uneven
-
-INDICES_NOTE = (
-    "The prompts' positions were read as character offsets, but look like token indices. `check` shows where they fall."
-)
 
 
 def tokenize_prompts(
@@ -49,8 +45,7 @@ def tokenize_prompts(
     notes += [f"{note}: {row_list(sorted(rows))}." for note, rows in sorted(rows_by_note.items())]
     if invalid:
         notes.append(f"{len(invalid)} of {len(prompts)} prompts were dropped. {summary(invalid, with_fixes=False)}")
-    if look_like_token_indices(items):
-        notes.append(INDICES_NOTE)
+    check_offsets(items)
     return PromptSet(items, notes, dropped=len(invalid))
 
 
