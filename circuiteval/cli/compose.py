@@ -20,6 +20,7 @@ from circuiteval.cli.arguments import Arguments, key_of
 from circuiteval.cli.values import as_typed, is_path, literal, meant
 from circuiteval.core import CONF, ROOT, InputError, validated
 from circuiteval.core.command_line import unescaped
+from circuiteval.files.json_text import too_deep
 from circuiteval.protocols.framework.registry import members_of, protocols
 from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.runner.job import Job, RunConfig
@@ -37,6 +38,8 @@ def search_path(arguments: Arguments) -> str:
 def config_errors() -> Iterator[None]:
     try:
         yield
+    except RecursionError:
+        raise InputError(f"The config can't be composed. {too_deep()}") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         lines = [line.strip() for line in str(error).split("\n\n")[0].splitlines()]
         said = " ".join(line for line in lines if not line.startswith(("full_key", "object_type", "reference_type")))
