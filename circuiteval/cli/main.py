@@ -24,8 +24,9 @@ Keys:   seed, prompts.n, prompts.on_invalid, prompts.counterfactual, prompts.col
         prompts.split, prompts.multi_token, prompts.align, circuit.level, circuit.universe,
         circuit.positions, circuit.top_k, circuit.top_edges, circuit.select, model.bos,
         model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match, engine,
-        device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, strict, resume,
-        verbose, hydra.run.dir, hydra.sweep.dir, and each protocol's own under protocol.
+        device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, wandb.text,
+        strict, resume, verbose, hydra.run.dir, hydra.sweep.dir, and each protocol's own under
+        protocol.
 Flags:  --config-dir DIR adds your own options. --cfg job (with --resolve, if you like) and --info
         print Hydra's view and stop. --version prints the version.
 

@@ -27,8 +27,14 @@ def report(argv: list[str]) -> int:
     parser.add_argument(
         "--share", action="store_true", help="as --wandb, with a link that lets anyone view the whole W&B project"
     )
+    parser.add_argument("--text", action="store_true", help="also upload your prompts, answers, replies and other text")
+    parser.add_argument("--anyway", action="store_true", help="share a project even if it holds other runs, or text")
     parser.add_argument("--verbose", action="store_true", help="print every metric, caveat and flag")
     given = parser.parse_args(argv)
+    if given.text and not (given.wandb or given.share):
+        raise InputError("--text says what is uploaded to W&B. Add --wandb or --share.")
+    if given.anyway and not given.share:
+        raise InputError("--anyway is for a share link. Add --share.")
     folder = given.folder.parent if given.folder.name == RESULT_FILE else given.folder
     results, skipped = load_results(folder)
     for message in skipped:
@@ -45,7 +51,7 @@ def report(argv: list[str]) -> int:
         raise InputError(f"{problem} Report on a copy that you can write to.") from None
     if given.wandb or given.share:
         try:
-            report_to_wandb(Sweep(results), skipped, page, given.share)
+            report_to_wandb(Sweep(results), skipped, page, text=given.text, share=given.share, anyway=given.anyway)
         except WandbFailure as failure:
             say_error(str(failure))
             return CRASHED

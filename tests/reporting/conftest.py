@@ -54,7 +54,7 @@ def hostile_run(tiny_model, tmp_path_factory):
     setup = [word for word in command_line.setup(tiny_model, folder) if not word.startswith("circuit")]
     command_line.write_prompts(folder / "prompts.jsonl", prompts)
     own = ["circuit=file", f"circuit.path={folder / 'circuit.json'}", f"hydra.run.dir={folder / 'run'}"]
-    assert command_line.run("+protocol=c20", *setup, *own, "wandb.mode=offline") == 0
+    assert command_line.run("+protocol=c20", *setup, *own, "wandb.mode=offline", "wandb.text=true") == 0
     return folder / "run"
 
 

@@ -83,7 +83,7 @@ def page_text(folder):
 
 def logged(result, folder, mode="auto", **settings):
     """Stores a finished result, and gives it to W&B as a job does."""
-    result.config["wandb"] = {"mode": mode, "project": None, "entity": None, **settings}
+    result.config["wandb"] = {"mode": mode, "project": None, "entity": None, "text": False, **settings}
     with tracked(saved(result, folder)) as track:
         track(result)
     return result

@@ -21,6 +21,8 @@ class StandIn(ThreadingHTTPServer):
         self.connections = 0
         self.requests = []  # (operation, variables)
         self.files = {}
+        self.received = []  # each request's path, headers and decompressed body
+        self.runs = []  # the ids of the project's runs, beside those that are made here
         self.sweep, self.commands = "", []  # for an agent: the sweep's YAML, and the jobs to hand out
         self.closing = threading.Event()
 
@@ -66,18 +68,6 @@ class StandIn(ThreadingHTTPServer):
         if operation == "CreateRunFiles":
             files = [{"name": name, "uploadUrl": f"{self.url}/{given['run']}/{name}"} for name in given["files"]]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
-        if operation == "ArtifactType":
-            return {"project": {"artifact": None}}
-        if operation == "CreateArtifact":
-            artifact = {"id": "a1", "state": "PENDING", "artifactSequence": {"latestArtifact": None}}
-            return {"createArtifact": {"artifact": artifact}}
-        if operation == "CreateArtifactManifest":
-            manifest = {"id": "m1", "file": {"id": "f1", "uploadUrl": f"{self.url}/manifest", "uploadHeaders": []}}
-            return {"createArtifactManifest": {"artifactManifest": manifest}}
-        if operation == "CreateArtifactFiles":
-            urls = [f"{self.url}/artifacts/{file['name']}" for file in given["input"]["artifactFiles"]]
-            edges = [{"node": {"uploadUrl": url, "uploadHeaders": [], "artifact": {"id": "a1"}}} for url in urls]
-            return {"createArtifactFiles": {"files": {"edges": edges}}}
         if operation == "CreateAgent":
             return {"createAgent": {"agent": {"id": "g1"}}}
         if operation == "Heartbeat":
@@ -85,6 +75,13 @@ class StandIn(ThreadingHTTPServer):
             return {"agentHeartbeat": {"agent": {"id": "g1"}, "commands": json.dumps(commands)}}
         if operation == "SweepWithRuns":
             return {"project": {"sweep": {"id": "s1", "name": "s1", "config": self.sweep, "runs": {"edges": []}}}}
+        if operation == "Runs":
+            ids = dict.fromkeys([*(each["name"] for each in self.sent("UpsertBucket")), *self.runs])
+            edges = [{"node": {"id": each, "name": each, "displayName": f"run {each}"}, "cursor": each} for each in ids]
+            start = list(ids).index(given["cursor"]) + 1 if given.get("cursor") else 0
+            end = start + given["perPage"]
+            runs = {"edges": edges[start:end], "pageInfo": {"hasNextPage": end < len(edges)}}
+            return {"project": {"runCount": len(edges), "runs": runs}}
         if operation == "GetProjects":
             return {
                 "models": {"pageInfo": {"__typename": "PageInfo", "hasNextPage": False, "endCursor": None}, "edges": []}
@@ -120,7 +117,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def body(self):
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        return gzip.decompress(data) if self.headers.get("Content-Encoding") == "gzip" else data
+        data = gzip.decompress(data) if self.headers.get("Content-Encoding") == "gzip" else data
+        self.server.received.append(f"{self.path}\n{self.headers}".encode() + data)
+        return data
 
     def reply(self, operation, given, answer):
         self.server.requests.append((operation, given))

@@ -46,7 +46,7 @@ def stages():
     begun = replace(after_faith, verdicts={}, protocols={}, metrics=[], tables={})
     results = [begun, after_faith, stored("faith", "c20")]
     for result in results:
-        result.config["wandb"] = {"mode": "auto", "project": None, "entity": None}
+        result.config["wandb"] = {"mode": "auto", "project": None, "entity": None, "text": False}
         result.provenance["sweep"] = None
     return results
 
@@ -72,6 +72,10 @@ def run_ids(server):
     return {each["name"] for each in server.sent("UpsertBucket")}
 
 
+def uploaded_tables(server):
+    return [path for path in server.files if path.endswith(".table.json")]
+
+
 def exit_codes(server):
     return [each["exitcode"] for each in server.sent("file_stream") if each.get("complete")]
 
@@ -81,9 +85,9 @@ def process_state():
     return dict(os.environ), list(warnings.filters), [(each.level, list(each.handlers)) for each in loggers]
 
 
-def already_uploaded(folder, jobs):
+def already_uploaded(folder, jobs, text="all"):
     for number, result in enumerate(jobs):
-        note = Note(identity={"run_id": f"run{number}"}, sent=True)
+        note = Note(identity={"run_id": f"run{number}"}, sent=True, text=text)
         write_note(note, note_path(result, saved(result, folder / str(number))))
     return folder
 
@@ -111,7 +115,7 @@ def test_the_url_comes_first_and_each_protocol_as_it_finishes(server, tmp_path, 
     table = json.loads(server.files[f"/{created['name']}/{second['tables/faith/prompts']['path']}"])
     assert len(table["data"]) == 24
     tables = [key for step in steps for key in step if key.startswith("tables/")]
-    assert len(server.sent("CommitArtifact")) == len(set(tables)) == len(tables) > len(ended.tables)
+    assert len(uploaded_tables(server)) == len(set(tables)) == len(tables) > len(ended.tables)
 
 
 def test_a_server_that_hangs_in_the_middle_holds_nothing_up_and_the_printed_command_sends_the_rest(
@@ -178,7 +182,7 @@ def test_a_sweep_waits_for_a_dead_server_once_and_is_uploaded_from_wherever_it_i
     assert run_ids(server) == {file.stem.removeprefix("run-") for file in ours}
     assert {each["project"] for each in server.sent("UpsertBucket")} == {"theirs"}
     assert {each["name"] for each in server.sent("UpsertBucket") if each["groupName"] == "sweep-1"} == run_ids(server)
-    assert len(server.sent("CommitArtifact")) == 8
+    assert len(uploaded_tables(server)) == 8
     assert all(file.with_suffix(".wandb.synced").exists() for file in ours)
     assert list(users_own.parent.iterdir()) == [users_own]
     assert not server.sent("createAccessToken")
@@ -226,7 +230,7 @@ def test_a_stop_signal_doesnt_wait_for_a_server_that_hangs(server, tmp_path, cap
     note = read_note(after_faith, tmp_path)
     assert ({note.identity["run_id"]}, note.sent) == (run_ids(server), False)
     after_faith.provenance["created"] = "2030-01-01T00:00:00+00:00"  # a rerun in the same folder
-    assert read_note(after_faith, tmp_path) == Note()
+    assert read_note(after_faith, tmp_path) == Note(text="none")
 
 
 def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, monkeypatch):
@@ -252,7 +256,7 @@ def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, mon
 def test_the_report_and_its_share_link(server, tmp_path, capfd):
     jobs = [job("mean", 0.9), job("zero", -0.125)]
     jobs[1].caveats = [Caveat(None, text) for text in HOSTILE]
-    assert command_line.run("report", already_uploaded(tmp_path, jobs), "--wandb", "--share") == 0
+    assert command_line.run("report", already_uploaded(tmp_path, jobs), "--share", "--text") == 0
     title = "The-circuit-of-L0H1-L1H2-and-L2H0-on-prompts.jsonl-in-tiny-by-ablation"
     printed, url = capfd.readouterr(), f"{server.url}/lab/circuiteval/reports/{title}--v1"
     assert printed.err == ""
@@ -275,9 +279,37 @@ def test_the_report_and_its_share_link(server, tmp_path, capfd):
     assert (bars["metrics"], bars["groupBy"]) == (["FAITH/faithfulness"], "ablation.value")
 
 
+def test_a_project_that_holds_other_runs_is_shared_only_if_the_user_insists(server, tmp_path, capsys):
+    folder = already_uploaded(tmp_path, [job("mean", 0.9), job("zero", 0.5)], "none")
+    server.runs = ["run0", "run1", "secret"]
+    assert command_line.run("report", folder, "--share") == 2
+    said = capsys.readouterr().err
+    assert "project lab/circuiteval, which holds other runs, such as “run secret”. Add --anyway" in said
+    assert [(each["entity"], each["project"], each["filters"]) for each in server.sent("Runs")] == [
+        ("lab", "circuiteval", "{}")
+    ]
+    assert not server.sent("upsertView") and not server.sent("createAccessToken")
+    assert command_line.run("report", folder, "--share", "--anyway") == 0
+    server.runs.pop()
+    assert command_line.run("report", folder, "--share") == 0
+    assert len(server.sent("createAccessToken")) == 2
+
+
+def test_runs_that_hold_text_arent_shared_unasked(server, tmp_path, capsys):
+    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)]), "--share") == 2
+    assert "holds 1 run of this folder that may have your text" in capsys.readouterr().err
+    assert not server.sent("createAccessToken")
+
+
+def test_nothing_is_shared_where_the_projects_runs_cant_be_listed(server, tmp_path):
+    server.failing, server.failure = {"Runs"}, 403
+    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)], "none"), "--share") == 1
+    assert not server.sent("createAccessToken")
+
+
 def test_bars_never_average_over_a_second_axis_and_markdown_stays_text(server, tmp_path):
     jobs = [job("mean", 0.9, role=HOSTILE[0]), job("zero", 0.5, role="a|$b$")]
-    assert command_line.run("report", already_uploaded(tmp_path, jobs), "--wandb") == 0
+    assert command_line.run("report", already_uploaded(tmp_path, jobs), "--wandb", "--text") == 0
     blocks = {block["type"]: block for block in json.loads(server.sent("upsertView")[0]["spec"])["blocks"]}
     assert r"\<script\>alert\(1\)\<\/script\>" in blocks["markdown-block"]["content"]
     assert r"a\|\$b\$" in blocks["markdown-block"]["content"]
@@ -287,7 +319,7 @@ def test_bars_never_average_over_a_second_axis_and_markdown_stays_text(server, t
 def test_a_server_error_on_the_report_points_to_the_page(server, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("wandb.Api._HTTP_TIMEOUT", 2)  # otherwise 19 s
     server.failing.add("upsertView")
-    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)]), "--share") == 1
+    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)], "none"), "--share") == 1
     printed = capsys.readouterr()
     assert f"Try again, or use {tmp_path / 'report.html'}" in printed.err
     assert "Share link" not in printed.out

@@ -20,7 +20,7 @@ def library() -> Iterator[Any]:
     """The wandb module. It reads its environment once, so it is set up afresh for each use."""
     import wandb
 
-    with patch.dict(os.environ, {"WANDB_SILENT": "true", "WANDB_MODE": "online"}):
+    with patch.dict(os.environ, {"WANDB_SILENT": "true", "WANDB_MODE": "online", "WANDB_ERROR_REPORTING": "false"}):
         os.environ.pop(SHARED_SERVICE, None)
         try:
             yield wandb

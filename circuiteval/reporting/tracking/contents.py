@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from circuiteval.reporting.tracking.without_text import without_text
 from circuiteval.results import Result, scope_of
 
 DEFAULT_PROJECT = "circuiteval"
@@ -23,9 +24,10 @@ class Step:
 
 
 class Steps:
-    """Tells a growing result as a run's steps, each with only what is new."""
+    """Tells a growing result as a run's steps, each with only what is new. `text` adds the user's text."""
 
-    def __init__(self) -> None:
+    def __init__(self, text: bool) -> None:
+        self.text = text
         self.taken: list[Step] = []
         self._config: dict[str, Any] = {}
         self._values: dict[str, Any] = {}
@@ -33,6 +35,7 @@ class Steps:
 
     def next(self, result: Result, last: bool = False) -> Step:
         """What is about the whole result waits for the last step: a later protocol may overturn a claim."""
+        result = result if self.text else without_text(result)
         config, values, tables = config_of(result), summary_of(result), result.tables
         if last:
             values, tables = values | conclusions_of(result), whole_tables_of(result) | tables
@@ -51,8 +54,9 @@ def given_settings(result: Result) -> dict[str, Any]:
     return {key: value for key in ("project", "entity") if (value := result.config["wandb"][key])}
 
 
-def default_settings(result: Result) -> dict[str, Any]:
+def default_settings(result: Result, text: bool) -> dict[str, Any]:
     """W&B's settings for a new run, where the user has set none."""
+    result = result if text else without_text(result)
     return {
         "run_id": secrets.token_hex(5),
         "project": DEFAULT_PROJECT,

@@ -34,8 +34,10 @@ def wants_a_run(result: Result) -> bool:
 class JobRun:
     def __init__(self, result: Result, folder: Path, launched_in: Path) -> None:
         self.result, self.folder, self.launched_in = result, folder, launched_in
-        self.steps = contents.Steps()
-        self.note, self.note_path = Note(launched_in=str(launched_in)), note_path(result, folder)
+        self.text = result.config["wandb"]["text"]
+        self.steps = contents.Steps(self.text)
+        self.note = Note(launched_in=str(launched_in), text="all" if self.text else "none")
+        self.note_path = note_path(result, folder)
         self.announced = False
         self.for_agent = _takes_the_agents_run(result)
         self.process = RunProcess(
@@ -43,7 +45,7 @@ class JobRun:
             launched_in,
             result.config["wandb"]["mode"],
             contents.given_settings(result),
-            contents.default_settings(result),
+            contents.default_settings(result, self.text),
             for_agent=self.for_agent,
             outage=result.provenance.get("sweep") in _sweeps_kept_offline,
             on_change=self._announce,
@@ -108,25 +110,24 @@ class JobRun:
 
     def _left_unfinished(self, problem: str) -> None:
         if self.process.state.mode:
-            command = _report_command(self.folder)
+            command = self._report_command(self.folder)
             warn(f"{problem} Its run may lack something, but the result is stored. Upload it with: {command}")
 
     def _kept_offline(self, problem: str) -> None:
         if sweep := self.result.provenance.get("sweep"):
             _sweeps_kept_offline.add(sweep)
             of_hydra = (folder for folder in self.folder.parents if (folder / "multirun.yaml").is_file())
-            command = _report_command(next(of_hydra, self.folder.parent))
+            command = self._report_command(next(of_hydra, self.folder.parent))
             warn(f"{problem} This job and those after it are kept offline. Upload them with: {command}")
         else:
             command = shlex.join(["wandb", "sync", os.path.dirname(str(self.note.file))])
             warn(f"{problem} The run is kept offline. Upload it with: {command}")
+
+    def _report_command(self, folder: Path) -> str:
+        return command_line(["report", str(folder), "--wandb", *(["--text"] if self.text else [])])
 
 
 def _takes_the_agents_run(result: Result) -> bool:
     """`wandb agent` names one run. A caller's live run is that one, and a sweep's jobs can't share it."""
     callers_run = getattr(sys.modules.get("wandb"), "run", None)
     return "WANDB_SWEEP_ID" in os.environ and callers_run is None and not result.provenance.get("sweep")
-
-
-def _report_command(folder: Path) -> str:
-    return command_line(["report", str(folder), "--wandb"])

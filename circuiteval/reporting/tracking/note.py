@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,6 +20,8 @@ class Note(BaseModel):
     launched_in: str | None = None
     file: str | None = None  # the run's `.wandb` file, where it is a whole offline run
     sent: bool = False
+    # How much of the user's text the run holds. A note that doesn't say is of a release that logged all of it.
+    text: Literal["none", "some", "all"] = "all"
 
     def marker(self, folder: Path) -> Path | None:
         """`wandb sync` leaves it, and skips a run that has it. The job's folder may have moved."""
@@ -51,4 +53,4 @@ def read_note(result: Result, folder: Path) -> Note:
         file = folder / WANDB_FOLDER / written.parent.name / written.name
         if result.provenance["created"].encode() in file.read_bytes():  # Otherwise it is an earlier result's.
             return Note(identity={"run_id": file.stem.removeprefix("run-")}, file=str(file))
-    return Note()
+    return Note(text="none")

@@ -18,12 +18,11 @@ from typing import Any
 from circuiteval.reporting.tracking import worker
 from circuiteval.reporting.tracking.client import SHARED_SERVICE
 from circuiteval.reporting.tracking.contents import Step
-from circuiteval.reporting.tracking.note import WANDB_FOLDER
 
 PATIENCE = 30.0  # seconds for the server, before allowing for the number and size of the tables
 LOCAL_PATIENCE = 120.0  # for work that needs no server, on however slow a disk
 SECONDS_PER_TABLE = 1.0
-SLOWEST_LINE = 250_000  # bytes a second, where each table goes twice: as a file and as an artifact
+SLOWEST_LINE = 250_000  # bytes a second
 SERVICE_EXIT_SECONDS = 5.0
 # Each would put the job into a run that exists already, and a sweep's jobs all into one.
 OF_ANOTHER_RUN = ("WANDB_RESUME", "WANDB_RESUME_FROM", "WANDB_FORK_FROM")
@@ -66,8 +65,6 @@ class RunProcess:
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         hidden = {SHARED_SERVICE, *OF_ANOTHER_RUN, *(() if for_agent else OF_AN_AGENT)}
         environment = {name: value for name, value in os.environ.items() if name not in hidden}
-        # Tables are staged there until they are uploaded, and it is otherwise under HOME.
-        environment.setdefault("WANDB_DATA_DIR", str(folder.resolve() / WANDB_FOLDER))
         # W&B would otherwise start to report on its own use before it is settled that the run is online.
         environment["WANDB_ERROR_REPORTING"] = "false"
         plan = {"folder": str(folder.resolve()), "mode": mode, "given": dict(given), "defaults": dict(defaults)}

@@ -4,21 +4,23 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from circuiteval.core import InputError, counted
+from circuiteval.core import InputError, counted, listed, quoted
 from circuiteval.reporting import sweep_view
 from circuiteval.reporting.console import say
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, library, logged_in
 from circuiteval.reporting.tracking.note import read_note
 from circuiteval.reporting.tracking.upload import StoredJob, upload
+from circuiteval.reporting.tracking.without_text import sweep_without_text
 from circuiteval.reporting.tracking.worker import chosen_mode
 from circuiteval.results.sweep import Sweep
 
 LONGEST_TITLE = 128
 
 
-def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, share: bool) -> None:
-    """`page` is the HTML report, which stands in wherever W&B can't be used."""
+def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, *, text: bool, share: bool, anyway: bool) -> None:
+    """`page` is the HTML report, which stands in wherever W&B can't be used. The rest are the command's flags."""
     jobs = [
         StoredJob(job, job.folder, read_note(job, job.folder)) for job in sweep.results if job.config and job.folder
     ]
@@ -29,17 +31,28 @@ def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, share: boo
     if not logged_in():
         raise InputError(f"You aren't logged in to W&B. {LOG_IN} {page} has the same evidence, and needs no account.")
     _home(jobs)
-    if waiting := [job for job in jobs if not job.note.uploaded(job.folder)]:
+    if waiting := [job for job in jobs if job.is_waiting(text)]:
         say(f"Uploading {counted(len(waiting), 'run')} to W&B.")
         try:
-            upload(waiting)
+            upload(waiting, text)
         except WandbFailure as failure:
             raise WandbFailure(f"{failure} Nothing is lost. The same command sends the rest.") from None
         except OSError as error:
             raise InputError(f"Can't write {error.filename}: {error.strerror}.") from None
     entity, project = _home(jobs)
     try:
-        _save(sweep, len(skipped), [job.settings["run_id"] for job in jobs], entity, project, share)
+        with library() as wandb:
+            api = wandb.Api()
+            entity = entity or api.settings["entity"] or api.default_entity
+            if share and not anyway:
+                _check_shareable(api, f"{entity}/{project}", jobs, text)
+            report = _saved_report(sweep, len(skipped), jobs, entity, project, text)
+            say(f"W&B Report: {report.url}")
+            if share:
+                say(f"Anyone who has the link can view the whole project {entity}/{project}, and its later runs.")
+                say(f"Share link: {report.enable_share_link()}")
+    except InputError:
+        raise
     except Exception as error:  # W&B's libraries raise many kinds, and a bare Exception too
         said = str(error).partition("\n")[0].rstrip(".")
         raise WandbFailure(f"W&B failed: {said}. The runs are uploaded. Try again, or use {page}.") from error
@@ -65,20 +78,38 @@ def _home(jobs: Sequence[StoredJob]) -> tuple[str | None, str | None]:
     return next(iter(entities), None), next(iter(projects), None)
 
 
-def _save(sweep: Sweep, damaged: int, run_ids: list[str], entity: str | None, project: str | None, share: bool) -> None:
-    with library() as wandb:
-        import wandb_workspaces.reports.v2 as reports
+def _check_shareable(api: Any, project: str, jobs: Sequence[StoredJob], text: bool) -> None:
+    """A share link opens the whole project, so that may hold only what this command would upload."""
+    ours = {job.settings["run_id"] for job in jobs}
+    problems = []
+    if other := next((run for run in api.runs(project) if run.id not in ours), None):
+        problems.append(f"other runs, such as {quoted(other.name)}")
+    if not text and (n := sum(job.note.text != "none" for job in jobs)):
+        problems.append(f"{counted(n, 'run')} of this folder that may have your text")
+    if problems:
+        raise InputError(
+            f"A share link would open the whole W&B project {project}, which holds {', and '.join(problems)}. "
+            "Add --anyway to share it all, or run the jobs again in a new project, with wandb.project=NAME."
+        )
 
-        from circuiteval.reporting.tracking.report_blocks import blocks_of
 
-        api = wandb.Api()
-        entity = entity or api.settings["entity"] or api.default_entity
-        jobs = reports.Runset(entity=entity, project=project, name="Jobs", filters=f"ID in {run_ids}")
-        # The title goes into the URL unescaped.
-        title = re.sub(r"[^A-Za-z0-9_.]+", " ", sweep_view.title(sweep)).strip()[:LONGEST_TITLE]
-        blocks = blocks_of(sweep, damaged, jobs)
-        report = reports.Report(entity=entity, project=project, title=title, blocks=blocks).save()
-        say(f"W&B Report: {report.url}")
-        if share:
-            say(f"The share link lets anyone who has it view the whole project {entity}/{project}, not only this.")
-            say(f"Share link: {report.enable_share_link()}")
+def _saved_report(
+    sweep: Sweep, damaged: int, jobs: Sequence[StoredJob], entity: str | None, project: str | None, text: bool
+) -> Any:
+    import wandb_workspaces.reports.v2 as reports
+
+    from circuiteval.reporting.tracking.report_blocks import blocks_of
+
+    sweep = sweep if text else sweep_without_text(sweep)
+    run_ids = [job.settings["run_id"] for job in jobs]
+    runs = reports.Runset(entity=entity, project=project, name="Jobs", filters=f"ID in {run_ids}")
+    # The title goes into the URL unescaped.
+    title = re.sub(r"[^A-Za-z0-9_.]+", " ", sweep_view.title(sweep) if text else _title(sweep)).strip()[:LONGEST_TITLE]
+    blocks = blocks_of(sweep, damaged, runs, text)
+    return reports.Report(entity=entity, project=project, title=title, blocks=blocks).save()
+
+
+def _title(sweep: Sweep) -> str:
+    """Names the protocols, since the circuit, the prompts and the model may all be withheld."""
+    protocols = listed(list(dict.fromkeys(filter(None, (result.choices.get("protocol") for result in sweep)))))
+    return f"circuiteval {protocols}" + (f" by {listed(sweep.axes)}" if sweep.axes else "")

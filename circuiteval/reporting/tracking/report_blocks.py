@@ -9,15 +9,16 @@ import wandb_workspaces.reports.v2 as reports
 from circuiteval.core import printable
 from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.methods import methods_of_sweep
-from circuiteval.reporting.tracking.contents import FLAT_KEYS, key_of
+from circuiteval.reporting.tracking.contents import FLAT_KEYS, config_of, key_of
 from circuiteval.results import Metric, scope_of
 from circuiteval.results.sweep import Sweep
 
 PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 GRID_WIDTH, PANEL_HEIGHT = 24, 7
+NO_METHODS = "The methods name files and quote caveats, so they are only in report.html."
 
 
-def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
+def blocks_of(sweep: Sweep, damaged: int, runs: Any, text: bool = True) -> list[Any]:
     """`runs` is the Runset of the sweep's jobs. Paragraphs and lists hold plain text; only the table is Markdown."""
     blocks = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] if damaged else []
     if claims := [printable(each) for each in sweep_view.claims(sweep, every=True, advice=False)]:
@@ -38,7 +39,7 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any) -> list[Any]:
         if lines:
             blocks += [reports.H1(heading), reports.UnorderedList([printable(line) for line in lines])]
     blocks += [reports.H1("Values"), reports.PanelGrid(runsets=[runs], panels=_panels(sweep, rows))]
-    if methods := methods_of_sweep(sweep):
+    if methods := (methods_of_sweep(sweep) if text else NO_METHODS):
         blocks += [reports.H1("Methods"), reports.P(printable(methods))]
     return blocks
 
@@ -65,6 +66,8 @@ def _line(cells: Iterable[str]) -> str:
 def _panels(sweep: Sweep, rows: Sequence[sweep_view.Row]) -> list[Any]:
     # W&B averages the runs of a group, so they are grouped only where that mixes nothing.
     axis = sweep.axes[0] if len(sweep.axes) == 1 and sweep.axes[0] in FLAT_KEYS else None
+    if axis and len({config_of(result).get(axis) for result in sweep}) < len(sweep.settings):
+        axis = None
     bars = [
         reports.BarPlot(
             title=f"{row.id} {row.threshold}".strip(),

@@ -13,13 +13,14 @@ import re
 import sys
 import threading
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
 EVENT = "circuiteval event: "
 ORPHAN_SECONDS = 5.0
 # Of a table that didn't arrive, W&B tells only its own log.
-LOST_TABLE = re.compile(r'"level":"ERROR","msg":"(sender: failed to log artifact|file transfer: upload: failed)')
+LOST_TABLE = re.compile(r'"level":"ERROR","msg":"file transfer: upload: failed')
 # With W&B's other names for them.
 MODES = {"online": "online", "run": "online", "shared": "online"}
 MODES |= {"offline": "offline", "dryrun": "offline", "disabled": "disabled"}
@@ -28,13 +29,18 @@ IDENTITY = (
     *("run_id", "project", "entity", "sweep_id"),
     *("run_group", "run_name", "run_job_type", "run_tags", "run_notes"),
 )
-# This process isn't the job, so its console, code and load say nothing.
+# W&B collects nothing by itself: this process isn't the job, and paths and the host's name are the user's.
 FIXED = {
     "console": "off",
     "symlink": False,
     "use_dot_wandb": False,
     "disable_git": True,
     "save_code": False,
+    "host": "",
+    "sagemaker_disable": True,
+    "disable_job_creation": True,
+    "x_save_requirements": False,
+    "x_disable_machine_info": True,
     "x_disable_meta": True,
     "x_disable_stats": True,
     "finish_timeout_raises": True,
@@ -86,12 +92,13 @@ def _hold_run(plan: dict[str, Any]) -> None:
     _tell(mode=mode, identity=identity)
 
     message = _receive()
-    run = wandb.init(settings=settings, config=message["config"])
+    with chdir(Path(__file__).parent):  # W&B adds a config-defaults.yaml in the working directory to the config.
+        run = wandb.init(settings=settings, config=message["config"])
     identity |= {"entity": run.entity} if run.entity else {}
     _tell(identity=identity, file=run.settings.sync_file, url=run.url if mode == "online" else None)
     while isinstance(message, dict):
         run.config.update(message["config"], allow_val_change=True)
-        tables = {key: _table(*table) for key, table in message["tables"].items()}
+        tables = {key: _table(run, key, *table) for key, table in message["tables"].items()}
         if values := message["values"] | tables:
             run.log(values)
         message = _receive()
@@ -102,12 +109,15 @@ def _hold_run(plan: dict[str, Any]) -> None:
     _tell(finished=True)
 
 
-def _table(columns: list[str], rows: list[list[Any]]) -> Any:
+def _table(run: Any, key: str, columns: list[str], rows: list[list[Any]]) -> Any:
     import wandb
 
     # W&B otherwise keeps a table's first 10,000 rows.
     wandb.Table.MAX_ROWS = wandb.Table.MAX_ARTIFACT_ROWS = max(len(rows), wandb.Table.MAX_ARTIFACT_ROWS)
-    return wandb.Table(columns=columns, data=rows)
+    table = wandb.Table(columns=columns, data=rows)
+    # As a file of the run. W&B would otherwise make an artifact too, whose manifest holds a local path.
+    table.bind_to_run(run, key, run.step)
+    return table
 
 
 def _receive() -> Any:
