@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from circuiteval.circuits.edges import EdgeRanking, Wiring
-from circuiteval.circuits.graph import Graph, Selection
+from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Node, NodeSet, Universe, smallest_universe
 from circuiteval.core import InputError, digest
@@ -20,12 +20,6 @@ class Ranking:
 
     def best_first(self, absolute: bool = False) -> list[Node]:
         return sorted(self.scores, key=lambda n: (-(abs(self.scores[n]) if absolute else self.scores[n]), n))
-
-    def widened(self, graph: Graph) -> NodeGraph:
-        """The graph that holds this one, and all that is scored."""
-        narrow = smallest_universe(self.scores) == "heads" and graph.universe != "heads_and_mlps"
-        universe = "heads" if narrow else "heads_and_mlps"
-        return NodeGraph(universe, graph.n_layers, graph.n_heads)
 
     def order_in(self, graph: NodeGraph, absolute: bool) -> list[int]:
         """All of the graph's components, best first. One with no score counts as 0."""

@@ -37,7 +37,8 @@ def decode(data: bytes, encoding: str | None = None) -> str:
         raise InputError("This isn't text: it holds zero bytes. Save it as UTF-8, or as .xlsx or .parquet.")
     # Counting is quick, where parsing would make an object of each.
     for what, signs in SEPARATORS.items():
-        check_cell_count(max(map(text.count, signs)), what)
+        for sign in signs:
+            check_cell_count(text.count(sign), what)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Joined files keep their marks at the start of a line, and DOS ends a file with Ctrl-Z.
     return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")

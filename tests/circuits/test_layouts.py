@@ -61,6 +61,7 @@ def test_tables_and_masks_of_edges(read, name, text):
     [
         ((FILES / "neurons.csv").read_text(), None, "lists neurons or features"),
         ("layer,type,neuron_idx\n8,mlp,1203", None, "lists neurons or features"),
+        ("layer,feature,score\n8,1203,0.5", None, "lists neurons or features"),
         ("edge,pos\ninput->logits,3", None, "edges stand at every position"),
         ("source,target,port\ninput,a0.h0<q>,v", None, "can't end an edge"),
         ("node,member\nL1H1,True\nL1H2,False", None, r"'circuit\.columns=\{in_graph:member\}'"),

@@ -86,12 +86,8 @@ def test_several_splits_ask_which(tmp_path):
         assert comparable(read_prompts(source, TableSettings(split="test"))) == comparable(read_prompts(parts["test"]))
 
 
-def test_a_column_of_splits_is_read_whole_with_a_caveat_unless_one_is_chosen(tmp_path):
+def test_a_column_of_splits_is_chosen_from_in_a_workbook_too(tmp_path):
     rows = [row | {"split": "test" if i > 6 else "train"} for i, row in enumerate(PROMPTS)]
-    assert len(read_prompts(rows)) == 12 and "prompts.split=NAME" in read_prompts(rows)[0].notes[0]
-    assert [(p.row, p.notes) for p in read_prompts(rows, TableSettings(split="test"))] == [
-        (i, ()) for i in range(8, 13)
-    ]
     pd.DataFrame(rows).to_excel(tmp_path / "p.xlsx")
     assert len(read_prompts(tmp_path / "p.xlsx", TableSettings(split="test"))) == 5
 

@@ -102,12 +102,14 @@ def test_gzip_of_empty_cells_rows_or_lists(tmp_path, name, start, unit, what):
         ["circuit=inline", f"circuit.nodes={'[' * 40}{']' * 40}"],
         ["circuit=file", "circuit.path=deep.yaml"],
         ["circuit=file", "circuit.path=deep.json"],
+        ["--config-dir=conf", "circuit=deep"],
     ],
     ids=lambda arguments: arguments[1][:30],
 )
 def test_deep_brackets_in_a_circuits_nodes(tmp_path, monkeypatch, capsys, arguments):
     monkeypatch.chdir(tmp_path)
-    for name in ("deep.yaml", "deep.json"):
+    (tmp_path / "conf" / "circuit").mkdir(parents=True)
+    for name in ("deep.yaml", "deep.json", "conf/circuit/deep.yaml"):
         (tmp_path / name).write_text(f'{{"nodes": {DEEP}}}')
     assert run("check", *arguments) == 2
     assert "nested more than 32 deep" in capsys.readouterr().err

@@ -26,7 +26,7 @@ COLUMNS = {
     "layer": ("layer_idx", "layer_index"),
     "head": ("heads", "head_idx", "head_index"),
     "type": ("kind",),
-    "neuron": ("neurons", "neuron_idx", "neuron_index", "neuron_id", "feature_idx", "feature_index", "feature_id"),
+    "neuron": ("neuron_idx", "neuron_index", "neuron_id", "feature", "feature_idx", "feature_id", "latent"),
     "role": ("class", "group"),
     "at": ("position", "positions", "pos"),
     "edge": (),
@@ -81,7 +81,7 @@ def circuit_from_rows(rows: Sequence[Row], given: Given, from_sheet: bool = Fals
         raise InputError("The table has no rows. For the empty circuit, write `nodes: []` in a YAML file.")
     rows = _under_known_names(rows, given)
     columns = {column for _, fields in rows for column in fields}
-    if any(not is_absent(fields.get("neuron")) for _, fields in rows):
+    if any(as_whole(fields.get("neuron")) is not None for _, fields in rows):
         raise InputError(f"The table lists neurons or features. {NO_NEURONS} Give a table of nodes or of edges.")
     of_edges = "edge" in columns or (columns >= {"source", "target"} and not columns & {"node", "head"})
     builder = CircuitBuilder(from_sheet)
