@@ -1,5 +1,6 @@
 """The one reader of prompts, facts, questions and phrases. Every field that it leaves unread is named in a note."""
 
+import unicodedata
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -160,7 +161,7 @@ def _split_column(rows: Sequence[Row], kind: TableKind) -> str | None:
 
 
 def _split_name(value: Any) -> str:
-    return "" if is_absent(value) else str(value).strip().casefold()
+    return "" if is_absent(value) else unicodedata.normalize("NFKC", str(value)).strip(". \t").casefold()
 
 
 def _one_key_each(rows: list[Row], kind: TableKind, own: Columns) -> list[Row]:

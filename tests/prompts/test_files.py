@@ -62,6 +62,11 @@ def test_a_code_page_is_read_once_it_is_named(read, tmp_path, encoding, name):
     assert read_prompts(tmp_path / "p.csv", TableSettings(encoding=encoding))[0].text == f"{name} met"
 
 
+def test_accents_that_are_stored_apart_are_joined_and_offsets_follow():
+    row = {"prompt": "Zoe\u0308 met Al", "answer": " Zoe\u0308", "wrong": " Al", "positions": {"A": 0, "B": 9}}
+    assert read_prompts([row]) == [Prompt("Zoë met Al", (" Zoë",), (" Al",), positions={"A": 0, "B": 8}, row=1)]
+
+
 def test_rows_of_a_dataframe_may_have_gaps_and_arrays():
     records = pd.DataFrame(ROWS).to_dict("records")
     records[1] |= {"wrong": np.array(ROWS[1]["wrong"]), "difficulty": pd.NA}

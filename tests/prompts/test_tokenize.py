@@ -140,6 +140,13 @@ def test_a_typed_bos_stays_when_the_model_adds_none():
     assert repair.BOS_KEPT in made.notes[0]
 
 
+def test_a_turn_marker_that_starts_a_chat_is_no_stray_bos():
+    chat = tiny.tokenizer(bos=False)
+    chat.hf.chat_template = "{{ bos_token }}{{ messages[0].content }}{{ bos_token if add_generation_prompt }}"
+    made = tokenize_prompts(copies(Prompt("<|endoftext|>ba", (" ma",), (" ne",))), chat)
+    assert (made.items[0].tokens, made.notes) == (BYTES.encode("ba"), ())
+
+
 def test_one_prompt_is_never_repaired():
     item = tokenize_prompt(Prompt("<|endoftext|>ba ", ("ma",), ("ne",)), BYTES)
     assert spelt(item.tokens + item.answer, BYTES) == ["<|endoftext|>", "<|endoftext|>", "ba", " ", "ma"]
@@ -192,6 +199,14 @@ def test_a_counterfactual_that_equals_its_prompt_is_an_invalid_row():
 def test_offsets_that_look_like_token_indices_are_noted():
     made = tokenize_prompts(copies(replace(CLEAN, positions={"X": 1})), BYTES)
     assert "token indices" in made.notes[0]
+
+
+def test_offsets_of_the_last_letters_of_short_subjects_are_no_token_indices():
+    tail = " ko di ba ko di ba"
+    subjects = ["ba", "ko", "diba", "koba", "badi"]
+    rows = [Prompt(f"{name}{tail}", (" ma",), (" ne",), positions={"X": len(name) - 1}) for name in subjects]
+    made = tokenize_prompts(rows, BYTES)
+    assert (sorted(item.positions["X"] for item in made.items), made.notes) == ([1, 1, 2, 2, 2], ())
 
 
 def test_ids_are_trusted_only_when_the_prompt_holds_them():

@@ -2,12 +2,14 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from circuiteval.core import InputError, located, row_list, shown, unknown
+from circuiteval.core import InputError, located, note_method, row_list, shown, unknown
 from circuiteval.files.columns import is_absent, look_alike_notes, named_fields, plain_name
 from circuiteval.files.layouts import Layout, TableKind
 from circuiteval.files.reading import suffix_of
@@ -124,7 +126,23 @@ def _prompts(table: Table, notes: tuple[str, ...] = (), numbers: Numbers = None)
         with located(f"Row {row}"):
             prompts.append(_prompt(row, fields, given, by_year, numbers, notes))
     _check_levels(prompts)
-    return prompts
+    composed = [_composed(prompt) for prompt in prompts]
+    if rows := [prompt.row for prompt, other in zip(prompts, composed, strict=True) if prompt != other]:
+        note_method(f"Accents that were stored apart from their letters were joined to them (NFC): {row_list(rows)}.")
+    return composed
+
+
+def _composed(prompt: Prompt) -> Prompt:
+    """Joins accents to their letters. macOS may store them apart, which gives other tokens for the same text."""
+    nfc = partial(unicodedata.normalize, "NFC")
+    answer, wrong = (tuple(nfc(a) if isinstance(a, str) else a for a in side) for side in (prompt.answer, prompt.wrong))
+    # An offset moves up by the accents that were joined until there.
+    positions = {
+        name: at - len(before := prompt.text[: max(at + 1, 0)]) + len(nfc(before))
+        for name, at in prompt.positions.items()
+    }
+    other = prompt.counterfactual and nfc(prompt.counterfactual)
+    return replace(prompt, text=nfc(prompt.text), answer=answer, wrong=wrong, counterfactual=other, positions=positions)
 
 
 def _prompt(

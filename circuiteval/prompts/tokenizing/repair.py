@@ -53,7 +53,8 @@ def repair(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
 def _bos(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     text = _without_bos(prompt.text, tokenizer)
     counterfactual = prompt.counterfactual and _without_bos(prompt.counterfactual, tokenizer)
-    notes = [BOS_KEPT] if text.startswith(_bos_texts(tokenizer)) else []
+    # A turn marker that doubles as BOS is a part of a chat's text.
+    notes = [BOS_KEPT] if text.startswith(_bos_texts(tokenizer)) and not tokenizer.bos_opens_turns else []
     if (text, counterfactual) == (prompt.text, prompt.counterfactual):
         return prompt, notes
     positions = {name: at - (len(prompt.text) - len(text)) for name, at in prompt.positions.items()}

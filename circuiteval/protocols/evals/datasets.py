@@ -162,7 +162,7 @@ def _as_text(value: object, name: str) -> str:
         return str(value)
     if found := CONTROL.search(str(value)):
         raise InputError(f"The field {name!r} holds the control character {found[0]!r}. Remove it.")
-    return str(value).replace("\xa0", " ")
+    return unicodedata.normalize("NFC", str(value)).replace("\xa0", " ")
 
 
 def _text(fields: Mapping[str, Any], name: str) -> str | None:

@@ -46,6 +46,10 @@ def test_a_prompt_keeps_its_last_tab():
     assert [fact.prompt for fact in read_facts([{"prompt": "Peru\t"}, {"prompt": "Mali "}])] == ["Peru\t", "Mali"]
 
 
+def test_accents_that_are_stored_apart_are_joined():
+    assert read_facts([{"prompt": "Colombia has", "answer": "Bogota\u0301"}])[0].answer == "Bogotá"
+
+
 def test_further_answers_are_aliases():
     rows = [
         {"prompt": "a", "answer": ["b", "c"], "aliases": '["d", "b"]'},
