@@ -196,9 +196,10 @@ def test_a_counterfactual_that_equals_its_prompt_is_an_invalid_row():
     assert tokenize_prompts(rows, BYTES, on_invalid="drop").dropped == 1
 
 
-def test_offsets_that_look_like_token_indices_are_noted():
-    made = tokenize_prompts(copies(replace(CLEAN, positions={"X": 1})), BYTES)
-    assert "token indices" in made.notes[0]
+@pytest.mark.parametrize("on_invalid", ["error", "drop"])
+def test_positions_that_are_token_indices_are_refused(on_invalid):
+    with pytest.raises(InputError, match="token indices, and must be character offsets: in row 1, 'X' is 1"):
+        tokenize_prompts(copies(replace(CLEAN, positions={"X": 1})), BYTES, on_invalid)
 
 
 def test_offsets_of_the_last_letters_of_short_subjects_are_no_token_indices():

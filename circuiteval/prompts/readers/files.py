@@ -36,7 +36,7 @@ def read_prompt_source(
 ) -> Task | list[Prompt]:
     """A file of either kind: rows, or templates to draw from."""
     if suffix_of(path) in (".yaml", ".yml"):
-        return read_task(path)
+        return read_task(path, settings.encoding)
     return read_prompts(path, settings, counterfactual, preferred)
 
 

@@ -64,7 +64,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
 
 def check_offsets(items: Sequence[TokenizedPrompt]) -> None:
     """Refuses token indices, which would be read as offsets into the prompt's first words."""
-    if look_like_token_indices(items):
+    if _look_like_token_indices(items):
         item = next(item for item in items if item.prompt.positions)
         name, at = max(item.prompt.positions.items(), key=lambda pair: pair[1])
         raise InputError(
@@ -74,7 +74,7 @@ def check_offsets(items: Sequence[TokenizedPrompt]) -> None:
         )
 
 
-def look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
+def _look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
     """Says whether all are below the number of tokens, and keep neither to words' starts nor to their ends."""
     if any(at > len(item.tokens) for item in items for at in item.prompt.positions.values()):
         return False
