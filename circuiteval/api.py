@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def evaluate(
         jobs = jobs_from(model, circuit, prompts, protocols, ablation, tokenizer, settings, metrics)
         if folder is None and (jobs[0].config.resume or jobs[0].config.wandb.mode != "disabled"):
             raise InputError("resume and W&B need a folder. Pass output=.")
-        with libraries_quiet():
+        with libraries_quiet(), _torch_defaults(model):
             jobs = with_model(jobs, model, tokenizer)
             with locked(folder):
                 runs = _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
@@ -75,6 +76,13 @@ def evaluate(
             what = "The result wasn't stored" if folder and not run.result.folder else "A protocol didn't finish"
             warnings.warn(f"{what}{where}. {run.result.error}", RuntimeWarning, stacklevel=2)
     return Sweep([run.result for run in runs]) if jobs[0].sweep else runs[0].result
+
+
+def _torch_defaults(model: Any) -> AbstractContextManager[None]:
+    """Imports torch only once the arguments have been checked."""
+    from circuiteval.models.model import torch_defaults
+
+    return torch_defaults(model)
 
 
 def _sweep(jobs: Sequence[Job], folder: Path | None) -> list[Run]:

@@ -18,6 +18,7 @@ from circuiteval.models.quiet import quiet_libraries
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
 
 LOADED = "weights-"  # begins the revision of a model that the caller has loaded
+IN_FOLDER = "files-"  # and that of a folder
 UNLIMITED_CONTEXT = 1 << 20
 MODEL_FILES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", NATIVE_WEIGHTS)
 
@@ -139,7 +140,7 @@ def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, model_typ
 
 @cache
 def _folder_revision(stamp: tuple[tuple[Path, int, int], ...]) -> str:
-    return "files-" + digest([(file.name, file_digest(file)) for file, _, _ in stamp])
+    return IN_FOLDER + digest([(file.name, file_digest(file)) for file, _, _ in stamp])
 
 
 @cache

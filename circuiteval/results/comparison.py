@@ -9,6 +9,8 @@ import pandas as pd
 
 from circuiteval.circuits import Selection
 from circuiteval.core import InputError, listed, unknown
+from circuiteval.models.aliases import hub_name
+from circuiteval.models.info import IN_FOLDER, LOADED
 from circuiteval.results.differences import Difference, differences_of, frame_of, notes_on
 from circuiteval.results.record import Flag, Result, selection_of
 
@@ -117,8 +119,8 @@ def _set_up(result: Result, other: Result) -> dict[str, Any]:
 
 
 def _overlap(a: Result, b: Result, notes: list[str]) -> Overlap | None:
-    if any(a.provenance[key] != b.provenance[key] for key in ("n_layers", "n_heads")):
-        notes.append("The models differ in shape, so the circuits have no Jaccard index.")
+    if not _of_one_model(a.provenance, b.provenance):
+        notes.append("The models differ, so their heads don't correspond, and the circuits have no Jaccard index.")
         return None
     one, other = selection_of(a), selection_of(b)
     if one.graph.level != other.graph.level:
@@ -133,6 +135,14 @@ def _overlap(a: Result, b: Result, notes: list[str]) -> Overlap | None:
     only_a, only_b = [name for name in ours if name not in theirs], [name for name in theirs if name not in ours]
     spread = float(np.mean(random)), float(np.std(random, ddof=1))
     return Overlap(_jaccard(one, other), one.graph.level, *spread, RANDOM_PAIRS, only_a, only_b)
+
+
+def _of_one_model(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    """The same weights, or states of one hub model, such as its steps of training. A folder's name proves nothing."""
+    if any(a[key] != b[key] for key in ("n_layers", "n_heads")):
+        return False
+    on_hub = not all(each["revision"].startswith((LOADED, IN_FOLDER)) for each in (a, b))
+    return bool(a["revision"] == b["revision"] or (on_hub and hub_name(a["model"]) == hub_name(b["model"])))
 
 
 def _jaccard(one: Selection, other: Selection) -> float:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from circuiteval.core import Progress, note
 from circuiteval.engine.engine import Engine
 from circuiteval.models import ModelInfo
-from circuiteval.models.model import Model, choose_device, load_model, slow_dtype, with_its_edit
+from circuiteval.models.model import Model, choose_device, full_precision, load_model, slow_dtype, with_its_edit
 from circuiteval.runner.job import Job
 
 _latest: dict[tuple[object, ...], Engine] = {}
@@ -17,6 +17,7 @@ _latest_edit = ExitStack()
 def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress, until_done: ExitStack) -> Engine:
     """An edit goes on before the engine copies any weights. `until_done` takes it off a caller's model again."""
     config = job.config
+    until_done.enter_context(full_precision())  # an environment variable can turn TF32 on
     options = (config.engine, config.batch_size, config.cache_mb)
     weights = (info.name, info.revision, info.edit and info.edit.digest, config.model.dtype)
     key = (*weights, info.tokenizer.bos, config.device, *options)

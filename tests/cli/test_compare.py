@@ -181,3 +181,16 @@ def test_runs_with_different_inline_circuits_or_prompts_are_different_settings(j
     assert "<b>3</b> settings" in (tmp_path / "report.html").read_text()
     assert Sweep([results[0], judge(every, ROWS[1:])]).axes == ["prompts"]
     assert Sweep([results[0], judge(every[1:], seed=1)]).axes == ["circuit", "seed"]
+
+
+def test_two_models_of_one_shape_have_no_overlap():
+    def judged(seed):
+        given = {"tokenizer": tiny.hf_tokenizer(), "settings": {"baseline.sets": 0}}
+        return circuiteval.evaluate(tiny.hf_model("gpt2", seed), HEADS, ROWS[:12], "faith", **given)
+
+    a, b = judged(0), judged(1)
+    comparison = circuiteval.compare(a, b)
+    assert comparison.overlap is None and "The models differ" in comparison.notes[-1]
+    a.provenance |= {"model": "EleutherAI/pythia-70m", "revision": "a39f36b"}
+    b.provenance |= {"model": "pythia-70m"}
+    assert circuiteval.compare(a, b).overlap.jaccard == 1

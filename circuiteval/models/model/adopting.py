@@ -40,9 +40,6 @@ def _adopt_bridge(bridge: Any, tokenizer: Any, bos: bool | None) -> Model:
     if bridge.compatibility_mode:
         raise InputError("The protocols need the checkpoint's own weights. Boot without compatibility mode.")
     is_native = not hasattr(inner, "config")
-    # TransformerLens's own models have no dropout, and boot in training mode.
-    if inner.training and type(inner).__name__ != "NativeModel":
-        raise InputError("The model is in training mode, so dropout is on. Call its eval() first.")
     handles = (handle for point in bridge.hook_dict.values() for handle in point.fwd_hooks)
     # On some models the bridge wires its own hook points together with permanent hooks.
     if any(not handle.is_permanent or author(handle.user_hook) != "transformer_lens" for handle in handles):

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,15 @@ from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold, Undefined
+from circuiteval.protocols.characterisation.same_task import could_draw, share_prompts
 from circuiteval.protocols.framework.runs import cannot_do_task
 from circuiteval.stats import ABOUT_ZERO, Resample, Sample, mean_with_interval, ratio
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
+PASSES_BY_ONE = (
+    "It passes by one task, which may be the prompts' own in other words. Name theirs as circuit.task, or list the "
+    "others in E6b's tasks."
+)
 
 
 class Settings(Schema):
@@ -30,35 +36,47 @@ class Settings(Schema):
     tasks: list[str] | None
 
 
-def held_out(context: RunContext, settings: Settings) -> tuple[dict[str, PromptSet], dict[str, str]]:
-    """The other tasks' prompts, and why each built-in task that the tokenizer can't form was left out."""
-    sets, unfit = {}, {}
+class HeldOut(NamedTuple):
+    prompts: dict[str, PromptSet]  # of each other task
+    own: list[str]  # the tasks that were left out as the circuit's own
+    unfit: dict[str, str]  # why each built-in task that the tokenizer can't form was left out
+
+
+def held_out(context: RunContext, settings: Settings) -> HeldOut:
+    found = HeldOut({}, [], {})
     for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
-        if name == context.task_name:
-            continue
         try:
-            sets[name] = _prompts(context, name)
-            context.ablation.reference(sets[name])
+            if (prompts := _unless_own(context, name)) is None:
+                found.own.append(name)
+            else:
+                context.ablation.reference(prompts)
+                found.prompts[name] = prompts
         except InputError as error:
             if settings.tasks is not None:
                 raise InputError(f"E6b's task {name}: {error}") from None
-            sets.pop(name, None)
-            unfit[name] = f"The task {name} was left out. {error}"
-    return sets, unfit
+            found.unfit[name] = f"The task {name} was left out. {error}"
+    return found
 
 
-def _prompts(context: RunContext, name: str) -> PromptSet:
+def _unless_own(context: RunContext, name: str) -> PromptSet | None:
+    """A task's prompts. None if it is the circuit's or the run's own, by its name, its templates or its rows."""
+    if name in (context.task_name, context.circuit.task):
+        return None
     path = Path(name).expanduser()
     source = read_prompt_source(path) if path.suffix else catalogue.task(name)
     if isinstance(source, Task):
+        if could_draw(source, context.prompts.only(context.subset)):
+            return None
         return source.draw(context.tokenizer, context.baseline.prompts, context.seed)
-    return tokenize_prompts(source, context.tokenizer)
+    prompts = tokenize_prompts(source, context.tokenizer)
+    is_own = share_prompts(prompts, context.prompts) or (context.task and could_draw(context.task, prompts))
+    return None if is_own else prompts
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     if context.ablation.fitted:
         raise Undefined(f"ablation={context.ablation.name} fits its constants to one task. Use another ablation.")
-    others, unfit = held_out(context, settings)
+    others, own_tasks, unfit = held_out(context, settings)
     if len(others) < settings.min_tasks:
         raise Undefined(
             f"It needs {settings.min_tasks} other tasks, and has {len(others)}. Name more in E6b's tasks. "
@@ -67,10 +85,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.method_notes += [f"The task {name} was left out, as its prompts couldn't be formed." for name in unfit]
     for name, prompts in others.items():
         findings.caveats += [f"In the task {name}: {note}" for note in caveats_of(prompts, context.tokenizer)]
-    if context.task_name is None:
-        findings.caveats.append(
-            "The prompts' task isn't known, so it may be among the held-out ones. Name it as circuit.task."
-        )
+    findings.method_notes += [
+        f"The task {name} wasn't held out, as it is the circuit's own."
+        for name in own_tasks
+        if name != context.task_name
+    ]
 
     # Other tasks don't have the circuit's named positions.
     sets = [each.everywhere() for each in [context.selection, *context.random_sets()]]
@@ -105,8 +124,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         paired = Comparison((own, random.mean(axis=1)), sample, rivals)
         gate = findings.compare("E6b.tasks_above_baseline", above_baseline, paired, smooth=False)
         on_own_task, by_chance = changes[0][:, 0].mean(), changes[0][:, 1:].mean()
+        unplaced = settings.tasks is None and not own_tasks and context.task_name is None
         if gate.verdict == "fail" and on_own_task <= max(settings.factor * by_chance, ABOUT_ZERO):
             findings.void(gate.id, "It doesn't beat the random sets on its own task either.")
+        elif gate.verdict == "pass" and unplaced and (gate.value or 0) - 1 < settings.threshold:
+            findings.void(gate.id, PASSES_BY_ONE)
         elif gate.informative:
             findings.reading = "shared" if gate.verdict == "pass" else "task-specific"
     else:

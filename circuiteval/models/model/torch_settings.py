@@ -1,0 +1,65 @@
+"""Running under torch's defaults, whatever the caller has set, and leaving their settings as they were."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+
+
+@contextmanager
+def torch_defaults(model: Any) -> Iterator[None]:
+    """`model` may be one that the caller has loaded, which is then in eval mode meanwhile."""
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        # Only where needed, since such a context slows every call of torch.
+        if torch.get_default_device().type != "cpu":
+            undo.enter_context(torch.device("cpu"))
+        undo.enter_context(full_precision())
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+        undo.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        torch.default_generator.manual_seed(0)
+        if isinstance(model, torch.nn.Module):
+            _make_ready(model, undo)
+        yield
+
+
+def _make_ready(model: torch.nn.Module, undo: ExitStack) -> None:
+    """Turns dropout off, and puts copies in place of tensors made in inference mode, which let no gradient through."""
+    copies: dict[int, Any] = {}  # so that tied weights stay tied
+    # Neither a bridge nor its inner model holds all of the other's modules.
+    for module in {*model.modules(), *getattr(model, "original_model", model).modules()}:
+        undo.callback(setattr, module, "training", module.training)
+        module.training = False
+        held: dict[str, Any]
+        for held in (module._parameters, module._buffers):
+            for name, tensor in held.items():
+                if tensor is not None and tensor.is_inference():
+                    undo.callback(held.update, {name: tensor})
+                    held[name] = copy.deepcopy(tensor, copies)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Keeps float32 matrix products in float32. With TF32, two executors differ by more than their check allows."""
+    # Since torch 2.9 each backend has a switch of its own, beside the common one.
+    backends = (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None))
+    own: list[tuple[Any, str]] = [(each, each.fp32_precision) for each in backends if hasattr(each, "fp32_precision")]
+    common = "highest"
+    with suppress(RuntimeError):  # torch won't read the common switch once the others disagree with it
+        common = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(common)
+        for backend, precision in own:
+            backend.fp32_precision = "none"  # which inherits
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
