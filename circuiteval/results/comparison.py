@@ -74,6 +74,8 @@ def comparison_of(a: Result, b: Result) -> Comparison:
             notes.append(f"{name} didn't finish. {own.error or 'It was killed, or is still running.'}")
         if alone := [protocol for protocol in own.verdicts if protocol not in other.verdicts]:
             notes.append(f"Only {name} ran {listed(alone)}.")
+    if changed := [name for name, own in a.protocols.items() if b.protocols.get(name, own).version != own.version]:
+        notes.append(f"A and B ran different versions of {listed(changed)}. Run the older one again.")
     overlap = _overlap(a, b, notes) if a.universe and b.universe else None
     of_a, of_b = _set_up(a, b), _set_up(b, a)
     setup = {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b if of_a.get(key) != of_b.get(key)}

@@ -21,7 +21,7 @@ METHODS: dict[Method | None, str] = {
     "independent, and may be much too wide. A metric with an exact interval never has replicates; nor does a run of "
     "the first release, or one that lacks its replicates.npz.",
 }
-REDEFINED = ("A5.gradient_slope",)  # by a later version of their protocol
+REDEFINED = ("A5.gradient_slope", "boundary.flagged")  # by a later version of their protocol
 ROUNDING_GAP = 1e-5  # float32 gives the same run figures this far apart, with other threads or another engine
 NAMED = 3  # metrics that a note spells out
 

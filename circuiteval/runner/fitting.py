@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from circuiteval.core import InputError, located, note, note_method
+from circuiteval.core import InputError, located, note_method
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import RunContext
@@ -27,10 +27,6 @@ def set_prompts_aside(context: RunContext, ablation: OptimalAblation) -> None:
     if all(len(item.tokens) == 1 for item in context.fitted_on.items):
         raise InputError(f"ablation={ablation.name} never ablates the first token, and the prompts have no other.")
     context.fitted_on.require(context.selection.position_names)
-    note(
-        "The intervals hold the fitted constants fixed, and another fit can move a figure by more than their width. "
-        "Run +sweeps=seeds before you quote one."
-    )
 
 
 def _halves(prompts: PromptSet, ablation: OptimalAblation, seed: int) -> tuple[PromptSet, PromptSet]:

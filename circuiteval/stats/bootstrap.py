@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Callable
+from statistics import NormalDist
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from circuiteval.stats.sample import Sample
 RESAMPLES = 2000
 LEVEL = 0.95
 TAIL = (1 - LEVEL) / 2
+CRITICAL = NormalDist().inv_cdf(1 - TAIL)  # 1.96
 ABOUT_ZERO = 1e-6
 ROUNDING = 1e-6  # relative; some statistics are summed in float32
 CELLS_AT_ONCE = 2_000_000

@@ -5,11 +5,10 @@ counts as one of as many independent rows as would give it the jackknife's varia
 """
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
-from circuiteval.stats.bootstrap import TAIL, Interval, Resample, Statistic
+from circuiteval.stats.bootstrap import CRITICAL, TAIL, Interval, Resample, Statistic
 from circuiteval.stats.sample import Sample
 
 
@@ -34,7 +33,7 @@ def is_share(statistic: Statistic, n: int) -> bool:
 
 
 def share_over_rows(share: float, sample: Sample) -> Interval:
-    return _wilson(share, _effective_rows(sample), NormalDist().inv_cdf(1 - TAIL))
+    return _wilson(share, _effective_rows(sample), CRITICAL)
 
 
 def share_across_families(share: float, sample: Sample, left_out: np.ndarray) -> Interval | None:

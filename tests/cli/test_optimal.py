@@ -39,7 +39,6 @@ def test_all_protocols_share_three_fits_on_half_of_the_rows(unasked, fits):
     assert [result.verdicts[name] for name in ("patching", "e6b")] == ["undefined"] * 2
     assert "would need a fit for each node" in result.metric("C14.d_prime").note
     assert not any(metric.baseline for metric in result.metrics)
-    assert "another fit" in caveats(result)
     assert all(text in methods_of(result) for text in ("No baseline of random", "fitted on 12 of the rows"))
     assert sorted(result.tables["faith.fits"]["run"]) == ["circuit-only", "empty", "knockout"]
     assert len(result.tables["faith.fit_losses"]) == 3 * 4

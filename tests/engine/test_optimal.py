@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from circuiteval.circuits import NodeGraph
 from circuiteval.circuits.edge_choosing import edge_graph_of
@@ -33,7 +34,7 @@ def test_it_recovers_a_planted_constant(member):
     own = engine_for(model)
     graph = edge_graph_of(own.model.info) if "->" in member else NodeGraph("heads_and_mlps", 1, tiny.HEADS)
     knockout = Intervention(RunKind.KNOCKOUT, graph.named({member: ()}))
-    fitter = own.fitter(ending_alike(0), optimal(250, 0.05), graph, 0)
+    fitter = own.fitter(ending_alike(0), optimal(250, 0.1), graph, 0)
 
     def error(constants):
         # The final norm takes off the mean, so nothing can tell it.
@@ -43,6 +44,14 @@ def test_it_recovers_a_planted_constant(member):
     assert error(fitter.fit(knockout).constants) < 0.02 < 0.5 < error(fitter.start)
     start, _, end = own.fitted_runner(ending_alike(1), fitter).progress_of(knockout, np.arange(16))
     assert end.mean() < 1e-4 < 0.05 < start.mean()
+
+
+def test_the_constants_are_the_mean_of_the_last_half_of_the_steps():
+    own, knockout, steps = engine("gpt2", "fast", "cpu"), Intervention(RunKind.KNOCKOUT, HEADS.named({"L1H2": ()})), []
+    with register_optimizer_step_post_hook(lambda adam, *_: steps.append(adam.param_groups[0]["params"][0].clone())):
+        fit = own.fitter(prompt_set(n=8), optimal(16), HEADS, 0).fit(knockout)
+    torch.testing.assert_close(fit.constants, torch.stack(steps[8:]).mean(0))
+    torch.testing.assert_close(torch.stack(fit.parts), torch.stack(steps[8:]).unflatten(0, (4, 2)).mean(1))
 
 
 @torch.no_grad()

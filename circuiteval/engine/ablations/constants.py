@@ -3,10 +3,12 @@
 1. Each node has one constant, which stands at every position but the first. The first keeps its own output.
 2. The constants start at the nodes' means over the later positions of the fitting prompts.
 3. Adam moves them together, a few fitting prompts at a time, to lower KL(full ‖ intervened) at the last token.
+4. The result is their mean over the last half of the steps, since a single step can move LD by a tenth.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -24,6 +26,7 @@ from circuiteval.engine.readout import checked, log_softmax
 from circuiteval.prompts import PromptSet, TokenizedPrompt
 
 LATE = 0.75  # of the steps: the constants are kept here too, to tell whether the fit is still falling
+PARTS = 4  # of the averaged steps. Each has a mean of its own, to tell how far the figures still move
 
 Constants = Float[Tensor, "layer 1 width"]
 Forward = Callable[[PromptBatch, Intervention], Float[Tensor, "prompt vocabulary"]]  # which autograd can follow
@@ -33,6 +36,7 @@ Forward = Callable[[PromptBatch, Intervention], Float[Tensor, "prompt vocabulary
 class Fit:
     late: Constants
     constants: Constants
+    parts: list[Constants]
     losses: list[float]  # of each step's prompts, before the step
 
 
@@ -53,11 +57,19 @@ class Fitter:
         self.executor, self.forward, self.batcher = executor, forward, batcher
         self.used: dict[Intervention, None] = {}  # the fits that were asked for since this was last cleared
         self._fits: dict[Intervention, Fit] = {}
+        self._part: int | None = None
 
     def fit(self, intervention: Intervention) -> Fit:
         if intervention not in self._fits:
             self._fits[intervention] = self._descend(intervention)
-        return self._fits[intervention]
+        fit = self._fits[intervention]
+        return fit if self._part is None else replace(fit, constants=fit.parts[self._part])
+
+    def of_part(self, part: int) -> "Fitter":
+        """The same fits, with the constants of one of their parts."""
+        other = copy.copy(self)
+        other._part, other.used = part, {}
+        return other
 
     def batch(self, items: Sequence[TokenizedPrompt], constants: Constants) -> PromptBatch:
         return PromptBatch(items, self.graph, partial(self._replacements, items, constants))
@@ -89,18 +101,24 @@ class Fitter:
     def _descend(self, intervention: Intervention) -> Fit:
         constants, steps = self.start.clone().requires_grad_(), self.ablation.steps
         optimizer = torch.optim.Adam([constants], lr=self.ablation.learning_rate)
-        late, losses = self.start, []
+        late, losses, first = self.start, [], steps // 2
+        parts = min(PARTS, steps - first)
+        sums, counts = self.start.new_zeros((parts, *self.start.shape)), [0] * parts
         self.batcher.progress.expect(steps * self.ablation.batch)
         for step, items in zip(range(steps), self._batches(), strict=False):
             if step == int(LATE * steps):
-                late = constants.detach().clone()
+                late = sums.sum(0) / sum(counts) if any(counts) else constants.detach().clone()
             work = partial(self._loss_and_gradient, intervention, constants, items)
-            parts = torch.stack(self.batcher.map([len(item.tokens) for item in items], work)).sum(0) / len(items)
-            losses.append(float(parts[0]))
-            constants.grad = parts[1:].view_as(constants)
+            mean = torch.stack(self.batcher.map([len(item.tokens) for item in items], work)).sum(0) / len(items)
+            losses.append(float(mean[0]))
+            constants.grad = mean[1:].view_as(constants)
             optimizer.step()
+            if step >= first:
+                part = (step - first) * parts // (steps - first)
+                sums[part] += constants.detach()
+                counts[part] += 1
             self.batcher.progress.advance(self.ablation.batch)
-        return Fit(late, constants.detach(), losses)
+        return Fit(late, sums.sum(0) / sum(counts), [each / n for each, n in zip(sums, counts, strict=True)], losses)
 
     def _batches(self) -> Iterator[list[TokenizedPrompt]]:
         """Every prompt once, in a random order, and then again. All fits see the same batches."""
