@@ -31,7 +31,7 @@ def evaluate(
     circuit: str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any] | None = None,
     prompts: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
     protocols: str | Sequence[str] = ("faith", "c20"),
-    ablation: str | Sequence[str] = "mean",
+    ablation: str | Sequence[str] | None = None,
     *,
     tokenizer: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -45,7 +45,7 @@ def evaluate(
         circuit: A built-in name, a file, a list of nodes or a mapping of roles. None for protocols that need none.
         prompts: A built-in task, a file, a list of rows, a DataFrame or a Dataset. None takes the circuit's task.
         protocols: A protocol, a bundle such as "all", or a list of protocols. Those that you registered count too.
-        ablation: An ablation's name, or a list of names.
+        ablation: An ablation's name, or a list of names. None takes the circuit's own, or else "mean".
         tokenizer: The tokenizer of a Hugging Face model that is already loaded.
         settings: The command line's other keys, such as `{"seed": 1, "baseline.sets": 50}`.
         metrics: Your own, by name. `function(logits, rows)` gets a batch's last-token logits, as a tensor, and a dict

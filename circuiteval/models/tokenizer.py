@@ -26,9 +26,6 @@ class Tokenizer:
     def bos_opens_turns(self) -> bool:
         return opens_turns(self.hf)
 
-    def without_bos(self) -> "Tokenizer":
-        return Tokenizer(self.hf, False, self.n_ctx, self.vocab_size)
-
     def pieces(self, text: str) -> tuple[int, ...]:
         """The tokens of `text` alone, with no BOS."""
         return tuple(self.hf(text, add_special_tokens=False, verbose=False)["input_ids"])
