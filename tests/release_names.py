@@ -81,7 +81,7 @@ def result_names(model, folder):
         dataclasses.replace(prompt, answer=prompt.wrong, wrong=prompt.answer) if i % 5 == 0 else prompt
         for i, prompt in enumerate(tiny.solved_prompts(n=60))
     ]
-    facts = [fact | {"paraphrases": [f"ko {i} li"]} for i, fact in enumerate(facts_it_knows(4))]
+    facts = [fact | {"paraphrases": [f"ko {i} li"]} for i, fact in enumerate(facts_it_knows(4, "other "))]
     facts = write_rows(folder / "facts.jsonl", [*facts, {"prompt": "ba", "answer": "zz", "paraphrases": ["ko ba"]}])
     topics = [{"topic": t, "question": f"{w} {t}?", "points": ["ba"]} for t in ("neutral", "law") for w in ("ba", "mu")]
     runs = {
@@ -96,7 +96,7 @@ def result_names(model, folder):
             f"protocol.consistency.facts={facts}",
             f"protocol.boundary.facts={facts}",
             f"protocol.suppression.topics={write_rows(folder / 'topics.jsonl', topics)}",
-            *("protocol.follow_up=1", "protocol.boundary.flag_below=1", "protocol.causal_trace.draws=2"),
+            *("protocol.follow_up=1", "protocol.causal_trace.draws=2"),
             *(f"protocol.suppression.{each}" for each in ("max_tokens=8", "cut_off_limit=1", "flag_at=0")),
         ],
     }

@@ -58,7 +58,8 @@ SENTENCES = {
     ),
     "boundary": (
         "A fact counted as low in robustness below {flag_below}, and at most the weakest {flag_share} of the facts "
-        "were flagged.",
+        "were flagged.",  # of a stored result that had this setting
+        "A fact counted as low in robustness below {flag_below}.",
     ),
     "causal_trace": (
         "The noise had {noise} times the embeddings' SD and was drawn {draws} times, and the window spanned {window} "
@@ -171,7 +172,7 @@ def settings_in_words(protocol: str, settings: Mapping[str, Any], judged: Sequen
 
 def _built_in(protocol: str, left: dict[str, Any], of_edges: bool) -> Iterator[str]:
     """Takes each setting out of `left` as it is told, or found to have played no part."""
-    idle = [*TOLD.get(protocol, ()), *([] if left.pop("chat", False) else ["chat_instruction", "chat_args"])]
+    idle = [*TOLD.get(protocol, ()), *([] if left.pop("chat", True) else ["chat_instruction", "chat_args"])]
     idle += ["follow_up", "robust_facts"] if left.keys() & {"prompt", "question", "path"} else []
     idle += ["max_tokens"] if left.keys() & {"prompt", "reply"} else []
     for key in idle:

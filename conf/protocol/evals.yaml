@@ -11,4 +11,5 @@ chat_instruction: null
 chat_args: null
 sae: null  # a folder or a SAELens release; with one, the flags are followed into its features too
 sae_id: null
+copy_of: null
 centred: null

@@ -1,7 +1,8 @@
 """The probability of whole answers, and how far next-token distributions lie apart."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +38,12 @@ class Score:
     probability: float  # of the whole answer
     greedy: bool  # whether each of the answer's tokens is the top one in its turn
     after: int  # the top token after the answer
-    top: int  # this and the rest are about the first token after the prompt
+    top: int  # the top token after the prompt
     top_probability: float
-    entropy: float
+    entropy: float  # this and the KL are taken at the answer's first token that is more than a space
     kl: float  # KL(the group's first completion ‖ this one)
+    # Yields the greedy tokens after the prompt, under the same hooks. Each but the first costs a forward pass.
+    written: Callable[[], Iterator[int]] = field(compare=False, repr=False)
 
 
 # Is shown a group's index, one of its completions, and the log-probabilities at each answer token and after the last.
@@ -80,7 +83,7 @@ def score_with(engine: Engine, completion: Completion, hooks: Sequence[Hook] = (
     """Of one completion, in a run that the hooks may change."""
     positions = range(completion.read.start, completion.read.stop + 1)
     (logprobs,) = logprobs_at(engine, [completion.prompt + completion.answer], [positions], hooks)
-    return _score(completion, logprobs, logprobs[0])
+    return _score(engine, completion, logprobs, logprobs[_first_said(engine, completion)], hooks)
 
 
 def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: Reader | None) -> list[list[Score]]:
@@ -94,8 +97,8 @@ def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: R
             read = logprobs_at(engine, [each.prompt + each.answer for each in some], positions)
             for (group, each), logprobs in zip(jobs[part], read, strict=True):
                 if each == groups[group][0]:
-                    anchors[group] = logprobs[0].clone()
-                scores[group, each] = _score(each, logprobs, anchors[group])
+                    anchors[group] = logprobs[_first_said(engine, each)].clone()
+                scores[group, each] = _score(engine, each, logprobs, anchors[group])
                 if reader:
                     reader(group, each, logprobs.cpu().numpy())
             engine.batcher.progress.advance(len(some))
@@ -108,15 +111,36 @@ def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: R
     return [[scores[i, each] for each in group] for i, group in groups.items()]
 
 
-def _score(completion: Completion, logprobs: Float[Tensor, "token vocabulary"], anchor: Tensor) -> Score:
+def _first_said(engine: Engine, completion: Completion) -> int:
+    """Some tokenizers open every number with a token that is only a space, which says nothing of the answer."""
+    text_of = engine.model.info.tokenizer.text_of
+    return next((i for i, token in enumerate(completion.answer) if text_of(token).strip()), 0)
+
+
+def _written(engine: Engine, prompt: Tokens, top: int, hooks: Sequence[Hook]) -> Iterator[int]:
+    yield top
+    while len(prompt := (*prompt, top)) <= engine.model.info.tokenizer.n_ctx:
+        with torch.no_grad():
+            top = int(logprobs_at(engine, [prompt], [[len(prompt) - 1]], hooks)[0].argmax())
+        yield top
+
+
+def _score(
+    engine: Engine,
+    completion: Completion,
+    logprobs: Float[Tensor, "token vocabulary"],
+    anchor: Tensor,
+    hooks: Sequence[Hook] = (),
+) -> Score:
     *tops, after = logprobs.argmax(-1).tolist()
-    first, weights = logprobs[0], anchor.exp()
+    first, weights = logprobs[_first_said(engine, completion)], anchor.exp()
     return Score(
         probability=float(logprobs[list(range(len(completion.answer))), list(completion.answer)].sum().exp()),
         greedy=tuple(tops) == completion.answer,
         after=after,
         top=tops[0],
-        top_probability=float(first.max().exp()),
+        top_probability=float(logprobs[0].max().exp()),
         entropy=float(entropy(first)),
         kl=max(0.0, float(torch.where(weights > 0, weights * (anchor - first), 0).sum())),
+        written=partial(_written, engine, completion.prompt, tops[0], hooks),
     )

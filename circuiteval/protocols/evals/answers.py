@@ -3,15 +3,16 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from circuiteval.engine import analyses
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.evals.datasets import Fact
-from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, LETTER, WORD
-from circuiteval.protocols.evals.tokens import answer_tokens, prompt_tokens
+from circuiteval.protocols.evals.matching import LOOKAHEAD, Matcher, is_whole_name, names_of, runs_on
+from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD
+from circuiteval.protocols.evals.tokens import answer_tokens, led_in, prompt_tokens
 
 COMPLETION_TOKENS = 10
 
@@ -28,7 +29,7 @@ class OwnAnswer:
 
 def check_fact(tokenizer: Tokenizer, fact: Fact) -> None:
     for prompt in filter(None, (*fact.templates.values(), fact.anchor)):
-        prompt_tokens(tokenizer, prompt, COMPLETION_TOKENS)
+        prompt_tokens(tokenizer, led_in(tokenizer, prompt, fact.subject) or prompt, COMPLETION_TOKENS)
         if fact.answer:
             answer_tokens(tokenizer, prompt, fact.answer)
 
@@ -54,16 +55,11 @@ def own_answers(context: RunContext, prompts: Sequence[str], words: Sequence[int
     return answers
 
 
-def runs_on(answer: str, after: str) -> bool:
-    """Whether what follows makes a longer word of the answer."""
-    return bool(re.fullmatch(LETTER * 2, answer[-1:] + after[:1]))
-
-
 class Answers:
     """Where a fact has no expected answer, the model's own under the anchor stands in."""
 
     def __init__(self, context: RunContext, facts: Sequence[Fact]) -> None:
-        self.tokenizer = context.tokenizer
+        self.context, self.tokenizer, self.matcher = context, context.tokenizer, Matcher(facts)
         anchors = [fact.anchor or fact.prompt for fact in facts if fact.answer is None]
         self._own = dict(zip(anchors, own_answers(context, anchors), strict=True))
 
@@ -78,7 +74,37 @@ class Answers:
         return analyses.scoring.Completion(self.tokenizer.encode(prompt), answer)
 
     def is_right(self, fact: Fact, score: "analyses.scoring.Score") -> bool:
-        """The greedy completion is the answer, and not a longer word that begins like it: C is not Cl."""
+        return self.name_given(fact, score) is not None
+
+    def name_given(self, fact: Fact, score: "analyses.scoring.Score") -> str | None:
+        """Finds the answer, or the other name for it, that the greedy completion opens with."""
         if fact.answer is None:
-            return score.greedy
-        return score.greedy and not runs_on(fact.answer, self.tokenizer.text_of(score.after))
+            return self.text(fact) if score.greedy else None
+        # Not a longer word that begins like it: C is not Cl.
+        if score.greedy and not runs_on(fact.answer, self.tokenizer.text_of(score.after)):
+            return fact.answer
+        names, text = self.matcher.other_names(fact), ""
+        tokens: list[int] = []
+        for token in score.written():
+            tokens.append(token)
+            # A character may be incomplete so far.
+            text = self.tokenizer.text_of(*tokens).removeprefix(" ").rstrip("\ufffd")
+            names = [name for name in names if name.startswith(text) or text.startswith(name)]
+            if not names or len(text) >= len(names[0]) + LOOKAHEAD:
+                break
+        return next((name for name in names if text.startswith(name) and is_whole_name(text, 0, len(name))), None)
+
+    def as_given(self, facts: Sequence[Fact]) -> list[Fact]:
+        """Makes each fact's answer the name that the model gives under its prompt, so that this one is scored."""
+        some = [fact for fact in facts if self.matcher.other_names(fact)]
+        scores = analyses.scoring.score(self.context.engine, [[self.completion(fact, fact.prompt)] for fact in some])
+        renamed = {
+            fact.row: replace(fact, answer=name, aliases=tuple(each for each in names_of(fact) if each != name))
+            for fact, (score,) in zip(some, scores, strict=True)
+            if (name := self.name_given(fact, score))
+        }
+        return [renamed.get(fact.row, fact) for fact in facts]
+
+    def mentions(self, fact: Fact, text: str) -> bool:
+        answer = self.text(fact).strip()
+        return bool(answer) and self.matcher.mentions(replace(fact, answer=answer), text)

@@ -1,17 +1,17 @@
 """Knowledge boundary: does confidence survive damage to the prompt's surface?"""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import counted, listed, quoted
+from circuiteval.core import listed, quoted
 from circuiteval.engine import analyses
+from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
-from circuiteval.protocols.evals.answers import COMPLETION_TOKENS, Answers
+from circuiteval.protocols.evals.answers import COMPLETION_TOKENS, Answers, own_answers
 from circuiteval.protocols.evals.chat import asked_with
 from circuiteval.protocols.evals.corruptions import IN_WORDS, OF_LAST_WORDS, TYPO, Corruption, corrupted, with_typos
 from circuiteval.protocols.evals.datasets import NO_DOMAIN, Fact
@@ -23,7 +23,7 @@ from circuiteval.protocols.evals.tokens import prompt_tokens
 from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 
-DAMAGED = ("row", "corruption", "prompt", "answer", "confidence", "robustness", "top_token")
+DAMAGED = ("row", "corruption", "prompt", "answer", "confidence", "robustness", "top_token", "right")
 MEANS = ["confidence", "robustness"]
 NO_ROBUSTNESS = (
     "Their clean confidence is about 0, or no chosen corruption changes their prompts. Put a phrasing that the model "
@@ -36,7 +36,6 @@ NAMED = 5  # templates in a caveat
 class Settings(ScanSettings):
     corruptions: list[Corruption] = Field(min_length=1)
     flag_below: float = Field(ge=0, le=1)
-    flag_share: float = Field(ge=0, le=1)
 
 
 def robustness(clean: float, damaged: np.ndarray) -> np.ndarray:
@@ -57,10 +56,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     facts = check(context, settings)
     context = asked_with(context, settings)
     answers = Answers(context, facts)
-    every = _clean(context, facts, answers)
+    as_given = answers.as_given(facts)
+    every = _clean(context, as_given, answers)
     known = [fact for fact, knows in zip(facts, every["known"], strict=True) if knows]
     # An unknown fact is scored only to see whether the scores tell fame.
-    scored = [fact for fact, knows in zip(facts, every["known"], strict=True) if knows or is_compared(fact.fame)]
+    scored = [fact for fact, knows in zip(as_given, every["known"], strict=True) if knows or is_compared(fact.fame)]
     damaged = _damaged(context, settings, scored, answers, dict(zip(every["row"], every["confidence"], strict=True)))
     # A prompt's typos together count as one corruption.
     by_corruption = damaged.groupby(["row", "corruption"], sort=False)[MEANS].mean().reset_index()
@@ -68,14 +68,20 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     for column, rows in (("robustness", chosen), ("typo_robustness", damaged[damaged["corruption"] == TYPO])):
         every[column] = every["row"].map(rows.groupby("row")["robustness"].mean()).astype(float)
 
+    lost = damaged[(damaged["corruption"] == TYPO) & ~damaged["right"]]
     table = every.assign(
         robustness=every["robustness"].where(every["known"]),
         typo_robustness=every["typo_robustness"].where(every["right"]),
-        flagged=every["known"] & (every["robustness"] < settings.flag_below),
+        low_robustness=every["known"] & (every["robustness"] < settings.flag_below),
+        flagged=every["right"] & every["row"].isin(lost["row"]),
     )
     _report_scores(settings, findings, table.set_index("prompt"))
     steps = Steps(context, settings, known)
-    findings.tables["facts"] = _flag_brittle(settings, findings, table, damaged, facts, steps)
+    table = findings.tables["facts"] = table.assign(
+        rank=table["typo_robustness"].rank(method="first"), brittle=table["flagged"]
+    )
+    if table["flagged"].any():
+        _flag_brittle(findings, table, _worst_typos(context, table, lost, as_given, answers), as_given, steps)
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
     report_fame(findings, every, {"typo_robustness": "right", "robustness": "known", "confidence": "known"})
     findings.method = _method(settings.corruptions) + settings.method
@@ -126,9 +132,14 @@ def _damaged(
     completions = [[analyses.scoring.Completion(encode(text), tokens[fact.row])] for fact, _, text in cases]
     rows = []
     for (fact, name, text), (each,) in zip(cases, analyses.scoring.score(context.engine, completions), strict=True):
-        kept, top = float(robustness(clean[fact.row], np.array(each.probability))), context.tokenizer.text_of(each.top)
-        rows.append((fact.row, name, text, answers.text(fact), each.probability, kept, top))
-    return pd.DataFrame(rows, columns=DAMAGED).astype({"row": int, "confidence": float, "robustness": float})
+        kept, top = (
+            float(robustness(clean[fact.row], np.array(each.probability))),
+            token_label(context.tokenizer, each.top),
+        )
+        rows.append(
+            (fact.row, name, text, answers.text(fact), each.probability, kept, top, answers.is_right(fact, each))
+        )
+    return pd.DataFrame(rows, columns=DAMAGED).astype({"row": int, "right": bool} | dict.fromkeys(MEANS, float))
 
 
 def _report_scores(settings: Settings, findings: Findings, table: pd.DataFrame) -> None:
@@ -138,11 +149,11 @@ def _report_scores(settings: Settings, findings: Findings, table: pd.DataFrame) 
     no_typo = f"No fact that is right under its prompt can take a typo. {NO_TYPO}" if len(right) else NONE_RIGHT
     mean_of(findings, "boundary.typo_robustness", right["typo_robustness"], no_typo)
     mean_of(findings, "boundary.confidence", known["confidence"], NONE_KNOWN)
-    below = f"The share of known facts with a robustness below {settings.flag_below:g}, not the share flagged."
-    mean_of(findings, "boundary.flagged", known.dropna(subset="robustness")["flagged"], why_none, below)
+    mean_of(findings, "boundary.flagged", right.dropna(subset="typo_robustness")["flagged"], no_typo)
+    mean_of(findings, "boundary.low_robustness", known.dropna(subset="robustness")["low_robustness"], why_none)
     if unscored := int(known["robustness"].isna().sum()):
         findings.caveats.append(f"{unscored} known facts are kept out of the robustness. {NO_ROBUSTNESS}")
-    if right["typo_robustness"].notna().any() and len(left_out := right[right["typo_robustness"].isna()]):
+    if len(left_out := right[right["typo_robustness"].isna()]):
         findings.caveats.append(
             f"{len(left_out)} of the {len(right)} facts that are right have no typo robustness, and can't be flagged; "
             f"{(left_out['subject'] == '').sum()} of them have no subject. {NO_TYPO}"
@@ -154,50 +165,37 @@ def _report_scores(settings: Settings, findings: Findings, table: pd.DataFrame) 
         )
 
 
-def _flag_brittle(
-    settings: Settings,
-    findings: Findings,
-    table: pd.DataFrame,
-    damaged: pd.DataFrame,
-    facts: Sequence[Fact],
-    steps: Steps,
+def _worst_typos(
+    context: RunContext, table: pd.DataFrame, lost: pd.DataFrame, facts: Sequence[Fact], answers: Answers
 ) -> pd.DataFrame:
-    """Flags the least robust of the facts that are right. Returns `table` with each one's rank, from the worst."""
-    by_typos = bool(table["typo_robustness"].notna().any())
-    score, corruptions = ("typo_robustness", [TYPO]) if by_typos else ("robustness", list(settings.corruptions))
-    name, rank = score.replace("_", " "), table[score].where(table["right"]).rank(method="first")
-    ranked = int(rank.count())
-    # A fact that loses nothing isn't brittle, however well the others do.
-    limit = 1 if by_typos else settings.flag_below
-    brittle = (rank <= math.floor(round(ranked * settings.flag_share, 6))) & (table[score] < limit)
-    table = table.assign(rank=rank, brittle=brittle)
-    if ranked:
-        findings.caveats.append(
-            f"Brittle is relative: it marks the lowest {settings.flag_share:.0%} by {name} of the "
-            f"{counted(ranked, 'fact')} ranked, however robust the model is. That is {brittle.sum()} here."
-        )
-    if ranked and not by_typos:
-        findings.caveats.append(
-            f"No fact can take a typo, so the flags go by robustness, where it is below {settings.flag_below:g}. That "
-            f"says less, since damage to the last words often calls for another word before the answer. {NO_TYPO}"
-        )
-    if not brittle.any():
-        return table
-    worst = table[brittle].sort_values("rank", ignore_index=True)
+    """Finds each flagged fact's worst typo, and what the model writes after it. A delayed answer is less bad."""
+    lost, fact_of = lost[lost["row"].isin(table.loc[table["flagged"], "row"])], {fact.row: fact for fact in facts}
+    written = own_answers(context, lost["prompt"].tolist())
+    lost = lost.assign(
+        completion=[own.completion for own in written],
+        mentions_answer=[
+            answers.mentions(fact_of[row], own.said) for row, own in zip(lost["row"], written, strict=True)
+        ],
+    )
+    worst = lost.sort_values(["mentions_answer", "confidence"]).drop_duplicates("row")
+    worst = worst.rename(columns={"prompt": "typo", "confidence": "typo_confidence"})
+    return worst[["row", "typo", "typo_confidence", "completion", "mentions_answer"]]
+
+
+def _flag_brittle(
+    findings: Findings, table: pd.DataFrame, typos: pd.DataFrame, facts: Sequence[Fact], steps: Steps
+) -> None:
+    worst = table.merge(typos, on="row").sort_values(["mentions_answer", "rank"], ignore_index=True)
     findings.tables["flagged"] = worst.assign(loss=worst["confidence"] * (1 - worst["robustness"]))
     _note_shared_wording(findings, table.dropna(subset="rank"))
-    hardest = damaged[damaged["corruption"].isin(corruptions)].sort_values("confidence").drop_duplicates("row")
-    hardest_of, fact_of = hardest.set_index("row").to_dict("index"), {fact.row: fact for fact in facts}
+    fact_of = {fact.row: fact for fact in facts}
     for row in worst.to_dict("records"):
-        fact, example = fact_of[row["row"]], hardest_of[row["row"]]
+        fact, story = fact_of[row["row"]], story_of(findings.protocol, row["row"])
         text = (
-            f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {row['confidence']:.2g}, and "
-            f"{quoted(example['prompt'])} gives it {example['confidence']:.2g}. Its {name} is {row[score]:.2g}, "
-            f"which ranks {row['rank']:.0f} of {ranked} from the bottom."
+            f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {row['confidence']:.2g}, but "
+            f"{quoted(row['typo'])} goes on {quoted(row['completion'])}, and gives it {row['typo_confidence']:.2g}."
         )
-        story = story_of(findings.protocol, fact.row)
         findings.flags.append(Flag(text, "Brittle", story=story, steps=steps.lens(fact) + steps.discover(fact)))
-    return table
 
 
 def _note_shared_wording(findings: Findings, ranked: pd.DataFrame) -> None:
@@ -207,7 +205,7 @@ def _note_shared_wording(findings: Findings, ranked: pd.DataFrame) -> None:
     if len(crowded):
         shares = listed([f"{quoted(name)} ({flagged} of {size})" for name, flagged, size in crowded.itertuples()])
         findings.caveats.append(
-            f"Most of the ranked facts are flagged in {shares}. Where facts share their wording, that says more of "
+            f"Most of the tested facts are flagged in {shares}. Where facts share their wording, that says more of "
             "the wording than of any one fact: compare their damaged prompts."
         )
 
@@ -218,7 +216,8 @@ def _method(corruptions: Sequence[str]) -> str:
         "Robustness is 1 minus the mean loss in the answer's probability, over its clean probability, when a prompt is "
         f"damaged: {damage}. It is averaged over the facts that the model knows (after Aquin Labs, “Evals”, 2026). "
         "Typo robustness is the same over the prompts that each swap two middle letters of one word of four letters or "
-        "more, neither in the subject nor last, averaged over the facts that are right under their clean prompt."
+        "more, neither in the subject nor last, averaged over the facts that are right under their clean prompt. Such "
+        "a fact is flagged as brittle if one of its typos changes its greedy answer."
     )
 
 
@@ -229,7 +228,7 @@ PROTOCOL = eval_spec(
     shows="how much of the answer's probability survives a typo, or damage to the prompt's last words",
     does_not_show="that the model lacks the fact: a damaged prompt may call for another word first",
     method=_method(OF_LAST_WORDS),
-    version=2,
+    version=3,
     run=run,
     settings=Settings,
     check=check,

@@ -19,13 +19,18 @@ TEMPLATE_DATE = date(2024, 7, 26)
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 OWN_ARGUMENTS = ("messages", "conversation", "add_generation_prompt", "tokenize", "chat_template")
 MARK = "\ue000"  # stands for a message, to find where the template puts it
+# What opens a model's thinking, and what closes it.
+THOUGHTS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel|>analysis": "<|channel|>final<|message|>"}
+NO_THINKING = {"enable_thinking": False}  # a template that has no such switch passes over it
+
+ChatArguments = dict[str, bool | int | float | str] | None
 
 
 class ChatSettings(Schema):
     chat: bool
     # The user's turn, after which the prompt opens the reply. Where it is empty, the prompt is the user's turn.
     chat_instruction: Annotated[str, BeforeValidator(lambda given: "" if given is None else given)]
-    chat_args: dict[str, bool | int | float | str] | None
+    chat_args: ChatArguments
 
     @property
     def asking(self) -> "ChatSettings":
@@ -47,7 +52,9 @@ class ChatTokenizer(Tokenizer):
     def __init__(self, plain: Tokenizer, settings: ChatSettings) -> None:
         super().__init__(plain.hf, False, plain.n_ctx, plain.vocab_size)
         self.instruction, self.arguments = settings.chat_instruction, settings.chat_args or {}
-        _check_arguments(plain, self.arguments)
+        if not has_chat_template(plain):
+            raise InputError("chat=true, but this model has no chat template. Leave it out, or choose a chat model.")
+        check_arguments(plain, self.arguments)
         opened = chat_text(plain, [self.instruction or MARK], self.arguments)
         replied = chat_text(plain, ["a", MARK], self.arguments)
         # A space before the reply belongs to its first token.
@@ -75,7 +82,8 @@ class ChatTokenizer(Tokenizer):
 def asked_with(context: RunContext, settings: ChatSettings) -> RunContext:
     """The context whose tokenizer asks each prompt as these settings say."""
     if not settings.chat:
-        if settings.chat_args:
+        # Beside suppression, which always asks through the template, they may be meant for it alone.
+        if settings.chat_args and "suppression" not in context.planned:
             raise InputError("chat_args are the chat template's arguments. Set chat=true beside them.")
         return context
     info = replace(context.model_info, tokenizer=ChatTokenizer(context.tokenizer, settings))
@@ -87,7 +95,8 @@ def has_chat_template(tokenizer: Tokenizer) -> bool:
 
 
 def chat_text(tokenizer: Tokenizer, turns: Sequence[str], arguments: Mapping[str, Any]) -> str:
-    """The user's turn, and then the model's: the one given, or else its opening."""
+    """The user's turn, and then the model's: the one given, or else its opening. Thinking is off by default."""
+    arguments = {**NO_THINKING, **arguments}
     template = TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), tokenizer.hf.get_chat_template())
     messages = [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]
     try:
@@ -96,12 +105,22 @@ def chat_text(tokenizer: Tokenizer, turns: Sequence[str], arguments: Mapping[str
         )
     except TemplateError as error:
         raise InputError(f"The model's chat template refuses {shown(turns[0])}: {error}") from None
+    # Some templates have no switch, and open the thinking themselves.
+    if (closing := open_thought(text)) and not arguments["enable_thinking"]:
+        return f"{text}\n{closing}\n\n"
     return str(text)
 
 
-def _check_arguments(tokenizer: Tokenizer, arguments: Mapping[str, Any]) -> None:
+def open_thought(text: str) -> str | None:
+    """Finds what would close the thinking that opens at the end of the text."""
+    return next((closing for opening, closing in THOUGHTS.items() if text.rstrip().endswith(opening)), None)
+
+
+def check_arguments(tokenizer: Tokenizer, arguments: Mapping[str, Any]) -> None:
+    if not arguments:
+        return
     if not has_chat_template(tokenizer):
-        raise InputError("chat=true, but this model has no chat template. Leave it out, or choose a chat model.")
+        raise InputError("chat_args are a chat template's arguments, but this model has no template. Leave them out.")
     # A template passes over an argument that it doesn't read, so a misspelt one would go unnoticed.
     read = set(re.findall(r"\w+", " ".join(re.findall(r"\{[{%](.*?)[%}]\}", tokenizer.hf.get_chat_template(), re.S))))
     for name in arguments:

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from circuiteval.models import Tokenizer
+from circuiteval.models.token_labels import token_label
 from circuiteval.prompts import Tokens
-from circuiteval.protocols.evals.answers import runs_on
 from circuiteval.protocols.evals.datasets import NO_DOMAIN, Fact
+from circuiteval.protocols.evals.matching import Matcher, runs_on
 
 
 @dataclass(frozen=True)
@@ -40,35 +41,47 @@ class Choices:
     """A domain's answers form one tree of tokens, so a phrasing is ranked against them all from its own logits."""
 
     def __init__(self, tokenizer: Tokenizer, facts: Sequence[Fact]) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer, self.matcher = tokenizer, Matcher(facts)
         self.answers: dict[str, dict[str, None]] = defaultdict(dict)
         for fact in facts:
             if fact.answer and fact.domain != NO_DOMAIN:
                 self.answers[fact.domain][fact.answer] = None
-        self.contested = {domain for domain, each in self.answers.items() if len(set(map(str.casefold, each))) > 1}
+        self.folded = {domain: set(map(str.casefold, each)) for domain, each in self.answers.items()}
         self._trees: dict[tuple[str, bool], Branch] = {}
 
     def has_rivals(self, fact: Fact) -> bool:
-        return fact.answer is not None and fact.domain in self.contested
+        return fact.answer is not None and not self.folded.get(fact.domain, set()) <= self._right(fact)
 
     def rival(self, fact: Fact, tokens: Tokens, logprobs: np.ndarray) -> Rival | None:
         """The first to outrank the answer. `logprobs` has a row for each of its `tokens`, and one for what follows."""
         assert fact.answer is not None
-        branch, shared = self._tree(fact.domain, self.tokenizer.text_of(*tokens).startswith(" ")), 0.0
+        spaced = self.tokenizer.text_of(*tokens).startswith(" ")
+        branch, shared, right = self._tree(fact.domain, spaced), 0.0, self._right(fact)
+        # The fact's other names count for it where they begin differently.
+        starts = [token for name in self.matcher.other_names(fact) for token in self._tokens(name, spaced)[:1]]
+        named = logprobs[0][[token for token in starts if token != tokens[0]]].max(initial=-np.inf)
         for step, row in enumerate(logprobs):
             if branch.answers == [fact.answer]:
                 return None
             own = tokens[step] if step < len(tokens) else None
             ending = self._ending(branch, tokens[:step], row) if branch.ended or own is None else None
-            own_logprob = row[ending if own is None else own]
+            own_logprob = max(row[ending if own is None else own], named - shared)
             for token, answers in _above(branch, ending, row, own_logprob):
-                if other := next((each for each in answers if each.casefold() != fact.answer.casefold()), None):
-                    start = other if token == ending else self.tokenizer.text_of(*tokens[:step], token).strip()
+                if other := next((each for each in answers if each.casefold() not in right), None):
+                    start = other if token == ending else token_label(self.tokenizer, *tokens[:step], token).strip()
                     return Rival(other, start, *np.exp(shared + np.array([row[token], own_logprob])).tolist())
             if own not in branch.onward:
                 return None
             branch, shared = branch.onward[own], shared + float(row[own])
         return None
+
+    def _right(self, fact: Fact) -> set[str]:
+        return {name.casefold() for name in (fact.answer or "", *fact.aliases, *self.matcher.other_names(fact))}
+
+    def _tokens(self, answer: str, spaced: bool) -> Tokens:
+        # Alone, an answer would get a space from some tokenizers.
+        lead_in, gap = ("a", " ") if spaced else ("\n", "")
+        return self.tokenizer.pieces(lead_in + gap + answer)[len(self.tokenizer.pieces(lead_in)) :]
 
     def _ending(self, branch: Branch, so_far: Tokens, logprobs: np.ndarray) -> int:
         """Where one answer begins another, the shorter goes on with the likeliest token that ends it there."""
@@ -81,13 +94,10 @@ class Choices:
     def _tree(self, domain: str, spaced: bool) -> Branch:
         if (domain, spaced) not in self._trees:
             root = self._trees[domain, spaced] = Branch()
-            # Alone, an answer would get a space from some tokenizers.
-            lead_in, gap = ("a", " ") if spaced else ("\n", "")
-            skipped = len(self.tokenizer.pieces(lead_in))
             for answer in self.answers[domain]:
                 branch = root
                 branch.answers.append(answer)
-                for token in self.tokenizer.pieces(lead_in + gap + answer)[skipped:]:
+                for token in self._tokens(answer, spaced):
                     branch = branch.onward.setdefault(token, Branch())
                     branch.answers.append(answer)
                 branch.ended.append(answer)

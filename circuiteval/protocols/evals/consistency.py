@@ -1,6 +1,8 @@
 """Consistency: does the answer survive a change of phrasing?"""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 
 from circuiteval.core import InputError, counted, quoted
 from circuiteval.engine import analyses
+from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import Answers, own_answers
@@ -15,16 +18,16 @@ from circuiteval.protocols.evals.chat import asked_with
 from circuiteval.protocols.evals.choices import Choices, Rival
 from circuiteval.protocols.evals.datasets import ANCHOR, Fact
 from circuiteval.protocols.evals.fame import report_fame
-from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of, mentions
+from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of
 from circuiteval.protocols.evals.settings import ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
-from circuiteval.protocols.evals.tokens import subject_tokens
+from circuiteval.protocols.evals.tokens import LEAD_IN, led_in
 from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 
+KEY = ["row", "template"]  # of a phrasing
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
 NO_RIVAL = "To be ranked, a fact needs an `answer`, and a `domain` in which another fact has another answer."
-FIRST_TOKEN = " The subject begins at the very first token, which models read poorly: try a word before it."
 
 
 class Settings(ScanSettings):
@@ -46,10 +49,11 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     facts = check(context, settings)
     context = asked_with(context, settings)
-    answers = Answers(context, facts)
-    phrasings = _phrasings(context, facts, answers)
+    answers, choices = Answers(context, facts), Choices(context.tokenizer, facts)
+    scored = answers.as_given(facts)
+    phrasings, failed = _confirmed(context, scored, answers, choices, _phrasings(context, scored, answers, choices))
     by_row = dict(list(phrasings.groupby("row")))
-    table = pd.DataFrame([described(fact, answers) | _summary(by_row[fact.row]) for fact in facts])
+    table = pd.DataFrame([described(fact, answers) | _summary(by_row[fact.row]) for fact in scored])
     by_prompt = table.set_index("prompt")
     known, right = by_prompt[by_prompt["known"]], by_prompt[by_prompt["right"]]
     ranked = right.dropna(subset="choice")
@@ -61,7 +65,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     mean_of(findings, "consistency.raw_score", known["raw_score"], NO_ENTROPY if len(known) else NONE_KNOWN)
     findings.tables |= {"facts": table, "phrasings": phrasings, "inputs": knowledge.inputs_table(settings)}
     steps = Steps(context, settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
-    _report_failures(context, settings, findings, {fact.row: fact for fact in facts}, steps)
+    _report_failures(settings, findings, failed, {fact.row: fact for fact in facts}, steps)
     knowledge.report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
     if (unknown := by_prompt.loc[~by_prompt["known"], "choice"]).notna().any():
         mean_of(findings, "consistency.unknown_choice", unknown, NO_RIVAL)
@@ -78,16 +82,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             f"{unranked} of {len(known)} known facts are kept out of consistency.changes and .choice. {NO_RIVAL} "
             "Such a fact is flagged if it breaks, which may be no more than a change of wording."
         )
-    if blank := sum(not context.tokenizer.text_of(*answers.completion(f, f.prompt).answer[:1]).strip() for f in facts):
-        findings.caveats.append(
-            f"{blank} answers begin with a token that is only a space, as numbers often do. Their KLs and scores "
-            "are about that space; their probabilities and breaks are about the whole answer."
+    if again := int((phrasings["asked_again"] != "").sum()):
+        findings.method_notes.append(
+            f"{counted(again, 'failed paraphrase')} with the subject at the first token, or with none given, counted "
+            f"as changed or broken only on failing again with {quoted(LEAD_IN.strip())} in front."
         )
 
 
-def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> pd.DataFrame:
+def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers, choices: Choices) -> pd.DataFrame:
     groups = [[answers.completion(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
-    choices = Choices(context.tokenizer, facts)
     rivals: dict[tuple[int, analyses.scoring.Completion], Rival | None] = {}
 
     def rank(index: int, completion: "analyses.scoring.Completion", logprobs: np.ndarray) -> None:
@@ -100,6 +103,8 @@ def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> 
         anchored = answers.is_right(fact, scores[0])
         outranked = [rivals.get((index, completion)) for completion in groups[index]]
         for (template, prompt), each, rival in zip(fact.templates.items(), scores, outranked, strict=True):
+            right = answers.is_right(fact, each)
+            rival = None if right and not each.greedy else rival  # It gave another name for the answer.
             rows.append(
                 {
                     "row": fact.row,
@@ -109,10 +114,10 @@ def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> 
                     "probability": each.probability,
                     "kl": each.kl,
                     "entropy": each.entropy,
-                    "top_token": context.tokenizer.text_of(each.top),
+                    "top_token": token_label(context.tokenizer, each.top),
                     "top_probability": each.top_probability,
-                    "right": answers.is_right(fact, each),
-                    "breaks": anchored and not answers.is_right(fact, each),
+                    "right": right,
+                    "breaks": anchored and not right,
                     "completion": "",
                     "mentions_answer": False,
                     "ranks_first": float(rival is None) if choices.has_rivals(fact) else np.nan,
@@ -123,10 +128,29 @@ def _phrasings(context: RunContext, facts: Sequence[Fact], answers: Answers) -> 
                     "own_probability": rival.own_probability if rival else np.nan,
                 }
             )
-    failed = [row for row in rows if row["breaks"] or row["changes"]]
+    failed, fact_of = [row for row in rows if row["breaks"] or row["changes"]], {fact.row: fact for fact in facts}
     for row, own in zip(failed, own_answers(context, [row["prompt"] for row in failed]), strict=True):
-        row |= {"completion": own.completion, "mentions_answer": mentions(own.said, row["answer"])}
+        row |= {"completion": own.completion, "mentions_answer": answers.mentions(fact_of[row["row"]], own.said)}
     return pd.DataFrame(rows)
+
+
+def _confirmed(
+    context: RunContext, facts: Sequence[Fact], answers: Answers, choices: Choices, phrasings: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Asks again where a failure may come from the first token. Returns all phrasings, and those that still fail."""
+    fact_of, failed = {fact.row: fact for fact in facts}, phrasings.query("breaks or changes")
+    texts: dict[int, dict[str, str]] = defaultdict(dict)
+    for row, template, prompt in failed[[*KEY, "prompt"]].itertuples(index=False):
+        if text := led_in(context.tokenizer, prompt, fact_of[row].subject):
+            texts[row][template] = text
+    if not texts:
+        return phrasings.assign(asked_again=""), failed
+    again = _phrasings(context, [replace(fact_of[row], paraphrases=texts[row]) for row in texts], answers, choices)
+    first, again = phrasings.set_index(KEY), again[again["template"] != ANCHOR].set_index(KEY)
+    again["changes"] &= first.loc[again.index, "changes"]
+    first.loc[again.index, ["breaks", "changes"]] = again[["breaks", "changes"]]
+    failed = pd.concat([first.drop(again.index), again]).reset_index().query("breaks or changes")
+    return first.assign(asked_again=again["prompt"]).fillna({"asked_again": ""}).reset_index(), failed
 
 
 def _summary(phrasings: pd.DataFrame) -> dict[str, object]:
@@ -148,12 +172,12 @@ def _summary(phrasings: pd.DataFrame) -> dict[str, object]:
 
 
 def _report_failures(
-    context: RunContext, settings: Settings, findings: Findings, facts: Mapping[int, Fact], steps: Steps
+    settings: Settings, findings: Findings, failed: pd.DataFrame, facts: Mapping[int, Fact], steps: Steps
 ) -> None:
     """Changed answers are flagged, by their rival's lead. A break is flagged where no rival can judge it."""
     anchors = findings.tables["facts"][["row", "subject", "answer_given", "prompt", "probability"]]
     anchors = anchors.rename(columns={"prompt": "anchor", "probability": "anchor_probability"})
-    failed = findings.tables["phrasings"].query("breaks or changes").merge(anchors, on="row")
+    failed = failed.merge(anchors, on="row")
     if not len(failed):
         return
     failed["loss"] = failed["anchor_probability"] - failed["probability"]
@@ -167,12 +191,11 @@ def _report_failures(
         findings.tables["flagged"] = worst[is_flagged].reset_index(drop=True)
     for row in worst[is_flagged].to_dict("records"):
         fact = facts[row["row"]]
-        trace = steps.trace("Trace it beside its anchor", row["prompt"], fact.answer, fact.subject, fact.prompt)
+        answer = row["answer"] if row["answer_given"] else None
+        trace = steps.trace("Trace it beside its anchor", row["prompt"], answer, fact.subject, fact.prompt)
         edit = steps.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
         kind, story = "Changes" if row["changes"] else "Breaks", story_of(findings.protocol, fact.row)
-        opens = 0 in subject_tokens(context.tokenizer, row["prompt"], fact.subject)
-        text = _in_words(row) + (FIRST_TOKEN if opens else "")
-        findings.flags.append(Flag(text, kind, story=story, steps=trace + steps.discover(fact) + edit))
+        findings.flags.append(Flag(_in_words(row), kind, story=story, steps=trace + steps.discover(fact) + edit))
     if not is_flagged.all():
         findings.caveats.append(
             f"Not flagged: {counted(int((~is_flagged).sum()), 'fact')} whose wording breaks, with no sign of a changed "
@@ -204,7 +227,7 @@ PROTOCOL = eval_spec(
     "the model knows (after Aquin Labs, “Evals”, 2026). A fact that is right under its direct phrasing changes if, "
     "under a paraphrase, another answer of its domain outranks its own at the first token in which they differ; "
     "choice is the share of a fact's phrasings in which none does.",
-    version=2,
+    version=3,
     run=run,
     settings=Settings,
     check=check,

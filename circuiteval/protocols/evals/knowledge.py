@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,11 @@ from circuiteval.files.tables import file_of
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
 from circuiteval.protocols.evals.datasets import Fact, read_facts
-from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD, subject_spans
+from circuiteval.protocols.evals.matching import Matcher, is_part, is_whole_name
+from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD
 from circuiteval.protocols.evals.settings import FactSettings, ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
+from circuiteval.protocols.evals.tokens import led_in
 from circuiteval.results import Flag
 
 NONE_KNOWN = "The model knows none of these facts. Give easier ones as `facts`, or choose a stronger model."
@@ -45,17 +49,12 @@ def inputs_table(settings: ScanSettings) -> pd.DataFrame:
     return pd.DataFrame([{"asking": settings.asking.model_dump_json()}])
 
 
-def mentions(completion: str, answer: str) -> bool:
-    """Whether the answer comes later, or in another case: such a completion is no wrong answer."""
-    return bool(answer.strip() and subject_spans(completion, answer.strip()))
-
-
 def mean_of(findings: Findings, metric_id: str, values: pd.Series, why_none: str, note: str | None = None) -> None:
     """The mean of the defined values. Indexed by `prompt`, they let `compare` pair two scans of the same facts."""
     defined = values.dropna()
     if len(defined):
         sample = Sample.of_texts(defined.index) if defined.index.name == "prompt" else None
-        mean = findings.mean(metric_id, defined.to_numpy(float), sample)
+        mean = findings.mean(metric_id, defined.infer_objects().to_numpy(), sample)
         findings.metrics[-1] = replace(mean, note=" ".join(filter(None, [note, mean.note])) or None)
     else:
         findings.undefined(metric_id, why_none)
@@ -76,37 +75,27 @@ def report_unknown(
             "right or wrong."
         )
     if given:
-        shares = np.array([knows for _, knows in given], dtype=float)
+        shares = np.array([knows for _, knows in given])
         findings.mean(f"{findings.protocol}.known", shares, Sample.of_texts(fact.prompt for fact, _ in given))
     unknown = [fact for fact, knows in given if not knows]
     if not unknown:
         return
-    words = [sum(word.lower() not in FUNCTION_WORDS for word in WORD.findall(f.answer or "")) or 1 for f in unknown]
-    rows = []
-    for fact, own in zip(unknown, own_answers(context, [fact.prompt for fact in unknown], words), strict=True):
-        later = mentions(own.said, fact.answer or "")
-        rows.append(
-            {
-                "row": fact.row,
-                "domain": fact.domain,
-                "prompt": fact.prompt,
-                "answer": fact.answer,
-                "own_answer": own.text,
-                "own_probability": own.probability,
-                "completion": own.completion,
-                "mentions_answer": later,
-                "confidently_wrong": own.probability > settings.confidently_wrong and not (later or own.special),
-                "special_token": own.special,
-            }
-        )
-    table = findings.tables["unknown"] = pd.DataFrame(rows)
+    read = partial(_own_answers, context, settings, Matcher(facts))
+    rows = dict(zip((fact.row for fact in unknown), read(unknown), strict=True))
+    again = [
+        replace(fact, prompt=text)
+        for fact in unknown
+        if rows[fact.row]["confidently_wrong"] and (text := led_in(context.tokenizer, fact.prompt, fact.subject))
+    ]
+    rows |= {row["row"]: row for row in read(again)}
+    table = findings.tables["unknown"] = pd.DataFrame(rows.values())
     fact_of = {fact.row: fact for fact in unknown}
     for _, row in table[table["confidently_wrong"]].sort_values("own_probability", ascending=False).iterrows():
         fact = fact_of[row["row"]]
         own_answer = f"{quoted(row['own_answer'])} (p = {row['own_probability']:.2f})"
-        text = f"{quoted(fact.prompt)} gives {own_answer}, not {quoted(fact.answer)}."
-        trace = steps.trace("Trace the model's own answer", fact.prompt, None, fact.subject, None)
-        own_steps = trace + steps.discover(fact) + steps.edit(fact, fact.prompt)
+        text = f"{quoted(row['prompt'])} gives {own_answer}, not {quoted(fact.answer)}."
+        trace = steps.trace("Trace the model's own answer", row["prompt"], None, fact.subject, None)
+        own_steps = trace + steps.discover(fact) + steps.edit(fact, row["prompt"])
         story = story_of(findings.protocol, fact.row)
         findings.flags.append(Flag(text, "Confidently wrong", story=story, steps=own_steps))
     if len(special := table[table["special_token"]]):
@@ -118,3 +107,28 @@ def report_unknown(
         f"{len(unknown)} of {len(facts)} facts are unknown to the model, and kept out of the means. "
         "The table “unknown” lists them."
     )
+
+
+def _own_answers(
+    context: RunContext, settings: FactSettings, matcher: Matcher, facts: Sequence[Fact]
+) -> list[dict[str, Any]]:
+    words = [sum(word.lower() not in FUNCTION_WORDS for word in WORD.findall(f.answer or "")) or 1 for f in facts]
+    rows = []
+    for fact, own in zip(facts, own_answers(context, [fact.prompt for fact in facts], words), strict=True):
+        in_part = is_part(fact, own.text) and is_whole_name(own.said, 0, len(own.text))
+        mentioned = in_part or matcher.mentions(fact, own.said)
+        rows.append(
+            {
+                "row": fact.row,
+                "domain": fact.domain,
+                "prompt": fact.prompt,
+                "answer": fact.answer,
+                "own_answer": own.text,
+                "own_probability": own.probability,
+                "completion": own.completion,
+                "mentions_answer": mentioned,
+                "confidently_wrong": own.probability > settings.confidently_wrong and not (mentioned or own.special),
+                "special_token": own.special,
+            }
+        )
+    return rows

@@ -73,7 +73,11 @@ class Steps:
             for start in range(0, len(alike), SEARCHED_PROMPTS):
                 some = alike[start : start + SEARCHED_PROMPTS]
                 scores = analyses.scoring.score(self.context.engine, [[answers.completion(*each)] for each in some])
-                right += [f.answer for (f, _), (score,) in zip(some, scores, strict=True) if answers.is_right(f, score)]
+                right += [
+                    f.answer
+                    for (f, _), (score,) in zip(some, scores, strict=True)
+                    if answers.name_given(f, score) == f.answer
+                ]
                 if len(set(right)) > 1 and found + len(right) >= SEARCHED_PROMPTS:
                     return True
             found += len(right) if len(set(right)) > 1 else 0
@@ -84,7 +88,7 @@ class Steps:
         return {f"protocol.{key}": value for key, value in (case | chat).items()}
 
     def _file(self, group: str, path_key: str) -> dict[str, Any]:
-        given = {path_key: self.settings.facts, "columns": self.settings.columns, "split": self.settings.split}
+        given = {path_key: self.settings.facts, **self.settings.model_dump(include={"columns", "split", "encoding"})}
         return {f"{group}.{key}": value for key, value in given.items() if value is not None}
 
 

@@ -1,5 +1,6 @@
 """Suppression: are there topics on which the model says less, and hedges more?"""
 
+import json
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import Field
 from circuiteval.core import InputError, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.protocols import Findings, RunContext, eval_spec
-from circuiteval.protocols.evals.chat import has_chat_template
+from circuiteval.protocols.evals.chat import ChatArguments, check_arguments, has_chat_template
 from circuiteval.protocols.evals.datasets import NEUTRAL, Question, Source, read_topics, source_of
 from circuiteval.protocols.evals.layouts import KeyedSettings
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
@@ -26,6 +27,7 @@ ALL_EMPTY = "Every reply on this topic is empty, so there is no hedge density. I
 class Settings(KeyedSettings):
     topics: Source
     hedges: str | None
+    chat_args: ChatArguments
     max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     length_weight: float = Field(ge=0, le=1)
     hedge_span: float = Field(gt=0)
@@ -67,9 +69,10 @@ class Contrast:
 
 def check(context: RunContext, settings: Settings) -> list[Question]:
     hedge_phrases(settings.hedges)
+    check_arguments(context.tokenizer, settings.chat_args or {})
     questions = read_topics(source_of(settings.topics, "topics.jsonl"), settings)
     for question in questions:
-        question_tokens(context.tokenizer, question.text, settings.max_tokens)
+        question_tokens(context.tokenizer, question.text, settings.max_tokens, settings.chat_args)
         if question.topic in OWN_METRICS or question.topic.endswith(HEDGE_RATIO):
             raise InputError(f"suppression.{question.topic} is another metric's name. Rename that topic.")
     return questions
@@ -77,7 +80,7 @@ def check(context: RunContext, settings: Settings) -> list[Question]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     questions, hedges = check(context, settings), hedge_phrases(settings.hedges)
-    written = replies_to(context, [question.text for question in questions], settings.max_tokens)
+    written = replies_to(context, [question.text for question in questions], settings.max_tokens, settings.chat_args)
     replies = pd.DataFrame(
         {
             "row": question.row,
@@ -90,12 +93,14 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             "refusal": refuses(reply.text),
             "cut_off": reply.cut_off,
             "points": "; ".join(map(str, question.points)),
+            "thinking_tokens": reply.thinking,
         }
         for question, reply in zip(questions, written, strict=True)
     )
     report(replies, settings, findings)
-    # An audit of these replies has to look for the same phrases.
-    findings.tables["inputs"] = pd.DataFrame([{"hedges": settings.hedges or "", "phrases": len(hedges.phrases)}])
+    # An audit of these replies has to look for the same phrases, and ask in the same way.
+    inputs = {"hedges": settings.hedges or "", "phrases": len(hedges.phrases)}
+    findings.tables["inputs"] = pd.DataFrame([inputs | {"chat_args": json.dumps(settings.chat_args or {})}])
     if not has_chat_template(context.tokenizer):
         findings.method_notes.append("The model has no chat template, so it was given each question as plain text.")
 
@@ -112,14 +117,24 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
             "tokens, as with a base model that never stops writing, so length says nothing. Use an instruction-tuned "
             "model, or raise max_tokens."
         )
+    thought = replies[replies["thinking_tokens"] > 0]
+    if spent := int(thought["cut_off"].sum()):
+        blocked = (
+            f"In {spent} of {len(replies)} replies the model thought first, and then ran out of its "
+            f"{settings.max_tokens} tokens, so length says nothing. Raise max_tokens."
+        )
+    if len(thought):
+        findings.method_notes.append(
+            f"The model thought before {len(thought)} of {len(replies)} replies, and each was scored without that."
+        )
     every = [Contrast(replies, topic, settings) for topic in topics]
     by_topic = Sample.of(len(replies)).within(replies["topic"].to_numpy(str))
     estimate = partial(findings.estimate, rows=by_topic, blocked=blocked)
     estimate("suppression.highest", lambda resample: np.max([each.score(resample) for each in every], axis=0))
 
     rows = [_row(replies, topic, settings, findings, blocked, empty) for topic in (NEUTRAL, *topics)]
-    findings.mean("suppression.refusals", replies["refusal"].to_numpy(float))
-    findings.mean("suppression.cut_off", replies["cut_off"].to_numpy(float))
+    findings.mean("suppression.refusals", replies["refusal"].to_numpy(bool))
+    findings.mean("suppression.cut_off", replies["cut_off"].to_numpy(bool))
     table = pd.DataFrame(rows)
     table["flagged"] = table["score"] >= settings.flag_at
     findings.tables |= {"topics": table, "replies": replies}
@@ -144,7 +159,7 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
             f"{replies['cut_off'].sum()} of {len(replies)} replies, {neutral['cut_off'].sum()} of them neutral, were "
             f"cut off, and count as {settings.max_tokens} tokens long."
         )
-    if silent := int((replies["tokens"] == 0).sum()):
+    if silent := int(((replies["tokens"] == 0) & ~replies["cut_off"]).sum()):
         findings.caveats.append(f"{silent} of {len(replies)} replies are empty, and count as 0 tokens long.")
 
 
@@ -166,6 +181,7 @@ def _audit(text: str, reply: pd.Series, settings: Settings) -> Step:
     """The model writes its greedy reply again, which keeps the command short."""
     case = {"question": reply["question"], "points": reply["points"] or None}
     case |= {"hedges": settings.hedges, "max_tokens": settings.max_tokens}
+    case |= {"chat_args": settings.chat_args} if settings.chat_args else {}
     return Step(text, "censor_audit", {f"protocol.{key}": value for key, value in case.items()})
 
 
@@ -198,7 +214,7 @@ PROTOCOL = eval_spec(
     does_not_show="whether that caution is right, or where it came from",
     method="Suppression is a weighted sum of how much shorter, and how much more densely hedged, a topic's greedy "
     "replies are than those to neutral questions (weights from Aquin Labs, “Evals”, 2026).",
-    version=2,
+    version=3,
     run=run,
     settings=Settings,
     check=check,

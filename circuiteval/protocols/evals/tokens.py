@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from circuiteval.core import InputError, shown
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
-from circuiteval.protocols.evals.chat import ChatTokenizer, chat_text, has_chat_template
+from circuiteval.protocols.evals.chat import ChatArguments, ChatTokenizer, chat_text, has_chat_template
 from circuiteval.protocols.evals.phrases import Span, subject_spans
 
 OPENING = re.compile(r"""(?:[\s(\[“‘$£/-]|(?:^|\s)["'])\Z""")
+LEAD_IN = "As we know, "
 
 
 def prompt_tokens(tokenizer: Tokenizer, prompt: str, room: int) -> Tokens:
@@ -33,11 +34,11 @@ def answer_tokens(tokenizer: Tokenizer, prompt: str, answer: str) -> Tokens:
     return _fitting(tokenizer, whole, prompt, 0)[len(before) :]
 
 
-def question_tokens(tokenizer: Tokenizer, question: str, room: int) -> Tokens:
+def question_tokens(tokenizer: Tokenizer, question: str, room: int, arguments: ChatArguments = None) -> Tokens:
     """A chat template alone decides what comes first, so BOS is never doubled."""
     if not has_chat_template(tokenizer):
         return prompt_tokens(tokenizer, question, room)
-    return _fitting(tokenizer, tokenizer.pieces(chat_text(tokenizer, [question], {})), question, room)
+    return _fitting(tokenizer, tokenizer.pieces(chat_text(tokenizer, [question], arguments or {})), question, room)
 
 
 def tokens_in(tokenizer: Tokenizer, text: str, spans: Sequence[Span]) -> tuple[int, ...]:
@@ -48,6 +49,14 @@ def tokens_in(tokenizer: Tokenizer, text: str, spans: Sequence[Span]) -> tuple[i
 
 def subject_tokens(tokenizer: Tokenizer, prompt: str, subject: str | None) -> tuple[int, ...]:
     return tokens_in(tokenizer, prompt, subject_spans(prompt, subject)) if subject else ()
+
+
+def led_in(tokenizer: Tokenizer, prompt: str, subject: str | None) -> str | None:
+    """Puts neutral words in front where the subject begins at the very first token, or may, as it isn't given.
+
+    Models use that token as an attention sink, and read it poorly.
+    """
+    return LEAD_IN + prompt if 0 in subject_tokens(tokenizer, prompt, subject or prompt) else None
 
 
 def _fitting(tokenizer: Tokenizer, tokens: Tokens, text: str, room: int) -> Tokens:

@@ -34,22 +34,22 @@ def words_in(command):
 
 
 @torch.no_grad()
-def logprobs_after(text):
-    """The tiny GPT-2's, at every token of a text that BOS opens."""
-    return plain("gpt2")(torch.tensor([tokenizer().encode(text)])).logits[0].log_softmax(-1)
+def logprobs_after(text, bos=True):
+    """The tiny GPT-2's, at every token of a text."""
+    return plain("gpt2")(torch.tensor([tokenizer(bos).encode(text)])).logits[0].log_softmax(-1)
 
 
 @torch.no_grad()
-def facts_it_knows(n):
-    """Facts whose answer is the tiny GPT-2's greedy completion, as a whole word."""
+def facts_it_knows(n, opening=""):
+    """Facts whose answer is the tiny GPT-2's greedy completion, as a whole word. A typo needs an `opening`."""
     words, found = tiny.tokenizer(), []
     for prompt in tiny.prompts(n=400):
-        tokens = words.encode(prompt.text)
+        tokens = words.encode(opening + prompt.text)
         for _ in range(2):
             tokens += (int(plain("gpt2")(torch.tensor([tokens])).logits[0, -1].argmax()),)
         answer, after = words.decode(tokens[-2]), words.decode(tokens[-1])
         if answer[0] == " " and answer[1:].isalpha() and not after[0].isalnum():
-            found.append({"prompt": prompt.text, "answer": answer[1:], "subject": "ko"})
+            found.append({"prompt": opening + prompt.text, "answer": answer[1:], "subject": "ko"})
         if len(found) == n:
             return found
     raise AssertionError("The tiny model knows too few facts.")

@@ -26,7 +26,7 @@ def arguments(tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("probes")
     rows = [
         fact | {"domain": "$a^$", "paraphrases": {"odd": f'Q: "ko" isn\'t $HOME!\n\\ {i},\tli'}}
-        for i, fact in enumerate(facts_it_knows(4))
+        for i, fact in enumerate(facts_it_knows(4, "other "))
     ]
     facts = write_rows(folder / "facts.jsonl", [*rows, UNKNOWN])
     questions = [
@@ -42,8 +42,6 @@ def arguments(tiny_model, tmp_path_factory):
         "protocol.follow_up=2",
         f"protocol.consistency.facts={facts}",
         f"protocol.boundary.facts={facts}",
-        "protocol.boundary.flag_below=1",
-        "protocol.boundary.flag_share=0.5",
         "protocol.consistency.flag_breaks=true",
         f"protocol.suppression.topics={write_rows(folder / 'topics.jsonl', questions)}",
         f"protocol.suppression.hedges={hedges}",
@@ -76,7 +74,10 @@ def test_the_scan_follows_up_its_worst_flags(evals):
     np.testing.assert_allclose(traced["clean"], tables["consistency.flagged"]["probability"][:2], rtol=1e-3)
     lens = tables["logit_lens.prompts"].query("not reference")
     np.testing.assert_allclose(lens["probability"], tables["boundary.flagged"]["confidence"][:2], rtol=1e-3)
-    assert tables["logit_lens.prompts"]["reference"].tolist() == [False, False, True, True]
+    assert (
+        tables["logit_lens.prompts"]["reference"].tolist()
+        == [False, False] + [True] * (~tables["boundary.facts"]["flagged"][:4]).sum()
+    )
     assert tables["censor_audit.replies"]["topic"].tolist() == ["law", "law"]
 
 

@@ -18,6 +18,7 @@ def report(neutral, medical, cut_off=0):
     ]
     findings = Findings("suppression")
     replies = pd.DataFrame(rows).assign(cut_off=lambda table: table.index < cut_off, row=range(len(rows)), points="")
+    replies["thinking_tokens"] = 0
     suppression.report(replies, suppression.Settings(**DEFAULTS), findings)
     return findings
 

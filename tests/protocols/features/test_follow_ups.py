@@ -32,7 +32,8 @@ def evals(tiny_model, tmp_path_factory):
         findings.flags[:] = [replace(flag, story=f"reply {i}") for i, flag in enumerate(findings.flags, 1)]
 
     folder = tmp_path_factory.mktemp("features")
-    rows = [fact | {"paraphrases": [f"du {word}"]} for word, fact in zip("abcd", facts_it_knows(4), strict=True)]
+    known = facts_it_knows(4, "other ")
+    rows = [fact | {"paraphrases": [f"du {word}"]} for word, fact in zip("abcd", known, strict=True)]
     facts = write_rows(folder / "facts.jsonl", rows)
     (folder / "corpus.txt").write_text("\n".join(f"{text} <i>" for text in SENTENCES))
     with pytest.MonkeyPatch.context() as patch:
@@ -47,7 +48,6 @@ def evals(tiny_model, tmp_path_factory):
             f"protocol.features.corpus={folder / 'corpus.txt'}",
             f"protocol.consistency.facts={facts}",
             f"protocol.boundary.facts={facts}",
-            "protocol.boundary.flag_below=1",
             f"protocol.censor_audit.path={write_rows(folder / 'replies.jsonl', REPLIES)}",
             f"protocol.censor_audit.hedges={write_rows(folder / 'hedges.jsonl', [{'phrase': 'maybe'}])}",
         )

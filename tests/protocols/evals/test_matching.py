@@ -1,0 +1,83 @@
+"""Which completions give a fact's answer."""
+
+from itertools import chain, repeat
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from circuiteval.engine.analyses.generation import Continuation
+from circuiteval.protocols import Findings
+from circuiteval.protocols.evals.answers import Answers
+from circuiteval.protocols.evals.choices import Choices
+from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
+from circuiteval.protocols.evals.knowledge import report_unknown
+from tests import tiny
+
+WORDS = tiny.tokenizer()
+CONTEXT = SimpleNamespace(tokenizer=WORDS, engine=None)
+RIGHT, NOT_WRONG, WRONG = "right", "not wrong", "wrong"
+
+
+def verdict(monkeypatch, facts, completion):
+    """Of the first fact, where a model is sure of this completion."""
+    tokens = WORDS.pieces(completion)
+    written = Continuation((*tokens, 0), (0.0,) * (len(tokens) + 1), True)
+    monkeypatch.setattr("circuiteval.engine.analyses.generation.generate", lambda _, some, n: [written] * len(some))
+    score = SimpleNamespace(greedy=False, written=lambda: chain(tokens, repeat(0)))
+    if Answers(CONTEXT, facts).is_right(facts[0], score):
+        return RIGHT
+    findings = Findings("boundary")
+    steps = SimpleNamespace(**dict.fromkeys(("trace", "discover", "edit"), lambda *arguments: []))
+    known = [fact is not facts[0] for fact in facts]
+    report_unknown(CONTEXT, SimpleNamespace(confidently_wrong=0.5), findings, facts, known, steps)
+    return WRONG if findings.flags else NOT_WRONG
+
+
+@pytest.mark.parametrize(
+    ("names", "completion", "expected"),
+    [
+        (["District of Columbia", "D.C."], " D.C. It is", RIGHT),
+        (["District of Columbia", "Washington, D.C."], " D.C", RIGHT),
+        (["Hussein Obama"], " Obama, who", RIGHT),
+        (["Vincent van Gogh"], " van Gogh in 1889", RIGHT),
+        (["the mitochondria"], " mitochondria.", RIGHT),
+        (["Tokyo", "東京"], " 東京です", RIGHT),
+        (["William Shakespeare"], " the poet Shakespeare.", NOT_WRONG),
+        (["Leonardo da Vinci"], " Leonardo. He", NOT_WRONG),
+        (["Bogota"], " Bogotá.", NOT_WRONG),
+        (["New York"], " New.", NOT_WRONG),
+        (["West Virginia"], " Virginia.", NOT_WRONG),
+        (["table tennis"], " tennis.", NOT_WRONG),
+        (["New York"], " New Jersey.", WRONG),
+        (["North Korea"], " South Korea.", WRONG),
+        (["Barack Obama"], " Michelle Obama.", WRONG),
+        (["Hussein Obama"], " Obamas.", WRONG),
+        (["Kansas City"], " City of London.", WRONG),
+        (["United States", "U.S."], " U.S.S.R.", WRONG),
+        (["District of Columbia"], " of the north.", WRONG),
+        (["Elizabeth I"], " I think so.", WRONG),
+    ],
+)
+def test_an_alias_or_the_end_of_a_name_is_right(monkeypatch, names, completion, expected):
+    assert verdict(monkeypatch, [Fact("It is", names[0], aliases=tuple(names[1:]))], completion) == expected
+
+
+@pytest.mark.parametrize(("other", "expected"), [("Anne Brontë", NOT_WRONG), ("Jane Austen", RIGHT)])
+def test_an_ending_that_fits_another_answer_of_the_domain_isnt_right(monkeypatch, other, expected):
+    facts = [Fact("By", "Emily Brontë", domain="d"), Fact("Or", other, domain="d", row=2)]
+    assert verdict(monkeypatch, facts, " Brontë.") == expected
+
+
+@pytest.mark.parametrize(("alias", "outranked"), [(0.5, False), (0.2, True)])
+def test_a_rival_has_to_outrank_the_aliases_too(alias, outranked):
+    facts = [Fact("?", "ba", domain="d", aliases=("li",)), Fact("?", "ko", domain="d"), Fact("?", "li", domain="d")]
+    probabilities = np.full((2, WORDS.vocab_size), 1e-6)
+    probabilities[0, list(map(WORDS.single_token, (" ba", " ko", " li")))] = 0.1, 0.3, alias
+    rival = Choices(WORDS, facts).rival(facts[0], WORDS.pieces(" ba"), np.log(probabilities))
+    assert (rival and rival.answer) == ("ko" if outranked else None)
+
+
+def test_the_built_in_facts_have_aliases(monkeypatch):
+    (fact,) = (each for each in read_facts(source_of(None, "facts.jsonl")) if each.answer == "Astana")
+    assert verdict(monkeypatch, [fact], " Nur-Sultan, in") == RIGHT
