@@ -16,7 +16,7 @@ from circuiteval.runner.inputs import files_in
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
-FRAMEWORK_VERSION = 3  # raise it when what all protocols share changes their figures, such as the intervals
+FRAMEWORK_VERSION = 4  # raise it when what all protocols share changes their figures, such as the intervals
 OF_ANY = (*OF_MODEL, "seed", "resamples")
 OF_CIRCUIT = (*OF_ANY, "circuit_hash", "selection_hash", "circuit_roles", "task")
 OF_PROMPTS = (*OF_CIRCUIT, "prompts_hash", "excluded_hash", "ablation_hash", "fitted_hash")
