@@ -158,34 +158,40 @@ def check_columns(fields: Fields, kind: TableKind, own: Columns, paths: Paths) -
     """Refuses a table that lacks a required column, or has an unread field that could give an empty one."""
     lacking, spare = fields.lacking(kind, paths, kind.required), _spare_fields(fields, kind, paths)
     likely = _likely_fields(fields, kind, paths, spare)
-    if not lacking and not likely:
-        return
-    mapping = dict.fromkeys(lacking, "FIELD") | {
-        column: ".".join(each[0]) if len(each) == 1 else "FIELD" for column, each in likely.items()
-    }
-    numbers = [path for path in spare if _could_be_ids(fields, path)]
-    as_ids = [
-        column
-        for column in mapping
-        if f"{column}_id" in kind.columns and numbers and all(each in numbers for each in likely.get(column, spare))
-    ]
-    mapping = {f"{column}_id" if column in as_ids else column: to for column, to in mapping.items()}
-    if not lacking:
-        could = [
-            f"{name_list(['.'.join(path) for path in each])} could hold the {column}" for column, each in likely.items()
-        ]
+    mapping = dict.fromkeys(lacking, "FIELD")
+    mapping |= {column: ".".join(each[0]) if len(each) == 1 else "FIELD" for column, each in likely.items()}
+    if lacking:
+        how = f"Add {'it' if len(lacking) == 1 else 'them'}"
+        if kind.settings:
+            mapping, on_ids = _with_ids(
+                fields, kind, mapping, {column: likely.get(column, spare) for column in lacking}
+            )
+            how += f", or name the fields to read: {_override(kind, own, mapping)}{on_ids}"
+        raise InputError(f"No field gives the {listed(lacking)} of the {kind.noun}. {fields.described()} {how}.")
+    if likely:
+        could = [f"{name_list([*map('.'.join, each)])} could hold the {column}" for column, each in likely.items()]
         nothing = ",".join(f"{column}:null" for column in likely if fields.lacking(kind, paths, [column]))
         raise InputError(
             f"Of the fields that aren't read, {listed(could)}. Say what to read: {_override(kind, own, mapping)}."
             + (f" For no field, write {nothing} there." if nothing else "")
         )
-    how = f"Add {'it' if len(lacking) == 1 else 'them'}"
-    how += f", or name the fields to read: {_override(kind, own, mapping)}." if kind.settings else "."
-    if as_ids:
-        how += f" That reads numbers as token ids. If they are the answers' own digits, write {listed(as_ids)} there."
-    elif numbers and (with_ids := [f"{column}_id" for column in mapping if f"{column}_id" in kind.columns]):
-        how += f" For token ids, write {listed(with_ids)} there."
-    raise InputError(f"No field gives the {listed(lacking)} of the {kind.noun}. {fields.described()} {how}")
+
+
+def _with_ids(fields: Fields, kind: TableKind, mapping: dict[str, str], offered: Paths) -> tuple[dict[str, str], str]:
+    """Suggests a column of ids where all the fields on offer hold numbers, and says how to have it the other way."""
+    are_ids = {
+        column: [_could_be_ids(fields, path) for path in each]
+        for column, each in offered.items()
+        if f"{column}_id" in kind.columns
+    }
+    if as_ids := [column for column, each in are_ids.items() if each and all(each)]:
+        renamed = {f"{column}_id" if column in as_ids else column: to for column, to in mapping.items()}
+        return (
+            renamed,
+            f". That reads token ids. If the numbers are the answers themselves, write {listed(as_ids)} there",
+        )
+    perhaps = [f"{column}_id" for column, each in are_ids.items() if any(each)]
+    return mapping, f". For token ids, write {listed(perhaps)} there" if perhaps else ""
 
 
 def _key_path(fields: Fields, kind: TableKind, paths: Paths) -> FieldPath:
@@ -196,7 +202,9 @@ def _key_path(fields: Fields, kind: TableKind, paths: Paths) -> FieldPath:
 def _spare_fields(fields: Fields, kind: TableKind, paths: Paths) -> list[FieldPath]:
     """Lists the paths that nothing reads, with those in the list's entry that holds the key."""
     used = [path for each in paths.values() for path in each]
-    used += [(name,) for name in fields.under_own_names(kind, paths) if kind.reads(column_name(name, kind.aliases))]
+    roots = {path[:1] for path in used}
+    # A field with one of our names is read, or else the mapping passes it over.
+    used += [(name,) for name in fields.names if kind.reads(column_name(name, kind.aliases)) and (name,) not in roots]
     found: dict[FieldPath, None] = {}
     for above in filter(None, (_key_path(fields, kind, paths)[:-1], *((name,) for name in fields.names))):
         for (value,) in fields.values(above):
@@ -236,9 +244,12 @@ def _by_name(paths: Sequence[FieldPath], parent: str) -> dict[str, FieldPath]:
 
 
 def _best_name(names: Collection[str], spellings: Sequence[str], signs: Signs) -> str | None:
+    def is_misspelt(name: str) -> bool:
+        alike = [spelling for spelling in spellings if spelling[0] == name[:1]]
+        return not ROW_LABEL.fullmatch(name) and bool(difflib.get_close_matches(name, alike, 1, cutoff=0.82))
+
     known = (name for name in (*spellings, *signs.names.split()) if name in names)
-    near = (name for name in names if difflib.get_close_matches(name, spellings, 1, cutoff=0.82))
-    return next(known, None) or next((name for name in near if not ROW_LABEL.fullmatch(name)), None)
+    return next(known, None) or next(filter(is_misspelt, names), None)
 
 
 def _mostly(fields: Fields, fits: Callable[[str, str], bool], path: FieldPath, key: FieldPath) -> bool:

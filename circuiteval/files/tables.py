@@ -96,10 +96,10 @@ def table_of(records: Records, kind: TableKind, settings: TableSettings, also_re
     """`also_read` are the fields beside the rows that the caller reads."""
     columns = _own_columns(kind, settings)
     rows, split_by = _rows_of_split(records, kind, settings)
-    every = Fields(_one_key_each(rows, kind, columns), records.beside)
+    rows = _one_key_each(rows, kind, columns)
+    every = Fields(rows, records.beside)
     layout, paths = choose_layout(every, kind, columns)
     check_columns(every, kind, columns, paths)
-    rows = every.rows
     own, used = every.under_own_names(kind, paths), [path for each in paths.values() for path in each]
     # A column that another can stand for is left to the caller.
     required = [column for column in kind.required if column not in kind.covered_by(kind.instead)]

@@ -155,6 +155,8 @@ def test_a_suggestion_keeps_the_users_mapping_and_fills_every_empty_column():
         "wrong": "foil",
         "template": "template_id",
     }
+    rows = [{"prompt": "Peru has", "answer": "Lima", "answers": ["Lima", "Lima City"]}]
+    assert read_facts(rows, suggested(read_facts, rows))[0].aliases == ("Lima City",)
     rows = [{"question": "Why?", "completion": "So."}]
     assert read_questions(rows, suggested(read_questions, rows))[0].reply == "So."
 

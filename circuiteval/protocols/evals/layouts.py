@@ -47,6 +47,7 @@ SIGNS = {
         "label target_new",
         _is_short,
     ),
+    "aliases": Signs("answers possible_answers other_answers o_aliases"),
     "domain": Signs(),
     "paraphrase_1": Signs("rephrase rephrase_prompt rephrased"),
 }
