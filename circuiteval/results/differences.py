@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from circuiteval.results.identity import identity
@@ -12,7 +13,7 @@ from circuiteval.results.metric import Metric
 from circuiteval.results.ranges import cut_to, range_of
 from circuiteval.results.record import Result
 from circuiteval.stats.bootstrap import Interval, finite
-from circuiteval.stats.replicates import difference_intervals
+from circuiteval.stats.replicates import Replicates, difference_intervals
 
 Method = Literal["paired", "independent", "from_intervals"]
 METHODS: dict[Method | None, str] = {
@@ -84,12 +85,16 @@ def _difference(one: Metric, other: Metric, a: Result, b: Result) -> Difference:
     ci: Interval | None = None
     across: Interval | None = None
     method: Method | None = None
+    same = one == other and identity(a) == identity(b)
     if one.id in a.replicates and one.id in b.replicates:
-        ci, across = difference_intervals(difference, a.replicates[one.id], b.replicates[one.id])
-        low, high = range_of(one.id, one.ci_method if one.ci_method == other.ci_method else None)
-        across = cut_to((low - high, high - low), across, difference)
+        if one.ci_method == other.ci_method == "wilson" and not same:
+            ci, across = _of_shares(one, other, a.replicates[one.id], b.replicates[one.id])
+        else:
+            ci, across = difference_intervals(difference, a.replicates[one.id], b.replicates[one.id])
+            low, high = range_of(one.id, None)
+            across = cut_to((low - high, high - low), across, difference)
         method = "paired" if a.replicates[one.id].rows == b.replicates[one.id].rows else "independent"
-    elif one.ci and one == other and identity(a) == identity(b):
+    elif one.ci and same:
         ci, method = (0.0, 0.0), "paired"
     elif one.ci and other.ci:
         ci, method = _from_intervals(one, other), "from_intervals"
@@ -99,7 +104,21 @@ def _difference(one: Metric, other: Metric, a: Result, b: Result) -> Difference:
     )
 
 
-def _from_intervals(a: Metric, b: Metric) -> Interval | None:
+def _of_shares(one: Metric, other: Metric, a: Replicates, b: Replicates) -> tuple[Interval | None, Interval | None]:
+    """Newcombe's intervals, from the two Wilson intervals. Resampling would put 0 of 5 and 5 of 5 exactly 1 apart."""
+    over_prompts = _from_intervals(one, other, _correlation(a.resampled, b.resampled) if a.rows == b.rows else 0)
+    if not (one.ci_templates and other.ci_templates):
+        return over_prompts, None
+    correlation = _correlation(a.left_out, b.left_out) if a.families == b.families else 0
+    one, other = (replace(each, ci=each.ci_templates) for each in (one, other))
+    return over_prompts, _from_intervals(one, other, correlation)
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if len(a) == len(b) > 0 and np.ptp(a) and np.ptp(b) else 0
+
+
+def _from_intervals(a: Metric, b: Metric, correlation: float = 0) -> Interval | None:
     """Each side's margins add in squares (Zou and Donner's method)."""
 
     def margins(metric: Metric) -> list[float]:
@@ -107,8 +126,11 @@ def _from_intervals(a: Metric, b: Metric) -> Interval | None:
         low, high = metric.ci
         return [math.inf if low is None else metric.value - low, math.inf if high is None else high - metric.value]
 
+    def joined(x: float, y: float) -> float:
+        return math.sqrt(max(x**2 + y**2 - 2 * correlation * x * y, 0)) if correlation else math.hypot(x, y)
+
     assert a.value is not None and b.value is not None
     (a_below, a_above), (b_below, b_above), difference = margins(a), margins(b), b.value - a.value
     if min(a_below, a_above, b_below, b_above) < 0:
         return None
-    return difference - math.hypot(b_below, a_above), difference + math.hypot(b_above, a_below)
+    return difference - joined(b_below, a_above), difference + joined(b_above, a_below)

@@ -1,11 +1,14 @@
 """Wilson's intervals for shares, and intervals that stay in their metric's range."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
 from circuiteval.protocols.framework.findings import NO_WIDTH, Findings
+from circuiteval.results.differences import differences_of
 from circuiteval.stats import Sample, means_by
 from circuiteval.stats.jackknife import left_out
 from circuiteval.stats.shares import share_across_families
@@ -52,6 +55,20 @@ def test_across_templates_it_covers_the_tasks_share(true):
         low, high = share_across_families(right.mean(), sample, left_out(lambda each, r=right: each.mean(r), sample))
         covered.append(low <= true <= high)
     assert 0.92 <= np.mean(covered) <= 0.99
+
+
+@pytest.mark.parametrize(
+    ("hits", "n", "expected"),
+    [((48, 56), (80, 70), (0.0524, 0.3339)), ((0, 10), (20, 10), (0.6791, 1))],
+)
+def test_two_shares_difference_has_newcombes_interval(hits, n, expected):
+    def result(hits, n):
+        findings = Findings("p")
+        findings.mean("m", np.arange(n) < hits)
+        return SimpleNamespace(metrics=findings.metrics, replicates=findings.replicates)
+
+    (found,) = differences_of(*map(result, hits, n))
+    assert found.ci == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_kl_has_no_interval_below_0_though_a_logit_difference_may():
