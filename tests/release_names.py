@@ -101,9 +101,10 @@ def result_names(model, folder):
         ],
     }
     for name, own in runs.items():
-        printed(f"+protocol={name}", *common, *own, f"hydra.run.dir={folder / name}")
+        given = [word for word in common if name == "all" or not word.startswith(("circuit", "prompts"))]
+        printed(f"+protocol={name}", *given, *own, f"hydra.run.dir={folder / name}")
     ranked = [word for word in common if not word.startswith("circuit")]
-    ranked += ["circuit=file", f"circuit.path={folder / 'all' / 'ranking.json'}"]
+    ranked += ["circuit=file", f"circuit.path={folder / 'all' / 'ranking.json'}", "prompts.fresh=false"]
     printed("-m", "+protocol=curve", *ranked, f"hydra.sweep.dir={folder / 'curve'}")
 
     names = {"summary.csv": list(pd.read_csv(folder / "curve" / "summary.csv"))}

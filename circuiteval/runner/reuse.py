@@ -49,8 +49,8 @@ def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[s
     """For each protocol, the newest result below `roots` that finished it with this key; and what was skipped."""
     holding = []
     for file in {file.resolve() for root in roots for file in root.rglob(RESULT_FILE)}:
-        # Another run may be setting it aside.
-        with suppress(FileNotFoundError):
+        # Another run may be setting it aside, or it may be another user's.
+        with suppress(OSError):
             state = file.stat()
             if held := _keys_in(file, state.st_mtime_ns, state.st_size).intersection(keys.values()):
                 holding.append((state.st_mtime_ns, file, held))

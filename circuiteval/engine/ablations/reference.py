@@ -57,12 +57,15 @@ class ReferenceRuns:
 
     def means(self, indices: Sequence[int], leave_own_out: bool) -> NodeActivations:
         """Return each prompt's mean: over its group or, where that is small, over its peers."""
-        pooled, by_panel = [], defaultdict(list)
+        pooled: list[int] = []
+        by_panel: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for i in indices:
             (by_panel[self.pools.panel(i)] if self.pools.in_small_group[i] else pooled).append(i)
         parts = [(pooled, self._pool_means(pooled, leave_own_out))] if pooled else []
         parts += [(some, self._peer_means(some, panel, leave_own_out)) for panel, some in by_panel.items()]
-        grid, same, first_row = {}, {}, 0
+        grid: dict[int, list[int]] = {}
+        same: dict[int, list[bool]] = {}
+        first_row = 0
         for some, part in parts:
             grid |= {i: [first_row + row for row in path] for i, path in zip(some, part.grid, strict=True)}
             same |= dict(zip(some, part.same, strict=True))
