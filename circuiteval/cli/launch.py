@@ -79,7 +79,7 @@ def _sweep(arguments: Arguments, overrides: list[str], folder: Path, inputs: set
     if failure:
         say_error(failure)
         skipped.append(f"Jobs may be missing here. {failure}")
-    results = [result for result in stored if result.provenance["sweep"] == name]
+    results = [result for result in stored if result.provenance.get("sweep") == name]
     if results:
         close_sweep(results, folder, skipped, any(result.config.get("verbose") for result in results))
     return status or exit_status(results)

@@ -36,7 +36,7 @@ Once installed, `circuiteval` is short for `python -m circuiteval`. For tab comp
 Examples:
   python -m circuiteval +protocol=c20
   python -m circuiteval +protocol=all circuit=greater_than
-  python -m circuiteval +protocol=faith circuit=inline 'circuit.nodes=[L9H9,L9H6,L10H0]'
+  python -m circuiteval +protocol=faith circuit=inline 'circuit.nodes=[L9H9,L9H6,L10H0]' prompts=ioi
   python -m circuiteval +protocol=faith circuit=ioi_edges ablation=counterfactual
   python -m circuiteval +protocol=evals model=smollm2
 

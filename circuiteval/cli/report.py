@@ -60,12 +60,12 @@ def report(argv: list[str]) -> int:
 
 def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verbose: bool) -> Path:
     """Each job's page, a killed one's too, and the sweep's where the folder isn't a single run."""
-    from circuiteval.reporting.page import write_run_page, write_sweep_page
+    from circuiteval.reporting.page import write_sweep_page
 
     own = [result for result in results if result.folder == folder]
     if own and len(results) > 1:
         raise InputError(f"{folder} holds a run, and other runs below it. Move one or the other.")
-    pages = [write_run_page(result, result.folder or folder) for result in results]
+    pages = [_write_run(result, result.folder or folder) for result in results]
     if not own:
         sweep = Sweep(results)
         write_sweep_tables(sweep, folder)
@@ -77,6 +77,19 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verb
         if own[0].status != "ok":
             warn(f"This run didn't finish. {why_unfinished(own[0])}")
     return pages[-1]
+
+
+def _write_run(result: Result, folder: Path) -> Path:
+    """Only the page reads the settings of the ablation and of the protocols, so damage to those shows here."""
+    from circuiteval.reporting.page import write_run_page
+
+    try:
+        return write_run_page(result, folder)
+    except (InputError, LookupError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, InputError) else repr(error)
+        raise InputError(
+            f"{folder / RESULT_FILE} seems to be damaged, since its page can't be made: {cause}"
+        ) from error
 
 
 def _write_paper(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:

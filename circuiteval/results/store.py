@@ -1,18 +1,20 @@
 """`result.json` and the tables beside it."""
 
-import csv
 import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from typing import Any, Literal
 
 import pandas as pd
 from pydantic import BaseModel, Field, ValidationError
 
 from circuiteval.core import InputError
 from circuiteval.files.atomic import as_bytes
-from circuiteval.files.own_files import replace_own, write_own
+from circuiteval.files.own_files import LEDGER, own_files, replace_own, write_own
+from circuiteval.results.intact import check_agreement, check_json, check_record, first_fault
 from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.migrations import from_version_1
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
@@ -34,7 +36,7 @@ class NewerResult(InputError):
 
 class StoredTable(BaseModel):
     file: str = Field(pattern=r"^tables/[^/\\]+$")
-    columns: dict[str, str]
+    columns: dict[str, Literal["bool", "int", "float", "text"]]
     # Version 1 has neither.
     rows: int | None = None
     hash: str | None = None
@@ -66,7 +68,7 @@ def save_result(result: Result, folder: Path) -> None:
     for name, table in result.tables.items():
         content = as_bytes(as_csv(table))
         file = write_own(folder, f"tables/{name}.csv", content).relative_to(folder).as_posix()
-        tables[name] = StoredTable(file=file, columns=column_types(table), rows=len(table), hash=table_hash(content))
+        tables[name] = {"file": file, "columns": column_types(table), "rows": len(table), "hash": table_hash(content)}
     if result.replicates:
         replace_own(folder, REPLICATES_FILE, replicates_bytes(result.replicates))
     stored = StoredResult.model_validate(vars(result) | {"tables": tables})
@@ -79,43 +81,37 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
     """Reads a run's folder, or its `result.json`."""
     file = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
     if not file.is_file():
+        if file.name in own_files(file.parent):
+            raise DamagedResult(f"{file} is missing, though circuiteval wrote it. Run that job again.")
         raise InputError(f"There is no result at {file}. Give the folder of a run.")
-    try:
-        record = json.loads(file.read_text(encoding="utf-8-sig"), parse_constant=_refuse_constant)
+    with _reading(file):
+        record = json.loads(file.read_text(encoding="utf-8-sig"), parse_constant=_finite, parse_float=_finite)
+        check_json(record)
         if record["schema_version"] > SCHEMA_VERSION:
             raise NewerResult(
                 f"{file} has schema_version {record['schema_version']}, and this circuiteval reads up to "
                 f"{SCHEMA_VERSION}. Upgrade circuiteval to open it."
             )
+        check_record(record)
         if record["schema_version"] == 1:
             from_version_1(record)
         stored = StoredResult.model_validate(record)
-        read = {name: _whole_table(file.parent, each) for name, each in stored.tables.items() if tables}
-        beside = file.parent / REPLICATES_FILE
+        result = Result(**dict(stored))
+        check_agreement(result)
+    read = {name: _whole_table(file.parent, each) for name, each in stored.tables.items() if tables}
+    beside = file.parent / REPLICATES_FILE
+    with _reading(beside):
         replicates = read_replicates(beside) if tables and beside.is_file() else {}
-        return replace(Result(**dict(stored)), tables=read, replicates=replicates, folder=file.parent)
-    except (NewerResult, DamagedResult):
-        raise
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise DamagedResult(f"{file} is damaged ({'.'.join(map(str, first['loc']))}: {first['msg']}).") from error
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        csv.Error,
-        EOFError,
-        BadZipFile,
-    ) as error:
-        raise DamagedResult(f"{file} is damaged ({type(error).__name__}: {error}).") from error
+    return replace(result, tables=read, replicates=replicates, folder=file.parent)
 
 
 def result_files(folder: Path) -> list[Path]:
-    """Every result at or below a folder that hasn't been set aside, with a sweep's jobs in their order."""
-    files = [file for file in folder.rglob(RESULT_FILE) if REPLACED not in file.relative_to(folder).parts]
+    """Every result at or below a folder that hasn't been set aside, with a sweep's jobs in their order.
+
+    One that was written and has been lost is among them, so that no sweep silently lacks a job.
+    """
+    written = {file.with_name(RESULT_FILE) for file in folder.rglob(LEDGER) if RESULT_FILE in own_files(file.parent)}
+    files = [file for file in {*folder.rglob(RESULT_FILE), *written} if REPLACED not in file.relative_to(folder).parts]
     return sorted(files, key=lambda file: [part.zfill(8) for part in file.parent.parts])
 
 
@@ -141,13 +137,31 @@ def table_files(folder: Path) -> list[str]:
 
 def _whole_table(folder: Path, stored: StoredTable) -> pd.DataFrame:
     path = folder / stored.file
-    table = read_table(path, stored.columns)
-    if stored.rows not in (None, len(table)):
-        raise DamagedResult(f"{path} is damaged (it has {len(table):,} rows of the {stored.rows:,} that were stored).")
-    if stored.hash not in (None, table_hash(path.read_bytes())):
-        raise DamagedResult(f"{path} is damaged (its cells aren't those that were stored).")
+    with _reading(path):
+        table = read_table(path, stored.columns)
+        if stored.rows not in (None, len(table)):
+            raise ValueError(f"it has {len(table):,} rows of the {stored.rows:,} that were stored")
+        if stored.hash not in (None, table_hash(path.read_bytes())):
+            raise ValueError("its cells aren't those that were stored")
     return table
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} isn't strict JSON")
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    """Names the file and the cause, whatever a parser makes of its contents."""
+    try:
+        yield
+    except NewerResult:
+        raise
+    except OSError as error:
+        raise DamagedResult(f"{file} can't be read ({error.strerror or error}).") from error
+    except Exception as error:
+        cause = first_fault(error) if isinstance(error, ValidationError) else str(error)
+        cause = "it is nested too deep" if isinstance(error, RecursionError) else cause
+        raise DamagedResult(f"{file} is damaged ({cause}).") from error
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} isn't a finite number")
+    return number

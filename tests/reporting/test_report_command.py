@@ -12,6 +12,7 @@ from circuiteval import compare
 from circuiteval.files.own_files import LEDGER
 from circuiteval.reporting import page
 from circuiteval.reporting.publish import publish
+from circuiteval.results.intact import OF_JOB, OF_MODEL
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Caveat, Flag, ProtocolInfo, Result
 from tests import command_line
@@ -52,7 +53,7 @@ def test_a_damaged_result_is_named_and_skipped(tmp_path, capsys, file):
     damaged = saved_sweep(tmp_path) / "1" / file
     damaged.write_bytes(damaged.read_bytes()[:30])
     assert command_line.run("report", tmp_path) == 0
-    named = f"{tmp_path / '1/result.json'} is damaged"
+    named = f"{damaged} is damaged"
     assert named in capsys.readouterr().err
     assert f"A job is left out, and nothing below speaks for it. Skipped: {named}" in page_text(tmp_path)
     assert "0.900" in page_text(tmp_path)
@@ -105,15 +106,16 @@ def test_an_unfinished_run_says_so_first(tmp_path, capsys, result, said):
 
 
 def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
-    keys = ("model", "revision", "dtype", "bos", "n_layers", "n_heads", "seed", "resamples", "versions", "engine")
-    made = stored().provenance
+    like = stored()
     result = Result(
         "ok",
         choices={"model": "smollm2", "protocol": "boundary", "circuit": None, "ablation": None, "prompts": None},
         verdicts={"boundary": "info"},
         metrics=[Metric("boundary.robustness", 0.625, (0.5, 0.75), 12, protocol="boundary")],
         protocols={"boundary": ProtocolInfo("Knowledge boundary", flagged=[Flag("Paris is brittle.")])},
-        provenance={key: made[key] for key in keys} | {"engine": None},
+        config=like.config,
+        provenance={key: value for key, value in like.provenance.items() if key in OF_JOB | OF_MODEL}
+        | {"engine": None, "command": None},
     )
     command_line.run("report", saved(result, tmp_path))
     text = page_text(tmp_path).replace("circuiteval", "")

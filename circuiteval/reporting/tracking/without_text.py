@@ -69,7 +69,7 @@ def sweep_without_text(sweep: Sweep) -> Sweep:
 
 
 def _metric(metric: Metric) -> Metric:
-    figures = ("value", "ci", "ci_templates", "n", "passes_at", "baseline", "second_baseline")
+    figures = ("value", "ci", "ci_method", "ci_templates", "n", "passes_at", "baseline", "second_baseline")
     judged = ("threshold", "verdict", "borderline", "informative")
     return replace(
         Metric(public_name(metric.id), **{name: getattr(metric, name) for name in (*figures, *judged)}),
