@@ -62,7 +62,7 @@ def check_json(record: Any) -> None:
     """Checks what must hold before the record is migrated and typed."""
     if not isinstance(record, dict):
         raise ValueError("it holds no mapping")
-    level = [record]
+    level: list[Any] = [record]
     for _ in range(DEEPEST):
         inner = (each.values() if isinstance(each, dict) else each for each in level)
         level = [value for values in inner for value in values if isinstance(value, dict | list)]
