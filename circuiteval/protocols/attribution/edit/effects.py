@@ -86,7 +86,7 @@ def measure(
 
 
 def _scores(context: RunContext, cases: Sequence[tuple[str, Fact]], old: OldAnswer | None) -> pd.DataFrame:
-    answers, groups = Answers(context, []), []
+    answers, groups = Answers(context, [fact for _, fact in cases]), []
     for role, fact in cases:
         own = answers.completion(fact, fact.prompt)
         groups.append([own, own._replace(answer=old.completion.answer)] if old and role != "neighbour" else [own])

@@ -15,6 +15,7 @@ from circuiteval.protocols.characterisation.corpora import encode_texts, read_li
 from circuiteval.protocols.evals.answers import check_fact
 from circuiteval.protocols.evals.datasets import Fact, Source, fact_from, read_facts, source_of
 from circuiteval.protocols.evals.domains import in_domain
+from circuiteval.protocols.evals.matching import Matcher, names_of
 from circuiteval.protocols.evals.phrases import subject_spans
 
 HELD_OUT_EVERY = 8  # one line of the corpus in so many is only measured on
@@ -77,12 +78,13 @@ def check(context: RunContext, settings: Settings) -> Request:
     others = [fact for fact in in_domain(facts, domain) if fact.answer and fact is not listed]
     neighbours = [fact for fact in others if not _mentions_subject(fact, wanted)]
     old_answer = settings.old_answer and settings.old_answer.strip()
-    if not old_answer and wanted and listed and listed.answer != wanted.answer:
+    mends = bool(wanted and listed and wanted.answer in (*names_of(listed), *Matcher(facts).other_names(listed)))
+    if not old_answer and wanted and listed and not mends:
         old_answer = listed.answer
     if settings.layer is not None and settings.layer >= context.model_info.n_layers:
         last = context.model_info.n_layers - 1
         raise InputError(f"protocol.layer={settings.layer}, and the model's layers are 0 to {last}.")
-    anchor = listed.prompt if wanted and listed and listed.answer == wanted.answer else None
+    anchor = listed.prompt if listed and mends else None
     nodes, lines = _nodes(context, settings), _corpus(context, settings)
     request = Request(wanted, old_answer, anchor, nodes, neighbours, domain, *lines)
     for fact in [*neighbours, *_own_facts(request)]:
