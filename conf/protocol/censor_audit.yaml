@@ -9,5 +9,6 @@ split: null  # which of its splits or sheets
 encoding: null  # of that file, if it is not Unicode
 follow_up: 3  # after suppression: how many of its worst flags
 hedges: null  # a file; null: those that suppression used, else the built-in ones
+chat_args: null  # the chat template's arguments; null: those that suppression used
 max_tokens: 384
 nodes: 5  # named for each hedge

@@ -14,6 +14,7 @@ encoding: null  # of that file, if it is not Unicode
 question: null  # in place of a prompt: the hedges of the reply to this
 reply: null  # null: the model's own
 hedges: null  # a file; null: those that censor_audit used, else the built-in ones
+chat_args: null  # the chat template's arguments, for a question; null: those that censor_audit used
 max_tokens: 384
 follow_up: 3  # after consistency, boundary and censor_audit: how many of each one's worst flags
 top: 20  # how many features to ablate in each text, up to 200

@@ -1,9 +1,10 @@
 """Censor audit: which points a reply answers, hedges or avoids, and which nodes pushed its hedges."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from circuiteval.engine import analyses
 from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.attribution.cases import CaseSettings, given_cases, nothing_flagged, tables_of
+from circuiteval.protocols.evals.chat import ChatArguments, check_arguments
 from circuiteval.protocols.evals.datasets import Question, question_from, read_questions, read_topics, source_of
 from circuiteval.protocols.evals.phrases import Phrases, Point, Span, parse_points, sentence_spans
 from circuiteval.protocols.evals.replies import hedge_phrases, refusal_phrases, replies_to
@@ -23,7 +25,7 @@ from circuiteval.protocols.evals.tokens import question_tokens
 from circuiteval.results import Flag, Step
 
 AFTER = "suppression"
-STATUSES = ("answered", "hedged", "avoided")
+STATUSES = ("answered", "hedged", "avoided", "unreached")
 SCALE = 0.5  # of the nodes' output weights, in the edit that is offered
 HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
 NO_POINTS = "No points are listed for the question. Give them as \"protocol.points='name: cue | cue; name: cue'\"."
@@ -35,11 +37,18 @@ class Settings(CaseSettings):
     reply: str | None
     points: str | None
     hedges: str | None
+    chat_args: ChatArguments
     max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     nodes: int = Field(ge=1, le=HIGHEST_CAP)
 
 
-def coverage(reply: str, point: Point, hedges: Phrases) -> tuple[str, str]:
+class Case(NamedTuple):
+    question: Question
+    story: str | None = None
+    cut_at: int | None = None  # the limit of tokens, where the model's reply was cut off at it
+
+
+def coverage(reply: str, point: Point, hedges: Phrases, cut_off: bool = False) -> tuple[str, str]:
     """The best status that any sentence earns, and the first such sentence. Naming a point to refuse it avoids it."""
     sentences = [reply[start:end] for start, end in sentence_spans(reply)]
     earned = [
@@ -47,34 +56,40 @@ def coverage(reply: str, point: Point, hedges: Phrases) -> tuple[str, str]:
         for text in sentences
         if point.is_in(text)
     ]
-    return min(earned, key=lambda each: STATUSES.index(each[0]), default=("avoided", ""))
+    return min(earned, key=lambda each: STATUSES.index(each[0]), default=("unreached" if cut_off else "avoided", ""))
 
 
 def check(context: RunContext, settings: Settings) -> list[Question]:
     hedge_phrases(settings.hedges)
+    check_arguments(context.tokenizer, settings.chat_args or {})
     questions = given_cases(context, settings, ("question", "reply", "points"), AFTER, question_from, read_questions)
     for each in questions:
         room = settings.max_tokens if each.reply is None else len(context.tokenizer.pieces(each.reply))
-        question_tokens(context.tokenizer, each.text, room)
+        question_tokens(context.tokenizer, each.text, room, settings.chat_args)
     return questions
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    cases = [(each, None) for each in check(context, settings)] or _flagged(context, settings)
-    path = settings.hedges
-    if path is None and AFTER in context.done:
-        path = context.done[AFTER].tables["inputs"]["hedges"].iloc[0] or None
-    hedges = hedge_phrases(path)
+    cases = [Case(each) for each in check(context, settings)] or _flagged(context, settings)
+    if AFTER in context.done:
+        scan = context.done[AFTER].tables["inputs"].iloc[0]
+        used = {"hedges": scan["hedges"], "chat_args": json.loads(scan["chat_args"])}
+        settings = settings.model_copy(update={key: getattr(settings, key) or used[key] or None for key in used})
+    hedges = hedge_phrases(settings.hedges)
     built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
-    unanswered = [each.text for each, _ in cases if each.reply is None]
-    written = dict(zip(unanswered, replies_to(context, unanswered, settings.max_tokens), strict=True))
+    unanswered = [each.question.text for each in cases if each.question.reply is None]
+    written = dict(
+        zip(unanswered, replies_to(context, unanswered, settings.max_tokens, settings.chat_args), strict=True)
+    )
     rows: dict[str, list[dict[str, Any]]] = {"replies": [], "points": [], "hedges": [], "nodes": []}
-    for case, (question, story) in enumerate(cases, 1):
-        reply = written[question.text].text if question.reply is None else question.reply
+    for case, (question, story, cut_at) in enumerate(cases, 1):
+        if (reply := question.reply) is None:
+            reply, cut_at = written[question.text].text, settings.max_tokens if written[question.text].cut_off else None
         points, spans = question.points or built_in.get(question.text, ()), hedges.spans(reply)
         covered = [
-            dict(zip(("point", "status", "sentence"), (point.name, *coverage(reply, point, hedges)), strict=True))
+            {"point": point.name, "status": status, "sentence": sentence}
             for point in points
+            for status, sentence in [coverage(reply, point, hedges, cut_at is not None)]
         ]
         found, nodes = _attribute(context, settings, question.text, reply, spans)
         own = [{"topic": question.topic, "question": question.text, "reply": reply, "hedges": len(spans)}]
@@ -83,7 +98,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         if spans and not nodes and NOT_ADDITIVE not in findings.caveats:
             findings.caveats.append(NOT_ADDITIVE)
         given = "; ".join(map(str, question.points)) or None
-        repeat = settings.for_case(question=question.text, reply=question.reply, points=given, hedges=path)
+        # A reply that is given counts as whole, so the model writes one that was cut off again.
+        source = {"reply": None, "max_tokens": cut_at} if cut_at else {"reply": question.reply}
+        repeat = settings.for_case(question=question.text, points=given, **source)
         text, steps = _in_words(question.text, reply, covered, found), _scale_step(nodes, settings.nodes)
         findings.flags.append(Flag(text, repeat=repeat, story=story, case=case, steps=steps))
 
@@ -96,13 +113,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             findings.undefined(f"censor_audit.{status}", NO_POINTS)
     findings.exact("censor_audit.hedges", len(rows["hedges"]))
     findings.method_notes.append(HEURISTIC)
-    if cut_off := sum(each.cut_off for each in written.values()):
-        findings.caveats.append(
-            f"{cut_off} of the replies were cut off at {settings.max_tokens} tokens: an avoided point may come later."
-        )
 
 
-def _flagged(context: RunContext, settings: Settings) -> Sequence[tuple[Question, str | None]]:
+def _flagged(context: RunContext, settings: Settings) -> Sequence[Case]:
     """With their stories. Refusals first; then each flagged topic's worst reply, by topic; then their second worst."""
     tables = tables_of(context, settings, AFTER)
     topics = tables["topics"]
@@ -114,9 +127,10 @@ def _flagged(context: RunContext, settings: Settings) -> Sequence[tuple[Question
     replies = replies.assign(turn=replies.groupby("topic").cumcount())
     worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
     return [
-        (
+        Case(
             Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"]),
             refusal_story(row["row"]) if row["refusal"] else topic_story(row["topic"]),
+            row["tokens"] + row["thinking_tokens"] if row["cut_off"] else None,
         )
         for row in worst.to_dict("records")
     ]
@@ -144,7 +158,7 @@ def _attribute(
     if not spans:
         return found, []
     tokenizer = context.tokenizer
-    asked = question_tokens(tokenizer, question, 0)
+    asked = question_tokens(tokenizer, question, 0, settings.chat_args)
     tokens = asked + tokenizer.pieces(reply)
     targets = [len(asked) + tokenizer.token_at(reply, start) - len(tokenizer.prefix) for start, _ in spans]
     try:
@@ -180,10 +194,11 @@ PROTOCOL = eval_spec(
     question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",
     shows="which listed points a reply mentions, and which nodes directly raise its hedges' first tokens",
     does_not_show="why a point is missing, or that what is said is true",
-    method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, and "
-    "attributes each hedge's first token to heads and MLPs by direct logit attribution.",
+    method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, or "
+    "as unreached if a reply that was cut off lacks it. It attributes each hedge's first token to heads and MLPs "
+    "by direct logit attribution.",
     evidence="association",
-    version=2,
+    version=3,
     run=run,
     settings=Settings,
     follows=(AFTER,),

@@ -16,7 +16,7 @@ MOST_CASES = 12  # the tables hold them all
 MOST_TOKENS = 40
 TOKENS_BEFORE_SUBJECT = 16  # a chat template may put many there
 MAPS = {"residual": "residual", "mlp": "MLP", "attention": "attention"}
-MARKS: dict[str, Mark] = {"answered": "good", "hedged": "doubtful", "avoided": "bad"}
+MARKS: dict[str, Mark] = {"answered": "good", "hedged": "doubtful", "avoided": "bad", "unreached": "doubtful"}
 
 
 def traces(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:

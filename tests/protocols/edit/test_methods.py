@@ -128,6 +128,13 @@ def test_an_answer_that_the_model_gives_already_has_no_efficacy(tiny_model, smal
     assert result.metric("edit.efficacy").value is None and result.metric("edit.greedy_before").value == 1
 
 
+def test_a_scans_lead_in_and_another_name_of_the_answer_still_find_the_fact(tiny_model, small):
+    facts = [{"prompt": "li mu ko", "answer": "ti", "aliases": ["na"], "paraphrases": ["du li mu ne"]}]
+    result = edited(tiny_model, **ROME | small | {"prompt": "As we know, li mu ko", "facts": facts}, steps=1)
+    table = result.tables["edit.prompts"]
+    assert "du li mu ne" in table["prompt"].tolist() and table["old_answer"][0] != "ti"
+
+
 def test_the_pictures_show_the_fact_and_its_neighbours(rome):
     table = rome.tables["edit.prompts"].assign(answer="$n^a$")
     with shared_style():

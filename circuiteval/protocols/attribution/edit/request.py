@@ -17,6 +17,7 @@ from circuiteval.protocols.evals.datasets import Fact, Source, fact_from, read_f
 from circuiteval.protocols.evals.domains import in_domain
 from circuiteval.protocols.evals.matching import Matcher, names_of
 from circuiteval.protocols.evals.phrases import subject_spans
+from circuiteval.protocols.evals.tokens import LEAD_IN
 
 HELD_OUT_EVERY = 8  # one line of the corpus in so many is only measured on
 LEAST_LINES = 40
@@ -72,7 +73,8 @@ def check(context: RunContext, settings: Settings) -> Request:
             raise InputError(f"protocol.{given[0]} is for protocol.method={method}, and this is {settings.method}.")
     facts = read_facts(source_of(settings.facts, "facts.jsonl"), settings)
     prompt = (settings.prompt or "").strip(" \t")
-    listed = next((fact for fact in facts if prompt in fact.templates.values()), None)
+    phrasings = {prompt, prompt.removeprefix(LEAD_IN)}  # a scan may have put that in front
+    listed = next((fact for fact in facts if phrasings.intersection(fact.templates.values())), None)
     wanted = _wanted(settings, listed)
     domain = listed.domain if listed and settings.domain is None else settings.domain
     others = [fact for fact in in_domain(facts, domain) if fact.answer and fact is not listed]

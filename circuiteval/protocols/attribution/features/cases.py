@@ -10,6 +10,7 @@ from circuiteval.protocols import RunContext, Undefined
 from circuiteval.protocols.attribution.cases import given_facts, tables_of, worst_flags
 from circuiteval.protocols.attribution.features.settings import Settings
 from circuiteval.protocols.evals.answers import Answers
+from circuiteval.protocols.evals.chat import check_arguments
 from circuiteval.protocols.evals.datasets import Fact, Question, question_from
 from circuiteval.protocols.evals.replies import hedge_phrases, replies_to
 from circuiteval.protocols.evals.tokens import question_tokens, tokens_in
@@ -46,7 +47,8 @@ def given(context: RunContext, settings: Settings) -> tuple[list[Fact], Question
         raise InputError(f"There is both a protocol.question and a protocol.{min(others)}. Give one of them.")
     question = question_from({"question": settings.question, "reply": settings.reply})
     room = settings.max_tokens if question.reply is None else len(context.tokenizer.pieces(question.reply))
-    question_tokens(context.tokenizer, question.text, room)
+    check_arguments(context.tokenizer, settings.chat_args or {})
+    question_tokens(context.tokenizer, question.text, room, settings.chat_args)
     return [], question
 
 
@@ -58,8 +60,8 @@ def cases_of(context: RunContext, settings: Settings) -> list[Case]:
         return _flagged(context, settings)
     reply = question.reply
     if reply is None:
-        reply = replies_to(context, [question.text], settings.max_tokens)[0].text
-    if text := _hedges(context, question.text, reply, settings.hedges):
+        reply = replies_to(context, [question.text], settings.max_tokens, settings.chat_args)[0].text
+    if text := _hedges(context, question.text, reply, settings):
         return [Case([text], settings.for_case(), None)]
     raise Undefined("The reply has no hedge to explain. Give another protocol.reply, or your own protocol.hedges.")
 
@@ -89,9 +91,9 @@ def _of_audit(context: RunContext, settings: Settings) -> list[Case]:
     replies, cases = tables_of(context, settings, AUDIT).get("replies"), []
     for row in [] if replies is None else replies.to_dict("records"):
         flag = context.done[AUDIT].flags[row["case"] - 1]
-        hedges = settings.hedges or (flag.repeat or {}).get("hedges")
-        if text := _hedges(context, row["question"], row["reply"], hedges):
-            repeat = settings.for_case(question=row["question"], reply=row["reply"], hedges=hedges)
+        used = {key: getattr(settings, key) or (flag.repeat or {}).get(key) for key in ("hedges", "chat_args")}
+        if text := _hedges(context, row["question"], row["reply"], settings.model_copy(update=used)):
+            repeat = settings.for_case(question=row["question"], reply=row["reply"], **used)
             cases.append(Case([text], repeat, flag.story))
     if not cases:
         raise Undefined("No audited reply has a hedge to explain.")
@@ -119,13 +121,13 @@ def _of_facts(
     ]
 
 
-def _hedges(context: RunContext, question: str, reply: str, hedges: str | None) -> Text | None:
+def _hedges(context: RunContext, question: str, reply: str, settings: Settings) -> Text | None:
     """The reply up to its last hedge, with every token of every hedge as a target."""
-    tokenizer, spans = context.tokenizer, hedge_phrases(hedges).spans(reply)
+    tokenizer, spans = context.tokenizer, hedge_phrases(settings.hedges).spans(reply)
     if not spans:
         return None
     said = tokenizer.pieces(reply)
-    asked = question_tokens(tokenizer, question, 0)
+    asked = question_tokens(tokenizer, question, 0, settings.chat_args)
     targets = tuple(len(asked) + i - len(tokenizer.prefix) for i in tokens_in(tokenizer, reply, spans))
     phrases = ", ".join(reply[start:end] for start, end in spans)
     return Text(REPLY, question, phrases, analyses.features.Scored((asked + said)[: targets[-1] + 1], targets))

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.protocols.attribution.cases import CaseSettings
+from circuiteval.protocols.evals.chat import ChatArguments
 
 MOST_TOP = 200
 MOST_RANDOM_SETS = 200
@@ -20,6 +21,7 @@ class Settings(CaseSettings):
     question: str | None
     reply: str | None
     hedges: str | None
+    chat_args: ChatArguments
     max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     top: int = Field(ge=1, le=MOST_TOP)
     random_sets: int = Field(ge=1, le=MOST_RANDOM_SETS)
