@@ -63,13 +63,15 @@ def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
         return placed_edges(circuit, info)
 
 
+def has_members(circuit: Circuit, selection: Selection) -> bool:
+    """Tells a circuit from `placed` from a mere ranking, whose file doesn't say which nodes or edges are in."""
+    if wiring := circuit.wiring:
+        return wiring.top is not None or (bool(wiring.marked.any()) and not _ranks_all_edges(circuit))
+    return circuit.top_k is not None or not (circuit.only_ranks or _ranks_all_heads(circuit, selection))
+
+
 def require_members(circuit: Circuit, selection: Selection) -> None:
-    """Refuses a circuit from `placed` whose file ranks nodes or edges, and doesn't say which are in."""
-    if circuit.wiring:
-        chosen = circuit.wiring.top is not None or (circuit.wiring.marked.any() and not _ranks_all_edges(circuit))
-    else:
-        chosen = circuit.top_k is not None or not (circuit.only_ranks or _ranks_all_heads(circuit, selection))
-    if not chosen:
+    if not has_members(circuit, selection):
         key = "top_edges" if circuit.wiring else "top_k"
         raise InputError(
             f"{circuit.called} ranks {selection.graph.level} by score, and doesn't say which of them are the circuit. "

@@ -95,7 +95,7 @@ def read_json(path: Path | str, encoding: str | None = None) -> Any:
 
 
 def holds_json(path: Path | str, text: str) -> bool:
-    return suffix_of(path) in JSON_SUFFIXES or bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
+    return suffix_of(path) in JSON_SUFFIXES or bool(re.match(r'\s*+(\[\s*+)?\{\s*+"', text))
 
 
 def unzipped_name(path: Path | str) -> Path:

@@ -102,6 +102,8 @@ def test_an_overflow_exits_with_2_wherever_it_shows(setup, tmp_path, capsys, giv
     weights["transformer.h.1.attn.c_proj.weight"][0, 0] = float("inf")
     save_file(weights, file)
     capsys.readouterr()
+    if "+protocol=logit_lens" in given:
+        setup = [text for text in setup if not text.startswith(("circuit", "prompts"))]
     assert "isn't finite" in refusal(capsys, *setup, *given, "model.name=broken")
 
 

@@ -45,6 +45,8 @@ def caveats_of(*arguments):
 )
 def test_every_reader_refuses_text_that_is_not_unicode(setup, capsys, protocol, key, name, text, others):
     Path(name).write_bytes(text.encode("cp1254"))
+    if protocol in ("consistency", "logit_lens", "censor_audit"):  # these take no circuit and no prompts
+        setup = [each for each in setup if not each.startswith(("circuit", "prompts"))]
     assert run("check", f"+protocol={protocol}", *setup, *others, f"{key}={name}") == 2
     assert f"{name}: This isn't text in Unicode" in capsys.readouterr().err
 

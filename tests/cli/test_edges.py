@@ -88,7 +88,7 @@ def test_the_views_describe_edges(whole, tmp_path):
     publish(stored, whole.folder)
     assert "couldn't be made" not in page_text(whole.folder)
     assert "&lt;b&gt;first" in (whole.folder / "figures" / "circuit.svg").read_text()
-    step = Steps().next(stored, last=True)
+    step = Steps(text=True).next(stored, last=True)
     assert step.values["universe"] == "edges"
     assert [row[0] for row in step.tables["tables/circuit/edges"][1]] == whole.provenance["circuit_edges"]
 
@@ -100,11 +100,11 @@ def test_d01_reads_stored_edge_results(whole, setup):
 
 def test_patchings_ranking_gives_a_curve_as_mib_has_it(whole, given):
     ranked = ["circuit=file", f"circuit.path={whole.folder / 'ranking.json'}", "ablation=counterfactual"]
+    ranked.append(f"prompts.path={command_line.write_prompts(Path('fresh.jsonl'), tiny.solved_prompts(seed=5))}")
     fractions = [0.1, 0.3, 1.0]
     asked = ["+protocol=curve", f"protocol.fractions={fractions}".replace(" ", ""), "protocol.random_rankings=1"]
     assert run(*asked, *given, *ranked, "hydra.run.dir=curve") == 0
     curve = load_result("curve")
-    assert "also ranked the circuit's edges" in caveats_of(curve)
     points = curve.tables["curve.points"].query("order == 'absolute'")
     assert points["edges"].tolist() == [int(fraction * len(GRAPH)) for fraction in fractions]
     assert curve.metric("CURVE.cmd").value == pytest.approx(np.trapezoid(abs(1 - points["f"]), fractions))
@@ -132,7 +132,7 @@ def test_a_sweep_over_levels_and_resume(given, capsys):
     assert not reused(f"circuit.edges=[{','.join(EDGES).replace('L1H2.v', 'L1H2.k')}]")
 
 
-def test_a_graph_that_scores_only_its_nodes_keeps_its_curve_over_nodes(given):
+def test_a_graph_that_scores_only_its_nodes_has_a_curve_once_its_nodes_are_asked_for(given, capsys):
     nodes = {"input": 3, "a0.h1": 2, "m1": 1, "a2.h0": 0.5}
     graph = {
         "cfg": {"n_layers": tiny.LAYERS, "n_heads": tiny.HEADS},
@@ -141,10 +141,10 @@ def test_a_graph_that_scores_only_its_nodes_keeps_its_curve_over_nodes(given):
     }
     Path("graph.json").write_text(json.dumps(graph))
     asked = ["+protocol=curve", *given, "circuit=file", "circuit.path=graph.json", "baseline.sets=0"]
-    assert run("-m", *asked, "circuit.level=auto,nodes", "hydra.sweep.dir=out") == 0
-    auto, by_nodes = load_result("out/0"), load_result("out/1")
-    assert auto.metric("CURVE.cpr").value == by_nodes.metric("CURVE.cpr").value
-    assert "the curve is over nodes" in auto.method_notes[0].text
+    assert run(*asked) == 2
+    assert "Add circuit.level=nodes" in capsys.readouterr().err
+    assert run(*asked, "circuit.level=nodes", "hydra.run.dir=out") == 0
+    assert load_result("out").tables["curve.points"]["nodes"].max() == 15
 
 
 def test_gemma_runs_edges_on_fast_and_another_architecture_is_refused(setup, tmp_path):

@@ -182,7 +182,7 @@ def test_a_users_config_folder(setup, tmp_path, capsys):
     assert run("--config-dir", "mine", "+protocol=c20", "circuit=ioi", *others) == 2
 
 
-def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup, tmp_path):
+def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup, tmp_path, capsys):
     others = [text for text in setup if not text.startswith("circuit")]
     assert run("+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "hydra.run.dir=ranked") == 0
     best = load_result("ranked").tables["patching.nodes"].set_index("node")["effect"].abs().nlargest(4).index
@@ -191,11 +191,13 @@ def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup,
     assert load_result("ranked").protocols["patching"].reused_from
     assert Path("ranked/ranking.json").read_text() == Path("ranked/replaced/1/ranking.json").read_text()
     ranked = ["circuit=file", "circuit.path=ranked/ranking.json", *others]
-    assert run("+protocol=c20", *ranked, "circuit.top_k=4", "hydra.run.dir=top") == 0
-    top = load_result("top")
-    assert set(top.provenance["circuit_nodes"]) == set(best)
-    assert "24 of these 24 prompts also ranked" in top.caveats[0].text
+    assert run("+protocol=c20", *ranked, "circuit.top_k=4") == 2
+    assert "found on 24 of these 24 prompts" in capsys.readouterr().err
     fresh = write_prompts(tmp_path / "fresh.jsonl", tiny.solved_prompts(seed=5))
+    assert run("+protocol=c20", *ranked, f"prompts.path={fresh}") == 2
+    assert "circuit.top_k=N" in capsys.readouterr().err
+    assert run("+protocol=c20", *ranked, f"prompts.path={fresh}", "circuit.top_k=4", "hydra.run.dir=top") == 0
+    assert set(load_result("top").provenance["circuit_nodes"]) == set(best)
     assert run("+protocol=curve", *ranked, f"prompts.path={fresh}", "hydra.run.dir=curve") == 0
     curve = load_result("curve")
     assert curve.caveats == []

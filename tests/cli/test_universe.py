@@ -59,6 +59,11 @@ def test_the_universe_of_heads_takes_a_rankings_best_heads(ranked):
     assert curve.tables["curve.points"]["nodes"].max() == 12
 
 
+def test_a_ranking_is_no_reference_for_d01(ranked, setup, capsys):
+    assert run("check", "+protocol=d01", *setup, "protocol.reference=ranking.json") == 2
+    assert "reference only has scores" in capsys.readouterr().err
+
+
 def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(setup):
     result = result_of("+protocol=patching", *setup, "protocol.mlps=true")
     assert "In patching alone, any of 12 heads and 3 MLPs may be ablated." in methods_of(result)

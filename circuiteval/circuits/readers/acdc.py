@@ -13,7 +13,7 @@ from circuiteval.circuits.readers.spelling import POSITIONS, parse_index
 from circuiteval.core import InputError, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
 
-GRAPHVIZ = re.compile(r"\s*(strict\s+)?digraph\b[^{]*\{", re.IGNORECASE)
+GRAPHVIZ = re.compile(r"\s*+(strict\s+)?digraph\b[^{]*\{", re.IGNORECASE)
 HEAD_PORT = re.compile(r"a[0-9]+\.[0-9]+_[qkv]")
 HOOK = re.compile(r"blocks\.([0-9]+)\.(?:attn\.)?hook_(\w+)")
 FULL_NAME = re.compile(r"(.*hook_\w+)\[(.*)\]")  # such as blocks.1.attn.hook_result[:, :, 2]

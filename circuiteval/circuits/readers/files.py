@@ -30,6 +30,7 @@ from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_
 from circuiteval.files.csv_text import rows_below
 from circuiteval.files.frames import frame_records
 from circuiteval.files.json_text import check_nesting, parse_json_lines
+from circuiteval.files.limits import MAX_YAML_CHARACTERS
 from circuiteval.files.parquet import parquet_records
 from circuiteval.files.reading import holds_json, read_bytes, read_text, suffix_of, unzipped_name
 from circuiteval.files.records import PARQUET, WORKBOOK, Sought, numbered, sheet_of
@@ -104,7 +105,9 @@ def _from_text(text: str, path: Path, given: Given) -> Circuit:
         if len(values) > 1 and suffix == ".json":
             raise InputError("The file holds several JSON values. Put them all in one list.")
         return _from_data(values if len(values) > 1 else values[0], given)
-    if (suffix in (".yaml", ".yml") or _has_yaml_keys(text)) and not isinstance(data := parse_yaml(text), str):
+    if (suffix in (".yaml", ".yml") or _has_yaml_keys(text[:MAX_YAML_CHARACTERS])) and not isinstance(
+        data := parse_yaml(text), str
+    ):
         return _from_data(data, given)
     return _from_table_or_lines(text, suffix, given)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from circuiteval import catalogue
 from circuiteval.circuits import EDGES, Circuit, Selection
-from circuiteval.circuits.choosing import as_judged, placed
+from circuiteval.circuits.choosing import as_judged, has_members, placed
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError
 from circuiteval.core.command_line import command_line
@@ -47,7 +47,12 @@ def reference(context: RunContext, settings: Settings) -> tuple[Circuit, Selecti
         chosen = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
     if chosen.model and not info.is_called(chosen.model):
         raise InputError(f"D01's reference is for {chosen.model}, not {info.name}. Give one for this model.")
-    return placed(as_judged(chosen, level="auto" if edges else "nodes"), info)
+    chosen, selection = placed(as_judged(chosen, level="auto" if edges else "nodes"), info)
+    if not has_members(chosen, selection):
+        raise InputError(
+            "D01's reference only has scores, and no members to overlap with. Give a file that lists some."
+        )
+    return chosen, selection
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
