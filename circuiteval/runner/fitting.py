@@ -27,6 +27,10 @@ def set_prompts_aside(context: RunContext, ablation: OptimalAblation) -> None:
     if all(len(item.tokens) == 1 for item in context.fitted_on.items):
         raise InputError(f"ablation={ablation.name} never ablates the first token, and the prompts have no other.")
     context.fitted_on.require(context.selection.position_names)
+    note_method(
+        "Each constant is its mean over the last half of the steps, and each interval includes the figure's SD between "
+        "the parts of that half."
+    )
 
 
 def _halves(prompts: PromptSet, ablation: OptimalAblation, seed: int) -> tuple[PromptSet, PromptSet]:

@@ -15,6 +15,7 @@ from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Undefined
+from circuiteval.protocols.framework.fit_spread import FitSpread
 from circuiteval.protocols.framework.fits import record_fits
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.results import Caveat, Claim, ProtocolInfo, Result, verdict_of
@@ -67,6 +68,7 @@ class Run:
         self._planned: Sequence[Selected] = ()
         self._folder_is_clear = False
         self._until_done = ExitStack()
+        self._fit_spread = FitSpread()
         choices, config = {group: job.choices.get(group) for group in GROUPS}, job.config.model_dump(mode="json")
         self.result = Result(choices=choices, config=config, provenance=provenance.of_job(job), arguments=job.arguments)
 
@@ -172,6 +174,7 @@ class Run:
             with gathered_caveats() as of_inputs, gathered_method_notes() as of_setup:
                 each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
             record_fits(context, findings)
+            self._fit_spread.add_to(findings, context, each.protocol, each.settings)
             findings.caveats += [text for text in of_inputs if Caveat(None, text) not in self.result.caveats]
             findings.method_notes += [text for text in of_setup if Caveat(None, text) not in self.result.method_notes]
             context.done[each.name] = findings

@@ -1,11 +1,14 @@
 """ablation=optimal in a whole run."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from circuiteval import load_result
 from circuiteval.engine.ablations.constants import Fitter
+from circuiteval.protocols.framework.fit_spread import FitSpread
 from circuiteval.reporting.methods import methods_of
 from tests import tiny
 from tests.command_line import run, write_prompts
@@ -52,6 +55,25 @@ def test_a_fit_that_isnt_done_or_does_harm_gets_a_caveat(unasked, tmp_path, rate
     assert run("+protocol=d06", *unasked, "ablation=optimal", *fit, "hydra.run.dir=out") == 0
     said = caveats(load_result("out"))
     assert caveat in said if caveat else "KL" not in said
+
+
+def test_what_the_parts_of_a_fit_disagree_on_widens_the_intervals(unasked, monkeypatch):
+    def result(folder):
+        fit = ["ablation=optimal", "ablation.steps=4", "ablation.learning_rate=0.5"]
+        assert run("+protocol=d06", *unasked, *fit, f"hydra.run.dir={folder}") == 0
+        return load_result(folder)
+
+    wide, fit = result("wide"), Fitter.fit
+    monkeypatch.setattr(FitSpread, "add_to", lambda *_: None)
+    fixed, of_parts = result("fixed"), []
+    for part in range(2):
+        monkeypatch.setattr(Fitter, "fit", lambda *given, i=part: replace(it := fit(*given), constants=it.parts[i]))
+        of_parts.append(result(f"part{part}").metric("D06.ece_ratio").value)
+    before, after, sd = fixed.metric("D06.ece_ratio"), wide.metric("D06.ece_ratio"), np.std(of_parts, ddof=1)
+    assert after.value == before.value and sd > 0.005
+    assert after.ci[1] - after.value == pytest.approx(np.hypot(before.ci[1] - before.value, 1.96 * sd), rel=1e-3)
+    assert wide.replicates["D06.ece_ratio"].resampled.std() > fixed.replicates["D06.ece_ratio"].resampled.std()
+    assert wide.metric("D06.brier_full") == fixed.metric("D06.brier_full")
 
 
 def test_random_sets_get_a_fit_each_when_asked_for(unasked, fits):
