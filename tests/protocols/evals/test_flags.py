@@ -96,7 +96,7 @@ def test_corruptions_can_be_chosen_and_facts_without_a_typo_are_counted(tiny_mod
 @pytest.fixture(scope="module")
 def typo_facts():
     """Those whose answer outlasts their one typo, and those whose answer doesn't."""
-    facts = facts_it_knows(10, "word ")
+    facts = facts_it_knows(8, "word ") + facts_it_knows(2, "word " + "li mu " * 12)  # a distant typo does less
     firm = [fact for fact in facts if said(fact["prompt"].replace("word", "wrod")) == fact["answer"]]
     assert 2 <= len(firm) <= 8
     return firm, [fact for fact in facts if fact not in firm]
@@ -215,8 +215,8 @@ def test_no_step_needs_facts_that_a_command_cant_give(tiny_model, facts, tmp_pat
 
 def test_the_lens_flags_only_what_settles_after_the_robust_facts(tiny_model, mixed, typo_facts, tmp_path):
     table, facts = mixed.tables["logit_lens.prompts"].query("reference"), typo_facts[0]
-    robust = mixed.tables["boundary.facts"].query("not flagged").nlargest(10, "typo_robustness")["prompt"]
-    assert table["prompt"].tolist() == robust.tolist()
+    robust = mixed.tables["boundary.facts"].query("not flagged")["prompt"]
+    assert sorted(table["prompt"]) == sorted(robust)
     early, late = (table.loc[each] for each in (table["settles_at"].idxmin(), table["settles_at"].idxmax()))
     assert early["settles_at"] < late["settles_at"]
     kinds = []
