@@ -153,7 +153,7 @@ def _report_scores(settings: Settings, findings: Findings, table: pd.DataFrame) 
     mean_of(findings, "boundary.low_robustness", known.dropna(subset="robustness")["low_robustness"], why_none)
     if unscored := int(known["robustness"].isna().sum()):
         findings.caveats.append(f"{unscored} known facts are kept out of the robustness. {NO_ROBUSTNESS}")
-    if len(left_out := right[right["typo_robustness"].isna()]):
+    if right["typo_robustness"].notna().any() and len(left_out := right[right["typo_robustness"].isna()]):
         findings.caveats.append(
             f"{len(left_out)} of the {len(right)} facts that are right have no typo robustness, and can't be flagged; "
             f"{(left_out['subject'] == '').sum()} of them have no subject. {NO_TYPO}"
