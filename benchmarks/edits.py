@@ -9,7 +9,7 @@ import sys
 
 import pandas as pd
 
-from circuiteval import evaluate
+from circuiteval import InputError, evaluate
 from circuiteval.stats import with_interval
 
 SCORES = ("efficacy", "paraphrase", "in_context", "greedy", "neighbourhood", "corpus_kl")
@@ -22,13 +22,22 @@ def main(model: str = "smollm2", count: str = "10") -> None:
         others = facts[(facts["domain"] == fact["domain"]) & (facts["answer"] != fact["answer"])]
         wanted = rng.choice(sorted(set(others["answer"])))
         settings = {"protocol.prompt": fact["prompt"], "protocol.answer": wanted}
-        result = evaluate(model, protocols="edit", settings=settings)
+        try:
+            result = evaluate(model, protocols="edit", settings=settings)
+        except InputError as failure:
+            print(fact["prompt"], failure, flush=True)
+            continue
         row = {name: result.metric(f"edit.{name}").value for name in ("layer", *SCORES)}
         row |= {"neighbours": result.metric("edit.neighbourhood").n, "seconds": result.protocols["edit"].seconds}
+        row |= {
+            "steps": len(result.tables["edit.steps"]) - 1,
+            "peak": "no peak" not in result.metric("edit.layer").note,
+        }
         rows.append({"prompt": fact["prompt"], "wanted": wanted, **row})
         print(rows[-1], flush=True)
     table = pd.DataFrame(rows)
     print(table.to_string(index=False))
+    print(f"{len(table)} of {count} edits took. The means are theirs.")
     for name in SCORES:
         values = table[name].dropna().to_numpy(float)
         print(with_interval(name, lambda resample, values=values: resample.mean(values), len(values), seed=0))

@@ -108,7 +108,11 @@ def _phrasings(context: RunContext, fact: Fact) -> list[Phrasing]:
 def _right_ones(context: RunContext, phrasings: Sequence[Phrasing]) -> list[Phrasing]:
     answers = Answers(context, [])
     scores = analyses.scoring.score(context.engine, [[answers.completion(each.fact, each.text)] for each in phrasings])
-    return [each for each, (score,) in zip(phrasings, scores, strict=True) if answers.is_right(each.fact, score)]
+    return [
+        each
+        for each, (score,) in zip(phrasings, scores, strict=True)
+        if answers.name_given(each.fact, score) == each.fact.answer
+    ]
 
 
 def _paired(group: list[Phrasing], seed: int) -> list[tuple[Phrasing, Phrasing]]:

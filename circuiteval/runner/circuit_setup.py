@@ -63,7 +63,7 @@ def _check_nothing_is_ignored(job: Job, selected: Sequence[Selected]) -> None:
     for group, none in (("circuit", "none"), ("prompts", "auto")):
         typed = [key for key, value in job.overrides.items() if key.partition(".")[0] == group and value != none]
         if typed:
-            instead = " Its data are given as protocol.facts or protocol.topics." if group == "prompts" else ""
+            instead = " Its own data are given under `protocol`, such as protocol.facts." if group == "prompts" else ""
             raise InputError(
                 f"{job.choices['protocol']} studies the whole model, and would ignore the {group} that you gave. "
                 f"Leave {typed[0]} out.{instead}"
