@@ -95,7 +95,7 @@ def test_without_a_login_the_run_is_kept_whole_and_undefined_values_stay_so(tmp_
     assert summary["FAITH/faithfulness/verdict"] == "undefined"
     assert logged_table(file, "tables/metrics")[0]["value"] is None
     assert logged_table(file, "tables/faith/prompts")[0]["faithfulness"] is None
-    assert len(logged_table(file, "tables/faith.rows")) == 10_001
+    assert len(logged_table(file, "tables/faith/rows")) == 10_001
     assert not (tmp_path / "home").exists()
 
 

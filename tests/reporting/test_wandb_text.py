@@ -17,7 +17,7 @@ from tests import command_line, tiny
 from tests.protocols.evals.helpers import write_rows
 from tests.reporting.helpers import job, logged, run_files, saved, stored
 
-MARK = "zqxmark"
+MARK, NUMBER = "zqxmark", 731906482517
 
 
 @pytest.fixture
@@ -56,9 +56,9 @@ def circuit_setup(home):
 
 
 def marked(server):
-    """The requests that hold the marker."""
+    """The requests that hold a marker."""
     assert server.sent("UpsertBucket")
-    return [each for each in server.received if MARK.encode() in each.lower()]
+    return [each for each in server.received if MARK.encode() in each.lower() or b"%d" % NUMBER in each]
 
 
 def tables(server, name):
@@ -92,10 +92,9 @@ def test_a_sweep_and_its_report_hold_no_text_until_it_is_asked_for(server, home)
     assert "| C20.corrupt_restore |" in report
 
     server.files.clear()
-    assert command_line.run("report", "out", "--wandb", "--text") == 0
+    assert command_line.run("report", results[0].folder, "--wandb", "--text") == 0
     assert MARK in server.sent("upsertView")[1]["spec"]
-    whole = sorted(tables(server, "c20/prompts"), key=len, reverse=True)
-    assert [each.to_dict() for each in whole] == [each.to_dict() for each in prompts]
+    assert [each.to_dict() for each in tables(server, "c20/prompts")] == [prompts[0].to_dict()]
     assert len({each["name"] for each in server.sent("UpsertBucket")}) == 2
 
 
@@ -112,6 +111,7 @@ def test_facts_topics_replies_and_flags_stay_here(server, home):
         {"prompt": f"{word} {MARK} ko", "subject": MARK, "domain": MARK, "paraphrases": {MARK: f"{MARK} {word} li"}}
         for word in ("ba", "mu")
     ]
+    facts.append({"prompt": f"ko {NUMBER}", "answer": NUMBER, "paraphrases": {"other": "li ko"}})
     topics = [{"topic": topic, "question": f"{word} {MARK}?"} for topic in ("neutral", MARK) for word in ("ba", "mu")]
     settings = {
         "only": "[consistency,suppression]",
@@ -127,6 +127,7 @@ def test_facts_topics_replies_and_flags_stay_here(server, home):
     assert marked(server) == []
     result = load_result("out")
     assert MARK in result.protocols["suppression"].flagged[0].text
+    assert str(NUMBER) in result.tables["consistency.unknown"]["answer"].item()
     (metrics,) = tables(server, "metrics")
     assert len(set(metrics["metric"])) == len(result.metrics)
     renamed = {each.id for each in result.metrics} - set(metrics["metric"])
@@ -168,6 +169,12 @@ def test_a_run_that_a_release_left_offline_is_uploaded_without_its_text(server, 
     assert command_line.run("report", "out", "--wandb") == 0
     assert marked(server) == []
     assert {each["name"] for each in server.sent("UpsertBucket")} == {"old"}
+
+
+def test_a_number_that_was_refused_as_an_answer_stays_here():
+    result = replace(job("mean", 0.9, **{"protocol.answer": str(NUMBER)}), status="invalid", protocols={}, verdicts={})
+    result.config["protocol"] = {"name": "logit_lens", "answer": NUMBER}
+    assert str(NUMBER) not in str(Steps(text=False).next(result, last=True))
 
 
 def test_built_in_names_all_stay_and_an_answer_goes_even_where_it_is_a_word_of_ours():

@@ -32,6 +32,8 @@ def without_text(result: Result) -> Result:
     config = {
         key: _settings(value) if isinstance(value, Mapping) else _value(value) for key, value in result.config.items()
     }
+    if config and result.status == "invalid" and not result.protocols:
+        config["protocol"] = {}  # These may never have been checked, so a number among them may be an answer.
     caveats = Counter(caveat.protocol and public_name(caveat.protocol) for caveat in result.caveats)
     return Result(
         status=result.status,
