@@ -4,11 +4,12 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from circuiteval import load_result
 from circuiteval.engine.ablations.constants import Fitter
-from circuiteval.protocols.framework.fit_spread import FitSpread
+from circuiteval.protocols.framework.fit_spread import FitSpread, _widen_columns
 from circuiteval.reporting.methods import methods_of
 from tests import tiny
 from tests.command_line import run, write_prompts
@@ -74,6 +75,15 @@ def test_what_the_parts_of_a_fit_disagree_on_widens_the_intervals(unasked, monke
     assert after.ci[1] - after.value == pytest.approx(np.hypot(before.ci[1] - before.value, 1.96 * sd), rel=1e-3)
     assert wide.replicates["D06.ece_ratio"].resampled.std() > fixed.replicates["D06.ece_ratio"].resampled.std()
     assert wide.metric("D06.brier_full") == fixed.metric("D06.brier_full")
+
+
+def test_a_tables_intervals_widen_row_by_row_in_whatever_order_the_rows_come():
+    def table(nodes, values):
+        return pd.DataFrame({"node": [*nodes], "x": values}).eval("x_low = x - 0.3").eval("x_high = x + 0.3")
+
+    own = table("ba", [2.0, 1.0])
+    _widen_columns(own, [table("ab", [1.0, 1.0]), table("ba", [2.0, 1.0]), table("ab", [1.0, 3.0])])
+    assert (own["x_high"] - own["x"]).tolist() == pytest.approx([np.hypot(0.3, 1.96), 0.3], rel=1e-4)
 
 
 def test_random_sets_get_a_fit_each_when_asked_for(unasked, fits):

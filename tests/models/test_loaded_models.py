@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from transformer_lens.model_bridge import TransformerBridge
+from transformers.utils.import_utils import is_env_variable_true
 
 from circuiteval import InputError
 from circuiteval.engine.analyses.generation import generate, stop_tokens
@@ -46,6 +47,19 @@ def test_a_bridge_gives_what_its_checkpoint_gives_by_name(tmp_path, family, lack
     assert stop_tokens(adopt_model(bridge, None, None)) == stop_tokens(by_name) == {7, *[0] * ("eos_token" in special)}
     # The bridge keeps the BOS that it made up, and it can still be asked for.
     assert adopt_model(bridge, None, True).info.tokenizer.prefix == (bridge.tokenizer.bos_token_id,) == (0,)
+
+
+def test_loading_asks_no_service_to_convert_a_checkpoint(tiny_model, monkeypatch):
+    switch, seen, load = "DISABLE_SAFETENSORS_CONVERSION", [], transformers.AutoModelForCausalLM.from_pretrained
+    monkeypatch.delenv(switch, raising=False)
+
+    def watched(*given, **options):
+        seen.append(is_env_variable_true(switch))
+        return load(*given, **options)
+
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", watched)
+    load_model(read_model_info(str(tiny_model)), "float32", torch.device("cpu"))
+    assert seen == [True] and not is_env_variable_true(switch)
 
 
 class Scaled(torch.nn.Linear):

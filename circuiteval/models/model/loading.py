@@ -1,8 +1,10 @@
 """Loading the weights of a model that was named."""
 
+import os
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -23,7 +25,9 @@ def _load_hugging_face(info: ModelInfo, dtype: torch.dtype, device: torch.device
 
     def load(name: str, commit: str | None) -> Any:
         options = {"dtype": dtype, "attn_implementation": "eager", "trust_remote_code": False}
-        return AutoModelForCausalLM.from_pretrained(name, revision=commit, output_loading_info=True, **options)
+        # For a .bin checkpoint, transformers would send its name to a public service that converts it.
+        with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="true"):
+            return AutoModelForCausalLM.from_pretrained(name, revision=commit, output_loading_info=True, **options)
 
     assert info.source is not None
     hf_model, report = info.source.read(load)

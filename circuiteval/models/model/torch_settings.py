@@ -37,8 +37,8 @@ def _make_ready(model: torch.nn.Module, undo: ExitStack) -> None:
     for module in {*model.modules(), *getattr(model, "original_model", model).modules()}:
         undo.callback(setattr, module, "training", module.training)
         module.training = False
-        held: dict[str, Any]
-        for held in (module._parameters, module._buffers):
+        holders: list[Any] = [module._parameters, module._buffers]
+        for held in holders:
             for name, tensor in held.items():
                 if tensor is not None and tensor.is_inference():
                     undo.callback(held.update, {name: tensor})
@@ -49,8 +49,8 @@ def _make_ready(model: torch.nn.Module, undo: ExitStack) -> None:
 def full_precision() -> Iterator[None]:
     """Keeps float32 matrix products in float32. With TF32, two executors differ by more than their check allows."""
     # Since torch 2.9 each backend has a switch of its own, beside the common one.
-    backends = (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None))
-    own: list[tuple[Any, str]] = [(each, each.fp32_precision) for each in backends if hasattr(each, "fp32_precision")]
+    backends: list[Any] = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
+    own = [(each, each.fp32_precision) for each in backends if hasattr(each, "fp32_precision")]
     common = "highest"
     with suppress(RuntimeError):  # torch won't read the common switch once the others disagree with it
         common = torch.get_float32_matmul_precision()

@@ -80,7 +80,7 @@ def _widen_columns(table: pd.DataFrame, again: Sequence[pd.DataFrame]) -> None:
     """A table may be sorted by its figures, so rows are matched by their texts."""
 
     def in_order(each: pd.DataFrame) -> pd.DataFrame:
-        return each.sort_values(list(each.select_dtypes(exclude=["number", "bool"])), kind="stable")
+        return each.sort_values(list(each.select_dtypes(exclude=["number", "bool"]).columns), kind="stable")
 
     for name in [name for name in table if f"{name}_low" in table]:
         values = pd.DataFrame([in_order(each)[name].to_numpy() for each in again], columns=in_order(table).index)
