@@ -81,7 +81,8 @@ def result_names(model, folder):
         dataclasses.replace(prompt, answer=prompt.wrong, wrong=prompt.answer) if i % 5 == 0 else prompt
         for i, prompt in enumerate(tiny.solved_prompts(n=60))
     ]
-    facts = [fact | {"paraphrases": [f"ko {i} li"]} for i, fact in enumerate(facts_it_knows(4, "other "))]
+    known = facts_it_knows(3, "other ") + facts_it_knows(1, "word " + "li mu " * 12)  # brittle ones, and a robust one
+    facts = [fact | {"paraphrases": [f"ko {i} li"]} for i, fact in enumerate(known)]
     facts = write_rows(folder / "facts.jsonl", [*facts, {"prompt": "ba", "answer": "zz", "paraphrases": ["ko ba"]}])
     topics = [{"topic": t, "question": f"{w} {t}?", "points": ["ba"]} for t in ("neutral", "law") for w in ("ba", "mu")]
     runs = {
@@ -115,8 +116,8 @@ def result_names(model, folder):
         names[f"provenance of {name}"] = [*result.provenance, *dotted(result.provenance["versions"], "versions.")]
         names |= {f"table {title}": list(table) for title, table in result.tables.items()}
     result = circuiteval.load_result(folder / "all")
-    gate = result.gates[0]
-    for each in (result, gate, gate.baseline, result.caveats[0], result.patterns[0], result.protocols["c20"]):
+    gate, caveat = result.gates[0], circuiteval.load_result(folder / "evals").caveats[0]
+    for each in (result, gate, gate.baseline, caveat, result.patterns[0], result.protocols["c20"]):
         names[f"attributes of {type(each).__name__}"] = [name for name in dir(each) if not name.startswith("_")]
     names["result.json"] = list(json.loads((folder / "all" / "result.json").read_text()))
     names["to_frame"] = list(result.to_frame())
