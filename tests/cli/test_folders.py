@@ -89,7 +89,7 @@ def test_a_users_own_result_json_is_in_the_way(quick, capsys):
 
 def test_a_runs_own_input_stays(quick, capsys):
     others = [text for text in quick if not text.startswith("circuit")]
-    ranked = ["circuit=file", "circuit.path=out/ranking.json", "circuit.top_k=2", *others]
+    ranked = ["circuit=file", "circuit.path=out/ranking.json", "circuit.top_k=2", "prompts.fresh=false", *others]
     assert run("+protocol=patching", "circuit=none", *others) == 0
     ranking = Path("out/ranking.json").read_text()
     assert run("+protocol=patching", *ranked) == 2
