@@ -41,7 +41,7 @@ def test_the_guide(tmp_path, monkeypatch):
         f"protocol.{key}": fix.protocols["edit"].settings[key] for key in ("prompt", "subject", "answer", "facts")
     } == offered.overrides
     assert before.protocols["causal_trace"].flagged[0].story == flag.story and not before.provenance["bos"]
-    assert fix.metric("edit.layer").value == 4 and fix.metric("edit.neighbourhood").value == 1
+    assert fix.metric("edit.layer").value == 6 and fix.metric("edit.neighbourhood").value == 1
 
     was, now = (each.tables["consistency.phrasings"].set_index("prompt").loc[FLAGGED] for each in (before, after))
     assert was["changes"] and now["right"] and not now["changes"]

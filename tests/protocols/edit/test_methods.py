@@ -128,6 +128,11 @@ def test_an_answer_that_the_model_gives_already_has_no_efficacy(tiny_model, smal
     assert result.metric("edit.efficacy").value is None and result.metric("edit.greedy_before").value == 1
 
 
+def test_beating_an_answer_that_was_beaten_before_is_no_efficacy(tiny_model, small):
+    result = edited(tiny_model, **ROME | {"answer": "ke"}, **small, old_answer="na", steps=1)
+    assert result.metric("edit.efficacy").value is None and "before the edit too" in result.metric("edit.efficacy").note
+
+
 def test_a_scans_lead_in_and_another_name_of_the_answer_still_find_the_fact(tiny_model, small):
     facts = [{"prompt": "li mu ko", "answer": "ti", "aliases": ["na"], "paraphrases": ["du li mu ne"]}]
     result = edited(tiny_model, **ROME | small | {"prompt": "As we know, li mu ko", "facts": facts}, steps=1)

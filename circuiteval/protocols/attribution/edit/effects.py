@@ -75,7 +75,7 @@ def measure(
     table = findings.tables["prompts"] = table[(table["role"] != "neighbour") | table["greedy_before"]]
 
     if old:
-        _own_fact(findings, table[table["role"] != "neighbour"], old)
+        _own_fact(findings, table[table["role"] != "neighbour"], old, teaches=not request.nodes)
     neighbours = table[table["role"] == "neighbour"]
     _share(findings, "neighbourhood", neighbours, "greedy", NO_NEIGHBOURS)
     if request.wanted and request.domain is None:
@@ -98,17 +98,17 @@ def _scores(context: RunContext, cases: Sequence[tuple[str, Fact]], old: OldAnsw
     return table.assign(beats_old=table["probability"] > table["old_probability"])
 
 
-def _own_fact(findings: Findings, table: pd.DataFrame, old: OldAnswer) -> None:
+def _own_fact(findings: Findings, table: pd.DataFrame, old: OldAnswer, teaches: bool) -> None:
     blocked = None if old.is_rival else NO_RIVAL
     (prompt,) = table[table["role"] == "prompt"].to_dict("records")
+    if teaches and not blocked and prompt["beats_old_before"]:
+        blocked = (
+            f"As a whole, the wanted answer was more probable than {quoted(old.text)} before the edit too, so beating "
+            "that shows nothing. See edit.probability and edit.greedy."
+        )
     for time, ending in TIMES.items():
         beats = np.nan if blocked else prompt[f"beats_old_{time}"]
         findings.exact(f"edit.efficacy{ending}", beats, blocked, n=1, note=None if blocked else ONE_PROMPT)
-    if not blocked and prompt["beats_old_before"]:
-        findings.caveats.append(
-            f"As a whole, the wanted answer was more probable than {quoted(old.text)} before the edit too, so "
-            "edit.efficacy can show no gain. See edit.probability and edit.greedy."
-        )
     for role in ("paraphrase", "in_context"):
         rows = table[table["role"] == role]
         _share(findings, role, rows[:0] if blocked else rows, "beats_old", blocked or NO_PARAPHRASES)
