@@ -114,7 +114,7 @@ def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: R
 def _first_said(engine: Engine, completion: Completion) -> int:
     """Some tokenizers open every number with a token that is only a space, which says nothing of the answer."""
     text_of = engine.model.info.tokenizer.text_of
-    return next((i for i, token in enumerate(completion.answer) if text_of(token).strip()), 0)
+    return next((i for i, token in enumerate(completion.answer) if text_of(token).strip(" ")), 0)
 
 
 def _written(engine: Engine, prompt: Tokens, top: int, hooks: Sequence[Hook]) -> Iterator[int]:

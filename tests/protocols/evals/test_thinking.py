@@ -71,3 +71,8 @@ def test_a_reply_that_thinking_has_cut_short_gives_no_score(arguments, tmp_path)
 def test_a_misspelt_argument_is_refused(arguments, capsys):
     assert command_line.run("check", *arguments(SWITCH), "protocol.chat_args={enable_thinkng:true}") == 2
     assert "takes no argument 'enable_thinkng'" in capsys.readouterr().err
+
+
+def test_the_bundles_arguments_may_be_meant_for_suppression_alone(arguments):
+    _, *given, _ = arguments(SWITCH)
+    assert command_line.run("check", "+protocol=evals", *given, "protocol.chat_args={enable_thinking:true}") == 0
