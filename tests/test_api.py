@@ -124,7 +124,7 @@ def test_bad_input_raises(tiny_model, rows, changes, words):
         ({"protocols": ["c20", len]}, r"protocols\[1\] must be a name .*register_protocol"),
         ({"protocols": {"c20": {"threshold": 1}}}, "with any settings in settings="),
         ({"protocols": ["all"]}, "Pass protocols='all'"),
-        ({"ablation": None}, "ablation must be a name or a list"),
+        ({"ablation": 3}, "ablation must be a name or a list"),
         ({"ablation": ["mean", ["zero"]]}, r"ablation\[1\] must be a name, not list"),
         ({"ablation": []}, "ablation is empty"),
         ({"ablation": ["zero", "zero"]}, "'zero' twice"),
