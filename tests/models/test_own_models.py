@@ -84,7 +84,7 @@ def test_a_model_with_no_mlps_has_none_to_ablate_or_restore():
     with pytest.raises(InputError, match=r"MLPs can't be ablated.*it has none"):
         judged(bridge, circuit=["L0H1", "M1"])
     case = {"protocol.prompt": "ba ko li", "protocol.subject": "ko"}
-    peak = judged(bridge, protocols="causal_trace", **case).metric("causal_trace.mlp_peak")
+    peak = evaluate(bridge, protocols="causal_trace", settings=case).metric("causal_trace.mlp_peak")
     assert (peak.verdict, peak.note) == ("undefined", "This model has no MLP outputs to restore.")
 
 
