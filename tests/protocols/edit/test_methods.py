@@ -14,6 +14,7 @@ from tests import tiny
 from tests.models.families import FAMILIES
 from tests.protocols.edit.helpers import ROME, by_hand, edited, file_of, logprobs, mlp_matrix, probability, run
 
+HOOKS_WITH_BOS = {"engine": "hooks", "model.bos": True}
 WITH_MLPS = [name for name in FAMILIES if not name.startswith("TransformerLens")]
 
 
@@ -85,7 +86,7 @@ def test_the_layer_is_the_peak_of_the_trace_at_the_subject(small):
 
 @pytest.mark.parametrize("name", WITH_MLPS)
 def test_rome_edits_every_family(name, small, tmp_path):
-    result = edited(FAMILIES[name].given(), tmp_path, {"engine": "hooks"}, **ROME, **small, steps=3)
+    result = edited(FAMILIES[name].given(), tmp_path, HOOKS_WITH_BOS, **ROME, **small, steps=3)
     after = probability(by_hand(FAMILIES[name].build(), file_of(result)), ROME["prompt"], "na")
     assert result.metric("edit.probability").value == pytest.approx(after, rel=1e-3)
     assert result.metric("edit.probability").value != result.metric("edit.probability_before").value
@@ -97,7 +98,7 @@ def test_rome_edits_every_family(name, small, tmp_path):
 def test_scale_multiplies_what_the_nodes_write(name, small):
     family, model = FAMILIES[name], FAMILIES[name].build()
     given = {"method": "scale", "nodes": ["L1H2", "M0"], "factor": -0.5, "prompt": ROME["prompt"], "answer": "na"}
-    result = edited(family.given(), on={"engine": "hooks"}, **given, **small)
+    result = edited(family.given(), on=HOOKS_WITH_BOS, **given, **small)
 
     def scale_head(module, args):
         z = args[0].unflatten(-1, (tiny.HEADS, -1)) * torch.tensor([1, 1, -0.5, 1])[:, None]

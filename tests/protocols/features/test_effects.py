@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from circuiteval.models.token_labels import token_label
 from tests import tiny
 from tests.protocols.evals.helpers import plain, write_rows
 from tests.protocols.features.helpers import (
@@ -160,7 +161,7 @@ def test_promoted_tokens_of_heads_go_through_their_output_matrix(tiny_model, tmp
     row = rows_of(features(tiny_model, saved(tmp_path, sae), tmp_path))[0]
     written = sae.W_dec[row["feature"]] @ model.h[1].attn.c_proj.weight
     tokens = (model.wte.weight @ (model.ln_f(written) - model.ln_f.bias)).topk(5).indices.tolist()
-    assert row["promotes"] == ", ".join(repr(WORDS.text_of(token)) for token in tokens)
+    assert row["promotes"] == ", ".join(repr(token_label(WORDS, token)) for token in tokens)
 
 
 def test_promoted_tokens_go_through_each_rms_norm_on_the_way(tmp_path):
@@ -168,7 +169,7 @@ def test_promoted_tokens_go_through_each_rms_norm_on_the_way(tmp_path):
     row = rows_of(features(model, saved(tmp_path, sae), tmp_path))[0]
     written = model.model.layers[1].post_feedforward_layernorm(sae.W_dec[row["feature"]])
     tokens = model.lm_head(model.model.norm(written)).topk(5).indices.tolist()
-    assert row["promotes"] == ", ".join(repr(WORDS.text_of(token)) for token in tokens)
+    assert row["promotes"] == ", ".join(repr(token_label(WORDS, token)) for token in tokens)
 
 
 def test_the_fit_leaves_out_a_huge_first_token_that_would_flatter_it(tmp_path):
@@ -227,6 +228,7 @@ def test_an_sae_that_doesnt_fit_gives_no_features(tiny_model, tmp_path):
         ("gpt2", True, False, False, "may have been trained on a centred stream"),
         ("gpt2", None, None, True, None),
         ("llama", True, None, False, "may have been trained on a centred stream"),
+        ("llama", None, None, False, "may have been trained on a centred stream"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:\\s*This SAE has non-empty")
