@@ -40,6 +40,7 @@ from tests import tiny
 FACTOR, TARGET = 10, 12
 PROMPTS, ROWS, SETS = 1000, 3000, 400  # the smaller sizes: for an ablation, for η², and for D09 and E6b
 LAYERS, WORDS = 2, 6  # of the model, and in a prompt
+WIDE = 12  # layers, and heads in each, for E6b: random sets never repeat, so there must be enough to draw
 COMPARED = 64  # prompts on which the random sets are scored
 HEADS, EDGES = NodeGraph("heads", LAYERS, tiny.HEADS), EdgeGraph("edges", LAYERS, tiny.HEADS)
 
@@ -101,15 +102,16 @@ def e6b_verdicts(folder: Path, sets: int) -> Work:
         path.write_text("\n".join(map(json.dumps, rows)))
     runner = SimpleNamespace(run=lambda runs, on: [{"ld": ld} for ld in rng.random((len(runs), len(on)))])
     context = RunContext(
-        ModelInfo("none", "", LAYERS, tiny.HEADS, tiny.tokenizer()),
+        ModelInfo("none", "", WIDE, WIDE, tiny.tokenizer()),
         lambda: SimpleNamespace(runner=lambda *_: runner),
         0,
         BaselineSettings(sets=sets, prompts=COMPARED, match="uniform"),
         ablation_from({"name": "mean"}),
         Circuit(()),
-        HEADS.select([1, 6]),
+        NodeGraph("heads", WIDE, WIDE).select([1, 6]),
         prompt_set(COMPARED),
     )
+    assert len(context.random_sets()) == sets
     settings = e6b.Settings(threshold=2, factor=2, min_tasks=3, tasks=list(map(str, files)))
     return lambda: e6b.run(context, settings, Findings("e6b"))
 
