@@ -40,7 +40,7 @@ from tests import tiny
 FACTOR, TARGET = 10, 12
 PROMPTS, ROWS, SETS = 1000, 3000, 400  # the smaller sizes: for an ablation, for η², and for D09 and E6b
 LAYERS, WORDS = 2, 6  # of the model, and in a prompt
-WIDE = 12  # layers, and heads in each, for E6b: random sets never repeat, so there must be enough to draw
+E6B_SHAPE = (12, 12)  # layers and heads: random sets never repeat, so there must be enough to draw
 COMPARED = 64  # prompts on which the random sets are scored
 HEADS, EDGES = NodeGraph("heads", LAYERS, tiny.HEADS), EdgeGraph("edges", LAYERS, tiny.HEADS)
 
@@ -102,13 +102,13 @@ def e6b_verdicts(folder: Path, sets: int) -> Work:
         path.write_text("\n".join(map(json.dumps, rows)))
     runner = SimpleNamespace(run=lambda runs, on: [{"ld": ld} for ld in rng.random((len(runs), len(on)))])
     context = RunContext(
-        ModelInfo("none", "", WIDE, WIDE, tiny.tokenizer()),
+        ModelInfo("none", "", *E6B_SHAPE, tiny.tokenizer()),
         lambda: SimpleNamespace(runner=lambda *_: runner),
         0,
         BaselineSettings(sets=sets, prompts=COMPARED, match="uniform"),
         ablation_from({"name": "mean"}),
         Circuit(()),
-        NodeGraph("heads", WIDE, WIDE).select([1, 6]),
+        NodeGraph("heads", *E6B_SHAPE).select([1, 6]),
         prompt_set(COMPARED),
     )
     assert len(context.random_sets()) == sets
