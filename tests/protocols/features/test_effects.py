@@ -92,7 +92,7 @@ def test_each_hook_is_read_and_ablated_with_an_answer_of_several_tokens(tmp_path
     sae.b_dec.data = stream.mean(0)
     activations = ((stream - stream.mean(0)) @ sae.W_dec.detach().T).relu()
 
-    result = features(model, saved(tmp_path, sae), tmp_path, run={"model.bos": True}, answer="pa du")
+    result = features(model, saved(tmp_path, sae), tmp_path, run={"model.bos": True}, answer="pa du", centred=False)
     rows = rows_of(result)
     assert result.metric("features.variance_explained").value < 0.99  # so there is an error to keep
     assert len(rows) == 5 and all(0 < row["position"] < targets[0] for row in rows)
@@ -228,12 +228,12 @@ def test_an_sae_that_doesnt_fit_gives_no_features(tiny_model, tmp_path):
         ("gpt2", True, False, False, "may have been trained on a centred stream"),
         ("gpt2", None, None, True, None),
         ("llama", True, None, False, "may have been trained on a centred stream"),
-        ("llama", None, None, False, "may have been trained on a centred stream"),
+        ("llama", None, None, True, None),
     ],
 )
 @pytest.mark.filterwarnings("ignore:\\s*This SAE has non-empty")
 def test_a_centred_sae_both_ways(tmp_path, family, stated, setting, centred, caveat):
-    """It rebuilds a centred stream exactly, and can't rebuild a token's mean. No RMS norm's stream was centred."""
+    """It rebuilds a centred stream exactly, and can't rebuild a token's mean. TransformerLens never centres Llama."""
     model = named_tiny(family)
     model.get_input_embeddings().weight.data += 5 * torch.randn(len(WORDS.hf), 1)
     metadata = {} if stated is None else {"model_from_pretrained_kwargs": {"center_writing_weights": stated}}
@@ -244,7 +244,8 @@ def test_a_centred_sae_both_ways(tmp_path, family, stated, setting, centred, cav
     if centred:
         row = rows_of(result)[0]
         assert value == pytest.approx(1, abs=1e-6) and "centred" not in caveats(result)
-        exact = lost(model, TOKENS, LAST, model.transformer.h[1], [pair(sae, row)])
+        block = model.transformer.h[1] if family == "gpt2" else model.model.layers[1]
+        exact = lost(model, TOKENS, LAST, block, [pair(sae, row)])
         assert row["effect"] == pytest.approx(exact, **CLOSE)
     else:
         assert (value is None or value < 0.9) and caveat in caveats(result)

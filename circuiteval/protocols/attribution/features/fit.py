@@ -34,10 +34,8 @@ def is_centred(
     """Goes by the setting, the config or the fit. That is the corpus's, so that every prompt gets the same features."""
     if settings.centred is not None or sae.site.point == Z:
         return bool(settings.centred)
-    if not analyses.features.has_layer_norm(context.engine):
-        return False
     if sae.centred is not None:
-        return sae.centred
+        return sae.centred and analyses.features.has_layer_norm(context.engine)
     texts = [tokens for tokens in corpus if len(tokens) > 1]
     texts = texts[:: math.ceil(len(texts) / CENTRING_TEXTS)]
     plain, centred = analyses.features.FeatureReader(context.engine, sae, False).explained_both_ways(texts)
