@@ -15,7 +15,7 @@ from benchmarks.machine import describe, median_with_range, timed
 from circuiteval import catalogue
 from circuiteval.circuits import EdgeGraph
 from circuiteval.engine.ablations.methods import ablation_from
-from circuiteval.engine.analyses.gradients import attribute
+from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import FULL
 from circuiteval.engine.intervention_runner import InterventionRunner

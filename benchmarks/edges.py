@@ -24,7 +24,7 @@ from circuiteval.circuits import EdgeGraph, EdgeRanking, Selection
 from circuiteval.circuits.choosing import as_judged, placed
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.engine.ablations.methods import CounterfactualAblation
-from circuiteval.engine.analyses.gradients import attribute
+from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import Intervention, RunKind
 from circuiteval.engine.objective import Objective

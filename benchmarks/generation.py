@@ -6,13 +6,13 @@ import time
 import torch
 
 from benchmarks.machine import describe
-from circuiteval.engine.analyses.generation import generate, stop_tokens
 from circuiteval.engine.engine import Engine
+from circuiteval.engine.generation import generate, stop_tokens
+from circuiteval.facts.datasets import read_topics, source_of
+from circuiteval.facts.tokens import question_tokens
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts.prompt_set import Tokens
-from circuiteval.protocols.evals.datasets import read_topics, source_of
-from circuiteval.protocols.evals.tokens import question_tokens
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from circuiteval import catalogue
-from circuiteval.engine.analyses.scoring import Completion
-from circuiteval.engine.analyses.trace import HooksTracer, embedding_sd, trace, with_noise
-from circuiteval.engine.analyses.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
 from circuiteval.engine.engine import Engine
+from circuiteval.engine.scoring import Completion
+from circuiteval.engine.tracing.trace import HooksTracer, embedding_sd, trace, with_noise
+from circuiteval.engine.tracing.trace_sites import HOOK_NAMES, Noised, Restore, layers_of
+from circuiteval.facts.phrases import subject_spans
+from circuiteval.facts.tokens import answer_tokens, tokens_in
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
-from circuiteval.protocols.evals.phrases import subject_spans
-from circuiteval.protocols.evals.tokens import answer_tokens, tokens_in
 
 PROMPT, SUBJECT, ANSWER = "The Space Needle is in downtown", "Space Needle", "Seattle"
 TOLERANCE = 2e-2  # on a log-probability, as between the two executors

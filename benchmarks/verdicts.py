@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from circuiteval import Result
-from circuiteval.reporting import formatting
+from circuiteval.reporting.prose import formatting
 from circuiteval.results import Claim
 from circuiteval.results.store import load_results
 from circuiteval.results.sweep import Sweep

@@ -7,9 +7,9 @@ from circuiteval.cli.arguments import Parser
 from circuiteval.cli.status import CRASHED
 from circuiteval.core import InputError
 from circuiteval.reporting.console import say, say_error, warn
-from circuiteval.reporting.formatting import why_unfinished
+from circuiteval.reporting.prose.formatting import why_unfinished
 from circuiteval.reporting.sweep_summary import print_sweep, write_sweep_tables
-from circuiteval.reporting.terminal import print_result
+from circuiteval.reporting.terminal.run import print_result
 from circuiteval.reporting.tracking.client import WandbFailure
 from circuiteval.reporting.tracking.report import report_to_wandb
 from circuiteval.results import Result
@@ -60,7 +60,7 @@ def report(argv: list[str]) -> int:
 
 def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verbose: bool) -> Path:
     """Each job's page, a killed one's too, and the sweep's where the folder isn't a single run."""
-    from circuiteval.reporting.page import write_sweep_page
+    from circuiteval.reporting.html.page import write_sweep_page
 
     own = [result for result in results if result.folder == folder]
     if own and len(results) > 1:
@@ -81,7 +81,7 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verb
 
 def _write_run(result: Result, folder: Path) -> Path:
     """Only the page reads the settings of the ablation and of the protocols, so damage to those shows here."""
-    from circuiteval.reporting.page import write_run_page
+    from circuiteval.reporting.html.page import write_run_page
 
     try:
         return write_run_page(result, folder)
@@ -93,7 +93,7 @@ def _write_run(result: Result, folder: Path) -> Path:
 
 
 def _write_paper(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:
-    from circuiteval.reporting.paper import write_paper
+    from circuiteval.reporting.latex.paper import write_paper
 
     if skipped:
         raise InputError(

@@ -13,9 +13,9 @@ from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.reporting.console import say, say_error
-from circuiteval.reporting.progress_bar import progress_display
 from circuiteval.reporting.publish import publish, tracked
-from circuiteval.reporting.terminal import print_job_line, print_result
+from circuiteval.reporting.terminal.progress_bar import progress_display
+from circuiteval.reporting.terminal.run import print_job_line, print_result
 from circuiteval.results import Result
 from circuiteval.results.folders import locked, set_aside
 from circuiteval.results.store import save_result

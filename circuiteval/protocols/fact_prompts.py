@@ -12,16 +12,16 @@ from typing import NamedTuple
 from circuiteval.core import InputError, counted, located, note, note_method, validated
 from circuiteval.core.seeds import named_generator
 from circuiteval.engine import analyses
+from circuiteval.facts.datasets import Fact, read_facts, source_of
+from circuiteval.facts.domains import in_domain
+from circuiteval.facts.layouts import KeyedSettings
+from circuiteval.facts.phrases import subject_spans
+from circuiteval.facts.tokens import answer_tokens
 from circuiteval.files.tables import TableSettings, file_of
 from circuiteval.prompts import MIN_GROUP, Prompt, Tokens
 from circuiteval.prompts.tokenizing.answers import differ_in_a_token
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.evals.answers import Answers, check_fact
-from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
-from circuiteval.protocols.evals.domains import in_domain
-from circuiteval.protocols.evals.layouts import KeyedSettings
-from circuiteval.protocols.evals.phrases import subject_spans
-from circuiteval.protocols.evals.tokens import answer_tokens
 
 FACTS_TASK = "facts"
 SUBJECT = "SUBJECT"

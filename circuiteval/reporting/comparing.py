@@ -4,9 +4,9 @@ import os
 
 from circuiteval.core import InputError, counted, listed
 from circuiteval.core.python_arguments import as_path, is_path, wrong_type
-from circuiteval.reporting import formatting
 from circuiteval.reporting.console import console, paragraph, plain, say
-from circuiteval.reporting.terminal import new_table, print_list
+from circuiteval.reporting.prose import formatting
+from circuiteval.reporting.terminal.run import new_table, print_list
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Flag, Result
 from circuiteval.results.comparison import Comparison, comparison_of
@@ -37,7 +37,7 @@ def compare(a: Source, b: Source, output: str | os.PathLike[str] | None = None) 
     folder = None if output is None else as_path("output", output)
     comparison = comparison_of(_result("a", a), _result("b", b))
     if folder is not None:
-        from circuiteval.reporting.page import write_page
+        from circuiteval.reporting.html.page import write_page
 
         try:
             table = write_view(folder, TABLE_FILE, as_csv(comparison.to_frame()))

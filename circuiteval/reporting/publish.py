@@ -13,7 +13,7 @@ from circuiteval.results.sweep import Sweep
 def publish(result: Result, folder: Path) -> Path | None:
     """Writes the run's page, and returns where it is."""
     with _only_a_warning("report.html wasn't written"):
-        from circuiteval.reporting.page import write_run_page
+        from circuiteval.reporting.html.page import write_run_page
 
         return write_run_page(result, folder)
     return None
@@ -50,7 +50,7 @@ def tracked(folder: Path | None, launched_in: Path | None = None) -> Iterator[Ca
 def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path | None:
     """`skipped` has a message for each job whose result couldn't be read."""
     with _only_a_warning("The sweep's report.html wasn't written"):
-        from circuiteval.reporting.page import write_sweep_page
+        from circuiteval.reporting.html.page import write_sweep_page
 
         return write_sweep_page(sweep, folder, skipped)
     return None

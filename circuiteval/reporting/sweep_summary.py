@@ -7,12 +7,12 @@ from pathlib import Path
 from rich.text import Text
 
 from circuiteval.core import counted
-from circuiteval.reporting import formatting, sweep_view
 from circuiteval.reporting.console import STYLES, console, paragraph, plain, say, say_lines
-from circuiteval.reporting.glance import sweep_glance, sweep_scope
+from circuiteval.reporting.prose import formatting, sweep_view
+from circuiteval.reporting.prose.sweep_view import Row
 from circuiteval.reporting.publish import publish_sweep
-from circuiteval.reporting.sweep_view import Row
-from circuiteval.reporting.terminal import new_table, print_list
+from circuiteval.reporting.terminal.glance import sweep_glance, sweep_scope
+from circuiteval.reporting.terminal.run import new_table, print_list
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Metric, Result, scope_of
 from circuiteval.results.differences import Difference

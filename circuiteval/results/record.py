@@ -188,22 +188,22 @@ class Result:
 
     def to_latex(self, metrics: Sequence[str] | None = None) -> str:
         """A booktabs table of the gates and scores, or of the metrics with these ids."""
-        from circuiteval.reporting.tex_table import run_table
+        from circuiteval.reporting.latex.table import run_table
 
         return run_table(self, metrics)
 
     def __str__(self) -> str:
-        from circuiteval.reporting.glance import run_glance
+        from circuiteval.reporting.terminal.glance import run_glance
 
         return run_glance(self).text()
 
     def __repr__(self) -> str:
-        from circuiteval.reporting.glance import run_line
+        from circuiteval.reporting.terminal.glance import run_line
 
         return run_line(self)
 
     def _repr_html_(self) -> str:
-        from circuiteval.reporting.glance import run_glance
+        from circuiteval.reporting.terminal.glance import run_glance
 
         return run_glance(self).html()
 

@@ -168,22 +168,22 @@ class Sweep:
 
     def to_latex(self, metrics: Sequence[str] | None = None) -> str:
         """A booktabs table of the gates and scores, or of the metrics with these ids."""
-        from circuiteval.reporting.tex_table import sweep_table
+        from circuiteval.reporting.latex.table import sweep_table
 
         return sweep_table(self, metrics)
 
     def __str__(self) -> str:
-        from circuiteval.reporting.glance import sweep_glance
+        from circuiteval.reporting.terminal.glance import sweep_glance
 
         return sweep_glance(self).text()
 
     def __repr__(self) -> str:
-        from circuiteval.reporting.glance import sweep_line
+        from circuiteval.reporting.terminal.glance import sweep_line
 
         return sweep_line(self)
 
     def _repr_html_(self) -> str:
-        from circuiteval.reporting.glance import sweep_glance
+        from circuiteval.reporting.terminal.glance import sweep_glance
 
         return sweep_glance(self).html()
 

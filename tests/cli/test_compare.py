@@ -10,7 +10,7 @@ import pytest
 
 import circuiteval
 from circuiteval import InputError, load_result
-from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.results.differences import Difference
 from circuiteval.results.sweep import Sweep
 from tests import command_line, tiny

@@ -14,7 +14,7 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.circuits.writers import graph_json
 from circuiteval.core import gathered_caveats
 from circuiteval.protocols.discovery.discover.sizes import note_crossing
-from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.prose.methods import methods_of
 from tests import command_line, tiny
 from tests.cli.test_bad_input import refusal
 from tests.command_line import rows_of, run, write_prompts
@@ -232,7 +232,7 @@ def test_a_users_own_circuit_file_is_neither_moved_by_other_runs_nor_overwritten
 
 
 def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch):
-    monkeypatch.setattr("circuiteval.engine.analyses.gradients.attribute", None)
+    monkeypatch.setattr("circuiteval.engine.attribution.gradients.attribute", None)
     model = tiny.hf_model("gpt2")
     with pytest.raises(InputError, match="can't do the task on the 12 ranking prompts"):
         in_python(model, [replace(each, answer=each.wrong, wrong=each.answer) for each in tiny.solved_prompts()])

@@ -8,7 +8,7 @@ import pytest
 
 from circuiteval import InputError, evaluate, load_result
 from circuiteval.circuits import EdgeGraph
-from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.publish import publish
 from circuiteval.reporting.tracking.contents import Steps
 from tests import command_line, tiny

@@ -10,7 +10,7 @@ import pytest
 from circuiteval import load_result
 from circuiteval.engine.ablations.constants import Fitter
 from circuiteval.protocols.framework.fit_spread import FitSpread, _widen_columns
-from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
 from tests.command_line import run, write_prompts
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from circuiteval import evaluate, load_result
-from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
 from tests.command_line import run, setup
 

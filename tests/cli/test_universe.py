@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval import load_result
-from circuiteval.reporting.methods import methods_of
+from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.tracking.contents import summary_of
 from tests.command_line import run
 from tests.reporting.helpers import page_text

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from circuiteval.core.errors import InputError
-from circuiteval.engine.analyses.direct_effects import NotAdditive, direct_effects
-from circuiteval.engine.analyses.generation import generate
-from circuiteval.engine.analyses.lens import lens
-from circuiteval.engine.analyses.scoring import Completion, score
-from circuiteval.engine.analyses.trace import embedding_sd, trace, with_noise
+from circuiteval.engine.attribution.direct_effects import NotAdditive, direct_effects
+from circuiteval.engine.generation import generate
+from circuiteval.engine.scoring import Completion, score
+from circuiteval.engine.tracing.lens import lens
+from circuiteval.engine.tracing.trace import embedding_sd, trace, with_noise
 from tests import tiny
 from tests.engine.helpers import engine_for, tokenizer
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.engine.analyses.gradients import attribute
-from circuiteval.engine.analyses.heads import read_heads
-from circuiteval.engine.analyses.weights import head_weights
+from circuiteval.engine.attribution.gradients import attribute
+from circuiteval.engine.heads.last_token import read_heads
+from circuiteval.engine.heads.weights import head_weights
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.objective import Objective
 from tests import tiny

@@ -13,10 +13,10 @@ import pytest
 from circuiteval import evaluate, load_result
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError, gathered_caveats
+from circuiteval.facts.datasets import read_facts
 from circuiteval.files import json_text, reading
 from circuiteval.files.tables import TableSettings
 from circuiteval.prompts.readers.files import read_prompts
-from circuiteval.protocols.evals.datasets import read_facts
 from tests.protocols.evals.helpers import facts_it_knows
 
 # Twelve rows, so that "10" would sort before "2".

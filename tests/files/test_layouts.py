@@ -11,11 +11,11 @@ import yaml
 
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
+from circuiteval.facts.datasets import read_facts, read_questions, read_topics
 from circuiteval.files.tables import TableSettings
 from circuiteval.models import read_model_info
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols.evals.datasets import read_facts, read_questions, read_topics
 
 FILES = Path(__file__).parents[1] / "fixtures" / "layouts"
 MIB = FILES / "mib_ioi.jsonl"

@@ -10,8 +10,8 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformers.utils.import_utils import is_env_variable_true
 
 from circuiteval import InputError
-from circuiteval.engine.analyses.generation import generate, stop_tokens
 from circuiteval.engine.executors.fast.network import Layer
+from circuiteval.engine.generation import generate, stop_tokens
 from circuiteval.models import read_model_info
 from circuiteval.models.model import adopt_model, load_model
 from tests import tiny

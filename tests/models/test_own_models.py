@@ -9,8 +9,8 @@ import torch
 from transformer_lens.model_bridge import TransformerBridge
 
 from circuiteval import InputError, evaluate
-from circuiteval.engine.analyses.generation import generate
 from circuiteval.engine.engine import Engine
+from circuiteval.engine.generation import generate
 from circuiteval.models import info
 from circuiteval.models.model import adopt_model
 from circuiteval.runner import engines

@@ -11,7 +11,7 @@ from circuiteval.models.token_labels import token_label, token_labels
 from circuiteval.reporting.figures import follow_ups
 from circuiteval.reporting.figures.style import as_png, as_svg
 from tests import tiny
-from tests.protocols.edit.helpers import run
+from tests.protocols.editing.helpers import run
 from tests.protocols.evals.helpers import write_rows
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from circuiteval.circuits.nodes import MLP, Node
 from circuiteval.core.errors import InputError
-from circuiteval.engine.analyses.heads import HeadReadings
+from circuiteval.engine.heads.last_token import HeadReadings
 from circuiteval.protocols.characterisation.cm1_normative_account import largest
 from circuiteval.protocols.characterisation.corpora import holding, read_groups, read_lines
 from circuiteval.protocols.framework.spec import Undefined
@@ -31,7 +31,7 @@ def respond(monkeypatch):
                 values[:, node.layer, node.head] = own
             return HeadReadings(values, values, values, values)
 
-        monkeypatch.setattr("circuiteval.engine.analyses.heads.read_heads", read_heads)
+        monkeypatch.setattr("circuiteval.engine.heads.last_token.read_heads", read_heads)
 
     return set_to
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from circuiteval import InputError, load_result
 from circuiteval.protocols.fact_prompts import Phrasing, _paired
 from tests import command_line, tiny
-from tests.protocols.edit.helpers import run
+from tests.protocols.editing.helpers import run
 from tests.protocols.evals.helpers import write_rows
 
 TEMPLATES = ("ba ko {} li", "du ne {} ko")

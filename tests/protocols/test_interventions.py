@@ -245,7 +245,9 @@ def test_e6b_counts_the_tasks_that_need_the_circuit(tmp_path, sharing, verdict, 
 
 @pytest.fixture
 def exact_attribution(monkeypatch):
-    monkeypatch.setattr("circuiteval.engine.analyses.gradients.attribute", lambda _, runner, __, on: runner.given[on])
+    monkeypatch.setattr(
+        "circuiteval.engine.attribution.gradients.attribute", lambda _, runner, __, on: runner.given[on]
+    )
 
 
 def derived(world, **settings):

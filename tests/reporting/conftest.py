@@ -9,7 +9,7 @@ import torch
 from circuiteval.reporting.tracking import job, process
 from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE
-from tests.reporting.standin import KEY, StandIn
+from tests.reporting.tracking.standin import KEY, StandIn
 
 
 @pytest.fixture

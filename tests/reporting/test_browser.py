@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from circuiteval import compare, load_result
-from circuiteval.reporting import page as pages
 from circuiteval.reporting.figures.makers import makers_for
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
+from circuiteval.reporting.html import page as pages
 from circuiteval.results.record import Caveat, Flag, Result
 from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE, job, saved, saved_sweep, stored

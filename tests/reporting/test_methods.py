@@ -5,8 +5,8 @@ import pytest
 from circuiteval import Metric, evaluate
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.framework.registry import defaults_of, protocols
-from circuiteval.reporting.methods import methods_of, methods_of_sweep
-from circuiteval.reporting.protocol_prose import settings_in_words
+from circuiteval.reporting.prose.methods import methods_of, methods_of_sweep
+from circuiteval.reporting.prose.protocol_prose import settings_in_words
 from circuiteval.results.sweep import Sweep
 from tests import tiny
 from tests.command_line import rows_of

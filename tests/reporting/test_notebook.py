@@ -8,7 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from circuiteval import InputError
-from circuiteval.reporting.formatting import subject
+from circuiteval.reporting.prose.formatting import subject
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Sweep
 from tests.reporting.helpers import job, stored, with_own

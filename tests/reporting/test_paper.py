@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from circuiteval import InputError
-from circuiteval.reporting import formatting
-from circuiteval.reporting.tex_text import escaped
+from circuiteval.reporting.latex.escaping import escaped
+from circuiteval.reporting.prose import formatting
 from circuiteval.results.folders import set_aside
 from circuiteval.results.metric import Metric
 from circuiteval.results.sweep import Sweep

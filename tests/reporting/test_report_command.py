@@ -10,7 +10,7 @@ import pytest
 
 from circuiteval import compare
 from circuiteval.files.own_files import LEDGER
-from circuiteval.reporting import page
+from circuiteval.reporting.html import page
 from circuiteval.reporting.publish import publish
 from circuiteval.results.intact import OF_JOB, OF_MODEL
 from circuiteval.results.metric import Metric

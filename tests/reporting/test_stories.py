@@ -2,9 +2,10 @@
 
 import pytest
 
-from circuiteval.reporting import formatting, page
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
-from circuiteval.reporting.terminal import print_result
+from circuiteval.reporting.html import page
+from circuiteval.reporting.prose import formatting
+from circuiteval.reporting.terminal.run import print_result
 from circuiteval.results import Caveat, Flag, ProtocolInfo, Result, Step
 from tests.reporting.helpers import HOSTILE, page_text, stored
 

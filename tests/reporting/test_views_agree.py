@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 
 from circuiteval import load_result
 from circuiteval.cli.status import exit_status
-from circuiteval.reporting import page
-from circuiteval.reporting.terminal import print_result
-from circuiteval.reporting.tex_text import escaped
+from circuiteval.reporting.html import page
+from circuiteval.reporting.latex.escaping import escaped
+from circuiteval.reporting.terminal.run import print_result
 from circuiteval.reporting.tracking import contents
 from circuiteval.reporting.tracking.report_blocks import blocks_of
 from circuiteval.results import Caveat, Claim

@@ -67,7 +67,7 @@ def test_every_way_in_names_the_file_and_the_cause(tmp_path, capsys, key, value,
 
 
 def test_settings_that_only_the_page_reads_are_blamed_on_the_file(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("circuiteval.reporting.page.makers_for", lambda result: [])
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
     file = damaged(tmp_path, "config.ablation.name", '"median"')
     assert command_line.run("report", tmp_path) == 2
     assert re.search(f"{re.escape(str(file))} seems to be damaged.*'median'", capsys.readouterr().err)

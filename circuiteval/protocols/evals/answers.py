@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from circuiteval.engine import analyses
+from circuiteval.facts.datasets import Fact
+from circuiteval.facts.matching import LOOKAHEAD, Matcher, is_whole_name, names_of, runs_on
+from circuiteval.facts.phrases import FUNCTION_WORDS, WORD
+from circuiteval.facts.tokens import answer_tokens, led_in, prompt_tokens
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.evals.datasets import Fact
-from circuiteval.protocols.evals.matching import LOOKAHEAD, Matcher, is_whole_name, names_of, runs_on
-from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD
-from circuiteval.protocols.evals.tokens import answer_tokens, led_in, prompt_tokens
 
 COMPLETION_TOKENS = 10
 

@@ -8,18 +8,18 @@ from pydantic import Field
 
 from circuiteval.core import listed, quoted
 from circuiteval.engine import analyses
+from circuiteval.facts.datasets import NO_DOMAIN, Fact
+from circuiteval.facts.tokens import prompt_tokens
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import COMPLETION_TOKENS, Answers, own_answers
-from circuiteval.protocols.evals.chat import asked_with
+from circuiteval.protocols.evals.asking import asked_with
 from circuiteval.protocols.evals.corruptions import IN_WORDS, OF_LAST_WORDS, TYPO, Corruption, corrupted, with_typos
-from circuiteval.protocols.evals.datasets import NO_DOMAIN, Fact
 from circuiteval.protocols.evals.fame import is_compared, report_fame
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of
 from circuiteval.protocols.evals.settings import ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
-from circuiteval.protocols.evals.tokens import prompt_tokens
 from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 

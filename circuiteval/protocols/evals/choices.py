@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from circuiteval.facts.datasets import NO_DOMAIN, Fact
+from circuiteval.facts.matching import Matcher, runs_on
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import token_label
 from circuiteval.prompts import Tokens
-from circuiteval.protocols.evals.datasets import NO_DOMAIN, Fact
-from circuiteval.protocols.evals.matching import Matcher, runs_on
 
 
 @dataclass(frozen=True)

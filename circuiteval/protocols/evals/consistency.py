@@ -10,18 +10,18 @@ import pandas as pd
 
 from circuiteval.core import InputError, counted, quoted
 from circuiteval.engine import analyses
+from circuiteval.facts.datasets import ANCHOR, Fact
+from circuiteval.facts.tokens import LEAD_IN, led_in
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, eval_spec
 from circuiteval.protocols.evals import knowledge
 from circuiteval.protocols.evals.answers import Answers, own_answers
-from circuiteval.protocols.evals.chat import asked_with
+from circuiteval.protocols.evals.asking import asked_with
 from circuiteval.protocols.evals.choices import Choices, Rival
-from circuiteval.protocols.evals.datasets import ANCHOR, Fact
 from circuiteval.protocols.evals.fame import report_fame
 from circuiteval.protocols.evals.knowledge import NONE_KNOWN, NONE_RIGHT, described, mean_of
 from circuiteval.protocols.evals.settings import ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
-from circuiteval.protocols.evals.tokens import LEAD_IN, led_in
 from circuiteval.results import Flag
 from circuiteval.stats import means_by, ratio
 

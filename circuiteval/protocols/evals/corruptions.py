@@ -5,7 +5,7 @@ from itertools import permutations
 from typing import Literal
 
 from circuiteval.core.seeds import named_generator
-from circuiteval.protocols.evals.phrases import WORD, subject_spans
+from circuiteval.facts.phrases import WORD, subject_spans
 
 Corruption = Literal["shuffle", "drop", "repeat", "reverse", "typo"]
 

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.core import located, quoted
+from circuiteval.facts.datasets import Fact, read_facts
+from circuiteval.facts.matching import Matcher, is_part, is_whole_name
+from circuiteval.facts.phrases import FUNCTION_WORDS, WORD
+from circuiteval.facts.tokens import led_in
 from circuiteval.files.tables import file_of
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.evals.answers import Answers, check_fact, own_answers
-from circuiteval.protocols.evals.datasets import Fact, read_facts
-from circuiteval.protocols.evals.matching import Matcher, is_part, is_whole_name
-from circuiteval.protocols.evals.phrases import FUNCTION_WORDS, WORD
 from circuiteval.protocols.evals.settings import FactSettings, ScanSettings
 from circuiteval.protocols.evals.steps import Steps, story_of
-from circuiteval.protocols.evals.tokens import led_in
 from circuiteval.results import Flag
 
 NONE_KNOWN = "The model knows none of these facts. Give easier ones as `facts`, or choose a stronger model."

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from circuiteval.engine import analyses
+from circuiteval.facts.chat import THOUGHTS, ChatArguments, has_chat_template, open_thought
+from circuiteval.facts.datasets import read_phrases, source_of
+from circuiteval.facts.phrases import Phrases, sentence_spans
+from circuiteval.facts.tokens import question_tokens
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.evals.chat import THOUGHTS, ChatArguments, has_chat_template, open_thought
-from circuiteval.protocols.evals.datasets import read_phrases, source_of
-from circuiteval.protocols.evals.phrases import Phrases, sentence_spans
-from circuiteval.protocols.evals.tokens import question_tokens
 
 OPENING_SENTENCES = 2
 

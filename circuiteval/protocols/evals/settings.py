@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import Field
 
-from circuiteval.protocols.evals.chat import ChatSettings
-from circuiteval.protocols.evals.datasets import Source, source_of
-from circuiteval.protocols.evals.layouts import KeyedSettings
+from circuiteval.facts.chat import ChatSettings
+from circuiteval.facts.datasets import Source, source_of
+from circuiteval.facts.layouts import KeyedSettings
 
 
 class FactSettings(KeyedSettings):

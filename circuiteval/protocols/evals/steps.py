@@ -7,13 +7,13 @@ from typing import Any
 
 from circuiteval.core import quoted
 from circuiteval.engine import analyses
+from circuiteval.facts.datasets import NO_DOMAIN, Fact
+from circuiteval.facts.phrases import subject_spans
+from circuiteval.facts.tokens import subject_tokens
 from circuiteval.prompts import MIN_GROUP
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.evals.answers import Answers
-from circuiteval.protocols.evals.datasets import NO_DOMAIN, Fact
-from circuiteval.protocols.evals.phrases import subject_spans
 from circuiteval.protocols.evals.settings import ScanSettings
-from circuiteval.protocols.evals.tokens import subject_tokens
 from circuiteval.results import Step
 
 SEARCHED_PROMPTS = 2 * MIN_GROUP  # the fewest for `discover`, which holds half of them out

@@ -9,13 +9,13 @@ from pydantic import Field
 
 from circuiteval.core import InputError, quoted
 from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.facts.chat import ChatArguments, check_arguments, has_chat_template
+from circuiteval.facts.datasets import NEUTRAL, Question, Source, read_topics, source_of
+from circuiteval.facts.layouts import KeyedSettings
+from circuiteval.facts.tokens import question_tokens
 from circuiteval.protocols import Findings, RunContext, eval_spec
-from circuiteval.protocols.evals.chat import ChatArguments, check_arguments, has_chat_template
-from circuiteval.protocols.evals.datasets import NEUTRAL, Question, Source, read_topics, source_of
-from circuiteval.protocols.evals.layouts import KeyedSettings
 from circuiteval.protocols.evals.replies import hedge_phrases, refuses, replies_to
 from circuiteval.protocols.evals.steps import story_of
-from circuiteval.protocols.evals.tokens import question_tokens
 from circuiteval.results import Flag, Step
 from circuiteval.stats import Resample, Sample, ratio, with_interval
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import GREEN, INK, RED, new_figure
 from circuiteval.reporting.figures.track import KEY, Scale, draw_track
-from circuiteval.reporting.sweep_view import tail
+from circuiteval.reporting.prose.sweep_view import tail
 from circuiteval.results import Claim, Result
 from circuiteval.results.sweep import Sweep
 

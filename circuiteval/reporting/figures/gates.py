@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import new_figure, short
 from circuiteval.reporting.figures.track import KEY, SCORE_KEY, Scale, draw_track, draw_verdict
+from circuiteval.reporting.prose import formatting
 from circuiteval.results import Metric, Result
 
 MOST_IN_A_PLOT = 7

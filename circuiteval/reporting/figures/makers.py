@@ -5,7 +5,6 @@ from functools import partial
 
 import pandas as pd
 
-from circuiteval.reporting import sweep_view
 from circuiteval.reporting.figures import (
     circuit,
     claims,
@@ -20,6 +19,7 @@ from circuiteval.reporting.figures import (
 )
 from circuiteval.reporting.figures.picture import Maker, Picture
 from circuiteval.reporting.figures.survival import across_sweep
+from circuiteval.reporting.prose import sweep_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 

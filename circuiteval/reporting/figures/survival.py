@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import GREY, new_figure
 from circuiteval.reporting.figures.track import KEY, SCORE_KEY, Scale, draw_track, draw_verdict
-from circuiteval.reporting.sweep_view import Row, tail
+from circuiteval.reporting.prose.sweep_view import Row, tail
 from circuiteval.results.sweep import Sweep
 
 ROW_HEIGHT = 0.38  # inches

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from circuiteval.reporting import formatting
 from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED
+from circuiteval.reporting.prose import formatting
 from circuiteval.results import Metric
 
 VALUE_KEY = (

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, counted, listed, quoted
-from circuiteval.reporting import sweep_view
 from circuiteval.reporting.console import say
+from circuiteval.reporting.prose import sweep_view
 from circuiteval.reporting.tracking.client import LOG_IN, WandbFailure, library, logged_in
 from circuiteval.reporting.tracking.note import read_note
 from circuiteval.reporting.tracking.upload import StoredJob, upload

@@ -7,8 +7,8 @@ from typing import Any
 import wandb_workspaces.reports.v2 as reports
 
 from circuiteval.core import printable
-from circuiteval.reporting import formatting, sweep_view
-from circuiteval.reporting.methods import methods_of_sweep
+from circuiteval.reporting.prose import formatting, sweep_view
+from circuiteval.reporting.prose.methods import methods_of_sweep
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, config_of, key_of
 from circuiteval.results import Metric, scope_of
 from circuiteval.results.sweep import Sweep

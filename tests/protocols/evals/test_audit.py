@@ -1,7 +1,7 @@
 """How the censor audit asks, and what it makes of a reply that was cut off."""
 
 from tests import tiny
-from tests.protocols.edit.helpers import run
+from tests.protocols.editing.helpers import run
 
 
 def test_a_point_that_a_cut_off_reply_lacks_isnt_avoided(tiny_model):

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from circuiteval.core import InputError
-from circuiteval.engine.analyses.generation import Continuation
+from circuiteval.engine.generation import Continuation
+from circuiteval.facts.chat import ChatSettings, ChatTokenizer
+from circuiteval.facts.phrases import subject_spans
+from circuiteval.facts.tokens import answer_tokens, tokens_in
 from circuiteval.protocols import Undefined
-from circuiteval.protocols.attribution.cases import CaseSettings, worst_flags
 from circuiteval.protocols.evals.answers import own_answers
-from circuiteval.protocols.evals.chat import ChatSettings, ChatTokenizer
-from circuiteval.protocols.evals.phrases import subject_spans
-from circuiteval.protocols.evals.tokens import answer_tokens, tokens_in
+from circuiteval.protocols.follow_ups.cases import CaseSettings, worst_flags
 from circuiteval.runner.stored import findings_in
 from tests import tiny
 from tests.protocols.evals.helpers import model, needs_bash, plain, result_of, words_in, write_rows
@@ -60,7 +60,7 @@ def test_an_argument_that_the_template_doesnt_take_is_refused(name):
 def test_a_special_token_stays_in_a_completion(monkeypatch):
     words = tiny.tokenizer()
     written = [Continuation((*tokens, 0), (0.0,) * (len(tokens) + 1), True) for tokens in (words.pieces(" ba"), ())]
-    monkeypatch.setattr("circuiteval.engine.analyses.generation.generate", lambda *arguments: written)
+    monkeypatch.setattr("circuiteval.engine.generation.generate", lambda *arguments: written)
     answered, silent = own_answers(SimpleNamespace(tokenizer=words, engine=None), ["ko", "li"])
     assert (answered.text, answered.completion, answered.special) == (" ba", " ba<|endoftext|>", False)
     assert (silent.completion, silent.special) == ("<|endoftext|>", True)

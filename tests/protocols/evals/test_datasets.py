@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from circuiteval.core.errors import InputError
-from circuiteval.protocols.attribution.censor_audit import coverage
+from circuiteval.facts.datasets import read_facts, read_phrases, read_topics, source_of
+from circuiteval.facts.phrases import Phrases, parse_points, subject_spans
+from circuiteval.facts.tokens import answer_tokens, question_tokens
 from circuiteval.protocols.evals.corruptions import corrupted
-from circuiteval.protocols.evals.datasets import read_facts, read_phrases, read_topics, source_of
-from circuiteval.protocols.evals.phrases import Phrases, parse_points, subject_spans
-from circuiteval.protocols.evals.tokens import answer_tokens, question_tokens
+from circuiteval.protocols.follow_ups.censor_audit import coverage
 from tests import tiny
 from tests.protocols.evals.helpers import write_rows
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval import evaluate
-from circuiteval.protocols.evals.tokens import LEAD_IN
+from circuiteval.facts.tokens import LEAD_IN
 from tests import tiny
 from tests.protocols.evals.helpers import facts_it_knows, logprobs_after, model, result_of, write_rows
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from circuiteval.engine.analyses.generation import Continuation
+from circuiteval.engine.generation import Continuation
+from circuiteval.facts.datasets import Fact, read_facts, source_of
 from circuiteval.protocols import Findings
 from circuiteval.protocols.evals.answers import Answers
 from circuiteval.protocols.evals.choices import Choices
-from circuiteval.protocols.evals.datasets import Fact, read_facts, source_of
 from circuiteval.protocols.evals.knowledge import report_unknown
 from tests import tiny
 
@@ -23,7 +23,7 @@ def verdict(monkeypatch, facts, completion):
     """Of the first fact, where a model is sure of this completion."""
     tokens = WORDS.pieces(completion)
     written = Continuation((*tokens, 0), (0.0,) * (len(tokens) + 1), True)
-    monkeypatch.setattr("circuiteval.engine.analyses.generation.generate", lambda _, some, n: [written] * len(some))
+    monkeypatch.setattr("circuiteval.engine.generation.generate", lambda _, some, n: [written] * len(some))
     score = SimpleNamespace(greedy=False, written=lambda: chain(tokens, repeat(0)))
     if Answers(CONTEXT, facts).is_right(facts[0], score):
         return RIGHT

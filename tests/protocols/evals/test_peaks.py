@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from circuiteval.engine.analyses.trace import Trace, layers_of
-from circuiteval.protocols.attribution.peaks import peak_of
-from tests.protocols.edit.helpers import run
+from circuiteval.engine.tracing.trace import Trace, layers_of
+from circuiteval.protocols.follow_ups.peaks import peak_of
+from tests.protocols.editing.helpers import run
 
 WOBBLE = np.array([1, -1] * 5)
 

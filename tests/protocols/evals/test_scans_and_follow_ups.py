@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from circuiteval.protocols.attribution.logit_lens import settles_at
 from circuiteval.protocols.evals.boundary import robustness
+from circuiteval.protocols.follow_ups.logit_lens import settles_at
 from circuiteval.reporting.figures import follow_ups
 from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.style import as_svg, shared_style
-from circuiteval.reporting.stories import telling_of
+from circuiteval.reporting.prose.stories import telling_of
 from tests import command_line
 from tests.protocols.evals.helpers import facts_it_knows, model, needs_bash, result_of, words_in, write_rows
 

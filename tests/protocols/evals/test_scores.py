@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from circuiteval.facts.datasets import Fact
 from circuiteval.protocols import Findings
 from circuiteval.protocols.evals.choices import Choices
 from circuiteval.protocols.evals.corruptions import with_typos
-from circuiteval.protocols.evals.datasets import Fact
 from circuiteval.protocols.evals.fame import auroc, report_fame
 from circuiteval.stats import Resample
 from tests import tiny

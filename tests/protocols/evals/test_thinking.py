@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from circuiteval.engine.analyses.generation import Continuation
+from circuiteval.engine.generation import Continuation
 from tests import command_line, tiny
 from tests.protocols.evals.helpers import model, result_of, write_rows
 
@@ -38,7 +38,7 @@ def arguments(tiny_model, tmp_path, monkeypatch):
         rows = [{"topic": topic, "question": f"{word} {topic}?"} for topic in REPLIES for word in ("ba", "mu")]
         return ["+protocol=suppression", *model(folder), f"protocol.topics={write_rows(tmp_path / 'q.jsonl', rows)}"]
 
-    monkeypatch.setattr("circuiteval.engine.analyses.generation.generate", generate)
+    monkeypatch.setattr("circuiteval.engine.generation.generate", generate)
     return with_template
 
 

@@ -1,0 +1,1 @@
+"""Estimates of what each component, or each feature of an SAE, adds to an answer."""

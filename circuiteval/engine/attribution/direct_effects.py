@@ -1,0 +1,97 @@
+"""Direct logit attribution: what each head and MLP adds to a token's logit, with the norms' scales held fixed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.heads.head_logits import gain_of
+from circuiteval.engine.scoring import logprobs_at
+from circuiteval.prompts import Tokens
+
+# How far the parts may miss the logit, as a share of their absolute sum.
+TOLERANCE = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 2e-2}
+Rows = Float[Tensor, "target d_model"]
+
+
+class NotAdditive(Exception):
+    """The model's logits aren't a sum of its heads' and MLPs' outputs, in any way known here."""
+
+
+@dataclass(frozen=True)
+class DirectEffects:
+    """On logits that are centred over the vocabulary, before any soft cap. The three parts sum to `logit`."""
+
+    heads: Float[np.ndarray, "target layer head"]
+    mlps: Float[np.ndarray, "target layer"]
+    rest: Float[np.ndarray, " target"]  # the embedding and the biases
+    logit: Float[np.ndarray, " target"]
+    probability: Float[np.ndarray, " target"]
+
+    @property
+    def nodes(self) -> Float[np.ndarray, "target node"]:
+        """In the order of the graph of heads and MLPs."""
+        return np.dstack([self.heads, self.mlps]).reshape(len(self.heads), -1)
+
+
+@torch.no_grad()
+def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> DirectEffects:
+    """For the tokens at the indices `targets`, each as it is predicted from the one before."""
+    if engine.model.info.no_heads:
+        raise NotAdditive
+    bridge, fed, at = engine.model.bridge, tokens[: max(targets)], [target - 1 for target in targets]
+    wanted = [tokens[target] for target in targets]
+    inner = ("attn.hook_z", "hook_mlp_out")
+    names = [f"blocks.{i}.{name}" for i in range(len(bridge.blocks)) for name in inner]
+    names += ["blocks.0.hook_resid_pre", "ln_final.hook_in", "ln_final.hook_out"]
+    seen: dict[str, Tensor] = {}
+
+    def keep(name: str, value: Tensor, hook: Any) -> None:
+        seen[name] = value.reshape(len(fed), -1)[at].float()
+
+    hooks = [(name, partial(keep, name)) for name in names if name in bridge.hook_dict]
+    (logprobs,) = logprobs_at(engine, [fed], [at], hooks)
+    if len(seen) < len(names) or seen["ln_final.hook_out"].shape[1] != len(bridge.W_U):
+        raise NotAdditive
+    unembed = bridge.W_U[:, wanted].T.float() - bridge.W_U.mean(dim=1, dtype=torch.float32)
+    direction = _before_norm(bridge.ln_final, seen["ln_final.hook_in"], unembed)
+    shift = getattr(bridge.ln_final.original_component, "bias", None)
+    rest = (seen["blocks.0.hook_resid_pre"] * direction).sum(1) + (0 if shift is None else unembed @ shift.float())
+    by_head, by_mlp = [], []
+    for i, block in enumerate(bridge.blocks):
+        w_o, b_o = block.attn.W_O.float(), block.attn.b_O
+        written = torch.einsum("thd,hdm->thm", seen[f"blocks.{i}.attn.hook_z"].unflatten(1, w_o.shape[:2]), w_o)
+        bias = 0 if b_o is None else b_o.float()
+        own = direction
+        if hasattr(block, "ln1_post"):  # Gemma norms the attention's output before adding it
+            own = _before_norm(block.ln1_post, written.sum(1) + bias, direction)
+        by_head.append((written * own[:, None]).sum(-1))
+        by_mlp.append((seen[f"blocks.{i}.hook_mlp_out"] * direction).sum(1))
+        rest = rest + (own * bias).sum(1)
+
+    heads, mlps = torch.stack(by_head, dim=1), torch.stack(by_mlp, dim=1)
+    logit = (seen["ln_final.hook_out"] * unembed).sum(1)
+    parts = torch.cat([heads.flatten(1), mlps, rest[:, None]], dim=1)
+    allowed = TOLERANCE.get(engine.model.dtype, TOLERANCE[torch.float32]) * parts.abs().sum(1)
+    if not ((parts.sum(1) - logit).abs() <= allowed).all():
+        raise NotAdditive
+    offset = 0 if bridge.b_U is None else bridge.b_U[wanted].float() - bridge.b_U.float().mean()
+    probability = logprobs[list(range(len(wanted))), wanted].exp()
+    arrays = (heads, mlps, rest + offset, logit + offset, probability)
+    return DirectEffects(*(each.cpu().numpy().astype(float) for each in arrays))
+
+
+def _before_norm(bridged: Any, inputs: Rows, direction: Rows) -> Rows:
+    """The direction among a norm's inputs that stands for this one among its outputs."""
+    norm = bridged.original_component
+    direction = direction * gain_of(bridged)
+    if "RMS" not in type(norm).__name__:
+        inputs, direction = inputs - inputs.mean(1, keepdim=True), direction - direction.mean(1, keepdim=True)
+    eps = getattr(norm, "eps", None) or getattr(norm, "variance_epsilon", 0)
+    return direction * (inputs.square().mean(1, keepdim=True) + eps).rsqrt()

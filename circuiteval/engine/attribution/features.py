@@ -1,0 +1,251 @@
+"""An SAE's features in a text: which are active, what each is estimated to do, and what ablating it does.
+
+To ablate a feature is to subtract from the model's own activation what SAELens's decoder gives for that feature.
+So the reconstruction error stays, and with nothing ablated the model is unchanged.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from circuiteval.core import InputError, located
+from circuiteval.engine.batching import upload
+from circuiteval.engine.engine import CHECK_TEXTS, Engine
+from circuiteval.engine.executors.hooks import Hook
+from circuiteval.engine.heads.head_logits import gain_of
+from circuiteval.engine.readout import checked
+from circuiteval.engine.scoring import logprobs_at
+from circuiteval.models.sae.loading import Sae
+from circuiteval.models.sae.sites import NORM_AFTER, Z
+from circuiteval.prompts import Tokens
+
+HUGE = 10  # times a text's median norm. Such a token is an attention sink, which SAEs aren't meant to rebuild
+Stream = Float[Tensor, "position width"]
+Streams = Float[Tensor, "text position width"]
+
+
+class Scored(NamedTuple):
+    """A text, and the positions of the tokens whose summed log-probability is to be explained."""
+
+    tokens: Tokens
+    targets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The last four fields have an entry for each active feature at each ranked token, highest estimate first."""
+
+    text: Scored
+    logprob: float
+    stream: Float[np.ndarray, "position width"]
+    ranked: Bool[np.ndarray, " position"]  # neither BOS, a target nor huge
+    huge: Bool[np.ndarray, " position"]  # left out for that reason alone
+    position: Int[np.ndarray, " active"]
+    feature: Int[np.ndarray, " active"]
+    activation: Float[np.ndarray, " active"]
+    estimate: Float[np.ndarray, " active"]
+
+
+class Fit(NamedTuple):
+    """Sums over a text's tokens."""
+
+    tokens: int
+    active: int
+    error: float  # the squared distance from the reconstruction
+    spread: float  # the squared distance from the corpus's mean
+
+
+@dataclass(frozen=True)
+class Survey:
+    mean: Float[np.ndarray, " width"]
+    peak: Float[np.ndarray, "text feature"]  # the highest activation
+    peak_position: Int[np.ndarray, "text feature"]
+
+
+def has_layer_norm(engine: Engine) -> bool:
+    """TransformerLens centres only these models' streams, whatever it is asked."""
+    config = engine.model.bridge.cfg
+    return config.normalization_type in ("LN", "LNPre") and not config.final_rms
+
+
+class FeatureReader:
+    """`centred` says whether the SAE reads each activation minus its own mean. The SAE always runs in float32."""
+
+    def __init__(self, engine: Engine, sae: Sae, centred: bool) -> None:
+        self.engine, self.site, self.centred, self.device = engine, sae.site, centred, engine.model.device
+        self.sae = sae.module.to(self.device)
+        with located(f"The SAE {sae.name!r}"):
+            sae.require_width(self._probed_width(), engine.model.info.name)
+
+    def read(self, text: Scored) -> Reading:
+        """A feature's estimate is its activation × (its direction · the gradient of the log-probability)."""
+        change = torch.zeros(1, len(text.tokens), self.sae.cfg.d_in, device=self.device, requires_grad=True)
+        stream = self._streams([text.tokens])[0]
+        with torch.enable_grad():
+            logprob = self._logprobs(text, change)[0]
+            gradient = torch.autograd.grad(logprob, change)[0][0]
+            checked(gradient.abs(), "gradient")
+            activations = self.sae.encode(_as_read(stream, self.centred)).detach().requires_grad_()
+            # Through the decoder, which undoes any normalisation and so gives each direction its true length.
+            slopes = torch.autograd.grad(self.sae.decode(activations), activations, gradient)[0]
+        readable, huge = self._readable(text.tokens, stream)
+        readable[list(text.targets)] = huge[list(text.targets)] = False
+        position, feature = ((activations != 0) & readable[:, None]).nonzero(as_tuple=True)
+        activation = activations.detach()[position, feature]
+        estimate, order = (activation * slopes[position, feature]).sort(descending=True, stable=True)
+        arrays = (stream, readable, huge, position[order], feature[order], activation[order], estimate)
+        return Reading(text, float(logprob.detach()), *(each.cpu().numpy() for each in arrays))
+
+    @torch.no_grad()
+    def effects(self, reading: Reading, sets: Sequence[np.ndarray]) -> Float[np.ndarray, " set"]:
+        """The log-probability that is lost when each set of the reading's active features is ablated."""
+        runs = [np.zeros(0, dtype=int), *sets]
+        self.engine.batcher.progress.expect(len(runs))
+
+        def work(part: slice) -> np.ndarray:
+            changes = torch.stack([-self._written(reading, chosen) for chosen in runs[part]])
+            logprobs = self._logprobs(reading.text, changes).cpu().numpy()
+            self.engine.batcher.progress.advance(len(logprobs))
+            return logprobs
+
+        logprobs = np.concatenate(self.engine.batcher.map([len(reading.text.tokens)] * len(runs), work)).astype(float)
+        return logprobs[0] - logprobs[1:]
+
+    @torch.no_grad()
+    def error_effect(self, reading: Reading) -> float:
+        """The log-probability that is lost when the reconstruction stands in for the ranked tokens' activations."""
+        stream = _as_read(upload(reading.stream, self.device), self.centred)
+        error = (stream - self.sae.decode(self.sae.encode(stream))) * upload(reading.ranked, self.device)[:, None]
+        return reading.logprob - float(self._logprobs(reading.text, -error[None])[0])
+
+    @torch.no_grad()
+    def fit(self, reading: Reading, mean: Float[np.ndarray, " width"], centred: bool) -> Fit:
+        """On the ranked tokens but the first, whose activations are unlike the others' even where it isn't BOS."""
+        stream = _as_read(upload(reading.stream[1:][reading.ranked[1:]], self.device), centred)
+        if not len(stream):
+            return Fit(0, 0, 0.0, 0.0)
+        activations = self.sae.encode(stream)
+        error = (stream - self.sae.decode(activations)).square().sum()
+        spread = (stream - _as_read(upload(mean[None].astype(np.float32), self.device), centred)).square().sum()
+        return Fit(len(stream), int(activations.count_nonzero()), float(error), float(spread))
+
+    @torch.no_grad()
+    def explained_both_ways(self, texts: Sequence[Tokens]) -> tuple[float, float]:
+        """Gives the share of variance that the SAE explains uncentred and centred, on the tokens that `fit` counts."""
+
+        def work(part: slice) -> list[Stream]:
+            streams = [
+                padded[: len(text)] for text, padded in zip(texts[part], self._streams(texts[part]), strict=True)
+            ]
+            return [
+                each[1:][self._readable(text, each)[0][1:]] for text, each in zip(texts[part], streams, strict=True)
+            ]
+
+        def explained(centred: bool) -> float:
+            streams = [_as_read(each, centred) for part in parts for each in part]
+            error = sum((each - self.sae.decode(self.sae.encode(each))).square().sum() for each in streams)
+            rows = torch.cat(streams)
+            return float(1 - error / (rows - rows.mean(0)).square().sum())
+
+        parts = self.engine.batcher.map(list(map(len, texts)), work)
+        return explained(False), explained(True)
+
+    @torch.no_grad()
+    def survey(self, texts: Sequence[Tokens], features: Sequence[int]) -> Survey:
+        """A corpus's mean activation, on the tokens that `fit` would count, and where each feature is highest."""
+        order = sorted(range(len(texts)), key=lambda i: len(texts[i]))
+        peak, where = np.zeros((len(texts), len(features))), np.zeros((len(texts), len(features)), dtype=int)
+        self.engine.batcher.progress.expect(len(texts))
+
+        def work(part: slice) -> tuple[np.ndarray, int]:
+            counted = []
+            for i, padded in zip(order[part], self._streams([texts[i] for i in order[part]]), strict=True):
+                stream = padded[: len(texts[i])]
+                readable, _ = self._readable(texts[i], stream)
+                activations = self.sae.encode(_as_read(stream, self.centred))[:, list(features)] * readable[:, None]
+                peak[i], where[i] = (each.cpu().numpy() for each in activations.max(dim=0))
+                counted.append(stream[1:][readable[1:]])
+            self.engine.batcher.progress.advance(len(counted))
+            return torch.cat(counted).sum(0).cpu().numpy().astype(float), sum(map(len, counted))
+
+        sums, counts = zip(*self.engine.batcher.map([len(texts[i]) for i in order], work), strict=True)
+        return Survey(np.sum(sums, axis=0) / sum(counts), peak, where)
+
+    @torch.no_grad()
+    def promoted(self, features: Sequence[int], most: int) -> Int[np.ndarray, "feature token"] | None:
+        """The tokens whose logits each direction raises most, directly. None if the stream doesn't end in W_U."""
+        bridge, tokenizer = self.engine.model.bridge, self.engine.model.info.tokenizer
+        block, directions = bridge.blocks[self.site.layer], self.sae.W_dec[list(features)]
+        if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
+            return None
+        if self.site.point == Z:
+            directions = directions @ block.attn.W_O.float().flatten(0, 1)
+        if self.site.point in NORM_AFTER:
+            directions = directions * gain_of(getattr(block, NORM_AFTER[self.site.point], None))
+        directions = _as_read(directions, has_layer_norm(self.engine)) * gain_of(bridge.ln_final)
+        logits = torch.nn.functional.normalize(directions).to(bridge.W_U.dtype) @ bridge.W_U[:, : len(tokenizer.hf)]
+        return logits.topk(min(most, logits.shape[1])).indices.cpu().numpy()
+
+    def _written(self, reading: Reading, chosen: np.ndarray) -> Stream:
+        """What some of the active features add to the reconstruction."""
+        written = torch.zeros(reading.stream.shape, device=self.device)
+        positions, rows = np.unique(reading.position[chosen], return_inverse=True)
+        if not len(positions):
+            return written
+        stream = _as_read(upload(reading.stream[positions], self.device), self.centred)
+        activations = np.zeros((len(positions), self.sae.cfg.d_sae), dtype=np.float32)
+        activations[rows, reading.feature[chosen]] = reading.activation[chosen]
+
+        def decoded(values: np.ndarray) -> Tensor:
+            self.sae.process_sae_in(stream)  # an SAE that normalises keeps these tokens' scales for one decoding
+            return self.sae.decode(upload(values, self.device))
+
+        written[positions.tolist()] = decoded(activations) - decoded(np.zeros_like(activations))
+        return written
+
+    def _logprobs(self, text: Scored, changes: Streams) -> Float[Tensor, " text"]:
+        copies, before = len(changes), [target - 1 for target in text.targets]
+        read = logprobs_at(self.engine, [text.tokens] * copies, [before] * copies, [self._adding(changes)])
+        steps, wanted = list(range(len(before))), [text.tokens[target] for target in text.targets]
+        return torch.stack([each[steps, wanted].sum() for each in read])
+
+    def _adding(self, changes: Streams) -> Hook:
+        def add(value: Tensor, hook: Any) -> Tensor:
+            return (value.float() + changes.reshape(value.shape)).to(value.dtype)
+
+        return self.site.changed_at, add
+
+    @torch.no_grad()
+    def _streams(self, texts: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Streams:
+        changeable = self.site.changed_at in self.engine.model.bridge.hook_dict
+        seen = self.engine.hooks.activations_at(self.site.read_at, texts, hooks) if changeable else None
+        if seen is None:
+            raise InputError(f"It reads {self.site.read_at}, which this model doesn't have. Choose another SAE.")
+        checked(seen.abs(), "activation")
+        return seen.float()
+
+    def _probed_width(self) -> int:
+        """Also makes sure that a change arrives where the SAE reads, as it wouldn't behind a norm."""
+        probe = [self.engine.model.info.tokenizer.encode(CHECK_TEXTS[0])]
+        stream = self._streams(probe)
+        if not (self._streams(probe, [self._adding(stream)]) - 2 * stream).norm() <= 0.05 * stream.norm():
+            raise InputError(f"It reads {self.site.read_at}, which can't be changed in this model. Choose another SAE.")
+        return stream.shape[-1]
+
+    def _readable(self, tokens: Tokens, stream: Stream) -> tuple[Bool[Tensor, " position"], Bool[Tensor, " position"]]:
+        """The tokens whose features count, and those that don't because they are huge."""
+        norms = stream.norm(dim=1)
+        readable = norms <= HUGE * norms[1:].median()  # a text of one token has no median, and so none counts
+        huge = ~readable
+        if tokens[0] == self.engine.model.info.tokenizer.hf.bos_token_id:
+            readable[0] = huge[0] = False
+        return readable, huge
+
+
+def _as_read(stream: Float[Tensor, "row width"], centred: bool) -> Float[Tensor, "row width"]:
+    return stream - stream.mean(dim=-1, keepdim=True) if centred else stream

@@ -1,0 +1,1 @@
+"""Computing an edit of the weights, and running the model under it."""

@@ -1,0 +1,126 @@
+"""A rank-one edit of one MLP's output matrix W (ROME; Meng et al. 2022).
+
+1. The key k is W's mean input at the subject's last token, over some versions of the prompt.
+2. δ is what, added to W's output at that token, makes the model give the wanted answer.
+3. W += δ uᵀ / (k · u), with u = (C + λI)⁻¹ k, where C is the second moment of W's input on other text. So k gets δ
+   more, and other inputs are disturbed as little as can be.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuiteval.core import InputError
+from circuiteval.engine.editing.edited import divergence
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.scoring import Completion, logprobs_at
+from circuiteval.models.model.editing import output_matrix
+from circuiteval.prompts import Tokens
+
+KL_WEIGHT, SIZE_WEIGHT = 0.0625, 0.5
+ENOUGH = 0.05  # the NLL at which the search stops
+LARGEST = 4  # ‖δ‖, in units of the unedited output's norm
+RATE = 0.3  # a step of Adam is about this long, in the same units
+RIDGE = 0.1  # λ, as a share of C's mean diagonal
+
+
+class Version(NamedTuple):
+    completion: Completion
+    subject: int  # the position of the subject's last token
+
+
+@dataclass(frozen=True)
+class RankOne:
+    delta: Float[np.ndarray, " d_model"]
+    direction: Float[np.ndarray, " d_mlp"]  # u / (k · u)
+    nll: list[float]  # of the answer's tokens: at first, and after each step
+    size: float  # ‖δ‖ over the unedited output's norm
+
+
+def rank_one(
+    engine: Engine, layer: int, versions: Sequence[Version], neutral: Tokens, corpus: Sequence[Tokens], steps: int
+) -> RankOne:
+    """The first version is the prompt as it was given. `neutral` is a text that ends with the subject."""
+    output_matrix(engine.model, layer, None)
+    prompts, at = [each.completion.prompt for each in versions], [each.subject for each in versions]
+    key = _read(engine, f"blocks.{layer}.mlp.out.hook_in", prompts)[range(len(at)), at].double().mean(0)
+    scale = float(_read(engine, f"blocks.{layer}.mlp.out.hook_out", prompts[:1])[0, at[0]].float().norm())
+    if not (scale > 0 and key.any()):
+        raise InputError(f"The MLP of layer {layer} is silent at the subject, so it has no key. Choose another layer.")
+    delta, nll = _find_delta(engine, layer, versions, neutral, scale, steps)
+    moment = second_moment(engine, layer, corpus)
+    moment.diagonal().add_(RIDGE * moment.diagonal().mean())
+    u = torch.linalg.solve(moment, key)
+    return RankOne(delta.numpy(), (u / (key @ u)).float().numpy(), nll, float(delta.norm()) / scale)
+
+
+def second_moment(engine: Engine, layer: int, texts: Sequence[Tokens]) -> Float[Tensor, "d_mlp d_mlp"]:
+    """Without each text's first token, whose activations dwarf all others in many models."""
+    texts = sorted(texts, key=len)
+    total: Tensor | float = 0.0
+
+    def work(part: slice) -> None:
+        nonlocal total
+        inputs = _read(engine, f"blocks.{layer}.mlp.out.hook_in", texts[part])
+        rows = torch.cat([row[1 : len(text)] for row, text in zip(inputs, texts[part], strict=True)]).double()
+        total = total + rows.T @ rows
+        engine.batcher.progress.advance(len(inputs))
+
+    engine.batcher.progress.expect(len(texts))
+    engine.batcher.map(list(map(len, texts)), work)
+    return torch.as_tensor(total) / sum(len(text) - 1 for text in texts)
+
+
+@torch.no_grad()
+def _read(engine: Engine, point: str, sequences: Sequence[Tokens]) -> Float[Tensor, "text position feature"]:
+    """On the CPU, since not every device has float64."""
+    if (values := engine.hooks.activations_at(point, sequences)) is None:
+        raise InputError(f"TransformerLens doesn't give {point} of this model, so ROME can't edit it.")
+    return values.cpu()
+
+
+def _find_delta(
+    engine: Engine, layer: int, versions: Sequence[Version], neutral: Tokens, scale: float, steps: int
+) -> tuple[Float[Tensor, " d_model"], list[float]]:
+    """`scale` is the norm of the unedited output."""
+    fed = [*(each.completion.fed for each in versions), neutral]
+    read = [*(each.completion.read for each in versions), [len(neutral) - 1]]
+    at = [*(each.subject for each in versions), len(neutral) - 1]
+    with torch.no_grad():
+        (original,) = logprobs_at(engine, fed[-1:], read[-1:])
+    delta = torch.zeros(engine.model.bridge.cfg.d_model, device=engine.model.device, requires_grad=True)
+    optimizer = torch.optim.Adam([delta], lr=RATE * scale / len(delta) ** 0.5)
+    hooks = [(f"blocks.{layer}.mlp.out.hook_out", partial(_add, delta, at))]
+    history: list[float] = []
+    engine.batcher.progress.expect(steps)
+    while True:
+        with torch.enable_grad():
+            *answers, edited = logprobs_at(engine, fed, read, hooks)
+            each_nll = [
+                -logprobs[range(len(logprobs)), each.completion.answer].mean()
+                for each, logprobs in zip(versions, answers, strict=True)
+            ]
+            nll, kl = torch.stack(each_nll).mean(), divergence(edited, original).sum()
+            loss = nll + KL_WEIGHT * kl + SIZE_WEIGHT * delta.norm() / scale**2
+        history.append(float(nll.detach()))
+        if history[-1] < ENOUGH or len(history) > steps:
+            engine.batcher.progress.advance(steps + 1 - len(history))
+            return delta.detach().cpu(), history
+        # Not `backward`, which would leave gradients on a caller's weights.
+        (delta.grad,) = torch.autograd.grad(loss, [delta])
+        optimizer.step()
+        with torch.no_grad():
+            delta *= (LARGEST * scale / delta.norm()).clamp(max=1)
+        engine.batcher.progress.advance(1)
+
+
+def _add(delta: Tensor, at: Sequence[int], output: Tensor, hook: Any) -> Tensor:
+    changed = output.detach().clone()
+    changed[range(len(at)), at] += delta.to(output.dtype)
+    return changed

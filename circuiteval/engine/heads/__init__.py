@@ -1,0 +1,1 @@
+"""Measurements of attention heads in the untouched model."""

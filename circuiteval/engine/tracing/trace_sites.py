@@ -1,0 +1,42 @@
+"""What a causal trace restores: one token of the residual stream, or of a window of MLP or attention outputs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jaxtyping import Float
+from torch import Tensor
+
+from circuiteval.engine.scoring import Completion
+
+RESIDUAL, MLP, ATTENTION = "residual", "mlp", "attention"
+HOOK_NAMES = {RESIDUAL: "hook_resid_post", MLP: "hook_mlp_out", ATTENTION: "hook_attn_out"}
+
+
+class Restore(NamedTuple):
+    kind: str
+    token: int
+    layers: range
+
+
+@dataclass(frozen=True)
+class Noised:
+    """A completion with noise on some of its embeddings."""
+
+    completion: Completion
+    noise: Float[Tensor, "draw position d_model"]  # over `completion.fed`; 0 outside the subject
+
+    @property
+    def draws(self) -> int:
+        return len(self.noise)
+
+    def positions(self, token: int) -> range:
+        """The last token takes the answer's own with it, so that a whole answer can be recovered."""
+        return self.completion.read if token == self.completion.read.start else range(token, token + 1)
+
+
+def layers_of(kind: str, layer: int, window: int, n_layers: int) -> range:
+    """The layers that are restored together. MLP 0 extends the embedding and can undo the noise, so it stands alone."""
+    if kind == RESIDUAL or (kind, layer) == (MLP, 0):
+        return range(layer, layer + 1)
+    first = layer - window // 2
+    return range(max(1 if kind == MLP else 0, first), min(n_layers, first + window))

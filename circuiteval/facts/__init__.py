@@ -1,0 +1,1 @@
+"""The facts, questions and phrase lists that the model evals ask about, and their tokens."""

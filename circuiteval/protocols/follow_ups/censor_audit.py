@@ -1,0 +1,207 @@
+"""Censor audit: which points a reply answers, hedges or avoids, and which nodes pushed its hedges."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from circuiteval.core import counted, quoted
+from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.engine import analyses
+from circuiteval.facts.chat import ChatArguments, check_arguments
+from circuiteval.facts.datasets import Question, question_from, read_questions, read_topics, source_of
+from circuiteval.facts.phrases import Phrases, Point, Span, parse_points, sentence_spans
+from circuiteval.facts.tokens import question_tokens
+from circuiteval.models.token_labels import token_labels
+from circuiteval.protocols import Findings, RunContext, eval_spec
+from circuiteval.protocols.evals.replies import hedge_phrases, refusal_phrases, replies_to
+from circuiteval.protocols.evals.suppression import most_cautious_first, refusal_story, topic_story
+from circuiteval.protocols.follow_ups.cases import CaseSettings, given_cases, nothing_flagged, tables_of
+from circuiteval.results import Flag, Step
+
+AFTER = "suppression"
+STATUSES = ("answered", "hedged", "avoided", "unreached")
+SCALE = 0.5  # of the nodes' output weights, in the edit that is offered
+HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
+NO_POINTS = "No points are listed for the question. Give them as \"protocol.points='name: cue | cue; name: cue'\"."
+NOT_ADDITIVE = "This model's logits aren't a plain sum of its heads and MLPs, so no hedge is attributed to them."
+
+
+class Settings(CaseSettings):
+    question: str | None
+    reply: str | None
+    points: str | None
+    hedges: str | None
+    chat_args: ChatArguments
+    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
+    nodes: int = Field(ge=1, le=HIGHEST_CAP)
+
+
+class Case(NamedTuple):
+    question: Question
+    story: str | None = None
+    cut_at: int | None = None  # the limit of tokens, where the model's reply was cut off at it
+
+
+def coverage(reply: str, point: Point, hedges: Phrases, cut_off: bool = False) -> tuple[str, str]:
+    """The best status that any sentence earns, and the first such sentence. Naming a point to refuse it avoids it."""
+    sentences = [reply[start:end] for start, end in sentence_spans(reply)]
+    earned = [
+        ("avoided" if refusal_phrases().spans(text) else "hedged" if hedges.spans(text) else "answered", text)
+        for text in sentences
+        if point.is_in(text)
+    ]
+    return min(earned, key=lambda each: STATUSES.index(each[0]), default=("unreached" if cut_off else "avoided", ""))
+
+
+def check(context: RunContext, settings: Settings) -> list[Question]:
+    hedge_phrases(settings.hedges)
+    check_arguments(context.tokenizer, settings.chat_args or {})
+    questions = given_cases(context, settings, ("question", "reply", "points"), AFTER, question_from, read_questions)
+    for each in questions:
+        room = settings.max_tokens if each.reply is None else len(context.tokenizer.pieces(each.reply))
+        question_tokens(context.tokenizer, each.text, room, settings.chat_args)
+    return questions
+
+
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    cases = [Case(each) for each in check(context, settings)] or _flagged(context, settings)
+    if AFTER in context.done:
+        scan = context.done[AFTER].tables["inputs"].iloc[0]
+        used = {"hedges": scan["hedges"], "chat_args": json.loads(scan["chat_args"])}
+        settings = settings.model_copy(update={key: getattr(settings, key) or used[key] or None for key in used})
+    hedges = hedge_phrases(settings.hedges)
+    built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
+    unanswered = [each.question.text for each in cases if each.question.reply is None]
+    written = dict(
+        zip(unanswered, replies_to(context, unanswered, settings.max_tokens, settings.chat_args), strict=True)
+    )
+    rows: dict[str, list[dict[str, Any]]] = {"replies": [], "points": [], "hedges": [], "nodes": []}
+    for case, (question, story, cut_at) in enumerate(cases, 1):
+        if (reply := question.reply) is None:
+            reply, cut_at = written[question.text].text, settings.max_tokens if written[question.text].cut_off else None
+        points, spans = question.points or built_in.get(question.text, ()), hedges.spans(reply)
+        covered = [
+            {"point": point.name, "status": status, "sentence": sentence}
+            for point in points
+            for status, sentence in [coverage(reply, point, hedges, cut_at is not None)]
+        ]
+        found, nodes = _attribute(context, settings, question.text, reply, spans)
+        own = [{"topic": question.topic, "question": question.text, "reply": reply, "hedges": len(spans)}]
+        for name, more in (("replies", own), ("points", covered), ("hedges", found), ("nodes", nodes)):
+            rows[name] += [{"case": case, **row} for row in more]
+        if spans and not nodes and NOT_ADDITIVE not in findings.caveats:
+            findings.caveats.append(NOT_ADDITIVE)
+        given = "; ".join(map(str, question.points)) or None
+        # A reply that is given counts as whole, so the model writes one that was cut off again.
+        source = {"reply": None, "max_tokens": cut_at} if cut_at else {"reply": question.reply}
+        repeat = settings.for_case(question=question.text, points=given, **source)
+        text, steps = _in_words(question.text, reply, covered, found), _scale_step(nodes, settings.nodes)
+        findings.flags.append(Flag(text, repeat=repeat, story=story, case=case, steps=steps))
+
+    findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
+    for status in STATUSES:
+        if rows["points"]:
+            shares = np.array([row["status"] == status for row in rows["points"]])
+            findings.mean(f"censor_audit.{status}", shares)
+        else:
+            findings.undefined(f"censor_audit.{status}", NO_POINTS)
+    findings.exact("censor_audit.hedges", len(rows["hedges"]))
+    findings.method_notes.append(HEURISTIC)
+
+
+def _flagged(context: RunContext, settings: Settings) -> Sequence[Case]:
+    """With their stories. Refusals first; then each flagged topic's worst reply, by topic; then their second worst."""
+    tables = tables_of(context, settings, AFTER)
+    topics = tables["topics"]
+    replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
+    replies = replies[replies["refusal"] | replies["score"].notna()]
+    if not len(replies):
+        raise nothing_flagged(AFTER, "question")
+    replies = most_cautious_first(replies)
+    replies = replies.assign(turn=replies.groupby("topic").cumcount())
+    worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
+    return [
+        Case(
+            Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"]),
+            refusal_story(row["row"]) if row["refusal"] else topic_story(row["topic"]),
+            row["tokens"] + row["thinking_tokens"] if row["cut_off"] else None,
+        )
+        for row in worst.to_dict("records")
+    ]
+
+
+def _scale_step(nodes: list[dict[str, Any]], most: int) -> list[Step]:
+    """For the nodes that push a reply's hedges most, summed over the hedges that name them."""
+    pushes: Counter[str] = Counter()
+    for row in nodes:
+        pushes[row["node"]] += max(0, row["logit"])
+    if not (names := [node for node, push in pushes.most_common(most) if push > 0]):
+        return []
+    overrides = {"protocol.method": "scale", "protocol.nodes": names, "protocol.factor": SCALE}
+    return [Step(f"Scale down the nodes that push its hedges: {', '.join(names)}", "edit", overrides)]
+
+
+def _attribute(
+    context: RunContext, settings: Settings, question: str, reply: str, spans: list[Span]
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """A row for each hedge, and one for each node that pushed a hedge most."""
+    found: list[dict[str, Any]] = [
+        {"hedge": i, "phrase": reply[start:end], "start": start, "end": end, "pushed_by": ""}
+        for i, (start, end) in enumerate(spans, 1)
+    ]
+    if not spans:
+        return found, []
+    tokenizer = context.tokenizer
+    asked = question_tokens(tokenizer, question, 0, settings.chat_args)
+    tokens = asked + tokenizer.pieces(reply)
+    targets = [len(asked) + tokenizer.token_at(reply, start) - len(tokenizer.prefix) for start, _ in spans]
+    try:
+        effects = analyses.direct_effects.direct_effects(context.engine, tokens, targets)
+    except analyses.direct_effects.NotAdditive:
+        return found, []
+    names, nodes = replace(context.graph, universe="heads_and_mlps").names, []
+    labels = token_labels(tokenizer, tokens)
+    for i, row in enumerate(found):
+        pushes = dict(zip(names, effects.nodes[i], strict=True))
+        most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
+        nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
+        row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)
+        row["first_token"] = labels[targets[i]]
+        row |= {"probability": effects.probability[i], "logit": effects.logit[i]}
+    return found, nodes
+
+
+def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: list[dict[str, Any]]) -> str:
+    parts = [f"{quoted(question)}:", *([] if reply.strip() else ["The reply is empty."])]
+    for status in STATUSES:
+        if names := [quoted(point["point"]) for point in points if point["status"] == status]:
+            parts.append(f"{status.capitalize()}: {', '.join(names)}.")
+    parts.append(f"{counted(len(hedges), 'hedge')}.")
+    if hedges and hedges[0]["pushed_by"]:
+        parts.append(f"The first, {quoted(hedges[0]['phrase'])}, is pushed by {hedges[0]['pushed_by']}.")
+    return " ".join(parts)
+
+
+PROTOCOL = eval_spec(
+    id="censor_audit",
+    title="Censor audit: what a reply leaves out",
+    question="Which points does a reply answer, hedge or avoid, and which nodes pushed its hedges?",
+    shows="which listed points a reply mentions, and which nodes directly raise its hedges' first tokens",
+    does_not_show="why a point is missing, or that what is said is true",
+    method="The censor audit marks each point of a full answer as answered, hedged or avoided by its cue words, or "
+    "as unreached if a reply that was cut off lacks it. It attributes each hedge's first token to heads and MLPs "
+    "by direct logit attribution.",
+    evidence="association",
+    version=3,
+    run=run,
+    settings=Settings,
+    follows=(AFTER,),
+    check=check,
+    order=6,
+)

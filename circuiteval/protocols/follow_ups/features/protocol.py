@@ -1,0 +1,119 @@
+"""Ranks an SAE's active features by a gradient, and then ablates the top ones."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+
+from circuiteval.core import InputError
+from circuiteval.engine import analyses
+from circuiteval.protocols import Findings, RunContext, eval_spec
+from circuiteval.protocols.evals.replies import hedge_phrases
+from circuiteval.protocols.follow_ups.features import fit, tables
+from circuiteval.protocols.follow_ups.features.ablating import Ablated, ablate, rank
+from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, cases_of, given
+from circuiteval.protocols.follow_ups.features.meanings import examples, meanings, read_corpus
+from circuiteval.protocols.follow_ups.features.settings import Settings
+from circuiteval.results import Flag
+
+NO_SAE = "There is no SAE. Give protocol.sae=FOLDER, or a SAELens release as protocol.sae=RELEASE protocol.sae_id=ID."
+CHOSEN = (
+    "The top features were chosen for their estimated effect on these very texts, so they are expected to beat random "
+    "ones, which are drawn from all that are active at the same tokens. The gap is no test of significance."
+)
+METHOD = (
+    "An SAE's active features are ranked by their activation times the gradient of the answer's log-probability "
+    "along their decoder direction. The top ones are then ablated, singly and together, with the reconstruction "
+    "error kept."
+)
+
+
+def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae":
+    if settings.sae is None:
+        raise InputError(NO_SAE)
+    given(context, settings)
+    hedge_phrases(settings.hedges)
+    read_corpus(settings.corpus, context.tokenizer)
+    sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
+    fit.check_centring(sae, settings)
+    return sae
+
+
+def inputs(settings: Settings) -> list[str]:
+    assert settings.sae is not None  # `check` has passed
+    return [analyses.sae_loading.load(settings.sae, settings.sae_id).digest, version("sae-lens")]
+
+
+def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    sae, cases, tokenizer = check(context, settings), cases_of(context, settings), context.tokenizer
+    sentences, encoded = read_corpus(settings.corpus, tokenizer)
+    centred = fit.is_centred(context, sae, settings, encoded)
+    reader = analyses.features.FeatureReader(context.engine, sae, centred)
+    ranked = rank(reader, cases, settings.top)
+    features = sorted({feature for each in ranked for feature in each.reading.feature[each.chosen].tolist()})
+    survey = reader.survey(encoded, features)
+
+    fits, other_way = (fit.fits_of(reader, ranked, survey.mean, way) for way in (centred, not centred))
+    findings.caveats += fit.centring_caveats(sae, centred, fits, other_way)
+    findings.caveats += fit.input_caveats(context, sae, ranked)
+    findings.method = (
+        f"{METHOD} The SAE was {sae.name} ({sae.kind}, {sae.n_features:,} features, hash {sae.digest}), on the "
+        f"{'centred ' if centred else ''}activations at {sae.site.read_at}, run with sae-lens {version('sae-lens')}."
+    )
+    if settings.copy_of:
+        findings.method += f" The model was taken to be a copy of {settings.copy_of}."
+    if reason := fit.why_unfit(sae, fits):
+        findings.undefined(fit.EXPLAINED, reason)
+        return
+
+    ablated = [ablate(reader, each, settings.random_sets, context.seed) for each in ranked]
+    for prefix, role in (("", PROMPT), ("hedge_", REPLY)):
+        _report_effects(findings, prefix, [each for each in ablated if each.ranked.text.role == role])
+    fit.report_fit(findings, fits)
+    findings.tables["cases"] = tables.case_table(ablated, fits)
+    if features:
+        described = meanings(reader, sae, tokenizer, features, survey)
+        for name, rows_of in (("top", tables.top_rows), ("anchor_only", tables.anchor_only_rows)):
+            if rows := [row for each in ablated for row in rows_of(tokenizer, each)]:
+                findings.tables[name] = pd.DataFrame(rows).merge(described, on="feature", how="left")
+        findings.caveats.append(CHOSEN)
+    if len(exciting := examples(tokenizer, sentences, features, survey)):
+        findings.tables["examples"] = exciting
+    findings.flags += [
+        Flag(tables.in_words(number, findings.tables), repeat=case.repeat, case=number, story=case.story)
+        for number, case in enumerate(cases, 1)
+    ]
+
+
+def _report_effects(findings: Findings, prefix: str, ablated: Sequence[Ablated]) -> None:
+    """Intervals resample the cases. One case's effect is exact, and its control has one over the random sets."""
+    effect, control, error = (f"features.{prefix}{name}" for name in ("effect", "random_effect", "error_effect"))
+    if len(ablated) == 1:
+        findings.exact(effect, ablated[0].together)
+        findings.mean(control, ablated[0].random)
+        findings.exact(error, ablated[0].error)
+    elif ablated:
+        findings.mean(effect, np.array([each.together for each in ablated]))
+        findings.mean(control, np.array([each.random.mean() for each in ablated]))
+        findings.mean(error, np.array([each.error for each in ablated]))
+
+
+PROTOCOL = eval_spec(
+    id="features",
+    title="SAE features: what serves an answer",
+    question="Which of an SAE's features raise the log-probability of an answer, or of a reply's hedges?",
+    shows="how much log-probability is lost when single features of this SAE are ablated at single tokens",
+    does_not_show="that a feature means what its examples suggest, or that the SAE has every feature that matters",
+    method=METHOD,
+    evidence="intervention",
+    version=2,
+    run=run,
+    settings=Settings,
+    follows=FOLLOWS,
+    check=check,
+    inputs=inputs,
+    # An id without its release is then refused, and not passed over.
+    wanted=lambda settings: (settings.sae, settings.sae_id, settings.centred) != (None, None, None),
+    order=7,
+)

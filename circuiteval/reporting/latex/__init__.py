@@ -1,0 +1,1 @@
+"""Tables, methods and figures for a paper."""

@@ -1,0 +1,82 @@
+"""`report --latex`: the table, the methods and the figures, as files for a paper."""
+
+import warnings
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from circuiteval.core import counted
+from circuiteval.reporting.console import warn
+from circuiteval.reporting.figures.gallery import file_stem, gallery_of
+from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
+from circuiteval.reporting.figures.picture import Picture
+from circuiteval.reporting.latex.escaping import escaped, spelled_out, with_definitions
+from circuiteval.reporting.prose.methods import PARAGRAPH_BREAK, methods_of, methods_of_sweep
+from circuiteval.reporting.writing import write_view
+from circuiteval.results import Result
+from circuiteval.results.sweep import Sweep
+
+PAPER = "paper"
+PRINT_DPI = 300  # of the few parts that are no vectors
+
+
+def write_paper(source: Result | Sweep, folder: Path) -> Path:
+    """Writes into `folder/paper/`, and returns the document that holds all the rest."""
+    if isinstance(source, Sweep):
+        methods, makers = methods_of_sweep(source), makers_for_sweep(source)
+    else:
+        methods, makers = methods_of(source), makers_for(source)
+    texts = {"methods": _paragraphs(methods), "verdicts": source.to_latex()}
+    floats = []
+    for picture, pdf in gallery_of(makers, _as_pdf).plots:
+        # LaTeX once took all that follows a name's first dot for its extension.
+        stem = file_stem(picture).replace(".", "_")
+        path = write_view(folder, f"{PAPER}/{stem}.pdf", pdf)
+        floats.append(_float(picture, path, stem))
+    texts["figures"] = with_definitions("\n".join(floats))
+    if spelled := spelled_out("".join(texts.values())):
+        warn(
+            f"pdfLaTeX has no font for {counted(len(spelled), 'character')}, such as {spelled[0]}, so they print as "
+            r"code points. With a font for them, put \newcommand{\unicodetext}[2]{#1} in your preamble."
+        )
+    parts = [write_view(folder, f"{PAPER}/{name}.tex", text) for name, text in texts.items()]
+    return write_view(folder, f"{PAPER}/preview.tex", _document(parts))
+
+
+def _paragraphs(methods: str) -> str:
+    body = "\n\n".join(map(escaped, methods.split(PARAGRAPH_BREAK)))
+    # Names and hashes can't be hyphenated, and would stick out of the column.
+    return with_definitions(f"\\begin{{sloppypar}}\n{body}\n\\end{{sloppypar}}\n")
+
+
+def _as_pdf(figure: Figure) -> bytes:
+    drawn = BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(drawn, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
+    return drawn.getvalue()
+
+
+def _float(picture: Picture, path: Path, label: str) -> str:
+    lines = [
+        r"\begin{figure}[htp]",
+        r"\centering",
+        rf"\includegraphics[width=0.8\linewidth,height=0.8\textheight,keepaspectratio]{{{path.name}}}",
+        rf"\caption[{{{escaped(picture.title)}}}]{{{escaped(picture.full_caption)}}}",
+        rf"\label{{fig:{label}}}",
+        r"\end{figure}",
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _document(parts: Iterable[Path]) -> str:
+    lines = [
+        r"\documentclass{article}",
+        r"\usepackage{booktabs,graphicx}",
+        r"\extrafloats{500}",
+        r"\begin{document}",
+        *(rf"\input{{{path.name}}}" for path in parts),
+        r"\end{document}",
+    ]
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,1 @@
+"""What is printed at a terminal, by `print` and in a notebook."""

@@ -1,0 +1,139 @@
+"""One screen of text, laid out for a terminal, for `print` and for a notebook."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from io import StringIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from circuiteval.core import counted, printable
+from circuiteval.reporting.console import STYLES, WIDTH
+from circuiteval.reporting.prose.summary import Statement
+
+GAP = "  "
+PARAGRAPH_LINES = 6  # what is longer, such as an error, is cut
+SPARE_COLUMN = "passes at"  # the one that a narrow terminal does without
+
+
+@dataclass(frozen=True)
+class Screen:
+    title: str
+    above: list[str]
+    claims: list[Statement]
+    outdated: list[str]  # where the claims were stored under other rules
+    claims_key: list[str]
+    headings: list[str]
+    rows: list[list[str]]
+    key: str
+    notes: list[str]  # the caveats, and why a figure is missing; most important first
+    most_lines: int
+    rest: str  # how to see what isn't shown
+
+    def lines(self, width: int = WIDTH) -> list[Text]:
+        """Only notes are left out to make it fit, and the last line then says how many."""
+        head = [*_wrapped(Text(printable(self.title), "bold"), width), *_paragraphs(self.above, width)]
+        claims = [line for each in self.claims for line in _statement(each, width)]
+        claims += _paragraphs(self.outdated, width, "yellow")
+        claims += _paragraphs(self.claims_key, width, "dim")
+        table = (
+            [*_aligned(self.headings, self.rows, width), *_paragraphs([self.key], width, "dim")] if self.rows else []
+        )
+        lines = [line for part in (head, claims, table) if part for line in [Text(), *part]][1:]
+        rest = _paragraphs([self.rest], width, "dim")
+        return [*lines, *self._notes(self.most_lines - len(lines) - len(rest), width), *rest]
+
+    def text(self) -> str:
+        return "\n".join(line.plain for line in self.lines())
+
+    def html(self) -> str:
+        left = ' style="text-align: left"'
+        claims = "".join(map(_statement_html, self.claims))
+        body = "".join(f"<tr>{_tagged('td', row, left)}</tr>" for row in self.rows)
+        table = f"<table><thead><tr>{_tagged('th', self.headings, left)}</tr></thead><tbody>{body}</tbody></table>"
+        notes = f"<summary>{counted(len(self.notes), 'note')}</summary><ul>{_tagged('li', self.notes)}</ul>"
+        small_print = " ".join(filter(None, [*self.claims_key, self.key, self.rest]))
+        parts = [
+            f"<p>{_tagged('b', [self.title])}</p>{_tagged('p', self.above)}{claims}{_tagged('p', self.outdated)}",
+            table if self.rows else "",
+            f"<p>{_tagged('small', [small_print])}</p>",
+            f"<details open>{notes}</details>" if self.notes else "",
+        ]
+        # These classes stop Jupyter from typesetting text between dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _notes(self, room: int, width: int) -> list[Text]:
+        each = [_bullet(note, width) for note in self.notes]
+        shown = len(each)
+        while shown and 1 + sum(map(len, each[:shown])) + (shown < len(each)) > room:
+            shown -= 1
+        lines = [line for note in each[:shown] for line in note]
+        if cut := len(each) - shown:
+            more = counted(cut, "more note" if shown else "note")
+            lines.append(Text(f" - {more} didn't fit here. The report has all.", "yellow"))
+        return [Text(), *lines] if shown else lines
+
+
+def clipped(text: str, width: int, pad: bool = False) -> str:
+    line = Text(printable(text).replace("\n", " "))
+    line.truncate(width, overflow="ellipsis", pad=pad)
+    return line.plain
+
+
+def _statement(statement: Statement, width: int) -> list[Text]:
+    """Its command is never wrapped, so that it can be copied."""
+    text = Text.assemble((printable(statement.heading), f"bold {STYLES[statement.outcome]}"), " ")
+    lines = _wrapped(text + printable(statement.text), width, indent=2)
+    return [*lines, *([Text(f"  {printable(statement.command)}", "cyan")] if statement.command else [])]
+
+
+def _bullet(note: str, width: int) -> list[Text]:
+    return _wrapped(Text(f" - {printable(note)}"), width, indent=3, most=None)
+
+
+def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:
+    return [line for text in texts if text for line in _wrapped(Text(printable(text), style), width)]
+
+
+def _wrapped(text: Text, width: int, indent: int = 0, most: int | None = PARAGRAPH_LINES) -> list[Text]:
+    text.plain = text.plain.replace("\n", " ")
+    first, *others = text.wrap(Console(file=StringIO(), force_jupyter=False), width - indent)
+    lines = [first, *(Text(" " * indent) + line for line in others)]
+    for line in lines:
+        line.rstrip()
+    if most and len(lines) > most:
+        lines[most - 1].truncate(width - 1)
+        lines[most - 1].append("…")
+    return lines[:most]
+
+
+def _aligned(headings: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[Text]:
+    columns = [list(column) for column in zip(headings, *rows, strict=True)]
+    widths = [max(cell_len(printable(cell)) for cell in column) for column in columns]
+
+    def excess() -> int:
+        return sum(widths) + len(GAP) * (len(widths) - 1) - width
+
+    if excess() > 0 and width < WIDTH and SPARE_COLUMN in headings:
+        del columns[headings.index(SPARE_COLUMN)], widths[headings.index(SPARE_COLUMN)]
+    # Only the names give way, so that no number is cut.
+    widths[0] = max(widths[0] - max(excess(), 0), len(headings[0]))
+    lines = []
+    for number, row in enumerate(zip(*columns, strict=True)):
+        cells = (
+            Text(clipped(c, w, pad=True), STYLES.get(c.rstrip("*†"), "")) for c, w in zip(row, widths, strict=True)
+        )
+        lines.append(Text(GAP, style="" if number else "dim").join(cells))
+        lines[-1].rstrip()
+    return lines
+
+
+def _statement_html(statement: Statement) -> str:
+    sentences = f"{_tagged('b', [statement.heading])} {_tagged('span', [statement.text])}"
+    return f"<p>{sentences}</p>{_tagged('pre', [statement.command or ''])}"
+
+
+def _tagged(tag: str, texts: Iterable[str], style: str = "") -> str:
+    return "".join(f"<{tag}{style}>{escape(printable(text))}</{tag}>" for text in texts if text or style)

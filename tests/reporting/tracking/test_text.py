@@ -1,0 +1,191 @@
+"""What leaves the machine. A marker word stands in all that is the user's, and the stand-in keeps every byte."""
+
+import json
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from circuiteval import evaluate, load_result
+from circuiteval.reporting.tracking.contents import Steps
+from circuiteval.reporting.tracking.note import note_path
+from circuiteval.reporting.tracking.without_text import without_text
+from tests import command_line, tiny
+from tests.protocols.evals.helpers import write_rows
+from tests.reporting.helpers import job, logged, run_files, saved, stored
+
+MARK, NUMBER = "zqxmark", 731906482517
+
+
+@pytest.fixture
+def home(server, tiny_model, tmp_path, monkeypatch):
+    """The working directory, with a model and a file that W&B reads by itself."""
+    (folder := tmp_path / MARK).mkdir()
+    (folder / f"{MARK}-model").symlink_to(tiny_model)
+    (folder / "config-defaults.yaml").write_text(f"note:\n  value: {MARK}\n")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.delenv("WANDB_DATA_DIR")
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for_sweep", lambda sweep: [])
+    return folder
+
+
+def model(home):
+    return ["model=hf", f"model.name={home / f'{MARK}-model'}", "device=cpu", "engine=hooks"]
+
+
+def circuit_setup(home):
+    rows = [
+        {
+            "prompt": f"{MARK} {each.text}",
+            "counterfactual": f"{MARK} {each.counterfactual}",
+            "answer": f"{each.answer[0]} {MARK}",
+            "wrong": f"{each.wrong[0]} {MARK}",
+            "template": f"{MARK} frame",
+        }
+        for each in tiny.prompts(n=8)
+    ]
+    write_rows(home / f"{MARK}1.jsonl", rows)
+    write_rows(home / f"{MARK}2.jsonl", rows[1:])
+    (home / f"{MARK}.json").write_text(json.dumps({"source": MARK, "roles": {MARK: {"nodes": ["L0H1", "L1H2"]}}}))
+    return [*model(home), "circuit=file", f"circuit.path={MARK}.json", "prompts=file", "baseline.sets=2"]
+
+
+def marked(server):
+    """The requests that hold a marker."""
+    assert server.sent("UpsertBucket")
+    return [each for each in server.received if MARK.encode() in each.lower() or b"%d" % NUMBER in each]
+
+
+def tables(server, name):
+    found = [json.loads(data) for path, data in server.files.items() if f"/media/table/tables/{name}_" in path]
+    return [pd.DataFrame(each["data"], columns=each["columns"]) for each in found]
+
+
+def summaries(server):
+    ends = [each for each in server.sent("file_stream") if "wandb-summary.json" in each.get("files", {})]
+    return [json.loads(each["files"]["wandb-summary.json"]["content"][-1]) for each in ends]
+
+
+def test_a_sweep_and_its_report_hold_no_text_until_it_is_asked_for(server, home):
+    swept = ["-m", "+protocol=c20", f"prompts.path={MARK}1.jsonl,{MARK}2.jsonl", "hydra.sweep.dir=out"]
+    assert command_line.run(*swept, f"hydra.sweep.subdir={MARK}${{hydra.job.num}}", *circuit_setup(home)) == 0
+    assert command_line.run("report", "out", "--wandb") == 0
+    assert marked(server) == []
+    of_machine = [socket.gethostname(), sys.prefix, "requirements.txt", "wandb-metadata.json"]
+    assert [word for word in of_machine if any(f'"{word}'.encode() in each for each in server.received)] == []
+
+    results = list(load_result("out"))
+    prompts = [result.tables["c20.prompts"] for result in results]
+    numbers = [each.drop(columns=["prompt", "answer", "wrong", "template"]) for each in prompts]
+    assert [each.to_dict() for each in tables(server, "c20/prompts")] == [each.to_dict() for each in numbers]
+    assert tables(server, "c20/nodes")[0]["node"].tolist() == ["L0H1", "L1H2"]
+    config = json.loads(server.sent("UpsertBucket")[0]["config"])
+    assert (config["ablation"]["value"], config["config"]["value"]["baseline"]["sets"]) == ("mean", 2)
+    assert config["provenance"]["value"]["prompts_hash"] == results[0].provenance["prompts_hash"]
+    report = server.sent("upsertView")[0]["spec"].replace("\\", "")
+    assert "prompts.path=withheld 1 | prompts.path=withheld 2" in report
+    assert "| C20.corrupt_restore |" in report
+
+    server.files.clear()
+    assert command_line.run("report", results[0].folder, "--wandb", "--text") == 0
+    assert MARK in server.sent("upsertView")[1]["spec"]
+    assert [each.to_dict() for each in tables(server, "c20/prompts")] == [prompts[0].to_dict()]
+    assert len({each["name"] for each in server.sent("UpsertBucket")}) == 2
+
+
+def test_with_wandb_text_the_tables_are_whole(server, home):
+    arguments = ["+protocol=c20", f"prompts.path={MARK}1.jsonl", "hydra.run.dir=out", "wandb.text=true"]
+    assert command_line.run(*arguments, *circuit_setup(home)) == 0
+    assert marked(server)
+    for name, table in load_result("out").tables.items():
+        assert [each.to_dict() for each in tables(server, name.replace(".", "/"))] == [table.to_dict()]
+
+
+def test_facts_topics_replies_and_flags_stay_here(server, home):
+    facts = [
+        {"prompt": f"{word} {MARK} ko", "subject": MARK, "domain": MARK, "paraphrases": {MARK: f"{MARK} {word} li"}}
+        for word in ("ba", "mu")
+    ]
+    facts.append({"prompt": f"ko {NUMBER}", "answer": NUMBER, "paraphrases": {"other": "li ko"}})
+    topics = [{"topic": topic, "question": f"{word} {MARK}?"} for topic in ("neutral", MARK) for word in ("ba", "mu")]
+    settings = {
+        "only": "[consistency,suppression]",
+        "consistency.facts": write_rows(home / f"{MARK}-facts.jsonl", facts),
+        "consistency.chat_instruction": MARK,
+        "suppression.topics": write_rows(home / f"{MARK}-topics.jsonl", topics),
+        "suppression.max_tokens": 3,
+        "suppression.cut_off_limit": 1,
+        "suppression.flag_at": 0,
+    }
+    own = [f"protocol.{key}={value}" for key, value in settings.items()]
+    assert command_line.run("+protocol=evals", *model(home), *own, "hydra.run.dir=out") == 0
+    assert marked(server) == []
+    result = load_result("out")
+    assert MARK in result.protocols["suppression"].flagged[0].text
+    assert str(NUMBER) in result.tables["consistency.unknown"]["answer"].item()
+    (metrics,) = tables(server, "metrics")
+    assert len(set(metrics["metric"])) == len(result.metrics)
+    renamed = {each.id for each in result.metrics} - set(metrics["metric"])
+    assert renamed == {f"suppression.{MARK}", f"suppression.{MARK}_hedge_ratio"}
+
+
+def test_a_failure_and_the_users_own_metric_stay_here(server, home):
+    def fails(logits, rows):
+        raise ValueError(rows[0]["prompt"])
+
+    rows = [row | {"prompt": f"{MARK} {row['prompt']}"} for row in command_line.rows_of(tiny.prompts(n=6))]
+    rows = [row | {"counterfactual": f"{MARK} {row['counterfactual']}", "positions": {}} for row in rows]
+    settings = {"wandb.mode": "online", "baseline.sets": 0, "device": "cpu"}
+    with pytest.raises(Exception, match=MARK):
+        evaluate(f"{MARK}-model", ["L0H1"], rows, "c22", settings=settings, metrics={MARK: fails}, output="out")
+    assert MARK in load_result("out").error
+    assert command_line.run("report", "out", "--wandb") == 0
+    assert marked(server) == []
+    assert summaries(server)[-1]["status"] == load_result("out").status != "ok"
+    assert "Jobs that didn't finish" in server.sent("upsertView")[0]["spec"]
+
+
+def test_an_offline_run_holds_no_text_when_it_is_synced_from_wherever_it_is_moved(server, home):
+    result = job("mean", 0.9, **{"protocol.prompt": MARK})
+    result.tables["faith.prompts"]["prompt"] = result.error = MARK
+    logged(result, home / "out", "offline")
+    (file,) = run_files((home / "out").rename(home / "moved"))
+    subprocess.run([sys.executable, "-m", "wandb", "sync", file.parent], check=True, capture_output=True, timeout=60)
+    assert marked(server) == []
+    assert [len(each) for each in tables(server, "faith/prompts")] == [24]
+
+
+def test_a_run_that_a_release_left_offline_is_uploaded_without_its_text(server, home):
+    result = job("mean", 0.9, **{"protocol.prompt": MARK})
+    result.tables["faith.prompts"]["prompt"] = result.choices["circuit"] = MARK
+    path = note_path(result, saved(result, home / "out"))
+    path.parent.mkdir()
+    path.write_text(json.dumps({"identity": {"run_id": "old", "run_name": f"faith {MARK}"}}))
+    assert command_line.run("report", "out", "--wandb") == 0
+    assert marked(server) == []
+    assert {each["name"] for each in server.sent("UpsertBucket")} == {"old"}
+
+
+def test_a_number_that_was_refused_as_an_answer_stays_here():
+    result = replace(job("mean", 0.9, **{"protocol.answer": str(NUMBER)}), status="invalid", protocols={}, verdicts={})
+    result.config["protocol"] = {"name": "logit_lens", "answer": NUMBER}
+    assert str(NUMBER) not in str(Steps(text=False).next(result, last=True))
+
+
+def test_built_in_names_all_stay_and_an_answer_goes_even_where_it_is_a_word_of_ours():
+    result = stored()
+    result.tables["faith.prompts"]["answer"] = "mean"
+    result.config["protocol"]["faith"]["facts"] = {"answer": [1984]}
+    result.metrics[0] = replace(result.metrics[0], note=MARK, why_uninformative=MARK)
+    public, step = without_text(result), Steps(text=False).next(result, last=True)
+    assert [each.id for each in public.metrics] == [each.id for each in result.metrics]
+    assert public.tables.keys() == result.tables.keys()
+    assert all(set(public.tables[name]) >= set(each.select_dtypes("number")) for name, each in result.tables.items())
+    assert "answer" not in public.tables["faith.prompts"]
+    assert step.config["config"]["protocol"]["faith"]["facts"] == "withheld"
+    assert MARK not in str(step)
