@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -18,9 +18,7 @@ from circuiteval.results.naming import NAMES, PLACEHOLDERS
 from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.record import Claim, Pattern, Result
-
-if TYPE_CHECKING:
-    from circuiteval.reporting.figures.gallery import Figures
+from circuiteval.results.views import Viewable
 
 SUMMARY_FILE = "summary.csv"
 DIFFERENCES_FILE = "compare.csv"
@@ -50,7 +48,7 @@ class Survival:
     everywhere: ProtocolVerdict | None = None  # the verdict that every job gave, if they all gave one
 
 
-class Sweep:
+class Sweep(Viewable):
     """Several jobs' results. `sweep[0]` and `sweep["zero"]` give one, and a loop gives each in turn."""
 
     def __init__(self, results: Sequence[Result]) -> None:
@@ -158,34 +156,6 @@ class Sweep:
                 rows.append({**job, **metric, "survival": survival, "error": result.error, "universe": result.universe})
         columns = max((list(row) for row in rows), key=len, default=[])
         return pd.DataFrame(rows, columns=columns)
-
-    def plot(self) -> "Figures":
-        """Matplotlib figures by name: those of the report. They belong to no pyplot window."""
-        from circuiteval.reporting.figures.gallery import Figures
-        from circuiteval.reporting.figures.makers import makers_for_sweep
-
-        return Figures(makers_for_sweep(self))
-
-    def to_latex(self, metrics: Sequence[str] | None = None) -> str:
-        """A booktabs table of the gates and scores, or of the metrics with these ids."""
-        from circuiteval.reporting.latex.table import sweep_table
-
-        return sweep_table(self, metrics)
-
-    def __str__(self) -> str:
-        from circuiteval.reporting.terminal.glance import sweep_glance
-
-        return sweep_glance(self).text()
-
-    def __repr__(self) -> str:
-        from circuiteval.reporting.terminal.glance import sweep_line
-
-        return sweep_line(self)
-
-    def _repr_html_(self) -> str:
-        from circuiteval.reporting.terminal.glance import sweep_glance
-
-        return sweep_glance(self).html()
 
     def _names_of(self, result: Result) -> set[str]:
         values = dict(zip(self.axes, self.setting(result), strict=True))

@@ -13,6 +13,7 @@ from circuiteval.core import printable
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.picture import Maker, Picture
 from circuiteval.reporting.figures.style import WIDTH, as_png, shared_style
+from circuiteval.results import views
 
 T = TypeVar("T")
 PIXELS_PER_INCH = 96  # of CSS
@@ -61,8 +62,8 @@ def file_stem(picture: Picture) -> str:
     return quote(picture.name, safe="").replace("%", "+").replace("~", "+7E")
 
 
-class Figures(dict[str, Figure]):
-    """Matplotlib figures by name. A notebook shows them all, and `captions` says how to read each."""
+class Figures(views.Figures):
+    """Figures that a notebook shows side by side, each with its caption."""
 
     def __init__(self, makers: Iterable[Maker]) -> None:
         plots = gallery_of(makers, lambda figure: figure).plots
