@@ -17,12 +17,14 @@ from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.prompts.uneven import TAKEN
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, read_fact_task
-from circuiteval.runner.fitting import set_prompts_aside
+from circuiteval.runner.fitting import with_fitting_prompts
 from circuiteval.runner.job import Job, PromptsConfig
 
 
 def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prompt]:
-    config, found_with = job.config.prompts, circuit.setup.counterfactual
+    """Read what the prompts come from: a task's templates, facts, or rows."""
+    config = job.config.prompts
+    found_with = circuit.setup.counterfactual
     if config.task == FACTS_TASK and job.prompts is None:
         if config.counterfactual is not None:
             raise InputError("A fact's counterfactual is another fact of its domain. Leave prompts.counterfactual out.")
@@ -46,21 +48,22 @@ def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prom
     return catalogue.task(name)
 
 
-def add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> None:
-    config, ranked_on = job.config.prompts, context.circuit.ranked_on
+def with_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> RunContext:
+    """Return the context with its prompts drawn or tokenised, and checked against the circuit and the ablation."""
+    config = job.config.prompts
+    ranked_on = context.circuit.ranked_on
     excluded = ranked_on if config.fresh else frozenset()
     if isinstance(source, Task):
-        task = _task_as_asked(source, config, context.circuit)
-        context.task = task = replace(task, excluded=excluded)
-        context.prompts = task.draw(context.tokenizer, config.n or task.default_size, context.seed)
-        if config.path is None:
-            context.task_name = task.name
+        task = replace(_task_as_asked(source, config, context.circuit), excluded=excluded)
+        prompts = task.draw(context.tokenizer, config.n or task.default_size, context.seed)
+        task_name = task.name if config.path is None else context.task_name
+        context = replace(context, prompts=prompts, task=task, task_name=task_name)
     else:
-        context.prompts = _rows(source, config, excluded, context)
+        context = replace(context, prompts=_usable_rows(source, config, excluded, context))
     _check_ablation(context)
     _check_positions(context, job)
     if isinstance(context.ablation, OptimalAblation):
-        set_prompts_aside(context, context.ablation)
+        context = with_fitting_prompts(context, context.ablation)
     note(*caveats_of(context.prompts, context.tokenizer))
     _note_dependent_rows(context.prompts)
     if seen := context.prompts.count_in(ranked_on):
@@ -68,6 +71,7 @@ def add_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) 
             f"With prompts.fresh=false, {seen} of these {len(context.prompts)} prompts also ranked the circuit's "
             f"{context.graph.level}, which flatters it."
         )
+    return context
 
 
 def _task_as_asked(task: Task, config: PromptsConfig, circuit: Circuit) -> Task:
@@ -93,7 +97,9 @@ def _counterfactual_of(circuit: Circuit, task: Task) -> str | None:
     return None
 
 
-def _rows(rows: Sequence[Prompt], config: PromptsConfig, excluded: frozenset[str], context: RunContext) -> PromptSet:
+def _usable_rows(
+    rows: Sequence[Prompt], config: PromptsConfig, excluded: frozenset[str], context: RunContext
+) -> PromptSet:
     uneven = TAKEN.overridden(config.multi_token, config.align)
     every = tokenize_prompts(rows, context.tokenizer, config.on_invalid, uneven)
     usable = every.without(excluded) if excluded else every

@@ -13,10 +13,10 @@ from circuiteval.core.errors import TwoWordings
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
 from circuiteval.prompts.templates.task import Task
-from circuiteval.protocols import Needs, RunContext
+from circuiteval.protocols import Needs, ReadoutLevel, RunContext, RunKind
 from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, fact_prompts
 from circuiteval.runner.job import Job
-from circuiteval.runner.prompt_setup import add_prompts, prompt_source
+from circuiteval.runner.prompt_setup import prompt_source, with_prompts
 from circuiteval.runner.selection import Selected
 
 if TYPE_CHECKING:
@@ -30,9 +30,13 @@ def prepare(
     load_engine: Callable[[ModelInfo, str], "Engine"],
     ask_model: bool = True,
 ) -> RunContext:
-    """Only `prompts=facts` needs the weights, to ask which facts the model knows. `ask_model=False` spares that."""
+    """Return the context that the selected protocols run in, or refuse inputs that don't fit together.
+
+    Only `prompts=facts` needs the weights here, to ask which facts the model knows. `ask_model=False` spares that.
+    """
     config = job.config
-    needs, search = {each.protocol.needs for each in selected}, selected[0].protocol.search
+    needs = {each.protocol.needs for each in selected}
+    search = selected[0].protocol.search
     # Files come first, since their mistakes can be told without importing torch.
     source = prompt_source(job, circuit) if Needs.PROMPTS in needs else None
 
@@ -57,17 +61,23 @@ def prepare(
             require_members(circuit, selection)
     if needs != {Needs.MODEL}:
         info.require_nodes(selection.graph.mlps)
-    load = cache(partial(load_engine, info, selection.graph.level))  # an edit must go on only once
-    context = RunContext(info, load, config.seed, config.baseline, config.ablation, circuit, selection)
-    context.planned, context.task_name = [each.name for each in selected], circuit.task
-    for each in selected:
-        for kind, readout in each.protocol.reads.items():
-            context.reads[kind] = context.reads.get(kind, readout) | readout
+    context = RunContext(
+        model_info=info,
+        seed=config.seed,
+        baseline=config.baseline,
+        ablation=config.ablation,
+        circuit=circuit,
+        selection=selection,
+        task_name=FACTS_TASK if isinstance(source, FactTask) else circuit.task,
+        load_engine=cache(partial(load_engine, info, selection.graph.level)),  # an edit must go on only once
+        reads=_all_reads(selected),
+        planned=[each.name for each in selected],
+    )
     note(*circuit.caveats)
     if isinstance(source, FactTask):
-        source, context.task_name = fact_prompts(context, source, ask_model), FACTS_TASK
+        source = fact_prompts(context, source, ask_model)
     if source is not None:
-        add_prompts(context, job, source)
+        context = with_prompts(context, job, source)
     for each in selected:
         if selection.graph.level not in each.protocol.levels:
             raise InputError(f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}.")
@@ -75,6 +85,15 @@ def prepare(
     if config.model.dtype != "float32":
         note(f"The weights are {config.model.dtype}, which rounds each logit coarsely.")
     return context
+
+
+def _all_reads(selected: Sequence[Selected]) -> dict[RunKind, ReadoutLevel]:
+    """Return all that the protocols read of each kind of run, so that one pass can serve them all."""
+    reads: dict[RunKind, ReadoutLevel] = {}
+    for each in selected:
+        for kind, readout in each.protocol.reads.items():
+            reads[kind] = reads.get(kind, readout) | readout
+    return reads
 
 
 def _model_info(job: Job) -> ModelInfo:
