@@ -1,7 +1,8 @@
-"""Typed settings, and one clear message when a config doesn't fit them."""
+"""Typed settings: the kinds of value that they hold, and one clear message when a config doesn't fit them."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -22,10 +23,50 @@ class Schema(BaseModel):
 
 
 S = TypeVar("S", bound=Schema)
+T = TypeVar("T")
+
+
+class Kind(Enum):
+    """How the value of a setting is read. Any other setting goes through Hydra's grammar and interpolation."""
+
+    PATH = "a file or folder whatever signs its name holds, or else a name"
+    ROWS = "a path, or rows that were given in Python"
+    TEXT = "the user's words, which are never parsed"
+    DATA = "a list, mapping or name that is parsed, but never interpolated"
+    COMPONENTS = "data that lists nodes or edges, whose arrows need no quotes"
+
+
+UserPath = Annotated[str, Kind.PATH]
+UserRows = Annotated[str | list[Any] | dict[str, Any], Kind.ROWS]
+UserText = Annotated[str, Kind.TEXT]
+UserData = Annotated[T, Kind.DATA]
+
+
+def kind_in(schema: type[Schema], key: str) -> Kind | None:
+    """Return the kind with which a key such as `circuit.path` is annotated, or None if it has none."""
+    name, _, rest = key.partition(".")
+    parts = list(type_parts(schema, name))
+    if not rest:
+        return next((part for part in parts if isinstance(part, Kind)), None)
+    sections = [part for part in parts if isinstance(part, type) and issubclass(part, Schema)]
+    return kind_in(sections[0], rest) if sections else None
+
+
+def type_parts(schema: type[Schema], name: str) -> Iterator[Any]:
+    """Yield everything that a field's annotation is made of: types, marks, and the values of a `Literal`."""
+
+    def parts(annotation: Any) -> Iterator[Any]:
+        yield annotation
+        for argument in get_args(annotation):
+            yield from parts(argument)
+
+    if field := schema.model_fields.get(name):
+        yield from field.metadata
+        yield from parts(field.annotation)
 
 
 def validated(schema: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
-    """For settings, which are given as KEY=VALUE."""
+    """Return the checked settings, or refuse the first fault in the words of KEY=VALUE."""
     try:
         return schema.model_validate(dict(values), context={"prefix": prefix})
     except ValidationError as error:
@@ -42,7 +83,7 @@ def validated(schema: type[S], values: Mapping[str, Any], prefix: str = "") -> S
 
 
 def validated_yaml(schema: type[S], value: object) -> S:
-    """For a mapping in a user's YAML file."""
+    """Return the checked mapping of a user's YAML file, or refuse the first fault in the words of that file."""
     try:
         return schema.model_validate(value)
     except ValidationError as error:
@@ -66,7 +107,7 @@ def _cause(schema: Any, error: ValidationError, prefix: str = "") -> tuple[list[
 
 
 def value_at(config: Any, key: str) -> Any:
-    """The value of a key such as `baseline.sets`, or `...` where there is none."""
+    """Return the value of a key such as `baseline.sets`, or `...` where there is none."""
     for part in key.split("."):
         config = config.get(part, ...) if isinstance(config, dict) else ...
     return config
