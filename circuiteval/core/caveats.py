@@ -1,37 +1,111 @@
-"""What a user should know about the inputs. It is noted where it is found, so no caller can drop it on the way up."""
+"""One channel for what a reader must know about a run. A note is made where its cause is found, so none gets lost."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Literal
 
-_caveats: ContextVar[dict[str, None]] = ContextVar("caveats")
-_method_notes: ContextVar[dict[str, None]] = ContextVar("method_notes")
+NoteKind = Literal["caveat", "set_aside", "method"]
+
+
+@dataclass(frozen=True)
+class Note:
+    """A caveat, a caveat about rows that were set aside, or a fact for the methods."""
+
+    text: str
+    kind: NoteKind = "caveat"
+    summary: str | None = None  # of a `set_aside` note: the sentence that the methods tell
+
+    @classmethod
+    def set_aside(cls, text: str, summary: str | None = None) -> "Note":
+        """Return the note that `note_set_aside` makes, for a value that carries its notes until it is used."""
+        return cls(text, "set_aside", summary or text)
+
+    def prefixed(self, prefix: str) -> "Note":
+        """Return the note with `prefix` before its text and its summary."""
+        return replace(self, text=prefix + self.text, summary=self.summary and prefix + self.summary)
+
+
+class Notes:
+    """The notes that were made inside a `gathered_notes` block, once each and in order."""
+
+    def __init__(self) -> None:
+        self._notes: dict[Note, None] = {}
+
+    def __iter__(self) -> Iterator[Note]:
+        return iter(self._notes)
+
+    def add(self, note: Note) -> None:
+        self._notes[note] = None
+
+    @property
+    def caveats(self) -> list[str]:
+        """The texts of the caveats, those about rows that were set aside among them."""
+        return [each.text for each in self if each.kind != "method"]
+
+    @property
+    def methods(self) -> list[str]:
+        """The sentences for the methods: facts about the set-up, and summaries of what was set aside."""
+        return [each.summary or each.text for each in self if each.kind != "caveat"]
+
+
+_channel: ContextVar[Notes] = ContextVar("notes")
 
 
 @contextmanager
-def _gathered(channel: ContextVar[dict[str, None]]) -> Iterator[dict[str, None]]:
-    token = channel.set({})
+def gathered_notes() -> Iterator[Notes]:
+    """Gather the notes that are made inside the block. An enclosing block doesn't see them."""
+    notes = Notes()
+    token = _channel.set(notes)
     try:
-        yield channel.get()
+        yield notes
     finally:
-        channel.reset(token)
+        _channel.reset(token)
 
 
-def gathered_caveats() -> AbstractContextManager[dict[str, None]]:
-    """Its keys are all that `note` is given meanwhile, once each and in order."""
-    return _gathered(_caveats)
+def note(*caveats: str | Note) -> None:
+    """Record caveats, which change the conclusions that a reader should draw. A `Note` keeps its own kind."""
+    notes = _channel.get(Notes())
+    for each in caveats:
+        notes.add(Note(each) if isinstance(each, str) else each)
 
 
-def gathered_method_notes() -> AbstractContextManager[dict[str, None]]:
-    """The same for `note_method`."""
-    return _gathered(_method_notes)
+def note_set_aside(text: str, summary: str | None = None) -> None:
+    """Record a caveat about rows that were left out, which the methods tell too.
 
-
-def note(*caveats: str) -> None:
-    """Records what changes the conclusions that a reader should draw from this run."""
-    _caveats.get({}).update(dict.fromkeys(caveats))
+    `summary` is the sentence for the methods, where `text` has examples or advice that don't belong in a paper.
+    """
+    note(Note.set_aside(text, summary))
 
 
 def note_method(*sentences: str) -> None:
-    """Records a fact about the set-up. It goes into the methods, so it is worded for a paper and gives no advice."""
-    _method_notes.get({}).update(dict.fromkeys(sentences))
+    """Record facts about the set-up. They go into the methods, so they are worded for a paper and give no advice."""
+    note(*(Note(sentence, "method") for sentence in sentences))
+
+
+@contextmanager
+def _gathered_texts(methods: bool) -> Iterator[dict[str, None]]:
+    outer = _channel.get(Notes())
+    texts: dict[str, None] = {}
+
+    class Split(Notes):
+        def add(self, note: Note) -> None:
+            if (note.kind == "method") == methods:
+                texts[note.text] = None
+            else:
+                outer.add(note)
+
+    token = _channel.set(Split())
+    try:
+        yield texts
+    finally:
+        _channel.reset(token)
+
+
+def gathered_caveats():  # type: ignore[no-untyped-def]
+    return _gathered_texts(False)
+
+
+def gathered_method_notes():  # type: ignore[no-untyped-def]
+    return _gathered_texts(True)

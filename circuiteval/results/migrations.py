@@ -8,6 +8,18 @@ THRESHOLD = re.compile(r">= (?P<least>.+)|<= (?P<most>.+)|in \[(?P<low>.+), (?P<
 FLAG = re.compile(
     r"(?:(?P<kind>Breaks|Brittle|Confidently wrong|Refused|Suppressed): )?(?P<text>.*)(?:\n(?P<command>(?s:.*)))?"
 )
+SET_ASIDE = re.compile(
+    r".*?\b(dropped from|left out|kept out|became prompts|figure is of the other)\b.*?(?=: |\.( |$))"
+)
+# Metrics whose meaning changed with their protocol's version, so that two versions of them can't be compared.
+REDEFINED_METRICS = ("A5.gradient_slope", "boundary.flagged")
+
+
+def from_version_2(record: dict[str, Any]) -> None:
+    """Give caveats their kind, which version 2 told by their wording."""
+    for caveat in record["caveats"]:
+        if found := SET_ASIDE.match(caveat["text"]):
+            caveat["set_aside"] = f"{found[0].replace('prompts.fresh', 'We')}."
 
 
 def from_version_1(record: dict[str, Any]) -> None:

@@ -1,18 +1,19 @@
 """The record of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from circuiteval.circuits import EDGES, EdgeGraph, NodeGraph, Selection
 from circuiteval.core import unknown
+from circuiteval.core.caveats import Note
 from circuiteval.results.metric import Metric, ProtocolVerdict
+from circuiteval.results.views import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuiteval.reporting.figures.gallery import Figures
     from circuiteval.stats.replicates import Replicates
 
 SCHEMA_VERSION = 3
@@ -30,6 +31,7 @@ class Caveat:
 
     protocol: str | None
     text: str
+    set_aside: str | None = None  # where it is about rows that were left out: the sentence that the methods tell
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class ProtocolInfo(Description):
 
 
 @dataclass(repr=False)
-class Result:
+class Result(Viewable):
     """Verdicts, metrics and tables of one model, circuit, prompt set and ablation."""
 
     status: Status = "running"
@@ -163,6 +165,27 @@ class Result:
             raise unknown("metric", metric_id, by_id)
         return by_id[metric_id]
 
+    def notes_of(self, protocol: str | None) -> list[Note]:
+        """Return the notes of a protocol, or with None those of the whole run. Facts for the methods come first."""
+        facts = [Note(each.text, "method") for each in self.method_notes if each.protocol == protocol]
+        return facts + [
+            Note.set_aside(each.text, each.set_aside) if each.set_aside else Note(each.text)
+            for each in self.caveats
+            if each.protocol == protocol
+        ]
+
+    def add_notes(self, protocol: str | None, notes: Iterable[Note]) -> None:
+        """File notes under a protocol, apart from those that were already made about the whole run."""
+        known = self.notes_of(None)
+        for each in notes:
+            if each not in known:
+                filed = self.method_notes if each.kind == "method" else self.caveats
+                filed.append(Caveat(protocol, each.text, each.summary))
+
+    def methods_sentences(self, protocol: str | None) -> list[str]:
+        """Return what the methods tell of a protocol's notes: facts about the set-up, then what was set aside."""
+        return [each.summary or each.text for each in self.notes_of(protocol) if each.kind != "caveat"]
+
     @property
     def holds(self) -> bool:
         """What `strict` asks: that each tested claim is supported, and that each verdict that counts is a pass."""
@@ -178,34 +201,6 @@ class Result:
         import pandas as pd
 
         return pd.DataFrame([_flat(metric) for metric in self.metrics], columns=list(_flat(Metric("", None))))
-
-    def plot(self) -> "Figures":
-        """Matplotlib figures by name: those of the report. They belong to no pyplot window."""
-        from circuiteval.reporting.figures.gallery import Figures
-        from circuiteval.reporting.figures.makers import makers_for
-
-        return Figures(makers_for(self))
-
-    def to_latex(self, metrics: Sequence[str] | None = None) -> str:
-        """A booktabs table of the gates and scores, or of the metrics with these ids."""
-        from circuiteval.reporting.latex.table import run_table
-
-        return run_table(self, metrics)
-
-    def __str__(self) -> str:
-        from circuiteval.reporting.terminal.glance import run_glance
-
-        return run_glance(self).text()
-
-    def __repr__(self) -> str:
-        from circuiteval.reporting.terminal.glance import run_line
-
-        return run_line(self)
-
-    def _repr_html_(self) -> str:
-        from circuiteval.reporting.terminal.glance import run_glance
-
-        return run_glance(self).html()
 
 
 def selection_of(result: Result) -> Selection:

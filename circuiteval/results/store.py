@@ -16,7 +16,7 @@ from circuiteval.files.atomic import as_bytes
 from circuiteval.files.own_files import LEDGER, own_files, replace_own, write_own
 from circuiteval.results.intact import check_agreement, check_json, check_record, first_fault
 from circuiteval.results.metric import Metric, ProtocolVerdict
-from circuiteval.results.migrations import from_version_1
+from circuiteval.results.migrations import from_version_1, from_version_2
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, replicates_bytes
 from circuiteval.results.tables import as_csv, column_types, read_table, table_hash
@@ -95,6 +95,8 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
         check_record(record)
         if record["schema_version"] == 1:
             from_version_1(record)
+        if record["schema_version"] <= 2:
+            from_version_2(record)
         stored = StoredResult.model_validate(record)
         result = Result(**dict(stored))
         check_agreement(result)

@@ -4,7 +4,7 @@ import gc
 from contextlib import ExitStack
 from dataclasses import replace
 
-from circuiteval.core import Progress, note
+from circuiteval.core import Progress
 from circuiteval.engine.engine import Engine
 from circuiteval.models import ModelInfo
 from circuiteval.models.model import Model, choose_device, full_precision, load_model, slow_dtype, with_its_edit
@@ -45,5 +45,3 @@ def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress, until_
 def _warn(model: Model, progress: Progress) -> None:
     if warning := slow_dtype(model.dtype, model.device):
         progress.announce(warning)
-    if model.alteration:
-        note(f"The model has {model.alteration}. It ran in every forward pass, on batches padded on the right.")

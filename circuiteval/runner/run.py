@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from circuiteval.catalogue import GROUPS
 from circuiteval.circuits.choosing import circuit_of
-from circuiteval.core import InputError, Progress, gathered_caveats, gathered_method_notes
+from circuiteval.core import InputError, Progress
+from circuiteval.core.caveats import gathered_notes, note, note_method
 from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.models import ModelInfo
@@ -18,7 +19,7 @@ from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Und
 from circuiteval.protocols.framework.fit_spread import FitSpread
 from circuiteval.protocols.framework.fits import record_fits
 from circuiteval.protocols.framework.registry import emitted_files
-from circuiteval.results import Caveat, Claim, ProtocolInfo, Result, verdict_of
+from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
 from circuiteval.results.claims import defining_ids, find_claims
 from circuiteval.results.folders import set_aside
 from circuiteval.results.naming import FOUND
@@ -91,10 +92,9 @@ class Run:
     def _protocols(self) -> None:
         self._planned = selected = select(self.job.config.protocol, self.job.metrics)
         self.specs = {each.name: each.protocol for each in selected}
-        with gathered_caveats() as of_inputs, gathered_method_notes() as of_setup:
+        with gathered_notes() as notes:
             context = self._stored_context(selected[0]) if selected[0].source else self._context(selected)
-        self.result.caveats += [Caveat(None, text) for text in of_inputs]
-        self.result.method_notes += [Caveat(None, text) for text in of_setup]
+        self.result.add_notes(None, notes)
         if selected[0].source:
             # No key, so it is never reused: its source may have changed, and it costs nothing.
             return self._run(context, selected[0], "")
@@ -117,6 +117,8 @@ class Run:
         self.result.config = self.job.config.model_dump(mode="json")
         self.result.provenance["seed"] = self.job.config.seed
         context = prepare(self.job, selected, circuit, self._load_engine)
+        if self.job.model and (alteration := self.job.model.alteration):
+            note(f"The model has {alteration}. It ran in every forward pass, on batches padded on the right.")
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
         self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
         if has_circuit:
@@ -161,6 +163,7 @@ class Run:
             self.progress.announce(f"Reusing {name} from {earlier.folder}")
             self.result.provenance |= {key: earlier.provenance[key] for key in provenance.ENGINE_KEYS}
             context.done[name] = findings_in(earlier, name)
+            self.result.add_notes(name, earlier.notes_of(name))
             self._record(context, context.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
 
     def _run(self, context: RunContext, each: Selected, key: str) -> None:
@@ -171,12 +174,13 @@ class Run:
         for fitter in context.fitters.values():
             fitter.used.clear()
         try:
-            with gathered_caveats() as of_inputs, gathered_method_notes() as of_setup:
+            with gathered_notes() as notes:
                 each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
-            record_fits(context, findings)
+                record_fits(context, findings)
+                note(*getattr(findings, "caveats", ()))
+                note_method(*getattr(findings, "method_notes", ()))
             self._fit_spread.add_to(findings, context, each.protocol, each.settings)
-            findings.caveats += [text for text in of_inputs if Caveat(None, text) not in self.result.caveats]
-            findings.method_notes += [text for text in of_setup if Caveat(None, text) not in self.result.method_notes]
+            self.result.add_notes(each.name, notes)
             context.done[each.name] = findings
         except Undefined as reason:
             context.done[each.name] = findings = _nothing(findings, str(reason))
@@ -208,8 +212,6 @@ class Run:
         result.verdicts[name] = verdict_of(findings.metrics)
         result.metrics += findings.metrics
         result.replicates |= findings.replicates
-        result.caveats += [Caveat(name, text) for text in findings.caveats]
-        result.method_notes += [Caveat(name, text) for text in findings.method_notes]
         result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
         if findings.found is not None:
             result.provenance |= provenance.of_circuit(circuit_of(findings.found, FOUND), findings.found)

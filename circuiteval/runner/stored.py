@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 from circuiteval.circuits import Circuit
-from circuiteval.core import InputError, note, note_method, value_at
+from circuiteval.core import InputError, note, value_at
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.models import ModelInfo, Tokenizer
 from circuiteval.protocols import Findings, RunContext
-from circuiteval.protocols.framework.context import BaselineSettings
+from circuiteval.protocols.framework.inputs import BaselineSettings
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Result, selection_of
 from circuiteval.results.identity import IDENTITY, identity, kindred
@@ -27,8 +27,6 @@ def findings_in(result: Result, name: str) -> Findings:
         metrics=metrics,
         replicates={metric.id: result.replicates[metric.id] for metric in metrics if metric.id in result.replicates},
         tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
-        caveats=[caveat.text for caveat in result.caveats if caveat.protocol == name],
-        method_notes=[each.text for each in result.method_notes if each.protocol == name],
         reading=result.protocols[name].reading,
         flags=list(result.protocols[name].flagged),
         found=selection_of(result) if name in protocols() and protocols()[name].search else None,
@@ -62,15 +60,25 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result]:
     info = replace(info, parallel=made.get("parallel"))
     baseline = BaselineSettings(**group[0].config["baseline"])
     ablation, circuit = ablation_from(group[0].config["ablation"]), Circuit((), made["circuit"])
-    context = RunContext(info, no_weights, made["seed"], baseline, ablation, circuit, selection, task_name=made["task"])
     own = ("protocol", "sweeps", "hydra")
-    context.stored_overrides = [word for word in group[0].arguments or [] if not word.lstrip("+").startswith(own)]
+    done = {}
     for result in sorted(group, key=lambda result: result.provenance["created"]):
         finished = [name for name, info in result.protocols.items() if not info.error]
-        context.done |= {name: findings_in(result, name) for name in finished}
+        done |= {name: findings_in(result, name) for name in finished}
+    context = RunContext(
+        model_info=info,
+        load_engine=no_weights,
+        seed=made["seed"],
+        baseline=baseline,
+        ablation=ablation,
+        circuit=circuit,
+        selection=selection,
+        task_name=made["task"],
+        done=done,
+        stored_overrides=[word for word in group[0].arguments or [] if not word.lstrip("+").startswith(own)],
+    )
     selected.protocol.check(context, selected.settings)
-    note(*skipped, *(caveat.text for caveat in group[0].caveats if caveat.protocol is None))
-    note_method(*(each.text for each in group[0].method_notes if each.protocol is None))
+    note(*skipped, *group[0].notes_of(None))
     return context, group[0]
 
 

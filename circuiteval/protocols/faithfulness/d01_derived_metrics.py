@@ -7,7 +7,7 @@ from circuiteval import catalogue
 from circuiteval.circuits import EDGES, Circuit, Selection
 from circuiteval.circuits.choosing import as_judged, has_members, placed
 from circuiteval.circuits.readers.files import read_circuit
-from circuiteval.core import InputError
+from circuiteval.core import InputError, note
 from circuiteval.core.command_line import command_line
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, Threshold
 from circuiteval.protocols.faithfulness.template_effect import template_effect
@@ -82,8 +82,8 @@ def _overlap(context: RunContext, found: tuple[Circuit, Selection] | None, findi
     if found is None or not found[1]:
         kind = "edge circuit" if context.graph.level == EDGES else "circuit"
         for metric_id in ids:
-            note = f"There is no published {kind} for this task and model. Give one as D01's reference."
-            findings.add(Metric(metric_id, None, note=note))
+            remark = f"There is no published {kind} for this task and model. Give one as D01's reference."
+            findings.add(Metric(metric_id, None, note=remark))
         return
     other, level = found[0], found[1].graph.level
 
@@ -91,11 +91,11 @@ def _overlap(context: RunContext, found: tuple[Circuit, Selection] | None, findi
         return set(selection.indices if level == EDGES else selection.graph.nodes_in(selection).members)
 
     own, theirs = members(context.selection), members(found[1])
-    findings.caveats += [f"In the reference: {caveat}" for caveat in other.caveats]
+    note(*(f"In the reference: {caveat}" for caveat in other.caveats))
     between = f" The overlap is between {level}." if context.graph.level == EDGES else ""
     if own == theirs:
-        note = f"The reference, {other.name}, is this circuit, so it is no gate.{between}"
-        findings.add(Metric(ids[0], 1.0, note=note))
+        remark = f"The reference, {other.name}, is this circuit, so it is no gate.{between}"
+        findings.add(Metric(ids[0], 1.0, note=remark))
     else:
         value, *random = (
             len(each & theirs) / len(each | theirs) for each in [own, *map(members, context.random_sets())]
