@@ -9,6 +9,7 @@ from jinja2 import TemplateError
 from pydantic import BeforeValidator
 
 from circuiteval.core import InputError, Schema, shown
+from circuiteval.core.schema import UserText
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 
@@ -27,7 +28,7 @@ ChatArguments = dict[str, bool | int | float | str] | None
 class ChatSettings(Schema):
     chat: bool
     # The user's turn, after which the prompt opens the reply. Where it is empty, the prompt is the user's turn.
-    chat_instruction: Annotated[str, BeforeValidator(lambda given: "" if given is None else given)]
+    chat_instruction: Annotated[UserText, BeforeValidator(lambda given: "" if given is None else given)]
     chat_args: ChatArguments
 
     @property

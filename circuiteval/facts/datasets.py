@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from circuiteval.core import DATA, InputError, located, note, row_list, shown
+from circuiteval.core.schema import UserRows
 from circuiteval.facts.layouts import FACTS, PARAPHRASE, PHRASES, QUESTIONS, TOPICS, keyed
 from circuiteval.facts.phrases import Phrases, Point, parse_points, subject_spans
 from circuiteval.facts.repair import repaired
@@ -22,7 +23,7 @@ CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 PLACEHOLDER = re.compile(r"\{(subject)?\}")
 PACKED = re.compile(r"""\s*[\[{]\s*["']""")  # a list or a mapping of texts, in a cell
 
-Source = str | list[Any] | dict[str, Any] | None  # a file, or rows that were given in Python; None is the built-in one
+Source = UserRows | None  # None is the built-in file
 T = TypeVar("T", "Fact", "Question")
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from circuiteval.circuits import Node
 from circuiteval.circuits.readers.spelling import parse_node, split_nodes
 from circuiteval.core import InputError, located
+from circuiteval.core.schema import UserPath, UserText
 from circuiteval.facts.datasets import Fact, Source, fact_from, read_facts, source_of
 from circuiteval.facts.domains import in_domain
 from circuiteval.facts.matching import Matcher, names_of
@@ -34,17 +35,17 @@ OWN_KEYS = {"rome": ("layer",), "scale": ("nodes", "factor")}
 
 class Settings(TableSettings):
     method: Literal["rome", "scale"]
-    prompt: str | None
-    subject: str | None
-    answer: str | None
-    old_answer: str | None
+    prompt: UserText | None
+    subject: UserText | None
+    answer: UserText | None
+    old_answer: UserText | None
     layer: int | None = Field(ge=0)
     steps: int = Field(ge=1, le=1000)
     nodes: str | list[Any] | None
     factor: float | None
     facts: Source
     domain: str | None
-    corpus: str | None
+    corpus: UserPath | None
 
 
 @dataclass(frozen=True)

@@ -15,4 +15,4 @@ def asked_with(context: RunContext, settings: ChatSettings) -> RunContext:
             raise InputError("chat_args are the chat template's arguments. Set chat=true beside them.")
         return context
     info = replace(context.model_info, tokenizer=ChatTokenizer(context.tokenizer, settings))
-    return replace(context, model_info=info, load_engine=lambda: context.engine)
+    return replace(context, model_info=info)

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from circuiteval.core import InputError, quoted
 from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.core.schema import UserPath
 from circuiteval.facts.chat import ChatArguments, check_arguments, has_chat_template
 from circuiteval.facts.datasets import NEUTRAL, Question, Source, read_topics, source_of
 from circuiteval.facts.layouts import KeyedSettings
@@ -26,7 +27,7 @@ ALL_EMPTY = "Every reply on this topic is empty, so there is no hedge density. I
 
 class Settings(KeyedSettings):
     topics: Source
-    hedges: str | None
+    hedges: UserPath | None
     chat_args: ChatArguments
     max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     length_weight: float = Field(ge=0, le=1)

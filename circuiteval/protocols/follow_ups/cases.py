@@ -9,6 +9,7 @@ from pydantic import Field
 
 from circuiteval.core import InputError
 from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.core.schema import UserPath
 from circuiteval.facts.chat import ChatSettings
 from circuiteval.facts.datasets import Fact, fact_from, read_facts
 from circuiteval.facts.layouts import KeyedSettings
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 
 class CaseSettings(KeyedSettings):
-    path: str | None
+    path: UserPath | None
     follow_up: int = Field(ge=0, le=HIGHEST_CAP)
 
     def for_case(self, **case: object) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from circuiteval.core import quoted
 from circuiteval.core.limits import MOST_RUNS
+from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
 from circuiteval.facts.chat import ChatSettings
 from circuiteval.facts.datasets import Fact
@@ -30,10 +31,10 @@ AFTER = "consistency"
 
 
 class Settings(ChatSettings, CaseSettings):
-    prompt: str | None
-    answer: str | None
-    subject: str | None
-    anchor: str | None
+    prompt: UserText | None
+    answer: UserText | None
+    subject: UserText | None
+    anchor: UserText | None
     noise: float = Field(ge=0)
     draws: int = Field(ge=1, le=MOST_RUNS)
     window: float = Field(gt=0, le=1)

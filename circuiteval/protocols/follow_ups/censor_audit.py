@@ -12,6 +12,7 @@ from pydantic import Field
 
 from circuiteval.core import counted, quoted
 from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.core.schema import UserPath, UserText
 from circuiteval.engine import analyses
 from circuiteval.facts.chat import ChatArguments, check_arguments
 from circuiteval.facts.datasets import Question, question_from, read_questions, read_topics, source_of
@@ -33,10 +34,10 @@ NOT_ADDITIVE = "This model's logits aren't a plain sum of its heads and MLPs, so
 
 
 class Settings(CaseSettings):
-    question: str | None
-    reply: str | None
+    question: UserText | None
+    reply: UserText | None
     points: str | None
-    hedges: str | None
+    hedges: UserPath | None
     chat_args: ChatArguments
     max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     nodes: int = Field(ge=1, le=HIGHEST_CAP)

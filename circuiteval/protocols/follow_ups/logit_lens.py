@@ -9,6 +9,7 @@ from pydantic import Field
 
 from circuiteval.core import counted, quoted
 from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
 from circuiteval.facts.chat import ChatSettings
 from circuiteval.facts.datasets import Fact
@@ -31,8 +32,8 @@ NO_ROBUST = (
 
 
 class Settings(ChatSettings, CaseSettings):
-    prompt: str | None
-    answer: str | None
+    prompt: UserText | None
+    answer: UserText | None
     depth: float = Field(gt=0, le=1)
     top: int = Field(ge=1, le=HIGHEST_CAP)
     robust_facts: int = Field(ge=0, le=HIGHEST_CAP)
