@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from circuiteval.core import InputError, Schema, listed, located, name_list, note_method, shown, unknown
+from circuiteval.core.schema import UserData
 from circuiteval.files.cells import unpacked
 from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.field_paths import FieldPath, entry_rows, leaves, read_field
@@ -45,8 +46,8 @@ def _columns(value: Any) -> Any:
 
 
 class TableSettings(Schema):
-    columns: Annotated[dict[str, str | list[str] | None] | None, BeforeValidator(_columns)] = None
-    split: Annotated[str | None, BeforeValidator(_name)] = None
+    columns: Annotated[UserData[dict[str, str | list[str] | None] | None], BeforeValidator(_columns)] = None
+    split: Annotated[UserData[str | None], BeforeValidator(_name)] = None
     encoding: str | None = None  # of a file that isn't Unicode
 
 
