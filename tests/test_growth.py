@@ -71,9 +71,13 @@ def test_a_prompts_ablated_values_take_no_more_memory_in_a_larger_set(name, shap
     assert needed(MANY) < 1.5 * needed(FEW)
 
 
-def test_resample_draws_one_number_for_each_prompt_of_the_group_and_nothing_for_each_position():
-    pools = Pools(prompts(MANY, "one group"), clean=True)
-    assert peak_bytes(lambda: pools.donor(7, 0)) < 1.5 * 8 * MANY
+@pytest.mark.parametrize("shape", ["one group", "copies"])
+def test_drawing_a_donor_takes_no_more_memory_in_a_larger_group(shape):
+    def needed(n):
+        pools = Pools(prompts(n, shape), clean=True)
+        return peak_bytes(lambda: pools.donor(7, 0))
+
+    assert needed(MANY) < 1.5 * needed(FEW)
 
 
 def test_adding_a_batch_to_the_means_takes_no_more_memory_in_a_larger_set():

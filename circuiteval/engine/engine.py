@@ -25,7 +25,7 @@ from circuiteval.engine.fitted_runner import FittedRunner
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.engine.readout import log_softmax
-from circuiteval.models.architectures import no_edges
+from circuiteval.models.families import no_edges
 from circuiteval.models.model import Model, tolerance
 from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt
 
@@ -49,16 +49,18 @@ class Engine:
     """
 
     def __init__(
-        self, model: Model, executor: str = "auto", batch_size: int = 64, cache_mb: int = 1024, level: str = "nodes"
+        self, model: Model, executor: str = "auto", batch_size: int = 64, cache_mb: int = 1024, level: str | None = None
     ) -> None:
         self.model, self.asked = model, executor
         self.cache = ByteCache(cache_mb << 20)
         self.batcher = Batcher(batch_size, self.cache)
         self.hooks = HooksExecutor(model, self.cache)
         self._choices: dict[str, Choice] = {}
-        self.choice(level)
+        if level:
+            self.choice(level)
 
-    def choice(self, level: str) -> Choice:
+    def choice(self, graph: Graph | str) -> Choice:
+        level = graph if isinstance(graph, str) else EDGES if isinstance(graph, EdgeGraph) else "nodes"
         if level not in self._choices:
             self._choices[level] = self._for_edges() if level == EDGES else self._for_nodes()
         return self._choices[level]

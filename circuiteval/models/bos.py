@@ -5,16 +5,18 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-TRAINED_WITHOUT = ("gpt_neox",)  # Pythia and its kin, to which TransformerLens gives none either
+from circuiteval.models.families import Family
+
 CHATML_TURN = "<|im_start|>"
 
 
-def takes_bos(hf_tokenizer: Any, model_type: str | None) -> bool:
-    return hf_tokenizer.bos_token_id is not None and model_type not in TRAINED_WITHOUT and not opens_turns(hf_tokenizer)
+def takes_bos(hf_tokenizer: Any, family: Family | None) -> bool:
+    """Tell whether prompts begin with BOS, where the user doesn't say."""
+    return hf_tokenizer.bos_token_id is not None and (family is None or family.bos) and not opens_turns(hf_tokenizer)
 
 
 def opens_turns(hf_tokenizer: Any) -> bool:
-    """Tells whether BOS is a chat's turn marker, which opens the model's own turn too."""
+    """Tell whether BOS is a chat's turn marker, which opens the model's own turn too."""
     bos = hf_tokenizer.bos_token
     if bos == CHATML_TURN:  # A copy of the checkpoint may have been saved without its template.
         return True

@@ -20,7 +20,7 @@ VECTORS = ("delta", "direction")
 MAKE_ONE = f"Give the {EDIT_FILE} that +protocol=edit wrote."
 
 
-class Target(Schema):
+class NodeEdit(Schema):
     """All of a change but its vectors."""
 
     layer: int = Field(ge=0)
@@ -33,7 +33,7 @@ class Target(Schema):
 class Change:
     """A node's output matrix W becomes `factor` × W + `delta` `direction`ᵀ. Only an MLP takes the two vectors."""
 
-    target: Target
+    target: NodeEdit
     delta: Float[np.ndarray, " d_model"] | None = None
     direction: Float[np.ndarray, " d_mlp"] | None = None
 
@@ -76,11 +76,11 @@ class Header(Versioned):
     model: str
     revision: str
     weights: str
-    changes: list[Target] = Field(min_length=1)
+    changes: list[NodeEdit] = Field(min_length=1)
     digest: str  # safetensors has no checksum, so a flipped bit would otherwise be another edit
 
 
-def changes_of(targets: list[Target], vectors: dict[str, Any]) -> tuple[Change, ...]:
+def changes_of(targets: list[NodeEdit], vectors: dict[str, Any]) -> tuple[Change, ...]:
     """`vectors` are named as in `Edit.vectors`."""
     return tuple(Change(each, *(vectors.get(f"{i}.{name}") for name in VECTORS)) for i, each in enumerate(targets))
 
@@ -112,3 +112,6 @@ def read_edit(path: Path) -> Edit:
 
 def _damaged(path: Path, how: str) -> InputError:
     return InputError(f"{path} is damaged: {how}. Copy it again, or repeat the run that wrote it.")
+
+
+Target = NodeEdit

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     """Where a model's files are: a folder of the user's, or one commit of a hub repository."""
 
     name: str
@@ -47,13 +47,13 @@ class Source:
             raise cannot_fetch(self.name, error) from error
 
 
-def find_source(name: str, revision: str | None, known_file: str = CONFIG) -> Source:
+def find_files(name: str, revision: str | None, known_file: str = CONFIG) -> ModelFiles:
     """A folder, or else the hub's commit if the hub answers, or else the cached one."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils import validate_repo_id
 
     if Path(name).is_dir():
-        return Source(name, Path(name))
+        return ModelFiles(name, Path(name))
     try:
         validate_repo_id(name)
     except ValueError:
@@ -69,7 +69,7 @@ def find_source(name: str, revision: str | None, known_file: str = CONFIG) -> So
     except OSError as error:
         raise cannot_fetch(name, error, revision) from error
     # The cache names each snapshot after its commit.
-    return Source(name, folder, folder.name, online, known_file)
+    return ModelFiles(name, folder, folder.name, online, known_file)
 
 
 def cannot_load(name: str, reason: str) -> InputError:

@@ -9,10 +9,10 @@ from typing import Any
 
 from circuiteval.core import InputError, digest, file_digest
 from circuiteval.models.aliases import hub_name
-from circuiteval.models.architectures import is_parallel, layer_without_heads, unknown_part
 from circuiteval.models.bos import takes_bos
 from circuiteval.models.edits import Edit
-from circuiteval.models.hub import CONFIG, Source, cannot_load, find_source, first_line
+from circuiteval.models.families import Family, family_of, layer_without_heads, unknown_part
+from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line
 from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
 from circuiteval.models.quiet import quiet_libraries
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
@@ -31,6 +31,7 @@ class ModelInfo:
     n_heads: int
     tokenizer: Tokenizer
     # None where it isn't known.
+    family: Family | None = None
     d_model: int | None = None
     parallel: bool | None = None  # whether a layer's heads and its MLP read the same stream
     n_kv_heads: int | None = None
@@ -38,7 +39,7 @@ class ModelInfo:
     # Why they can't be ablated or read.
     no_heads: str | None = None
     no_mlps: str | None = None
-    source: Source | None = None  # None for a model that the caller has loaded
+    source: ModelFiles | None = None  # None for a model that the caller has loaded
     native: Mapping[str, Any] | None = None  # the config of one of TransformerLens's own models
     edit: Edit | None = None  # what is applied to the checkpoint's weights
 
@@ -102,14 +103,16 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
     if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
         raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
     n_ctx = getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT
+    family = family_of(config)
     return ModelInfo(
         name,
         revision,
         text.num_hidden_layers,
         text.num_attention_heads,
-        _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size, text.model_type),
+        _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size, family),
+        family=family,
         d_model=getattr(text, "hidden_size", None),
-        parallel=is_parallel(config),
+        parallel=family.is_parallel(text) if family else None,
         n_kv_heads=getattr(text, "num_key_value_heads", None) or text.num_attention_heads,
         unknown_part=unknown_part(config),
         no_heads=layer_without_heads(config),
@@ -132,10 +135,10 @@ def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, b
     )
 
 
-def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, model_type: str | None = None) -> Tokenizer:
+def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, family: Family | None = None) -> Tokenizer:
     if type(hf).__name__ == "MistralCommonBackend":
         raise InputError("mistral-common's tokenizer gives no offsets. Load the tokenizer with mistral_format=False.")
-    return Tokenizer(hf, takes_bos(hf, model_type) if bos is None else bos, n_ctx, vocab_size)
+    return Tokenizer(hf, takes_bos(hf, family) if bos is None else bos, n_ctx, vocab_size)
 
 
 @cache
@@ -144,11 +147,11 @@ def _folder_revision(stamp: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 @cache
-def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Source, Any, Any]:
+def _fetch(name: str, revision: str | None, stamp: object) -> tuple[ModelFiles, Any, Any]:
     """Its source, config and tokenizer. `stamp` is in the cache key, so a folder that has changed is read again."""
     from transformers import AutoConfig
 
-    source = find_source(name, revision)
+    source = find_files(name, revision)
     try:
         fields = json.loads((source.folder / CONFIG).read_bytes())
         config = None if is_native(fields) else AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
@@ -157,4 +160,4 @@ def _fetch(name: str, revision: str | None, stamp: object) -> tuple[Source, Any,
     if config is not None:
         return source, config, read_tokenizer(source)
     settings = native_settings(name, fields)
-    return source, settings, read_tokenizer(find_source(settings["tokenizer_name"], None, "tokenizer_config.json"))
+    return source, settings, read_tokenizer(find_files(settings["tokenizer_name"], None, "tokenizer_config.json"))

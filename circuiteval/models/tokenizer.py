@@ -6,7 +6,7 @@ from typing import Any
 
 from circuiteval.core import InputError, shown
 from circuiteval.models.bos import opens_turns
-from circuiteval.models.hub import Source, first_line
+from circuiteval.models.hub import ModelFiles, first_line
 
 CACHED = 1 << 17
 # SentencePiece puts a space before a text, so alone "L" would become " L" and " Ann" two tokens.
@@ -80,7 +80,7 @@ class Tokenizer:
         return None
 
 
-def read_tokenizer(source: Source) -> Any:
+def read_tokenizer(source: ModelFiles) -> Any:
     """The Hugging Face tokenizer among a model's files."""
     from transformers import AutoTokenizer
 

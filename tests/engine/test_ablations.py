@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.core.errors import InputError
+from circuiteval.core import InputError, digest
 from circuiteval.engine.ablations.pools import MOST_PEERS, Pools
 from circuiteval.prompts import Prompt, PromptSet, TokenizedPrompt
 from circuiteval.prompts.alignment import align_peer
-from tests.engine.helpers import WITH_MLPS, ablation, engine, prompt_set, runner_of
+from tests.engine.helpers import UNFITTED, WITH_MLPS, ablation, engine, prompt_set, runner_of
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -145,6 +145,19 @@ def test_a_donor_is_never_a_copy_of_the_prompt():
     pools = Pools(PromptSet([*items, *[items[0]] * 20]), clean=True)
     for seed, i in product(range(3), range(len(pools.items))):
         assert pools.items[pools.donor(i, seed)[0]].tokens != pools.items[i].tokens
+
+
+def test_every_other_row_of_the_group_is_as_likely_a_donor():
+    items = prompt_set(n=5, counterfactuals=False).items
+    pools = Pools(PromptSet([*items, items[2], items[0], items[4], items[2]]), clean=True)
+    for i, item in enumerate(pools.items):
+        drawn = np.bincount([pools.donor(i, seed)[0] for seed in range(700)], minlength=len(pools.items))
+        others = np.array([other.tokens != item.tokens for other in pools.items])
+        np.testing.assert_allclose(drawn / 700, others / others.sum(), atol=0.05)
+
+
+def test_only_resamples_key_differs_from_the_hash_of_its_settings():
+    assert [name for name in UNFITTED if ablation(name).key != digest({"name": name})] == ["resample"]
 
 
 def test_sets_that_cant_be_ablated_are_refused():

@@ -13,7 +13,7 @@ import torch
 
 from circuiteval import InputError, evaluate
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.models.architectures import EDGE_FAMILIES
+from circuiteval.models import families
 from circuiteval.results.metric import NO_SCALE
 from tests import tiny
 from tests.command_line import rows_of, write_prompts
@@ -45,7 +45,7 @@ close_probability = partial(np.testing.assert_allclose, rtol=1e-3)
 def test_the_table_has_every_family_that_the_engine_computes_itself():
     assert {family for family, _, _ in TABLE} == FAMILIES.keys()
     assert {family for (family, *cell), runs in TABLE.items() if runs and cell == ["edges", "fast"]} == {
-        *EDGE_FAMILIES.values()
+        family.name for family in families.FAMILIES.values()
     }
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field
 
 from circuiteval.core import InputError, Schema, digest, unknown, validated
+from circuiteval.core.schema import UserText
 from circuiteval.engine.ablations.pools import EVERY, LAST, WHOLE_SET, Pools, scopes_of
 from circuiteval.prompts import MIN_GROUP, PromptSet
 
@@ -22,18 +23,20 @@ class Ablation(Schema):
     """Its fields are its settings, whose defaults stand in conf/ablation/. Unless a class says otherwise, a mean."""
 
     name: str
-    description: str | None = None  # the line that `list` prints
+    description: UserText | None = None  # the line that `list` prints
 
     # For each reference that it can draw on, what an ablated output becomes.
     becomes: ClassVar[Mapping[str, str]]
     grouped: ClassVar[bool] = False  # whether it draws on the prompt's own group
     pool: ClassVar[Hashable] = None  # one pool for every position, where it has one
     fitted: ClassVar[bool] = False  # whether each intervention has values of its own, fitted on other prompts
+    version: ClassVar[int | None] = None  # set or raise it when the method's values change
 
     @property
     def key(self) -> str:
-        """Changes with any setting. It goes into every cache, and into `resume`."""
-        return digest(self.model_dump(mode="json", exclude={"description"}))
+        """A hash of the settings and the version. It goes into every cache, and into `resume`."""
+        settings = self.model_dump(mode="json", exclude={"description"})
+        return digest(settings if self.version is None else [settings, self.version])
 
     def reference(self, prompts: PromptSet) -> str:
         """`counterfactuals`, `prompts` or `none`. Refuses a set that the method can't ablate."""
@@ -100,6 +103,7 @@ class CounterfactualAblation(Ablation):
 
 
 class ResampleAblation(Ablation):
+    version = 2
     grouped = True
     becomes = {
         "counterfactuals": f"its output on the counterfactual of another prompt {GROUP}, drawn at random",

@@ -8,10 +8,10 @@
 4. A mean takes at most `MOST_PEERS` of them, spread evenly over the lengths, and a donor is any one of them.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 from jaxtyping import Int
@@ -122,10 +122,17 @@ class Pools:
             drawn = (peers[k] for k in rng.choice(len(peers), 2, replace=False))
             donor = next(j for j in drawn if j != self.original[i])
             return donor, self.reads_in(i, donor)
-        # A group's prompts stand together, and each prompt of the set has its place in the stream.
-        group = self.members[self.items[i].group, 0][:, 0]
-        cast(np.random.PCG64, rng.bit_generator).advance(int(group[0]))
-        priority = rng.random(len(group))
-        while self.original[donor := int(group[priority.argmax()])] == self.original[i]:
-            priority[self.original[group] == self.original[i]] = -1
+        # Draw among the group's other prompts, and step over this one's copies.
+        members = self._by_original[self.items[i].group]
+        first_copy = bisect_left(members, self.original[i], key=self.original.__getitem__)
+        place = int(rng.integers(len(members) - self.copies_of(i)))
+        donor = members[place if place < first_copy else place + self.copies_of(i)]
         return donor, self.reads(donor)
+
+    @cached_property
+    def _by_original(self) -> dict[Hashable, list[int]]:
+        """Each group's prompts, with the copies of one prompt side by side."""
+        groups = defaultdict(list)
+        for i in np.argsort(self.original, kind="stable").tolist():
+            groups[self.items[i].group].append(i)
+        return groups

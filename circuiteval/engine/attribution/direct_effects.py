@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuiteval.circuits import NodeGraph
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.heads.head_logits import gain_of
 from circuiteval.engine.scoring import logprobs_at
@@ -36,8 +37,13 @@ class DirectEffects:
 
     @property
     def nodes(self) -> Float[np.ndarray, "target node"]:
-        """In the order of the graph of heads and MLPs."""
+        """The heads' and MLPs' effects, layer by layer."""
         return np.dstack([self.heads, self.mlps]).reshape(len(self.heads), -1)
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The names of the columns of `nodes`."""
+        return NodeGraph("heads_and_mlps", *self.heads.shape[1:]).names
 
 
 @torch.no_grad()

@@ -21,15 +21,15 @@ from circuiteval.engine.heads.head_logits import gain_of
 from circuiteval.engine.readout import checked
 from circuiteval.engine.scoring import logprobs_at
 from circuiteval.models.sae.loading import Sae
-from circuiteval.models.sae.sites import NORM_AFTER, Z
+from circuiteval.models.sae.points import NORM_AFTER
 from circuiteval.prompts import Tokens
 
 HUGE = 10  # times a text's median norm. Such a token is an attention sink, which SAEs aren't meant to rebuild
-Stream = Float[Tensor, "position width"]
-Streams = Float[Tensor, "text position width"]
+TextActivations = Float[Tensor, "position width"]
+BatchActivations = Float[Tensor, "text position width"]
 
 
-class Scored(NamedTuple):
+class TargetText(NamedTuple):
     """A text, and the positions of the tokens whose summed log-probability is to be explained."""
 
     tokens: Tokens
@@ -40,7 +40,7 @@ class Scored(NamedTuple):
 class Reading:
     """The last four fields have an entry for each active feature at each ranked token, highest estimate first."""
 
-    text: Scored
+    text: TargetText
     logprob: float
     stream: Float[np.ndarray, "position width"]
     ranked: Bool[np.ndarray, " position"]  # neither BOS, a target nor huge
@@ -51,7 +51,7 @@ class Reading:
     estimate: Float[np.ndarray, " active"]
 
 
-class Fit(NamedTuple):
+class Reconstruction(NamedTuple):
     """Sums over a text's tokens."""
 
     tokens: int
@@ -77,12 +77,12 @@ class FeatureReader:
     """`centred` says whether the SAE reads each activation minus its own mean. The SAE always runs in float32."""
 
     def __init__(self, engine: Engine, sae: Sae, centred: bool) -> None:
-        self.engine, self.site, self.centred, self.device = engine, sae.site, centred, engine.model.device
+        self.engine, self.point, self.centred, self.device = engine, sae.point, centred, engine.model.device
         self.sae = sae.module.to(self.device)
         with located(f"The SAE {sae.name!r}"):
             sae.require_width(self._probed_width(), engine.model.info.name)
 
-    def read(self, text: Scored) -> Reading:
+    def read(self, text: TargetText) -> Reading:
         """A feature's estimate is its activation × (its direction · the gradient of the log-probability)."""
         change = torch.zeros(1, len(text.tokens), self.sae.cfg.d_in, device=self.device, requires_grad=True)
         stream = self._streams([text.tokens])[0]
@@ -124,21 +124,21 @@ class FeatureReader:
         return reading.logprob - float(self._logprobs(reading.text, -error[None])[0])
 
     @torch.no_grad()
-    def fit(self, reading: Reading, mean: Float[np.ndarray, " width"], centred: bool) -> Fit:
+    def fit(self, reading: Reading, mean: Float[np.ndarray, " width"], centred: bool) -> Reconstruction:
         """On the ranked tokens but the first, whose activations are unlike the others' even where it isn't BOS."""
         stream = _as_read(upload(reading.stream[1:][reading.ranked[1:]], self.device), centred)
         if not len(stream):
-            return Fit(0, 0, 0.0, 0.0)
+            return Reconstruction(0, 0, 0.0, 0.0)
         activations = self.sae.encode(stream)
         error = (stream - self.sae.decode(activations)).square().sum()
         spread = (stream - _as_read(upload(mean[None].astype(np.float32), self.device), centred)).square().sum()
-        return Fit(len(stream), int(activations.count_nonzero()), float(error), float(spread))
+        return Reconstruction(len(stream), int(activations.count_nonzero()), float(error), float(spread))
 
     @torch.no_grad()
     def explained_both_ways(self, texts: Sequence[Tokens]) -> tuple[float, float]:
         """Gives the share of variance that the SAE explains uncentred and centred, on the tokens that `fit` counts."""
 
-        def work(part: slice) -> list[Stream]:
+        def work(part: slice) -> list[TextActivations]:
             streams = [
                 padded[: len(text)] for text, padded in zip(texts[part], self._streams(texts[part]), strict=True)
             ]
@@ -180,18 +180,18 @@ class FeatureReader:
     def promoted(self, features: Sequence[int], most: int) -> Int[np.ndarray, "feature token"] | None:
         """The tokens whose logits each direction raises most, directly. None if the stream doesn't end in W_U."""
         bridge, tokenizer = self.engine.model.bridge, self.engine.model.info.tokenizer
-        block, directions = bridge.blocks[self.site.layer], self.sae.W_dec[list(features)]
+        block, directions = bridge.blocks[self.point.layer], self.sae.W_dec[list(features)]
         if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
             return None
-        if self.site.point == Z:
+        if self.point.reads_heads:
             directions = directions @ block.attn.W_O.float().flatten(0, 1)
-        if self.site.point in NORM_AFTER:
-            directions = directions * gain_of(getattr(block, NORM_AFTER[self.site.point], None))
+        if self.point.name in NORM_AFTER:
+            directions = directions * gain_of(getattr(block, NORM_AFTER[self.point.name], None))
         directions = _as_read(directions, has_layer_norm(self.engine)) * gain_of(bridge.ln_final)
         logits = torch.nn.functional.normalize(directions).to(bridge.W_U.dtype) @ bridge.W_U[:, : len(tokenizer.hf)]
         return logits.topk(min(most, logits.shape[1])).indices.cpu().numpy()
 
-    def _written(self, reading: Reading, chosen: np.ndarray) -> Stream:
+    def _written(self, reading: Reading, chosen: np.ndarray) -> TextActivations:
         """What some of the active features add to the reconstruction."""
         written = torch.zeros(reading.stream.shape, device=self.device)
         positions, rows = np.unique(reading.position[chosen], return_inverse=True)
@@ -208,24 +208,24 @@ class FeatureReader:
         written[positions.tolist()] = decoded(activations) - decoded(np.zeros_like(activations))
         return written
 
-    def _logprobs(self, text: Scored, changes: Streams) -> Float[Tensor, " text"]:
+    def _logprobs(self, text: TargetText, changes: BatchActivations) -> Float[Tensor, " text"]:
         copies, before = len(changes), [target - 1 for target in text.targets]
         read = logprobs_at(self.engine, [text.tokens] * copies, [before] * copies, [self._adding(changes)])
         steps, wanted = list(range(len(before))), [text.tokens[target] for target in text.targets]
         return torch.stack([each[steps, wanted].sum() for each in read])
 
-    def _adding(self, changes: Streams) -> Hook:
+    def _adding(self, changes: BatchActivations) -> Hook:
         def add(value: Tensor, hook: Any) -> Tensor:
             return (value.float() + changes.reshape(value.shape)).to(value.dtype)
 
-        return self.site.changed_at, add
+        return self.point.changed_at, add
 
     @torch.no_grad()
-    def _streams(self, texts: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Streams:
-        changeable = self.site.changed_at in self.engine.model.bridge.hook_dict
-        seen = self.engine.hooks.activations_at(self.site.read_at, texts, hooks) if changeable else None
+    def _streams(self, texts: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> BatchActivations:
+        changeable = self.point.changed_at in self.engine.model.bridge.hook_dict
+        seen = self.engine.hooks.activations_at(self.point.read_at, texts, hooks) if changeable else None
         if seen is None:
-            raise InputError(f"It reads {self.site.read_at}, which this model doesn't have. Choose another SAE.")
+            raise InputError(f"It reads {self.point.read_at}, which this model doesn't have. Choose another SAE.")
         checked(seen.abs(), "activation")
         return seen.float()
 
@@ -234,10 +234,14 @@ class FeatureReader:
         probe = [self.engine.model.info.tokenizer.encode(CHECK_TEXTS[0])]
         stream = self._streams(probe)
         if not (self._streams(probe, [self._adding(stream)]) - 2 * stream).norm() <= 0.05 * stream.norm():
-            raise InputError(f"It reads {self.site.read_at}, which can't be changed in this model. Choose another SAE.")
+            raise InputError(
+                f"It reads {self.point.read_at}, which can't be changed in this model. Choose another SAE."
+            )
         return stream.shape[-1]
 
-    def _readable(self, tokens: Tokens, stream: Stream) -> tuple[Bool[Tensor, " position"], Bool[Tensor, " position"]]:
+    def _readable(
+        self, tokens: Tokens, stream: TextActivations
+    ) -> tuple[Bool[Tensor, " position"], Bool[Tensor, " position"]]:
         """The tokens whose features count, and those that don't because they are huge."""
         norms = stream.norm(dim=1)
         readable = norms <= HUGE * norms[1:].median()  # a text of one token has no median, and so none counts
@@ -249,3 +253,6 @@ class FeatureReader:
 
 def _as_read(stream: Float[Tensor, "row width"], centred: bool) -> Float[Tensor, "row width"]:
     return stream - stream.mean(dim=-1, keepdim=True) if centred else stream
+
+
+Scored = TargetText

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from circuiteval.core import InputError
+from circuiteval.models.families import lacks_final_norm
+from circuiteval.models.hook_names import MLP_OUT, Z, in_block
 from circuiteval.models.hub import cannot_load, first_line
 from circuiteval.models.info import ModelInfo
 from circuiteval.models.model.alterations import Alteration, all_run
@@ -81,8 +83,9 @@ def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = (
     """Runs the bridge once, to see that it calls every alteration, and whether each layer shows its nodes."""
     if bridge.cfg.attention_dir != "causal" or not bridge.adapter.supports_causal_loss:
         raise _not_causal(info)
-    tokens, layers = _probe_tokens(info, bridge.original_model), range(info.n_layers)
-    heads, mlps = ([f"blocks.{i}.{point}" for i in layers] for point in ("attn.hook_z", "hook_mlp_out"))
+    tokens = _probe_tokens(info, bridge.original_model)
+    heads = [in_block(layer, Z) for layer in range(info.n_layers)]
+    mlps = [in_block(layer, MLP_OUT) for layer in range(info.n_layers)]
     widths: dict[str, list[tuple[int, ...]]] = {name: [] for name in heads + mlps}
 
     def keep(name: str, value: torch.Tensor, hook: Any) -> None:
@@ -105,8 +108,7 @@ def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = (
 
 
 def _mend(config: Any, adapter: Any) -> None:
-    """An OPT that norms after each layer has no final norm. TransformerLens knows that only of OPT-350m's widths."""
-    if config.model_type == "opt" and not config.do_layer_norm_before:
+    if lacks_final_norm(config):
         adapter.component_mapping.pop("ln_final", None)
 
 

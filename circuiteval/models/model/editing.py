@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from circuiteval.core import InputError, digest
-from circuiteval.models.edits import Change, Target
+from circuiteval.models.edits import Change, NodeEdit
 from circuiteval.models.model.bridged import Model
 
 
@@ -84,7 +84,7 @@ def _changed(model: Model, module: Any, change: Change) -> dict[str, Tensor]:
     return new
 
 
-def _check_scalable(model: Model, target: Target) -> None:
+def _check_scalable(model: Model, target: NodeEdit) -> None:
     if target.factor > 0 and hasattr(model.bridge.blocks[target.layer], "ln2_post"):
         raise InputError(
             f"This model norms each MLP's output, which would undo a factor of {target.factor:g} on M{target.layer}. "

@@ -13,8 +13,9 @@ from typing import Any
 from circuiteval.core import InputError, counted, digest, file_digest, listed, located, shown
 from circuiteval.models import ModelInfo
 from circuiteval.models.aliases import hub_name
+from circuiteval.models.hook_names import RESID_MID, Z
 from circuiteval.models.hub import first_line
-from circuiteval.models.sae.sites import RESID_MID, Site, Z, site_named
+from circuiteval.models.sae.points import SaePoint, point_named
 
 FILES = ("cfg.json", "sae_weights.safetensors")
 # Each rebuilds the place that it reads, token by token, from activations that are never negative.
@@ -32,7 +33,7 @@ NEURONPEDIA_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 class Sae:
     name: str
     module: Any  # SAELens's, in float32
-    site: Site
+    point: SaePoint
     digest: str  # of its weights and its config, as they were loaded
     # None where its config doesn't say.
     model_name: str | None
@@ -40,6 +41,10 @@ class Sae:
     bos: bool | None
     context_size: int | None
     neuronpedia_id: str | None
+
+    @property
+    def site(self) -> SaePoint:
+        return self.point
 
     @property
     def kind(self) -> str:
@@ -55,7 +60,7 @@ class Sae:
     def require_width(self, width: int, model: str) -> None:
         if self.module.cfg.d_in != width:
             raise InputError(
-                f"It reads vectors of width {self.module.cfg.d_in}, but {self.site.read_at} of {model} has width "
+                f"It reads vectors of width {self.module.cfg.d_in}, but {self.point.read_at} of {model} has width "
                 f"{width}. Choose an SAE that was trained on this model."
             )
 
@@ -77,11 +82,13 @@ def sae_for(info: ModelInfo, source: str, sae_id: str | None, copy_of: str | Non
             _require_model(info, _listed_model(source), copy_of)  # spares the download
         sae = load(source, sae_id)
         _require_model(info, sae.model_name, copy_of)
-        if sae.site.point != Z and info.d_model is not None:
+        if not sae.point.reads_heads and info.d_model is not None:
             sae.require_width(info.d_model, info.name)
-        if sae.site.layer >= info.n_layers:
-            raise InputError(f"It reads layer {sae.site.layer}, but {info.name} has {counted(info.n_layers, 'layer')}.")
-        if sae.site.point == RESID_MID and info.parallel:
+        if sae.point.layer >= info.n_layers:
+            raise InputError(
+                f"It reads layer {sae.point.layer}, but {info.name} has {counted(info.n_layers, 'layer')}."
+            )
+        if sae.point.name == RESID_MID and info.parallel:
             raise InputError(f"It reads {RESID_MID}, but {info.name} has none: its attention and MLP run in parallel.")
     return sae
 
@@ -144,10 +151,10 @@ def _described(name: str, module: Any, listed_as: Mapping[str, Any]) -> Sae:
     processing = stated.get("model_from_pretrained_kwargs") or {}
     if not stated.get("hook_name"):
         raise InputError("Its config doesn't say where it reads the model. Add hook_name to the metadata in cfg.json.")
-    site = site_named(stated["hook_name"])
+    point = point_named(stated["hook_name"])
     if stated.get("hook_head_index") is not None:
         raise InputError("It reads a single head. Choose an SAE of a whole layer's heads.")
-    if site.point == Z and (processing.get("fold_value_biases") or processing.get("refactor_factored_attn_matrices")):
+    if point.reads_heads and (processing.get("fold_value_biases") or processing.get("refactor_factored_attn_matrices")):
         raise InputError(f"It was trained on {Z} of processed attention weights, which isn't the model's own {Z}.")
     if module.cfg.normalize_activations not in NORMALISATIONS:
         raise InputError(
@@ -166,7 +173,7 @@ def _described(name: str, module: Any, listed_as: Mapping[str, Any]) -> Sae:
     return Sae(
         name,
         module.eval().requires_grad_(False),
-        site,
+        point,
         digest([weights.hexdigest(), module.cfg.to_dict(), stated]),
         model_name=_typed(stated, "model_name", str),
         centred=_typed(processing, "center_writing_weights", bool),

@@ -1,0 +1,101 @@
+"""What circuiteval knows about architectures. No other module reads a config's `model_type`.
+
+The engine computes the blocks of the `FAMILIES` itself, which the fast executors and all runs of edges need. A model
+of any other architecture runs through TransformerLens's hooks alone.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from circuiteval.core import InputError, listed
+
+
+class NormKind(NamedTuple):
+    centres: bool  # whether it subtracts its input's mean
+    gain_offset: int = 0  # its gain is its stored weight plus this
+
+
+LAYER_NORM = NormKind(centres=True)
+RMS_NORM = NormKind(centres=False)
+OFFSET_RMS_NORM = NormKind(centres=False, gain_offset=1)
+
+
+@dataclass(frozen=True)
+class Family:
+    """How an architecture's blocks differ from Llama's. Optional biases and norms are found in the model itself."""
+
+    name: str
+    norm: NormKind = RMS_NORM
+    gated_mlp: bool = True
+    positions: Literal["learned", "rotary", "rotary_by_layer_type"] = "rotary"
+    sliding_window: Literal["never", "every_layer", "by_layer_type"] = "never"
+    parallel_setting: str | None = None  # the config's flag for an MLP that reads the same stream as the heads
+    caps_scores: bool = False  # whether it soft-caps attention scores; Gemma 3 has the setting too, and ignores it
+    bos: bool = True  # whether its prompts begin with BOS by default
+
+    def is_parallel(self, text_config: Any) -> bool:
+        return self.parallel_setting is not None and bool(getattr(text_config, self.parallel_setting))
+
+    def window(self, text_config: Any, layer: int) -> int | None:
+        """Return how many tokens a layer's attention sees, or None if it sees them all."""
+        if self.sliding_window == "by_layer_type":
+            return text_config.sliding_window if text_config.layer_types[layer] == "sliding_attention" else None
+        return text_config.sliding_window if self.sliding_window == "every_layer" else None
+
+
+# By `model_type`. The engine checks a row against the model as it loads, but on prompts too short to test a window.
+FAMILIES = {
+    "gpt2": Family("GPT-2", LAYER_NORM, gated_mlp=False, positions="learned"),
+    "gpt_neox": Family("GPT-NeoX", LAYER_NORM, gated_mlp=False, parallel_setting="use_parallel_residual", bos=False),
+    "llama": Family("Llama"),
+    "mistral": Family("Mistral", sliding_window="every_layer"),
+    "qwen2": Family("Qwen2", sliding_window="by_layer_type"),
+    "qwen3": Family("Qwen3", sliding_window="by_layer_type"),
+    "gemma2": Family("Gemma 2", OFFSET_RMS_NORM, sliding_window="by_layer_type", caps_scores=True),
+    "gemma3_text": Family("Gemma 3", OFFSET_RMS_NORM, positions="rotary_by_layer_type", sliding_window="by_layer_type"),
+}
+HEADLESS_LAYERS = ("linear_attention", "conv", "mamba")
+JUDGE_NODES = "Set circuit.level=nodes to judge the circuit's heads and MLPs, each with all its edges."
+
+
+def family_of(config: Any) -> Family | None:
+    return FAMILIES.get(config.get_text_config().model_type)
+
+
+def unknown_part(config: Any) -> str | None:
+    """Name what keeps the engine from computing this model's blocks itself, if anything does."""
+    text = config.get_text_config()
+    if family_of(config) is None:
+        return f"the {text.model_type} architecture"
+    # The check at load uses short prompts, so it wouldn't notice this one.
+    if (getattr(text, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+        return "rotary embeddings that depend on the prompt's length"
+    if getattr(text, "use_bidirectional_attention", False):
+        return "attention that also looks ahead"
+    if getattr(config, "quantization_config", None):
+        return "quantised weights"
+    return None
+
+
+def layer_without_heads(config: Any) -> str | None:
+    """Describe the first layer that the config shows to have no attention. Other hybrids are found as they load."""
+    for layer, kind in enumerate(getattr(config.get_text_config(), "layer_types", None) or ()):
+        if kind in HEADLESS_LAYERS:
+            return f"it is a hybrid, whose layer {layer} is of the type {kind} and has no attention heads"
+    return None
+
+
+def lacks_final_norm(config: Any) -> bool:
+    """Tell whether this is an OPT that norms after each layer. TransformerLens knows that only of OPT-350m's widths."""
+    return bool(config.model_type == "opt" and not config.do_layer_norm_before)
+
+
+def has_fixed_batch(config: Any) -> bool:
+    """Tell whether the model reshapes its last stream to its input's batch size, so that no hook may add rows."""
+    return getattr(config, "model_type", None) in ("gpt_bigcode", "openai-gpt")
+
+
+def no_edges(model: str, cause: str, remedy: str = JUDGE_NODES) -> InputError:
+    """Return the error for a model on which edges can't be run."""
+    names = [family.name for family in FAMILIES.values()]
+    return InputError(f"Edges can't be run on {model}. {cause}. They run on {listed(names)}. {remedy}")
