@@ -1,6 +1,14 @@
 """What every layer uses: errors and their messages, hashes, paths, seeds and typed settings."""
 
-from circuiteval.core.caveats import gathered_caveats, gathered_method_notes, note, note_method
+from circuiteval.core.caveats import (
+    Note,
+    gathered_caveats,
+    gathered_method_notes,
+    gathered_notes,
+    note,
+    note_method,
+    note_set_aside,
+)
 from circuiteval.core.errors import InputError, unknown
 from circuiteval.core.hashes import bytes_digest, digest, file_digest
 from circuiteval.core.messages import counted, listed, located, name_list, printable, quoted, row_list, shown

@@ -10,7 +10,7 @@ class InputError(ValueError):
 
 
 class TwoWordings(InputError):
-    """Its message spells a command line, so `evaluate` raises `for_python` in its place."""
+    """An error whose remedy is spelled for the command line, with a second wording that `evaluate` raises."""
 
     def __init__(self, message: str, for_python: str = "") -> None:
         super().__init__(message)
@@ -18,7 +18,7 @@ class TwoWordings(InputError):
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
-    """An error for a name that isn't among `known`, with the nearest that is."""
+    """Return the error for a name that isn't among `known`. It suggests the nearest one."""
     options = sorted(known)
     nearest = difflib.get_close_matches(str(name).lower(), options, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(options)}."
@@ -26,7 +26,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def raised(error: BaseException) -> str:
-    """Such as `raised KeyError: 'gold' (in top1, line 3)`, for an error that was caught around a user's function."""
+    """Describe an error from a user's function, as in `raised KeyError: 'gold' (in top1, line 3)`."""
     called = traceback.extract_tb(error.__traceback__)[1:2]
     where = "".join(f" (in {frame.name}, line {frame.lineno})" for frame in called)
     return f"raised {type(error).__name__}: {error}{where}"

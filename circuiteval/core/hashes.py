@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def digest(value: object) -> str:
-    """A short hash of JSON-like data."""
+    """Return a short hash of JSON-like data."""
     return bytes_digest(json.dumps(value, sort_keys=True).encode())
 
 

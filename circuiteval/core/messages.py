@@ -13,38 +13,39 @@ CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def printable(text: object) -> str:
-    """Control characters, which could move a cursor or reorder a line, are spelled out. Line breaks stay."""
+    """Spell out the control characters, which could move a cursor or reorder a line. Line breaks stay."""
     return CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def shown(value: object) -> str:
+    """Return a value's `repr`, cut short if it is long."""
     text = repr(value)
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
 
 
 def quoted(text: object) -> str:
-    """A user's text inside a sentence. `repr` would double its backslashes."""
+    """Put a user's text in quotes for a sentence. `repr` would double its backslashes."""
     return "“{}”".format(str(text).replace("\n", "\\n"))
 
 
 def counted(n: int, noun: str) -> str:
-    """Such as `1 head` or `26 heads`."""
+    """Put a number before a noun, as in `1 head` or `26 heads`."""
     return f"{n:,} {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def listed(items: Sequence[str]) -> str:
-    """Such as `a, b and c`."""
+    """Join words as a sentence does, as in `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def name_list(names: Sequence[object]) -> str:
-    """Such as `'a' and 'b'`. Past twenty, the rest are counted."""
+    """List names in quotes, as in `'a' and 'b'`. Past twenty, the rest are only counted."""
     more = [f"{len(names) - SHOWN_NAMES:,} more"] if len(names) > SHOWN_NAMES else []
     return listed([*map(shown, names[:SHOWN_NAMES]), *more])
 
 
 def row_list(rows: Sequence[int]) -> str:
-    """`row 3`, `rows 3, 8`, or `rows 1, 2, 3, 4, 5 and 20 more`."""
+    """List row numbers, as in `row 3`, `rows 3, 8` or `rows 1, 2, 3, 4, 5 and 20 more`."""
     first = ", ".join(map(str, rows[:SHOWN_ROWS]))
     more = f" and {len(rows) - SHOWN_ROWS} more" if len(rows) > SHOWN_ROWS else ""
     return f"rows {first}{more}" if len(rows) > 1 else f"row {first}"
@@ -52,7 +53,7 @@ def row_list(rows: Sequence[int]) -> str:
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Puts a file, a row or a key in front of the message of an `InputError`. None adds nothing."""
+    """Put a file, a row or a key in front of the message of any `InputError` raised inside. None adds nothing."""
     try:
         yield
     except InputError as error:

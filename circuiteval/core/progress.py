@@ -2,16 +2,16 @@
 
 
 class Progress:
-    """Shows nothing. The terminal's progress bar overrides it."""
+    """Receives reports of progress and shows nothing. The terminal's progress bar overrides it."""
 
     def stage(self, label: str) -> None:
-        """A new piece of work begins."""
+        """Begin a new piece of work."""
 
     def expect(self, units: int) -> None:
-        """The current stage has this many more units to do."""
+        """Add this many units to the work of the current stage."""
 
     def advance(self, units: int) -> None:
-        """This many units are done."""
+        """Count this many units as done."""
 
     def announce(self, message: str) -> None:
-        """Something that the user should know now."""
+        """Tell the user something at once."""

@@ -39,5 +39,5 @@ def generator(seed: int, stream: Stream, *within: int) -> np.random.Generator:
 
 
 def named_generator(seed: int, *names: object) -> random.Random:
-    """For draws that follow a text, such as a template's name, and not its place in a file."""
+    """Return a generator seeded by names, so that a template's draws don't depend on its place in a file."""
     return random.Random(" ".join(map(str, (seed, *names))))

@@ -14,6 +14,7 @@ class Unwritable(InputError):
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
+    """Turn any failure to write inside into an `Unwritable` that names the folder."""
     try:
         yield
     except BrokenPipeError:  # That is the terminal's, and not the folder's.

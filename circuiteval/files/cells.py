@@ -15,7 +15,7 @@ QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 
 
 def unpacked(name: str, value: Any) -> Any:
-    """The list or mapping that a cell holds, and any other value as it is."""
+    """Return the list or mapping that a cell holds, and any other value as it is."""
     if isinstance(value, str):
         return structured(name, value) if LIST_CELL.fullmatch(value) or MAPPING_CELL.fullmatch(value) else value
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -23,7 +23,7 @@ def unpacked(name: str, value: Any) -> Any:
 
 
 def structured(name: str, cell: str) -> Any:
-    """JSON in a cell, or the Python notation in which pandas writes lists and dicts."""
+    """Parse a cell as JSON, or as the Python notation in which pandas writes lists and dicts."""
     try:
         return parse_json(cell)
     except InputError:

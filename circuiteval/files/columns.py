@@ -20,14 +20,14 @@ SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!|N/A|DAT
 
 
 def spoiled(error: str) -> str:
-    """What a cell with such an error holds, and what to do about it."""
+    """Say what a cell with a spreadsheet's error holds, and what to do about it."""
     what = "a date" if error.strip() == DATE_CELL else f"the spreadsheet error {error.strip()}"
     return f"{what}. Format the cell as text, and type it again."
 
 
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
-    """` Wrong-Answer ` and `WrongAnswer` become `wrong_answer`."""
+    """Normalise a name, so that ` Wrong-Answer ` and `WrongAnswer` both become `wrong_answer`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
     return re.sub(r"[\s_-]+", "_", words).lower()
 
@@ -58,14 +58,14 @@ def named_fields(record: object, aliases: Mapping[str, str]) -> dict[str, Any]:
 
 
 def is_absent(value: object) -> bool:
-    """An empty cell, null, or a DataFrame's NaN or NA. The text "NA" is present."""
+    """Tell whether a value is an empty cell, null, or a DataFrame's NaN or NA. The text "NA" is a value."""
     if isinstance(value, str):
         return not value
     return value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
 
 
 def as_whole(value: object) -> int | None:
-    """13, also as pandas and spreadsheets write it: 13.0 or 1.3E+01. Not 13.000, which may be thousands."""
+    """Return the whole number that 13, 13.0 or 1.3E+01 stands for, or None. 13.000 may be thousands, so gives None."""
     text = str(value).strip() if isinstance(value, str | Real) else ""
     if re.fullmatch(r"-?[0-9]{1,9}(\.00?)?|[0-9](\.[0-9]+)?[eE]\+0?[0-9]", text) and float(text).is_integer():
         return int(float(text))
@@ -73,7 +73,7 @@ def as_whole(value: object) -> int | None:
 
 
 def look_alike_notes(what: str, labels: Iterable[str]) -> tuple[str, ...]:
-    """A caveat if two labels differ only in case, Unicode form or a closing full stop."""
+    """Return a caveat if two labels differ only in case, Unicode form or a closing full stop."""
     seen: dict[str, str] = {}
     for label in sorted(set(labels)):
         first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(". "), label)

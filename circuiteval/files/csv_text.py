@@ -23,9 +23,10 @@ class Header(NamedTuple):
 
 
 def find_header(text: str, required: Sequence[str], aliases: Mapping[str, str]) -> Header | None:
-    """The row near the top, and the delimiter, that give the required columns and the most known ones."""
+    """Find the row near the top, and the delimiter, that give the required columns and the most known ones."""
     known = {*required, *aliases.values()}
-    best, best_rank = None, (0, 0, 0)
+    best = None
+    best_rank = (0, 0, 0)
     for delimiter in DELIMITERS:
         # Another delimiter's quotes needn't parse.
         with suppress(InputError):
@@ -34,12 +35,13 @@ def find_header(text: str, required: Sequence[str], aliases: Mapping[str, str]) 
                 names = {column_name(cell, aliases) for cell in cells}
                 rank = (len(names & known), -row, len(cells))
                 if names >= set(required) and (best is None or rank > best_rank):
-                    best, best_rank = Header(delimiter, row, cells), rank
+                    best = Header(delimiter, row, cells)
+                    best_rank = rank
     return best
 
 
 def widest_row(text: str) -> list[str]:
-    """The first row near the top with the most cells: most likely a header whose names aren't known."""
+    """Return the row near the top with the most cells, which is most likely a header with unknown names."""
     rows = []
     for delimiter in DELIMITERS:
         with suppress(InputError):
@@ -49,7 +51,7 @@ def widest_row(text: str) -> list[str]:
 
 
 def rows_below(text: str, header: Header, aliases: Mapping[str, str]) -> list[Row]:
-    """Rows are numbered as a spreadsheet shows them."""
+    """Return the rows below the header, numbered as a spreadsheet shows them."""
     names = column_names(header.cells, aliases)
     while not names[-1] and len(names) > 1:
         names.pop()
@@ -70,7 +72,7 @@ def rows_below(text: str, header: Header, aliases: Mapping[str, str]) -> list[Ro
 
 
 def _records(text: str, delimiter: str, strict: bool = True, padded: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold anything."""
+    """Yield the number and the cells of each row that isn't empty."""
     row = 0
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=padded)
     try:
@@ -90,7 +92,7 @@ def _records(text: str, delimiter: str, strict: bool = True, padded: bool = Fals
 
 
 def _without_padding(text: str, header: Header) -> str:
-    """Where the header reads `a, b, c`, one space after each delimiter is layout, and not part of a cell."""
+    """Remove one space after each delimiter, if the header reads `a, b, c`. That space is then only layout."""
     cells = dict(islice(_records(text[:MEGABYTE], header.delimiter, strict=False), MAX_TITLE_ROWS + 1))
     first, *others = cells.get(header.row, [""])
     others = [cell for cell in others if cell]
@@ -104,7 +106,7 @@ def _without_padding(text: str, header: Header) -> str:
 
 
 def _repeats_header(cells: list[str], names: list[str], aliases: Mapping[str, str]) -> bool:
-    """True of the header itself, and of its copies in files that were joined."""
+    """Tell whether a row is the header, or a copy of it in files that were joined."""
     pairs = zip(cells, names, strict=False)
     return len(cells) >= len(names) and all(column_name(cell, aliases) == name for cell, name in pairs)
 

@@ -16,7 +16,7 @@ FieldPath = tuple[str, ...]
 
 
 def parse_path(text: str, names: Collection[str]) -> FieldPath:
-    """`names` are the table's columns: a flattened table has dots in them."""
+    """Split a path into its steps. `names` are the table's columns, which have dots in a flattened table."""
     steps = [plain_name(step) for step in text.split(".")]
     joined = (".".join(steps[:count]) for count in range(len(steps), 0, -1))
     root = next((name for name in joined if name in names), steps[0])
@@ -24,13 +24,14 @@ def parse_path(text: str, names: Collection[str]) -> FieldPath:
 
 
 def read_field(fields: Mapping[str, Any], path: FieldPath, others: Collection[FieldPath] = ()) -> Any:
-    """None where there is none. A list loses the entries that the `others` pick from it."""
+    """Return the value at a path, or None. A list loses the entries that the `others` pick from it."""
     value = fields.get(path[0])
     for depth, step in enumerate(path[1:], 1):
         value = unpacked(path[depth - 1], value)
         if isinstance(value, Mapping):
             inner = {plain_name(str(name)): each for name, each in value.items()}
-            value, fields = inner.get(step), {**fields, **inner}
+            value = inner.get(step)
+            fields = {**fields, **inner}
         elif isinstance(value, list):
             value = value[_index(fields, path[:depth], value, step)]
         else:
@@ -43,8 +44,9 @@ def read_field(fields: Mapping[str, Any], path: FieldPath, others: Collection[Fi
 
 
 def entry_rows(rows: Sequence[Row], path: FieldPath) -> list[Row] | None:
-    """Makes a row of each entry, where the path names a field of the mappings in a list. They are numbered anew."""
-    root, cells = path[0], []
+    """Make a row of each entry, if the path names a field of the mappings in a list. They are numbered anew."""
+    root = path[0]
+    cells = []
     for row, fields in rows if len(path) > 1 else ():
         with located(f"Row {row}"):
             cells.append(unpacked(root, fields.get(root)))
@@ -58,7 +60,7 @@ def entry_rows(rows: Sequence[Row], path: FieldPath) -> list[Row] | None:
 
 
 def leaves(fields: Mapping[Any, Any], above: FieldPath = ()) -> Iterator[FieldPath]:
-    """The path of every value that is no mapping."""
+    """Yield the path of every value that isn't a mapping."""
     for name, value in fields.items():
         path = (*above, plain_name(str(name)))
         yield from leaves(value, path) if isinstance(value, Mapping) and value else [path]

@@ -12,7 +12,7 @@ from circuiteval.files.limits import MAX_ROWS
 
 
 def as_records(table: Any) -> list[Any]:
-    """The rows of a DataFrame, a Dataset or any other iterable."""
+    """Return the rows of a DataFrame, a Dataset or any other iterable."""
     if isinstance(table, str | bytes) or not isinstance(table, Iterable):
         raise InputError(f"Expected a list of rows, but found {shown(table)}.")
     rows: Any = table
@@ -25,13 +25,13 @@ def as_records(table: Any) -> list[Any]:
 
 
 def is_table(value: Any) -> bool:
-    """Whether it is a DataFrame or a Dataset."""
+    """Tell whether a value is a DataFrame or a Dataset."""
     is_frame = hasattr(value, "iloc") and hasattr(value, "columns")
     return is_frame or (hasattr(value, "num_rows") and hasattr(value, "to_list"))
 
 
 def plain_data(value: Any) -> Any:
-    """Rows as the lists, dicts and scalars that JSON has."""
+    """Convert rows to the lists, dicts and scalars that JSON has."""
     if isinstance(value, Mapping):
         return {str(name): plain_data(each) for name, each in value.items()}
     if hasattr(value, "tolist"):
@@ -48,7 +48,7 @@ def plain_data(value: Any) -> Any:
 
 
 def frame_records(value: Mapping[Any, Any], known: Collection[str]) -> list[Any] | None:
-    """The rows of pandas' `split`, `table`, `columns` or `index` form, or of a mapping of equally long lists."""
+    """Return the rows of one of pandas' JSON forms, or of a mapping of equally long lists, and otherwise None."""
     import pandas as pd
 
     parts = list(value.values())

@@ -25,10 +25,12 @@ def parse_json(text: str, decimals_as_text: bool = False) -> Any:
 
 
 def parse_json_lines(text: str, decimals_as_text: bool = False) -> list[tuple[int, Any]]:
-    """Each top-level value, with the line that it starts on. There is at least one."""
+    """Return each top-level value with the line that it starts on. There is at least one."""
     decoder = json.JSONDecoder(object_pairs_hook=_mapping, parse_float=Unquoted if decimals_as_text else float)
     values: list[tuple[int, Any]] = []
-    line, start, end = 1, 0, 0
+    line = 1
+    start = 0
+    end = 0
     while found := NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()

@@ -37,7 +37,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Signs:
-    """What shows that an unread field could give a column, beside the column's own names and their misspellings."""
+    """The hints that an unread field could give a column, beside the column's own names and their misspellings."""
 
     names: str = ""  # separated by spaces, the likeliest first
     fits: Callable[[str, str], bool] | None = None  # takes a value and its row's key, whatever the field's name
@@ -68,10 +68,11 @@ class TableKind:
         return column in self.columns or bool(re.fullmatch(self.family, column))
 
     def covered_by(self, columns: Collection[str]) -> set[str]:
-        """The columns that these give, or take the place of."""
+        """Return these columns, and those whose place they take."""
         return {*columns, *(other for column in columns for other in self.instead.get(column, ()))}
 
     def displaced_by(self, columns: Collection[str]) -> set[str]:
+        """Return the columns that mustn't be read beside these, since they would say the same thing."""
         covered = self.covered_by(columns)
         return covered | {column for column, others in self.instead.items() if covered.intersection(others)}
 
@@ -80,7 +81,8 @@ class Fields:
     """What a table has: its rows' fields, and those that stand beside its rows."""
 
     def __init__(self, rows: Sequence[Row], beside: dict[str, Any]) -> None:
-        self.rows, self.beside = rows, beside
+        self.rows = rows
+        self.beside = beside
         self.names = dict.fromkeys(name for _, fields in rows for name in fields)
 
     def paths(self, columns: Columns) -> Paths:
@@ -105,7 +107,7 @@ class Fields:
         return samples
 
     def values(self, *paths: FieldPath) -> Iterator[list[Any]]:
-        """Yields the values at the paths, for a sample of the rows that have them all."""
+        """Yield the values at the paths, for a sample of the rows that have them all."""
         for fields in self._samples.get(paths[0][0], ()):
             with suppress(InputError):  # a fault in a field matters only once the field is read
                 found = [unpacked(path[-1], read_field(ChainMap(fields, self.beside), path)) for path in paths]
@@ -113,14 +115,16 @@ class Fields:
                     yield found
 
     def under_own_names(self, kind: TableKind, paths: Paths) -> set[str]:
-        """The fields that no path reads, and whose column no path gives."""
-        roots, displaced = {path[0] for each in paths.values() for path in each}, kind.displaced_by(paths)
+        """Return the fields that no path reads, and whose column no path gives."""
+        roots = {path[0] for each in paths.values() for path in each}
+        displaced = kind.displaced_by(paths)
         own = {name for name in self.names if name not in roots and column_name(name, kind.aliases) not in displaced}
         # `answer_alias` belongs to the field `answer`, and so is passed over with it.
         passed_over = tuple(f"{name}_" for name in self.names.keys() - own - roots)
         return {name for name in own if not name.startswith(passed_over)}
 
     def lacking(self, kind: TableKind, paths: Paths, columns: Sequence[str]) -> list[str]:
+        """Return those of the columns that neither a path nor a field's own name gives."""
         own = {column_name(name, kind.aliases) for name in self.under_own_names(kind, paths)} & kind.columns.keys()
         covered = kind.covered_by({*own, *(column for column in paths if paths[column])})
         return [column for column in columns if column not in covered]
@@ -135,7 +139,7 @@ class Fields:
 
 
 def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[Layout | None, Paths]:
-    """Returns the known layout that is needed, if one is, and the paths of all mapped columns."""
+    """Return the known layout that is needed, if one is, and the paths of all mapped columns."""
     given = fields.paths(own)
     for column, paths in given.items():
         if absent := [path for path in paths if not fields.has(path)]:
@@ -155,8 +159,9 @@ def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[Layout
 
 
 def check_columns(fields: Fields, kind: TableKind, own: Columns, paths: Paths) -> None:
-    """Refuses a table that lacks a required column, or has an unread field that could give an empty one."""
-    lacking, spare = fields.lacking(kind, paths, kind.required), _spare_fields(fields, kind, paths)
+    """Refuse a table that lacks a required column, or has an unread field that could give an empty one."""
+    lacking = fields.lacking(kind, paths, kind.required)
+    spare = _spare_fields(fields, kind, paths)
     likely = _likely_fields(fields, kind, paths, spare)
     mapping = dict.fromkeys(lacking, "FIELD")
     mapping |= {column: ".".join(each[0]) if len(each) == 1 else "FIELD" for column, each in likely.items()}
@@ -178,7 +183,7 @@ def check_columns(fields: Fields, kind: TableKind, own: Columns, paths: Paths) -
 
 
 def _with_ids(fields: Fields, kind: TableKind, mapping: dict[str, str], offered: Paths) -> tuple[dict[str, str], str]:
-    """Suggests a column of ids where all the fields on offer hold numbers, and says how to have it the other way."""
+    """Suggest a column of token ids where all the fields on offer hold numbers, and say how to read them as text."""
     are_ids = {
         column: [_could_be_ids(fields, path) for path in each]
         for column, each in offered.items()
@@ -200,7 +205,7 @@ def _key_path(fields: Fields, kind: TableKind, paths: Paths) -> FieldPath:
 
 
 def _spare_fields(fields: Fields, kind: TableKind, paths: Paths) -> list[FieldPath]:
-    """Lists the paths that nothing reads, with those in the list's entry that holds the key."""
+    """List the paths that nothing reads, including those in the list entry that holds the key."""
     used = [path for each in paths.values() for path in each]
     roots = {path[:1] for path in used}
     # A field with one of our names is read, or else the mapping passes it over.
@@ -213,7 +218,7 @@ def _spare_fields(fields: Fields, kind: TableKind, paths: Paths) -> list[FieldPa
 
 
 def _likely_fields(fields: Fields, kind: TableKind, paths: Paths, spare: Sequence[FieldPath]) -> Paths:
-    """For each empty column, finds the field whose name fits best, or else all whose values fit."""
+    """Find, for each empty column, the field whose name fits best, or else all whose values fit."""
     key = _key_path(fields, kind, paths)
     parent = ".".join(key).rpartition(".")[0]
     own = [
@@ -238,7 +243,7 @@ def _likely_fields(fields: Fields, kind: TableKind, paths: Paths, spare: Sequenc
 
 
 def _by_name(paths: Sequence[FieldPath], parent: str) -> dict[str, FieldPath]:
-    """Returns the paths that lie right inside `parent`, by their names there."""
+    """Return the paths that lie right inside `parent`, by their names there."""
     parted = ((TEXT_INSIDE.sub("", ".".join(path)).rpartition("."), path) for path in paths)
     return {name: path for (above, _, name), path in parted if above == parent}
 
@@ -253,14 +258,14 @@ def _best_name(names: Collection[str], spellings: Sequence[str], signs: Signs) -
 
 
 def _mostly(fields: Fields, fits: Callable[[str, str], bool], path: FieldPath, key: FieldPath) -> bool:
-    """Says whether most of a field's values fit. One that never varies, or that labels the rows, doesn't."""
+    """Tell whether most of a field's values fit. A field that never varies, or that labels the rows, doesn't."""
     pairs = [(_as_text(value), _as_text(text)) for value, text in fields.values(path, key)]
     varies = len({value for value, _ in pairs}) >= min(len(pairs), 2)
     return varies and not ROW_LABEL.fullmatch(path[-1]) and 2 * sum(fits(*pair) for pair in pairs) > len(pairs)
 
 
 def _as_text(value: Any) -> str:
-    """A list is judged by its first entry."""
+    """Return a value as text. A list is judged by its first entry."""
     value = value[0] if isinstance(value, list) and value else value
     return "" if isinstance(value, list | Mapping) else str(value)
 
@@ -279,7 +284,7 @@ def how_to_map(kind: TableKind, own: Columns, column: str) -> str:
 
 
 def _override(kind: TableKind, own: Columns, added: Mapping[str, str]) -> str:
-    """Writes the user's mapping, with more columns, as it is typed in a shell."""
+    """Write the user's mapping, with more columns, as it is typed in a shell."""
     pairs = {
         column: "null" if to is None else to if isinstance(to, str) else f"[{','.join(to)}]"
         for column, to in {**own, **added}.items()

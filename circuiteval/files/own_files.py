@@ -14,8 +14,9 @@ LEDGER = ".circuiteval-files"
 
 
 def write_own(folder: Path, name: str, content: str | bytes) -> Path:
-    """Writes `folder/name`. If someone else wrote or changed that file, it stays, and this goes beside it."""
-    data, known = as_bytes(content), own_files(folder)
+    """Write `folder/name` and return its path. If someone else wrote or changed that file, write beside it."""
+    data = as_bytes(content)
+    known = own_files(folder)
     hashed = bytes_digest(data)
     for path in _places(folder / name):
         relative = path.relative_to(folder).as_posix()
@@ -30,7 +31,7 @@ def write_own(folder: Path, name: str, content: str | bytes) -> Path:
 
 
 def replace_own(folder: Path, name: str, content: str | bytes) -> None:
-    """For a file that can't have another name. The caller has made sure that none of the user's is there."""
+    """Write a file that can't have another name. The caller has made sure that none of the user's is there."""
     data = as_bytes(content)
     if bytes_digest(data) not in own_files(folder)[name]:
         _add(folder, [(name, bytes_digest(data))])
@@ -38,7 +39,7 @@ def replace_own(folder: Path, name: str, content: str | bytes) -> None:
 
 
 def own_files(folder: Path) -> defaultdict[str, set[str]]:
-    """The hashes that each file had as it was written, by its path below the folder."""
+    """Return the hashes that each listed file had when it was written, by its path below the folder."""
     known = defaultdict(set)
     if (folder / LEDGER).is_file():
         for line in (folder / LEDGER).read_text(encoding="ascii", errors="replace").splitlines():
@@ -49,19 +50,19 @@ def own_files(folder: Path) -> defaultdict[str, set[str]]:
 
 
 def unchanged(folder: Path) -> set[str]:
-    """The listed files that are still as they were written."""
+    """Return the listed files that are still as they were written."""
     # The folder may have come from someone else, whose list could name any path.
     listed = {name: hashes for name, hashes in own_files(folder).items() if is_inside(folder, name)}
     return {name for name, hashes in listed.items() if file_digest(folder / name) in hashes}
 
 
 def is_inside(folder: Path, name: str) -> bool:
-    """Whether `name` is a file below the folder, wherever links and `..` lead."""
+    """Tell whether `name` is a file below the folder, wherever links and `..` lead."""
     return (folder / name).is_file() and (folder / name).resolve() == folder.resolve() / name.lstrip("/")
 
 
 def adopt(folder: Path, names: Iterable[str]) -> None:
-    """Lists files that circuiteval wrote in some other way."""
+    """Add files to the list that circuiteval wrote in some other way."""
     _add(folder, [(name, file_digest(folder / name)) for name in names if (folder / name).is_file()])
 
 

@@ -21,11 +21,12 @@ NAME_THE_ENCODING = (
 
 
 def decode(data: bytes, encoding: str | None = None) -> str:
-    """Returns the text, with every line ending in a line feed. With no `encoding`, it must be Unicode."""
+    """Return the text, with every line ending in a line feed. With no `encoding`, it must be Unicode."""
     try:
         text = data.decode(encoding or json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        line = error.object.count(b"\n", 0, error.start) + 1
+        byte = error.object[error.start]
         raise InputError(
             f"This isn't text in {encoding or 'Unicode'}: line {line} has the byte 0x{byte:02X}. {NAME_THE_ENCODING}"
         ) from None
@@ -82,7 +83,7 @@ def read_text(path: Path | str, encoding: str | None = None) -> str:
 
 
 def read_yaml(path: Path | str, encoding: str | None = None) -> Any:
-    """Lists, dicts and strings, and nothing else: `null` is "null", and a key with no value has ""."""
+    """Read YAML as lists, dicts and strings alone: `null` is "null", and a key with no value has ""."""
     text = read_text(path, encoding)
     with located(path):
         return parse_yaml(text)
@@ -99,7 +100,7 @@ def holds_json(path: Path | str, text: str) -> bool:
 
 
 def unzipped_name(path: Path | str) -> Path:
-    """`a.csv` for `a.csv.gz`."""
+    """Return the name without `.gz`, such as `a.csv` for `a.csv.gz`."""
     return Path(path).with_suffix("") if Path(path).suffix.lower() == ".gz" else Path(path)
 
 

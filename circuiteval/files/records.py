@@ -14,12 +14,13 @@ from circuiteval.files.parquet import parquet_records
 from circuiteval.files.reading import holds_json, read_bytes, read_text, suffix_of
 from circuiteval.files.workbook import sheets_of
 
-PARQUET, WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
+WORKBOOK = (".xlsx", ".xlsm")
 
 
 @dataclass(frozen=True)
 class Sought:
-    """What tells a file's table from all else in it."""
+    """How to find the table in a file that may hold other things too."""
 
     key: str  # the column that every header has
     aliases: Mapping[str, str]  # every known name of a column, to the one that it may stand for
@@ -44,7 +45,7 @@ class NoHeader(InputError):
 
 
 def read_records(path: Path | str, sought: Sought, encoding: str | None = None) -> Records:
-    """Raises `NoHeader`, which doesn't name the file, if no row of a table names the key."""
+    """Read a file's rows. Raise `NoHeader`, which doesn't name the file, if no row of a table names the key."""
     suffix = suffix_of(path)
     sheet = None
     content: Any = read_bytes(path) if suffix in PARQUET + WORKBOOK else read_text(path, encoding)
@@ -65,7 +66,7 @@ def read_records(path: Path | str, sought: Sought, encoding: str | None = None) 
 
 
 def records_in(value: Any, sought: Sought) -> Records:
-    """A list of rows, one row, a DataFrame, a Dataset, one of pandas' JSON forms, or a mapping that holds rows."""
+    """Return the rows in a list, a single row, a DataFrame, a Dataset, or a mapping such as pandas' JSON."""
     if not isinstance(value, Mapping):
         return Records(numbered(as_records(value)))
     lists = {str(name): each for name, each in value.items() if lists_rows(each)}
@@ -89,7 +90,7 @@ def _are_rows_by_id(values: Sequence[Any]) -> bool:
 
 
 def sheet_of(data: bytes, sought: Sought) -> tuple[str, str]:
-    """The name and the CSV text of the sheet that was chosen, or else of the only one with a fitting header."""
+    """Return the name and the CSV text of the chosen sheet, or else of the only one with a fitting header."""
     sheets = sheets_of(data)
     if not sheets:
         raise empty_file()

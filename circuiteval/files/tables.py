@@ -28,12 +28,13 @@ from circuiteval.files.layouts import (
 from circuiteval.files.records import NoHeader, Records, Sought, read_records, records_in
 
 ROW_LABELS = {"id", "index", "row"}
-SPLIT, EVERY_SPLIT = "split", "all"
+SPLIT = "split"
+EVERY_SPLIT = "all"
 USUAL_SPLITS = {"train", "training", "test", "dev", "val", "valid", "validation"}
 
 
 def _name(value: Any) -> Any:
-    """A field or a split may be called 0."""
+    """Turn a whole number into text, since a field or a split may be called 0."""
     if isinstance(value, list):
         return [_name(each) for each in value]
     return str(value) if type(value) is int else value
@@ -66,7 +67,7 @@ class Table:
 
 
 def read_table(source: Any, kind: TableKind, settings: TableSettings = AS_IT_IS) -> Table:
-    """`source` is a path, or rows that are held in Python."""
+    """Read a table from a path, or from rows that are held in Python."""
     records = records_of(source, kind, settings)
     with located(file_of(source)):
         return table_of(records, kind, settings)
@@ -77,7 +78,9 @@ def file_of(source: Any) -> Path | str | None:
 
 
 def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records:
-    own, aliases = _own_columns(kind, settings), dict(kind.aliases)
+    """Read the rows of a path, or take those that are held in Python, before any column is mapped."""
+    own = _own_columns(kind, settings)
+    aliases = dict(kind.aliases)
     for columns in (*(layout.columns for layout in kind.layouts), own):
         for column, paths in columns.items():
             for name in (plain_name(text) for path in as_list(paths) for text in (path, path.partition(".")[0])):
@@ -94,14 +97,15 @@ def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records
 
 
 def table_of(records: Records, kind: TableKind, settings: TableSettings, also_read: Collection[str] = ()) -> Table:
-    """`also_read` are the fields beside the rows that the caller reads."""
+    """Map the rows' fields to our columns. `also_read` are the fields beside the rows that the caller reads."""
     columns = _own_columns(kind, settings)
     rows, split_by = _rows_of_split(records, kind, settings)
     rows = _one_key_each(rows, kind, columns)
     every = Fields(rows, records.beside)
     layout, paths = choose_layout(every, kind, columns)
     check_columns(every, kind, columns, paths)
-    own, used = every.under_own_names(kind, paths), [path for each in paths.values() for path in each]
+    own = every.under_own_names(kind, paths)
+    used = [path for each in paths.values() for path in each]
     # A column that another can stand for is left to the caller.
     required = [column for column in kind.required if column not in kind.covered_by(kind.instead)]
     made = []
@@ -130,13 +134,14 @@ def _own_columns(kind: TableKind, settings: TableSettings) -> Columns:
 
 
 def _rows_of_split(records: Records, kind: TableKind, settings: TableSettings) -> tuple[list[Row], str | None]:
-    """Returns the chosen rows that aren't empty, and the column that names each row's split, if there is one."""
+    """Return the chosen rows that aren't empty, and the column that names each row's split, if there is one."""
     rows = [(row, fields) for row, fields in records.rows if not all(map(is_absent, fields.values()))]
     if not rows:
         raise InputError("There are no rows. Add some.")
     column = _split_column(rows, kind) if kind.settings else None
     splits = [_split_name(fields.get(column or "")) for _, fields in rows]
-    names, setting = list(dict.fromkeys(filter(None, splits))), f"{kind.settings}.split"
+    names = list(dict.fromkeys(filter(None, splits)))
+    setting = f"{kind.settings}.split"
     chosen = None if settings.split is None or records.is_split else _split_name(settings.split)
     if chosen is None and len(names) < 2:
         return rows, column
@@ -154,7 +159,7 @@ def _rows_of_split(records: Records, kind: TableKind, settings: TableSettings) -
 
 
 def _split_column(rows: Sequence[Row], kind: TableKind) -> str | None:
-    """Finds the field `split`, or else one that holds nothing but names such as train and test."""
+    """Find the field `split`, or else one that holds nothing but names such as train and test."""
     if any(SPLIT in fields for _, fields in rows):
         return SPLIT
     usual = (name for name in rows[0][1] if all(_split_name(each.get(name)) in USUAL_SPLITS for _, each in rows))
@@ -166,7 +171,7 @@ def _split_name(value: Any) -> str:
 
 
 def _one_key_each(rows: list[Row], kind: TableKind, own: Columns) -> list[Row]:
-    """Splits up the rows that hold a list of entries, each with its own key."""
+    """Split up the rows that hold a list of entries, each with its own key."""
     fields = Fields(rows, {})
     known = [layout.columns for layout in kind.layouts] if fields.lacking(kind, {}, [kind.key]) else []
     for columns in [own] if kind.key in own else known:
@@ -190,7 +195,7 @@ def _mapped(fields: Mapping[str, Any], paths: Paths, used: Sequence[FieldPath]) 
 
 
 def _unread(rows: Iterable[Mapping[str, Any]], used: Sequence[FieldPath], read: Collection[str]) -> list[str]:
-    """A field is named whole, unless a part of it was read."""
+    """Name the fields that nothing read. A field is named whole, unless a part of it was read."""
     numbering = {(path[-1],) for path in used if len(path) > 1}  # such as answerKey in choices.answerKey
     names: dict[str, None] = {}
     for path in dict.fromkeys(path for fields in rows for path in leaves(fields)):

@@ -17,7 +17,7 @@ FIXED_DIGITS = re.compile(r"(0+)(?:\.(0+))?")  # a number format that shows 1 as
 
 
 def sheets_of(data: bytes) -> dict[str, str]:
-    """Those that hold anything, by name. A formula gives the value that was saved with it."""
+    """Return the sheets that aren't empty, by name. A formula gives the value that was saved with it."""
     import openpyxl
 
     try:
@@ -32,8 +32,9 @@ def sheets_of(data: bytes) -> dict[str, str]:
 
 
 def _sheets(book: Any) -> Iterator[tuple[str, list[list[str]]]]:
-    """Yields each sheet's name and rows. The file holds a repeated text once, so its size is counted again here."""
-    cells, characters = 0, 0
+    """Yield each sheet's name and rows. The file holds a repeated text once, so its size is counted again here."""
+    cells = 0
+    characters = 0
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table
         rows = []
@@ -52,7 +53,8 @@ def _sheets(book: Any) -> Iterator[tuple[str, list[list[str]]]]:
 
 
 def _as_csv(rows: list[list[str]]) -> str:
-    text, width = io.StringIO(), max(map(len, rows), default=0)
+    text = io.StringIO()
+    width = max(map(len, rows), default=0)
     check_cell_count(width * sum(map(bool, rows)))  # once the rows are padded
     csv.writer(text, lineterminator="\n").writerows(row and row + [""] * (width - len(row)) for row in rows)
     return text.getvalue()

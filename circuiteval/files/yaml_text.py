@@ -43,11 +43,13 @@ def parse_yaml(text: str) -> Any:
 class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader), Composer):  # type: ignore[misc]
     """libyaml's events, composed in Python, where the limits can be checked as the nodes are made."""
 
-    check_node, get_node = Composer.check_node, Composer.get_node
+    check_node = Composer.check_node
+    get_node = Composer.get_node
 
     def __init__(self, text: str) -> None:
         super().__init__(text)  # type: ignore[call-arg]
-        self.anchors, self.values = {}, 0
+        self.anchors = {}
+        self.values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()

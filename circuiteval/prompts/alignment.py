@@ -10,6 +10,7 @@ from difflib import SequenceMatcher
 
 
 def align(tokens: Sequence[int], counterfactual: Sequence[int]) -> tuple[int, ...]:
+    """Return, for each position of a prompt, the position of its counterfactual that it reads."""
     if len(tokens) == len(counterfactual):
         return tuple(range(len(tokens)))
     read: list[int] = []

@@ -2,7 +2,7 @@
 
 import re
 
-from circuiteval.core import row_list, shown
+from circuiteval.core import Note, row_list, shown
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import answer_label
 from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
@@ -10,10 +10,10 @@ from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
 VAGUE = re.compile(r"[\s\ufffd]+")
 
 
-def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
-    """How they were read and repaired, and how the uneven ones among them are scored."""
+def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[Note]:
+    """Return the caveats on how the prompts were read and repaired, and how those of uneven length are scored."""
     items = sorted(prompts.items, key=lambda item: item.prompt.row)
-    caveats = list(prompts.notes)
+    caveats = []
 
     def rows(some: list[TokenizedPrompt]) -> str:
         return row_list([item.prompt.row for item in some])
@@ -42,7 +42,7 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[str]:
         caveats.append(
             f"The counterfactual shares under half of the prompt's tokens, so little lines up: {rows(unlike)}."
         )
-    return caveats
+    return [*prompts.notes, *map(Note, caveats)]
 
 
 def _tokens_in_common(item: TokenizedPrompt) -> int:

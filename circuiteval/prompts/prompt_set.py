@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from circuiteval.core import InputError, digest
+from circuiteval.core import InputError, Note, digest
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts.alignment import align
 from circuiteval.prompts.prompt import Prompt
@@ -38,7 +38,7 @@ class TokenizedPrompt:
 
     @cached_property
     def alignment(self) -> tuple[int, ...]:
-        """For each position, the one that it reads in the counterfactual."""
+        """The position of the counterfactual that each position reads."""
         return align(self.tokens, self.counterfactual or self.tokens)
 
     @property
@@ -53,7 +53,7 @@ class TokenizedPrompt:
         return self.group, self.tokens, self.counterfactual or (), self.answer, self.wrong, places, level
 
     def index_of(self, position: str) -> int:
-        """The token index of a position such as `S2`, `S1+1` or `END-1`."""
+        """Return the token index of a position such as `S2`, `S1+1` or `END-1`."""
         known = {**self.positions, END: len(self.tokens) - 1}
         moved = None if position in known else re.fullmatch(r"(.+?)\s*([+-]\d+)", position)
         name, shift = (moved[1], int(moved[2])) if moved else (position, 0)
@@ -73,13 +73,23 @@ class TokenizedPrompt:
 class PromptSet:
     """Items in an order fixed by their contents, so that a file's row order can't change a result."""
 
-    def __init__(self, items: Iterable[TokenizedPrompt], notes: Iterable[str] = (), dropped: int = 0) -> None:
+    def __init__(
+        self, items: Iterable[TokenizedPrompt], notes: Iterable[Note] = (), faults: Iterable[str] = ()
+    ) -> None:
         self.items = tuple(sorted(items, key=lambda item: item.content))
-        self.notes = tuple(notes)  # what was repaired or dropped on the way; they become caveats
-        self.dropped = dropped
+        self.notes = tuple(notes)  # what was repaired or dropped on the way
+        self.faults = tuple(faults)  # why each dropped row was invalid, in the order of the rows
 
     def __len__(self) -> int:
         return len(self.items)
+
+    @property
+    def dropped(self) -> int:
+        return len(self.faults)
+
+    @property
+    def dropped_because(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.faults))
 
     @cached_property
     def digest(self) -> str:
@@ -106,7 +116,7 @@ class PromptSet:
         return all(item.counterfactual is not None for item in self.items)
 
     def only(self, indices: Iterable[int]) -> "PromptSet":
-        return PromptSet((self.items[i] for i in indices), self.notes, self.dropped)
+        return PromptSet((self.items[i] for i in indices), self.notes, self.faults)
 
     def count_in(self, fingerprints: frozenset[str]) -> int:
         return sum(item.prompt.fingerprint in fingerprints for item in self.items) if fingerprints else 0
@@ -120,13 +130,13 @@ class PromptSet:
         )
 
     def require(self, positions: Iterable[str]) -> None:
-        """Refuses the first row that lacks one of the positions."""
+        """Refuse the first row that lacks one of the positions."""
         for position in positions:
             for item in sorted(self.items, key=lambda item: item.prompt.row):
                 item.index_of(position)
 
     def stratified(self, n: int, seed: int) -> np.ndarray:
-        """The sorted indices of `n` prompts, with each template and level in proportion."""
+        """Draw the sorted indices of `n` prompts, with each template and difficulty in proportion."""
         if n >= len(self):
             return np.arange(len(self))
         rng = generator(seed, Stream.PROMPT_SUBSET)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-ALIGN, MULTI_TOKEN = "prompts.align", "prompts.multi_token"
+ALIGN = "prompts.align"
+MULTI_TOKEN = "prompts.multi_token"
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def prepare(
         task_name=FACTS_TASK if isinstance(source, FactTask) else circuit.task,
         load_engine=cache(partial(load_engine, info, selection.graph.level)),  # an edit must go on only once
         reads=_all_reads(selected),
-        planned=[each.name for each in selected],
+        planned={each.name: each.settings for each in selected},
     )
     note(*circuit.caveats)
     if isinstance(source, FactTask):

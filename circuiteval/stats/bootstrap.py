@@ -25,7 +25,7 @@ CELLS_AT_ONCE = 2_000_000
 
 
 class Resample:
-    """Resamples of n rows. What it computes has the resamples as its first axis."""
+    """A block of resamples of n rows. Whatever it computes has the resamples as its first axis."""
 
     def __init__(self, counts: np.ndarray) -> None:
         self.counts = counts.astype(float)  # [resample, row]: how often each row was drawn
@@ -33,20 +33,21 @@ class Resample:
 
     @classmethod
     def observed(cls, n: int) -> "Resample":
-        """The rows as they are."""
+        """Return the one resample that holds every row once."""
         return cls(np.ones((1, n)))
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return ((self.counts @ values).T / self.sizes).T
 
     def mean_where(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """[resample, group], for groups given as the columns of a boolean [row, group]."""
+        """Return each group's mean, as [resample, group]. The groups are the columns of a boolean [row, group]."""
         return ratio(self.counts @ (groups * values[:, None]), self.counts @ groups)
 
     def quantile(self, values: np.ndarray, share: float) -> np.ndarray:
-        """As `np.quantile` gives it of the rows that were drawn."""
+        """Return each resample's quantile, as `np.quantile` gives it for the rows that were drawn."""
         order = np.argsort(values)
-        drawn, place = self.counts[:, order].cumsum(axis=1), share * (self.sizes - 1)
+        drawn = self.counts[:, order].cumsum(axis=1)
+        place = share * (self.sizes - 1)
         below, above = (values[order][(drawn > at(place)[:, None]).argmax(axis=1)] for at in (np.floor, np.ceil))
         return below + (above - below) * (place % 1)
 
@@ -56,7 +57,7 @@ Interval = tuple[float, float]
 
 
 def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
-    """NaN where the denominator is about 0."""
+    """Divide, and give NaN where the denominator is about 0."""
     return np.divide(top, np.where(np.abs(bottom) > ABOUT_ZERO, bottom, np.nan))
 
 
@@ -65,6 +66,7 @@ def observed(statistic: Statistic, n: int) -> float:
 
 
 def interval(statistic: Statistic, rows: Sample | int, seed: int) -> Interval | None:
+    """Return the percentile interval of a statistic, or None if it has none."""
     sample = Sample.of(rows)
     values = resampled(statistic, sample, generator(seed, Stream.BOOTSTRAP))
     return around(observed(statistic, len(sample)), percentiles(values))
@@ -73,13 +75,15 @@ def interval(statistic: Statistic, rows: Sample | int, seed: int) -> Interval | 
 def resampled(
     statistic: Statistic, sample: Sample, rng: np.random.Generator, order: np.ndarray | None = None
 ) -> np.ndarray:
-    """The statistic of each resample; of none, if there are too few rows. `order` renumbers the clusters."""
+    """Return the statistic of each resample, or nothing if there are too few rows. `order` renumbers the clusters."""
     clusters = sample.clusters if order is None else order
     labels = sample.labels[np.unique(clusters, return_index=True)[1]]
-    sizes, n = np.bincount(labels), len(labels)
+    sizes = np.bincount(labels)
+    n = len(labels)
     if sizes.max(initial=0) < 2:
         return np.empty(0)
-    by_stratum, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
+    by_stratum = np.argsort(labels, kind="stable")
+    starts = np.cumsum(sizes) - sizes
     block = max(1, CELLS_AT_ONCE // len(sample))
     parts = []
     for done in range(0, RESAMPLES, block):
@@ -98,7 +102,7 @@ def percentiles(values: np.ndarray) -> Interval | None:
 
 
 def around(value: float, ends: Interval | None) -> Interval | None:
-    """The interval, if it holds the value but for rounding."""
+    """Return the interval if it holds the value, allowing for rounding, and otherwise None."""
     slack = ROUNDING * max(1, abs(value)) if np.isfinite(value) else 0
     if ends is None or not ends[0] - slack <= value <= ends[1] + slack:
         return None

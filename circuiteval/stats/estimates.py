@@ -18,7 +18,7 @@ DEALT_AT_ONCE = 100_000  # values. SciPy would hold all permutations at once, th
 def with_interval(
     name: str, statistic: Statistic, rows: Sample | int, seed: int, blocked: str | None = None
 ) -> dict[str, float]:
-    """A table row's value, and `name_low` and `name_high`. NaN where there is none."""
+    """Return a table row's columns `name`, `name_low` and `name_high`. What is undefined is NaN."""
     sample = Sample.of(rows)
     value = math.nan if blocked or not len(sample) else observed(statistic, len(sample))
     low = high = math.nan
@@ -33,7 +33,7 @@ def mean_with_interval(name: str, values: np.ndarray, seed: int, sample: Sample 
 
 
 def means_by(table: pd.DataFrame, key: str, columns: Sequence[str], seed: int) -> pd.DataFrame:
-    """A row for each value of `key`, in order of appearance. Undefined values are left out of a mean."""
+    """Return the columns' means and intervals for each value of `key`. Undefined values are left out."""
     rows = []
     for name, group in table.groupby(key, sort=False):
         means = [mean_with_interval(each, group[each].dropna().infer_objects().to_numpy(), seed) for each in columns]
@@ -42,7 +42,7 @@ def means_by(table: pd.DataFrame, key: str, columns: Sequence[str], seed: int) -
 
 
 def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, sample: Sample, seed: int) -> float:
-    """How often the statistic is at least as large when the values are dealt to the rows at random.
+    """Return how often the statistic is at least as large when the values are dealt to the rows at random.
 
     A row's copies are dealt the same value as it is.
     """
@@ -52,13 +52,14 @@ def permutation_p(statistic: Callable[[np.ndarray], float], values: np.ndarray, 
         return statistic(distinct[sample.clusters])
 
     options = {"n_resamples": PERMUTATIONS, "alternative": "greater", "rng": generator(seed, Stream.PERMUTATIONS)}
-    own, batch = values[sample.distinct], max(1, DEALT_AT_ONCE // len(sample))
+    own = values[sample.distinct]
+    batch = max(1, DEALT_AT_ONCE // len(sample))
     test = permutation_test((own,), dealt, permutation_type="pairings", vectorized=False, batch=batch, **options)
     return float(test.pvalue)
 
 
 def out_of_fold_labels(features: np.ndarray, labels: np.ndarray, folds: object, **options: object) -> np.ndarray:
-    """What a logistic regression on standardised features says of each row that it wasn't fitted to."""
+    """Predict each row's label by a logistic regression that was fitted to the other folds."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import cross_val_predict
     from sklearn.pipeline import make_pipeline

@@ -16,7 +16,7 @@ MIN_FAMILIES = 5
 
 
 def left_out(statistic: Statistic, sample: Sample) -> np.ndarray:
-    """The statistic without each family, in the order of their names; nothing, if there are too few."""
+    """Return the statistic without each family, in the order of their names, or nothing if there are too few."""
     if sample.families is None or sample.n_families < MIN_FAMILIES:
         return np.empty(0)
     # Thousands of families are left out several at a time, which is as valid and keeps the cost linear.
@@ -27,7 +27,10 @@ def left_out(statistic: Statistic, sample: Sample) -> np.ndarray:
 
 
 def across_families(value: float, *independent: np.ndarray) -> Interval | None:
-    """From the left-out values of an estimate; or of each of two independent ones, whose difference `value` is."""
+    """Return the jackknife's interval around a value.
+
+    `independent` holds the left-out values of one estimate, or of two independent ones whose difference is `value`.
+    """
     from scipy.special import stdtrit
 
     if not (np.isfinite(value) and all(len(values) and np.isfinite(values).all() for values in independent)):

@@ -24,7 +24,7 @@ class Replicates:
 
 
 def replicates_of(statistic: Statistic, sample: Sample, own_resamples: np.ndarray, smooth: bool) -> Replicates:
-    """`own_resamples` are the values behind the estimate's own interval."""
+    """Return the replicates of a statistic. `own_resamples` are the values behind its own interval."""
     keys = list(zip(sample.keys.tolist(), sample.labels.tolist(), strict=True))
     # Rows that have no names are known to be the same only where every figure is.
     rows = digest(sorted(keys) if sample.named else own_resamples.tolist())
@@ -36,7 +36,7 @@ def replicates_of(statistic: Statistic, sample: Sample, own_resamples: np.ndarra
 
 
 def difference_intervals(difference: float, a: Replicates, b: Replicates) -> tuple[Interval | None, Interval | None]:
-    """Of b − a: over prompts, and across templates."""
+    """Return the intervals of b − a over prompts and across templates."""
     over_prompts = around(difference, percentiles(_minus(b.resampled, a.resampled)))
     if a.families == b.families:
         return over_prompts, across_families(difference, _minus(b.left_out, a.left_out))
@@ -44,5 +44,5 @@ def difference_intervals(difference: float, a: Replicates, b: Replicates) -> tup
 
 
 def _minus(b: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """Two values that are unbounded in the same direction don't differ."""
+    """Subtract. Two values that are infinite in the same direction differ by 0."""
     return np.subtract(b, a, out=np.zeros(len(a)), where=a != b) if len(a) == len(b) else np.empty(0)

@@ -1,4 +1,4 @@
-"""The rows that a statistic is taken over, and which of them are no independent draws."""
+"""The rows that a statistic is taken over, and which of them depend on each other."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from circuiteval.core import digest
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Each field has a value for each row."""
+    """The rows of a statistic. Each array has one value for each row."""
 
     keys: np.ndarray  # what the row holds. Rows with one key are copies, and are drawn together
     families: np.ndarray | None = None  # its template with all variants, where the rows come from templates
@@ -24,12 +24,12 @@ class Sample:
 
     @classmethod
     def of(cls, rows: "Sample | int") -> "Sample":
-        """A number stands for so many independent rows."""
+        """Return a sample as it is, and turn a number into that many independent rows."""
         return rows if isinstance(rows, Sample) else cls(np.arange(rows), named=False)
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
-        """Samples with families, one after another. Each is a stratum, and has its families to itself."""
+        """Concatenate samples. Each becomes a stratum, and shares no family with another."""
         families = [
             f"{i} {name}" for i, part in enumerate(parts) if part.families is not None for name in part.families
         ]
@@ -40,7 +40,7 @@ class Sample:
         return len(self.keys)
 
     def only(self, rows: np.ndarray) -> "Sample":
-        """By index or by mask."""
+        """Return some of the rows, chosen by index or by mask."""
         families, strata = (None if each is None else each[rows] for each in (self.families, self.strata))
         return Sample(self.keys[rows], families, strata, self.named)
 
@@ -68,6 +68,6 @@ class Sample:
 
 
 def numbered(keys: Iterable[Hashable]) -> np.ndarray:
-    """Equal keys get one number, in order of appearance."""
+    """Number the keys in order of appearance. Equal keys get the same number."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=int)

@@ -13,7 +13,7 @@ from circuiteval.stats.sample import Sample
 
 
 class _Watched(Resample):
-    """Keeps its latest mean, with the values behind it."""
+    """A resample that remembers the last mean that it took, and the values behind it."""
 
     latest: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -23,7 +23,7 @@ class _Watched(Resample):
 
 
 def is_share(statistic: Statistic, n: int) -> bool:
-    """Tells whether a statistic is the plain mean of booleans, or of 0s and 1s. Zeros alone may be of any scale."""
+    """Tell whether a statistic is the plain mean of booleans, or of 0s and 1s. Zeros alone may be of any scale."""
     rows = _Watched(np.ones((1, n)))
     value = statistic(rows)
     if rows.latest is None or value is not rows.latest[0]:
@@ -37,12 +37,13 @@ def share_over_rows(share: float, sample: Sample) -> Interval:
 
 
 def share_across_families(share: float, sample: Sample, left_out: np.ndarray) -> Interval | None:
-    """`left_out` is the share without each family."""
+    """Return Wilson's interval across templates. `left_out` is the share without each family."""
     from scipy.special import stdtrit
 
     if not len(left_out):
         return None
-    freedom, n = len(left_out) - 1, _effective_rows(sample)
+    freedom = len(left_out) - 1
+    n = _effective_rows(sample)
     if (variance := freedom * left_out.var()) * n > share * (1 - share):
         n = share * (1 - share) / variance
     return _wilson(share, n, float(stdtrit(freedom, 1 - TAIL)))
@@ -53,7 +54,7 @@ def _effective_rows(sample: Sample) -> float:
 
 
 def _wilson(share: float, n: float, critical: float) -> Interval:
-    """SciPy's takes only whole numbers of rows, and only the normal quantile."""
+    """Return Wilson's interval. SciPy's takes only whole numbers of rows, and only the normal quantile."""
     weight = critical**2 / n
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)

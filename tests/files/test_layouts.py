@@ -98,7 +98,7 @@ def test_ids_that_are_fragments_or_misspell_their_text_are_foreign(tokenizer):
     asked_for = read_prompts(pd.read_csv(FILES / "foreign_ids.csv").rename(columns=names))
     assert {item.answer for item in tokenize_prompts(asked_for, tokenizer).items} == {(566,), (1340,)}
     colours = pd.read_csv(FILES / "labels_after_colon.csv")
-    assert "token ids" not in " ".join(tokenize_prompts(read_prompts(colours), tokenizer).notes)
+    assert "token ids" not in str(tokenize_prompts(read_prompts(colours), tokenizer).notes)
     colours[["clean_idx", "corrupted_idx"]] += 1
     with pytest.raises(InputError, match="4078 stands for 'green'"):
         tokenize_prompts(read_prompts(colours), tokenizer)

@@ -80,7 +80,7 @@ def test_any_mix_of_mistakes_is_repaired_to_the_clean_set(tokenizer, mistakes):
     ]
     made = tokenize_prompts(slipped, tokenizer)
     assert made.items == tokenize_prompts(clean, tokenizer).items
-    assert made.notes and all("rows 1, 2, 3, 4, 5 and 1 more" in note for note in made.notes)
+    assert made.notes and all("rows 1, 2, 3, 4, 5 and 1 more" in note.text for note in made.notes)
 
 
 @every_tokenizer
@@ -106,7 +106,7 @@ def test_what_may_be_meant_is_left_as_it_is(tokenizer, text, answer, wrong, note
     made = tokenize_prompts(copies(Prompt(text, (answer,), (wrong,))), tokenizer)
     item = made.items[0]
     assert (item.prompt.text, spelt(item.answer + item.wrong, tokenizer)) == (text, [answer, wrong])
-    assert made.notes == ((f"{note}: rows 1, 2, 3, 4, 5.",) if note else ())
+    assert [each.text for each in made.notes] == ([f"{note}: rows 1, 2, 3, 4, 5."] if note else [])
 
 
 @pytest.mark.parametrize("text", ["Q: ba ko? A:", "ba ko,"])
@@ -123,10 +123,10 @@ def test_a_list_with_both_spellings_keeps_both():
 def test_stray_spaces_around_a_prompt_or_its_counterfactual_are_reported():
     trimmed = tokenize_prompts(copies(replace(CLEAN, counterfactual=" ba ko pu ")), BYTES)
     assert trimmed.items[0].prompt.counterfactual == "ba ko pu"
-    assert repair.COUNTERFACTUAL_TRIMMED in trimmed.notes[0]
+    assert repair.COUNTERFACTUAL_TRIMMED in trimmed.notes[0].text
     left = tokenize_prompts(copies(replace(CLEAN, text=" ba ko di", positions={})), BYTES)
     assert left.items[0].prompt.text == " ba ko di"
-    assert repair.LONE_LEADING_SPACE in left.notes[0]
+    assert repair.LONE_LEADING_SPACE in left.notes[0].text
 
 
 def test_letters_in_a_list_are_not_an_acronym():
@@ -137,7 +137,7 @@ def test_letters_in_a_list_are_not_an_acronym():
 def test_a_typed_bos_stays_when_the_model_adds_none():
     made = tokenize_prompts(copies(Prompt("<|endoftext|>ba", (" ma",), (" ne",))), tiny.tokenizer(bos=False))
     assert made.items[0].tokens == BYTES.encode("ba")
-    assert repair.BOS_KEPT in made.notes[0]
+    assert repair.BOS_KEPT in made.notes[0].text
 
 
 def test_a_turn_marker_that_starts_a_chat_is_no_stray_bos():
@@ -174,7 +174,7 @@ def test_invalid_rows_are_refused_by_number_or_dropped(tokenizer, change, messag
         tokenize_prompts(prompts, tokenizer)
     made = tokenize_prompts(prompts, tokenizer, on_invalid="drop")
     assert (len(made), made.dropped) == (5, 2)
-    (note,) = made.notes
+    (note,) = (each.text for each in made.notes)
     assert "2 of 7" in note and message in note
 
 
@@ -213,7 +213,7 @@ def test_offsets_of_the_last_letters_of_short_subjects_are_no_token_indices():
 def test_ids_are_trusted_only_when_the_prompt_holds_them():
     copied = replace(CLEAN, answer=BYTES.pieces(" ko"), wrong=BYTES.pieces(" di"))
     assert tokenize_prompts(copies(copied), BYTES).notes == ()
-    (note,) = tokenize_prompts(copies(replace(copied, answer=BYTES.pieces(" ma"))), BYTES).notes
+    (note,) = (each.text for each in tokenize_prompts(copies(replace(copied, answer=BYTES.pieces(" ma"))), BYTES).notes)
     assert "' ma'" in note and "' di'" in note
 
 

@@ -90,7 +90,7 @@ ROWS = [
 
 
 def test_the_caveats_count_the_rows():
-    (several,) = caveats_of(tokenize_prompts(ROWS, BYTES), BYTES)
+    (several,) = (each.text for each in caveats_of(tokenize_prompts(ROWS, BYTES), BYTES))
     assert several.startswith("2 of the 8 prompts") and "' ko' against ' li'" in several and "in 1 of them" in several
 
 
@@ -104,7 +104,7 @@ def test_the_caveats_count_the_rows():
     ],
 )
 def test_a_doubtful_pairing_is_pointed_out(change, caveat):
-    assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1]
+    assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1].text
 
 
 def test_a_counterfactual_that_only_continues_the_prompt_is_invalid():

@@ -24,7 +24,7 @@ def text_field(name: str, value: object) -> str:
 
 
 def prompt_field(name: str, value: object) -> str:
-    """Reads text, or joins a list of spans that keep their own spaces."""
+    """Read text, or join a list of spans that keep their own spaces."""
     spans = _listed(name, value)
     if spans and isinstance(spans[0], str) and spans[0] in BOS_TEXTS:
         spans = spans[1:]
@@ -36,7 +36,7 @@ def prompt_field(name: str, value: object) -> str:
 
 
 def check_is_text(name: str, values: Sequence[object]) -> None:
-    """Refuses a column of token ids or of chat messages, which a CSV would hand over as text."""
+    """Refuse a column of token ids or of chat messages, which a CSV would hand over as text."""
     lists = [_listed(name, value) for value in values if not is_absent(value)]
     if not lists or not all(lists):
         return
@@ -54,14 +54,14 @@ def check_is_text(name: str, values: Sequence[object]) -> None:
 
 
 def _listed(name: str, value: Any) -> list[Any]:
-    """Returns the list that a value is or holds, or else an empty one."""
+    """Return the list that a value is or holds, or else an empty one."""
     with suppress(InputError):  # text that merely starts and ends with a bracket
         value = unpacked(name, value)
     return value if isinstance(value, list) else []
 
 
 def answer_field(name: str, value: object, numbers: Callable[[int], str | int] | None) -> tuple[str | int, ...]:
-    """`numbers` is `int` where the layout's bare numbers are token ids, and `str` where they are text."""
+    """Read one answer or a list. `numbers` is `int` where bare numbers are token ids, and `str` where they are text."""
     answers: list[str | int] = []
     for entry in _entries(name, value):
         if isinstance(entry, Integral) and not isinstance(entry, bool):
@@ -94,7 +94,7 @@ def position_field(name: str, value: Any) -> dict[str, int]:
 
 
 def label_field(name: str, value: object) -> str:
-    """A name that only tells groups apart, so that a number will do."""
+    """Read a name that only tells groups apart, for which a number will do."""
     if is_absent(value):
         return ""
     if isinstance(value, Integral | float):

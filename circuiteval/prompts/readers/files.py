@@ -34,7 +34,7 @@ Numbers = Callable[[int], str | int] | None  # what a bare number among the answ
 def read_prompt_source(
     path: Path, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None, preferred: str | None = None
 ) -> Task | list[Prompt]:
-    """A file of either kind: rows, or templates to draw from."""
+    """Read a file of templates to draw from if it is YAML, and otherwise a file of rows."""
     if suffix_of(path) in (".yaml", ".yml"):
         return read_task(path, settings.encoding)
     return read_prompts(path, settings, counterfactual, preferred)
@@ -43,7 +43,7 @@ def read_prompt_source(
 def read_prompts(
     source: Any, settings: TableSettings = AS_IT_IS, counterfactual: str | None = None, preferred: str | None = None
 ) -> list[Prompt]:
-    """Reads a file, or rows that are held in Python. None and NaN mean that a field is absent.
+    """Read prompts from a file, or from rows that are held in Python. None and NaN mean that a field is absent.
 
     `preferred` is the counterfactual to take if the user chose none, and the rows offer it.
     """
@@ -62,14 +62,14 @@ def read_prompts(
 
 
 def _check_are_text(records: Records, settings: TableSettings) -> None:
-    """Comes before any mapping is suggested, since none would help."""
+    """Refuse prompts that aren't text. This comes before any mapping is suggested, since none would help."""
     if "prompt" not in _own_columns(settings):
         for name in ("prompt", *PROMPTS.columns["prompt"]):
             cells.check_is_text(name, [fields.get(name) for _, fields in records.rows])
 
 
 def _kind_for(settings: TableSettings) -> TableKind:
-    """MIB takes the wrong answer from the counterfactual, so its layouts follow the one that was chosen."""
+    """Return the kind of table to read. MIB's layouts take the wrong answer from the chosen counterfactual."""
     chosen = str(_own_columns(settings).get("counterfactual")).partition(".")[0]
     if not plain_name(chosen).endswith(OFFERED):
         return PROMPTS
@@ -87,11 +87,13 @@ def _own_columns(settings: TableSettings) -> dict[str, Any]:
 
 
 def _offered(records: Records) -> set[str]:
+    """Return the names of the counterfactuals that the rows offer, as MIB's do."""
     fields = {field.partition(".")[0] for _, fields in records.rows for field in fields}
     return {field.removesuffix(OFFERED) for field in fields if field.endswith(OFFERED)}
 
 
 def _choosing(name: str, records: Records, settings: TableSettings) -> TableSettings:
+    """Return the settings that read the counterfactual of this name."""
     if not (offered := _offered(records)):
         raise InputError(f"{NO_CHOICE} To read another field, set 'prompts.columns={{counterfactual:FIELD}}'.")
     if (name := plain_name(name).removesuffix(OFFERED)) not in offered:
@@ -102,7 +104,7 @@ def _choosing(name: str, records: Records, settings: TableSettings) -> TableSett
 
 
 def _auto_circuit(records: Records, settings: TableSettings) -> list[Prompt]:
-    """`prompts`, with `word_idxs` beside it."""
+    """Read auto-circuit's layout, which has `prompts` with `word_idxs` beside it."""
     table = table_of(records, PROMPTS, settings, also_read=("word_idxs", "seq_labels"))
     numbers = int if all("clean" in fields and "answers" in fields for _, fields in records.rows) else None
     notes: tuple[str, ...] = (AUTO_CIRCUIT_NOTE,) if numbers else ()
@@ -133,7 +135,7 @@ def _prompts(table: Table, notes: tuple[str, ...] = (), numbers: Numbers = None)
 
 
 def _composed(prompt: Prompt) -> Prompt:
-    """Joins accents to their letters. macOS may store them apart, which gives other tokens for the same text."""
+    """Join accents to their letters. macOS may store them apart, which gives other tokens for the same text."""
     nfc = partial(unicodedata.normalize, "NFC")
     answer, wrong = (tuple(nfc(a) if isinstance(a, str) else a for a in side) for side in (prompt.answer, prompt.wrong))
     # An offset moves up by the accents that were joined until there.
@@ -176,7 +178,8 @@ def _prompt(
 
 
 def _answers(fields: Mapping[str, Any], name: str, numbers: Numbers) -> tuple[str | int, ...]:
-    text, ids = fields.get(name), fields.get(f"{name}_id")
+    text = fields.get(name)
+    ids = fields.get(f"{name}_id")
     if not is_absent(text):  # text means the same under every tokenizer, so it wins
         return cells.answer_field(name, text, numbers)
     if not is_absent(ids):
@@ -185,6 +188,7 @@ def _answers(fields: Mapping[str, Any], name: str, numbers: Numbers) -> tuple[st
 
 
 def _years(text: str, year: object) -> tuple[tuple[str | int, ...], tuple[str | int, ...]]:
+    """Return the right and the wrong years for a greater-than prompt."""
     span = YEAR_SPAN.search(text)
     if not span or cells.whole_number("The start year", year) != int(span[2]):
         raise InputError(
@@ -198,7 +202,7 @@ def _years(text: str, year: object) -> tuple[tuple[str | int, ...], tuple[str | 
 
 
 def _check_mapped(table: Table) -> None:
-    """Refuses token ids and chat messages that were mapped to a column of text."""
+    """Refuse token ids and chat messages that were mapped to a column of text."""
     for column in ("prompt", "counterfactual"):
         cells.check_is_text(column, [fields.get(column) for _, fields in table.rows])
     for column in ("answer", "wrong"):
@@ -212,7 +216,7 @@ def _check_mapped(table: Table) -> None:
 
 
 def _check_spelling(table: Table) -> None:
-    """Refuses a name that is misspelt in some rows, which would change the result without a sign."""
+    """Refuse a field whose name is misspelt in some rows, which would change the result without a sign."""
     unmapped = set(MISSPELT) - PROMPTS.displaced_by(table.mapped)
     spellings = [alias for alias, column in PROMPTS.aliases.items() if column in unmapped]
     for name in sorted(table.unread):

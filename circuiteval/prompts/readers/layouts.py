@@ -48,7 +48,7 @@ LAYOUTS = (
 
 
 def _is_variant(text: str, prompt: str) -> bool:
-    """Says whether half of its words are the prompt's. A template is no variant, nor the prompt with its answer."""
+    """Tell whether a text shares half of its words with the prompt. A template or a longer prompt doesn't count."""
     words, own = (WORD.findall(each)[-200:] for each in (text, prompt))
     if words[: len(own)] == own or re.search(r"\{\w*\}|\[\w+\]", text):
         return False

@@ -169,8 +169,9 @@ def _templates(
 
 
 def _family(fields: TemplateFields, vocabulary: Vocabulary) -> list[Template]:
-    """What one written template stands for: a template for each order in which its positions come."""
-    name, level = fields.name, fields.difficulty
+    """Expand one written template into a template for each order in which its positions come."""
+    name = fields.name
+    level = fields.difficulty
     by_order: dict[tuple[str, ...], dict[str, Form]] = {}
     for variant, shorthands in (fields.variants or {"": {}}).items():
         form = _form(fields, shorthands, vocabulary)
@@ -200,7 +201,8 @@ def _form(fields: TemplateFields, shorthands: Mapping[str, str], vocabulary: Voc
 
     prompt = name_positions(parse(fields.prompt, "prompt"))
     _check_prompt(prompt)
-    other, counterfactual = fields.counterfactual, None
+    other = fields.counterfactual
+    counterfactual = None
     if isinstance(other, dict):
         counterfactual = _replaced(prompt, {at: parse(v, "counterfactual") for at, v in other.items()})
     elif other is not None:

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
-from circuiteval.core import InputError
+from circuiteval.core import InputError, Note
 from circuiteval.core.seeds import named_generator
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import TokenizedPrompt
@@ -38,7 +38,10 @@ class TemplateSampler:
     def __init__(
         self, vocabulary: Vocabulary, tokenizer: Tokenizer, seed: int, excluded: frozenset[str], uneven: Uneven
     ) -> None:
-        self.vocabulary, self.tokenizer, self.seed, self.excluded = vocabulary, tokenizer, seed, excluded
+        self.vocabulary = vocabulary
+        self.tokenizer = tokenizer
+        self.seed = seed
+        self.excluded = excluded
         self.uneven = uneven
         self.word_length = cache(lambda word: len(tokenizer.pieces(word)))
         self.given: set[str] = set()
@@ -48,7 +51,7 @@ class TemplateSampler:
         self.examples: dict[str, str] = {}
 
     def draw(self, template: Template, n: int, first_form: int) -> list[TokenizedPrompt]:
-        """`n` prompts with one token layout. They take the forms in turn, from `first_form` on."""
+        """Draw `n` prompts with one token layout. They take the forms in turn, from `first_form` on."""
         template, said = repair_template(template, self.vocabulary, self.tokenizer)
         for note in said:
             self.repaired.setdefault(note, []).append(template.name)
@@ -65,15 +68,17 @@ class TemplateSampler:
             drawn[turn] = iter(items)
         return [next(drawn[turn]) for turn in turns]
 
-    def notes(self) -> list[str]:
-        notes = [f"{note}: template {_some(names)}." for note, names in self.repaired.items()]
+    def notes(self) -> list[Note]:
+        """Return the notes on what was repaired, dropped and replaced in the draws so far."""
+        notes = [Note(f"{note}: template {_some(names)}.") for note, names in self.repaired.items()]
         for name, words in self.dropped.items():
-            notes.append(
+            dropped = (
                 f"{len(words)} of the {len(self.vocabulary.lists[name])} entries of list {name!r} were "
-                f"dropped from templates in which their token length doesn't fit: {_some(list(words))}."
+                f"dropped from templates in which their token length doesn't fit"
             )
+            notes.append(Note.set_aside(f"{dropped}: {_some(list(words))}.", f"{dropped}."))
         for reason, count in self.refusals.items():
-            notes.append(f"{count} draws were replaced because {reason} ({self.examples[reason]}).")
+            notes.append(Note(f"{count} draws were replaced because {reason} ({self.examples[reason]})."))
         return notes
 
     def _record_dropped(self, lists: Lists) -> None:
@@ -114,7 +119,8 @@ class TemplateSampler:
                 continue
             alike = found.setdefault(own, {})
             if prompt.text not in alike:
-                alike[prompt.text], misses = item, 0
+                alike[prompt.text] = item
+                misses = 0
             if len(alike) == n:
                 if others := [text for texts in found.values() if texts is not alike for text in texts]:
                     refusals[OTHER_LAYOUT] += len(others)
@@ -126,7 +132,7 @@ class TemplateSampler:
         raise _too_few(filler, max(map(len, found.values()), default=0), n, *commonest)
 
     def _hidden_slots(self, template: Template, form: Form, lists: Lists) -> list[str]:
-        """Those that the prompt doesn't show. Refuses lists that are too short for all the slots."""
+        """Return the slots that the prompt doesn't show. Refuse lists that are too short for all the slots."""
         slots = dict.fromkeys(slot.name for slot in form.slots)
         for name, needed in Counter(self.vocabulary.list_of[slot] for slot in slots).items():
             if len(lists[name]) < needed:
@@ -139,7 +145,7 @@ class TemplateSampler:
         return [slot for slot in slots if slot not in shown]
 
     def _choices(self, form: Form, lists: Lists, rng: random.Random) -> Iterator[Choice]:
-        """Every way to fill the prompt's slots, once each, in random order."""
+        """Yield every way to fill the prompt's slots, once each, in random order."""
         sources = {slot.name: self.vocabulary.list_of[slot.name] for slot in form.prompt.slots}
         total = math.prod(math.perm(len(lists[name]), k) for name, k in Counter(sources.values()).items())
         for number in _shuffled(total, rng):
@@ -180,7 +186,7 @@ class TemplateSampler:
 
 
 def _shuffled(total: int, rng: random.Random) -> Iterator[int]:
-    """A lazy Fisher-Yates shuffle of range(total), which may be far too long to list."""
+    """Yield range(total) in random order by a lazy Fisher-Yates shuffle, since it may be far too long to list."""
     moved: dict[int, int] = {}
     for i in range(total):
         j = rng.randrange(i, total)
@@ -193,7 +199,8 @@ def _some(words: list[str]) -> str:
 
 
 def _too_few(filler: Filler, found: int, n: int, reason: str = "") -> InputError:
-    template, alike = filler.template, "" if filler.uneven.align else " of one token length"
+    template = filler.template
+    alike = "" if filler.uneven.align else " of one token length"
     if reason and not found:
         return InputError(
             f"template {template.name!r} gives none under this tokenizer, because {reason}. "

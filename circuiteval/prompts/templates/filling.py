@@ -28,14 +28,18 @@ class Filler:
     def __init__(
         self, template: Template, form: Form, listed: Lists, kept: Lists, tokenizer: Tokenizer, uneven: Uneven
     ) -> None:
-        self.template, self.form, self.listed, self.tokenizer, self.uneven = template, form, listed, tokenizer, uneven
+        self.template = template
+        self.form = form
+        self.listed = listed
+        self.tokenizer = tokenizer
+        self.uneven = uneven
         self.kept = {id(entry) for entries in kept.values() for entry in entries}
         # The checks of one draw read the same few texts again and again.
         self.pieces = lru_cache(maxsize=64)(tokenizer.pieces)
         self.spans = lru_cache(maxsize=8)(tokenizer.spans)
 
     def check_prompt(self, prompt: Filled, choice: Choice) -> None:
-        """The checks that need only the prompt's own slots."""
+        """Make the checks that need only the prompt's own slots."""
         if (length := len(self.spans(prompt.text))) > self.tokenizer.n_ctx:
             raise InputError(
                 f"template {self.template.name!r} is longer than the model's context: {length:,} tokens, "
@@ -52,7 +56,8 @@ class Filler:
         counterfactual = self.form.counterfactual.fill(choice) if self.form.counterfactual else None
         if counterfactual:
             self._check_counterfactual(prompt, counterfactual)
-        other, template = counterfactual.text if counterfactual else None, self.template
+        other = counterfactual.text if counterfactual else None
+        template = self.template
         made = Prompt(
             prompt.text,
             answer,

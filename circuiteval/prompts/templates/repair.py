@@ -10,7 +10,10 @@ from circuiteval.prompts.tokenizing.repair import repair
 
 
 def repair_template(template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer) -> tuple[Template, list[str]]:
-    """Judged on one sample, before words are sifted: a missing space changes which of them fit."""
+    """Return the repaired template and notes on the repairs.
+
+    It is judged on one sample, before words are dropped, since a missing space changes which of them fit.
+    """
     sample = {
         slot: vocabulary.lists[name][i % len(vocabulary.lists[name])]
         for i, (slot, name) in enumerate(vocabulary.list_of.items())
@@ -43,7 +46,7 @@ def _repair_form(form: Form, sample: Choice, tokenizer: Tokenizer) -> tuple[Form
 
 
 def _follow(text: Text, sample: Choice, meant: str) -> Text:
-    """`text`, with its ends changed so that the sample reads `meant`."""
+    """Change the ends of `text` so that the sample reads `meant`."""
     written = text.fill(sample).text
     if written == meant:
         return text

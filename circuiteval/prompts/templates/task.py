@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from circuiteval.core import InputError, located, unknown
+from circuiteval.core import InputError, Note, located, unknown
 from circuiteval.core.seeds import named_generator
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
@@ -38,7 +38,7 @@ class Task:
     uneven: Uneven = TAKEN
 
     def with_counterfactual(self, name: str | None) -> "Task":
-        """None leaves it as it is."""
+        """Return the task with the counterfactual of this name. None leaves it as it is."""
         offered = {each.name: each for each in self.counterfactuals}
         if name is None:
             return self
@@ -56,7 +56,7 @@ class Task:
         return USUAL_SIZE if self.built_in else max(USUAL_SIZE, self.per_template * len(self._templates_of(None)))
 
     def draw(self, tokenizer: Tokenizer, n: int, seed: int, level: str | None = None) -> PromptSet:
-        """`n` distinct prompts of a level: by default the easy one, or all where there are no levels."""
+        """Draw `n` distinct prompts of a difficulty: by default the easy one, or all if there are none."""
         if n < MIN_GROUP:
             raise InputError(f"A mean over {n} prompts ablates too little. Set prompts.n to {MIN_GROUP} or more.")
         offered = self._templates_of(level)
@@ -68,11 +68,12 @@ class Task:
         quiet = self.built_in and not (self.uneven.multi_token or self.uneven.align)
         notes = [] if quiet else sampler.notes()
         if len(templates) < len(offered) and (not self.built_in or self.per_template > MIN_GROUP):
-            notes.append(
+            used = (
                 f"{len(templates)} of the {len(offered)} templates were used, so that each has "
                 f"{self.per_template} prompts for its means. Drawing {self.per_template * len(offered)} prompts uses "
                 "them all."
             )
+            notes.append(Note(used))
         return PromptSet(
             (replace(item, prompt=replace(item.prompt, row=row)) for row, item in enumerate(items, 1)),
             notes,
@@ -88,7 +89,7 @@ class Task:
 
 
 def _enough_for_groups(templates: list[Template], most: int, seed: int) -> list[Template]:
-    """Whole families, chosen by the seed, with `most` templates in all. There is always one."""
+    """Choose whole families at random, with at most `most` templates in all, but at least one family."""
     sizes = Counter(template.family for template in templates)
     kept: dict[str, int] = {}
     for family in named_generator(seed, "families").sample(list(sizes), len(sizes)):

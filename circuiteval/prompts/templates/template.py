@@ -52,7 +52,7 @@ class Text:
         return [part.position for part in self.parts if not isinstance(part, str)]
 
     def slots_with_lead(self) -> Iterator[tuple[Slot, str]]:
-        """Each slot and the space before it, if any: a tokenizer counts that as part of the word."""
+        """Yield each slot with the space before it, if any, which a tokenizer counts as part of the word."""
         lead = ""
         for part in self.parts:
             if isinstance(part, Slot):
@@ -61,7 +61,9 @@ class Text:
                 lead = " " if isinstance(part, str) and part.endswith(" ") else ""
 
     def fill(self, choice: Choice) -> Filled:
-        text, spans, positions = "", [], {}
+        text = ""
+        spans = []
+        positions = {}
         for part in self.parts:
             if isinstance(part, str):
                 text += part
@@ -105,7 +107,7 @@ class Form:
 
     @property
     def slots(self) -> list[Slot]:
-        """Those for which a word is drawn. The prompt's come first."""
+        """The slots for which a word is drawn. The prompt's come first."""
         listed = [text for side in (self.answer, self.wrong) if isinstance(side, tuple) for text in side]
         texts = [self.prompt, *filter(None, [self.unused, self.counterfactual]), *listed]
         return [slot for text in texts for slot in text.slots]
@@ -156,7 +158,7 @@ def _parse_braces(braces: str) -> str | Slot | Marker:
 
 
 def name_positions(text: Text) -> Text:
-    """A slot with no `as` takes its own name, numbered from 1 where it stands more than once."""
+    """Name the position of each slot that has no `as` after the slot, numbered from 1 if it repeats."""
     total = Counter(slot.name for slot in text.slots if not slot.position)
     so_far: Counter[str] = Counter()
     parts = []

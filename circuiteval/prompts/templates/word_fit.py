@@ -24,7 +24,11 @@ class Use(NamedTuple):
 def fitting_words(
     template: Template, vocabulary: Vocabulary, tokenizer: Tokenizer, length_of: Callable[[str], int], uneven: Uneven
 ) -> Lists:
-    """Answers must be one token, and a slot keeps the length that most of its words have, unless `uneven` is set."""
+    """Return the word lists without the words whose token length doesn't suit the template.
+
+    Unless the options allow otherwise, an answer must be one token, and a slot keeps the length that most of its words
+    have.
+    """
     lists = dict(vocabulary.lists)
 
     def keep(use: Use, kept: list[Entry], demand: str, setting: str) -> None:
@@ -56,14 +60,14 @@ def _uses(text: Text, vocabulary: Vocabulary) -> list[Use]:
 
 
 def _answer_uses(form: Form, vocabulary: Vocabulary) -> list[Use]:
-    """The answers that are one slot alone. Any other is checked when it is drawn."""
+    """Return the uses in answers that are one slot alone. Any other answer is checked when it is drawn."""
     texts = [text for side in (form.answer, form.wrong) for text in texts_of(side)]
     alone = [text for text in texts if len([part for part in text.parts if part != " "]) == 1]
     return [use for text in alone for use in _uses(text, vocabulary)]
 
 
 def _equally_long(form: Form, vocabulary: Vocabulary) -> list[tuple[Use, ...]]:
-    """The prompt's slots, each with its stand-in where the counterfactual has one for every slot."""
+    """Group the uses that must be equally long: a slot of the prompt, and its stand-in in the counterfactual."""
     own = _uses(form.prompt, vocabulary)
     other = _uses(form.counterfactual, vocabulary) if form.counterfactual else []
     if len(own) == len(other):

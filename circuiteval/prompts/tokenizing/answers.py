@@ -26,12 +26,12 @@ class Scored(NamedTuple):
 
 
 def differ_in_a_token(one: Tokens, other: Tokens) -> bool:
-    """False where one answer is the other, or its beginning."""
+    """Tell whether two answers differ at some token. They don't where one is the beginning of the other."""
     return any(a != b for a, b in zip(one, other, strict=False))
 
 
 def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Scored:
-    """The first token at which they don't all agree. It must tell every answer from every wrong answer."""
+    """Find the first token at which the answers differ. It must tell every answer from every wrong answer."""
     sides = []
     for answers in (prompt.answer, prompt.wrong):
         if not answers or "" in answers:
@@ -46,14 +46,16 @@ def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Sc
 
     if both := right & wrong:
         raise invalid("An answer equals a wrong answer", min(both), "is both", "Make them differ.")
-    first, last = min(right | wrong), max(right | wrong)
+    first = min(right | wrong)
+    last = max(right | wrong)
     at = next((i for i, token in enumerate(first) if token != last[i]), None)
     if at is None:
         what = f"is the beginning of {shown(token_label(tokenizer, *last))}"
         raise invalid("One answer is the beginning of another", first, what, "Choose answers that differ in a token.")
     answer, others = ({tokens[at] for tokens in side} for side in sides)
     if tied := answer & others:
-        fault, fix = "No one token tells the answers from the wrong answers", "Leave out those that begin alike."
+        fault = "No one token tells the answers from the wrong answers"
+        fix = "Leave out those that begin alike."
         raise invalid(fault, (*first[:at], min(tied)), "begins some of each", fix)
     several = any(len(tokens) > 1 for tokens in right | wrong)
     return Scored(first[:at], tuple(sorted(answer)), tuple(sorted(others)), several)
@@ -80,7 +82,7 @@ def _tokens(prompt: Prompt, answer: str | int, tokenizer: Tokenizer, multi_token
 
 
 def _several(prompt: Prompt, answer: str, tokenizer: Tokenizer) -> Tokens:
-    """As they follow the prompt, since a tokenizer may split a text differently at its start."""
+    """Tokenise an answer of several tokens after its prompt, since a text may be split differently at its start."""
     row = prompt.row
     if LIKE_A_LIST.fullmatch(answer):
         fix = 'Write several answers as JSON, like [" a", " b"], and one with no quotes of its own.'
@@ -89,7 +91,8 @@ def _several(prompt: Prompt, answer: str, tokenizer: Tokenizer) -> Tokens:
         raise InvalidRow(row, "An answer looks like a missing value", f"it is {shown(answer)}", "Fill it in.")
     if PADDED.match(answer) and not prompt.text.endswith("\n"):
         raise InvalidRow(row, "An answer is padded", f"it is {shown(answer)}", "Begin it with one plain space.")
-    before, whole = tokenizer.pieces(prompt.text), tokenizer.pieces(prompt.text + answer)
+    before = tokenizer.pieces(prompt.text)
+    whole = tokenizer.pieces(prompt.text + answer)
     if whole[: len(before)] != before:
         detail = f"{shown(answer)} shares a token with {shown(prompt.text[-12:])}"
         raise InvalidRow(row, "An answer merges with the end of the prompt", detail, "End the prompt at a word's end.")

@@ -6,18 +6,22 @@ from circuiteval.core import InputError, row_list
 
 
 class InvalidRow(InputError):
-    """`hint` names a setting that would keep the row. It is said where the row is dropped."""
+    """A prompt that can't be used. `hint` names a setting that would keep it, and is shown if it is dropped."""
 
     def __init__(self, row: int, fault: str, detail: str, fix: str, hint: str = "") -> None:
         super().__init__(row, fault, detail, fix)
-        self.row, self.fault, self.detail, self.fix, self.hint = row, fault, detail, fix, hint
+        self.row = row
+        self.fault = fault
+        self.detail = detail
+        self.fix = fix
+        self.hint = hint
 
     def __str__(self) -> str:
         return f"{self.fault} in prompt row {self.row}: {self.detail}. {self.fix}"
 
 
 def summary(invalid: Iterable[InvalidRow], with_fixes: bool) -> str:
-    """A sentence for each kind of fault, with its rows and its first example."""
+    """Write a sentence for each kind of fault, with its rows and its first example."""
     by_fault: dict[str, list[InvalidRow]] = {}
     for error in sorted(invalid, key=lambda error: error.row):
         by_fault.setdefault(error.fault, []).append(error)

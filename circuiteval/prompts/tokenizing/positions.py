@@ -32,13 +32,16 @@ def token_indices(prompt: Prompt, n_tokens: int, tokenizer: Tokenizer) -> dict[s
 
 
 def usual_shift(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> int | None:
-    """A file counts BOS in all of its rows or in none, so a row one token longer can't pass for the other."""
+    """Return the shift of token indices that most rows have.
+
+    A file counts BOS in all of its rows or in none, so a row that is one token longer mustn't pass for one with BOS.
+    """
     shifts = Counter(_shift(prompt, tokenizer) for prompt in prompts if END in prompt.token_positions)
     return max(sorted(shifts), key=shifts.__getitem__) if shifts else None
 
 
 def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | None = None) -> Prompt:
-    """The prompt with its token indices turned into character offsets."""
+    """Return the prompt with its token indices turned into character offsets."""
     if not prompt.token_positions:
         return prompt
     if END not in prompt.token_positions:
@@ -63,7 +66,7 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
 
 
 def check_offsets(items: Sequence[TokenizedPrompt]) -> None:
-    """Refuses token indices, which would be read as offsets into the prompt's first words."""
+    """Refuse positions that are token indices, which would be read as offsets into the prompt's first words."""
     if _look_like_token_indices(items):
         item = next(item for item in items if item.prompt.positions)
         name, at = max(item.prompt.positions.items(), key=lambda pair: pair[1])
@@ -75,7 +78,7 @@ def check_offsets(items: Sequence[TokenizedPrompt]) -> None:
 
 
 def _look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
-    """Says whether all are below the number of tokens, and keep neither to words' starts nor to their ends."""
+    """Tell whether all positions are below the number of tokens, and lie neither at words' starts nor ends."""
     if any(at > len(item.tokens) for item in items for at in item.prompt.positions.values()):
         return False
     places = [(item.prompt.text, at) for item in items for at in item.prompt.positions.values()]
@@ -87,5 +90,5 @@ def _look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
 
 
 def _shift(prompt: Prompt, tokenizer: Tokenizer) -> int:
-    """What to add to the file's indices to count the text's own tokens: -1 where it counts BOS."""
+    """Return what to add to the file's indices to count the text's own tokens: -1 where the file counts BOS."""
     return len(tokenizer.pieces(prompt.text)) - 1 - prompt.token_positions[END]

@@ -37,7 +37,7 @@ Repaired = tuple[Prompt, list[str]]
 
 
 def repair(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
-    """The prompt as it was meant, and what is to be said about it."""
+    """Return the prompt as it was meant, and notes on what was changed or looks wrong."""
     notes = []
     for step in (_bos, _trailing_answer_space, _trailing_prompt_space, _counterfactual_spaces, _leading_space):
         prompt, said = step(prompt, tokenizer)
@@ -138,13 +138,13 @@ def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
 
 
 def is_unspaced(prompt: Prompt, answer: str) -> bool:
-    """Says whether an answer can follow the prompt with no space: punctuation, an ending, or the rest of a word."""
+    """Tell whether an answer can follow the prompt with no space: punctuation, an ending, or the rest of a word."""
     word = LAST_WORD.search(prompt.text[-LONGEST_WORD:])
     return word is None or answer in ENDINGS or answer in tuple(".,:;?!\n") or _continues(prompt, word[0], {answer})
 
 
 def _continues(prompt: Prompt, word: str, bare: set[str]) -> bool:
-    """Whether the prompt shows that its last word is unfinished: an acronym, or a word that it repeats."""
+    """Tell whether the prompt shows that its last word is unfinished: an acronym, or a word that it repeats."""
     before = prompt.text[: -len(word)]
     if word.isupper() and all(map(str.isupper, bare)):
         initials = "".join(earlier[0] for earlier in re.findall(r"[^\W\d_]+", before)).upper()
@@ -155,7 +155,7 @@ def _continues(prompt: Prompt, word: str, bare: set[str]) -> bool:
 
 
 def _word_after_mark(text: str, bare: set[str]) -> bool:
-    """Says whether a word follows punctuation that takes a space. The prompt may show otherwise, as code does."""
+    """Tell whether a word follows punctuation that takes a space. The prompt may show otherwise, as code does."""
     mark = re.search(r"[\w)\"”]([.,:;?!])\Z", text[-2:])
     words = [answer for answer in bare if re.match(f"{LETTER}{{2}}", answer)]
     if not (mark and words) or re.search(re.escape(mark[1]) + LETTER, text):
@@ -164,7 +164,7 @@ def _word_after_mark(text: str, bare: set[str]) -> bool:
 
 
 def _space_is_usual(text: str, bare: set[str]) -> bool:
-    """After punctuation or a number a space is likely, but not sure. `17` and `45` need none."""
+    """Tell whether a space is likely but not sure, as after punctuation or a number. `17` and `45` need none."""
     if all(answer[0].isdigit() for answer in bare):
         return bool(re.search(r"\D[.,:;?!]\Z", text[-2:]))
     return bool(re.search(r"[0-9.,:;?!)]\Z|\S[\"”]\Z", text[-2:]))

@@ -29,7 +29,10 @@ def in_vocabulary(token: int, tokenizer: Tokenizer) -> bool:
 
 
 def check_token_ids(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> list[str]:
-    """Returns notes. Foreign ids refuse the whole set, as those that happen to fit are wrong too."""
+    """Refuse ids from another tokenizer, and return a note if nothing shows whose they are.
+
+    The whole set is refused, since the ids that happen to fit are wrong too.
+    """
     _check_digits(prompts, tokenizer)
     rows = [(p, ids) for p in prompts if (ids := [a for a in (*p.answer, *p.wrong) if isinstance(a, int)])]
     outside = {token for token in {t for _, ids in rows for t in ids} if not in_vocabulary(token, tokenizer)}
@@ -67,7 +70,7 @@ def check_token_ids(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> list[str
 
 
 def _check_spelling(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> bool:
-    """Refuses ids that don't begin the answers which their rows have as text. Says whether any were compared."""
+    """Refuse ids that don't begin the answers which their rows have as text. Return whether they all matched."""
     pairs = [
         (prompt, token, text)
         for prompt in prompts
@@ -90,13 +93,13 @@ def _check_spelling(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> bool:
 
 
 def _is_meant(prompt: Prompt, fragment: str) -> bool:
-    """Says whether a fragment is asked for, by our own names for ids, or by a text that takes no space there."""
+    """Tell whether a fragment is asked for, by our own names for ids, or by a text that takes no space there."""
     has_other_names = bool(prompt.given) and prompt.given.keys().isdisjoint({"answer_id", "wrong_id"})
     return not has_other_names or is_unspaced(prompt, fragment)
 
 
 def _check_digits(prompts: Sequence[Prompt], tokenizer: Tokenizer) -> None:
-    """Refuses ids in a column of text, where as ids they spell a word of their own prompt."""
+    """Refuse ids in a column of text, where as ids they spell a word of their own prompt."""
 
     def word_of(prompt: Prompt) -> str | None:
         token = as_whole(prompt.answer[0]) if prompt.answer and isinstance(prompt.answer[0], str) else None

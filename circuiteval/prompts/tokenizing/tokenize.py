@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from circuiteval.core import InputError, row_list, shown
+from circuiteval.core import InputError, Note, row_list, shown
 from circuiteval.files.limits import MAX_CHARACTERS_PER_TOKEN
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import token_label
@@ -18,7 +18,7 @@ from circuiteval.prompts.uneven import ALIGN, TAKEN, Uneven
 def tokenize_prompts(
     prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid: str = "error", uneven: Uneven = TAKEN
 ) -> PromptSet:
-    """Repairs mistakes, and refuses or drops the rows that can't be used. The set's notes say what was done."""
+    """Repair and tokenise prompts, and refuse or drop those that can't be used. The set's notes say what was done."""
     notes = list(dict.fromkeys(note for prompt in prompts for note in prompt.notes))
     notes += check_token_ids(prompts, tokenizer)
     shift = usual_shift(prompts, tokenizer)
@@ -46,16 +46,17 @@ def tokenize_prompts(
     if invalid:
         notes.append(f"{len(invalid)} of {len(prompts)} prompts were dropped. {summary(invalid, with_fixes=False)}")
     check_offsets(items)
-    return PromptSet(items, notes, dropped=len(invalid))
+    return PromptSet(items, map(Note, notes), [error.fault for error in sorted(invalid, key=lambda error: error.row)])
 
 
 def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = TAKEN) -> TokenizedPrompt:
-    """One prompt exactly as it stands, with nothing repaired. Raises `InputError` if it can't be used."""
+    """Tokenise one prompt exactly as it stands. Raise `InputError` if it can't be used."""
     _check_characters(prompt, tokenizer)
     own = _text_tokens(prompt.row, "prompt", prompt.text, tokenizer)
     prompt = with_offsets(prompt, tokenizer)
     shared, answer, wrong, multi_token = scored_tokens(prompt, tokenizer, uneven.multi_token)
-    tokens, counterfactual = own + shared, None
+    tokens = own + shared
+    counterfactual = None
     if prompt.counterfactual is not None:
         counterfactual = _text_tokens(prompt.row, "counterfactual", prompt.counterfactual, tokenizer) + shared
         if len(counterfactual) != len(tokens) and not uneven.align:
@@ -69,7 +70,7 @@ def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = TAKEN
 
 
 def _check_counterfactual(item: TokenizedPrompt) -> None:
-    """Refuse one that has the prompt's own activations at every position that is read."""
+    """Refuse a counterfactual that has the prompt's own activations at every position that is read."""
     length = len(item.tokens)
     if (item.counterfactual or ())[:length] == item.tokens and item.alignment == tuple(range(length)):
         fault = "begins with the whole prompt" if item.needs_alignment else "equals the prompt"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from circuiteval.circuits import EDGES, Graph, NodeGraph, Selection
+from circuiteval.core import Schema
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import PromptSet
@@ -32,7 +33,7 @@ class RunContext(RunInputs):
 
     load_engine: Callable[[], "Engine"]  # loads the weights on its first call, and returns the same engine afterwards
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
-    planned: Sequence[str] = ()  # the names of all the run's protocols
+    planned: Mapping[str, Schema] = field(default_factory=dict)  # the settings of all the run's protocols, by name
     stored_overrides: Sequence[str] = ()  # where `done` was read from a folder: the set-up that made it
     # These two grow as the run goes on.
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished

@@ -62,7 +62,7 @@ def test_templates_and_orders_are_balanced_in_groups_that_allow_a_mean(tmp_path,
     assert n < 10 or min(sizes) >= 5
     assert orders["ABBA"] - orders["BABA"] == n % 2
     assert sorted(item.prompt.row for item in prompts.items) == list(range(1, n + 1))
-    assert any("of the 16 templates were used" in note for note in prompts.notes) == (used < 16)
+    assert any("of the 16 templates were used" in note.text for note in prompts.notes) == (used < 16)
     for item in prompts.items:
         assert item.prompt.template.endswith("ABBA") == (item.positions["IO"] < item.positions["S1"])
 
@@ -91,7 +91,7 @@ def test_unfit_words_are_dropped_and_reported_by_name_unless_the_task_is_built_i
     task = task_with(tmp_path, lists=lists, templates=["So {IO} and {S} at {place} to"])
     prompts = task.draw(TOKENIZER, 50, 0)
     assert len({item.group for item in prompts.items}) == 1
-    assert [note.split(": ")[-1] for note in prompts.notes] == ["zebra.", "mi."]
+    assert [note.text.split(": ")[-1] for note in prompts.notes] == ["zebra.", "mi."]
     built_in = replace(task, built_in=True).draw(TOKENIZER, 50, 0)
     assert (built_in.digest, built_in.notes) == (prompts.digest, ())
 
@@ -148,7 +148,7 @@ def test_mistakes_are_repaired_and_reported(tmp_path, start, end, said):
     task = task_with(tmp_path, counterfactual=FRESH, templates=templates, answer="{IO}", wrong="{S}")
     repaired = task.draw(TOKENIZER, 10, 0)
     assert repaired.digest == clean.digest
-    assert any(said in note for note in repaired.notes)
+    assert any(said in note.text for note in repaired.notes)
 
 
 @pytest.mark.parametrize(
