@@ -4,6 +4,12 @@ import re
 import shlex
 from typing import Any
 
+Record = dict[str, Any]
+
+# Metrics whose meaning changed with their protocol's version, so that two versions of them can't be compared.
+REDEFINED_METRICS = ("A5.gradient_slope", "boundary.flagged")
+
+# What earlier versions stored only as words.
 THRESHOLD = re.compile(r">= (?P<least>.+)|<= (?P<most>.+)|in \[(?P<low>.+), (?P<high>.+)\]")
 FLAG = re.compile(
     r"(?:(?P<kind>Breaks|Brittle|Confidently wrong|Refused|Suppressed): )?(?P<text>.*)(?:\n(?P<command>(?s:.*)))?"
@@ -11,24 +17,33 @@ FLAG = re.compile(
 SET_ASIDE = re.compile(
     r".*?\b(dropped from|left out|kept out|became prompts|figure is of the other)\b.*?(?=: |\.( |$))"
 )
-# Metrics whose meaning changed with their protocol's version, so that two versions of them can't be compared.
-REDEFINED_METRICS = ("A5.gradient_slope", "boundary.flagged")
+ROW_FAULT = re.compile(r"\. ([A-Z][^.:]*) in prompt rows? \d")
+
+# Keys of the provenance that version 1 didn't record, by a key of the part that they belong to.
+NEW_IN_VERSION_2 = {
+    "model": ("d_model", "parallel", "edit", "edit_description"),
+    "prompts_hash": (
+        *("prompts_multi_token", "prompts_aligned", "prompts_seen", "prompt_families"),
+        *("excluded_hash", "fitted_hash", "fitted_n", "ablation_hash"),
+    ),
+}
 
 
-def from_version_2(record: dict[str, Any]) -> None:
-    """Give caveats their kind, which version 2 told by their wording."""
-    for caveat in record["caveats"]:
-        if found := SET_ASIDE.match(caveat["text"]):
-            caveat["set_aside"] = f"{found[0].replace('prompts.fresh', 'We')}."
+def migrate(record: Record) -> None:
+    """Apply every step from the record's version on, in place."""
+    for step in (from_version_1, from_version_2)[record["schema_version"] - 1 :]:
+        step(record)
 
 
-def from_version_1(record: dict[str, Any]) -> None:
-    """Version 1 held thresholds, flags and the command as text alone, and the universe as a number."""
-    made = record["provenance"]
-    if "circuit_nodes" in made:
-        record["universe"] = "heads_and_mlps" if made["universe"] > made["n_layers"] * made["n_heads"] else "heads"
-    if made.get("command"):
-        record["arguments"] = shlex.split(made["command"])[3:]
+def from_version_1(record: Record) -> None:
+    """Type the thresholds, flags and command, which were text alone, and name the universe, which was a number."""
+    provenance = record["provenance"]
+    record["universe"] = None
+    if "circuit_nodes" in provenance:
+        has_mlps = provenance["universe"] > provenance["n_layers"] * provenance["n_heads"]
+        record["universe"] = "heads_and_mlps" if has_mlps else "heads"
+    record["arguments"] = shlex.split(provenance["command"])[3:] if provenance.get("command") else None
+    record["claims"] = []
     for metric in record["metrics"]:
         if text := metric.get("threshold"):
             if not (found := THRESHOLD.fullmatch(text)):
@@ -38,3 +53,35 @@ def from_version_1(record: dict[str, Any]) -> None:
         info["flagged"] = [parts.groupdict() for parts in map(FLAG.match, info.get("flags", [])) if parts]
         if name == "patching" and info["settings"].get("mlps"):
             info["universe"] = "heads_and_mlps"
+    for table in record["tables"].values():
+        _fill(table, rows=None, hash=None)
+    for part, keys in NEW_IN_VERSION_2.items():
+        if part in provenance:
+            _fill(provenance, **dict.fromkeys(keys))
+    if config := record["config"]:
+        _fill(config["circuit"], top_edges=None, select=None)
+        _fill(config["prompts"], domain=None, counterfactual=None)
+
+
+def from_version_2(record: Record) -> None:
+    """Type what was told only by the wording of caveats, and fill in what wasn't recorded."""
+    provenance = record["provenance"]
+    _fill(record, method_notes=[])
+    for caveat in record["caveats"]:
+        if found := SET_ASIDE.match(caveat["text"]):
+            caveat["set_aside"] = f"{found[0].replace('prompts.fresh', 'We')}."
+    if "prompts_hash" in provenance:
+        of_run = [caveat["text"] for caveat in record["caveats"] if caveat["protocol"] is None]
+        faults = [fault for text in of_run for fault in ROW_FAULT.findall(text)]
+        _fill(provenance, prompts_dropped_because=faults if provenance["prompts_dropped"] else [], most_peers=None)
+    if record["universe"]:
+        _fill(provenance, match=record["config"]["baseline"]["match"])
+    if config := record["config"]:
+        _fill(config["wandb"], text=False)
+    else:  # a sweep's job whose config was refused
+        _fill(provenance, created="", command=None, versions={}, seed=None, resamples=None)
+
+
+def _fill(stored: Record, **missing: Any) -> None:
+    for key, value in missing.items():
+        stored.setdefault(key, value)

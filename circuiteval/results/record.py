@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuiteval.circuits import EDGES, EdgeGraph, NodeGraph, Selection
+from circuiteval.circuits import EDGES, NodeGraph, Selection
 from circuiteval.core import unknown
 from circuiteval.core.caveats import Note
 from circuiteval.results.metric import Metric, ProtocolVerdict
+from circuiteval.results.settings import RecordedSettings, read_settings
+from circuiteval.results.setup import Setup, present
 from circuiteval.results.views import Viewable
 
 if TYPE_CHECKING:
@@ -149,7 +151,7 @@ class Result(Viewable):
     patterns: list[Pattern] = field(default_factory=list)
     protocols: dict[str, ProtocolInfo] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
-    provenance: dict[str, Any] = field(default_factory=dict)
+    setup: Setup = field(default_factory=Setup)
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)  # named `protocol.table`
     folder: Path | None = None  # where it is stored, if it is
     universe: str | None = None  # of the circuit, where there is one
@@ -157,6 +159,20 @@ class Result(Viewable):
     claims: list[Claim] = field(default_factory=list)
     replicates: dict[str, "Replicates"] = field(default_factory=dict, compare=False)  # by metric id
     method_notes: list[Caveat] = field(default_factory=list)  # facts about the set-up, which only the methods tell
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """`setup` as the flat mapping that `result.json` stores."""
+        return vars(self).get("_given") or self.setup.to_provenance()
+
+    @provenance.setter
+    def provenance(self, stored: dict[str, Any]) -> None:
+        self.setup = Setup.from_provenance(stored, self.universe)
+
+    @property
+    def settings(self) -> RecordedSettings:
+        """The settings of `config` that views read. A sweep's job whose config was refused has no `config`."""
+        return read_settings(self.config)
 
     def metric(self, metric_id: str) -> Metric:
         """The metric with this id, such as `C20.corrupt_restore`."""
@@ -203,13 +219,17 @@ class Result(Viewable):
         return pd.DataFrame([_flat(metric) for metric in self.metrics], columns=list(_flat(Metric("", None))))
 
 
+def _init(self, *args, provenance=None, _init=Result.__init__, **fields):  # type: ignore[no-untyped-def]
+    _init(self, *args, **fields)
+    self._given = provenance and self.setup.to_provenance() | provenance
+
+
+Result.__init__ = _init  # type: ignore[method-assign]
+
+
 def selection_of(result: Result) -> Selection:
-    """The circuit of a result that has one."""
-    made = result.provenance
-    if result.universe == EDGES:
-        graph = EdgeGraph(EDGES, made["n_layers"], made["n_heads"], made["parallel"])
-        return graph.named(dict.fromkeys(made["circuit_edges"], ()))
-    return NodeGraph(str(result.universe), made["n_layers"], made["n_heads"]).named(made["circuit_nodes"])
+    """Return the circuit of a result that has one."""
+    return present(result.setup.circuit).selection
 
 
 def scope_of(result: Result) -> list[str]:

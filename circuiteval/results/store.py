@@ -14,11 +14,13 @@ from pydantic import BaseModel, Field, ValidationError
 from circuiteval.core import InputError
 from circuiteval.files.atomic import as_bytes
 from circuiteval.files.own_files import LEDGER, own_files, replace_own, write_own
-from circuiteval.results.intact import check_agreement, check_json, check_record, first_fault
+from circuiteval.results.intact import check_agreement, check_depth, check_keys
 from circuiteval.results.metric import Metric, ProtocolVerdict
-from circuiteval.results.migrations import from_version_1, from_version_2
+from circuiteval.results.migrations import migrate
 from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
 from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, replicates_bytes
+from circuiteval.results.settings import read_settings
+from circuiteval.results.setup import Setup
 from circuiteval.results.tables import as_csv, column_types, read_table, table_hash
 
 RESULT_FILE = "result.json"
@@ -37,9 +39,12 @@ class NewerResult(InputError):
 class StoredTable(BaseModel):
     file: str = Field(pattern=r"^tables/[^/\\]+$")
     columns: dict[str, Literal["bool", "int", "float", "text"]]
-    # Version 1 has neither.
-    rows: int | None = None
-    hash: str | None = None
+    rows: int | None  # None where it wasn't recorded, and so can't be checked
+    hash: str | None
+
+
+class Version(BaseModel):
+    schema_version: int = Field(ge=1, strict=True)
 
 
 class StoredResult(BaseModel):
@@ -56,10 +61,10 @@ class StoredResult(BaseModel):
     tables: dict[str, StoredTable]
     config: dict[str, Any]
     provenance: dict[str, Any]
-    universe: str | None = None
-    arguments: list[str] | None = None
-    claims: list[Claim] = []
-    method_notes: list[Caveat] = []
+    universe: str | None
+    arguments: list[str] | None
+    claims: list[Claim]
+    method_notes: list[Caveat]
 
 
 def save_result(result: Result, folder: Path) -> None:
@@ -71,7 +76,8 @@ def save_result(result: Result, folder: Path) -> None:
         tables[name] = {"file": file, "columns": column_types(table), "rows": len(table), "hash": table_hash(content)}
     if result.replicates:
         replace_own(folder, REPLICATES_FILE, replicates_bytes(result.replicates))
-    stored = StoredResult.model_validate(vars(result) | {"tables": tables})
+    derived = {"tables": tables, "provenance": result.provenance}
+    stored = StoredResult.model_validate(vars(result) | derived)
     record = {"schema_version": SCHEMA_VERSION, **stored.model_dump()}
     replace_own(folder, RESULT_FILE, json.dumps(record, indent=1, allow_nan=False) + "\n")
     result.folder = folder
@@ -86,19 +92,22 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
         raise InputError(f"There is no result at {file}. Give the folder of a run.")
     with _reading(file):
         record = json.loads(file.read_text(encoding="utf-8-sig"), parse_constant=_finite, parse_float=_finite)
-        check_json(record)
-        if record["schema_version"] > SCHEMA_VERSION:
+        check_depth(record)
+        version = Version.model_validate(record).schema_version
+        if version > SCHEMA_VERSION:
             raise NewerResult(
-                f"{file} has schema_version {record['schema_version']}, and this circuiteval reads up to "
+                f"{file} has schema_version {version}, and this circuiteval reads up to "
                 f"{SCHEMA_VERSION}. Upgrade circuiteval to open it."
             )
-        check_record(record)
-        if record["schema_version"] == 1:
-            from_version_1(record)
-        if record["schema_version"] <= 2:
-            from_version_2(record)
+        migrate(record)
         stored = StoredResult.model_validate(record)
-        result = Result(**dict(stored))
+        check_keys(record)
+        if stored.config or stored.protocols:  # A sweep's job has neither if its config was refused.
+            with _inside("config"):
+                read_settings(stored.config)
+        with _inside("provenance"):
+            setup = Setup.from_provenance(stored.provenance, stored.universe)
+        result = Result(**{key: value for key, value in stored if key != "provenance"}, setup=setup)
         check_agreement(result)
     read = {name: _whole_table(file.parent, each) for name, each in stored.tables.items() if tables}
     beside = file.parent / REPLICATES_FILE
@@ -158,9 +167,26 @@ def _reading(file: Path) -> Iterator[None]:
     except OSError as error:
         raise DamagedResult(f"{file} can't be read ({error.strerror or error}).") from error
     except Exception as error:
-        cause = first_fault(error) if isinstance(error, ValidationError) else str(error)
-        cause = "it is nested too deep" if isinstance(error, RecursionError) else cause
-        raise DamagedResult(f"{file} is damaged ({cause}).") from error
+        raise DamagedResult(f"{file} is damaged ({_cause(error)}).") from error
+
+
+@contextmanager
+def _inside(key: str) -> Iterator[None]:
+    """Put `key` before the place of a fault in that part of the record."""
+    try:
+        yield
+    except (ValidationError, KeyError) as error:
+        raise ValueError(f"{key}.{_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        return f"{place} is missing" if first["type"] == "missing" else f"{place}: {first['msg']}"
+    if isinstance(error, KeyError):
+        return f"{error.args[0]} is missing"
+    return "it is nested too deep" if isinstance(error, RecursionError) else str(error)
 
 
 def _finite(text: str) -> float:

@@ -14,7 +14,7 @@ _latest: dict[tuple[object, ...], Engine] = {}
 _latest_edit = ExitStack()
 
 
-def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress, until_done: ExitStack) -> Engine:
+def engine_for(job: Job, info: ModelInfo, progress: Progress, until_done: ExitStack) -> Engine:
     """An edit goes on before the engine copies any weights. `until_done` takes it off a caller's model again."""
     config = job.config
     until_done.enter_context(full_precision())  # an environment variable can turn TF32 on
@@ -25,7 +25,7 @@ def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress, until_
         _warn(job.model, progress)
         model = replace(job.model, info=info)
         until_done.enter_context(with_its_edit(model))
-        engine = Engine(model, *options, level)
+        engine = Engine(model, *options)
     elif key in _latest:
         engine = _latest[key]
     else:
@@ -37,7 +37,7 @@ def engine_for(job: Job, info: ModelInfo, level: str, progress: Progress, until_
         model = load_model(info, config.model.dtype, choose_device(config.device))
         _warn(model, progress)
         _latest_edit.enter_context(with_its_edit(model))
-        engine = _latest[key] = Engine(model, *options, level)
+        engine = _latest[key] = Engine(model, *options)
     engine.batcher.progress = progress
     return engine
 

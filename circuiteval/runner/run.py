@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from circuiteval.catalogue import GROUPS
 from circuiteval.circuits.choosing import circuit_of
@@ -71,7 +71,11 @@ class Run:
         self._until_done = ExitStack()
         self._fit_spread = FitSpread()
         choices, config = {group: job.choices.get(group) for group in GROUPS}, job.config.model_dump(mode="json")
-        self.result = Result(choices=choices, config=config, provenance=provenance.of_job(job), arguments=job.arguments)
+        self.result = Result(choices=choices, config=config, arguments=job.arguments)
+        self._set_up(job=provenance.job_setup(job))
+
+    def _set_up(self, **parts: Any) -> None:
+        self.result.setup = replace(self.result.setup, **parts)
 
     def execute(self) -> Result:
         try:
@@ -115,13 +119,16 @@ class Run:
         self.job, circuit = with_circuit(self.job, selected)
         self.result.choices["ablation"] = self.job.choices["ablation"]
         self.result.config = self.job.config.model_dump(mode="json")
-        self.result.provenance["seed"] = self.job.config.seed
+        self._set_up(job=replace(self.result.setup.job, seed=self.job.config.seed))
         context = prepare(self.job, selected, circuit, self._load_engine)
         if self.job.model and (alteration := self.job.model.alteration):
             note(f"The model has {alteration}. It ran in every forward pass, on batches padded on the right.")
         has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
-        self.result.provenance |= provenance.of_context(self.job, context, has_circuit)
+        self._set_up(model=provenance.model_setup(self.job, context.model_info))
+        if len(context.prompts):
+            self._set_up(prompts=provenance.prompt_setup(self.job, context))
         if has_circuit:
+            self._set_up(circuit=provenance.circuit_setup(context, context.circuit, context.selection))
             self.result.universe = context.graph.universe
         else:
             self.result.choices["circuit"] = None
@@ -133,21 +140,22 @@ class Run:
 
     def _stored_context(self, selected: Selected) -> RunContext:
         context, source = prepare_stored(self.job, selected)
-        own = {key: self.result.provenance[key] for key in ("created", "command", "overrides", "sweep", "versions")}
-        self.result.provenance, self.result.universe = source.provenance | own, source.universe
+        job = replace(self.result.setup.job, seed=source.setup.job.seed, resamples=source.setup.job.resamples)
+        self._set_up(**vars(source.setup) | {"job": job})
+        self.result.universe = source.universe
         self.result.choices = source.choices | {"protocol": self.result.choices["protocol"]}
         self.result.config = source.config | {key: self.result.config[key] for key in OWN_KEYS}
         return context
 
-    def _load_engine(self, info: ModelInfo, level: str) -> "Engine":
+    def _load_engine(self, info: ModelInfo, graph: Any) -> "Engine":
         from circuiteval.runner.engines import engine_for
 
         try:
-            engine = engine_for(self.job, info, level, self.progress, self._until_done)
-            choice = engine.choice(level)
+            engine = engine_for(self.job, info, self.progress, self._until_done)
+            choice = engine.choice(graph)
         except Exception as error:
             raise _NoEngine from error
-        self.result.provenance |= provenance.of_engine(engine, level)
+        self._set_up(engine=provenance.engine_setup(engine, graph))
         if choice.note:
             self.progress.announce(choice.note)
         return engine
@@ -161,7 +169,7 @@ class Run:
         for name in [name for name in keys if name in found]:
             earlier = found[name]
             self.progress.announce(f"Reusing {name} from {earlier.folder}")
-            self.result.provenance |= {key: earlier.provenance[key] for key in provenance.ENGINE_KEYS}
+            self._set_up(engine=earlier.setup.engine)
             context.done[name] = findings_in(earlier, name)
             self.result.add_notes(name, earlier.notes_of(name))
             self._record(context, context.done[name], replace(earlier.protocols[name], reused_from=str(earlier.folder)))
@@ -214,8 +222,7 @@ class Run:
         result.replicates |= findings.replicates
         result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
         if findings.found is not None:
-            result.provenance |= provenance.of_circuit(circuit_of(findings.found, FOUND), findings.found)
-            result.provenance["match"] = findings.found.possible_match(context.seed, context.baseline.match)
+            self._set_up(circuit=provenance.circuit_setup(context, circuit_of(findings.found, FOUND), findings.found))
         result.protocols[name] = info
         step = None if info.error else self.specs[name].next_step(result)
         result.protocols[name] = replace(info, next_step=next_command(step, self.job, result.provenance, self.folder))

@@ -61,7 +61,7 @@ def prepare_stored(job: Job, selected: Selected) -> tuple[RunContext, Result]:
     baseline = BaselineSettings(**group[0].config["baseline"])
     ablation, circuit = ablation_from(group[0].config["ablation"]), Circuit((), made["circuit"])
     own = ("protocol", "sweeps", "hydra")
-    done = {}
+    done: dict[str, Findings] = {}
     for result in sorted(group, key=lambda result: result.provenance["created"]):
         finished = [name for name, info in result.protocols.items() if not info.error]
         done |= {name: findings_in(result, name) for name in finished}
