@@ -75,7 +75,7 @@ def prompt_setup(job: Job, context: RunContext) -> PromptSetup:
         hash=prompts.digest,
         n=len(prompts),
         dropped=prompts.dropped,
-        dropped_because=list(getattr(prompts, "dropped_because", ())),
+        dropped_because=list(prompts.dropped_because),
         multi_token=sum(item.multi_token for item in prompts.items),
         aligned=sum(item.needs_alignment for item in prompts.items),
         seen=prompts.count_in(found_on) if found_on else None,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from circuiteval.catalogue import GROUPS
+from circuiteval.circuits import Graph
 from circuiteval.circuits.choosing import circuit_of
 from circuiteval.core import InputError, Progress
 from circuiteval.core.caveats import gathered_notes, note, note_method
@@ -147,7 +148,7 @@ class Run:
         self.result.config = source.config | {key: self.result.config[key] for key in OWN_KEYS}
         return context
 
-    def _load_engine(self, info: ModelInfo, graph: Any) -> "Engine":
+    def _load_engine(self, info: ModelInfo, graph: Graph) -> "Engine":
         from circuiteval.runner.engines import engine_for
 
         try:
