@@ -1,4 +1,4 @@
-"""Every count in the settings has a limit, which docs/limits.md states."""
+"""Every count in the settings has a limit, which docs/running.md states."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.runner.job import RunConfig
 
-PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
+PAGE = Path(__file__).parents[1] / "docs" / "running.md"
 NO_COUNTS = ("edit.layer", ".chat_args")  # an index, and values that are handed to a chat template
 
 
@@ -41,13 +41,14 @@ def test_every_count_has_a_limit():
 
 
 def test_the_docs_state_every_limit():
-    rows = re.findall(r"^(?:\| `(\w+)` )?\| (`[^|]*) \| ([\d,]+) \|$", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
-    stated = {
-        f"{owner}.{key}".lstrip("."): int(limit.replace(",", ""))
-        for owner, keys, limit in rows
+    section = PAGE.read_text(encoding="utf-8").partition("## Limits")[2]
+    usual = int(re.search(r"isn't listed here may be up to ([\d,]+\d)", section)[1].replace(",", ""))
+    listed = {
+        key: int(limit.replace(",", ""))
+        for limit, keys in re.findall(r"^\| ([\d,]+) \| (.*) \|$", section, re.MULTILINE)
         for key in re.findall("`(.*?)`", keys)
     }
-    assert stated == enforced()
+    assert listed == {key: limit for key, limit in enforced().items() if limit != usual}
 
 
 @pytest.mark.parametrize(
