@@ -1,15 +1,14 @@
 """From the circuit that a file holds to the one that is judged. Caveats come last, so that they describe that one."""
 
 from dataclasses import replace
-from typing import Literal, cast
 
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.edge_choosing import placed_edges
-from circuiteval.circuits.edge_graph import EDGES
 from circuiteval.circuits.edges import EdgeChoice
 from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Site, Universe, counted_nodes, node_set, smallest_universe
+from circuiteval.circuits.nodes import Member, counted_nodes, node_set, universe_of
+from circuiteval.circuits.sites import EDGES
 from circuiteval.core import InputError, counted, located
 from circuiteval.models import ModelInfo
 
@@ -20,7 +19,7 @@ def as_judged(
     positions: bool = True,
     *,
     level: str = "auto",
-    universe: Universe | Literal["auto"] = "auto",
+    universe: str = "auto",
     top_edges: int | None = None,
     select: EdgeChoice = "top",
 ) -> Circuit:
@@ -47,7 +46,7 @@ def as_judged(
 
 def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
     """A circuit from `as_judged` in this model. Refuses one that was made for another architecture."""
-    circuit.check_shape(info.n_layers, info.n_heads)
+    circuit.check_shape(info)
     for what, its, ours in (
         ("d_model", circuit.d_model, info.d_model),
         ("parallel_attn_mlp", circuit.parallel, info.parallel),
@@ -58,7 +57,7 @@ def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
                 f"{info.name} is {str(ours).lower()}. Choose the model that it was found in."
             )
     if circuit.wiring is None:
-        return circuit, circuit.select(info.n_layers, info.n_heads)
+        return circuit, circuit.select_in(info)
     with located(circuit.called):
         return placed_edges(circuit, info)
 
@@ -92,8 +91,8 @@ def circuit_of(selection: Selection, name: str) -> Circuit:
     """What `placed` gives for a file that lists just these members."""
     graph = selection.graph
     if isinstance(graph, NodeGraph):
-        sites = node_set(Site(graph.nodes[i]) for i in selection.indices)
-        return Circuit(sites, name, universe=cast(Universe, graph.universe))
+        sites = node_set(Member(graph.nodes[i]) for i in selection.indices)
+        return Circuit(sites, name, universe=graph.universe)
     return Circuit((), name, unpruned=selection)
 
 
@@ -112,7 +111,7 @@ def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
     if circuit.no_nodes:
         raise InputError(f"{circuit.called}: {circuit.no_nodes}")
     ranking, caveats = circuit.ranking, list(circuit.caveats)
-    if ranking and circuit.universe == "heads" and smallest_universe(ranking.scores) != "heads":
+    if ranking and circuit.universe == "heads" and universe_of(ranking.scores) != "heads":
         heads = {node: score for node, score in ranking.scores.items() if not node.is_mlp}
         left_out = counted(len(ranking.scores) - len(heads), "MLP")
         caveats.append(f"The scores of {left_out} were left out of the ranking, as the universe is `heads`.")
@@ -121,7 +120,7 @@ def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
         circuit = replace(circuit, ranking=replace(ranking, scores=heads))
     if top_k is not None:
         circuit = _top(circuit, top_k)
-    sites = circuit.sites if positions else node_set(map(Site, circuit.nodes))
+    sites = circuit.sites if positions else node_set(map(Member, circuit.nodes))
     caveats = [*_about_edges(circuit), *circuit.node_caveats, *caveats]
     circuit = replace(circuit, sites=sites, universe=circuit.stated_universe, wiring=None)
     return replace(circuit, caveats=tuple(caveats), node_caveats=())
@@ -133,7 +132,7 @@ def _top(circuit: Circuit, k: int) -> Circuit:
     ranked, at = circuit.ranking.best_first(absolute=True), dict(circuit.sites)
     if not 1 <= k <= len(ranked):
         raise InputError(f"circuit.top_k={k} must lie between 1 and {len(ranked)}: {counted_nodes(ranked)} are ranked.")
-    sites = node_set(Site(node, at.get(node, ())) for node in ranked[:k])
+    sites = node_set(Member(node, at.get(node, ())) for node in ranked[:k])
     return replace(circuit, sites=sites, top_k=k, node_caveats=())
 
 

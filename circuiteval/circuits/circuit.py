@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from circuiteval.circuits.edges import EdgeRanking, Wiring
 from circuiteval.circuits.graph import Selection
+from circuiteval.circuits.graphs import graph_of
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Node, NodeSet, Universe, smallest_universe
+from circuiteval.circuits.nodes import Member, Node, universe_of
+from circuiteval.circuits.sites import HEADS, MLPS, UNIVERSES, Shape
 from circuiteval.core import InputError, digest
 
 
@@ -40,10 +41,10 @@ class Setup:
 
 @dataclass(frozen=True)
 class Circuit:
-    sites: NodeSet
+    sites: tuple[Member, ...]
     name: str = "inline"
     roles: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
-    universe: Universe | Literal["auto"] = "auto"  # auto is the smallest that holds all that it names
+    universe: str = "auto"  # auto is the smallest that holds all that it names
     model: str | None = None  # the model that it was found in; another is refused
     shape: tuple[int, int] | None = None  # (layers, heads) of that model, where the file says
     d_model: int | None = None  # likewise
@@ -79,10 +80,11 @@ class Circuit:
 
     @property
     def digest(self) -> str:
-        scores = sorted(self.ranking.scores.items()) if self.ranking else None
+        scores = [(n.digest_key, s) for n, s in sorted(self.ranking.scores.items())] if self.ranking else None
+        members = [(node.digest_key, at) for node, at in self.sites]
         if self.unpruned is not None:
             return digest([self.unpruned.digest, self.edge_ranking and self.edge_ranking.digest, scores])
-        return digest([self.sites, scores] if scores else self.sites)
+        return digest([members, scores] if scores else members)
 
     @property
     def scoring(self) -> Ranking | EdgeRanking | None:
@@ -94,14 +96,15 @@ class Circuit:
         return {role: [str(node) for node in nodes] for role, nodes in self.roles.items()}
 
     @property
-    def stated_universe(self) -> Universe:
+    def stated_universe(self) -> str:
         if self.universe != "auto":
             return self.universe
         if self.wiring:  # edges are chosen from those of the MLPs too
             return "heads_and_mlps"
-        return smallest_universe([*self.nodes, *(self.ranking.scores if self.ranking else ())])
+        return universe_of([*self.nodes, *(self.ranking.scores if self.ranking else ())])
 
-    def check_shape(self, n_layers: int, n_heads: int) -> None:
+    def check_shape(self, shape: Shape) -> None:
+        n_layers, n_heads = shape.n_layers, shape.n_heads
         if self.shape and self.shape != (n_layers, n_heads):
             raise InputError(
                 f"{self.called} is for a model with {self.shape[0]} layers of {self.shape[1]} heads, "
@@ -109,24 +112,30 @@ class Circuit:
             )
         ends = [*self.wiring.sources, *(node for node, _ in self.wiring.destinations)] if self.wiring else []
         for node in [*self.nodes, *(self.ranking.scores if self.ranking else ()), *filter(None, ends)]:
-            if node.layer >= n_layers or node.head >= n_heads:
+            kind = HEADS if node.kind == MLPS else node.kind
+            units = kind.at(0, shape).units
+            if node.layer >= n_layers or node.unit >= units:
                 raise InputError(
                     f"{self.called} names {node}, but the model has layers 0 to {n_layers - 1} "
-                    f"and heads 0 to {n_heads - 1}. Both are counted from 0."
+                    f"and {kind.noun}s 0 to {units - 1}. Both are counted from 0."
                 )
         for node in self.maybe_clipped:
-            if (meant := Node(node.layer, node.head * 10)).head < n_heads:
+            if (meant := Node(node.layer, node.unit * 10)).unit < n_heads:
                 raise InputError(
-                    f"{self.called} has {node.layer}.{node.head}, which may be {node} or {meant}: a spreadsheet or a "
-                    f"script drops the last zero of {meant.layer}.{meant.head}. Write heads like {node}."
+                    f"{self.called} has {node.layer}.{node.unit}, which may be {node} or {meant}: a spreadsheet or a "
+                    f"script drops the last zero of {meant.layer}.{meant.unit}. Write heads like {node}."
                 )
 
     def select(self, n_layers: int, n_heads: int) -> Selection:
-        """Its nodes in a model of this shape. Refuses a circuit that doesn't fit the model, or its own universe."""
-        self.check_shape(n_layers, n_heads)
-        if self.universe == "heads" and (mlps := [node for node in self.nodes if node.is_mlp]):
+        return self.select_in(NodeGraph("heads", n_layers, n_heads))
+
+    def select_in(self, shape: Shape) -> Selection:
+        self.check_shape(shape)
+        universe = self.stated_universe
+        if outside := [node for node in self.nodes if node.kind not in UNIVERSES[universe].kinds]:
+            noun = outside[0].kind.noun
             raise InputError(
-                f"{self.called} names {mlps[0]}, but in the universe `heads` no MLP is ever ablated. "
-                "Leave the MLPs out, or set circuit.universe=heads_and_mlps."
+                f"{self.called} names {outside[0]}, but in the universe `{universe}` no {noun} is ever ablated. "
+                f"Leave the {noun}s out, or set circuit.universe={universe_of(self.nodes)}."
             )
-        return NodeGraph(self.stated_universe, n_layers, n_heads).named({str(node): at for node, at in self.sites})
+        return graph_of(universe, shape).named({str(node): at for node, at in self.sites})

@@ -6,21 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from circuiteval.circuits.circuit import Circuit
-from circuiteval.circuits.edge_graph import EDGES, EdgeGraph
+from circuiteval.circuits.edge_graph import EdgeGraph
 from circuiteval.circuits.edges import PORTS, Destination, EdgeRanking, Wiring
 from circuiteval.circuits.graph import Selection
+from circuiteval.circuits.graphs import edge_graph_of
 from circuiteval.core import InputError, counted, listed
 from circuiteval.models import ModelInfo
-from circuiteval.models.architectures import JUDGE_NODES, no_edges
 
 NAMED_NODES = 12
-
-
-def edge_graph_of(info: ModelInfo, remedy: str = JUDGE_NODES) -> EdgeGraph:
-    """Refuses a model whose blocks the engine can't take apart."""
-    if info.unknown_part:
-        raise no_edges(info.name, f"The engine doesn't know {info.unknown_part}", remedy)
-    return EdgeGraph(EDGES, info.n_layers, info.n_heads, bool(info.parallel))
 
 
 def placed_edges(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:

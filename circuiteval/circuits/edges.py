@@ -11,7 +11,7 @@ from circuiteval.circuits.nodes import Node
 
 INPUT, LOGITS, PORTS, ARROW = "input", "logits", ("q", "k", "v"), "->"
 
-Source = Node | None  # None is the token embedding
+EdgeSource = Node | None  # None is the token embedding
 EdgeChoice = Literal["top", "greedy"]
 
 
@@ -26,7 +26,7 @@ class Destination(NamedTuple):
 
 
 class Edge(NamedTuple):
-    source: Source
+    source: EdgeSource
     destination: Destination
 
     def __str__(self) -> str:
@@ -37,7 +37,7 @@ class Edge(NamedTuple):
 class Wiring:
     """The edges that a file lists. They are arrays, since a graph may have millions."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[EdgeSource, ...]
     destinations: tuple[Destination, ...]
     pairs: np.ndarray  # [edge, 2]: into `sources` and into `destinations`
     marked: np.ndarray  # [edge]: whether it is in the circuit
@@ -52,7 +52,7 @@ class Wiring:
     def of(cls, marked: Iterable[Edge], scores: dict[Edge, float] | None = None) -> "Wiring":
         chosen = dict.fromkeys(marked)
         edges = list(chosen | (scores or {}))
-        sources: dict[Source, int] = {}
+        sources: dict[EdgeSource, int] = {}
         destinations: dict[Destination, int] = {}
         pairs = [(sources.setdefault(s, len(sources)), destinations.setdefault(d, len(destinations))) for s, d in edges]
         return cls(
@@ -78,7 +78,7 @@ class Wiring:
     def scored(self) -> np.ndarray:
         return np.zeros_like(self.marked) if self.scores is None else ~np.isnan(self.scores)
 
-    def outgoing(self) -> dict[Source, float]:
+    def outgoing(self) -> dict[EdgeSource, float]:
         """Each source's sum of scores. To first order, ablating a node is ablating all the edges that leave it."""
         assert self.scores is not None
         sums = np.bincount(self.pairs[:, 0], np.nan_to_num(self.scores), len(self.sources))
@@ -86,7 +86,7 @@ class Wiring:
 
 
 def stages(
-    sources: Iterable[Source], destinations: Iterable[Destination], parallel: bool
+    sources: Iterable[EdgeSource], destinations: Iterable[Destination], parallel: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """When each source writes, and when each destination reads. An edge leads to a later stage."""
     writes = [-1 if node is None else 2 * node.layer + node.is_mlp for node in sources]

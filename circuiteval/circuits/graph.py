@@ -1,86 +1,102 @@
-"""A circuit is a selection from a graph of components. Protocols and views ask these two what it holds."""
+"""A circuit is a selection from a graph of components.
+
+Code outside `circuits` and the engine never asks what kind a graph is. It calls the methods declared here.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from circuiteval.circuits.nodes import Node, Positions
+from circuiteval.circuits.sites import MLPS, Site, SiteKind, universe_named
 from circuiteval.core import digest
 from circuiteval.core.seeds import SetsFor
 
-Positions = tuple[str, ...]  # names such as S2 or END; none means every position
 FEWEST_RIVALS = 19  # with fewer, p can't reach 0.05
-MOST_REPEATS = 200  # draws in a row that bring nothing new, after which there is taken to be no other set
+MOST_REPEATS = 200  # after this many draws in a row that bring nothing new, no other set is taken to exist
+
+
+class Words(NamedTuple):
+    """How reports speak of a kind of graph."""
+
+    circuit: str  # what one of its circuits is called
+    definition: str  # sentences that define a component
+    ablated: str  # the subject of "... was replaced by the mean"
+    random_sets: Mapping[str, str]  # what a random set has, by `baseline.match`
+    heads_read: str = ""  # a sentence for the methods of a protocol that reads `Graph.as_heads`
+
+
+class Link(NamedTuple):
+    """A line in the drawing of a circuit."""
+
+    source: Node | None  # None is the input
+    destination: Node | None  # None is the logits
+    port: str  # q, k or v for a head, and otherwise empty
+
+
+class Drawing(NamedTuple):
+    """A circuit on a grid of layers by heads, with a column for the MLPs."""
+
+    nodes: list[Node]
+    links: list[Link] | None = None  # one for each member, in order; None if the members are the nodes themselves
 
 
 @dataclass(frozen=True)
 class Graph(ABC):
-    """The universe: the components of a model that may be ablated, numbered from 0."""
+    """The components of a model that may be ablated, numbered from 0. Make one with `graph_of`."""
 
-    universe: str  # its name, as `circuit.universe` gives it
+    universe: str  # a key of `UNIVERSES`
     n_layers: int
     n_heads: int
+    parallel: bool = False  # whether a layer's heads don't feed its MLP
+    d_mlp: int | None = field(default=None, compare=False)
 
-    level: ClassVar[str]  # what its components are: "nodes" or "edges"
+    level: ClassVar[str]  # what its components are called, as in `circuit.level`
     noun: ClassVar[str]  # one of them, and the column of `layout` that names it
+    prunes: ClassVar[bool] = False  # whether `pruned` may drop members
+    patched_one_by_one: ClassVar[bool] = True  # whether there is time for a run with each component ablated
+
+    # Its components
+
+    @cached_property
+    def kinds(self) -> tuple[SiteKind, ...]:
+        """The kinds of site in each layer."""
+        return universe_named(self.universe).kinds
+
+    @cached_property
+    def sites(self) -> tuple[Site, ...]:
+        """The places whose outputs may be ablated, in the order in which their units are numbered."""
+        return tuple(kind.at(layer, self) for layer in range(self.n_layers) for kind in self.kinds)
+
+    @property
+    def mlps(self) -> bool:
+        """Whether what an MLP writes may be ablated."""
+        return MLPS in self.kinds
 
     @property
     @abstractmethod
     def names(self) -> Sequence[str]: ...
 
-    @property
-    @abstractmethod
-    def never_ablated(self) -> str:
-        """A clause such as `all MLPs still run`."""
-
-    @abstractmethod
-    def counted(self, selection: "Selection") -> str:
-        """Such as `10 heads and 8 MLPs`."""
+    def names_of(self, members: Iterable[int]) -> list[str]:
+        return [self.names[i] for i in members]
 
     @abstractmethod
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
-        """The columns of a table with a row for each of these components."""
+        """Return the columns of a table with a row for each of these components."""
 
     @abstractmethod
-    def heads_in(self, selection: "Selection") -> np.ndarray:
-        """[layer, head]: which heads take part."""
-
-    @abstractmethod
-    def draws_like(self, selection: "Selection", seed: int, match: str, use: SetsFor) -> Iterator["Selection"]:
-        """Endless independent draws of a selection of the same size."""
-
-    @abstractmethod
-    def inflated(self, selection: "Selection", rng: np.random.Generator) -> "Selection | None":
-        """With the least that can be added to it, drawn at random. None if there is nothing to add."""
-
-    @property
-    def mlps(self) -> bool:
-        """Whether what an MLP writes may be ablated."""
-        return self.universe != "heads"
-
-    def nodes_in(self, selection: "Selection") -> "Selection":
-        """The heads and MLPs that take part."""
-        return selection
-
-    def pruned(self, selection: "Selection") -> "Selection":
-        """Without the members that don't connect the input to the logits. A node always does."""
-        return selection
-
-    def contents(self, selection: "Selection") -> object:
-        """What a selection's digest is made of."""
-        return selection.members
-
-    def names_of(self, members: Iterable[int]) -> list[str]:
-        return [self.names[i] for i in members]
+    def owners(self, members: Sequence[int]) -> list[str]:
+        """Return, for each of these components, the name of the node whose output it carries and whose role it has."""
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __str__(self) -> str:
-        return self.counted(self.masked(np.ones(len(self), dtype=bool)))
+    # Making selections
 
     def masked(self, mask: np.ndarray) -> "Selection":
         return Selection(self, mask.tobytes())
@@ -92,11 +108,109 @@ class Graph(ABC):
         return Selection(self, mask.tobytes(), placed)
 
     def named(self, members: Mapping[str, Sequence[str]]) -> "Selection":
-        """The inverse of `Selection.members`."""
+        """Return the selection with these names at these positions. It is the inverse of `Selection.members`."""
         at = {i: tuple(members[name]) for i, name in enumerate(self.names) if name in members}
         if len(at) < len(members):
             raise ValueError(f"{min(members.keys() - set(self.names))} isn't among {self}")
         return self.select(at, at)
+
+    @abstractmethod
+    def draws_like(self, selection: "Selection", seed: int, match: str, use: SetsFor) -> Iterator["Selection"]:
+        """Yield independent random selections of the same size, without end."""
+
+    @abstractmethod
+    def inflated(self, selection: "Selection", rng: np.random.Generator) -> "Selection | None":
+        """Return the selection with the smallest possible addition, drawn at random. None if nothing can be added."""
+
+    def pruned(self, selection: "Selection") -> "Selection":
+        """Return the members that connect the input to the logits. A node always does."""
+        return selection
+
+    # Other views of a selection
+
+    @abstractmethod
+    def with_universe(self, universe: str) -> "Graph":
+        """Return the graph of the same model's nodes in another universe."""
+
+    @abstractmethod
+    def nodes_in(self, selection: "Selection") -> "Selection":
+        """Return the nodes that take part."""
+
+    @abstractmethod
+    def heads_in(self, selection: "Selection") -> np.ndarray:
+        """Return which heads take part, as [layer, head]."""
+
+    @abstractmethod
+    def as_heads(self, selection: "Selection") -> "Selection":
+        """Return what a protocol that reads heads is to judge, and to draw its random sets like."""
+
+    @abstractmethod
+    def drawing(self, selection: "Selection") -> Drawing | None:
+        """Return what the circuit's diagram shows, or None if it can't show this kind of circuit."""
+
+    def restorable(self, selection: "Selection") -> tuple[list[int], str | None]:
+        """Return the members that can matter in a restored run, and a note if that may not be all of them."""
+        return selection.indices, None
+
+    def position_columns(self, selection: "Selection", members: Sequence[int]) -> dict[str, list[str]]:
+        """Return the columns of a table that give these members' positions, if members of this kind have any."""
+        return {}
+
+    def weight_share(self, selection: "Selection", weights: Mapping[SiteKind, int]) -> float | None:
+        """Return its share of the graph's weights, given those of one unit. None if all components count alike."""
+        return None
+
+    def contents(self, selection: "Selection") -> object:
+        """Return what a selection's digest is made of."""
+        return selection.members
+
+    # In a stored result
+
+    @abstractmethod
+    def members_record(self, selection: "Selection") -> dict[str, Any]:
+        """Return the keys of a stored result that name its members."""
+
+    @abstractmethod
+    def read_members(self, record: Mapping[str, Any]) -> "Selection":
+        """Return the selection that `members_record` stored."""
+
+    # In words
+
+    @property
+    @abstractmethod
+    def words(self) -> Words: ...
+
+    @property
+    def never_ablated(self) -> str:
+        """A clause such as `all MLPs still run`."""
+        return universe_named(self.universe).never_ablated
+
+    @abstractmethod
+    def counted(self, selection: "Selection") -> str:
+        """Count its members, such as `10 heads and 8 MLPs`."""
+
+    def size_of(self, selection: "Selection") -> str:
+        """Count its members beside the graph's, such as `26 of 144 heads`."""
+        return f"{len(selection):,} of {self}"
+
+    def extent(self, selection: "Selection") -> str:
+        """Say how much of the model it covers: its size, and any nodes that it passes through."""
+        return self.size_of(selection)
+
+    def short_name(self, selection: "Selection") -> str:
+        """Return what to call a circuit that has no name."""
+        return self.counted(selection)
+
+    @abstractmethod
+    def describe(self, selection: "Selection") -> str:
+        """Name its members, as the rest of a sentence that begins `The circuit`. Empty if there is nothing to say."""
+
+    @abstractmethod
+    def published_name(self, task: str) -> str:
+        """Return the name that a built-in circuit of this kind has for a task."""
+
+    def __str__(self) -> str:
+        return self.counted(self.masked(np.ones(len(self), dtype=bool)))
 
 
 @dataclass(frozen=True)
@@ -105,7 +219,7 @@ class Selection:
 
     graph: Graph
     bits: bytes  # the mask, in a form that can't change
-    at: tuple[tuple[int, Positions], ...] = ()  # the members that stand only at named positions
+    at: tuple[tuple[int, Positions], ...] = ()  # the members that belong to it only at named positions
 
     @property
     def mask(self) -> np.ndarray:
@@ -117,7 +231,9 @@ class Selection:
 
     @property
     def members(self) -> dict[str, Positions]:
-        at, indices = dict(self.at), self.indices
+        """Each member's name, with its positions."""
+        at = dict(self.at)
+        indices = self.indices
         return {name: at.get(i, ()) for i, name in zip(indices, self.graph.names_of(indices), strict=True)}
 
     @property
@@ -130,10 +246,8 @@ class Selection:
 
     @property
     def size(self) -> str:
-        """In words, with its units."""
-        own, every = self.graph.counted(self), str(self.graph)
-        is_mixed = self.graph.level == "nodes" and self.graph.mlps
-        return f"{own} out of {every}" if is_mixed else f"{len(self):,} of {every}"
+        """Its size in words, beside that of its graph."""
+        return self.graph.size_of(self)
 
     @property
     def digest(self) -> str:
@@ -142,18 +256,25 @@ class Selection:
     def __len__(self) -> int:
         return int(np.count_nonzero(self.mask))
 
+    def to_record(self) -> dict[str, Any]:
+        """Return the keys under which a result stores it. `selection_from_record` reads them back."""
+        graph = self.graph
+        about = {"selection_hash": self.digest, "level": graph.level, "universe": len(graph)}
+        return about | graph.members_record(self)
+
     def everywhere(self) -> "Selection":
+        """Return the same members at every position."""
         return replace(self, at=())
 
     def complement(self) -> "Selection":
-        """The other components, at every position."""
+        """Return the other components, at every position."""
         return self.graph.masked(~self.mask)
 
     def pruned(self) -> "Selection":
         return self.graph.pruned(self)
 
     def among(self, members: Iterable[int]) -> "Selection":
-        """Some of its members, at their positions."""
+        """Return some of its members, at their positions."""
         return self.graph.select(members, dict(self.at))
 
     def only(self, member: int) -> "Selection":
@@ -162,13 +283,18 @@ class Selection:
     def without(self, member: int) -> "Selection":
         return self.among(set(self.indices) - {member})
 
+    def comparable_with(self, other: "Selection") -> "Selection":
+        """Return it in a form whose members can be compared with the other's: as it is, or else as its nodes."""
+        return self if self.graph.level == other.graph.level else self.graph.nodes_in(self)
+
     def random_like(self, count: int, seed: int, match: str, use: SetsFor = SetsFor.BASELINE) -> list["Selection"]:
-        """Independent draws, which may repeat. A smaller count gives the first of the same ones."""
+        """Draw independent random sets, which may repeat. A smaller count gives the first of the same ones."""
         return list(islice(self.graph.draws_like(self, seed, match, use), count))
 
     def rivals(self, count: int, seed: int, match: str) -> list["Selection"]:
-        """Draws that differ from each other and from this selection. Fewer than `count` where there are no more."""
-        seen, repeats = {self: None}, 0
+        """Draw random sets that differ from each other and from this one; fewer than `count` if there are no more."""
+        seen = {self: None}
+        repeats = 0
         draws = self.graph.draws_like(self, seed, match, SetsFor.BASELINE)
         while len(seen) <= count and repeats < MOST_REPEATS:
             drawn = next(draws)
@@ -177,6 +303,6 @@ class Selection:
         return list(seen)[1:]
 
     def possible_match(self, seed: int, match: str) -> str:
-        """`match`, or "uniform" where its layers hold too few other sets for any to be clearly the best."""
+        """Return `match`, or "uniform" where its layers hold too few other sets for any to be clearly the best."""
         too_few = match == "layer" and len(self.rivals(FEWEST_RIVALS, seed, match)) < FEWEST_RIVALS
         return "uniform" if too_few else match

@@ -1,57 +1,83 @@
-"""The graph whose components are a model's heads, or its heads and MLPs."""
+"""The graph whose components are the units of its sites, such as a model's heads and MLPs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from circuiteval.circuits.graph import Graph, Positions, Selection
-from circuiteval.circuits.nodes import MLP, Node, counted_nodes
+from circuiteval.circuits.graph import Drawing, Graph, Selection, Words
+from circuiteval.circuits.nodes import Node, Positions, counted_nodes
+from circuiteval.circuits.sites import HEADS, MLPS, NODES, WHOLE, SiteKind
+from circuiteval.core import listed
 from circuiteval.core.seeds import SetsFor, Stream, generator
+
+NAMED_BY_MEMBERS = 3  # a circuit with more is called by its size
+
+
+class _StoredNodes(BaseModel, strict=True):
+    circuit_nodes: dict[str, list[str]]
 
 
 class NodeGraph(Graph):
-    """Numbered layer by layer, with a layer's MLP after its heads."""
+    """Its components are the units of `sites`, in that order."""
 
-    level, noun = "nodes", "node"
+    level = NODES
+    noun = "node"
+
+    @property
+    def words(self) -> Words:
+        # A circuit of heads alone is said to have no MLPs, and so are its random sets.
+        kinds = (HEADS, MLPS) if self.kinds == (HEADS,) else self.kinds
+        alike = f"as many {listed([f'{kind.noun}s' for kind in kinds])} as the circuit"
+        return Words(
+            circuit="circuit",
+            definition="A head's output is taken before its output projection." if HEADS in kinds else "",
+            ablated="An ablated node's output",
+            random_sets={
+                "uniform": f"{alike}, drawn uniformly and given its positions",
+                "layer": f"{alike}, drawn from the same layers and given its positions",
+            },
+        )
 
     @cached_property
     def nodes(self) -> list[Node]:
-        heads = [*range(self.n_heads), *([MLP] if self.mlps else [])]
-        return [Node(layer, head) for layer in range(self.n_layers) for head in heads]
+        return [Node(site.layer, unit, site.kind) for site in self.sites for unit in site.unit_numbers]
 
     @cached_property
     def names(self) -> list[str]:
         return [str(node) for node in self.nodes]
 
-    @property
-    def never_ablated(self) -> str:
-        if self.mlps:
-            return "the embeddings still run, but MLPs are ablated like heads"
-        return "all MLPs still run, as do the embeddings"
-
-    def counted(self, selection: Selection) -> str:
-        return counted_nodes([self.nodes[i] for i in selection.indices])
+    def nodes_of(self, selection: Selection) -> list[Node]:
+        return [self.nodes[i] for i in selection.indices]
 
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
-        """An MLP's `head` is -1."""
+        """Give a column such as `head` to each kind of site with numbered units. It is -1 for the other kinds."""
         nodes = [self.nodes[i] for i in members]
-        return {"node": self.names_of(members), "layer": [n.layer for n in nodes], "head": [n.head for n in nodes]}
+        numbers = {
+            kind.noun: [node.unit if node.kind == kind else WHOLE for node in nodes]
+            for kind in self.kinds
+            if kind.count_units
+        }
+        return {"node": self.names_of(members), "layer": [node.layer for node in nodes], **numbers}
 
-    def heads_in(self, selection: Selection) -> np.ndarray:
-        return selection.mask.reshape(self.n_layers, -1)[:, : self.n_heads]
+    def owners(self, members: Sequence[int]) -> list[str]:
+        return self.names_of(members)
 
     def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
-        """With as many heads and as many MLPs; with `match="layer"`, as many in each layer.
+        """Yield sets with as many nodes of each kind; with `match="layer"`, as many in each layer.
 
         Nodes take over the positions in order of depth, so a random set, too, acts early where the circuit does.
         """
-        pools, taken, at = defaultdict(list), defaultdict(list), dict(selection.at)
-        strata = [(node.is_mlp, node.layer if match == "layer" else 0) for node in self.nodes]
+        strata = [(node.kind, node.layer if match == "layer" else 0) for node in self.nodes]
+        pools = defaultdict(list)
         for i, stratum in enumerate(strata):
             pools[stratum].append(i)
+        at = dict(selection.at)
+        taken = defaultdict(list)
         for i in sorted(selection.indices, key=self.nodes.__getitem__):
             taken[strata[i]].append(at.get(i, ()))
         rng = generator(seed, Stream.RANDOM_SETS, use)
@@ -63,10 +89,67 @@ class NodeGraph(Graph):
             yield self.select(placed, placed)
 
     def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
-        """One more node. It stands where a member of the nearest layer does, as a random set's nodes would."""
+        """Add one node. It gets the positions of a member in the nearest layer, as a random set's nodes would."""
         if selection.mask.all():
             return None
-        added, at = int(rng.choice(np.flatnonzero(~selection.mask))), dict(selection.at)
+        added = int(rng.choice(np.flatnonzero(~selection.mask)))
         members = rng.permutation(selection.indices).tolist()
         nearest = min(members, key=lambda i: abs(self.nodes[i].layer - self.nodes[added].layer), default=added)
+        at = dict(selection.at)
         return self.select([*members, added], at | {added: at.get(nearest, ())})
+
+    def with_universe(self, universe: str) -> "NodeGraph":
+        return replace(self, universe=universe)
+
+    def nodes_in(self, selection: Selection) -> Selection:
+        return selection
+
+    @cached_property
+    def _is_head(self) -> np.ndarray:
+        return np.array([node.kind == HEADS for node in self.nodes])
+
+    def heads_in(self, selection: Selection) -> np.ndarray:
+        if HEADS not in self.kinds:
+            return np.zeros((self.n_layers, self.n_heads), dtype=bool)
+        return selection.mask[self._is_head].reshape(self.n_layers, self.n_heads)
+
+    def as_heads(self, selection: Selection) -> Selection:
+        return selection
+
+    def drawing(self, selection: Selection) -> Drawing | None:
+        return Drawing(self.nodes_of(selection)) if set(self.kinds) <= {HEADS, MLPS} else None
+
+    def position_columns(self, selection: Selection, members: Sequence[int]) -> dict[str, list[str]]:
+        at = dict(selection.at)
+        return {"at": [" ".join(at.get(i, ())) for i in members]}
+
+    def weight_share(self, selection: Selection, weights: Mapping[SiteKind, int]) -> float | None:
+        if len(self.kinds) == 1:
+            return None
+        each = np.array([weights[node.kind] for node in self.nodes])
+        return float(each[selection.mask].sum() / each.sum())
+
+    def members_record(self, selection: Selection) -> dict[str, Any]:
+        return {"circuit_nodes": {name: list(at) for name, at in selection.members.items()}}
+
+    def read_members(self, record: Mapping[str, Any]) -> Selection:
+        return self.named(_StoredNodes.model_validate(record).circuit_nodes)
+
+    def counted(self, selection: Selection) -> str:
+        return counted_nodes(self.nodes_of(selection), self.kinds)
+
+    def size_of(self, selection: Selection) -> str:
+        return f"{self.counted(selection)} out of {self}" if len(self.kinds) > 1 else super().size_of(selection)
+
+    def short_name(self, selection: Selection) -> str:
+        return listed(list(selection.members)) if 0 < len(selection) <= NAMED_BY_MEMBERS else self.counted(selection)
+
+    def describe(self, selection: Selection) -> str:
+        by_position = defaultdict(list)
+        for name, at in selection.members.items():
+            by_position[listed(at) or "every position"].append(name)
+        members = "; ".join(f"{listed(names)} at {at}" for at, names in by_position.items())
+        return f"consists of {members}, counting from 0" if selection else ""
+
+    def published_name(self, task: str) -> str:
+        return task

@@ -1,55 +1,78 @@
-"""Heads and MLPs, as a circuit names them before there is a model to hold them against."""
+"""Nodes, as a circuit names them before it is placed in a model."""
 
-from collections.abc import Collection, Iterable
-from typing import Literal, NamedTuple
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from circuiteval.core import counted
+from circuiteval.circuits.sites import HEADS, MLPS, UNIVERSES, WHOLE, SiteKind, smallest_universe
+from circuiteval.core import counted, listed
 
-Universe = Literal["heads", "heads_and_mlps"]
 MLP = -1
+Positions = tuple[str, ...]  # names such as S2 or END; none means every position
 
 
 class Node(NamedTuple):
-    """An attention head, or the layer's MLP when `head` is `MLP`."""
+    """One unit of a site. `Node(9, 6)` is head 6 of layer 9."""
 
     layer: int
-    head: int
+    unit: int
+    kind: SiteKind = HEADS
+
+    @classmethod
+    def mlp(cls, layer: int) -> "Node":
+        return cls(layer, WHOLE, MLPS)
 
     @property
     def is_mlp(self) -> bool:
-        return self.head == MLP
+        return self.kind == MLPS or self.unit == MLP
+
+    @property
+    def head(self) -> int:
+        return self.unit
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.layer, self.unit))
+
+    @property
+    def digest_key(self) -> object:
+        """Its form in a digest. Stored results are matched by digests, so that of a head or an MLP is fixed."""
+        return [self.layer, self.unit] if self.kind in (HEADS, MLPS) else str(self)
 
     def __str__(self) -> str:
-        return f"M{self.layer}" if self.is_mlp else f"L{self.layer}H{self.head}"
+        return self.kind.spelling.format(layer=self.layer, unit=self.unit)
 
 
-class Site(NamedTuple):
-    """A node at named positions, or at every position when `at` is empty."""
+class Member(NamedTuple):
+    """A node of a circuit, with the positions at which it belongs to it."""
 
     node: Node
-    at: tuple[str, ...] = ()
+    at: Positions = ()
 
 
-# Sorted, with each node once, so that equal sets are equal tuples. Build one with `node_set`.
-NodeSet = tuple[Site, ...]
+Site = Member
 
 
-def node_set(sites: Iterable[Site]) -> NodeSet:
-    """A node that is named twice stands at all of its positions."""
-    places: dict[Node, list[tuple[str, ...]]] = {}
-    for site in sites:
-        places.setdefault(site.node, []).append(site.at)
+def node_set(members: Iterable[Member]) -> tuple[Member, ...]:
+    """Return the members sorted, with each node once, so that equal sets are equal tuples.
+
+    A node that is named twice gets all of its positions.
+    """
+    places: dict[Node, list[Positions]] = {}
+    for member in members:
+        places.setdefault(member.node, []).append(member.at)
     return tuple(
-        Site(node, tuple(sorted({name for at in ats for name in at})) if all(ats) else ())
+        Member(node, tuple(sorted({name for at in ats for name in at})) if all(ats) else ())
         for node, ats in sorted(places.items())
     )
 
 
-def smallest_universe(nodes: Iterable[Node]) -> Universe:
-    return "heads_and_mlps" if any(node.is_mlp for node in nodes) else "heads"
+def universe_of(nodes: Iterable[Node]) -> str:
+    """Return the name of the smallest universe that holds these nodes."""
+    return smallest_universe(node.kind for node in nodes)
 
 
-def counted_nodes(nodes: Collection[Node]) -> str:
-    """Such as `10 heads and 8 MLPs`."""
-    mlps = sum(node.is_mlp for node in nodes)
-    return counted(len(nodes) - mlps, "head") + (f" and {counted(mlps, 'MLP')}" if mlps else "")
+def counted_nodes(nodes: Collection[Node], kinds: Sequence[SiteKind] = ()) -> str:
+    """Count nodes in words, such as `10 heads and 8 MLPs`. The first kind is named even where there is none of it."""
+    first, *others = kinds or UNIVERSES[universe_of(nodes)].kinds
+    counts = Counter(node.kind for node in nodes)
+    return listed([counted(counts[kind], kind.noun) for kind in [first, *filter(counts.get, others)]])

@@ -1,18 +1,14 @@
 """Random edge circuits. They must be connected: uniformly drawn edges prune to nothing, and anything beats them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from circuiteval.circuits.edge_numbering import EdgeNumbering
 from circuiteval.circuits.edges import PORTS
-
-if TYPE_CHECKING:
-    from circuiteval.circuits.edge_graph import EdgeGraph
 
 FEWEST_PATHS = 32  # drawn at a time
 
 
-def with_other_heads(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def with_other_heads(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The same wiring, with each layer's heads permuted."""
     sources, destinations = np.arange(len(graph.sources)), np.arange(len(graph.destinations))
     for layer in range(graph.n_layers):
@@ -22,7 +18,7 @@ def with_other_heads(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Genera
     return graph.matrix(like)[np.ix_(destinations, sources)][graph.possible]
 
 
-def joined_paths(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def joined_paths(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As many edges, all on paths from the input to the logits.
 
     1. Draw paths backwards from the logits, each step along one of its node's incoming edges, all equally likely.
@@ -43,7 +39,7 @@ def joined_paths(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator)
             return mask
 
 
-def with_another_path(graph: "EdgeGraph", mask: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+def with_another_path(graph: EdgeNumbering, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
     """None if the circuit already holds each of a thousand random paths."""
     for path in _paths(graph, 1000, rng):
         if not mask[edges := path[path >= 0]].all():
@@ -54,7 +50,7 @@ def with_another_path(graph: "EdgeGraph", mask: np.ndarray, rng: np.random.Gener
 
 
 def _paths_within(
-    graph: "EdgeGraph", size: int, given: list[np.ndarray], rng: np.random.Generator
+    graph: EdgeNumbering, size: int, given: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The edges of the given paths and of random ones, `size` at most; and their nodes, with the logits last."""
     mask, present = np.zeros(len(graph), dtype=bool), np.zeros(len(graph.sources) + 1, dtype=bool)
@@ -70,7 +66,7 @@ def _paths_within(
     return mask, present
 
 
-def _paths(graph: "EdgeGraph", count: int, rng: np.random.Generator) -> np.ndarray:
+def _paths(graph: EdgeNumbering, count: int, rng: np.random.Generator) -> np.ndarray:
     """[path, step]: edges, and -1 once the path has reached the input."""
     first, ports = np.unique(graph.owner, return_index=True, return_counts=True)[1:]
     node, steps = np.full(count, len(graph.sources)), []

@@ -13,6 +13,7 @@ from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.graph_files import OWN_KEY
+from circuiteval.circuits.sites import HEADS, MLPS
 
 
 def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
@@ -40,5 +41,6 @@ def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any],
 
 
 def _name(node: Node, port: str = "") -> str:
-    name = f"m{node.layer}" if node.is_mlp else f"a{node.layer}.h{node.head}"
+    """Return EAP-IG's name for a head or an MLP. Any other node keeps its own."""
+    name = {HEADS: f"a{node.layer}.h{node.unit}", MLPS: f"m{node.layer}"}.get(node.kind, str(node))
     return f"{name}<{port}>" if port else name

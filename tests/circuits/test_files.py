@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuiteval.circuits.choosing import as_judged
-from circuiteval.circuits.nodes import MLP, Node
+from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core import gathered_caveats
@@ -40,9 +40,9 @@ def test_spellings_of_a_head(value):
     assert parse_node(value) == Node(9, 10)
 
 
-@pytest.mark.parametrize("value", ["M3", "m3", "MLP 3", " mlp3 ", Node(3, MLP)])
+@pytest.mark.parametrize("value", ["M3", "m3", "MLP 3", " mlp3 ", Node.mlp(3)])
 def test_spellings_of_an_mlp(value):
-    assert parse_node(value) == Node(3, MLP)
+    assert parse_node(value) == Node.mlp(3)
 
 
 @pytest.mark.parametrize("value", [10.10, np.float32(9.5)])
@@ -163,7 +163,7 @@ def test_what_may_be_misread_gets_a_caveat(read, text, caveat):
 
 def test_a_table_of_scores_is_ranked_by_the_given_sign(read):
     circuit = read("c.csv", "node;score\nL1H1;-2,5\nM0;1e-1\nL0H0;−1", helpful="negative")
-    assert circuit.ranking.scores == {Node(1, 1): 2.5, Node(0, MLP): -0.1, Node(0, 0): 1.0}
+    assert circuit.ranking.scores == {Node(1, 1): 2.5, Node.mlp(0): -0.1, Node(0, 0): 1.0}
     assert "turned" in circuit.ranking.convention
     assert (len(circuit.nodes), names(as_judged(circuit, top_k=1).nodes), circuit.caveats) == (3, ["L1H1"], ())
 
@@ -185,8 +185,9 @@ def test_helpful_needs_scores(read):
 
 @st.composite
 def spelt_nodes(draw):
-    nodes = draw(st.sets(st.builds(Node, st.integers(0, 40), st.integers(MLP, 40)), min_size=1, max_size=8))
-    return {n: draw(st.sampled_from(MLP_SPELLINGS if n.is_mlp else HEAD_SPELLINGS)).format(*n) for n in nodes}
+    index = st.integers(0, 40)
+    nodes = draw(st.sets(st.builds(Node, index, index) | st.builds(Node.mlp, index), min_size=1, max_size=8))
+    return {n: draw(st.sampled_from(MLP_SPELLINGS if n.is_mlp else HEAD_SPELLINGS)).format(*n[:2]) for n in nodes}
 
 
 LAYOUTS = {

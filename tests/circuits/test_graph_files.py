@@ -9,7 +9,7 @@ import torch
 
 from circuiteval.circuits import Ranking
 from circuiteval.circuits.choosing import as_judged
-from circuiteval.circuits.nodes import MLP, Node
+from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core.errors import InputError
 
@@ -27,7 +27,7 @@ SCORES = {
 }
 CHOSEN_EDGES = list(SCORES)[:4]
 CHOSEN = ["input", "a0.h0", "m0", "logits"]
-RANKING = {Node(0, 0): 3.0, Node(0, 1): -0.25, Node(0, MLP): 1.0}
+RANKING = {Node(0, 0): 3.0, Node(0, 1): -0.25, Node.mlp(0): 1.0}
 
 as_nodes = partial(as_judged, level="nodes")
 
@@ -63,7 +63,7 @@ def test_every_form_and_sign_gives_the_same_circuit(tmp_path, form, sign):
     else:
         (tmp_path / form).write_text(json.dumps(data))
     circuit = as_nodes(read_circuit(tmp_path / form))
-    assert (circuit.nodes, circuit.shape) == ([Node(0, MLP), Node(0, 0)], (1, 2))
+    assert (circuit.nodes, circuit.shape) == ([Node.mlp(0), Node(0, 0)], (1, 2))
     assert circuit.ranking.scores == RANKING
     assert ("turned" in circuit.ranking.convention) == (sign < 0)
     (caveat,) = circuit.caveats
@@ -81,7 +81,7 @@ def test_node_scores_come_before_edge_scores():
 
 def test_edges_alone_choose_their_nodes():
     circuit = circuit_from_data(graph(chosen=[]), "g")
-    assert circuit.nodes == [Node(0, MLP), Node(0, 0)]
+    assert circuit.nodes == [Node.mlp(0), Node(0, 0)]
     assert "aren't marked in" in as_nodes(circuit).caveats[1]
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-from circuiteval.circuits import Circuit, Node, Site, node_set
+from circuiteval.circuits import Circuit, Member, Node, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, is_stream_end, parse_node
 from circuiteval.core import InputError, name_list
 from circuiteval.files.columns import look_alike_notes
@@ -25,19 +25,19 @@ def _is_decimal(value: object) -> bool:
 class CircuitBuilder:
     def __init__(self, from_sheet: bool = False) -> None:
         self.from_sheet = from_sheet  # whether a spreadsheet may have taken its heads for numbers
-        self.sites: list[Site] = []
+        self.sites: list[Member] = []
         self.roles: dict[str, list[Node]] = {}
         self.caveats: list[str] = []
         self._maybe_clipped: dict[Node, None] = {}
-        self._first_heads: set[tuple[Site, str]] = set()
+        self._first_heads: set[tuple[Member, str]] = set()
         self._zeros_survive = False
         self._added: list[tuple[Node, str, tuple[str, ...]]] = []
 
     def node(self, value: object) -> Node:
         """Parses a node without adding it, and watches for a lost zero."""
         node = parse_node(value)
-        if _is_decimal(value) and node.head:
-            self._zeros_survive |= node.head % 10 == 0
+        if _is_decimal(value) and node.unit:
+            self._zeros_survive |= node.unit % 10 == 0
             if self.from_sheet or isinstance(value, Unquoted):
                 self._maybe_clipped[node] = None
         return node
@@ -45,8 +45,8 @@ class CircuitBuilder:
     def add(self, value: object, role: str = "", at: Iterable[str] = ()) -> None:
         if is_stream_end(value):
             return
-        site = Site(self.node(value), tuple(at))
-        if _is_decimal(value) and site.node.head == 1:
+        site = Member(self.node(value), tuple(at))
+        if _is_decimal(value) and site.node.unit == 1:
             if (site, role) in self._first_heads:
                 raise InputError(
                     f"{value} appears twice: one may be {value}0 with its zero lost to a spreadsheet. "

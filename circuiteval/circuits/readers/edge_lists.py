@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits import Circuit, Destination, Edge, Ranking, Site, Wiring, node_set
+from circuiteval.circuits import Circuit, Destination, Edge, Member, Ranking, Wiring, node_set
 from circuiteval.circuits.readers.builder import repeat_notes
 from circuiteval.circuits.readers.graph_circuit import SUMMED
 from circuiteval.circuits.readers.scores import listed_sign, parse_scores, signed_wiring
@@ -42,7 +42,7 @@ def with_edges(circuit: Circuit, wiring: Wiring) -> Circuit:
     only_ranks = not named and not wiring.marked.any()
     nodes = set(ranking.scores) if only_ranks and ranking else wiring.nodes
     no_nodes = "It has no edges." if only_ranks and not nodes else None
-    sites = node_set([*circuit.sites, *map(Site, nodes - named)])
+    sites = node_set([*circuit.sites, *map(Member, nodes - named)])
     wiring = replace(wiring, caveats=(*circuit.caveats, *wiring.caveats))
     return replace(circuit, sites=sites, ranking=ranking, wiring=wiring, no_nodes=no_nodes, only_ranks=only_ranks)
 

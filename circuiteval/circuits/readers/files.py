@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from circuiteval.circuits import Circuit, Node, Ranking, Setup, Site, Universe, Wiring, node_set
+from circuiteval.circuits import Circuit, Member, Node, Ranking, Setup, Wiring, known_universe, node_set
 from circuiteval.circuits.readers.acdc import GRAPHVIZ, circuit_from_graphviz, circuit_from_subgraph, is_subgraph
 from circuiteval.circuits.readers.bare_numbers import check_bare_numbers
 from circuiteval.circuits.readers.builder import CircuitBuilder
@@ -39,7 +39,6 @@ from circuiteval.files.yaml_text import parse_yaml
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
 # Any of these marks a circuit file. `universe` and `setup` don't, since a mapping of bare roles may have such names.
 KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
-UNIVERSES = ("auto", *get_args(Universe))
 ROLE_KEYS = ("nodes", "at", "description")
 SETUP_KEYS = ("ablation", "counterfactual", "bos", "scoring", "seed")
 SCORINGS = ("one_token", "first_difference")
@@ -171,9 +170,7 @@ def _from_graph(data: Mapping[str, Any], name: str, helpful: str | None) -> Circ
 
 def _described(circuit: Circuit, data: Mapping[str, Any]) -> Circuit:
     """With what its file says of where it was found."""
-    universe: Any = _text("universe", data.get("universe")) or "auto"
-    if universe not in UNIVERSES:
-        raise unknown("universe", universe[:40], UNIVERSES)
+    universe = known_universe(_text("universe", data.get("universe")) or "auto")
     model, task, source = (_text(key, data.get(key)) for key in ("model", "task", "source"))
     setup, ranked_on = _setup(data.get("setup", {})), _ranked_on(data)
     return replace(circuit, universe=universe, model=model, task=task, source=source, setup=setup, ranked_on=ranked_on)
@@ -233,7 +230,7 @@ def _from_mapping(data: dict[str, Any], name: str, helpful: str | None) -> Circu
     if wiring is None:
         return circuit
     circuit = with_edges(circuit, wiring)
-    return replace(circuit, sites=node_set(site if site.at else Site(site.node, at) for site in circuit.sites))
+    return replace(circuit, sites=node_set(site if site.at else Member(site.node, at) for site in circuit.sites))
 
 
 def _wiring(data: Mapping[str, Any], convention: str | None, helpful: str | None) -> Wiring | None:

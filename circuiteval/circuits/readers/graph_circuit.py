@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from circuiteval.circuits import Circuit, Node, Ranking, Site, Wiring, node_set
-from circuiteval.circuits.edges import INPUT, LOGITS, Source
+from circuiteval.circuits import Circuit, Member, Node, Ranking, Wiring, node_set
+from circuiteval.circuits.edges import INPUT, LOGITS, EdgeSource
 from circuiteval.circuits.readers.graph_files import GraphFile
 from circuiteval.circuits.readers.scores import signed_ranking, signed_wiring
 from circuiteval.circuits.readers.spelling import parse_node
@@ -22,7 +22,7 @@ SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit o
 def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circuit:
     layers, heads = graph.shape
     for node in _nodes(graph.chosen):
-        if node.layer >= layers or node.head >= heads:
+        if node.layer >= layers or node.unit >= heads:
             raise InputError(f"The graph names {node}, but its cfg has {layers} layers of {heads} heads. Fix one.")
     marked, on_edges = _nodes(key for key, chosen in graph.chosen.items() if chosen), graph.wiring.nodes
     nodes, has_edges = marked or on_edges, graph.wiring.marked.any()
@@ -37,7 +37,7 @@ def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circ
         fate = "left out" if marked else "taken as the circuit"
         about_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
     return Circuit(
-        node_set(map(Site, nodes)),
+        node_set(map(Member, nodes)),
         name,
         shape=graph.shape,
         d_model=graph.d_model,
@@ -64,7 +64,7 @@ def _signed(graph: GraphFile, helpful: str | None) -> Wiring:
 
 def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[Ranking | None, list[str]]:
     """Returns the nodes' ranking, and its caveats."""
-    named: dict[Source, float]
+    named: dict[EdgeSource, float]
     if scores_nodes:
         named = {None if n == INPUT else parse_node(n): score for n, score in graph.node_scores.items() if n != LOGITS}
         shown_sign = _sign_of_whole_effect(named.get(None, 0.0), [score for node, score in named.items() if node])

@@ -5,7 +5,8 @@ from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
-from circuiteval.circuits import MLP, Destination, Edge, Node
+from circuiteval.circuits import Destination, Edge, Node
+from circuiteval.circuits.sites import EDGES, UNIVERSES, site_kinds
 from circuiteval.core import InputError, shown
 from circuiteval.files.columns import plain_name
 
@@ -41,7 +42,7 @@ HOW_EDGE = "Write edges like input->M0, L5H5->L8H6.v and L9H9->logits."
 
 def parse_node(value: object) -> Node:
     """L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9) for a head; M3, m3, MLP 3 or (3, None) for an MLP."""
-    if isinstance(value, Node) and value.layer >= 0 and value.head >= MLP:
+    if isinstance(value, Node) and value.layer >= 0 and (value.unit >= 0 or value == Node.mlp(value.layer)):
         return value
     if isinstance(value, str):
         if node := match_node(value):
@@ -58,17 +59,23 @@ def parse_node(value: object) -> Node:
         if layer is not None and head is not None:
             return Node(layer, head)
         if layer is not None and str(value[1]).strip().lower() in ("none", "null"):  # as ACDC writes an MLP
-            return Node(layer, MLP)
+            return Node.mlp(layer)
     raise InputError(f"{shown(value)} isn't a head or an MLP. {HOW}")
 
 
 def match_node(text: str) -> Node | None:
     text = _bare(text)
     found = HEAD.fullmatch(text) or LAYER_MLP.fullmatch(text)
-    if not found:
-        return None
-    layer, *head = (int(group) for group in found.groups() if group)
-    return Node(layer, head[0] if head else MLP)
+    if found:
+        layer, *head = (int(group) for group in found.groups() if group)
+        return Node(layer, head[0]) if head else Node.mlp(layer)
+    return next((Node(*place, kind) for kind in site_kinds() if (place := kind.parse(text))), None)
+
+
+def _match_end(text: str) -> Node | None:
+    """Return the node that the text names, if it is of a kind that edges join."""
+    node = match_node(text)
+    return node if node and node.kind in UNIVERSES[EDGES].kinds else None
 
 
 def is_stream_end(value: object) -> bool:
@@ -110,7 +117,7 @@ def parse_edge(value: object) -> Edge:
 
 @lru_cache(ENDS_REMEMBERED)
 def parse_source(text: str) -> Node | None:
-    node = match_node(text)
+    node = _match_end(text)
     if node is None and plain_name(_bare(text)) not in INPUTS:
         raise InputError(f"{shown(text)} can't begin an edge: it isn't `input`, a head or an MLP. {HOW_EDGE}")
     return node
@@ -121,7 +128,7 @@ def parse_destination(text: str) -> Destination:
     if plain_name(_bare(text)) in OUTPUTS:
         return Destination(None)
     ported = PORT.fullmatch(_bare(text))
-    node = match_node(ported[1] if ported else text)
+    node = _match_end(ported[1] if ported else text)
     if node is None or (ported and node.is_mlp):
         raise InputError(
             f"{shown(text)} can't end an edge: it isn't `logits`, an MLP, or a head's q, k or v. {HOW_EDGE}"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from circuiteval.circuits import MLP, Circuit, Edge, Node
+from circuiteval.circuits import Circuit, Edge, Node
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
 from circuiteval.circuits.readers.scores import Scored, listed_ranking, parse_scores
@@ -207,7 +207,7 @@ def _node(fields: Mapping[str, Any]) -> object:
             return named
     index = parse_index(_whole(layer))
     if index is not None and "mlp" in (kind, str(head).strip().lower(), str(node).strip().lower()):
-        return Node(index, MLP)
+        return Node.mlp(index)
     if is_absent(head):
         raise InputError("There is a layer but no head. Give the head's number, or `mlp`.")
     return [_whole(layer), _whole(head)]

@@ -43,7 +43,7 @@ def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    ranking, sample, blocked = check(context, settings), context.sample, context.blocked
+    ranking, sample, blocked = check(context, settings), context.sample, context.undefined_reason
     order_of: Callable[..., Iterable[int]]
     graph = context.graph
     if isinstance(ranking, EdgeRanking):

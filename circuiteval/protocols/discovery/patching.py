@@ -40,8 +40,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         _edges(context, findings)
     else:
         _nodes(context, settings, findings)
-    if context.blocked:
-        findings.caveats.append(f"These effects may rank noise. {context.blocked}")
+    if context.undefined_reason:
+        findings.caveats.append(f"These effects may rank noise. {context.undefined_reason}")
     if context.selection:
         _leave_one_out(context, settings, findings)
         _scrubbed(context, findings)
@@ -92,7 +92,7 @@ def _which_prompts(context: RunContext) -> dict[str, list[object]]:
 
 
 def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) -> None:
-    selection, sample, blocked = context.selection, context.sample.only(context.subset), context.blocked
+    selection, sample, blocked = context.selection, context.sample.only(context.subset), context.undefined_reason
     members, note = selection.indices, None
     if context.graph.level == EDGES and len(members) > settings.edge_sample:
         rng = generator(context.seed, Stream.LEFT_OUT_EDGES)
@@ -125,7 +125,7 @@ def _scrubbed(context: RunContext, findings: Findings) -> None:
     runner = context.runner_for(ablation=ResampleAblation(name="resample"))
     (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
     recovery = partial(ld_ratio, runs)
-    findings.estimate("PATCHING.logit_diff_recovery", recovery, context.sample, blocked=context.blocked)
+    findings.estimate("PATCHING.logit_diff_recovery", recovery, context.sample, blocked=context.undefined_reason)
 
 
 def ranked_circuit_file(result: Result) -> str:

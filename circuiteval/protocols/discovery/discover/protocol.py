@@ -47,14 +47,13 @@ def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     reads = {RunKind.CIRCUIT: settings.objective.readout}
-    seen, unseen = (
-        replace(context, prompts=side, reads=reads, load_engine=lambda: context.engine)
-        for side in check(context, settings)
-    )
+    seen, unseen = (replace(context, prompts=side, reads=reads) for side in check(context, settings))
     _check_effect(seen)
     scores = fold_scores(seen, settings)
     size, rule = (settings.size, "") if settings.size else sizes.smallest_faithful(seen, scores, settings.within)
-    findings.found = seen.selection = unseen.selection = found = scores.best(size)
+    found = scores.best(size)
+    findings.found = found
+    seen, unseen = (replace(side, selection=found) for side in (seen, unseen))
     findings.method = _method(seen, unseen, settings, size, rule)
 
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])

@@ -36,7 +36,7 @@ def curve(sides: Mapping[str, RunContext], scores: FoldScores, chosen: int) -> p
     circuits = [scores.best(size) for size in sizes]
     return pd.DataFrame(
         {"prompts": name, "size": size, "after_pruning": len(circuit), "chosen": size == chosen}
-        | with_interval("f", partial(normalized, runs), side.sample, side.seed, side.blocked)
+        | with_interval("f", partial(normalized, runs), side.sample, side.seed, side.undefined_reason)
         for name, side in sides.items()
         if side.prompts
         for size, circuit, runs in zip(sizes, circuits, side.runs(circuits, RunKind.CIRCUIT), strict=True)

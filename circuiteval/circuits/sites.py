@@ -1,0 +1,127 @@
+"""Sites: the places in a model whose units can be ablated, and the universes that are made of them.
+
+To add a kind of site, declare a `SiteKind`, and list it in a `Universe` in `UNIVERSES`. Its names, its random sets,
+its masks and its record all follow from that.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from circuiteval.core import InputError, listed, unknown
+from circuiteval.models import hook_names
+
+NODES = "nodes"
+EDGES = "edges"
+WHOLE = -1  # the number of a unit that is all of its site, such as an MLP's output
+
+
+class Shape(Protocol):
+    """The sizes of a model, from which a kind of site takes its number of units."""
+
+    @property
+    def n_layers(self) -> int: ...
+
+    @property
+    def n_heads(self) -> int: ...
+
+    @property
+    def parallel(self) -> bool | None: ...
+
+
+class SiteKind(NamedTuple):
+    """A kind of site, such as a layer's heads."""
+
+    noun: str  # what one unit is called
+    point: str  # TransformerLens's hook point in a block. Its axis after the position holds the units
+    spelling: str  # a format string for a unit's name
+    count_units: Callable[[Shape], int] | None = None  # None if the site is ablated as a whole
+
+    def at(self, layer: int, shape: Shape) -> "Site":
+        """Return the site of this kind in one layer."""
+        return Site(self, layer, self.count_units(shape) if self.count_units else 1)
+
+    def parse(self, name: str) -> tuple[int, int] | None:
+        """Return the layer and the unit that `name` spells, or None if it names no unit of this kind."""
+        pattern = re.sub(r"\\{(layer|unit)\\}", r"(?P<\1>[0-9]{1,7})", re.escape(self.spelling))
+        if found := re.fullmatch(pattern, name, re.IGNORECASE):
+            return int(found["layer"]), int(found.groupdict().get("unit", WHOLE))
+        return None
+
+
+class Site(NamedTuple):
+    """A place in one layer whose units can be ablated one by one."""
+
+    kind: SiteKind
+    layer: int
+    units: int
+
+    @property
+    def hook(self) -> str:
+        return self.kind.point if self.layer < 0 else hook_names.in_block(self.layer, self.kind.point)
+
+    @property
+    def unit_numbers(self) -> Iterable[int]:
+        return range(self.units) if self.kind.count_units else [WHOLE]
+
+
+def _count_heads(shape: Shape) -> int:
+    return shape.n_heads
+
+
+HEADS = SiteKind("head", hook_names.Z, "L{layer}H{unit}", _count_heads)
+MLPS = SiteKind("MLP", hook_names.MLP_OUT, "M{layer}")
+# The token embedding comes before the first layer. Only edges ablate it.
+EMBEDDING = Site(SiteKind("embedding", hook_names.EMBEDDING, "input"), layer=-1, units=1)
+
+
+class Universe(NamedTuple):
+    """What a circuit is chosen from, and so what may be ablated."""
+
+    kinds: tuple[SiteKind, ...]  # of each layer's sites, in the order in which they are numbered
+    never_ablated: str  # a clause for reports
+    level: str = NODES  # whether its components are the sites' units, or the edges between them
+
+
+UNIVERSES = {
+    "heads": Universe((HEADS,), "all MLPs still run, as do the embeddings"),
+    "heads_and_mlps": Universe((HEADS, MLPS), "the embeddings still run, but MLPs are ablated like heads"),
+    EDGES: Universe(
+        (HEADS, MLPS),
+        "the token embedding is ablated like any source; position embeddings and attention's output bias never are",
+        EDGES,
+    ),
+}
+
+
+def universe_named(name: str) -> Universe:
+    if name not in UNIVERSES:
+        raise unknown("universe", name[:40], UNIVERSES)
+    return UNIVERSES[name]
+
+
+def node_universes() -> list[str]:
+    """Return the names that `circuit.universe` may give, besides `auto`."""
+    return [name for name, universe in UNIVERSES.items() if universe.level == NODES]
+
+
+def known_universe(name: str) -> str:
+    """Return a value of `circuit.universe` as it is, or refuse one that isn't registered."""
+    if name not in (known := ["auto", *node_universes()]):
+        raise unknown("universe", name[:40], known)
+    return name
+
+
+def site_kinds() -> list[SiteKind]:
+    """Return each kind of site that some universe has."""
+    return list(dict.fromkeys(kind for universe in UNIVERSES.values() for kind in universe.kinds))
+
+
+def smallest_universe(kinds: Iterable[SiteKind]) -> str:
+    """Return the name of the universe of nodes with the fewest kinds of site that has all of these."""
+    needed = set(kinds)
+    holding = [name for name in node_universes() if needed <= set(UNIVERSES[name].kinds)]
+    if not holding:
+        nouns = listed(sorted(f"{kind.noun}s" for kind in needed))
+        raise InputError(f"No universe holds {nouns} together. Leave one kind out of the circuit.")
+    return min(holding, key=lambda name: len(UNIVERSES[name].kinds))
