@@ -6,5 +6,8 @@ from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Companion, Comparison, Findings
 from circuiteval.protocols.framework.runs import Runs
 from circuiteval.protocols.framework.spec import EmittedFile, Needs, OneThreshold, ProtocolSpec, Undefined, eval_spec
+from circuiteval.protocols.framework.words import SettingsWords, TableFigure
+from circuiteval.results.claims import Checks, Defines
 from circuiteval.results.metric import Threshold
+from circuiteval.results.ranges import NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT, UNIT
 from circuiteval.stats import Sample

@@ -1,6 +1,7 @@
 """The summary by claim: whether the circuit is sufficient, necessary, general and parsimonious.
 
-Each claim has one defining test, and checks that can only count against it. The first line that applies decides:
+Each claim has one defining test, and checks that can only count against it. Protocols declare which of their metrics
+these are. The first line that applies decides:
 
 1. Not tested: the defining test wasn't run.
 2. Inconclusive: it is undefined.
@@ -9,102 +10,145 @@ Each claim has one defining test, and checks that can only count against it. The
 5. Supported.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 from circuiteval.results import claim_words
-from circuiteval.results.controls import speaking_for
+from circuiteval.results.claim_words import CLAIMS
+from circuiteval.results.controls import gate_or_fallback
 from circuiteval.results.judge import rejudged
-from circuiteval.results.metric import FAITHFUL, NO_SCALE, SIGNIFICANT, Metric, Threshold
+from circuiteval.results.metric import NO_SCALE, SIGNIFICANT, Metric, Threshold
 from circuiteval.results.record import Claim, Doubt, Support
+
+Metrics = Mapping[str, Metric]  # by id
+
+
+@dataclass(frozen=True)
+class ClaimRole:
+    """How a metric bears on a claim. The last two fields judge a metric that has no threshold of its own."""
+
+    claim: str
+    _: KW_ONLY
+    judged_like: str | None = None  # the gate whose threshold it borrows
+    threshold: Threshold | None = None  # where that gate wasn't run either
+
+
+@dataclass(frozen=True)
+class Defines(ClaimRole):
+    """The metric is the claim's defining test. Where two protocols define a claim, they compute the same figure."""
+
+
+@dataclass(frozen=True)
+class Checks(ClaimRole):
+    """The metric counts against the claim if it clearly fails."""
+
+    failure: str  # what that means, as a clause to follow "But"
+    restates: Callable[[Metrics], str | None] = lambda metrics: None  # a wider statement, where the check earns one
 
 
 class Rule(NamedTuple):
-    statement: str
-    tests: Mapping[str, str]  # by protocol, the defining metric. Where there are two, they are the same figure.
-    checks: tuple[str, ...]
+    """All that the protocols declare about one claim."""
+
+    protocols: tuple[str, ...]  # those that define it, the usual one first
+    tests: Mapping[str, Defines]  # by metric id, in the same order
+    checks: Mapping[str, Checks]
 
 
-RULES = {
-    "sufficient": Rule(
-        "The circuit alone is enough for the behaviour.",
-        {"faith": "FAITH.normalized", "c20": "C20.live_restore"},
-        ("C21.output_variants", "HYP.sufficiency_p", "HYP.equivalence_p"),
-    ),
-    "necessary": Rule(
-        "Without the circuit, the model loses the behaviour.",
-        {"faith": "FAITH.damage"},
-        ("D04.ce_delta", "D05.per_token_nll", "HYP.necessity_p"),
-    ),
-    "general": Rule(
-        "The circuit still follows the model on padded prompts.",
-        {"d07": "D07.normalized_padded"},
-        ("CM2.error_boundary_analysis", "D09.subnetwork_probe", "D09.advantage", "D09.z_score"),
-    ),
-    "parsimonious": Rule(
-        "The circuit explains much for its size.",
-        {"d08": "D08.parsimony"},
-        ("D08.kl_coding_cost", "HYP.superfluous", "D08.normalized"),
-    ),
-}
-ON_HARDER_PROMPTS = "The circuit still follows the model on padded and on harder prompts."
-# These figures bear on a claim without being gates of their protocols, and so borrow a gate's threshold.
-JUDGED_LIKE = {
-    "C20.live_restore": "FAITH.normalized",
-    "D08.normalized": "FAITH.normalized",
-    "D08.parsimony": "D08.mdl_compression",
-}
+Rules = Mapping[str, Rule]  # by claim
+RULES: Rules  # TEMPORARY
 
 
-def find_claims(metrics: Iterable[Metric]) -> list[Claim]:
-    """The four claims, or none if no metric bears on any. The metrics must be of one circuit and set-up."""
-    by_id = _with_thresholds(metrics)
+def __getattr__(name: str) -> Rules:  # TEMPORARY
+    from importlib import import_module
+    from types import SimpleNamespace
+
+    if name != "RULES":
+        raise AttributeError(name)
+    rules = import_module("circuiteval.protocols.framework.registry").claim_rules()
+    return {k: SimpleNamespace(tests=dict(zip(r.protocols, r.tests, strict=True))) for k, r in rules.items()}  # type: ignore[misc]
+
+
+def todays_rules() -> Rules:  # TEMPORARY
+    from importlib import import_module
+
+    return import_module("circuiteval.protocols.framework.registry").claim_rules()
+
+
+def defining_ids(protocol: str) -> list[str]:  # TEMPORARY
+    return [i for r in todays_rules().values() for p, i in zip(r.protocols, r.tests, strict=True) if p == protocol]
+
+
+def rules_from(declared: Mapping[str, Mapping[str, ClaimRole]]) -> Rules:
+    """Return each claim's rule, from the roles that each protocol gives its metrics."""
+    roles = [(protocol, metric_id, role) for protocol, own in declared.items() for metric_id, role in own.items()]
+    if unknown := {role.claim for _, _, role in roles} - CLAIMS.keys():
+        raise ValueError(f"A protocol bears on the claim {min(unknown)!r}, which claim_words.CLAIMS doesn't list.")
+    rules = {}
+    for name in CLAIMS:
+        own = [each for each in roles if each[2].claim == name]
+        by_protocol = sorted(own, key=lambda each: each[0])
+        rules[name] = Rule(
+            protocols=tuple(protocol for protocol, _, role in own if isinstance(role, Defines)),
+            tests={metric_id: role for _, metric_id, role in own if isinstance(role, Defines)},
+            checks={metric_id: role for _, metric_id, role in by_protocol if isinstance(role, Checks)},
+        )
+    return rules
+
+
+def find_claims(metrics: Iterable[Metric], rules: Rules | None = None) -> list[Claim]:
+    """Return every claim, or none if no metric bears on any. The metrics must be of one circuit and set-up."""
+    rules = rules or todays_rules()  # TEMPORARY
+    by_id = _with_thresholds({metric.id: metric for metric in metrics}, rules)
     claims: dict[str, Claim] = {}
-    for name, rule in RULES.items():
-        insufficient = name == "parsimonious" and claims["sufficient"].outcome == "not_supported"
-        claims[name] = _claim(name, rule, by_id, insufficient)
+    for name, rule in rules.items():
+        premise = CLAIMS[name].presupposes
+        failed_premise = premise if premise and claims[premise].outcome == "not_supported" else None
+        claims[name] = _judge_claim(name, rule, by_id, failed_premise)
     return list(claims.values()) if any(claim.gates for claim in claims.values()) else []
 
 
-def defining_ids(protocol: str) -> list[str]:
-    """The ids of a protocol's metrics that define a claim."""
-    return [rule.tests[protocol] for rule in RULES.values() if protocol in rule.tests]
+def _with_thresholds(metrics: Metrics, rules: Rules) -> Metrics:
+    """Return the metrics, with a threshold for each that bears on a claim without being a gate of its protocol."""
+    judged = dict(metrics)
+    for rule in rules.values():
+        for metric_id, role in {**rule.tests, **rule.checks}.items():
+            lender = metrics.get(role.judged_like or "")
+            threshold = (lender and lender.passes_at) or role.threshold
+            if threshold and metric_id in metrics and metrics[metric_id].passes_at is None:
+                judged[metric_id] = rejudged(metrics[metric_id], threshold)
+    return judged
 
 
-def _with_thresholds(metrics: Iterable[Metric]) -> dict[str, Metric]:
-    by_id = {metric.id: metric for metric in metrics}
-    for metric_id in ("FAITH.normalized", *JUDGED_LIKE):
-        if metric_id in by_id and by_id[metric_id].passes_at is None:
-            lender = by_id.get(JUDGED_LIKE.get(metric_id, ""))
-            by_id[metric_id] = rejudged(by_id[metric_id], (lender and lender.passes_at) or FAITHFUL)
-    return by_id
-
-
-def _claim(name: str, rule: Rule, by_id: Mapping[str, Metric], insufficient: bool) -> Claim:
-    tests = [by_id[each] for each in rule.tests.values() if each in by_id]
+def _judge_claim(name: str, rule: Rule, metrics: Metrics, failed_premise: str | None) -> Claim:
+    tests = [metrics[each] for each in rule.tests if each in metrics]
     test = min(tests, key=lambda metric: metric.value is None, default=None)
-    checks = [speaking_for(by_id[each], by_id.values()) or by_id[each] for each in rule.checks if each in by_id]
-    gates = [metric.id for metric in [*filter(None, [test]), *checks]]
+    checks = [
+        (gate_or_fallback(metrics[each], metrics.values()), check)
+        for each, check in rule.checks.items()
+        if each in metrics
+    ]
+    gates = [metric.id for metric, _ in checks]
     if test is None:
-        return Claim(name, rule.statement, "not_tested", gates, [f"Run {next(iter(rule.tests))} to test it."])
+        return Claim(name, CLAIMS[name].statement, "not_tested", gates, [f"Run {rule.protocols[0]} to test it."])
 
-    statement = ON_HARDER_PROMPTS if name == "general" and _held_on_harder_prompts(by_id) else rule.statement
-    claim = Claim(name, statement, "inconclusive", gates, [], test=test)
+    statement = next(filter(None, (check.restates(metrics) for _, check in checks)), CLAIMS[name].statement)
+    claim = Claim(name, statement, "inconclusive", [test.id, *gates], [], test=test)
     if test.value is None or test.passes_at is None:
         doubt: Doubt = "no_scale" if test.note == NO_SCALE else "undefined"
         return replace(claim, doubts=[doubt], remarks=[str(test.note)])
 
-    against = [check for check in checks if _counts_against(check)]
-    is_clear = not _holds(test.ci, test.passes_at)
-    remarks, doubts = [claim_words.finding(name, test)], []
+    failures = [check.failure for metric, check in checks if _clearly_fails(metric)]
+    is_clear = not _includes_bound(test.ci, test.passes_at)
+    remarks = [claim_words.finding(name, test)]
+    doubts = []
     outcome: Support = "not_supported"
     if test.verdict == "fail" and is_clear and test.informative is not False:
         remarks.append(claim_words.shortfall(name, test))
-    elif insufficient:
-        remarks.append(claim_words.INSUFFICIENT)
-    elif against:
-        remarks.append(claim_words.counted_against(against))
+    elif failed_premise:
+        remarks.append(f"But it isn't {failed_premise}.")
+    elif failures:
+        remarks.append(claim_words.counted_against(failures))
     else:
         doubts = _doubts(test, is_clear)
         remarks += [claim_words.doubt(name, each, test) for each in doubts]
@@ -115,22 +159,22 @@ def _claim(name: str, rule: Rule, by_id: Mapping[str, Metric], insufficient: boo
         remarks=remarks,
         doubts=doubts,
         overshoots=test.passes_at.high is not None and test.value > test.passes_at.high,
-        on_these_templates=outcome == "supported" and _holds(test.ci_templates, test.passes_at),
+        on_these_templates=outcome == "supported" and _includes_bound(test.ci_templates, test.passes_at),
     )
 
 
-def _counts_against(check: Metric) -> bool:
+def _clearly_fails(check: Metric) -> bool:
     return check.verdict == "fail" and check.informative is not False and not check.borderline
 
 
-def _holds(interval: tuple[float | None, float | None] | None, threshold: Threshold) -> bool:
-    """Whether an interval holds a bound of the threshold. A missing interval rules nothing out."""
+def _includes_bound(interval: tuple[float | None, float | None] | None, threshold: Threshold) -> bool:
+    """Tell whether an interval includes a bound of the threshold. A missing interval rules nothing out."""
     low, high = interval or (None, None)
     return any((low is None or low <= bound) and (high is None or bound <= high) for bound in threshold.bounds)
 
 
 def _doubts(test: Metric, is_clear: bool) -> list[Doubt]:
-    """What keeps a test that doesn't clearly fail from supporting its claim."""
+    """Return what keeps a test that doesn't clearly fail from supporting its claim."""
     doubts: list[Doubt] = [] if is_clear else ["interval"]
     random = test.hardest_baseline
     if random is None or random.p is None or 1 / (1 + random.sets) > SIGNIFICANT:
@@ -145,9 +189,3 @@ def _doubts(test: Metric, is_clear: bool) -> list[Doubt]:
     # More sets can help only if so many could do as well by bad luck, where the true share is one in twenty.
     could_be_luck = bdtrc(random.as_good - 1, random.sets, SIGNIFICANT) > SIGNIFICANT
     return [*doubts, "close_to_chance" if could_be_luck else "chance"]
-
-
-def _held_on_harder_prompts(by_id: Mapping[str, Metric]) -> bool:
-    gate = by_id.get("CM2.error_boundary_analysis")
-    levels = sum(metric_id.startswith("CM2.accuracy_") for metric_id in by_id)
-    return bool(gate and gate.verdict == "pass" and gate.informative and levels > 1)

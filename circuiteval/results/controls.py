@@ -1,8 +1,8 @@
-"""Whether a verdict tells a good circuit from a bad one, and what speaks for a gate whose verdict doesn't.
+"""Whether a verdict tells a good circuit from a bad one, and the fallback for a gate whose verdict doesn't.
 
 A pass is uninformative if the empty circuit passes too, or half of the random sets do. A fail is uninformative if the
 ceiling fails too. A protocol may know of another reason, which it gives as `why_uninformative`. The gate keeps
-its own verdict, but its protocol's verdict is its companion's, or else inconclusive.
+its own verdict, but its protocol's verdict falls back on the gate's companion, or else is inconclusive.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,17 +10,17 @@ from dataclasses import replace
 
 from circuiteval.results.metric import Baseline, Controls, Metric, ProtocolVerdict, Threshold
 
-MOST = 0.5
+UNINFORMATIVE_PASS_RATE = 0.5
 KINDS_OF_SET = {"uniform": "uniform", "layer": "layer-matched"}
 
 
 def controlled(metric: Metric) -> Metric:
-    """A metric that has its verdict, with `informative` and its reason."""
+    """Return a judged metric with `informative` set, and the reason if it isn't."""
     if metric.passes_at is None:
         return replace(metric, controls=None, why_uninformative=None)
     controls = metric.controls or Controls()
     if metric.verdict == "pass":
-        reasons = _also_pass(metric.passes_at, controls, metric.baselines)
+        reasons = _controls_that_pass(metric.passes_at, controls, metric.baselines)
     elif controls.ceiling is not None and not metric.passes_at.passes(controls.ceiling):
         reasons = [f"Even {controls.ceiling_of} fails it, at {controls.ceiling:.3g}."]
     else:
@@ -30,38 +30,42 @@ def controlled(metric: Metric) -> Metric:
 
 
 def passing(random: Baseline) -> str:
-    """Such as `3 of 20 random sets`."""
+    """Count the sets that pass, as in `3 of 20 random sets`."""
     kind = f"{KINDS_OF_SET[random.match]} " if random.match else ""
     return f"{sum(random.passes)} of {random.sets} {kind}random sets"
 
 
-def speaking_for(gate: Metric, metrics: Iterable[Metric]) -> Metric | None:
-    """The gate; or where it is uninformative, its companion, unless that is too."""
+def gate_or_fallback(gate: Metric, metrics: Iterable[Metric]) -> Metric:
+    """Return the gate, or its companion where the gate is uninformative and the companion isn't."""
     if gate.informative is not False:
         return gate
-    return next((each for each in metrics if each.companion_of == gate.id and each.informative is not False), None)
+    return next((each for each in metrics if each.companion_of == gate.id and each.informative is not False), gate)
+
+
+speaking_for = gate_or_fallback  # TEMPORARY
 
 
 def verdict_alone(gate: Metric) -> ProtocolVerdict:
-    """A gate's own verdict, or inconclusive where it is uninformative. No companion speaks for it."""
+    """Return a gate's own verdict, or inconclusive where it is uninformative."""
     return "inconclusive" if gate.informative is False else gate.verdict
 
 
 def verdict_of_gates(gates: Iterable[Metric], metrics: Sequence[Metric]) -> ProtocolVerdict:
-    """Their verdict together, in which companions among `metrics` speak for the uninformative ones."""
-    verdicts = {metric.verdict if (metric := speaking_for(gate, metrics)) else "inconclusive" for gate in gates}
+    """Return the gates' joint verdict. An uninformative gate falls back on its companion among `metrics`."""
+    verdicts = {verdict_alone(gate_or_fallback(gate, metrics)) for gate in gates}
     order: tuple[ProtocolVerdict, ...] = ("fail", "undefined", "inconclusive", "pass")
     return next((verdict for verdict in order if verdict in verdicts), "info")
 
 
 def verdict_of(metrics: Sequence[Metric]) -> ProtocolVerdict:
-    """The verdict of the protocol that gave these metrics."""
+    """Return the verdict of the protocol that gave these metrics."""
     if metrics and all(metric.verdict == "undefined" for metric in metrics):
         return "undefined"
     return verdict_of_gates([metric for metric in metrics if metric.is_gate], metrics)
 
 
-def _also_pass(threshold: Threshold, controls: Controls, baselines: list[Baseline]) -> list[str]:
-    empty = controls.empty is not None and threshold.passes(controls.empty)
-    reasons = [f"The empty circuit passes too ({controls.empty:.3g})."] if empty else []
-    return reasons + [f"{passing(each)} pass too." for each in baselines if (each.pass_rate or 0) >= MOST]
+def _controls_that_pass(threshold: Threshold, controls: Controls, baselines: Iterable[Baseline]) -> list[str]:
+    empty_passes = controls.empty is not None and threshold.passes(controls.empty)
+    reasons = [f"The empty circuit passes too ({controls.empty:.3g})."] if empty_passes else []
+    too_easy = [each for each in baselines if (each.pass_rate or 0) >= UNINFORMATIVE_PASS_RATE]
+    return reasons + [f"{passing(each)} pass too." for each in too_easy]

@@ -15,15 +15,16 @@ ZERO_DENOMINATOR = "Its denominator is about 0, so there is no ratio. The raw me
 
 
 def judge(raw: Metric, threshold: Threshold | None, why_undefined: str | None = None) -> Metric:
-    """Gives a metric its verdict. In `raw`, NaN is undefined and an infinity is unbounded; both become None."""
-    metric = replace(raw, threshold=str(threshold) if threshold else None, passes_at=threshold)
+    """Give a metric its verdict. In `raw`, NaN is undefined and an infinity is unbounded; both become None."""
+    metric = replace(raw, passes_at=threshold)
     if raw.value is None or math.isnan(raw.value):
-        unknown = replace(metric, baseline=None, second_baseline=None, controls=None, why_uninformative=None)
+        unknown = replace(metric, baselines=(), controls=None, why_uninformative=None)
         return replace(unknown, value=None, verdict="undefined", note=why_undefined or ZERO_DENOMINATOR)
     verdict: Verdict = "info" if threshold is None else "pass" if threshold.passes(raw.value) else "fail"
     note = raw.note or ("The ratio is unbounded." if math.isinf(raw.value) else None)
     ci = cast(Interval | None, raw.ci)
-    intervals, bounds = filter(None, [ci, raw.ci_templates]), threshold.bounds if threshold else []
+    intervals = filter(None, [ci, raw.ci_templates])
+    bounds = threshold.bounds if threshold else []
     borderline = any(low <= bound <= high for low, high in intervals for bound in bounds)
     ends = None if ci is None else (finite(ci[0]), finite(ci[1]))
     judged = replace(metric, value=finite(raw.value), ci=ends, verdict=verdict, borderline=borderline, note=note)
@@ -31,13 +32,14 @@ def judge(raw: Metric, threshold: Threshold | None, why_undefined: str | None = 
 
 
 def baseline_of(
-    values: Sequence[float], own: float, threshold: Threshold | None, prompts: int | None
+    values: Sequence[float], own: float, threshold: Threshold | None, prompts: int | None, match: str | None = None
 ) -> Baseline | None:
-    """`values` are the random sets', and `own` is the circuit's on the same prompts."""
+    """Summarise the random sets' `values`, or return None if there are none. `own` is the circuit's value."""
     if not len(values):
         return None
     every = np.array(values, dtype=float)
-    defined, bounded = every[~np.isnan(every)], every[np.isfinite(every)]
+    defined = every[~np.isnan(every)]
+    bounded = every[np.isfinite(every)]
     passes = tuple(bool(threshold.passes(value)) for value in every) if threshold else ()
     p = None
     if threshold and len(defined) and not math.isnan(own):
@@ -55,19 +57,21 @@ def baseline_of(
         circuit_value=finite(own),
         values=tuple(bounded.tolist()),
         passes=passes,
+        match=match,
     )
 
 
 def rejudged(metric: Metric, threshold: Threshold | None) -> Metric:
-    """The same finite figures and random sets, judged by another threshold."""
+    """Judge the same finite figures and random sets by another threshold."""
     if metric.value is None:
         return judge(metric, threshold, metric.note)
-    random = metric.baseline
-    if random:
-        own = math.nan if random.circuit_value is None else random.circuit_value
-        again = baseline_of([*random.values, *[math.nan] * random.dropped], own, threshold, random.prompts)
-        random = again and replace(again, match=random.match)
-    return judge(replace(metric, baseline=random, informative=None, why_uninformative=None), threshold)
+    baselines = tuple(filter(None, (_rejudged_baseline(each, threshold) for each in metric.baselines)))
+    return judge(replace(metric, baselines=baselines, informative=None, why_uninformative=None), threshold)
+
+
+def _rejudged_baseline(random: Baseline, threshold: Threshold | None) -> Baseline | None:
+    own = math.nan if random.circuit_value is None else random.circuit_value
+    return baseline_of([*random.values, *[math.nan] * random.dropped], own, threshold, random.prompts, random.match)
 
 
 def _at_least_as_good(values: np.ndarray, own: float, threshold: Threshold) -> np.ndarray | None:

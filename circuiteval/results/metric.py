@@ -1,7 +1,9 @@
 """A number with its interval, threshold, verdict and random baseline."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import computed_field, model_validator
 
 Verdict = Literal["pass", "fail", "info", "undefined"]
 ProtocolVerdict = Literal["pass", "fail", "inconclusive", "info", "undefined"]
@@ -78,30 +80,59 @@ class Metric:
     value: float | None
     ci: tuple[float | None, float | None] | None = None  # 95%, over prompts; a null end is unbounded
     n: int | None = None
-    threshold: str | None = None
+    passes_at: Threshold | None = None
     verdict: Verdict = "info"
     borderline: bool = False
     note: str | None = None
-    baseline: Baseline | None = None
+    baselines: tuple[Baseline, ...] = ()  # one for each way of drawing random sets, the chosen way first
     protocol: str = ""
-    passes_at: Threshold | None = field(default=None, compare=False)  # `threshold`, as numbers
     ci_templates: tuple[float, float] | None = None  # 95%, across the families of templates
     informative: bool | None = None  # of a pass or a fail: whether it tells a good circuit from a bad one
     why_uninformative: str | None = None
     controls: Controls | None = None
-    companion_of: str | None = None  # the gate for which it speaks, where that is uninformative
-    second_baseline: Baseline | None = None  # random sets that are drawn in the other way
+    companion_of: str | None = None  # the gate that falls back on it, where that is uninformative
     ci_method: IntervalMethod | None = None  # how `ci` was made
+
+    # `result.json` has these two for users' programs. They are never read back.
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def threshold(self) -> str | None:
+        """`passes_at` as text, such as `>= 0.8`."""
+        return str(self.passes_at) if self.passes_at else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def baseline(self) -> Baseline | None:
+        """The baseline of the random sets that `baseline.match` chose."""
+        return self.baselines[0] if self.baselines else None
 
     @property
     def is_gate(self) -> bool:
-        return self.threshold is not None and self.companion_of is None
-
-    @property
-    def baselines(self) -> list[Baseline]:
-        return [each for each in (self.baseline, self.second_baseline) if each]
+        return self.passes_at is not None and self.companion_of is None
 
     @property
     def hardest_baseline(self) -> Baseline | None:
-        """Of its kinds of random set, the one with the larger p."""
+        """The baseline with the largest p."""
         return max(self.baselines, key=lambda each: each.p or 0, default=None)
+
+    # TEMPORARY from here on
+    @property
+    def second_baseline(self) -> Baseline | None:
+        return self.baselines[1] if self.baselines[1:] else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "baselines" not in data:
+            return data | {"baselines": [data[key] for key in ("baseline", "second_baseline") if data.get(key)]}
+        return data
+
+
+def _temporary_init(self: Metric, *args: Any, _init: Any = Metric.__init__, **given: Any) -> None:
+    given.pop("threshold", None)
+    if "baseline" in given:
+        given["baselines"] = tuple(filter(None, [given.pop("baseline"), given.pop("second_baseline", None)]))
+    _init(self, *args, **given)
+
+
+Metric.__init__ = _temporary_init  # type: ignore[method-assign]

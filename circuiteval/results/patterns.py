@@ -1,8 +1,8 @@
-"""The six evidence patterns: what several verdicts say together. A companion speaks for an uninformative gate."""
+"""The evidence patterns: what several verdicts say together. An uninformative gate falls back on its companion."""
 
 from collections.abc import Iterable, Mapping
 
-from circuiteval.results.controls import speaking_for, verdict_of_gates
+from circuiteval.results.controls import gate_or_fallback, verdict_of_gates
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Outcome, Pattern
 
@@ -20,18 +20,19 @@ PATTERNS: dict[str, dict[str, str | float]] = {
 
 
 def find_patterns(metrics: Iterable[Metric]) -> list[Pattern]:
-    """The metrics must come from one model, circuit, prompt set and ablation."""
+    """Judge each pattern. The metrics must come from one model, circuit, prompt set and ablation."""
     by_id = {metric.id: metric for metric in metrics}
     return [_pattern(name, parts, by_id) for name, parts in PATTERNS.items()]
 
 
 def _pattern(name: str, parts: Mapping[str, str | float], by_id: Mapping[str, Metric]) -> Pattern:
     met: list[bool | None] = []
-    figures, rules = {}, []
+    figures: dict[str, float | None] = {}
+    rules = []
     for part, need in parts.items():
         gates = [m for m in by_id.values() if m.id == part or (m.protocol == part and m.is_gate)]
-        speaking = filter(None, (speaking_for(gate, by_id.values()) for gate in gates))
-        figures.update({metric.id: metric.value for metric in [*gates, *speaking]})
+        fallbacks = [gate_or_fallback(gate, by_id.values()) for gate in gates]
+        figures.update({metric.id: metric.value for metric in [*gates, *fallbacks]})
         if isinstance(need, str):
             verdict = verdict_of_gates(gates, list(by_id.values()))
             met.append(verdict == need if verdict in ("pass", "fail") else None)

@@ -129,4 +129,4 @@ def test_refusals(unasked, tmp_path, no_weights, capsys):
     write_prompts(tmp_path / "prompts.jsonl", tiny.prompts(n=9) * 3)
     assert run("+protocol=faith", *unasked, *OPTIMAL) == 2
     said = " ".join(capsys.readouterr().err.split())
-    assert all(text in said for text in ("fits a set to each circuit", "half are fitted on", "and there are 9"))
+    assert all(text in said for text in ("fits a set to each circuit", "used for fitting", "and there are 9"))

@@ -89,7 +89,7 @@ def test_cm2_is_uninformative_without_errors_or_where_chance_explains_it(inside,
 def test_c20_has_both_baselines_and_either_can_void_its_pass(match):
     late = [node for node in UNIVERSE.nodes if node.layer == 11]
     world = context(lambda item: dict.fromkeys(late, 1), nodes=late[:7])
-    world.baseline = world.baseline.model_copy(update={"match": match})
+    world = replace(world, baseline=world.baseline.model_copy(update={"match": match}))
     findings = run("c20", world)
     restored = findings.get("C20.corrupt_restore")
     assert restored.baseline.match == match

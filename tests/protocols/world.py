@@ -11,11 +11,12 @@ import numpy as np
 from circuiteval import catalogue
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Node, Site, node_set
+from circuiteval.circuits.nodes import Member, Node, node_set
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.info import ModelInfo
 from circuiteval.prompts.prompt_set import PromptSet
-from circuiteval.protocols.framework.context import BaselineSettings, RunContext
+from circuiteval.protocols.framework.context import RunContext
+from circuiteval.protocols.framework.inputs import BaselineSettings
 from circuiteval.runner.selection import select
 from tests.engine.helpers import ablation, prompt_set, tokenizer
 
@@ -83,16 +84,16 @@ def context(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE,
     def runner(prompts, ablation, graph, seed):
         return InterventionRunner(prompts, gives, edit)
 
-    circuit = Circuit(node_set(map(Site, nodes)))
+    circuit = Circuit(node_set(map(Member, nodes)))
     return RunContext(
-        ModelInfo("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
-        lambda: SimpleNamespace(runner=runner, hooks=None),
-        seed,
-        BaselineSettings(sets=sets, prompts=16, match="uniform"),
-        ablation("mean"),
-        circuit,
-        circuit.select(12, 12),
-        given or prompts(),
+        model_info=ModelInfo("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
+        load_engine=lambda: SimpleNamespace(runner=runner, hooks=None, model=SimpleNamespace(node_weights=(1, 1))),
+        seed=seed,
+        baseline=BaselineSettings(sets=sets, prompts=16, match="uniform"),
+        ablation=ablation("mean"),
+        circuit=circuit,
+        selection=circuit.select(12, 12),
+        prompts=given or prompts(),
     )
 
 

@@ -6,9 +6,21 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.protocols import Comparison, Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, Threshold
-from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
+from circuiteval.core.schema import UserPath
+from circuiteval.protocols import (
+    Comparison,
+    Findings,
+    Needs,
+    ProtocolSpec,
+    RunContext,
+    Sample,
+    Schema,
+    SettingsWords,
+    TableFigure,
+    Threshold,
+)
 from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
+from circuiteval.protocols.framework.corpora import encode_texts, read_lines
 from circuiteval.stats import Resample, mean_with_interval
 
 
@@ -16,7 +28,7 @@ class Settings(Schema):
     threshold: float
     openings: list[str] = Field(min_length=2)
     controls: list[str]
-    statements: str | None
+    statements: UserPath | None
 
 
 def opened(opening: str, statement: str) -> str:
@@ -111,4 +123,13 @@ PROTOCOL = ProtocolSpec(
     check=inputs,
     bundles=("all",),
     order=17,
+    nouns={"A5.epistemic_gradient": "the gradient"},
+    settings_words=SettingsWords(
+        sentences=[
+            "The levels were the openings {openings}. Each one's control was the first of these with as many tokens: "
+            "{controls}.",
+            "The statements came from {statements:file}.",
+        ]
+    ),
+    figures=[TableFigure("levels", "curves.epistemic_gradient")],
 )

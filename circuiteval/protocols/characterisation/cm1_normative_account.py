@@ -7,12 +7,13 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.circuits import Selection
-from circuiteval.core import InputError
+from circuiteval.core import InputError, note
 from circuiteval.core.limits import MOST_ITEMS
+from circuiteval.core.schema import UserPath
 from circuiteval.core.seeds import SetsFor
-from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, Threshold
-from circuiteval.protocols.characterisation.corpora import encode_texts, holding, read_groups, read_lines
+from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, SettingsWords, Threshold
 from circuiteval.protocols.characterisation.head_reading import for_each_set, known, of_heads, read_texts
+from circuiteval.protocols.framework.corpora import encode_texts, holding, read_groups, read_lines
 from circuiteval.stats import Resample, observed, permutation_p, ratio, with_interval
 
 PERCENTILE = 75
@@ -27,8 +28,8 @@ class Settings(Schema):
     rate_low: float
     rate_high: float
     percentile_sets: int = Field(ge=1, le=MOST_ITEMS)
-    corpus: str | None
-    features: str | None
+    corpus: UserPath | None
+    features: UserPath | None
 
 
 def inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
@@ -73,7 +74,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     rates = for_each_set(context, above_peers, sample)
     rate = findings.compare("CM1.activation_rate", lambda above, resample: resample.mean(above), rates)
     if (gate.verdict, rate.verdict) == ("pass", "fail"):
-        findings.caveats.append(
+        note(
             "Only CM1.activation_rate fails. It measures how large the circuit's heads are beside others of their "
             "layers, and not how selective they are."
         )
@@ -127,4 +128,13 @@ PROTOCOL = ProtocolSpec(
     check=inputs,
     bundles=("all",),
     order=16,
+    nouns={"CM1.activation_rate": "the share", "CM1.normative_account": "the ratio"},
+    settings_words=SettingsWords(
+        sentences=[
+            "The percentile came from {percentile_sets} sets.",
+            "The word features came from {features:file}.",
+            "The corpus was {corpus:file}.",
+        ],
+        told=["separation", "rate_low", "rate_high"],
+    ),
 )

@@ -1,14 +1,28 @@
 """CM2: error boundary."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core import note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
-from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema, Threshold
+from circuiteval.protocols import (
+    SIGNED_UNIT,
+    Checks,
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Runs,
+    Schema,
+    SettingsWords,
+    Threshold,
+)
 from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.results import Metric
 from circuiteval.stats import Resample, ratio
@@ -68,7 +82,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.mean(f"CM2.accuracy_{level}", right[levels == level], sample.only(levels == level))
         findings.mean(f"CM2.faithful_{level}", kept[levels == level], sample.only(levels == level))
     if len(set(levels)) == 1:
-        findings.method_notes.append("The prompts had one level of difficulty.")
+        note_method("The prompts had one level of difficulty.")
 
     findings.tables["agreement"] = pd.DataFrame(
         {"model_correct": a, "circuit_faithful": b, "n": int(((right == a) & (kept == b)).sum())}
@@ -77,6 +91,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     )
     columns = {"difficulty": levels, "ld_full": own.full["ld"], "ld_circuit": own.circuit["ld"], "faithful": kept}
     findings.tables["prompts"] = context.prompt_table(columns, runner.prompts, on)
+
+
+def on_harder_prompts(metrics: Mapping[str, Metric]) -> str | None:
+    """Return the wider statement of generality that an informative pass on several levels of difficulty earns."""
+    gate = metrics["CM2.error_boundary_analysis"]
+    levels = sum(metric_id.startswith("CM2.accuracy_") for metric_id in metrics)
+    if gate.verdict == "pass" and gate.informative and levels > 1:
+        return "The circuit still follows the model on padded and on harder prompts."
+    return None
 
 
 PROTOCOL = ProtocolSpec(
@@ -95,4 +118,14 @@ PROTOCOL = ProtocolSpec(
     gates=lambda s: {"CM2.error_boundary_analysis": Threshold(s.threshold)},
     bundles=("all", "ablated"),
     order=15,
+    claims={
+        "CM2.error_boundary_analysis": Checks(
+            "general", "it doesn't succeed and fail where the model does (CM2)", restates=on_harder_prompts
+        )
+    },
+    ranges={"CM2.kappa": SIGNED_UNIT},
+    nouns={"CM2.error_boundary_analysis": "that share"},
+    settings_words=SettingsWords(
+        sentences=["The cut-off was {faithful_above}, and each level had up to {per_level} prompts."]
+    ),
 )

@@ -9,15 +9,27 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval import catalogue
-from circuiteval.core import InputError
+from circuiteval.core import InputError, note, note_method
 from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.core.schema import UserPath
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.prompts import PromptSet
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold, Undefined
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Schema,
+    SettingsWords,
+    Threshold,
+    Undefined,
+)
 from circuiteval.protocols.characterisation.same_task import could_draw, share_prompts
 from circuiteval.protocols.framework.runs import cannot_do_task
 from circuiteval.stats import ABOUT_ZERO, Resample, Sample, mean_with_interval, ratio
@@ -33,7 +45,7 @@ class Settings(Schema):
     threshold: float
     factor: float = Field(gt=0)
     min_tasks: int = Field(ge=1, le=HIGHEST_CAP)
-    tasks: list[str] | None
+    tasks: list[UserPath] | None
 
 
 class HeldOut(NamedTuple):
@@ -82,14 +94,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             f"It needs {settings.min_tasks} other tasks, and has {len(others)}. Name more in E6b's tasks. "
             + " ".join(unfit.values())
         )
-    findings.method_notes += [f"The task {name} was left out, as its prompts couldn't be formed." for name in unfit]
+    note_method(*(f"The task {name} was left out, as its prompts couldn't be formed." for name in unfit))
     for name, prompts in others.items():
-        findings.caveats += [f"In the task {name}: {note}" for note in caveats_of(prompts, context.tokenizer)]
-    findings.method_notes += [
-        f"The task {name} wasn't held out, as it is the circuit's own."
-        for name in own_tasks
-        if name != context.task_name
-    ]
+        note(*(each.prefixed(f"In the task {name}: ") for each in caveats_of(prompts, context.tokenizer)))
+    for name in own_tasks:
+        if name != context.task_name:
+            note_method(f"The task {name} wasn't held out, as it is the circuit's own.")
 
     # Other tasks don't have the circuit's named positions.
     sets = [each.everywhere() for each in [context.selection, *context.random_sets()]]
@@ -140,7 +150,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     tasks = list(zip(names, full, changes, samples, strict=True))
     if unsolved := [name for name, ld, _, rows in tasks if cannot_do_task(ld, rows, context.seed)]:
-        findings.caveats.append(f"The model can't do {', '.join(unsolved)}, so an effect there isn't one on a skill.")
+        note(f"The model can't do {', '.join(unsolved)}, so an effect there isn't one on a skill.")
     findings.tables["tasks"] = pd.DataFrame(
         {"task": name, "held_out": index > 0, "n": len(ld), "ld_full": ld.mean()}
         | mean_with_interval("attribution", each[:, 0], context.seed, rows)
@@ -168,4 +178,12 @@ PROTOCOL = ProtocolSpec(
     check=lambda context, s: s.tasks and held_out(context, s),
     bundles=("all", "ablated"),
     order=13,
+    ranges={"E6b.cross_task_generalization": NON_NEGATIVE, "E6b.selectivity": NON_NEGATIVE},
+    nouns={"E6b.tasks_above_baseline": "that count"},
+    settings_words=SettingsWords(
+        sentences=[
+            "That multiple was {factor}, and at least {min_tasks} tasks were required.",
+            "The tasks were {tasks:file}.",
+        ]
+    ),
 )

@@ -7,7 +7,7 @@ import numpy as np
 from circuiteval.circuits import Selection
 from circuiteval.engine import analyses
 from circuiteval.protocols import Comparison, RunContext, Sample, Undefined
-from circuiteval.protocols.characterisation.corpora import encode_texts
+from circuiteval.protocols.framework.corpora import encode_texts
 
 
 def read_texts(context: RunContext, texts: Sequence[str]) -> "analyses.heads.HeadReadings":

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.circuits.nodes import Node
-from circuiteval.core import InputError
+from circuiteval.core import InputError, note
+from circuiteval.core.schema import UserPath
 from circuiteval.protocols import (
     Companion,
     Comparison,
@@ -17,10 +18,12 @@ from circuiteval.protocols import (
     RunContext,
     Sample,
     Schema,
+    SettingsWords,
+    TableFigure,
     Threshold,
 )
-from circuiteval.protocols.characterisation.corpora import encode_texts, read_groups
 from circuiteval.protocols.characterisation.head_reading import for_each_set, known, of_heads, read_texts
+from circuiteval.protocols.framework.corpora import encode_texts, read_groups
 from circuiteval.stats import Resample, mean_with_interval, observed, permutation_p, ratio
 
 UNEVEN_LENGTHS = 1.15
@@ -29,7 +32,7 @@ NO_SCORES = "It reads attention's scores before the softmax, and this model's at
 
 class Settings(Schema):
     threshold: float
-    categories: str | None
+    categories: UserPath | None
 
 
 def inputs(context: RunContext, settings: Settings) -> dict[str, list[str]]:
@@ -77,9 +80,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.compare("RI3b.off_first_ratio", partial(contrast, member), off_first, why_undefined=silent)
     lengths = np.array([len(tokens) for tokens in encode_texts(sentences, context.tokenizer)])
     if (uneven := observed(partial(contrast, member, lengths), n)) > UNEVEN_LENGTHS:
-        findings.caveats.append(
-            f"The categories aren't matched in length: one's sentences are {uneven:.2f} times as long."
-        )
+        note(f"The categories aren't matched in length: one's sentences are {uneven:.2f} times as long.")
 
     ranking = pd.DataFrame(
         {"category": name, "n": int(inside.sum())}
@@ -116,4 +117,7 @@ PROTOCOL = ProtocolSpec(
     check=inputs,
     bundles=("all",),
     order=18,
+    nouns={"RI3b.boundary_sweep": "the ratio", "RI3b.off_first_ratio": "the ratio without the first token"},
+    settings_words=SettingsWords(sentences=["The categories came from {categories:file}."]),
+    figures=[TableFigure("categories", "curves.categories")],
 )

@@ -4,25 +4,29 @@ from functools import partial
 
 import pandas as pd
 
-from circuiteval.circuits import EdgeGraph
-from circuiteval.core import counted
-from circuiteval.protocols import Comparison, Findings, OneThreshold, ProtocolSpec, RunContext, RunKind, Threshold
+from circuiteval.protocols import (
+    Comparison,
+    Defines,
+    Findings,
+    OneThreshold,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    TableFigure,
+    Threshold,
+)
 from circuiteval.protocols.framework.runs import normalized
+from circuiteval.results.metric import FAITHFUL
 from circuiteval.stats import with_interval
 
 restoration = partial(normalized, kind=RunKind.RESTORED)
 
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
-    selection, sample, blocked = context.selection, context.sample, context.blocked
-    graph, members = context.graph, selection.indices
-    note = None
-    if isinstance(graph, EdgeGraph):
-        members = [member for member in members if member >= graph.first_edge[-1]]
-        note = (
-            f"Restored edges carry the full run's outputs, so only the {counted(len(members), 'edge')} into the logits "
-            f"can matter, of the circuit's {len(selection):,}. C20.live_restore tests them all."
-        )
+    selection, sample, blocked = context.selection, context.sample, context.undefined_reason
+    graph = context.graph
+    members, note = graph.restorable(selection)
+    note = note and f"{note} C20.live_restore tests them all."
     singles = [selection.only(member) for member in members]
     own, empty, *alone = context.runs([selection, context.nothing, *singles], RunKind.RESTORED)
     # Late heads restore most, so the two kinds of random set differ widely here. The chosen kind comes first.
@@ -32,8 +36,10 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
 
     evidence = Comparison(own, sample, empty=empty, matched=random)
     why = context.no_scale
-    findings.compare("C20.corrupt_restore", restoration, evidence, blocked=blocked, why_uninformative=why, note=note)
-    findings.compare("C20.live_restore", normalized, live, blocked=context.no_scale)
+    findings.compare(
+        "C20.corrupt_restore", restoration, evidence, undefined_reason=blocked, why_uninformative=why, note=note
+    )
+    findings.compare("C20.live_restore", normalized, live, undefined_reason=context.no_scale)
 
     lds = {"ld_full": own.full["ld"], "ld_empty": own.empty["ld"], "ld_restored": own.by_kind[RunKind.RESTORED]["ld"]}
     for name, values in lds.items():
@@ -43,9 +49,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
         each = (
             with_interval("restoration", partial(restoration, runs), sample, context.seed, blocked) for runs in alone
         )
-        table = context.member_table(members)
-        if graph.level == "nodes":
-            table["at"] = [" ".join(names) for names in selection.members.values()]
+        table = context.member_table(members).assign(**graph.position_columns(selection, members))
         findings.tables[graph.level] = table.join(pd.DataFrame(each))
 
 
@@ -61,15 +65,20 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency",
     evidence="intervention",
-    for_edges={
-        "shows": "what the circuit's edges bring to the logits suffices to restore the behaviour",
-        "method": "Corrupt-restore ablates every edge, lets the circuit's carry their sources' outputs in the "
-        "full run, so that only those into the logits matter, and gives the mean LD on a scale from the empty run (0) "
-        "to the full run (1). Faithfulness is the same figure where the circuit computes those outputs itself.",
+    by_level={
+        "edges": {
+            "shows": "what the circuit's edges bring to the logits suffices to restore the behaviour",
+            "method": "Corrupt-restore ablates every edge, lets the circuit's carry their sources' outputs in the "
+            "full run, so that only those into the logits matter, and gives the mean LD on a scale from the empty run "
+            "(0) to the full run (1). Faithfulness is the same figure where the circuit computes those outputs itself.",
+        }
     },
     run=run,
     settings=OneThreshold,
     gates=lambda s: {"C20.corrupt_restore": Threshold(s.threshold)},
     bundles=("all", "ablated"),
     order=2,
+    claims={"C20.live_restore": Defines("sufficient", judged_like="FAITH.normalized", threshold=FAITHFUL)},
+    nouns={"C20.corrupt_restore": "the restored share"},
+    figures=[TableFigure("nodes", "nodes.restoration"), TableFigure("edges", "nodes.restoration")],
 )

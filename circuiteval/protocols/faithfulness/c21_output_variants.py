@@ -7,6 +7,8 @@ import numpy as np
 
 from circuiteval.core import listed
 from circuiteval.protocols import (
+    NON_NEGATIVE,
+    Checks,
     Findings,
     OneThreshold,
     ProtocolSpec,
@@ -38,7 +40,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
         if flat
         else "The five variants average about 0, so their spread has no scale."
     )
-    compare = partial(findings.compare, evidence=evidence, blocked=context.blocked, why_undefined=why)
+    compare = partial(findings.compare, evidence=evidence, undefined_reason=context.undefined_reason, why_undefined=why)
     gate = compare("C21.output_variants", spread)
     five = [compare(f"C21.{name}", partial(normalized, name=name)) for name in VARIANTS]
     mean = np.mean([metric.value or 0 for metric in five])
@@ -68,4 +70,7 @@ PROTOCOL = ProtocolSpec(
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
     bundles=("all", "ablated"),
     order=3,
+    claims={"C21.output_variants": Checks("sufficient", "five ways of scoring it disagree (C21)")},
+    ranges={"C21.output_variants": NON_NEGATIVE, "C21.kl": (-math.inf, 1.0)},
+    nouns={"C21.output_variants": "that spread"},
 )

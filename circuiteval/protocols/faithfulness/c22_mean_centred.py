@@ -3,7 +3,7 @@
 import numpy as np
 
 from circuiteval.engine.intervention import FULL
-from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, Schema, Threshold
+from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, Schema, SettingsWords, Threshold
 from circuiteval.stats import ratio
 
 
@@ -41,4 +41,6 @@ PROTOCOL = ProtocolSpec(
     gates=lambda s: {"C22.mean_centered_logit": Threshold(s.low, s.high)},
     bundles=("all",),
     order=4,
+    nouns={"C22.mean_centered_logit": "the ratio of the two"},
+    settings_words=SettingsWords(told=["low", "high"]),
 )

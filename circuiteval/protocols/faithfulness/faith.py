@@ -7,8 +7,21 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.engine.objective import prob_diff
-from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Runs, Schema, Threshold
+from circuiteval.protocols import (
+    SIGNED_UNIT,
+    Defines,
+    Findings,
+    ProtocolSpec,
+    ReadoutLevel,
+    RunContext,
+    RunKind,
+    Runs,
+    Schema,
+    SettingsWords,
+    Threshold,
+)
 from circuiteval.protocols.framework.runs import ld_ratio, normalized
+from circuiteval.results.metric import FAITHFUL
 from circuiteval.stats import Resample, ratio, with_interval
 
 PLAIN_RATIO = "A plain ratio to the full model's LD, which takes no account of the empty run."
@@ -34,12 +47,12 @@ def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    evidence, blocked = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT), context.blocked
+    evidence, blocked = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT), context.undefined_reason
     runs, sample = evidence.own, context.sample
-    findings.compare("FAITH.normalized", normalized, evidence, blocked=context.no_scale)
-    findings.compare("FAITH.damage", damage, evidence, blocked=context.no_scale)
-    findings.compare("FAITH.faithfulness", ld_ratio, evidence, blocked=blocked, note=PLAIN_RATIO)
-    findings.compare("FAITH.completeness", completeness, evidence, blocked=blocked, note=PLAIN_RATIO)
+    findings.compare("FAITH.normalized", normalized, evidence, undefined_reason=context.no_scale)
+    findings.compare("FAITH.damage", damage, evidence, undefined_reason=context.no_scale)
+    findings.compare("FAITH.faithfulness", ld_ratio, evidence, undefined_reason=blocked, note=PLAIN_RATIO)
+    findings.compare("FAITH.completeness", completeness, evidence, undefined_reason=blocked, note=PLAIN_RATIO)
 
     findings.mean("FAITH.ld_full", runs.full["ld"], sample)
     findings.mean("FAITH.ld_empty", runs.empty["ld"], sample)
@@ -54,7 +67,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     defined = ~np.isnan(each)
     for name, share in (("q1", 0.25), ("median", 0.5), ("q3", 0.75)):
         statistic = partial(quantile, share, each[defined])
-        findings.estimate(f"FAITH.per_prompt_{name}", statistic, sample.only(defined), smooth=False, blocked=blocked)
+        findings.estimate(
+            f"FAITH.per_prompt_{name}", statistic, sample.only(defined), smooth=False, undefined_reason=blocked
+        )
 
     lds = {"ld_full": runs.full["ld"], "ld_empty": runs.empty["ld"]}
     lds |= {"ld_circuit": runs.circuit["ld"], "ld_knockout": runs.knockout["ld"]}
@@ -91,8 +106,10 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency, I1 necessity",
     evidence="intervention",
-    for_edges={
-        "does_not_show": "that every edge is needed, or that this holds under another ablation or counterfactual"
+    by_level={
+        "edges": {
+            "does_not_show": "that every edge is needed, or that this holds under another ablation or counterfactual"
+        }
     },
     run=run,
     settings=Settings,
@@ -103,4 +120,12 @@ PROTOCOL = ProtocolSpec(
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
     bundles=("all", "ablated"),
     order=1,
+    claims={
+        # A result of the first release has the faithfulness without a threshold.
+        "FAITH.normalized": Defines("sufficient", threshold=FAITHFUL),
+        "FAITH.damage": Defines("necessary"),
+    },
+    ranges={"FAITH.prob_diff_*": SIGNED_UNIT},
+    nouns={"FAITH.normalized": "faithfulness"},
+    settings_words=SettingsWords(told=["faithfulness", "overshoot", "completeness"]),
 )

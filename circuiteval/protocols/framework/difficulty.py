@@ -25,7 +25,7 @@ def across_levels(context: RunContext, n: int, per_level: bool) -> tuple["Interv
         except InputError as error:
             raise Undefined(f"It needs prompts of every level. {error}") from None
         for name, own in zip(context.task.levels, drawn, strict=True):
-            note(*(f"In the {name} prompts: {text}" for text in caveats_of(own, context.tokenizer)))
+            note(*(each.prefixed(f"In the {name} prompts: ") for each in caveats_of(own, context.tokenizer)))
         return context.runner_for(prompts), np.arange(len(prompts))
     if not per_level:
         return context.runner, context.prompts.stratified(n, context.seed)

@@ -1,7 +1,7 @@
 """Where a protocol writes its figures. Intervals, random baselines, controls and verdicts are made here, once."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,8 +14,8 @@ from circuiteval.core.seeds import Stream, generator
 from circuiteval.results import Flag, Metric, Threshold
 from circuiteval.results.controls import controlled
 from circuiteval.results.judge import baseline_of, judge
-from circuiteval.results.metric import Controls, IntervalMethod
-from circuiteval.results.ranges import cut_to, range_of
+from circuiteval.results.metric import Baseline, Controls, IntervalMethod
+from circuiteval.results.ranges import Ranges, cut_to, range_of
 from circuiteval.stats.bootstrap import Interval, Resample, Statistic, around, finite, observed, percentiles, resampled
 from circuiteval.stats.jackknife import across_families
 from circuiteval.stats.replicates import Replicates, replicates_of
@@ -57,6 +57,7 @@ class Findings:
     gates: Mapping[str, Threshold] = field(default_factory=dict)
     seed: int = 0
     companions: Mapping[str, Companion] = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
     metrics: list[Metric] = field(default_factory=list)
     replicates: dict[str, Replicates] = field(default_factory=dict)  # by metric id
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -87,9 +88,10 @@ class Findings:
 
         own, n = evidence.subset or (evidence.own, len(evidence.sample))
         kinds = evidence.matched.items() or [(evidence.match, evidence.random)]
-        for key, (match, sets) in zip(("baseline", "second_baseline"), kinds, strict=False):
-            random = baseline_of([of(each, n) for each in sets], of(own, n), self.threshold(metric_id), n)
-            options[key] = random and replace(random, match=match)
+        options["baselines"] = [
+            baseline_of([of(each, n) for each in sets], of(own, n), self.threshold(metric_id), n, match)
+            for match, sets in kinds
+        ]
         ceiling_of, ceiling = evidence.ceiling or (None, None)
         controls = Controls(finite(of(evidence.empty)), finite(of(ceiling)), ceiling_of)
         return self.estimate(metric_id, partial(statistic, evidence.own), evidence.sample, controls=controls, **options)
@@ -101,16 +103,18 @@ class Findings:
         rows: Sample | int,
         *,
         smooth: bool = True,  # False for a quantile, a rank or a count, of which the jackknife gives no interval
-        blocked: Words = None,  # a reason why the value would mean nothing
+        undefined_reason: Words = None,  # why the value would mean nothing, if it would
+        blocked: Words = None,  # TEMPORARY
         why_undefined: Words = None,  # what to say if it comes out as NaN
         note: Words = None,
         **known: Any,
     ) -> Metric:
         """A statistic of some rows, with its intervals."""
         sample = Sample.of(rows)
-        value = math.nan if blocked else observed(statistic, len(sample))
+        undefined_reason = undefined_reason or blocked  # TEMPORARY
+        value = math.nan if undefined_reason else observed(statistic, len(sample))
         if math.isnan(value):
-            return self.exact(metric_id, value, blocked or why_undefined, n=len(sample))
+            return self.exact(metric_id, value, undefined_reason or why_undefined, n=len(sample))
         values = resampled(statistic, sample, generator(self.seed, Stream.BOOTSTRAP))
         self.replicates[metric_id] = replicates = replicates_of(statistic, sample, values, smooth)
         method: IntervalMethod = "wilson" if is_share(statistic, len(sample)) else "bootstrap"
@@ -121,7 +125,7 @@ class Findings:
             ends, across = percentiles(values), across_families(value, replicates.left_out)
         if (ci := around(value, ends)) is None:
             note = " ".join(filter(None, [note, BIASED if ends else NO_INTERVAL]))
-        known |= {"ci": ci, "ci_templates": cut_to(range_of(metric_id, method), across, value)}
+        known |= {"ci": ci, "ci_templates": cut_to(range_of(metric_id, method, self.ranges), across, value)}
         return self.exact(metric_id, value, ci_method=method if ci else None, n=len(sample), note=note, **known)
 
     def mean(self, metric_id: str, values: np.ndarray, sample: Sample | None = None) -> Metric:
@@ -129,10 +133,18 @@ class Findings:
         flat = n > 1 and (values == values[0]).all() and not is_share(statistic, n)
         return self.estimate(metric_id, statistic, sample or n, note=NO_WIDTH if flat else None)
 
-    def exact(self, metric_id: str, value: float, why_undefined: Words = None, **known: Any) -> Metric:
+    def exact(
+        self,
+        metric_id: str,
+        value: float,
+        why_undefined: Words = None,
+        *,
+        baselines: Iterable[Baseline | None] = (),  # None where there were no random sets
+        **known: Any,
+    ) -> Metric:
         """A value that needs no resampling. `known` are other fields of its `Metric`, such as `n` and `note`."""
         gate = self.companions[metric_id].gate if metric_id in self.companions else None
-        raw = Metric(metric_id, float(value), companion_of=gate, **known)
+        raw = Metric(metric_id, float(value), baselines=tuple(filter(None, baselines)), companion_of=gate, **known)
         return self.add(judge(raw, self.threshold(metric_id), why_undefined))
 
     def undefined(self, metric_id: str, reason: str) -> Metric:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import gathered_caveats, gathered_method_notes
+from circuiteval.core import gathered_notes
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results import Metric
-from circuiteval.results.ranges import cut_to, range_of
+from circuiteval.results.ranges import Ranges, cut_to, range_of
 from circuiteval.stats.bootstrap import CRITICAL, finite
 
 
@@ -33,12 +33,12 @@ class FitSpread:
         if parts < 2:
             return
         again = [protocol.findings(settings, context.seed) for _ in range(parts)]
-        with gathered_caveats(), gathered_method_notes():  # The first run has said them.
+        with gathered_notes():  # The first run has said them.
             for part, each in enumerate(again):
                 protocol.run(self._context(context, part), settings, each)
         values = pd.DataFrame([{metric.id: metric.value for metric in each.metrics} for each in again], dtype=float)
         spread = values.std().fillna(0)
-        findings.metrics = [_widened(metric, spread.get(metric.id, 0)) for metric in findings.metrics]
+        findings.metrics = [_widened(metric, spread.get(metric.id, 0), findings.ranges) for metric in findings.metrics]
         for metric_id, own in findings.replicates.items():
             if sd := spread.get(metric_id, 0):
                 # Seeded by the spread itself, so that two fits' noises are independent and a run equals itself.
@@ -52,8 +52,8 @@ class FitSpread:
             _widen_columns(findings.tables[title], [each.tables[title] for each in again])
 
     def _context(self, context: RunContext, part: int) -> RunContext:
-        own = self._contexts.setdefault(part, replace(context, fitters={}, load_engine=lambda: context.engine))
-        own.fitters |= {graph: fitter.of_part(part) for graph, fitter in context.fitters.items()}
+        own = self._contexts.setdefault(part, replace(context, fitters={}))
+        own.fitters.update({graph: fitter.of_part(part) for graph, fitter in context.fitters.items()})
         return own
 
 
@@ -61,10 +61,10 @@ def _wider(value: Any, low: Any, high: Any, sd: Any) -> tuple[Any, Any]:
     return value - np.hypot(value - low, CRITICAL * sd), value + np.hypot(high - value, CRITICAL * sd)
 
 
-def _widened(metric: Metric, sd: float) -> Metric:
+def _widened(metric: Metric, sd: float, ranges: Ranges) -> Metric:
     if metric.value is None or not sd:
         return metric
-    value, ends = metric.value, range_of(metric.id, metric.ci_method)
+    value, ends = metric.value, range_of(metric.id, metric.ci_method, ranges)
     intervals: dict[str, Any] = {}
     borderline = metric.borderline
     for name in ("ci", "ci_templates"):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 import pandas as pd
 
 from circuiteval.circuits import Selection
+from circuiteval.core import note
 from circuiteval.engine.intervention import EMPTY, Intervention
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Findings
@@ -36,14 +37,14 @@ def record_fits(context: RunContext, findings: Findings) -> None:
             if (late - end).mean() > max(FALLING * late.mean(), NEGLIGIBLE):
                 falling.append(f"{name}: {late.mean():.3g} to {end.mean():.3g}")
             if (end - start).mean() > NEGLIGIBLE:
-                findings.caveats.append(
+                note(
                     f"The fit made the held-out KL worse ({name}: {start.mean():.3g} to {end.mean():.3g}). "
                     "Lower ablation.learning_rate, or fit on more prompts."
                 )
     if summary:
         findings.tables |= {"fits": pd.DataFrame(summary), "fit_losses": pd.concat(curves, ignore_index=True)}
     if falling:
-        findings.caveats.append(
+        note(
             f"The held-out KL was still falling in the last quarter of a fit ({'; '.join(falling[:3])}), so these "
             "aren't the best constants yet. Raise ablation.steps."
         )

@@ -9,11 +9,13 @@ import circuiteval.protocols
 from circuiteval import catalogue
 from circuiteval.core import unknown
 from circuiteval.protocols.framework.spec import ProtocolSpec
+from circuiteval.results.claims import Rules, rules_from
+from circuiteval.results.ranges import Ranges
 
 
 @cache
 def protocols() -> dict[str, ProtocolSpec]:
-    """The `PROTOCOL` of every module below `circuiteval.protocols`, in the order in which a bundle runs them."""
+    """Return the `PROTOCOL` of every module below `circuiteval.protocols`, in the order in which a bundle runs them."""
     found: dict[str, ProtocolSpec] = {}
     for module in walk_packages(circuiteval.protocols.__path__, "circuiteval.protocols."):
         if spec := getattr(import_module(module.name), "PROTOCOL", None):
@@ -21,6 +23,14 @@ def protocols() -> dict[str, ProtocolSpec]:
                 raise RuntimeError(f"{module.name} declares {spec.id!r}, and so does another module.")
             if missing := {spec.id, *spec.bundles} - set(catalogue.options("protocol")):
                 raise RuntimeError(f"{module.name} needs the file conf/protocol/{min(missing)}.yaml.")
+    from dataclasses import replace  # TEMPORARY
+
+    from circuiteval.protocols.framework.pending import PENDING
+
+    for name, fields in PENDING.items():
+        spec = found[name]
+        if spec.settings_words == type(spec.settings_words)():
+            found[name] = replace(spec, **fields)
     return {spec.id: spec for spec in sorted(found.values(), key=lambda spec: (spec.order, spec.id))}
 
 
@@ -30,16 +40,26 @@ def protocol_named(name: str) -> ProtocolSpec:
     return protocols()[name]
 
 
+def claim_rules() -> Rules:
+    """Return which metrics define and check each claim, as the protocols declare."""
+    return rules_from({name: spec.claims for name, spec in protocols().items()})
+
+
+def metric_ranges() -> Ranges:
+    """Return the ranges that the protocols declare for their metrics."""
+    return {ids: ends for spec in protocols().values() for ids, ends in spec.ranges.items()}
+
+
 def members_of(bundle: str) -> dict[str, dict[str, Any]]:
-    """Each member's defaults. A single protocol has no members."""
+    """Return each member's defaults. A single protocol has no members."""
     return {name: catalogue.option("protocol", name) for name, spec in protocols().items() if bundle in spec.bundles}
 
 
 def defaults_of(name: str) -> dict[str, Any]:
-    """The config of a protocol or a bundle, as Hydra composes it."""
+    """Return the config of a protocol or a bundle, as Hydra composes it."""
     return members_of(name) | catalogue.option("protocol", name)
 
 
 def emitted_files() -> dict[str, list[str]]:
-    """By protocol."""
+    """Return the names of the files that each protocol writes beside `result.json`."""
     return {name: [file.name for file in spec.emits] for name, spec in protocols().items()}

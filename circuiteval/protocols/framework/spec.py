@@ -1,20 +1,23 @@
 """What a protocol module declares, as its `PROTOCOL`."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from circuiteval.circuits import EDGES, Graph
+from circuiteval.circuits import GRAPHS, Graph
 from circuiteval.core import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.models import ModelInfo
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Companion, Findings
+from circuiteval.protocols.framework.words import LevelWords, SettingsWords, TableFigure
 from circuiteval.results import Description, Result, Threshold
+from circuiteval.results.claims import ClaimRole, Defines
+from circuiteval.results.ranges import Ranges
 
 
 class Needs(Enum):
@@ -59,8 +62,8 @@ class ProtocolSpec(Description):
     companions: Callable[[Any], Mapping[str, Companion]] = lambda settings: {}
     bundles: tuple[str, ...] = ()
     order: float = math.inf  # its turn in a bundle
-    levels: tuple[str, ...] = ("nodes", EDGES)  # of the graphs that it takes
-    for_edges: Mapping[str, str] = field(default_factory=dict)  # the words of its description that differ for edges
+    levels: Collection[str] = field(default_factory=GRAPHS.keys)  # of the graphs that it takes
+    for_edges: Any = None  # TEMPORARY
     reads_heads: bool = False  # whether it takes an edge circuit for the heads on its edges
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
@@ -77,17 +80,42 @@ class ProtocolSpec(Description):
     emits: tuple[EmittedFile, ...] = ()
     next_step: Callable[[Result], NextStep | None] = lambda result: None
 
-    def findings(self, settings: Schema, seed: int) -> Findings:
-        """For its `run` to fill."""
-        return Findings(self.id, self.gates(settings), seed, self.companions(settings))
+    claims: Mapping[str, ClaimRole] = field(default_factory=dict)  # by metric id: the claim that it defines or checks
+    ranges: Ranges = field(default_factory=dict)  # of the metrics that have bounds
+    nouns: Mapping[str, str] = field(default_factory=dict)  # for the methods, where a gate's id doesn't read as a noun
+    settings_words: SettingsWords = field(default_factory=SettingsWords)
+    figures: Sequence[TableFigure] = ()
+    # Where metrics are named after the user's data: the parts of their ids that are fixed. W&B gets a digest of others.
+    fixed_id_parts: tuple[str, ...] | None = None
+    by_level: Mapping[str, LevelWords] = field(default_factory=dict)  # the words that differ for a level of graph
 
-    def described(self, level: str) -> dict[str, Any]:
-        """The fields of its `Description`, for a circuit of nodes or of edges."""
-        words = {each.name: getattr(self, each.name) for each in fields(Description)}
-        if level != EDGES:
-            return words
-        heads = " It read the heads on the circuit's edges, beside random sets of heads." if self.reads_heads else ""
-        return words | {"method": self.method + heads} | dict(self.for_edges)
+    def findings(self, settings: Schema, seed: int) -> Findings:
+        """Return empty findings for `run` to fill."""
+        return Findings(self.id, self.gates(settings), seed, self.companions(settings), self.ranges)
+
+    def undefined_findings(self, settings: Schema, reason: str) -> Findings:
+        """Return findings in which every gate, and every metric that defines a claim, is undefined."""
+        findings = Findings(self.id, self.gates(settings))
+        defining = [metric_id for metric_id, role in self.claims.items() if isinstance(role, Defines)]
+        for metric_id in dict.fromkeys([*findings.gates, *defining]) or [f"{self.id}.result"]:
+            findings.undefined(metric_id, reason)
+        return findings
+
+    def at_level(self, level: str | None) -> "ProtocolSpec":
+        """Return the spec with the words for one level of graph. A run without a circuit has no level."""
+        spec = replace(self, **self.for_edges) if self.for_edges and level == "edges" else self  # TEMPORARY
+        return replace(spec, **self.by_level[level]) if level and level in self.by_level else spec
+
+    def described(self, graph: Graph | str) -> dict[str, Any]:
+        """Return the fields of its `Description`, in the words for this graph."""
+        graph = (
+            GRAPHS[graph]("edges" if graph == "edges" else "heads", 1, 1) if isinstance(graph, str) else graph
+        )  # TEMPORARY
+        spec = self.at_level(graph.level)
+        words = {each.name: getattr(spec, each.name) for each in fields(Description)}
+        if self.reads_heads and graph.words.heads_read:
+            words["method"] += f" {graph.words.heads_read}"
+        return words
 
 
 # A scan of the whole model, or its follow-up. It says nothing for or against a circuit.

@@ -8,16 +8,20 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.core import note_set_aside
 from circuiteval.prompts import MIN_GROUP
 from circuiteval.protocols import (
+    NON_NEGATIVE,
     Companion,
     Comparison,
+    Defines,
     Findings,
     ProtocolSpec,
     RunContext,
     RunKind,
     Sample,
     Schema,
+    SettingsWords,
     Threshold,
     Undefined,
 )
@@ -67,8 +71,8 @@ def padded_faithfulness(runs: Padded, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    if context.blocked:
-        raise Undefined(context.blocked)
+    if context.undefined_reason:
+        raise Undefined(context.undefined_reason)
     paddings = dict(zip(KINDS, (settings.lead_ins, settings.appended), strict=True))
     padded = pad_prompts(context.prompts, context.tokenizer, context.selection.position_names, paddings, context.seed)
     kept, lost = padded.kept, len(context.prompts) - len(padded.kept)
@@ -76,7 +80,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         why = f"Padding changes how {lost} of the prompts, or their counterfactuals, split into tokens, or is too long."
         if len(kept) < MIN_GROUP:
             raise Undefined(f"{why} Begin each prompt with a word that it shares with its counterfactual.")
-        findings.caveats.append(f"{why} They are left out on both sides.")
+        note_set_aside(f"{why} They are left out on both sides.")
 
     selection, sets, sample = context.selection, context.random_sets(), context.sample.only(kept)
     fewer = np.flatnonzero(np.isin(kept, context.subset))
@@ -96,7 +100,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     have_scale = all(gap_sign(own[kind], sample, context.seed) > 0 for kind in KINDS)
     no_scale = context.no_scale or (None if have_scale else NO_SCALE)
     findings.compare("D07.generalization_gap", lambda runs, resample: abs(signed_gap(runs, resample)), evidence)
-    findings.compare("D07.normalized_padded", padded_faithfulness, evidence, blocked=no_scale)
+    findings.compare("D07.normalized_padded", padded_faithfulness, evidence, undefined_reason=no_scale)
     findings.compare("D07.faithfulness_padded", lower_ratio, evidence)
     findings.compare("D07.signed_gap", signed_gap, evidence)
     for kind, runs in own.items():
@@ -146,4 +150,15 @@ PROTOCOL = ProtocolSpec(
     companions=companions,
     bundles=("all", "ablated"),
     order=12,
+    claims={"D07.normalized_padded": Defines("general")},
+    ranges={"D07.generalization_gap": NON_NEGATIVE},
+    nouns={
+        "D07.faithfulness_padded": "the padded ratio",
+        "D07.normalized_padded": "padded faithfulness",
+        "D07.generalization_gap": "the gap",
+    },
+    settings_words=SettingsWords(
+        sentences=["The lead-ins were drawn from {lead_ins}, and the sentences from {appended}."],
+        told=["faithfulness_padded", "overshoot"],
+    ),
 )

@@ -4,9 +4,22 @@ from functools import partial
 
 import numpy as np
 
-from circuiteval.circuits import NodeGraph
-from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Schema, Threshold
+from circuiteval.circuits import HEADS, MLPS
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    Checks,
+    Defines,
+    Findings,
+    ProtocolSpec,
+    ReadoutLevel,
+    RunContext,
+    RunKind,
+    Schema,
+    SettingsWords,
+    Threshold,
+)
 from circuiteval.protocols.framework.runs import Runs, ld_ratio, normalized
+from circuiteval.results.metric import FAITHFUL
 from circuiteval.stats import Resample
 
 
@@ -22,27 +35,27 @@ def parsimony(share: float, runs: Runs, resample: Resample) -> np.ndarray:
 
 
 def weight_share(context: RunContext) -> float | None:
-    """The circuit's share of the universe's weights, where that mixes heads with MLPs, which are far larger."""
-    graph = context.graph
-    if not (isinstance(graph, NodeGraph) and graph.mlps):
-        return None
+    """Return the circuit's share of the universe's weights, or None where all its components count alike."""
     of_head, of_mlp = context.engine.model.node_weights
-    weights = np.array([of_mlp if node.is_mlp else of_head for node in graph.nodes])
-    return float(weights[context.selection.mask].sum() / weights.sum())
+    return context.graph.weight_share(context.selection, {HEADS: of_head, MLPS: of_mlp})
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence, share = context.compare(RunKind.CIRCUIT), context.selection.share
-    blocked = context.blocked or (None if share else "The circuit has no nodes.")
-    compare = partial(findings.compare, evidence=evidence, blocked=blocked)
+    blocked = context.undefined_reason or (None if share else "The circuit has no nodes.")
+    compare = partial(findings.compare, evidence=evidence, undefined_reason=blocked)
     compare("D08.mdl_compression", lambda runs, resample: ld_ratio(runs, resample) / (share or 1))
-    compare("D08.kl_coding_cost", lambda runs, resample: resample.mean(runs.circuit["kl"]), blocked=context.blocked)
+    compare(
+        "D08.kl_coding_cost",
+        lambda runs, resample: resample.mean(runs.circuit["kl"]),
+        undefined_reason=context.undefined_reason,
+    )
     findings.exact("D08.share", share, note=f"It is {context.selection.size}.")
     compare("D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1))
     if (of_weights := weight_share(context)) is not None:
         findings.exact("D08.weight_share", of_weights)
-    compare("D08.parsimony", partial(parsimony, of_weights or share), blocked=context.no_scale)
-    compare("D08.normalized", normalized, blocked=context.no_scale)
+    compare("D08.parsimony", partial(parsimony, of_weights or share), undefined_reason=context.no_scale)
+    compare("D08.normalized", normalized, undefined_reason=context.no_scale)
     findings.mean("D08.kl_circuit", evidence.own.circuit["kl"], context.sample)
     findings.mean("D08.kl_empty", evidence.own.empty["kl"], context.sample)
 
@@ -65,4 +78,14 @@ PROTOCOL = ProtocolSpec(
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
     bundles=("all", "ablated"),
     order=8,
+    claims={
+        "D08.parsimony": Defines("parsimonious", judged_like="D08.mdl_compression"),
+        "D08.kl_coding_cost": Checks("parsimonious", "alone, it predicts tokens unlike the model's (D08's KL)"),
+        "D08.normalized": Checks(
+            "parsimonious", "it isn't sufficient", judged_like="FAITH.normalized", threshold=FAITHFUL
+        ),
+    },
+    ranges={"D08.kl_*": NON_NEGATIVE},
+    nouns={"D08.kl_coding_cost": "the coding cost", "D08.mdl_compression": "compression"},
+    settings_words=SettingsWords(told=["compression", "kl"]),
 )

@@ -12,6 +12,8 @@ from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import LEVELS, MIN_GROUP
 from circuiteval.protocols import (
+    SIGNED_UNIT,
+    Checks,
     Companion,
     Comparison,
     Findings,
@@ -19,6 +21,7 @@ from circuiteval.protocols import (
     RunContext,
     Sample,
     Schema,
+    SettingsWords,
     Threshold,
     Undefined,
 )
@@ -154,4 +157,22 @@ PROTOCOL = ProtocolSpec(
     companions=lambda s: {COMPANIONS[gate]: Companion(gate, threshold) for gate, threshold in gates(s).items()},
     bundles=("all", "ablated"),
     order=14,
+    claims=dict.fromkeys(
+        COMPANIONS, Checks("general", "its output doesn't tell well enough when the model is right (D09)")
+    ),
+    ranges={"D09.*advantage": SIGNED_UNIT},
+    nouns={
+        "D09.subnetwork_probe": "the probe's accuracy",
+        "D09.margin_probe": "the accuracy from LD alone",
+        **dict.fromkeys(["D09.advantage", "D09.margin_advantage"], "its advantage over random sets"),
+        **dict.fromkeys(["D09.z_score", "D09.margin_z"], "its z-score"),
+    },
+    settings_words=SettingsWords(
+        sentences=[
+            "Up to {prompts} prompts were labelled, the model being right where {label}, and each class had between "
+            "{min_per_class} and {per_class} of them."
+        ],
+        choices={"label": {"ld": "LD > 0", "top1": "the answer was its top token"}},
+        told=["accuracy"],
+    ),
 )

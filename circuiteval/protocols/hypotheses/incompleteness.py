@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.circuits import EDGES, Selection
+from circuiteval.circuits import Selection
 from circuiteval.core import counted, listed
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols import Findings, RunKind
@@ -24,11 +24,11 @@ NAMED = 8  # members of K that a note spells out
 
 def incompleteness(scores: Scores, settings: Settings, findings: Findings) -> None:
     context, circuit = scores.context, scores.context.selection
-    if context.blocked or not circuit:
-        findings.undefined(ID, context.blocked or f"The circuit has no {context.graph.level}.")
+    if context.undefined_reason or not circuit:
+        findings.undefined(ID, context.undefined_reason or f"The circuit has no {context.graph.level}.")
         return
     members = np.array(circuit.indices)
-    nodes = np.array(context.graph.layout(circuit.indices)["source" if context.graph.level == EDGES else "node"])
+    nodes = np.array(context.graph.owners(circuit.indices))
 
     def of_nodes(names: Iterable[str]) -> Selection:
         return circuit.among(members[np.isin(nodes, list(names))])

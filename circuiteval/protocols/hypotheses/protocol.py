@@ -7,7 +7,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Threshold
+from circuiteval.core import note
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    Checks,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    SettingsWords,
+    Threshold,
+)
 from circuiteval.protocols.hypotheses import incompleteness, minimality
 from circuiteval.protocols.hypotheses.p_values import distance, equivalence_p, further, independence_p, upper_tail
 from circuiteval.protocols.hypotheses.settings import Scores, Settings
@@ -47,17 +57,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     columns = {"ld_full": scores.full, "ld_circuit": alone[0], "ld_knockout": knocked[0]}
     findings.tables["prompts"] = context.prompt_table(columns, on=scores.on)
     if passed := [each for each in NULL_IS_THE_CLAIM if findings.get(each).verdict == "pass"]:
-        findings.caveats.append(
-            f"A pass in {' or '.join(passed)} means only that the claim isn't refuted on {len(scores.on)} prompts."
-        )
+        note(f"A pass in {' or '.join(passed)} means only that the claim isn't refuted on {len(scores.on)} prompts.")
 
 
-def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, note: str | None = None) -> None:
+def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, remark: str | None = None) -> None:
     """`p_values` are the circuit's, the empty circuit's, and then the random sets'."""
     (own, empty, *random), n, blocked = p_values, len(scores.on), scores.context.no_scale
     baseline = baseline_of(random, own, findings.gates[metric_id], n)
     findings.exact(
-        metric_id, own, n=n, baseline=baseline, controls=Controls(empty), why_uninformative=blocked, note=note
+        metric_id, own, n=n, baselines=[baseline], controls=Controls(empty), why_uninformative=blocked, note=remark
     )
 
 
@@ -79,8 +87,8 @@ def _rank(
     wins = [beaten(each, rivals) for each in distances[: 2 + scores.context.baseline.sets]]
     p_values = [upper_tail(count, len(rivals), settings.quantile) for count in wins[:2]]
     p_values += [upper_tail(count, len(rivals) - 1, settings.quantile) for count in wins[2:]]
-    note = f"The circuit does better than {wins[0]} of {len(rivals)} random sets."
-    _gate(metric_id, p_values, scores, findings, note)
+    remark = f"The circuit does better than {wins[0]} of {len(rivals)} random sets."
+    _gate(metric_id, p_values, scores, findings, remark)
 
 
 def gates(settings: Settings) -> dict[str, Threshold]:
@@ -112,4 +120,29 @@ PROTOCOL = ProtocolSpec(
     run=run,
     settings=Settings,
     gates=gates,
+    claims={
+        "HYP.sufficiency_p": Checks("sufficient", "alone, it is no closer to the model than random circuits are (HYP)"),
+        "HYP.equivalence_p": Checks("sufficient", "a test refutes that it is equivalent to the model (HYP)"),
+        "HYP.necessity_p": Checks("necessary", "removing it changes no more than removing random circuits does (HYP)"),
+        minimality.ID: Checks("parsimonious", "some of its members are superfluous (HYP)"),
+    },
+    ranges={"HYP.distance_*": NON_NEGATIVE, incompleteness.ID: NON_NEGATIVE},
+    nouns={
+        "HYP.equivalence_p": "the p-value for equivalence",
+        "HYP.independence_p": "the p-value for independence",
+        "HYP.necessity_p": "the p-value for necessity",
+        "HYP.sufficiency_p": "the p-value for sufficiency",
+        minimality.ID: "the number of superfluous members",
+    },
+    settings_words=SettingsWords(
+        sentences=[
+            "The level of the tests was {alpha}.",
+            "Equivalence allowed the circuit's share of wins to lie {epsilon} from one half, and independence was "
+            "tested with {permutations} permutations.",
+            "The circuit was to beat {quantile:percent} of {sets} random sets, and each member as large a share of "
+            "{references} random additions; at most {members} members were tested.",
+            "Incompleteness used {halves} random halves, and up to {greedy_steps} greedy steps of "
+            "{greedy_candidates} candidates each.",
+        ]
+    ),
 )

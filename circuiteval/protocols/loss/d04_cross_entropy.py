@@ -6,7 +6,17 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from circuiteval.protocols import Findings, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Runs, Schema, Threshold
+from circuiteval.protocols import (
+    Checks,
+    Findings,
+    ProtocolSpec,
+    ReadoutLevel,
+    RunContext,
+    RunKind,
+    Runs,
+    Schema,
+    Threshold,
+)
 from circuiteval.stats import ABOUT_ZERO, Resample, observed, ratio
 
 
@@ -30,7 +40,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         math.inf: "The ratio is unbounded: removing the circuit raises the loss, and removing all else doesn't.",
         -math.inf: "It fails with no ratio: neither removing the circuit nor removing all else raises the loss.",
     }.get(observed(partial(ce_delta, evidence.own), len(context.prompts)))
-    findings.compare("D04.ce_delta", ce_delta, evidence, note=note, blocked=context.no_scale)
+    findings.compare("D04.ce_delta", ce_delta, evidence, note=note, undefined_reason=context.no_scale)
     findings.compare("D04.delta_circuit", partial(delta, RunKind.KNOCKOUT), evidence)
     findings.compare("D04.delta_complement", partial(delta, RunKind.CIRCUIT), evidence)
     runs = {"full": evidence.own.full, "circuit": evidence.own.circuit, "knockout": evidence.own.knockout}
@@ -48,11 +58,15 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I1 necessity",
     evidence="intervention",
-    for_edges={"shows": "the circuit is more necessary than all the other edges together"},
+    by_level={"edges": {"shows": "the circuit is more necessary than all the other edges together"}},
     run=run,
     settings=Settings,
     gates=lambda s: {"D04.ce_delta": Threshold(s.threshold)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB, RunKind.KNOCKOUT: ReadoutLevel.VOCAB},
     bundles=("all", "ablated"),
     order=5,
+    claims={
+        "D04.ce_delta": Checks("necessary", "removing it costs too little loss, beside removing everything else (D04)")
+    },
+    nouns={"D04.ce_delta": "that ratio"},
 )

@@ -5,7 +5,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.protocols import Findings, OneThreshold, ProtocolSpec, ReadoutLevel, RunContext, RunKind, Threshold
+from circuiteval.protocols import (
+    Checks,
+    Findings,
+    OneThreshold,
+    ProtocolSpec,
+    ReadoutLevel,
+    RunContext,
+    RunKind,
+    TableFigure,
+    Threshold,
+)
 from circuiteval.protocols.framework.runs import Runs
 from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, observed, ratio
 
@@ -38,7 +48,7 @@ def highest(runs: Runs, resample: Resample) -> np.ndarray:
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
     evidence = context.compare(RunKind.KNOCKOUT)
-    findings.compare("D05.per_token_nll", at_last, evidence, blocked=context.no_scale)
+    findings.compare("D05.per_token_nll", at_last, evidence, undefined_reason=context.no_scale)
     fraction = observed(partial(last_share, evidence.own), len(context.prompts))
     is_share = -ABOUT_ZERO <= fraction <= 1 + ABOUT_ZERO
     findings.compare(
@@ -77,4 +87,7 @@ PROTOCOL = ProtocolSpec(
     reads={RunKind.KNOCKOUT: ReadoutLevel.TOKENS},
     bundles=("all", "ablated"),
     order=6,
+    claims={"D05.per_token_nll": Checks("necessary", "removing it hardly raises the loss on the answer (D05)")},
+    nouns={"D05.per_token_nll": "the rise in nats at the answer"},
+    figures=[TableFigure("profile", "curves.nll_profile")],
 )

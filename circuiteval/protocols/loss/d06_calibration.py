@@ -6,7 +6,18 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Schema, Threshold
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    UNIT,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Schema,
+    SettingsWords,
+    TableFigure,
+    Threshold,
+)
 from circuiteval.stats import Resample, ratio
 
 COIN = 0.6
@@ -85,4 +96,8 @@ PROTOCOL = ProtocolSpec(
     gates=lambda s: {"D06.calibration_ece": Threshold(high=s.ece), "D06.ece_ratio": Threshold(high=s.ece_ratio)},
     bundles=("all", "ablated"),
     order=7,
+    ranges={"D06.calibration_ece": UNIT, "D06.ece_full": UNIT, "D06.brier*": UNIT, "D06.ece_ratio": NON_NEGATIVE},
+    nouns={"D06.calibration_ece": "the error", "D06.ece_ratio": "the ratio"},
+    settings_words=SettingsWords(sentences=["We used {bins} bins."], told=["ece"]),
+    figures=[TableFigure("reliability", "curves.reliability")],
 )

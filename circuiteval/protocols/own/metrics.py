@@ -59,7 +59,7 @@ def _run(metrics: Mapping[str, Score], context: RunContext, settings: OwnSetting
         share, blocked = partial(normalized, name=name), why(["full", "empty", "circuit"])
         if not blocked and not gap_sign(runs, context.sample, context.seed, name):
             blocked = f"The full and the empty run don't clearly differ in {name}, so there is no scale between them."
-        findings.compare(f"CUSTOM.{name}.normalized", share, evidence, blocked=blocked)
+        findings.compare(f"CUSTOM.{name}.normalized", share, evidence, undefined_reason=blocked)
     note_dropped_sets(findings)
     findings.tables["prompts"] = context.prompt_table(columns)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ConfigDict
 
-from circuiteval.core import InputError, Schema, digest, row_list, shown
+from circuiteval.core import InputError, Schema, digest, note, row_list, shown
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Runs
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def why_no_value(context: RunContext, runs: Runs, name: str, read: Iterable[str]
 def note_dropped_sets(findings: Findings) -> None:
     for metric in findings.metrics:
         if (random := metric.baseline) and random.dropped:
-            findings.caveats.append(
+            note(
                 f"{metric.id} has no value for {random.dropped} of {random.sets + random.dropped} random sets, "
                 "which its baseline leaves out."
             )

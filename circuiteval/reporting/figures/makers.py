@@ -2,59 +2,30 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 
 import pandas as pd
 
-from circuiteval.reporting.figures import (
-    circuit,
-    claims,
-    curves,
-    discovery,
-    edit,
-    features,
-    follow_ups,
-    gates,
-    nodes,
-    scan,
-)
+from circuiteval.protocols.framework.registry import protocols
+from circuiteval.reporting.figures import circuit, claims, gates
 from circuiteval.reporting.figures.picture import Maker, Picture
 from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.reporting.prose import sweep_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
-# By the table that it draws. Each is called with the shared style in force.
-MAKERS: dict[str, Callable[[Result, pd.DataFrame], Iterable[Picture]]] = {
-    "discover.curve": discovery.curve,
-    "discover.circuit": discovery.stability,
-    "patching.nodes": nodes.layer_by_head,
-    "c20.nodes": nodes.restoration,
-    "c20.edges": nodes.restoration,
-    "curve.points": curves.faithfulness_curve,
-    "d05.profile": curves.nll_profile,
-    "d06.reliability": curves.reliability,
-    "a5.levels": curves.epistemic_gradient,
-    "ri3b.categories": curves.categories,
-    "consistency.templates": scan.templates,
-    "consistency.fame": partial(scan.fame, "consistency"),
-    "suppression.topics": scan.topics,
-    "boundary.domains": scan.domains,
-    "boundary.fame": partial(scan.fame, "boundary"),
-    "causal_trace.prompts": follow_ups.traces,
-    "logit_lens.prompts": follow_ups.lenses,
-    "censor_audit.replies": follow_ups.audits,
-    "features.cases": features.features,
-    "edit.prompts": edit.before_and_after,
-}
+Drawing = Callable[[Result, pd.DataFrame], Iterable[Picture]]
 
 
 def makers_for(result: Result) -> list[Maker]:
-    """The first picture opens the page. Where the claims have one, the gates' plots add least, and so come last."""
-    drawn = {name: partial(make, result, result.tables[name]) for name, make in MAKERS.items() if name in result.tables}
-    first: list[Maker] = [partial(claims.of_run, result)]
-    if "discover.curve" in drawn:
-        first.append(drawn.pop("discover.curve"))
-    others: list[Maker] = [partial(gates.custom, result), partial(circuit.diagram, result), *drawn.values()]
+    """Return a run's makers in the page's order. Where the claims have a picture, the gates' plots come last."""
+    first: list[Maker] = [partial(claims.of_run, result), *_of_tables(result, "lead")]
+    others: list[Maker] = [
+        partial(gates.custom, result),
+        partial(circuit.diagram, result),
+        *_of_tables(result, "circuit"),
+        *_of_tables(result, "protocol"),
+    ]
     if any(claim.figure for claim in result.claims):
         return [*first, *others, partial(gates.gates, result)]
     return [*first, partial(gates.gates, result), *others]
@@ -62,3 +33,26 @@ def makers_for(result: Result) -> list[Maker]:
 
 def makers_for_sweep(sweep: Sweep) -> list[Maker]:
     return [partial(claims.of_sweep, sweep), *(partial(across_sweep, sweep, row) for row in sweep_view.rows(sweep))]
+
+
+def drawing_named(name: str) -> Drawing:
+    """Return the function that a protocol names as `module.function`. Only a spec gives this name, never a result."""
+    module, _, function = name.partition(".")
+    if function.endswith("_fame"):  # TEMPORARY
+        found = import_module(f"{__package__}.scan")
+        return getattr(found, function, None) or partial(found.fame, function.removesuffix("_fame"))
+    return getattr(import_module(f"{__package__}.{module}"), function)
+
+
+def _of_tables(result: Result, place: str) -> list[Maker]:
+    """Return the makers of the figures that the protocols declare for one place on the page."""
+    return [
+        partial(drawing_named(figure.drawing), result, result.tables[table])
+        for spec in protocols().values()
+        for figure in spec.figures
+        if figure.place == place and (table := f"{spec.id}.{figure.table}") in result.tables
+    ]
+
+
+# TEMPORARY
+MAKERS = {f"{s.id}.{f.table}": drawing_named(f.drawing) for s in protocols().values() for f in s.figures}
