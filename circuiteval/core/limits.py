@@ -1,4 +1,4 @@
-"""How large a count in the settings may be. docs/running.md lists the same figures.
+"""How large a count in the settings may be. docs/running.md lists the main limits.
 
 They stop a slip of the keyboard before it fills the memory, and lie far above what any study needs.
 """

@@ -1,4 +1,4 @@
-"""How much a user's file may hold. docs/running.md lists the same figures."""
+"""How much a user's file may hold. docs/running.md lists the main limits."""
 
 MEGABYTE = 1 << 20
 

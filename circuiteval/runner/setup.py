@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from circuiteval.circuits import Circuit
+from circuiteval.circuits import Circuit, Graph
 from circuiteval.circuits.choosing import circuit_of, placed, require_members
 from circuiteval.core import InputError, listed, note, note_method
 from circuiteval.core.errors import TwoWordings
@@ -27,7 +27,7 @@ def prepare(
     job: Job,
     selected: Sequence[Selected],
     circuit: Circuit,
-    load_engine: Callable[[ModelInfo, str], "Engine"],
+    load_engine: Callable[[ModelInfo, Graph], "Engine"],
     ask_model: bool = True,
 ) -> RunContext:
     """Return the context that the selected protocols run in, or refuse inputs that don't fit together.
@@ -69,7 +69,7 @@ def prepare(
         circuit=circuit,
         selection=selection,
         task_name=FACTS_TASK if isinstance(source, FactTask) else circuit.task,
-        load_engine=cache(partial(load_engine, info, selection.graph.level)),  # an edit must go on only once
+        load_engine=cache(partial(load_engine, info, selection.graph)),  # an edit must go on only once
         reads=_all_reads(selected),
         planned={each.name: each.settings for each in selected},
     )

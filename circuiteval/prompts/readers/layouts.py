@@ -1,4 +1,4 @@
-"""The columns of a table of prompts, and the layouts of other tools. docs/prompts.md has the same table."""
+"""The columns of a table of prompts, and the layouts of other tools."""
 
 import difflib
 import re

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuiteval.circuits import EDGES, Graph, NodeGraph, Selection
+from circuiteval.circuits import Graph, Selection
 from circuiteval.core import Schema
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
@@ -114,7 +114,5 @@ class RunContext(RunInputs):
 
     def of_heads(self) -> "RunContext":
         """Return the context for a protocol that reads heads: an edge circuit becomes the heads on its edges."""
-        if self.graph.level != EDGES:
-            return self
-        heads = NodeGraph("heads", self.graph.n_layers, self.graph.n_heads).masked(self.graph.heads_in(self.selection))
-        return replace(self, selection=heads)
+        heads = self.graph.as_heads(self.selection)
+        return self if heads is self.selection else replace(self, selection=heads)

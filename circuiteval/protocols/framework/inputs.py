@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import EDGES, Circuit, Graph, Selection
+from circuiteval.circuits import Circuit, Graph, Selection
 from circuiteval.core import Schema
 from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation
@@ -96,13 +96,11 @@ class RunInputs:
         return pd.DataFrame({**described, **columns}).sort_values("row", kind="stable", ignore_index=True)
 
     def component_table(self, graph: Graph, members: Sequence[int] | None = None) -> pd.DataFrame:
-        """Return a row for each of a graph's components, which says whether it is in the circuit, and in which role.
-
-        An edge has the role of its source.
-        """
-        table = pd.DataFrame(graph.layout(range(len(graph)) if members is None else members))
+        """Return a row for each component, which says whether it is in the circuit, and in which role."""
+        members = range(len(graph)) if members is None else members
+        table = pd.DataFrame(graph.layout(members))
         roles = self.circuit.members_by_role.items()
-        nodes = table["source" if graph.level == EDGES else "node"]
+        nodes = pd.Series(graph.owners(members), dtype=object)
         role_of = {node: ", ".join(role for role, names in roles if node in names) for node in set(nodes)}
         return table.assign(in_circuit=table[graph.noun].isin(self.selection.members.keys()), role=nodes.map(role_of))
 

@@ -127,7 +127,7 @@ def test_gpt2_does_the_easy_level_and_errs_on_the_hard_one(gpt2, name):
 
 @pytest.mark.real
 def test_the_example_in_the_docs_draws_with_nothing_to_report(tmp_path):
-    example = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
+    example = (ROOT / "docs" / "prompts.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
     (tmp_path / "my.yaml").write_text(example)
     prompts = read_task(tmp_path / "my.yaml").draw(read_model_info(GPT2).tokenizer, 100, 0)
     assert (len(prompts), prompts.notes) == (100, ())
