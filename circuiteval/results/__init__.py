@@ -1,15 +1,10 @@
-"""Metrics, verdicts, the stored record and statistics. Imports no torch."""
+"""Metrics, verdicts and the stored record. Imports no torch."""
 
+from circuiteval.results.conclusions import Claim
 from circuiteval.results.controls import verdict_of
+from circuiteval.results.flags import Flag, SuggestedRun
 from circuiteval.results.metric import Baseline, Metric, Threshold
-from circuiteval.results.record import (
-    Caveat,
-    Claim,
-    Description,
-    Flag,
-    ProtocolInfo,
-    Result,
-    Step,
-    scope_of,
-    selection_of,
-)
+from circuiteval.results.protocol_info import Description, ProtocolInfo
+from circuiteval.results.record import Caveat, Result, scope_of, selection_of
+
+Step = SuggestedRun

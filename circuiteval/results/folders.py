@@ -1,8 +1,7 @@
-"""An output folder: one run at a time writes in it, and an earlier run's files are set aside first."""
+"""An output folder: one run at a time writes in it, and an earlier run's files are moved away first."""
 
 import os
 import shutil
-from base64 import b64encode
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,19 +12,15 @@ from circuiteval.core import InputError, listed
 from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.files.own_files import LEDGER, adopt, is_inside, own_files, unchanged
 from circuiteval.results.replicates_file import REPLICATES_FILE
-from circuiteval.results.store import REPLACED, RESULT_FILE, TRACEBACK_FILE, load_result, result_files, table_files
+from circuiteval.results.store import REPLACED, RESULT_FILE, load_result, result_files, table_files
 
 LOCK = ".circuiteval-lock"
 HYDRA_FILES = ("multirun.yaml", ".hydra/config.yaml", ".hydra/hydra.yaml", ".hydra/overrides.yaml")
-PAGES = {"report.html": ("summary.csv", "compare.csv"), "compare.html": ("compare.csv",)}  # with a sweep's tables
-SIGNATURE = b'<p class="brand">circuiteval</p>'
-
-Emitted = Mapping[str, Sequence[str]]  # the files that each protocol writes beside its result
 
 
 @contextmanager
 def locked(folder: Path | None) -> Iterator[None]:
-    """Makes the folder, and refuses one that is in use. The system lifts the lock of a run that is killed."""
+    """Make the folder and hold its lock, or refuse one that is in use. A killed run leaves no lock."""
     if folder is None:
         yield
         return
@@ -39,13 +34,13 @@ def locked(folder: Path | None) -> Iterator[None]:
         yield
 
 
-def set_aside(folder: Path, emitted: Emitted, inputs: Collection[Path] = (), emits: Sequence[str] = ()) -> str | None:
-    """Moves what an earlier run wrote to `replaced/N`, and returns a sentence that says so.
+def move_earlier_run(folder: Path, inputs: Collection[Path] = (), emits: Sequence[str] = ()) -> str | None:
+    """Move what an earlier run wrote to `replaced/N`, and return a sentence that says so.
 
     The new run reads `inputs`, which stay, and writes `emits` beside its result. If it would write over an input or
     a file of the user's, it is refused before anything moves.
     """
-    earlier = _written_in(folder, emitted)
+    earlier = _written_in(folder)
     for name in (RESULT_FILE, REPLICATES_FILE, *emits):
         path = folder / name
         if path.resolve() in inputs:
@@ -58,80 +53,69 @@ def set_aside(folder: Path, emitted: Emitted, inputs: Collection[Path] = (), emi
     return _move(folder, {folder: earlier}, inputs)
 
 
-def set_aside_sweep(folder: Path, emitted: Emitted, inputs: Collection[Path] = ()) -> str | None:
-    """The same before a sweep, for an earlier sweep's summary and all its jobs."""
+def move_earlier_sweep(folder: Path, inputs: Collection[Path] = ()) -> str | None:
+    """Move an earlier sweep's summary and all its jobs to `replaced/N`, and return a sentence that says so."""
     jobs = [file.parent for file in result_files(folder) if _is_job_of(folder, file)]
     for job in set(jobs) - {folder}:
         # A cluster's jobs outlive a launcher that was killed.
         with locked(job):
             pass
     with writing_in(folder):
-        earlier = {each: _written_in(each, emitted) for each in (folder, *jobs)}
+        earlier = {each: _written_in(each) for each in (folder, *jobs)}
         for each, names in earlier.items():
             names.update(name for name in HYDRA_FILES if names and is_inside(each, name))
         return _move(folder, earlier, inputs)
 
 
-def adopt_earlier_release(folder: Path) -> None:
-    """The first release kept no list of its files. Its page is signed, and holds a copy of each figure."""
-    if (folder / LEDGER).exists():
-        return
-    for name, tables in PAGES.items():
-        if (folder / name).is_file() and SIGNATURE in (page := (folder / name).read_bytes()):
-            figures = [file for file in folder.glob("figures/*.svg") if b64encode(file.read_bytes()) in page]
-            beside = () if (folder / RESULT_FILE).exists() else tables
-            adopt(folder, [name, *beside, *(f"figures/{file.name}" for file in figures)])
+def _written_in(folder: Path) -> set[str]:
+    """Return the names of an earlier run's files.
 
-
-def _written_in(folder: Path, emitted: Emitted) -> set[str]:
-    """A result goes as a whole, even if it is damaged. Any other file is the user's once they have changed it."""
-    adopt_earlier_release(folder)
-    is_listed = RESULT_FILE in own_files(folder)
-    names = unchanged(folder) | ({RESULT_FILE, REPLICATES_FILE} if is_listed else set())
+    A result goes as a whole, even if it is damaged. Any other file is the user's once they have changed it.
+    """
+    names = unchanged(folder)
+    if RESULT_FILE in own_files(folder):
+        names |= {RESULT_FILE, REPLICATES_FILE}
     with suppress(InputError):
-        result = load_result(folder, tables=False)
-        names |= {RESULT_FILE, REPLICATES_FILE, *table_files(folder)}
-        if not is_listed:
-            names |= {file for protocol in result.protocols for file in emitted.get(protocol, ())}
-            names |= {TRACEBACK_FILE} if result.status == "error" else set()
+        names |= {*table_files(folder), RESULT_FILE, REPLICATES_FILE}
     return {name for name in names if is_inside(folder, name)}
 
 
 def _is_job_of(folder: Path, file: Path) -> bool:
-    """A single run that lies below the folder is none, and nor is a job of a sweep that does."""
+    """Tell whether a result is a job of this folder's sweep, and not a single run or a job of a sweep further down."""
     between = [folder / parent for parent in file.relative_to(folder).parents][1:-1]
     if any((each / mark).exists() for each in between for mark in (LOCK, "multirun.yaml")):
         return False
     try:
-        return bool(load_result(file, tables=False).provenance.get("sweep"))
+        return bool(load_result(file, tables=False).setup.job.sweep)
     except InputError:
         return RESULT_FILE in own_files(file.parent)
 
 
 def _move(folder: Path, earlier: Mapping[Path, set[str]], inputs: Collection[Path]) -> str | None:
+    """Move the files of each folder in `earlier`. One that the new run reads is copied, and stays."""
     files = [each / name for each, names in earlier.items() for name in sorted(names)]
     if not files:
         return None
     if any(file.name == RESULT_FILE and {folder.resolve(), file.parent.resolve()} & set(inputs) for file in files):
         raise Unwritable(f"This run reads the results in {folder}, and would replace them. Choose another folder.")
     taken = [int(each.name) for each in (folder / REPLACED).glob("*") if each.name.isdecimal()]
-    home = folder / REPLACED / str(max(taken, default=0) + 1)
-    home.mkdir(parents=True)
+    destination = folder / REPLACED / str(max(taken, default=0) + 1)
+    destination.mkdir(parents=True)
     kept = [file for file in files if file.resolve() in inputs]
     for file in files:
-        target = home / file.relative_to(folder)
+        target = destination / file.relative_to(folder)
         target.parent.mkdir(parents=True, exist_ok=True)
         (shutil.copy2 if file in kept else shutil.move)(file, target)
     for each in earlier:
         if (each / LEDGER).is_file():
-            (home / each.relative_to(folder)).mkdir(parents=True, exist_ok=True)
-            shutil.move(each / LEDGER, home / each.relative_to(folder) / LEDGER)
+            (destination / each.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+            shutil.move(each / LEDGER, destination / each.relative_to(folder) / LEDGER)
         if own := [file.relative_to(each).as_posix() for file in kept if each in file.parents]:
             adopt(each, own)
         if each != folder:
             (each / LOCK).unlink(missing_ok=True)
     _remove_emptied(folder, files)
-    return _said(folder, home, [file for file in files if file not in kept], kept)
+    return _describe_move(folder, destination, [file for file in files if file not in kept], kept)
 
 
 def _remove_emptied(folder: Path, moved: Sequence[Path]) -> None:
@@ -141,8 +125,20 @@ def _remove_emptied(folder: Path, moved: Sequence[Path]) -> None:
             each.rmdir()
 
 
-def _said(folder: Path, home: Path, moved: Sequence[Path], kept: Sequence[Path]) -> str:
+def _describe_move(folder: Path, destination: Path, moved: Sequence[Path], kept: Sequence[Path]) -> str:
     parts = [file.relative_to(folder).parts for file in moved]
     names = dict.fromkeys(first + ("/" if rest else "") for first, *rest in parts)
     stays = "".join(f" {file} stays, since this run reads it." for file in kept)
-    return f"Moved what an earlier run wrote to {home}: {listed(list(names))}.{stays}"
+    return f"Moved what an earlier run wrote to {destination}: {listed(list(names))}.{stays}"
+
+
+def set_aside(folder: Path, emitted: object) -> str | None:
+    return move_earlier_run(folder)
+
+
+def set_aside_sweep(folder: Path, emitted: object, inputs: Collection[Path] = ()) -> str | None:
+    return move_earlier_sweep(folder, inputs)
+
+
+def adopt_earlier_release(folder: Path) -> None:
+    pass

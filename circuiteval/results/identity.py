@@ -4,24 +4,35 @@ from collections.abc import Sequence
 
 from circuiteval.results.record import Result
 
-OF_MODEL = ("model", "revision", "edit", "dtype", "bos")
-# A run that reads no prompts has no prompts_hash or ablation, and goes with any.
-IDENTITY = (*OF_MODEL, "circuit_hash", "universe", "prompts_hash", "ablation", "ablation_hash", "fitted_hash", "seed")
-
 
 def identity(result: Result) -> dict[str, object]:
-    stated = {key: result.provenance[key] for key in IDENTITY if result.provenance.get(key) is not None}
-    # To have no edit is no gap that any edit may fill.
-    return {"edit": None} | stated
+    """Return what a result is about, by name. What it doesn't state, such as the prompts of `weights`, is absent."""
+    setup = result.setup
+    stated: dict[str, object] = {"seed": setup.job.seed}
+    if model := setup.model:
+        stated |= {"model": model.name, "revision": model.revision, "dtype": model.dtype, "bos": model.bos}
+    if circuit := setup.circuit:
+        stated |= {"circuit": circuit.hash, "universe": circuit.selection.graph.universe}
+    if prompts := setup.prompts:
+        stated |= {"prompts": prompts.hash, "fitted_on": prompts.fitted_hash}
+        stated |= {"ablation": prompts.ablation, "ablation_settings": prompts.ablation_hash}
+    # The edit is stated even where there is none, since an unedited run never matches an edited one.
+    return {"edit": model and model.edit} | {key: value for key, value in stated.items() if value is not None}
 
 
-def kindred(results: Sequence[Result]) -> list[list[Result]]:
-    """Groups that share a model, circuit, prompt set, ablation and seed. Each begins with its fullest member."""
+def group_by_setup(results: Sequence[Result]) -> list[list[Result]]:
+    """Group results that share a model, circuit, prompt set, ablation and seed.
+
+    A group begins with the member that states the most. One that states less joins every group that it fits.
+    """
     groups: list[list[Result]] = []
     for result in sorted(results, key=lambda result: -len(identity(result))):
-        homes = [group for group in groups if identity(result).items() <= identity(group[0]).items()]
-        for group in homes:
+        fitting = [group for group in groups if identity(result).items() <= identity(group[0]).items()]
+        for group in fitting:
             group.append(result)
-        if not homes:
+        if not fitting:
             groups.append([result])
     return groups
+
+
+kindred = group_by_setup

@@ -74,6 +74,8 @@ def from_version_2(record: Record) -> None:
         of_run = [caveat["text"] for caveat in record["caveats"] if caveat["protocol"] is None]
         faults = [fault for text in of_run for fault in ROW_FAULT.findall(text)]
         _fill(provenance, prompts_dropped_because=faults if provenance["prompts_dropped"] else [], most_peers=None)
+    if "model" in provenance:
+        _fill(provenance, d_mlp=None)
     if record["universe"]:
         _fill(provenance, match=record["config"]["baseline"]["match"])
     if config := record["config"]:

@@ -13,7 +13,7 @@ from circuiteval.results.sweep import Sweep
 
 
 def load_result(path: str | os.PathLike[str], tables: bool = True) -> Result | Sweep:
-    """Opens what a run or a sweep stored. It loads no model, and imports no code that a result names.
+    """Open what a run or a sweep stored. It loads no model, and imports no code that a result names.
 
     Args:
         path: A run's folder or its `result.json`, which gives a `Result`; or a folder with runs below it, which
@@ -29,7 +29,8 @@ def load_result(path: str | os.PathLike[str], tables: bool = True) -> Result | S
     is_run = not os.path.isdir(folder) or (folder / store.RESULT_FILE).is_file()
     if is_run or not (files := store.result_files(folder)):
         return store.load_result(folder, tables)
-    results, damage = [], []
+    results = []
+    damage = []
     for file in files:
         try:
             results.append(store.load_result(file, tables))

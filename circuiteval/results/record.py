@@ -1,6 +1,6 @@
 """The record of one run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from circuiteval.circuits import EDGES, NodeGraph, Selection
 from circuiteval.core import unknown
 from circuiteval.core.caveats import Note
+from circuiteval.results.conclusions import Claim, Doubt, Outcome, Pattern, Support  # noqa: F401
+from circuiteval.results.flags import Flag  # noqa: F401
 from circuiteval.results.metric import Metric, ProtocolVerdict
+from circuiteval.results.protocol_info import ProtocolInfo
 from circuiteval.results.settings import RecordedSettings, read_settings
 from circuiteval.results.setup import Setup, present
 from circuiteval.results.views import Viewable
@@ -18,124 +21,17 @@ if TYPE_CHECKING:
 
     from circuiteval.stats.replicates import Replicates
 
-SCHEMA_VERSION = 3
-
 # `running` is what a killed run leaves behind; `invalid` is bad input; `error` is a crash.
 Status = Literal["ok", "running", "interrupted", "invalid", "error"]
-Outcome = Literal["holds", "does_not_hold", "unknown"]
-Support = Literal["supported", "not_supported", "inconclusive", "not_tested"]
-Doubt = Literal["undefined", "no_scale", "interval", "few_sets", "close_to_chance", "chance", "uninformative"]
 
 
 @dataclass(frozen=True)
 class Caveat:
-    """Stands beside a verdict, and doesn't change it. `protocol` is None when it is about the whole run."""
+    """A remark that stands beside a verdict and doesn't change it. `protocol` is None if it is about the whole run."""
 
     protocol: str | None
     text: str
     set_aside: str | None = None  # where it is about rows that were left out: the sentence that the methods tell
-
-
-@dataclass(frozen=True)
-class Pattern:
-    name: str
-    outcome: Outcome
-    rule: str
-    figures: Mapping[str, float | None]  # by metric id
-
-
-@dataclass(frozen=True)
-class Step:
-    """A run on the same model that would take a flag further, or decide a claim."""
-
-    text: str
-    protocol: str
-    overrides: Mapping[str, Any]  # by whole key, such as `protocol.prompt` or `prompts`; None leaves one out
-    command: str | None = None  # the same for a shell; none where the caller loaded the model
-
-
-@dataclass(frozen=True)
-class Claim:
-    """What the evidence says of one thing that is claimed of a circuit, such as that it is sufficient."""
-
-    name: str
-    statement: str
-    outcome: Support
-    gates: list[str]  # the ids of its defining test and of its checks, where they were run
-    remarks: list[str]  # the figure that decides it, and then why it has this outcome
-    overshoots: bool = False  # whether that figure lies above its band
-    test: Metric | None = None  # the defining figure, with the claim's threshold
-    on_these_templates: bool = False  # whether it is supported, but not shown to hold for other templates
-    doubts: list[Doubt] = field(default_factory=list)  # why it is inconclusive
-    next_step: Step | None = None  # what may decide it
-
-    @property
-    def figure(self) -> Metric | None:
-        """Its test, if that was run and has a value."""
-        return self.test if self.test and self.test.value is not None else None
-
-    @property
-    def verdict(self) -> str:
-        """The outcome in words."""
-        return self.outcome.replace("_", " ") + (" on these templates" if self.on_these_templates else "")
-
-
-@dataclass(frozen=True)
-class Flag:
-    """Something that a model eval or its follow-up found."""
-
-    text: str
-    kind: str | None = None  # such as "Brittle"
-    repeat: Mapping[str, Any] | None = None  # of a follow-up: the settings with which it runs on this case alone
-    command: str | None = None  # the same for a shell; none where the caller loaded the model
-    story: str | None = None  # shared by a scan's flag and the follow-ups' flags that are about it
-    case: int | None = None  # of a follow-up: its number in that protocol's tables and pictures
-    steps: list[Step] = field(default_factory=list)
-
-    @property
-    def headline(self) -> str:
-        return f"{self.kind}: {self.text}" if self.kind else self.text
-
-    def __str__(self) -> str:
-        return f"{self.headline}\n{self.command}" if self.command else self.headline
-
-
-@dataclass(frozen=True)
-class Description:
-    """What a protocol is. A result keeps a copy, so that its views need no registry."""
-
-    title: str
-    question: str = ""
-    shows: str = ""
-    does_not_show: str = ""
-    method: str = ""  # a sentence for a paper's methods section
-    validity: str | None = None
-    criterion: str | None = None
-    evidence: str | None = None
-    version: int = 1  # raise it when the figures change, so that `resume` doesn't reuse the old ones
-    counted: bool = True  # False keeps it out of pass counts: it says nothing for or against the circuit
-    strict: bool = True  # False where a fail is no defect, so that strict=true ignores it
-
-    @property
-    def label(self) -> str:
-        """Its short name, such as `C20`."""
-        return self.title.partition(":")[0]
-
-
-@dataclass(frozen=True)
-class ProtocolInfo(Description):
-    """A protocol, and how its run went."""
-
-    reading: str | None = None  # the verdict in other words, such as "task-specific"
-    flagged: list[Flag] = field(default_factory=list)  # worst first
-    flags: list[str] = field(default_factory=list)  # the same as text, for users' programs
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    key: str = ""  # a hash of all that its figures depend on
-    seconds: float = 0.0
-    error: str | None = None
-    reused_from: str | None = None
-    universe: str | None = None  # the one that it ablated in, where it chooses its own
-    next_step: Flag | None = None  # what to run on the files that it wrote
 
 
 @dataclass(repr=False)
@@ -175,7 +71,7 @@ class Result(Viewable):
         return read_settings(self.config)
 
     def metric(self, metric_id: str) -> Metric:
-        """The metric with this id, such as `C20.corrupt_restore`."""
+        """Return the metric with this id, such as `C20.corrupt_restore`."""
         by_id = {metric.id: metric for metric in self.metrics}
         if metric_id not in by_id:
             raise unknown("metric", metric_id, by_id)
@@ -204,7 +100,7 @@ class Result(Viewable):
 
     @property
     def holds(self) -> bool:
-        """What `strict` asks: that each tested claim is supported, and that each verdict that counts is a pass."""
+        """Whether each tested claim is supported and each verdict that counts is a pass, which `strict` asks."""
         verdicts = {verdict for name, verdict in self.verdicts.items() if self.protocols[name].strict}
         return verdicts <= {"pass", "info"} and {each.outcome for each in self.claims} <= {"supported", "not_tested"}
 
@@ -213,10 +109,10 @@ class Result(Viewable):
         return [metric for metric in self.metrics if metric.is_gate]
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per metric."""
+        """Return a table with one row per metric."""
         import pandas as pd
 
-        return pd.DataFrame([_flat(metric) for metric in self.metrics], columns=list(_flat(Metric("", None))))
+        return pd.DataFrame([_frame_row(metric) for metric in self.metrics], columns=list(_frame_row(Metric("", None))))
 
 
 def _init(self, *args, provenance=None, _init=Result.__init__, **fields):  # type: ignore[no-untyped-def]
@@ -256,7 +152,7 @@ def scope_of(result: Result) -> list[str]:
     ]
 
 
-def _flat(metric: Metric) -> dict[str, Any]:
+def _frame_row(metric: Metric) -> dict[str, Any]:
     low, high = metric.ci or (None, None)
     names = ("sets", "mean", "sd", "p", "pass_rate")
     random = {f"random_{name}": getattr(metric.baseline, name, None) for name in names}

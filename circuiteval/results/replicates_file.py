@@ -12,7 +12,9 @@ REPLICATES_FILE = "replicates.npz"
 
 
 def replicates_bytes(replicates: Mapping[str, Replicates]) -> bytes:
-    every, buffer = list(replicates.values()), BytesIO()
+    """Return the file's contents. All values stand in one array, which `lengths` divides."""
+    every = list(replicates.values())
+    buffer = BytesIO()
     np.savez(
         buffer,
         names=np.array([(name, each.rows, each.families) for name, each in replicates.items()]),
@@ -24,7 +26,8 @@ def replicates_bytes(replicates: Mapping[str, Replicates]) -> bytes:
 
 def read_replicates(path: Path) -> dict[str, Replicates]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        names, parts = stored["names"].tolist(), np.split(stored["values"], stored["lengths"].cumsum()[:-1])
+        names = stored["names"].tolist()
+        parts = np.split(stored["values"], stored["lengths"].cumsum()[:-1])
     return {
         name: Replicates(rows, resampled, families, left_out)
         for (name, rows, families), resampled, left_out in zip(names, parts[::2], parts[1::2], strict=True)

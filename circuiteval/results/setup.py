@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, GetPydanticSchema, StrictBool, StrictFloat, StrictInt, TypeAdapter
 from pydantic_core import core_schema
 
-from circuiteval.circuits import EDGES, EdgeGraph, NodeGraph, Selection
+from circuiteval.circuits import Selection, selection_from_record
 
 Part = TypeVar("Part")
 Size = Annotated[StrictInt, Field(ge=1, le=1024)]  # bounded, so that a damaged file can't ask for a huge graph
@@ -53,6 +53,7 @@ class ModelSetup:
     n_layers: Size
     n_heads: Size
     d_model: StrictInt | None
+    d_mlp: Annotated[StrictInt, Field(ge=0, le=2**20)] | None
     parallel: StrictBool | None  # whether a layer's attention and MLP read the same stream
     edit: str | None  # its hash
     edit_description: str | None
@@ -130,7 +131,7 @@ class Setup:
         model = _read(ModelSetup, provenance) if universe or _mentions(ModelSetup, provenance) else None
         circuit = None
         if universe:
-            circuit = _read(CircuitSetup, {**provenance, "selection": _selection_from_record(universe, provenance)})
+            circuit = _read(CircuitSetup, {**provenance, "selection": selection_from_record(universe, provenance)})
         prompts = _read(PromptSetup, provenance) if _mentions(PromptSetup, provenance) else None
         engine = _read(EngineSetup, provenance) if _mentions(EngineSetup, provenance) else None
         return cls(job, model, circuit, prompts, engine)
@@ -142,7 +143,7 @@ class Setup:
             if part:
                 provenance |= _stored(part)
         if self.circuit:
-            provenance |= _to_record(self.circuit.selection)
+            provenance |= self.circuit.selection.to_record()
             if self.circuit.size_before_pruning is not None:
                 provenance.setdefault("circuit_scores", None)
         return provenance
@@ -175,20 +176,3 @@ def _read(part: type, provenance: Mapping[str, Any]) -> Any:
 
 def _stored(part: Any) -> dict[str, Any]:
     return _adapter(part.__class__).dump_python(part, by_alias=True, exclude_defaults=True)
-
-
-def _selection_from_record(universe: str, record: Mapping[str, Any]) -> Selection:
-    if universe == EDGES:
-        graph = EdgeGraph(EDGES, record["n_layers"], record["n_heads"], record["parallel"])
-        return graph.named(dict.fromkeys(record["circuit_edges"], ()))
-    return NodeGraph(universe, record["n_layers"], record["n_heads"]).named(record["circuit_nodes"])
-
-
-def _to_record(selection: Selection) -> dict[str, Any]:
-    graph = selection.graph
-    return {
-        "selection_hash": selection.digest,
-        "level": graph.level,
-        "circuit_nodes": {name: list(at) for name, at in graph.nodes_in(selection).members.items()},
-        "universe": len(graph),
-    } | ({"circuit_edges": list(selection.members)} if graph.level == EDGES else {})

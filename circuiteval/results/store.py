@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,18 +13,20 @@ from pydantic import BaseModel, Field, ValidationError
 from circuiteval.core import InputError
 from circuiteval.files.atomic import as_bytes
 from circuiteval.files.own_files import LEDGER, own_files, replace_own, write_own
+from circuiteval.results.conclusions import Claim, Pattern
 from circuiteval.results.intact import check_agreement, check_depth, check_keys
 from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.migrations import migrate
-from circuiteval.results.record import SCHEMA_VERSION, Caveat, Claim, Pattern, ProtocolInfo, Result, Status
+from circuiteval.results.protocol_info import ProtocolInfo
+from circuiteval.results.record import Caveat, Result, Status
 from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, replicates_bytes
 from circuiteval.results.settings import read_settings
 from circuiteval.results.setup import Setup
 from circuiteval.results.tables import as_csv, column_types, read_table, table_hash
 
+SCHEMA_VERSION = 3
 RESULT_FILE = "result.json"
 REPLACED = "replaced"
-TRACEBACK_FILE = "traceback.txt"
 
 
 class DamagedResult(InputError):
@@ -43,7 +44,7 @@ class StoredTable(BaseModel):
     hash: str | None
 
 
-class Version(BaseModel):
+class StoredVersion(BaseModel):
     schema_version: int = Field(ge=1, strict=True)
 
 
@@ -68,6 +69,7 @@ class StoredResult(BaseModel):
 
 
 def save_result(result: Result, folder: Path) -> None:
+    """Write a result into a folder, which becomes its `folder`."""
     # Tables go first, so that a result never names a file that isn't there.
     tables = {}
     for name, table in result.tables.items():
@@ -84,8 +86,50 @@ def save_result(result: Result, folder: Path) -> None:
 
 
 def load_result(path: str | Path, tables: bool = True) -> Result:
-    """Reads a run's folder, or its `result.json`."""
+    """Read a run's folder, or its `result.json`. `tables=False` leaves out the tables and the resamples."""
     file = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
+    result, stored_tables = _read_record(file)
+    if tables:
+        result.tables = {name: _whole_table(file.parent, stored) for name, stored in stored_tables.items()}
+        if (replicates := file.with_name(REPLICATES_FILE)).is_file():
+            with _reading(replicates):
+                result.replicates = read_replicates(replicates)
+    return result
+
+
+def result_files(folder: Path) -> list[Path]:
+    """Return every `result.json` at or below a folder, apart from replaced ones, with a sweep's jobs in order.
+
+    One that was written and has been lost is among them, so that no sweep silently lacks a job.
+    """
+    written = {file.with_name(RESULT_FILE) for file in folder.rglob(LEDGER) if RESULT_FILE in own_files(file.parent)}
+    files = [file for file in {*folder.rglob(RESULT_FILE), *written} if REPLACED not in file.relative_to(folder).parts]
+    return sorted(files, key=lambda file: [part.zfill(8) for part in file.parent.parts])
+
+
+def load_results(folder: Path) -> tuple[list[Result], list[str]]:
+    """Return the results of a run or sweep folder, and a message for each damaged one that was skipped."""
+    files = result_files(folder)
+    if not files:
+        raise InputError(f"There is no {RESULT_FILE} in or below {folder}. Give the folder of a run or sweep.")
+    results = []
+    skipped = []
+    for file in files:
+        try:
+            results.append(load_result(file))
+        except DamagedResult as error:
+            skipped.append(f"Skipped: {error}")
+    return results, skipped
+
+
+def table_files(folder: Path) -> list[str]:
+    """Return the files of the tables that a folder's result names, or refuse it as `load_result` does."""
+    _, tables = _read_record(folder / RESULT_FILE)
+    return [table.file for table in tables.values()]
+
+
+def _read_record(file: Path) -> tuple[Result, dict[str, StoredTable]]:
+    """Return a result without its tables, and the entries that describe those."""
     if not file.is_file():
         if file.name in own_files(file.parent):
             raise DamagedResult(f"{file} is missing, though circuiteval wrote it. Run that job again.")
@@ -93,7 +137,7 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
     with _reading(file):
         record = json.loads(file.read_text(encoding="utf-8-sig"), parse_constant=_finite, parse_float=_finite)
         check_depth(record)
-        version = Version.model_validate(record).schema_version
+        version = StoredVersion.model_validate(record).schema_version
         if version > SCHEMA_VERSION:
             raise NewerResult(
                 f"{file} has schema_version {version}, and this circuiteval reads up to "
@@ -107,46 +151,14 @@ def load_result(path: str | Path, tables: bool = True) -> Result:
                 read_settings(stored.config)
         with _inside("provenance"):
             setup = Setup.from_provenance(stored.provenance, stored.universe)
-        result = Result(**{key: value for key, value in stored if key != "provenance"}, setup=setup)
+        fields = {key: value for key, value in stored if key not in ("provenance", "tables")}
+        result = Result(**fields, setup=setup, folder=file.parent)
         check_agreement(result)
-    read = {name: _whole_table(file.parent, each) for name, each in stored.tables.items() if tables}
-    beside = file.parent / REPLICATES_FILE
-    with _reading(beside):
-        replicates = read_replicates(beside) if tables and beside.is_file() else {}
-    return replace(result, tables=read, replicates=replicates, folder=file.parent)
-
-
-def result_files(folder: Path) -> list[Path]:
-    """Every result at or below a folder that hasn't been set aside, with a sweep's jobs in their order.
-
-    One that was written and has been lost is among them, so that no sweep silently lacks a job.
-    """
-    written = {file.with_name(RESULT_FILE) for file in folder.rglob(LEDGER) if RESULT_FILE in own_files(file.parent)}
-    files = [file for file in {*folder.rglob(RESULT_FILE), *written} if REPLACED not in file.relative_to(folder).parts]
-    return sorted(files, key=lambda file: [part.zfill(8) for part in file.parent.parts])
-
-
-def load_results(folder: Path) -> tuple[list[Result], list[str]]:
-    """The results of a run or sweep folder, and a message for each damaged one that was skipped."""
-    files = result_files(folder)
-    if not files:
-        raise InputError(f"There is no {RESULT_FILE} in or below {folder}. Give the folder of a run or sweep.")
-    results, skipped = [], []
-    for file in files:
-        try:
-            results.append(load_result(file))
-        except DamagedResult as error:
-            skipped.append(f"Skipped: {error}")
-    return results, skipped
-
-
-def table_files(folder: Path) -> list[str]:
-    """The files of the tables of a result that `load_result` has opened."""
-    record = json.loads((folder / RESULT_FILE).read_text(encoding="utf-8-sig"))
-    return [table["file"] for table in record["tables"].values()]
+    return result, stored.tables
 
 
 def _whole_table(folder: Path, stored: StoredTable) -> pd.DataFrame:
+    """Read a table, and refuse one that was cut short or edited."""
     path = folder / stored.file
     with _reading(path):
         table = read_table(path, stored.columns)
@@ -159,7 +171,7 @@ def _whole_table(folder: Path, stored: StoredTable) -> pd.DataFrame:
 
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
-    """Names the file and the cause, whatever a parser makes of its contents."""
+    """Turn any error in reading a file into a `DamagedResult` that names the file and the cause."""
     try:
         yield
     except NewerResult:

@@ -20,7 +20,7 @@ PARSERS: dict[str, Callable[[pd.Series], pd.Series]] = {
 
 
 def column_types(table: pd.DataFrame) -> dict[str, str]:
-    """What `read_table` needs to give the table back."""
+    """Return each column's type, which `read_table` needs to give the table back."""
     return {str(name): _type_of(column) for name, column in table.items()}
 
 
@@ -31,7 +31,7 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def table_hash(csv: bytes) -> str:
-    """The same after git or an editor has changed the line ends."""
+    """Return a hash that stays the same when git or an editor changes the line ends."""
     return bytes_digest(csv.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").rstrip(b"\n"))
 
 

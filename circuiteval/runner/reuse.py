@@ -1,55 +1,68 @@
-"""Finding a protocol's earlier findings again, and only when nothing that they depend on has changed."""
+"""Finds a protocol's earlier findings again, and only when nothing that they depend on has changed."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from circuiteval.core import CONF, DATA, InputError, digest, file_digest
-from circuiteval.protocols import Needs
-from circuiteval.results import Result
-from circuiteval.results.identity import OF_MODEL
+from circuiteval.core import CONF, DATA, InputError, digest, file_digest, listed
+from circuiteval.protocols import Findings, Needs
+from circuiteval.protocols.framework.registry import protocols
+from circuiteval.results import Result, selection_of
+from circuiteval.results.setup import Setup, present
 from circuiteval.results.store import RESULT_FILE, load_result
 from circuiteval.runner.inputs import files_in
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
-FRAMEWORK_VERSION = 4  # raise it when what all protocols share changes their figures, such as the intervals
-OF_ANY = (*OF_MODEL, "seed", "resamples")
-OF_CIRCUIT = (*OF_ANY, "circuit_hash", "selection_hash", "circuit_roles", "task")
-OF_PROMPTS = (*OF_CIRCUIT, "prompts_hash", "excluded_hash", "ablation_hash", "fitted_hash")
-DEPENDS_ON = {Needs.MODEL: OF_ANY, Needs.CIRCUIT: OF_CIRCUIT, Needs.PROMPTS: OF_PROMPTS}
+FRAMEWORK_VERSION = 5  # raise it when what all protocols share changes their figures, such as the intervals
 STORED_KEY = re.compile(rb'"key":\s*"(\w+)"')
 
 
-def key_of(each: Selected, job: Job, provenance: Mapping[str, Any], keys: Mapping[str, str]) -> str:
-    """`keys` are those of the run's earlier protocols."""
-    protocol, settings, prompts = each.protocol, each.settings.model_dump(), job.config.prompts
-    # Tables name prompts by row and template file, and some protocols draw more prompts from the latter.
-    named = [settings, prompts.path if protocol.needs is Needs.PROMPTS else None]
-    return digest(
-        {
-            "protocol": [each.name, protocol.version, FRAMEWORK_VERSION, provenance["versions"]["circuiteval"]],
-            "settings": settings,
-            "inputs": [provenance[name] for name in DEPENDS_ON[protocol.needs]],
-            "files": [file_digest(path) for path in files_in(named)],
-            "own": protocol.inputs(each.settings),
-            "uneven": [prompts.multi_token, prompts.align] if protocol.needs is Needs.PROMPTS else None,
-            "built_in": _built_in_data(),
-            "baseline": None if protocol.needs is Needs.MODEL else job.config.baseline.model_dump(),
-            "engine": job.config.engine,
-            "after": [keys.get(name) for name in (*protocol.upstream, *protocol.follows)],
-        }
-    )
+def protocol_keys(selected: Sequence[Selected], job: Job, setup: Setup) -> dict[str, str]:
+    """Return for each protocol, in their order, a hash of all that its figures depend on."""
+    keys: dict[str, str] = {}
+    for each in selected:
+        protocol = each.protocol
+        settings = each.settings.model_dump()
+        keys[each.name] = digest(
+            {
+                "protocol": [each.name, protocol.version, FRAMEWORK_VERSION, setup.job.versions["circuiteval"]],
+                "settings": settings,
+                "files": [file_digest(path) for path in files_in(settings)],
+                "own": protocol.inputs(each.settings),
+                "inputs": _inputs(protocol.needs, job, setup),
+                "built_in": _built_in_data(),
+                "after": [keys.get(name) for name in (*protocol.upstream, *protocol.follows)],
+            }
+        )
+    return keys
+
+
+def _inputs(needs: Needs, job: Job, setup: Setup) -> list[object]:
+    """Return what a protocol with these needs takes from the job."""
+    model = present(setup.model)
+    inputs: list[object] = [model.name, model.revision, model.edit, model.dtype, model.bos]
+    inputs += [setup.job.seed, setup.job.resamples, job.config.engine]
+    if needs is not Needs.MODEL:
+        circuit = present(setup.circuit)
+        inputs += [circuit.hash, circuit.selection.digest, circuit.roles, circuit.task]
+        inputs.append(job.config.baseline.model_dump())
+    if needs is Needs.PROMPTS:
+        prompts = present(setup.prompts)
+        inputs += [prompts.hash, prompts.excluded_hash, prompts.ablation_hash, prompts.fitted_hash]
+        inputs += [job.config.prompts.multi_token, job.config.prompts.align]
+        # Tables name prompts by their row in the file, and some protocols draw more prompts from its templates.
+        inputs += [file_digest(path) for path in files_in(job.config.prompts.path)]
+    return inputs
 
 
 def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[str, Result], list[str]]:
-    """For each protocol, the newest result below `roots` that finished it with this key; and what was skipped."""
+    """Return the newest result below `roots` that finished each protocol with its key, and why any was skipped."""
     holding = []
     for file in {file.resolve() for root in roots for file in root.rglob(RESULT_FILE)}:
-        # Another run may be setting it aside, or it may be another user's.
+        # Another run may be moving it, or it may be another user's.
         with suppress(OSError):
             state = file.stat()
             if held := _keys_in(file, state.st_mtime_ns, state.st_size).intersection(keys.values()):
@@ -69,9 +82,40 @@ def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[s
     return found, skipped
 
 
+def find_upstream(each: Selected, keys: Mapping[str, str]) -> tuple[dict[str, Result], list[str]]:
+    """Return what `find_earlier` finds of a protocol's upstream protocols in its `source`.
+
+    A source that has none of them is refused, as the job would otherwise judge another set-up than the one meant.
+    """
+    upstream = each.protocol.upstream
+    found, skipped = find_earlier({name: keys[name] for name in upstream}, [Path(str(each.source)).expanduser()])
+    if not found:
+        problem = (
+            f"No result in {each.source} has any of {listed(upstream)} with this job's set-up. Give the overrides of "
+            "the run that made it, which its result.json lists as `arguments`. If another version of circuiteval "
+            "made it, leave out the source."
+        )
+        raise InputError(" ".join([problem, *skipped]))
+    return found, skipped
+
+
+def findings_in(result: Result, name: str) -> Findings:
+    """Return the findings from which a stored protocol's part of the result was made."""
+    metrics = [metric for metric in result.metrics if metric.protocol == name]
+    return Findings(
+        name,
+        metrics=metrics,
+        replicates={metric.id: result.replicates[metric.id] for metric in metrics if metric.id in result.replicates},
+        tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
+        reading=result.protocols[name].reading,
+        flags=list(result.protocols[name].flagged),
+        found=selection_of(result) if name in protocols() and protocols()[name].search else None,
+    )
+
+
 @cache
 def _keys_in(file: Path, *state: int) -> frozenset[str]:
-    """Found without parsing, and once for all the jobs of a process, unless the file's `state` changes."""
+    """Return a result's keys without parsing it. A sweep's jobs share the answer until the file's `state` changes."""
     return frozenset(key.decode() for key in STORED_KEY.findall(file.read_bytes()))
 
 

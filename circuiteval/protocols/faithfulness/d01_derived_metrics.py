@@ -8,7 +8,7 @@ from circuiteval.circuits import EDGES, Circuit, Selection
 from circuiteval.circuits.choosing import as_judged, has_members, placed
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError, note
-from circuiteval.core.command_line import command_line
+from circuiteval.core.schema import UserPath
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, Threshold
 from circuiteval.protocols.faithfulness.template_effect import template_effect
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime
@@ -16,6 +16,8 @@ from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of, rejudged
 from circuiteval.stats import Sample
 
+JACCARD = "C14.node_overlap_jaccard"
+SIZE_RATIO = "C14.size_ratio"
 OF_WEIGHTS = ("spectral_norm_ratio", "sv_entropy_ratio", "hit_rate", "false_alarm_rate")
 # Each upstream protocol's metrics that D01 takes over, and their names here.
 TAKEN_OVER = {
@@ -30,15 +32,15 @@ class Settings(Schema):
     d_prime: float
     faithfulness: float
     completeness: float
-    reference: str | None
-    source: str | None
+    reference: UserPath | None
+    source: UserPath | None  # a folder in which the runner looks for the upstream protocols' results
 
 
 def reference(context: RunContext, settings: Settings) -> tuple[Circuit, Selection] | None:
-    """The circuit to compare with: the user's choice, or the published one for this task and model."""
-    info, edges = context.model_info, context.graph.level == EDGES
+    """Return the circuit to compare with: the user's choice, or the published one for this task and model."""
+    info = context.model_info
     if settings.reference is None:
-        name = f"{context.task_name}_edges" if edges else context.task_name or ""
+        name = context.graph.published_name(context.task_name or "")
         if name not in catalogue.circuit_names() or not info.is_called(catalogue.option("circuit", name)["model"]):
             return None
         chosen = catalogue.circuit(name)
@@ -47,7 +49,7 @@ def reference(context: RunContext, settings: Settings) -> tuple[Circuit, Selecti
         chosen = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
     if chosen.model and not info.is_called(chosen.model):
         raise InputError(f"D01's reference is for {chosen.model}, not {info.name}. Give one for this model.")
-    chosen, selection = placed(as_judged(chosen, level="auto" if edges else "nodes"), info)
+    chosen, selection = placed(as_judged(chosen, level="auto" if context.graph.level == EDGES else "nodes"), info)
     if not has_members(chosen, selection):
         raise InputError(
             "D01's reference only has scores, and no members to overlap with. Give a file that lists some."
@@ -58,78 +60,75 @@ def reference(context: RunContext, settings: Settings) -> tuple[Circuit, Selecti
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.exact("C14.sparsity", context.selection.share, note=f"It is {context.selection.size}.")
     _overlap(context, reference(context, settings), findings)
-    _separation(context, settings, findings)
-    for source, names in TAKEN_OVER.items():
-        absent = _absent(context, settings, source)
+    _separation(context, findings)
+    for upstream, names in TAKEN_OVER.items():
+        absent = _why_absent(context, upstream)
         for theirs, ours in names.items():
-            _take_over(context.done.get(source), f"{source.upper()}.{theirs}", f"C14.{ours}", absent, findings)
-    template_effect(context.done.get("faith"), _absent(context, settings, "faith"), findings)
+            _take_over(context.done.get(upstream), f"{upstream.upper()}.{theirs}", f"C14.{ours}", absent, findings)
+    template_effect(context.done.get("faith"), _why_absent(context, "faith"), findings)
 
 
-def _absent(context: RunContext, settings: Settings, source: str) -> str:
-    if source in context.done:
-        # One that could compute nothing has a single metric, which says why.
-        first, *others = context.done[source].metrics
-        return "The circuit has no nodes." if others else str(first.note)
-    if settings.source is None:
-        return f"It needs {source}, which didn't finish."
-    words = [f"+protocol={source}", *context.stored_overrides, f"hydra.run.dir={Path(settings.source) / source}"]
-    return f"It needs {source}. Make that with: {command_line(words)}"
+def _why_absent(context: RunContext, upstream: str) -> str:
+    """Return the note for a figure that an upstream protocol didn't give."""
+    if upstream not in context.done:
+        return f"It needs {upstream}, which didn't finish."
+    # One that could compute nothing has a single metric, which says why.
+    first, *others = context.done[upstream].metrics
+    return "The circuit has no nodes." if others else str(first.note)
 
 
 def _overlap(context: RunContext, found: tuple[Circuit, Selection] | None, findings: Findings) -> None:
-    ids = ("C14.node_overlap_jaccard", "C14.size_ratio")
+    """Add the circuit's Jaccard overlap with the reference, and the ratio of their sizes."""
     if found is None or not found[1]:
-        kind = "edge circuit" if context.graph.level == EDGES else "circuit"
-        for metric_id in ids:
-            remark = f"There is no published {kind} for this task and model. Give one as D01's reference."
-            findings.add(Metric(metric_id, None, note=remark))
+        kind = context.graph.words.circuit
+        why = f"There is no published {kind} for this task and model. Give one as D01's reference."
+        findings.add(Metric(JACCARD, None, note=why))
+        findings.add(Metric(SIZE_RATIO, None, note=why))
         return
-    other, level = found[0], found[1].graph.level
-
-    def members(selection: Selection) -> set[object]:
-        return set(selection.indices if level == EDGES else selection.graph.nodes_in(selection).members)
-
-    own, theirs = members(context.selection), members(found[1])
+    other, selection = found
     note(*(f"In the reference: {caveat}" for caveat in other.caveats))
-    between = f" The overlap is between {level}." if context.graph.level == EDGES else ""
+
+    def members(each: Selection) -> set[str]:
+        return set(each.comparable_with(selection).members)
+
+    own = members(context.selection)
+    theirs = members(selection)
+    between = f"The overlap is between {selection.graph.level}."
     if own == theirs:
-        remark = f"The reference, {other.name}, is this circuit, so it is no gate.{between}"
-        findings.add(Metric(ids[0], 1.0, note=remark))
+        same = f"The reference, {other.name}, is this circuit, so it is no gate. {between}"
+        findings.add(Metric(JACCARD, 1.0, note=same))
     else:
         value, *random = (
             len(each & theirs) / len(each | theirs) for each in [own, *map(members, context.random_sets())]
         )
-        baseline = baseline_of(random, value, findings.gates[ids[0]], None)
-        findings.exact(ids[0], value, baseline=baseline, note=f"The reference is {other.name}.{between}")
-    findings.exact(ids[1], min(len(own), len(theirs)) / max(len(own), len(theirs)))
+        baseline = baseline_of(random, value, findings.gates[JACCARD], None)
+        findings.exact(JACCARD, value, baseline=baseline, note=f"The reference is {other.name}. {between}")
+    findings.exact(SIZE_RATIO, min(len(own), len(theirs)) / max(len(own), len(theirs)))
 
 
-def _separation(context: RunContext, settings: Settings, findings: Findings) -> None:
-    for metric_id, statistic, table, for_edges in (
+def _separation(context: RunContext, findings: Findings) -> None:
+    """Add how well patching's effects and attributions tell the circuit's members from the other components."""
+    patching = context.done.get("patching")
+    absent = _why_absent(context, "patching")
+    for metric_id, statistic, table, upstream_id in (
         ("C14.d_prime", d_prime, "effects", "PATCHING.d_prime"),
         ("C14.patching_auroc", auroc, "effects", "PATCHING.auroc"),
         ("C14.attribution_auroc", auroc, "attributions", "PATCHING.auroc"),
     ):
-        patching, absent = context.done.get("patching"), _absent(context, settings, "patching")
         if patching is None or not patching.tables:
             findings.undefined(metric_id, absent)
-        elif context.graph.level == EDGES:
-            # A value for each edge and prompt is too much to store, so patching has done the sums.
-            _take_over(patching, for_edges, metric_id, absent, findings)
+        elif not context.graph.patched_one_by_one:
+            # A value for each component and prompt is too much to store, so patching has done the sums.
+            _take_over(patching, upstream_id, metric_id, absent, findings)
         else:
             rows = patching.tables[table]
-            # The tables of the first release don't name the families.
-            families = rows["family"].to_numpy(object) if "family" in rows else None
-            values, sample = (
-                rows[list(context.graph.names)].to_numpy(),
-                Sample(rows["fingerprint"].to_numpy(str), families),
-            )
+            values = rows[list(context.graph.names)].to_numpy()
+            sample = Sample(rows["fingerprint"].to_numpy(str), rows["family"].to_numpy(object))
             compare_separation(context, findings, metric_id, statistic, values, sample)
 
 
 def _take_over(source: Findings | None, theirs: str, metric_id: str, absent: str, findings: Findings) -> None:
-    """The same figures, judged by D01's own threshold."""
+    """Copy an upstream metric under D01's id, and judge it by D01's own threshold."""
     metric = next((each for each in source.metrics if each.id == theirs), None) if source else None
     if source is None or metric is None or metric.value is None:
         findings.undefined(metric_id, (metric and metric.note) or absent)
@@ -161,7 +160,7 @@ PROTOCOL = ProtocolSpec(
     run=run,
     settings=Settings,
     gates=lambda s: {
-        "C14.node_overlap_jaccard": Threshold(s.jaccard),
+        JACCARD: Threshold(s.jaccard),
         "C14.d_prime": Threshold(s.d_prime),
         "C14.faithfulness": Threshold(s.faithfulness),
         "C14.completeness": Threshold(s.completeness),
