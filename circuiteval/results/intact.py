@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from circuiteval.core import shown
-from circuiteval.results.claims import RULES
+from circuiteval.results.claim_words import CLAIMS
 from circuiteval.results.record import Result
 
 DEEPEST = 50  # lists and mappings within each other
 # These fields have defaults, which would silently take the place of a lost key.
-METRIC_KEYS = ("ci", "n", "threshold", "verdict", "borderline", "baseline", "protocol")
+METRIC_KEYS = ("ci", "n", "passes_at", "verdict", "borderline", "baselines", "protocol")
 PROTOCOL_KEYS = ("settings", "error")
 
 
@@ -44,7 +44,7 @@ def check_agreement(result: Result) -> None:
     _require_protocols("verdicts", result.protocols, result.verdicts)
     judged = [name for name, verdict in result.verdicts.items() if verdict != "info"]
     _require_protocols("metrics", judged, {metric.protocol for metric in result.metrics})
-    if other := {claim.name for claim in result.claims} - RULES.keys():
+    if other := {claim.name for claim in result.claims} - set(CLAIMS):
         raise ValueError(f"claims: {shown(min(other))} is no claim")
     for metric in (*result.metrics, *tests):
         if metric.passes_at and not metric.passes_at.bounds:

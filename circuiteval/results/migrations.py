@@ -45,7 +45,8 @@ def from_version_1(record: Record) -> None:
     record["arguments"] = shlex.split(provenance["command"])[3:] if provenance.get("command") else None
     record["claims"] = []
     for metric in record["metrics"]:
-        if text := metric.get("threshold"):
+        metric["passes_at"] = None
+        if text := metric["threshold"]:
             if not (found := THRESHOLD.fullmatch(text)):
                 raise ValueError(f"{text!r} is no threshold")
             metric["passes_at"] = {"low": found["least"] or found["low"], "high": found["most"] or found["high"]}
@@ -64,9 +65,12 @@ def from_version_1(record: Record) -> None:
 
 
 def from_version_2(record: Record) -> None:
-    """Type what was told only by the wording of caveats, and fill in what wasn't recorded."""
+    """List each metric's baselines, type what only the wording of caveats told, and fill in what wasn't recorded."""
     provenance = record["provenance"]
     _fill(record, method_notes=[])
+    tests = [claim["test"] for claim in record["claims"] if claim.get("test")]
+    for metric in (*record["metrics"], *tests):
+        metric["baselines"] = [each for each in (metric["baseline"], metric.get("second_baseline")) if each]
     for caveat in record["caveats"]:
         if found := SET_ASIDE.match(caveat["text"]):
             caveat["set_aside"] = f"{found[0].replace('prompts.fresh', 'We')}."

@@ -7,6 +7,7 @@ from pathlib import Path
 from circuiteval.catalogue import GROUPS
 from circuiteval.circuits.choosing import circuit_of
 from circuiteval.protocols import Findings, Needs, RunContext
+from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
 from circuiteval.results.claims import find_claims
 from circuiteval.results.naming import FOUND
@@ -86,7 +87,8 @@ def record_protocol(
     result.protocols[name] = replace(info, next_step=next_command(step, job, result.setup, folder))
     if result.setup.circuit:
         result.patterns = find_patterns(result.metrics)
-        result.claims = [_with_advice(claim, result, job, context) for claim in find_claims(result.metrics)]
+        claims = find_claims(result.metrics, claim_rules())
+        result.claims = [_with_advice(claim, result, job, context) for claim in claims]
 
 
 def _with_advice(claim: Claim, result: Result, job: Job, context: RunContext) -> Claim:

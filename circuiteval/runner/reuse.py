@@ -88,12 +88,13 @@ def find_upstream(each: Selected, keys: Mapping[str, str]) -> tuple[dict[str, Re
     A source that has none of them is refused, as the job would otherwise judge another set-up than the one meant.
     """
     upstream = each.protocol.upstream
-    found, skipped = find_earlier({name: keys[name] for name in upstream}, [Path(str(each.source)).expanduser()])
+    folder = Path(str(each.source)).expanduser()
+    found, skipped = find_earlier({name: keys[name] for name in upstream}, [folder])
     if not found:
         problem = (
             f"No result in {each.source} has any of {listed(upstream)} with this job's set-up. Give the overrides of "
-            "the run that made it, which its result.json lists as `arguments`. If another version of circuiteval "
-            "made it, leave out the source."
+            "the run that made it, which its result.json lists as `arguments`, or leave out the source to run them. "
+            "The results of another version of circuiteval are never reused."
         )
         raise InputError(" ".join([problem, *skipped]))
     return found, skipped

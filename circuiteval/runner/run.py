@@ -16,7 +16,6 @@ from circuiteval.protocols import Findings, RunContext, Undefined
 from circuiteval.protocols.framework.fit_spread import FitSpread
 from circuiteval.protocols.framework.fits import record_fits
 from circuiteval.results import Result
-from circuiteval.results.claims import defining_ids
 from circuiteval.runner import recording, reuse
 from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.job import Job
@@ -158,12 +157,12 @@ class Run:
         try:
             self._fill(findings, context, each)
         except Undefined as reason:
-            findings = _all_undefined(findings, str(reason))
+            findings = each.protocol.undefined_findings(each.settings, str(reason))
         except _NoEngine:
             raise
         except Exception as failure:
             error = self._fail(failure, each.name)
-            findings = _all_undefined(findings, f"It didn't finish. {error}")
+            findings = each.protocol.undefined_findings(each.settings, f"It didn't finish. {error}")
         if error is None:
             context.done[each.name] = findings
         # What was made without a protocol that it reads mustn't be reused once that one works.
@@ -213,11 +212,3 @@ class Run:
             self._fail(error)
             if str(error) not in str(self.result.error):
                 self.result.error = f"{self.result.error} {error}"
-
-
-def _all_undefined(begun: Findings, reason: str) -> Findings:
-    """Return findings in which every gate, and every figure that defines a claim, is undefined."""
-    findings = Findings(begun.protocol, begun.gates)
-    for metric_id in dict.fromkeys([*begun.gates, *defining_ids(begun.protocol)]) or [f"{begun.protocol}.result"]:
-        findings.undefined(metric_id, reason)
-    return findings

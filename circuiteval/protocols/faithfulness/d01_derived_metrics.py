@@ -102,7 +102,7 @@ def _overlap(context: RunContext, found: tuple[Circuit, Selection] | None, findi
             len(each & theirs) / len(each | theirs) for each in [own, *map(members, context.random_sets())]
         )
         baseline = baseline_of(random, value, findings.gates[JACCARD], None)
-        findings.exact(JACCARD, value, baseline=baseline, note=f"The reference is {other.name}. {between}")
+        findings.exact(JACCARD, value, baselines=[baseline], note=f"The reference is {other.name}. {between}")
     findings.exact(SIZE_RATIO, min(len(own), len(theirs)) / max(len(own), len(theirs)))
 
 
@@ -150,13 +150,13 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency",
     evidence="derived",
-    for_edges={
+    by_level={"edges": {
         "shows": "attribution, ablation and any published circuit agree on these edges",
         "method": "The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard "
         "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the circuit, "
         "which are first-order estimates of the edges' effects, and the share of variance that templates explain, "
         "with a permutation test.",
-    },
+    }},
     run=run,
     settings=Settings,
     gates=lambda s: {
