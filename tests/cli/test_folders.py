@@ -12,7 +12,7 @@ from circuiteval import InputError, load_result
 from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.reporting.publish import publish
-from circuiteval.results.folders import set_aside
+from circuiteval.results.folders import move_earlier_run
 from circuiteval.results.store import load_results
 from circuiteval.runner import reuse
 from tests.command_line import run
@@ -104,7 +104,7 @@ def test_a_runs_own_input_stays(quick, capsys):
 def test_a_folder_of_the_first_release_is_set_aside_whole(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "old")
     (folder / "tables" / "mine.csv").write_text("mine")
-    set_aside(folder, {})
+    move_earlier_run(folder)
     assert load_result(folder / "replaced/1").tables.keys() == load_result(VERSION_1).tables.keys() != set()
     assert [file.name for file in (folder / "tables").iterdir()] == ["mine.csv"]
 
@@ -114,7 +114,7 @@ def test_a_list_of_files_from_elsewhere_moves_nothing_outside_its_folder(tmp_pat
     (tmp_path / "empty").touch()
     hashed = reuse.file_digest(tmp_path / "empty")
     (tmp_path / "out/.circuiteval-files").write_text(f"{hashed} ../empty\n{hashed} {tmp_path}/empty")
-    assert set_aside(tmp_path / "out", {}) is None
+    assert move_earlier_run(tmp_path / "out") is None
     assert (tmp_path / "empty").exists()
 
 
@@ -140,7 +140,7 @@ def test_a_table_that_was_cut_or_changed_is_never_read(quick, capsys):
     with pytest.raises(InputError, match="cells aren't those that were stored"):
         load_result("out")
     table.write_bytes(b"".join(whole.splitlines(keepends=True)[:13]))
-    assert run("+protocol=d01", "protocol.source=out", "wandb.mode=disabled", "hydra.run.dir=derived") == 2
+    assert run("+protocol=d01", "protocol.source=out", *quick, "hydra.run.dir=derived") == 2
     assert "12 rows of the 24" in load_result("derived").error
     assert run("+protocol=faith", *quick, "resume=true") == 0
     assert "12 rows of the 24" in capsys.readouterr().err

@@ -1,12 +1,14 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from circuiteval import InputError, Result, load_result
 from circuiteval.core.command_line import command_line
 from circuiteval.results.record import Caveat
+from circuiteval.results.setup import JobSetup, Setup
 from circuiteval.results.store import save_result
 from tests.reporting.helpers import VERSION_1
 
@@ -22,8 +24,8 @@ def edited(folder, change):
 def holds(loaded, written):
     """Whether all that was written is there, under the same names."""
     if isinstance(written, dict):
-        fields = loaded if isinstance(loaded, dict) else vars(loaded)
-        return all(holds(fields[key], value) for key, value in written.items())
+        read = loaded.__getitem__ if isinstance(loaded, dict) else partial(getattr, loaded)
+        return all(holds(read(key), value) for key, value in written.items())
     if isinstance(written, list):
         return all(holds(*pair) for pair in zip(loaded, written, strict=True))
     return loaded == written
@@ -82,6 +84,7 @@ def test_a_damaged_field_is_named(tmp_path, change, cause):
 
 def test_a_file_name_that_isnt_unicode_is_stored(tmp_path):
     name = b"caf\xe9.csv".decode(errors="surrogateescape")
-    result = Result("invalid", name, caveats=[Caveat(None, name)], provenance={"overrides": {"prompts.path": name}})
+    job = JobSetup.refused({"prompts.path": name}, sweep=None)
+    result = Result("invalid", name, caveats=[Caveat(None, name)], setup=Setup(job))
     save_result(result, tmp_path)
     assert load_result(tmp_path) == result

@@ -9,7 +9,7 @@ from circuiteval.circuits.choosing import as_judged, has_members, placed
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core import InputError, note
 from circuiteval.core.schema import UserPath
-from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, Threshold
+from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, SettingsWords, Threshold
 from circuiteval.protocols.faithfulness.template_effect import template_effect
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime
 from circuiteval.results import Metric
@@ -150,13 +150,25 @@ PROTOCOL = ProtocolSpec(
     validity="internal",
     criterion="I2 sufficiency",
     evidence="derived",
-    by_level={"edges": {
-        "shows": "attribution, ablation and any published circuit agree on these edges",
-        "method": "The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard "
-        "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the circuit, "
-        "which are first-order estimates of the edges' effects, and the share of variance that templates explain, "
-        "with a permutation test.",
-    }},
+    by_level={
+        "edges": {
+            "shows": "attribution, ablation and any published circuit agree on these edges",
+            "method": "The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard "
+            "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the circuit, "
+            "which are first-order estimates of the edges' effects, and the share of variance that templates explain, "
+            "with a permutation test.",
+        }
+    },
+    nouns={
+        "C14.completeness": "the share of the full LD that the knockout loses",
+        "C14.faithfulness": "the share of the full LD that the circuit keeps",
+        "C14.d_prime": "d′",
+        JACCARD: "the Jaccard overlap",
+    },
+    settings_words=SettingsWords(
+        sentences=["The reference circuit was {reference:file}.", "The results were read from {source:file}."],
+        told=["jaccard"],
+    ),
     run=run,
     settings=Settings,
     gates=lambda s: {
