@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 from circuiteval.core import InputError, Schema, listed, located, name_list, note_method, shown, unknown
 from circuiteval.core.schema import UserData
 from circuiteval.files.cells import unpacked
+from circuiteval.files.column_checks import check_columns, how_to_map
 from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.field_paths import FieldPath, entry_rows, leaves, read_field
 from circuiteval.files.layouts import (
@@ -21,9 +22,7 @@ from circuiteval.files.layouts import (
     Paths,
     TableKind,
     as_list,
-    check_columns,
     choose_layout,
-    how_to_map,
 )
 from circuiteval.files.records import NoHeader, Records, Sought, read_records, records_in
 

@@ -12,7 +12,7 @@ import pytest
 
 from circuiteval import evaluate, load_result
 from circuiteval.circuits.readers.files import read_circuit
-from circuiteval.core import InputError, gathered_caveats
+from circuiteval.core import InputError, gathered_notes
 from circuiteval.facts.datasets import read_facts
 from circuiteval.files import json_text, reading
 from circuiteval.files.tables import TableSettings
@@ -106,10 +106,10 @@ def save_book(path, rows, formats=None):
 
 def test_a_sheet_reads_as_it_is_shown(tmp_path):
     rows = [["My years"], [], [None, "Prompt", "Answer", "Wrong", "Made"], [None, "17", 45.0, 1, datetime.date.today()]]
-    with gathered_caveats() as notes:
+    with gathered_notes() as notes:
         (prompt,) = read_prompts(save_book(tmp_path / "p.xlsx", rows, {"D4": "00"}))
     assert (prompt.row, prompt.answer, prompt.wrong) == (4, ("45",), ("01",))
-    assert list(notes) == ["The workbook's sheet 'data' was read, and not 'Sheet'."]
+    assert notes.caveats == ["The workbook's sheet 'data' was read, and not 'Sheet'."]
     circuit = read_circuit(save_book(tmp_path / "c.xlsx", [["node"], [10.1], ["L9H9"]], {"A2": "0.00"}))
     assert list(map(str, circuit.nodes)) == ["L9H9", "L10H10"]
 

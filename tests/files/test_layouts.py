@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
-from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
+from circuiteval.core import InputError, gathered_notes
 from circuiteval.facts.datasets import read_facts, read_questions, read_topics
 from circuiteval.files.tables import TableSettings
 from circuiteval.models import read_model_info
@@ -26,8 +26,8 @@ def expected(name):
 
 
 def with_caveats(read, *given):
-    with gathered_caveats() as notes:
-        return read(*given), " ".join(notes)
+    with gathered_notes() as notes:
+        return read(*given), " ".join(notes.caveats)
 
 
 def suggested(read, source, **columns):
@@ -69,10 +69,10 @@ def tokenizer():
     ],
 )
 def test_prompts(tokenizer, name, layout):
-    with gathered_method_notes() as notes:
+    with gathered_notes() as notes:
         got, want = (tokenize_prompts(read_prompts(path), tokenizer) for path in (FILES / name, expected(name)))
     assert [item.content[1:] for item in got.items] == [item.content[1:] for item in want.items]
-    assert len({item.prompt.template for item in got.items}) == 1 and f"{layout}:" in " ".join(notes)
+    assert len({item.prompt.template for item in got.items}) == 1 and f"{layout}:" in " ".join(notes.methods)
 
 
 @pytest.mark.real
@@ -278,10 +278,10 @@ def test_a_mapped_field_is_no_longer_read_under_its_own_name():
     ],
 )
 def test_facts(name, layout, unread):
-    with gathered_method_notes() as of_setup:
-        facts, caveats = with_caveats(read_facts, FILES / name)
+    with gathered_notes() as notes:
+        facts = read_facts(FILES / name)
     assert facts == read_facts(expected(name))
-    assert f"{layout}:" in " ".join(of_setup) and unread in caveats
+    assert f"{layout}:" in " ".join(notes.methods) and unread in " ".join(notes.caveats)
 
 
 def test_repeats_are_dropped_with_a_caveat():

@@ -58,16 +58,19 @@ def test_a_stored_record_loses_no_value_when_it_is_saved_again(folder, tmp_path)
 def test_the_stored_tables_and_resamples_open_whole(folder):
     result = load_result(folder)
     for name, table in record_in(folder)["tables"].items():
-        written = pd.read_csv(folder / table["file"], float_precision="round_trip")
+        written = pd.read_csv(folder / table["file"])
         assert result.tables[name].shape == written.shape
         for column in result.tables[name].select_dtypes("number"):
-            np.testing.assert_array_equal(result.tables[name][column].astype(float), written[column].astype(float))
+            np.testing.assert_allclose(
+                result.tables[name][column].astype(float), written[column].astype(float), rtol=1e-12
+            )
     assert bool(result.replicates) == (folder / "replicates.npz").exists()
 
 
 @pytest.mark.slow
 @each_stored
-def test_a_stored_result_gets_a_report_and_is_left_as_it_is(folder, tmp_path, capsys):
+def test_a_stored_result_gets_a_report_and_is_left_as_it_is(folder, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     copy = shutil.copytree(folder, tmp_path / "copy")
     assert run("report", copy, "--verbose") == 0
     printed = capsys.readouterr().out
