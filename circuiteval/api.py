@@ -11,13 +11,12 @@ from circuiteval.core import InputError
 from circuiteval.core.errors import TwoWordings
 from circuiteval.core.python_arguments import as_path
 from circuiteval.models.quiet import libraries_quiet
-from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say
 from circuiteval.reporting.publish import publish, publish_sweep, tracked
 from circuiteval.reporting.sweep_summary import write_sweep_tables
 from circuiteval.reporting.terminal.progress_bar import progress_display
 from circuiteval.results import Result
-from circuiteval.results.folders import locked, set_aside_sweep
+from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.sweep import Sweep
 from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.job import Job
@@ -38,7 +37,7 @@ def evaluate(
     metrics: Mapping[str, Callable[..., Any]] | None = None,
     output: str | os.PathLike[str] | None = None,
 ) -> Result | Sweep:
-    """Runs protocols, and returns their `Result`; or for a list of ablations, a `Sweep` with a result for each.
+    """Run protocols, and return their `Result`; or for a list of ablations, a `Sweep` with a result for each.
 
     Args:
         model: A built-in name, a Hugging Face name or folder, a `TransformerBridge`, or a Hugging Face model.
@@ -79,16 +78,16 @@ def evaluate(
 
 
 def _torch_defaults(model: Any) -> AbstractContextManager[None]:
-    """Imports torch only once the arguments have been checked."""
+    """Return torch's default settings as a context. Torch is imported only once the arguments are checked."""
     from circuiteval.models.model import torch_defaults
 
     return torch_defaults(model)
 
 
 def _sweep(jobs: Sequence[Job], folder: Path | None) -> list[Run]:
-    """Its folder is laid out as the command line's: a numbered folder for each job, and the summary above them."""
+    """Run a sweep's jobs into numbered folders, with the summary above them, as the command line does."""
     inputs = inputs_of(jobs[0], select(jobs[0].config.protocol, jobs[0].metrics))
-    if folder and (moved := set_aside_sweep(folder, emitted_files(), inputs)):
+    if folder and (moved := move_earlier_sweep(folder, inputs)):
         say(moved, "dim", stderr=True)
     runs = []
     for number, job in enumerate(jobs):

@@ -28,7 +28,7 @@ def option(group: str, name: str) -> dict[str, Any]:
 
 
 def base_config() -> dict[str, Any]:
-    """conf/config.yaml, before any group is chosen."""
+    """Return conf/config.yaml, before any group is chosen."""
     return deepcopy(_settings_in(CONF / "config.yaml"))
 
 

@@ -18,19 +18,23 @@ INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that raises `InputError`, where argparse would exit."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See --help.")
 
 
 @dataclass(frozen=True)
 class Arguments:
+    """A run's command line, with its overrides in Hydra's grammar."""
+
     overrides: list[str]
     multirun: bool
     config_dir: Path | None
     show: list[str]  # Hydra's flags that print something and run nothing
 
     def options(self, group: str) -> dict[str, Path]:
-        """Each option's file. A built-in one wins over the user's own of the same name, as in Hydra."""
+        """Return each option's file. A built-in one wins over the user's own of the same name, as in Hydra."""
         roots = [*([self.config_dir] if self.config_dir else []), ROOT if group == "sweeps" else CONF]
         return {name: root / group / f"{name}.yaml" for root in roots for name in catalogue.options(group, root)}
 
@@ -63,12 +67,14 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
 
 
 def key_of(override: str) -> str:
-    """That of a deletion keeps its `~`, since it gives the key no value."""
+    """Return an override's key. That of a deletion keeps its `~`, since it gives the key no value."""
     return override.partition("=")[0].lstrip("+")
 
 
 def normalized(text: str, arguments: Arguments, multirun: bool) -> str:
-    key, value = key_of(text), text.partition("=")[2]
+    """Return an override as Hydra wants it, with the right pluses and quotes."""
+    key = key_of(text)
+    value = text.partition("=")[2]
     if key.startswith("~"):
         parse_override(text)
         # Without a circuit, a run is one of `circuit=none`. Without any other group, there is no run.
@@ -99,7 +105,7 @@ def _shown(given: argparse.Namespace) -> list[str]:
 
 
 def _check_config_dir(arguments: Arguments) -> None:
-    """Hydra would pass over some files without a word. Refuses one that the command names, and warns of others."""
+    """Warn of files that Hydra would silently ignore, and refuse one that the command names."""
     if arguments.config_dir is None:
         return
     chosen = {(key_of(text), name) for text in arguments.overrides for name in text.partition("=")[2].split(",")}

@@ -1,11 +1,13 @@
 """`check`: validates a set-up without the weights, and shows how its prompts are tokenised."""
 
 from dataclasses import replace
+from typing import NoReturn
 
 from circuiteval.cli.arguments import key_of, parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.values import parse_override
-from circuiteval.core import InputError, gathered_caveats, gathered_method_notes
+from circuiteval.core import InputError
+from circuiteval.core.caveats import gathered_notes
 from circuiteval.models.token_labels import answer_label, token_labels
 from circuiteval.prompts import END, TokenizedPrompt, Tokens
 from circuiteval.protocols import Needs, RunContext
@@ -13,7 +15,6 @@ from circuiteval.reporting.console import say
 from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.selection import select
 from circuiteval.runner.setup import prepare
-from circuiteval.runner.stored import no_weights, prepare_stored
 
 SHOWN_PROMPTS = 3
 SHOWN_ANSWERS = 6
@@ -29,25 +30,25 @@ def check(argv: list[str]) -> int:
     config = composed(arguments, [*arguments.overrides, *([] if "protocol" in groups else stand_ins)])
     job = job_from(config, config.hydra)
     selected = select(job.config.protocol)
-    with gathered_caveats() as caveats, gathered_method_notes() as of_setup:
-        if selected[0].source:
-            _describe(prepare_stored(job, selected[0])[0])
-        else:
-            job, circuit = with_circuit(job, selected)
-            if "protocol" not in groups:
-                needs = Needs.PROMPTS if "prompts" in groups or circuit.task else Needs.CIRCUIT
-                selected = [
-                    replace(selected[0], protocol=replace(selected[0].protocol, needs=needs, takes_ranking=True))
-                ]
-            _describe(prepare(job, selected, circuit, no_weights, ask_model=False))
-    for note in [*of_setup, *caveats]:
+    with gathered_notes() as notes:
+        job, circuit = with_circuit(job, selected)
+        if "protocol" not in groups:
+            needs = Needs.PROMPTS if "prompts" in groups or circuit.task else Needs.CIRCUIT
+            selected = [replace(selected[0], protocol=replace(selected[0].protocol, needs=needs, takes_ranking=True))]
+        _describe(prepare(job, selected, circuit, _no_weights, ask_model=False))
+    for note in [*notes.methods, *notes.caveats]:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")
     return 0
 
 
+def _no_weights(*_: object) -> NoReturn:
+    raise RuntimeError("The weights were asked for in a check.")
+
+
 def _describe(context: RunContext) -> None:
-    info, prompts = context.model_info, context.prompts
+    info = context.model_info
+    prompts = context.prompts
     say(f"Model:   {info.name}, {info.n_layers} layers of {info.n_heads} heads")
     if selection := context.selection:
         name = "" if context.circuit.name == "inline" else f"{context.circuit.name}, "
@@ -71,10 +72,10 @@ def _describe(context: RunContext) -> None:
     ]
     for place, item in enumerate(items):
         if place < SHOWN_PROMPTS or any(item is example for example in examples):
-            _show(context, item)
+            _show_tokens(context, item)
 
 
-def _show(context: RunContext, item: TokenizedPrompt) -> None:
+def _show_tokens(context: RunContext, item: TokenizedPrompt) -> None:
     def spelled(tokens: Tokens) -> list[str]:
         return list(map(repr, token_labels(context.tokenizer, tokens)))
 

@@ -1,4 +1,4 @@
-"""Tab completion. Hydra writes the shell's script and answers its queries, from a line that is put in its terms."""
+"""Tab completion. Hydra writes the shell's script and answers its queries, once we have normalised the line."""
 
 import os
 from contextlib import suppress
@@ -30,7 +30,8 @@ def _query(line: str, action: str) -> None:
     if before[:1] in (["report"], ["compare"]) or word.startswith("-"):
         return
     arguments = parse_arguments([each for each in before if each not in COMMANDS])
-    key, given = key_of(word), word.partition("=")[0]
+    key = key_of(word)
+    given = word.partition("=")[0]
     if "=" in word and key in ALL_GROUPS:
         offers = [f"{given}={name}" for name in arguments.options(key)]
     else:

@@ -19,7 +19,8 @@ def run_hydra(argv: Sequence[str], job: Callable[[DictConfig], None] = lambda co
     store_bundles()
     # Hydra reads sys.argv itself, and raises its errors only when this variable is set.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    before, sys.argv = sys.argv, ["circuiteval", *argv]
+    before = sys.argv
+    sys.argv = ["circuiteval", *argv]
     try:
         with config_errors():
             application()

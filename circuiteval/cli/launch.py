@@ -20,11 +20,10 @@ from circuiteval.cli.values import literal, parse_override
 from circuiteval.core import InputError, listed
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.files.atomic import writing_in
-from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.sweep_summary import close_sweep
 from circuiteval.results import Result
-from circuiteval.results.folders import locked, set_aside_sweep
+from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.store import load_results, result_files
 from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.selection import names_protocol, select
@@ -62,31 +61,34 @@ def _single(arguments: Arguments, overrides: list[str]) -> int:
 
 
 def _sweep(arguments: Arguments, overrides: list[str], folder: Path, inputs: set[Path]) -> int:
-    if moved := set_aside_sweep(folder, emitted_files(), inputs):
+    if moved := move_earlier_sweep(folder, inputs):
         say(moved, "dim", stderr=True)
     # W&B's filters mangle an = in a group's name, so it isn't named after the overrides.
     name = f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
-    failure, status = None, None
+    failure = None
+    status = None
     try:
         run_hydra(["-m", *overrides], partial(sweep_task, config_dir=arguments.config_dir, sweep=name))
     except InputError as error:
-        failure, status = str(error), BAD_INPUT
+        failure = str(error)
+        status = BAD_INPUT
     except Exception as error:  # A job keeps its own errors, so this is a worker that died, or the launcher.
-        failure, status = f"The launcher failed: {type(error).__name__}: {error}", CRASHED
+        failure = f"The launcher failed: {type(error).__name__}: {error}"
+        status = CRASHED
     stored, skipped = load_results(folder) if result_files(folder) else ([], [])
     for message in skipped:
         warn(message)
     if failure:
         say_error(failure)
         skipped.append(f"Jobs may be missing here. {failure}")
-    results = [result for result in stored if result.provenance.get("sweep") == name]
+    results = [result for result in stored if result.setup.job.sweep == name]
     if results:
         close_sweep(results, folder, skipped, any(result.config.get("verbose") for result in results))
     return status or exit_status(results)
 
 
 def _first_job(arguments: Arguments) -> tuple[DictConfig, dict[str, list[str]]]:
-    """The config of the first job, and every override that each key takes, a preset's included."""
+    """Return the config of the first job, and every override that each key takes, a preset's included."""
     axes = {key_of(text): _alternatives(text) for text in arguments.overrides}
     config = composed(arguments, [values[0] for values in axes.values()])
     if arguments.multirun or config.hydra.mode == RunMode.MULTIRUN:
@@ -108,7 +110,7 @@ def _alternatives(text: str) -> list[str]:
 
 
 def _check_jobs(arguments: Arguments, first_job: DictConfig, axes: dict[str, list[str]], multirun: bool) -> set[Path]:
-    """A mistake in any swept value shows before the first job starts. Returns the files that the jobs read."""
+    """Check every swept value before the first job starts, and return the files that the jobs read."""
     swept = [key for key, values in axes.items() if len(values) > 1]
     if swept and not multirun:
         raise InputError(f"{swept[0]} has several values. Add -m to sweep over them, or write a list as [A,B].")

@@ -22,7 +22,7 @@ def print_group(arguments: Arguments, group: str) -> None:
 
 
 def _description(file: Path) -> str:
-    """An option's `description`; a preset, which has no key to spare, has its first comment."""
+    """Return an option's `description`, or the first comment of a preset, which can't have that key."""
     try:
         data = read_yaml(file)
     except InputError as error:

@@ -45,7 +45,7 @@ supported or a verdict isn't a pass."""
 
 
 def program() -> int:
-    """What `circuiteval` and `python -m circuiteval` run."""
+    """Run the command line of `circuiteval` or `python -m circuiteval`, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A character that the terminal's encoding lacks is spelled out, as it is on stderr.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -59,7 +59,7 @@ def report(argv: list[str]) -> int:
 
 
 def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verbose: bool) -> Path:
-    """Each job's page, a killed one's too, and the sweep's where the folder isn't a single run."""
+    """Write each job's page, and the sweep's where the folder isn't a single run. Return the last."""
     from circuiteval.reporting.html.page import write_sweep_page
 
     own = [result for result in results if result.folder == folder]
@@ -80,7 +80,7 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verb
 
 
 def _write_run(result: Result, folder: Path) -> Path:
-    """Only the page reads the settings of the ablation and of the protocols, so damage to those shows here."""
+    """Write a job's page. Only it reads the ablation's and the protocols' settings, so their damage shows here."""
     from circuiteval.reporting.html.page import write_run_page
 
     try:

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from circuiteval.results import Result
 
-CRASHED, BAD_INPUT, NOT_HELD, INTERRUPTED = 1, 2, 3, 130
+CRASHED = 1
+BAD_INPUT = 2
+NOT_HELD = 3  # with strict=true
+INTERRUPTED = 130
 
 
 def exit_status(results: Sequence["Result"]) -> int:
@@ -15,4 +18,4 @@ def exit_status(results: Sequence["Result"]) -> int:
         return CRASHED
     if "invalid" in statuses:
         return BAD_INPUT
-    return 0 if all(result.holds for result in results if result.config["strict"]) else NOT_HELD
+    return 0 if all(result.holds for result in results if result.settings.strict) else NOT_HELD

@@ -17,12 +17,15 @@ SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGUSR2") i
 
 
 class Stopped(KeyboardInterrupt):
-    """It is no `Exception`, so nothing that mends or records an error holds it up."""
+    """A stop by a signal. It isn't an `Exception`, so no handler of errors catches it."""
 
 
 @contextmanager
 def stopped_by_signals() -> Iterator[None]:
-    """A launcher's own handler still runs. What that raises comes out here, once the result is stored."""
+    """Turn a scheduler's signals into `Stopped`.
+
+    A launcher's own handler still runs. What that raises comes out here, once the result is stored.
+    """
     before: dict[int, Any] = {}
     if threading.current_thread() is threading.main_thread():
         for number in SIGNALS:
@@ -39,11 +42,11 @@ def stopped_by_signals() -> Iterator[None]:
 
 
 def is_requeued(folder: Path, sweep: str | None) -> bool:
-    """Whether the scheduler has started this job before."""
+    """Return whether the scheduler has started this job before."""
     if os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
         return True
     with suppress(InputError):
-        return sweep is not None and load_result(folder, tables=False).provenance.get("sweep") == sweep
+        return sweep is not None and load_result(folder, tables=False).setup.job.sweep == sweep
     return False
 
 

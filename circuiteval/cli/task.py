@@ -10,14 +10,14 @@ from circuiteval.cli.compose import given_overrides, job_from, launch_folder
 from circuiteval.cli.stopping import is_requeued, stopped_by_signals
 from circuiteval.core import InputError
 from circuiteval.files.atomic import Unwritable, writing_in
-from circuiteval.protocols.framework.registry import emitted_files
 from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.publish import publish, tracked
 from circuiteval.reporting.terminal.progress_bar import progress_display
 from circuiteval.reporting.terminal.run import print_job_line, print_result
 from circuiteval.results import Result
-from circuiteval.results.folders import locked, set_aside
+from circuiteval.results.folders import locked, move_earlier_run
+from circuiteval.results.setup import JobSetup, Setup
 from circuiteval.results.store import save_result
 from circuiteval.runner.job import Job
 from circuiteval.runner.run import Run
@@ -26,12 +26,13 @@ OUTPUTS = "outputs"
 
 
 def single_task(config: DictConfig, config_dir: Path | None) -> Result:
-    """The caller holds the folder's lock, which it took before Hydra wrote there."""
+    """Run a lone job and print its result. The caller holds the folder's lock, taken before Hydra wrote there."""
     hydra = HydraConfig.get()
     look_for_targets_in(config_dir)
-    folder, launched_in = Path(hydra.runtime.output_dir), launch_folder(hydra)
+    folder = Path(hydra.runtime.output_dir)
+    launched_in = launch_folder(hydra)
     with stopped_by_signals(), tracked(folder, launched_in) as track:
-        run = _executed(job_from(config, hydra, config_dir), folder, [launched_in / OUTPUTS, folder], track)
+        run = _execute(job_from(config, hydra, config_dir), folder, [launched_in / OUTPUTS, folder], track)
         result = run.result
         if result.protocols:
             print_result(result, run.job.config.verbose)
@@ -44,20 +45,22 @@ def single_task(config: DictConfig, config_dir: Path | None) -> Result:
 
 
 def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
+    """Run one job of a sweep, and store its result even where its config is refused."""
     hydra = HydraConfig.get()
     look_for_targets_in(config_dir)
-    folder, launched_in = Path(hydra.runtime.output_dir), launch_folder(hydra)
+    folder = Path(hydra.runtime.output_dir)
+    launched_in = launch_folder(hydra)
     with stopped_by_signals(), locked(folder), tracked(folder, launched_in) as track:
         try:
             job = job_from(config, hydra, config_dir, sweep)
         except InputError as error:
             # Only a mix of swept values gets here: each was checked alone.
-            result = Result("invalid", str(error), provenance={"sweep": sweep, "overrides": given_overrides(hydra)})
+            result = Result("invalid", str(error), setup=Setup(JobSetup.refused(given_overrides(hydra), sweep)))
             with writing_in(folder):
-                set_aside(folder, emitted_files())
+                move_earlier_run(folder)
                 save_result(result, folder)
         else:
-            result = _executed(job, folder, [launched_in / OUTPUTS, launched_in / hydra.sweep.dir], track).result
+            result = _execute(job, folder, [launched_in / OUTPUTS, launched_in / hydra.sweep.dir], track).result
         print_job_line(result)
         _publish(result)
     if result.folder is None:
@@ -65,7 +68,7 @@ def sweep_task(config: DictConfig, config_dir: Path | None, sweep: str) -> None:
         raise Unwritable(result.error)
 
 
-def _executed(job: Job, folder: Path, earlier: list[Path], track: Callable[[Result], None]) -> Run:
+def _execute(job: Job, folder: Path, earlier: list[Path], track: Callable[[Result], None]) -> Run:
     if is_requeued(folder, job.sweep):
         job.config = job.config.model_copy(update={"resume": True})
     with progress_display() as progress:

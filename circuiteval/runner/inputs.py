@@ -9,12 +9,13 @@ from circuiteval.runner.selection import Selected
 
 
 def inputs_of(job: Job, selected: Iterable[Selected]) -> set[Path]:
-    """Every file that the job may read, and any folder of stored results."""
+    """Return every file that the job may read, and any folder of stored results."""
     sources = [Path(each.source).expanduser() for each in selected if each.source]
     return {path.resolve() for path in [*files_in(job.config.model_dump()), *sources]}
 
 
 def files_in(value: object) -> Iterator[Path]:
+    """Yield the files that any text in a value names, since a user's protocol may read any of its settings."""
     if isinstance(value, str) and os.path.isfile(os.path.expanduser(value)):
         yield Path(value).expanduser()
     elif isinstance(value, list | dict):

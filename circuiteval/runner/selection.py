@@ -18,27 +18,31 @@ LABELS = ("name", "description")
 
 @dataclass(frozen=True)
 class Selected:
+    """A protocol that is to run, with its checked settings."""
+
     name: str
     protocol: ProtocolSpec
     settings: Schema
 
     @property
     def source(self) -> str | None:
-        """The folder of stored results that it reads, in place of running its upstream protocols."""
+        """The folder in which the results of its upstream protocols are looked up, if it names one."""
         return getattr(self.settings, "source", None) if self.protocol.upstream else None
 
 
 def select(config: Mapping[str, Any], metrics: Mapping[str, Score] | None = None) -> list[Selected]:
-    """`metrics` are a caller's own, which run last."""
+    """Return the protocols that a config asks for, in order. `metrics` are a caller's own, which run last."""
     if not names_protocol(config):
         raise InputError("No protocol was chosen. Add one, such as +protocol=c20.")
     if "only" in config and TARGET not in config:
         names, checked = _members(config)
     else:
         one = _selected(config, "protocol.")
-        names, checked = [one.name], {one.name: one}
+        names = [one.name]
+        checked = {one.name: one}
     if metrics:
-        names, checked = [*names, CUSTOM], checked | {CUSTOM: Selected(CUSTOM, *custom_metrics(metrics))}
+        names.append(CUSTOM)
+        checked[CUSTOM] = Selected(CUSTOM, *custom_metrics(metrics))
     return _in_order(names, checked)
 
 
@@ -47,7 +51,7 @@ def names_protocol(config: Mapping[str, Any]) -> bool:
 
 
 def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]:
-    """Of a bundle: the keys of those that run, and all of them by key."""
+    """Return the keys of a bundle's members that run, and all its members by key."""
     members = {key: dict(each) for key, each in config.items() if isinstance(each, Mapping) and names_protocol(each)}
     own = defaults_of(config["name"]) if config["name"] in catalogue.options("protocol") else config
     keys = {name: _keys_of(member, name) for name, member in members.items()}
@@ -74,7 +78,7 @@ def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]
 
 
 def _keys_of(member: Mapping[str, Any], name: str) -> set[str]:
-    """A user's protocol has its defaults in its function, and not in the config."""
+    """Return a member's keys. A user's protocol has its defaults in its function, and not in the config."""
     own = own_function(member, name)
     return {*member, *(declared_settings(own[1]) if own else ())}
 
@@ -85,24 +89,23 @@ def _selected(config: Mapping[str, Any], prefix: str, member: str | None = None)
         given = {key: value for key, value in config.items() if key not in (*LABELS, TARGET)}
         return Selected(name, *own_protocol(name, function, given, config.get("description"), prefix))
     protocol = protocol_named(str(config["name"]))
-    # A user's own file for a protocol lacks the settings that a later release adds.
+    # A user's own file for a protocol may leave out any setting.
     values = catalogue.option("protocol", protocol.id) | dict(config)
     settings = validated(protocol.settings, {key: values[key] for key in values if key not in LABELS}, prefix)
     return Selected(config["name"], protocol, settings)
 
 
 def _in_order(names: Sequence[str], checked: Mapping[str, Selected]) -> list[Selected]:
+    """Put each protocol after those upstream of it, and refuse protocols that can't run together."""
     ordered: dict[str, Selected] = {}
     for name in names:
-        for upstream in () if checked[name].source else checked[name].protocol.upstream:
+        for upstream in checked[name].protocol.upstream:
             if upstream not in ordered:
                 ordered[upstream] = checked.get(upstream) or _selected(defaults_of(upstream), "")
         ordered.setdefault(name, checked[name])
     run_as = [each.name for each in ordered.values() if isinstance(each.settings, OwnSettings)]
     if twice := [name for name in run_as if run_as.count(name) > 1]:
         raise InputError(f"Two of the protocols are called {twice[0]!r}, so their metrics would have the same ids.")
-    if len(ordered) > 1 and (alone := [name for name, each in ordered.items() if each.source]):
-        raise InputError(f"With a source, {alone[0]} reads stored results alone. Run it as +protocol={alone[0]}.")
     if len(ordered) > 1 and (alone := [name for name, each in ordered.items() if each.protocol.search]):
         raise InputError(f"{alone[0]} finds its own circuit, so it runs alone. Then judge the files that it writes.")
     return list(ordered.values())
