@@ -1,14 +1,23 @@
-"""Circuits, and the graphs of components that they are selected from."""
+"""Circuits, and the graphs of components that they are selected from.
+
+A circuit comes in by `read_circuit` or `circuit_from_data`, then `choose`, then `place`.
+"""
 
 from typing import Literal
 
-from circuiteval.circuits.circuit import Circuit, Ranking, Setup
+from circuiteval.circuits.choosing import choose, choose_like
+from circuiteval.circuits.circuit import ChosenCircuit, Circuit, PlacedCircuit, StatedCircuit
 from circuiteval.circuits.edge_graph import EdgeGraph
-from circuiteval.circuits.edges import Destination, Edge, EdgeChoice, EdgeRanking, Wiring
+from circuiteval.circuits.edges import EdgeChoice
 from circuiteval.circuits.graph import Drawing, Graph, Link, Selection
 from circuiteval.circuits.graphs import GRAPHS, edge_graph_of, graph_of, known_level, selection_from_record
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Member, Node, node_set
+from circuiteval.circuits.nodes import Member, Node
+from circuiteval.circuits.placing import circuit_of, place
+from circuiteval.circuits.rankings import Ranking
+from circuiteval.circuits.readers.files import read_circuit
+from circuiteval.circuits.readers.values import circuit_from_data
 from circuiteval.circuits.sites import EDGES, EMBEDDING, HEADS, MLPS, UNIVERSES, Site, SiteKind, known_universe
 
-Universe = Literal["heads", "heads_and_mlps"]
+Universe = Literal["heads", "heads_and_mlps"]  # SHIM
+EdgeRanking = Ranking  # SHIM

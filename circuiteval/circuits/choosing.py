@@ -1,20 +1,19 @@
-"""From the circuit that a file holds to the one that is judged. Caveats come last, so that they describe that one."""
+"""From the circuit that a file states to the nodes or the edges that are to be judged."""
 
 from dataclasses import replace
 
-from circuiteval.circuits.circuit import Circuit
-from circuiteval.circuits.edge_choosing import placed_edges
-from circuiteval.circuits.edges import EdgeChoice
-from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Member, counted_nodes, node_set, universe_of
-from circuiteval.circuits.sites import EDGES
-from circuiteval.core import InputError, counted, located
-from circuiteval.models import ModelInfo
+from circuiteval.circuits.circuit import ChosenCircuit, ChosenEdges, ChosenNodes, StatedCircuit
+from circuiteval.circuits.edges import EdgeChoice, Wiring
+from circuiteval.circuits.graph import Graph
+from circuiteval.circuits.nodes import Member, Node, counted_nodes, node_set, universe_of
+from circuiteval.circuits.placing import circuit_of, place  # noqa: F401  # SHIM
+from circuiteval.circuits.rankings import NodeRanking
+from circuiteval.circuits.sites import EDGES, NODES, UNIVERSES
+from circuiteval.core import InputError, Note, counted
 
 
-def as_judged(
-    circuit: Circuit,
+def choose(
+    circuit: StatedCircuit,
     top_k: int | None = None,
     positions: bool = True,
     *,
@@ -22,127 +21,123 @@ def as_judged(
     universe: str = "auto",
     top_edges: int | None = None,
     select: EdgeChoice = "top",
-) -> Circuit:
-    """With its level and universe settled, and all that should be said of it in `caveats`.
-
-    The arguments are the `circuit` keys of the same names.
-    """
+) -> ChosenCircuit:
+    """Return what is to be judged of a circuit. The other arguments are the `circuit` keys of the same names."""
     if select != "top" and top_edges is None:
         raise InputError(f"circuit.select={select} says how edges are chosen. Say how many, as circuit.top_edges=N.")
-    for_nodes = {"level=nodes": level == "nodes", "top_k": top_k is not None, "universe": universe != "auto"}
-    for_edges = {"level=edges": level == EDGES, "top_edges": top_edges is not None}
-    of_nodes, of_edges = (next((key for key in keys if keys[key]), None) for keys in (for_nodes, for_edges))
-    if of_nodes and of_edges:
-        raise InputError(f"circuit.{of_nodes} is for nodes, and circuit.{of_edges} for edges. Leave one out.")
-    if of_edges or (circuit.wiring and level != "nodes" and not circuit.of_nodes):
-        if of_nodes:
+    node_key = _first({"level=nodes": level == NODES, "top_k": top_k is not None, "universe": universe != "auto"})
+    edge_key = _first({"level=edges": level == EDGES, "top_edges": top_edges is not None})
+    if node_key and edge_key:
+        raise InputError(f"circuit.{node_key} is for nodes, and circuit.{edge_key} for edges. Leave one out.")
+    if edge_key or (circuit.wiring and level != NODES and not circuit.prefers_nodes):
+        if node_key:
             raise InputError(
-                f"circuit.{of_nodes} is for nodes, and this is a circuit of edges. Add circuit.level=nodes to judge "
+                f"circuit.{node_key} is for nodes, and this is a circuit of edges. Add circuit.level=nodes to judge "
                 "its heads and MLPs, or leave the key out. circuit.top_edges takes the best edges."
             )
-        return _as_edges(circuit, positions, top_edges, select)
-    return _as_nodes(circuit if universe == "auto" else replace(circuit, universe=universe), top_k, positions)
+        return _choose_edges(circuit, positions, top_edges, select)
+    return _choose_nodes(circuit, circuit.universe if universe == "auto" else universe, top_k, positions)
 
 
-def placed(circuit: Circuit, info: ModelInfo) -> tuple[Circuit, Selection]:
-    """A circuit from `as_judged` in this model. Refuses one that was made for another architecture."""
-    circuit.check_shape(info)
-    for what, its, ours in (
-        ("d_model", circuit.d_model, info.d_model),
-        ("parallel_attn_mlp", circuit.parallel, info.parallel),
-    ):
-        if None not in (its, ours) and its != ours:
-            raise InputError(
-                f"{circuit.called} is for another architecture: its {what} is {str(its).lower()}, and that of "
-                f"{info.name} is {str(ours).lower()}. Choose the model that it was found in."
-            )
-    if circuit.wiring is None:
-        return circuit, circuit.select_in(info)
-    with located(circuit.called):
-        return placed_edges(circuit, info)
+def choose_like(circuit: StatedCircuit, graph: Graph) -> ChosenCircuit:
+    """Return what is to be compared with a selection from `graph`. Beside nodes, a circuit of edges is its nodes."""
+    return choose(circuit, level=NODES if graph.level == NODES else "auto")
 
 
-def has_members(circuit: Circuit, selection: Selection) -> bool:
-    """Tells a circuit from `placed` from a mere ranking, whose file doesn't say which nodes or edges are in."""
-    if wiring := circuit.wiring:
-        return wiring.top is not None or (bool(wiring.marked.any()) and not _ranks_all_edges(circuit))
-    return circuit.top_k is not None or not (circuit.only_ranks or _ranks_all_heads(circuit, selection))
+def _first(is_set: dict[str, bool]) -> str | None:
+    return next(filter(is_set.get, is_set), None)
 
 
-def require_members(circuit: Circuit, selection: Selection) -> None:
-    if not has_members(circuit, selection):
-        key = "top_edges" if circuit.wiring else "top_k"
-        raise InputError(
-            f"{circuit.called} ranks {selection.graph.level} by score, and doesn't say which of them are the circuit. "
-            f"Take the best N with circuit.{key}=N, or judge every size with +protocol=curve."
-        )
-
-
-def _ranks_all_edges(circuit: Circuit) -> bool:
-    return circuit.edge_ranking is not None and circuit.unpruned is not None and bool(circuit.unpruned.mask.all())
-
-
-def _ranks_all_heads(circuit: Circuit, selection: Selection) -> bool:
-    lists_what_it_scores = circuit.ranking is not None and set(circuit.nodes) == set(circuit.ranking.scores)
-    return lists_what_it_scores and bool(selection.graph.heads_in(selection).all())
-
-
-def circuit_of(selection: Selection, name: str) -> Circuit:
-    """What `placed` gives for a file that lists just these members."""
-    graph = selection.graph
-    if isinstance(graph, NodeGraph):
-        sites = node_set(Member(graph.nodes[i]) for i in selection.indices)
-        return Circuit(sites, name, universe=graph.universe)
-    return Circuit((), name, unpruned=selection)
-
-
-def _as_edges(circuit: Circuit, positions: bool, top: int | None, choice: EdgeChoice) -> Circuit:
+def _choose_edges(circuit: StatedCircuit, positions: bool, top: int | None, choice: EdgeChoice) -> ChosenEdges:
     if (wiring := circuit.wiring) is None:
         raise InputError(f"{circuit.called} has no edges. Give a file that has, or judge its nodes.")
-    if positions and any(site.at for site in circuit.sites):
+    if positions and any(member.at for member in circuit.members):
         raise InputError(
             "Edges stand at every position, and the circuit names positions. "
             "Take them out, or set circuit.positions=false."
         )
-    return replace(circuit, wiring=replace(wiring, top=top, choice=choice), caveats=wiring.caveats, node_caveats=())
+    carried = circuit.carried_over(*map(Note, wiring.caveats))
+    return ChosenEdges(**carried, stated=circuit, wiring=wiring, top=top, choice=choice)
 
 
-def _as_nodes(circuit: Circuit, top_k: int | None, positions: bool) -> Circuit:
+def _choose_nodes(circuit: StatedCircuit, universe: str, top_k: int | None, positions: bool) -> ChosenNodes:
     if circuit.no_nodes:
         raise InputError(f"{circuit.called}: {circuit.no_nodes}")
-    ranking, caveats = circuit.ranking, list(circuit.caveats)
-    if ranking and circuit.universe == "heads" and universe_of(ranking.scores) != "heads":
-        heads = {node: score for node, score in ranking.scores.items() if not node.is_mlp}
-        left_out = counted(len(ranking.scores) - len(heads), "MLP")
-        caveats.append(f"The scores of {left_out} were left out of the ranking, as the universe is `heads`.")
-        if set(circuit.nodes) == set(ranking.scores):  # a ranking, whose MLPs aren't chosen members
-            circuit = replace(circuit, sites=tuple(site for site in circuit.sites if site.node in heads))
-        circuit = replace(circuit, ranking=replace(ranking, scores=heads))
-    if top_k is not None:
-        circuit = _top(circuit, top_k)
-    sites = circuit.sites if positions else node_set(map(Member, circuit.nodes))
-    caveats = [*_about_edges(circuit), *circuit.node_caveats, *caveats]
-    circuit = replace(circuit, sites=sites, universe=circuit.stated_universe, wiring=None)
-    return replace(circuit, caveats=tuple(caveats), node_caveats=())
+    if universe != "auto":
+        circuit = _ranked_within(circuit, universe)
+    ranking = circuit.ranking
+    members = circuit.members if top_k is None else _top_members(circuit, top_k)
+    nodes = [member.node for member in members]
+    if universe == "auto":
+        # Edges are chosen from those of the MLPs too.
+        universe = "heads_and_mlps" if circuit.wiring else universe_of([*nodes, *(ranking.scores if ranking else ())])
+    notes = [
+        *_edges_ignored(circuit.wiring, nodes, top_k is not None),
+        *(circuit.member_notes if top_k is None else ()),
+        *circuit.notes,
+    ]
+    return ChosenNodes(
+        **circuit.carried_over(*notes),
+        stated=circuit,
+        members=members if positions else node_set(map(Member, nodes)),
+        ranking=ranking,
+        universe=universe,
+        is_top=top_k is not None,
+    )
 
 
-def _top(circuit: Circuit, k: int) -> Circuit:
+def _ranked_within(circuit: StatedCircuit, universe: str) -> StatedCircuit:
+    """Return the circuit without the scores of nodes that the universe lacks."""
+    ranking = circuit.ranking
+    kinds = UNIVERSES[universe].kinds
+    if ranking is None or not (outside := [node for node in ranking.scores if node.kind not in kinds]):
+        return circuit
+    scores = {node: score for node, score in ranking.scores.items() if node.kind in kinds}
+    members = circuit.members
+    if set(circuit.nodes) == set(ranking.scores):  # it lists what it ranks, so those nodes weren't chosen
+        members = tuple(member for member in members if member.node in scores)
+    left_out = counted_nodes(outside, list(dict.fromkeys(node.kind for node in outside)))
+    note = Note.set_aside(f"The scores of {left_out} were left out of the ranking, as the universe is `{universe}`.")
+    return replace(
+        circuit, members=members, ranking=NodeRanking(scores, ranking.convention), notes=(*circuit.notes, note)
+    )
+
+
+def _top_members(circuit: StatedCircuit, k: int) -> tuple[Member, ...]:
     if circuit.ranking is None:
         raise InputError("circuit.top_k needs scores, and the circuit has none. +protocol=patching writes some.")
-    ranked, at = circuit.ranking.best_first(absolute=True), dict(circuit.sites)
+    ranked = circuit.ranking.best_first(absolute=True)
     if not 1 <= k <= len(ranked):
         raise InputError(f"circuit.top_k={k} must lie between 1 and {len(ranked)}: {counted_nodes(ranked)} are ranked.")
-    sites = node_set(Member(node, at.get(node, ())) for node in ranked[:k])
-    return replace(circuit, sites=sites, top_k=k, node_caveats=())
+    at = dict(circuit.members)
+    return node_set(Member(node, at.get(node, ())) for node in ranked[:k])
 
 
-def _about_edges(circuit: Circuit) -> list[str]:
-    if circuit.wiring is None or not circuit.wiring.marked.any():
+def _edges_ignored(wiring: Wiring | None, nodes: list[Node], is_top: bool) -> list[Note]:
+    """Return a caveat if a circuit of edges is judged as nodes."""
+    if wiring is None or not wiring.marked.any():
         return []
-    which, marked = "" if circuit.top_k is None else "the ranking's top ", circuit.wiring.marked
+    marked = wiring.marked
     size = counted(int(marked.sum()), "edge") if marked.all() else f"{marked.sum():,} of {len(marked):,} edges"
+    which = "the ranking's top " if is_top else ""
     caveat = (
-        f"The file is an edge graph with {size} in. It is evaluated as {which}{counted_nodes(circuit.nodes)}, "
+        f"The file is an edge graph with {size} in. It is evaluated as {which}{counted_nodes(nodes)}, "
         "each with all its edges, so figures for the edge circuit don't carry over."
     )
-    return [caveat]
+    return [Note(caveat)]
+
+
+# SHIM from here
+as_judged = choose
+
+
+def placed(circuit, info):  # type: ignore[no-untyped-def]
+    return (made := place(circuit, info)), made.selection
+
+
+def has_members(circuit, selection):  # type: ignore[no-untyped-def]
+    return not circuit.why_no_members
+
+
+def require_members(circuit, selection):  # type: ignore[no-untyped-def]
+    circuit.require_members()

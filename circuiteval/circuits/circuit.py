@@ -1,35 +1,25 @@
-"""A circuit as its author states it: nodes or edges, roles, perhaps scores, and the universe that they come from."""
+"""A circuit at each stage of its way into a run.
+
+1. A reader gives a `StatedCircuit`: all that a file says, which may be nodes, edges and scores at once.
+2. `choose` applies the `circuit` keys, and gives a `ChosenCircuit`: the nodes or the edges that are to be judged.
+3. `place` checks those against a model, and gives a `PlacedCircuit`: a selection from the model's graph.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
-from circuiteval.circuits.edges import EdgeRanking, Wiring
+from circuiteval.circuits.edges import EdgeChoice, Wiring
 from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.graphs import graph_of
-from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Member, Node, universe_of
-from circuiteval.circuits.sites import HEADS, MLPS, UNIVERSES, Shape
-from circuiteval.core import InputError, digest
+from circuiteval.circuits.nodes import Member, Node
+from circuiteval.circuits.rankings import NodeRanking, Ranking
+from circuiteval.core import InputError, Note
+
+INLINE = "inline"
 
 
 @dataclass(frozen=True)
-class Ranking:
-    """Scores of nodes. Where their sign is known, a node that helps the task scores positive."""
-
-    scores: Mapping[Node, float]
-    convention: str | None  # what the file's scores are, and whether their sign was turned; None where it isn't known
-
-    def best_first(self, absolute: bool = False) -> list[Node]:
-        return sorted(self.scores, key=lambda n: (-(abs(self.scores[n]) if absolute else self.scores[n]), n))
-
-    def order_in(self, graph: NodeGraph, absolute: bool) -> list[int]:
-        """All of the graph's components, best first. One with no score counts as 0."""
-        index = {node: i for i, node in enumerate(graph.nodes)}
-        return [index[n] for n in Ranking({n: self.scores.get(n, 0.0) for n in index}, "").best_first(absolute)]
-
-
-@dataclass(frozen=True)
-class Setup:
+class StatedSetup:
     """How a circuit was found, as far as its file says."""
 
     ablation: str | None = None
@@ -39,103 +29,132 @@ class Setup:
     seed: int | None = None  # where the ablation depends on it
 
 
-@dataclass(frozen=True)
+class Architecture(NamedTuple):
+    """The model that a graph file was made for. A value is None where the file doesn't say."""
+
+    n_layers: int
+    n_heads: int
+    d_model: int | None
+    parallel: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Circuit:
-    sites: tuple[Member, ...]
-    name: str = "inline"
+    """What a circuit has at every stage: its name, its roles, and where it came from."""
+
+    name: str = INLINE
     roles: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
-    universe: str = "auto"  # auto is the smallest that holds all that it names
     model: str | None = None  # the model that it was found in; another is refused
-    shape: tuple[int, int] | None = None  # (layers, heads) of that model, where the file says
-    d_model: int | None = None  # likewise
-    parallel: bool | None = None  # likewise: whether its layers' heads and MLPs read the same stream
     task: str | None = None
     source: str | None = None
-    setup: Setup = Setup()
+    setup: StatedSetup = StatedSetup()
     from_other_tool: bool = False  # whether its file is another tool's graph, which names no counterfactual
-    ranking: Ranking | None = None
     ranked_on: frozenset[str] = frozenset()  # `Prompt.fingerprint` of the prompts that it was found on
-    caveats: tuple[str, ...] = ()  # about its file
-    node_caveats: tuple[str, ...] = ()  # about the nodes that the file chooses, and so not about any others
-    no_nodes: str | None = None  # why it can be judged as edges only
-    only_ranks: bool = False  # whether its file scores nodes and chooses none
-    from_table: bool = False
-    top_k: int | None = None  # how many of its ranking were taken
-    maybe_clipped: tuple[Node, ...] = ()  # written as a number such as 10.1, which may have been 10.10
-
-    wiring: Wiring | None = None  # its edges, where it has some; `as_judged` drops them if nodes are judged
-    of_nodes: bool = False  # whether its file chooses or ranks nodes, though it may list edges too
-    # Once its edges have been placed in a model:
-    unpruned: Selection | None = None
-    edge_ranking: EdgeRanking | None = None
+    notes: tuple[Note, ...] = ()  # each stage keeps those that still apply, and adds its own
 
     @property
     def called(self) -> str:
-        """How a message opens that is about it."""
-        return "The circuit" if self.name == "inline" else f"Circuit {self.name!r}"
+        """The words with which a message about it begins."""
+        return "The circuit" if self.name == INLINE else f"Circuit {self.name!r}"
 
     @property
-    def nodes(self) -> list[Node]:
-        return [site.node for site in self.sites]
-
-    @property
-    def digest(self) -> str:
-        scores = [(n.digest_key, s) for n, s in sorted(self.ranking.scores.items())] if self.ranking else None
-        members = [(node.digest_key, at) for node, at in self.sites]
-        if self.unpruned is not None:
-            return digest([self.unpruned.digest, self.edge_ranking and self.edge_ranking.digest, scores])
-        return digest([members, scores] if scores else members)
-
-    @property
-    def scoring(self) -> Ranking | EdgeRanking | None:
-        """The scores of what is judged."""
-        return self.edge_ranking or self.ranking
+    def caveats(self) -> tuple[str, ...]:
+        return tuple(note.text for note in self.notes)
 
     @property
     def members_by_role(self) -> dict[str, list[str]]:
         return {role: [str(node) for node in nodes] for role, nodes in self.roles.items()}
 
+    def carried_over(self, *notes: Note) -> dict[str, Any]:
+        """Return the fields that the next stage takes over, with these notes in place of its own."""
+        return {each.name: getattr(self, each.name) for each in fields(Circuit)} | {"notes": notes}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatedCircuit(Circuit):
+    """All that a file says. Its `notes` apply if it is judged as nodes; `wiring` has its own."""
+
+    members: tuple[Member, ...] = ()  # with the nodes on its edges
+    ranking: NodeRanking | None = None
+    wiring: Wiring | None = None
+    universe: str = "auto"  # auto is the smallest that holds all that it names
+    architecture: Architecture | None = None
+    only_ranks: bool = False  # whether it has scores, and chooses nothing
+    prefers_nodes: bool = False  # whether it chooses or ranks nodes, though it lists edges too
+    no_nodes: str | None = None  # why it can't be judged as nodes
+    member_notes: tuple[Note, ...] = ()  # about the nodes that it chooses, so `circuit.top_k` drops them
+    maybe_clipped: tuple[Node, ...] = ()  # heads written as a number such as 10.1, which may have been 10.10
+
     @property
-    def stated_universe(self) -> str:
-        if self.universe != "auto":
-            return self.universe
-        if self.wiring:  # edges are chosen from those of the MLPs too
-            return "heads_and_mlps"
-        return universe_of([*self.nodes, *(self.ranking.scores if self.ranking else ())])
+    def nodes(self) -> list[Node]:
+        return [member.node for member in self.members]
 
-    def check_shape(self, shape: Shape) -> None:
-        n_layers, n_heads = shape.n_layers, shape.n_heads
-        if self.shape and self.shape != (n_layers, n_heads):
-            raise InputError(
-                f"{self.called} is for a model with {self.shape[0]} layers of {self.shape[1]} heads, "
-                f"but this one has {n_layers} of {n_heads}. Choose the model that it was found in."
-            )
-        ends = [*self.wiring.sources, *(node for node, _ in self.wiring.destinations)] if self.wiring else []
-        for node in [*self.nodes, *(self.ranking.scores if self.ranking else ()), *filter(None, ends)]:
-            kind = HEADS if node.kind == MLPS else node.kind
-            units = kind.at(0, shape).units
-            if node.layer >= n_layers or node.unit >= units:
-                raise InputError(
-                    f"{self.called} names {node}, but the model has layers 0 to {n_layers - 1} "
-                    f"and {kind.noun}s 0 to {units - 1}. Both are counted from 0."
-                )
-        for node in self.maybe_clipped:
-            if (meant := Node(node.layer, node.unit * 10)).unit < n_heads:
-                raise InputError(
-                    f"{self.called} has {node.layer}.{node.unit}, which may be {node} or {meant}: a spreadsheet or a "
-                    f"script drops the last zero of {meant.layer}.{meant.unit}. Write heads like {node}."
-                )
+    @property
+    def sites(self) -> tuple[Member, ...]:  # SHIM
+        return self.members
 
-    def select(self, n_layers: int, n_heads: int) -> Selection:
-        return self.select_in(NodeGraph("heads", n_layers, n_heads))
+    def select(self, n_layers: int, n_heads: int) -> Selection:  # SHIM
+        from circuiteval.circuits import NodeGraph, choose
 
-    def select_in(self, shape: Shape) -> Selection:
-        self.check_shape(shape)
-        universe = self.stated_universe
-        if outside := [node for node in self.nodes if node.kind not in UNIVERSES[universe].kinds]:
-            noun = outside[0].kind.noun
-            raise InputError(
-                f"{self.called} names {outside[0]}, but in the universe `{universe}` no {noun} is ever ablated. "
-                f"Leave the {noun}s out, or set circuit.universe={universe_of(self.nodes)}."
-            )
-        return graph_of(universe, shape).named({str(node): at for node, at in self.sites})
+        universe = choose(self, level="nodes").universe  # type: ignore[union-attr]
+        return NodeGraph(universe, n_layers, n_heads).named({str(node): at for node, at in self.members})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChosenNodes(Circuit):
+    """The nodes of a stated circuit that are to be judged."""
+
+    stated: StatedCircuit
+    members: tuple[Member, ...]
+    ranking: NodeRanking | None
+    universe: str
+    is_top: bool  # whether `circuit.top_k` chose them
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [member.node for member in self.members]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChosenEdges(Circuit):
+    """The edges of a stated circuit, and how to choose among them once the model's graph is known."""
+
+    stated: StatedCircuit
+    wiring: Wiring
+    top: int | None  # how many to take by score, in place of the marked ones
+    choice: EdgeChoice
+
+
+ChosenCircuit = ChosenNodes | ChosenEdges
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedCircuit(Circuit):
+    """A circuit in one model's graph."""
+
+    selection: Selection
+    digest: str  # of its members and its scores
+    ranking: Ranking | None = None
+    score_convention: str | None = None  # what its file's scores are; None if it has none, or their sign isn't known
+    why_unranked: str | None = None  # where its file has scores, but not for this graph's components
+    why_no_members: str | None = None  # where its file only ranks, so that `selection` is no claim
+    # These two are known of a circuit that was pruned.
+    size_before_pruning: int | None = None
+    member_scores: list[float | None] | None = None
+
+    def require_members(self) -> None:
+        """Refuse a mere ranking."""
+        if self.why_no_members:
+            raise InputError(self.why_no_members)
+
+    @property
+    def edge_ranking(self) -> Any:  # SHIM
+        return self.ranking if self.size_before_pruning is not None else None
+
+    @property
+    def unpruned(self) -> Any:  # SHIM
+        return None if self.size_before_pruning is None else range(self.size_before_pruning)
+
+    @property
+    def scoring(self) -> Any:  # SHIM
+        return NodeRanking({}, self.score_convention)

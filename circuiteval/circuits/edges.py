@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from circuiteval.circuits.nodes import Node
 
-INPUT, LOGITS, PORTS, ARROW = "input", "logits", ("q", "k", "v"), "->"
+INPUT = "input"
+LOGITS = "logits"
+PORTS = ("q", "k", "v")
+ARROW = "->"
 
 EdgeSource = Node | None  # None is the token embedding
 EdgeChoice = Literal["top", "greedy"]
@@ -45,8 +47,6 @@ class Wiring:
     convention: str | None = None  # what the scores are, with helpful positive; None where their sign isn't known
     caveats: tuple[str, ...] = ()  # about its file, where that is judged as edges
     shared_keys: bool = False  # whether its k and v are numbered by key-value head, where a model groups its queries
-    top: int | None = None  # how many to choose by their scores, in place of the marked ones
-    choice: EdgeChoice = "top"
 
     @classmethod
     def of(cls, marked: Iterable[Edge], scores: dict[Edge, float] | None = None) -> "Wiring":
@@ -92,20 +92,3 @@ def stages(
     writes = [-1 if node is None else 2 * node.layer + node.is_mlp for node in sources]
     reads = [np.inf if node is None else 2 * node.layer + (node.is_mlp and not parallel) for node, _ in destinations]
     return np.array(writes), np.array(reads)
-
-
-@dataclass(frozen=True, eq=False)
-class EdgeRanking:
-    """A score for each edge of one graph."""
-
-    scores: np.ndarray  # NaN where one has none
-    convention: str | None  # as in `Wiring`
-
-    @property
-    def digest(self) -> str:
-        return sha256(np.nan_to_num(self.scores, nan=np.inf).tobytes()).hexdigest()
-
-    def best_first(self, absolute: bool) -> np.ndarray:
-        """All of the graph's edges. One with no score counts as 0, and comes after those that score 0."""
-        scores = np.nan_to_num(self.scores)
-        return np.lexsort((np.isnan(self.scores), -(np.abs(scores) if absolute else scores)))

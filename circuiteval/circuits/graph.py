@@ -156,7 +156,7 @@ class Graph(ABC):
         """Return the columns of a table that give these members' positions, if members of this kind have any."""
         return {}
 
-    def weight_share(self, selection: "Selection", weights: Mapping[SiteKind, int]) -> float | None:
+    def weight_share(self, selection: "Selection", weights: Mapping[SiteKind, float]) -> float | None:
         """Return its share of the graph's weights, given those of one unit. None if all components count alike."""
         return None
 

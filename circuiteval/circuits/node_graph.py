@@ -123,7 +123,7 @@ class NodeGraph(Graph):
         at = dict(selection.at)
         return {"at": [" ".join(at.get(i, ())) for i in members]}
 
-    def weight_share(self, selection: Selection, weights: Mapping[SiteKind, int]) -> float | None:
+    def weight_share(self, selection: Selection, weights: Mapping[SiteKind, float]) -> float | None:
         if len(self.kinds) == 1:
             return None
         each = np.array([weights[node.kind] for node in self.nodes])

@@ -10,9 +10,12 @@ FEWEST_PATHS = 32  # drawn at a time
 
 def with_other_heads(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The same wiring, with each layer's heads permuted."""
-    sources, destinations = np.arange(len(graph.sources)), np.arange(len(graph.destinations))
+    sources = np.arange(len(graph.sources))
+    destinations = np.arange(len(graph.destinations))
     for layer in range(graph.n_layers):
-        order, heads, ports = rng.permutation(graph.n_heads), graph.head_sources(layer), graph.head_destinations(layer)
+        order = rng.permutation(graph.n_heads)
+        heads = graph.head_sources(layer)
+        ports = graph.head_destinations(layer)
         sources[heads] = sources[heads][order]
         destinations[ports] = destinations[ports].reshape(len(PORTS), -1)[:, order].ravel()
     return graph.matrix(like)[np.ix_(destinations, sources)][graph.possible]
@@ -53,7 +56,8 @@ def _paths_within(
     graph: EdgeNumbering, size: int, given: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The edges of the given paths and of random ones, `size` at most; and their nodes, with the logits last."""
-    mask, present = np.zeros(len(graph), dtype=bool), np.zeros(len(graph.sources) + 1, dtype=bool)
+    mask = np.zeros(len(graph), dtype=bool)
+    present = np.zeros(len(graph.sources) + 1, dtype=bool)
     present[[0, -1]] = True
     while not present.all():
         paths = _paths(graph, max(FEWEST_PATHS, len(graph.sources) // 4), rng)
@@ -69,7 +73,8 @@ def _paths_within(
 def _paths(graph: EdgeNumbering, count: int, rng: np.random.Generator) -> np.ndarray:
     """[path, step]: edges, and -1 once the path has reached the input."""
     first, ports = np.unique(graph.owner, return_index=True, return_counts=True)[1:]
-    node, steps = np.full(count, len(graph.sources)), []
+    node = np.full(count, len(graph.sources))
+    steps = []
     while node.any():
         destination = first[node - 1] + graph.n_heads * rng.integers(ports[node - 1])
         source = rng.integers(graph.reach[destination])

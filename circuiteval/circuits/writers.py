@@ -25,7 +25,8 @@ def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
 
 def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any], about: Mapping[str, Any]) -> str:
     """With a score for each of the graph's components, and the selection marked as in."""
-    graph, members = selection.graph, selection.graph.nodes_in(selection)
+    graph = selection.graph
+    members = selection.graph.nodes_in(selection)
     assert isinstance(members.graph, NodeGraph)
     entries = [{"score": s, "in_graph": mark} for s, mark in zip(scores.tolist(), selection.mask.tolist(), strict=True)]
     edges = {}

@@ -1,44 +1,75 @@
-"""Reads a job's circuit, and gives the job the set-up that the circuit was found with."""
+"""A job's circuit: read from where the config says, chosen, and placed in the model."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.circuits import Circuit
-from circuiteval.circuits.choosing import as_judged
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
-from circuiteval.core import InputError, located
+from circuiteval.circuits import (
+    ChosenCircuit,
+    Circuit,
+    PlacedCircuit,
+    StatedCircuit,
+    choose,
+    circuit_from_data,
+    circuit_of,
+    place,
+    read_circuit,
+)
+from circuiteval.core import InputError, located, note
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import AUTO, ablation_from
+from circuiteval.models import ModelInfo
 from circuiteval.protocols import Needs
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
 USUAL_ABLATION = "mean"
-# The files that the release with `result.json` version 2 wrote name their ablation only in a sentence.
-IN_WORDS = re.compile(r"\b(?:with|under) (\w+) ablation\b")
+CHOOSING_KEYS = {"top_k", "positions", "level", "universe", "top_edges", "select"}
 
 
-def with_circuit(job: Job, selected: Sequence[Selected]) -> tuple[Job, Circuit]:
-    """Read the circuit, and return it with the job in which its set-up fills what the user left open."""
+def with_circuit(job: Job, selected: Sequence[Selected]) -> tuple[Job, ChosenCircuit]:
+    """Read and choose the circuit. Return it, and the job with the circuit's set-up in what the user left open."""
     if selected[0].protocol.search:
         _check_no_circuit(job, selected[0].name)
     if all(each.protocol.needs is Needs.MODEL for each in selected):
         _check_nothing_is_ignored(job, selected)
-        circuit = Circuit(())
+        circuit = choose(StatedCircuit())
     else:
-        circuit = _circuit(job, selected)
+        circuit = choose(_stated_circuit(job, selected), **job.config.circuit.model_dump(include=CHOOSING_KEYS))
     return _as_found(job, circuit), circuit
 
 
+def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
+    """Return the circuit in the model, and note its caveats. A protocol that finds its own gets an empty one."""
+    if circuit.model and not info.is_called(circuit.model):
+        problem = (
+            f"{circuit.called} was found in {circuit.model}, but the model is {info.name}. Choose that "
+            "model, or another circuit, such as"
+        )
+        raise TwoWordings(
+            f"{problem} circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none.",
+            f"{problem} circuit=['L1H2', 'L3H4'] or circuit=None.",
+        )
+    if search := selected[0].protocol.search:
+        graph = search.graph(info, job.config.circuit.universe, selected[0].settings)
+        return replace(circuit_of(graph.select([]), circuit.name), task=job.config.circuit.task)
+    placed = place(circuit, info)
+    if not all(each.protocol.takes_ranking or each.protocol.needs is Needs.MODEL for each in selected):
+        placed.require_members()
+    note(*placed.notes)
+    return placed
+
+
 def _as_found(job: Job, circuit: Circuit) -> Job:
-    config, setup, choices = job.config, circuit.setup, dict(job.choices)
+    """Return the job with the set-up that the circuit was found with, wherever the user chose none."""
+    config = job.config
+    setup = circuit.setup
+    choices = dict(job.choices)
     changed: dict[str, Any] = {}
     if config.ablation.name == AUTO:
-        choices["ablation"] = _ablation_of(circuit)
+        choices["ablation"] = setup.ablation or USUAL_ABLATION
         with located(f"The `setup` of {circuit.name!r}"):
             changed["ablation"] = ablation_from(catalogue.option("ablation", choices["ablation"]))
     if config.model.bos is None:
@@ -48,14 +79,6 @@ def _as_found(job: Job, circuit: Circuit) -> Job:
     if setup.seed is not None and "seed" not in job.overrides and config.seed == catalogue.base_config()["seed"]:
         changed["seed"] = setup.seed
     return replace(job, config=config.model_copy(update=changed), choices=choices)
-
-
-def _ablation_of(circuit: Circuit) -> str:
-    if circuit.setup.ablation:
-        return circuit.setup.ablation
-    scored = circuit.wiring or circuit.ranking
-    told = IN_WORDS.search(circuit.source or (scored and scored.convention) or "")
-    return told[1] if told and circuit.ranked_on else USUAL_ABLATION
 
 
 def _check_nothing_is_ignored(job: Job, selected: Sequence[Selected]) -> None:
@@ -71,6 +94,7 @@ def _check_nothing_is_ignored(job: Job, selected: Sequence[Selected]) -> None:
 
 
 def _check_no_circuit(job: Job, protocol: str) -> None:
+    """Refuse a circuit, or a key about one, that was given to a protocol which finds its own."""
     if job.choices["circuit"] != "none":
         problem = f"{protocol} finds its own circuit, and one was given."
         raise TwoWordings(
@@ -85,38 +109,37 @@ def _check_no_circuit(job: Job, protocol: str) -> None:
             )
 
 
-def _circuit(job: Job, selected: Sequence[Selected]) -> Circuit:
-    config, name = job.config.circuit, job.choices["circuit"]
-    fields = config.model_dump(include={"nodes", "edges", "at", "roles", "model", "task", "source"}, exclude_none=True)
-    has_nodes = not fields.keys().isdisjoint({"nodes", "edges", "roles"})
+def _stated_circuit(job: Job, selected: Sequence[Selected]) -> StatedCircuit:
+    config = job.config.circuit
+    name = job.choices["circuit"]
+    origin = config.model_dump(include={"model", "task", "source"}, exclude_none=True)
+    keys = config.model_dump(include={"nodes", "edges", "at", "roles"}, exclude_none=True)
     if job.circuit is not None:
-        circuit = replace(job.circuit, **{key: fields[key] for key in fields.keys() & {"model", "task", "source"}})
-    elif config.path is not None:
-        if has_nodes or "at" in fields:
+        return replace(job.circuit, **origin)
+    if config.path is not None:
+        if keys:
             raise InputError(
                 "The circuit has both a path and nodes or edges. For a file, use circuit=file circuit.path=FILE."
             )
-        path = Path(config.path).expanduser()
-        circuit = replace(read_circuit(path, config.helpful, config.encoding, config.columns), **fields)
-    elif "nodes" in fields and "roles" in fields:
+        circuit = read_circuit(Path(config.path).expanduser(), config.helpful, config.encoding, config.columns)
+        return replace(circuit, **origin)
+    if "nodes" in keys and "roles" in keys:
         raise InputError(f"Circuit {name!r} has its own nodes. For yours, use circuit=inline 'circuit.nodes=[...]'.")
-    elif "circuit.edges" in job.overrides and "roles" in fields and name != "inline":
+    if "circuit.edges" in job.overrides and "roles" in keys and name != "inline":
         raise InputError(
             f"Circuit {name!r} has its own nodes. For your edges, use circuit=inline 'circuit.edges=[...]'."
         )
-    elif has_nodes:
-        circuit = circuit_from_data(fields, name, config.helpful, config.columns)
-    elif name == "inline":
+    if keys.keys() - {"at"}:
+        return circuit_from_data(keys | origin, name, config.helpful, config.columns)
+    if name == "inline":
         raise InputError(
             "circuit.nodes needs a value. Give it as circuit.nodes=VALUE, or edges as circuit.edges=VALUE."
         )
-    elif judges := [e.name for e in selected if e.protocol.judges_circuit and e.protocol.needs is not Needs.MODEL]:
-        raise TwoWordings(
-            f"{judges[0]} needs a circuit. +protocol=discover finds one.",
-            f"{judges[0]} needs a circuit. Pass one, such as circuit='ioi', or find one with protocols='discover'.",
-        )
-    else:
-        circuit = Circuit((), name)
-    return as_judged(
-        circuit, **config.model_dump(include={"top_k", "positions", "level", "universe", "top_edges", "select"})
-    )
+    for each in selected:
+        if each.protocol.judges_circuit and each.protocol.needs is not Needs.MODEL:
+            problem = f"{each.name} needs a circuit."
+            raise TwoWordings(
+                f"{problem} +protocol=discover finds one.",
+                f"{problem} Pass one, such as circuit='ioi', or find one with protocols='discover'.",
+            )
+    return StatedCircuit(name=name)

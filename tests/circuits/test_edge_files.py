@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from circuiteval import catalogue
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.circuits import circuit_from_data, read_circuit
 from circuiteval.core.errors import InputError
-from tests.circuits.helpers import GPT2, edges_of
+from tests.circuits.helpers import GPT2, placed
 from tests.circuits.test_graph_files import CFG, SOURCES, graph, tensors
 
 FILES = Path(__file__).parents[1] / "fixtures" / "edge_files"
@@ -21,7 +21,7 @@ OF_GRAPH = {"input->L0H0.v", "L0H0->M0", "L0H0->logits", "M0->logits"}
 
 
 def names(circuit, info=GPT2, **choice):
-    return set(edges_of(circuit, info, **choice)[1].members)
+    return set(placed(circuit, info, **choice).selection.members)
 
 
 def listed(circuit):
@@ -29,7 +29,7 @@ def listed(circuit):
 
 
 def said(circuit, info=GPT2, **choice):
-    return " ".join(edges_of(circuit, info, **choice)[0].caveats)
+    return " ".join(placed(circuit, info, **choice).caveats)
 
 
 @pytest.fixture
@@ -71,7 +71,8 @@ def test_a_head_with_no_port_means_all_three():
 
 def test_the_built_in_circuit_equals_its_golden_copy():
     golden = read_circuit(Path(__file__).parents[1] / "golden" / "edges" / "ioi_edges.yaml")
-    circuit, selection = edges_of(catalogue.circuit("ioi_edges"))
+    circuit = placed(catalogue.circuit("ioi_edges"))
+    selection = circuit.selection
     assert (len(selection), set(selection.members), circuit.caveats) == (963, names(golden), ())
     assert circuit.roles == catalogue.circuit("ioi").roles
 
@@ -110,7 +111,7 @@ def test_files_of_nodes_stay_files_of_nodes(saved):
 )
 def test_a_mistake_is_named(data, choice, message):
     with pytest.raises(InputError, match=message):
-        edges_of(circuit_from_data(data, "c"), **choice)
+        placed(circuit_from_data(data, "c"), **choice)
 
 
 def test_a_parallel_model_has_no_edge_from_a_head_to_its_own_mlp():
@@ -133,9 +134,10 @@ def test_every_form_of_a_graph_gives_the_same_edges_and_scores(saved, form, sign
         data["cfg"] = {key: value for key, value in CFG.items() if key != "d_model"}
         data["nodes"] = {name: entry["in_graph"] for name, entry in data["nodes"].items()}
     read = saved(form, data)
-    circuit, selection = edges_of(read, ONE_LAYER)
+    circuit = placed(read, ONE_LAYER)
+    selection = circuit.selection
     assert set(selection.members) == OF_GRAPH
-    assert circuit.edge_ranking.scores[selection.mask].tolist() == [3, 1, 2, 1]
+    assert circuit.ranking.scores[selection.mask].tolist() == [3, 1, 2, 1]
     assert names(read, ONE_LAYER, top_edges=2) == {"input->L0H0.v", "L0H0->logits"}
 
 
@@ -148,7 +150,7 @@ def test_the_nodes_of_an_edge_circuit_must_be_asked_for(choice):
 
 def test_a_graph_is_judged_at_the_level_of_what_it_chooses_or_scores():
     def level(data):
-        return edges_of(circuit_from_data(data, "g"), ONE_LAYER)[1].graph.level
+        return placed(circuit_from_data(data, "g"), ONE_LAYER).selection.graph.level
 
     assert (level(graph(edges=[])), level(graph(chosen=[], edges=[]))) == ("nodes", "edges")
     by_nodes = graph(chosen=[], edges=[], sign=0)
@@ -159,8 +161,9 @@ def test_a_graph_is_judged_at_the_level_of_what_it_chooses_or_scores():
 def test_edges_are_chosen_by_size_even_where_the_sign_is_unclear():
     data = graph(chosen=[], edges=[])
     data["edges"]["input->a0.h0<v>"]["score"] = -3.0
-    circuit, selection = edges_of(circuit_from_data(data, "g"), ONE_LAYER, top_edges=2)
-    assert (len(selection), circuit.edge_ranking.convention) == (2, None)
+    circuit = placed(circuit_from_data(data, "g"), ONE_LAYER, top_edges=2)
+    selection = circuit.selection
+    assert (len(selection), circuit.score_convention) == (2, None)
 
 
 def test_edges_with_no_score_are_not_passed_over_in_silence():
@@ -182,9 +185,9 @@ def test_the_impossible_cells_of_a_pt_file_are_no_edges(saved):
 @pytest.mark.parametrize("level", ["edges", "nodes"])
 def test_a_graph_for_another_architecture_is_refused(level):
     with pytest.raises(InputError, match="another architecture: its parallel_attn_mlp is true"):
-        edges_of(read_circuit(FILES / "graph_parallel_other_model.json"), level=level)
+        placed(read_circuit(FILES / "graph_parallel_other_model.json"), level=level)
     with pytest.raises(InputError, match="another architecture: its d_model is 768"):
-        edges_of(read_circuit(FILES / "graph_dangling.json"), replace(GPT2, d_model=1024), level=level)
+        placed(read_circuit(FILES / "graph_dangling.json"), replace(GPT2, d_model=1024), level=level)
 
 
 @pytest.mark.parametrize(("in_json", "in_pt"), [("neurons", "neurons_in_graph"), ("neurons_scores", "neurons_scores")])

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuiteval import catalogue
-from circuiteval.circuits import EdgeGraph, EdgeRanking
-from circuiteval.circuits.edge_choosing import best_edges
-from tests.circuits.helpers import edges_of
+from circuiteval.circuits import EdgeGraph, Ranking
+from circuiteval.circuits.edge_placing import best_edges
+from tests.circuits.helpers import placed
 
 GPT2 = EdgeGraph("edges", 12, 12)
 graphs = st.builds(EdgeGraph, st.just("edges"), st.integers(1, 4), st.integers(1, 3), st.booleans())
@@ -66,7 +66,7 @@ def test_layer_matched_circuits_keep_the_wiring_and_move_the_heads():
             (*(end.partition("H")[0] for end in ends(name)), name.partition(".")[2]) for name in selection.members
         )
 
-    _, ioi = edges_of(catalogue.circuit("ioi_edges"))
+    ioi = placed(catalogue.circuit("ioi_edges")).selection
     drawn = ioi.random_like(5, 0, "layer")
     assert len({ioi, *drawn, *ioi.random_like(5, 0, "uniform")}) == 11
     for each in drawn:
@@ -79,7 +79,7 @@ def test_greedy_takes_only_edges_into_what_it_has_reached():
     scores = np.array([scored.get(name, np.nan) for name in GPT2.names])
 
     def best(count, choice):
-        return GPT2.names_of(best_edges(GPT2, EdgeRanking(scores, None), count, choice))
+        return GPT2.names_of(best_edges(GPT2, Ranking(scores), count, choice))
 
     assert best(3, "top") == ["input->M0", "input->L0H0.v", "M1->logits"]
     assert best(6, "greedy") == ["M1->logits", "L0H0->logits", "input->L0H0.v", "M0->M1", "input->M0", "input->M1"]

@@ -7,12 +7,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits import HEADS, choose, circuit_from_data, read_circuit
 from circuiteval.circuits.nodes import Node
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.circuits.readers.spelling import parse_node
-from circuiteval.core import gathered_caveats
 from circuiteval.core.errors import InputError
+from tests.circuits.helpers import selection_in
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -88,19 +87,19 @@ def test_formats_give_the_same_circuit(read, name, text):
 
 def test_roles_positions_and_model_are_kept():
     circuit = read_circuit(GOLDEN / "ioi_positions.yaml")
-    assert (circuit.name, circuit.model, len(circuit.sites)) == ("ioi_positions", "openai-community/gpt2", 26)
+    assert (circuit.name, circuit.model, len(circuit.members)) == ("ioi_positions", "openai-community/gpt2", 26)
     assert names(circuit.roles["name_mover"]) == ["L9H9", "L9H6", "L10H0"]
-    assert {("L2H2", ("S1+1",)), ("L10H10", ("END",)), ("L5H5", ("S2",))} < circuit.select(12, 12).members.items()
+    assert {("L2H2", ("S1+1",)), ("L10H10", ("END",)), ("L5H5", ("S2",))} < selection_in(circuit).members.items()
 
 
 def test_a_role_takes_the_outer_positions_unless_it_has_its_own():
     roles = {"a": ["L0H0"], "b": {"nodes": ["L1H1"], "at": []}, "c": {"nodes": ["L0H0"], "at": "S2"}}
     circuit = circuit_from_data({"at": ["END"], "roles": roles, "task": "ioi", "description": "x"}, "mine")
-    assert (circuit.select(2, 2).members, circuit.task) == ({"L0H0": ("END", "S2"), "L1H1": ()}, "ioi")
+    assert (selection_in(circuit, 2, 2).members, circuit.task) == ({"L0H0": ("END", "S2"), "L1H1": ()}, "ioi")
 
 
 def test_a_file_may_state_its_universe_and_a_bare_role_may_still_have_that_name(read):
-    assert len(read("c.yaml", "universe: heads_and_mlps\nnodes: [L0H0]").select(2, 2).graph) == 6
+    assert len(selection_in(read("c.yaml", "universe: heads_and_mlps\nnodes: [L0H0]"), 2, 2).graph) == 6
     assert names(read("c.yaml", "universe: [L0H0]\nother: [L0H1]").roles["universe"]) == ["L0H0"]
 
 
@@ -109,8 +108,8 @@ def test_an_array_of_pairs_is_a_circuit():
 
 
 def test_the_empty_circuit_must_be_explicit(read):
-    assert read("c.yaml", "nodes: []").sites == ()
-    assert read("c.yaml", "nodes: []\nscores: {L1H1: 1}").sites == ()
+    assert read("c.yaml", "nodes: []").members == ()
+    assert read("c.yaml", "nodes: []\nscores: {L1H1: 1}").members == ()
 
 
 @pytest.mark.parametrize(
@@ -165,7 +164,7 @@ def test_a_table_of_scores_is_ranked_by_the_given_sign(read):
     circuit = read("c.csv", "node;score\nL1H1;-2,5\nM0;1e-1\nL0H0;−1", helpful="negative")
     assert circuit.ranking.scores == {Node(1, 1): 2.5, Node.mlp(0): -0.1, Node(0, 0): 1.0}
     assert "turned" in circuit.ranking.convention
-    assert (len(circuit.nodes), names(as_judged(circuit, top_k=1).nodes), circuit.caveats) == (3, ["L1H1"], ())
+    assert (len(circuit.nodes), names(choose(circuit, top_k=1).nodes), circuit.caveats) == (3, ["L1H1"], ())
 
 
 @pytest.mark.parametrize("name", ["ranking.json", "ranking.yaml"])
@@ -186,7 +185,9 @@ def test_helpful_needs_scores(read):
 @st.composite
 def spelt_nodes(draw):
     index = st.integers(0, 40)
-    nodes = draw(st.sets(st.builds(Node, index, index) | st.builds(Node.mlp, index), min_size=1, max_size=8))
+    nodes = draw(
+        st.sets(st.builds(Node, index, index, st.just(HEADS)) | st.builds(Node.mlp, index), min_size=1, max_size=8)
+    )
     return {n: draw(st.sampled_from(MLP_SPELLINGS if n.is_mlp else HEAD_SPELLINGS)).format(*n[:2]) for n in nodes}
 
 
@@ -208,8 +209,7 @@ def test_any_spelling_in_any_layout_reads_back(tmp_path_factory, spelt, layout, 
     assert read_circuit(path).nodes == sorted(spelt)
 
 
-def test_ranked_on_needs_no_scores_and_free_text_there_still_opens():
+def test_ranked_on_needs_no_scores_and_must_list_fingerprints():
     assert circuit_from_data({"nodes": ["L9H9"], "ranked_on": ["0123e45678"]}, "c").ranked_on == {"0123e45678"}
-    with gathered_caveats() as caveats:
-        assert not circuit_from_data({"nodes": ["L9H9"], "ranked_on": "my prompts"}, "c").ranked_on
-    assert "wasn't read" in " ".join(caveats)
+    with pytest.raises(InputError, match="list of prompt fingerprints"):
+        circuit_from_data({"nodes": ["L9H9"], "ranked_on": "my prompts"}, "c")

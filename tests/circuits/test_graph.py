@@ -4,6 +4,7 @@ import pytest
 
 from circuiteval import catalogue
 from circuiteval.circuits.node_graph import NodeGraph
+from tests.circuits.helpers import selection_in
 
 GRAPH = NodeGraph("heads_and_mlps", 2, 2)
 SOME = GRAPH.named({"M0": (), "L1H1": ("END",), "L0H1": ()})
@@ -31,7 +32,7 @@ def test_the_digest_tells_members_positions_and_universes_apart():
 @pytest.mark.parametrize("name", ["ioi", "greater_than"])
 @pytest.mark.parametrize("match", ["uniform", "layer"])
 def test_random_sets_match_the_circuit(name, match):
-    selection = catalogue.circuit(name).select(12, 12)
+    selection = selection_in(catalogue.circuit(name))
     sets, graph = selection.random_like(100, 0, match), selection.graph
 
     def shape(each):

@@ -7,10 +7,9 @@ from functools import partial
 import pytest
 import torch
 
-from circuiteval.circuits import Ranking
-from circuiteval.circuits.choosing import as_judged
+from circuiteval.circuits import choose, circuit_from_data, read_circuit
 from circuiteval.circuits.nodes import Node
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.core.errors import InputError
 
 CFG = {"n_layers": 1, "n_heads": 2, "parallel_attn_mlp": False, "d_model": 8}
@@ -29,7 +28,7 @@ CHOSEN_EDGES = list(SCORES)[:4]
 CHOSEN = ["input", "a0.h0", "m0", "logits"]
 RANKING = {Node(0, 0): 3.0, Node(0, 1): -0.25, Node.mlp(0): 1.0}
 
-as_nodes = partial(as_judged, level="nodes")
+as_nodes = partial(choose, level="nodes")
 
 
 def graph(sign=1, chosen=CHOSEN, edges=CHOSEN_EDGES):
@@ -63,7 +62,7 @@ def test_every_form_and_sign_gives_the_same_circuit(tmp_path, form, sign):
     else:
         (tmp_path / form).write_text(json.dumps(data))
     circuit = as_nodes(read_circuit(tmp_path / form))
-    assert (circuit.nodes, circuit.shape) == ([Node.mlp(0), Node(0, 0)], (1, 2))
+    assert (circuit.nodes, circuit.stated.architecture[:2]) == ([Node.mlp(0), Node(0, 0)], (1, 2))
     assert circuit.ranking.scores == RANKING
     assert ("turned" in circuit.ranking.convention) == (sign < 0)
     (caveat,) = circuit.caveats
@@ -88,7 +87,7 @@ def test_edges_alone_choose_their_nodes():
 def test_an_unclear_sign_is_never_guessed():
     data = graph()
     data["edges"]["input->a0.h0<v>"]["score"] = -3.0
-    assert circuit_from_data(data, "g").ranking == Ranking(RANKING, None)
+    assert circuit_from_data(data, "g").ranking == NodeRanking(RANKING, None)
     assert "circuit.helpful says" in circuit_from_data(data, "g", helpful="positive").ranking.convention
 
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from circuiteval.circuits.choosing import as_judged, require_members
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.circuits import choose, circuit_from_data, read_circuit
 from circuiteval.core import InputError
-from tests.circuits.helpers import GPT2, edges_of
+from tests.circuits.helpers import GPT2, placed
 from tests.circuits.test_edge_files import ONE_LAYER, PATH, names
 from tests.circuits.test_graph_files import EDGES, graph
 
@@ -29,8 +28,9 @@ def read(tmp_path):
 @pytest.mark.parametrize("expected", sorted((FILES / "expected").iterdir()), ids=lambda path: path.stem)
 def test_a_layout_gives_its_expected_circuit(expected):
     def judged(path):
-        circuit, selection = edges_of(read_circuit(path))
-        return circuit.digest, selection.members, circuit.ranking, circuit.caveats, circuit.setup, circuit.only_ranks
+        stated = read_circuit(path)
+        circuit = placed(stated)
+        return circuit.digest, circuit.selection, stated.ranking, circuit.caveats, circuit.setup, stated.only_ranks
 
     (given,) = FILES.glob(f"{expected.stem}.*")
     assert judged(given) == judged(expected)
@@ -52,7 +52,8 @@ def test_lists_of_scores_give_each_heads_mean():
     ],
 )
 def test_tables_and_masks_of_edges(read, name, text):
-    circuit, selection = edges_of(read(name, text))
+    circuit = placed(read(name, text))
+    selection = circuit.selection
     assert (set(selection.members), circuit.caveats) == (PATH, ())
 
 
@@ -107,7 +108,7 @@ def test_a_head_that_was_kept_as_text_is_read_as_it_is(read, name, text):
 
 def test_top_k_is_by_absolute_score_in_the_rankings_universe():
     ranked = circuit_from_data({"scores": {"L0H0": 1, "L0H1": -3, "M0": 2}, "convention": "Mine."}, "c")
-    tops = [as_judged(ranked, top_k=k) for k in (1, 2)]
+    tops = [choose(ranked, top_k=k) for k in (1, 2)]
     assert [list(map(str, top.nodes)) for top in tops] == [["L0H1"], ["M0", "L0H1"]]
     assert {(top.universe, top.caveats) for top in tops} == {("heads_and_mlps", ())}
 
@@ -115,11 +116,11 @@ def test_top_k_is_by_absolute_score_in_the_rankings_universe():
 @pytest.mark.parametrize("members", [("L0H0", "L0H1"), ("input->M0", "M0->logits")])
 def test_the_sign_of_listed_scores_is_known_only_where_they_share_it(members):
     def scoring(*scores, helpful=None):
-        return edges_of(circuit_from_data({"scores": dict(zip(members, scores, strict=True))}, "c", helpful))[0].scoring
+        return placed(circuit_from_data({"scores": dict(zip(members, scores, strict=True))}, "c", helpful))
 
-    assert scoring(3, -1).convention is None
-    assert "kept" in scoring(3, 0.5).convention and "kept" in scoring(3, -1, helpful="positive").convention
-    assert "turned" in scoring(-3, -1).convention
+    assert scoring(3, -1).score_convention is None
+    assert "kept" in scoring(3, 0.5).score_convention and "kept" in scoring(3, -1, helpful="positive").score_convention
+    assert "turned" in scoring(-3, -1).score_convention
 
 
 @pytest.mark.parametrize(
@@ -138,10 +139,11 @@ def test_the_sign_of_listed_scores_is_known_only_where_they_share_it(members):
 def test_a_ranking_is_no_circuit_until_it_has_a_size(data, info, choice, size):
     ranked = circuit_from_data(data, "c")
     with pytest.raises(InputError, match=rf"doesn't say which of them are the circuit.*circuit\.{size}=N"):
-        require_members(*edges_of(ranked, info, **choice))
+        placed(ranked, info, **choice).require_members()
     count = 2 if info is ONE_LAYER else 1
-    circuit, selection = edges_of(ranked, info, **choice, **{size: count})
-    require_members(circuit, selection)
+    circuit = placed(ranked, info, **choice, **{size: count})
+    selection = circuit.selection
+    circuit.require_members()
     assert len(selection) == count
 
 
@@ -155,6 +157,7 @@ def test_a_ranking_is_no_circuit_until_it_has_a_size(data, info, choice, size):
     ],
 )
 def test_chosen_members_are_a_circuit_whatever_is_scored(data, size):
-    circuit, selection = edges_of(circuit_from_data(data, "c"))
-    require_members(circuit, selection)
+    circuit = placed(circuit_from_data(data, "c"))
+    selection = circuit.selection
+    circuit.require_members()
     assert len(selection) == size

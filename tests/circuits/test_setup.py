@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from circuiteval.circuits import Setup
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.circuits import circuit_from_data, read_circuit
+from circuiteval.circuits.circuit import StatedSetup
 from circuiteval.core import InputError
 
 STATED = {"ablation": "counterfactual", "counterfactual": "abc", "bos": False, "scoring": "one_token", "seed": 0}
@@ -27,7 +27,7 @@ GRAPH = {"cfg": {"n_layers": 2, "n_heads": 2}, "nodes": {"input": True, "m0": Tr
 def test_a_file_states_its_setup(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     circuit = read_circuit(tmp_path / name)
-    assert (circuit.setup, circuit.from_other_tool) == (Setup(**STATED), False)
+    assert (circuit.setup, circuit.from_other_tool) == (StatedSetup(**STATED), False)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_file_states_its_setup(tmp_path, name, text):
 )
 def test_only_another_tools_graph_implies_the_counterfactual_ablation(data, foreign):
     circuit = circuit_from_data(data, "a")
-    assert (circuit.setup, circuit.from_other_tool) == (Setup("counterfactual" if foreign else None), foreign)
+    assert (circuit.setup, circuit.from_other_tool) == (StatedSetup("counterfactual" if foreign else None), foreign)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from circuiteval.circuits import Circuit
+from circuiteval.circuits.circuit import StatedCircuit
 from circuiteval.circuits.readers.edge_lists import foreign_wiring, with_edges
+from circuiteval.circuits.readers.options import ReadOptions
 from circuiteval.circuits.readers.spelling import POSITIONS, parse_index
 from circuiteval.core import InputError, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
@@ -20,7 +21,7 @@ FULL_NAME = re.compile(r"(.*hook_\w+)\[(.*)\]")  # such as blocks.1.attn.hook_re
 EMBEDDINGS = {"hook_embed": "input", "hook_pos_embed": POSITIONS, "blocks.0.hook_resid_pre": "input"}
 
 
-def circuit_from_graphviz(text: str, name: str) -> Circuit:
+def circuit_from_graphviz(text: str, options: ReadOptions) -> StatedCircuit:
     import pydot.dot_parser
     from pyparsing import ParseBaseException
 
@@ -38,7 +39,7 @@ def circuit_from_graphviz(text: str, name: str) -> Circuit:
     caveats = []
     if any(b.startswith("a") and not HEAD_PORT.fullmatch(b) for _, b in pairs):
         caveats.append("The graph doesn't tell q, k and v apart, so an edge into a head counts for all three.")
-    return with_edges(Circuit((), name), foreign_wiring(pairs, caveats))
+    return with_edges(StatedCircuit(name=options.name), foreign_wiring(pairs, caveats))
 
 
 def _arrows(graph: Any) -> Iterator[tuple[str, str]]:
@@ -59,19 +60,23 @@ def is_subgraph(data: object) -> bool:
     return isinstance(data, Mapping) and any(isinstance(key, tuple) for key in data)
 
 
-def circuit_from_subgraph(data: Mapping[Any, Any], name: str) -> Circuit:
+def circuit_from_subgraph(data: Mapping[Any, Any], options: ReadOptions) -> StatedCircuit:
     """Each key is (receiver's hook, its index, sender's hook, its index), and says whether that link is present."""
-    pairs, cut_off = [], set()
+    pairs = []
+    cut_off = set()
     for key, present in data.items():
         if not isinstance(key, tuple) or len(key) != 4 or not isinstance(present, int):
             raise InputError(f"{shown(key)} isn't a link of ACDC's. Save the graph again with `save_subgraph`.")
-        receiver, sender = _named(*key[:2]), _named(*key[2:])
+        receiver = _named(*key[:2])
+        sender = _named(*key[2:])
         inside = receiver == sender or receiver == sender.rpartition("_")[0]
         if inside and not present:
             cut_off.add(sender)  # whatever reaches this input goes no further
         elif present and not inside:
             pairs.append((sender, receiver))
-    return with_edges(Circuit((), name), foreign_wiring([pair for pair in pairs if pair[1] not in cut_off]))
+    return with_edges(
+        StatedCircuit(name=options.name), foreign_wiring([pair for pair in pairs if pair[1] not in cut_off])
+    )
 
 
 def _named(hook: Any, index: Any) -> str:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-from circuiteval.circuits import Circuit, Member, Node, node_set
+from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.nodes import Member, Node, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, is_stream_end, parse_node
-from circuiteval.core import InputError, name_list
+from circuiteval.core import InputError, Note, name_list
 from circuiteval.files.columns import look_alike_notes
 from circuiteval.files.json_text import Unquoted
 
@@ -25,7 +26,7 @@ def _is_decimal(value: object) -> bool:
 class CircuitBuilder:
     def __init__(self, from_sheet: bool = False) -> None:
         self.from_sheet = from_sheet  # whether a spreadsheet may have taken its heads for numbers
-        self.sites: list[Member] = []
+        self.members: list[Member] = []
         self.roles: dict[str, list[Node]] = {}
         self.caveats: list[str] = []
         self._maybe_clipped: dict[Node, None] = {}
@@ -45,25 +46,31 @@ class CircuitBuilder:
     def add(self, value: object, role: str = "", at: Iterable[str] = ()) -> None:
         if is_stream_end(value):
             return
-        site = Member(self.node(value), tuple(at))
-        if _is_decimal(value) and site.node.unit == 1:
-            if (site, role) in self._first_heads:
+        member = Member(self.node(value), tuple(at))
+        if _is_decimal(value) and member.node.unit == 1:
+            if (member, role) in self._first_heads:
                 raise InputError(
                     f"{value} appears twice: one may be {value}0 with its zero lost to a spreadsheet. "
-                    f"Write heads like {site.node}0."
+                    f"Write heads like {member.node}0."
                 )
-            self._first_heads.add((site, role))
+            self._first_heads.add((member, role))
         # `layer 9: [6, 9]` means two heads of layer 9, and would pass for L6H9.
-        if (label := LAYER_LABEL.fullmatch(role)) and int(label[1]) != site.node.layer:
-            raise InputError(f"{value} reads as {site.node}, which isn't in {role}. Write each head like L9H6.")
-        self.sites.append(site)
-        self._added.append((site.node, role, site.at))
+        if (label := LAYER_LABEL.fullmatch(role)) and int(label[1]) != member.node.layer:
+            raise InputError(f"{value} reads as {member.node}, which isn't in {role}. Write each head like L9H6.")
+        self.members.append(member)
+        self._added.append((member.node, role, member.at))
         if role:
-            self.roles.setdefault(role, []).append(site.node)
+            self.roles.setdefault(role, []).append(member.node)
 
-    def circuit(self, name: str) -> Circuit:
+    def circuit(self, name: str) -> StatedCircuit:
         caveats = [*self.caveats, *look_alike_notes("roles", self.roles)]
         caveats += repeat_notes("nodes", [entry[0] for entry, count in Counter(self._added).items() if count > 1])
         clipped = () if self._zeros_survive else tuple(self._maybe_clipped)
         roles = {role: tuple(dict.fromkeys(nodes)) for role, nodes in self.roles.items()}
-        return Circuit(node_set(self.sites), name, roles, caveats=tuple(caveats), maybe_clipped=clipped)
+        return StatedCircuit(
+            name=name,
+            members=node_set(self.members),
+            roles=roles,
+            notes=tuple(map(Note, caveats)),
+            maybe_clipped=clipped,
+        )

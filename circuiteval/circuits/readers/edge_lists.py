@@ -5,23 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits import Circuit, Destination, Edge, Member, Ranking, Wiring, node_set
+from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.edges import Destination, Edge, Wiring
+from circuiteval.circuits.nodes import Member, node_set
+from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.circuits.readers.builder import repeat_notes
-from circuiteval.circuits.readers.graph_circuit import SUMMED
-from circuiteval.circuits.readers.scores import listed_sign, parse_scores, signed_wiring
-from circuiteval.circuits.readers.spelling import HOW_EDGE, POSITIONS, is_edge, parse_edge, split_edges
-from circuiteval.core import InputError, counted, shown
-
-
-def edge_entries(value: Any) -> list[Any]:
-    """The entries of a list of edges, each still to be parsed."""
-    if isinstance(value, str):
-        return split_edges(value)
-    if isinstance(value, Mapping) or not isinstance(value, Iterable):
-        raise InputError(
-            f"Expected a list of edges, but found {shown(value)}. {HOW_EDGE} Their scores go under `scores`."
-        )
-    return value.tolist() if hasattr(value, "tolist") else list(value)
+from circuiteval.circuits.readers.options import ReadOptions
+from circuiteval.circuits.readers.scores import SUMMED, listed_sign, parse_scores, signed_wiring
+from circuiteval.circuits.readers.spelling import POSITIONS, is_edge, parse_edge
+from circuiteval.core import counted
 
 
 def listed_wiring(marked: Sequence[Edge], scores: dict[Edge, float] | None = None) -> Wiring:
@@ -32,19 +24,19 @@ def _repeat_notes(edges: Iterable[Edge]) -> list[str]:
     return repeat_notes("edges", [edge for edge, count in Counter(edges).items() if count > 1])
 
 
-def with_edges(circuit: Circuit, wiring: Wiring) -> Circuit:
+def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
     """Judged as nodes, it has those on its edges too. The sums of its edges' scores rank them."""
     named = set(circuit.nodes)
     ranking = circuit.ranking
     if wiring.scores is not None and wiring.scored.all():
         scores = {node: score for node, score in wiring.outgoing().items() if node}
-        ranking = Ranking(scores, wiring.convention and f"{SUMMED}. {wiring.convention}")
+        ranking = NodeRanking(scores, wiring.convention and f"{SUMMED}. {wiring.convention}")
     only_ranks = not named and not wiring.marked.any()
     nodes = set(ranking.scores) if only_ranks and ranking else wiring.nodes
     no_nodes = "It has no edges." if only_ranks and not nodes else None
-    sites = node_set([*circuit.sites, *map(Member, nodes - named)])
+    members = node_set([*circuit.members, *map(Member, nodes - named)])
     wiring = replace(wiring, caveats=(*circuit.caveats, *wiring.caveats))
-    return replace(circuit, sites=sites, ranking=ranking, wiring=wiring, no_nodes=no_nodes, only_ranks=only_ranks)
+    return replace(circuit, members=members, ranking=ranking, wiring=wiring, no_nodes=no_nodes, only_ranks=only_ranks)
 
 
 def scored_wiring(
@@ -62,7 +54,7 @@ def is_edge_pruning(entries: Sequence[Any]) -> bool:
     return pairs and any(reader == "resid_post" for _, reader in entries)
 
 
-def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], name: str) -> Circuit:
+def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], options: ReadOptions) -> StatedCircuit:
     wiring = foreign_wiring(pairs, _repeat_notes(parse_edge(pair) for pair in pairs if pair[0] != POSITIONS))
     if None not in wiring.sources:
         # Its default is to mask no edge from the embeddings, and then to list none.
@@ -73,7 +65,7 @@ def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], name: str) -> Circ
             "So `input` was joined to each of the circuit's nodes, and to the logits."
         )
         wiring = replace(Wiring.of([*edges, *fed]), caveats=(*wiring.caveats, caveat))
-    return with_edges(Circuit((), name), replace(wiring, shared_keys=True))
+    return with_edges(StatedCircuit(name=options.name), replace(wiring, shared_keys=True))
 
 
 def foreign_wiring(pairs: Sequence[Sequence[str]], caveats: Sequence[str] = ()) -> Wiring:

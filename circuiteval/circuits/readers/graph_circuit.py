@@ -1,53 +1,67 @@
 """An edge graph as a circuit of edges and as one of nodes, each ranked where it has scores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from circuiteval.circuits import Circuit, Member, Node, Ranking, Wiring, node_set
-from circuiteval.circuits.edges import INPUT, LOGITS, EdgeSource
-from circuiteval.circuits.readers.graph_files import GraphFile
-from circuiteval.circuits.readers.scores import signed_ranking, signed_wiring
+from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.edges import INPUT, LOGITS, EdgeSource, Wiring
+from circuiteval.circuits.nodes import Member, Node, node_set
+from circuiteval.circuits.rankings import NodeRanking
+from circuiteval.circuits.readers.graph_files import OWN_KEY, GraphFile, graph_from_json, graph_from_pt
+from circuiteval.circuits.readers.options import ReadOptions
+from circuiteval.circuits.readers.origin import text_under, with_origin
+from circuiteval.circuits.readers.scores import SUMMED, signed_ranking, signed_wiring
 from circuiteval.circuits.readers.spelling import parse_node
-from circuiteval.core import InputError
+from circuiteval.core import InputError, Note
 
 CLEAR_SHARE = 0.1  # a total that is less than this share of its terms' sizes may have its sign by chance
 BY_NODES = "as the input's score and the sum over all nodes both show"
 BY_EDGES = "as the sums over the edges out of the input and into the logits both show"
 BY_FILE = "as the file says"
-SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit or not"
 
 
-def circuit_from_graph(graph: GraphFile, name: str, helpful: str | None) -> Circuit:
-    layers, heads = graph.shape
+def circuit_from_graph_json(data: Mapping[str, Any], options: ReadOptions) -> StatedCircuit:
+    about = data.get(OWN_KEY, {})
+    if not isinstance(about, Mapping):
+        raise InputError(f"`{OWN_KEY}` should be a mapping that describes the graph. Restore it, or remove it.")
+    graph = replace(graph_from_json(data), convention=text_under(about, "convention"))
+    return with_origin(_circuit(graph, options), about)
+
+
+def circuit_from_graph_tensors(data: object, options: ReadOptions) -> StatedCircuit:
+    return _circuit(graph_from_pt(data), options)
+
+
+def _circuit(graph: GraphFile, options: ReadOptions) -> StatedCircuit:
+    layers, heads, *_ = graph.architecture
     for node in _nodes(graph.chosen):
         if node.layer >= layers or node.unit >= heads:
             raise InputError(f"The graph names {node}, but its cfg has {layers} layers of {heads} heads. Fix one.")
-    marked, on_edges = _nodes(key for key, chosen in graph.chosen.items() if chosen), graph.wiring.nodes
-    nodes, has_edges = marked or on_edges, graph.wiring.marked.any()
+    marked = _nodes(name for name, chosen in graph.chosen.items() if chosen)
+    on_edges = graph.wiring.nodes
+    nodes = marked or on_edges
     scores_nodes = any(score for name, score in graph.node_scores.items() if name not in (INPUT, LOGITS))
-    ranking, caveats = _ranking(graph, scores_nodes, helpful)
-    of_nodes = not has_edges and bool(nodes or (scores_nodes and graph.wiring.scores is None))
-    only_ranks = not nodes and (scores_nodes or graph.wiring.scores is not None)
-    if not nodes and ranking:
-        nodes = set(ranking.scores)
-    about_nodes = []
+    scores_edges = graph.wiring.scores is not None
+    ranking, caveats = _ranking(graph, scores_nodes, options.helpful)
+    member_notes = []
     if unmarked := len(on_edges - marked):
-        fate = "left out" if marked else "taken as the circuit"
-        about_nodes.append(f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are {fate}.")
-    return Circuit(
-        node_set(map(Member, nodes)),
-        name,
-        shape=graph.shape,
-        d_model=graph.d_model,
-        parallel=graph.parallel,
+        caveat = f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are"
+        member_notes.append(
+            Note.set_aside(f"{caveat} left out.") if marked else Note(f"{caveat} taken as the circuit.")
+        )
+    return StatedCircuit(
+        name=options.name,
+        notes=tuple(map(Note, caveats)),
+        members=node_set(map(Member, nodes or (ranking.scores if ranking else ()))),
         ranking=ranking,
-        caveats=tuple(caveats),
-        node_caveats=tuple(about_nodes),
-        only_ranks=only_ranks,
-        wiring=_signed(graph, helpful),
-        of_nodes=of_nodes,
+        wiring=_signed(graph, options.helpful),
+        architecture=graph.architecture,
+        only_ranks=not nodes and (scores_nodes or scores_edges),
+        prefers_nodes=not graph.wiring.marked.any() and bool(nodes or (scores_nodes and not scores_edges)),
+        member_notes=tuple(member_notes),
     )
 
 
@@ -62,20 +76,24 @@ def _signed(graph: GraphFile, helpful: str | None) -> Wiring:
     return replace(signed_wiring(wiring, graph.convention or "The graph's edge scores", sign, because), caveats=caveats)
 
 
-def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[Ranking | None, list[str]]:
+def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[NodeRanking | None, list[str]]:
     """Returns the nodes' ranking, and its caveats."""
     named: dict[EdgeSource, float]
     if scores_nodes:
         named = {None if n == INPUT else parse_node(n): score for n, score in graph.node_scores.items() if n != LOGITS}
         shown_sign = _sign_of_whole_effect(named.get(None, 0.0), [score for node, score in named.items() if node])
-        what, evidence = graph.convention or "The graph's node scores", BY_NODES
+        what = graph.convention or "The graph's node scores"
+        evidence = BY_NODES
     elif graph.wiring.scores is None:
         return None, []
     elif not graph.wiring.scored.all():
         # A sum over some of a node's edges would pass for its score.
         return None, ["Some of the graph's edges have no score, so its nodes aren't ranked."]
     else:
-        named, shown_sign, what, evidence = graph.wiring.outgoing(), _sign_of_edges(graph.wiring), SUMMED, BY_EDGES
+        named = graph.wiring.outgoing()
+        shown_sign = _sign_of_edges(graph.wiring)
+        what = SUMMED
+        evidence = BY_EDGES
     scores = {node: score for node, score in named.items() if node}
     if not scores:
         return None, []
@@ -90,7 +108,8 @@ def _settled(
 ) -> tuple[str | None, str, tuple[str, ...]]:
     """The helpful sign, the reason for it, and a caveat if the user's and the file's differ."""
     if graph.convention:
-        shown_sign, evidence = "positive", BY_FILE
+        shown_sign = "positive"
+        evidence = BY_FILE
     if not helpful:
         return shown_sign, evidence, ()
     conflict = f"circuit.helpful={helpful} was followed, but helpful looks {shown_sign}, {evidence}."

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from circuiteval.circuits.circuit import Architecture
 from circuiteval.circuits.edges import LOGITS, Wiring, stages
 from circuiteval.circuits.readers.spelling import NO_NEURONS, parse_destination, parse_source
 from circuiteval.core import InputError, shown
@@ -23,9 +24,7 @@ NEURON_KEYS = ("neurons", "neurons_scores", "neurons_in_graph")
 class GraphFile:
     """What a graph says. Its nodes have the file's own names."""
 
-    shape: tuple[int, int]
-    d_model: int | None
-    parallel: bool | None
+    architecture: Architecture
     wiring: Wiring = field(default_factory=lambda: Wiring.of([]))
     chosen: dict[str, bool] = field(default_factory=dict)
     node_scores: dict[str, float] = field(default_factory=dict)
@@ -37,7 +36,8 @@ def is_graph(data: object) -> bool:
 
 
 def graph_from_json(data: Mapping[str, Any]) -> GraphFile:
-    nodes, edges = data.get("nodes"), data.get("edges", {})
+    nodes = data.get("nodes")
+    edges = data.get("edges", {})
     if not isinstance(nodes, Mapping) or not isinstance(edges, Mapping):
         raise InputError(f"A graph needs the mappings `nodes` and `edges`. {SAVE_AGAIN}")
     graph = _empty_graph(data["cfg"])
@@ -62,7 +62,8 @@ def graph_from_json(data: Mapping[str, Any]) -> GraphFile:
         pairs += sources[source], targets[target]
         entries += _entry(name, entry)
     ends = tuple(map(parse_source, sources)), tuple(map(parse_destination, targets))
-    marked, scores = np.array(entries[::2], dtype=bool), np.array(entries[1::2], dtype=float)
+    marked = np.array(entries[::2], dtype=bool)
+    scores = np.array(entries[1::2], dtype=float)
     graph.wiring = Wiring(*ends, np.array(pairs, dtype=int).reshape(-1, 2), marked, _if_any(scores))
     return graph
 
@@ -87,7 +88,8 @@ def graph_from_pt(data: Any) -> GraphFile:
     for key in ("cfg", "src_nodes", "dst_nodes", "nodes_in_graph", "edges_in_graph"):
         if not isinstance(data, Mapping) or key not in data:
             raise InputError(f"This isn't an EAP-IG graph: it has no {key!r}. {SAVE_AGAIN}")
-    sources, targets = _names(data, "src_nodes"), _names(data, "dst_nodes")
+    sources = _names(data, "src_nodes")
+    targets = _names(data, "dst_nodes")
 
     def tensor(key: str, *shape: int) -> Any:
         value = data[key]
@@ -110,8 +112,9 @@ def graph_from_pt(data: Any) -> GraphFile:
         graph.node_scores = {name: score for name, score in scored if _score(name, score) is not None}
     # The matrices have a cell for every pair, and EAP-IG also sets those that lead backwards.
     ends = tuple(map(parse_source, sources)), tuple(map(parse_destination, targets))
-    writes, reads = stages(*ends, bool(graph.parallel))
-    real, scores = writes[:, None] < reads, None
+    writes, reads = stages(*ends, bool(graph.architecture.parallel))
+    real = writes[:, None] < reads
+    scores = None
     if data.get("edges_scores") is not None:
         matrix = tensor("edges_scores", len(sources), len(targets)).double().numpy()
         scores = _if_any(np.where(np.isfinite(matrix), matrix, np.nan)[real])
@@ -135,7 +138,9 @@ def _empty_graph(cfg: Any) -> GraphFile:
         raise InputError(f"The graph's `cfg` needs the whole numbers n_layers and n_heads. {SAVE_AGAIN}")
     if (parallel := cfg.get("parallel_attn_mlp")) not in (True, False, None):
         raise InputError(f"The graph's parallel_attn_mlp should be true or false. {SAVE_AGAIN}")
-    return GraphFile((layers, heads), as_whole(cfg.get("d_model")), None if parallel is None else bool(parallel))
+    return GraphFile(
+        Architecture(layers, heads, as_whole(cfg.get("d_model")), None if parallel is None else bool(parallel))
+    )
 
 
 def _names(data: Mapping[str, Any], key: str) -> list[str]:

@@ -2,20 +2,21 @@
 
 import re
 
-from circuiteval.circuits import Circuit, Edge
+from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.edges import Edge
 from circuiteval.circuits.readers.bare_numbers import check_bare_numbers
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import listed_wiring, with_edges
+from circuiteval.circuits.readers.options import ReadOptions
 from circuiteval.circuits.readers.spelling import (
     DECIMAL,
+    check_role,
     is_edge,
-    match_node,
     parse_edge,
-    parse_index,
     split_edges,
     split_nodes,
 )
-from circuiteval.core import InputError, located, shown
+from circuiteval.core import InputError, located
 from circuiteval.files.columns import SPREADSHEET_ERROR, spoiled
 from circuiteval.files.json_text import check_row_count, empty_file
 from circuiteval.files.limits import MAX_LIST_CHARACTERS, MEGABYTE
@@ -24,23 +25,25 @@ ROLE_LINE = re.compile(r"([^\W\d][\w -]*):(.*)")
 BARE_PAIR = re.compile(r"([0-9]+) ?[,; ] ?([0-9]+)[,; ]*")
 
 
-def circuit_from_lines(text: str, name: str, from_sheet: bool) -> Circuit:
+def circuit_from_lines(text: str, options: ReadOptions, from_sheet: bool) -> StatedCircuit:
     if len(text) > MAX_LIST_CHARACTERS:
         raise InputError(f"A list with no header may take {MAX_LIST_CHARACTERS // MEGABYTE} MB at most. Use a table.")
     check_row_count(text.count("\n"))
     lines = [line.partition("#")[0].strip().removeprefix("- ") for line in text.split("\n")]
-    return _edges_from_lines(lines, name) if any(map(is_edge, lines)) else _nodes_from_lines(text, name, from_sheet)
+    if any(map(is_edge, lines)):
+        return _edges_from_lines(lines, options.name)
+    return _nodes_from_lines(text, options.name, from_sheet)
 
 
-def _edges_from_lines(lines: list[str], name: str) -> Circuit:
+def _edges_from_lines(lines: list[str], name: str) -> StatedCircuit:
     edges: list[Edge] = []
     for number, line in enumerate(lines, 1):
         with located(f"Line {number}"):
             edges += map(parse_edge, split_edges(line))
-    return with_edges(Circuit((), name), listed_wiring(edges))
+    return with_edges(StatedCircuit(name=name), listed_wiring(edges))
 
 
-def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> Circuit:
+def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> StatedCircuit:
     builder = CircuitBuilder(from_sheet)
     builder.caveats += check_bare_numbers([line.partition("#")[0].strip() for line in text.split("\n")])
     role = ""
@@ -54,7 +57,8 @@ def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> Circuit:
             if error := SPREADSHEET_ERROR.search(whole_line):
                 raise InputError(f"A cell holds {spoiled(error[0])}")
             if labelled:
-                role, line = labelled[1].strip(), labelled[2]
+                role = labelled[1].strip()
+                line = labelled[2]
                 check_role(role, line)
             pair = None if labelled else BARE_PAIR.fullmatch(line)
             entries = [f"({pair[1]}, {pair[2]})"] if pair else split_nodes(line)
@@ -64,7 +68,7 @@ def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> Circuit:
             role = ""  # a label alone on its line heads the lines below it
         elif entries:
             bare_lines.append(entries)
-    if not builder.sites:
+    if not builder.members:
         raise empty_file()
     if _may_hold_scores(bare_lines):
         raise InputError(
@@ -72,17 +76,6 @@ def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> Circuit:
             "Add the header `node,score`, or put one node on each line."
         )
     return builder.circuit(name)
-
-
-def check_role(role: str, nodes: object) -> None:
-    if match_node(role) or parse_index(role) is not None:
-        raise InputError(
-            f"{shown(role)} stands where a role's name should. List nodes under `nodes`, like [L9H9, M3], "
-            "and put a mapping of nodes to scores under `scores`."
-        )
-    # Otherwise `version: 1.0` would add the head L1H0.
-    if isinstance(nodes, str) and (lone := DECIMAL.fullmatch(nodes.strip())):
-        raise InputError(f"{lone[0]} could be a head or a setting. Write [{lone[0]}], or remove {shown(role)}.")
 
 
 def _may_hold_scores(lines: list[list[str]]) -> bool:

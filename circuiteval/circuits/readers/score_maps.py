@@ -7,8 +7,7 @@ from statistics import mean
 from typing import Any
 
 from circuiteval.circuits.readers.scores import NUMBER
-from circuiteval.circuits.readers.spelling import INDEX, is_edge, is_stream_end, match_node
-from circuiteval.circuits.readers.tables import as_flag
+from circuiteval.circuits.readers.spelling import INDEX, as_flag, is_edge, is_stream_end, match_node
 
 LAYER_AND_HEAD = re.compile(rf"{INDEX}[-_]{INDEX}")  # as Retrieval_Head names a head
 
@@ -16,9 +15,11 @@ LAYER_AND_HEAD = re.compile(rf"{INDEX}[-_]{INDEX}")  # as Retrieval_Head names a
 def keys_for_scores(data: Mapping[Any, Any]) -> dict[str, Any] | None:
     """Returns the keys of a circuit file that say the same, or None if the mapping isn't one of scores or of marks."""
     if all(map(is_edge, data)):
-        members, named = "edges", dict(data)
+        members = "edges"
+        named = dict(data)
     else:
-        members, named = "nodes", {_as_node(key): value for key, value in data.items()}
+        members = "nodes"
+        named = {_as_node(key): value for key, value in data.items()}
         if len(named) < len(data) or not all(is_stream_end(key) or match_node(key) for key in named):
             return None
     if None not in map(as_flag, named.values()):

@@ -1,4 +1,4 @@
-"""Scores from a file to a `Ranking`, with the sign settled and stated."""
+"""Scores from a file to a `NodeRanking`, with the sign settled and stated."""
 
 import math
 import re
@@ -7,18 +7,21 @@ from dataclasses import replace
 from numbers import Real
 from typing import TypeVar
 
-from circuiteval.circuits import Edge, Node, Ranking, Wiring
+from circuiteval.circuits.edges import Edge, Wiring
+from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.core import InputError, shown
 
 SIGNS = {"positive": 1, "negative": -1}
 NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of what helps the task."
+SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit or not"
 
-Scored = TypeVar("Scored", Node, Edge)
+Component = TypeVar("Component", Node, Edge)
 
 
-def parse_scores(typed: Mapping[Scored, object]) -> dict[Scored, float]:
+def parse_scores(typed: Mapping[Component, object]) -> dict[Component, float]:
     """Takes a decimal comma where the other scores show that it isn't a thousands separator."""
     texts = {node: v.strip().replace("\N{MINUS SIGN}", "-") for node, v in typed.items() if isinstance(v, str)}
     commas = [text for text in texts.values() if "," in text]
@@ -35,10 +38,10 @@ def parse_scores(typed: Mapping[Scored, object]) -> dict[Scored, float]:
     return scores
 
 
-def signed_ranking(scores: Mapping[Node, float], what: str, helpful: str | None, because: str) -> Ranking:
+def signed_ranking(scores: Mapping[Node, float], what: str, helpful: str | None, because: str) -> NodeRanking:
     if helpful is None:
-        return Ranking(scores, None)
-    return Ranking(
+        return NodeRanking(scores, None)
+    return NodeRanking(
         {node: SIGNS[helpful] * score + 0.0 for node, score in scores.items()},  # + 0.0 turns -0.0 into 0.0
         _convention(what, "nodes", helpful, because),
     )
@@ -58,10 +61,10 @@ def _convention(what: str, scored: str, helpful: str, because: str) -> str:
     return f"{what.rstrip('.')}. Helpful {scored} score {helpful} in the file, {because}. {turned}"
 
 
-def listed_ranking(scores: Mapping[Node, float], helpful: str | None, convention: str | None = None) -> Ranking:
+def listed_ranking(scores: Mapping[Node, float], helpful: str | None, convention: str | None = None) -> NodeRanking:
     """Signs the scores that a file lists. Its `convention`, if it has one, says that helpful is positive."""
     if convention and helpful != "negative":
-        return Ranking(scores, convention)
+        return NodeRanking(scores, convention)
     return signed_ranking(scores, convention or "The file's node scores", *listed_sign(scores.values(), helpful))
 
 

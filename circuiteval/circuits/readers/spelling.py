@@ -1,14 +1,16 @@
-"""The ways in which people write a head, an MLP or an edge."""
+"""The ways in which people write a node, an edge, a list of them, a role, a position or a flag."""
 
 import re
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
-from circuiteval.circuits import Destination, Edge, Node
+from circuiteval.circuits.edges import Destination, Edge
+from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.sites import EDGES, UNIVERSES, site_kinds
 from circuiteval.core import InputError, shown
-from circuiteval.files.columns import plain_name
+from circuiteval.files.columns import is_absent, plain_name
 
 INDEX = r"([0-9]{1,4})"
 DECIMAL = re.compile(rf"{INDEX}\.{INDEX}")
@@ -38,6 +40,10 @@ POSITIONS = "pos_embeds"  # a source in Edge-Pruning and in ACDC
 PORT = re.compile(r"(.+?)(?:[._]([qkv])|<([qkv])>)", re.IGNORECASE)
 ENDS_REMEMBERED = 1 << 15  # a large graph names each end a thousand times
 HOW_EDGE = "Write edges like input->M0, L5H5->L8H6.v and L9H9->logits."
+FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
 
 
 def parse_node(value: object) -> Node:
@@ -141,3 +147,61 @@ def split_edges(text: str) -> list[str]:
     joined = re.sub(f" ?({ARROW.pattern}) ?", "->", " ".join(text.replace("\n", ",").split()))
     pieces = filter(None, map(str.strip, re.split(r"""[,;"'\[\]]""", joined)))
     return [entry for piece in pieces for entry in (piece.split() if piece.count("->") > 1 else [piece])]
+
+
+def node_entries(value: Any) -> list[Any]:
+    """Return the entries of a list of nodes, each still to be parsed."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Node):
+        return [value]
+    if isinstance(value, str) and (entries := split_nodes(value)):
+        return entries
+    if is_absent(value) or isinstance(value, str):
+        raise InputError("There are no nodes. List some, or write `nodes: []` for the empty circuit.")
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise InputError(f"Expected a list of nodes, but found {shown(value)}. {HOW}")
+    joined: list[Any] = []
+    for entry in value:
+        # YAML cuts `[(9, 9)]` at the comma.
+        if joined and isinstance(joined[-1], str) and re.fullmatch(r"\(\s*\d+", joined[-1]):
+            joined[-1] += f", {entry}"
+        else:
+            joined.append(entry)
+    return joined
+
+
+def edge_entries(value: Any) -> list[Any]:
+    """The entries of a list of edges, each still to be parsed."""
+    if isinstance(value, str):
+        return split_edges(value)
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise InputError(
+            f"Expected a list of edges, but found {shown(value)}. {HOW_EDGE} Their scores go under `scores`."
+        )
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def check_role(role: str, nodes: object) -> None:
+    if match_node(role) or parse_index(role) is not None:
+        raise InputError(
+            f"{shown(role)} stands where a role's name should. List nodes under `nodes`, like [L9H9, M3], "
+            "and put a mapping of nodes to scores under `scores`."
+        )
+    # Otherwise `version: 1.0` would add the head L1H0.
+    if isinstance(nodes, str) and (lone := DECIMAL.fullmatch(nodes.strip())):
+        raise InputError(f"{lone[0]} could be a head or a setting. Write [{lone[0]}], or remove {shown(role)}.")
+
+
+def parse_positions(value: object) -> tuple[str, ...]:
+    """`END`, `S2, END` or a list of names. Nothing means every position."""
+    if is_absent(value):
+        return ()
+    names = re.split(r"[,;|]", re.sub(r"""[][\"']""", "", value)) if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"`at` is {shown(value)}. Give the names of positions, like [S2, END].")
+    return tuple(name.strip() for name in names if name.strip())
+
+
+def as_flag(value: object) -> bool | None:
+    return FLAGS.get(str(value).strip().lower())

@@ -1,101 +1,68 @@
 """Circuits as a table with a node or an edge in each row."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits import Circuit, Edge, Node
+from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.edges import Edge
+from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.scores import Scored, listed_ranking, parse_scores
+from circuiteval.circuits.readers.options import COLUMNS, ReadOptions
+from circuiteval.circuits.readers.scores import Component, listed_ranking, parse_scores
 from circuiteval.circuits.readers.spelling import (
     DECIMAL,
     NO_NEURONS,
+    as_flag,
     is_stream_end,
     match_node,
     parse_edge,
     parse_index,
+    parse_positions,
 )
-from circuiteval.core import InputError, located, name_list, shown, unknown
+from circuiteval.core import InputError, located, name_list, shown
 from circuiteval.files.columns import Row, as_whole, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.csv_text import Header, find_header
 
-COLUMNS = {
-    "node": ("nodes", "component"),
-    "layer": ("layer_idx", "layer_index"),
-    "head": ("heads", "head_idx", "head_index"),
-    "type": ("kind",),
-    "neuron": ("neuron_idx", "neuron_index", "neuron_id", "feature", "feature_idx", "feature_id", "latent"),
-    "role": ("class", "group"),
-    "at": ("position", "positions", "pos"),
-    "edge": (),
-    "source": ("src", "from", "sender", "parent", "upstream", "writer"),
-    "target": ("destination", "dest", "dst", "to", "receiver", "child", "downstream", "reader"),
-    "port": ("qkv",),
-    "score": ("scores", "effect", "importance", "attribution"),
-    "in_graph": ("in_circuit", "selected", "keep"),
-}
 OF_NODES = ("node", "layer", "head", "type", "role", "at", "score", "in_graph")
 OF_EDGES = ("edge", "source", "target", "port", "score", "in_graph")
 HEADERS = (["node"], ["head"], ["edge"], ["source", "target"], ["neuron"])  # any of these marks a table
-FLAGS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
-}
 
 
-@dataclass(frozen=True)
-class Given:
-    """What the user says of a circuit, beside what its file holds."""
-
-    name: str
-    helpful: str | None = None
-    columns: Mapping[str, str | None] = field(default_factory=dict)  # the field for each column, or None for none
-
-    @property
-    def aliases(self) -> dict[str, str]:
-        """Maps each name of a field to its column, or to "" where the user has chosen another field for that."""
-        for column in self.columns:
-            if column not in COLUMNS:
-                raise unknown("key of circuit.columns", column, COLUMNS)
-        usual = {name: "" if key in self.columns else key for key, names in COLUMNS.items() for name in (key, *names)}
-        return usual | {plain_name(name): column for column, name in self.columns.items() if name is not None}
+def table_header(text: str, options: ReadOptions) -> Header | None:
+    return next(filter(None, (find_header(text, required, options.aliases) for required in HEADERS)), None)
 
 
-def table_header(text: str, given: Given) -> Header | None:
-    return next(filter(None, (find_header(text, required, given.aliases) for required in HEADERS)), None)
-
-
-def names_a_table(names: Iterable[object], given: Given) -> bool:
+def names_a_table(names: Iterable[object], options: ReadOptions) -> bool:
     """Whether they are a table's columns, and not a circuit's roles."""
-    columns = {column_name(name, given.aliases) for name in names}
+    columns = {column_name(name, options.aliases) for name in names}
     if "node" in columns and columns & {"type", "role", "at", "score", "in_graph"}:
         return True
     return any(columns >= pair for pair in ({"layer", "head"}, {"layer", "neuron"}, {"edge", "score"}))
 
 
-def circuit_from_rows(rows: Sequence[Row], given: Given, from_sheet: bool = False) -> Circuit:
+def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: bool = False) -> StatedCircuit:
     """The rows' fields have the names that the file gives them."""
     if not rows:
         raise InputError("The table has no rows. For the empty circuit, write `nodes: []` in a YAML file.")
-    rows = _under_known_names(rows, given)
+    rows = _under_known_names(rows, options)
     columns = {column for _, fields in rows for column in fields}
     if any(as_whole(fields.get("neuron")) is not None for _, fields in rows):
         raise InputError(f"The table lists neurons or features. {NO_NEURONS} Give a table of nodes or of edges.")
     of_edges = "edge" in columns or (columns >= {"source", "target"} and not columns & {"node", "head"})
     builder = CircuitBuilder(from_sheet)
     if unread := sorted(columns - set(OF_EDGES if of_edges else OF_NODES)):
-        if "in_graph" not in {*columns, *given.columns}:
+        if "in_graph" not in {*columns, *options.columns}:
             _refuse_unread_flags(rows, unread)
         builder.caveats.append(f"These columns of the circuit weren't read: {name_list(unread)}.")
-    circuit = (_edges if of_edges else _nodes)(rows, columns, builder, given)
-    return replace(circuit, from_table=True)
+    return (_edges if of_edges else _nodes)(rows, columns, builder, options)
 
 
-def _under_known_names(rows: Sequence[Row], given: Given) -> list[Row]:
-    aliases, names = given.aliases, {name: None for _, fields in rows for name in fields}
-    for name in filter(None, given.columns.values()):
+def _under_known_names(rows: Sequence[Row], options: ReadOptions) -> list[Row]:
+    aliases = options.aliases
+    names = {name: None for _, fields in rows for name in fields}
+    for name in filter(None, options.columns.values()):
         if plain_name(name) not in names:
             raise InputError(f"circuit.columns names {shown(name)}, but the fields are {name_list(list(names))}.")
     for column in COLUMNS:
@@ -119,7 +86,9 @@ def _refuse_unread_flags(rows: Sequence[Row], unread: Sequence[str]) -> None:
             )
 
 
-def _nodes(rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, given: Given) -> Circuit:
+def _nodes(
+    rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, options: ReadOptions
+) -> StatedCircuit:
     if all(str(fields.get("head")).strip() == f"{fields.get('layer')}.0" for _, fields in rows):
         raise InputError("A head such as 9.0 in layer 9 could be L9H9 or L9H0. Write whole numbers.")
     scores: dict[Node, object] = {}
@@ -129,14 +98,16 @@ def _nodes(rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilde
                 continue
             if _is_in(fields, columns):
                 role = "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
-                builder.add(named, role, position_list(fields.get("at")))
+                builder.add(named, role, parse_positions(fields.get("at")))
             if "score" in columns:
                 _add_score(scores, builder.node(named), fields)
-    ranking = listed_ranking(parse_scores(scores), given.helpful) if scores else None
-    return replace(builder.circuit(given.name), ranking=ranking, only_ranks=bool(scores) and not builder.sites)
+    ranking = listed_ranking(parse_scores(scores), options.helpful) if scores else None
+    return replace(builder.circuit(options.name), ranking=ranking, only_ranks=bool(scores) and not builder.members)
 
 
-def _edges(rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, given: Given) -> Circuit:
+def _edges(
+    rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, options: ReadOptions
+) -> StatedCircuit:
     marked: list[Edge] = []
     scores: dict[Edge, object] = {}
     for row, fields in rows:
@@ -151,8 +122,8 @@ def _edges(rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilde
                 marked.append(edge)
             if "score" in columns:
                 _add_score(scores, edge, fields)
-    wiring = scored_wiring(marked, scores, given.helpful) if scores else listed_wiring(marked)
-    return with_edges(builder.circuit(given.name), wiring)
+    wiring = scored_wiring(marked, scores, options.helpful) if scores else listed_wiring(marked)
+    return with_edges(builder.circuit(options.name), wiring)
 
 
 def _edge(fields: Mapping[str, Any], builder: CircuitBuilder) -> Edge:
@@ -173,23 +144,9 @@ def _is_in(fields: Mapping[str, Any], columns: Collection[str]) -> bool:
     return flag
 
 
-def as_flag(value: object) -> bool | None:
-    return FLAGS.get(str(value).strip().lower())
-
-
-def _add_score(scores: dict[Scored, object], scored: Scored, fields: Mapping[str, Any]) -> None:
+def _add_score(scores: dict[Component, object], scored: Component, fields: Mapping[str, Any]) -> None:
     if scores.setdefault(scored, fields.get("score")) != fields.get("score"):
         raise InputError(f"{scored} already has another score. Give it one.")
-
-
-def position_list(value: object) -> tuple[str, ...]:
-    """`END`, `S2, END` or a list of names. Nothing means every position."""
-    if is_absent(value):
-        return ()
-    names = re.split(r"[,;|]", re.sub(r"""[][\"']""", "", value)) if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"`at` is {shown(value)}. Give the names of positions, like [S2, END].")
-    return tuple(name.strip() for name in names if name.strip())
 
 
 def _node(fields: Mapping[str, Any]) -> object:

@@ -1,7 +1,7 @@
 """The faithfulness curve of a ranking, with MIB's two summaries (Mueller et al. 2025)."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import EDGES, EdgeRanking, NodeGraph, Ranking, Selection
+from circuiteval.circuits import Ranking, Selection
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
-from circuiteval.core import InputError
+from circuiteval.core import InputError, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema
@@ -26,38 +26,33 @@ class Settings(Schema):
     random_rankings: int = Field(ge=0, le=HIGHEST_CAP)
 
 
-def check(context: RunContext, settings: Settings) -> Ranking | EdgeRanking:
-    ranking = context.circuit.scoring
-    if ranking is None:
+def check(context: RunContext, settings: Settings) -> Ranking:
+    """Return the circuit's ranking, or refuse a circuit that has none with a known sign."""
+    circuit = context.circuit
+    if circuit.ranking is None:
         raise InputError(
-            "curve needs a ranked circuit, and this one has no scores. +protocol=patching writes "
+            circuit.why_unranked
+            or "curve needs a ranked circuit, and this one has no scores. +protocol=patching writes "
             "ranking.json; give it as circuit=file circuit.path=FILE."
         )
-    if ranking.convention is None:
+    if circuit.score_convention is None:
         raise InputError(f"CPR ranks by signed score, and the file doesn't show which sign helps. {ASK_FOR_SIGN}")
-    if isinstance(ranking, Ranking) and context.graph.level == EDGES:
-        raise InputError("The file scores its nodes, and not its edges. Add circuit.level=nodes.")
     if settings.fractions != sorted(set(settings.fractions)):
         raise InputError("curve's fractions must rise from first to last.")
-    return ranking
+    return circuit.ranking
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    ranking, sample, blocked = check(context, settings), context.sample, context.undefined_reason
-    order_of: Callable[..., Iterable[int]]
+    ranking = check(context, settings)
     graph = context.graph
-    if isinstance(ranking, EdgeRanking):
-        order_of, unranked = ranking.best_first, int(np.isnan(ranking.scores).sum())
-    else:
-        assert isinstance(graph, NodeGraph)
-        order_of, unranked = partial(ranking.order_in, graph), len(set(graph.nodes) - ranking.scores.keys())
-    if unranked:
-        findings.method_notes.append(f"Of {graph}, {unranked} {graph.level} have no score, and count as 0.")
+    sample = context.sample
+    blocked = context.undefined_reason
+    if ranking.unscored:
+        note_method(f"Of {graph}, {ranking.unscored} {graph.level} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
 
-    def circuits(order: Iterable[int]) -> list[Selection]:
-        ranked = np.fromiter(order, dtype=int)
-        return [graph.select(ranked[:size]).pruned() for size in sizes]
+    def circuits(order: np.ndarray) -> list[Selection]:
+        return [graph.select(order[:size]).pruned() for size in sizes]
 
     def curve(sets: Sequence[Selection], on: np.ndarray | None = None) -> Curve:
         return context.runs(sets, RunKind.CIRCUIT, on=on)
@@ -74,16 +69,18 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     random = [curve(sets, context.subset) for sets in drawn]
     curves: dict[str, tuple[list[list[Selection]], list[Curve], Sample]] = {}
     for name, metric_id, area in (("signed", "CURVE.cpr", cpr), ("absolute", "CURVE.cmd", cmd)):
-        sets = circuits(order_of(absolute=name == "absolute"))
+        sets = circuits(ranking.best_first(absolute=name == "absolute"))
         own = curve(sets)
         evidence = Comparison(own, sample, random, (curve(sets, context.subset), len(context.subset)))
-        findings.compare(metric_id, area, evidence, blocked=blocked, note=f"Ranked by score. {ranking.convention}")
+        findings.compare(
+            metric_id, area, evidence, blocked=blocked, note=f"Ranked by score. {context.circuit.score_convention}"
+        )
         curves[name] = [sets], [own], sample
     if random:
         curves["random"] = drawn, random, sample.only(context.subset)
     findings.tables["points"] = pd.DataFrame(
         {"order": name, "fraction": fraction, graph.level: sizes[i]}
-        | ({"after_pruning": np.mean([len(each[i]) for each in kept])} if graph.level == EDGES else {})
+        | ({"after_pruning": np.mean([len(each[i]) for each in kept])} if graph.prunes else {})
         | with_interval("f", partial(_mean_f, [each[i] for each in some]), rows, context.seed, blocked)
         for name, (kept, some, rows) in curves.items()
         for i, fraction in enumerate(settings.fractions)

@@ -48,9 +48,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _nodes(context: RunContext, settings: Settings, findings: Findings) -> None:
-    on, sample = context.subset, context.sample.only(context.subset)
+    on = context.subset
+    sample = context.sample.only(context.subset)
     graph = replace(context.graph, universe="heads_and_mlps") if settings.mlps else context.graph
-    runner, findings.universe = context.runner_for(graph=graph), graph.universe
+    runner = context.runner_for(graph=graph)
+    findings.universe = graph.universe
     knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
     full, *knocked = runner.run([FULL, *knockouts], on=on)
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
@@ -66,7 +68,8 @@ def _nodes(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 def _edges(context: RunContext, findings: Findings) -> None:
     """A run for each edge would take too long, so the attributions stand for the effects."""
-    on, sample = context.subset, context.sample.only(context.subset)
+    on = context.subset
+    sample = context.sample.only(context.subset)
     findings.mean("PATCHING.ld_full", context.runner.run([FULL], on=on)[0]["ld"], sample)
     values = analyses.gradients.attribute(context.engine, context.runner, Objective(), on)
     largest = partial(of_sizes, partial(np.max, axis=1), values)
@@ -92,8 +95,11 @@ def _which_prompts(context: RunContext) -> dict[str, list[object]]:
 
 
 def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) -> None:
-    selection, sample, blocked = context.selection, context.sample.only(context.subset), context.undefined_reason
-    members, note = selection.indices, None
+    selection = context.selection
+    sample = context.sample.only(context.subset)
+    blocked = context.undefined_reason
+    members = selection.indices
+    note = None
     if context.graph.level == EDGES and len(members) > settings.edge_sample:
         rng = generator(context.seed, Stream.LEFT_OUT_EDGES)
         members = sorted(rng.choice(members, settings.edge_sample, replace=False).tolist())
@@ -107,7 +113,8 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
     def sizes(resample: Resample) -> np.ndarray:
         return np.abs([change(runs, resample) for runs in without])
 
-    estimate, least = partial(findings.estimate, rows=sample, blocked=blocked, note=note), settings.minimal_above
+    estimate = partial(findings.estimate, rows=sample, blocked=blocked, note=note)
+    least = settings.minimal_above
     estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0))
     # Unlike a comparison, heaviside keeps an undefined change undefined.
     estimate(
@@ -131,15 +138,18 @@ def _scrubbed(context: RunContext, findings: Findings) -> None:
 def ranked_circuit_file(result: Result) -> str:
     ablated = f"under {result.provenance['ablation']} ablation, so a helpful"
     if result.universe == EDGES:
-        edges, prompts = result.tables["patching.edges"], result.tables["patching.prompts"]
-        members, scores = {}, dict(zip(edges["edge"], edges["attribution"], strict=True))
+        edges = result.tables["patching.edges"]
+        prompts = result.tables["patching.prompts"]
+        members = {}
+        scores = dict(zip(edges["edge"], edges["attribution"], strict=True))
         convention = (
             f"A score is the gradient estimate of LD full minus LD with that edge {ablated} edge scores positive."
         )
     else:
         nodes = result.tables["patching.nodes"].sort_values("effect", ascending=False, kind="stable")
         prompts = result.tables["patching.effects"]
-        members, scores = {"nodes": nodes["node"].tolist()}, dict(zip(nodes["node"], nodes["effect"], strict=True))
+        members = {"nodes": nodes["node"].tolist()}
+        scores = dict(zip(nodes["node"], nodes["effect"], strict=True))
         convention = f"A score is LD full minus LD with that node {ablated} node scores positive."
     about = {"convention": convention, "ranked_on": prompts["fingerprint"].tolist()}
     return json.dumps({**found_with(result), **members, "scores": scores, **about}, indent=1) + "\n"

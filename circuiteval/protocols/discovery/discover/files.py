@@ -14,7 +14,9 @@ from circuiteval.protocols.discovery.found_with import found_with
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result, selection_of
 
-CIRCUIT_FILE, PROMPTS_FILE, GRAPH_FILE = "circuit.yaml", "held_out.jsonl", "importances.json"
+CIRCUIT_FILE = "circuit.yaml"
+PROMPTS_FILE = "held_out.jsonl"
+GRAPH_FILE = "importances.json"
 JSON_COLUMNS = ("answer", "wrong", "answer_id", "wrong_id", "positions")
 
 
@@ -48,7 +50,8 @@ def _held_out(result: Result) -> str | None:
 
 def _about(result: Result) -> dict[str, Any]:
     """The keys of a circuit file that say where it was found."""
-    made, settings = result.provenance, result.protocols["discover"].settings
+    made = result.provenance
+    settings = result.protocols["discover"].settings
     ranked_on = result.tables["discover.ranked_on"]["fingerprint"]
     about = {
         **found_with(result),
@@ -66,8 +69,10 @@ def _circuit(result: Result) -> str | None:
 
 
 def _importances(result: Result) -> str:
-    made, selection = result.provenance, selection_of(result)
-    graph, settings = selection.graph, Settings(**result.protocols["discover"].settings)
+    made = result.provenance
+    selection = selection_of(result)
+    graph = selection.graph
+    settings = Settings(**result.protocols["discover"].settings)
     scores = result.tables["discover.scores"].set_index(graph.noun)["score"].loc[list(graph.names)].to_numpy()
     cfg = {key: made[key] for key in ("n_layers", "n_heads", "d_model")} | {"parallel_attn_mlp": made["parallel"]}
     convention = f"Each {graph.noun}'s score is {settings.scoring} ({made['ablation']} ablation)."

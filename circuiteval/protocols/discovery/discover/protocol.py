@@ -119,7 +119,8 @@ def _sizes(size: int, before_pruning: int | None, findings: Findings) -> None:
 
 def _metric(evidence: Comparison[Runs], settings: Settings, note: str | None, findings: Findings) -> None:
     """The metric that was ranked by, as it stands."""
-    name, value = f"DISCOVER.{settings.metric}", settings.objective.value
+    name = f"DISCOVER.{settings.metric}"
+    value = settings.objective.value
     findings.compare(f"{name}_circuit", lambda runs, resample: resample.mean(value(runs.circuit)), evidence, note=note)
     if settings.metric != "kl":
         findings.mean(f"{name}_full", value(evidence.own.full), evidence.sample)
@@ -137,7 +138,8 @@ def _nothing_left(size: int, findings: Findings) -> None:
 
 
 def _stability(seen: RunContext, scores: FoldScores, size: int, findings: Findings) -> None:
-    circuits, random = scores.resampled(size, seen.seed), seen.random_sets()
+    circuits = scores.resampled(size, seen.seed)
+    random = seen.random_sets()
     indices = jaccard_indices(circuits)
     by_chance = jaccard_indices(random).mean(axis=1).tolist() if len(random) > 1 else []
     low, high = np.quantile(indices, [0.025, 0.975])

@@ -48,7 +48,9 @@ class FoldScores:
 
 
 def fold_scores(context: RunContext, settings: Settings) -> FoldScores:
-    graph, runner, objective = context.graph, context.runner, settings.objective
+    graph = context.graph
+    runner = context.runner
+    objective = settings.objective
     folds = folds_of(context.prompts, context.seed)
     if settings.method == "exact":
         knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]

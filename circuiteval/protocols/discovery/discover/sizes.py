@@ -19,7 +19,8 @@ CURVE_BEYOND = 5  # the curve ends at this many times the chosen size
 
 def smallest_faithful(seen: RunContext, scores: FoldScores, within: float) -> tuple[int, str]:
     """The size, and a sentence on how it was chosen."""
-    gaps, near = {}, f"a faithfulness within {within:g} of 1 on the ranking prompts"
+    gaps = {}
+    near = f"a faithfulness within {within:g} of 1 on the ranking prompts"
     for size in _grid(scores):
         (runs,) = seen.runs([scores.best(size)], RunKind.CIRCUIT)
         gaps[size] = abs(1 - observed(partial(normalized, runs), len(seen.prompts)))

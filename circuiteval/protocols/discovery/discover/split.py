@@ -30,14 +30,18 @@ def split(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
     rng = generator(context.seed, Stream.HELD_OUT)
     order = rng.permutation(clusters.max() + 1)
     if settings.split_by == "prompt":
-        first, answers = np.unique(clusters, return_index=True)[1], numbered([item.answer for item in prompts.items])
+        first = np.unique(clusters, return_index=True)[1]
+        answers = numbered([item.answer for item in prompts.items])
         turn = rng.permutation(answers.max() + 1)[answers]
         order = np.array(sorted(order, key=lambda each: (prompts.items[first[each]].group, turn[first[each]])))
-    sizes, chosen, owed = np.bincount(clusters), np.zeros(len(order), dtype=bool), 0.0
+    sizes = np.bincount(clusters)
+    chosen = np.zeros(len(order), dtype=bool)
+    owed = 0.0
     for cluster, size in zip(order, sizes[order].tolist(), strict=True):
         owed += settings.held_out * size
         if owed > size / 2:
-            chosen[cluster], owed = True, owed - size
+            chosen[cluster] = True
+            owed = owed - size
     ranking, held_out = (prompts.only(np.flatnonzero(side)) for side in (~chosen[clusters], chosen[clusters]))
     _check_sides(context, settings, ranking, held_out, len(order))
     return ranking, held_out
@@ -80,7 +84,8 @@ def _joined(one: Sequence[Hashable], other: Sequence[Hashable]) -> np.ndarray:
     """Numbers the clusters in which prompts that share either key lie together."""
     from scipy.sparse import coo_array, csgraph
 
-    first, second = numbered(one), numbered(other) + len(one)
+    first = numbered(one)
+    second = numbered(other) + len(one)
     links = coo_array((np.ones(len(one)), (first, second)), shape=(2 * len(one),) * 2)
     return numbered(csgraph.connected_components(links, directed=False)[1][first].tolist())
 
