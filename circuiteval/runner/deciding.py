@@ -18,10 +18,11 @@ LARGER_FILE = "MORE_PROMPTS.csv"  # stands for a file that the user has yet to m
 
 
 def with_next_step(claim: Claim, job: Job, context: RunContext) -> Claim:
-    """Gives an inconclusive claim the same run again, with the settings that address its doubts."""
+    """Give an inconclusive claim the same run again, with the settings that address its doubts."""
     if claim.test is None or not claim.doubts:
         return claim
-    doubts, sets = set(claim.doubts), job.config.baseline.sets
+    doubts = set(claim.doubts)
+    sets = job.config.baseline.sets
     changes: dict[str, dict[str, Any]] = {}  # in words, and as overrides
     if doubts & {"interval", "undefined"}:
         changes |= _more_prompts(claim.test, job, context)
@@ -48,7 +49,7 @@ def _more_prompts(test: Metric, job: Job, context: RunContext) -> dict[str, dict
 
 
 def _growth(test: Metric) -> int:
-    """How many times as many prompts would narrow the interval to well within the distance to the threshold."""
+    """Return how many times as many prompts would narrow the interval to well within its distance to the threshold."""
     if test.value is None or test.passes_at is None or not test.ci or test.ci[0] is None or test.ci[1] is None:
         return 4
     distance = min(abs(test.value - bound) for bound in test.passes_at.bounds)
@@ -57,14 +58,14 @@ def _growth(test: Metric) -> int:
 
 
 def _other_ablation(context: RunContext, removes_nothing: bool) -> str:
-    """Only `zero` doesn't draw on the prompts, so it comes first where those are at fault."""
+    """Choose another ablation. `zero` comes first if the prompts are at fault, as it doesn't draw on them."""
     paired = context.prompts.has_counterfactuals and not removes_nothing
     options = ("counterfactual", "mean") if paired else ("zero", "mean")
     return next(name for name in options if name != context.ablation.name)
 
 
 def _command(job: Job, overrides: dict[str, Any]) -> str | None:
-    """None for a run from Python, which has no command."""
+    """Return the job's command with these overrides, or None for a run from Python."""
     if job.arguments is None:
         return None
 

@@ -24,7 +24,8 @@ def unasked(setup):
 
 @pytest.fixture
 def fits(monkeypatch):
-    made, descend = [], Fitter._descend
+    made = []
+    descend = Fitter._descend
     monkeypatch.setattr(Fitter, "_descend", lambda self, each: made.append((self, each)) or descend(self, each))
     return made
 
@@ -64,13 +65,17 @@ def test_what_the_parts_of_a_fit_disagree_on_widens_the_intervals(unasked, monke
         assert run("+protocol=d06", *unasked, *fit, f"hydra.run.dir={folder}") == 0
         return load_result(folder)
 
-    wide, fit = result("wide"), Fitter.fit
+    wide = result("wide")
+    fit = Fitter.fit
     monkeypatch.setattr(FitSpread, "add_to", lambda *_: None)
-    fixed, of_parts = result("fixed"), []
+    fixed = result("fixed")
+    of_parts = []
     for part in range(2):
         monkeypatch.setattr(Fitter, "fit", lambda *given, i=part: replace(it := fit(*given), constants=it.parts[i]))
         of_parts.append(result(f"part{part}").metric("D06.ece_ratio").value)
-    before, after, sd = fixed.metric("D06.ece_ratio"), wide.metric("D06.ece_ratio"), np.std(of_parts, ddof=1)
+    before = fixed.metric("D06.ece_ratio")
+    after = wide.metric("D06.ece_ratio")
+    sd = np.std(of_parts, ddof=1)
     assert after.value == before.value and sd > 0.005
     assert after.ci[1] - after.value == pytest.approx(np.hypot(before.ci[1] - before.value, 1.96 * sd), rel=1e-3)
     assert wide.replicates["D06.ece_ratio"].resampled.std() > fixed.replicates["D06.ece_ratio"].resampled.std()
@@ -106,7 +111,8 @@ def test_a_task_gives_fresh_prompts_to_fit_on_which_no_protocol_scores(unasked, 
     (tmp_path / "task.yaml").write_text(json.dumps(task))
     own = ["prompts.path=task.yaml", "prompts.n=10", "ablation.prompts=20", "hydra.run.dir=out"]
     assert run("+protocol=all", "protocol.only=[faith,cm2]", *unasked, *OPTIMAL, *own) == 0
-    tables, fitted = load_result("out").tables, {item.prompt.text for item in fits[0][0].prompts.items}
+    tables = load_result("out").tables
+    fitted = {item.prompt.text for item in fits[0][0].prompts.items}
     assert (len(fitted), len(tables["faith.prompts"]), len(tables["cm2.prompts"])) == (20, 10, 128)
     assert fitted.isdisjoint([*tables["faith.prompts"]["prompt"], *tables["cm2.prompts"]["prompt"]])
 

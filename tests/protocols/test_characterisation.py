@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from circuiteval.circuits.nodes import MLP, Node
+from circuiteval.circuits.nodes import Node
 from circuiteval.core.errors import InputError
 from circuiteval.engine.heads.last_token import HeadReadings
 from circuiteval.protocols.characterisation.cm1_normative_account import largest
@@ -20,7 +20,7 @@ CATEGORIES = read_groups(None, "ri3b_categories.yaml")
 
 @pytest.fixture
 def respond(monkeypatch):
-    """Sets the circuit's heads to a function of the text. The other heads give noise between 1 and 2."""
+    """Set the circuit's heads to a function of the text. The other heads give noise between 1 and 2."""
 
     def set_to(activation):
         def read_heads(engine, sequences):
@@ -28,7 +28,7 @@ def respond(monkeypatch):
             values = 1 + np.random.default_rng(0).random((len(sequences), 12, 12))
             own = np.array([activation(decode(*tokens[1:])) for tokens in sequences])
             for node in INSIDE:
-                values[:, node.layer, node.head] = own
+                values[:, node.layer, node.unit] = own
             return HeadReadings(values, values, values, values)
 
         monkeypatch.setattr("circuiteval.engine.heads.last_token.read_heads", read_heads)
@@ -54,7 +54,8 @@ def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
     negated = dict(zip(CORPUS, holding(CORPUS, FEATURES["negation"]), strict=True))
     respond(lambda text: 3 if negated[text] else 1)
     findings = run("cm1", context(sets=1))
-    n, k = len(CORPUS), sum(negated.values())
+    n = len(CORPUS)
+    k = sum(negated.values())
     assert findings.get("CM1.normative_account").value == pytest.approx(((k + 0.5) / k) / (0.5 / (n - k)))
     assert findings.get("CM1.activation_rate").value == pytest.approx(k / n)
     assert findings.get("CM1.activation_rate").baseline.p is None
@@ -65,7 +66,8 @@ def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
 
 def test_cm1_rarely_passes_on_shuffled_activations():
     has = np.stack([holding(CORPUS, words) for words in FEATURES.values()], axis=1)
-    activation, rng = has[:, 0] + np.linspace(0, 0.5, len(CORPUS)), np.random.default_rng(0)
+    activation = has[:, 0] + np.linspace(0, 0.5, len(CORPUS))
+    rng = np.random.default_rng(0)
     assert largest(has, activation, Resample.observed(len(CORPUS))) > 2
     passes = [largest(has, rng.permutation(activation), Resample.observed(len(CORPUS))) >= 2 for _ in range(500)]
     assert np.mean(passes) < 0.02
@@ -142,4 +144,4 @@ def test_users_own_texts_take_the_place_of_the_built_in_ones(respond, tmp_path):
 @pytest.mark.parametrize("protocol", ["cm1", "a5", "ri3b"])
 def test_a_circuit_of_mlps_has_no_heads_to_read(protocol):
     with pytest.raises(Undefined, match="has none"):
-        run(protocol, context(nodes=[Node(0, MLP)]))
+        run(protocol, context(nodes=[Node.mlp(0)]))

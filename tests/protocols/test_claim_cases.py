@@ -14,7 +14,7 @@ from circuiteval.circuits import EdgeGraph, NodeGraph
 from circuiteval.circuits.nodes import Node
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.model import adopt_model
-from circuiteval.protocols.framework.context import BaselineSettings
+from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.protocols.generalisation.d08_description_length import weight_share
 from circuiteval.results import verdict_of
 from circuiteval.results.claims import find_claims
@@ -27,13 +27,14 @@ SIDE_BY_SIDE = [(2, 1), (2, 5), (2, 9)]
 
 
 def outcomes(metrics):
-    return {claim.name: claim.outcome for claim in find_claims(metrics) if claim.outcome != "not_tested"}
+    return {claim.name: claim.outcome for claim in find_claims(metrics, claim_rules()) if claim.outcome != "not_tested"}
 
 
 @torch.no_grad()
 def planted_model():
     """It names the word that a prompt repeats. Three heads copy a third of that word; the rest is faint noise."""
-    model, words = tiny.hf_model("gpt2", hidden_size=48, num_attention_heads=12), tiny.tokenizer()
+    model = tiny.hf_model("gpt2", hidden_size=48, num_attention_heads=12)
+    words = tiny.tokenizer()
     for name, weight in model.named_parameters():
         weight.copy_(
             torch.ones_like(weight) if "ln_" in name and "weight" in name else 0.002 * torch.randn_like(weight)
@@ -41,7 +42,9 @@ def planted_model():
     model.transformer.wte.weight[:, :12] = torch.randn(model.config.vocab_size, 12)
     model.transformer.wte.weight[words.pieces(" ba")[0]] = torch.tensor([0.0] * 12 + [1.0, -1.0] * 18)
     for third, (layer, head) in enumerate(SIDE_BY_SIDE):
-        attention, own, copied = model.transformer.h[layer].attn, 4 * head, slice(4 * third, 4 * third + 4)
+        attention = model.transformer.h[layer].attn
+        own = 4 * head
+        copied = slice(4 * third, 4 * third + 4)
         attention.c_attn.weight[copied, 2 * 48 + own : 2 * 48 + own + 4] = torch.eye(4)
         attention.c_proj.weight[own : own + 4, copied] = 0.2 * torch.eye(4)
     rng = random.Random(0)
@@ -57,7 +60,8 @@ def supported(model, rows, circuit):
 
 
 def test_a_planted_circuit_is_sufficient_and_necessary_and_random_ones_of_its_size_are_neither():
-    planted, rng = planted_model(), random.Random(0)
+    planted = planted_model()
+    rng = random.Random(0)
     assert supported(*planted, SIDE_BY_SIDE) == {"sufficient", "necessary"}
     others = [supported(*planted, rng.sample([(2, head) for head in range(12)], 3)) for _ in range(20)]
     assert all(sum(name in each for each in others) <= 1 for name in ("sufficient", "necessary"))
@@ -70,7 +74,8 @@ def test_a_circuit_that_owes_its_damage_to_one_member_ties_with_the_random_sets_
 
 def test_where_half_of_all_circuits_pass_only_one_in_twenty_beats_its_rivals():
     """Every pair of a layer's heads is judged against all the others, so p is the only guard."""
-    strengths, graph = np.random.default_rng(0).uniform(0, 1, 12), NodeGraph("heads", 1, 12)
+    strengths = np.random.default_rng(0).uniform(0, 1, 12)
+    graph = NodeGraph("heads", 1, 12)
     pairs = [graph.select(pair) for pair in combinations(range(12), 2)]
     damage = {pair: 0.8 + strengths[pair.mask].sum() - 2 * np.median(strengths) for pair in pairs}
     found = [
@@ -131,8 +136,7 @@ def test_a_circuit_that_holds_what_every_task_needs_isnt_called_necessary():
         assert all("input->M0" in each.members and each.pruned() == each and len(each) == 6 for each in rivals)
 
     layer = [node for node in UNIVERSE.nodes if node.layer == 0]
-    world = context(lambda item: {Node(0, 0): 1}, nodes=[*layer, *INSIDE])
-    world.baseline = BaselineSettings(sets=20, prompts=16, match="layer")
+    world = context(lambda item: {Node(0, 0): 1}, nodes=[*layer, *INSIDE], match="layer")
     findings = run("faith", world)
     assert (findings.get("FAITH.damage").verdict, verdict_of(findings.metrics)) == ("pass", "inconclusive")
     assert outcomes(findings.metrics)["necessary"] == "inconclusive"

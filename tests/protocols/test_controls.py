@@ -16,7 +16,7 @@ HALF = Threshold(0.5)
 
 def gate(metric_id, value, random=(0.0,) * 20, **known):
     baseline = baseline_of(random, value, HALF, None)
-    return judge(Metric(metric_id, value, baseline=baseline, protocol=metric_id[:3].lower(), **known), HALF)
+    return judge(Metric(metric_id, value, baselines=(baseline,), protocol=metric_id[:3].lower(), **known), HALF)
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,7 @@ def test_cm2_is_uninformative_without_errors_or_where_chance_explains_it(inside,
 @pytest.mark.parametrize("match", ["uniform", "layer"])
 def test_c20_has_both_baselines_and_either_can_void_its_pass(match):
     late = [node for node in UNIVERSE.nodes if node.layer == 11]
-    world = context(lambda item: dict.fromkeys(late, 1), nodes=late[:7])
-    world = replace(world, baseline=world.baseline.model_copy(update={"match": match}))
+    world = context(lambda item: dict.fromkeys(late, 1), nodes=late[:7], match=match)
     findings = run("c20", world)
     restored = findings.get("C20.corrupt_restore")
     assert restored.baseline.match == match
@@ -108,7 +107,7 @@ def test_c20_has_both_baselines_and_either_can_void_its_pass(match):
         (None, "inconclusive", "unknown"),
     ],
 )
-def test_a_companion_speaks_for_an_uninformative_gate(companion, verdict, pattern):
+def test_an_uninformative_gate_falls_back_on_its_companion(companion, verdict, pattern):
     metrics = [gate("C20.corrupt_restore", 1), gate("C21.output_variants", 1)]
     metrics.append(gate("D07.generalization_gap", 1, [1.0] * 20))
     metrics += [replace(companion, companion_of="D07.generalization_gap")] if companion else []

@@ -201,7 +201,7 @@ def test_a_pass_that_random_sets_share_is_inconclusive():
 def probed(signal, n=160, errors=2, **options):
     def features(read, intervention, items):
         nodes = nodes_of(intervention)
-        rows = np.array([noise(item, *(n.layer * 12 + n.head for n in nodes)).normal(size=100) for item in items])
+        rows = np.array([noise(item, *(n.layer * 12 + n.unit for n in nodes)).normal(size=100) for item in items])
         return {"top_logits": rows + (nodes == INSIDE) * signal * np.sign(read["ld"])[:, None]}
 
     gives = shared(lambda item: 1 if item.prompt.row % errors else -1, 0)
@@ -302,7 +302,8 @@ def test_the_curve_ranks_by_sign_for_cpr_and_by_size_for_cmd():
     findings = run("curve", world)
     points = findings.tables["points"].groupby("order")
     fractions = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
-    signed, absolute = [0, 0, 0, 0.5, 1, 2, 2, 2, 2, 1], [0, 0, 0, -1, -0.5, 1, 1, 1, 1, 1]
+    signed = [0, 0, 0, 0.5, 1, 2, 2, 2, 2, 1]
+    absolute = [0, 0, 0, -1, -0.5, 1, 1, 1, 1, 1]
     assert points.get_group("signed")["nodes"].tolist() == [0, 0, 0, 1, 2, 7, 14, 28, 72, 144]
     assert points.get_group("signed")["f"].tolist() == pytest.approx(signed)
     assert_gate(findings, "CURVE.cpr", np.trapezoid(signed, fractions), "info")

@@ -20,7 +20,8 @@ def test_the_sentence_goes_in_at_break_and_positions_keep_their_tokens():
     text = "The ba ko. Then di"
     prompt = Prompt(text, (" ba",), (" ko",), "The x ko. Then lu", positions={"A": 4, "DOT": 9, "BREAK": 11})
     made = padded(prompt, names=("A", "DOT+1", "END"))
-    (lead,), (appended,) = made["lead_in"], made["appended"]
+    (lead,) = made["lead_in"]
+    (appended,) = made["appended"]
     assert lead.prompt.text == "Well, the ba ko. Then di"
     assert appended.prompt.text == "The ba ko. So it was. Then di"
     assert appended.prompt.counterfactual == "The x ko. So it was. Then lu"
@@ -46,7 +47,8 @@ def test_a_prompt_that_no_longer_lines_up_is_left_out_of_both_kinds():
 
 
 def test_a_group_shares_its_padding():
-    prompts, texts = prompt_set(n=30, lengths=(4, 5, 6)), ["Well,", "So,", "Now,"]
+    prompts = prompt_set(n=30, lengths=(4, 5, 6))
+    texts = ["Well,", "So,", "Now,"]
     made = pad_prompts(prompts, tokenizer(), (), {"lead_in": texts, "appended": texts}, 0)
     used = {(item.group, text) for item, text in zip(prompts.items, made.texts["lead_in"], strict=True)}
     assert sorted(text for _, text in used) == sorted(texts)

@@ -64,7 +64,8 @@ def test_a_protocol_is_refused_on_a_level_that_it_doesnt_take(tiny_model, monkey
 
 
 def test_selecting_all_parses_each_file_once(monkeypatch):
-    parsed, load = [], OmegaConf.load
+    parsed = []
+    load = OmegaConf.load
     monkeypatch.setattr(OmegaConf, "load", lambda file: parsed.append(file) or load(file))
     catalogue._settings_in.cache_clear()
     for _ in range(3):

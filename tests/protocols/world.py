@@ -12,6 +12,7 @@ from circuiteval import catalogue
 from circuiteval.circuits.circuit import Circuit
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Member, Node, node_set
+from circuiteval.core import gathered_notes
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.info import ModelInfo
 from circuiteval.prompts.prompt_set import PromptSet
@@ -26,7 +27,7 @@ OUTSIDE = Node(11, 11)
 
 
 def shared(inside, outside):
-    """A world in which the circuit's nodes give `inside` between them, and one other node gives `outside`."""
+    """Return a world in which the circuit's nodes give `inside` between them, and one other node gives `outside`."""
 
     def gives(item):
         own, other = (each(item) if callable(each) else each for each in (inside, outside))
@@ -40,8 +41,10 @@ def noise(item, *seed):
 
 
 def two_way(ld, full):
-    logprob, other = -np.logaddexp(0, -ld), -np.logaddexp(0, ld)
-    right, wrong = -np.logaddexp(0, -full), -np.logaddexp(0, full)
+    logprob = -np.logaddexp(0, -ld)
+    other = -np.logaddexp(0, ld)
+    right = -np.logaddexp(0, -full)
+    wrong = -np.logaddexp(0, full)
     return {
         "ld": ld,
         "ld_centered": ld,
@@ -60,7 +63,8 @@ def nodes_of(intervention):
 
 class InterventionRunner:
     def __init__(self, prompts, gives, edit):
-        self.prompts, self.edit = prompts, edit
+        self.prompts = prompts
+        self.edit = edit
         self.given = np.array([[each.get(node, 0) for node in UNIVERSE.nodes] for each in map(gives, prompts.items)])
 
     def run(self, interventions, readout=None, on=None):
@@ -80,7 +84,7 @@ def prompts(n=40, levels=(None,)):
     )
 
 
-def context(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE, sets=20, seed=0, given=None):
+def context(gives=None, edit=lambda *_: {}, nodes=INSIDE, sets=20, seed=0, given=None, match="uniform"):
     def runner(prompts, ablation, graph, seed):
         return InterventionRunner(prompts, gives, edit)
 
@@ -89,7 +93,7 @@ def context(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE,
         model_info=ModelInfo("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
         load_engine=lambda: SimpleNamespace(runner=runner, hooks=None, model=SimpleNamespace(node_weights=(1, 1))),
         seed=seed,
-        baseline=BaselineSettings(sets=sets, prompts=16, match="uniform"),
+        baseline=BaselineSettings(sets=sets, prompts=16, match=match),
         ablation=ablation("mean"),
         circuit=circuit,
         selection=circuit.select(12, 12),
@@ -98,8 +102,11 @@ def context(gives=None, edit=lambda read, intervention, items: {}, nodes=INSIDE,
 
 
 def run(name, context, **settings):
+    """Run one protocol, and return its findings with the texts of its `caveats`."""
     chosen = select(catalogue.option("protocol", name) | settings)[-1]
     findings = context.done[name] = chosen.protocol.findings(chosen.settings, context.seed)
     chosen.protocol.check(context, chosen.settings)
-    chosen.protocol.run(context, chosen.settings, findings)
+    with gathered_notes() as notes:
+        chosen.protocol.run(context, chosen.settings, findings)
+    findings.caveats = notes.caveats
     return findings

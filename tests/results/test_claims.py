@@ -7,10 +7,12 @@ import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
+from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import Metric
-from circuiteval.results.claims import RULES, find_claims
+from circuiteval.results.claims import find_claims
 from tests.results.made_up import claim, figure, figures, only, runs
 
+RULES = claim_rules()
 FAITHFUL = figure("FAITH.normalized", 0.95)
 
 
@@ -72,7 +74,7 @@ def test_a_check_alone_tests_nothing(name, passing):
 
 
 def test_metrics_that_bear_on_no_claim_give_none():
-    assert find_claims([figure("A5.epistemic_gradient", 1)]) == []
+    assert find_claims([figure("A5.epistemic_gradient", 1)], RULES) == []
 
 
 @pytest.mark.parametrize(
@@ -104,14 +106,16 @@ def test_a_circuit_that_isnt_sufficient_isnt_parsimonious(others, outcome):
 
 
 def test_general_speaks_of_harder_prompts_only_if_some_were_run():
-    padded, boundary = figure("D07.normalized_padded", 0.95), figure("CM2.error_boundary_analysis", 0.9)
-    easy, hard = Metric("CM2.accuracy_easy", 1), Metric("CM2.accuracy_hard", 0.5)
+    padded = figure("D07.normalized_padded", 0.95)
+    boundary = figure("CM2.error_boundary_analysis", 0.9)
+    easy = Metric("CM2.accuracy_easy", 1)
+    hard = Metric("CM2.accuracy_hard", 0.5)
     for others, said in (([], False), ([boundary, easy], False), ([boundary, easy, hard], True)):
         assert ("harder" in claim("general", padded, *others).statement) == said
 
 
 def outcomes(specs):
-    return {each.name: each.outcome for each in find_claims(figures(specs))}
+    return {each.name: each.outcome for each in find_claims(figures(specs), RULES)}
 
 
 @pytest.mark.parametrize("outcome", ["supported", "not_supported", "inconclusive", "not_tested"])
@@ -136,7 +140,8 @@ def test_less_evidence_never_turns_an_inconclusive_claim_into_a_supported_one(sp
     less = only(specs, set(prefixes) - data.draw(st.sets(st.sampled_from(prefixes), max_size=3)))
     for name in weakenings:
         less = {metric_id: WEAKENINGS[name](spec) for metric_id, spec in less.items()}
-    before, after = outcomes(specs), outcomes(less)
+    before = outcomes(specs)
+    after = outcomes(less)
     assert not [name for name in after if (before[name], after[name]) == ("inconclusive", "supported")]
     if weakenings & {"no random sets", "too few random sets", "too few prompts for an interval"}:
         assert "supported" not in after.values()
@@ -144,8 +149,8 @@ def test_less_evidence_never_turns_an_inconclusive_claim_into_a_supported_one(sp
 
 @given(runs())
 def test_a_supported_claim_passed_its_defining_test_and_beat_the_random_sets(specs):
-    for each in find_claims(figures(specs)):
-        defining = [specs[metric_id] for metric_id in RULES[each.name].tests.values() if metric_id in specs]
+    for each in find_claims(figures(specs), RULES):
+        defining = [specs[metric_id] for metric_id in RULES[each.name].tests if metric_id in specs]
         assert (each.outcome == "not_tested") == (not defining)
         if each.outcome == "supported":
             least, most = {"necessary": (0.8, math.inf), "parsimonious": (3, math.inf)}.get(each.name, (0.8, 1.2))

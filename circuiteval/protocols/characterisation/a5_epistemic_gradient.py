@@ -32,18 +32,21 @@ class Settings(Schema):
 
 
 def opened(opening: str, statement: str) -> str:
+    """Return the statement with an opening before it, or capitalised if the opening is empty."""
     return f"{opening} {statement}" if opening else statement[0].upper() + statement[1:]
 
 
 def inputs(context: RunContext, settings: Settings) -> list[str]:
+    """Return the statements, and refuse any that is too long for the model with an opening."""
     statements = read_lines(settings.statements, "a5_statements.txt")
     encode_texts([opened(opening, each) for each in statements for opening in settings.openings], context.tokenizer)
     return statements
 
 
 def controls_for(context: RunContext, settings: Settings) -> list[str] | None:
-    """For each opening, the first unused control with as many tokens."""
-    spare, chosen = ["", *settings.controls], []
+    """Return, for each opening, the first unused control with as many tokens. None if an opening has none."""
+    spare = ["", *settings.controls]
+    chosen = []
     for opening in settings.openings:
         length = len(context.tokenizer.pieces(opening))
         alike = [each for each in spare if len(context.tokenizer.pieces(each)) == length]
@@ -55,25 +58,28 @@ def controls_for(context: RunContext, settings: Settings) -> list[str] | None:
 
 
 def rising(activation: np.ndarray, resample: Resample) -> np.ndarray:
+    """Return the share of adjacent levels between which the activation rises, over all statements."""
     return resample.mean((np.diff(activation, axis=1) > 0).mean(axis=1))
 
 
 def slope(activation: np.ndarray, resample: Resample) -> np.ndarray:
-    """Of the least-squares line of activation on level."""
+    """Return the slope of the least-squares line of activation on level."""
     level = np.arange(activation.shape[1]) - (activation.shape[1] - 1) / 2
     return resample.mean(activation @ level) / (level @ level)
 
 
 def rising_means(activation: np.ndarray, resample: Resample) -> np.ndarray:
+    """Return the share of adjacent levels between which the mean activation rises."""
     return (resample.mean(np.diff(activation, axis=1)) > 0).mean(axis=1)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     statements = inputs(context, settings)
-    n, sample = len(statements), Sample.of_texts(statements)
+    n = len(statements)
+    sample = Sample.of_texts(statements)
 
     def measured(openings: Sequence[str]) -> Comparison[np.ndarray]:
-        """Activations as [statement, level]."""
+        """Read each set's activations, as [statement, level]."""
         z = read_texts(context, [opened(opening, each) for each in statements for opening in openings]).mean_abs_z
         return for_each_set(context, lambda each: of_heads(z, each).mean(axis=1).reshape(n, -1), sample)
 
@@ -87,7 +93,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         series["control"] = controls, control.own
         share = findings.compare("A5.control_gradient", rising, control).value or 0
         if gate.verdict == "pass" and share >= settings.threshold:
-            findings.void(gate.id, f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it.")
+            findings.mark_uninformative(
+                gate.id, f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it."
+            )
     else:
         findings.undefined("A5.control_gradient", "No control has as many tokens as an opening. Add to A5's controls.")
 

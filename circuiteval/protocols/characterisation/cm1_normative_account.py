@@ -12,7 +12,7 @@ from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.schema import UserPath
 from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, SettingsWords, Threshold
-from circuiteval.protocols.characterisation.head_reading import for_each_set, known, of_heads, read_texts
+from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts, require_every_head
 from circuiteval.protocols.framework.corpora import encode_texts, holding, read_groups, read_lines
 from circuiteval.stats import Resample, observed, permutation_p, ratio, with_interval
 
@@ -33,7 +33,7 @@ class Settings(Schema):
 
 
 def inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The sentences, and for each feature which of them have it."""
+    """Return the sentences, and for each feature which of them have it."""
     sentences = read_lines(settings.corpus, "cm1_corpus.txt")
     encode_texts(sentences, context.tokenizer)
     features = read_groups(settings.features, "cm1_features.yaml")
@@ -44,7 +44,7 @@ def inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str
 
 
 def separations(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
-    """[resample, feature]: prevalence above the median over prevalence at or below it."""
+    """Return each feature's prevalence above the median activation over that in the rest, [resample, feature]."""
     high = resample.counts * (activation > resample.quantile(activation, 0.5)[:, None])
     above, below = (ratio(half @ has + 0.5, half.sum(axis=1, keepdims=True)) for half in (high, resample.counts - high))
     return above / below
@@ -56,8 +56,10 @@ def largest(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.n
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     sentences, features = inputs(context, settings)
-    has, n = np.stack(list(features.values()), axis=1).astype(float), len(sentences)
-    rms, sample = known(read_texts(context, sentences).logit_rms, NO_DIRECT_LOGITS), Sample.of_texts(sentences)
+    has = np.stack(list(features.values()), axis=1).astype(float)
+    n = len(sentences)
+    rms = require_every_head(read_texts(context, sentences).logit_rms, NO_DIRECT_LOGITS)
+    sample = Sample.of_texts(sentences)
 
     def activation(selection: Selection) -> np.ndarray:
         return of_heads(rms, selection).sum(axis=1)
@@ -98,7 +100,8 @@ def correlation(x: np.ndarray, y: np.ndarray, resample: Resample) -> np.ndarray:
     def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return resample.mean(a * b) - resample.mean(a) * resample.mean(b)
 
-    x, y = x - x.mean(), y - y.mean()
+    x = x - x.mean()
+    y = y - y.mean()
     return ratio(covariance(x, y), np.sqrt(np.maximum(covariance(x, x) * covariance(y, y), 0)))
 
 

@@ -47,13 +47,14 @@ def agreement(above: float, runs: Runs, resample: Resample) -> np.ndarray:
 
 
 def kappa(above: float, runs: Runs, resample: Resample) -> np.ndarray:
-    right, kept = resample.mean(correct(runs)), resample.mean(faithful(runs, above))
+    right = resample.mean(correct(runs))
+    kept = resample.mean(faithful(runs, above))
     chance = right * kept + (1 - right) * (1 - kept)
     return ratio(agreement(above, runs, resample) - chance, 1 - chance)
 
 
 def _why_by_chance(metric: Metric) -> str | None:
-    """A circuit that is always "faithful" agrees with a model that is mostly right."""
+    """Return a reason if κ may be 0: a circuit that is always "faithful" agrees with a mostly right model."""
     intervals = [each for each in (metric.ci, metric.ci_templates) if each]
     if intervals and not any((low or 0) <= 0 <= (high or 0) for low, high in intervals):
         return None
@@ -72,7 +73,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence = Comparison(own, sample.within(levels), random, (on_fewer, len(fewer)), empty)
 
     above = settings.faithful_above
-    right, kept = correct(own), faithful(own, above)
+    right = correct(own)
+    kept = faithful(own, above)
     constant = "The model and the circuit each do the same on every prompt, so chance explains any agreement."
     beyond_chance = findings.compare("CM2.kappa", partial(kappa, above), evidence, why_undefined=constant)
     why = "The model makes no error on these prompts." if right.all() else _why_by_chance(beyond_chance)

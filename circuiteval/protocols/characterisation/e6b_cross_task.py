@@ -55,6 +55,7 @@ class HeldOut(NamedTuple):
 
 
 def held_out(context: RunContext, settings: Settings) -> HeldOut:
+    """Return the other tasks' prompts. A task that can't be formed is refused only if the user named it."""
     found = HeldOut({}, [], {})
     for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
         try:
@@ -71,7 +72,7 @@ def held_out(context: RunContext, settings: Settings) -> HeldOut:
 
 
 def _unless_own(context: RunContext, name: str) -> PromptSet | None:
-    """A task's prompts. None if it is the circuit's or the run's own, by its name, its templates or its rows."""
+    """Return a task's prompts, or None if its name, templates or rows show it to be the circuit's own."""
     if name in (context.task_name, context.circuit.task):
         return None
     path = Path(name).expanduser()
@@ -103,7 +104,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     # Other tasks don't have the circuit's named positions.
     sets = [each.everywhere() for each in [context.selection, *context.random_sets()]]
-    names, full, changes, samples = [context.task_name or "source", *others], [], [], []
+    names = [context.task_name or "source", *others]
+    full = []
+    changes = []
+    samples = []
     for prompts in [context.prompts, *others.values()]:
         runner = context.runner_for(prompts)
         on = prompts.stratified(context.baseline.prompts, context.seed)
@@ -112,8 +116,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         samples.append(prompts.sample.only(on))
         changes.append(np.stack([np.abs(whole["ld"] - each["ld"]) for each in knocked], axis=1))
     sample = Sample.joined(samples)
-    member, change = sample.labels[:, None] == np.arange(len(names)), np.concatenate(changes)
-    own, random = change[:, 0], change[:, 1:]
+    member = sample.labels[:, None] == np.arange(len(names))
+    change = np.concatenate(changes)
+    own = change[:, 0]
+    random = change[:, 1:]
     count = random.shape[1]
 
     def above_baseline(changes: Changes, resample: Resample) -> np.ndarray:
@@ -133,12 +139,13 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         rivals = [(each, (total - each) / (count - 1)) for each in random.T if count > 1]
         paired = Comparison((own, random.mean(axis=1)), sample, rivals)
         gate = findings.compare("E6b.tasks_above_baseline", above_baseline, paired, smooth=False)
-        on_own_task, by_chance = changes[0][:, 0].mean(), changes[0][:, 1:].mean()
+        on_own_task = changes[0][:, 0].mean()
+        by_chance = changes[0][:, 1:].mean()
         unplaced = settings.tasks is None and not own_tasks and context.task_name is None
         if gate.verdict == "fail" and on_own_task <= max(settings.factor * by_chance, ABOUT_ZERO):
-            findings.void(gate.id, "It doesn't beat the random sets on its own task either.")
+            findings.mark_uninformative(gate.id, "It doesn't beat the random sets on its own task either.")
         elif gate.verdict == "pass" and unplaced and (gate.value or 0) - 1 < settings.threshold:
-            findings.void(gate.id, PASSES_BY_ONE)
+            findings.mark_uninformative(gate.id, PASSES_BY_ONE)
         elif gate.informative:
             findings.reading = "shared" if gate.verdict == "pass" else "task-specific"
     else:

@@ -16,19 +16,20 @@ def read_texts(context: RunContext, texts: Sequence[str]) -> "analyses.heads.Hea
     return analyses.heads.read_heads(context.engine, encode_texts(texts, context.tokenizer))
 
 
-def known(readings: np.ndarray, why_not: str) -> np.ndarray:
-    """Every head's is needed, for the random sets."""
+def require_every_head(readings: np.ndarray, why_not: str) -> np.ndarray:
+    """Return the readings if every head has them, which the random sets need, and otherwise give up with `why_not`."""
     if np.isnan(readings).any():
         raise Undefined(why_not)
     return readings
 
 
 def of_heads(readings: np.ndarray, selection: Selection) -> np.ndarray:
-    """[text, layer, head] to [text, a selection's heads]. Named positions and MLPs play no part."""
+    """Take a selection's heads from [text, layer, head]. Named positions and MLPs play no part."""
     return readings[:, selection.graph.heads_in(selection)]
 
 
 def for_each_set(
     context: RunContext, value: Callable[[Selection], np.ndarray], sample: Sample
 ) -> Comparison[np.ndarray]:
+    """Compute `value` for the circuit and for each of its random sets."""
     return Comparison(value(context.selection), sample, [value(each) for each in context.random_sets(cheap=True)])

@@ -22,7 +22,7 @@ from circuiteval.protocols import (
     TableFigure,
     Threshold,
 )
-from circuiteval.protocols.characterisation.head_reading import for_each_set, known, of_heads, read_texts
+from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts, require_every_head
 from circuiteval.protocols.framework.corpora import encode_texts, read_groups
 from circuiteval.stats import Resample, mean_with_interval, observed, permutation_p, ratio
 
@@ -44,12 +44,16 @@ def inputs(context: RunContext, settings: Settings) -> dict[str, list[str]]:
 
 
 def contrast(member: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
+    """Return the largest category mean over the smallest."""
     means = resample.mean_where(activation, member)
     return ratio(means.max(axis=1), means.min(axis=1))
 
 
 def best_head(member: np.ndarray, readings: np.ndarray) -> tuple[str, np.ndarray]:
-    """No set of heads has a higher contrast, since a ratio of sums can't exceed the largest ratio of their terms."""
+    """Return the head with the highest contrast, in words, and its readings.
+
+    No set of heads does better, since a ratio of sums can't exceed the largest ratio of their terms.
+    """
     by_head = readings.reshape(len(readings), -1).T
     contrasts = [observed(partial(contrast, member, each), len(each)) for each in by_head]
     best = int(np.argmax(np.nan_to_num(contrasts, nan=np.inf)))
@@ -60,7 +64,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     categories = inputs(context, settings)
     sentences = [text for texts in categories.values() for text in texts]
     category = np.repeat(np.arange(len(categories)), [len(texts) for texts in categories.values()])
-    member, n = category[:, None] == np.arange(len(categories)), len(sentences)
+    member = category[:, None] == np.arange(len(categories))
+    n = len(sentences)
     read = read_texts(context, sentences)
 
     sample = Sample.of_texts(sentences)
@@ -69,7 +74,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         evidence = for_each_set(context, lambda each: of_heads(readings, each).mean(axis=1), sample.within(category))
         return replace(evidence, ceiling=best_head(member, readings))
 
-    scores, off_first = measured(known(read.mean_abs_score, NO_SCORES)), measured(read.off_first)
+    scores = measured(require_every_head(read.mean_abs_score, NO_SCORES))
+    off_first = measured(read.off_first)
     silent = "One category's activation is about 0, so there is no ratio."
     gate = findings.compare("RI3b.boundary_sweep", partial(contrast, member), scores, why_undefined=silent)
     if gate.value is not None:

@@ -23,7 +23,9 @@ restoration = partial(normalized, kind=RunKind.RESTORED)
 
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
-    selection, sample, blocked = context.selection, context.sample, context.undefined_reason
+    selection = context.selection
+    sample = context.sample
+    undefined_reason = context.undefined_reason
     graph = context.graph
     members, note = graph.restorable(selection)
     note = note and f"{note} C20.live_restore tests them all."
@@ -34,10 +36,14 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     random = {match: context.runs(context.random_sets(cheap=True, match=match), RunKind.RESTORED) for match in matches}
     live = context.compare(RunKind.CIRCUIT)
 
-    evidence = Comparison(own, sample, empty=empty, matched=random)
-    why = context.no_scale
+    evidence = Comparison(own, sample, empty=empty, by_match=random)
     findings.compare(
-        "C20.corrupt_restore", restoration, evidence, undefined_reason=blocked, why_uninformative=why, note=note
+        "C20.corrupt_restore",
+        restoration,
+        evidence,
+        undefined_reason=undefined_reason,
+        why_uninformative=context.no_scale,
+        note=note,
     )
     findings.compare("C20.live_restore", normalized, live, undefined_reason=context.no_scale)
 
@@ -47,7 +53,8 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     findings.tables["prompts"] = context.prompt_table({**lds, "ld_circuit": live.own.circuit["ld"]})
     if selection:
         each = (
-            with_interval("restoration", partial(restoration, runs), sample, context.seed, blocked) for runs in alone
+            with_interval("restoration", partial(restoration, runs), sample, context.seed, undefined_reason)
+            for runs in alone
         )
         table = context.member_table(members).assign(**graph.position_columns(selection, members))
         findings.tables[graph.level] = table.join(pd.DataFrame(each))

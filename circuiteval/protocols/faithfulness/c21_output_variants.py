@@ -26,6 +26,7 @@ LOW_MEAN = 0.5
 
 
 def spread(runs: Runs, resample: Resample) -> np.ndarray:
+    """Return the SD of the five normalised variants over their absolute mean."""
     five = np.stack([normalized(runs, resample, name) for name in VARIANTS])
     return ratio(five.std(axis=0), np.abs(five.mean(axis=0)))
 
@@ -46,11 +47,11 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     mean = np.mean([metric.value or 0 for metric in five])
     unclear = [name for name in VARIANTS if not gap_sign(evidence.own, context.sample, context.seed, name)]
     if context.no_scale:
-        findings.void(gate.id, context.no_scale)
+        findings.mark_uninformative(gate.id, context.no_scale)
     elif unclear:
-        findings.void(gate.id, f"The full and the empty run don't clearly differ in {listed(unclear)}.")
+        findings.mark_uninformative(gate.id, f"The full and the empty run don't clearly differ in {listed(unclear)}.")
     elif gate.verdict == "pass" and mean < LOW_MEAN:
-        findings.void(gate.id, f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")
+        findings.mark_uninformative(gate.id, f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")
 
 
 PROTOCOL = ProtocolSpec(

@@ -14,7 +14,8 @@ class Settings(Schema):
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     (full,) = context.runner.run([FULL], ReadoutLevel.LOGITS)
-    ld, centered = full["ld"], full["ld_centered"]
+    ld = full["ld"]
+    centered = full["ld_centered"]
     findings.estimate(
         "C22.mean_centered_logit",
         lambda resample: ratio(resample.mean(centered), resample.mean(ld)),

@@ -34,11 +34,12 @@ class Settings(Schema):
 
 
 def damage(runs: Runs, resample: Resample) -> np.ndarray:
-    """0 where the knockout is like the full run, and 1 where it is like the empty run."""
+    """Return what the knockout loses: 0 if it is like the full run, and 1 if it is like the empty run."""
     return 1 - normalized(runs, resample, kind=RunKind.KNOCKOUT)
 
 
 def completeness(runs: Runs, resample: Resample) -> np.ndarray:
+    """Return the share of the full LD that the knockout loses."""
     return 1 - ratio(resample.mean(runs.knockout["ld"]), resample.mean(runs.full["ld"]))
 
 
@@ -47,12 +48,14 @@ def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    evidence, blocked = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT), context.undefined_reason
-    runs, sample = evidence.own, context.sample
+    evidence = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT)
+    undefined_reason = context.undefined_reason
+    runs = evidence.own
+    sample = context.sample
     findings.compare("FAITH.normalized", normalized, evidence, undefined_reason=context.no_scale)
     findings.compare("FAITH.damage", damage, evidence, undefined_reason=context.no_scale)
-    findings.compare("FAITH.faithfulness", ld_ratio, evidence, undefined_reason=blocked, note=PLAIN_RATIO)
-    findings.compare("FAITH.completeness", completeness, evidence, undefined_reason=blocked, note=PLAIN_RATIO)
+    findings.compare("FAITH.faithfulness", ld_ratio, evidence, undefined_reason=undefined_reason, note=PLAIN_RATIO)
+    findings.compare("FAITH.completeness", completeness, evidence, undefined_reason=undefined_reason, note=PLAIN_RATIO)
 
     findings.mean("FAITH.ld_full", runs.full["ld"], sample)
     findings.mean("FAITH.ld_empty", runs.empty["ld"], sample)
@@ -63,19 +66,19 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.mean("FAITH.accuracy_full", runs.full["ld"] > 0, sample)
     findings.compare("FAITH.accuracy_circuit", lambda r, resample: resample.mean(r.circuit["ld"] > 0), evidence)
 
-    each = ratio(runs.circuit["ld"], runs.full["ld"])
-    defined = ~np.isnan(each)
+    ratios = ratio(runs.circuit["ld"], runs.full["ld"])
+    defined = ~np.isnan(ratios)
     for name, share in (("q1", 0.25), ("median", 0.5), ("q3", 0.75)):
-        statistic = partial(quantile, share, each[defined])
+        statistic = partial(quantile, share, ratios[defined])
         findings.estimate(
-            f"FAITH.per_prompt_{name}", statistic, sample.only(defined), smooth=False, undefined_reason=blocked
+            f"FAITH.per_prompt_{name}", statistic, sample.only(defined), smooth=False, undefined_reason=undefined_reason
         )
 
     lds = {"ld_full": runs.full["ld"], "ld_empty": runs.empty["ld"]}
     lds |= {"ld_circuit": runs.circuit["ld"], "ld_knockout": runs.knockout["ld"]}
     scaled = ratio(lds["ld_circuit"] - lds["ld_empty"], lds["ld_full"] - lds["ld_empty"])
     shares = {"faithfulness": scaled * np.nan if context.no_scale else scaled}
-    shares["ld_ratio"] = each * np.nan if blocked else each
+    shares["ld_ratio"] = ratios * np.nan if undefined_reason else ratios
     findings.tables["prompts"] = context.prompt_table(lds | shares)
     findings.tables["templates"] = _by_template(context, runs, lds)
 

@@ -17,19 +17,22 @@ ROW = ["prompt", "answer", "wrong"]
 
 
 def eta_squared(template: np.ndarray, values: np.ndarray) -> float:
+    """Return the share of the values' variance that lies between templates."""
     values = values - values.mean()
     between = (np.bincount(template, values) ** 2 / np.bincount(template)).sum()
     return float(ratio(between / len(values), values.var()))
 
 
 def template_effect(faith: Findings | None, absent: str, findings: Findings) -> None:
-    """`absent` says why there is no `faith`."""
+    """Add η², ε² and their p from FAITH's findings. `absent` says why there are none, if so."""
     if faith is None:
         return _undefined(absent, findings)
     # Without copies, and in an order that the file's rows don't decide.
     prompts = faith.tables["prompts"].sort_values(["template", *ROW]).drop_duplicates(ROW)
-    template, change = pd.factorize(prompts["template"])[0], (prompts["ld_circuit"] - prompts["ld_full"]).to_numpy()
-    n, k = len(prompts), template.max() + 1
+    template = pd.factorize(prompts["template"])[0]
+    change = (prompts["ld_circuit"] - prompts["ld_full"]).to_numpy()
+    n = len(prompts)
+    k = template.max() + 1
     if not 1 < k < n:
         advice = "It needs two templates or more, and several prompts in one. Give the prompts a template column."
         return _undefined(advice, findings)

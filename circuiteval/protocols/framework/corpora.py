@@ -1,4 +1,4 @@
-"""Plain texts and word lists, built in or the user's own, for the protocols that read heads."""
+"""Plain texts and word lists, built in or the user's own."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ WORD = re.compile(r"\w+(?:'\w+)?")
 
 
 def read_lines(path: str | None, built_in: str) -> list[str]:
-    """The lines that aren't blank, of the user's file or else of the built-in one."""
+    """Return the lines that aren't blank, of the user's file or else of the built-in one."""
     file = _file(path, built_in)
     if file.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml"):
         raise InputError(f"{file} would be read as plain lines, markup and all. Give a .txt file with a text a line.")
@@ -26,7 +26,7 @@ def read_lines(path: str | None, built_in: str) -> list[str]:
 
 
 def read_groups(path: str | None, built_in: str) -> dict[str, list[str]]:
-    """Names, each with its texts or words."""
+    """Return each group's texts or words by its name, from the user's file or else the built-in one."""
     file = _file(path, built_in)
     data = read_json(file) if file.suffix.lower() == ".json" else read_yaml(file)
     if not isinstance(data, dict) or not data:
@@ -38,12 +38,13 @@ def read_groups(path: str | None, built_in: str) -> dict[str, list[str]]:
 
 
 def holding(sentences: Sequence[str], phrases: Sequence[str]) -> np.ndarray:
-    """Which sentences hold one of the words or phrases, whole and in any case."""
+    """Tell for each sentence whether it contains one of the words or phrases, whole and in any case."""
     wanted = [_spaced(phrase) for phrase in phrases]
     return np.array([any(phrase in words for phrase in wanted) for words in map(_spaced, sentences)])
 
 
 def encode_texts(texts: Sequence[str], tokenizer: Tokenizer) -> list[Tokens]:
+    """Return each text's tokens, and refuse a text that is too long for the model."""
     encoded = [tokenizer.encode(text) for text in texts]
     for text, tokens in zip(texts, encoded, strict=True):
         if len(tokens) > tokenizer.n_ctx:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def across_levels(context: RunContext, n: int, per_level: bool) -> tuple["InterventionRunner", np.ndarray]:
-    """A runner, and up to `n` of its prompts: of each level, or in all."""
+    """Return a runner and the indices of up to `n` of its prompts, either of each level or in all."""
     if context.task is not None and len(context.task.levels) > 1:
         each = n if per_level else n // len(context.task.levels)
         try:
@@ -29,7 +29,8 @@ def across_levels(context: RunContext, n: int, per_level: bool) -> tuple["Interv
         return context.runner_for(prompts), np.arange(len(prompts))
     if not per_level:
         return context.runner, context.prompts.stratified(n, context.seed)
-    items, chosen = context.prompts.items, []
+    items = context.prompts.items
+    chosen = []
     for level in {item.prompt.difficulty for item in items}:
         among = np.flatnonzero([item.prompt.difficulty == level for item in items])
         chosen.append(among[context.prompts.only(among).stratified(n, context.seed)])

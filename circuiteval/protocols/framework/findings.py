@@ -27,11 +27,10 @@ BIASED = "No interval over prompts: nearly all resamples lie on one side of the 
 NO_WIDTH = "All rows have this value, so the interval has no width. That doesn't rule out rarer cases."
 
 E = TypeVar("E")
-Words = str | None
 
 
 class Companion(NamedTuple):
-    """A metric with a threshold and a verdict of its own, which speaks for a gate where that is uninformative."""
+    """A metric with a threshold and a verdict of its own, on which an uninformative gate falls back."""
 
     gate: str
     threshold: Threshold
@@ -39,7 +38,7 @@ class Companion(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison(Generic[E]):
-    """The same evidence, such as per-prompt readouts, for the circuit and for all that it is set against."""
+    """The same evidence, such as per-prompt readouts, for the circuit, its random sets and its controls."""
 
     own: E
     sample: Sample
@@ -47,12 +46,14 @@ class Comparison(Generic[E]):
     subset: tuple[E, int] | None = None  # the circuit's evidence and its size on the random sets' prompts, if fewer
     empty: E | None = None  # of the circuit with no members, on the circuit's own rows
     ceiling: tuple[str, E] | None = None  # likewise of the best that a circuit could do, and what that is
-    matched: Mapping[Any, Sequence[E]] = field(default_factory=dict)  # in place of `random`: two kinds of set, by match
     match: str | None = None  # how `random` was drawn
+    by_match: Mapping[Any, Sequence[E]] = field(default_factory=dict)  # in place of `random`: several kinds of set
 
 
 @dataclass
 class Findings:
+    """The metrics, tables and flags of one protocol's run."""
+
     protocol: str
     gates: Mapping[str, Threshold] = field(default_factory=dict)
     seed: int = 0
@@ -81,19 +82,19 @@ class Findings:
     def compare(
         self, metric_id: str, statistic: Callable[[E, Resample], np.ndarray], evidence: Comparison[E], **options: Any
     ) -> Metric:
-        """A statistic of a selection: for the circuit with its intervals, for each random set, and for the controls."""
+        """Add a statistic of the circuit, with its intervals, its random baselines and its controls."""
 
-        def of(each: E | None, n: int = len(evidence.sample)) -> float:
+        def value_of(each: E | None, n: int = len(evidence.sample)) -> float:
             return math.nan if each is None else observed(partial(statistic, each), n)
 
         own, n = evidence.subset or (evidence.own, len(evidence.sample))
-        kinds = evidence.matched.items() or [(evidence.match, evidence.random)]
+        kinds = evidence.by_match.items() or [(evidence.match, evidence.random)]
         options["baselines"] = [
-            baseline_of([of(each, n) for each in sets], of(own, n), self.threshold(metric_id), n, match)
+            baseline_of([value_of(each, n) for each in sets], value_of(own, n), self.threshold(metric_id), n, match)
             for match, sets in kinds
         ]
         ceiling_of, ceiling = evidence.ceiling or (None, None)
-        controls = Controls(finite(of(evidence.empty)), finite(of(ceiling)), ceiling_of)
+        controls = Controls(finite(value_of(evidence.empty)), finite(value_of(ceiling)), ceiling_of)
         return self.estimate(metric_id, partial(statistic, evidence.own), evidence.sample, controls=controls, **options)
 
     def estimate(
@@ -103,13 +104,13 @@ class Findings:
         rows: Sample | int,
         *,
         smooth: bool = True,  # False for a quantile, a rank or a count, of which the jackknife gives no interval
-        undefined_reason: Words = None,  # why the value would mean nothing, if it would
-        blocked: Words = None,  # TEMPORARY
-        why_undefined: Words = None,  # what to say if it comes out as NaN
-        note: Words = None,
+        undefined_reason: str | None = None,  # why the value would mean nothing, if it would
+        blocked: str | None = None,  # TEMPORARY
+        why_undefined: str | None = None,  # what to say if it comes out as NaN
+        note: str | None = None,
         **known: Any,
     ) -> Metric:
-        """A statistic of some rows, with its intervals."""
+        """Add a statistic of some rows, with its intervals."""
         sample = Sample.of(rows)
         undefined_reason = undefined_reason or blocked  # TEMPORARY
         value = math.nan if undefined_reason else observed(statistic, len(sample))
@@ -120,16 +121,20 @@ class Findings:
         method: IntervalMethod = "wilson" if is_share(statistic, len(sample)) else "bootstrap"
         ends: Interval | None
         if method == "wilson":
-            ends, across = share_over_rows(value, sample), share_across_families(value, sample, replicates.left_out)
+            ends = share_over_rows(value, sample)
+            across = share_across_families(value, sample, replicates.left_out)
         else:
-            ends, across = percentiles(values), across_families(value, replicates.left_out)
+            ends = percentiles(values)
+            across = across_families(value, replicates.left_out)
         if (ci := around(value, ends)) is None:
             note = " ".join(filter(None, [note, BIASED if ends else NO_INTERVAL]))
         known |= {"ci": ci, "ci_templates": cut_to(range_of(metric_id, method, self.ranges), across, value)}
         return self.exact(metric_id, value, ci_method=method if ci else None, n=len(sample), note=note, **known)
 
     def mean(self, metric_id: str, values: np.ndarray, sample: Sample | None = None) -> Metric:
-        statistic, n = partial(_mean, values), len(values)
+        """Add the mean of some values, with its intervals."""
+        statistic = partial(_mean, values)
+        n = len(values)
         flat = n > 1 and (values == values[0]).all() and not is_share(statistic, n)
         return self.estimate(metric_id, statistic, sample or n, note=NO_WIDTH if flat else None)
 
@@ -137,12 +142,12 @@ class Findings:
         self,
         metric_id: str,
         value: float,
-        why_undefined: Words = None,
+        why_undefined: str | None = None,
         *,
         baselines: Iterable[Baseline | None] = (),  # None where there were no random sets
         **known: Any,
     ) -> Metric:
-        """A value that needs no resampling. `known` are other fields of its `Metric`, such as `n` and `note`."""
+        """Add a value that needs no resampling. `known` are other fields of its `Metric`, such as `n` and `note`."""
         gate = self.companions[metric_id].gate if metric_id in self.companions else None
         raw = Metric(metric_id, float(value), baselines=tuple(filter(None, baselines)), companion_of=gate, **known)
         return self.add(judge(raw, self.threshold(metric_id), why_undefined))
@@ -154,8 +159,8 @@ class Findings:
         self.metrics.append(replace(metric, protocol=self.protocol))
         return self.metrics[-1]
 
-    def void(self, metric_id: str, reason: str) -> None:
-        """Marks a gate's verdict as uninformative, for a reason that the protocol's own control gives."""
+    def mark_uninformative(self, metric_id: str, reason: str) -> None:
+        """Mark a gate's verdict as uninformative, for a reason that the protocol's own control gives."""
         gate = self.get(metric_id)
         self.metrics[self.metrics.index(gate)] = controlled(replace(gate, why_uninformative=reason))
 

@@ -23,7 +23,7 @@ from circuiteval.stats.bootstrap import CRITICAL, finite
 
 
 class FitSpread:
-    """It keeps a context for each part, so that a run's protocols share their runs there too."""
+    """Widens intervals. It keeps a context for each part of the fits, so that protocols share those runs too."""
 
     def __init__(self) -> None:
         self._contexts: dict[int, RunContext] = {}
@@ -64,12 +64,14 @@ def _wider(value: Any, low: Any, high: Any, sd: Any) -> tuple[Any, Any]:
 def _widened(metric: Metric, sd: float, ranges: Ranges) -> Metric:
     if metric.value is None or not sd:
         return metric
-    value, ends = metric.value, range_of(metric.id, metric.ci_method, ranges)
+    value = metric.value
+    ends = range_of(metric.id, metric.ci_method, ranges)
     intervals: dict[str, Any] = {}
     borderline = metric.borderline
     for name in ("ci", "ci_templates"):
         if own := getattr(metric, name):
-            low, high = -np.inf if own[0] is None else own[0], np.inf if own[1] is None else own[1]
+            low = -np.inf if own[0] is None else own[0]
+            high = np.inf if own[1] is None else own[1]
             low, high = cut_to(ends, _wider(value, low, high, sd), value) or (low, high)
             intervals[name] = finite(low), finite(high)
             borderline |= any(low <= bound <= high for bound in (metric.passes_at.bounds if metric.passes_at else ()))
@@ -77,12 +79,13 @@ def _widened(metric: Metric, sd: float, ranges: Ranges) -> Metric:
 
 
 def _widen_columns(table: pd.DataFrame, again: Sequence[pd.DataFrame]) -> None:
-    """A table may be sorted by its figures, so rows are matched by their texts."""
+    """Widen a table's intervals in place. It may be sorted by its figures, so rows are matched by their texts."""
 
     def in_order(each: pd.DataFrame) -> pd.DataFrame:
         return each.sort_values(list(each.select_dtypes(exclude=["number", "bool"]).columns), kind="stable")
 
     for name in [name for name in table if f"{name}_low" in table]:
         values = pd.DataFrame([in_order(each)[name].to_numpy() for each in again], columns=in_order(table).index)
-        low, high = f"{name}_low", f"{name}_high"
+        low = f"{name}_low"
+        high = f"{name}_high"
         table[low], table[high] = _wider(table[name], table[low], table[high], values.std().fillna(0))

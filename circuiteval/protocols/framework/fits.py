@@ -14,16 +14,20 @@ from circuiteval.stats import mean_with_interval
 if TYPE_CHECKING:
     from circuiteval.engine.fitted_runner import FittedRunner
 
-FALLING = 0.05  # of the KL, over the last quarter of the steps
+FALLING = 0.05  # a fit is unfinished if the KL falls by this share over the last quarter of its steps
 NEGLIGIBLE = 1e-3  # nats
 
 
 def record_fits(context: RunContext, findings: Findings) -> None:
-    """For the fits that the protocol used: their loss curves, and their KL on held-out prompts."""
-    summary, curves, falling = [], [], []
+    """Add tables of the fits that the protocol used, and a caveat for any that is unfinished or did harm."""
+    summary = []
+    curves = []
+    falling = []
     for graph, fitter in context.fitters.items():
-        on, sample = context.subset, context.sample.only(context.subset)
-        runner, used = cast("FittedRunner", context.runner_for(graph=graph)), list(fitter.used)
+        on = context.subset
+        sample = context.sample.only(context.subset)
+        runner = cast("FittedRunner", context.runner_for(graph=graph))
+        used = list(fitter.used)
         for intervention, name in zip(used, _names(used, context.selection), strict=True):
             fit = fitter.fit(intervention)
             start, late, end = runner.progress_of(intervention, on)
@@ -52,7 +56,7 @@ def record_fits(context: RunContext, findings: Findings) -> None:
 
 def _names(interventions: list[Intervention], circuit: Selection) -> list[str]:
     others = dict.fromkeys(each.selection for each in interventions if each.selection and each.selection != circuit)
-    of: dict[Selection | None, str] = {
+    suffixes: dict[Selection | None, str] = {
         selection: f" of other set {number}" for number, selection in enumerate(others, 1)
     }
-    return ["empty" if each == EMPTY else each.kind.value + of.get(each.selection, "") for each in interventions]
+    return ["empty" if each == EMPTY else each.kind.value + suffixes.get(each.selection, "") for each in interventions]

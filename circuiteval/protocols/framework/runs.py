@@ -1,4 +1,4 @@
-"""A node set's runs, and the statistics of them that several protocols share."""
+"""A selection's runs, and the statistics of them that several protocols share."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ ROUNDING = 1e-3  # of the full run's size; two runs that compute the same thing 
 
 @dataclass(frozen=True)
 class Runs:
+    """The readouts of one selection's runs, beside those of the full and the empty run."""
+
     full: Readouts
     empty: Readouts
     by_kind: Mapping[RunKind, Readouts]
@@ -27,6 +29,8 @@ class Runs:
         return self.by_kind[RunKind.KNOCKOUT]
 
     def only(self, rows: np.ndarray) -> "Runs":
+        """Return the same runs on some of the prompts."""
+
         def some(readouts: Readouts) -> Readouts:
             return {name: values[rows] for name, values in readouts.items()}
 
@@ -34,18 +38,18 @@ class Runs:
 
 
 def ld_ratio(runs: Runs, resample: Resample) -> np.ndarray:
-    """The circuit-only LD over the full LD. Unlike faithfulness, it credits the circuit with what is never ablated."""
+    """Return the circuit-only LD over the full LD. This credits the circuit with whatever is never ablated."""
     return ratio(resample.mean(runs.circuit["ld"]), resample.mean(runs.full["ld"]))
 
 
 def normalized(runs: Runs, resample: Resample, name: str = "ld", kind: RunKind = RunKind.CIRCUIT) -> np.ndarray:
-    """0 for the empty run and 1 for the full run. Of the circuit-only LD, this is the faithfulness."""
+    """Return a readout on a scale from the empty run (0) to the full run (1). By default, the faithfulness."""
     empty = runs.empty[name]
     return ratio(resample.mean(runs.by_kind[kind][name] - empty), resample.mean(runs.full[name] - empty))
 
 
 def cannot_do_task(ld: np.ndarray, sample: Sample, seed: int, prompts: str = "these prompts") -> str | None:
-    """Why a share of the full model's LD would mean nothing, or None if it means something."""
+    """Return why a share of the full model's LD would mean nothing, or None if the model can do the task."""
     low, high = interval(lambda resample: resample.mean(ld), sample, seed) or (-np.inf, np.inf)
     if low > 0:
         return None
@@ -56,7 +60,7 @@ def cannot_do_task(ld: np.ndarray, sample: Sample, seed: int, prompts: str = "th
 
 
 def gap_sign(runs: Runs, sample: Sample, seed: int, name: str = "ld") -> int:
-    """1 where the full run is clearly above the empty one in this readout, -1 where it is clearly below, and else 0."""
+    """Return 1 if this readout is clearly higher in the full run than in the empty one, -1 if lower, and else 0."""
     gap = runs.full[name] - runs.empty[name]
     low, high = interval(lambda resample: resample.mean(gap), sample, seed) or (0, 0)
     noise = ROUNDING * abs(runs.full[name].mean())

@@ -9,37 +9,43 @@ from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.stats import Resample, Sample, ratio
 from circuiteval.stats.bootstrap import CELLS_AT_ONCE
 
-Scores = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, component], and whether each is in the set
-Separation = Callable[[Scores, Resample], np.ndarray]
+Effects = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, component], and whether each is in the set
+Separation = Callable[[Effects, Resample], np.ndarray]
 
 
 def of_sizes(statistic: Callable[[np.ndarray], np.ndarray], values: np.ndarray, resample: Resample) -> np.ndarray:
-    """`statistic` of the absolute means, [resample, component]. There may be millions of components."""
+    """Apply `statistic` to the absolute means, [resample, component], in blocks, as there may be millions."""
     at_once = max(1, CELLS_AT_ONCE // values.shape[1])
     weights = (resample.counts / resample.sizes[:, None]).astype(values.dtype)
     blocks = (weights[start : start + at_once] for start in range(0, len(weights), at_once))
     return np.concatenate([statistic(np.abs(block @ values).astype(float)) for block in blocks])
 
 
-def d_prime(scores: Scores, resample: Resample) -> np.ndarray:
+def d_prime(effects: Effects, resample: Resample) -> np.ndarray:
+    """Return the gap between the mean absolute effects inside and outside the set, in pooled SDs."""
+
     def of(sizes: np.ndarray) -> np.ndarray:
-        own, rest = sizes[:, scores[1]], sizes[:, ~scores[1]]
+        own = sizes[:, effects[1]]
+        rest = sizes[:, ~effects[1]]
         spread = np.sqrt((own.var(axis=1, ddof=1) + rest.var(axis=1, ddof=1)) / 2)
         return ratio(own.mean(axis=1) - rest.mean(axis=1), spread)
 
-    return of_sizes(of, scores[0], resample)
+    return of_sizes(of, effects[0], resample)
 
 
-def auroc(scores: Scores, resample: Resample) -> np.ndarray:
+def auroc(effects: Effects, resample: Resample) -> np.ndarray:
+    """Return the chance that a member's absolute effect exceeds that of a component outside the set."""
+
     def of(sizes: np.ndarray) -> np.ndarray:
-        own, rest = sizes[:, scores[1]], np.sort(sizes[:, ~scores[1]], axis=1)
+        own = sizes[:, effects[1]]
+        rest = np.sort(sizes[:, ~effects[1]], axis=1)
         # A tie counts half.
         below = [
             [row.searchsorted(each, side) for side in ("left", "right")] for each, row in zip(own, rest, strict=True)
         ]
         return np.mean(below, axis=(1, 2)) / rest.shape[1]
 
-    return of_sizes(of, scores[0], resample)
+    return of_sizes(of, effects[0], resample)
 
 
 def compare_separation(
@@ -51,7 +57,9 @@ def compare_separation(
     sample: Sample,
     note: str | None = None,
 ) -> None:
-    least, level = 2 if statistic is d_prime else 1, context.graph.level
+    """Add a separation statistic of `values`, [prompt, component], for the circuit and its random sets."""
+    least = 2 if statistic is d_prime else 1
+    level = context.graph.level
     if min(len(context.selection), len(context.selection.complement())) < least:
         findings.undefined(metric_id, f"It needs {least} or more {level} inside the circuit, and outside it.")
         return

@@ -55,6 +55,8 @@ class Search(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ProtocolSpec(Description):
+    """All that the runner and the report know of a protocol."""
+
     id: str  # also the name of its file in conf/protocol/, where its settings' defaults stand
     run: Callable[[RunContext, Any, Findings], None]
     settings: type[Schema]

@@ -48,12 +48,13 @@ def companions(settings: Settings) -> dict[str, Companion]:
 
 
 def furthest_from(ideal: float, by_padding: list[np.ndarray]) -> np.ndarray:
-    """In each resample, the value of the padding that lies furthest from the ideal."""
+    """Return, for each resample, the value of the padding that lies furthest from the ideal."""
     values = np.stack(by_padding)
     return np.take_along_axis(values, np.abs(values - ideal).argmax(axis=0)[None], axis=0)[0]
 
 
 def gap(kind: str, runs: Padded, resample: Resample) -> np.ndarray:
+    """Return how much one kind of padding lowers the ratio of the circuit-only LD to the full LD."""
     return ld_ratio(runs["plain"], resample) - ld_ratio(runs[kind], resample)
 
 
@@ -66,7 +67,7 @@ def lower_ratio(runs: Padded, resample: Resample) -> np.ndarray:
 
 
 def padded_faithfulness(runs: Padded, resample: Resample) -> np.ndarray:
-    """Under the kind of padding that takes it further from 1."""
+    """Return the faithfulness under the kind of padding that takes it further from 1."""
     return furthest_from(1, [normalized(runs[kind], resample) for kind in KINDS])
 
 
@@ -75,16 +76,21 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         raise Undefined(context.undefined_reason)
     paddings = dict(zip(KINDS, (settings.lead_ins, settings.appended), strict=True))
     padded = pad_prompts(context.prompts, context.tokenizer, context.selection.position_names, paddings, context.seed)
-    kept, lost = padded.kept, len(context.prompts) - len(padded.kept)
+    kept = padded.kept
+    lost = len(context.prompts) - len(padded.kept)
     if lost:
         why = f"Padding changes how {lost} of the prompts, or their counterfactuals, split into tokens, or is too long."
         if len(kept) < MIN_GROUP:
             raise Undefined(f"{why} Begin each prompt with a word that it shares with its counterfactual.")
         note_set_aside(f"{why} They are left out on both sides.")
 
-    selection, sets, sample = context.selection, context.random_sets(), context.sample.only(kept)
+    selection = context.selection
+    sets = context.random_sets()
+    sample = context.sample.only(kept)
     fewer = np.flatnonzero(np.isin(kept, context.subset))
-    own, empty, compared = {}, {}, {}
+    own = {}
+    empty = {}
+    compared = {}
     for kind, (prompts, order) in {"plain": (None, kept), **padded.sets}.items():
         runs_of = partial(context.runs, runner=context.runner_for(prompts) if prompts else None)
         own[kind], empty[kind] = runs_of([selection, context.nothing], RunKind.CIRCUIT, on=order)

@@ -29,7 +29,7 @@ class Settings(Schema):
 
 
 def parsimony(share: float, runs: Runs, resample: Resample) -> np.ndarray:
-    """Faithfulness for each unit of size. What overshoots the model is taken off again."""
+    """Return the faithfulness for each unit of size. Whatever overshoots the model is subtracted again."""
     faithfulness = normalized(runs, resample)
     return np.minimum(faithfulness, 2 - faithfulness) / (share or 1)
 
@@ -41,9 +41,10 @@ def weight_share(context: RunContext) -> float | None:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    evidence, share = context.compare(RunKind.CIRCUIT), context.selection.share
-    blocked = context.undefined_reason or (None if share else "The circuit has no nodes.")
-    compare = partial(findings.compare, evidence=evidence, undefined_reason=blocked)
+    evidence = context.compare(RunKind.CIRCUIT)
+    share = context.selection.share
+    undefined_reason = context.undefined_reason or (None if share else "The circuit has no nodes.")
+    compare = partial(findings.compare, evidence=evidence, undefined_reason=undefined_reason)
     compare("D08.mdl_compression", lambda runs, resample: ld_ratio(runs, resample) / (share or 1))
     compare(
         "D08.kl_coding_cost",

@@ -46,7 +46,7 @@ class Hits(NamedTuple):
     squares: int  # the sum over the rivals of the squared number of their hits
 
     def for_rival(self, hits: np.ndarray) -> "Hits":
-        """One of the rivals, against the others."""
+        """Return the hits of one of the rivals, set against the other rivals."""
         return Hits(hits, self.of_rivals - hits, self.rivals - 1, self.squares - int(hits.sum()) ** 2)
 
     @property
@@ -67,6 +67,7 @@ class Settings(Schema):
 
 
 def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """Tell for each prompt whether a probe that was trained on the other folds gets its label right."""
     from sklearn.model_selection import StratifiedKFold
 
     return out_of_fold_labels(features, labels, StratifiedKFold(FOLDS, shuffle=True, random_state=seed)) == labels
@@ -74,6 +75,7 @@ def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.
 
 def advantage(hits: Hits, resample: Resample) -> np.ndarray:
     # A single division, so that rounding can't put a value that meets its threshold below it.
+    """Return the set's accuracy minus its rivals' mean accuracy."""
     return resample.counts @ (hits.rivals * hits.own - hits.of_rivals) / (resample.sizes * hits.rivals)
 
 
@@ -88,15 +90,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     pool = pool[runner.prompts.sample.only(pool).distinct]
     (full,) = runner.run([FULL], ReadoutLevel.VOCAB if settings.label == "top1" else ReadoutLevel.LD, pool)
     right = full[settings.label] > 0
-    each = min(int(right.sum()), int((~right).sum()))
-    if each < settings.min_per_class:
+    rarer = min(int(right.sum()), int((~right).sum()))
+    if rarer < settings.min_per_class:
         raise Undefined(
             f"The model is right on {right.sum()} and wrong on {(~right).sum()} of {len(pool)} prompts, and the probe "
             f"needs {settings.min_per_class} of each. Add prompts of the rarer kind, raise D09's prompts setting, "
             f"or try its label={'ld' if settings.label == 'top1' else 'top1'}."
         )
     rng = generator(context.seed, Stream.PROBE_SAMPLE)
-    size = min(each, settings.per_class)
+    size = min(rarer, settings.per_class)
     kept = np.sort(np.concatenate([rng.choice(np.flatnonzero(c), size, replace=False) for c in (right, ~right)]))
     labels = right[kept]
 
@@ -119,7 +121,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _judge(ids: list[str], hits: np.ndarray, sample: Sample, findings: Findings) -> None:
-    """`hits` has a column for the whole model, the circuit, the empty circuit and then each random set."""
+    """Add a probe's three gates. `hits` has columns for the model, the circuit, the empty one and each random set."""
     random = hits[:, 3:]
     totals = random.sum(axis=1), random.shape[1], int((random.sum(axis=0) ** 2).sum())
     whole, own, empty = (Hits(column, *totals) for column in hits.T[:3])

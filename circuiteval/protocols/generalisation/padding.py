@@ -25,11 +25,12 @@ class PaddedPrompts:
 def pad_prompts(
     prompts: PromptSet, tokenizer: Tokenizer, names: Sequence[str], paddings: Mapping[str, Sequence[str]], seed: int
 ) -> PaddedPrompts:
-    """`names` are the positions to keep. A group shares its padding, and the paddings go round the groups."""
+    """Pad the prompts in both ways, and keep the positions in `names`. The groups take the paddings in turn."""
     groups = {group: index for index, group in enumerate(sorted({item.group for item in prompts.items}))}
     proper = _proper_nouns(prompts, tokenizer)
     rng = generator(seed, Stream.PADDING)
-    texts, padded = {}, {}
+    texts = {}
+    padded = {}
     for kind in KINDS:
         turns = rng.permutation(max(len(groups), len(paddings[kind]))) % len(paddings[kind])
         texts[kind] = [paddings[kind][turns[groups[item.group]]] for item in prompts.items]
@@ -50,12 +51,12 @@ def pad_prompts(
 def _padded(
     item: TokenizedPrompt, kind: str, padding: str, tokenizer: Tokenizer, names: Sequence[str], proper: set[str]
 ) -> TokenizedPrompt | None:
-    """None where the padded prompt doesn't fit the model, or no longer lines up with its counterfactual."""
+    """Pad one prompt. Return None if it no longer fits the model, or no longer lines up with its counterfactual."""
     first = len(tokenizer.prefix)
     before = item.positions.get(BREAK, first) if kind == APPENDED else first
 
     def insert(text: str, token: int) -> tuple[str, int]:
-        """The text with the padding before one of its tokens, and where that is."""
+        """Return the text with the padding before one of its tokens, and the character at which it went in."""
         at = tokenizer.spans(text)[token][0] if before > first else 0
         if text[at].isspace():
             return f"{text[:at]}{' ' if at else ''}{padding}{text[at:]}", at
@@ -64,7 +65,9 @@ def _padded(
 
     prompt = item.prompt
     text, at = insert(prompt.text, before)
-    tokens, other, counterfactual = tokenizer.encode(text) + item.shared, None, None
+    tokens = tokenizer.encode(text) + item.shared
+    other = None
+    counterfactual = None
     if prompt.counterfactual is not None and item.counterfactual is not None:
         # It goes after all that the tokens before it read.
         token = min(item.alignment[before - 1] + 1, item.alignment[before]) if before > first else first
@@ -80,6 +83,7 @@ def _padded(
     spans = tokenizer.spans(prompt.text)
 
     def follow(index: int) -> int:
+        """Return the index that a token has after padding."""
         if index < first:
             return index
         if index >= len(spans):  # among the tokens that the answers share
@@ -96,7 +100,7 @@ def _padded(
 
 
 def _mid_sentence(text: str, proper: set[str], tokenizer: Tokenizer) -> str:
-    """Lower-cases the first word, unless it looks like a name."""
+    """Lower-case the first word, unless it looks like a name."""
     word = FIRST_WORD.match(text)
     if not word or word[0] in proper:
         return text
@@ -105,7 +109,7 @@ def _mid_sentence(text: str, proper: set[str], tokenizer: Tokenizer) -> str:
 
 
 def _proper_nouns(prompts: PromptSet, tokenizer: Tokenizer) -> set[str]:
-    """The words that these prompts capitalise in mid-sentence or in an answer."""
+    """Return the words that these prompts capitalise in mid-sentence or in an answer."""
     texts = [text for item in prompts.items for text in (item.prompt.text, item.prompt.counterfactual or "")]
     answers = {token for item in prompts.items for token in item.answer + item.wrong}
     inside = {word for text in texts for word in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", text)}

@@ -19,11 +19,12 @@ from circuiteval.protocols.hypotheses.settings import Scores, Settings
 from circuiteval.stats import Resample, observed, ratio, with_interval
 
 ID = "HYP.incompleteness"
-NAMED = 8  # members of K that a note spells out
+MOST_NAMED = 8  # members of K that a note spells out
 
 
 def incompleteness(scores: Scores, settings: Settings, findings: Findings) -> None:
-    context, circuit = scores.context, scores.context.selection
+    context = scores.context
+    circuit = scores.context.selection
     if context.undefined_reason or not circuit:
         findings.undefined(ID, context.undefined_reason or f"The circuit has no {context.graph.level}.")
         return
@@ -46,9 +47,10 @@ def incompleteness(scores: Scores, settings: Settings, findings: Findings) -> No
         findings.undefined(ID, "No part of the circuit was tried. Raise protocol.halves or protocol.greedy_steps.")
         return
 
-    sample, worst = context.sample.only(scores.on), max(tried, key=lambda name: _size(scores, tried[name]))
+    sample = context.sample.only(scores.on)
+    worst = max(tried, key=lambda name: _size(scores, tried[name]))
     names = list(tried[worst].members)
-    which = listed(names) if len(names) <= NAMED else counted(len(names), context.graph.noun)
+    which = listed(names) if len(names) <= MOST_NAMED else counted(len(names), context.graph.noun)
     note = (
         f"K is {worst}: {which}. It is the worst of {len(tried)} on these prompts, which the intervals don't allow for."
     )
@@ -62,7 +64,7 @@ def incompleteness(scores: Scores, settings: Settings, findings: Findings) -> No
 
 
 def _gap(scores: Scores, removed: Selection, resample: Resample) -> np.ndarray:
-    """Negative where the circuit without K does worse than the model without K."""
+    """Return LD of the circuit without K minus LD of the model without K, over the full LD."""
     circuit = scores.context.selection
     (rest,) = scores.of(RunKind.CIRCUIT, [circuit.among(np.flatnonzero(circuit.mask & ~removed.mask)).pruned()])
     (knocked,) = scores.of(RunKind.KNOCKOUT, [removed])

@@ -21,8 +21,10 @@ ID = "HYP.superfluous"
 
 
 def superfluous(scores: Scores, settings: Settings, findings: Findings) -> None:
-    context, circuit = scores.context, scores.context.selection
-    members, noun = circuit.indices, context.graph.noun
+    context = scores.context
+    circuit = scores.context.selection
+    members = circuit.indices
+    noun = context.graph.noun
     if len(members) > settings.members:
         rng = generator(context.seed, Stream.TESTED_MEMBERS)
         members = sorted(rng.choice(members, settings.members, replace=False).tolist())
@@ -45,19 +47,20 @@ def superfluous(scores: Scores, settings: Settings, findings: Findings) -> None:
     p = np.array([lower_tail(count, len(references), settings.quantile) for count in beaten])
 
     tested = counted(len(members), noun)
-    of = (
+    among = (
         f"a seeded sample of {tested} of the {len(circuit):,}"
         if len(members) < len(circuit)
         else f"the circuit's {tested}"
     )
-    findings.exact(ID, (p < level).sum(), n=len(members), note=f"It counts among {of}.")
+    findings.exact(ID, (p < level).sum(), n=len(members), note=f"It counts among {among}.")
     columns = {"distance": distances, "references_beaten": beaten, "p": p, "refuted": p < level}
     findings.tables["members"] = context.member_table(members)[[noun, "role"]].join(pd.DataFrame(columns))
 
 
 def _references(circuit: Selection, count: int, seed: int) -> list[tuple[Selection, Selection]]:
-    """Independent draws, as the binomial test needs. None if nothing can be added."""
-    rng, pairs = generator(seed, Stream.REFERENCES), []
+    """Draw independent pairs of an enlarged circuit with and without one added member. Empty if none can be added."""
+    rng = generator(seed, Stream.REFERENCES)
+    pairs = []
     for _ in range(count):
         if (larger := circuit.graph.inflated(circuit, rng)) is None:
             return []

@@ -33,7 +33,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     affordable = bool(context.baseline.sets or not context.ablation.fitted)
     drawn = context.selection.rivals(settings.sets if affordable else 0, context.seed, context.match)
     sets = [context.selection, context.nothing, *drawn]
-    alone, knocked = scores.of(RunKind.CIRCUIT, sets), scores.of(RunKind.KNOCKOUT, sets)
+    alone = scores.of(RunKind.CIRCUIT, sets)
+    knocked = scores.of(RunKind.KNOCKOUT, sets)
 
     equivalence = partial(equivalence_p, full=scores.full, epsilon=settings.epsilon)
     independence = partial(independence_p, full=scores.full, permutations=settings.permutations, seed=context.seed)
@@ -61,11 +62,18 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, remark: str | None = None) -> None:
-    """`p_values` are the circuit's, the empty circuit's, and then the random sets'."""
-    (own, empty, *random), n, blocked = p_values, len(scores.on), scores.context.no_scale
+    """Add one test as a gate. `p_values` are the circuit's, the empty circuit's, and then the random sets'."""
+    (own, empty, *random) = p_values
+    n = len(scores.on)
     baseline = baseline_of(random, own, findings.gates[metric_id], n)
     findings.exact(
-        metric_id, own, n=n, baselines=[baseline], controls=Controls(empty), why_uninformative=blocked, note=remark
+        metric_id,
+        own,
+        n=n,
+        baselines=[baseline],
+        controls=Controls(empty),
+        why_uninformative=scores.context.no_scale,
+        note=remark,
     )
 
 
@@ -77,8 +85,9 @@ def _rank(
     settings: Settings,
     findings: Findings,
 ) -> None:
-    """Sets the circuit against the random sets, and some of those against the others. The order is that of `_gate`."""
-    least, rivals = math.ceil(math.log(settings.alpha, settings.quantile)), distances[2:]
+    """Test the circuit against the random sets, and some of those against the rest. `distances` run as in `_gate`."""
+    least = math.ceil(math.log(settings.alpha, settings.quantile))
+    rivals = distances[2:]
     if len(rivals) < least:
         remedy = "Raise protocol.sets." if len(rivals) == settings.sets else f"There are only {len(rivals)} to draw."
         findings.undefined(metric_id, f"p can't reach {settings.alpha:g} below {least} sets. {remedy}")
@@ -92,7 +101,8 @@ def _rank(
 
 
 def gates(settings: Settings) -> dict[str, Threshold]:
-    kept, rejected = Threshold(settings.alpha), Threshold(high=settings.alpha)
+    kept = Threshold(settings.alpha)
+    rejected = Threshold(high=settings.alpha)
     return {
         "HYP.equivalence_p": kept,
         "HYP.independence_p": kept,

@@ -25,11 +25,14 @@ class Settings(Schema):
 
 
 def delta(kind: RunKind, runs: Runs, resample: Resample) -> np.ndarray:
+    """Return the rise in the answer's cross-entropy from the full run to this kind of run."""
     return resample.mean(runs.full["logprob"] - runs.by_kind[kind]["logprob"])
 
 
 def ce_delta(runs: Runs, resample: Resample) -> np.ndarray:
-    removed, kept = delta(RunKind.KNOCKOUT, runs, resample), delta(RunKind.CIRCUIT, runs, resample)
+    """Return the loss from removing the circuit over the loss from removing everything else."""
+    removed = delta(RunKind.KNOCKOUT, runs, resample)
+    kept = delta(RunKind.CIRCUIT, runs, resample)
     # Two negative deltas would give a positive ratio, though removing the circuit helps.
     return np.where(kept > ABOUT_ZERO, ratio(removed, kept), np.where(removed > ABOUT_ZERO, np.inf, -np.inf))
 

@@ -21,7 +21,7 @@ from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, observed
 
 
 def increase(runs: Runs) -> np.ndarray:
-    """[prompt, position], aligned from the end, with NaN before a prompt begins."""
+    """Return the knockout's rise in NLL, [prompt, position], aligned from the end and NaN before a prompt begins."""
     return runs.knockout["token_nll"] - runs.full["token_nll"]
 
 

@@ -20,7 +20,7 @@ from circuiteval.protocols import (
 )
 from circuiteval.stats import Resample, ratio
 
-COIN = 0.6
+NEAR_CHANCE = 0.6  # below this accuracy, good calibration shows nothing
 
 
 class Settings(Schema):
@@ -34,11 +34,12 @@ def confidence(ld: np.ndarray) -> np.ndarray:
 
 
 def in_bins(ld: np.ndarray, bins: int) -> np.ndarray:
-    """[prompt, bin]. The last bin includes 1."""
+    """Tell which bin each confidence is in, [prompt, bin]. The last bin includes 1."""
     return np.minimum((confidence(ld) * bins).astype(int), bins - 1)[:, None] == np.arange(bins)
 
 
 def ece(ld: np.ndarray, bins: int, resample: Resample) -> np.ndarray:
+    """Return the expected calibration error."""
     return np.abs(resample.mean(in_bins(ld, bins) * ((ld > 0) - confidence(ld))[:, None])).sum(axis=1)
 
 
@@ -47,7 +48,8 @@ def brier(ld: np.ndarray) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    evidence, bins = context.compare(RunKind.CIRCUIT), settings.bins
+    evidence = context.compare(RunKind.CIRCUIT)
+    bins = settings.bins
     full = evidence.own.full["ld"]
     findings.compare("D06.calibration_ece", lambda runs, resample: ece(runs.circuit["ld"], bins, resample), evidence)
     findings.compare(
@@ -61,9 +63,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.mean("D06.accuracy_full", full > 0, context.sample)
     findings.compare("D06.brier", lambda runs, resample: resample.mean(brier(runs.circuit["ld"])), evidence)
     findings.mean("D06.brier_full", brier(full), context.sample)
-    if (accuracy.value or 0) < COIN:
+    if (accuracy.value or 0) < NEAR_CHANCE:
         for gate in [metric for metric in findings.metrics if metric.verdict == "pass"]:
-            findings.void(gate.id, f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too.")
+            findings.mark_uninformative(
+                gate.id, f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too."
+            )
 
     findings.tables["reliability"] = pd.DataFrame(
         {

@@ -24,7 +24,7 @@ registered: dict[str, Callable[..., Any]] = {}
 
 
 def register_protocol(name: str, function: Callable[..., Any]) -> None:
-    """Makes a protocol of your own known to `evaluate`. Registering a name again replaces its function.
+    """Make a protocol of your own known to `evaluate`. Registering a name again replaces its function.
 
     Args:
         name: What `protocols=` calls it: lower-case letters, digits and `_`. In capitals, it begins its metrics' ids.
@@ -50,7 +50,7 @@ def check_name(name: object) -> None:
 
 
 def own_function(config: Mapping[str, Any], key: str | None = None) -> tuple[str, Callable[..., Any]] | None:
-    """The name and function of a protocol's config, unless it is built in. `key` is its place in a bundle."""
+    """Return the name and function that a config gives, or None if it is built in. `key` is its name in a bundle."""
     if TARGET not in config:
         name = str(config["name"])
         return (name, registered[name]) if name in registered else None
@@ -63,7 +63,7 @@ def own_function(config: Mapping[str, Any], key: str | None = None) -> tuple[str
 
 
 def look_for_targets_in(folder: Path | None) -> None:
-    """Last of all, so that a user's file never takes the place of an installed package."""
+    """Put a folder last on the import path, so that a user's file never hides an installed package."""
     if folder is not None and str(folder) not in sys.path:
         sys.path.append(str(folder))
 

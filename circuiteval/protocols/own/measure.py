@@ -49,6 +49,7 @@ class Measure:
 
 
 def runs_read_by(measure: Measure) -> list[str]:
+    """Return the runs that the statistic's parameters name, and refuse any other required parameter."""
     try:
         parameters = inspect.signature(measure.statistic).parameters.values()
     except (TypeError, ValueError):

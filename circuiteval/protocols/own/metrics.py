@@ -25,6 +25,7 @@ CUSTOM = "custom"
 
 
 def custom_metrics(metrics: Mapping[str, Score]) -> tuple[ProtocolSpec, OwnSettings]:
+    """Return the protocol that reports these functions' means, and its settings."""
     for name, score in metrics.items():
         check_score(name, score)
     spec = own_spec(
@@ -44,7 +45,8 @@ def custom_metrics(metrics: Mapping[str, Score]) -> tuple[ProtocolSpec, OwnSetti
 
 def _run(metrics: Mapping[str, Score], context: RunContext, settings: OwnSettings, findings: Findings) -> None:
     evidence = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT, runner=score_runner(context, metrics))
-    runs, columns = evidence.own, {}
+    runs = evidence.own
+    columns = {}
     for name in metrics:
         why = partial(why_no_value, context, runs, name)
         for run in ("full", "empty", "circuit", "knockout"):
@@ -56,10 +58,11 @@ def _run(metrics: Mapping[str, Score], context: RunContext, settings: OwnSetting
                 findings.mean(metric_id, scores, context.sample)
             else:
                 findings.compare(metric_id, partial(_mean, run, name), evidence)
-        share, blocked = partial(normalized, name=name), why(["full", "empty", "circuit"])
-        if not blocked and not gap_sign(runs, context.sample, context.seed, name):
-            blocked = f"The full and the empty run don't clearly differ in {name}, so there is no scale between them."
-        findings.compare(f"CUSTOM.{name}.normalized", share, evidence, undefined_reason=blocked)
+        share = partial(normalized, name=name)
+        no_share = why(["full", "empty", "circuit"])
+        if not no_share and not gap_sign(runs, context.sample, context.seed, name):
+            no_share = f"The full and the empty run don't clearly differ in {name}, so there is no scale between them."
+        findings.compare(f"CUSTOM.{name}.normalized", share, evidence, undefined_reason=no_share)
     note_dropped_sets(findings)
     findings.tables["prompts"] = context.prompt_table(columns)
 

@@ -35,7 +35,7 @@ NOT_SETTINGS = ("name", "description", "only", "code_hash")
 def own_protocol(
     name: str, function: Callable[..., Any], given: Mapping[str, Any], description: object, prefix: str
 ) -> tuple[ProtocolSpec, OwnSettings]:
-    """`given` are its settings, whose keys begin with `prefix` in the config."""
+    """Return the protocol that a user's function describes. `given` are its settings, under the config's `prefix`."""
     settings = _settings(function, given, prefix)
     measures = _measures(name, function, given)
     bounds = {each.name: [_float(each.at_least), _float(each.at_most)] for each in measures}
@@ -58,7 +58,7 @@ def own_protocol(
 
 
 def declared_settings(function: Callable[..., Any]) -> dict[str, Any]:
-    """Its named parameters, with their defaults."""
+    """Return the function's named parameters, with their defaults."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -70,7 +70,7 @@ def declared_settings(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _settings(function: Callable[..., Any], given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Its parameters with their values, as a result can store them."""
+    """Return the function's parameters with their values, in a form that a result can store."""
     named = declared_settings(function)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
     if (extra := given.keys() - named.keys()) and not takes_any:
@@ -111,7 +111,8 @@ def _run(measures: Sequence[Measure], context: RunContext, settings: OwnSettings
     kinds = [kind for run, kind in KINDS.items() if any(run in runs for runs in read.values())]
     evidence = context.compare(*kinds, runner=runner)
     for each in measures:
-        metric_id, statistic = f"{findings.protocol.upper()}.{each.name}", partial(_resampled, each, read[each.name])
+        metric_id = f"{findings.protocol.upper()}.{each.name}"
+        statistic = partial(_resampled, each, read[each.name])
         if reason := why_no_value(context, evidence.own, each.name, read[each.name]):
             findings.undefined(metric_id, reason)
         else:
@@ -123,7 +124,7 @@ def _run(measures: Sequence[Measure], context: RunContext, settings: OwnSettings
 
 
 def _resampled(measure: Measure, read: Sequence[str], runs: Runs, resample: Resample) -> np.ndarray:
-    """The user's statistic knows nothing of resampling: it is called once for each resample, on the rows drawn."""
+    """Call the user's statistic once for each resample, on the rows drawn, since it knows nothing of resampling."""
     scores = {run: scores_in(runs, run, measure.name) for run in read}
     # A comparison, such as `circuit > 0`, would hide a NaN.
     if any(np.isnan(each).any() for each in scores.values()):

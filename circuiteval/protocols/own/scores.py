@@ -41,7 +41,7 @@ def check_score(name: object, score: Any) -> None:
 
 
 def code_hash(functions: Iterable[Any]) -> str:
-    """Of their source, where Python has it. `compare` shows it, so that two functions of one name are told apart."""
+    """Hash the functions' source, or else their bytecode, so that `compare` tells two of one name apart."""
 
     def source(function: Any) -> object:
         if isinstance(function, partial):
@@ -66,12 +66,12 @@ def score_runner(context: RunContext, scores: Mapping[str, Score]) -> "ScoreRunn
 
 
 def scores_in(runs: Runs, run: str, name: str) -> np.ndarray:
-    """`run` is one of `RUNS`."""
+    """Return a metric's scores in the run that has this name in `RUNS`."""
     return (runs.by_kind[KINDS[run]] if run in KINDS else getattr(runs, run))[name]
 
 
 def why_no_value(context: RunContext, runs: Runs, name: str, read: Iterable[str]) -> str | None:
-    """Leaving out the prompts that have no score would give a figure of other prompts than it claims."""
+    """Return a reason if any prompt lacks a score. Leaving it out would give a figure of other prompts."""
     for run in read:
         if len(missing := np.flatnonzero(np.isnan(scores_in(runs, run, name)))):
             rows = row_list(sorted(context.prompts.items[i].prompt.row for i in missing))

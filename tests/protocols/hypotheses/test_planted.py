@@ -11,7 +11,7 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.circuits.nodes import Node
 from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts import PromptSet
-from circuiteval.protocols.framework.context import BaselineSettings
+from circuiteval.protocols.framework.inputs import BaselineSettings
 from tests import tiny
 from tests.protocols.test_tiny_models import PLANTED, built
 from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
@@ -21,7 +21,7 @@ IDLE = Node(3, 3)
 
 
 def judged(world, **settings):
-    world.baseline = BaselineSettings(sets=3, prompts=40, match="uniform")
+    world = replace(world, baseline=BaselineSettings(sets=3, prompts=40, match="uniform"))
     return run("hypotheses", world, **{"permutations": 199, "halves": 2} | settings)
 
 
@@ -117,15 +117,16 @@ def test_a_planted_path_of_edges_passes_all_five():
     def run_each(interventions, readout=None, on=None):
         return [{"ld": ld(each) if on is None else ld(each)[on]} for each in interventions]
 
-    world.runner = SimpleNamespace(run=run_each)
-    assert failing(judged(world)) == set()
+    engine = SimpleNamespace(runner=lambda *_: SimpleNamespace(run=run_each))
+    assert failing(judged(replace(world, load_engine=lambda: engine))) == set()
 
 
 def test_on_a_tiny_models_edges():
     graph = EdgeGraph("edges", tiny.LAYERS, tiny.HEADS)
     working = {"input", "logits", "M0", "M1", "M2", *(f"L{layer}H{head}" for layer, head in PLANTED)}
     edges = [name for name in graph.names if {end.partition(".")[0] for end in name.split("->")} <= working]
-    whole, idle = on_a_tiny_model(edges), on_a_tiny_model(["input->L1H0.v", "L1H0->logits"])
+    whole = on_a_tiny_model(edges)
+    idle = on_a_tiny_model(["input->L1H0.v", "L1H0->logits"])
     assert [whole.metric(f"HYP.{name}").verdict for name in GATES[:4]] == ["pass"] * 4
     assert whole.metric("HYP.incompleteness").value is not None
     assert [idle.metric(f"HYP.{name}").verdict for name in GATES] == ["fail"] * 5
@@ -133,7 +134,8 @@ def test_on_a_tiny_models_edges():
 
 
 def test_an_inflated_circuit_has_a_whole_new_path_or_a_node_at_its_neighbours_positions():
-    graph, rng = EdgeGraph("edges", 3, 4), np.random.default_rng(0)
+    graph = EdgeGraph("edges", 3, 4)
+    rng = np.random.default_rng(0)
     circuit = graph.named({"input->logits": ()})
     larger = [graph.inflated(circuit, rng) for _ in range(20)]
     assert all(each == each.pruned() and len(each) > 2 for each in larger)

@@ -38,7 +38,8 @@ def test_a_logit_difference_gives_faiths_figures(judged, circuit, ablation, sett
 
 
 def test_each_row_comes_with_the_models_own_logits_for_it(judged, rows):
-    model, words = tiny.hf_model("gpt2"), tiny.tokenizer()
+    model = tiny.hf_model("gpt2")
+    words = tiny.tokenizer()
 
     def first_logit(logits, batch):
         for row in batch:
@@ -54,7 +55,8 @@ def test_each_row_comes_with_the_models_own_logits_for_it(judged, rows):
 
 @pytest.mark.parametrize("as_file", [False, True])
 def test_a_rows_own_fields_stay_with_it_when_rows_are_shuffled_dropped_and_drawn(tiny_model, rows, tmp_path, as_file):
-    model, words = tiny.hf_model("gpt2"), tiny.tokenizer()
+    model = tiny.hf_model("gpt2")
+    words = tiny.tokenizer()
     given = [row | {"Probe Token": 10 + i} for i, row in enumerate(rows)]
     given[3]["wrong"] = given[3]["answer"]
     prompts = pd.DataFrame(given).sample(frac=1, random_state=0)
@@ -67,7 +69,8 @@ def test_a_rows_own_fields_stay_with_it_when_rows_are_shuffled_dropped_and_drawn
 
     settings = {"prompts.on_invalid": "drop", "prompts.n": 15, "baseline.sets": 0, "batch_size": 4}
     result = evaluate(tiny_model, NODES, prompts, [], settings=settings, metrics={"probe": probe})
-    table, token_of = result.tables["custom.prompts"], {row["prompt"]: row["Probe Token"] for row in given}
+    table = result.tables["custom.prompts"]
+    token_of = {row["prompt"]: row["Probe Token"] for row in given}
     plain = [model(torch.tensor([words.encode(text)])).logits[0, -1, token_of[text]].item() for text in table["prompt"]]
     assert len(plain) == 15
     np.testing.assert_allclose(table["probe_full"], plain, atol=1e-4)
@@ -136,7 +139,8 @@ def test_the_random_sets_of_a_small_metric_are_not_printed_as_zero(judged):
 
 
 def test_logits_are_let_go_of_batch_by_batch(judged, monkeypatch):
-    given, alive = [], []
+    given = []
+    alive = []
 
     def watched(logits):
         given.append((weakref.ref(logits), len(logits)))

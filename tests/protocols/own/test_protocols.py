@@ -52,14 +52,16 @@ def test_faith_and_c20_written_as_measures_give_their_figures_and_verdicts(tiny_
     rows = rows_of(tiny.solved_prompts(n=25, lengths=(3, 4, 5, 6, 7)))
     settings = {"baseline.sets": 3, "protocol.again.threshold": 0.9, "protocol.faith.completeness": 0.9}
     result = evaluate(tiny_model, ["L0H1", "L2H0"], rows, ["faith", "again", "c20"], "zero", settings=settings)
-    ours, theirs = result.metric("AGAIN.share"), result.metric("FAITH.damage")
+    ours = result.metric("AGAIN.share")
+    theirs = result.metric("FAITH.damage")
     assert_same_figures(ours, theirs)
     assert ours.ci_templates
     assert (ours.threshold, ours.verdict, ours.baseline.p) == (">= 0.9", theirs.verdict, theirs.baseline.p)
     assert result.verdicts["again"] == theirs.verdict
     restored = result.tables["c20.prompts"]["ld_restored"].mean()
     assert result.metric("AGAIN.restored").value == pytest.approx(restored, abs=1e-4)
-    median, built_in = result.metric("AGAIN.median"), result.metric("FAITH.per_prompt_median")
+    median = result.metric("AGAIN.median")
+    built_in = result.metric("FAITH.per_prompt_median")
     assert (median.value, *median.ci) == pytest.approx((built_in.value, *built_in.ci), abs=1e-4)
     assert median.ci_templates is None
 
@@ -115,7 +117,8 @@ def test_a_target_runs_is_never_reused_and_is_never_imported_by_a_view(tiny_mode
     given = ["+protocol=kept", "--config-dir", own_folder, *setup(tiny_model, own_folder), "strict=true"]
     assert run("check", *given) == 0
     assert run("-m", *given, "protocol.threshold=-100,100", "hydra.sweep.dir=out") == 3
-    first, second = load_result("out/0"), load_result("out/1")
+    first = load_result("out/0")
+    second = load_result("out/1")
     assert (first.verdicts, second.verdicts) == ({"kept": "inconclusive"}, {"kept": "fail"})
 
     (own_folder / "my_protocols.py").write_text(MODULE.replace("circuit.mean()", "circuit.mean() + 10"))
