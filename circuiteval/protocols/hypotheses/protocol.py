@@ -63,7 +63,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, remark: str | None = None) -> None:
     """Add one test as a gate. `p_values` are the circuit's, the empty circuit's, and then the random sets'."""
-    (own, empty, *random) = p_values
+    own, empty, *random = p_values
     n = len(scores.on)
     baseline = baseline_of(random, own, findings.gates[metric_id], n)
     findings.exact(
