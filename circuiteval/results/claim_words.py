@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from circuiteval.core import counted, listed
+from circuiteval.results.conclusions import Doubt
 from circuiteval.results.metric import Metric
-from circuiteval.results.record import Doubt
 
 
 class ClaimWords(NamedTuple):

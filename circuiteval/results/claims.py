@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from circuiteval.results import claim_words
 from circuiteval.results.claim_words import CLAIMS
+from circuiteval.results.conclusions import Claim, Doubt, Support
 from circuiteval.results.controls import gate_or_fallback
 from circuiteval.results.judge import rejudged
 from circuiteval.results.metric import NO_SCALE, SIGNIFICANT, Metric, Threshold
-from circuiteval.results.record import Claim, Doubt, Support
 
 Metrics = Mapping[str, Metric]  # by id
 

@@ -9,7 +9,7 @@ from circuiteval.core import listed
 from circuiteval.core.command_line import command_line
 from circuiteval.core.limits import MOST_ITEMS, MOST_RUNS
 from circuiteval.protocols import RunContext
-from circuiteval.results import Claim, Metric, Step
+from circuiteval.results import Claim, Metric, SuggestedRun
 from circuiteval.runner.job import Job
 
 MOST_GROWTH = 10  # times as many prompts
@@ -36,7 +36,7 @@ def with_next_step(claim: Claim, job: Job, context: RunContext) -> Claim:
         return replace(claim, remarks=[*claim.remarks, "The model has too few other circuits of this size."])
     overrides = {key: value for each in changes.values() for key, value in each.items()}
     text = f"A run with {listed(list(changes))} may decide it"
-    return replace(claim, next_step=Step(text, claim.test.protocol, overrides, _command(job, overrides)))
+    return replace(claim, next_step=SuggestedRun(text, claim.test.protocol, overrides, _command(job, overrides)))
 
 
 def _more_prompts(test: Metric, job: Job, context: RunContext) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuiteval.circuits.circuit import Ranking
+from circuiteval.circuits import Ranking
 from circuiteval.circuits.nodes import Node
 from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results import verdict_of
@@ -296,10 +296,11 @@ def test_d01_eta_squared_and_no_reference(outside, eta):
 
 
 def test_the_curve_ranks_by_sign_for_cpr_and_by_size_for_cmd():
-    gives = shared(8, -4)
-    world = context(gives)
-    world.circuit = replace(world.circuit, ranking=Ranking({**dict.fromkeys(INSIDE, 2.0), OUTSIDE: -4.0}, "Effects."))
-    findings = run("curve", world)
+    world = context(shared(8, -4))
+    scores = {**dict.fromkeys(INSIDE, 2.0), OUTSIDE: -4.0}
+    ranking = Ranking(np.array([scores.get(node, np.nan) for node in UNIVERSE.nodes]))
+    ranked = replace(world.circuit, ranking=ranking, score_convention="Effects.")
+    findings = run("curve", replace(world, circuit=ranked))
     points = findings.tables["points"].groupby("order")
     fractions = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
     signed = [0, 0, 0, 0.5, 1, 2, 2, 2, 2, 1]

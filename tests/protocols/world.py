@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from circuiteval import catalogue
-from circuiteval.circuits.circuit import Circuit
+from circuiteval.circuits import circuit_of
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Member, Node, node_set
+from circuiteval.circuits.nodes import Node
 from circuiteval.core import gathered_notes
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.info import ModelInfo
@@ -88,15 +88,15 @@ def context(gives=None, edit=lambda *_: {}, nodes=INSIDE, sets=20, seed=0, given
     def runner(prompts, ablation, graph, seed):
         return InterventionRunner(prompts, gives, edit)
 
-    circuit = Circuit(node_set(map(Member, nodes)))
+    selection = UNIVERSE.named(dict.fromkeys(map(str, nodes), ()))
     return RunContext(
         model_info=ModelInfo("world", "0", UNIVERSE.n_layers, UNIVERSE.n_heads, tokenizer()),
         load_engine=lambda: SimpleNamespace(runner=runner, hooks=None, model=SimpleNamespace(node_weights=(1, 1))),
         seed=seed,
         baseline=BaselineSettings(sets=sets, prompts=16, match=match),
         ablation=ablation("mean"),
-        circuit=circuit,
-        selection=circuit.select(12, 12),
+        circuit=circuit_of(selection),
+        selection=selection,
         prompts=given or prompts(),
     )
 
