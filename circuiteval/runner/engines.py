@@ -15,14 +15,17 @@ _latest_edit = ExitStack()
 
 
 def engine_for(job: Job, info: ModelInfo, progress: Progress, until_done: ExitStack) -> Engine:
-    """An edit goes on before the engine copies any weights. `until_done` takes it off a caller's model again."""
+    """Return the job's engine, loading the model unless the last job used the same.
+
+    An edit is applied before the engine copies any weights. `until_done` takes it off a caller's model again.
+    """
     config = job.config
     until_done.enter_context(full_precision())  # an environment variable can turn TF32 on
     options = (config.engine, config.batch_size, config.cache_mb)
     weights = (info.name, info.revision, info.edit and info.edit.digest, config.model.dtype)
     key = (*weights, info.tokenizer.bos, config.device, *options)
     if job.model is not None:
-        _warn(job.model, progress)
+        _warn_if_slow(job.model, progress)
         model = replace(job.model, info=info)
         until_done.enter_context(with_its_edit(model))
         engine = Engine(model, *options)
@@ -35,13 +38,13 @@ def engine_for(job: Job, info: ModelInfo, progress: Progress, until_done: ExitSt
         gc.collect()
         progress.announce(f"Loading {info.name}")
         model = load_model(info, config.model.dtype, choose_device(config.device))
-        _warn(model, progress)
+        _warn_if_slow(model, progress)
         _latest_edit.enter_context(with_its_edit(model))
         engine = _latest[key] = Engine(model, *options)
     engine.batcher.progress = progress
     return engine
 
 
-def _warn(model: Model, progress: Progress) -> None:
+def _warn_if_slow(model: Model, progress: Progress) -> None:
     if warning := slow_dtype(model.dtype, model.device):
         progress.announce(warning)

@@ -56,6 +56,20 @@ def test_version_1s_text_becomes_data_and_is_stored_as_such(tmp_path):
     assert [gate.passes_at for gate in again.gates] == [gate.passes_at for gate in result.gates]
 
 
+def test_what_only_the_wording_of_an_old_caveat_told_becomes_data(tmp_path):
+    def add(record):
+        texts = [
+            "Repeated facts were left out, so that each counts once: row 3. Remove them.",
+            "2 of 26 prompts were dropped. The answer is empty in prompt rows 1 and 2: in row 1, it is.",
+        ]
+        record["caveats"] = [{"protocol": None, "text": text} for text in texts]
+        record["provenance"]["prompts_dropped"] = 2
+
+    result = load_result(edited(tmp_path, add), tables=False)
+    assert result.methods_sentences(None) == ["Repeated facts were left out, so that each counts once."]
+    assert result.setup.prompts.dropped_because == ["The answer is empty"]
+
+
 def test_an_unknown_field_is_no_damage_at_any_depth(tmp_path):
     def add(record):
         lists = [record[key][0] for key in ("metrics", "caveats", "patterns")]

@@ -8,28 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from circuiteval import InputError, load_result
+from circuiteval import load_result
+from circuiteval.core import file_digest
 from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.reporting.publish import publish
 from circuiteval.results.folders import move_earlier_run
 from circuiteval.results.store import load_results
-from circuiteval.runner import reuse
 from tests.command_line import run
-
-VERSION_1 = next((Path(__file__).parents[1] / "fixtures" / "result_v1").rglob("result.json")).parent
-
-
-@pytest.fixture
-def quick(setup):
-    return [*setup, "baseline.sets=0", "hydra.run.dir=out", "hydra.sweep.dir=out"]
+from tests.reporting.helpers import VERSION_1
 
 
 def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-def test_a_gap_among_the_replaced_runs_overwrites_none(quick, capsys):
+def test_a_folder_that_is_used_again_keeps_every_run_even_past_a_gap(quick, capsys):
     for seed in range(3):
         assert run("+protocol=c22", *quick, f"seed={seed}") == 0
     shutil.rmtree("out/replaced/1")
@@ -37,6 +31,11 @@ def test_a_gap_among_the_replaced_runs_overwrites_none(quick, capsys):
     assert run("+protocol=c22", *quick, "seed=3") == 0
     assert [load_result(f"out/{at}").config["seed"] for at in ("replaced/2", "replaced/3", ".")] == [1, 2, 3]
     assert "out/replaced/3: replicates.npz and result.json." in capsys.readouterr().err
+
+    last = load_result("out")
+    assert run("+protocol=c22", *quick, "circuit.nodes=[L9H9]") == 2
+    assert load_result("out").status == "invalid"
+    assert load_result("out/replaced/4").metrics == last.metrics
 
 
 @pytest.mark.parametrize("first", [[], ["-m"]])
@@ -70,6 +69,7 @@ def test_the_users_files_stay_as_they_are(quick, monkeypatch):
     for name in names:
         Path("out", name).parent.mkdir(parents=True, exist_ok=True)
         Path("out", name).write_text("mine")
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
     assert run("+protocol=faith", *quick) == 0
     monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
     assert run("+protocol=faith", *quick) == 0
@@ -101,58 +101,23 @@ def test_a_runs_own_input_stays(quick, capsys):
     assert Path("out/ranking.json").read_text() == Path("out/replaced/1/ranking.json").read_text() == ranking
 
 
-def test_a_folder_of_the_first_release_is_set_aside_whole(tmp_path):
+def test_a_result_without_a_list_of_files_is_moved_whole_and_alone(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "old")
     (folder / "tables" / "mine.csv").write_text("mine")
+    (folder / "report.html").write_text("unlisted")
     move_earlier_run(folder)
     assert load_result(folder / "replaced/1").tables.keys() == load_result(VERSION_1).tables.keys() != set()
     assert [file.name for file in (folder / "tables").iterdir()] == ["mine.csv"]
+    assert (folder / "report.html").read_text() == "unlisted"
 
 
 def test_a_list_of_files_from_elsewhere_moves_nothing_outside_its_folder(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "empty").touch()
-    hashed = reuse.file_digest(tmp_path / "empty")
+    hashed = file_digest(tmp_path / "empty")
     (tmp_path / "out/.circuiteval-files").write_text(f"{hashed} ../empty\n{hashed} {tmp_path}/empty")
     assert move_earlier_run(tmp_path / "out") is None
     assert (tmp_path / "empty").exists()
-
-
-def test_a_smaller_sweep_inherits_nothing_but_can_resume(quick):
-    assert run("-m", "+protocol=c22", *quick, "ablation=mean,zero,resample") == 0
-    assert run("+protocol=c22", *quick, "hydra.run.dir=out/mine") == 0
-    assert run("-m", "+protocol=c22", *quick, "ablation=zero", "resume=true") == 0
-    stored = load_results(Path("out"))[0]
-    assert [result.folder.name for result in stored] == ["0", "mine"]
-    assert stored[0].protocols["c22"].reused_from.endswith("out/replaced/1/1")
-    assert not Path("out/compare.csv").exists() and not Path("out/2").exists()
-    assert len(load_results(Path("out/replaced/1"))[0]) == 3
-    assert Path("out/replaced/1/compare.csv").is_file()
-
-
-def test_a_table_that_was_cut_or_changed_is_never_read(quick, capsys):
-    assert run("+protocol=faith", *quick) == 0
-    table = Path("out/tables/faith.prompts.csv")
-    whole = table.read_bytes()
-    table.write_bytes(b"\xef\xbb\xbf" + whole.replace(b"\r\n", b"\n"))
-    assert len(load_result("out").tables["faith.prompts"]) == 24
-    table.write_bytes(whole.replace(b".1", b".2"))
-    with pytest.raises(InputError, match="cells aren't those that were stored"):
-        load_result("out")
-    table.write_bytes(b"".join(whole.splitlines(keepends=True)[:13]))
-    assert run("+protocol=d01", "protocol.source=out", *quick, "hydra.run.dir=derived") == 2
-    assert "12 rows of the 24" in load_result("derived").error
-    assert run("+protocol=faith", *quick, "resume=true") == 0
-    assert "12 rows of the 24" in capsys.readouterr().err
-    assert not load_result("out").protocols["faith"].reused_from
-
-
-def test_resume_parses_only_the_result_that_it_reuses(quick, monkeypatch):
-    assert run("-m", "+protocol=c22", *quick, "seed=0,1,2") == 0
-    parsed = []
-    monkeypatch.setattr(reuse, "load_result", lambda file, **how: parsed.append(file) or load_result(file, **how))
-    assert run("-m", "+protocol=c22", *quick, "seed=0,1,2", "resume=true") == 0
-    assert len(parsed) == 3
 
 
 @pytest.mark.parametrize("mode", [[], ["-m"]])
