@@ -1,13 +1,12 @@
 """Makes the parts of a result's `Setup` from the job and its inputs."""
 
-import math
 import platform
 import shlex
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from circuiteval.circuits import Circuit, Graph, Selection
+from circuiteval.circuits import Graph, PlacedCircuit
 from circuiteval.core import digest
 from circuiteval.core.command_line import PROGRAM
 from circuiteval.engine.ablations.pools import MOST_PEERS
@@ -51,20 +50,19 @@ def model_setup(job: Job, info: ModelInfo) -> ModelSetup:
     )
 
 
-def circuit_setup(context: RunContext, circuit: Circuit, selection: Selection) -> CircuitSetup:
+def circuit_setup(context: RunContext, circuit: PlacedCircuit) -> CircuitSetup:
     """Return the record of the context's own circuit, or of one that a protocol found."""
-    scores = circuit.edge_ranking.scores[selection.mask].tolist() if circuit.edge_ranking else None
     return CircuitSetup(
-        selection=selection,
+        selection=circuit.selection,
         name=circuit.name,
         hash=circuit.digest,
         roles=circuit.members_by_role,
         source=circuit.source,
-        score_convention=circuit.scoring.convention if circuit.scoring else None,
+        score_convention=circuit.score_convention,
         task=context.task_name,
-        match=selection.possible_match(context.seed, context.baseline.match),
-        size_before_pruning=None if circuit.unpruned is None else len(circuit.unpruned),
-        scores=scores and [None if math.isnan(score) else score for score in scores],
+        match=circuit.selection.possible_match(context.seed, context.baseline.match),
+        size_before_pruning=circuit.size_before_pruning,
+        scores=circuit.member_scores,
     )
 
 

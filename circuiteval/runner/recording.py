@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from circuiteval.catalogue import GROUPS
-from circuiteval.circuits.choosing import circuit_of
+from circuiteval.circuits import circuit_of
 from circuiteval.protocols import Findings, Needs, RunContext
 from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
@@ -40,7 +40,7 @@ def record_inputs(result: Result, job: Job, context: RunContext, selected: Seque
     result.setup = replace(
         result.setup,
         model=model_setup(job, context.model_info),
-        circuit=circuit_setup(context, context.circuit, context.selection) if has_circuit else None,
+        circuit=circuit_setup(context, context.circuit) if has_circuit else None,
         prompts=prompt_setup(job, context) if len(context.prompts) else None,
     )
     result.universe = context.graph.universe if has_circuit else None
@@ -80,7 +80,7 @@ def record_protocol(
     result.replicates |= findings.replicates
     result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
     if findings.found is not None:
-        found = circuit_setup(context, circuit_of(findings.found, FOUND), findings.found)
+        found = circuit_setup(context, circuit_of(findings.found, FOUND))
         result.setup = replace(result.setup, circuit=found)
     result.protocols[name] = info  # The next step is chosen from the result.
     step = None if info.error else each.protocol.next_step(result)

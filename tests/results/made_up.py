@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import ProtocolInfo, Threshold, verdict_of
 from circuiteval.results.claims import find_claims
 from circuiteval.results.judge import baseline_of, judge
@@ -37,7 +38,8 @@ POOR = (0.0,) * 20
 
 def figure(metric_id, value, width=0.02, across=0.04, random=POOR, empty=None):
     """A judged metric. `width` and `across` are half of its two intervals, or None for no interval."""
-    threshold, prefix = THRESHOLDS[metric_id], metric_id.partition(".")[0]
+    threshold = THRESHOLDS[metric_id]
+    prefix = metric_id.partition(".")[0]
     baseline = baseline_of(random, value, threshold, 40)
     raw = Metric(
         metric_id,
@@ -45,7 +47,7 @@ def figure(metric_id, value, width=0.02, across=0.04, random=POOR, empty=None):
         ci=None if width is None or math.isnan(value) else (value - width, value + width),
         ci_templates=None if across is None or math.isnan(value) else (value - across, value + across),
         n=40,
-        baseline=baseline and replace(baseline, match="layer"),
+        baselines=(replace(baseline, match="layer"),) if baseline else (),
         protocol="hypotheses" if prefix == "HYP" else prefix.lower(),
         controls=Controls(empty),
         companion_of="D07.generalization_gap" if metric_id == "D07.normalized_padded" else None,
@@ -59,13 +61,14 @@ def figures(specs):
 
 
 def claim(name, *metrics):
-    return next(each for each in find_claims(metrics) if each.name == name)
+    return next(each for each in find_claims(metrics, claim_rules()) if each.name == name)
 
 
 def result_of(metrics):
     names = list(dict.fromkeys(metric.protocol for metric in metrics))
-    result = replace(stored("faith"), metrics=list(metrics), claims=find_claims(metrics), tables={})
-    result.patterns, result.caveats = [], []
+    result = replace(stored("faith"), metrics=list(metrics), claims=find_claims(metrics, claim_rules()), tables={})
+    result.patterns = []
+    result.caveats = []
     result.protocols = {name: ProtocolInfo(f"{name.upper()}: made up", strict=name != "a5") for name in names}
     result.verdicts = {name: verdict_of([each for each in metrics if each.protocol == name]) for name in names}
     result.config["strict"] = True
@@ -76,10 +79,13 @@ def result_of(metrics):
 def _spec(draw, metric_id):
     """Mostly near the threshold or past it, with random sets that are mostly poor, so that every outcome is common."""
     threshold = THRESHOLDS[metric_id] or (Threshold(3) if metric_id == "D08.parsimony" else FAITHFUL)
-    bound, better = threshold.bounds[0], -1 if threshold.low is None else 1
+    bound = threshold.bounds[0]
+    better = -1 if threshold.low is None else 1
     value = bound + better * draw(st.sampled_from([0.2, 0.2, 0.2, 0.05, 0.01, -0.01, -0.3, 0.7, math.nan]))
-    poor, good = bound - better, bound + better * 0.2
-    count, as_good = draw(st.sampled_from([20, 20, 20, 40, 5, 0])), draw(st.sampled_from([0, 0, 0, 1, 3, 20]))
+    poor = bound - better
+    good = bound + better * 0.2
+    count = draw(st.sampled_from([20, 20, 20, 40, 5, 0]))
+    as_good = draw(st.sampled_from([0, 0, 0, 1, 3, 20]))
     return {
         "value": value,
         "width": draw(st.sampled_from([0.02, 0.02, 0.1, None])),

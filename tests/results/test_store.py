@@ -32,7 +32,8 @@ def holds(loaded, written):
 
 
 def test_a_version_1_result_opens_whole():
-    written, result = json.loads((VERSION_1 / "result.json").read_text()), load_result(VERSION_1)
+    written = json.loads((VERSION_1 / "result.json").read_text())
+    result = load_result(VERSION_1)
     assert written.pop("schema_version") == 1
     tables = written.pop("tables")
     assert holds(result, written)
@@ -77,7 +78,8 @@ def test_an_unknown_field_is_no_damage_at_any_depth(tmp_path):
         for entry in (record, *lists, *mappings):
             entry["added_later"] = [1]
 
-    opened, plain = load_result(edited(tmp_path, add), tables=False), load_result(VERSION_1, tables=False)
+    opened = load_result(edited(tmp_path, add), tables=False)
+    plain = load_result(VERSION_1, tables=False)
     assert replace(opened, folder=None) == replace(plain, folder=None)
 
 

@@ -11,7 +11,8 @@ TEXTS = st.text(" ,\"'\n\r\t\0=-#NAnul01é\ufeff", max_size=6) | st.sampled_from
 
 @given(st.lists(st.tuples(TEXTS, st.floats(), st.integers(-(2**63), 2**63 - 1), st.booleans()), min_size=1))
 def test_a_table_reads_back_exactly(tmp_path_factory, rows):
-    path, table = tmp_path_factory.getbasetemp() / "stored.csv", pd.DataFrame(rows, columns=list("tfib"))
+    path = tmp_path_factory.getbasetemp() / "stored.csv"
+    table = pd.DataFrame(rows, columns=list("tfib"))
     for columns in ("tfib", "t"):
         path.write_bytes(as_csv(table[list(columns)]).encode())
         read = read_table(path, column_types(table[list(columns)]))

@@ -4,9 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from circuiteval import catalogue
-from circuiteval.circuits import EDGES, Circuit, Selection
-from circuiteval.circuits.choosing import as_judged, has_members, placed
-from circuiteval.circuits.readers.files import read_circuit
+from circuiteval.circuits import PlacedCircuit, Selection, choose_like, place, read_circuit
 from circuiteval.core import InputError, note
 from circuiteval.core.schema import UserPath
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, SettingsWords, Threshold
@@ -36,25 +34,25 @@ class Settings(Schema):
     source: UserPath | None  # a folder in which the runner looks for the upstream protocols' results
 
 
-def reference(context: RunContext, settings: Settings) -> tuple[Circuit, Selection] | None:
+def reference(context: RunContext, settings: Settings) -> PlacedCircuit | None:
     """Return the circuit to compare with: the user's choice, or the published one for this task and model."""
     info = context.model_info
     if settings.reference is None:
         name = context.graph.published_name(context.task_name or "")
         if name not in catalogue.circuit_names() or not info.is_called(catalogue.option("circuit", name)["model"]):
             return None
-        chosen = catalogue.circuit(name)
+        stated = catalogue.circuit(name)
     else:
         path = Path(settings.reference).expanduser()
-        chosen = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
-    if chosen.model and not info.is_called(chosen.model):
-        raise InputError(f"D01's reference is for {chosen.model}, not {info.name}. Give one for this model.")
-    chosen, selection = placed(as_judged(chosen, level="auto" if context.graph.level == EDGES else "nodes"), info)
-    if not has_members(chosen, selection):
+        stated = read_circuit(path) if path.suffix else catalogue.circuit(settings.reference)
+    if stated.model and not info.is_called(stated.model):
+        raise InputError(f"D01's reference is for {stated.model}, not {info.name}. Give one for this model.")
+    placed = place(choose_like(stated, context.graph), info)
+    if placed.why_no_members:
         raise InputError(
             "D01's reference only has scores, and no members to overlap with. Give a file that lists some."
         )
-    return chosen, selection
+    return placed
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -77,16 +75,16 @@ def _why_absent(context: RunContext, upstream: str) -> str:
     return "The circuit has no nodes." if others else str(first.note)
 
 
-def _overlap(context: RunContext, found: tuple[Circuit, Selection] | None, findings: Findings) -> None:
+def _overlap(context: RunContext, other: PlacedCircuit | None, findings: Findings) -> None:
     """Add the circuit's Jaccard overlap with the reference, and the ratio of their sizes."""
-    if found is None or not found[1]:
+    if other is None or not other.selection:
         kind = context.graph.words.circuit
         why = f"There is no published {kind} for this task and model. Give one as D01's reference."
         findings.add(Metric(JACCARD, None, note=why))
         findings.add(Metric(SIZE_RATIO, None, note=why))
         return
-    other, selection = found
-    note(*(f"In the reference: {caveat}" for caveat in other.caveats))
+    selection = other.selection
+    note(*(each.prefixed("In the reference: ") for each in other.notes))
 
     def members(each: Selection) -> set[str]:
         return set(each.comparable_with(selection).members)
