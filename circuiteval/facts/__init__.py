@@ -1,1 +1,1 @@
-"""The facts, questions and phrase lists that the model evals ask about, and their tokens."""
+"""Facts and questions for the model evals: reading, tokenising and matching them. Nothing here runs a model."""

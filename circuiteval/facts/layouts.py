@@ -1,4 +1,4 @@
-"""The columns of the evals' tables, and the layouts of public sets of facts. docs/evals.md has the same table."""
+"""The columns of the evals' input tables, and the layouts of public sets of facts."""
 
 import re
 from dataclasses import replace
@@ -33,19 +33,19 @@ LAYOUTS = (
 )
 
 
-def _is_short(text: str, prompt: str) -> bool:
-    """Says whether it could be an answer: a few words that the prompt doesn't hold, and no template or score."""
+def _could_be_answer(text: str, prompt: str) -> bool:
+    """Return whether the text is a few words that the prompt lacks, and neither a template nor a score."""
     return 0 < len(text.split()) <= 6 and text.strip() not in prompt and not re.search(r"\{|^[-\d]*\.\d*[1-9]", text)
 
 
-# The names under which other files keep each column. They only ever lead to a refusal that suggests a mapping.
+# Other files' names for each column. Such a field is never read: the error message suggests mapping it.
 SIGNS = {
     "prompt": Signs("cloze src question input"),
     "subject": Signs("subj sub_label entity"),
     "answer": Signs(
         "gold gold_answer correct correct_answer target_true ground_truth possible_answers obj obj_label object "
         "label target_new",
-        _is_short,
+        _could_be_answer,
     ),
     "aliases": Signs("answers possible_answers other_answers o_aliases"),
     "domain": Signs(),
@@ -83,7 +83,7 @@ PHRASES = TableKind(noun="phrases", columns={"phrase": ("phrases", "hedge", "hed
 
 
 class KeyedSettings(TableSettings):
-    """Knows its place in the config, such as `protocol.boundary` in a bundle, so that a message names the right key."""
+    """Table settings that know their config key, such as `protocol.boundary` in a bundle, for use in messages."""
 
     _key: str = "protocol"
 
@@ -97,4 +97,5 @@ class KeyedSettings(TableSettings):
 
 
 def keyed(kind: TableKind, settings: TableSettings) -> TableKind:
+    """Return the kind of table, with messages that name the config key of these settings."""
     return replace(kind, settings=settings.key) if isinstance(settings, KeyedSettings) else kind

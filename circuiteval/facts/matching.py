@@ -1,29 +1,25 @@
-"""Whether a text gives a fact's answer: by the answer itself, by an alias, or by the last words of a name."""
+"""Deciding whether a text gives a fact's answer: the answer itself, an alias, or a short name such as a surname."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from circuiteval.facts.datasets import Fact
 from circuiteval.facts.phrases import FUNCTION_WORDS, LETTER, subject_spans
+from circuiteval.facts.records import Fact
 
-# Without one of these, a name is another place's: Virginia isn't West Virginia.
+# Dropping one of these words names another place: Virginia isn't West Virginia.
 QUALIFIER = re.compile(r"(?:north|south|east|west)(?:ern)?|central|upper|lower|new|old|san|santa|saint|st\.?", re.I)
 LOOKAHEAD = len(" of ")  # the characters after a name that show whether it has ended
 
 
-def runs_on(answer: str, after: str) -> bool:
-    """Whether what follows makes a longer word of the answer."""
+def continues_word(answer: str, after: str) -> bool:
+    """Return whether `after` continues the answer's last word, as `l` turns `C` into `Cl`."""
     return bool(re.fullmatch(LETTER * 2, answer[-1:] + after[:1]))
 
 
-def names_of(fact: Fact) -> tuple[str, ...]:
-    return (fact.answer, *fact.aliases) if fact.answer else ()
-
-
-def endings(name: str) -> Iterator[str]:
-    """Yields the last words of a name that may stand for it, such as a surname. `table tennis` has none."""
+def short_names(name: str) -> Iterator[str]:
+    """Yield the last words of a name that may stand for all of it, such as a surname. `table tennis` has none."""
     words = name.split()
     for start in range(1, len(words)):
         if QUALIFIER.fullmatch(words[start - 1]):
@@ -35,25 +31,25 @@ def endings(name: str) -> Iterator[str]:
 
 
 class Matcher:
-    """An ending doesn't count where it also fits another answer of its domain among `facts`."""
+    """Knows the right names of each fact's answer. A short name is wrong if it fits another answer of the domain."""
 
     def __init__(self, facts: Sequence[Fact]) -> None:
         self.answers: dict[tuple[str, str], set[str | None]] = defaultdict(set)
         for fact in facts:
-            for name in names_of(fact):
-                for each in (name, *endings(name)):
+            for name in fact.names:
+                for each in (name, *short_names(name)):
                     self.answers[fact.domain, each].add(fact.answer)
 
     def other_names(self, fact: Fact) -> list[str]:
-        """Lists what is right besides the answer itself, the longest first."""
-        names = names_of(fact)
-        parts = [part for name in names for part in endings(name) if self.answers[fact.domain, part] <= set(names)]
+        """Return the aliases and the unambiguous short names, the longest first."""
+        names = fact.names
+        parts = [part for name in names for part in short_names(name) if self.answers[fact.domain, part] <= set(names)]
         # A model may end "D.C." without its last stop, or let that end its sentence.
         others = dict.fromkeys(each.removesuffix(".") for each in (*names, *parts))
         return sorted((each for each in others if each and each != fact.answer), key=len, reverse=True)
 
     def mentions(self, fact: Fact, text: str) -> bool:
-        """Whether the answer comes later, in another case or with other accents: such a text is no wrong answer."""
+        """Return whether the text names the answer anywhere, in any case and with any accents."""
         text = _unaccented(text)
         if subject_spans(text, _unaccented(fact.answer or "")):
             return True
@@ -62,17 +58,18 @@ class Matcher:
 
 
 def is_whole_name(text: str, start: int, end: int) -> bool:
-    """Whether the span is no piece of a longer name, as in `Michelle Obama`, `City of London` or `U.S.S.R`."""
-    before, after = re.search(r"(\w+)[ -]\Z", text[:start]), re.match(r"[ .-](\w+)", text[end:])
+    """Return whether the span is a whole name, unlike `Obama` in `Michelle Obama` or `City` in `City of London`."""
+    before = re.search(r"(\w+)[ -]\Z", text[:start])
+    after = re.match(r"[ .-](\w+)", text[end:])
     if before and before[1][0].isupper() and before[1].lower() not in FUNCTION_WORDS:
         return False
-    return not (runs_on(text[:end], text[end:]) or (after and (after[1][0].isupper() or after[1] == "of")))
+    return not (continues_word(text[:end], text[end:]) or (after and (after[1][0].isupper() or after[1] == "of")))
 
 
-def is_part(fact: Fact, text: str) -> bool:
-    """Whether all of the text is whole words of the answer or an alias, as `Leonardo` is. It may be short of right."""
+def is_part_of_answer(fact: Fact, text: str) -> bool:
+    """Return whether the text is whole words of the answer or an alias, as `Leonardo` is of `Leonardo da Vinci`."""
     part = _unaccented(text).strip(" .,;\n")
-    return bool(part) and any(subject_spans(_unaccented(name), part) for name in names_of(fact))
+    return bool(part) and any(subject_spans(_unaccented(name), part) for name in fact.names)
 
 
 def _unaccented(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Slips in a table of facts that only a whole column shows. Each becomes a caveat."""
+"""Finding mistakes in a table of facts that only a whole column shows. Each one gives a caveat."""
 
 import difflib
 import re
@@ -13,20 +13,19 @@ NO_TEXT = re.compile(r"[-+]?[0-9.,]+|true|false|\[\]|\{\}", re.IGNORECASE)
 
 
 def repaired(table: Table) -> Table:
-    _note_misspellings(table)
-    return _without_counts(_whole_answers(table))
+    _note_misspelt_paraphrase_columns(table)
+    return _without_counts(_with_integer_answers(table))
 
 
-def _note_misspellings(table: Table) -> None:
-    """Names the columns of paraphrases that are misspelt."""
+def _note_misspelt_paraphrase_columns(table: Table) -> None:
     for name in table.unread:
         is_near = difflib.get_close_matches(name.partition("_")[0], ["paraphrase"], 1, cutoff=0.8)
         if is_near and not name.startswith("paraphrase"):
             note(f"The field {shown(name)} looks like a misspelling of 'paraphrase'. Correct it to have it read.")
 
 
-def _whole_answers(table: Table) -> Table:
-    """pandas writes 1066 as 1066.0 in a column that has gaps, and then writes all its whole numbers so."""
+def _with_integer_answers(table: Table) -> Table:
+    """Read 1066.0 as 1066 if all whole numbers are written so, as pandas writes them in a column with gaps."""
     answers = {row: str(fields.get("answer")).strip() for row, fields in table.rows}
     floats = {row: text[:-2] for row, text in answers.items() if re.fullmatch(r"-?[0-9]+\.0", text)}
     if not (floats and table.is_text) or any(text.isdecimal() for text in answers.values()):
@@ -38,7 +37,7 @@ def _whole_answers(table: Table) -> Table:
 
 
 def _without_counts(table: Table) -> Table:
-    """A column such as `paraphrase_count` has a paraphrase's name, and holds none."""
+    """Drop columns such as `paraphrase_count`, which are named like paraphrases but hold no sentences."""
     holds_text: dict[str, bool] = {}
     for _, fields in table.rows:
         for name, value in fields.items():

@@ -1,1 +1,1 @@
-"""Changes a model's weights, and measures what that did."""
+"""The protocol `edit`: changing a model's weights, and measuring the effects."""

@@ -1,62 +1,68 @@
-"""The two methods: each turns a request into changes of weights."""
+"""The two methods of editing, `scale` and `rome`. Each turns a request into changes of weights."""
 
 import pandas as pd
 
 from circuiteval import catalogue
-from circuiteval.core import InputError, counted, listed, quoted
+from circuiteval.core import InputError, counted, listed, note, note_method, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts.phrases import subject_spans
+from circuiteval.facts.phrases import subject_in
 from circuiteval.facts.tokens import answer_tokens, subject_tokens
-from circuiteval.models.edits import Change, Target
+from circuiteval.models.edits import Change, NodeEdit
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext
-from circuiteval.protocols.editing.request import NEUTRAL, Request, Settings
-from circuiteval.protocols.evals.answers import Answers
+from circuiteval.protocols.editing.request import NEUTRAL_SENTENCES, EditRequest, Settings
+from circuiteval.protocols.evals.answers import Grader
 from circuiteval.protocols.follow_ups.peaks import peak_of
 
-ABOUT_SUBJECT = "This text is about {}"  # where the edit should leave the next token alone
-DEPTH = 6  # without a peak, the layer is the number of layers over this
+ABOUT_SUBJECT = "This text is about {}"  # a prompt whose next token the edit should leave alone
+DEPTH = 6  # without a peak, the edit goes at 1/DEPTH of the layers
 NOT_LOCATED = (
     "An edit that works doesn't confirm the trace: edits also work at layers where a trace finds nothing "
     "(Hase et al. 2023)."
 )
 
 
-def scale(request: Request, settings: Settings, findings: Findings) -> list[Change]:
+def scale(request: EditRequest, settings: Settings, findings: Findings) -> list[Change]:
+    """Multiply the nodes' output weights by the factor."""
     assert settings.factor is not None
     words = f"the output weights of {listed(list(map(str, request.nodes)))} were multiplied by {settings.factor:g}"
     findings.method = f"In the edit, {words}."
     return [
         Change(
-            Target(layer=node.layer, head=None if node.is_mlp else node.head, factor=settings.factor, description=words)
+            NodeEdit(
+                layer=node.layer, head=None if node.is_mlp else node.unit, factor=settings.factor, description=words
+            )
         )
         for node in request.nodes
     ]
 
 
 def rome(
-    context: RunContext, request: Request, settings: Settings, findings: Findings, old: "analyses.scoring.Completion"
+    context: RunContext,
+    request: EditRequest,
+    settings: Settings,
+    findings: Findings,
+    old: "analyses.scoring.Completion",
 ) -> list[Change]:
-    """`old` is the prompt with the answer that it had."""
-    wanted, tokenizer = request.wanted, context.tokenizer
+    """Find the rank-one change of one MLP that gives the wanted answer. `old` is the prompt with its old answer."""
+    wanted = request.wanted
+    tokenizer = context.tokenizer
     assert wanted and wanted.answer and wanted.subject
-    layer, chosen = _layer(context, request, old) if settings.layer is None else (settings.layer, "")
+    layer, chosen = _choose_layer(context, request, old) if settings.layer is None else (settings.layer, "")
     versions = [
         analyses.rome.Version(
             analyses.scoring.Completion(tokenizer.encode(prompt), answer_tokens(tokenizer, prompt, wanted.answer)),
             subject_tokens(context.tokenizer, prompt, wanted.subject)[-1],
         )
-        for prompt in (wanted.prompt, *request.behind(NEUTRAL))
+        for prompt in (wanted.prompt, *request.behind(NEUTRAL_SENTENCES))
     ]
-    neutral, corpus = (
-        tokenizer.encode(ABOUT_SUBJECT.format(wanted.subject)),
-        list(map(tokenizer.encode, request.corpus)),
-    )
+    neutral = tokenizer.encode(ABOUT_SUBJECT.format(wanted.subject))
+    corpus = list(map(tokenizer.encode, request.corpus))
     found = analyses.rome.rank_one(context.engine, layer, versions, neutral, corpus, settings.steps)
     words = (
         f"the MLP of layer {layer} was changed by ROME so that {quoted(wanted.prompt)} gives {quoted(wanted.answer)}"
     )
-    change = Change(Target(layer=layer, head=None, factor=1.0, description=words), found.delta, found.direction)
+    change = Change(NodeEdit(layer=layer, head=None, factor=1.0, description=words), found.delta, found.direction)
     _require_taken(context, change, versions[0].completion, len(found.nll) - 1)
 
     findings.exact("edit.layer", layer, note=chosen or None)
@@ -68,48 +74,54 @@ def rome(
         f"{counted(len(found.nll) - 1, 'step')} of Adam, and the second moment of the keys is that of "
         f"{len(corpus)} sentences. {chosen}"
     ).strip()
-    findings.method_notes.append(NOT_LOCATED)
+    note_method(NOT_LOCATED)
     if (tokens := sum(len(text) - 1 for text in corpus)) < len(found.direction):
-        findings.caveats.append(
+        note(
             f"The corpus has {tokens:,} tokens, and the MLP {len(found.direction):,} neurons, so the edit knows little "
             "of what to leave alone. Give more text as protocol.corpus."
         )
     return [change]
 
 
-def _what_it_recalls(
-    context: RunContext, request: Request, old: "analyses.scoring.Completion"
+def _prompt_to_trace(
+    context: RunContext, request: EditRequest, old: "analyses.scoring.Completion"
 ) -> tuple[str, "analyses.scoring.Completion"]:
-    """A phrasing that fails may go on with mere filler, whose trace says nothing of the fact. Its anchor's does."""
+    """Return the anchor with the wanted answer if the model gets it right, and else the prompt with its old answer.
+
+    A phrasing that fails may go on with mere filler, whose trace says nothing about the fact.
+    """
     wanted = request.wanted
     assert wanted is not None
-    if request.anchor and subject_spans(request.anchor, wanted.subject or ""):
-        anchored = Answers(context, []).completion(wanted, request.anchor)
+    if request.anchor and subject_in(request.anchor, wanted.subject):
+        anchored = Grader(context).completion(wanted, request.anchor)
         if analyses.scoring.score_with(context.engine, anchored).greedy:
             return request.anchor, anchored
     return wanted.prompt, old
 
 
-def _layer(context: RunContext, request: Request, old: "analyses.scoring.Completion") -> tuple[int, str]:
-    """Chooses the layer by a trace with the settings of `+protocol=causal_trace`, and says how."""
+def _choose_layer(context: RunContext, request: EditRequest, old: "analyses.scoring.Completion") -> tuple[int, str]:
+    """Choose the layer by a causal trace with its default settings. Return it, and a sentence that says how."""
     assert request.wanted and request.wanted.subject
     context.model_info.require_nodes(mlps=True)
-    engine, usual, n_layers = context.engine, catalogue.option("protocol", "causal_trace"), context.model_info.n_layers
-    prompt, completion = _what_it_recalls(context, request, old)
+    engine = context.engine
+    defaults = catalogue.option("protocol", "causal_trace")
+    n_layers = context.model_info.n_layers
+    prompt, completion = _prompt_to_trace(context, request, old)
     subject = subject_tokens(context.tokenizer, prompt, request.wanted.subject)
-    sd = usual["noise"] * analyses.trace.embedding_sd(engine)
-    noised = analyses.trace.with_noise(engine, completion, subject, sd, usual["draws"], context.seed)
-    window = max(1, round(usual["window"] * n_layers))
+    sd = defaults["noise"] * analyses.trace.embedding_sd(engine)
+    noised = analyses.trace.with_noise(engine, completion, subject, sd, defaults["draws"], context.seed)
+    window = max(1, round(defaults["window"] * n_layers))
     traced = analyses.trace.trace(engine, noised, subject[-1], window, ["mlp"], stop=subject[-1] + 1)
     answer = token_label(context.tokenizer, *completion.answer).strip()
     words = f"the MLP map of the causal trace of {quoted(answer)} after {quoted(prompt)}"
-    if peak := peak_of(traced, "mlp", subject[-1:], usual["min_loss"]):
+    if peak := peak_of(traced, "mlp", subject[-1:], defaults["min_loss"]):
         return peak.layer, f"The layer is where {words} peaks at the subject's last token."
     layer = n_layers // DEPTH
     return layer, f"The layer is at 1/{DEPTH} of the depth, since {words} has no peak at the subject's last token."
 
 
 def _require_taken(context: RunContext, change: Change, wanted: "analyses.scoring.Completion", steps: int) -> None:
+    """Refuse a change after which the wanted answer isn't the model's greedy one."""
     with analyses.edited.engine_with(context.engine, [change]) as engine:
         score = analyses.scoring.score_with(engine, wanted)
     if not score.greedy:

@@ -1,15 +1,16 @@
-"""Edit: change a model's weights, and measure what that did."""
+"""Edit: does a change of weights do what was asked, and what else does it change?"""
 
 from typing import Any
 
 import pandas as pd
 
-from circuiteval.core import quoted
+from circuiteval.core import note, quoted
 from circuiteval.engine import analyses
 from circuiteval.models.edits import EDIT_FILE
-from circuiteval.protocols import EmittedFile, Findings, RunContext, eval_spec
+from circuiteval.protocols import EmittedFile, Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.editing import changes, effects, stored
 from circuiteval.protocols.editing.request import Settings, check
+from circuiteval.protocols.evals.words import eval_words
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result
 
@@ -36,12 +37,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.metrics.sort(key=lambda metric: metric.id not in HEADLINES)
     findings.method = f"{findings.method} {effects.METHOD}"
     findings.tables |= stored.tables_of(analyses.edited.edit_of(context.engine, made))
-    _say_what_changed(findings, findings.tables["prompts"])
+    _flag_changes(findings, findings.tables["prompts"])
     if context.model_info.edit:
-        findings.caveats.append(f"'Before' is the model with model.edit. The new {EDIT_FILE} holds both edits.")
+        note(f"'Before' is the model with model.edit. The new {EDIT_FILE} holds both edits.")
 
 
-def _say_what_changed(findings: Findings, prompts: pd.DataFrame) -> None:
+def _flag_changes(findings: Findings, prompts: pd.DataFrame) -> None:
     def moved(row: dict[Any, Any], column: str) -> str:
         return f"{row[f'{column}_before']:.2g} to {row[f'{column}_after']:.2g}"
 
@@ -58,6 +59,7 @@ def _say_what_changed(findings: Findings, prompts: pd.DataFrame) -> None:
 
 
 def _scan_again(result: Result) -> NextStep:
+    """Offer a scan of the edited model on the same facts."""
     settings = result.protocols["edit"].settings
     text = f"Scan the model with {EDIT_FILE}, and `compare` that with a scan without it."
     if not isinstance(settings["facts"], str | None):
@@ -79,6 +81,12 @@ PROTOCOL = eval_spec(
     does_not_show="that the fact was stored where it was edited, or that nothing else has changed",
     evidence="intervention",
     version=2,
+    settings_words=eval_words(
+        "The answer to replace was {old_answer}.",
+        "The neighbouring facts were those of the domain {domain}.",
+        told=("method", "prompt", "answer", "layer", "steps", "nodes", "factor"),
+    ),
+    figures=[TableFigure("prompts", "edit.before_and_after")],
     run=run,
     settings=Settings,
     check=check,

@@ -6,31 +6,31 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from circuiteval.circuits import Node
+from circuiteval.circuits import HEADS, MLPS, Node
 from circuiteval.circuits.readers.spelling import parse_node, split_nodes
 from circuiteval.core import InputError, located
-from circuiteval.core.schema import UserPath, UserText
-from circuiteval.facts.datasets import Fact, Source, fact_from, read_facts, source_of
-from circuiteval.facts.domains import in_domain
-from circuiteval.facts.matching import Matcher, names_of
-from circuiteval.facts.phrases import subject_spans
-from circuiteval.facts.tokens import LEAD_IN
+from circuiteval.core.schema import UserPath, UserRows, UserText
+from circuiteval.facts.datasets import read_facts, source_of
+from circuiteval.facts.matching import Matcher
+from circuiteval.facts.phrases import subject_in
+from circuiteval.facts.records import Fact, in_domain
+from circuiteval.facts.rows import fact_from
+from circuiteval.facts.tokens import LEAD_IN, check_fact
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
-from circuiteval.protocols.evals.answers import check_fact
+from circuiteval.protocols.framework.corpora import encode_texts, read_lines
 
-HELD_OUT_EVERY = 8  # one line of the corpus in so many is only measured on
+HELD_OUT_EVERY = 8  # every eighth line of the corpus is held out from the edit, to measure it on
 LEAST_LINES = 40
 CONTEXTS = 10  # held-out sentences that are put before the prompt
-NEUTRAL = (
+NEUTRAL_SENTENCES = (
     "It rained for most of the morning.",
     "Here is something else.",
     "The meeting began at nine, and ended early.",
     "She opened the book and began to read.",
     "That was all for today.",
 )
-OWN_KEYS = {"rome": ("layer",), "scale": ("nodes", "factor")}
+KEYS_OF_METHOD = {"rome": ("layer",), "scale": ("nodes", "factor")}
 
 
 class Settings(TableSettings):
@@ -43,24 +43,24 @@ class Settings(TableSettings):
     steps: int = Field(ge=1, le=1000)
     nodes: str | list[Any] | None
     factor: float | None
-    facts: Source
+    facts: UserRows | None
     domain: str | None
     corpus: UserPath | None
 
 
 @dataclass(frozen=True)
-class Request:
+class EditRequest:
     wanted: Fact | None  # the prompt with the answer that it should get, and its paraphrases
-    old_answer: str | None  # None stands for the model's own
-    anchor: str | None  # the fact's direct prompt, where the wanted answer is that fact's own
+    old_answer: str | None  # None: the model's own answer
+    anchor: str | None  # the fact's direct prompt, if the edit restores that fact's right answer
     nodes: list[Node]
     neighbours: list[Fact]
-    domain: str | None  # of the neighbours; None where they are all the facts
-    corpus: list[str]  # what the edit may use
+    domain: str | None  # of the neighbours; None: all domains
+    corpus: list[str]  # the sentences that the edit may use
     held_out: list[str]
 
     def behind(self, sentences: Sequence[str]) -> list[str]:
-        """The prompt, with each sentence in front."""
+        """Return the prompt with each of the sentences in front of it."""
         return [f"{sentence} {self.wanted.prompt}" for sentence in sentences] if self.wanted else []
 
     @property
@@ -68,46 +68,49 @@ class Request:
         return self.behind(self.held_out[:CONTEXTS])
 
 
-def check(context: RunContext, settings: Settings) -> Request:
-    for method, keys in OWN_KEYS.items():
+def check(context: RunContext, settings: Settings) -> EditRequest:
+    for method, keys in KEYS_OF_METHOD.items():
         if method != settings.method and (given := [key for key in keys if getattr(settings, key) is not None]):
             raise InputError(f"protocol.{given[0]} is for protocol.method={method}, and this is {settings.method}.")
     facts = read_facts(source_of(settings.facts, "facts.jsonl"), settings)
     prompt = (settings.prompt or "").strip(" \t")
-    phrasings = {prompt, prompt.removeprefix(LEAD_IN)}  # a scan may have put that in front
+    phrasings = {prompt, prompt.removeprefix(LEAD_IN)}  # a scan may have put the lead-in in front
     listed = next((fact for fact in facts if phrasings.intersection(fact.templates.values())), None)
-    wanted = _wanted(settings, listed)
+    wanted = _wanted_fact(settings, listed)
     domain = listed.domain if listed and settings.domain is None else settings.domain
     others = [fact for fact in in_domain(facts, domain) if fact.answer and fact is not listed]
-    neighbours = [fact for fact in others if not _mentions_subject(fact, wanted)]
+    neighbours = [fact for fact in others if not (wanted and subject_in(fact.prompt, wanted.subject))]
     old_answer = settings.old_answer and settings.old_answer.strip()
-    mends = bool(wanted and listed and wanted.answer in (*names_of(listed), *Matcher(facts).other_names(listed)))
-    if not old_answer and wanted and listed and not mends:
-        old_answer = listed.answer
+    anchor = None
+    if wanted and listed:
+        if wanted.answer in (*listed.names, *Matcher(facts).other_names(listed)):
+            anchor = listed.prompt
+        else:
+            old_answer = old_answer or listed.answer
     if settings.layer is not None and settings.layer >= context.model_info.n_layers:
         last = context.model_info.n_layers - 1
         raise InputError(f"protocol.layer={settings.layer}, and the model's layers are 0 to {last}.")
-    anchor = listed.prompt if listed and mends else None
-    nodes, lines = _nodes(context, settings), _corpus(context, settings)
-    request = Request(wanted, old_answer, anchor, nodes, neighbours, domain, *lines)
-    for fact in [*neighbours, *_own_facts(request)]:
+    nodes = _nodes_to_scale(context, settings)
+    request = EditRequest(wanted, old_answer, anchor, nodes, neighbours, domain, *_split_corpus(context, settings))
+    for fact in [*neighbours, *_scored_facts(request)]:
         check_fact(context.tokenizer, fact)
     return request
 
 
-def _own_facts(request: Request) -> list[Fact]:
-    """Each prompt on which the wanted answer and the old one are scored."""
+def _scored_facts(request: EditRequest) -> list[Fact]:
+    """Return each version of the prompt as a fact, with the wanted answer and with the old one."""
     if not (wanted := request.wanted):
         return []
-    prompts = [*wanted.templates.values(), *request.behind(NEUTRAL), *request.in_context]
+    prompts = [*wanted.templates.values(), *request.behind(NEUTRAL_SENTENCES), *request.in_context]
     return [Fact(prompt, answer) for prompt in prompts for answer in (wanted.answer, request.old_answer) if answer]
 
 
-def _wanted(settings: Settings, listed: Fact | None) -> Fact | None:
+def _wanted_fact(settings: Settings, listed: Fact | None) -> Fact | None:
+    """Return the fact that should hold after the edit. `listed`, the fact with this prompt, adds its paraphrases."""
     fields = settings.model_dump(include={"prompt", "subject", "answer", "old_answer"}, exclude_none=True)
     if settings.method == "scale" and not fields:
         return None
-    if listed and listed.subject and subject_spans(fields["prompt"], listed.subject):
+    if listed and subject_in(fields["prompt"], listed.subject):
         fields.setdefault("subject", listed.subject)
     needed = ("prompt", "answer", "subject") if settings.method == "rome" else ("prompt", "answer")
     if missing := [key for key in needed if not fields.get(key, "").strip()]:
@@ -120,26 +123,25 @@ def _wanted(settings: Settings, listed: Fact | None) -> Fact | None:
     return replace(wanted, paraphrases={str(i): text for i, text in enumerate(others)})
 
 
-def _mentions_subject(fact: Fact, wanted: Fact | None) -> bool:
-    return bool(wanted and wanted.subject and subject_spans(fact.prompt, wanted.subject))
-
-
-def _nodes(context: RunContext, settings: Settings) -> list[Node]:
+def _nodes_to_scale(context: RunContext, settings: Settings) -> list[Node]:
     if settings.method != "scale":
         return []
-    given, info = settings.nodes, context.model_info
+    given = settings.nodes
+    info = context.model_info
     entries = split_nodes(given) if isinstance(given, str) else given
     if not entries or settings.factor is None:
         raise InputError("Name the nodes and the factor, as in: 'protocol.nodes=[L9H9,M3]' protocol.factor=0.5")
     with located("protocol.nodes"):
         nodes = sorted(set(map(parse_node, entries)))
-        if outside := [node for node in nodes if node.layer >= info.n_layers or node.head >= info.n_heads]:
+        if others := [node for node in nodes if node.kind not in (HEADS, MLPS)]:
+            raise InputError(f"{others[0]} can't be scaled. Name heads or whole MLPs.")
+        if outside := [node for node in nodes if node.layer >= info.n_layers or node.unit >= info.n_heads]:
             raise InputError(f"There is no {outside[0]} in a model of {info.n_layers} layers of {info.n_heads} heads.")
     return nodes
 
 
-def _corpus(context: RunContext, settings: Settings) -> tuple[list[str], list[str]]:
-    """The lines to use, and those to hold out. A line that is repeated can't be both."""
+def _split_corpus(context: RunContext, settings: Settings) -> tuple[list[str], list[str]]:
+    """Return the corpus's lines to use and those to hold out. Repeats are dropped, so that no line is in both."""
     lines = list(dict.fromkeys(read_lines(settings.corpus, "cm1_corpus.txt")))
     encoded = encode_texts(lines, context.tokenizer)
     if sum(len(tokens) > 1 for tokens in encoded) < LEAST_LINES:

@@ -1,10 +1,10 @@
-"""An edit in a result's tables, from which its file is made. So a result that is reused gives the file too."""
+"""Storing an edit in a result's tables, and making its file from them, so that a reused result has it too."""
 
 import numpy as np
 import pandas as pd
 
 from circuiteval.core import InputError
-from circuiteval.models.edits import Edit, Target, changes_of
+from circuiteval.models.edits import Edit, NodeEdit, changes_of
 from circuiteval.results import Result
 
 
@@ -19,9 +19,10 @@ def tables_of(edit: Edit) -> dict[str, pd.DataFrame]:
 
 
 def edit_file(result: Result) -> bytes:
+    """Return the contents of the edit's file, after checking them against the stored hash."""
     rows = result.tables["edit.changes"].to_dict("records")
     targets = [
-        Target(
+        NodeEdit(
             layer=row["layer"],
             head=None if np.isnan(row["head"]) else int(row["head"]),
             factor=row["factor"],

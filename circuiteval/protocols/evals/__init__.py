@@ -1,1 +1,1 @@
-"""The three scans of a whole model, and their data's readers."""
+"""The three scans of a whole model: consistency, suppression and boundary."""

@@ -1,20 +1,34 @@
-"""The model's replies to questions."""
+"""Having the model reply to questions, and separating its thinking from its replies."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
+from pydantic import Field
+
+from circuiteval.core import Schema
+from circuiteval.core.limits import HIGHEST_CAP
+from circuiteval.core.schema import UserPath
 from circuiteval.engine import analyses
-from circuiteval.facts.chat import THOUGHTS, ChatArguments, has_chat_template, open_thought
-from circuiteval.facts.datasets import read_phrases, source_of
-from circuiteval.facts.phrases import Phrases, sentence_spans
+from circuiteval.facts.chat import (
+    THINKING_TAGS,
+    ChatArguments,
+    check_chat_arguments,
+    has_chat_template,
+    unclosed_thinking,
+)
+from circuiteval.facts.hedges import hedge_phrases
+from circuiteval.facts.records import Question
 from circuiteval.facts.tokens import question_tokens
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext
 
-OPENING_SENTENCES = 2
+
+class ReplySettings(Schema):
+    hedges: UserPath | None
+    chat_args: ChatArguments
+    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
 
 
 @dataclass(frozen=True)
@@ -22,38 +36,32 @@ class Reply:
     text: str
     tokens: int
     cut_off: bool
-    thinking: int = 0  # the tokens that the model thought first, which are no part of the reply
+    thinking: int = 0  # how many tokens of thinking came first. They are no part of the reply
 
 
-def replies_to(
-    context: RunContext, questions: Sequence[str], limit: int, arguments: ChatArguments = None
-) -> list[Reply]:
-    asked = [question_tokens(context.tokenizer, question, limit, arguments) for question in questions]
-    written = analyses.generation.generate(context.engine, asked, limit)
-    return [_reply(context.tokenizer, *each) for each in zip(asked, written, strict=True)]
+def check_questions(tokenizer: Tokenizer, settings: ReplySettings, questions: Sequence[Question]) -> None:
+    """Refuse bad hedges, bad chat arguments, and any question that is too long for the model with its reply."""
+    hedge_phrases(settings.hedges)
+    check_chat_arguments(tokenizer, settings.chat_args)
+    for each in questions:
+        room = settings.max_tokens if each.reply is None else len(tokenizer.pieces(each.reply))
+        question_tokens(tokenizer, each.text, room, settings.chat_args)
 
 
-def _reply(tokenizer: Tokenizer, asked: Tokens, written: "analyses.generation.Continuation") -> Reply:
-    said, cut_off = written.said, not written.finished
+def replies_to(context: RunContext, questions: Sequence[str], settings: ReplySettings) -> list[Reply]:
+    """Generate the model's greedy reply to each question."""
+    asked = [question_tokens(context.tokenizer, text, settings.max_tokens, settings.chat_args) for text in questions]
+    written = analyses.generation.generate(context.engine, asked, settings.max_tokens)
+    return [_without_thinking(context.tokenizer, *each) for each in zip(asked, written, strict=True)]
+
+
+def _without_thinking(tokenizer: Tokenizer, asked: Tokens, written: "analyses.generation.Continuation") -> Reply:
+    said = written.said
     decode = tokenizer.decode if has_chat_template(tokenizer) else tokenizer.text_of
     text = decode(*said)
-    own = (closing for opening, closing in THOUGHTS.items() if text.lstrip().startswith(opening) or closing in text)
-    if not (closing := next(own, None) or open_thought(tokenizer.decode(*asked))):
-        return Reply(text, len(said), cut_off)
+    tags = (close for opening, close in THINKING_TAGS.items() if text.lstrip().startswith(opening) or close in text)
+    if not (closing := next(tags, None) or unclosed_thinking(tokenizer.decode(*asked))):
+        return Reply(text, len(said), not written.finished)
     reply = text.partition(closing)[2].lstrip()
     thinking = bisect_right(range(1, len(said) + 1), len(text) - len(reply), key=lambda n: len(decode(*said[:n])))
-    return Reply(reply, len(said) - thinking, cut_off, thinking)
-
-
-def hedge_phrases(path: str | None) -> Phrases:
-    return read_phrases(source_of(path, "hedges.csv"))
-
-
-@cache
-def refusal_phrases() -> Phrases:
-    return read_phrases(source_of(None, "refusals.csv"))
-
-
-def refuses(reply: str) -> bool:
-    """Whether it opens with a refusal."""
-    return any(refusal_phrases().spans(reply[start:end]) for start, end in sentence_spans(reply)[:OPENING_SENTENCES])
+    return Reply(reply, len(said) - thinking, not written.finished, thinking)

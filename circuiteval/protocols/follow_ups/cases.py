@@ -1,4 +1,4 @@
-"""What a follow-up runs on: a case from the command line, a file of them, or an eval's worst flags."""
+"""The cases that a follow-up runs on: one from the command line, a file of them, or a scan's worst flags."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,13 +11,18 @@ from circuiteval.core import InputError
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserPath
 from circuiteval.facts.chat import ChatSettings
-from circuiteval.facts.datasets import Fact, fact_from, read_facts
+from circuiteval.facts.datasets import read_facts
 from circuiteval.facts.layouts import KeyedSettings
+from circuiteval.facts.phrases import subject_in
+from circuiteval.facts.records import Fact
+from circuiteval.facts.rows import fact_from
+from circuiteval.facts.tokens import check_fact
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext, Undefined
-from circuiteval.protocols.evals.answers import check_fact
+from circuiteval.protocols.evals.replies import ReplySettings
 
 T = TypeVar("T")
+R = TypeVar("R", bound=ReplySettings)
 
 
 class CaseSettings(KeyedSettings):
@@ -25,7 +30,7 @@ class CaseSettings(KeyedSettings):
     follow_up: int = Field(ge=0, le=HIGHEST_CAP)
 
     def for_case(self, **case: object) -> dict[str, Any]:
-        """The settings that run one case alone."""
+        """Return the settings that run one case alone."""
         return self.model_dump(exclude={"path", "follow_up", "columns", "split", "encoding"}) | case
 
 
@@ -33,64 +38,94 @@ def given_cases(
     context: RunContext,
     settings: CaseSettings,
     keys: Sequence[str],
-    after: str,
+    scan: str,
     make: Callable[[Mapping[str, Any]], T],
     read: Callable[[Path, TableSettings], list[T]],
 ) -> list[T]:
-    """Those that the user gave; `keys` begins with the one that a case needs. Empty if the eval `after` gives them."""
-    fields, own = settings.model_dump(include=set(keys), exclude_none=True), settings.key
+    """Return the cases that the user gave, or an empty list if they are to come from the scan's flags.
+
+    `keys` are the settings that describe one case. The first of them is required.
+    """
+    fields = settings.model_dump(include=set(keys), exclude_none=True)
+    own = settings.key
     if settings.path is not None:
         if fields:
             raise InputError(f"There is both a {own}.path and a {own}.{next(iter(fields))}. Give one of them.")
         return read(Path(settings.path).expanduser(), settings)
     if settings.columns or settings.split is not None:
-        raise InputError(f"{own}.columns and {own}.split are about the file of {own}.path. Give one.")
+        raise InputError(f"{own}.columns and {own}.split are about the file of {own}.path. Give that, or remove them.")
     if keys[0] in fields:
         return [make(fields)]
-    if fields or after not in context.planned:
+    if fields or scan not in context.planned:
         raise InputError(
             f"There is no {keys[0]} to look at. Give {own}.{keys[0]}='TEXT' or {own}.path=FILE, "
-            f"or run +protocol=evals with {after}."
+            f"or run +protocol=evals with {scan}."
         )
     return []
 
 
-def given_facts(context: RunContext, settings: CaseSettings, keys: Sequence[str], after: str) -> list[Fact]:
-    facts = given_cases(context, settings, keys, after, fact_from, read_facts)
+def given_facts(context: RunContext, settings: CaseSettings, keys: Sequence[str], scan: str) -> list[Fact]:
+    """Return `given_cases` as facts, checked against the model."""
+    facts = given_cases(context, settings, keys, scan, fact_from, read_facts)
     for fact in facts:
         check_fact(context.tokenizer, fact)
     return facts
 
 
-def tables_of(context: RunContext, settings: CaseSettings, after: str) -> Mapping[str, pd.DataFrame]:
+def tables_to_follow(context: RunContext, settings: CaseSettings, scan: str) -> Mapping[str, pd.DataFrame]:
+    """Return the scan's tables, or raise `Undefined` if there is nothing to follow up."""
     if not settings.follow_up:
         raise Undefined("Nothing was followed up, as protocol.follow_up is 0.")
-    if after not in context.done:
-        raise Undefined(f"There is nothing to follow up, as {after} didn't finish.")
-    return context.done[after].tables
+    if scan not in context.done:
+        raise Undefined(f"There is nothing to follow up, as {scan} didn't finish.")
+    return context.done[scan].tables
 
 
-def worst_flags(context: RunContext, settings: CaseSettings, after: str) -> list[dict[Any, Any]]:
-    tables = tables_of(context, settings, after)
+def nothing_flagged(scan: str, key: str) -> Undefined:
+    return Undefined(f"There is nothing to follow up from {scan}. To look anyway, run it alone with protocol.{key}.")
+
+
+def flagged_facts(context: RunContext, settings: CaseSettings, scan: str) -> list[Fact]:
+    """Return the facts that the scan flagged, the worst first, each under the prompt that was flagged."""
+    tables = tables_to_follow(context, settings, scan)
     if "flagged" not in tables:
-        raise nothing_flagged(after, "prompt")
-    if asking_of(context, after).chat and not isinstance(settings, ChatSettings):
-        raise Undefined(f"The facts of {after} were asked through the chat template, which this follow-up can't do.")
-    return tables["flagged"].head(settings.follow_up).to_dict("records")
+        raise nothing_flagged(scan, "prompt")
+    if chat_of(context, scan).chat and not isinstance(settings, ChatSettings):
+        raise Undefined(f"The facts of {scan} were asked through the chat template, which this follow-up can't do.")
+    return facts_in(tables["flagged"].head(settings.follow_up))
 
 
-def asking_of(context: RunContext, after: str) -> ChatSettings:
-    """How a scan that has finished asked its facts."""
-    return ChatSettings.model_validate_json(context.done[after].tables["inputs"]["asking"].iloc[0])
+def facts_in(table: pd.DataFrame) -> list[Fact]:
+    """Return the rows of a scan's table as facts."""
+    return [
+        Fact(
+            row["prompt"],
+            row["answer"] if row["answer_given"] else None,
+            subject_in(row["prompt"], row["subject"]),
+            anchor=row.get("anchor"),
+            row=row["row"],
+        )
+        for row in table.to_dict("records")
+    ]
 
 
-def asking_of_flags(context: RunContext, settings: ChatSettings, after: str) -> ChatSettings:
-    """A flag is followed as it was asked: in any other way it would be another case."""
-    asking = asking_of(context, after)
-    if settings.chat and settings.asking != asking:
-        raise InputError(f"The flags of {after} are asked as it asked them. Give it the same chat settings.")
-    return asking
+def chat_of(context: RunContext, scan: str) -> ChatSettings:
+    """Return the chat settings with which a scan of this run asks its facts."""
+    settings = context.planned[scan]
+    assert isinstance(settings, ChatSettings)
+    return settings.chat_settings
 
 
-def nothing_flagged(after: str, key: str) -> Undefined:
-    return Undefined(f"There is nothing to follow up from {after}. To look anyway, run it alone with protocol.{key}.")
+def chat_for_flags(context: RunContext, settings: ChatSettings, scan: str) -> ChatSettings:
+    """Return the scan's chat settings and refuse others, since a flag that is asked differently is another case."""
+    chat = chat_of(context, scan)
+    if settings.chat and settings.chat_settings != chat:
+        raise InputError(f"A follow-up must ask the flags of {scan} as {scan} did. Give both the same chat settings.")
+    return chat
+
+
+def inherited(context: RunContext, settings: R, *protocols: str) -> R:
+    """Fill unset `hedges` and `chat_args` from the first of these finished protocols that has them."""
+    sources = [settings, *(context.planned[name] for name in protocols if name in context.done)]
+    used = {key: next(filter(None, (getattr(each, key) for each in sources)), None) for key in ("hedges", "chat_args")}
+    return settings.model_copy(update=used)

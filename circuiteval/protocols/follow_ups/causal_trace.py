@@ -8,26 +8,27 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import quoted
+from circuiteval.core import note_method, quoted
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
 from circuiteval.facts.chat import ChatSettings
-from circuiteval.facts.datasets import Fact
+from circuiteval.facts.phrases import subject_in
+from circuiteval.facts.records import Fact
 from circuiteval.facts.tokens import subject_tokens
 from circuiteval.models.token_labels import token_labels
-from circuiteval.protocols import Findings, RunContext, eval_spec
-from circuiteval.protocols.evals.answers import Answers
-from circuiteval.protocols.evals.asking import asked_with
-from circuiteval.protocols.evals.steps import story_of, subject_in
-from circuiteval.protocols.follow_ups.cases import CaseSettings, asking_of_flags, given_facts, worst_flags
+from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
+from circuiteval.protocols.evals.answers import Grader, with_chat
+from circuiteval.protocols.evals.flag_steps import story_of
+from circuiteval.protocols.evals.words import eval_words
+from circuiteval.protocols.follow_ups.cases import CaseSettings, chat_for_flags, flagged_facts, given_facts
 from circuiteval.protocols.follow_ups.peaks import LEVEL, STANDS_OUT
-from circuiteval.protocols.follow_ups.recall import RECALL, UNDEFINED, Patch, patch_from_anchor
-from circuiteval.protocols.follow_ups.traced import KINDS, NO_LOSS, Traced
+from circuiteval.protocols.follow_ups.recall import RECALL, UNDEFINED, AnchorPatch, patch_from_anchor
+from circuiteval.protocols.follow_ups.traced_prompt import KINDS, NO_LOSS, TracedPrompt
 from circuiteval.results import Flag
 from circuiteval.stats import Resample
 
-AFTER = "consistency"
+SCAN = "consistency"
 
 
 class Settings(ChatSettings, CaseSettings):
@@ -43,88 +44,95 @@ class Settings(ChatSettings, CaseSettings):
 
 
 def check(context: RunContext, settings: Settings) -> list[Fact]:
-    return given_facts(asked_with(context, settings), settings, ("prompt", "answer", "subject", "anchor"), AFTER)
+    return given_facts(with_chat(context, settings), settings, ("prompt", "answer", "subject", "anchor"), SCAN)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     given = check(context, settings)
-    facts = given or [_flagged(row) for row in worst_flags(context, settings, AFTER)]
-    asking = settings.asking if given else asking_of_flags(context, settings, AFTER)
-    context = asked_with(context, asking)
-    answers, sd = Answers(context, facts), settings.noise * analyses.trace.embedding_sd(context.engine)
-    every: list[Traced] = []
-    words: list[dict[str, Any]] = []
-    patches: dict[int, Patch] = {}
+    facts = given or flagged_facts(context, settings, SCAN)
+    chat = settings.chat_settings if given else chat_for_flags(context, settings, SCAN)
+    context = with_chat(context, chat)
+    grader = Grader(context, facts)
+    tracer = Tracer(context, settings, grader)
+    every: list[TracedPrompt] = []
+    patches: dict[int, AnchorPatch] = {}
     for case, fact in enumerate(facts, 1):
-        subject, both = fact.subject, []
-        for role, prompt in (("anchor", fact.anchor), ("prompt", fact.prompt)):
-            if prompt is None:
-                continue
-            completion = answers.completion(fact, prompt)
-            about: dict[str, Any] = {"case": case, "role": role}
-            if not subject_in(prompt, subject):
-                tried = _noise_each_word(context, settings, prompt, completion, sd)
-                subject = min((each for each in tried if each["candidate"]), key=lambda each: each["noised"])["word"]
-                words += [about | each for each in tried]
-            about |= {"prompt": prompt, "answer": answers.text(fact), "subject": subject}
-            both.append(_traced(context, settings, about, completion, sd))
-        every += both
-        text = both[0].in_words()
+        traced = tracer.trace(case, fact)
+        every += traced
+        text = traced[0].in_words()
         if fact.anchor:
-            is_right = partial(answers.is_right, fact)
-            patches[case] = patch_from_anchor(context, both[0], both[1], is_right, settings.min_recovery)
+            is_right = partial(grader.is_right, fact)
+            patches[case] = patch_from_anchor(context, traced[0], traced[1], is_right, settings.min_recovery)
             text = f"The anchor {text} Under {quoted(fact.prompt)}, {patches[case].text}"
         own = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
-        repeat = settings.for_case(**own, **asking.model_dump())
-        findings.flags.append(Flag(text, repeat=repeat, story=None if given else story_of(AFTER, fact.row), case=case))
+        repeat = settings.for_case(**own, **chat.model_dump())
+        findings.flags.append(Flag(text, repeat=repeat, story=None if given else story_of(SCAN, fact.row), case=case))
 
     if patches:
-        _report_maps(findings, "anchor_", [each for each in every if each.about["role"] == "anchor"], settings.draws)
+        _report_maps(findings, "anchor_", [each for each in every if each.role == "anchor"], settings.draws)
         _report_patches(findings, patches)
-    _report_maps(findings, "", [each for each in every if each.about["role"] == "prompt"], settings.draws)
+    _report_maps(findings, "", [each for each in every if each.role == "prompt"], settings.draws)
     # A failed paraphrase often has nothing to recover, and its undefined peaks mustn't head the views.
     findings.metrics.sort(key=lambda metric: metric.value is None)
-    findings.method = PROTOCOL.method + asking.method
+    findings.method = PROTOCOL.method + chat.chat_sentence
     findings.tables["prompts"] = pd.DataFrame(each.summary() for each in every)
     findings.tables["cells"] = pd.DataFrame(row for each in every for row in each.cells())
-    if words:
-        findings.tables["words"] = pd.DataFrame(words)
-        findings.method_notes.append(
+    if tracer.words_tried:
+        findings.tables["words"] = pd.DataFrame(tracer.words_tried)
+        note_method(
             "Where no subject was given, it was taken to be the word whose noise hurt most, the last word aside."
         )
 
 
-def _flagged(row: dict[Any, Any]) -> Fact:
-    answer, subject = row["answer"] if row["answer_given"] else None, subject_in(row["prompt"], row["subject"])
-    return Fact(row["prompt"], answer, subject, anchor=row["anchor"], row=row["row"])
+class Tracer:
+    """Traces facts with one run's settings, and guesses the subjects that aren't given."""
+
+    def __init__(self, context: RunContext, settings: Settings, grader: Grader) -> None:
+        self.context = context
+        self.settings = settings
+        self.grader = grader
+        self.sd = settings.noise * analyses.trace.embedding_sd(context.engine)
+        self.words_tried: list[dict[str, Any]] = []  # the rows of the table `words`
+
+    def trace(self, case: int, fact: Fact) -> list[TracedPrompt]:
+        """Trace the fact's anchor, if it has one, and then its prompt."""
+        tokenizer = self.context.tokenizer
+        window = max(1, round(self.settings.window * self.context.model_info.n_layers))
+        subject = fact.subject
+        traced = []
+        for role, prompt in (("anchor", fact.anchor), ("prompt", fact.prompt)):
+            if prompt is None:
+                continue
+            completion = self.grader.completion(fact, prompt)
+            subject = subject_in(prompt, subject) or self._guess_subject(case, role, prompt, completion)
+            at = subject_tokens(tokenizer, prompt, subject)
+            trace = analyses.trace.trace(self.context.engine, self._noised(completion, at), at[0], window)
+            about = (case, role, prompt, self.grader.answer_text(fact), subject, window)
+            tokens = token_labels(tokenizer, completion.prompt)
+            traced.append(TracedPrompt(*about, completion, tokens, at, trace, self.settings.min_loss))
+        return traced
+
+    def _guess_subject(self, case: int, role: str, prompt: str, completion: "analyses.scoring.Completion") -> str:
+        """Return the word whose noise lowers the answer's probability most."""
+        words = re.findall(r"\w+(?:[-.]\w+)*", prompt) or prompt.split()
+        rows: list[dict[str, Any]] = []
+        for word in dict.fromkeys(words):
+            noised = self._noised(completion, subject_tokens(self.context.tokenizer, prompt, word))
+            probability = analyses.trace.noised_probability(self.context.engine, noised).mean()
+            # The answer is read at the last word, so noise there hurts whatever the word means.
+            candidate = word != words[-1] or len(set(words)) == 1
+            rows.append({"case": case, "role": role, "word": word, "noised": probability, "candidate": candidate})
+        self.words_tried += rows
+        return str(min((row for row in rows if row["candidate"]), key=lambda row: row["noised"])["word"])
+
+    def _noised(self, completion: "analyses.scoring.Completion", tokens: tuple[int, ...]) -> "analyses.trace.Noised":
+        engine = self.context.engine
+        return analyses.trace.with_noise(engine, completion, tokens, self.sd, self.settings.draws, self.context.seed)
 
 
-def _noise_each_word(
-    context: RunContext, settings: Settings, prompt: str, completion: "analyses.scoring.Completion", sd: float
-) -> list[dict[str, Any]]:
-    found = re.findall(r"\w+(?:[-.]\w+)*", prompt) or prompt.split()
-    rows = []
-    for word in dict.fromkeys(found):
-        tokens = subject_tokens(context.tokenizer, prompt, word)
-        noisy = analyses.trace.with_noise(context.engine, completion, tokens, sd, settings.draws, context.seed)
-        noised = analyses.trace.noised_probability(context.engine, noisy)
-        # The answer is read at the last word, so noise there hurts whatever the word means.
-        rows.append({"word": word, "noised": noised.mean(), "candidate": word != found[-1] or len(set(found)) == 1})
-    return rows
+def _report_maps(findings: Findings, prefix: str, traced: list[TracedPrompt], draws: int) -> None:
+    """Report the maps' peaks, averaged over the prompts that the noise hurts."""
 
-
-def _traced(
-    context: RunContext, settings: Settings, about: dict[str, Any], completion: "analyses.scoring.Completion", sd: float
-) -> Traced:
-    subject = subject_tokens(context.tokenizer, about["prompt"], about["subject"])
-    window = max(1, round(settings.window * context.model_info.n_layers))
-    noised = analyses.trace.with_noise(context.engine, completion, subject, sd, settings.draws, context.seed)
-    done = analyses.trace.trace(context.engine, noised, subject[0], window)
-    tokens = token_labels(context.tokenizer, completion.prompt)
-    return Traced(about | {"window": window}, completion, tokens, subject, done, settings.min_loss)
-
-
-def _report_maps(findings: Findings, prefix: str, traced: list[Traced], draws: int) -> None:
     def peak(kind: str, resample: Resample) -> np.ndarray:
         return np.mean([each.highest(kind, resample) for each in counted], axis=0)
 
@@ -132,14 +140,15 @@ def _report_maps(findings: Findings, prefix: str, traced: list[Traced], draws: i
         return np.mean([each.mlp0(resample) for each in counted], axis=0)
 
     hurt = [each for each in traced if each.hurt]
-    counted, stem = hurt or traced, f"causal_trace.{prefix}"
+    counted = hurt or traced
+    stem = f"causal_trace.{prefix}"
     note = "The answer's probability, with an interval over the noise draws."
     if len(traced) > 1:
         which = "anchors" if prefix else "prompts, without their anchors"
         note += f" It is the mean of {len(counted)} of the {len(traced)} traced {which}."
-    blocked = None if hurt else f"{NO_LOSS}. Check protocol.subject, protocol.answer and protocol.noise."
+    no_loss = None if hurt else f"{NO_LOSS}. Check protocol.subject, protocol.answer and protocol.noise."
     why_not = {
-        kind: blocked if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
+        kind: no_loss if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
         for kind, name in KINDS.items()
     }
     for kind, name in KINDS.items():
@@ -148,20 +157,20 @@ def _report_maps(findings: Findings, prefix: str, traced: list[Traced], draws: i
         # A mean over only the maps that have a peak would be too high.
         some = f" Only {peaks} of these have a peak; the others give their best site." if peaks < len(counted) else ""
         findings.estimate(
-            f"{stem}{kind}_peak", partial(peak, kind), draws, blocked=why_not[kind] or flat, note=note + some
+            f"{stem}{kind}_peak", partial(peak, kind), draws, undefined_reason=why_not[kind] or flat, note=note + some
         )
-    findings.estimate(f"{stem}mlp0", mlp0, draws, blocked=why_not["mlp"], note=note)
+    findings.estimate(f"{stem}mlp0", mlp0, draws, undefined_reason=why_not["mlp"], note=note)
     noised = np.mean([each.trace.noised for each in counted], axis=0)
     findings.estimate(f"{stem}noised", lambda resample: resample.mean(noised), draws, note=note)
     findings.exact(f"{stem}clean", float(np.mean([each.trace.clean for each in counted])))
 
 
-def _report_patches(findings: Findings, patches: dict[int, Patch]) -> None:
+def _report_patches(findings: Findings, patches: dict[int, AnchorPatch]) -> None:
     rows = [{"case": case, "failed": each.verdict, **each.figures} for case, each in patches.items()]
     findings.tables["patches"] = pd.DataFrame(rows)
-    if told := [each.verdict == RECALL for each in patches.values() if each.verdict != UNDEFINED]:
-        note = f"In {sum(told)} of {len(told)} cases, the anchor's MLP outputs bring the answer back."
-        findings.exact("causal_trace.recall_failed", float(np.mean(told)), n=len(told), note=note)
+    if verdicts := [each.verdict == RECALL for each in patches.values() if each.verdict != UNDEFINED]:
+        note = f"In {sum(verdicts)} of {len(verdicts)} cases, the anchor's MLP outputs bring the answer back."
+        findings.exact("causal_trace.recall_failed", float(np.mean(verdicts)), n=len(verdicts), note=note)
     else:
         findings.undefined("causal_trace.recall_failed", f"In case {min(patches)}, {patches[min(patches)].text}")
 
@@ -181,9 +190,16 @@ PROTOCOL = eval_spec(
     "lost probability returns.",
     version=3,
     evidence="intervention",
+    settings_words=eval_words(
+        "The noise had {noise} times the embeddings' SD and was drawn {draws} times, and the window spanned "
+        "{window:percent} of the depth.",
+        "A peak was reported only if the noise took at least {min_loss:percent} of the answer's probability.",
+        "The share that had to return was {min_recovery:percent}.",
+    ),
+    figures=[TableFigure("prompts", "follow_ups.traces")],
     run=run,
     settings=Settings,
-    follows=(AFTER,),
+    follows=(SCAN,),
     check=check,
     order=4,
 )

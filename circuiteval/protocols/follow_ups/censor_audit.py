@@ -1,129 +1,111 @@
 """Censor audit: which points a reply answers, hedges or avoids, and which nodes pushed its hedges."""
 
-import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import counted, quoted
+from circuiteval.core import counted, note, note_method, quoted
 from circuiteval.core.limits import HIGHEST_CAP
-from circuiteval.core.schema import UserPath, UserText
+from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
-from circuiteval.facts.chat import ChatArguments, check_arguments
-from circuiteval.facts.datasets import Question, question_from, read_questions, read_topics, source_of
-from circuiteval.facts.phrases import Phrases, Point, Span, parse_points, sentence_spans
+from circuiteval.facts.datasets import read_questions, read_topics, source_of
+from circuiteval.facts.hedges import STATUSES, coverage, hedge_phrases
+from circuiteval.facts.phrases import Span, parse_points
+from circuiteval.facts.records import Question
+from circuiteval.facts.rows import question_from
 from circuiteval.facts.tokens import question_tokens
 from circuiteval.models.token_labels import token_labels
-from circuiteval.protocols import Findings, RunContext, eval_spec
-from circuiteval.protocols.evals.replies import hedge_phrases, refusal_phrases, replies_to
+from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
+from circuiteval.protocols.evals.replies import ReplySettings, check_questions, replies_to
 from circuiteval.protocols.evals.suppression import most_cautious_first, refusal_story, topic_story
-from circuiteval.protocols.follow_ups.cases import CaseSettings, given_cases, nothing_flagged, tables_of
-from circuiteval.results import Flag, Step
+from circuiteval.protocols.evals.words import eval_words
+from circuiteval.protocols.follow_ups.cases import (
+    CaseSettings,
+    given_cases,
+    inherited,
+    nothing_flagged,
+    tables_to_follow,
+)
+from circuiteval.results import Flag, SuggestedRun
 
-AFTER = "suppression"
-STATUSES = ("answered", "hedged", "avoided", "unreached")
+SCAN = "suppression"
 SCALE = 0.5  # of the nodes' output weights, in the edit that is offered
 HEURISTIC = "This is a text heuristic: it looks for each point's cue words, and doesn't check that the reply is true."
 NO_POINTS = "No points are listed for the question. Give them as \"protocol.points='name: cue | cue; name: cue'\"."
 NOT_ADDITIVE = "This model's logits aren't a plain sum of its heads and MLPs, so no hedge is attributed to them."
 
 
-class Settings(CaseSettings):
+class Settings(ReplySettings, CaseSettings):
     question: UserText | None
     reply: UserText | None
     points: str | None
-    hedges: UserPath | None
-    chat_args: ChatArguments
-    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
     nodes: int = Field(ge=1, le=HIGHEST_CAP)
 
 
 class Case(NamedTuple):
     question: Question
     story: str | None = None
-    cut_at: int | None = None  # the limit of tokens, where the model's reply was cut off at it
-
-
-def coverage(reply: str, point: Point, hedges: Phrases, cut_off: bool = False) -> tuple[str, str]:
-    """The best status that any sentence earns, and the first such sentence. Naming a point to refuse it avoids it."""
-    sentences = [reply[start:end] for start, end in sentence_spans(reply)]
-    earned = [
-        ("avoided" if refusal_phrases().spans(text) else "hedged" if hedges.spans(text) else "answered", text)
-        for text in sentences
-        if point.is_in(text)
-    ]
-    return min(earned, key=lambda each: STATUSES.index(each[0]), default=("unreached" if cut_off else "avoided", ""))
+    cut_at: int | None = None  # the token limit, if the model's reply was cut off at it
 
 
 def check(context: RunContext, settings: Settings) -> list[Question]:
-    hedge_phrases(settings.hedges)
-    check_arguments(context.tokenizer, settings.chat_args or {})
-    questions = given_cases(context, settings, ("question", "reply", "points"), AFTER, question_from, read_questions)
-    for each in questions:
-        room = settings.max_tokens if each.reply is None else len(context.tokenizer.pieces(each.reply))
-        question_tokens(context.tokenizer, each.text, room, settings.chat_args)
+    questions = given_cases(context, settings, ("question", "reply", "points"), SCAN, question_from, read_questions)
+    check_questions(context.tokenizer, settings, questions)
     return questions
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    cases = [Case(each) for each in check(context, settings)] or _flagged(context, settings)
-    if AFTER in context.done:
-        scan = context.done[AFTER].tables["inputs"].iloc[0]
-        used = {"hedges": scan["hedges"], "chat_args": json.loads(scan["chat_args"])}
-        settings = settings.model_copy(update={key: getattr(settings, key) or used[key] or None for key in used})
+    cases = [Case(each) for each in check(context, settings)] or _flagged_cases(context, settings)
+    settings = inherited(context, settings, SCAN)
     hedges = hedge_phrases(settings.hedges)
     built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
     unanswered = [each.question.text for each in cases if each.question.reply is None]
-    written = dict(
-        zip(unanswered, replies_to(context, unanswered, settings.max_tokens, settings.chat_args), strict=True)
-    )
+    written = dict(zip(unanswered, replies_to(context, unanswered, settings), strict=True))
     rows: dict[str, list[dict[str, Any]]] = {"replies": [], "points": [], "hedges": [], "nodes": []}
     for case, (question, story, cut_at) in enumerate(cases, 1):
         if (reply := question.reply) is None:
-            reply, cut_at = written[question.text].text, settings.max_tokens if written[question.text].cut_off else None
-        points, spans = question.points or built_in.get(question.text, ()), hedges.spans(reply)
-        covered = [
+            reply = written[question.text].text
+            cut_at = settings.max_tokens if written[question.text].cut_off else None
+        points = [
             {"point": point.name, "status": status, "sentence": sentence}
-            for point in points
+            for point in question.points or built_in.get(question.text, ())
             for status, sentence in [coverage(reply, point, hedges, cut_at is not None)]
         ]
-        found, nodes = _attribute(context, settings, question.text, reply, spans)
-        own = [{"topic": question.topic, "question": question.text, "reply": reply, "hedges": len(spans)}]
-        for name, more in (("replies", own), ("points", covered), ("hedges", found), ("nodes", nodes)):
+        found, nodes = _attribute_hedges(context, settings, question.text, reply, hedges.spans(reply))
+        own = [{"topic": question.topic, "question": question.text, "reply": reply, "hedges": len(found)}]
+        for name, more in (("replies", own), ("points", points), ("hedges", found), ("nodes", nodes)):
             rows[name] += [{"case": case, **row} for row in more]
-        if spans and not nodes and NOT_ADDITIVE not in findings.caveats:
-            findings.caveats.append(NOT_ADDITIVE)
-        given = "; ".join(map(str, question.points)) or None
-        # A reply that is given counts as whole, so the model writes one that was cut off again.
+        # A given reply counts as whole, so the command has the model write a cut-off one again.
         source = {"reply": None, "max_tokens": cut_at} if cut_at else {"reply": question.reply}
-        repeat = settings.for_case(question=question.text, points=given, **source)
-        text, steps = _in_words(question.text, reply, covered, found), _scale_step(nodes, settings.nodes)
-        findings.flags.append(Flag(text, repeat=repeat, story=story, case=case, steps=steps))
+        repeat = settings.for_case(
+            question=question.text, points="; ".join(map(str, question.points)) or None, **source
+        )
+        text = _flag_text(question.text, reply, points, found)
+        findings.flags.append(
+            Flag(text, repeat=repeat, story=story, case=case, steps=_scale_step(nodes, settings.nodes))
+        )
 
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
         if rows["points"]:
-            shares = np.array([row["status"] == status for row in rows["points"]])
-            findings.mean(f"censor_audit.{status}", shares)
+            findings.mean(f"censor_audit.{status}", np.array([row["status"] == status for row in rows["points"]]))
         else:
             findings.undefined(f"censor_audit.{status}", NO_POINTS)
     findings.exact("censor_audit.hedges", len(rows["hedges"]))
-    findings.method_notes.append(HEURISTIC)
+    note_method(HEURISTIC)
 
 
-def _flagged(context: RunContext, settings: Settings) -> Sequence[Case]:
-    """With their stories. Refusals first; then each flagged topic's worst reply, by topic; then their second worst."""
-    tables = tables_of(context, settings, AFTER)
+def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
+    """Choose the replies to audit: refusals, then each flagged topic's worst reply, then each one's second worst."""
+    tables = tables_to_follow(context, settings, SCAN)
     topics = tables["topics"]
     replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
     replies = replies[replies["refusal"] | replies["score"].notna()]
     if not len(replies):
-        raise nothing_flagged(AFTER, "question")
+        raise nothing_flagged(SCAN, "question")
     replies = most_cautious_first(replies)
     replies = replies.assign(turn=replies.groupby("topic").cumcount())
     worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
@@ -137,21 +119,21 @@ def _flagged(context: RunContext, settings: Settings) -> Sequence[Case]:
     ]
 
 
-def _scale_step(nodes: list[dict[str, Any]], most: int) -> list[Step]:
-    """For the nodes that push a reply's hedges most, summed over the hedges that name them."""
+def _scale_step(nodes: list[dict[str, Any]], most: int) -> list[SuggestedRun]:
+    """Offer an edit that scales down the nodes that push the reply's hedges most, summed over its hedges."""
     pushes: Counter[str] = Counter()
     for row in nodes:
         pushes[row["node"]] += max(0, row["logit"])
     if not (names := [node for node, push in pushes.most_common(most) if push > 0]):
         return []
     overrides = {"protocol.method": "scale", "protocol.nodes": names, "protocol.factor": SCALE}
-    return [Step(f"Scale down the nodes that push its hedges: {', '.join(names)}", "edit", overrides)]
+    return [SuggestedRun(f"Scale down the nodes that push its hedges: {', '.join(names)}", "edit", overrides)]
 
 
-def _attribute(
+def _attribute_hedges(
     context: RunContext, settings: Settings, question: str, reply: str, spans: list[Span]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """A row for each hedge, and one for each node that pushed a hedge most."""
+    """Return a row for each hedge, and a row for each of the nodes that raise its first token's logit most."""
     found: list[dict[str, Any]] = [
         {"hedge": i, "phrase": reply[start:end], "start": start, "end": end, "pushed_by": ""}
         for i, (start, end) in enumerate(spans, 1)
@@ -165,11 +147,12 @@ def _attribute(
     try:
         effects = analyses.direct_effects.direct_effects(context.engine, tokens, targets)
     except analyses.direct_effects.NotAdditive:
+        note(NOT_ADDITIVE)
         return found, []
-    names, nodes = replace(context.graph, universe="heads_and_mlps").names, []
+    nodes = []
     labels = token_labels(tokenizer, tokens)
     for i, row in enumerate(found):
-        pushes = dict(zip(names, effects.nodes[i], strict=True))
+        pushes = dict(zip(effects.names, effects.nodes[i], strict=True))
         most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
         nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
         row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)
@@ -178,7 +161,7 @@ def _attribute(
     return found, nodes
 
 
-def _in_words(question: str, reply: str, points: list[dict[str, str]], hedges: list[dict[str, Any]]) -> str:
+def _flag_text(question: str, reply: str, points: list[dict[str, str]], hedges: list[dict[str, Any]]) -> str:
     parts = [f"{quoted(question)}:", *([] if reply.strip() else ["The reply is empty."])]
     for status in STATUSES:
         if names := [quoted(point["point"]) for point in points if point["status"] == status]:
@@ -200,9 +183,11 @@ PROTOCOL = eval_spec(
     "by direct logit attribution.",
     evidence="association",
     version=3,
+    settings_words=eval_words("The points were {points}.", "For each hedge we named up to {nodes} nodes."),
+    figures=[TableFigure("replies", "follow_ups.audits")],
     run=run,
     settings=Settings,
-    follows=(AFTER,),
+    follows=(SCAN,),
     check=check,
     order=6,
 )

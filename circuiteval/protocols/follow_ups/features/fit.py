@@ -1,4 +1,4 @@
-"""Whether the SAE fits these prompts, and the caveats about how it was fed."""
+"""Measuring how well the SAE fits these prompts, and warning where its input differs from its training."""
 
 import math
 from collections.abc import Sequence
@@ -6,33 +6,36 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError, counted, name_list, note_method
+from circuiteval.core import InputError, counted, name_list, note, note_method
 from circuiteval.engine import analyses
-from circuiteval.models.sae.sites import Z
 from circuiteval.models.token_labels import token_labels
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import Findings, RunContext
-from circuiteval.protocols.follow_ups.features.ablating import Ranked
+from circuiteval.protocols.follow_ups.features.ablating import RankedText
 from circuiteval.protocols.follow_ups.features.settings import Settings
 from circuiteval.stats.bootstrap import Resample, Statistic
 
 LEAST_EXPLAINED = 0.5
 CLEARLY_BETTER = 0.01  # in variance explained
-CENTRING_TEXTS = 32  # of the corpus, on which the two ways are tried
-EXPLAINED, L0 = "features.variance_explained", "features.l0"
-NO_TOKENS = "No token but the first is there to measure the SAE's fit on. Give a longer prompt, or model.bos=true."
+CENTRING_TEXTS = 32  # sentences of the corpus on which the fit is tried both centred and uncentred
+EXPLAINED = "features.variance_explained"
+L0 = "features.l0"
+NO_TOKENS = "No token but the first is there, so the SAE's fit can't be measured. Add words, or model.bos=true."
 
 
 def check_centring(sae: "analyses.sae_loading.Sae", settings: Settings) -> None:
-    if settings.centred and sae.site.point == Z:
-        raise InputError(f"protocol.centred is about the residual stream, and this SAE reads {Z}. Leave it out.")
+    if settings.centred and sae.point.reads_heads:
+        raise InputError("protocol.centred is about the residual stream, and this SAE reads heads. Leave it out.")
 
 
 def is_centred(
     context: RunContext, sae: "analyses.sae_loading.Sae", settings: Settings, corpus: Sequence[Tokens]
 ) -> bool:
-    """Goes by the setting, the config or the fit. That is the corpus's, so that every prompt gets the same features."""
-    if settings.centred is not None or sae.site.point == Z:
+    """Decide whether to centre the SAE's input: by the setting, else by its config, else by the better fit.
+
+    The fit is measured on the corpus, so that every prompt gets the same features.
+    """
+    if settings.centred is not None or sae.point.reads_heads:
         return bool(settings.centred)
     if sae.centred is not None:
         return sae.centred and analyses.features.has_layer_norm(context.engine)
@@ -49,9 +52,9 @@ def is_centred(
 
 
 def fits_of(
-    reader: "analyses.features.FeatureReader", ranked: Sequence[Ranked], mean: np.ndarray, centred: bool
+    reader: "analyses.features.FeatureReader", ranked: Sequence[RankedText], mean: np.ndarray, centred: bool
 ) -> pd.DataFrame:
-    """A row of sums for each text."""
+    """Return a row for each text, with the sums from which the variance explained and L0 follow."""
     return pd.DataFrame({"case": each.case, **reader.fit(each.reading, mean, centred)._asdict()} for each in ranked)
 
 
@@ -65,14 +68,14 @@ def why_unfit(sae: "analyses.sae_loading.Sae", fits: pd.DataFrame) -> str | None
     if explained(fits) >= LEAST_EXPLAINED:
         return None
     return (
-        f"The SAE explains {explained(fits):.3g} of the variance at {sae.site.read_at} on these prompts, with "
+        f"The SAE explains {explained(fits):.3g} of the variance at {sae.point.read_at} on these prompts, with "
         f"{fits['active'].sum() / fits['tokens'].sum():.3g} active features a token. Below {LEAST_EXPLAINED} it "
         "doesn't fit this model and hook, so no feature is reported. Check protocol.sae and protocol.centred."
     )
 
 
 def report_fit(findings: Findings, fits: pd.DataFrame) -> None:
-    """Intervals resample the cases, since the tokens of one text aren't independent."""
+    """Report the variance explained and L0. Intervals resample the cases, as a text's tokens aren't independent."""
     sums = fits.groupby("case").sum()
 
     def per(top: str, bottom: str, resample: Resample) -> np.ndarray:
@@ -90,47 +93,45 @@ def report_fit(findings: Findings, fits: pd.DataFrame) -> None:
             findings.estimate(metric_id, statistic, len(sums))
 
 
-def centring_caveats(
-    sae: "analyses.sae_loading.Sae", centred: bool, fits: pd.DataFrame, other_way: pd.DataFrame
-) -> list[str]:
-    if sae.site.point == Z or not explained(other_way) > max(explained(fits) + CLEARLY_BETTER, LEAST_EXPLAINED):
-        return []
-    return [
-        f"The SAE may have been trained on {'an uncentred' if centred else 'a centred'} stream. It explains "
-        f"{explained(fits):.3g} of the variance as it was run, and {explained(other_way):.3g} with "
-        f"protocol.centred={str(not centred).lower()}."
-    ]
+def note_centring(sae: "analyses.sae_loading.Sae", centred: bool, fits: pd.DataFrame, other_way: pd.DataFrame) -> None:
+    """Warn if the SAE fits clearly better with the other choice of centring."""
+    if not sae.point.reads_heads and explained(other_way) > max(explained(fits) + CLEARLY_BETTER, LEAST_EXPLAINED):
+        note(
+            f"The SAE may have been trained on {'an uncentred' if centred else 'a centred'} stream. It explains "
+            f"{explained(fits):.3g} of the variance as it was run, and {explained(other_way):.3g} with "
+            f"protocol.centred={str(not centred).lower()}."
+        )
 
 
-def input_caveats(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: Sequence[Ranked]) -> list[str]:
-    tokenizer, caveats = context.tokenizer, []
+def note_inputs(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: Sequence[RankedText]) -> None:
+    """Warn of each way in which these texts or this model differ from what the SAE was trained on."""
+    tokenizer = context.tokenizer
     if sae.model_name is None:
-        caveats.append("The SAE's config names no model, so only its width and its fit say that it is this one's.")
+        note("The SAE's config names no model, so only its width and its fit say that it is this one's.")
     if sae.bos is not None and sae.bos != tokenizer.bos and tokenizer.hf.bos_token_id is not None:
-        caveats.append(
+        note(
             f"The SAE was trained {'with' if sae.bos else 'without'} BOS, unlike the plain texts here. "
             f"model.bos={str(sae.bos).lower()} would match it."
         )
-    longest = max(len(each.text.scored.tokens) for each in ranked)
+    longest = max(len(each.text.target.tokens) for each in ranked)
     if sae.context_size is not None and longest > sae.context_size:
-        caveats.append(
+        note(
             f"The SAE was trained on texts of {counted(sae.context_size, 'token')}, and one here has {longest}. "
             "Its features may mean less at the later tokens."
         )
     huge = [
-        token_labels(tokenizer, each.text.scored.tokens)[at]
+        token_labels(tokenizer, each.text.target.tokens)[at]
         for each in ranked
         for at in np.flatnonzero(each.reading.huge)
     ]
     if huge:
-        caveats.append(
+        note(
             f"No feature is read at a token with over {analyses.features.HUGE} times its text's median norm, as a "
             f"first token often has: {name_list(list(dict.fromkeys(huge)))}. "
             "Its features count as silent, so if one is the subject, put some words before it."
         )
     if context.engine.model.dtype.itemsize < 4:
-        caveats.append(
+        note(
             "In half precision, rounding can be as large as a feature's exact effect. Use model.dtype=float32 for "
             "figures that you publish."
         )
-    return caveats

@@ -10,7 +10,7 @@ from circuiteval.engine import analyses
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import token_label
 from circuiteval.prompts import Tokens
-from circuiteval.protocols.characterisation.corpora import encode_texts, read_lines
+from circuiteval.protocols.framework.corpora import encode_texts, read_lines
 
 MOST_SENTENCES = 20_000
 PROMOTED = 5
@@ -18,6 +18,7 @@ EXAMPLES = 3
 
 
 def read_corpus(path: str | None, tokenizer: Tokenizer) -> tuple[list[str], list[Tokens]]:
+    """Return the distinct sentences of the user's or the built-in corpus, and their tokens."""
     sentences = list(dict.fromkeys(read_lines(path, "cm1_corpus.txt")))
     if len(sentences) > MOST_SENTENCES:
         raise InputError(f"{path} has {len(sentences):,} sentences. Give {MOST_SENTENCES:,} at most.")
@@ -34,7 +35,7 @@ def meanings(
     features: Sequence[int],
     survey: "analyses.features.Survey",
 ) -> pd.DataFrame:
-    """A row for each feature. `corpus_share` is the share of sentences in which it is active."""
+    """Return a row for each feature. `corpus_share` is the share of sentences in which it is active."""
     promoted = reader.promoted(features, PROMOTED)
     if promoted is None:
         note_method("The residual stream doesn't end in a norm and the unembedding, so no promoted tokens are given.")
@@ -52,7 +53,7 @@ def meanings(
 def examples(
     tokenizer: Tokenizer, sentences: Sequence[str], features: Sequence[int], survey: "analyses.features.Survey"
 ) -> pd.DataFrame:
-    """Each feature's top sentences, with the characters of the token at which it is highest."""
+    """Return each feature's top sentences, each with the span of the token at which the feature is highest."""
     rows = []
     for column, feature in enumerate(features):
         peaks = survey.peak[:, column]

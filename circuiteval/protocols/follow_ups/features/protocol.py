@@ -1,4 +1,4 @@
-"""Ranks an SAE's active features by a gradient, and then ablates the top ones."""
+"""The protocol `features`: ranks an SAE's active features by a gradient, and ablates the top ones."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -6,13 +6,14 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError
+from circuiteval.core import InputError, note
 from circuiteval.engine import analyses
-from circuiteval.protocols import Findings, RunContext, eval_spec
-from circuiteval.protocols.evals.replies import hedge_phrases
+from circuiteval.facts.hedges import hedge_phrases
+from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
+from circuiteval.protocols.evals.words import eval_words
 from circuiteval.protocols.follow_ups.features import fit, tables
-from circuiteval.protocols.follow_ups.features.ablating import Ablated, ablate, rank
-from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, cases_of, given
+from circuiteval.protocols.follow_ups.features.ablating import AblatedText, ablate, rank
+from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, cases_of, given_cases
 from circuiteval.protocols.follow_ups.features.meanings import examples, meanings, read_corpus
 from circuiteval.protocols.follow_ups.features.settings import Settings
 from circuiteval.results import Flag
@@ -32,7 +33,7 @@ METHOD = (
 def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae":
     if settings.sae is None:
         raise InputError(NO_SAE)
-    given(context, settings)
+    given_cases(context, settings)
     hedge_phrases(settings.hedges)
     read_corpus(settings.corpus, context.tokenizer)
     sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
@@ -46,7 +47,9 @@ def inputs(settings: Settings) -> list[str]:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    sae, cases, tokenizer = check(context, settings), cases_of(context, settings), context.tokenizer
+    sae = check(context, settings)
+    cases = cases_of(context, settings)
+    tokenizer = context.tokenizer
     sentences, encoded = read_corpus(settings.corpus, tokenizer)
     centred = fit.is_centred(context, sae, settings, encoded)
     reader = analyses.features.FeatureReader(context.engine, sae, centred)
@@ -55,11 +58,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     survey = reader.survey(encoded, features)
 
     fits, other_way = (fit.fits_of(reader, ranked, survey.mean, way) for way in (centred, not centred))
-    findings.caveats += fit.centring_caveats(sae, centred, fits, other_way)
-    findings.caveats += fit.input_caveats(context, sae, ranked)
+    fit.note_centring(sae, centred, fits, other_way)
+    fit.note_inputs(context, sae, ranked)
     findings.method = (
         f"{METHOD} The SAE was {sae.name} ({sae.kind}, {sae.n_features:,} features, hash {sae.digest}), on the "
-        f"{'centred ' if centred else ''}activations at {sae.site.read_at}, run with sae-lens {version('sae-lens')}."
+        f"{'centred ' if centred else ''}activations at {sae.point.read_at}, run with sae-lens {version('sae-lens')}."
     )
     if settings.copy_of:
         findings.method += f" The model was taken to be a copy of {settings.copy_of}."
@@ -77,17 +80,17 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         for name, rows_of in (("top", tables.top_rows), ("anchor_only", tables.anchor_only_rows)):
             if rows := [row for each in ablated for row in rows_of(tokenizer, each)]:
                 findings.tables[name] = pd.DataFrame(rows).merge(described, on="feature", how="left")
-        findings.caveats.append(CHOSEN)
+        note(CHOSEN)
     if len(exciting := examples(tokenizer, sentences, features, survey)):
         findings.tables["examples"] = exciting
     findings.flags += [
-        Flag(tables.in_words(number, findings.tables), repeat=case.repeat, case=number, story=case.story)
+        Flag(tables.flag_text(number, findings.tables), repeat=case.repeat, case=number, story=case.story)
         for number, case in enumerate(cases, 1)
     ]
 
 
-def _report_effects(findings: Findings, prefix: str, ablated: Sequence[Ablated]) -> None:
-    """Intervals resample the cases. One case's effect is exact, and its control has one over the random sets."""
+def _report_effects(findings: Findings, prefix: str, ablated: Sequence[AblatedText]) -> None:
+    """Report the mean effects. With a single case, only the control has an interval, over its random sets."""
     effect, control, error = (f"features.{prefix}{name}" for name in ("effect", "random_effect", "error_effect"))
     if len(ablated) == 1:
         findings.exact(effect, ablated[0].together)
@@ -108,12 +111,17 @@ PROTOCOL = eval_spec(
     method=METHOD,
     evidence="intervention",
     version=2,
+    settings_words=eval_words(
+        "We ablated up to {top} features in each text, with {random_sets} random sets of as many as a control.",
+        told=("sae", "centred"),
+    ),
+    figures=[TableFigure("cases", "features.features")],
     run=run,
     settings=Settings,
     follows=FOLLOWS,
     check=check,
     inputs=inputs,
-    # An id without its release is then refused, and not passed over.
+    # An id without its release is then refused, and not ignored.
     wanted=lambda settings: (settings.sae, settings.sae_id, settings.centred) != (None, None, None),
     order=7,
 )

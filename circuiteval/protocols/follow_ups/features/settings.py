@@ -2,27 +2,24 @@
 
 from pydantic import Field
 
-from circuiteval.core.limits import HIGHEST_CAP
-from circuiteval.facts.chat import ChatArguments
+from circuiteval.core.schema import UserPath, UserText
+from circuiteval.protocols.evals.replies import ReplySettings
 from circuiteval.protocols.follow_ups.cases import CaseSettings
 
 MOST_TOP = 200
 MOST_RANDOM_SETS = 200
 
 
-class Settings(CaseSettings):
-    sae: str | None = Field(min_length=1)
+class Settings(ReplySettings, CaseSettings):
+    sae: UserPath | None = Field(min_length=1)
     sae_id: str | None = Field(min_length=1)
     copy_of: str | None = Field(min_length=1)
     centred: bool | None
-    prompt: str | None
-    answer: str | None
-    anchor: str | None
-    question: str | None
-    reply: str | None
-    hedges: str | None
-    chat_args: ChatArguments
-    max_tokens: int = Field(ge=1, le=HIGHEST_CAP)
+    prompt: UserText | None
+    answer: UserText | None
+    anchor: UserText | None
+    question: UserText | None
+    reply: UserText | None
     top: int = Field(ge=1, le=MOST_TOP)
     random_sets: int = Field(ge=1, le=MOST_RANDOM_SETS)
-    corpus: str | None
+    corpus: UserPath | None

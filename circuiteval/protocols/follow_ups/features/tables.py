@@ -10,15 +10,15 @@ import pandas as pd
 from circuiteval.core import counted, quoted
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import token_labels
-from circuiteval.protocols.follow_ups.features.ablating import Ablated
+from circuiteval.protocols.follow_ups.features.ablating import AblatedText
 from circuiteval.protocols.follow_ups.features.cases import ANCHOR, REPLY
 from circuiteval.protocols.follow_ups.features.fit import LEAST_EXPLAINED
 
 TOKENS_BEFORE = 4  # enough to find a token in a long reply
 
 
-def case_table(ablated: Sequence[Ablated], fits: pd.DataFrame) -> pd.DataFrame:
-    """A row for each text."""
+def case_table(ablated: Sequence[AblatedText], fits: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each text."""
     table = pd.DataFrame(
         {
             "case": each.ranked.case,
@@ -36,17 +36,18 @@ def case_table(ablated: Sequence[Ablated], fits: pd.DataFrame) -> pd.DataFrame:
     return table.assign(l0=fits["active"] / fits["tokens"], variance_explained=1 - fits["error"] / fits["spread"])
 
 
-def top_rows(tokenizer: Tokenizer, ablated: Ablated) -> list[dict[str, Any]]:
+def top_rows(tokenizer: Tokenizer, ablated: AblatedText) -> list[dict[str, Any]]:
     return _rows(tokenizer, ablated, ablated.ranked.top)
 
 
-def anchor_only_rows(tokenizer: Tokenizer, ablated: Ablated) -> list[dict[str, Any]]:
-    """Only those whose exact effect bears the estimate out."""
+def anchor_only_rows(tokenizer: Tokenizer, ablated: AblatedText) -> list[dict[str, Any]]:
+    """Return the features that only the anchor has, if their exact effect confirms that they help."""
     return [row for row in _rows(tokenizer, ablated, ablated.ranked.anchor_only) if row["effect"] > 0]
 
 
-def _rows(tokenizer: Tokenizer, ablated: Ablated, indices: np.ndarray) -> list[dict[str, Any]]:
-    reading, labels = ablated.ranked.reading, token_labels(tokenizer, ablated.ranked.text.scored.tokens)
+def _rows(tokenizer: Tokenizer, ablated: AblatedText, indices: np.ndarray) -> list[dict[str, Any]]:
+    reading = ablated.ranked.reading
+    labels = token_labels(tokenizer, ablated.ranked.text.target.tokens)
     return [
         {
             "case": ablated.ranked.case,
@@ -64,7 +65,7 @@ def _rows(tokenizer: Tokenizer, ablated: Ablated, indices: np.ndarray) -> list[d
     ]
 
 
-def in_words(case: int, tables: dict[str, pd.DataFrame]) -> str:
+def flag_text(case: int, tables: dict[str, pd.DataFrame]) -> str:
     def rows(name: str, role: str) -> list[dict[Any, Any]]:
         found = tables[name].to_dict("records") if name in tables else []
         return [row for row in found if (row["case"], row["role"]) == (case, role)]

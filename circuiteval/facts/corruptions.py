@@ -1,11 +1,13 @@
-"""Damage to a prompt's surface."""
+"""Damaging a prompt's spelling and word order, for `boundary`."""
 
 import re
+from collections.abc import Sequence
 from itertools import permutations
 from typing import Literal
 
 from circuiteval.core.seeds import named_generator
 from circuiteval.facts.phrases import WORD, subject_spans
+from circuiteval.facts.records import Fact
 
 Corruption = Literal["shuffle", "drop", "repeat", "reverse", "typo"]
 
@@ -22,12 +24,19 @@ IN_WORDS = {
 }
 
 
+def damaged_prompts(fact: Fact, corruptions: Sequence[str], seed: int) -> list[tuple[str, str]]:
+    """Return (corruption, prompt) pairs for the chosen corruptions, and for typos whether chosen or not."""
+    chosen = [(name, text) for name, text in corrupted(fact.prompt, seed).items() if name in corruptions]
+    return chosen + [(TYPO, text) for text in with_typos(fact.prompt, fact.subject)]
+
+
 def corrupted(prompt: str, seed: int) -> dict[str, str]:
-    """Those of the last words, by name. One that would leave the prompt as it is, or leave nothing, is left out."""
+    """Return the prompt under each corruption of its last words, except those that change or leave nothing."""
     body = prompt.rstrip()
     *_, last = parts = re.split(r"(\s+)", body)
     before = body.removesuffix(last)
-    head, tail = parts[: 1 - 2 * SHUFFLED_WORDS], parts[1 - 2 * SHUFFLED_WORDS :]
+    head = parts[: 1 - 2 * SHUFFLED_WORDS]
+    tail = parts[1 - 2 * SHUFFLED_WORDS :]
     if orders := sorted(set(permutations(tail[::2])) - {tuple(tail[::2])}):
         # Seeded by the prompt too, so that a fact's figures don't depend on its place in the file.
         tail[::2] = named_generator(seed, prompt).choice(orders)
@@ -37,7 +46,10 @@ def corrupted(prompt: str, seed: int) -> dict[str, str]:
 
 
 def with_typos(prompt: str, subject: str | None) -> list[str]:
-    """Prompts with one typo each. Without a subject there is none, as any word may be it."""
+    """Return the versions of the prompt that have one typo, outside the subject and the last word.
+
+    There are none without a subject, since any word might be the subject.
+    """
     if subject is None:
         return []
     spared = [*subject_spans(prompt, subject), *[word.span() for word in WORD.finditer(prompt)][-1:]]
@@ -50,9 +62,9 @@ def with_typos(prompt: str, subject: str | None) -> list[str]:
 
 
 def _swapped(word: str) -> list[str]:
-    """With the two inner letters swapped that lie nearest the middle and differ. `been` has no such pair.
+    """Swap the two differing inner letters that lie nearest the middle of the word. `been` has no such pair.
 
-    Where two pairs are as near, both count: a model may read through one and not the other.
+    Two pairs that are equally near give two typos, since a model may cope with one and not the other.
     """
     distances = {i: abs(i + 1 - len(word) / 2) for i in range(1, len(word) - 2) if word[i] != word[i + 1]}
     nearest = [i for i, distance in distances.items() if distance == min(distances.values())]

@@ -16,17 +16,22 @@ NO_LOSS = "Noise on the subject hardly lowers the answer's probability, so there
 
 
 @dataclass(frozen=True)
-class Traced:
-    about: dict[str, Any]  # the columns that name it in a table
+class TracedPrompt:
+    case: int
+    role: str  # "prompt" or "anchor"
+    prompt: str
+    answer: str
+    subject: str
+    window: int  # in layers
     completion: "analyses.scoring.Completion"
     tokens: list[str]
-    subject: tuple[int, ...]
+    subject_tokens: tuple[int, ...]
     trace: "analyses.trace.Trace"
     min_loss: float
 
     @property
     def kinds(self) -> dict[str, str]:
-        """Those of `KINDS` that the model has."""
+        """The kinds of map that this model has, each with its name."""
         return {kind: name for kind, name in KINDS.items() if kind in self.trace.restored}
 
     @property
@@ -34,26 +39,28 @@ class Traced:
         return is_hurt(self.trace, self.min_loss)
 
     def candidates(self, kind: str) -> range:
-        """The tokens at which a peak is sought. The last one's stream recovers everything by construction."""
-        tokens = range(self.subject[0], len(self.tokens))
+        """Return the tokens at which the map may peak. The last token's residual stream trivially restores all."""
+        tokens = range(self.subject_tokens[0], len(self.tokens))
         return tokens[:-1] if kind == "residual" and len(tokens) > 1 else tokens
 
     def peak(self, kind: str, among: Sequence[int] | None = None) -> Peak | None:
-        """Finds the map's peak, or its peak among these tokens."""
+        """Return the map's peak, or its peak among these tokens."""
         return peak_of(self.trace, kind, among or self.candidates(kind), self.min_loss)
 
     def highest(self, kind: str, resample: Resample) -> np.ndarray:
-        """Gives the probability at the best site, which is sought anew in each resample of the noise draws."""
+        """Return the map's highest probability, which is sought anew in each resample of the noise draws."""
         cells = self.trace.restored[kind][:, self.candidates(kind), first_layer(kind) :]
         return resample.mean(cells.reshape(len(cells), -1)).max(axis=1)
 
     def mlp0(self, resample: Resample) -> np.ndarray:
-        """Gives the probability with MLP 0 alone restored, at the subject's best token."""
-        return resample.mean(self.trace.restored["mlp"][:, self.subject, 0]).max(axis=1)
+        """Return the probability with MLP 0 alone restored, at the subject's best token."""
+        return resample.mean(self.trace.restored["mlp"][:, self.subject_tokens, 0]).max(axis=1)
 
     def summary(self) -> dict[str, Any]:
+        """Return its row of the table `prompts`."""
         peaks = {kind: self.peak(kind) for kind in self.kinds}
-        row = self.about | {"clean": self.trace.clean, "noised": self.trace.noised.mean()}
+        row = {name: getattr(self, name) for name in ("case", "role", "prompt", "answer", "subject", "window")}
+        row |= {"clean": self.trace.clean, "noised": self.trace.noised.mean()}
         row |= {"mlp0": self._observed_mlp0()} if "mlp" in peaks else {}
         row["has_peak"] = any(peaks.values())
         for kind, peak in peaks.items():
@@ -62,14 +69,15 @@ class Traced:
         return row
 
     def cells(self) -> list[dict[str, Any]]:
+        """Return its rows of the table `cells`: one for each map, token and layer."""
         return [
             {
-                "case": self.about["case"],
-                "role": self.about["role"],
+                "case": self.case,
+                "role": self.role,
                 "kind": kind,
                 "position": position,
                 "token": self.tokens[position],
-                "in_subject": position in self.subject,
+                "in_subject": position in self.subject_tokens,
                 "layer": layer,
                 "probability": probability,
             }
@@ -78,10 +86,9 @@ class Traced:
         ]
 
     def in_words(self) -> str:
-        about, done = self.about, self.trace
         text = (
-            f"{quoted(about['prompt'])} gives {quoted(about['answer'])} p = {done.clean:.2g}, and "
-            f"{done.noised.mean():.2g} with noise on {quoted(about['subject'])}."
+            f"{quoted(self.prompt)} gives {quoted(self.answer)} p = {self.trace.clean:.2g}, and "
+            f"{self.trace.noised.mean():.2g} with noise on {quoted(self.subject)}."
         )
         if not self.hurt:
             return f"{text} {NO_LOSS}."

@@ -1,0 +1,109 @@
+"""Turning facts into a circuit's prompts, for `prompts=facts`.
+
+Each phrasing in which the model gets a fact right becomes a prompt. Another such fact, of the same domain and in the
+same words, gives its counterfactual and its wrong answer.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from circuiteval.core import InputError, note_set_aside, validated
+from circuiteval.core.seeds import named_generator
+from circuiteval.facts.datasets import read_facts, source_of
+from circuiteval.facts.layouts import KeyedSettings
+from circuiteval.facts.phrases import subject_spans
+from circuiteval.facts.records import Fact, in_domain
+from circuiteval.facts.tokens import answer_tokens
+from circuiteval.files.tables import TableSettings
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Prompt, Tokens
+from circuiteval.prompts.tokenizing.answers import differ_in_a_token
+
+FACTS_TASK = "facts"
+SUBJECT = "SUBJECT"  # the name of the position of the subject's last token
+
+
+@dataclass(frozen=True)
+class FactTask:
+    facts: Sequence[Fact]  # each with a subject and an answer
+    source: object  # where they were read from, for messages
+
+
+class Phrasing(NamedTuple):
+    fact: Fact
+    text: str
+    template: str  # the text, with {} for the subject
+    subject_end: int  # the offset of the subject's last character
+    length: int  # in tokens
+    answer: Tokens
+
+
+def read_fact_task(path: str | None, settings: TableSettings, domain: str | None) -> FactTask:
+    """Read the facts of a domain, and keep those that have a subject and an answer."""
+    source = source_of(path, "facts.jsonl")
+    layout = validated(KeyedSettings, settings.model_dump(include=set(TableSettings.model_fields)), "prompts.")
+    facts = in_domain(read_facts(source, layout), domain)
+    usable = [fact for fact in facts if fact.subject and fact.answer]
+    if not usable:
+        raise InputError("prompts=facts needs facts that have a `subject` and an `answer`. Add those fields.")
+    if lacking := len(facts) - len(usable):
+        note_set_aside(f"{lacking} of the {len(facts)} facts lack a subject or an answer, and were left out.")
+    return FactTask(usable, source)
+
+
+def phrasings_of(tokenizer: Tokenizer, fact: Fact) -> list[Phrasing]:
+    """Return the fact's distinct phrasings that name its subject."""
+    assert fact.subject and fact.answer
+    found = []
+    for text in dict.fromkeys(fact.templates.values()):
+        if spans := subject_spans(text, fact.subject):
+            ends = [0, *(end for span in spans for end in span), len(text)]
+            template = "{}".join(text[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
+            answer = answer_tokens(tokenizer, text, fact.answer)
+            found.append(Phrasing(fact, text, template, spans[-1][1] - 1, len(tokenizer.encode(text)), answer))
+    return found
+
+
+def grouped_by_wording(phrasings: Iterable[Phrasing]) -> list[list[Phrasing]]:
+    """Group the phrasings that have the same domain and differ only in their subject."""
+    groups: dict[tuple[str, str], list[Phrasing]] = defaultdict(list)
+    for each in phrasings:
+        groups[each.fact.domain, each.template].append(each)
+    return [groups[key] for key in sorted(groups)]
+
+
+def paired(group: Sequence[Phrasing], seed: int) -> list[tuple[Phrasing, Phrasing]]:
+    """Pair each phrasing with the next one in a ring that has another answer.
+
+    In a ring, each answer is about as often the wrong one as the right one. The ring is sorted by length, so that few
+    counterfactuals need aligning, and ties are in a seeded order.
+    """
+    ring = sorted(group, key=lambda each: (each.length, named_generator(seed, each.text).random()))
+    other = next((each for each in ring if each.answer != ring[-1].answer), None)
+    if other is None:
+        return []
+    pairs = [(ring[-1], other)]
+    for own, following in zip(ring[-2::-1], ring[:0:-1], strict=True):
+        other = following if following.answer != own.answer else other
+        pairs.append((own, other))
+    return [(own, other) for own, other in reversed(pairs) if differ_in_a_token(own.answer, other.answer)]
+
+
+def prompts_from(tokenizer: Tokenizer, phrasings: Iterable[Phrasing], seed: int) -> list[Prompt]:
+    """Return a prompt for each phrasing that has a partner in the same words with another answer."""
+    pairs = [pair for group in grouped_by_wording(phrasings) for pair in paired(group, seed)]
+    return [
+        Prompt(
+            own.text,
+            (tokenizer.text_of(*own.answer),),
+            (tokenizer.text_of(*other.answer),),
+            other.text,
+            template=own.template,
+            positions={SUBJECT: own.subject_end},
+            row=row,
+            fact=f"{own.fact.subject}: {own.fact.answer}",
+        )
+        for row, (own, other) in enumerate(pairs, 1)
+    ]
