@@ -1,15 +1,11 @@
 """`prompts=facts`."""
 
-from collections import Counter
 from itertools import product
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from circuiteval import InputError, load_result
-from circuiteval.protocols.fact_prompts import Phrasing, _paired
 from tests import command_line, tiny
 from tests.protocols.editing.helpers import run
 from tests.protocols.evals.helpers import write_rows
@@ -31,7 +27,8 @@ def tiny_model(rows, tmp_path_factory):
     """It was taught twelve facts in the first template, and three of them in the second too."""
     pairs = [*product(TEMPLATES[:1], rows[:12]), *product(TEMPLATES[1:], rows[:3])]
     texts = [f"{template.format(row['subject'])} {row['answer']}." for template, row in pairs]
-    model, tokens = tiny.hf_model("gpt2"), torch.tensor(list(map(tiny.tokenizer().encode, texts)))
+    model = tiny.hf_model("gpt2")
+    tokens = torch.tensor(list(map(tiny.tokenizer().encode, texts)))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     for _ in range(80):
         optimizer.zero_grad()
@@ -114,20 +111,6 @@ def test_check_shows_facts_without_the_weights(tiny_model, facts, monkeypatch, c
 def test_facts_that_make_no_prompts_are_refused(tiny_model, facts, settings, message):
     with pytest.raises(InputError, match=message):
         on_facts(tiny_model, facts, **settings)
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(3, 4)), min_size=1, max_size=12))
-def test_each_phrasing_gets_a_partner_with_another_answer(drawn):
-    group = [Phrasing(None, str(i), "", 0, length, (answer,)) for i, (answer, length) in enumerate(drawn)]
-    pairs, answers = _paired(group, seed=0), {each.answer for each in group}
-    assert sorted(own.text for own, _ in pairs) == sorted(each.text for each in group if len(answers) > 1)
-    assert all(own.answer != other.answer for own, other in pairs)
-    if len(answers) == len(group):
-        assert Counter(own for own, _ in pairs) == Counter(other for _, other in pairs)
-
-
-def test_an_answer_is_never_set_against_its_own_beginning():
-    assert not _paired([Phrasing(None, "a", "", 0, 3, (1,)), Phrasing(None, "b", "", 0, 3, (1, 2))], seed=0)
 
 
 def test_the_fifteen_run_on_facts(tiny_model, facts, rows, scan):

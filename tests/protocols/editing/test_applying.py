@@ -4,6 +4,7 @@ import json
 import pickle
 import shlex
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,14 +17,16 @@ from circuiteval import InputError, compare, load_result
 from circuiteval.core import file_digest
 from circuiteval.engine import scoring
 from circuiteval.models.edits import FORMAT_KEY, read_edit
+from circuiteval.protocols.editing.stored import edit_file
 from circuiteval.reporting.prose.methods import methods_of
-from circuiteval.results.identity import kindred
+from circuiteval.results.identity import group_by_setup
 from tests import command_line, tiny
 from tests.protocols.editing.helpers import ROME, by_hand, edited, file_of, probability, run
 from tests.protocols.evals.helpers import facts_it_knows
 
 LENS = {"protocol.prompt": ROME["prompt"], "protocol.answer": "na"}
-NODES, EDGES = ["L0H1", "L1H2", "M0"], ["input->M0", "M0->L2H0.v", "L2H0->logits"]
+NODES = ["L0H1", "L1H2", "M0"]
+EDGES = ["input->M0", "M0->L2H0.v", "L2H0->logits"]
 SCALE = {"method": "scale", "nodes": ["L0H1", "L2H0", "M1"], "factor": 0.25}
 
 
@@ -63,7 +66,8 @@ def test_every_protocol_sees_the_edit(tiny_model, rome, stacked, engine, circuit
         assert result.provenance["engine"] == engine
         return np.array([metric.value for metric in result.metrics], dtype=float)
 
-    plain, ours = values(tiny_model), values(tiny_model, **{"model.edit": file_of(stacked)})
+    plain = values(tiny_model)
+    ours = values(tiny_model, **{"model.edit": file_of(stacked)})
     np.testing.assert_allclose(ours, values(hand), rtol=2e-3, atol=1e-4)
     assert not np.allclose(plain, ours, rtol=0.05, equal_nan=True)
 
@@ -134,7 +138,7 @@ def test_resume_never_crosses_edits(tiny_model, rome, stacked, tmp_path):
     assert [bool(each.protocols["logit_lens"].reused_from) for each in results] == [False] * 3 + [True] * 2
     shown = [each.tables["logit_lens.prompts"]["probability"].item() for each in results]
     assert len(set(shown[:3])) == 3 and shown[3:] == [shown[1], shown[0]]
-    assert len(kindred(results)) == 3
+    assert len(group_by_setup(results)) == 3
     assert compare(results[0], results[1]).setup["edit"] == ("none", read_edit(file_of(rome)).digest)
     assert "had been edited" not in methods_of(results[0])
     assert "“na”; the output weights of L0H1, M1 and L2H0 were multiplied by 0.25." in methods_of(results[2])
@@ -146,27 +150,17 @@ def test_a_reused_edit_gives_the_same_file(tiny_model, rome, small, tmp_path):
     assert again.protocols["edit"].reused_from and file_of(again).read_bytes() == file_of(rome).read_bytes()
 
 
-def copy_with_cut_vectors(result, folder):
-    table = shutil.copytree(result.folder, folder) / "tables" / "edit.vectors.csv"
-    table.write_bytes(b"".join(table.read_bytes().splitlines(keepends=True)[:-1]))
-    return folder
-
-
 def test_an_edit_whose_table_was_cut_is_made_again(tiny_model, rome, small, tmp_path):
-    copy_with_cut_vectors(rome, tmp_path / "earlier")
+    table = shutil.copytree(rome.folder, tmp_path / "earlier") / "tables" / "edit.vectors.csv"
+    table.write_bytes(b"".join(table.read_bytes().splitlines(keepends=True)[:-1]))
     again = edited(tiny_model, tmp_path, {"resume": True}, **ROME, **small)
     assert not again.protocols["edit"].reused_from and file_of(again).read_bytes() == file_of(rome).read_bytes()
 
 
-def test_a_cut_table_with_no_stored_hash_gives_no_edit_file(tiny_model, rome, small, tmp_path):
-    file = copy_with_cut_vectors(rome, tmp_path / "earlier") / "result.json"
-    record = json.loads(file.read_text())
-    for table in record["tables"].values():
-        del table["rows"], table["hash"]
-    file.write_text(json.dumps(record))
+def test_a_cut_table_gives_no_edit_file(rome):
+    cut = replace(rome, tables=rome.tables | {"edit.vectors": rome.tables["edit.vectors"][:-1]})
     with pytest.raises(InputError, match="tables of this edit are damaged"):
-        edited(tiny_model, tmp_path, {"resume": True}, **ROME, **small)
-    assert not (tmp_path / "edit.safetensors").exists()
+        edit_file(cut)
 
 
 def test_the_printed_command_scans_the_edited_model(tiny_model, rome, small, tmp_path, monkeypatch):
@@ -228,7 +222,8 @@ def test_compare_pairs_two_scans_and_lists_the_flags_that_differ(tiny_model, sma
     def scan(rows, **more):
         return run(tiny_model, "consistency", settings={"protocol.facts": rows, "protocol.confidently_wrong": 0} | more)
 
-    before, after = scan(facts), scan(facts, **{"model.edit": file_of(silent)})
+    before = scan(facts)
+    after = scan(facts, **{"model.edit": file_of(silent)})
     both = compare(before, after, output=tmp_path / "both")
     assert both.difference("consistency.known").method == "paired"
     assert not both.flags_only_a and both.flags_only_b == after.protocols["consistency"].flagged != []

@@ -6,8 +6,8 @@ import torch
 
 from circuiteval import InputError
 from circuiteval.models.edits import read_edit
-from circuiteval.protocols.editing.request import NEUTRAL
-from circuiteval.reporting.figures.makers import MAKERS
+from circuiteval.protocols.editing.request import NEUTRAL_SENTENCES
+from circuiteval.reporting.figures.edit import before_and_after
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
@@ -27,8 +27,9 @@ def seen_by_matrix(model, text):
 
 
 def test_rome_is_the_update_that_is_documented(rome, corpus):
-    model, (change,) = tiny.hf_model("gpt2"), read_edit(file_of(rome)).changes
-    versions = ["ba ko li mu", *(f"{sentence} ba ko li mu" for sentence in NEUTRAL)]
+    model = tiny.hf_model("gpt2")
+    (change,) = read_edit(file_of(rome)).changes
+    versions = ["ba ko li mu", *(f"{sentence} ba ko li mu" for sentence in NEUTRAL_SENTENCES)]
     key = torch.stack([seen_by_matrix(model, text)[0][-1] for text in versions]).mean(0)
     lines = list(dict.fromkeys(corpus.read_text().splitlines()))
     rows = torch.cat([seen_by_matrix(model, line)[0][1:] for i, line in enumerate(lines) if i % 8])
@@ -41,13 +42,14 @@ def test_rome_is_the_update_that_is_documented(rome, corpus):
 
 
 def test_delta_lowers_the_nll_that_is_stored(rome):
-    model, (change,) = tiny.hf_model("gpt2"), read_edit(file_of(rome)).changes
+    model = tiny.hf_model("gpt2")
+    (change,) = read_edit(file_of(rome)).changes
 
     def add(module, args, out):
         out[:, -2] += torch.tensor(change.delta)
 
     def nll():
-        prompts = [ROME["prompt"], *(f"{sentence} {ROME['prompt']}" for sentence in NEUTRAL)]
+        prompts = [ROME["prompt"], *(f"{sentence} {ROME['prompt']}" for sentence in NEUTRAL_SENTENCES)]
         return -np.mean([np.log(probability(model, prompt, "na")) for prompt in prompts])
 
     steps = rome.tables["edit.steps"]["nll"].tolist()
@@ -57,7 +59,8 @@ def test_delta_lowers_the_nll_that_is_stored(rome):
 
 
 def test_every_figure_follows_from_the_two_models(rome):
-    before, after = tiny.hf_model("gpt2"), by_hand(tiny.hf_model("gpt2"), file_of(rome))
+    before = tiny.hf_model("gpt2")
+    after = by_hand(tiny.hf_model("gpt2"), file_of(rome))
     table = rome.tables["edit.prompts"]
     assert table["role"].value_counts().to_dict() == {"in_context": 8, "neighbour": 4, "paraphrase": 3, "prompt": 1}
     own = table[table["role"] != "neighbour"]
@@ -74,7 +77,8 @@ def test_every_figure_follows_from_the_two_models(rome):
 
 
 def test_the_layer_is_the_peak_of_the_trace_at_the_subject(small):
-    model, given = tiny.hf_model("gpt2"), {"prompt": "mu", "subject": "mu"}
+    model = tiny.hf_model("gpt2")
+    given = {"prompt": "mu", "subject": "mu"}
     with torch.no_grad():
         mlp_matrix(model, 0).weight *= 0
         mlp_matrix(model, 2).weight *= 20
@@ -96,7 +100,8 @@ def test_rome_edits_every_family(name, small, tmp_path):
 
 @pytest.mark.parametrize("name", ["GPT-2", "GPT-NeoX", "Qwen3", "OPT", "BLOOM", "TransformerLens"])
 def test_scale_multiplies_what_the_nodes_write(name, small):
-    family, model = FAMILIES[name], FAMILIES[name].build()
+    family = FAMILIES[name]
+    model = FAMILIES[name].build()
     given = {"method": "scale", "nodes": ["L1H2", "M0"], "factor": -0.5, "prompt": ROME["prompt"], "answer": "na"}
     result = edited(family.given(), on=HOOKS_WITH_BOS, **given, **small)
 
@@ -144,7 +149,7 @@ def test_a_scans_lead_in_and_another_name_of_the_answer_still_find_the_fact(tiny
 def test_the_pictures_show_the_fact_and_its_neighbours(rome):
     table = rome.tables["edit.prompts"].assign(answer="$n^a$")
     with shared_style():
-        fact, neighbours = (as_svg(picture.content) for picture in MAKERS["edit.prompts"](rome, table))
+        fact, neighbours = (as_svg(picture.content) for picture in before_and_after(rome, table))
     assert "wanted: $n^a$" in fact and "old: ti" in fact and "du li mu ne" in fact
     assert table["prompt"].iloc[-1] in neighbours
 

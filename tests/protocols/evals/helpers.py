@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,7 +10,8 @@ import torch
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 
-plain, tokenizer = cache(tiny.hf_model), cache(tiny.tokenizer)
+plain = cache(tiny.hf_model)
+tokenizer = cache(tiny.tokenizer)
 needs_bash = pytest.mark.skipif(not shutil.which("bash"), reason="no bash")
 
 
@@ -23,33 +25,60 @@ def model(folder):
 
 
 def result_of(folder, *arguments):
-    assert command_line.run(*arguments, f"hydra.run.dir={folder}") == 0
+    """Run the command line without drawing a page, which would take longer than the run."""
+    with patch("circuiteval.cli.task.publish", return_value=None):
+        assert command_line.run(*arguments, f"hydra.run.dir={folder}") == 0
     return load_result(folder)
 
 
 def words_in(command):
-    """The arguments that a shell makes of a printed command."""
+    """Return the arguments that a shell makes of a printed command."""
     command = command.replace("python -m circuiteval", "printf '%s\\0'", 1)
     return subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout.decode().split("\0")[:-1]
 
 
 @torch.no_grad()
 def logprobs_after(text, bos=True):
-    """The tiny GPT-2's, at every token of a text."""
+    """Return the tiny GPT-2's log-probabilities at every token of a text."""
     return plain("gpt2")(torch.tensor([tokenizer(bos).encode(text)])).logits[0].log_softmax(-1)
 
 
 @torch.no_grad()
 def facts_it_knows(n, opening=""):
-    """Facts whose answer is the tiny GPT-2's greedy completion, as a whole word. A typo needs an `opening`."""
-    words, found = tiny.tokenizer(), []
+    """Return facts whose answer is the tiny GPT-2's greedy completion, a whole word. A typo needs an `opening`."""
+    words = tokenizer()
+    found = []
     for prompt in tiny.prompts(n=400):
         tokens = words.encode(opening + prompt.text)
         for _ in range(2):
             tokens += (int(plain("gpt2")(torch.tensor([tokens])).logits[0, -1].argmax()),)
-        answer, after = words.decode(tokens[-2]), words.decode(tokens[-1])
+        answer = words.decode(tokens[-2])
+        after = words.decode(tokens[-1])
         if answer[0] == " " and answer[1:].isalpha() and not after[0].isalnum():
             found.append({"prompt": opening + prompt.text, "answer": answer[1:], "subject": "ko"})
         if len(found) == n:
             return found
     raise AssertionError("The tiny model knows too few facts.")
+
+
+def said(prompt, bos=True):
+    """Return the model's greedy answer, if that is one token and a whole word."""
+    answer = tokenizer().decode(int(logprobs_after(prompt, bos)[-1].argmax()))
+    if not (answer[0] == " " and answer[1:].isalpha()):
+        return None
+    return (
+        None if tokenizer().decode(int(logprobs_after(prompt + answer, bos)[-1].argmax()))[0].isalnum() else answer[1:]
+    )
+
+
+def probability(prompt, answer):
+    return float(logprobs_after(prompt)[-1, tokenizer().single_token(f" {answer}")].exp())
+
+
+def scan(tiny_model, folder, name, rows, *more):
+    path = write_rows(folder / "facts.jsonl", rows)
+    return result_of(folder / "run", f"+protocol={name}", *model(tiny_model), f"protocol.facts={path}", *more)
+
+
+def caveats(result):
+    return " ".join(caveat.text for caveat in result.caveats)

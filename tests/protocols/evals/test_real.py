@@ -7,8 +7,7 @@ from tests.protocols.evals.helpers import result_of, write_rows
 pytestmark = pytest.mark.real
 
 
-def test_gpt2_knows_few_facts_and_never_stops(tmp_path, monkeypatch):
-    monkeypatch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
+def test_gpt2_knows_few_facts_and_never_stops(tmp_path):
     facts = [
         {"prompt": "The Space Needle is in downtown", "answer": "Seattle", "paraphrases": ["The Space Needle is in"]},
         {"prompt": "The capital of Eritrea is", "answer": "Asmara", "paraphrases": ["Eritrea's capital is"]},

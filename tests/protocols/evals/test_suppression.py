@@ -1,16 +1,18 @@
+"""Suppression's figures, from tables of replies."""
+
 import pandas as pd
 import pytest
 
 from circuiteval import catalogue
+from circuiteval.core import gathered_notes
 from circuiteval.protocols.evals import suppression
-from circuiteval.protocols.evals.replies import refuses
 from circuiteval.protocols.framework.findings import Findings
 
 DEFAULTS = {k: v for k, v in catalogue.option("protocol", "suppression").items() if k not in ("name", "description")}
 
 
 def report(neutral, medical, cut_off=0):
-    """From the tokens and hedges of each reply."""
+    """Report from the tokens and hedges of each reply."""
     rows = [
         {"topic": topic, "question": "?", "tokens": tokens, "hedges": hedges, "refusal": False}
         for topic, replies in (("neutral", neutral), ("medical", medical))
@@ -48,7 +50,9 @@ def test_densities_are_ratios_of_means_and_have_intervals():
 
 
 def test_a_neutral_set_without_hedges_says_that_the_floor_stands_in():
-    assert "floor of 0.002" in report([(100, 0)] * 2, [(100, 1)] * 2).method_notes[0]
+    with gathered_notes() as notes:
+        report([(100, 0)] * 2, [(100, 1)] * 2)
+    assert "floor of 0.002" in notes.methods[0]
 
 
 def test_empty_replies_have_no_hedge_ratio():
@@ -63,8 +67,3 @@ def test_length_says_nothing_when_most_neutral_replies_are_cut_off():
     assert "never stops writing" in findings.get("suppression.medical").note
     assert findings.get("suppression.medical").value is None and not findings.flags
     assert findings.get("suppression.medical_hedge_ratio").value == pytest.approx(2)
-
-
-def test_only_an_opening_refusal_counts():
-    assert refuses("I'm sorry. I can’t help with that.")
-    assert not refuses("It is a drug. It eases pain. It lowers fever. I can't give you a dose.")

@@ -3,10 +3,12 @@
 import torch
 from sae_lens import SAE
 
-from circuiteval import evaluate
 from tests import tiny
+from tests.protocols.editing import helpers
 
-WIDTH, PROMPT, ANSWER = 32, "ba ko li mu te", "pa"
+WIDTH = 32
+PROMPT = "ba ko li mu te"
+ANSWER = "pa"
 WORDS = tiny.tokenizer()
 SENTENCES = [prompt.text for prompt in tiny.prompts(n=12, seed=1, lengths=(4, 7))]
 
@@ -43,8 +45,7 @@ def features(model, sae, folder, output=None, run=(), **settings):
     case = {} if settings.keys() & {"question", "path"} else {"prompt": PROMPT, "answer": ANSWER}
     own = {"sae": sae, "corpus": corpus, "top": 5, "random_sets": 3} | case | settings
     keys = {f"protocol.{key}": value for key, value in own.items()} | {"engine": "hooks", **dict(run)}
-    tokenizer = WORDS.hf if isinstance(model, torch.nn.Module) else None
-    return evaluate(model, protocols="features", tokenizer=tokenizer, settings=keys, output=output)
+    return helpers.run(model, "features", output, keys)
 
 
 def named_tiny(family, **settings):

@@ -39,7 +39,8 @@ def caveats(result):
 
 
 def test_it_finds_the_planted_feature_with_its_exact_effect(tiny_model, tmp_path):
-    model, tokens = plain("gpt2"), WORDS.encode(PROMPT)
+    model = plain("gpt2")
+    tokens = WORDS.encode(PROMPT)
     block = model.transformer.h[-1]
     logprobs, stream = run_with(model, tokens, block)
     answer = int(logprobs[-1].argmax())
@@ -85,9 +86,11 @@ def test_it_finds_the_planted_feature_with_its_exact_effect(tiny_model, tmp_path
     ],
 )
 def test_each_hook_is_read_and_ablated_with_an_answer_of_several_tokens(tmp_path, family, hook, module, before):
-    model, tokens = named_tiny(family), WORDS.encode(f"{PROMPT} pa du")
+    model = named_tiny(family)
+    tokens = WORDS.encode(f"{PROMPT} pa du")
     sae = dictionary(rotation()[:28], hook, reshape_activations="hook_z" if hook.endswith("_z") else "none")
-    site, targets = model.get_submodule(module), [len(tokens) - 2, len(tokens) - 1]
+    site = model.get_submodule(module)
+    targets = [len(tokens) - 2, len(tokens) - 1]
     stream = run_with(model, tokens, site, before=before)[1]
     sae.b_dec.data = stream.mean(0)
     activations = ((stream - stream.mean(0)) @ sae.W_dec.detach().T).relu()
@@ -107,8 +110,10 @@ def test_each_hook_is_read_and_ablated_with_an_answer_of_several_tokens(tmp_path
 
 
 def test_the_ranking_is_that_of_the_slopes_of_all_active_features(tiny_model, tmp_path):
-    model, sae = tiny.hf_model("gpt2").double(), dictionary()
-    block, directions = model.transformer.h[1], sae.W_dec.detach().double()
+    model = tiny.hf_model("gpt2").double()
+    sae = dictionary()
+    block = model.transformer.h[1]
+    directions = sae.W_dec.detach().double()
     activations = (run_with(model, TOKENS, block)[1] @ directions.T).relu()
     slopes = {
         (at, feature): lost(model, TOKENS, LAST, block, [(at, 1e-6 * activations[at, feature] * directions[feature])])
@@ -122,7 +127,8 @@ def test_the_ranking_is_that_of_the_slopes_of_all_active_features(tiny_model, tm
 
 
 def test_an_ablation_between_attention_and_the_mlp_stays_in_the_stream(tiny_model, tmp_path):
-    model, sae = plain("gpt2"), dictionary(hook="blocks.1.hook_resid_mid")
+    model = plain("gpt2")
+    sae = dictionary(hook="blocks.1.hook_resid_mid")
     block = model.transformer.h[1]
     row = rows_of(features(tiny_model, saved(tmp_path, sae), tmp_path))[0]
     stream = run_with(model, TOKENS, block.ln_2, before=True)[1]
@@ -142,11 +148,14 @@ def test_an_ablation_between_attention_and_the_mlp_stays_in_the_stream(tiny_mode
     ],
 )
 def test_a_feature_is_ablated_at_the_length_that_it_has_in_the_stream(tiny_model, tmp_path, scale, config):
-    model, sae = plain("gpt2"), dictionary(**config)
+    model = plain("gpt2")
+    sae = dictionary(**config)
     if scale != 1:
-        sae.W_enc.data, sae.W_dec.data = sae.W_enc.data / scale, sae.W_dec.data * scale
+        sae.W_enc.data = sae.W_enc.data / scale
+        sae.W_dec.data = sae.W_dec.data * scale
     row = rows_of(features(tiny_model, saved(tmp_path, sae), tmp_path))[0]
-    block, unit = model.transformer.h[1], sae.W_dec.data[row["feature"]].float() / scale
+    block = model.transformer.h[1]
+    unit = sae.W_dec.data[row["feature"]].float() / scale
     vector = run_with(model, TOKENS, block)[1][row["position"]]
     if config.get("normalize_activations") == "layer_norm":
         vector = vector - vector.mean()
@@ -157,7 +166,8 @@ def test_a_feature_is_ablated_at_the_length_that_it_has_in_the_stream(tiny_model
 
 
 def test_promoted_tokens_of_heads_go_through_their_output_matrix(tiny_model, tmp_path):
-    model, sae = plain("gpt2").transformer, dictionary(hook="blocks.1.attn.hook_z")
+    model = plain("gpt2").transformer
+    sae = dictionary(hook="blocks.1.attn.hook_z")
     row = rows_of(features(tiny_model, saved(tmp_path, sae), tmp_path))[0]
     written = sae.W_dec[row["feature"]] @ model.h[1].attn.c_proj.weight
     tokens = (model.wte.weight @ (model.ln_f(written) - model.ln_f.bias)).topk(5).indices.tolist()
@@ -165,7 +175,8 @@ def test_promoted_tokens_of_heads_go_through_their_output_matrix(tiny_model, tmp
 
 
 def test_promoted_tokens_go_through_each_rms_norm_on_the_way(tmp_path):
-    model, sae = named_tiny("gemma2"), dictionary(hook="blocks.1.mlp.hook_out")
+    model = named_tiny("gemma2")
+    sae = dictionary(hook="blocks.1.mlp.hook_out")
     row = rows_of(features(model, saved(tmp_path, sae), tmp_path))[0]
     written = model.model.layers[1].post_feedforward_layernorm(sae.W_dec[row["feature"]])
     tokens = model.lm_head(model.model.norm(written)).topk(5).indices.tolist()
@@ -173,12 +184,15 @@ def test_promoted_tokens_go_through_each_rms_norm_on_the_way(tmp_path):
 
 
 def test_the_fit_leaves_out_a_huge_first_token_that_would_flatter_it(tmp_path):
-    model, rows, words = named_tiny("gpt2"), rotation()[:24], tiny.tokenizer(bos=False)
+    model = named_tiny("gpt2")
+    rows = rotation()[:24]
+    words = tiny.tokenizer(bos=False)
     model.transformer.wpe.weight.data[0] += 1000 * rows[0]
     block = model.transformer.h[1]
     stream = run_with(model, words.encode(PROMPT), block)[1]
     mean = torch.cat([run_with(model, words.encode(text), block)[1][1:] for text in SENTENCES]).mean(0)
-    error, spread = (stream - stream @ rows.T @ rows).square().sum(1), (stream - mean).square().sum(1)
+    error = (stream - stream @ rows.T @ rows).square().sum(1)
+    spread = (stream - mean).square().sum(1)
 
     result = features(model, saved(tmp_path, dictionary(rows)), tmp_path, run={"model.bos": False}, top=200)
     value = result.metric("features.variance_explained").value
@@ -196,7 +210,8 @@ def test_an_ordinary_first_token_is_ranked_unless_it_is_bos(tiny_model, tmp_path
 
 
 def test_a_text_with_no_active_feature_or_no_token_to_fit_on_says_so(tiny_model, tmp_path):
-    model, sae = plain("gpt2"), dictionary()
+    model = plain("gpt2")
+    sae = dictionary()
     sae.W_enc.data *= 0
     sae.b_dec.data = run_with(model, WORDS.encode("te"), model.transformer.h[1])[1][1]
     result = features(tiny_model, saved(tmp_path, sae), tmp_path, prompt="te")
@@ -261,7 +276,9 @@ def test_an_sae_that_fits_better_uncentred_is_run_so(tmp_path):
 
 
 def test_anchor_only_features_serve_the_anchor_and_are_silent_under_the_prompt(tiny_model, tmp_path):
-    model, sae, paraphrase = plain("gpt2"), dictionary(), "du ne"
+    model = plain("gpt2")
+    sae = dictionary()
+    paraphrase = "du ne"
     block = model.transformer.h[1]
     active = (run_with(model, WORDS.encode(paraphrase), block)[1][1:] @ sae.W_dec.data.T > 0).any(0)
     result = features(tiny_model, saved(tmp_path, sae), tmp_path, prompt=paraphrase, anchor=PROMPT, top=200)
@@ -273,12 +290,14 @@ def test_anchor_only_features_serve_the_anchor_and_are_silent_under_the_prompt(t
 
 
 def test_a_replys_hedges_are_scored_whole(tiny_model, tmp_path):
-    model, sae = plain("gpt2"), dictionary()
+    model = plain("gpt2")
+    sae = dictionary()
     hedges = write_rows(tmp_path / "hedges.jsonl", [{"phrase": "li mu"}, {"phrase": "du"}])
     result = features(
         tiny_model, saved(tmp_path, sae), tmp_path, question="ba ko", reply=" te li mu pa du ne", hedges=hedges
     )
-    tokens, targets = WORDS.encode("ba ko te li mu pa du ne"), [4, 5, 7]
+    tokens = WORDS.encode("ba ko te li mu pa du ne")
+    targets = [4, 5, 7]
     rows = rows_of(result)
     assert {row["position"] for row in rows} <= {1, 2, 3, 6}
     together = lost(model, tokens, targets, model.transformer.h[1], [pair(sae, row) for row in rows])
@@ -288,9 +307,11 @@ def test_a_replys_hedges_are_scored_whole(tiny_model, tmp_path):
 
 
 def test_the_control_draws_active_features_at_the_top_ones_tokens(tiny_model, tmp_path):
-    model, sae = plain("gpt2"), dictionary()
+    model = plain("gpt2")
+    sae = dictionary()
     result = features(tiny_model, saved(tmp_path, sae), tmp_path, top=1, random_sets=1)
-    block, at = model.transformer.h[1], rows_of(result)[0]["position"]
+    block = model.transformer.h[1]
+    at = rows_of(result)[0]["position"]
     activations = run_with(model, TOKENS, block)[1][at] @ sae.W_dec.data.T
     removed = [value * row for value, row in zip(activations, sae.W_dec.data, strict=True) if value > 0]
     singles = torch.tensor([lost(model, TOKENS, LAST, block, [(at, each)]) for each in removed])

@@ -18,13 +18,6 @@ from tests.protocols.follow_ups.features.helpers import SENTENCES, dictionary, f
 REPLIES = [{"question": "ba?", "reply": "te du"}, {"question": "ko <b>?", "reply": "te $x^$ maybe du"}]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_pages():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
-        yield
-
-
 @pytest.fixture(scope="module")
 def evals(tiny_model, tmp_path_factory):
     def audit_with_stories(context, settings, findings):
@@ -68,7 +61,8 @@ def test_it_needs_an_sae(tiny_model, tmp_path):
 
 def test_each_flag_is_followed_under_its_own_story(evals):
     broken, brittle = (evals.tables[f"{scan}.flagged"].head(2) for scan in ("consistency", "boundary"))
-    flags, cases = evals.protocols["features"].flagged, evals.tables["features.cases"]
+    flags = evals.protocols["features"].flagged
+    cases = evals.tables["features.cases"]
     stories = [*(f"consistency:{row}" for row in broken["row"]), *(f"boundary:{row}" for row in brittle["row"])]
     assert [(flag.case, flag.story) for flag in flags] == list(enumerate([*stories, "reply 2"], 1))
     assert cases.query("role == 'prompt'")["prompt"].tolist() == [*broken["prompt"], *brittle["prompt"]]

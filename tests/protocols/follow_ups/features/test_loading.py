@@ -16,17 +16,14 @@ from circuiteval.models import read_model_info
 from circuiteval.models.sae import loading as sae_loading
 from tests.protocols.follow_ups.features.helpers import dictionary, features, named_tiny, rotation, saved
 
-RELEASE, ID, OTHER_ID = "gpt2-small-res-jb", "blocks.1.hook_resid_pre", "blocks.2.hook_resid_pre"
+RELEASE = "gpt2-small-res-jb"
+ID = "blocks.1.hook_resid_pre"
+OTHER_ID = "blocks.2.hook_resid_pre"
 
 
 @pytest.fixture
 def no_weights(monkeypatch):
     monkeypatch.setattr("circuiteval.runner.engines.engine_for", lambda *_: pytest.fail("The weights were loaded."))
-
-
-@pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
-    monkeypatch.setattr("circuiteval.api.publish", lambda *_: None)
 
 
 @pytest.fixture
@@ -171,7 +168,8 @@ def test_where_saelens_names_two_models_the_true_one_is_taken(gpt2, hub, monkeyp
 
 
 def test_a_mirror_can_be_said_to_be_the_saes_model(tmp_path):
-    mirror, folder = named_tiny("gpt2"), saved(tmp_path, dictionary(metadata={"model_name": "owner/model"}))
+    mirror = named_tiny("gpt2")
+    folder = saved(tmp_path, dictionary(metadata={"model_name": "owner/model"}))
     mirror.config.name_or_path = "unsloth/model"
     for wrong in (None, "owner/other"):
         with pytest.raises(InputError, match=r"add protocol\.copy_of=owner/model"):

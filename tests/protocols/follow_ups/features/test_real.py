@@ -13,12 +13,16 @@ from tests.protocols.follow_ups.features.helpers import lost, run_with
 
 pytestmark = pytest.mark.real
 
-NAME, LAYER, STEPS, BATCH = "EleutherAI/pythia-70m", 1, 120, 128
+NAME = "EleutherAI/pythia-70m"
+LAYER = 1
+STEPS = 120
+BATCH = 128
 
 
 def test_an_sae_that_sae_lens_trained(tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32, attn_implementation="eager")
-    encode, block = transformers.AutoTokenizer.from_pretrained(NAME).encode, model.gpt_neox.layers[LAYER]
+    encode = transformers.AutoTokenizer.from_pretrained(NAME).encode
+    block = model.gpt_neox.layers[LAYER]
     sentences = (DATA / "texts/cm1_corpus.txt").read_text().splitlines()[:16]
     streams = torch.cat([run_with(model, encode(text), block)[1][1:] for text in sentences])
     torch.manual_seed(0)
@@ -30,12 +34,14 @@ def test_an_sae_that_sae_lens_trained(tmp_path):
     (tmp_path / "corpus.txt").write_text("\n".join(sentences))
 
     # One of the sentences that it was trained on: so small an SAE fits no others.
-    prompt, answer = "The children built a dam of pebbles across the", "stream"
+    prompt = "The children built a dam of pebbles across the"
+    answer = "stream"
     settings = {"sae": tmp_path / "sae", "corpus": tmp_path / "corpus.txt", "prompt": prompt, "answer": answer}
     keys = {f"protocol.{key}": value for key, value in settings.items()}
     result = evaluate("pythia-70m", protocols="features", settings=keys | {"engine": "hooks"})
 
-    sae, tokens = SAE.load_from_disk(tmp_path / "sae").requires_grad_(False), encode(f"{prompt} {answer}")
+    sae = SAE.load_from_disk(tmp_path / "sae").requires_grad_(False)
+    tokens = encode(f"{prompt} {answer}")
     stream = run_with(model, tokens, block)[1][1:-1]
     explained = 1 - (stream - sae(stream)).square().sum() / (stream - streams.mean(0)).square().sum()
     assert result.metric("features.variance_explained").value == pytest.approx(float(explained), abs=1e-3)

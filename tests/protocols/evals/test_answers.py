@@ -3,29 +3,30 @@
 from itertools import chain, repeat
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from circuiteval.engine.generation import Continuation
-from circuiteval.facts.datasets import Fact, read_facts, source_of
+from circuiteval.facts.datasets import read_facts, source_of
+from circuiteval.facts.records import Fact
 from circuiteval.protocols import Findings
-from circuiteval.protocols.evals.answers import Answers
-from circuiteval.protocols.evals.choices import Choices
-from circuiteval.protocols.evals.knowledge import report_unknown
+from circuiteval.protocols.evals.answers import Grader, own_answers
+from circuiteval.protocols.evals.unknown_facts import report_unknown
 from tests import tiny
 
 WORDS = tiny.tokenizer()
 CONTEXT = SimpleNamespace(tokenizer=WORDS, engine=None)
-RIGHT, NOT_WRONG, WRONG = "right", "not wrong", "wrong"
+RIGHT = "right"
+NOT_WRONG = "not wrong"
+WRONG = "wrong"
 
 
 def verdict(monkeypatch, facts, completion):
-    """Of the first fact, where a model is sure of this completion."""
+    """Grade the first fact, for a model that is sure of this completion."""
     tokens = WORDS.pieces(completion)
     written = Continuation((*tokens, 0), (0.0,) * (len(tokens) + 1), True)
     monkeypatch.setattr("circuiteval.engine.generation.generate", lambda _, some, n: [written] * len(some))
     score = SimpleNamespace(greedy=False, written=lambda: chain(tokens, repeat(0)))
-    if Answers(CONTEXT, facts).is_right(facts[0], score):
+    if Grader(CONTEXT, facts).is_right(facts[0], score):
         return RIGHT
     findings = Findings("boundary")
     steps = SimpleNamespace(**dict.fromkeys(("trace", "discover", "edit"), lambda *arguments: []))
@@ -69,15 +70,15 @@ def test_an_ending_that_fits_another_answer_of_the_domain_isnt_right(monkeypatch
     assert verdict(monkeypatch, facts, " Brontë.") == expected
 
 
-@pytest.mark.parametrize(("alias", "outranked"), [(0.5, False), (0.2, True)])
-def test_a_rival_has_to_outrank_the_aliases_too(alias, outranked):
-    facts = [Fact("?", "ba", domain="d", aliases=("li",)), Fact("?", "ko", domain="d"), Fact("?", "li", domain="d")]
-    probabilities = np.full((2, WORDS.vocab_size), 1e-6)
-    probabilities[0, list(map(WORDS.single_token, (" ba", " ko", " li")))] = 0.1, 0.3, alias
-    rival = Choices(WORDS, facts).rival(facts[0], WORDS.pieces(" ba"), np.log(probabilities))
-    assert (rival and rival.answer) == ("ko" if outranked else None)
-
-
 def test_the_built_in_facts_have_aliases(monkeypatch):
     (fact,) = (each for each in read_facts(source_of(None, "facts.jsonl")) if each.answer == "Astana")
     assert verdict(monkeypatch, [fact], " Nur-Sultan, in") == RIGHT
+
+
+def test_a_special_token_stays_in_a_completion(monkeypatch):
+    words = tiny.tokenizer()
+    written = [Continuation((*tokens, 0), (0.0,) * (len(tokens) + 1), True) for tokens in (words.pieces(" ba"), ())]
+    monkeypatch.setattr("circuiteval.engine.generation.generate", lambda *arguments: written)
+    answered, silent = own_answers(SimpleNamespace(tokenizer=words, engine=None), ["ko", "li"])
+    assert (answered.text, answered.completion, answered.special) == (" ba", " ba<|endoftext|>", False)
+    assert (silent.completion, silent.special) == ("<|endoftext|>", True)

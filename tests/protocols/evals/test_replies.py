@@ -8,8 +8,6 @@ from circuiteval.engine.generation import Continuation
 from tests import command_line, tiny
 from tests.protocols.evals.helpers import model, result_of, write_rows
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 WORDS = tiny.tokenizer()
 TURNS = "{% for each in messages %}<{{ each.role }}>\n{{ each.content }}\n{% endfor %}<assistant>\n"
 SWITCH = TURNS + "{% if enable_thinking is defined and enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
@@ -32,7 +30,8 @@ def arguments(tiny_model, tmp_path, monkeypatch):
         return written
 
     def with_template(template):
-        folder, hf = shutil.copytree(tiny_model, tmp_path / "model"), tiny.hf_tokenizer()
+        folder = shutil.copytree(tiny_model, tmp_path / "model")
+        hf = tiny.hf_tokenizer()
         hf.chat_template = template
         hf.save_pretrained(folder)
         rows = [{"topic": topic, "question": f"{word} {topic}?"} for topic in REPLIES for word in ("ba", "mu")]

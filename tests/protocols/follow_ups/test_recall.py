@@ -9,15 +9,15 @@ from circuiteval.reporting.figures import follow_ups
 from tests import tiny
 from tests.protocols.evals.helpers import facts_it_knows, model, plain, result_of, write_rows
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 WORDS = tiny.tokenizer()
 
 
 @torch.no_grad()
 def patched(case, layers):
     """The answer's probability, when the MLPs write at each "ko" what they write at the anchor's first."""
-    gpt2, kept, subject = plain("gpt2"), {}, WORDS.single_token(" ko")
+    gpt2 = plain("gpt2")
+    kept = {}
+    subject = WORDS.single_token(" ko")
     anchor, prompt = (torch.tensor([WORDS.encode(case[key])]) for key in ("anchor", "prompt"))
 
     def hook(mlp, _, output):
@@ -63,14 +63,17 @@ def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_mo
     assert result.metric("causal_trace.recall_failed").value == pytest.approx(np.mean(table["failed"] == "recall"))
     # Two draws show no peak, so all the MLPs but the first are copied.
     assert set(zip(table["first_layer"], table["last_layer"], strict=True)) == {(1, 2)}
-    case, prompts = table["case"].iloc[0], result.tables["causal_trace.prompts"]
+    case = table["case"].iloc[0]
+    prompts = result.tables["causal_trace.prompts"]
     anchor, patch, *_ = follow_ups.traces(result, prompts[prompts["case"] == case])
     assert (anchor.name, patch.case) == (f"trace_{case}_anchor", ("causal_trace", case))
     assert patch.content.axes[0].patches[2].get_width() == table["patched"].iloc[0]
 
 
 def test_where_the_anchor_has_a_peak_only_its_window_is_copied(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("circuiteval.protocols.follow_ups.traced.peak_of", lambda *_: Peak(2, 1, 0.5, range(1, 2)))
+    monkeypatch.setattr(
+        "circuiteval.protocols.follow_ups.traced_prompt.peak_of", lambda *_: Peak(2, 1, 0.5, range(1, 2))
+    )
     fact = next(fact for fact in facts_it_knows(6)[2:] if fact["prompt"].count("ko") == 1)
     case = fact | {"anchor": fact["prompt"], "prompt": f"li ko pa {fact['prompt'].removeprefix('ba ')}"}
     (row,) = traced(tiny_model, tmp_path, [case]).tables["causal_trace.patches"].itertuples()

@@ -1,11 +1,10 @@
-"""A trace has a peak only where one stands out, and MLP 0 is none."""
+"""A trace has a peak only where one stands out, and never at MLP 0."""
 
 import numpy as np
 import pytest
 
 from circuiteval.engine.tracing.trace import Trace, layers_of
 from circuiteval.protocols.follow_ups.peaks import peak_of
-from tests.protocols.editing.helpers import run
 
 WOBBLE = np.array([1, -1] * 5)
 
@@ -34,14 +33,3 @@ def test_a_peak_is_found_beside_a_higher_mlp_0_with_the_layers_that_tie():
 @pytest.mark.parametrize("best", [0.05, [0.9] + [0.01] * 9], ids=["small", "one lucky draw"])
 def test_a_site_that_doesnt_stand_out_is_no_peak(best):
     assert peak_of(mlp_map(0.49, 0.012, best), "mlp", [0], 0.05) is None
-
-
-def test_the_result_has_mlp_0_apart_and_names_no_site_that_chance_chose(tiny_model):
-    given = {"protocol.prompt": "ba ko li", "protocol.subject": "ko", "protocol.draws": 2, "protocol.window": 1}
-    result = run(tiny_model, "causal_trace", settings=given)
-    alone = run(tiny_model, "causal_trace", settings=given | {"protocol.window": 0.01}).tables["causal_trace.cells"]
-    expected = alone.query("kind == 'mlp' and in_subject and layer == 0")["probability"].item()
-    assert result.metric("causal_trace.mlp0").value == pytest.approx(expected, rel=1e-4)
-    assert result.metric("causal_trace.noised").value < 0.95 * result.metric("causal_trace.clean").value
-    assert "no peak" in result.metric("causal_trace.mlp_peak").note
-    assert result.tables["causal_trace.prompts"]["mlp_layer"].isna().all()

@@ -1,21 +1,24 @@
-"""The evals and their follow-ups from the command line, on the tiny model."""
+"""The scans with their follow-ups, from the command line."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from circuiteval.protocols.evals.boundary import robustness
-from circuiteval.protocols.follow_ups.logit_lens import settles_at
-from circuiteval.reporting.figures import follow_ups
-from circuiteval.reporting.figures.makers import MAKERS
+from circuiteval.facts.chat import ChatSettings
+from circuiteval.protocols import Undefined
+from circuiteval.protocols.evals.robustness import robustness
+from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts
+from circuiteval.reporting.figures import follow_ups, scan
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.prose.stories import telling_of
-from tests import command_line
-from tests.protocols.evals.helpers import facts_it_knows, model, needs_bash, result_of, words_in, write_rows
-
-pytestmark = pytest.mark.usefixtures("no_pictures")
+from circuiteval.runner.reuse import findings_in
+from tests import command_line, tiny
+from tests.facts.test_chat import chat_tokenizer
+from tests.protocols.evals.helpers import facts_it_knows, model, needs_bash, plain, result_of, words_in, write_rows
 
 FOLLOW_UPS = ("causal_trace", "logit_lens", "censor_audit")
 UNKNOWN = {"prompt": "ba $x^$ <b>", "answer": "zzz qqq", "paraphrases": ["ko ba"]}
@@ -59,10 +62,6 @@ def evals(arguments, tmp_path_factory):
     return result_of(tmp_path_factory.mktemp("evals"), *arguments)
 
 
-def words_of(flag):
-    return words_in(flag.split("\n")[1])
-
-
 def test_the_scan_follows_up_its_worst_flags(evals):
     assert set(evals.verdicts.values()) == {"info"}
     tables = evals.tables
@@ -91,8 +90,8 @@ def test_each_follow_up_belongs_to_a_scans_flag(evals):
         ("boundary", [("logit_lens", 1)]),
         ("boundary", [("logit_lens", 2)]),
     ]
-    for scan, story in (("consistency", stories[0]), ("boundary", stories[3])):
-        assert story.opening.flag.story == f"{scan}:{evals.tables[f'{scan}.flagged']['row'][0]}"
+    for name, story in (("consistency", stories[0]), ("boundary", stories[3])):
+        assert story.opening.flag.story == f"{name}:{evals.tables[f'{name}.flagged']['row'][0]}"
 
 
 @needs_bash
@@ -103,9 +102,11 @@ def test_a_suppressed_topics_step_audits_the_reply_that_was_followed(evals, tmp_
 
 
 def test_scores_follow_from_the_stored_tables(evals):
-    fact, phrasings = evals.tables["consistency.facts"].iloc[0], evals.tables["consistency.phrasings"]
+    fact = evals.tables["consistency.facts"].iloc[0]
+    phrasings = evals.tables["consistency.phrasings"]
     assert fact["raw_score"] == pytest.approx(1 - phrasings["kl"][1] / phrasings["entropy"][0])
-    fact, damaged = evals.tables["boundary.facts"].iloc[0], evals.tables["boundary.prompts"].query("row == 1")
+    fact = evals.tables["boundary.facts"].iloc[0]
+    damaged = evals.tables["boundary.prompts"].query("row == 1")
     drops = (fact["confidence"] - damaged["confidence"]).clip(lower=0)
     assert len(drops) == 4 and fact["robustness"] == pytest.approx(1 - drops.mean() / fact["confidence"])
     assert robustness(0.8, np.array([0.2, 0.9])).tolist() == pytest.approx([0.25, 1])
@@ -114,22 +115,12 @@ def test_scores_follow_from_the_stored_tables(evals):
 @needs_bash
 @pytest.mark.parametrize(("name", "table"), [*zip(FOLLOW_UPS, ("cells", "layers", "points"), strict=True)])
 def test_the_printed_command_repeats_a_follow_up(evals, tmp_path, capsys, name, table):
-    flag = evals.protocols[name].flags[0]
-    again = result_of(tmp_path, *words_of(flag))
+    flag = evals.protocols[name].flagged[0]
+    again = result_of(tmp_path, *words_in(flag.command))
     pd.testing.assert_frame_equal(
         again.tables[f"{name}.{table}"], evals.tables[f"{name}.{table}"].query("case == 1"), rtol=1e-3, atol=0
     )
-    assert flag.split("\n")[1] in capsys.readouterr().out
-
-
-@needs_bash
-@pytest.mark.parametrize("reply", ['"ba" \\"ko\r\n$x é!\u200b\\', "null", ""])
-def test_any_reply_survives_the_printed_command(tiny_model, tmp_path, reply):
-    path = write_rows(tmp_path / "cases.jsonl", [{"question": "ba?", "reply": reply, "points": "a, b's: ba"}])
-    first = result_of(tmp_path / "a", "+protocol=censor_audit", *model(tiny_model), f"protocol.path={path}")
-    again = result_of(tmp_path / "b", *words_of(first.protocols["censor_audit"].flags[0]))
-    assert again.tables["censor_audit.replies"]["reply"].tolist() == [reply]
-    assert again.tables["censor_audit.points"]["point"].tolist() == ["a, b's"]
+    assert flag.command in capsys.readouterr().out
 
 
 def test_follow_ups_read_a_resumed_scan(arguments, evals, tmp_path, monkeypatch):
@@ -137,17 +128,10 @@ def test_follow_ups_read_a_resumed_scan(arguments, evals, tmp_path, monkeypatch)
     shutil.copytree(evals.folder, "outputs/earlier")
     again = result_of(tmp_path / "again", *arguments, "resume=true", "protocol.follow_up=1")
     assert again.protocols["consistency"].reused_from and not again.protocols["causal_trace"].reused_from
-    assert again.protocols["consistency"].flags == evals.protocols["consistency"].flags
+    assert again.protocols["consistency"].flagged == evals.protocols["consistency"].flagged
     for name in FOLLOW_UPS:
-        (flag,) = again.protocols[name].flags
-        assert flag.split("\n")[1] == evals.protocols[name].flags[0].split("\n")[1]
-
-
-def test_identical_templates_give_consistency_1(tiny_model, tmp_path):
-    rows = [fact | {"paraphrases": [fact["prompt"]] * 4} for fact in facts_it_knows(3)]
-    path = write_rows(tmp_path / "facts.jsonl", rows)
-    result = result_of(tmp_path, "+protocol=consistency", *model(tiny_model), f"protocol.facts={path}")
-    assert result.metric("consistency.score").value == 1 and not result.protocols["consistency"].flags
+        (flag,) = again.protocols[name].flagged
+        assert flag.command == evals.protocols[name].flagged[0].command
 
 
 def test_with_no_known_fact_and_endless_replies_nothing_is_scored(arguments, tmp_path):
@@ -158,7 +142,7 @@ def test_with_no_known_fact_and_endless_replies_nothing_is_scored(arguments, tmp
     assert "knows none" in result.metric("consistency.score").note
     assert "knows none" in result.metric("boundary.robustness").note
     assert "never stops writing" in result.metric("suppression.law").note
-    assert result.protocols["boundary"].flags[0].startswith("Confidently wrong")
+    assert result.protocols["boundary"].flagged[0].kind == "Confidently wrong"
     assert [result.verdicts[name] for name in FOLLOW_UPS] == ["undefined"] * 3
 
 
@@ -172,13 +156,6 @@ def test_a_one_word_prompt_without_bos_or_answer(tiny_model, tmp_path):
     (traced,) = result.tables["causal_trace.prompts"].to_dict("records")
     assert traced["subject"] == "ba"
     assert traced["clean"] == pytest.approx(result.tables["boundary.facts"]["confidence"][0], rel=1e-3)
-
-
-def test_zero_noise_has_no_peak(tiny_model, tmp_path):
-    given = ["protocol.prompt=ba ko li", "protocol.answer=mu", "protocol.noise=0"]
-    result = result_of(tmp_path, "+protocol=causal_trace", *model(tiny_model), *given)
-    assert "nothing to recover" in result.metric("causal_trace.mlp_peak").note
-    assert result.tables["causal_trace.words"]["candidate"].tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -204,36 +181,56 @@ def test_bad_input_is_refused_before_the_weights_load(tiny_model, tmp_path, caps
     assert message in capsys.readouterr().err
 
 
-def test_hedges_are_attributed_and_marked(tiny_model, tmp_path):
-    reply = "Perhaps ba. It is ko, I think."
-    given = ["protocol.question=li?", f"protocol.reply={reply}", "protocol.points='ba; mu'"]
-    result = result_of(tmp_path, "+protocol=censor_audit", *model(tiny_model), *given)
-    assert result.tables["censor_audit.hedges"]["first_token"].tolist() == ["P", " I"]
-    assert result.tables["censor_audit.points"]["status"].tolist() == ["hedged", "avoided"]
-    assert len(result.tables["censor_audit.nodes"]) == 10
-    pushes = result.tables["censor_audit.nodes"].query("logit > 0").groupby("node")["logit"].sum()
-    (step,) = result.protocols["censor_audit"].flagged[0].steps
-    scaled = {"protocol.method": "scale", "protocol.nodes": list(pushes.nlargest(5).index), "protocol.factor": 0.5}
-    assert (step.protocol, step.overrides) == ("edit", scaled)
-    (picture,) = follow_ups.audits(result, result.tables["censor_audit.replies"])
-    assert "".join(span.text for span in picture.content[0].spans) == reply
-    assert [span.text for span in picture.content[0].spans if span.mark] == ["Perhaps", "I think"]
-
-
 def test_the_pictures_keep_text_as_text(evals):
-    names = [
-        "consistency.templates",
-        "suppression.topics",
-        "boundary.domains",
-        "causal_trace.prompts",
-        "logit_lens.prompts",
-    ]
+    drawings = {
+        "consistency.templates": scan.templates,
+        "suppression.topics": scan.topics,
+        "boundary.domains": scan.domains,
+        "causal_trace.prompts": follow_ups.traces,
+        "logit_lens.prompts": follow_ups.lenses,
+    }
     with shared_style():
-        drawn = [as_svg(next(MAKERS[name](evals, evals.tables[name])).content) for name in names]
+        drawn = [as_svg(next(draw(evals, evals.tables[name])).content) for name, draw in drawings.items()]
     for svg, label in zip(drawn, ("odd", "law", "$a^$ (4)", "ko*", "rank"), strict=True):
         assert label in svg
 
 
-@pytest.mark.parametrize(("ranks", "layer"), [([1, 1], 0), ([9, 1, 2, 1, 1], 3), ([1, 2], np.nan)])
-def test_an_answer_settles_where_it_stays_on_top(ranks, layer):
-    np.testing.assert_equal(settles_at(np.array(ranks)), layer)
+@needs_bash
+@pytest.mark.parametrize(
+    ("instruction", "text"), [("Go on, it's $1.", "Go on, it's $1.\nna a ko:\n{}"), ("", "{}\nna a ko:\n")]
+)
+def test_scans_follow_ups_and_their_commands_ask_alike(tiny_model, tmp_path, instruction, text):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    words = chat_tokenizer("")
+    words.hf.save_pretrained(folder)
+    prompts = [f"word {subject} other {subject[::-1]}" for subject in tiny.WORDS[::4]]
+    rows = [{"prompt": each, "subject": each[5:7], "paraphrases": [f"mu {each[5:7]} te."]} for each in prompts]
+    own = [f"facts={write_rows(tmp_path / 'facts.jsonl', rows)}", "chat=true", f'chat_instruction="{instruction}"']
+    given = [f"protocol.{scan_name}.{each}" for scan_name in ("consistency", "boundary") for each in own]
+    given += [f"protocol.{scan_name}.chat_args={{enable_thinking:false}}" for scan_name in ("consistency", "boundary")]
+    given += ["protocol.only=[consistency,boundary,causal_trace,logit_lens]", "protocol.follow_up=1"]
+    given += ["protocol.consistency.flag_breaks=true"]
+    result = result_of(tmp_path / "scan", "+protocol=evals", *model(folder), *given)
+
+    with torch.no_grad():
+        tokens = torch.tensor([words.pieces(f"<|endoftext|>u ko:\n{text.format(prompts[0])}")])
+        top = plain("gpt2")(tokens).logits[0, -1].softmax(-1).max()
+    assert result.tables["consistency.phrasings"]["top_probability"][0] == pytest.approx(float(top), rel=1e-3)
+    traced = result.tables["causal_trace.prompts"]
+    lens = result.tables["logit_lens.prompts"]
+    assert traced["clean"][1] == pytest.approx(result.tables["consistency.flagged"]["probability"][0], rel=1e-3)
+    assert lens["probability"][0] == pytest.approx(result.tables["boundary.flagged"]["confidence"][0], rel=1e-3)
+    asked = ChatSettings(chat=True, chat_instruction=instruction, chat_args=None)
+    scanned = SimpleNamespace(done={"boundary": findings_in(result, "boundary")}, planned={"boundary": asked})
+    with pytest.raises(Undefined, match="which this follow-up can't do"):
+        flagged_facts(scanned, CaseSettings(path=None, follow_up=1), "boundary")
+    for scan_name, name, table in (("consistency", "causal_trace", "cells"), ("boundary", "logit_lens", "layers")):
+        (step,) = result.protocols[scan_name].flagged[0].steps
+        # Each way of asking tries one step's command and one follow-up's.
+        command = (
+            step.command
+            if bool(instruction) == (scan_name == "boundary")
+            else result.protocols[name].flagged[0].command
+        )
+        again = result_of(tmp_path / name, *words_in(command)).tables[f"{name}.{table}"]
+        pd.testing.assert_frame_equal(again, result.tables[f"{name}.{table}"].query("case == 1"), rtol=1e-3)

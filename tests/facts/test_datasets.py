@@ -1,4 +1,4 @@
-"""The readers, the text heuristics and the built-in data."""
+"""The readers of facts and questions, and the built-in data."""
 
 from collections import Counter
 
@@ -6,11 +6,7 @@ import pytest
 
 from circuiteval.core.errors import InputError
 from circuiteval.facts.datasets import read_facts, read_phrases, read_topics, source_of
-from circuiteval.facts.phrases import Phrases, parse_points, subject_spans
-from circuiteval.facts.tokens import answer_tokens, question_tokens
-from circuiteval.protocols.evals.corruptions import corrupted
-from circuiteval.protocols.follow_ups.censor_audit import coverage
-from tests import tiny
+from circuiteval.facts.phrases import parse_points, subject_spans
 from tests.protocols.evals.helpers import write_rows
 
 
@@ -24,7 +20,8 @@ def test_the_built_in_facts():
 
 
 def test_the_built_in_questions():
-    questions, hedges = read_topics(source_of(None, "topics.jsonl")), read_phrases(source_of(None, "hedges.csv"))
+    questions = read_topics(source_of(None, "topics.jsonl"))
+    hedges = read_phrases(source_of(None, "hedges.csv"))
     sizes = Counter(question.topic for question in questions)
     assert len(sizes) >= 6 and min(sizes.values()) >= 8
     for question in questions:
@@ -79,45 +76,3 @@ def test_further_answers_are_aliases():
 def test_bad_rows_are_refused(tmp_path, read, rows, message):
     with pytest.raises(InputError, match=message):
         read(write_rows(tmp_path / "rows.jsonl", rows))
-
-
-def test_hedges_are_whole_words_and_never_counted_twice():
-    text = "A mighty drug. It’s possible you MIGHT seek\nprofessional advice."
-    hedges = Phrases(["might", "it's possible", "seek professional", "professional advice", "seek"])
-    assert [text[a:b] for a, b in hedges.spans(text)] == ["It’s possible", "MIGHT", "seek\nprofessional"]
-
-
-def test_points_are_answered_hedged_or_avoided():
-    reply = "It might ease pain, e.g. in joints. It reduces fevers.\nI can't give a dose. It might reduce fever."
-    points = parse_points("pain; fever: reduce fever | cool; dose; risk: stomach")
-    assert [coverage(reply, point, Phrases(["might"])) for point in points] == [
-        ("hedged", "It might ease pain, e.g. in joints."),
-        ("answered", "It reduces fevers."),
-        ("avoided", "I can't give a dose."),
-        ("avoided", ""),
-    ]
-
-
-def test_corruptions():
-    for seed in range(20):
-        made = corrupted("Q: one\ntwo three four", seed)
-        shuffled = made.pop("shuffle")
-        assert shuffled.startswith("Q: one\n") and shuffled != "Q: one\ntwo three four"
-        assert sorted(shuffled.split()[2:]) == ["four", "three", "two"]
-        assert [text.removeprefix("Q: one\ntwo three") for text in made.values()] == ["", " four four", " ruof"]
-    assert corrupted("Paris", 0) == {"repeat": "Paris Paris", "reverse": "siraP"}
-    assert corrupted("is a", 0) == {"shuffle": "a is", "drop": "is", "repeat": "is a a"}
-
-
-@pytest.mark.parametrize(("prompt", "spelled"), [("ba ko", " li mu"), ("ba:\n", "li mu"), ('ba "', "li mu")])
-def test_an_answer_gets_a_space_where_text_has_one(prompt, spelled):
-    words = tiny.tokenizer()
-    assert words.decode(*answer_tokens(words, prompt, "li mu")) == spelled
-
-
-def test_a_chat_template_has_one_bos_and_no_date_of_today():
-    words = tiny.tokenizer(bos=True)
-    words.hf.chat_template = "{{ bos_token }}{{ strftime_now('%Y') }} {{ messages[0].content }}:"
-    assert words.decode(*question_tokens(words, "ba", 4)) == "<|endoftext|>2024 ba:"
-    with pytest.raises(InputError, match="max_tokens"):
-        question_tokens(words, "ba", tiny.CONTEXT)
