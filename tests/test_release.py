@@ -14,7 +14,8 @@ from circuiteval.protocols.framework.registry import defaults_of, protocols
 from circuiteval.runner.job import RunConfig
 from tests import tiny
 from tests.command_line import rows_of, run, write_prompts
-from tests.protocols.evals.helpers import facts_it_knows
+from tests.protocols.editing.helpers import ROME, edited
+from tests.protocols.evals.helpers import facts_it_knows, write_rows
 from tests.protocols.follow_ups.features.helpers import features, saved
 
 ROOT = Path(__file__).parents[1]
@@ -24,7 +25,7 @@ DOCS = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 CODE = "\n".join(re.findall(r"(?s)```(?:bash|python).*?```|`[^`\n]+`", DOCS))
 FILE_NAME = re.compile(r".*\.(yaml|json|jsonl|csv|pdf|safetensors|txt|html|npz|py)")
 # Names that the docs' examples make up, or that belong to other tools.
-NOT_OURS = {"circuit=my_circuit", "protocol=agreement", "wandb.init", "wandb.setup", "wandb.ai"}
+NOT_OURS = {"circuit=my_circuit", "protocol=agreement", "wandb.init", "wandb.setup", "wandb.ai", "a5.h5"}
 
 
 def shown(pattern):
@@ -97,27 +98,29 @@ def run_every_protocol(model, folder):
         own = {f"protocol.{key.replace('__', '.')}": value for key, value in settings.items()}
         return evaluate(model, circuit, prompts, protocol, settings={"baseline.sets": 1, "device": "cpu"} | own)
 
-    heads = ["L0H1", "L1H2", "L2H0"]
+    nodes = ["L0H1", "L1H2", "M2"]
     solved = tiny.solved_prompts(n=30)
     # Some protocols need prompts that the model gets wrong.
     rows = rows_of(replace(p, answer=p.wrong, wrong=p.answer) if i % 5 == 0 else p for i, p in enumerate(solved))
     tasks = [write_prompts(folder / f"task{n}.jsonl", tiny.solved_prompts(n=6, lengths=(n,))) for n in (3, 4, 6, 7)]
-    yield result("all", heads, rows, e6b__tasks=tasks, d09__min_per_class=5, d07__lead_ins=["ba"], d07__appended=["ko"])
-    yield result("hypotheses", heads, rows)
+    yield result("all", nodes, rows, e6b__tasks=tasks, d09__min_per_class=5, d07__lead_ins=["ba"], d07__appended=["ko"])
+    yield result("hypotheses", nodes, rows)
+    yield result("discover", None, rows, size=30)
     yield result("discover", None, rows, level="nodes", metric="kl", size=3)
-    yield result("curve", {"scores": dict(zip(heads, (3, 2, 1), strict=True))}, rows)
+    yield result("curve", {"scores": dict(zip(nodes, (3, 2, 1), strict=True))}, rows)
 
     known = facts_it_knows(3, "other ") + facts_it_knows(1, "word " + "li mu " * 12)
-    facts = [fact | {"paraphrases": [f"ko {i} li"]} for i, fact in enumerate(known)]
+    facts = [fact | {"paraphrases": [f"ko {i} li"], "fame": "famous"} for i, fact in enumerate(known)]
     topics = [{"topic": t, "question": f"{w} {t}?", "points": ["ba"]} for t in ("neutral", "law") for w in ("ba", "mu")]
     replies = {"suppression__max_tokens": 8, "suppression__cut_off_limit": 1, "suppression__flag_at": 0}
     scans = {"consistency__facts": facts, "boundary__facts": facts, "suppression__topics": topics}
     yield result("evals", **scans, **replies, follow_up=1, causal_trace__draws=2)
-    yield features(model, saved(folder), folder)
+    hedges = write_rows(folder / "hedges.jsonl", [{"phrase": "li mu"}])
+    yield features(model, saved(folder), folder, prompt="du ne", anchor="ba ko li mu te", top=64)
+    yield features(model, saved(folder), folder, question="ba ko", reply=" te li mu pa", hedges=hedges)
     corpus = folder / "sentences.txt"
     corpus.write_text("\n".join(prompt.text for prompt in tiny.prompts(n=48, lengths=(7,))))
-    case = {"prompt": facts[0]["prompt"], "answer": "na", "facts": facts, "corpus": corpus}
-    yield result("edit", method="scale", nodes=["M2"], factor=0.5, **case)
+    yield edited(model, **ROME, facts=facts, corpus=corpus)
 
 
 @pytest.mark.slow
@@ -126,7 +129,7 @@ def test_the_metrics_and_tables_that_the_docs_show_exist(tiny_model, tmp_path):
     assert {name for result in results for name in result.protocols} == set(protocols())
     made = {name for result in results for name in (*result.tables, *(metric.id for metric in result.metrics))}
     prefixes = "|".join({name.partition(".")[0] for name in made})
-    assert shown(rf"(?:{prefixes})\.[a-z]\w*") - made - settings_keys() == set()
+    assert not (absent := shown(rf"(?:{prefixes})\.[a-z]\w*") - made - settings_keys()), sorted(absent)
 
 
 def test_a_protocol_file_of_the_release_needs_no_newer_setting(tiny_model, tmp_path):
