@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-import pytest
 
 from circuiteval import catalogue, load_result
 from circuiteval.cli.arguments import parse_arguments
@@ -20,17 +19,19 @@ from tests.command_line import run, write_prompts
 NEEDED = {"hf": "model.name=x", "inline": "circuit.nodes=[L0H0]"}
 
 
-@pytest.mark.parametrize("group", catalogue.GROUPS)
-def test_every_option_composes_and_fits_its_schema(group):
-    for name in catalogue.options(group):
-        needed = [f"{group}.path=x"] if name == "file" else [NEEDED[name]] if name in NEEDED else []
-        arguments = parse_arguments(["+protocol=c20", f"{group}={name}", *needed])
+def test_every_option_composes_and_fits_its_schema():
+    # Composing is slow, so each job tries one option of every group.
+    options = {group: catalogue.options(group) for group in catalogue.GROUPS}
+    for index in range(max(map(len, options.values()))):
+        chosen = {group: names[index % len(names)] for group, names in options.items()}
+        needed = [f"{group}.path=x" for group, name in chosen.items() if name == "file"]
+        needed += [NEEDED[name] for name in chosen.values() if name in NEEDED]
+        arguments = parse_arguments([*(f"{group}={name}" for group, name in chosen.items()), *needed])
         config = composed(arguments, arguments.overrides)
         job = job_from(config, config.hydra)
-        assert job.choices[group] == name
+        assert job.choices == chosen
         assert select(job.config.protocol)
-        if group == "protocol":
-            assert job.config.protocol == defaults_of(name)
+        assert job.config.protocol == defaults_of(chosen["protocol"])
 
 
 def test_help_and_config_errors_dont_import_torch():

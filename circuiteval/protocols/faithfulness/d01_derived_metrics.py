@@ -152,9 +152,9 @@ PROTOCOL = ProtocolSpec(
         "edges": {
             "shows": "attribution, ablation and any published circuit agree on these edges",
             "method": "The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard "
-            "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the circuit, "
-            "which are first-order estimates of the edges' effects, and the share of variance that templates explain, "
-            "with a permutation test.",
+            "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the "
+            "circuit, which are first-order estimates of the edges' effects, and the share of variance that templates "
+            "explain, with a permutation test.",
         }
     },
     nouns={
