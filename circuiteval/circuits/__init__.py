@@ -10,7 +10,14 @@ from circuiteval.circuits.circuit import ChosenCircuit, Circuit, PlacedCircuit, 
 from circuiteval.circuits.edge_graph import EdgeGraph
 from circuiteval.circuits.edges import EdgeChoice
 from circuiteval.circuits.graph import Drawing, Graph, Link, Selection
-from circuiteval.circuits.graphs import GRAPHS, edge_graph_of, graph_of, known_level, selection_from_record
+from circuiteval.circuits.graphs import (
+    GRAPHS,
+    edge_graph_of,
+    graph_of,
+    known_level,
+    searched_graph,
+    selection_from_record,
+)
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Member, Node
 from circuiteval.circuits.placing import circuit_of, place

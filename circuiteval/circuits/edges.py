@@ -1,4 +1,4 @@
-"""Edges, as a file names them before there is a model to hold them against."""
+"""Edges, as a file names them before they are placed in a model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ EdgeChoice = Literal["top", "greedy"]
 
 
 class Destination(NamedTuple):
-    """What reads the stream. A head with no port stands for all three."""
+    """An input that reads the residual stream. A head with no port stands for its q, k and v."""
 
     node: Node | None  # None is the logits
     port: str = ""
@@ -50,6 +50,7 @@ class Wiring:
 
     @classmethod
     def of(cls, marked: Iterable[Edge], scores: dict[Edge, float] | None = None) -> "Wiring":
+        """Return the wiring with these edges marked, and with any others that have a score."""
         chosen = dict.fromkeys(marked)
         edges = list(chosen | (scores or {}))
         sources: dict[EdgeSource, int] = {}
@@ -79,7 +80,7 @@ class Wiring:
         return np.zeros_like(self.marked) if self.scores is None else ~np.isnan(self.scores)
 
     def outgoing(self) -> dict[EdgeSource, float]:
-        """Each source's sum of scores. To first order, ablating a node is ablating all the edges that leave it."""
+        """Sum the scores of each source's edges. To first order, ablating a node is ablating all that leave it."""
         assert self.scores is not None
         sums = np.bincount(self.pairs[:, 0], np.nan_to_num(self.scores), len(self.sources))
         return dict(zip(self.sources, sums.tolist(), strict=True))
@@ -88,7 +89,7 @@ class Wiring:
 def stages(
     sources: Iterable[EdgeSource], destinations: Iterable[Destination], parallel: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """When each source writes, and when each destination reads. An edge leads to a later stage."""
+    """Return when each source writes, and when each destination reads. An edge leads to a later stage."""
     writes = [-1 if node is None else 2 * node.layer + node.is_mlp for node in sources]
     reads = [np.inf if node is None else 2 * node.layer + (node.is_mlp and not parallel) for node, _ in destinations]
     return np.array(writes), np.array(reads)

@@ -9,7 +9,7 @@ FEWEST_PATHS = 32  # drawn at a time
 
 
 def with_other_heads(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The same wiring, with each layer's heads permuted."""
+    """Return the same wiring, with each layer's heads permuted."""
     sources = np.arange(len(graph.sources))
     destinations = np.arange(len(graph.destinations))
     for layer in range(graph.n_layers):
@@ -22,7 +22,7 @@ def with_other_heads(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Gene
 
 
 def joined_paths(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As many edges, all on paths from the input to the logits.
+    """Return as many edges as `like` has, all on random paths from the input to the logits.
 
     1. Draw paths backwards from the logits, each step along one of its node's incoming edges, all equally likely.
     2. Join them in turn, until the next would make too many edges, or every node is on one.
@@ -43,7 +43,7 @@ def joined_paths(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generato
 
 
 def with_another_path(graph: EdgeNumbering, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-    """None if the circuit already holds each of a thousand random paths."""
+    """Return the mask with one more random path, or None if it already holds each of a thousand."""
     for path in _paths(graph, 1000, rng):
         if not mask[edges := path[path >= 0]].all():
             larger = mask.copy()
@@ -55,7 +55,7 @@ def with_another_path(graph: EdgeNumbering, mask: np.ndarray, rng: np.random.Gen
 def _paths_within(
     graph: EdgeNumbering, size: int, given: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of the given paths and of random ones, `size` at most; and their nodes, with the logits last."""
+    """Join the given paths and random ones, up to `size` edges. Return masks of the edges and of their nodes."""
     mask = np.zeros(len(graph), dtype=bool)
     present = np.zeros(len(graph.sources) + 1, dtype=bool)
     present[[0, -1]] = True
@@ -71,7 +71,7 @@ def _paths_within(
 
 
 def _paths(graph: EdgeNumbering, count: int, rng: np.random.Generator) -> np.ndarray:
-    """[path, step]: edges, and -1 once the path has reached the input."""
+    """Draw paths backwards from the logits, as edges by [path, step], with -1 once a path has reached the input."""
     first, ports = np.unique(graph.owner, return_index=True, return_counts=True)[1:]
     node = np.full(count, len(graph.sources))
     steps = []

@@ -13,18 +13,18 @@ from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.graph_files import OWN_KEY
-from circuiteval.circuits.sites import HEADS, MLPS
+from circuiteval.circuits.sites import HEADS, MLPS, node_universes
 
 
 def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
-    """`about` has other keys of a circuit file."""
-    fields = {**about, selection.graph.level: list(selection.members)}
+    """Return the text of a circuit file that lists the members. `about` has its other keys."""
+    fields = {**about, **_universe(selection), selection.graph.level: list(selection.members)}
     texts_first = dict(sorted(fields.items(), key=lambda field: (isinstance(field[1], list), field[0] == "ranked_on")))
     return yaml.safe_dump(texts_first, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
 
 
 def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any], about: Mapping[str, Any]) -> str:
-    """With a score for each of the graph's components, and the selection marked as in."""
+    """Return the text of an EAP-IG graph with a score for each component, and the selection marked as in."""
     graph = selection.graph
     members = selection.graph.nodes_in(selection)
     assert isinstance(members.graph, NodeGraph)
@@ -38,7 +38,18 @@ def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any],
         entries = [{"in_graph": mark} for mark in members.mask.tolist()]
     nodes = dict(zip(map(_name, members.graph.nodes), entries, strict=True))
     nodes = {INPUT: {"in_graph": True}, **nodes, LOGITS: {"in_graph": True}}
-    return json.dumps({OWN_KEY: about, "cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False) + "\n"
+    return (
+        json.dumps(
+            {OWN_KEY: {**about, **_universe(selection)}, "cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False
+        )
+        + "\n"
+    )
+
+
+def _universe(selection: Selection) -> dict[str, str]:
+    """Return the key `universe`, where a file may choose one."""
+    universe = selection.graph.universe
+    return {"universe": universe} if universe in node_universes() else {}
 
 
 def _name(node: Node, port: str = "") -> str:

@@ -43,6 +43,8 @@ def circuit_from_graphviz(text: str, options: ReadOptions) -> StatedCircuit:
 
 
 def _arrows(graph: Any) -> Iterator[tuple[str, str]]:
+    """Yield the names at both ends of each arrow, in subgraphs too."""
+
     def named(end: object) -> str:
         if not isinstance(end, str):
             raise InputError("An arrow joins a group of nodes. Give each edge an arrow of its own.")
@@ -61,7 +63,7 @@ def is_subgraph(data: object) -> bool:
 
 
 def circuit_from_subgraph(data: Mapping[Any, Any], options: ReadOptions) -> StatedCircuit:
-    """Each key is (receiver's hook, its index, sender's hook, its index), and says whether that link is present."""
+    """Read a mapping from (receiver's hook, its index, sender's hook, its index) to whether that link is present."""
     pairs = []
     cut_off = set()
     for key, present in data.items():
@@ -80,7 +82,7 @@ def circuit_from_subgraph(data: Mapping[Any, Any], options: ReadOptions) -> Stat
 
 
 def _named(hook: Any, index: Any) -> str:
-    """Returns the short name that ACDC gives a hook at an index."""
+    """Return the short name that ACDC gives a hook at an index."""
     if hook in EMBEDDINGS:
         return EMBEDDINGS[hook]
     found = HOOK.fullmatch(str(hook))

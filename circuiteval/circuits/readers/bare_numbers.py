@@ -17,7 +17,7 @@ MATRIX = (
 
 
 def check_bare_numbers(lines: Sequence[str]) -> list[str]:
-    """Refuses a matrix, and pandas' nameless header. Returns a caveat where a list of heads could be a matrix."""
+    """Refuse a matrix, and pandas' nameless header. Return a caveat if a list of heads could be a matrix."""
     lines = [part for line in lines for part in re.split(r"\],? ?\[", line)]
     lines = [line for line in lines if SEPARATORS.sub("", line) and not line.startswith("sep=")]
     if len(lines) > 1 and PANDAS_HEADER.fullmatch(lines[0]):

@@ -1,4 +1,4 @@
-"""Gathers the nodes of a circuit as a reader meets them."""
+"""The builder that gathers a circuit's nodes and roles as a reader meets them."""
 
 import re
 from collections import Counter
@@ -15,6 +15,7 @@ LAYER_LABEL = re.compile(r"(?:l|layer)[ _]?([0-9]{1,4})", re.IGNORECASE)
 
 
 def repeat_notes(noun: str, repeated: Sequence[Hashable]) -> list[str]:
+    """Return a caveat that names the repeated components, if there are any."""
     names = [*dict.fromkeys(map(str, repeated))]
     return [f"These {noun} are listed more than once, and count once: {name_list(names)}."] if names else []
 
@@ -35,7 +36,7 @@ class CircuitBuilder:
         self._added: list[tuple[Node, str, tuple[str, ...]]] = []
 
     def node(self, value: object) -> Node:
-        """Parses a node without adding it, and watches for a lost zero."""
+        """Parse a node without adding it, and remember a head such as 10.1 that may have lost a zero."""
         node = parse_node(value)
         if _is_decimal(value) and node.unit:
             self._zeros_survive |= node.unit % 10 == 0
@@ -44,6 +45,7 @@ class CircuitBuilder:
         return node
 
     def add(self, value: object, role: str = "", at: Iterable[str] = ()) -> None:
+        """Parse a node and add it. The input and the logits, which other tools list as nodes, are passed over."""
         if is_stream_end(value):
             return
         member = Member(self.node(value), tuple(at))

@@ -17,6 +17,7 @@ from circuiteval.core import counted
 
 
 def listed_wiring(marked: Sequence[Edge], scores: dict[Edge, float] | None = None) -> Wiring:
+    """Return the wiring of a list of edges, with a caveat about any repeats."""
     return replace(Wiring.of(marked, scores), caveats=tuple(_repeat_notes(marked)))
 
 
@@ -25,7 +26,7 @@ def _repeat_notes(edges: Iterable[Edge]) -> list[str]:
 
 
 def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
-    """Judged as nodes, it has those on its edges too. The sums of its edges' scores rank them."""
+    """Return the circuit with these edges. As nodes, it gains those on the edges, ranked by their edges' scores."""
     named = set(circuit.nodes)
     ranking = circuit.ranking
     if wiring.scores is not None and wiring.scored.all():
@@ -42,6 +43,7 @@ def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
 def scored_wiring(
     marked: list[Edge], typed: Mapping[Edge, object], helpful: str | None, convention: str | None = None
 ) -> Wiring:
+    """Return the wiring of edges that have scores, signed so that helpful is positive where that can be told."""
     scores = parse_scores(typed)
     wiring = listed_wiring(marked, scores)
     if convention and not helpful:
@@ -69,7 +71,7 @@ def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], options: ReadOptio
 
 
 def foreign_wiring(pairs: Sequence[Sequence[str]], caveats: Sequence[str] = ()) -> Wiring:
-    """Of another tool's (source, destination) pairs."""
+    """Return the wiring of another tool's (source, destination) pairs, without those from position embeddings."""
     edges = [parse_edge(pair) for pair in pairs if pair[0] != POSITIONS]
     if lost := len(pairs) - len(edges):
         caveats = [

@@ -1,4 +1,4 @@
-"""An edge graph as a circuit of edges and as one of nodes, each ranked where it has scores."""
+"""EAP-IG and MIB graphs as circuits: of edges and of nodes, each ranked where the file has scores."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _circuit(graph: GraphFile, options: ReadOptions) -> StatedCircuit:
         notes=tuple(map(Note, caveats)),
         members=node_set(map(Member, nodes or (ranking.scores if ranking else ()))),
         ranking=ranking,
-        wiring=_signed(graph, options.helpful),
+        wiring=_signed_edges(graph, options.helpful),
         architecture=graph.architecture,
         only_ranks=not nodes and (scores_nodes or scores_edges),
         prefers_nodes=not graph.wiring.marked.any() and bool(nodes or (scores_nodes and not scores_edges)),
@@ -69,15 +69,16 @@ def _nodes(names: Iterable[str]) -> set[Node]:
     return {parse_node(name) for name in names if name not in (INPUT, LOGITS)}
 
 
-def _signed(graph: GraphFile, helpful: str | None) -> Wiring:
+def _signed_edges(graph: GraphFile, helpful: str | None) -> Wiring:
+    """Return the graph's edges, with their scores signed so that helpful is positive where that can be told."""
     if (wiring := graph.wiring).scores is None:
         return wiring
-    sign, because, caveats = _settled(graph, helpful, _sign_of_edges(wiring), BY_EDGES)
+    sign, because, caveats = _helpful_sign(graph, helpful, _sign_of_edges(wiring), BY_EDGES)
     return replace(signed_wiring(wiring, graph.convention or "The graph's edge scores", sign, because), caveats=caveats)
 
 
 def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[NodeRanking | None, list[str]]:
-    """Returns the nodes' ranking, and its caveats."""
+    """Return the nodes' ranking, and its caveats."""
     named: dict[EdgeSource, float]
     if scores_nodes:
         named = {None if n == INPUT else parse_node(n): score for n, score in graph.node_scores.items() if n != LOGITS}
@@ -97,16 +98,16 @@ def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple
     scores = {node: score for node, score in named.items() if node}
     if not scores:
         return None, []
-    sign, because, conflict = _settled(graph, helpful, shown_sign, evidence)
+    sign, because, conflict = _helpful_sign(graph, helpful, shown_sign, evidence)
     unscored = len(_nodes(graph.chosen) - set(scores))
     caveats = [f"{unscored} of the graph's nodes have no score, and aren't in its ranking."] if unscored else []
     return signed_ranking(scores, what, sign, because), [*caveats, *conflict]
 
 
-def _settled(
+def _helpful_sign(
     graph: GraphFile, helpful: str | None, shown_sign: str | None, evidence: str
 ) -> tuple[str | None, str, tuple[str, ...]]:
-    """The helpful sign, the reason for it, and a caveat if the user's and the file's differ."""
+    """Return the helpful sign, the reason for it, and a caveat if the user's sign and the file's differ."""
     if graph.convention:
         shown_sign = "positive"
         evidence = BY_FILE
@@ -123,7 +124,7 @@ def _sign_of_edges(wiring: Wiring) -> str | None:
 
 
 def _sign_of_whole_effect(of_input: float, terms: list[float]) -> str | None:
-    """The clean prompt as a whole helps the task, so the sign of its effect is the helpful one.
+    """Return the sign of the clean prompt's whole effect, which is the helpful one, or None if it isn't clear.
 
     The sign differs between files with the metric, a loss or a gain. The effect is seen twice: in what
     leaves the input, and in the sum of `terms`. Both must be clear, and agree.

@@ -1,4 +1,4 @@
-"""EAP-IG and MIB graphs, in both JSON dialects and as `.pt`, to one plain form."""
+"""EAP-IG and MIB graphs, in both JSON dialects and as `.pt`, parsed into one plain form."""
 
 import io
 import math
@@ -69,7 +69,7 @@ def graph_from_json(data: Mapping[str, Any]) -> GraphFile:
 
 
 def load_tensors(content: bytes) -> Any:
-    """What `torch.save` wrote, as long as that is plain data."""
+    """Return what `torch.save` wrote, or refuse a file that holds more than plain data."""
     import torch
 
     try:
@@ -128,7 +128,7 @@ def _refuse_neurons(part: object) -> None:
 
 
 def _if_any(scores: np.ndarray) -> np.ndarray | None:
-    """A graph that was never scored holds zeros."""
+    """Return the scores, or None if all are 0, as they are in a graph that was never scored."""
     return scores if np.nan_to_num(scores).any() else None
 
 
@@ -151,7 +151,7 @@ def _names(data: Mapping[str, Any], key: str) -> list[str]:
 
 
 def _entry(name: object, entry: object) -> tuple[bool, float | None]:
-    """Whether a node or an edge is in, and its score. The older dialect has a bare boolean."""
+    """Return whether a node or an edge is in, and its score. The older dialect has a bare boolean."""
     # dict comes first, as it is much quicker to test for.
     chosen, score = (entry.get("in_graph"), entry.get("score")) if isinstance(entry, (dict, Mapping)) else (entry, None)
     if chosen not in (True, False):
@@ -160,7 +160,7 @@ def _entry(name: object, entry: object) -> tuple[bool, float | None]:
 
 
 def _score(name: object, value: Any) -> float | None:
-    """EAP-IG marks what has no score with NaN."""
+    """Return a finite score, or None where there is none, which EAP-IG marks with NaN."""
     if value is None:
         return None
     try:

@@ -79,6 +79,7 @@ def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> StatedCircuit:
 
 
 def _may_hold_scores(lines: list[list[str]]) -> bool:
+    """Tell whether the number that ends every line could be a score, and not a head."""
     if len(lines) < 2 or not all(len(line) > 1 and DECIMAL.fullmatch(line[-1]) for line in lines):
         return False
     return all(len(line) == 2 or not DECIMAL.fullmatch(line[0]) for line in lines)

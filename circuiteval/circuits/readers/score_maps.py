@@ -13,7 +13,7 @@ LAYER_AND_HEAD = re.compile(rf"{INDEX}[-_]{INDEX}")  # as Retrieval_Head names a
 
 
 def keys_for_scores(data: Mapping[Any, Any]) -> dict[str, Any] | None:
-    """Returns the keys of a circuit file that say the same, or None if the mapping isn't one of scores or of marks."""
+    """Return the keys of a circuit file that say the same, or None if the mapping holds neither scores nor marks."""
     if all(map(is_edge, data)):
         members = "edges"
         named = dict(data)
@@ -36,7 +36,7 @@ def _as_node(key: object) -> str:
 
 
 def _mean(value: object) -> object:
-    """Averages a list of scores, such as one for each prompt."""
+    """Average a list of scores, such as one for each prompt. Return anything else as it is."""
     if isinstance(value, list) and value and all(map(_is_number, value)):
         return float(mean(Decimal(str(each)) for each in value))
     return value

@@ -1,4 +1,4 @@
-"""Scores from a file to a `NodeRanking`, with the sign settled and stated."""
+"""A file's scores as numbers, signed so that helpful is positive, with a sentence that says how."""
 
 import math
 import re
@@ -22,7 +22,7 @@ Component = TypeVar("Component", Node, Edge)
 
 
 def parse_scores(typed: Mapping[Component, object]) -> dict[Component, float]:
-    """Takes a decimal comma where the other scores show that it isn't a thousands separator."""
+    """Return the scores as finite numbers. A decimal comma is taken where it can't be a thousands separator."""
     texts = {node: v.strip().replace("\N{MINUS SIGN}", "-") for node, v in typed.items() if isinstance(v, str)}
     commas = [text for text in texts.values() if "," in text]
     if commas and (any("." in text for text in texts.values()) or all(map(THOUSANDS.fullmatch, commas))):
@@ -62,14 +62,14 @@ def _convention(what: str, scored: str, helpful: str, because: str) -> str:
 
 
 def listed_ranking(scores: Mapping[Node, float], helpful: str | None, convention: str | None = None) -> NodeRanking:
-    """Signs the scores that a file lists. Its `convention`, if it has one, says that helpful is positive."""
+    """Sign the scores that a file lists. Its `convention`, if it has one, says that helpful is positive."""
     if convention and helpful != "negative":
         return NodeRanking(scores, convention)
     return signed_ranking(scores, convention or "The file's node scores", *listed_sign(scores.values(), helpful))
 
 
 def listed_sign(scores: Collection[float], helpful: str | None) -> tuple[str | None, str]:
-    """Returns the helpful sign of scores that come with nothing that tells it, and the reason."""
+    """Return the helpful sign and the reason for it: the user's, or else the one that all scores share, or None."""
     if helpful:
         return helpful, "as circuit.helpful says"
     if min(scores) < 0 < max(scores):

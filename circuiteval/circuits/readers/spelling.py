@@ -47,7 +47,11 @@ FLAGS = {
 
 
 def parse_node(value: object) -> Node:
-    """L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9) for a head; M3, m3, MLP 3 or (3, None) for an MLP."""
+    """Return the node that a value names, or refuse it.
+
+    A head is L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9). An MLP is M3, m3, MLP 3 or (3, None). Any other kind of
+    site has the one spelling that it declares.
+    """
     if isinstance(value, Node) and value.layer >= 0 and (value.unit >= 0 or value == Node.mlp(value.layer)):
         return value
     if isinstance(value, str):
@@ -70,6 +74,7 @@ def parse_node(value: object) -> Node:
 
 
 def match_node(text: str) -> Node | None:
+    """Return the node that a text names, or None."""
     text = _bare(text)
     found = HEAD.fullmatch(text) or LAYER_MLP.fullmatch(text)
     if found:
@@ -85,36 +90,36 @@ def _match_end(text: str) -> Node | None:
 
 
 def is_stream_end(value: object) -> bool:
-    """Whether it names the embeddings or the logits. Other tools list those as nodes, and here they always run."""
+    """Tell whether it names the embeddings or the logits. Other tools list those as nodes; here they always run."""
     return isinstance(value, str) and plain_name(_bare(value)) in (*INPUTS, *OUTPUTS, POSITIONS)
 
 
 def _bare(text: str) -> str:
-    """Takes off extra spaces, and the angle brackets that ACDC puts around a name."""
+    """Take off extra spaces, and the angle brackets that ACDC puts around a name."""
     return re.sub(r"^<(.*)>$", r"\1", " ".join(text.split()))
 
 
 def parse_index(value: object) -> int | None:
-    """A layer's or a head's number, if `value` is one."""
+    """Return a layer's or a head's number, or None if `value` isn't one."""
     if isinstance(value, str | Integral) and re.fullmatch(INDEX, str(value).strip()):
         return int(value)
     return None
 
 
 def split_nodes(line: str) -> list[str]:
-    """The entries of a line such as `L9H9, (9, 6); MLP 3`, each still to be parsed."""
+    """Return the entries of a line such as `L9H9, (9, 6); MLP 3`, each still to be parsed."""
     return [entry[0] for entry in ENTRY.finditer(" ".join(line.split()))]
 
 
 def is_edge(value: object) -> bool:
-    """Whether it is meant as one: text with an arrow, or a pair of names."""
+    """Tell whether a value is meant as an edge: text with an arrow, or a pair of names."""
     if isinstance(value, list | tuple):
         return len(value) == 2 and all(isinstance(end, str) and parse_index(end) is None for end in value)
     return isinstance(value, str) and bool(ARROW.search(value))
 
 
 def parse_edge(value: object) -> Edge:
-    """L5H5->L8H6.v, EAP-IG's a5.h5->a8.h6<v>, or the two ends as a pair."""
+    """Return the edge that is written as L5H5->L8H6.v, as EAP-IG's a5.h5->a8.h6<v>, or as a pair of its ends."""
     ends: Any = ARROW.split(value) if isinstance(value, str) else value
     if not is_edge(value) or len(ends) != 2:
         raise InputError(f"{shown(value)} isn't an edge. {HOW_EDGE}")
@@ -143,7 +148,7 @@ def parse_destination(text: str) -> Destination:
 
 
 def split_edges(text: str) -> list[str]:
-    """The entries of a text such as `input -> M0, M0->logits`, each still to be parsed."""
+    """Return the entries of a text such as `input -> M0, M0->logits`, each still to be parsed."""
     joined = re.sub(f" ?({ARROW.pattern}) ?", "->", " ".join(text.replace("\n", ",").split()))
     pieces = filter(None, map(str.strip, re.split(r"""[,;"'\[\]]""", joined)))
     return [entry for piece in pieces for entry in (piece.split() if piece.count("->") > 1 else [piece])]
@@ -172,7 +177,7 @@ def node_entries(value: Any) -> list[Any]:
 
 
 def edge_entries(value: Any) -> list[Any]:
-    """The entries of a list of edges, each still to be parsed."""
+    """Return the entries of a list of edges, each still to be parsed."""
     if isinstance(value, str):
         return split_edges(value)
     if isinstance(value, Mapping) or not isinstance(value, Iterable):
@@ -183,6 +188,7 @@ def edge_entries(value: Any) -> list[Any]:
 
 
 def check_role(role: str, nodes: object) -> None:
+    """Refuse a role whose name is a node or a number, or whose nodes could be a setting."""
     if match_node(role) or parse_index(role) is not None:
         raise InputError(
             f"{shown(role)} stands where a role's name should. List nodes under `nodes`, like [L9H9, M3], "
@@ -194,7 +200,7 @@ def check_role(role: str, nodes: object) -> None:
 
 
 def parse_positions(value: object) -> tuple[str, ...]:
-    """`END`, `S2, END` or a list of names. Nothing means every position."""
+    """Return the names in `END`, in `S2, END` or in a list. No names means every position."""
     if is_absent(value):
         return ()
     names = re.split(r"[,;|]", re.sub(r"""[][\"']""", "", value)) if isinstance(value, str) else value

@@ -35,7 +35,7 @@ def table_header(text: str, options: ReadOptions) -> Header | None:
 
 
 def names_a_table(names: Iterable[object], options: ReadOptions) -> bool:
-    """Whether they are a table's columns, and not a circuit's roles."""
+    """Tell whether these names are a table's columns, and not a circuit's roles."""
     columns = {column_name(name, options.aliases) for name in names}
     if "node" in columns and columns & {"type", "role", "at", "score", "in_graph"}:
         return True
@@ -43,7 +43,7 @@ def names_a_table(names: Iterable[object], options: ReadOptions) -> bool:
 
 
 def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: bool = False) -> StatedCircuit:
-    """The rows' fields have the names that the file gives them."""
+    """Read rows whose fields have the names that the file gives them."""
     if not rows:
         raise InputError("The table has no rows. For the empty circuit, write `nodes: []` in a YAML file.")
     rows = _under_known_names(rows, options)
@@ -56,10 +56,11 @@ def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: boo
         if "in_graph" not in {*columns, *options.columns}:
             _refuse_unread_flags(rows, unread)
         builder.caveats.append(f"These columns of the circuit weren't read: {name_list(unread)}.")
-    return (_edges if of_edges else _nodes)(rows, columns, builder, options)
+    return (_edges_from_rows if of_edges else _nodes_from_rows)(rows, columns, builder, options)
 
 
 def _under_known_names(rows: Sequence[Row], options: ReadOptions) -> list[Row]:
+    """Return the rows with each field under its column's name, or refuse two fields for one column."""
     aliases = options.aliases
     names = {name: None for _, fields in rows for name in fields}
     for name in filter(None, options.columns.values()):
@@ -76,6 +77,7 @@ def _under_known_names(rows: Sequence[Row], options: ReadOptions) -> list[Row]:
 
 
 def _refuse_unread_flags(rows: Sequence[Row], unread: Sequence[str]) -> None:
+    """Refuse an unread column of true and false, which may say which rows are in the circuit."""
     for name in unread:
         cells = (fields.get(name) for _, fields in rows)
         if {False if is_absent(cell) else as_flag(cell) for cell in cells} == {True, False}:
@@ -86,7 +88,7 @@ def _refuse_unread_flags(rows: Sequence[Row], unread: Sequence[str]) -> None:
             )
 
 
-def _nodes(
+def _nodes_from_rows(
     rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, options: ReadOptions
 ) -> StatedCircuit:
     if all(str(fields.get("head")).strip() == f"{fields.get('layer')}.0" for _, fields in rows):
@@ -105,7 +107,7 @@ def _nodes(
     return replace(builder.circuit(options.name), ranking=ranking, only_ranks=bool(scores) and not builder.members)
 
 
-def _edges(
+def _edges_from_rows(
     rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, options: ReadOptions
 ) -> StatedCircuit:
     marked: list[Edge] = []
@@ -150,6 +152,7 @@ def _add_score(scores: dict[Component, object], scored: Component, fields: Mappi
 
 
 def _node(fields: Mapping[str, Any]) -> object:
+    """Return what a row's `node`, `layer`, `head` and `type` name, in a form that `parse_node` takes."""
     node, layer, head = (fields.get(column) for column in ("node", "layer", "head"))
     kind = str(fields.get("type")).strip().lower()
     if not is_absent(node) and str(node).strip().lower() not in ("mlp", "attn", "head"):

@@ -14,7 +14,18 @@ from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
 from circuiteval.core import InputError, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Runs,
+    Schema,
+    SettingsWords,
+    TableFigure,
+)
 from circuiteval.protocols.framework.runs import normalized
 from circuiteval.stats import Resample, Sample, with_interval
 
@@ -46,7 +57,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     ranking = check(context, settings)
     graph = context.graph
     sample = context.sample
-    blocked = context.undefined_reason
+    undefined_reason = context.undefined_reason
     if ranking.unscored:
         note_method(f"Of {graph}, {ranking.unscored} {graph.level} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
@@ -73,7 +84,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         own = curve(sets)
         evidence = Comparison(own, sample, random, (curve(sets, context.subset), len(context.subset)))
         findings.compare(
-            metric_id, area, evidence, blocked=blocked, note=f"Ranked by score. {context.circuit.score_convention}"
+            metric_id,
+            area,
+            evidence,
+            undefined_reason=undefined_reason,
+            note=f"Ranked by score. {context.circuit.score_convention}",
         )
         curves[name] = [sets], [own], sample
     if random:
@@ -81,7 +96,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["points"] = pd.DataFrame(
         {"order": name, "fraction": fraction, graph.level: sizes[i]}
         | ({"after_pruning": np.mean([len(each[i]) for each in kept])} if graph.prunes else {})
-        | with_interval("f", partial(_mean_f, [each[i] for each in some]), rows, context.seed, blocked)
+        | with_interval("f", partial(_mean_f, [each[i] for each in some]), rows, context.seed, undefined_reason)
         for name, (kept, some, rows) in curves.items()
         for i, fraction in enumerate(settings.fractions)
     )
@@ -101,12 +116,19 @@ PROTOCOL = ProtocolSpec(
     "the trapezoid area under it with nodes ranked by signed score, and CMD the area under its distance from 1 with "
     "nodes ranked by absolute score (Mueller et al. 2025).",
     evidence="intervention",
-    for_edges={
-        "question": "How does faithfulness grow as a ranking's best edges are added?",
-        "shows": "how well a ranking orders the edges",
-        "method": "The curve is faithfulness at set fractions of the ranked universe, rounded down, with "
-        "edges then pruned; CPR is the trapezoid area under it by signed score, and CMD the area under its distance "
-        "from 1 by absolute score (Mueller et al. 2025).",
+    ranges={"CURVE.cmd": NON_NEGATIVE},
+    settings_words=SettingsWords(
+        sentences=["The fractions were {fractions}, and up to {random_rankings} random rankings served as a control."]
+    ),
+    figures=[TableFigure("points", "curves.faithfulness_curve")],
+    by_level={
+        "edges": {
+            "question": "How does faithfulness grow as a ranking's best edges are added?",
+            "shows": "how well a ranking orders the edges",
+            "method": "The curve is faithfulness at set fractions of the ranked universe, rounded down, with "
+            "edges then pruned; CPR is the trapezoid area under it by signed score, and CMD the area under its "
+            "distance from 1 by absolute score (Mueller et al. 2025).",
+        }
     },
     run=run,
     takes_ranking=True,

@@ -3,17 +3,20 @@
 from typing import Any
 
 from circuiteval.results import Result
+from circuiteval.results.setup import present
 
 
 def found_with(result: Result) -> dict[str, Any]:
     """Return the keys `model`, `task` and `setup` of a circuit file."""
-    made = result.provenance
+    model = present(result.setup.model)
+    prompts = present(result.setup.prompts)
+    task = present(result.setup.circuit).task
     setup = {
-        "ablation": made["ablation"],
-        "counterfactual": made.get("counterfactual") or result.config["prompts"]["counterfactual"],
-        "bos": made["bos"],
-        "scoring": "first_difference" if made["prompts_multi_token"] else "one_token",
-        "seed": made["seed"] if made["ablation"] == "resample" else None,  # it draws the donors
+        "ablation": prompts.ablation,
+        "counterfactual": prompts.counterfactual or result.settings.counterfactual,
+        "bos": model.bos,
+        "scoring": "first_difference" if prompts.multi_token else "one_token",
+        "seed": result.setup.job.seed if prompts.ablation == "resample" else None,  # it draws the donors
     }
     stated = {key: value for key, value in setup.items() if value is not None}
-    return {"model": made["model"], **({"task": made["task"]} if made["task"] else {}), "setup": stated}
+    return {"model": model.name, **({"task": task} if task else {}), "setup": stated}

@@ -1,4 +1,4 @@
-"""Patching: every node's effect and attribution, or every edge's attribution; and members' parts in its LD."""
+"""Patching: each component's effect or its estimate, and what each member adds to the circuit's LD."""
 
 import json
 from dataclasses import replace
@@ -8,21 +8,39 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import EDGES
+from circuiteval.core import note
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.objective import Objective
-from circuiteval.protocols import EmittedFile, Findings, ProtocolSpec, RunContext, RunKind, Runs, Schema, Undefined
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    EmittedFile,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Runs,
+    Schema,
+    SettingsWords,
+    TableFigure,
+    Undefined,
+)
 from circuiteval.protocols.discovery.found_with import found_with
 from circuiteval.protocols.framework.runs import ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
-from circuiteval.results import Result
+from circuiteval.results import Result, selection_of
+from circuiteval.results.setup import present
 from circuiteval.stats import Resample, mean_with_interval, with_interval
 
 ESTIMATE = "It is an estimate: it uses the edges' attributions in place of their exact effects."
+MINIMALITY = (
+    "A member counted towards minimality if leaving it out changed LD by more than {minimal_above:percent} of the "
+    "full model's."
+)
+WORDS = SettingsWords(sentences=[MINIMALITY], if_true={"mlps": "The MLPs were ranked too."}, told=["edge_sample"])
 
 
 class Settings(Schema):
@@ -36,21 +54,22 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         raise Undefined(
             f"ablation={context.ablation.name} would need a fit for each {context.graph.noun}. Use another ablation."
         )
-    if context.graph.level == EDGES:
-        _edges(context, findings)
+    if context.graph.patched_one_by_one:
+        _exact_effects(context, settings, findings)
     else:
-        _nodes(context, settings, findings)
+        _estimated_effects(context, findings)
     if context.undefined_reason:
-        findings.caveats.append(f"These effects may rank noise. {context.undefined_reason}")
+        note(f"These effects may rank noise. {context.undefined_reason}")
     if context.selection:
         _leave_one_out(context, settings, findings)
-        _scrubbed(context, findings)
+        _recovery_under_resampling(context, findings)
 
 
-def _nodes(context: RunContext, settings: Settings, findings: Findings) -> None:
+def _exact_effects(context: RunContext, settings: Settings, findings: Findings) -> None:
+    """Ablate each component alone, and report its effect beside its attribution."""
     on = context.subset
     sample = context.sample.only(context.subset)
-    graph = replace(context.graph, universe="heads_and_mlps") if settings.mlps else context.graph
+    graph = context.graph.with_universe("heads_and_mlps") if settings.mlps else context.graph
     runner = context.runner_for(graph=graph)
     findings.universe = graph.universe
     knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
@@ -61,13 +80,14 @@ def _nodes(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.mean("PATCHING.ld_full", full["ld"], sample)
     findings.estimate("PATCHING.largest_effect", lambda resample: np.abs(resample.mean(effects.T)).max(axis=1), sample)
     means = pd.DataFrame(mean_with_interval("effect", each, context.seed, sample) for each in effects)
-    findings.tables["nodes"] = context.component_table(graph).join(means).assign(attribution=attributions.mean(axis=1))
+    table = context.component_table(graph).join(means)
+    findings.tables[graph.level] = table.assign(attribution=attributions.mean(axis=1))
     for name, values in (("effects", effects), ("attributions", attributions)):
         findings.tables[name] = pd.DataFrame({**_which_prompts(context), **dict(zip(graph.names, values, strict=True))})
 
 
-def _edges(context: RunContext, findings: Findings) -> None:
-    """A run for each edge would take too long, so the attributions stand for the effects."""
+def _estimated_effects(context: RunContext, findings: Findings) -> None:
+    """Report attributions in place of effects, where a run for each component would take too long."""
     on = context.subset
     sample = context.sample.only(context.subset)
     findings.mean("PATCHING.ld_full", context.runner.run([FULL], on=on)[0]["ld"], sample)
@@ -80,12 +100,12 @@ def _edges(context: RunContext, findings: Findings) -> None:
     strongest = np.argsort(-np.abs(means), kind="stable")
     errors = values[sample.distinct].std(axis=0, ddof=1).astype(float) / np.sqrt(len(sample.distinct))
     table = context.component_table(context.graph, strongest.tolist())
-    findings.tables["edges"] = table.assign(attribution=means[strongest], standard_error=errors[strongest])
+    findings.tables[context.graph.level] = table.assign(attribution=means[strongest], standard_error=errors[strongest])
     findings.tables["prompts"] = pd.DataFrame(_which_prompts(context))
 
 
 def _which_prompts(context: RunContext) -> dict[str, list[object]]:
-    """In the engine's order, which the bootstrap follows."""
+    """Return the columns that identify the subset's prompts, in the engine's order, which the bootstrap follows."""
     prompts = [context.prompts.items[i].prompt for i in context.subset]
     return {
         "row": [prompt.row for prompt in prompts],
@@ -95,15 +115,17 @@ def _which_prompts(context: RunContext) -> dict[str, list[object]]:
 
 
 def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) -> None:
+    """Report how the circuit's LD changes when one member is left out."""
     selection = context.selection
     sample = context.sample.only(context.subset)
-    blocked = context.undefined_reason
+    undefined_reason = context.undefined_reason
     members = selection.indices
-    note = None
-    if context.graph.level == EDGES and len(members) > settings.edge_sample:
+    remark = None
+    if not context.graph.patched_one_by_one and len(members) > settings.edge_sample:
         rng = generator(context.seed, Stream.LEFT_OUT_EDGES)
         members = sorted(rng.choice(members, settings.edge_sample, replace=False).tolist())
-        note = f"It is of a sample of {len(members)} of the {len(selection):,} edges, which its interval holds fixed."
+        of = f"{len(members)} of the {context.graph.counted(selection)}"
+        remark = f"It is of a sample of {of}, which its interval holds fixed."
     smaller = [selection.without(member).pruned() for member in members]
     whole, *without = context.runs([selection, *smaller], RunKind.CIRCUIT, runner=context.runner, on=context.subset)
 
@@ -113,7 +135,7 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
     def sizes(resample: Resample) -> np.ndarray:
         return np.abs([change(runs, resample) for runs in without])
 
-    estimate = partial(findings.estimate, rows=sample, blocked=blocked, note=note)
+    estimate = partial(findings.estimate, rows=sample, undefined_reason=undefined_reason, note=remark)
     least = settings.minimal_above
     estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0))
     # Unlike a comparison, heaviside keeps an undefined change undefined.
@@ -123,36 +145,43 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
         smooth=False,
     )
     changes = pd.DataFrame(
-        with_interval("change", partial(change, runs), sample, context.seed, blocked) for runs in without
+        with_interval("change", partial(change, runs), sample, context.seed, undefined_reason) for runs in without
     )
     findings.tables["leave_one_out"] = context.member_table(members)[[context.graph.noun, "role"]].join(changes)
 
 
-def _scrubbed(context: RunContext, findings: Findings) -> None:
+def _recovery_under_resampling(context: RunContext, findings: Findings) -> None:
     runner = context.runner_for(ablation=ResampleAblation(name="resample"))
     (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
     recovery = partial(ld_ratio, runs)
-    findings.estimate("PATCHING.logit_diff_recovery", recovery, context.sample, blocked=context.undefined_reason)
+    findings.estimate(
+        "PATCHING.logit_diff_recovery", recovery, context.sample, undefined_reason=context.undefined_reason
+    )
 
 
 def ranked_circuit_file(result: Result) -> str:
-    ablated = f"under {result.provenance['ablation']} ablation, so a helpful"
-    if result.universe == EDGES:
-        edges = result.tables["patching.edges"]
-        prompts = result.tables["patching.prompts"]
-        members = {}
-        scores = dict(zip(edges["edge"], edges["attribution"], strict=True))
-        convention = (
-            f"A score is the gradient estimate of LD full minus LD with that edge {ablated} edge scores positive."
-        )
-    else:
-        nodes = result.tables["patching.nodes"].sort_values("effect", ascending=False, kind="stable")
+    """Return the text of `ranking.json`: a circuit file with a score for every component."""
+    graph = selection_of(result).graph
+    table = result.tables[f"patching.{graph.level}"]
+    if graph.patched_one_by_one:
+        table = table.sort_values("effect", ascending=False, kind="stable")
+        keys = {graph.level: table[graph.noun].tolist()}
+        scores = table["effect"]
         prompts = result.tables["patching.effects"]
-        members = {"nodes": nodes["node"].tolist()}
-        scores = dict(zip(nodes["node"], nodes["effect"], strict=True))
-        convention = f"A score is LD full minus LD with that node {ablated} node scores positive."
-    about = {"convention": convention, "ranked_on": prompts["fingerprint"].tolist()}
-    return json.dumps({**found_with(result), **members, "scores": scores, **about}, indent=1) + "\n"
+        score = "LD full"
+    else:
+        keys = {}
+        scores = table["attribution"]
+        prompts = result.tables["patching.prompts"]
+        score = "the gradient estimate of LD full"
+    ablation = present(result.setup.prompts).ablation
+    ranking = {
+        "scores": dict(zip(table[graph.noun], scores, strict=True)),
+        "convention": f"A score is {score} minus LD with that {graph.noun} under {ablation} ablation, "
+        f"so a helpful {graph.noun} scores positive.",
+        "ranked_on": prompts["fingerprint"].tolist(),
+    }
+    return json.dumps(found_with(result) | keys | ranking, indent=1) + "\n"
 
 
 PROTOCOL = ProtocolSpec(
@@ -165,15 +194,24 @@ PROTOCOL = ProtocolSpec(
     "attribution is the first-order gradient estimate of that effect; each circuit node was also left out of the "
     "circuit in turn.",
     evidence="intervention",
-    for_edges={
-        "title": "Patching: edge attributions",
-        "question": "How much does each edge matter, alone?",
-        "shows": "which edges change LD, to first order, when ablated one at a time",
-        "does_not_show": "their exact effects, or effects that other edges make up for",
-        "method": "An edge's attribution is the first-order gradient estimate, in the full run, of LD minus LD "
-        "with that edge alone ablated; a seeded sample of the circuit's edges was also left out in turn, and what "
-        "remained was pruned.",
+    ranges={"PATCHING.largest_effect": NON_NEGATIVE},
+    settings_words=WORDS,
+    figures=[TableFigure("nodes", "nodes.layer_by_head", place="circuit")],
+    by_level={
+        "edges": {
+            "title": "Patching: edge attributions",
+            "question": "How much does each edge matter, alone?",
+            "shows": "which edges change LD, to first order, when ablated one at a time",
+            "does_not_show": "their exact effects, or effects that other edges make up for",
+            "method": "An edge's attribution is the first-order gradient estimate, in the full run, of LD minus LD "
+            "with that edge alone ablated; a seeded sample of the circuit's edges was also left out in turn, and what "
+            "remained was pruned.",
+            "settings_words": replace(
+                WORDS, sentences=["The sample had up to {edge_sample} edges.", MINIMALITY], told=[]
+            ),
+        }
     },
+    version=2,
     run=run,
     settings=Settings,
     judges_circuit=False,

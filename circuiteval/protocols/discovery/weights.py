@@ -1,7 +1,5 @@
 """Weights: what the heads' matrices say of the circuit, with no prompts."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from pydantic import Field
@@ -10,7 +8,7 @@ from circuiteval.circuits import Selection
 from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.seeds import SetsFor
 from circuiteval.engine import analyses
-from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema
+from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema, SettingsWords
 from circuiteval.results.judge import baseline_of
 from circuiteval.stats import out_of_fold_labels, ratio
 
@@ -20,7 +18,7 @@ class Settings(Schema):
 
 
 def entropy(singular_values: np.ndarray) -> np.ndarray:
-    """Of each head's singular values, as shares of their sum. A head of zeros has 0."""
+    """Return the entropy of each head's singular values, as shares of their sum. A head of zeros has 0."""
     from scipy.special import entr
 
     total = singular_values.sum(axis=1, keepdims=True)
@@ -34,7 +32,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         features[f"{matrix}_spectral_norm"] = values[:, 0]
         features[f"{matrix}_frobenius_norm"] = np.linalg.norm(values, axis=1)
         features[f"{matrix}_sv_entropy"] = entropy(values)
-    findings.tables["heads"] = context.component_table(replace(context.graph, universe="heads")).join(features)
+    findings.tables["heads"] = context.component_table(context.graph.with_universe("heads")).join(features)
 
     def members(selection: Selection) -> np.ndarray:
         return context.graph.heads_in(selection).ravel()
@@ -47,7 +45,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
                 float(ratio(column[m].mean(), column[~m].mean()))
                 for m in [inside, *map(members, context.random_sets(cheap=True))]
             )
-            findings.exact(f"WEIGHTS.{name}_ratio", own, baseline=baseline_of(random, own, None, None))
+            findings.exact(f"WEIGHTS.{name}_ratio", own, baselines=[baseline_of(random, own, None, None)])
         else:
             findings.undefined(f"WEIGHTS.{name}_ratio", "It needs heads inside the circuit, and outside it.")
     _classify(features.to_numpy(), inside, findings)
@@ -66,6 +64,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _classify(features: np.ndarray, inside: np.ndarray, findings: Findings) -> None:
+    """Report how well a classifier tells the circuit's heads from the others by their weights."""
     from scipy.stats import binomtest
     from sklearn.model_selection import LeaveOneOut
 
@@ -91,6 +90,7 @@ PROTOCOL = ProtocolSpec(
     "entropy of its OV and QK matrices; a class-balanced logistic classifier of membership was scored leave-one-out, "
     "and Q-, K- and V-composition (Elhage et al. 2021) were tested against layer-matched random sets.",
     evidence="structure",
+    settings_words=SettingsWords(sentences=["Composition was compared with {composition_sets} sets."]),
     run=run,
     settings=Settings,
     needs=Needs.CIRCUIT,

@@ -11,7 +11,7 @@ GRAPH = NodeGraph("heads", 1, 4)
 
 def test_the_strongest_are_taken_whatever_their_sign_and_a_prompt_counts_once():
     scores = FoldScores(GRAPH, np.array([[1.0, -9, 0, 4], [1, 0, 0, 1]]), np.array([3, 1]))
-    assert scores.means.tolist() == [0.5, -2.25, 0, 1.25]
+    assert scores.scores.tolist() == [0.5, -2.25, 0, 1.25]
     assert scores.best(2).indices == [1, 3]
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from circuiteval.circuits import EDGES
 from circuiteval.circuits.writers import circuit_yaml, graph_json
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols import EmittedFile
@@ -13,6 +12,7 @@ from circuiteval.protocols.discovery.discover.settings import Settings
 from circuiteval.protocols.discovery.found_with import found_with
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result, selection_of
+from circuiteval.results.setup import present
 
 CIRCUIT_FILE = "circuit.yaml"
 PROMPTS_FILE = "held_out.jsonl"
@@ -21,7 +21,7 @@ JSON_COLUMNS = ("answer", "wrong", "answer_id", "wrong_id", "positions")
 
 
 def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
-    """The prompts as the rows of a prompt file, in their first order. A list or a mapping is JSON in its cell."""
+    """Return the prompts as the rows of a prompt file, in their first order. A list or a mapping is JSON in its cell."""
     rows = []
     for item in sorted(prompts.items, key=lambda item: item.prompt.row):
         prompt = item.prompt
@@ -48,38 +48,42 @@ def _held_out(result: Result) -> str | None:
     return "".join(lines)
 
 
-def _about(result: Result) -> dict[str, Any]:
-    """The keys of a circuit file that say where it was found."""
-    made = result.provenance
+def _origin(result: Result) -> dict[str, Any]:
+    """Return the keys of a circuit file that say where it was found."""
     settings = result.protocols["discover"].settings
     ranked_on = result.tables["discover.ranked_on"]["fingerprint"]
-    about = {
+    ablation = present(result.setup.prompts).ablation
+    method = f"{settings['method']} on {settings['metric']}"
+    return {
         **found_with(result),
-        "source": f"found by {settings['method']} on {settings['metric']}, with {made['ablation']} ablation and "
-        f"{len(ranked_on)} prompts",
-        "universe": None if result.universe == EDGES else result.universe,
+        "source": f"found by {method}, with {ablation} ablation and {len(ranked_on)} prompts",
         "ranked_on": sorted(set(ranked_on)),
     }
-    return {key: value for key, value in about.items() if value}
 
 
 def _circuit(result: Result) -> str | None:
     selection = selection_of(result)
-    return circuit_yaml(selection, _about(result)) if selection else None
+    return circuit_yaml(selection, _origin(result)) if selection else None
 
 
 def _importances(result: Result) -> str:
-    made = result.provenance
     selection = selection_of(result)
     graph = selection.graph
-    settings = Settings(**result.protocols["discover"].settings)
+    model = present(result.setup.model)
     scores = result.tables["discover.scores"].set_index(graph.noun)["score"].loc[list(graph.names)].to_numpy()
-    cfg = {key: made[key] for key in ("n_layers", "n_heads", "d_model")} | {"parallel_attn_mlp": made["parallel"]}
-    convention = f"Each {graph.noun}'s score is {settings.scoring} ({made['ablation']} ablation)."
-    return graph_json(selection, scores, cfg, _about(result) | {"convention": convention})
+    cfg = {
+        "n_layers": model.n_layers,
+        "n_heads": model.n_heads,
+        "d_model": model.d_model,
+        "parallel_attn_mlp": model.parallel,
+    }
+    scoring = Settings(**result.protocols["discover"].settings).scoring
+    convention = f"Each {graph.noun}'s score is {scoring} ({present(result.setup.prompts).ablation} ablation)."
+    return graph_json(selection, scores, cfg, _origin(result) | {"convention": convention})
 
 
 def judge_it(result: Result) -> NextStep | None:
+    """Return the run that judges the found circuit on the held-out prompts, if there are both."""
     if "discover.held_out" not in result.tables or not selection_of(result):
         return None
     text = f"Run the fifteen protocols on {CIRCUIT_FILE} and {PROMPTS_FILE}."

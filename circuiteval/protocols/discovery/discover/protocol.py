@@ -1,7 +1,7 @@
 """Discover: finds a circuit on some of the prompts, and measures it on the others.
 
 1. Split the prompts (`split`). Each side is ablated from its own prompts, so nothing passes between them.
-2. Score every component on the ranking prompts (`ranking`).
+2. Score every component on the ranking prompts, by one of the `finders`.
 3. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`sizes`).
 4. Only then run the held-out prompts: for the curve, the circuit and its random sets.
 """
@@ -12,14 +12,27 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.circuits import EDGES, Selection
-from circuiteval.core import InputError, counted
+from circuiteval.circuits import Graph, Selection, searched_graph
+from circuiteval.core import InputError, counted, note
+from circuiteval.models import ModelInfo
 from circuiteval.prompts import PromptSet
-from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, Runs
+from circuiteval.protocols import (
+    NON_NEGATIVE,
+    NON_POSITIVE,
+    SIGNED_UNIT,
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    Runs,
+    SettingsWords,
+    TableFigure,
+)
 from circuiteval.protocols.discovery.discover import files, sizes
-from circuiteval.protocols.discovery.discover.ranking import RESAMPLES, FoldScores, fold_scores, jaccard_indices
-from circuiteval.protocols.discovery.discover.settings import Settings, per_template, searched_graph
-from circuiteval.protocols.discovery.discover.split import FOLDS, folds_of, split
+from circuiteval.protocols.discovery.discover.ranking import Candidates, jaccard_indices
+from circuiteval.protocols.discovery.discover.settings import Settings, per_template
+from circuiteval.protocols.discovery.discover.split import folds_of, split
 from circuiteval.protocols.framework.runs import cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
 from circuiteval.results import Metric
@@ -31,7 +44,12 @@ SEEN = "It is on the prompts that found the circuit, which flatters it."
 KEPT_TOGETHER = {"prompt": "copies of a prompt", "template": "a template's prompts", "answer": "an answer's prompts"}
 
 
+def _graph(info: ModelInfo, universe: str, settings: Settings) -> Graph:
+    return searched_graph(info, settings.level, universe)
+
+
 def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet]:
+    """Return the ranking prompts and the held-out ones, or refuse a set-up in which no circuit can be found."""
     if context.ablation.fitted:
         raise InputError(
             f"discover scores all components against one set of ablated values, and ablation={context.ablation.name} "
@@ -39,7 +57,7 @@ def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
         )
     if settings.size is not None and settings.size > len(context.graph):
         raise InputError(f"protocol.size={settings.size}, but there are only {context.graph}. Give a smaller size.")
-    ranking, held_out = split(context, settings)
+    ranking, held_out = split(context, settings.held_out, settings.split_by)
     if not folds_of(ranking, context.seed).any():
         raise InputError("The ranking prompts are all copies of one. Give prompts that differ.")
     return ranking, held_out
@@ -49,33 +67,33 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     reads = {RunKind.CIRCUIT: settings.objective.readout}
     seen, unseen = (replace(context, prompts=side, reads=reads) for side in check(context, settings))
     _check_effect(seen)
-    scores = fold_scores(seen, settings)
-    size, rule = (settings.size, "") if settings.size else sizes.smallest_faithful(seen, scores, settings.within)
-    found = scores.best(size)
+    candidates = settings.finder.find(seen, settings)
+    size, rule = (settings.size, "") if settings.size else sizes.smallest_faithful(seen, candidates, settings.within)
+    found = candidates.best(size)
     findings.found = found
     seen, unseen = (replace(side, selection=found) for side in (seen, unseen))
-    findings.method = _method(seen, unseen, settings, size, rule)
+    findings.method = _method(seen, unseen, settings, candidates, size, rule)
 
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])
     findings.tables["ranked_on"] = seen.prompt_table({"fingerprint": fingerprints})
     if unseen.prompts:
         findings.tables["held_out"] = files.prompt_rows(unseen.prompts)
     else:
-        findings.caveats.append("Judge the circuit on other prompts before you rely on it.")
-    findings.tables["scores"] = _score_table(scores, found)
-    findings.tables["curve"] = points = sizes.curve({"ranking": seen, "held_out": unseen}, scores, size)
+        note("Judge the circuit on other prompts before you rely on it.")
+    findings.tables["scores"] = _score_table(candidates, found)
+    findings.tables["curve"] = points = sizes.curve({"ranking": seen, "held_out": unseen}, candidates, size)
     sizes.note_crossing(points.query("prompts == 'ranking'"), settings.within)
 
     if not found:
-        return _nothing_left(size, findings)
-    evidence = _faithfulness(seen, unseen, findings)
-    _sizes(len(found), size if settings.level == EDGES else None, findings)
-    _stability(seen, scores, size, findings)
-    _metric(evidence, settings, None if unseen.prompts else SEEN, findings)
+        return _report_nothing_left(size, findings)
+    evidence = _report_faithfulness(seen, unseen, findings)
+    _report_sizes(len(found), size if context.graph.prunes else None, findings)
+    _report_stability(seen, candidates, size, findings)
+    _report_metric(evidence, settings, None if unseen.prompts else SEEN, findings)
 
 
 def _check_effect(seen: RunContext) -> None:
-    """Refuses prompts on which scores would rank noise. It costs the full run and the empty one."""
+    """Refuse prompts on which scores would rank noise. It costs the full run and the empty one."""
     (runs,) = seen.runs([seen.selection], RunKind.CIRCUIT)
     if reason := cannot_do_task(runs.full["ld"], seen.sample, seen.seed, f"the {len(seen.prompts)} ranking prompts"):
         raise InputError(f"There is no circuit to find. {reason}")
@@ -86,17 +104,21 @@ def _check_effect(seen: RunContext) -> None:
         )
 
 
-def _faithfulness(seen: RunContext, unseen: RunContext, findings: Findings) -> Comparison[Runs]:
-    """Returns the runs on the held-out prompts, or on the ranking prompts where there are no others."""
+def _report_faithfulness(seen: RunContext, unseen: RunContext, findings: Findings) -> Comparison[Runs]:
+    """Report faithfulness, and return the runs on the held-out prompts, or on the ranking prompts if there are none."""
     if not unseen.prompts:
         evidence = seen.compare(RunKind.CIRCUIT)
         findings.undefined("DISCOVER.faithfulness", NOTHING_HELD_OUT)
-        own = findings.compare("DISCOVER.faithfulness_seen", normalized, evidence, blocked=seen.no_scale, note=SEEN)
+        own = findings.compare(
+            "DISCOVER.faithfulness_seen", normalized, evidence, undefined_reason=seen.no_scale, note=SEEN
+        )
         _note_overshoot(own, findings)
         return evidence
     evidence = unseen.compare(RunKind.CIRCUIT)
-    blocked = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
-    own = findings.compare("DISCOVER.faithfulness", normalized, evidence, blocked=blocked or unseen.no_scale)
+    undefined_reason = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
+    own = findings.compare(
+        "DISCOVER.faithfulness", normalized, evidence, undefined_reason=undefined_reason or unseen.no_scale
+    )
     _note_overshoot(own, findings)
     (runs,) = seen.runs([seen.selection], RunKind.CIRCUIT)
     findings.estimate("DISCOVER.faithfulness_seen", partial(normalized, runs), seen.sample, note=SEEN)
@@ -105,40 +127,42 @@ def _faithfulness(seen: RunContext, unseen: RunContext, findings: Findings) -> C
 
 def _note_overshoot(faithfulness: Metric, findings: Findings) -> None:
     if faithfulness.value is not None and faithfulness.value > max(FAITHFUL.bounds):
-        findings.caveats.append(
+        note(
             "The circuit overshoots the model, so it leaves out parts that work against the answer, or the ablation "
             "distorts it."
         )
 
 
-def _sizes(size: int, before_pruning: int | None, findings: Findings) -> None:
+def _report_sizes(size: int, before_pruning: int | None, findings: Findings) -> None:
     findings.exact("DISCOVER.size", size)
     if before_pruning:
         findings.exact("DISCOVER.size_before_pruning", before_pruning)
 
 
-def _metric(evidence: Comparison[Runs], settings: Settings, note: str | None, findings: Findings) -> None:
-    """The metric that was ranked by, as it stands."""
+def _report_metric(evidence: Comparison[Runs], settings: Settings, remark: str | None, findings: Findings) -> None:
+    """Report the metric that the components were ranked by, for the circuit and the full model."""
     name = f"DISCOVER.{settings.metric}"
     value = settings.objective.value
-    findings.compare(f"{name}_circuit", lambda runs, resample: resample.mean(value(runs.circuit)), evidence, note=note)
+    findings.compare(
+        f"{name}_circuit", lambda runs, resample: resample.mean(value(runs.circuit)), evidence, note=remark
+    )
     if settings.metric != "kl":
         findings.mean(f"{name}_full", value(evidence.own.full), evidence.sample)
 
 
-def _nothing_left(size: int, findings: Findings) -> None:
+def _report_nothing_left(size: int, findings: Findings) -> None:
     reason = (
         f"Pruning leaves none of the {counted(size, 'strongest edge')}, as they join no path from the input to the "
         f"logits. Raise protocol.size, or choose from {files.GRAPH_FILE} with circuit.top_edges."
     )
-    findings.caveats.append(f"There is no {files.CIRCUIT_FILE}, since no edge is left.")
+    note(f"There is no {files.CIRCUIT_FILE}, since no edge is left.")
     for name in ("faithfulness", "faithfulness_seen", "stability"):
         findings.undefined(f"DISCOVER.{name}", reason)
-    _sizes(0, size, findings)
+    _report_sizes(0, size, findings)
 
 
-def _stability(seen: RunContext, scores: FoldScores, size: int, findings: Findings) -> None:
-    circuits = scores.resampled(size, seen.seed)
+def _report_stability(seen: RunContext, candidates: Candidates, size: int, findings: Findings) -> None:
+    circuits = candidates.resampled(size, seen.seed)
     random = seen.random_sets()
     indices = jaccard_indices(circuits)
     by_chance = jaccard_indices(random).mean(axis=1).tolist() if len(random) > 1 else []
@@ -147,21 +171,24 @@ def _stability(seen: RunContext, scores: FoldScores, size: int, findings: Findin
         "DISCOVER.stability",
         indices.mean(),
         n=len(seen.prompts),
-        baseline=baseline_of(by_chance, indices.mean(), None, None),
+        baselines=[baseline_of(by_chance, indices.mean(), None, None)],
         note=f"Between two resamples' circuits, 95% of the Jaccard indices lie from {low:.2f} to {high:.2f}.",
     )
     members = findings.tables["scores"].query("in_circuit").drop(columns="in_circuit").reset_index(drop=True)
-    in_order = scores.order[seen.selection.mask[scores.order]]
+    in_order = candidates.order[seen.selection.mask[candidates.order]]
     findings.tables["circuit"] = members.assign(share=np.mean([each.mask[in_order] for each in circuits], axis=0))
 
 
-def _score_table(scores: FoldScores, found: Selection) -> pd.DataFrame:
-    columns = {"score": scores.means, "standard_error": scores.standard_errors, "in_circuit": found.mask}
-    table = pd.DataFrame(scores.graph.layout(scores.order.tolist()))
-    return table.assign(**{name: values[scores.order] for name, values in columns.items()})
+def _score_table(candidates: Candidates, found: Selection) -> pd.DataFrame:
+    columns = {"score": candidates.scores, "standard_error": candidates.standard_errors, "in_circuit": found.mask}
+    table = pd.DataFrame(candidates.graph.layout(candidates.order.tolist()))
+    return table.assign(**{name: values[candidates.order] for name, values in columns.items()})
 
 
-def _method(seen: RunContext, unseen: RunContext, settings: Settings, size: int, rule: str) -> str:
+def _method(
+    seen: RunContext, unseen: RunContext, settings: Settings, candidates: Candidates, size: int, rule: str
+) -> str:
+    """Return the sentences for the methods."""
     facts = settings.split_by == "prompt" and any(item.prompt.fact for item in seen.prompts.items)
     together = "a fact's phrasings" if facts else KEPT_TOGETHER[settings.split_by]
     sides = "The circuit was found and measured on the same prompts: nothing was held out, which flatters it."
@@ -171,13 +198,12 @@ def _method(seen: RunContext, unseen: RunContext, settings: Settings, size: int,
             f"{len(unseen.prompts)}, which were held out at random with {together} kept "
             "together; each side's ablated values came from its own prompts."
         )
-    kept = "taken, and pruned" if settings.level == EDGES else "taken"
+    kept = "taken, and pruned" if seen.graph.prunes else "taken"
     scored = f"Each {seen.graph.noun}'s score was {settings.scoring}."
     chosen = f"The {size:,} with the largest absolute mean scores were {kept}."
     measures = (
         "Faithfulness is the circuit-only LD, normalised to be 0 for the empty run and 1 for the full model. Stability "
-        f"is the mean Jaccard index between the circuits of that size from {RESAMPLES} bootstrap resamples of the "
-        f"ranking prompts, drawn in up to {FOLDS} folds."
+        f"is the mean Jaccard index between the circuits of that size from {candidates.resampling}."
     )
     return " ".join(filter(None, [sides, scored, chosen, rule, measures]))
 
@@ -193,7 +219,13 @@ PROTOCOL = ProtocolSpec(
     settings=Settings,
     check=check,
     judges_circuit=False,
-    search=Search(searched_graph, per_template),
+    search=Search(_graph, per_template),
     emits=files.FILES,
     next_step=files.judge_it,
+    ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl_*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},
+    settings_words=SettingsWords(told=list(Settings.model_fields)),
+    figures=[
+        TableFigure("curve", "discovery.curve", place="lead"),
+        TableFigure("circuit", "discovery.stability", place="circuit"),
+    ],
 )

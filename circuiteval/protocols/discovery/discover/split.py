@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Hashable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -15,21 +16,22 @@ from circuiteval.core import InputError, counted
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.discovery.discover.settings import Settings
 from circuiteval.stats.sample import numbered
 
 FOLDS = 20
 
+SplitBy = Literal["prompt", "template", "answer"]
 
-def split(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet]:
-    """The ranking prompts, and the held-out ones."""
+
+def split(context: RunContext, share: float, split_by: SplitBy) -> tuple[PromptSet, PromptSet]:
+    """Return the ranking prompts and the held-out ones, which are about `share` of all."""
     prompts = context.prompts
-    if not settings.held_out:
+    if not share:
         return prompts, prompts.only([])
-    clusters = _clusters(context, settings.split_by)
+    clusters = _clusters(context, split_by)
     rng = generator(context.seed, Stream.HELD_OUT)
     order = rng.permutation(clusters.max() + 1)
-    if settings.split_by == "prompt":
+    if split_by == "prompt":
         first = np.unique(clusters, return_index=True)[1]
         answers = numbered([item.answer for item in prompts.items])
         turn = rng.permutation(answers.max() + 1)[answers]
@@ -38,29 +40,30 @@ def split(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
     chosen = np.zeros(len(order), dtype=bool)
     owed = 0.0
     for cluster, size in zip(order, sizes[order].tolist(), strict=True):
-        owed += settings.held_out * size
+        owed += share * size
         if owed > size / 2:
             chosen[cluster] = True
             owed = owed - size
     ranking, held_out = (prompts.only(np.flatnonzero(side)) for side in (~chosen[clusters], chosen[clusters]))
-    _check_sides(context, settings, ranking, held_out, len(order))
+    _check_sides(context, split_by, [ranking, held_out], len(order))
     return ranking, held_out
 
 
 def folds_of(prompts: PromptSet, seed: int) -> np.ndarray:
-    """Each prompt's fold, drawn at random. Copies share one, and so do the phrasings of a fact."""
+    """Return each prompt's fold, drawn at random. Copies share one, and so do the phrasings of a fact."""
     clusters = _copies(prompts)
     return generator(seed, Stream.FOLDS).permutation(clusters.max() + 1)[clusters] % FOLDS
 
 
 def _clusters(context: RunContext, split_by: str) -> np.ndarray:
+    """Return the number of each prompt's cluster, or refuse prompts that are all one cluster."""
     items = context.prompts.items
     if split_by == "prompt":
         return _copies(context.prompts)
     # A template's orders, such as ABBA and BABA, are one sentence frame.
     templates = [item.prompt.frame for item in items]
     keys: Sequence[Hashable] = templates if split_by == "template" else [item.answer for item in items]
-    clusters = _joined(keys, [item.tokens for item in items])
+    clusters = _clusters_sharing(keys, [item.tokens for item in items])
     if not clusters.any():
         cause = f"these prompts have one {split_by}" if len(set(keys)) == 1 else "copies of a prompt join them all"
         more = {
@@ -75,13 +78,14 @@ def _clusters(context: RunContext, split_by: str) -> np.ndarray:
 
 
 def _copies(prompts: PromptSet) -> np.ndarray:
+    """Return cluster numbers that join copies of a text, mirrored pairs, and the phrasings of a fact."""
     pairs = [frozenset([item.tokens, item.counterfactual]) for item in prompts.items]
-    copies = _joined(pairs, [item.tokens for item in prompts.items]).tolist()
-    return _joined(copies, [item.prompt.fact or item.tokens for item in prompts.items])
+    copies = _clusters_sharing(pairs, [item.tokens for item in prompts.items]).tolist()
+    return _clusters_sharing(copies, [item.prompt.fact or item.tokens for item in prompts.items])
 
 
-def _joined(one: Sequence[Hashable], other: Sequence[Hashable]) -> np.ndarray:
-    """Numbers the clusters in which prompts that share either key lie together."""
+def _clusters_sharing(one: Sequence[Hashable], other: Sequence[Hashable]) -> np.ndarray:
+    """Return cluster numbers that join the prompts which share either key."""
     from scipy.sparse import coo_array, csgraph
 
     first = numbered(one)
@@ -90,11 +94,11 @@ def _joined(one: Sequence[Hashable], other: Sequence[Hashable]) -> np.ndarray:
     return numbered(csgraph.connected_components(links, directed=False)[1][first].tolist())
 
 
-def _check_sides(context: RunContext, settings: Settings, ranking: PromptSet, held_out: PromptSet, units: int) -> None:
-    sides = ranking, held_out
+def _check_sides(context: RunContext, split_by: SplitBy, sides: Sequence[PromptSet], clusters: int) -> None:
+    """Refuse sides that are too small, or that lack what the ablation needs."""
     distinct = [len({item.tokens for item in side.items}) for side in sides]
     if min(distinct) < MIN_GROUP:
-        of = "" if settings.split_by == "prompt" else f", of {counted(units, settings.split_by)},"
+        of = "" if split_by == "prompt" else f", of {counted(clusters, split_by)},"
         raise InputError(
             f"There are too few prompts to split: {len(context.prompts)}{of} leave {distinct[0]} distinct ones to rank "
             f"on and {distinct[1]} to hold out, and each side needs {MIN_GROUP}. Give more, change protocol.held_out, "
