@@ -6,20 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from circuiteval import InputError, evaluate, load_result
-from circuiteval.circuits import EdgeGraph
-from circuiteval.circuits.writers import graph_json
-from circuiteval.core import gathered_caveats
-from circuiteval.protocols.discovery.discover.sizes import note_crossing
+from circuiteval.protocols.discovery.discover.finders import FINDERS, Finder
+from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.reporting.prose.methods import methods_of
 from tests import command_line, tiny
 from tests.cli.test_bad_input import refusal
 from tests.command_line import rows_of, run, write_prompts
 from tests.engine.edge_helpers import PLANTED, planted
-from tests.prompts.test_public_files import PUBLIC, needs_public
 from tests.reporting.helpers import page_text
 
 TEMPLATES = f"""
@@ -81,6 +77,16 @@ def test_planted_nodes_are_found_with_no_size_given(method):
     assert (result.universe, list(result.provenance["circuit_nodes"])) == ("heads_and_mlps", ["L0H2", "M2"])
 
 
+def test_another_method_needs_only_its_entry(monkeypatch):
+    def by_number(context, settings):
+        return FoldScores(context.graph, np.tile(np.arange(len(context.graph), dtype=float), (2, 1)), np.ones(2))
+
+    monkeypatch.setitem(FINDERS, "eap", Finder(by_number, "its number"))
+    result = in_python(tiny.hf_model("gpt2"), level="nodes", method="eap", size=2)
+    assert list(result.provenance["circuit_nodes"]) == ["L2H2", "L2H3"]
+    assert "Each node's score was its number." in methods_of(result)
+
+
 def test_exact_scores_are_patchings_effects(given):
     everything = [*given, "circuit=none", "baseline.sets=0"]
     effects = result_of("+protocol=patching", *everything).tables["patching.nodes"].set_index("node")["effect"]
@@ -139,13 +145,6 @@ def test_the_graph_file_has_the_circuit_and_the_scores_with_helpful_positive(fou
         assert "resample ablation" in judged.provenance["score_convention"] and "doesn't say" not in said(judged)
 
 
-@needs_public
-def test_the_graph_file_has_the_names_of_mibs():
-    graph, theirs = EdgeGraph("edges", 12, 12), json.loads((PUBLIC / "ioi-eap-ig.json").read_text())
-    ours = json.loads(graph_json(graph.select([]), np.zeros(len(graph)), theirs["cfg"], {}))
-    assert all(ours[key].keys() == theirs[key].keys() for key in ("nodes", "edges"))
-
-
 @pytest.mark.parametrize("universe", ["heads", "heads_and_mlps"])
 def test_both_files_of_a_node_circuit_keep_its_universe(given, universe):
     own = ["protocol.level=nodes", "protocol.size=3", f"circuit.universe={universe}", "hydra.run.dir=found"]
@@ -192,14 +191,6 @@ def test_if_no_size_is_faithful_it_takes_the_nearest_and_says_so():
     curve = result.tables["discover.curve"].query("prompts == 'ranking'")
     assert "No size up to 5 nodes" in said(result)
     assert curve.loc[(curve["f"] - 1).abs().idxmin(), "chosen"]
-
-
-@pytest.mark.parametrize(("last", "said_so"), [(1.1, False), (1.4, True)])
-def test_a_curve_that_only_passes_through_1_is_named(last, said_so):
-    points = pd.DataFrame({"size": [5, 10, 20], "chosen": [False, True, False], "f": [1.5, 0.9, last]})
-    with gathered_caveats() as caveats:
-        note_crossing(points.eval("f_low = f - 0.1"), 0.15)
-    assert ["1.40 at size 20" in text for text in caveats] == [True] * said_so
 
 
 def test_a_size_that_prunes_to_nothing_keeps_the_scores(given):

@@ -25,6 +25,7 @@ EDGES = [
     "L0H1->logits",
     "M1->M2",
 ]
+CIRCUIT = {"edges": EDGES, "roles": {"<b>first</b>": ["L0H1"]}}
 GRAPH = EdgeGraph("edges", tiny.LAYERS, tiny.HEADS)
 
 
@@ -42,8 +43,7 @@ def whole(tiny_model, tmp_path_factory):
     protocols = ["faith", "c20", "c21", "d04", "d05", "d06", "d07", "d08", "cm2", "a5", "d01"]
     settings = {"baseline.sets": 2, "protocol.d01.reference": str(folder / "other.txt")}
     (folder / "other.txt").write_text("input->M1, M1->logits, input->logits")
-    circuit = {"edges": EDGES, "roles": {"<b>first</b>": ["L0H1"]}}
-    return evaluate(tiny_model, circuit, prompts, protocols, "counterfactual", settings=settings, output=folder / "run")
+    return evaluate(tiny_model, CIRCUIT, prompts, protocols, "counterfactual", settings=settings, output=folder / "run")
 
 
 def caveats_of(result, protocol=None):
@@ -93,9 +93,12 @@ def test_the_views_describe_edges(whole, tmp_path):
     assert [row[0] for row in step.tables["tables/circuit/edges"][1]] == whole.provenance["circuit_edges"]
 
 
-def test_d01_reads_stored_edge_results(whole, setup):
-    assert run("+protocol=d01", f"protocol.source={whole.folder}", "wandb.mode=disabled", "hydra.run.dir=out") == 0
-    assert load_result("out").metric("C14.d_prime") == whole.metric("C14.d_prime")
+def test_d01_reads_stored_edge_results(whole, tiny_model):
+    settings = {"baseline.sets": 2, "protocol.source": str(whole.folder)}
+    prompts = whole.folder.parent / "prompts.jsonl"
+    derived = evaluate(tiny_model, CIRCUIT, prompts, "d01", "counterfactual", settings=settings)
+    assert derived.protocols["patching"].reused_from
+    assert derived.metric("C14.d_prime") == whole.metric("C14.d_prime")
 
 
 def test_patchings_ranking_gives_a_curve_as_mib_has_it(whole, given):

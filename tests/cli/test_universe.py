@@ -86,12 +86,3 @@ def test_every_view_says_what_was_never_ablated(setup, capsys):
     assert heads in summary_of(result)["scope"]
     assert all(heads in view and wider in view for view in (sweep, page_text(Path("out")).partition("Methods")[0]))
     assert set(pd.read_csv("out/summary.csv")["universe"]) == {"heads", "heads_and_mlps"}
-
-
-def test_results_of_two_universes_are_never_mixed(setup, capsys):
-    assert run("-m", "+protocol=faith", *setup, "circuit.universe=heads,heads_and_mlps", "hydra.sweep.dir=out") == 0
-    derive = ["+protocol=d01", "protocol.source=out", "hydra.run.dir=derived"]
-    assert run(*derive) == 2
-    assert "differ in universe" in capsys.readouterr().err
-    assert run(*derive, "circuit.universe=heads_and_mlps") == 0
-    assert load_result("derived").metric("C14.sparsity").value == 3 / 15

@@ -9,26 +9,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuiteval import InputError, catalogue
-from circuiteval.core import gathered_caveats
+from circuiteval.core import gathered_notes
 from circuiteval.models.info import read_model_info
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.discovery.discover.files import prompt_rows
-from circuiteval.protocols.discovery.discover.settings import per_template
+from circuiteval.protocols.discovery.discover.settings import Settings, per_template
 from circuiteval.protocols.discovery.discover.split import folds_of, split
 from circuiteval.protocols.framework.registry import defaults_of
-from circuiteval.runner.selection import select
 from tests import tiny
 from tests.engine.helpers import ablation, tokenizer
 
 
-def chosen(**own):
-    return select(defaults_of("discover") | own)[0].settings
-
-
-def sides(prompts, seed=0, task=None, method="mean", **own):
+def sides(prompts, seed=0, task=None, method="mean", held_out=0.5, split_by="prompt"):
     prompts = prompts if task else tokenize_prompts(prompts, tokenizer())
-    return split(SimpleNamespace(prompts=prompts, seed=seed, task=task, ablation=ablation(method)), chosen(**own))
+    context = SimpleNamespace(prompts=prompts, seed=seed, ablation=ablation(method))
+    return split(context, held_out, split_by)
 
 
 def texts(side):
@@ -118,10 +114,15 @@ def test_answers_that_were_ids_come_back_as_ids():
 @pytest.mark.parametrize("name", catalogue.task_names())
 def test_a_built_in_task_keeps_its_means_on_both_sides_and_comes_back_whole(name):
     words, task = read_model_info("openai-community/gpt2").tokenizer, catalogue.task(name)
-    task = replace(task, per_template=per_template(chosen()))
-    with gathered_caveats() as caveats:
+    task = replace(
+        task,
+        per_template=per_template(
+            Settings(**{key: value for key, value in defaults_of("discover").items() if key in Settings.model_fields})
+        ),
+    )
+    with gathered_notes() as notes:
         ranking, held_out = sides(task.draw(words, 50, 0), task=task)
-    assert (len(ranking), len(held_out), caveats) == (25, 25, {})
+    assert (len(ranking), len(held_out), notes.caveats) == (25, 25, [])
     again = tokenize_prompts(read_prompts(prompt_rows(held_out).to_dict("records")), words)
     assert (again.digest, again.notes) == (held_out.digest, ())
     assert again.sample.families.tolist() == held_out.sample.families.tolist()

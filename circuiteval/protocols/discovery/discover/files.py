@@ -21,7 +21,7 @@ JSON_COLUMNS = ("answer", "wrong", "answer_id", "wrong_id", "positions")
 
 
 def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
-    """Return the prompts as the rows of a prompt file, in their first order. A list or a mapping is JSON in its cell."""
+    """Return the prompts as the rows of a prompt file, in their first order. Lists and mappings are JSON."""
     rows = []
     for item in sorted(prompts.items, key=lambda item: item.prompt.row):
         prompt = item.prompt

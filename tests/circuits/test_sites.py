@@ -1,0 +1,81 @@
+"""A kind of site that is declared in one place gets its names, universe, random sets and record from that."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from circuiteval.circuits import EMBEDDING, HEADS, MLPS, circuit_from_data, graph_of, selection_from_record
+from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
+from circuiteval.core import InputError
+from tests.circuits.helpers import GPT2, placed
+
+NEURONS = SiteKind("neuron", "mlp.out.hook_in", "M{layer}N{unit}", lambda shape: shape.d_mlp)
+MODEL = replace(GPT2, n_layers=2, n_heads=2, d_mlp=5)
+
+
+@pytest.fixture
+def neurons(monkeypatch):
+    monkeypatch.setitem(UNIVERSES, "neurons", Universe((NEURONS,), "attention still runs"))
+    monkeypatch.setitem(UNIVERSES, "heads_and_neurons", Universe((HEADS, NEURONS), "the embeddings still run"))
+
+
+def selection_of(data, **choice):
+    return placed(circuit_from_data(data, "c"), MODEL, **choice).selection
+
+
+def test_the_units_of_a_graphs_sites_are_its_nodes_or_its_sources():
+    nodes = graph_of("heads_and_mlps", MODEL)
+    assert [(site.hook, site.units) for site in nodes.sites[2:]] == [
+        ("blocks.1.attn.hook_z", 2),
+        ("blocks.1.hook_mlp_out", 1),
+    ]
+    assert nodes.sites[1] == MLPS.at(0, MODEL) and sum(site.units for site in nodes.sites) == len(nodes)
+    assert graph_of("edges", MODEL).sites == (EMBEDDING, *nodes.sites)
+
+
+def test_an_unknown_universe_is_refused():
+    with pytest.raises(InputError, match="Unknown universe 'head'"):
+        graph_of("head", MODEL)
+    with pytest.raises(InputError, match="'M1N3' isn't a head or an MLP"):
+        selection_of(["M1N3"])
+
+
+@pytest.mark.usefixtures("neurons")
+def test_a_new_kind_is_named_counted_and_laid_out():
+    selection = selection_of("m1n3, M0N4")
+    assert (selection.graph.universe, selection.size, selection.indices) == ("neurons", "2 of 10 neurons", [4, 8])
+    assert selection.graph.layout([8]) == {"node": ["M1N3"], "layer": [1], "neuron": [3]}
+    assert not selection.graph.heads_in(selection).any() and selection.graph.drawing(selection) is None
+
+    mixed = selection_of(["M1N1", "L1H1"])
+    assert mixed.size == "1 head and 1 neuron out of 4 heads and 10 neurons"
+    assert mixed.graph.heads_in(mixed).tolist() == [[False, False], [False, True]]
+    assert len({placed(circuit_from_data([name], "c"), MODEL).digest for name in ("M1N1", "L1H1")}) == 2
+
+
+@pytest.mark.usefixtures("neurons")
+def test_a_new_kind_has_random_sets_and_a_record():
+    selection = selection_of({"roles": {"a": {"nodes": ["M1N3", "M1N0"], "at": "END"}, "b": ["L0H1"]}})
+
+    def strata(each):
+        return Counter((node.kind, node.layer) for node in each.graph.nodes_of(each))
+
+    assert all(strata(each) == strata(selection) for each in selection.rivals(5, 0, "layer"))
+    record = selection.to_record() | {"n_layers": 2, "n_heads": 2, "d_mlp": 5}
+    assert selection_from_record("heads_and_neurons", record) == selection
+
+
+@pytest.mark.usefixtures("neurons")
+@pytest.mark.parametrize(
+    ("data", "choice", "message"),
+    [
+        (["M1N5"], {}, "layers 0 to 1 and neurons 0 to 4"),
+        (["M1N3"], {"universe": "heads"}, "no neuron is ever ablated.*circuit.universe=neurons"),
+        (["M1N3", "M0"], {}, "No universe holds MLPs and neurons together"),
+        (["M1N3->logits"], {}, "can't begin an edge"),
+    ],
+)
+def test_a_unit_that_doesnt_fit_is_refused(data, choice, message):
+    with pytest.raises(InputError, match=message):
+        selection_of(data, **choice)
