@@ -9,6 +9,7 @@ from circuiteval.circuits import Circuit
 from circuiteval.core import InputError, listed, note, note_method
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import OptimalAblation
+from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask, read_fact_task
 from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, read_prompts
@@ -16,7 +17,6 @@ from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.prompts.uneven import TAKEN
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, read_fact_task
 from circuiteval.runner.fitting import with_fitting_prompts
 from circuiteval.runner.job import Job, PromptsConfig
 

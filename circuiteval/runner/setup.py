@@ -10,11 +10,12 @@ from circuiteval.circuits import Circuit, Graph
 from circuiteval.circuits.choosing import circuit_of, placed, require_members
 from circuiteval.core import InputError, listed, note, note_method
 from circuiteval.core.errors import TwoWordings
+from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
 from circuiteval.prompts.templates.task import Task
 from circuiteval.protocols import Needs, ReadoutLevel, RunContext, RunKind
-from circuiteval.protocols.fact_prompts import FACTS_TASK, FactTask, fact_prompts
+from circuiteval.protocols.fact_prompts import fact_prompts
 from circuiteval.runner.job import Job
 from circuiteval.runner.prompt_setup import prompt_source, with_prompts
 from circuiteval.runner.selection import Selected

@@ -67,7 +67,7 @@ def test_two_shares_difference_has_newcombes_interval(hits, n, expected):
         findings.mean("m", np.arange(n) < hits)
         return SimpleNamespace(metrics=findings.metrics, replicates=findings.replicates)
 
-    (found,) = differences_of(*map(result, hits, n))
+    (found,) = differences_of(*map(result, hits, n), ranges={})
     assert found.ci == pytest.approx(expected, abs=1e-4)
 
 
