@@ -19,6 +19,13 @@ SET_ASIDE = re.compile(
 )
 ROW_FAULT = re.compile(r"\. ([A-Z][^.:]*) in prompt rows? \d")
 
+# How these ablations treated a small group up to version 2, which the methods of such a result must still tell.
+GROUPED_ABLATIONS = ("mean", "mean_clean", "resample")
+SMALL_GROUPS = (
+    "Where fewer than five prompts had the same template and length, the ablation drew on the whole set instead, "
+    "aligned from the end."
+)
+
 # Keys of the provenance that version 1 didn't record, by a key of the part that they belong to.
 NEW_IN_VERSION_2 = {
     "model": ("d_model", "parallel", "edit", "edit_description"),
@@ -78,6 +85,8 @@ def from_version_2(record: Record) -> None:
         of_run = [caveat["text"] for caveat in record["caveats"] if caveat["protocol"] is None]
         faults = [fault for text in of_run for fault in ROW_FAULT.findall(text)]
         _fill(provenance, prompts_dropped_because=faults if provenance["prompts_dropped"] else [], most_peers=None)
+        if provenance["ablation"] in GROUPED_ABLATIONS:
+            record["method_notes"].append({"protocol": None, "text": SMALL_GROUPS})
     if "model" in provenance:
         _fill(provenance, d_mlp=None)
     if record["universe"]:

@@ -67,7 +67,9 @@ def test_what_only_the_wording_of_an_old_caveat_told_becomes_data(tmp_path):
         record["provenance"]["prompts_dropped"] = 2
 
     result = load_result(edited(tmp_path, add), tables=False)
-    assert result.methods_sentences(None) == ["Repeated facts were left out, so that each counts once."]
+    small_groups, set_aside = result.methods_sentences(None)
+    assert "aligned from the end" in small_groups
+    assert set_aside == "Repeated facts were left out, so that each counts once."
     assert result.setup.prompts.dropped_because == ["The answer is empty"]
 
 
