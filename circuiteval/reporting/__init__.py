@@ -1,1 +1,1 @@
-"""Views of stored results: terminal, W&B, HTML and figures. Imports no torch."""
+"""Views of stored results: the terminal, HTML, LaTeX, figures and W&B. Imports no torch."""

@@ -3,7 +3,9 @@
 import textwrap
 from collections.abc import Iterable
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from circuiteval.core import printable
@@ -28,17 +30,36 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def say(text: str, style: str = "", stderr: bool = False) -> None:
-    """One line that is never broken, so that a path or a command in it can be copied."""
+    """Print one line without wrapping it, so that a path or a command in it can be copied."""
     console(stderr).print(plain(text, style), soft_wrap=True)
 
 
 def say_lines(lines: Iterable[Text]) -> None:
-    """Lines that are already laid out."""
+    """Print lines that are already laid out."""
     console().print(Text("\n").join(lines), soft_wrap=True)
 
 
 def paragraph(text: str, style: str = "") -> None:
     say(textwrap.fill(text, console().width), style)
+
+
+def say_list(heading: str, lines: Iterable[str]) -> None:
+    """Print a heading and a bullet for each line, or nothing if there are no lines."""
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for line in lines:
+        grid.add_row(" -", plain(line))
+    if grid.row_count:
+        say(f"\n{heading}", "bold")
+        console().print(grid)
+
+
+def new_table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading in headings:
+        table.add_column(plain(heading), overflow="fold", justify="right" if heading == "value" else "left")
+    return table
 
 
 def warn(text: str) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from circuiteval.reporting.latex.table import run_table, sweep_table
-from circuiteval.reporting.terminal.glance import run_glance, run_line, sweep_glance, sweep_line
+from circuiteval.protocols.framework.registry import claim_rules, metric_ranges  # noqa: F401 (part of the interface)
+from circuiteval.reporting.latex.verdicts import run_tables, sweep_tables
+from circuiteval.reporting.terminal.overview import run_line, run_screen, sweep_line, sweep_screen
 from circuiteval.reporting.terminal.screen import Screen
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
@@ -12,14 +13,14 @@ from circuiteval.results.views import Figures
 
 def figures(source: Result | Sweep) -> Figures:
     # Importing matplotlib is slow, and printing doesn't need it.
-    from circuiteval.reporting.figures import gallery
+    from circuiteval.reporting.figures.gallery import NotebookFigures
     from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 
-    return gallery.Figures(makers_for_sweep(source) if isinstance(source, Sweep) else makers_for(source))
+    return NotebookFigures(makers_for_sweep(source) if isinstance(source, Sweep) else makers_for(source))
 
 
 def latex(source: Result | Sweep, metrics: Sequence[str] | None) -> str:
-    return sweep_table(source, metrics) if isinstance(source, Sweep) else run_table(source, metrics)
+    return sweep_tables(source, metrics) if isinstance(source, Sweep) else run_tables(source, metrics)
 
 
 def text(source: Result | Sweep) -> str:
@@ -35,4 +36,4 @@ def notebook_html(source: Result | Sweep) -> str:
 
 
 def _screen(source: Result | Sweep) -> Screen:
-    return sweep_glance(source) if isinstance(source, Sweep) else run_glance(source)
+    return sweep_screen(source) if isinstance(source, Sweep) else run_screen(source)

@@ -5,12 +5,10 @@ from pathlib import Path
 from circuiteval.core import file_digest
 from circuiteval.files.own_files import own_files, write_own
 from circuiteval.reporting.console import warn
-from circuiteval.results.folders import adopt_earlier_release
 
 
 def write_view(folder: Path, name: str, content: str | bytes) -> Path:
-    """`name` is a path below the folder of a run or sweep. Returns where it went."""
-    adopt_earlier_release(folder)
+    """Write the file `name` below a run's or sweep's folder, or beside a user's file of that name. Return its path."""
     path = write_own(folder, name, content)
     if path != folder / name:
         warn(f"{folder / name} was written or changed by someone else, and stays as it is. The new one is {path.name}.")
@@ -18,8 +16,9 @@ def write_view(folder: Path, name: str, content: str | bytes) -> Path:
 
 
 def find_view(folder: Path, name: str) -> Path | None:
-    """Where `write_view` last put a file of this name, if that is still as it was written."""
-    usual, known = folder / name, own_files(folder)
+    """Return where `write_view` last put a file of this name, if that file is unchanged."""
+    usual = folder / name
+    digests = own_files(folder)
     places = [usual, *folder.glob(f"{usual.stem}.*{usual.suffix}")]
-    own = [path for path in places if path.is_file() and file_digest(path) in known[path.name]]
+    own = [path for path in places if path.is_file() and file_digest(path) in digests[path.name]]
     return max(own, key=lambda path: path.stat().st_mtime, default=None)

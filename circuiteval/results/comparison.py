@@ -12,15 +12,13 @@ from circuiteval.core import InputError, listed, unknown
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.info import IN_FOLDER, LOADED
 from circuiteval.results.differences import Difference, differences_of, frame_of, notes_on
-from circuiteval.results.record import Flag, Result, selection_of
+from circuiteval.results.flags import Flag
+from circuiteval.results.ranges import Ranges
+from circuiteval.results.record import Result, selection_of
+from circuiteval.results.setup import ModelSetup, Setup, present
 
 RANDOM_PAIRS = 20
 SCANNED = {"facts": ["row", "prompt"], "replies": ["row", "question"]}  # the tables that say what a scan ran on
-# Of the provenance. The config adds its `ablation` and `baseline`, and each shared protocol its settings.
-SET_UP = (
-    *("model", "revision", "dtype", "bos", "circuit", "circuit_hash", "level", "universe", "task"),
-    *("prompts_n", "prompts_hash", "counterfactual", "reference", "seed", "engine", "device"),
-)
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Overlap:
     """The Jaccard index of two circuits, beside that of random circuits of their sizes."""
 
     jaccard: float
-    level: str  # whether nodes or edges were counted
+    level: str  # what was counted, such as "nodes"
     random_mean: float
     random_sd: float
     pairs: int
@@ -38,6 +36,8 @@ class Overlap:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """What `compare` returns."""
+
     a: Result
     b: Result
     differences: list[Difference]  # b − a, for each metric that both have
@@ -54,7 +54,7 @@ class Comparison:
         return by_id[metric_id]
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows of `compare.csv`."""
+        """Return the rows of `compare.csv`."""
         return frame_of(self.differences)
 
     def __repr__(self) -> str:
@@ -63,8 +63,8 @@ class Comparison:
         )
 
 
-def comparison_of(a: Result, b: Result) -> Comparison:
-    differences = differences_of(a, b)
+def comparison_of(a: Result, b: Result, ranges: Ranges) -> Comparison:
+    differences = differences_of(a, b, ranges)
     if not differences:
         ran = [listed(list(each.verdicts)) or "nothing" for each in (a, b)]
         raise InputError(f"The two results have no metric in common: A ran {ran[0]}, and B ran {ran[1]}.")
@@ -77,23 +77,18 @@ def comparison_of(a: Result, b: Result) -> Comparison:
     if changed := [name for name, own in a.protocols.items() if b.protocols.get(name, own).version != own.version]:
         notes.append(f"A and B ran different versions of {listed(changed)}. Run the older one again.")
     overlap = _overlap(a, b, notes) if a.universe and b.universe else None
-    of_a, of_b = _set_up(a, b), _set_up(b, a)
-    setup = {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b if of_a.get(key) != of_b.get(key)}
-    return Comparison(a, b, differences, setup, overlap, notes, _flags_alone(a, b), _flags_alone(b, a))
+    return Comparison(a, b, differences, _differing_setup(a, b), overlap, notes, _flags_only(a, b), _flags_only(b, a))
 
 
-def _flags_alone(own: Result, other: Result) -> list[Flag]:
-    """A flag names its fact by row, so scans of other rows have no flags in common, and none to list."""
-    alone: dict[str, Flag] = {}
+def _flags_only(own: Result, other: Result) -> list[Flag]:
+    """Return the flags that only `own` raised. A flag names its fact by row, so both must have scanned the same."""
+    only: dict[str, Flag] = {}
     for name, info in own.protocols.items():
-        if (
-            (rows := _scanned(own, name))
-            and rows == _scanned(other, name)
-            and info.version == other.protocols[name].version
-        ):
+        rows = _scanned(own, name)
+        if rows and rows == _scanned(other, name) and info.version == other.protocols[name].version:
             theirs = {(flag.kind, flag.story) for flag in other.protocols[name].flagged}
-            alone |= {flag.headline: flag for flag in info.flagged if (flag.kind, flag.story) not in theirs}
-    return list(alone.values())
+            only |= {flag.headline: flag for flag in info.flagged if (flag.kind, flag.story) not in theirs}
+    return list(only.values())
 
 
 def _scanned(result: Result, protocol: str) -> list[list[Any]]:
@@ -104,50 +99,88 @@ def _scanned(result: Result, protocol: str) -> list[list[Any]]:
     return []
 
 
-def _set_up(result: Result, other: Result) -> dict[str, Any]:
-    """What an earlier release didn't record is no difference."""
-    made = {key: result.provenance[key] for key in SET_UP if key in result.provenance and key in other.provenance}
-    made["edit"] = result.provenance.get("edit") or "none"
-    made["circuiteval"] = result.provenance.get("versions", {}).get("circuiteval")
-    groups: dict[str, Mapping[str, Any]] = {"baseline": result.config.get("baseline", {})}
-    if "ablation" in result.provenance:
+def _differing_setup(a: Result, b: Result) -> dict[str, tuple[Any, Any]]:
+    of_a = _setup_values(a, b)
+    of_b = _setup_values(b, a)
+    return {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b if of_a.get(key) != of_b.get(key)}
+
+
+def _setup_values(result: Result, other: Result) -> dict[str, Any]:
+    """Return a result's set-up by key. A part, or a protocol's setting, that `other` lacks is no difference."""
+    theirs = _recorded(other.setup)
+    values = {key: value for key, value in _recorded(result.setup).items() if key in theirs}
+    groups: dict[str, Mapping[str, Any]] = {"baseline": result.config["baseline"]}
+    if result.setup.prompts:
         groups["ablation"] = result.config["ablation"]
-    for name in [name for name in result.protocols if name in other.protocols]:
-        theirs = other.protocols[name].settings
-        groups[f"protocol.{name}"] = {k: v for k, v in result.protocols[name].settings.items() if k in theirs}
-    return made | {
-        f"{g}.{key}": value for g, own in groups.items() for key, value in own.items() if key != "description"
-    }
+    for name, info in result.protocols.items():
+        if name in other.protocols:
+            groups[f"protocol.{name}"] = {k: v for k, v in info.settings.items() if k in other.protocols[name].settings}
+    for group, settings in groups.items():
+        values |= {f"{group}.{key}": value for key, value in settings.items() if key != "description"}
+    return values
+
+
+def _recorded(setup: Setup) -> dict[str, Any]:
+    """Return what is compared of a set-up, under the names that `provenance` has for it."""
+    model = present(setup.model)
+    values: dict[str, Any] = {"model": model.name, "revision": model.revision, "dtype": model.dtype, "bos": model.bos}
+    if circuit := setup.circuit:
+        graph = circuit.selection.graph
+        values |= {"circuit": circuit.name, "circuit_hash": circuit.hash}
+        values |= {"level": graph.level, "universe": len(graph), "task": circuit.task}
+    if prompts := setup.prompts:
+        values |= {"prompts_n": prompts.n, "prompts_hash": prompts.hash}
+        values |= {"counterfactual": prompts.counterfactual} if prompts.counterfactual else {}
+        values |= {"reference": prompts.reference}
+    values["seed"] = setup.job.seed
+    if engine := setup.engine:
+        values |= {"engine": engine.name, "device": engine.device}
+    return values | {"edit": model.edit or "none", "circuiteval": setup.job.versions.get("circuiteval")}
 
 
 def _overlap(a: Result, b: Result, notes: list[str]) -> Overlap | None:
-    if not _of_one_model(a.provenance, b.provenance):
+    """Return the circuits' overlap. Why there is none, or what was counted, is added to `notes`."""
+    if not _is_one_model(present(a.setup.model), present(b.setup.model)):
         notes.append("The models differ, so their heads don't correspond, and the circuits have no Jaccard index.")
         return None
-    one, other = selection_of(a), selection_of(b)
-    if one.graph.level != other.graph.level:
-        notes.append("One circuit is of edges and the other of nodes, so the Jaccard index is of their nodes.")
-        one, other = (each.graph.nodes_in(each) for each in (one, other))
+    one = selection_of(a)
+    other = selection_of(b)
+    levels = sorted({one.graph.level, other.graph.level})
+    one = one.comparable_with(selection_of(b))
+    other = other.comparable_with(selection_of(a))
+    if len(levels) > 1:
+        notes.append(
+            f"One circuit is of {levels[0]} and the other of {levels[1]}, "
+            f"so the Jaccard index is of their {one.graph.level}."
+        )
     if not (one or other):
         notes.append("Both circuits are empty, so they have no Jaccard index.")
         return None
     draws = (each.random_like(RANDOM_PAIRS, seed, "uniform") for seed, each in enumerate([one, other]))
     random = list(map(_jaccard, *draws))
-    ours, theirs = one.members, other.members
-    only_a, only_b = [name for name in ours if name not in theirs], [name for name in theirs if name not in ours]
-    spread = float(np.mean(random)), float(np.std(random, ddof=1))
-    return Overlap(_jaccard(one, other), one.graph.level, *spread, RANDOM_PAIRS, only_a, only_b)
+    ours = one.members
+    theirs = other.members
+    return Overlap(
+        jaccard=_jaccard(one, other),
+        level=one.graph.level,
+        random_mean=float(np.mean(random)),
+        random_sd=float(np.std(random, ddof=1)),
+        pairs=RANDOM_PAIRS,
+        only_a=[name for name in ours if name not in theirs],
+        only_b=[name for name in theirs if name not in ours],
+    )
 
 
-def _of_one_model(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
-    """The same weights, or states of one hub model, such as its steps of training. A folder's name proves nothing."""
-    if any(a[key] != b[key] for key in ("n_layers", "n_heads")):
+def _is_one_model(a: ModelSetup, b: ModelSetup) -> bool:
+    """Return whether both have the same weights, or are revisions of one hub model. A folder's name proves nothing."""
+    if (a.n_layers, a.n_heads) != (b.n_layers, b.n_heads):
         return False
-    on_hub = not all(each["revision"].startswith((LOADED, IN_FOLDER)) for each in (a, b))
-    return bool(a["revision"] == b["revision"] or (on_hub and hub_name(a["model"]) == hub_name(b["model"])))
+    on_hub = not all(each.revision.startswith((LOADED, IN_FOLDER)) for each in (a, b))
+    return a.revision == b.revision or (on_hub and hub_name(a.name) == hub_name(b.name))
 
 
 def _jaccard(one: Selection, other: Selection) -> float:
-    """By name, since the universes may differ. Positions play no part."""
-    ours, theirs = one.members.keys(), other.members.keys()
+    """Return the Jaccard index of the members' names, since the universes may differ. Positions play no part."""
+    ours = one.members.keys()
+    theirs = other.members.keys()
     return len(ours & theirs) / len(ours | theirs)

@@ -10,25 +10,27 @@ import pandas as pd
 
 from circuiteval.results.identity import identity
 from circuiteval.results.metric import Metric
-from circuiteval.results.ranges import cut_to, range_of
+from circuiteval.results.migrations import REDEFINED_METRICS
+from circuiteval.results.ranges import Ranges, cut_to, range_of
 from circuiteval.results.record import Result
 from circuiteval.stats.bootstrap import Interval, finite
 from circuiteval.stats.replicates import Replicates, difference_intervals
 
 Method = Literal["paired", "independent", "from_intervals"]
-METHODS: dict[Method | None, str] = {
+UNPAIRED_NOTES: dict[Method | None, str] = {
     "independent": "The two runs' prompts aren't the same for {}, so they are treated as independent.",
     "from_intervals": "A run has no replicates of {}, so the interval is made of the two runs' own, as if they were "
     "independent, and may be much too wide. A metric with an exact interval never has replicates; nor does a run of "
     "the first release, or one that lacks its replicates.npz.",
 }
-REDEFINED = ("A5.gradient_slope", "boundary.flagged")  # by a later version of their protocol
 ROUNDING_GAP = 1e-5  # float32 gives the same run figures this far apart, with other threads or another engine
-NAMED = 3  # metrics that a note spells out
+MOST_NAMED = 3  # metrics that a note names
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One metric in two runs."""
+
     id: str
     a: float | None
     b: float | None
@@ -40,23 +42,25 @@ class Difference:
 
     @property
     def holds_zero(self) -> bool | None:
-        """Whether either interval does, to within rounding. None where there is none."""
+        """Whether either interval includes 0, to within rounding. None if there is no interval."""
         intervals = [each for each in (self.ci, self.ci_templates) if each]
         held = [(low or 0) <= ROUNDING_GAP and (high or 0) >= -ROUNDING_GAP for low, high in intervals]
         return any(held) if held else None
 
 
-def differences_of(a: Result, b: Result) -> list[Difference]:
+def differences_of(a: Result, b: Result, ranges: Ranges = {}) -> list[Difference]:  # noqa: B006
+    """Return B − A for each metric that both have. `ranges` bound the intervals across templates."""
     theirs = {metric.id: metric for metric in b.metrics}
-    return [_difference(metric, theirs[metric.id], a, b) for metric in a.metrics if metric.id in theirs]
+    return [_difference(metric, theirs[metric.id], a, b, ranges) for metric in a.metrics if metric.id in theirs]
 
 
 def notes_on(differences: Iterable[Difference]) -> list[str]:
-    """Which intervals aren't paired, and why."""
-    notes, every = [], [each for each in differences if each.method]
-    for method, text in METHODS.items():
+    """Say which intervals aren't paired, and why."""
+    notes = []
+    every = [each for each in differences if each.method]
+    for method, text in UNPAIRED_NOTES.items():
         if ids := list(dict.fromkeys(each.id for each in every if each.method == method)):
-            some = ", ".join(ids[:NAMED]) + (f" and {len(ids) - NAMED} more" if ids[NAMED:] else "")
+            some = ", ".join(ids[:MOST_NAMED]) + (f" and {len(ids) - MOST_NAMED} more" if ids[MOST_NAMED:] else "")
             notes.append(text.format("any metric" if all(each.method == method for each in every) else some))
     return notes
 
@@ -75,11 +79,11 @@ def frame_of(differences: Iterable[Difference]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["id", "a", "b", "difference", *intervals, "holds_zero", "method", "note"])
 
 
-def _difference(one: Metric, other: Metric, a: Result, b: Result) -> Difference:
+def _difference(one: Metric, other: Metric, a: Result, b: Result, ranges: Ranges) -> Difference:
     if one.value is None or other.value is None:
         side, without = ("A", one) if one.value is None else ("B", other)
         return Difference(one.id, one.value, other.value, note=f"{side} has no value. {without.note}")
-    if one.id in REDEFINED and a.protocols[one.protocol].version != b.protocols[other.protocol].version:
+    if one.id in REDEFINED_METRICS and a.protocols[one.protocol].version != b.protocols[other.protocol].version:
         return Difference(one.id, one.value, other.value, note="It means something else in the earlier release.")
     difference = other.value - one.value
     ci: Interval | None = None
@@ -88,24 +92,28 @@ def _difference(one: Metric, other: Metric, a: Result, b: Result) -> Difference:
     same = one == other and identity(a) == identity(b)
     if one.id in a.replicates and one.id in b.replicates:
         if one.ci_method == other.ci_method == "wilson" and not same:
-            ci, across = _of_shares(one, other, a.replicates[one.id], b.replicates[one.id])
+            ci, across = _newcombe_intervals(one, other, a.replicates[one.id], b.replicates[one.id])
         else:
             ci, across = difference_intervals(difference, a.replicates[one.id], b.replicates[one.id])
-            low, high = range_of(one.id, None)
+            low, high = range_of(one.id, None, ranges)
             across = cut_to((low - high, high - low), across, difference)
         method = "paired" if a.replicates[one.id].rows == b.replicates[one.id].rows else "independent"
     elif one.ci and same:
-        ci, method = (0.0, 0.0), "paired"
+        ci = (0.0, 0.0)
+        method = "paired"
     elif one.ci and other.ci:
-        ci, method = _from_intervals(one, other), "from_intervals"
+        ci = _from_intervals(one, other)
+        method = "from_intervals"
     note = None if ci else "Resampling gives it no interval." if one.ci or other.ci else "The metric has no interval."
     return Difference(
         one.id, one.value, other.value, difference, ci and (finite(ci[0]), finite(ci[1])), across, method, note
     )
 
 
-def _of_shares(one: Metric, other: Metric, a: Replicates, b: Replicates) -> tuple[Interval | None, Interval | None]:
-    """Newcombe's intervals, from the two Wilson intervals. Resampling would put 0 of 5 and 5 of 5 exactly 1 apart."""
+def _newcombe_intervals(
+    one: Metric, other: Metric, a: Replicates, b: Replicates
+) -> tuple[Interval | None, Interval | None]:
+    """Return the intervals of a difference of shares. Resampling would put 0 of 5 and 5 of 5 exactly 1 apart."""
     over_prompts = _from_intervals(one, other, _correlation(a.resampled, b.resampled) if a.rows == b.rows else 0)
     if not (one.ci_templates and other.ci_templates):
         return over_prompts, None
@@ -119,7 +127,7 @@ def _correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _from_intervals(a: Metric, b: Metric, correlation: float = 0) -> Interval | None:
-    """Each side's margins add in squares (Zou and Donner's method)."""
+    """Return an interval of B − A from the two runs' own, whose margins add in squares (Zou and Donner's method)."""
 
     def margins(metric: Metric) -> list[float]:
         assert metric.ci and metric.value is not None
@@ -130,7 +138,9 @@ def _from_intervals(a: Metric, b: Metric, correlation: float = 0) -> Interval | 
         return math.sqrt(max(x**2 + y**2 - 2 * correlation * x * y, 0)) if correlation else math.hypot(x, y)
 
     assert a.value is not None and b.value is not None
-    (a_below, a_above), (b_below, b_above), difference = margins(a), margins(b), b.value - a.value
+    a_below, a_above = margins(a)
+    b_below, b_above = margins(b)
+    difference = b.value - a.value
     if min(a_below, a_above, b_below, b_above) < 0:
         return None
     return difference - joined(b_below, a_above), difference + joined(b_above, a_below)

@@ -4,34 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from circuiteval.core import InputError, counted, name_list, shown
+from circuiteval.results import naming
 from circuiteval.results.claims import find_claims
+from circuiteval.results.conclusions import Claim, Pattern
 from circuiteval.results.controls import verdict_alone
 from circuiteval.results.differences import Difference, differences_of, frame_of
-from circuiteval.results.identity import kindred
+from circuiteval.results.identity import group_by_setup
 from circuiteval.results.metric import ProtocolVerdict
-from circuiteval.results.naming import NAMES, PLACEHOLDERS
 from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns
-from circuiteval.results.record import Claim, Pattern, Result
-from circuiteval.results.views import Viewable
+from circuiteval.results.record import Result
+from circuiteval.results.views import Viewable, views
 
 SUMMARY_FILE = "summary.csv"
 DIFFERENCES_FILE = "compare.csv"
-NO_AXES = ("protocol", "protocol.only")
-COMPARED = ("circuit", "ablation")
-# For each group: what identifies its contents, and the keys that account for a difference there.
-CONTENTS = {
-    "model": ("revision", ("model",)),
-    "model.edit": ("edit", ("model",)),
-    "circuit": ("circuit_hash", ("circuit", "model")),
-    "prompts": ("prompts_hash", ("prompts", "model", "seed")),
-    "ablation": ("ablation_hash", ("ablation",)),
-}
+COMPARED = ("circuit", "ablation")  # the axes along which differences are taken
 VERBS = {"pass": "holds", "fail": "fails", "undefined": "undefined", "inconclusive": "inconclusive"}
 
 Setting = tuple[str, ...]  # a value for each axis
@@ -53,12 +45,10 @@ class Sweep(Viewable):
 
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = list(results)
-        chosen = _told_apart(results)
-        keys = dict.fromkeys(key for each in chosen for key in each)
-        self.axes = [key for key in keys if len({each.get(key, "default") for each in chosen}) > 1]
         self.failed = [result for result in results if result.status != "ok"]
-        self._given = {axis: [each.get(axis, "default") for each in chosen] for axis in self.axes}
-        named = [_named(axis, values, results) for axis, values in self._given.items()]
+        self._given = given_values(results)
+        self.axes = list(self._given)
+        named = [value_names(axis, values, results) for axis, values in self._given.items()]
         self._settings = {id(result): tuple(each[i] for each in named) for i, result in enumerate(results)}
 
     def __len__(self) -> int:
@@ -68,7 +58,7 @@ class Sweep(Viewable):
         return iter(self.results)
 
     def __getitem__(self, job: int | str | tuple[object, ...]) -> Result:
-        """By its number, or by what it was given: `"zero"`, `"ablation=zero"` or `("zero", "seed=1")`."""
+        """Return a job by its number, or by what it was given: `"zero"`, `"ablation=zero"` or `("zero", "seed=1")`."""
         if isinstance(job, int):
             return self.results[job]
         wanted = set(map(str, job if isinstance(job, tuple) else [job]))
@@ -83,6 +73,7 @@ class Sweep(Viewable):
         return self._settings[id(result)]
 
     def label(self, setting: Setting) -> str:
+        """Return a setting as text, such as `ablation=zero seed=1`."""
         return " ".join(f"{axis}={value}" for axis, value in zip(self.axes, setting, strict=True)) or "all jobs"
 
     @property
@@ -109,30 +100,32 @@ class Sweep(Viewable):
 
     @property
     def patterns(self) -> list[tuple[Setting, list[Pattern]]]:
-        groups = self._together(lambda result: result.patterns)
+        groups = self._jobs_by_setup(lambda result: result.patterns)
         return [(setting, find_patterns(m for result in group for m in result.metrics)) for setting, group in groups]
 
     @property
     def claims(self) -> list[tuple[Setting, list[Claim]]]:
-        return [(setting, _joint_claims(group)) for setting, group in self._together(lambda result: result.claims)]
+        return [(setting, _joint_claims(group)) for setting, group in self._jobs_by_setup(lambda result: result.claims)]
 
     @cached_property
     def differences(self) -> dict[tuple[Setting, Setting], list[Difference]]:
-        """Each setting minus the first one that differs from it in nothing but its circuit or its ablation."""
+        """Each setting's metrics minus those of the first setting that differs only in circuit or ablation."""
         others = [i for i, axis in enumerate(self.axes) if axis.partition(".")[0] not in COMPARED]
         jobs = defaultdict(list)
         for result in self.results:
             if result.metrics:
                 jobs[self.setting(result)].append(result)
         first: dict[Setting, Setting] = {}
+        ranges = views().metric_ranges()
         found = {}
         for setting in jobs:
             if (base := first.setdefault(tuple(setting[i] for i in others), setting)) != setting:
-                every = [each for a in jobs[base] for b in jobs[setting] for each in differences_of(a, b)]
+                every = [each for a in jobs[base] for b in jobs[setting] for each in differences_of(a, b, ranges)]
                 found[base, setting] = list({each.id: each for each in every}.values())
         return found
 
     def differences_frame(self) -> pd.DataFrame:
+        """Return the rows of `compare.csv`."""
         frames = (
             frame_of(differences).assign(setting_a=self.label(base), setting_b=self.label(setting))
             for (base, setting), differences in self.differences.items()
@@ -141,14 +134,14 @@ class Sweep(Viewable):
         return pd.DataFrame([row for frame in frames for row in frame.to_dict("records")])
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per job and metric. A job that has no metrics has one row, with its error."""
+        """Return a row for each job and metric. A job that has no metrics has one row, with its error."""
         outcomes = {gate.name: gate.outcome for gate in self.gates}
         rows: list[dict[Any, Any]] = []
         for number, result in enumerate(self.results):
             job: dict[Any, Any] = {
                 "job": result.folder.name if result.folder else str(number),
                 **{group: result.choices.get(group) for group in ("model", "circuit", "ablation", "prompts")},
-                **{axis: values[number] for axis, values in self._given.items()},
+                **{axis: str(values[number]) for axis, values in self._given.items()},
                 "status": result.status,
             }
             for metric in result.to_frame().to_dict("records") or [{"protocol": result.choices.get("protocol")}]:
@@ -158,18 +151,19 @@ class Sweep(Viewable):
         return pd.DataFrame(rows, columns=columns)
 
     def _names_of(self, result: Result) -> set[str]:
+        """Return every word by which `sweep[...]` may pick this job."""
         values = dict(zip(self.axes, self.setting(result), strict=True))
         values["protocol"] = result.choices.get("protocol") or ""
         values.setdefault("ablation", result.choices.get("ablation") or "")  # it is no axis in a sweep of one
         pairs = [f"{key}={value}" for key, value in values.items()]
         return {self.label(self.setting(result)), *values.values(), *pairs}
 
-    def _together(self, counts: Callable[[Result], object]) -> list[tuple[Setting, list[Result]]]:
-        """The groups of jobs that share a model, circuit, prompt set and ablation."""
+    def _jobs_by_setup(self, wanted: Callable[[Result], object]) -> list[tuple[Setting, list[Result]]]:
+        """Return the `wanted` jobs in groups that share a model, circuit, prompt set and ablation."""
         return [
             (setting, group)
             for setting in self.settings
-            for group in kindred([r for r in self.results if counts(r) and self.setting(r) == setting])
+            for group in group_by_setup([r for r in self.results if wanted(r) and self.setting(r) == setting])
         ]
 
     def _survival(self, name: str, protocol: str, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> Survival:
@@ -187,11 +181,12 @@ class Sweep(Viewable):
 
 
 def _joint_claims(jobs: Sequence[Result]) -> list[Claim]:
-    """The claims of jobs about one circuit, in which one job's checks count against another's tests."""
+    """Return the claims of jobs about one circuit, in which one job's checks count against another's tests."""
     stored = [claim for job in jobs for claim in job.claims]
-    if any(map(changes_since_stored, jobs)):
+    rules = views().claim_rules()
+    if any(changes_since_stored(job, rules) for job in jobs):
         return stored
-    joint = find_claims(metric for job in jobs for metric in job.metrics)
+    joint = find_claims([metric for job in jobs for metric in job.metrics], rules)
     # Only a job's own claim knows what may decide it.
     still_open = [claim for claim in stored if claim.outcome == "inconclusive"]
     return [
@@ -200,43 +195,78 @@ def _joint_claims(jobs: Sequence[Result]) -> list[Claim]:
     ]
 
 
-def _told_apart(results: Sequence[Result]) -> list[dict[str, str]]:
-    """What each job was given. A name that stood for several things, as `inline` or a path may, gains their hashes."""
-    given = [result.provenance.get("overrides", {}) for result in results]
-    chosen = [{key: value for key, value in each.items() if key not in NO_AXES} for each in given]
-    for group, (content, decided_by) in CONTENTS.items():
-        alike = defaultdict(list)
-        for result, each in zip(results, chosen, strict=True):
-            # With `none`, a circuit is what the job found, and not what it was given.
-            if result.provenance.get(content) is not None and result.choices.get(group) != "none":
-                words = frozenset(item for item in each.items() if item[0].partition(".")[0] in decided_by)
-                alike[result.choices.get(group), words].append((str(result.provenance[content]), each))
-        for (name, _), jobs in alike.items():
-            if len({hashed for hashed, _ in jobs}) > 1:
-                for hashed, each in jobs:
-                    each[group] = f"{name or each.get(group)} #{hashed[:6]}"
-    return chosen
-
-
-def _named(axis: str, values: Sequence[str], results: Sequence[Result]) -> list[str]:
-    """An axis's values, with what `inline` or `file` stood for. A hash stays where that doesn't tell them apart."""
-    stood_for: dict[str, dict[str, None]] = defaultdict(dict)
-    for value, result in zip(values, results, strict=True):
-        is_placeholder = axis in NAMES and value.partition(" #")[0] in PLACEHOLDERS
-        stood_for[value][(NAMES[axis](result) or "unnamed") if is_placeholder else value] = None
-    names = {value: " or ".join(each) for value, each in stood_for.items()}
-    uses = Counter(names.values())
-    return [
-        f"{names[value]} #{value.partition(' #')[2] or list(names).index(value)}"
-        if uses[names[value]] > 1 and names[value] != value
-        else names[value]
-        for value in values
-    ]
-
-
 def _changes_along(axis: int, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> bool:
-    """Whether the verdict differs between two jobs that differ in this axis alone."""
+    """Return whether the verdict differs between two jobs that differ in this axis alone."""
     lines = defaultdict(set)
     for setting, verdict in dict(found).items():
         lines[setting[:axis] + setting[axis + 1 :]].add(verdict)
     return any(len(verdicts) > 1 for verdicts in lines.values())
+
+
+NOT_AXES = ("protocol", "protocol.only")
+NAMES = {"model": naming.model_name, "circuit": naming.circuit_name, "prompts": naming.prompts_name}
+# For each key whose contents have a hash, the groups of keys that account for a difference in that hash.
+DEPENDS_ON = {
+    "model": ("model",),
+    "model.edit": ("model",),
+    "circuit": ("circuit", "model"),
+    "prompts": ("prompts", "model", "seed"),
+    "ablation": ("ablation",),
+}
+
+
+class Value(NamedTuple):
+    """What a job was given for one key."""
+
+    text: str
+    hash: str = ""  # set where the same text stood for several things, as `inline` or a path may
+
+    def __str__(self) -> str:
+        return f"{self.text} #{self.hash}" if self.hash else self.text
+
+
+def given_values(results: Sequence[Result]) -> dict[str, list[Value]]:
+    """Return each job's value, for each key in which the jobs differ."""
+    given = [
+        {key: Value(text) for key, text in result.setup.job.overrides.items() if key not in NOT_AXES}
+        for result in results
+    ]
+    for key, groups in DEPENDS_ON.items():
+        alike = defaultdict(list)
+        for result, values in zip(results, given, strict=True):
+            # With `none`, a circuit is what the job found, and not what it was given.
+            if (contents := _hashes(result)[key]) and result.choices.get(key) != "none":
+                related = frozenset(item for item in values.items() if item[0].partition(".")[0] in groups)
+                alike[result.choices.get(key), related].append((contents, values))
+        for (choice, _), jobs in alike.items():
+            if len({contents for contents, _ in jobs}) > 1:
+                for contents, values in jobs:
+                    values[key] = Value(choice or str(values.get(key)), contents[:6])
+    keys = dict.fromkeys(key for values in given for key in values)
+    by_key = {key: [values.get(key, Value("default")) for values in given] for key in keys}
+    return {key: values for key, values in by_key.items() if len(set(values)) > 1}
+
+
+def value_names(axis: str, values: Sequence[Value], results: Sequence[Result]) -> list[str]:
+    """Name each job's value, with what `inline` or `file` stood for. A hash is added where two names are the same."""
+    stood_for: dict[Value, dict[str, None]] = defaultdict(dict)
+    for value, result in zip(values, results, strict=True):
+        is_placeholder = axis in NAMES and value.text in naming.PLACEHOLDERS
+        stood_for[value][(NAMES[axis](result) or "unnamed") if is_placeholder else str(value)] = None
+    names = {value: " or ".join(each) for value, each in stood_for.items()}
+    uses = Counter(names.values())
+    for number, (value, name) in enumerate(names.items()):
+        if uses[name] > 1 and name != str(value):
+            names[value] = f"{name} #{value.hash or number}"
+    return [names[value] for value in values]
+
+
+def _hashes(result: Result) -> dict[str, str | None]:
+    setup = result.setup
+    return {
+        "model": setup.model.revision if setup.model else None,
+        "model.edit": setup.model.edit if setup.model else None,
+        "circuit": setup.circuit.hash if setup.circuit else None,
+        "prompts": setup.prompts.hash if setup.prompts else None,
+        "ablation": setup.prompts.ablation_hash if setup.prompts else None,
+    }

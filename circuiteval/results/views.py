@@ -1,6 +1,6 @@
 """How `.plot()`, `.to_latex()` and printing reach the reporting package, which this package may not import."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -17,7 +17,14 @@ class Figures(dict[str, "Figure"]):
 
 
 class Views(Protocol):
-    """The functions that show a `source`, which is a `Result` or a `Sweep`."""
+    """What this package needs from above: the views of a `source`, which is a `Result` or a `Sweep`.
+
+    A sweep's views also judge across its jobs, for which they need what the protocols declare.
+    """
+
+    def claim_rules(self) -> Mapping[str, Any]: ...
+
+    def metric_ranges(self) -> Mapping[str, tuple[float, float]]: ...
 
     def figures(self, source: Any) -> Figures: ...
 
@@ -35,21 +42,22 @@ class Viewable:
 
     def plot(self) -> Figures:
         """Return the report's matplotlib figures by name. They belong to no pyplot window."""
-        return _views().figures(self)
+        return views().figures(self)
 
     def to_latex(self, metrics: Sequence[str] | None = None) -> str:
         """Return a booktabs table of the gates and scores, or of the metrics with these ids."""
-        return _views().latex(self, metrics)
+        return views().latex(self, metrics)
 
     def __str__(self) -> str:
-        return _views().text(self)
+        return views().text(self)
 
     def __repr__(self) -> str:
-        return _views().one_line(self)
+        return views().one_line(self)
 
     def _repr_html_(self) -> str:
-        return _views().notebook_html(self)
+        return views().notebook_html(self)
 
 
-def _views() -> Views:
+def views() -> Views:
+    """Return the implementation, which is imported on first use."""
     return cast(Views, import_module(IMPLEMENTATION))

@@ -15,7 +15,7 @@ from circuiteval.results.differences import Difference
 from circuiteval.results.sweep import Sweep
 from tests import command_line, tiny
 from tests.command_line import rows_of, run
-from tests.reporting.helpers import VERSION_1
+from tests.reporting.helpers import VERSION_1, recorded
 
 GATE = "FAITH.normalized"
 HEADS = ["L0H1", "L1H2", "L2H0"]
@@ -25,6 +25,8 @@ ROWS = rows_of(tiny.solved_prompts(n=30, lengths=(4, 5, 6, 7, 8, 9)))
 @pytest.fixture
 def judge(tiny_model, monkeypatch):
     monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for_sweep", lambda sweep: [])
 
     def judged(circuit=HEADS, rows=ROWS, protocols=("faith",), output=None, **settings):
         settings = {"baseline.sets": 0} | settings
@@ -44,7 +46,9 @@ def whole(tiny_model, tmp_path_factory):
     others = [command_line.write_prompts(folder / f"{seed}.jsonl", tiny.prompts(seed=seed)) for seed in range(1, 5)]
     own = [f"protocol.e6b.tasks=[{','.join(map(str, others))}]", "protocol.d09.min_per_class=5"]
     own += ["protocol.cm1.percentile_sets=5", f"hydra.run.dir={folder / 'run'}"]
-    assert run("+protocol=all", *setup, *own) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
+        assert run("+protocol=all", *setup, *own) == 0
     return folder / "run"
 
 
@@ -191,6 +195,6 @@ def test_two_models_of_one_shape_have_no_overlap():
     a, b = judged(0), judged(1)
     comparison = circuiteval.compare(a, b)
     assert comparison.overlap is None and "The models differ" in comparison.notes[-1]
-    a.provenance |= {"model": "EleutherAI/pythia-70m", "revision": "a39f36b"}
-    b.provenance |= {"model": "pythia-70m"}
+    recorded(a, model="EleutherAI/pythia-70m", revision="a39f36b")
+    recorded(b, model="pythia-70m")
     assert circuiteval.compare(a, b).overlap.jaccard == 1

@@ -13,10 +13,11 @@ import pytest
 
 from circuiteval import load_result
 from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
+from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results.store import load_results
 from circuiteval.runner import engines
-from tests import tiny
+from tests import command_line, tiny
 from tests.command_line import run, write_prompts
 
 SWEEP = ["-m", "+protocol=all", "protocol.only=[faith,c20,d04]", "ablation=mean,zero,resample"]
@@ -68,7 +69,7 @@ def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setu
     }
     assert len(table) == 4 * len(load_result("out/0").metrics)
     assert "C20 holds everywhere" in capsys.readouterr().out
-    assert len({result.provenance["sweep"] for result in load_results(Path("out"))[0]}) == 1
+    assert len({result.setup.job.sweep for result in load_results(Path("out"))[0]}) == 1
 
 
 def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
@@ -93,23 +94,54 @@ def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
     assert summary("out").groupby("job")["status"].first().tolist() == ["invalid", "ok"]
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, "running"), (signal.SIGINT, "interrupted")])
-def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, capsys, stop, status):
-    command = [sys.executable, "-c", STALLING, *SWEEP, *setup]
-    allow = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **allow) as process:
+@pytest.fixture(scope="module")
+def unbroken(tiny_model, tmp_path_factory):
+    """The folder of SWEEP, run in one go."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
+        patch.setattr("circuiteval.reporting.sweep_summary.publish_sweep", lambda sweep, folder, skipped: None)
+        assert run(*SWEEP, *command_line.setup(tiny_model, folder), f"hydra.sweep.dir={folder / 'out'}") == 0
+    return folder / "out"
+
+
+def killed(arguments):
+    with subprocess.Popen([sys.executable, "-c", STALLING, *arguments], stdout=subprocess.PIPE, text=True) as process:
         assert "stalled\n" in process.stdout
-        process.send_signal(stop)
+        process.kill()
+
+
+def interrupted(arguments):
+    """Send Ctrl-C's signal at the point where STALLING stops."""
+    compare = RunContext.compare
+
+    def interrupting(context, *kinds):
+        if context.ablation.name == "zero" and "c20" in context.done:
+            signal.raise_signal(signal.SIGINT)
+        return compare(context, *kinds)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(RunContext, "compare", interrupting)
+            assert run(*arguments) == 130
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.parametrize(("stop", "status"), [(killed, "running"), (interrupted, "interrupted")])
+def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, unbroken, capsys, stop, status):
+    stop([*SWEEP, *setup])
     (stopped,) = Path("outputs").iterdir()
     assert load_result(stopped / "1").status == status
 
     assert run(*SWEEP, *setup, "resume=true", "hydra.sweep.dir=resumed") == 0
     assert reused("resumed") == [["faith", "c20", "d04"], ["faith", "c20"], []]
     assert capsys.readouterr().err.count("Reusing") == 5
-    assert run(*SWEEP, *setup, "hydra.sweep.dir=unbroken") == 0
-    pd.testing.assert_frame_equal(summary("resumed"), summary("unbroken"), atol=1e-5)
-    for name, table in load_result("unbroken/1").tables.items():
-        pd.testing.assert_frame_equal(load_result("resumed/1").tables[name], table, atol=1e-5)
+    pd.testing.assert_frame_equal(summary("resumed"), summary(unbroken), atol=1e-5)
+    resumed = load_result("resumed/1")
+    for name, table in load_result(unbroken / "1").tables.items():
+        pd.testing.assert_frame_equal(resumed.tables[name], table, atol=1e-5)
 
 
 def test_nothing_stale_is_reused(setup, tmp_path):
@@ -168,7 +200,7 @@ def test_a_preset_sweeps_and_can_be_narrowed(setup, preset, overrides, axis, job
     assert run(f"+sweeps={preset}", *setup, *overrides, "hydra.sweep.dir=out") == 0
     table = summary("out")
     assert table["job"].nunique() == table[axis].nunique() == jobs
-    command = load_result("out/1").provenance["command"]
+    command = load_result("out/1").setup.job.command
     assert run(*shlex.split(command)[3:], "hydra.run.dir=again") == 0
     assert load_result("again").metrics == load_result("out/1").metrics
 
@@ -177,24 +209,3 @@ def test_a_preset_sweeps_and_can_be_narrowed(setup, preset, overrides, axis, job
 def test_the_other_presets_compose(preset, capsys):
     assert run(f"+sweeps={preset}", "--cfg", "job") == 0
     assert f"name: {'all' if preset == 'circuits' else 'evals'}" in capsys.readouterr().out
-
-
-def test_d01_reads_stored_results_and_never_mixes_them(setup, monkeypatch, capsys):
-    assert run("+protocol=d01", *setup, "ablation=zero", "hydra.run.dir=direct") == 0
-    assert run("-m", "+protocol=faith,patching", "ablation=mean,zero", *setup, "hydra.sweep.dir=stored") == 0
-    derive = ["+protocol=d01", "protocol.source=stored", "wandb.mode=disabled", "hydra.run.dir=derived"]
-    assert run(*derive) == 2
-    assert "differ in ablation" in capsys.readouterr().err
-    assert run(*derive, "ablation=resample") == 2
-
-    assert run(*derive, "ablation=zero") == 0
-    missing = load_result("derived").metric("C14.hit_rate")
-    assert missing.verdict == "undefined"
-    assert run(*shlex.split(missing.note.partition("python -m circuiteval")[2])) == 0
-
-    code = "import sys; from circuiteval.cli.main import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code, *derive, "ablation=zero"]).returncode == 0
-    derived, direct = load_result("derived"), load_result("direct")
-    assert derived.choices == direct.choices
-    for metric in derived.metrics:
-        assert metric.value == pytest.approx(direct.metric(metric.id).value, abs=1e-4), metric.id

@@ -6,27 +6,18 @@ from dataclasses import replace
 import pytest
 import torch
 
-from circuiteval.reporting.tracking import job, process
+from circuiteval.reporting.html import page
+from circuiteval.reporting.latex import paper
 from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE
-from tests.reporting.tracking.standin import KEY, StandIn
 
 
 @pytest.fixture
-def server(monkeypatch, tmp_path):
-    """A stand-in for W&B's server, to which the user is logged in."""
-    monkeypatch.chdir(tmp_path)  # away from a `wandb offline` of the developer's
-    with StandIn() as standin:
-        monkeypatch.setenv("WANDB_BASE_URL", standin.url)
-        monkeypatch.setenv("WANDB_API_KEY", KEY)
-        monkeypatch.setattr(job, "_sweeps_kept_offline", set())
-        yield standin
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(process, "PATIENCE", 1.0)
-    monkeypatch.setattr(process, "SECONDS_PER_TABLE", 0)
+def no_pictures(monkeypatch):
+    """Drawing takes most of a page's time."""
+    for module in (page, paper):
+        monkeypatch.setattr(module, "makers_for", lambda result: [])
+        monkeypatch.setattr(module, "makers_for_sweep", lambda sweep: [])
 
 
 @pytest.fixture(scope="session")
@@ -54,12 +45,12 @@ def hostile_run(tiny_model, tmp_path_factory):
     setup = [word for word in command_line.setup(tiny_model, folder) if not word.startswith("circuit")]
     command_line.write_prompts(folder / "prompts.jsonl", prompts)
     own = ["circuit=file", f"circuit.path={folder / 'circuit.json'}", f"hydra.run.dir={folder / 'run'}"]
-    assert command_line.run("+protocol=c20", *setup, *own, "wandb.mode=offline", "wandb.text=true") == 0
+    assert command_line.run("+protocol=c20", *setup, *own) == 0
     return folder / "run"
 
 
 def _answered(prompt, model, words):
-    """With the answer that the model prefers, so that restoration is defined and gets its plot."""
+    """Return the prompt with the answer that the model prefers, so that restoration is defined and gets its plot."""
     logits = model(torch.tensor([words.encode(prompt.text)])).logits[0, -1]
     wrong, answer = sorted((prompt.answer, prompt.wrong), key=lambda each: logits[words.pieces(each[0])[0]].item())
     return replace(prompt, answer=answer, wrong=wrong, positions={})

@@ -1,25 +1,32 @@
 """Stored results to report on, and reading what was made of them."""
 
-import json
 import re
-import subprocess
-import sys
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from html import unescape
 from pathlib import Path
 
-from circuiteval.reporting.publish import tracked
-from circuiteval.results import verdict_of
-from circuiteval.results.record import ProtocolInfo
+from circuiteval.results import ProtocolInfo, verdict_of
+from circuiteval.results.setup import Setup
 from circuiteval.results.store import load_result, save_result
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "result_v1"
+VERSION_1_PLOTS = [
+    *("categories", "circuit", "epistemic_gradient", "gates_1", "gates_2"),
+    *("layer_by_head", "nll_profile", "reliability", "restoration"),
+]
 HOSTILE = ("<script>alert(1)</script>", "=1+1", "${oc.env:HOME}", r"$\nope{$ [red]")
 
 
+@cache
+def _version_1():
+    return load_result(VERSION_1)
+
+
 def stored(*protocols):
-    """The version 1 result, with only these protocols where any are named."""
-    result = load_result(VERSION_1)
+    """Return the version 1 result, with only these protocols where any are named."""
+    result = deepcopy(_version_1())
     kept = protocols or list(result.verdicts)
     return replace(
         result,
@@ -32,9 +39,17 @@ def stored(*protocols):
     )
 
 
+def recorded(result, **provenance):
+    """Change the result's set-up to what these keys of a stored `provenance` say, and return the result."""
+    universe = provenance.pop("universe", result.universe)
+    vars(result)["universe"] = universe  # TEMPORARY
+    result.setup = Setup.from_provenance(result.provenance | provenance, universe)
+    return result
+
+
 def with_own(result, custom=("margin",)):
-    """With a user's own metrics, and a protocol of theirs that has no gate."""
-    like = replace(result.metrics[0], threshold=None, passes_at=None, verdict="info", borderline=False)
+    """Return the result with a user's own metrics, and a protocol of theirs that has no gate."""
+    like = replace(result.metrics[0], passes_at=None, verdict="info", borderline=False)
     parts = ("full", "empty", "circuit", "knockout", "normalized")
     ids = {"custom": [f"CUSTOM.{name}.{part}" for name in custom for part in parts], "mine": ["MINE.score"]}
     for protocol, own in ids.items():
@@ -50,7 +65,7 @@ def saved(result, folder):
 
 
 def job(ablation, faithfulness, **overrides):
-    """A FAITH job of a sweep, whose completeness is 0.9."""
+    """Return a FAITH job of a sweep, whose completeness is 0.9."""
     result = stored("faith")
     values = {"FAITH.faithfulness": faithfulness, "FAITH.completeness": 0.9}
     for i, metric in enumerate(result.metrics):
@@ -61,13 +76,13 @@ def job(ablation, faithfulness, **overrides):
     result.verdicts["faith"] = verdict_of(result.metrics)
     result.config["ablation"] = {"name": ablation}
     result.choices |= {"ablation": ablation, "protocol": "faith"}
-    result.provenance |= {
-        "sweep": "sweep-1",
-        "overrides": {"ablation": ablation, **overrides},
-        "ablation": ablation,
-        "reference": "none" if ablation == "zero" else "counterfactuals",
-    }
-    return result
+    return recorded(
+        result,
+        sweep="sweep-1",
+        overrides={"ablation": ablation, **overrides},
+        ablation=ablation,
+        reference="none" if ablation == "zero" else "counterfactuals",
+    )
 
 
 def saved_sweep(folder, jobs=None):
@@ -79,27 +94,3 @@ def saved_sweep(folder, jobs=None):
 def page_text(folder):
     body = (folder / "report.html").read_text(encoding="utf-8").partition("<body>")[2]
     return " ".join(unescape(re.sub("<[^>]*>", " ", body)).split())
-
-
-def logged(result, folder, mode="auto", **settings):
-    """Stores a finished result, and gives it to W&B as a job does."""
-    result.config["wandb"] = {"mode": mode, "project": None, "entity": None, "text": False, **settings}
-    with tracked(saved(result, folder)) as track:
-        track(result)
-    return result
-
-
-def run_files(folder):
-    return sorted(folder.glob("**/wandb/offline-run-*/*.wandb"))
-
-
-def read_back(run_file):
-    """W&B's own reading of an offline run."""
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--summary", "--json", str(run_file)]
-    return json.loads(subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout)
-
-
-def logged_table(run_file, name):
-    (file,) = (run_file.parent / "files/media/table").glob(f"{name}_*.table.json")
-    table = json.loads(file.read_text(encoding="utf-8"))
-    return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]

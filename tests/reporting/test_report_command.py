@@ -12,44 +12,54 @@ from circuiteval import compare
 from circuiteval.files.own_files import LEDGER
 from circuiteval.reporting.html import page
 from circuiteval.reporting.publish import publish
-from circuiteval.results.intact import OF_JOB, OF_MODEL
-from circuiteval.results.metric import Metric
-from circuiteval.results.record import Caveat, Flag, ProtocolInfo, Result
+from circuiteval.results import Flag, ProtocolInfo, Result
+from circuiteval.results.metric import Metric, Threshold
+from circuiteval.results.setup import Setup
 from tests import command_line
-from tests.reporting.helpers import HOSTILE, VERSION_1, job, page_text, saved, saved_sweep, stored
+from tests.reporting.helpers import (
+    HOSTILE,
+    VERSION_1,
+    VERSION_1_PLOTS,
+    job,
+    page_text,
+    recorded,
+    saved,
+    saved_sweep,
+    stored,
+)
 
 
-def test_a_version_1_result_is_reported_without_torch_or_wandb(tmp_path):
+def test_a_version_1_result_is_reported_without_torch_or_wandb_at_a_terminal_without_unicode(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "run")
+    record = json.loads((folder / "result.json").read_text())
+    record["caveats"].insert(0, {"protocol": None, "text": "Bogotá"})
+    (folder / "result.json").write_text(json.dumps(record))
     program = (
-        "import sys; from circuiteval.cli.main import main; status = main(sys.argv[1:]); "
-        "assert not {'torch', 'transformers', 'wandb'} & set(sys.modules); sys.exit(status)"
+        "import runpy, sys\n"
+        "try: runpy.run_module('circuiteval', run_name='__main__')\n"
+        "finally: assert not {'torch', 'transformers', 'wandb'} & set(sys.modules)"
     )
-    done = subprocess.run([sys.executable, "-c", program, "report", folder], capture_output=True, text=True)
+    command = [sys.executable, "-c", program, "report", folder]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Report: {folder / 'report.html'}" in done.stdout
-    assert "FAITH.faithfulness 0.815 [0.758, 0.872] ≥ 0.8" in page_text(folder)
-    plots = "categories circuit epistemic_gradient gates_1 gates_2 layer_by_head nll_profile reliability restoration"
-    assert sorted(file.stem for file in (folder / "figures").iterdir()) == plots.split()
-
-
-def test_a_terminal_without_unicode_gets_the_text_spelled_out(tmp_path):
-    folder = saved(replace(stored("c20"), caveats=[Caveat(None, "Bogotá")]), tmp_path / "run")
-    done = command_line.run_apart("report", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert (done.returncode, done.stderr) == (0, "")
     assert "Bogot\\xe1" in done.stdout
+    assert "FAITH.faithfulness 0.815 [0.758, 0.872] ≥ 0.8" in page_text(folder)
+    assert sorted(file.stem for file in (folder / "figures").iterdir()) == VERSION_1_PLOTS
 
 
 def test_a_newer_result_is_refused(tmp_path, capsys):
     file = saved_sweep(tmp_path) / "1/result.json"
-    file.write_text(json.dumps({**json.loads(file.read_text()), "schema_version": 4}))
+    record = json.loads(file.read_text())
+    file.write_text(json.dumps(record | {"schema_version": 99}))
     assert command_line.run("report", tmp_path) == 2
-    assert f"{file} has schema_version 4, and this circuiteval reads up to 3. Upgrade" in capsys.readouterr().err
+    refusal = f"{file} has schema_version 99, and this circuiteval reads up to {record['schema_version']}. Upgrade"
+    assert refusal in capsys.readouterr().err
     assert not list(tmp_path.rglob("report.html"))
 
 
 @pytest.mark.parametrize("file", ["result.json", "tables/faith.prompts.csv"])
-def test_a_damaged_result_is_named_and_skipped(tmp_path, capsys, file):
+def test_a_damaged_result_is_named_and_skipped(tmp_path, capsys, file, no_pictures):
     damaged = saved_sweep(tmp_path) / "1" / file
     damaged.write_bytes(damaged.read_bytes()[:30])
     assert command_line.run("report", tmp_path) == 0
@@ -74,7 +84,7 @@ def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
     assert "Can't write in" in capsys.readouterr().err
 
 
-def test_a_sweeps_page_leads_to_the_views_that_went_beside_a_users_files(tmp_path):
+def test_a_sweeps_page_leads_to_the_views_that_went_beside_a_users_files(tmp_path, no_pictures):
     saved_sweep(tmp_path)
     for name in ("1/report.html", "compare.csv"):
         (tmp_path / name).write_text("mine")
@@ -99,10 +109,11 @@ def test_a_comparison_names_its_own_table_and_has_no_column_for_intervals_that_i
         (replace(stored("faith"), status="running"), "It was killed, or is still running. Protocols that it didn't"),
     ],
 )
-def test_an_unfinished_run_says_so_first(tmp_path, capsys, result, said):
+def test_an_unfinished_run_says_so_first(tmp_path, capsys, result, said, no_pictures):
     assert command_line.run("report", saved(result, tmp_path)) == 0
     assert f"This run didn't finish. {said}" in page_text(tmp_path)[:300]
     assert "didn't finish" in capsys.readouterr().err
+    assert ("Methods" in page_text(tmp_path)) == bool(result.protocols)
 
 
 def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
@@ -114,8 +125,7 @@ def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
         metrics=[Metric("boundary.robustness", 0.625, (0.5, 0.75), 12, protocol="boundary")],
         protocols={"boundary": ProtocolInfo("Knowledge boundary", flagged=[Flag("Paris is brittle.")])},
         config=like.config,
-        provenance={key: value for key, value in like.provenance.items() if key in OF_JOB | OF_MODEL}
-        | {"engine": None, "command": None},
+        setup=Setup(replace(like.setup.job, command=None), like.setup.model),
     )
     command_line.run("report", saved(result, tmp_path))
     text = page_text(tmp_path).replace("circuiteval", "")
@@ -127,11 +137,11 @@ def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
 def test_undefined_and_unbounded_gates_show_no_number(tmp_path):
     result = stored("faith")
     result.metrics[:2] = [
-        Metric("FAITH.faithfulness", None, None, 24, ">= 0.8", "undefined", note="No task.", protocol="faith"),
-        Metric("FAITH.completeness", None, (2.0, None), 24, ">= 0.8", "pass", note="No bound.", protocol="faith"),
+        Metric("FAITH.faithfulness", None, None, 24, Threshold(0.8), "undefined", note="No task.", protocol="faith"),
+        Metric("FAITH.completeness", None, (2.0, None), 24, Threshold(0.8), "pass", note="No bound.", protocol="faith"),
     ]
     result.verdicts["faith"] = "undefined"
-    result.provenance["overrides"] = {"ablation": "zero"}
+    recorded(result, overrides={"ablation": "zero"})
     command_line.run("report", saved_sweep(tmp_path, [result, job("mean", 0.9)]))
     assert "FAITH.faithfulness - ≥ 0.8 ? undefined No task." in page_text(tmp_path / "0")
     assert "FAITH.completeness unbounded [2, inf]" in page_text(tmp_path / "0")
@@ -139,16 +149,16 @@ def test_undefined_and_unbounded_gates_show_no_number(tmp_path):
     assert "unbounded" in (tmp_path / "figures/FAITH.completeness.svg").read_text(encoding="utf-8")
 
 
-def test_a_p_value_from_fewer_prompts_says_so(tmp_path):
+def test_a_p_value_from_fewer_prompts_says_so(tmp_path, no_pictures):
     result = stored("faith")
     gate = result.metrics[0]
-    result.metrics[0] = replace(gate, baseline=replace(gate.baseline, prompts=8, circuit_value=0.75))
+    result.metrics[0] = replace(gate, baselines=(replace(gate.baseline, prompts=8, circuit_value=0.75),))
     command_line.run("report", saved(result, tmp_path))
     assert "(on 8 prompts, where the circuit has 0.750)" in page_text(tmp_path)
     assert "4 sets on a seeded subset of 8" in page_text(tmp_path)
 
 
-def test_the_worst_prompt_is_the_one_that_loses_most(tmp_path):
+def test_the_worst_prompt_is_the_one_that_loses_most(tmp_path, no_pictures):
     result = stored("faith")
     result.tables["faith.prompts"].loc[11, ["prompt", "ld_full", "ld_circuit"]] = ["the worst", 2.0, -9.0]
     result.tables["faith.prompts"].loc[12, ["ld_full", "ld_circuit"]] = [0.001, -1.0]
@@ -165,13 +175,15 @@ def test_a_figure_that_fails_is_named_and_costs_no_other(tmp_path, capsys):
     assert (tmp_path / "figures/nll_profile.svg").is_file()
 
 
-def test_a_page_that_fails_costs_a_warning(tmp_path, capsys, monkeypatch):
+def test_a_page_that_fails_costs_a_warning(tmp_path, capsys, monkeypatch, no_pictures):
     monkeypatch.setattr(page, "methods_of", lambda _: 1 / 0)
     publish(stored("faith"), tmp_path)
     assert "Warning: report.html wasn't written (ZeroDivisionError" in capsys.readouterr().err
 
 
-def test_hostile_text_is_no_formula_in_a_table_and_no_markup_at_the_terminal(hostile_run, tmp_path, capsys):
+def test_hostile_text_is_no_formula_in_a_table_and_no_markup_at_the_terminal(
+    hostile_run, tmp_path, capsys, no_pictures
+):
     for name in ("c20.prompts", "c20.nodes"):
         table = (hostile_run / f"tables/{name}.csv").read_text()
         assert all(text in table for text in HOSTILE)

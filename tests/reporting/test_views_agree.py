@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, given, settings
 
 from circuiteval import load_result
 from circuiteval.cli.status import exit_status
-from circuiteval.reporting.html import page
 from circuiteval.reporting.latex.escaping import escaped
 from circuiteval.reporting.terminal.run import print_result
 from circuiteval.reporting.tracking import contents
@@ -19,15 +18,11 @@ from tests.command_line import run
 from tests.reporting.helpers import page_text, saved, saved_sweep
 from tests.results.made_up import THRESHOLDS, figure, figures, result_of, runs
 
-
-@pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
-    monkeypatch.setattr(page, "makers_for", lambda result: [])
-    monkeypatch.setattr(page, "makers_for_sweep", lambda sweep: [])
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def told(text):
-    """Each claim's outcome, as a reader finds it in a view."""
+    """Return each claim's outcome, as a reader finds it in a view."""
     name = "(?:sufficient|necessary|general|parsimonious)"
     heading = rf"({name}(?:(?:, | and ){name})*): (supported on these templates|supported|not supported|inconclusive)\."
     found = re.findall(heading, " ".join(text.split()), re.IGNORECASE)
@@ -98,7 +93,7 @@ def test_a_reason_that_several_claims_and_protocols_share_is_said_once():
 
 def earlier():
     """As version 2 stored it: sufficient though it overshoots, and necessary by a figure that is no longer the test."""
-    plain = replace(figure("FAITH.normalized", 1.54), threshold=None, passes_at=None, verdict="info")
+    plain = replace(figure("FAITH.normalized", 1.54), passes_at=None, verdict="info")
     result = result_of([replace(figure("FAITH.damage", 1.02), id="FAITH.completeness"), plain])
     result.claims = [Claim(name, "", "supported", ["FAITH.completeness"], []) for name in ("sufficient", "necessary")]
     return result

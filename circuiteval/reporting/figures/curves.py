@@ -1,6 +1,7 @@
 """The protocols whose evidence is a line or a few bars."""
 
 from collections.abc import Iterator, Mapping
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, SERIES, new_plot, short
-from circuiteval.results import Result
+from circuiteval.results import Result, selection_of
 
 BANDS = "Bands are 95% intervals."
 MOST_CATEGORIES = 30
@@ -80,17 +81,19 @@ def faithfulness_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture
     orders = {"signed": "by score", "absolute": "by |score|", "random": "random order"}
     draw_lines(axes, points, "order", orders, "fraction", "f")
     axes.set_xscale("log")
-    shares = sorted(set(points["fraction"]), reverse=True)
-    ticks = shares[:: -(-len(shares) // MOST_TICKS)]
+    fractions = sorted(set(points["fraction"]), reverse=True)
+    ticks = fractions[:: ceil(len(fractions) / MOST_TICKS)]
     axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
     axes.minorticks_off()
-    level, kept = ("edges", "kept and pruned,") if "edges" in points else ("nodes", "kept")
-    axes.set(xlabel=f"share of the {level} kept (log scale)", ylabel="normalised LD")
-    caption = f"The top {level} are {kept} and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}"
+    graph = selection_of(result).graph
+    kept = "kept and pruned," if graph.prunes else "kept"
+    axes.set(xlabel=f"share of the {graph.level} kept (log scale)", ylabel="normalised LD")
+    caption = f"The top {graph.level} are {kept} and the rest ablated. 0 is the empty run and 1 the full model. {BANDS}"
     yield Picture("faithfulness_curve", "Faithfulness by circuit size", caption, figure)
 
 
 def draw_lines(axes: Axes, table: pd.DataFrame, by: str, labels: Mapping[str, str], x: str, y: str) -> None:
+    """Draw a line and its band for each value of the column `by` that `labels` names."""
     for series, (name, label) in enumerate(labels.items()):
         if (table[by] == name).any():
             _line(axes, table[table[by] == name], x, y, series, label)
@@ -98,7 +101,8 @@ def draw_lines(axes: Axes, table: pd.DataFrame, by: str, labels: Mapping[str, st
 
 
 def _line(axes: Axes, table: pd.DataFrame, x: str, y: str, series: int = 0, label: str = "") -> None:
-    points, style = table.sort_values(x), SERIES[series]
+    points = table.sort_values(x)
+    style = SERIES[series]
     low, high = (points[f"{y}_{end}"].astype(float) for end in ("low", "high"))
     axes.fill_between(points[x], low, high, color=style["color"], alpha=0.18, linewidth=0)
     axes.plot(points[x], points[y], label=label, **style)

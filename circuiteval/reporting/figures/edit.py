@@ -12,21 +12,22 @@ from circuiteval.results import Result
 
 MOST_ROWS = 20
 LABEL = 34  # characters
-KEY = "A ring is the probability before the edit, and a dot after it."
+LEGEND = "A ring is the probability before the edit, and a dot after it."
 
 
 def before_and_after(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
     own = table[table["role"].isin(["prompt", "paraphrase"])].head(MOST_ROWS)
     if len(own):
-        wanted, old = own["answer"].iloc[0], own["old_answer"].iloc[0]
+        wanted = own["answer"].iloc[0]
+        old = own["old_answer"].iloc[0]
         columns = {"probability": f"wanted: {short(wanted, 12)}"}
         columns |= {"old_probability": f"old: {short(old, 12)}"} if old != wanted else {}
         figure, panels = _panels(own, len(columns))
         for axes, (column, title) in zip(panels, columns.items(), strict=True):
-            _moves(axes, own, column, lost=[False] * len(own))
+            _draw_changes(axes, own, column, lost=[False] * len(own))
             axes.set_title(title)
         rows = "The top row is the prompt that was given. The edit never saw its paraphrases below. "
-        caption = f"{rows if len(own) > 1 else ''}{KEY}"
+        caption = f"{rows if len(own) > 1 else ''}{LEGEND}"
         yield Picture("edit_fact", "The edited fact", caption, figure)
 
     neighbours = table[table["role"] == "neighbour"]
@@ -34,11 +35,13 @@ def before_and_after(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
         gain = neighbours["probability_after"] - neighbours["probability_before"]
         worst = neighbours.assign(gain=gain).sort_values(["greedy_after", "gain"]).head(MOST_ROWS)
         figure, (axes,) = _panels(worst, 1)
-        _moves(axes, worst, "probability", lost=(~worst["greedy_after"]).tolist())
+        _draw_changes(axes, worst, "probability", lost=(~worst["greedy_after"]).tolist())
         some = (
             f" These are the {len(worst)} of {len(neighbours)} that fare worst." if len(neighbours) > MOST_ROWS else ""
         )
-        caption = f"Other facts that the model knew, each with its own answer. {KEY} A cross is no longer right.{some}"
+        caption = (
+            f"Other facts that the model knew, each with its own answer. {LEGEND} A cross is no longer right.{some}"
+        )
         yield Picture("edit_neighbours", "Other facts", caption, figure)
 
 
@@ -54,12 +57,13 @@ def _panels(rows: pd.DataFrame, count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _label(prompt: str) -> str:
-    """Phrasings differ at the start, and facts near the end, so the middle goes."""
-    whole, half = short(prompt, 10 * LABEL), LABEL // 2
+    """Shorten a prompt in the middle, since phrasings differ at the start and facts near the end."""
+    whole = short(prompt, 10 * LABEL)
+    half = LABEL // 2
     return whole if len(whole) <= LABEL else f"{whole[: half - 1]}…{whole[-half:]}"
 
 
-def _moves(axes: Axes, rows: pd.DataFrame, column: str, lost: list[bool]) -> None:
+def _draw_changes(axes: Axes, rows: pd.DataFrame, column: str, lost: list[bool]) -> None:
     for row, (before, after) in enumerate(zip(rows[f"{column}_before"], rows[f"{column}_after"], strict=True)):
         axes.plot([before, after], [row, row], color=GREY, linewidth=1)
         axes.plot(before, row, "o", markerfacecolor="white", markeredgecolor=GREY, markersize=7)

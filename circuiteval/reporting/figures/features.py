@@ -12,7 +12,7 @@ from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, ROW, new_figure, short
 from circuiteval.results import Result
 
-# The tables hold them all.
+# Limits of the pictures only. The tables hold every row.
 MOST_CASES = 12
 MOST_BARS = 8
 MOST_DESCRIBED = 2
@@ -23,7 +23,7 @@ LISTS = (
     ("top", "anchor", "Under the anchor"),
     ("anchor_only", "anchor", "Only under the anchor"),
 )
-DESCRIBED = (
+MEANINGS_CAPTION = (
     "The features with the largest exact effects: the tokens whose logits each raises most directly, and the corpus "
     "sentences that excite it most, with the token marked and its activation. These hint at a meaning, and prove none."
 )
@@ -36,10 +36,13 @@ def features(result: Result, cases: pd.DataFrame) -> Iterator[Picture]:
         case = int(str(number))
         lists = {heading: rows for name, role, heading in LISTS if (rows := _strongest(result, name, case, role))}
         if lists:
-            title, about = f"SAE features {case}", ("features", case)
-            yield Picture(f"features_{case}", title, _caption(texts.to_dict("records")), _bars(lists), about)
+            title = f"SAE features {case}"
+            follow_up = ("features", case)
+            yield Picture(f"features_{case}", title, _caption(texts.to_dict("records")), _bars(lists), follow_up)
             passages = list(_passages(result, lists))
-            yield Picture(f"features_{case}_meanings", f"{title}: what they respond to", DESCRIBED, passages, about)
+            yield Picture(
+                f"features_{case}_meanings", f"{title}: what they respond to", MEANINGS_CAPTION, passages, follow_up
+            )
 
 
 def _strongest(result: Result, name: str, case: int, role: str) -> Rows:
@@ -82,7 +85,7 @@ def _bars(lists: dict[str, Rows]) -> Figure:
 
 
 def _passages(result: Result, lists: dict[str, Rows]) -> Iterator[Passage]:
-    """A feature is described once, under all the lists that it leads."""
+    """Describe each leading feature once, with all the lists that it leads."""
     leading: dict[int, dict[str, dict[Any, Any]]] = {}
     for heading, rows in lists.items():
         for feature in list(dict.fromkeys(row["feature"] for row in rows))[:MOST_DESCRIBED]:
@@ -102,12 +105,14 @@ def _sentences(result: Result, feature: int, share: float) -> list[Span]:
     examples = result.tables["features.examples"]
     spans = [Span(f"It is active in {100 * share:.3g}% of the corpus's sentences, most of all in:\n")]
     for row in examples[examples["feature"] == feature].to_dict("records"):
-        text, start, end = row["sentence"], row["start"], row["end"]
+        text = row["sentence"]
+        start = row["start"]
+        end = row["end"]
         spans += _marked(f"• {text[:start]}", text[start:end], text[end:], row)
     return spans
 
 
 def _marked(before: str, token: str, after: str, row: dict[Any, Any]) -> list[Span]:
-    """One line, with the activation after the token."""
+    """Return one line in which the token is marked and followed by its activation."""
     before, token = (text.replace("\n", "\\n") for text in (before, token))
     return [Span(before), Span(token, "good", f"{row['activation']:.3g}"), Span(f"{after}\n")]

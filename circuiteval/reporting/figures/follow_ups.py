@@ -1,6 +1,7 @@
 """The follow-ups: trace maps, logit-lens curves and audited replies."""
 
 from collections.abc import Iterator
+from math import ceil
 from typing import Any
 
 import pandas as pd
@@ -20,13 +21,14 @@ MARKS: dict[str, Mark] = {"answered": "good", "hedged": "doubtful", "avoided": "
 
 
 def traces(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
-    cells, patches = result.tables["causal_trace.cells"], result.tables.get("causal_trace.patches")
+    cells = result.tables["causal_trace.cells"]
+    patches = result.tables.get("causal_trace.patches")
     anchored = set(prompts.loc[prompts["role"] == "anchor", "case"])
     for row in prompts[prompts["case"] <= MOST_CASES].to_dict("records"):
         beside_anchor = row["role"] == "prompt" and row["case"] in anchored
         if beside_anchor and patches is not None:
-            told = patches[(patches["case"] == row["case"]) & (patches["failed"] != "undefined")]
-            yield from (_patch(patch, row) for patch in told.to_dict("records"))
+            defined = patches[(patches["case"] == row["case"]) & (patches["failed"] != "undefined")]
+            yield from (_patch(patch, row) for patch in defined.to_dict("records"))
         if row["has_peak"] or not beside_anchor:
             yield _trace(cells[(cells["case"] == row["case"]) & (cells["role"] == row["role"])], row, beside_anchor)
 
@@ -43,7 +45,8 @@ def _trace(cells: pd.DataFrame, row: dict[Any, Any], beside_anchor: bool) -> Pic
         + (f" Left out: the first {counted(first, 'token')}, which the noise doesn't reach." if first else "")
     )
     which = ", the anchor" if row["role"] == "anchor" else ", the paraphrase" if beside_anchor else ""
-    name, title = f"trace_{row['case']}_{row['role']}", f"Causal trace {row['case']}{which}"
+    name = f"trace_{row['case']}_{row['role']}"
+    title = f"Causal trace {row['case']}{which}"
     return Picture(name, title, caption, _maps(cells[cells["position"] >= first], row), ("causal_trace", row["case"]))
 
 
@@ -66,12 +69,13 @@ def _patch(patch: dict[Any, Any], row: dict[Any, Any]) -> Picture:
 
 def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
     tokens = cells.drop_duplicates("position").set_index("position").sort_index()
-    every = -(-len(tokens) // MOST_TOKENS)
+    every = ceil(len(tokens) / MOST_TOKENS)
     figure = new_figure(1.4 + 0.16 * min(len(tokens), MOST_TOKENS))
     maps = {kind: name for kind, name in MAPS.items() if (cells["kind"] == kind).any()}
     panels = figure.subplots(1, len(maps), sharey=True)
     # One scale for all the maps, wide enough that rounding error doesn't look like an effect.
-    low, high = cells["probability"].min(), max(cells["probability"].max(), row["clean"])
+    low = cells["probability"].min()
+    high = max(cells["probability"].max(), row["clean"])
     for axes, (kind, name) in zip(panels, maps.items(), strict=True):
         grid = cells[cells["kind"] == kind].pivot(index="position", columns="layer", values="probability")
         image = axes.imshow(
@@ -101,7 +105,8 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
 
 
 def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
-    layers, latest = result.tables["logit_lens.layers"], prompts.loc[prompts["reference"], "settles_at"].max()
+    layers = result.tables["logit_lens.layers"]
+    latest = prompts.loc[prompts["reference"], "settles_at"].max()
     robust = layers[layers["case"].isin(prompts.loc[prompts["reference"], "case"])]
     for row in prompts[~prompts["reference"]].head(MOST_CASES).to_dict("records"):
         own = layers[layers["case"] == row["case"]]
@@ -138,8 +143,10 @@ def lenses(result: Result, prompts: pd.DataFrame) -> Iterator[Picture]:
 
 def audits(result: Result, replies: pd.DataFrame) -> Iterator[Picture]:
     for row in replies.head(MOST_CASES).to_dict("records"):
-        reply, spans, done = row["reply"], [], 0
-        for hedge in _rows(result, "hedges", row["case"]):
+        reply = row["reply"]
+        spans = []
+        done = 0
+        for hedge in _audit_rows(result, "hedges", row["case"]):
             label = f"hedge: {hedge['pushed_by']}" if hedge["pushed_by"] else "hedge"
             spans += [Span(reply[done : hedge["start"]]), Span(hedge["phrase"], "doubtful", label)]
             done = hedge["end"]
@@ -147,7 +154,7 @@ def audits(result: Result, replies: pd.DataFrame) -> Iterator[Picture]:
         passages = [Passage(row["question"], spans)]
         passages += [
             Passage(each["point"], [Span(each["sentence"] or "(No sentence.)", MARKS[each["status"]], each["status"])])
-            for each in _rows(result, "points", row["case"])
+            for each in _audit_rows(result, "points", row["case"])
         ]
         caption = (
             "The reply with its hedges marked, each with the nodes that add most to its first token's logit; then "
@@ -157,6 +164,6 @@ def audits(result: Result, replies: pd.DataFrame) -> Iterator[Picture]:
         yield Picture(f"audit_{case}", f"Censor audit {case}", caption, passages, ("censor_audit", case))
 
 
-def _rows(result: Result, name: str, case: int) -> list[dict[Any, Any]]:
+def _audit_rows(result: Result, name: str, case: int) -> list[dict[Any, Any]]:
     table = result.tables.get(f"censor_audit.{name}")
     return [] if table is None else table[table["case"] == case].to_dict("records")

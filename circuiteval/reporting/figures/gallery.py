@@ -13,7 +13,7 @@ from circuiteval.core import printable
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.picture import Maker, Picture
 from circuiteval.reporting.figures.style import WIDTH, as_png, shared_style
-from circuiteval.results import views
+from circuiteval.results.views import Figures
 
 T = TypeVar("T")
 PIXELS_PER_INCH = 96  # of CSS
@@ -21,19 +21,21 @@ PIXELS_PER_INCH = 96  # of CSS
 
 @dataclass
 class Gallery(Generic[T]):
+    """Pictures, and a message for each that couldn't be made."""
+
     plots: list[tuple[Picture, T]]  # each with its rendering
     texts: list[Picture]
     problems: list[str]
 
     def of(self, cases: Collection[object]) -> "Gallery[T]":
-        """The pictures of these follow-ups."""
+        """Return the pictures of these follow-ups."""
         return self._where(lambda picture: picture.case in cases, [])
 
     def without(self, cases: Collection[object]) -> "Gallery[T]":
         return self._where(lambda picture: picture.case not in cases, self.problems)
 
     def split_first(self) -> "tuple[Gallery[T], Gallery[T]]":
-        """Its first plot, and all the rest."""
+        """Return its first plot, and all the rest."""
         return Gallery(self.plots[:1], [], []), Gallery(self.plots[1:], self.texts, self.problems)
 
     def _where(self, wanted: Callable[[Picture], bool], problems: list[str]) -> "Gallery[T]":
@@ -41,7 +43,7 @@ class Gallery(Generic[T]):
 
 
 def gallery_of(makers: Iterable[Maker], render: Callable[[Figure], T]) -> Gallery[T]:
-    """A picture that can't be made is named, and costs no other."""
+    """Make and render the pictures. A maker that fails gives a warning, and doesn't stop the others."""
     gallery: Gallery[T] = Gallery([], [], [])
     with shared_style():
         for maker in makers:
@@ -58,11 +60,11 @@ def gallery_of(makers: Iterable[Maker], render: Callable[[Figure], T]) -> Galler
 
 
 def file_stem(picture: Picture) -> str:
-    """A metric's id, which may be a user's text, goes into the name. LaTeX would take a % for a comment."""
+    """Return a safe file name for a picture, whose name may hold a user's text. LaTeX takes % for a comment."""
     return quote(picture.name, safe="").replace("%", "+").replace("~", "+7E")
 
 
-class Figures(views.Figures):
+class NotebookFigures(Figures):
     """Figures that a notebook shows side by side, each with its caption."""
 
     def __init__(self, makers: Iterable[Maker]) -> None:

@@ -1,6 +1,7 @@
 """What single nodes do: the layer by head map, and restoration node by node."""
 
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, DIVERGING, GREY, INK, new_plot, short
-from circuiteval.results import Result
+from circuiteval.results import Result, selection_of
 
 MOST_TICKS = 14
 MOST_NODES = 40
@@ -19,9 +20,12 @@ SIGNED_ABOVE = 0.1  # of the largest effect
 
 
 def layer_by_head(result: Result, nodes: pd.DataFrame) -> Iterator[Picture]:
-    if not np.isfinite(nodes["effect"]).any():
+    fits_grid = "head" in nodes and not nodes.duplicated(["layer", "head"]).any()
+    if not fits_grid or not np.isfinite(nodes["effect"]).any():
         return
-    layers, heads, mlps = nodes["layer"].max() + 1, nodes["head"].max() + 1, bool((nodes["head"] < 0).any())
+    layers = nodes["layer"].max() + 1
+    heads = nodes["head"].max() + 1
+    mlps = bool((nodes["head"] < 0).any())
     columns = nodes["head"].where(nodes["head"] >= 0, heads).to_numpy()
     grid = np.full((layers, heads + mlps), np.nan)
     grid[nodes["layer"], columns] = nodes["effect"]
@@ -36,10 +40,10 @@ def layer_by_head(result: Result, nodes: pd.DataFrame) -> Iterator[Picture]:
     for y, x in np.argwhere(np.abs(grid) > SIGNED_ABOVE * largest):
         colour = "white" if abs(grid[y, x]) > 0.6 * largest else INK
         axes.plot(x, y, "+" if grid[y, x] > 0 else "_", color=colour, markersize=min(5, 100 / heads))
-    step = -(-heads // MOST_TICKS)
+    step = ceil(heads / MOST_TICKS)
     ticks = {head: str(head) for head in range(0, heads - (step - 1) * mlps, step)} | ({heads: "M"} if mlps else {})
     axes.set_xticks(list(ticks), list(ticks.values()))
-    axes.set_yticks(range(0, layers, -(-layers // (2 * MOST_TICKS))))
+    axes.set_yticks(range(0, layers, ceil(layers / (2 * MOST_TICKS))))
     axes.set(xlabel="head (M is the MLP)" if mlps else "head", ylabel="layer")
     axes.invert_yaxis()
     figure.colorbar(mesh, label="LD lost when the node is ablated", location="bottom", aspect=35, pad=0.02)
@@ -60,7 +64,7 @@ def restoration(result: Result, every: pd.DataFrame) -> Iterator[Picture]:
     axes.barh(rows, nodes["restoration"], 0.7, color=BLUE)
     axes.hlines(rows, nodes["restoration_low"], nodes["restoration_high"], color=INK, linewidth=1)
     roles = nodes["role"].fillna("")
-    noun = "edge" if "edge" in every else "node"
+    noun = selection_of(result).graph.noun
     labels = [f"{short(role, 20)}  {name}".strip() for name, role in zip(nodes[noun], roles, strict=True)]
     axes.set_yticks(rows, labels, size=8)
     axes.tick_params(axis="y", length=0)

@@ -1,4 +1,4 @@
-"""What a maker returns: a plot, or text with marked stretches."""
+"""A picture of a report: a plot, or text with marked stretches."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -32,14 +32,14 @@ class Picture:
     caption: str  # how to read it; also a plot's alt text
     content: Figure | Sequence[Passage]
     case: tuple[str, int] | None = None  # the follow-up that it shows: a protocol, and its flag's `case`
-    key: str = ""  # what its marks mean, where a page says that once for several pictures
+    legend: str = ""  # what its marks mean, where a page says that once for several pictures
 
     @property
     def full_caption(self) -> str:
-        """For a plot that stands alone."""
+        """The title, caption and legend together, for a plot that stands alone."""
         stop = "" if self.title.endswith("?") else "."
         title = "" if self.caption.startswith(self.title) else self.title + stop
-        return " ".join(filter(None, [title, self.caption, self.key]))
+        return " ".join(filter(None, [title, self.caption, self.legend]))
 
 
-Maker = Callable[[], Iterable[Picture]]
+Maker = Callable[[], Iterable[Picture]]  # draws its pictures when it is called

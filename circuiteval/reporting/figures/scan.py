@@ -55,7 +55,15 @@ def domains(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
     yield Picture("boundary_domains", "Knowledge boundary by domain", caption + _left_out(table), figure)
 
 
-def fame(protocol: str, result: Result, table: pd.DataFrame) -> Iterator[Picture]:
+def consistency_fame(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
+    return _fame("consistency", table)
+
+
+def boundary_fame(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
+    return _fame("boundary", table)
+
+
+def _fame(protocol: str, table: pd.DataFrame) -> Iterator[Picture]:
     if not len(table := table.dropna(subset="auroc")):
         return
     labelled = table.assign(score=table["score"].str.replace("_", " ") + ", " + table["among"])

@@ -23,9 +23,16 @@ SCREEN_DPI = 192  # sharp on a dense screen
 MISSING_GLYPH = "Glyph .* missing from font|Matplotlib currently does not support"
 
 # Okabe and Ito's colours, which readers with colour blindness tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#007a5a", "#c24a00", "#cc79a7"
-INK, GREY, PALE = "#1c2128", "#737b85", "#e4e7eb"
-DIVERGING, SEQUENTIAL = "RdBu", "Blues"
+BLUE = "#0072b2"
+ORANGE = "#e69f00"
+GREEN = "#007a5a"
+RED = "#c24a00"
+PURPLE = "#cc79a7"
+INK = "#1c2128"
+GREY = "#737b85"
+PALE = "#e4e7eb"
+DIVERGING = "RdBu"
+SEQUENTIAL = "Blues"
 
 # For `plot` and `errorbar`: series differ in marker and dashes as well as in colour.
 SERIES: tuple[dict[str, Any], ...] = (
@@ -59,20 +66,20 @@ SETTINGS = {
 
 @contextmanager
 def shared_style() -> Iterator[None]:
-    """Whatever the user's matplotlibrc says."""
+    """Apply the shared style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", SETTINGS]):
         yield
 
 
 class Plot(Figure):
-    """Keeps the shared style in the caller's hands: matplotlib makes ticks and picks fonts only as it draws."""
+    """A figure that keeps the shared style wherever it is drawn. Matplotlib makes ticks and picks fonts only then."""
 
     def draw(self, renderer: RendererBase) -> None:
-        with shared_style(), _glyphs_spelled(self):
+        with shared_style(), _missing_glyphs_as_code_points(self):
             super().draw(renderer)
 
     def get_tightbbox(self, *arguments: Any, **options: Any) -> Any:
-        with shared_style(), _glyphs_spelled(self):
+        with shared_style(), _missing_glyphs_as_code_points(self):
             return super().get_tightbbox(*arguments, **options)
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
@@ -81,28 +88,28 @@ class Plot(Figure):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        """A notebook shows a plain `Figure` only once pyplot has been used."""
+        """Render it for a notebook, which shows a plain `Figure` only once pyplot has been used."""
         return as_png(self), {"width": round(self.get_figwidth() * SCREEN_DPI / 2)}
 
 
 @contextmanager
-def _glyphs_spelled(figure: Figure) -> Iterator[None]:
-    """Draws code points where the font would draw boxes. An SVG keeps its text, since the browser has more fonts."""
+def _missing_glyphs_as_code_points(figure: Figure) -> Iterator[None]:
+    """Draw code points where the font would draw boxes. An SVG keeps its text, since the browser has more fonts."""
     with ExitStack() as undo:
         if figure.canvas.get_default_filetype() != "svg":
             for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
                 formatter = axis.get_major_formatter()
                 labels = formatter.format_ticks(list(axis.get_majorticklocs()))
-                if (spelled := list(map(_in_font, labels))) != labels:
+                if (spelled := list(map(_with_code_points, labels))) != labels:
                     undo.callback(setattr, axis.major, "formatter", formatter)
                     axis.major.formatter = FixedFormatter(spelled)
             for text in figure.findobj(Text):
                 undo.callback(text.set_text, text.get_text())
-                text.set_text(_in_font(text.get_text()))
+                text.set_text(_with_code_points(text.get_text()))
         yield
 
 
-def _in_font(text: str) -> str:
+def _with_code_points(text: str) -> str:
     if text.isascii():
         return text
     font = get_font(findfont("DejaVu Sans"))
@@ -122,7 +129,7 @@ def new_plot(height: float = 2.8) -> tuple[Figure, Axes]:
 
 
 def short(text: object, most: int = LABEL) -> str:
-    """A user's text as a label: one line, and not so long that it crowds the plot out."""
+    """Return a user's text as a label: one line of at most `most` characters."""
     line = printable(text).replace("\n", "\\n")
     return line if len(line) <= most else f"{line[: most - 1]}…"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import GREY, new_figure
-from circuiteval.reporting.figures.track import KEY, SCORE_KEY, Scale, draw_track, draw_verdict
+from circuiteval.reporting.figures.style import GREY
+from circuiteval.reporting.figures.track import LEGEND, SCORE_LEGEND, Scale, draw_track, draw_verdict, new_tracks
 from circuiteval.reporting.prose.sweep_view import Row, tail
 from circuiteval.results.sweep import Sweep
 
@@ -18,9 +18,7 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
         return
     cells = zip(sweep.settings, row.cells, strict=True)
     lines = [(setting, metric) for setting, cell in cells for metric in cell or (None,)]
-    figure = new_figure(ROW_HEIGHT * (len(lines) + FOOT), constrained=False)
-    axes = figure.add_axes((0.02, 0, 0.96, 1), xlim=(0, 1), ylim=(len(lines) + FOOT, 0))
-    axes.set_axis_off()
+    figure, axes = new_tracks(len(lines) + FOOT, ROW_HEIGHT)
     scale = Scale.around(row.metrics)
     for y, (setting, metric) in enumerate(lines):
         values = [tail(value, max(8, LONGEST_LABEL // len(setting))) for value in setting]
@@ -32,4 +30,4 @@ def across_sweep(sweep: Sweep, row: Row) -> Iterator[Picture]:
             draw_track(axes, y + 0.74, 0.38, metric, scale)
     scale.label(axes, len(lines) + 0.05, row.metrics)
     caption = f"{row.id} by {', '.join(sweep.axes) or 'job'}" + (f": {row.outcome}" if row.outcome else "")
-    yield Picture(row.id, row.id, f"{caption}.", figure, key=KEY if row.threshold else SCORE_KEY)
+    yield Picture(row.id, row.id, f"{caption}.", figure, legend=LEGEND if row.threshold else SCORE_LEGEND)

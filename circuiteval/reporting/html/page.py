@@ -1,4 +1,4 @@
-"""`report.html`: one file that needs no network and runs no script."""
+"""`report.html` and `compare.html`. Each is one file that needs no network and runs no script."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
@@ -16,50 +16,58 @@ from circuiteval.reporting.figures.gallery import Gallery, file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Maker
 from circuiteval.reporting.figures.style import as_svg
-from circuiteval.reporting.prose import formatting, summary, sweep_view
+from circuiteval.reporting.prose import (
+    claims,
+    comparison_view,
+    formatting,
+    run_view,
+    shown_metrics,
+    sweep_view,
+    verdict_table,
+)
+from circuiteval.reporting.prose.flags import group_flags, runnable_steps
 from circuiteval.reporting.prose.methods import methods_of, methods_of_sweep
-from circuiteval.reporting.prose.stories import runnable_steps, telling_of
 from circuiteval.reporting.prose.worst_prompts import worst_prompts
-from circuiteval.reporting.terminal import glance
 from circuiteval.reporting.writing import find_view, write_view
-from circuiteval.results import Result, scope_of
+from circuiteval.results import Result
+from circuiteval.results.comparison import Comparison
 from circuiteval.results.sweep import DIFFERENCES_FILE, Sweep
 
 PAGE_FILE = "report.html"
-FIGURES = "figures"
+COMPARISON_FILE = "compare.html"
+FIGURES_FOLDER = "figures"
 
 
 def write_run_page(result: Result, folder: Path) -> Path:
-    gallery = _gallery(makers_for(result), folder)
-    return write_page(
-        folder,
-        PAGE_FILE,
+    page = _render(
         "run.html",
         result=result,
-        gallery=gallery,
-        telling=telling_of(result),
+        gallery=_write_figures(makers_for(result), folder),
+        grouped=group_flags(result),
         worst=worst_prompts(result),
         methods=methods_of(result),
     )
+    return write_view(folder, PAGE_FILE, page)
 
 
 def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path:
-    rows = sweep_view.rows(sweep)
-    gallery = _gallery(makers_for_sweep(sweep), folder)
-    jobs = [(result, _link(result, folder)) for result in sweep.results]
-    methods = methods_of_sweep(sweep)
-    return write_page(
-        folder,
-        PAGE_FILE,
+    """Write a sweep's page. `skipped` has a message for each job whose result couldn't be read."""
+    page = _render(
         "sweep.html",
         sweep=sweep,
-        rows=rows,
-        gallery=gallery,
-        jobs=jobs,
+        rows=sweep_view.rows(sweep),
+        gallery=_write_figures(makers_for_sweep(sweep), folder),
+        jobs=[(result, _link(result, folder)) for result in sweep.results],
         skipped=skipped,
         table=find_view(folder, DIFFERENCES_FILE),
-        methods=methods,
+        methods=methods_of_sweep(sweep),
     )
+    return write_view(folder, PAGE_FILE, page)
+
+
+def write_comparison_page(comparison: Comparison, table: Path, folder: Path) -> Path:
+    """Write a comparison's page, which refers to `table` for the same figures as CSV."""
+    return write_view(folder, COMPARISON_FILE, _render("compare.html", comparison=comparison, table=table))
 
 
 def _link(job: Result, folder: Path) -> str | None:
@@ -67,17 +75,17 @@ def _link(job: Result, folder: Path) -> str | None:
     return quote(page.relative_to(folder).as_posix()) if page else None
 
 
-def _gallery(makers: Iterable[Maker], folder: Path) -> Gallery[str]:
-    """Each plot as a data URL. It is saved as a file too."""
+def _write_figures(makers: Iterable[Maker], folder: Path) -> Gallery[str]:
+    """Save each plot as an SVG file, and return the gallery with each as a data URL."""
     gallery = gallery_of(makers, as_svg)
     for picture, svg in gallery.plots:
-        write_view(folder, f"{FIGURES}/{file_stem(picture)}.svg", svg)
+        write_view(folder, f"{FIGURES_FOLDER}/{file_stem(picture)}.svg", svg)
     encoded = [(picture, b64encode(svg.encode()).decode()) for picture, svg in gallery.plots]
     return replace(gallery, plots=[(picture, f"data:image/svg+xml;base64,{data}") for picture, data in encoded])
 
 
-def write_page(folder: Path, name: str, template: str, **values: Any) -> Path:
-    return write_view(folder, name, _templates().get_template(template).render(values))
+def _render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
 
 
 @cache
@@ -91,12 +99,14 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        claims=claims,
+        comparison_view=comparison_view,
         formatting=formatting,
-        glance=glance,
         listed=listed,
-        summary=summary,
-        scope_of=scope_of,
-        view=sweep_view,
+        run_view=run_view,
         runnable_steps=runnable_steps,
+        shown_metrics=shown_metrics,
+        sweep_view=sweep_view,
+        verdict_table=verdict_table,
     )
     return environment

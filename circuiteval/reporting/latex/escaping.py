@@ -1,6 +1,5 @@
 """Any text as LaTeX that prints it: under pdfLaTeX, in any font encoding, and with no package."""
 
-import re
 import unicodedata
 
 from circuiteval.core import printable
@@ -45,7 +44,10 @@ DEFINITION = r"\providecommand{\unicodetext}[2]{#2}"
 
 
 def escaped(text: object) -> str:
-    plain, pieces, unbroken = unicodedata.normalize("NFC", printable(text)), [], 0
+    """Return LaTeX that prints this text. It is all ASCII, apart from the characters within `\\unicodetext`."""
+    plain = unicodedata.normalize("NFC", printable(text))
+    pieces = []
+    unbroken = 0
     for char, following in zip(plain, [*plain[1:], ""], strict=False):
         pieces.append(_character(char) + ("{}" if char == following and char in LIGATURES else ""))
         unbroken = 0 if char in " _/-" else unbroken + 1
@@ -56,13 +58,13 @@ def escaped(text: object) -> str:
 
 
 def with_definitions(source: str) -> str:
-    """Whole LaTeX source, with what its escaped text needs."""
-    return f"{DEFINITION}\n{source}" if UNICODE_TEXT in source else source
+    """Put the definitions that escaped text needs before a piece of LaTeX source."""
+    return source if source.isascii() else f"{DEFINITION}\n{source}"
 
 
 def spelled_out(source: str) -> list[str]:
-    """The characters of some escaped text that print as their code points."""
-    return list(dict.fromkeys(re.findall(r"\\unicodetext\{(.)\}", source)))
+    """Return the characters of some escaped text that print as their code points."""
+    return [char for char in dict.fromkeys(source) if not char.isascii()]
 
 
 def _character(char: str) -> str:

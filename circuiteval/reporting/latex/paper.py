@@ -13,25 +13,27 @@ from circuiteval.reporting.figures.gallery import file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.latex.escaping import escaped, spelled_out, with_definitions
-from circuiteval.reporting.prose.methods import PARAGRAPH_BREAK, methods_of, methods_of_sweep
+from circuiteval.reporting.prose.methods import run_paragraphs, sweep_paragraphs
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 PAPER = "paper"
-PRINT_DPI = 300  # of the few parts that are no vectors
+PRINT_DPI = 300  # for the few parts that are rasterised
 
 
 def write_paper(source: Result | Sweep, folder: Path) -> Path:
-    """Writes into `folder/paper/`, and returns the document that holds all the rest."""
+    """Write the files into `folder/paper/`, and return the path of the document that includes them all."""
     if isinstance(source, Sweep):
-        methods, makers = methods_of_sweep(source), makers_for_sweep(source)
+        methods = sweep_paragraphs(source)
+        makers = makers_for_sweep(source)
     else:
-        methods, makers = methods_of(source), makers_for(source)
+        methods = run_paragraphs(source)
+        makers = makers_for(source)
     texts = {"methods": _paragraphs(methods), "verdicts": source.to_latex()}
     floats = []
     for picture, pdf in gallery_of(makers, _as_pdf).plots:
-        # LaTeX once took all that follows a name's first dot for its extension.
+        # Older LaTeX takes all that follows a name's first dot for its extension.
         stem = file_stem(picture).replace(".", "_")
         path = write_view(folder, f"{PAPER}/{stem}.pdf", pdf)
         floats.append(_float(picture, path, stem))
@@ -45,8 +47,8 @@ def write_paper(source: Result | Sweep, folder: Path) -> Path:
     return write_view(folder, f"{PAPER}/preview.tex", _document(parts))
 
 
-def _paragraphs(methods: str) -> str:
-    body = "\n\n".join(map(escaped, methods.split(PARAGRAPH_BREAK)))
+def _paragraphs(methods: Iterable[str]) -> str:
+    body = "\n\n".join(map(escaped, methods))
     # Names and hashes can't be hyphenated, and would stick out of the column.
     return with_definitions(f"\\begin{{sloppypar}}\n{body}\n\\end{{sloppypar}}\n")
 

@@ -1,13 +1,14 @@
-"""A sweep arranged for reading: the same in the HTML page, its plots and the W&B Report."""
+"""A sweep in words and rows, the same at the terminal, on the page, in its plots and in the W&B Report."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from circuiteval.core import listed, printable
-from circuiteval.reporting.prose import formatting, summary
+from circuiteval.reporting.prose import claims as claim_prose
+from circuiteval.reporting.prose import formatting, run_view, shown_metrics
 from circuiteval.results import Claim, Metric, Result
-from circuiteval.results.claims import RULES
+from circuiteval.results.claim_words import CLAIMS
 from circuiteval.results.differences import Difference, notes_on
 from circuiteval.results.sweep import Setting, Sweep
 
@@ -38,22 +39,24 @@ class Row:
 
 @dataclass(frozen=True)
 class Remark:
+    """A line about some of the jobs."""
+
     text: str
-    where: str  # empty where it is true of every setting
+    where: str  # empty if it is true of every setting
 
     def __str__(self) -> str:
         return f"{self.text} ({self.where})" if self.where else self.text
 
 
 def title(sweep: Sweep) -> str:
-    """What the jobs have in common, and what was varied."""
+    """Name what the jobs have in common, and what was varied."""
     ran = [result for result in sweep.results if result.protocols] or sweep.results
-    about = formatting.subject(*ran) if ran else "An empty sweep"
+    about = run_view.subject(*ran) if ran else "An empty sweep"
     return f"{about}, by {listed(sweep.axes)}" if sweep.axes else about
 
 
 def tail(value: str, most: int) -> str:
-    """A setting as a label. The end of a path says more than its start."""
+    """Return at most the last `most` characters, on one line. The end of a path says more than its start."""
     line = printable(value).replace("\n", " ")
     return line if len(line) <= most else f"…{line[1 - most :]}"
 
@@ -65,33 +68,39 @@ def job_name(sweep: Sweep, result: Result) -> str:
 
 
 def job_outcome(result: Result) -> str:
-    return (formatting.tally(result) or "finished") if result.status == "ok" else "didn't finish"
+    return (run_view.tally(result) or "finished") if result.status == "ok" else "didn't finish"
 
 
 def unfinished(sweep: Sweep) -> list[str]:
-    """Each cause once, with the jobs that it stopped."""
+    """Return a line for each cause of failure, with the jobs that it stopped."""
     jobs = defaultdict(list)
     for result in sweep.failed:
-        jobs[formatting.why_unfinished(result)].append(job_name(sweep, result))
+        jobs[run_view.why_unfinished(result)].append(job_name(sweep, result))
     return [f"{listed(names)}: {cause}" for cause, names in jobs.items()]
 
 
 def rows(sweep: Sweep, ids: Sequence[str] | None = None) -> list[Row]:
-    """Unless `ids` names others: the gates, their companions, and what stands for each protocol that has none."""
+    """Return the rows of these metrics. By default they are the gates, their companions and the headline scores."""
     outcomes = {gate.name: gate.outcome for gate in sweep.gates}
-    finished = [(r, name) for r in sweep.results for name in r.verdicts if not r.protocols[name].error]
-    judged = [
-        m.id for r, _ in finished for m in formatting.with_companions([g for g in r.gates if g.id in outcomes], r)
-    ]
-    scored = [m.id for r, name in finished for m in formatting.headlines(r, name) if m in formatting.scores(r)]
-    ids = list(dict.fromkeys(ids or [*judged, *scored]))
+    judged = []
+    scored = []
     cells: dict[tuple[str, Setting], list[Metric]] = defaultdict(list)
-    for result, name in finished:
+    for result in sweep.results:
         setting = sweep.setting(result)
-        for metric in result.metrics:
-            if metric.protocol == name and metric not in cells[metric.id, setting]:
-                cells[metric.id, setting].append(metric)
-    return [Row(name, [cells[name, setting] for setting in sweep.settings], outcomes.get(name, "")) for name in ids]
+        gates = [gate for gate in result.gates if gate.id in outcomes]
+        scores = shown_metrics.scores(result)
+        for name in result.verdicts:
+            if result.protocols[name].error:
+                continue
+            judged += [metric.id for metric in shown_metrics.with_companions(gates, result)]
+            scored += [metric.id for metric in shown_metrics.headlines(result, name) if metric in scores]
+            for metric in result.metrics:
+                if metric.protocol == name and metric not in cells[metric.id, setting]:
+                    cells[metric.id, setting].append(metric)
+    return [
+        Row(metric_id, [cells[metric_id, setting] for setting in sweep.settings], outcomes.get(metric_id, ""))
+        for metric_id in dict.fromkeys(ids or [*judged, *scored])
+    ]
 
 
 def legend(rows: Sequence[Row]) -> str:
@@ -102,7 +111,7 @@ def legend(rows: Sequence[Row]) -> str:
 
 
 def differences(sweep: Sweep, rows: Sequence[Row]) -> list[tuple[str, list[Difference]]]:
-    """A heading for each pair of settings, and its differences in the metrics of these rows."""
+    """Return a heading for each pair of settings, with its differences in the metrics of these rows."""
     found = []
     for (base, setting), every in sweep.differences.items():
         by_id = {each.id: each for each in every}
@@ -115,63 +124,76 @@ def notes_on_differences(sweep: Sweep) -> list[str]:
     return notes_on(each for every in sweep.differences.values() for each in every)
 
 
-def claims(sweep: Sweep, every: bool = False, advice: bool = True) -> list[summary.Statement]:
-    """Each claim under each setting. Where those are many, the first of the settings that agree stands for them."""
+def claims(sweep: Sweep, every: bool = False, advice: bool = True) -> list[claim_prose.Statement]:
+    """State each claim under each setting.
+
+    If that makes too many statements and `every` is false, settings with the same outcome share one, whose reasons
+    are the first setting's. `advice` adds the runs that may decide a claim.
+    """
     tested = [(setting, claim) for setting, found in sweep.claims for claim in found if claim.outcome != "not_tested"]
     tested = [(setting, claim if advice else replace(claim, next_step=None)) for setting, claim in tested]
     if not sweep.axes:
-        return summary.statements([claim for _, claim in tested])
+        return claim_prose.statements([claim for _, claim in tested])
+    by_reason = every or len(tested) <= MOST_STATEMENTS
     alike: dict[object, list[tuple[Setting, Claim]]] = defaultdict(list)
-    for setting, claim in sorted(tested, key=lambda each: list(RULES).index(each[1].name)):
-        apart = every or len(tested) <= MOST_STATEMENTS
-        alike[claim.name, claim.verdict, tuple(claim.remarks) if apart else ()].append((setting, claim))
-    shown, places = [], []
+    for setting, claim in sorted(tested, key=lambda each: list(CLAIMS).index(each[1].name)):
+        alike[claim.name, claim.verdict, tuple(claim.remarks) if by_reason else ()].append((setting, claim))
+    shown = []
+    settings = []
     for group in alike.values():
         setting, claim = group[0]
         if any(other.remarks != claim.remarks for _, other in group):
             claim = replace(claim, remarks=[f"For example, with {sweep.label(setting)}:", *claim.remarks])
         shown.append(claim)
-        places.append(where(sweep, [each for each, _ in group], sweep.settings) or "everywhere")
-    return summary.placed_statements(shown, places)
+        settings.append(_where(sweep, [each for each, _ in group]) or "everywhere")
+    return claim_prose.statements_under(shown, settings)
 
 
 def claims_key(sweep: Sweep) -> str:
-    return summary.key([claim for _, found in sweep.claims for claim in found])
+    return claim_prose.legend([claim for _, found in sweep.claims for claim in found])
 
 
 def outdated(sweep: Sweep) -> list[str]:
-    """What today's rules would make of the jobs that were stored under others."""
-    return list(map(str, remarks(sweep, summary.outdated)))
+    """Say what today's rules conclude of the jobs that were stored under other rules."""
+    return list(map(str, remarks(sweep, claim_prose.outdated)))
 
 
 def survivals(sweep: Sweep) -> list[str]:
-    """A line for each protocol. Where its verdict varies, it says where it passes."""
+    """Return a line on each protocol's verdict across the sweep. If that varies, it says where the protocol passes."""
     lines = []
     for each in sweep.protocols:
         passing = [setting for setting, verdict in each.verdicts.items() if verdict == "pass"]
-        passes_with = "" if each.everywhere or not passing else where(sweep, passing, sweep.settings)
-        label = next(formatting.label(result, each.name) for result in sweep if each.name in result.protocols)
+        passes_with = "" if each.everywhere or not passing else _where(sweep, passing)
+        label = next(result.protocols[each.name].label for result in sweep if each.name in result.protocols)
         lines.append(f"{label} {each.outcome}" + (f", and passes with {passes_with}" if passes_with else ""))
     return lines
 
 
 def remarks(sweep: Sweep, lines_of: Callable[[Result], Iterable[str]]) -> list[Remark]:
-    """Each line once, with the settings that gave it."""
+    """Return each distinct line that `lines_of` gives for a job, with the settings that gave it."""
     found = defaultdict(list)
     for result in sweep.results:
         for line in lines_of(result):
             found[line].append(sweep.setting(result))
-    return [Remark(line, where(sweep, settings, sweep.settings)) for line, settings in found.items()]
+    return [Remark(line, _where(sweep, settings)) for line, settings in found.items()]
 
 
-def where(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) -> str:
-    """Such as `ablation=mean, zero`."""
-    cases = picked_out(sweep, some, among)
-    return "; ".join(" ".join(f"{axis}={', '.join(values)}" for axis, values in case.items()) for case in cases)
+def patterns(sweep: Sweep) -> list[Remark]:
+    """Return each pattern's outcomes, with their settings. A pattern that is unknown throughout is left out."""
+    found: dict[str, dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
+    for setting, of_setting in sweep.patterns:
+        for pattern in of_setting:
+            found[f"{pattern.name} (if {pattern.rule})"][pattern.outcome].append(setting)
+    return [
+        Remark(f"{name}: {outcome.replace('_', ' ')}", _where(sweep, settings) or "everywhere")
+        for name, outcomes in found.items()
+        if set(outcomes) != {"unknown"}
+        for outcome, settings in outcomes.items()
+    ]
 
 
-def picked_out(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) -> list[dict[str, list[str]]]:
-    """These settings as values by axis: by one axis where that picks out exactly them, and by none if they are all."""
+def conditions(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) -> list[dict[str, list[str]]]:
+    """Return values by axis that select `some` of the settings: on one axis if that is enough, and none for all."""
     if set(some) == set(among):
         return []
     for i, axis in enumerate(sweep.axes):
@@ -181,15 +203,7 @@ def picked_out(sweep: Sweep, some: Sequence[Setting], among: Sequence[Setting]) 
     return [{axis: [value] for axis, value in zip(sweep.axes, each, strict=True)} for each in dict.fromkeys(some)]
 
 
-def patterns(sweep: Sweep) -> list[Remark]:
-    """Each pattern's outcomes, and where. One that is unknown throughout is left out."""
-    found: dict[str, dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
-    for setting, worked_out in sweep.patterns:
-        for pattern in worked_out:
-            found[f"{pattern.name} (if {pattern.rule})"][pattern.outcome.replace("_", " ")].append(setting)
-    return [
-        Remark(f"{name}: {outcome}", where(sweep, settings, sweep.settings) or "everywhere")
-        for name, outcomes in found.items()
-        if set(outcomes) != {"unknown"}
-        for outcome, settings in outcomes.items()
-    ]
+def _where(sweep: Sweep, some: Sequence[Setting]) -> str:
+    """Name some of the settings, as in `ablation=mean, zero`. All of them need no name."""
+    cases = conditions(sweep, some, sweep.settings)
+    return "; ".join(" ".join(f"{axis}={', '.join(values)}" for axis, values in case.items()) for case in cases)

@@ -13,12 +13,12 @@ RUNS = {"faith.prompts": ("ld_circuit", "circuit alone"), "c20.prompts": ("ld_re
 class WorstPrompts:
     table: str
     run: str
-    of: int
+    total: int  # how many prompts the table has
     rows: list[dict[Any, Any]]  # the table's columns, and `ld`, the LD in that run
 
 
 def worst_prompts(result: Result) -> list[WorstPrompts]:
-    """Ranked by the LD that is lost. A ratio would put first whichever prompts have a full LD near 0."""
+    """Return the prompts that lose most LD in each run. A ratio would favour prompts whose full LD is near 0."""
     found = []
     for name, (column, run) in RUNS.items():
         if name in result.tables:

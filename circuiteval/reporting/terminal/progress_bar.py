@@ -16,14 +16,18 @@ NOTEBOOK_CELLS = 30
 
 
 class Bar(Progress):
+    """Rich's bar, for a terminal."""
+
     def __init__(self, display: rich.Progress, prefix: str) -> None:
-        self.display, self.prefix = display, prefix
+        self.display = display
+        self.prefix = prefix
         self.task = display.add_task(f"{prefix}preparing", total=None)
         self.total = 0
 
     def stage(self, label: str) -> None:
         self.display.remove_task(self.task)
-        self.task, self.total = self.display.add_task(self.prefix + label, total=None), 0
+        self.task = self.display.add_task(self.prefix + label, total=None)
+        self.total = 0
 
     def expect(self, units: int) -> None:
         self.total += units
@@ -45,18 +49,21 @@ class NotebookBar(Progress):
         self.stage("preparing")
 
     def stage(self, label: str) -> None:
-        self.label, self.done, self.total, self.started = self.prefix + label, 0, 0, time.monotonic()
+        self.label = self.prefix + label
+        self.done = 0
+        self.total = 0
+        self.started = time.monotonic()
         self._draw()
 
     def expect(self, units: int) -> None:
         self.total += units
-        # Or a full bar would stand all through the next batch.
+        # Otherwise the bar would look full until the next batch ends.
         if self.looks_done:
             self._draw()
 
     def advance(self, units: int) -> None:
         self.done += units
-        if time.monotonic() - self.drawn > 1 / REDRAWS_PER_SECOND:
+        if time.monotonic() - self.drawn_at > 1 / REDRAWS_PER_SECOND:
             self._draw()
 
     def announce(self, message: str) -> None:
@@ -66,16 +73,18 @@ class NotebookBar(Progress):
         self.output.update({"text/plain": ""}, raw=True)
 
     def _draw(self) -> None:
-        self.drawn, self.looks_done, line = time.monotonic(), self.done >= self.total, self.label
+        self.drawn_at = time.monotonic()
+        self.looks_done = self.done >= self.total
+        line = self.label
         if self.total:
             bar = ("█" * (NOTEBOOK_CELLS * min(self.done, self.total) // self.total)).ljust(NOTEBOOK_CELLS, "░")
-            line += f" {bar} {self.done}/{self.total} {timedelta(seconds=int(self.drawn - self.started))}"
+            line += f" {bar} {self.done}/{self.total} {timedelta(seconds=int(self.drawn_at - self.started))}"
         self.output.update({"text/plain": line}, raw=True)
 
 
 @contextmanager
 def progress_display(prefix: str = "") -> Iterator[Progress]:
-    """`prefix` stands before the name of each stage."""
+    """Show a progress bar while the block runs, with `prefix` before the name of each stage."""
     stderr = console(stderr=True)
     if stderr.is_jupyter:
         bar = NotebookBar(prefix)

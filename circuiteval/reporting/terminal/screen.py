@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from io import StringIO
+from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -11,39 +12,44 @@ from rich.text import Text
 
 from circuiteval.core import counted, printable
 from circuiteval.reporting.console import STYLES, WIDTH
-from circuiteval.reporting.prose.summary import Statement
+from circuiteval.reporting.prose.claims import Statement
 
 GAP = "  "
 PARAGRAPH_LINES = 6  # what is longer, such as an error, is cut
-SPARE_COLUMN = "passes at"  # the one that a narrow terminal does without
+SPARE_COLUMN = "passes at"  # dropped in a narrow terminal
+
+
+class Cell(NamedTuple):
+    text: str
+    verdict: str = ""  # gives it its colour
 
 
 @dataclass(frozen=True)
 class Screen:
     title: str
-    above: list[str]
+    introduction: list[str]
     claims: list[Statement]
-    outdated: list[str]  # where the claims were stored under other rules
-    claims_key: list[str]
+    outdated: list[str]  # the warning, if the claims were stored under other rules
+    claims_legend: list[str]
     headings: list[str]
-    rows: list[list[str]]
-    key: str
+    rows: list[list[Cell]]
+    legend: str
     notes: list[str]  # the caveats, and why a figure is missing; most important first
     most_lines: int
-    rest: str  # how to see what isn't shown
+    footer: str  # how to see what isn't shown
 
     def lines(self, width: int = WIDTH) -> list[Text]:
-        """Only notes are left out to make it fit, and the last line then says how many."""
-        head = [*_wrapped(Text(printable(self.title), "bold"), width), *_paragraphs(self.above, width)]
+        """Return the lines for a terminal. Notes are cut to fit `most_lines`, and are then counted."""
+        head = [*_wrapped(Text(printable(self.title), "bold"), width), *_paragraphs(self.introduction, width)]
         claims = [line for each in self.claims for line in _statement(each, width)]
         claims += _paragraphs(self.outdated, width, "yellow")
-        claims += _paragraphs(self.claims_key, width, "dim")
+        claims += _paragraphs(self.claims_legend, width, "dim")
         table = (
-            [*_aligned(self.headings, self.rows, width), *_paragraphs([self.key], width, "dim")] if self.rows else []
+            [*_table(self.headings, self.rows, width), *_paragraphs([self.legend], width, "dim")] if self.rows else []
         )
         lines = [line for part in (head, claims, table) if part for line in [Text(), *part]][1:]
-        rest = _paragraphs([self.rest], width, "dim")
-        return [*lines, *self._notes(self.most_lines - len(lines) - len(rest), width), *rest]
+        footer = _paragraphs([self.footer], width, "dim")
+        return [*lines, *self._notes(self.most_lines - len(lines) - len(footer), width), *footer]
 
     def text(self) -> str:
         return "\n".join(line.plain for line in self.lines())
@@ -51,12 +57,14 @@ class Screen:
     def html(self) -> str:
         left = ' style="text-align: left"'
         claims = "".join(map(_statement_html, self.claims))
-        body = "".join(f"<tr>{_tagged('td', row, left)}</tr>" for row in self.rows)
+        texts = [[cell.text for cell in row] for row in self.rows]
+        body = "".join(f"<tr>{_tagged('td', row, left)}</tr>" for row in texts)
         table = f"<table><thead><tr>{_tagged('th', self.headings, left)}</tr></thead><tbody>{body}</tbody></table>"
         notes = f"<summary>{counted(len(self.notes), 'note')}</summary><ul>{_tagged('li', self.notes)}</ul>"
-        small_print = " ".join(filter(None, [*self.claims_key, self.key, self.rest]))
+        small_print = " ".join(filter(None, [*self.claims_legend, self.legend, self.footer]))
         parts = [
-            f"<p>{_tagged('b', [self.title])}</p>{_tagged('p', self.above)}{claims}{_tagged('p', self.outdated)}",
+            f"<p>{_tagged('b', [self.title])}</p>{_tagged('p', self.introduction)}",
+            claims + _tagged("p", self.outdated),
             table if self.rows else "",
             f"<p>{_tagged('small', [small_print])}</p>",
             f"<details open>{notes}</details>" if self.notes else "",
@@ -65,12 +73,12 @@ class Screen:
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
     def _notes(self, room: int, width: int) -> list[Text]:
-        each = [_bullet(note, width) for note in self.notes]
-        shown = len(each)
-        while shown and 1 + sum(map(len, each[:shown])) + (shown < len(each)) > room:
+        bullets = [_wrapped(Text(f" - {printable(note)}"), width, indent=3, most=None) for note in self.notes]
+        shown = len(bullets)
+        while shown and 1 + sum(map(len, bullets[:shown])) + (shown < len(bullets)) > room:
             shown -= 1
-        lines = [line for note in each[:shown] for line in note]
-        if cut := len(each) - shown:
+        lines = [line for bullet in bullets[:shown] for line in bullet]
+        if cut := len(bullets) - shown:
             more = counted(cut, "more note" if shown else "note")
             lines.append(Text(f" - {more} didn't fit here. The report has all.", "yellow"))
         return [Text(), *lines] if shown else lines
@@ -83,14 +91,10 @@ def clipped(text: str, width: int, pad: bool = False) -> str:
 
 
 def _statement(statement: Statement, width: int) -> list[Text]:
-    """Its command is never wrapped, so that it can be copied."""
+    """Wrap a statement, but not its command, so that the command can be copied."""
     text = Text.assemble((printable(statement.heading), f"bold {STYLES[statement.outcome]}"), " ")
     lines = _wrapped(text + printable(statement.text), width, indent=2)
     return [*lines, *([Text(f"  {printable(statement.command)}", "cyan")] if statement.command else [])]
-
-
-def _bullet(note: str, width: int) -> list[Text]:
-    return _wrapped(Text(f" - {printable(note)}"), width, indent=3, most=None)
 
 
 def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:
@@ -109,21 +113,22 @@ def _wrapped(text: Text, width: int, indent: int = 0, most: int | None = PARAGRA
     return lines[:most]
 
 
-def _aligned(headings: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[Text]:
-    columns = [list(column) for column in zip(headings, *rows, strict=True)]
-    widths = [max(cell_len(printable(cell)) for cell in column) for column in columns]
+def _table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], width: int) -> list[Text]:
+    columns = [list(column) for column in zip(map(Cell, headings), *rows, strict=True)]
+    widths = [max(cell_len(printable(cell.text)) for cell in column) for column in columns]
 
     def excess() -> int:
         return sum(widths) + len(GAP) * (len(widths) - 1) - width
 
     if excess() > 0 and width < WIDTH and SPARE_COLUMN in headings:
         del columns[headings.index(SPARE_COLUMN)], widths[headings.index(SPARE_COLUMN)]
-    # Only the names give way, so that no number is cut.
+    # Only the first column is narrowed, so that no number is cut.
     widths[0] = max(widths[0] - max(excess(), 0), len(headings[0]))
     lines = []
     for number, row in enumerate(zip(*columns, strict=True)):
         cells = (
-            Text(clipped(c, w, pad=True), STYLES.get(c.rstrip("*†"), "")) for c, w in zip(row, widths, strict=True)
+            Text(clipped(cell.text, room, pad=True), STYLES.get(cell.verdict, ""))
+            for cell, room in zip(row, widths, strict=True)
         )
         lines.append(Text(GAP, style="" if number else "dim").join(cells))
         lines[-1].rstrip()

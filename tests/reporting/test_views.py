@@ -1,6 +1,5 @@
 """`print`, `repr`, `plot` and the names that they use."""
 
-from dataclasses import replace
 from io import BytesIO
 
 import matplotlib
@@ -8,10 +7,10 @@ import pytest
 from rich.cells import cell_len
 
 from circuiteval import InputError
-from circuiteval.reporting.prose.formatting import subject
-from circuiteval.results.record import Result
+from circuiteval.reporting.prose.run_view import subject
+from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
-from tests.reporting.helpers import job, stored, with_own
+from tests.reporting.helpers import job, recorded, stored, with_own
 
 
 def on_screen(shown):
@@ -72,21 +71,27 @@ def test_figures_save_under_the_callers_settings_and_leave_them_alone():
 def test_a_title_names_the_circuit_the_task_and_the_model_however_they_were_given():
     result = stored("faith")
     assert subject(result) == "The circuit of L0H1, L1H2 and L2H0 on prompts.jsonl in tiny"
-    result.provenance |= {"task": "ioi", "circuit_nodes": {f"L0H{head}": [] for head in range(4)}}
+    recorded(result, task="ioi", circuit_nodes={f"L0H{head}": [] for head in range(4)})
     result.config["prompts"]["path"] = None
     result.choices |= {"model": "loaded", "prompts": "inline"}
     assert subject(result) == "The circuit of 4 heads on 24 given prompts in tiny"
-    result.provenance["circuit"], result.choices["prompts"] = "mine", "ioi"
+    recorded(result, circuit="mine").choices["prompts"] = "ioi"
     assert subject(result) == "The circuit “mine” on the ioi task in tiny"
-    unread = Result("invalid", choices={"circuit": "file", "model": "gpt2"}, config={"circuit": {"path": "a/b.yaml"}})
+    result.config["circuit"]["path"] = "a/b.yaml"
+    unread = Result("invalid", choices={"circuit": "file", "model": "gpt2"}, config=result.config)
     assert subject(unread) == "The circuit “b” in gpt2"
+
+
+def test_a_file_that_is_only_called_circuit_doesnt_name_its_circuit():
+    result = recorded(stored("faith"), circuit="circuit")
+    result.config["circuit"]["path"] = "found/circuit.yaml"
+    assert subject(result) == "The circuit of L0H1, L1H2 and L2H0 on prompts.jsonl in tiny"
 
 
 def test_a_sweep_labels_its_circuits_by_name():
     def given(nodes, hashed):
         result = job("mean", 0.9, circuit="inline")
-        made = {"circuit_nodes": {node: [] for node in nodes}, "circuit_hash": hashed}
-        return replace(result, provenance=result.provenance | made)
+        return recorded(result, circuit_nodes={node: [] for node in nodes}, circuit_hash=hashed)
 
     heads = [f"L{layer}H{head}" for layer in range(2) for head in range(4)]
     sweep = Sweep([given(["L0H1"], "aaaaaa"), given(heads[:4], "bbbbbb"), given(heads[4:], "cccccc")])

@@ -7,9 +7,10 @@ from circuiteval import compare, load_result
 from circuiteval.reporting.figures.makers import makers_for
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.reporting.html import page as pages
-from circuiteval.results.record import Caveat, Flag, Result
+from circuiteval.results import Caveat, Flag, Result
+from circuiteval.results.setup import JobSetup, Setup
 from tests import command_line, tiny
-from tests.reporting.helpers import HOSTILE, job, saved, saved_sweep, stored
+from tests.reporting.helpers import HOSTILE, job, recorded, saved, saved_sweep, stored
 
 PHONE, DESKTOP = 360, 1280
 LONG = "x" * 300
@@ -17,7 +18,7 @@ LONG = "x" * 300
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page, and fails the test on a request, an error, a dialog, a broken image or sideways scroll."""
+    """Return a page opener that fails on a request, an error, a dialog, a broken image or sideways scroll."""
     tab = browser.new_page()
     requests, problems = [], []
     tab.on("request", lambda request: requests.append(request.url))
@@ -59,8 +60,9 @@ def test_a_run_of_version_1_shows_its_verdicts_and_says_that_its_rules_are_older
     assert tab.locator("img").first.bounding_box()["width"] * 8 / 302 > 8.5
 
 
-def test_a_sweep_shows_each_verdict_under_its_setting(visit, tmp_path):
-    crashed = Result("error", LONG, provenance={"overrides": {"ablation": "mean_last"}})
+def test_a_sweep_shows_each_verdict_under_its_setting(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "makers_for", lambda result: [])
+    crashed = Result("error", LONG, setup=Setup(JobSetup.refused({"ablation": "mean_last"}, None)))
     others = [job(name, 0.5) for name in ("resample", "counterfactual")]
     command_line.run("report", saved_sweep(tmp_path, [job("mean", 0.9), job("zero", -0.125), *others, crashed]))
     tab = visit(tmp_path)
@@ -96,7 +98,7 @@ def test_a_run_leads_with_its_claims_and_two_runs_get_a_page_of_differences(visi
     assert "4 of 4 layer-matched random sets pass too" in tab.locator(".uninformative").last.inner_text()
     assert "a random set passes" in tab.locator("#verdicts").inner_text()
 
-    result.provenance["circuit"] = HOSTILE[0]
+    recorded(result, circuit=HOSTILE[0])
     compare(result, stored(), output=tmp_path)
     tab = visit(tmp_path, "compare.html")
     assert HOSTILE[0] in tab.locator("main").inner_text()
@@ -122,7 +124,7 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     result = stored("ri3b")
     result.status, result.error, result.caveats = "error", text, [Caveat(None, text)]
     result.protocols["ri3b"] = replace(result.protocols["ri3b"], flagged=[Flag(text)], method=text)
-    result.provenance |= {"command": text, "circuit": '<img src="x">', "overrides": {"circuit.path": text}}
+    recorded(result, command=text, circuit='<img src="x">', overrides={"circuit.path": text})
     result.tables["ri3b.categories"]["category"] = pd.Series([*HOSTILE, "\x00日本語", LONG])
     marked = Picture("reply", text, text, [Passage(text, [Span(text, "bad", text), Span(text)])])
     monkeypatch.setattr(pages, "makers_for", lambda result: [*makers_for(result), lambda: [marked]])

@@ -8,24 +8,31 @@ from dataclasses import replace
 import pytest
 
 from circuiteval import InputError
+from circuiteval.reporting.html import page
 from circuiteval.reporting.latex.escaping import escaped
 from circuiteval.reporting.prose import formatting
-from circuiteval.results.folders import set_aside
+from circuiteval.results.folders import move_earlier_run
 from circuiteval.results.metric import Metric
 from circuiteval.results.sweep import Sweep
 from tests import command_line
-from tests.reporting.helpers import VERSION_1, job, saved, saved_sweep, stored, with_own
+from tests.reporting.helpers import VERSION_1, VERSION_1_PLOTS, job, recorded, saved, saved_sweep, stored, with_own
 
 AWKWARD = r"\input{x} & 100% _ #1 $^~ <a|b> -- Bogotá λ 日本"
 
 
 def awkward():
-    """A result with that text in its circuit's name, its prompt, a metric's id and a note."""
+    """Return a result with that text in its circuit's name, its prompt, a metric's id and a note."""
     result = with_own(stored("faith"), custom=[AWKWARD])
-    result.provenance["circuit"] = AWKWARD
+    recorded(result, circuit=AWKWARD)
     result.protocols["mine"] = replace(result.protocols["mine"], settings={"prompt": AWKWARD})
     result.metrics.append(Metric("MINE.none", None, None, 24, None, "undefined", note=AWKWARD, protocol="mine"))
     return result
+
+
+@pytest.fixture(autouse=True)
+def no_pictures_on_pages(monkeypatch):
+    monkeypatch.setattr(page, "makers_for", lambda result: [])
+    monkeypatch.setattr(page, "makers_for_sweep", lambda sweep: [])
 
 
 def paper(folder):
@@ -46,7 +53,7 @@ def test_the_released_result_gives_a_table_methods_and_figures(tmp_path):
     assert table.count(r"\toprule") == table.count(r"\bottomrule") == 1
     assert b"We evaluated tiny" in files["methods.tex"]
     included = re.findall(r"\\includegraphics\[.*\]\{(.*)\}", figures)
-    assert sorted(included) == sorted(f"{file.stem}.pdf" for file in (tmp_path / "run/figures").iterdir())
+    assert sorted(included) == [f"{name}.pdf" for name in VERSION_1_PLOTS]
     assert all(files[name].startswith(b"%PDF") and b"/Type3" not in files[name] for name in included)
 
 
@@ -94,7 +101,7 @@ def test_a_sweep_has_a_row_for_each_setting_and_a_figure_for_each_gate(tmp_path)
     assert {"FAITH_faithfulness.pdf", "FAITH_completeness.pdf"} <= set(files)
 
 
-def test_a_sweep_with_a_damaged_job_gives_no_paper(tmp_path, capsys):
+def test_a_sweep_with_a_damaged_job_gives_no_paper(tmp_path, capsys, no_pictures):
     (saved_sweep(tmp_path) / "1/result.json").write_text("{")
     assert command_line.run("report", tmp_path, "--latex") == 2
     assert "would lack the jobs that can't be read" in capsys.readouterr().err
@@ -115,7 +122,7 @@ def test_a_file_that_the_user_wrote_or_edited_stays(tmp_path, capsys):
     assert second["gates.pdf"] == b"mine" and b"{gates.circuiteval.pdf}" in second["figures.tex"]
     assert "The new one is methods.circuiteval.tex" in capsys.readouterr().err
 
-    set_aside(tmp_path, {})  # as a new run does
+    move_earlier_run(tmp_path)  # as a new run does
     assert sorted(file.name for file in (tmp_path / "paper").iterdir()) == ["gates.pdf", "methods.tex"]
 
 

@@ -12,7 +12,7 @@ from tests import tiny
 from tests.command_line import rows_of
 from tests.engine.helpers import UNFITTED, ablation
 from tests.protocols.evals.helpers import facts_it_knows
-from tests.reporting.helpers import job, stored, with_own
+from tests.reporting.helpers import job, recorded, stored, with_own
 
 
 def test_every_choice_is_stated():
@@ -44,11 +44,9 @@ def test_every_choice_is_stated():
 
 def test_other_choices_are_stated_as_they_were():
     result = stored("faith")
-    result.universe = "heads_and_mlps"
     nodes = {"L0H1": ["S2", "END"], "M1": []}
-    result.provenance |= {"bos": False, "circuit_nodes": nodes, "universe": 15, "prompts_dropped": 1}
-    result.provenance |= {"reference": "prompts", "engine": "hooks"}
-    result.config["baseline"]["match"] = "layer"
+    recorded(result, universe="heads_and_mlps", bos=False, circuit_nodes=nodes, prompts_dropped=1)
+    recorded(result, reference="prompts", engine="hooks", match="layer")
     result.config["circuit"] |= {"top_k": 2, "positions": False}
     expected = [
         "without a beginning-of-sequence token",
@@ -89,8 +87,8 @@ def test_each_default_of_a_built_in_protocol_has_words_of_its_own(spec):
         *spec.gates(settings).items(),
         *((id, each.threshold) for id, each in spec.companions(settings).items()),
     ]
-    judged = [Metric(id, 0.0, threshold=str(passes_at), passes_at=passes_at) for id, passes_at in thresholds]
-    assert "We set its" not in settings_in_words(spec.id, defaults_of(spec.id), judged, of_edges=True)
+    judged = [Metric(id, 0.0, passes_at=passes_at, protocol=spec.id) for id, passes_at in thresholds]
+    assert "We set its" not in settings_in_words(spec.id, defaults_of(spec.id), judged, "edges")
 
 
 def test_a_users_protocol_has_its_settings_by_name():

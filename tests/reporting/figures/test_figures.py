@@ -7,19 +7,25 @@ import pandas as pd
 import pytest
 
 from circuiteval.reporting.figures import circuit, curves, discovery, gates, nodes
-from circuiteval.reporting.figures.makers import MAKERS
 from circuiteval.reporting.figures.style import as_svg, shared_style
+from circuiteval.results import ProtocolInfo, Result
 from circuiteval.results.judge import judge
 from circuiteval.results.metric import Baseline, Metric, Threshold
-from circuiteval.results.record import ProtocolInfo, Result
-from tests.reporting.helpers import stored
+from tests.reporting.helpers import recorded, stored
 
 
-def axes_of(maker, result):
+def axes_of(draw, result, *tables):
     with shared_style():
-        (picture,) = maker(result, *[result.tables[name] for name in result.tables if MAKERS.get(name) is maker])
+        (picture,) = draw(result, *tables)
         assert as_svg(picture.content).endswith("</svg>\n")
     return picture.content.axes[0]
+
+
+def wired(edges, scores=None):
+    """Return a result whose circuit is these edges of GPT-2 small."""
+    shape = {"n_layers": 12, "n_heads": 12, "parallel": False}
+    own = {"circuit_edges": edges, "circuit_scores": scores, "circuit_roles": {"mover": ["L9H6"]}}
+    return recorded(stored("faith"), universe="edges", **shape, **own)
 
 
 def line(axes, label):
@@ -43,7 +49,7 @@ def test_the_map_has_layers_down_heads_across_and_the_mlp_last():
     cells = [(layer, head) for layer in range(2) for head in (-1, 0, 1, 2)]
     table = pd.DataFrame(cells, columns=["layer", "head"])
     table = table.assign(effect=10.0 * table["layer"] + table["head"], in_circuit=table.index == 4)
-    axes = axes_of(nodes.layer_by_head, Result(tables={"patching.nodes": table}))
+    axes = axes_of(nodes.layer_by_head, Result(), table)
     mesh, frames = axes.collections
     assert mesh.get_array().tolist() == [[0, 1, 2, -1], [10, 11, 12, 9]]
     assert mesh.get_clim() == (-12, 12)
@@ -61,7 +67,7 @@ def test_the_map_has_layers_down_heads_across_and_the_mlp_last():
 )
 def test_each_bar_stands_by_its_own_label(maker, name, label, value):
     result = stored()
-    axes = axes_of(maker, result)
+    axes = axes_of(maker, result, result.tables[name])
     drawn = {text.get_text(): bar.get_width() for text, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)}
     assert drawn == result.tables[name].set_index(label)[value].to_dict()
 
@@ -69,7 +75,7 @@ def test_each_bar_stands_by_its_own_label(maker, name, label, value):
 def test_reliability_keeps_the_runs_apart_and_leaves_empty_bins_out():
     rows = [("full", 5, 0.9, 1.0), ("circuit", 3, 0.6, 0.25), ("circuit", 0, np.nan, np.nan)]
     table = pd.DataFrame(rows, columns=["run", "n", "confidence", "accuracy"])
-    axes = axes_of(curves.reliability, Result(tables={"d06.reliability": table}))
+    axes = axes_of(curves.reliability, Result(), table)
     assert line(axes, "full model").tolist() == [[0.9, 1.0]]
     assert line(axes, "circuit alone").tolist() == [[0.6, 0.25]]
 
@@ -78,7 +84,7 @@ def test_the_curve_has_a_line_for_each_order_with_its_own_marker():
     orders = {"signed": 1.0, "absolute": 0.75, "random": 0.25}
     rows = [(order, x, top * x, np.nan, np.nan) for order, top in orders.items() for x in (0.01, 0.5, 1)]
     table = pd.DataFrame(rows, columns=["order", "fraction", "f", "f_low", "f_high"])
-    axes = axes_of(curves.faithfulness_curve, Result(tables={"curve.points": table}))
+    axes = axes_of(curves.faithfulness_curve, stored("faith"), table)
     assert [line(axes, label)[-1, 1] for label in ("by score", "by |score|", "random order")] == [1, 0.75, 0.25]
     assert len({each.get_marker() for each in axes.lines[1:]}) == 3
 
@@ -88,11 +94,6 @@ def test_nothing_is_drawn_of_values_that_are_undefined():
     result.tables["c20.nodes"]["restoration"] = np.nan
     result.metrics = [replace(metric, value=None, verdict="undefined") for metric in result.metrics]
     assert [*nodes.restoration(result, result.tables["c20.nodes"]), *gates.gates(result)] == []
-
-
-def wired(edges, scores=None):
-    made = {"n_layers": 12, "n_heads": 12, "parallel": False, "circuit_edges": edges, "circuit_scores": scores}
-    return Result(universe="edges", provenance=made | {"circuit_roles": {"mover": ["L9H6"]}})
 
 
 def test_the_diagram_has_nodes_by_layer_and_head_and_tells_the_ports_apart():
@@ -107,7 +108,7 @@ def test_the_diagram_has_nodes_by_layer_and_head_and_tells_the_ports_apart():
 
 
 def test_the_diagram_draws_the_strongest_edges_or_else_some_of_every_nodes(monkeypatch):
-    monkeypatch.setattr(circuit, "MOST_EDGES", 2)
+    monkeypatch.setattr(circuit, "MOST_LINKS", 2)
     edges = ["input->L9H6.q", "input->L9H6.k", "input->L9H6.v", "L9H6->logits"]
 
     def drawn(scores):
@@ -120,10 +121,11 @@ def test_the_diagram_draws_the_strongest_edges_or_else_some_of_every_nodes(monke
 def test_the_discovery_curve_marks_the_chosen_size_and_its_random_sets():
     points = {"prompts": ["ranking"] * 2 + ["held_out"] * 2, "size": [5, 50] * 2, "f": [0.2, 0.9, 0.1, 0.8]}
     table = pd.DataFrame(points).eval("f_low = f - 0.1\nf_high = f + 0.1\nchosen = size == 50")
-    metric = Metric("DISCOVER.faithfulness", 0.8, baseline=Baseline(1, 0.3, None, None, None, values=(0.3,)))
-    info = ProtocolInfo("Discover", settings={"within": 0.15, "level": "edges"})
-    result = Result(metrics=[metric], protocols={"discover": info}, tables={"discover.curve": table})
-    axes = axes_of(discovery.curve, result)
+    metric = Metric("DISCOVER.faithfulness", 0.8, baselines=(Baseline(1, 0.3, None, None, None, values=(0.3,)),))
+    info = ProtocolInfo("Discover", settings={"within": 0.15})
+    result = replace(wired(["input->logits"]), metrics=[metric], protocols={"discover": info})
+    axes = axes_of(discovery.curve, result, table)
+    assert "before pruning" in axes.get_xlabel()
     assert line(axes, "held out").tolist() == [[5, 0.1], [50, 0.8]]
     assert line(axes, "random sets").tolist() == [[50, 0.3]]
 
@@ -131,6 +133,6 @@ def test_the_discovery_curve_marks_the_chosen_size_and_its_random_sets():
 @pytest.mark.parametrize("size", [3, 60])
 def test_each_member_stands_at_its_share_of_the_resamples(size):
     table = pd.DataFrame({"edge": [f"M{i}->logits" for i in range(size)], "share": np.linspace(1, 0.5, size)})
-    axes = axes_of(discovery.stability, Result(tables={"discover.circuit": table}))
+    axes = axes_of(discovery.stability, wired(["input->logits"]), table)
     drawn = [bar.get_width() for bar in axes.patches] or axes.lines[0].get_ydata()
     assert list(drawn) == table["share"].tolist()

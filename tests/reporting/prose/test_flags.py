@@ -1,30 +1,33 @@
-"""Both views tell a followed flag as one story, whatever the protocols are called."""
+"""The page and the terminal group the flags alike, whatever the protocols are called."""
 
 import pytest
 
 from circuiteval.reporting.figures.picture import Passage, Picture, Span
 from circuiteval.reporting.html import page
-from circuiteval.reporting.prose import formatting
+from circuiteval.reporting.prose import run_view
 from circuiteval.reporting.terminal.run import print_result
-from circuiteval.results import Caveat, Flag, ProtocolInfo, Result, Step
+from circuiteval.results import Caveat, Flag, ProtocolInfo, Result, SuggestedRun
+from circuiteval.results.setup import Setup
 from tests.reporting.helpers import HOSTILE, page_text, stored
 
 
 def step(protocol, name):
-    return Step(f"Do {name}", protocol, {}, f"run-{name}")
+    return SuggestedRun(f"Do {name}", protocol, {}, f"run-{name}")
 
 
 @pytest.fixture
 def views(tmp_path, capsys, monkeypatch):
-    """The page's text and the terminal's, of these protocols' flags. There are pictures of two cases of `look`."""
+    """Return a function from protocols' flags to the page's text and the terminal's. `look` has two pictures."""
     pictures = [Picture(f"p{n}", f"Picture-{n}", "", [Passage("", [Span("")])], ("look", n)) for n in (1, 2)]
     monkeypatch.setattr(page, "makers_for", lambda result: [lambda: pictures])
     monkeypatch.setattr(page, "methods_of", lambda result: "")
 
+    like = stored().setup
+
     def of(verbose=False, **flags):
         protocols = {name: ProtocolInfo(name.capitalize(), flagged=each) for name, each in flags.items()}
         result = Result(
-            "ok", verdicts=dict.fromkeys(flags, "info"), protocols=protocols, provenance=stored().provenance
+            "ok", verdicts=dict.fromkeys(flags, "info"), protocols=protocols, setup=Setup(like.job, like.model)
         )
         page.write_run_page(result, tmp_path)
         print_result(result, verbose)
@@ -64,7 +67,10 @@ def test_a_follow_up_alone_has_its_pictures_and_an_old_one_leaves_them_as_eviden
 
 
 def test_many_flags_dont_bury_the_reader(views):
-    flags = [Flag(f"flag-{n}.", "Odd", steps=[step("fix", f"{n}."), Step("No command", "fix", {})]) for n in range(60)]
+    flags = [
+        Flag(f"flag-{n}.", "Odd", steps=[step("fix", f"{n}."), SuggestedRun("No command", "fix", {})])
+        for n in range(60)
+    ]
     shown, printed = views(scan=flags, twin=flags[:1])
     assert in_order(shown, "flag-0.", "run-0.", "run-49.", "other 10 are in result.json") and "flag-50" not in shown
     assert in_order(printed, "flag-0.", "run-0.", "flag-2.", "not shown: 57") and "run-1." not in printed
@@ -74,7 +80,7 @@ def test_many_flags_dont_bury_the_reader(views):
 
 def test_a_storys_text_stays_text(views, tmp_path):
     text = " ".join(HOSTILE) + "\x1b[2J"
-    scan = [Flag(text, text, story=story, steps=[Step(text, "fix", {}, text)]) for story in ("followed", "not")]
+    scan = [Flag(text, text, story=story, steps=[SuggestedRun(text, "fix", {}, text)]) for story in ("followed", "not")]
     shown, printed = views(scan=scan, look=[Flag(text, command=text, story="followed", case=1)])
     assert "<script>" not in (tmp_path / "report.html").read_text() and HOSTILE[0] in shown
     assert "\x1b" not in shown + printed and "[red]" in printed
@@ -83,5 +89,5 @@ def test_a_storys_text_stays_text(views, tmp_path):
 def test_a_caveat_that_two_protocols_raise_is_said_once():
     protocols = {name: ProtocolInfo(name.capitalize()) for name in ("scan", "twin")}
     caveats = [Caveat(protocol=name, text="Two facts are unknown.") for name in protocols]
-    result = Result("ok", protocols=protocols, caveats=caveats, provenance=stored().provenance)
-    assert formatting.caveats(result) == ["Scan and Twin: Two facts are unknown."]
+    result = Result("ok", protocols=protocols, caveats=caveats)
+    assert run_view.caveats(result) == ["Scan and Twin: Two facts are unknown."]

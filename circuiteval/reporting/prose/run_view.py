@@ -1,0 +1,118 @@
+"""A run in words: its title, its scope, its tally of verdicts and its caveats."""
+
+from collections.abc import Iterable
+
+from circuiteval.core import counted, listed
+from circuiteval.results import Flag, Result, naming
+from circuiteval.results.controls import gate_or_fallback
+
+
+def subject(*results: Result) -> str:
+    """Return a title such as `The ioi circuit on the ioi task in gpt2`. Where results differ, it counts the names."""
+    of_circuits = [result for result in results if result.universe or not result.protocols]
+    labels = list(dict.fromkeys(info.label for result in results for info in result.protocols.values()))
+    studied = _name_or_count(map(_circuit_subject, of_circuits), "circuits")
+    studied = studied or (listed(labels) if len(labels) <= 2 else "Evals")
+    prompts = _name_or_count(map(naming.prompts_name, results), "sets of prompts")
+    model = _name_or_count(map(naming.model_name, results), "models")
+    return f"{studied} on {prompts} in {model}" if prompts else f"{studied} in {model}"
+
+
+def _name_or_count(names: Iterable[str | None], plural: str) -> str:
+    distinct = list(dict.fromkeys(filter(None, names)))
+    return f"{len(distinct)} {plural}" if len(distinct) > 1 else "".join(distinct)
+
+
+def _circuit_subject(result: Result) -> str:
+    if title := naming.circuit_title(result):
+        return title
+    if members := naming.circuit_name(result):
+        return f"The circuit of {members}"
+    return "The empty circuit" if result.universe else "A run"
+
+
+def title_details(result: Result) -> list[str]:
+    """Return what follows the subject in a title, such as `mean ablation` and `200 prompts`."""
+    if (prompts := result.setup.prompts) is None:
+        return []
+    size = [] if result.choices.get("prompts") == "inline" else [counted(prompts.n, "prompt")]
+    return [f"{prompts.ablation} ablation", *size]
+
+
+def title(result: Result) -> str:
+    return ", ".join([subject(result), *title_details(result)])
+
+
+def scope_of(result: Result) -> list[str]:
+    """Return sentences on how large the circuit is and what was never ablated, and then on the exceptions."""
+    if (circuit := result.setup.circuit) is None:
+        return []
+    graph = circuit.selection.graph
+    size = f"The circuit is {graph.extent(circuit.selection)}"
+    if (before := circuit.size_before_pruning) and before > len(circuit.selection):
+        size += f" ({counted(before, graph.noun)} before pruning)"
+    if (prompts := result.setup.prompts) is None:
+        return [f"{size}."]
+    sentences = [f"{size}. Under ablation, {graph.never_ablated}."]
+    if prompts.counterfactual and prompts.reference == "counterfactuals":
+        sentences.append(
+            f"A prompt's counterfactual has {prompts.counterfactual_description} ({prompts.counterfactual})."
+        )
+    return sentences + [
+        f"In {name} alone, any of {graph.with_universe(info.universe)} may be ablated."
+        for name, info in result.protocols.items()
+        if info.universe and info.universe != graph.universe
+    ]
+
+
+def tally(result: Result) -> str:
+    """Count the verdicts, as in `9 pass, 5 fail; a random set passes 1.5 on average`."""
+    by_protocol = {name: verdict for name, verdict in result.verdicts.items() if result.protocols[name].counted}
+    verdicts = list(by_protocol.values())
+    own = ", ".join(f"{verdicts.count(v)} {v}" for v in ("pass", "fail", "inconclusive", "undefined") if v in verdicts)
+    judged = [name for name, verdict in by_protocol.items() if verdict in ("pass", "fail", "inconclusive")]
+    rates = [rate for name in judged if (rate := random_pass_rate(result, name)) is not None]
+    if not rates:
+        return f"{own}; no random sets to compare with" if judged else own
+    of_fewer = f" of the {len(rates)} that ran any" if len(rates) < len(judged) else ""
+    return f"{own}; a random set passes {sum(rates):.2f}{of_fewer} on average"
+
+
+def random_pass_rate(result: Result, protocol: str) -> float | None:
+    """Return the fraction of random sets that pass every gate of a protocol that has random sets."""
+    gates = [gate_or_fallback(gate, result.metrics) for gate in result.gates if gate.protocol == protocol]
+    passes = [gate.baselines[0].passes for gate in gates if gate.baselines]
+    if not passes or len(set(map(len, passes))) > 1:
+        return None
+    return sum(map(all, zip(*passes, strict=True))) / len(passes[0])
+
+
+def caveats(result: Result) -> list[str]:
+    """Return each distinct caveat, after the labels of the protocols that raised it."""
+    raised_by: dict[str, list[str]] = {}
+    for caveat in result.caveats:
+        labels = raised_by.setdefault(caveat.text, [])
+        if caveat.protocol:
+            labels.append(result.protocols[caveat.protocol].label)
+    return [f"{listed(labels)}: {text}" if labels else text for text, labels in raised_by.items()]
+
+
+def flags(result: Result) -> list[str]:
+    return [f"{info.label}: {flag}" for info in result.protocols.values() for flag in info.flagged]
+
+
+def next_steps(result: Result) -> list[Flag]:
+    return [info.next_step for info in result.protocols.values() if info.next_step]
+
+
+def why_unfinished(result: Result) -> str:
+    return result.error or "It was killed, or is still running."
+
+
+def why_uninformative(result: Result) -> list[str]:
+    return [f"{metric.id}: {metric.why_uninformative}" for metric in result.metrics if metric.informative is False]
+
+
+def why_undefined(result: Result) -> list[str]:
+    """Return a line for each gate that is undefined or unbounded."""
+    return [f"{gate.id}: {gate.note}" for gate in result.gates if gate.value is None]
