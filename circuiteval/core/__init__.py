@@ -2,8 +2,6 @@
 
 from circuiteval.core.caveats import (
     Note,
-    gathered_caveats,
-    gathered_method_notes,
     gathered_notes,
     note,
     note_method,

@@ -16,11 +16,11 @@ DEALT_AT_ONCE = 100_000  # values. SciPy would hold all permutations at once, th
 
 
 def with_interval(
-    name: str, statistic: Statistic, rows: Sample | int, seed: int, blocked: str | None = None
+    name: str, statistic: Statistic, rows: Sample | int, seed: int, undefined_reason: str | None = None
 ) -> dict[str, float]:
     """Return a table row's columns `name`, `name_low` and `name_high`. What is undefined is NaN."""
     sample = Sample.of(rows)
-    value = math.nan if blocked or not len(sample) else observed(statistic, len(sample))
+    value = math.nan if undefined_reason or not len(sample) else observed(statistic, len(sample))
     low = high = math.nan
     if not math.isnan(value):
         ends = share_over_rows(value, sample) if is_share(statistic, len(sample)) else interval(statistic, sample, seed)

@@ -34,7 +34,6 @@ class RunContext(RunInputs):
     load_engine: Callable[[], "Engine"]  # loads the weights on its first call, and returns the same engine afterwards
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
     planned: Mapping[str, Schema] = field(default_factory=dict)  # the settings of all the run's protocols, by name
-    stored_overrides: Sequence[str] = ()  # where `done` was read from a folder: the set-up that made it
     # These two grow as the run goes on.
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
     fitters: dict[Graph, "Fitter"] = field(default_factory=dict)
@@ -107,10 +106,6 @@ class RunContext(RunInputs):
         (runs,) = self.runs([self.selection])
         removes_answer = gap_sign(runs, self.sample, self.seed) > 0 and not self.ablation.keeps_answer(self.prompts)
         return None if removes_answer else NO_SCALE
-
-    @property
-    def blocked(self) -> str | None:
-        return self.undefined_reason
 
     def of_heads(self) -> "RunContext":
         """Return the context for a protocol that reads heads: an edge circuit becomes the heads on its edges."""
