@@ -2,17 +2,18 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from circuiteval import load_result
+from circuiteval import evaluate, load_result
 from circuiteval.engine.ablations.constants import Fitter
 from circuiteval.protocols.framework.fit_spread import FitSpread, _widen_columns
 from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
-from tests.command_line import run, write_prompts
+from tests.command_line import rows_of, run, write_prompts
 
 OPTIMAL = ["ablation=optimal", "ablation.steps=4"]
 
@@ -20,6 +21,19 @@ OPTIMAL = ["ablation=optimal", "ablation.steps=4"]
 @pytest.fixture
 def unasked(setup):
     return [word for word in setup if not word.startswith("baseline.sets")]
+
+
+@pytest.fixture(scope="module")
+def optimal(tiny_model):
+    """Run one protocol from Python, which is quicker than the command line."""
+    rows_for = cache(lambda n: rows_of(tiny.solved_prompts(n=n)))
+
+    def judge(protocol, n=24, sets=None, **fit):
+        settings = {f"ablation.{key}": value for key, value in ({"steps": 4} | fit).items()} | {"device": "cpu"}
+        settings |= {} if sets is None else {"baseline.sets": sets}
+        return evaluate(tiny_model, ["L0H1", "L1H2", "L2H0"], rows_for(n), protocol, "optimal", settings=settings)
+
+    return judge
 
 
 @pytest.fixture
@@ -51,28 +65,23 @@ def test_all_protocols_share_three_fits_on_half_of_the_rows(unasked, fits):
 
 
 @pytest.mark.parametrize(("rate", "caveat"), [(0.02, "still falling"), (50, "held-out KL worse"), (1e-6, None)])
-def test_a_fit_that_isnt_done_or_does_harm_gets_a_caveat(unasked, tmp_path, rate, caveat):
-    write_prompts(tmp_path / "prompts.jsonl", tiny.solved_prompts(n=120))
-    fit = ["ablation.steps=2", f"ablation.learning_rate={rate}", "ablation.batch=60"]
-    assert run("+protocol=d06", *unasked, "ablation=optimal", *fit, "hydra.run.dir=out") == 0
-    said = caveats(load_result("out"))
+def test_a_fit_that_isnt_done_or_does_harm_gets_a_caveat(optimal, rate, caveat):
+    said = caveats(optimal("d06", n=120, steps=2, learning_rate=rate, batch=60))
     assert caveat in said if caveat else "KL" not in said
 
 
-def test_what_the_parts_of_a_fit_disagree_on_widens_the_intervals(unasked, monkeypatch):
-    def result(folder):
-        fit = ["ablation=optimal", "ablation.steps=4", "ablation.learning_rate=0.5"]
-        assert run("+protocol=d06", *unasked, *fit, f"hydra.run.dir={folder}") == 0
-        return load_result(folder)
+def test_what_the_parts_of_a_fit_disagree_on_widens_the_intervals(optimal, monkeypatch):
+    def result():
+        return optimal("d06", learning_rate=0.5)
 
-    wide = result("wide")
+    wide = result()
     fit = Fitter.fit
     monkeypatch.setattr(FitSpread, "add_to", lambda *_: None)
-    fixed = result("fixed")
+    fixed = result()
     of_parts = []
     for part in range(2):
         monkeypatch.setattr(Fitter, "fit", lambda *given, i=part: replace(it := fit(*given), constants=it.parts[i]))
-        of_parts.append(result(f"part{part}").metric("D06.ece_ratio").value)
+        of_parts.append(result().metric("D06.ece_ratio").value)
     before = fixed.metric("D06.ece_ratio")
     after = wide.metric("D06.ece_ratio")
     sd = np.std(of_parts, ddof=1)
@@ -91,14 +100,12 @@ def test_a_tables_intervals_widen_row_by_row_in_whatever_order_the_rows_come():
     assert (own["x_high"] - own["x"]).tolist() == pytest.approx([np.hypot(0.3, 1.96), 0.3], rel=1e-4)
 
 
-def test_random_sets_get_a_fit_each_when_asked_for(unasked, fits):
-    assert run("+protocol=d08", *unasked, *OPTIMAL, "baseline.sets=2", "hydra.run.dir=out") == 0
-    assert (load_result("out").metric("D08.kl_coding_cost").baseline.sets, len(fits)) == (2, 4)
+def test_random_sets_get_a_fit_each_when_asked_for(optimal, fits):
+    assert (optimal("d08", sets=2).metric("D08.kl_coding_cost").baseline.sets, len(fits)) == (2, 4)
 
 
-def test_hypotheses_runs_only_the_tests_that_need_no_other_set(unasked, fits):
-    assert run("+protocol=hypotheses", *unasked, *OPTIMAL, "hydra.run.dir=out") == 0
-    assert [gate.value is None for gate in load_result("out").gates] == [False, False, True, True, True]
+def test_hypotheses_runs_only_the_tests_that_need_no_other_set(optimal, fits):
+    assert [gate.value is None for gate in optimal("hypotheses").gates] == [False, False, True, True, True]
     assert len(fits) == 3
 
 
@@ -117,15 +124,16 @@ def test_a_task_gives_fresh_prompts_to_fit_on_which_no_protocol_scores(unasked, 
     assert fitted.isdisjoint([*tables["faith.prompts"]["prompt"], *tables["cm2.prompts"]["prompt"]])
 
 
-@pytest.mark.parametrize(
-    "change", [None, "ablation.steps=5", "ablation.learning_rate=0.02", "ablation.batch=4", "seed=1", "baseline.sets=1"]
-)
-def test_it_is_never_resumed_under_other_settings(unasked, change):
+def test_it_is_never_resumed_under_other_settings(unasked):
     assert run("+protocol=d06", *unasked, *OPTIMAL) == 0
-    assert run("+protocol=d06", *unasked, *OPTIMAL, *filter(None, [change]), "resume=true", "hydra.run.dir=out") == 0
-    result = load_result("out")
-    assert bool(result.protocols["d06"].reused_from) == (change is None)
-    assert "d06.fits" in result.tables
+    changes = ["ablation.steps=5", "ablation.learning_rate=0.02", "ablation.batch=4", "seed=1", "baseline.sets=1"]
+    # The unchanged run comes last, which shows that the first result was there to be found all along.
+    for number, change in enumerate([*changes, None]):
+        again = [*filter(None, [change]), "resume=true", f"hydra.run.dir=out{number}"]
+        assert run("+protocol=d06", *unasked, *OPTIMAL, *again) == 0
+        result = load_result(f"out{number}")
+        assert bool(result.protocols["d06"].reused_from) == (change is None), change
+        assert "d06.fits" in result.tables
 
 
 def test_refusals(unasked, tmp_path, no_weights, capsys):

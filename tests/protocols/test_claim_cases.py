@@ -19,7 +19,7 @@ from circuiteval.protocols.generalisation.d08_description_length import weight_s
 from circuiteval.results import verdict_of
 from circuiteval.results.claims import find_claims
 from tests import tiny
-from tests.protocols.test_tiny_models import PLANTED, built, result
+from tests.protocols.planted import PLANTED, built, result, saved
 from tests.protocols.world import INSIDE, UNIVERSE, context, noise, run, shared
 from tests.results.made_up import figure
 
@@ -32,7 +32,7 @@ def outcomes(metrics):
 
 @torch.no_grad()
 def planted_model():
-    """It names the word that a prompt repeats. Three heads copy a third of that word; the rest is faint noise."""
+    """Return a model that names the word that a prompt repeats. Three heads each copy a third; the rest is noise."""
     model = tiny.hf_model("gpt2", hidden_size=48, num_attention_heads=12)
     words = tiny.tokenizer()
     for name, weight in model.named_parameters():
@@ -48,14 +48,14 @@ def planted_model():
         attention.c_attn.weight[copied, 2 * 48 + own : 2 * 48 + own + 4] = torch.eye(4)
         attention.c_proj.weight[own : own + 4, copied] = 0.2 * torch.eye(4)
     rng = random.Random(0)
-    return model, [
+    return saved(model), [
         {"prompt": f"ba {a} {a} ba", "answer": f" {a}", "wrong": f" {b}", "counterfactual": f"ba {c} {c} ba"}
         for a, b, c in (rng.sample(tiny.WORDS[1:], 3) for _ in range(40))
     ]
 
 
 def supported(model, rows, circuit):
-    done = evaluate(model, circuit, rows, "faith", tokenizer=tiny.hf_tokenizer())
+    done = evaluate(model, circuit, rows, "faith", settings={"device": "cpu"})
     return {claim.name for claim in done.claims if claim.outcome == "supported"}
 
 
@@ -144,13 +144,13 @@ def test_a_circuit_that_holds_what_every_task_needs_isnt_called_necessary():
 
 @pytest.mark.parametrize("ablation", ["mean", "counterfactual"])
 def test_counterfactuals_that_equal_their_prompts_are_refused(ablation):
-    rows = [row | {"counterfactual": row["prompt"]} for row in built("gpt2")[1]]
+    rows = [row | {"counterfactual": row["prompt"]} for row in built("gpt2", False)[1]]
     with pytest.raises(InputError, match="counterfactual equals the prompt"):
         result("gpt2", PLANTED, ["faith"], ablation, rows=rows)
 
 
 def test_one_answer_and_no_counterfactuals_leave_every_claim_inconclusive():
-    solved = tiny.solved_prompts(built("gpt2")[0], n=200, lengths=(6,))
+    solved = tiny.solved_prompts(tiny.hf_model("gpt2"), n=200, lengths=(6,))
     answer = max({each.answer for each in solved}, key=lambda one: sum(each.answer == one for each in solved))
     rows = [{"prompt": e.text, "answer": e.answer[0], "wrong": e.wrong[0]} for e in solved if e.answer == answer]
     done = result("gpt2", PLANTED, ["faith", "d04", "d05", "d08"], "mean", rows=rows)

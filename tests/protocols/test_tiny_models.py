@@ -1,41 +1,12 @@
 """Protocols on tiny models whose true circuit is planted."""
 
 import random
-from functools import cache
 
 import pytest
-import torch
 
-from circuiteval import evaluate
 from tests import tiny
-from tests.command_line import rows_of
 from tests.engine.helpers import UNFITTED
-
-PLANTED = [(0, 1), (1, 2), (2, 0)]
-EVERY = [(layer, head) for layer in range(tiny.LAYERS) for head in range(tiny.HEADS)]
-OUTPUT = {
-    "gpt2": lambda model, i: model.transformer.h[i].attn.c_proj.weight,
-    "neox": lambda model, i: model.gpt_neox.layers[i].attention.dense.weight.T,
-    "llama": lambda model, i: model.model.layers[i].self_attn.o_proj.weight.T,
-}
-
-
-@cache
-def built(family, planted=False):
-    model = tiny.hf_model(family)
-    with torch.no_grad():
-        for layer, head in EVERY:
-            if planted and (layer, head) not in PLANTED:
-                OUTPUT[family](model, layer)[8 * head : 8 * head + 8] = 0
-    return model, rows_of(tiny.solved_prompts(model, n=27, lengths=(4, 6, 9)))
-
-
-def result(family, circuit, protocols=("faith", "c20"), ablation="mean", planted=False, rows=None, **settings):
-    model, solved = built(family, planted)
-    settings = {"baseline.sets": 2, "model.bos": True} | settings
-    return evaluate(
-        model, circuit, rows or solved, protocols, ablation, tokenizer=tiny.hf_tokenizer(), settings=settings
-    )
+from tests.protocols.planted import EVERY, PLANTED, built, result
 
 
 def values(done, *ids):
@@ -85,7 +56,7 @@ def test_the_seed_decides_the_result_and_the_rows_order_doesnt(family):
     def metrics(**changes):
         return result(family, PLANTED, ablation="resample", **{"baseline.prompts": 10} | changes).metrics
 
-    rows = built(family)[1]
+    rows = built(family, False)[1]
     first = metrics()
     assert first == metrics() == metrics(rows=random.Random(0).sample(rows, len(rows)))
     other = metrics(seed=1)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from circuiteval import catalogue
 from circuiteval.circuits import circuit_of
@@ -110,3 +111,8 @@ def run(name, context, **settings):
         chosen.protocol.run(context, chosen.settings, findings)
     findings.caveats = notes.caveats
     return findings
+
+
+def assert_gate(findings, gate, value, verdict):
+    metric = findings.get(gate)
+    assert (metric.value, metric.verdict) == (pytest.approx(value, abs=1e-9), verdict)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import pytest
 from hypothesis import find, given, settings
@@ -118,11 +119,14 @@ def outcomes(specs):
     return {each.name: each.outcome for each in find_claims(figures(specs), RULES)}
 
 
-@pytest.mark.parametrize("outcome", ["supported", "not_supported", "inconclusive", "not_tested"])
-@pytest.mark.parametrize("name", RULES)
-def test_the_made_up_runs_reach_every_outcome(name, outcome):
-    quick = settings(max_examples=300, phases=["generate"])
-    assert find(runs(), lambda specs: outcomes(specs).get(name) == outcome, settings=quick)
+def test_the_made_up_runs_reach_every_outcome():
+    missing = set(product(RULES, ["supported", "not_supported", "inconclusive", "not_tested"]))
+
+    def completes(specs):
+        missing.difference_update(outcomes(specs).items())
+        return not missing
+
+    assert find(runs(), completes, settings=settings(max_examples=300, phases=["generate"]))
 
 
 WEAKENINGS = {

@@ -6,14 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from circuiteval import evaluate
 from circuiteval.circuits import EdgeGraph
 from circuiteval.circuits.nodes import Node
 from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols.framework.inputs import BaselineSettings
 from tests import tiny
-from tests.protocols.test_tiny_models import PLANTED, built
+from tests.protocols.planted import PLANTED, result
 from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
 
 GATES = ("equivalence_p", "independence_p", "superfluous", "sufficiency_p", "necessity_p")
@@ -90,10 +89,9 @@ def test_incompleteness_names_the_node_whose_backup_the_circuit_lacks():
 
 
 def on_a_tiny_model(circuit):
-    model, rows = built("gpt2", planted=True)
     own = {"sets": 29, "references": 20, "members": 8, "halves": 1, "greedy_steps": 1, "greedy_candidates": 2}
     settings = {f"protocol.{key}": value for key, value in own.items()} | {"baseline.sets": 0}
-    return evaluate(model, circuit, rows, "hypotheses", tokenizer=tiny.hf_tokenizer(), settings=settings)
+    return result("gpt2", circuit, "hypotheses", None, planted=True, **settings)
 
 
 def test_on_a_tiny_model_the_only_heads_that_write_pass_and_one_more_is_refuted():

@@ -1,4 +1,4 @@
-"""E6b never counts the user's own task as another."""
+"""E6b counts the other tasks that need the circuit, and never the user's own."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.characterisation.same_task import could_draw
 from tests import tiny
 from tests.command_line import write_prompts
-from tests.protocols.world import INSIDE, UNIVERSE, context, run
+from tests.protocols.world import INSIDE, UNIVERSE, assert_gate, context, run
 
 IOI = "Once {} and Zo reached the pub, Zo handed a cat to"
 
@@ -59,3 +59,17 @@ def test_a_pass_that_hangs_on_one_built_in_task_needs_the_prompts_task(files, mo
         == run("e6b", replace(own, task_name="mine"), threshold=4).reading
         == "shared"
     )
+
+
+@pytest.mark.parametrize(("sharing", "verdict", "reading"), [(2, "pass", "shared"), (1, "fail", "task-specific")])
+def test_e6b_counts_the_tasks_that_need_the_circuit(files, sharing, verdict, reading):
+    def gives(item):
+        weight = 1.01 if len(item.tokens) - 1 < 8 + sharing else 0.01
+        return dict.fromkeys(UNIVERSE.nodes, 0.01) | dict.fromkeys(INSIDE, weight)
+
+    findings = run("e6b", context(gives), tasks=files)
+    assert_gate(findings, "E6b.tasks_above_baseline", sharing, verdict)
+    held_out = (sharing * 4.04 + (4 - sharing) * 0.04) / 4
+    assert_gate(findings, "E6b.cross_task_generalization", held_out / 4.04, "info")
+    assert_gate(findings, "E6b.selectivity", 4.04 / ((4.04 + 4 * held_out) / 5), "info")
+    assert findings.reading == reading

@@ -7,12 +7,8 @@ import numpy as np
 import pytest
 
 from circuiteval.circuits import Ranking
-from circuiteval.circuits.nodes import Node
-from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results import verdict_of
-from tests import tiny
-from tests.command_line import write_prompts
-from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
+from tests.protocols.world import INSIDE, OUTSIDE, UNIVERSE, assert_gate, context, noise, prompts, run, shared
 
 
 def softplus(x):
@@ -30,11 +26,6 @@ def kl(full, other):
 def mostly(value, rare):
     """`rare` on one prompt in ten."""
     return lambda item: rare if item.prompt.row % 10 == 0 else value
-
-
-def assert_gate(findings, gate, value, verdict):
-    metric = findings.get(gate)
-    assert (metric.value, metric.verdict) == (pytest.approx(value, abs=1e-9), verdict)
 
 
 ODDS_9 = math.log(9)
@@ -115,41 +106,6 @@ def test_ratios_are_undefined_where_the_model_cant_do_the_task(protocol):
         assert findings.get("FAITH.ld_full").value == pytest.approx(0.05)
 
 
-def is_padded(item):
-    return not item.prompt.text.startswith("ba")
-
-
-def starts_with_a_sentence(item):
-    return "." in item.prompt.text
-
-
-@pytest.mark.parametrize(
-    ("outside", "gap", "verdict"),
-    [
-        (lambda item: 1, 0, "pass"),
-        (lambda item: 3 if is_padded(item) else 1, 0.25, "fail"),
-        (lambda item: 0 if starts_with_a_sentence(item) else 1, -0.25, "fail"),
-    ],
-)
-def test_d07_takes_the_worse_kind_of_padding(outside, gap, verdict):
-    findings = run("d07", context(shared(3, outside)))
-    assert_gate(findings, "D07.generalization_gap", abs(gap), verdict)
-    assert_gate(findings, "D07.signed_gap", gap, "info")
-
-
-def test_d07_pairs_each_prompt_with_its_padded_self():
-    def size(item):
-        return 1 + item.prompt.row
-
-    gate = run("d07", context(shared(size, lambda item: item.prompt.row % 7))).get("D07.generalization_gap")
-    assert gate.ci == pytest.approx((0, 0), abs=1e-9)
-
-
-def test_d07_is_undefined_where_padding_breaks_the_model():
-    with pytest.raises(Undefined, match="lead_in padding"):
-        run("d07", context(shared(lambda item: -1 if is_padded(item) else 1, 0)))
-
-
 def test_the_full_model_as_its_own_circuit_scores_1_on_cm2():
     world = context(
         shared(lambda item: noise(item).normal(), 0.2), nodes=UNIVERSE.nodes, given=prompts(60, ("easy", "hard"))
@@ -196,103 +152,6 @@ def test_a_pass_that_random_sets_share_is_inconclusive():
     random = lone.get("FAITH.normalized").baseline
     assert (random.sets, random.prompts, random.p, random.pass_rate, random.circuit_value) == (20, 16, 1 / 21, 0, 1)
     assert not lone.caveats
-
-
-def probed(signal, n=160, errors=2, **options):
-    def features(read, intervention, items):
-        nodes = nodes_of(intervention)
-        rows = np.array([noise(item, *(n.layer * 12 + n.unit for n in nodes)).normal(size=100) for item in items])
-        return {"top_logits": rows + (nodes == INSIDE) * signal * np.sign(read["ld"])[:, None]}
-
-    gives = shared(lambda item: 1 if item.prompt.row % errors else -1, 0)
-    return run("d09", context(gives, features, given=prompts(n), **{"sets": 8} | options))
-
-
-def test_d09_finds_a_signal_that_only_the_circuit_has():
-    findings = probed(signal=2)
-    assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["pass"] * 3
-    assert (findings.get("D09.subnetwork_probe").value, findings.get("D09.subnetwork_probe").n) == (1, 128)
-    assert findings.get("D09.shuffled_accuracy").value < 0.65
-
-
-def test_d09_stays_at_chance_on_noise_though_most_labels_are_alike():
-    findings = probed(signal=0, n=320, errors=5)
-    assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail"] * 3
-    assert findings.get("D09.subnetwork_probe").baseline.mean == pytest.approx(0.5, abs=0.06)
-
-
-def test_d09_needs_errors_and_random_sets():
-    with pytest.raises(Undefined, match="wrong on 16 of 160"):
-        probed(signal=2, errors=10)
-    assert probed(signal=2, sets=0).get("D09.advantage").verdict == "undefined"
-
-
-@pytest.mark.parametrize(("sharing", "verdict", "reading"), [(2, "pass", "shared"), (1, "fail", "task-specific")])
-def test_e6b_counts_the_tasks_that_need_the_circuit(tmp_path, sharing, verdict, reading):
-    files = [write_prompts(tmp_path / f"{n}.jsonl", tiny.prompts(lengths=(n,))) for n in (8, 9, 10, 11)]
-
-    def gives(item):
-        weight = 1.01 if len(item.tokens) - 1 < 8 + sharing else 0.01
-        return dict.fromkeys(UNIVERSE.nodes, 0.01) | dict.fromkeys(INSIDE, weight)
-
-    findings = run("e6b", context(gives), tasks=list(map(str, files)))
-    assert_gate(findings, "E6b.tasks_above_baseline", sharing, verdict)
-    held_out = (sharing * 4.04 + (4 - sharing) * 0.04) / 4
-    assert_gate(findings, "E6b.cross_task_generalization", held_out / 4.04, "info")
-    assert_gate(findings, "E6b.selectivity", 4.04 / ((4.04 + 4 * held_out) / 5), "info")
-    assert findings.reading == reading
-
-
-@pytest.fixture
-def exact_attribution(monkeypatch):
-    monkeypatch.setattr(
-        "circuiteval.engine.attribution.gradients.attribute", lambda _, runner, __, on: runner.given[on]
-    )
-
-
-def derived(world, **settings):
-    run("faith", world)
-    run("patching", world)
-    return run("d01", world, **settings)
-
-
-@pytest.mark.usefixtures("exact_attribution")
-def test_d01_agrees_with_a_true_circuit(tmp_path):
-    (tmp_path / "reference.txt").write_text("L1H0 L4H4 L7H2 L0H0")
-    findings = derived(context(shared(3.6, 0.4)), reference=str(tmp_path / "reference.txt"))
-    rest = [0.4] + [0] * 139
-    assert_gate(findings, "C14.node_overlap_jaccard", 3 / 5, "pass")
-    assert_gate(findings, "C14.d_prime", (0.9 - np.mean(rest)) / math.sqrt(np.var(rest, ddof=1) / 2), "pass")
-    assert_gate(findings, "C14.faithfulness", 0.9, "pass")
-    assert_gate(findings, "C14.completeness", 0.9, "pass")
-    for name, value in {
-        "patching_auroc": 1,
-        "minimality_mean": 0.225,
-        "minimality_share": 1,
-        "sparsity": 4 / 144,
-    }.items():
-        assert_gate(findings, f"C14.{name}", value, "info")
-
-
-@pytest.mark.usefixtures("exact_attribution")
-def test_d01_fails_a_wrong_circuit_of_the_right_size(tmp_path):
-    (tmp_path / "reference.txt").write_text(" ".join(map(str, INSIDE)))
-    wrong = [Node(0, head) for head in range(4)]
-    findings = derived(context(shared(4, 0), nodes=wrong), reference=str(tmp_path / "reference.txt"))
-    assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail"] * 4
-    assert_gate(findings, "C14.node_overlap_jaccard", 0, "fail")
-    assert_gate(findings, "C14.size_ratio", 1, "info")
-    assert_gate(findings, "C14.attribution_auroc", 0.5 * 136 / 140, "info")
-
-
-@pytest.mark.usefixtures("exact_attribution")
-@pytest.mark.parametrize(
-    ("outside", "eta"), [(lambda item: len(item.tokens), 1), (lambda item: item.prompt.row % 4 < 2, 0)]
-)
-def test_d01_eta_squared_and_no_reference(outside, eta):
-    findings = derived(context(shared(4, outside)))
-    assert_gate(findings, "C14.eta_squared", eta, "info")
-    assert not findings.get("C14.node_overlap_jaccard").is_gate
 
 
 def test_the_curve_ranks_by_sign_for_cpr_and_by_size_for_cmd():
