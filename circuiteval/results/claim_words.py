@@ -10,6 +10,7 @@ from circuiteval.results.metric import Metric
 
 class ClaimWords(NamedTuple):
     statement: str
+    figure: str  # what its defining figure is called
     of_circuit: str  # takes the defining figure
     of_random: str  # takes the kind of random circuit, and their mean
     in_percent: bool = True
@@ -19,21 +20,25 @@ class ClaimWords(NamedTuple):
 CLAIMS = {
     "sufficient": ClaimWords(
         "The circuit alone is enough for the behaviour.",
+        "faithfulness",
         "The circuit alone keeps {} of the behaviour",
         "{} keep {}",
     ),
     "necessary": ClaimWords(
         "Without the circuit, the model loses the behaviour.",
+        "damage",
         "Removing the circuit costs {} of the behaviour",
         "removing {} costs {}",
     ),
     "general": ClaimWords(
         "The circuit still follows the model on padded prompts.",
+        "padded faithfulness",
         "On padded prompts, the circuit alone keeps {} of the behaviour",
         "{} keep {}",
     ),
     "parsimonious": ClaimWords(
         "The circuit explains much for its size.",
+        "faithfulness for its size",
         "The circuit's share of the behaviour is {} times its share of the model",
         "{} score {}",
         in_percent=False,

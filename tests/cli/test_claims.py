@@ -7,6 +7,8 @@ import pytest
 from circuiteval import InputError, load_result
 from tests.command_line import run
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_empty_circuit_doesnt_pass_strict_though_it_passes_the_gate(setup):
     empty = ["circuit.nodes=[]", "protocol.threshold=9", "strict=true"]

@@ -15,6 +15,7 @@ from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
 from tests.command_line import rows_of, run, write_prompts
 
+pytestmark = pytest.mark.slow
 OPTIMAL = ["ablation=optimal", "ablation.steps=4"]
 
 

@@ -59,6 +59,7 @@ def supported(model, rows, circuit):
     return {claim.name for claim in done.claims if claim.outcome == "supported"}
 
 
+@pytest.mark.slow
 def test_a_planted_circuit_is_sufficient_and_necessary_and_random_ones_of_its_size_are_neither():
     planted = planted_model()
     rng = random.Random(0)
@@ -67,6 +68,7 @@ def test_a_planted_circuit_is_sufficient_and_necessary_and_random_ones_of_its_si
     assert all(sum(name in each for each in others) <= 1 for name in ("sufficient", "necessary"))
 
 
+@pytest.mark.slow
 def test_a_circuit_that_owes_its_damage_to_one_member_ties_with_the_random_sets_that_draw_it():
     sufficient, necessary, *_ = result("llama", PLANTED, "faith", planted=True, **{"baseline.sets": 20}).claims
     assert (sufficient.outcome, necessary.outcome, necessary.test.verdict) == ("supported", "inconclusive", "pass")
@@ -149,6 +151,7 @@ def test_counterfactuals_that_equal_their_prompts_are_refused(ablation):
         result("gpt2", PLANTED, ["faith"], ablation, rows=rows)
 
 
+@pytest.mark.slow
 def test_one_answer_and_no_counterfactuals_leave_every_claim_inconclusive():
     solved = tiny.solved_prompts(tiny.hf_model("gpt2"), n=200, lengths=(6,))
     answer = max({each.answer for each in solved}, key=lambda one: sum(each.answer == one for each in solved))
@@ -172,6 +175,7 @@ def test_parsimony_takes_an_overshoot_off_again(faithfulness, credited):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "opt", "qwen3"])
+@pytest.mark.slow
 def test_a_share_of_heads_and_mlps_is_of_their_weights(family):
     model = tiny.hf_model(family)
     sizes = {name: each.numel() for name, each in model.named_parameters() if each.ndim == 2 and ".0." in name}

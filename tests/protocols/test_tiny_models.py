@@ -8,6 +8,8 @@ from tests import tiny
 from tests.engine.helpers import UNFITTED
 from tests.protocols.planted import EVERY, PLANTED, built, result
 
+pytestmark = pytest.mark.slow
+
 
 def values(done, *ids):
     return [done.metric(metric_id).value for metric_id in ids]
@@ -64,7 +66,13 @@ def test_the_seed_decides_the_result_and_the_rows_order_doesnt(family):
     assert other[0].baseline.values != first[0].baseline.values
 
 
-def test_a5_and_ri3b_differ_between_circuits():
-    one, other = (result("gpt2", nodes, ["a5", "ri3b"]) for nodes in ([(0, 0), (1, 1)], [(2, 2), (2, 3)]))
+def test_a5_and_ri3b_differ_between_circuits(tmp_path):
+    (tmp_path / "statements.txt").write_text("\n".join(f"{word} ko ba" for word in tiny.WORDS[:20]))
+    (tmp_path / "categories.yaml").write_text("one: [ba ko di, ba ko lu]\nother: [te mi na, po pu ka]")
+    texts = {
+        "protocol.a5.statements": str(tmp_path / "statements.txt"),
+        "protocol.ri3b.categories": str(tmp_path / "categories.yaml"),
+    }
+    one, other = (result("gpt2", nodes, ["a5", "ri3b"], **texts) for nodes in ([(0, 0), (1, 1)], [(2, 2), (2, 3)]))
     for gate in ("A5.epistemic_gradient", "RI3b.boundary_sweep"):
         assert abs(one.metric(gate).value - other.metric(gate).value) > 0.005

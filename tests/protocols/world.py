@@ -4,6 +4,7 @@ LD is the sum of what the nodes that aren't ablated give, and the vocabulary is 
 """
 
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -78,6 +79,7 @@ class InterventionRunner:
         return read | self.edit(read, intervention, [self.prompts.items[i] for i in on])
 
 
+@cache
 def prompts(n=40, levels=(None,)):
     items = prompt_set(n=n, lengths=(6, 7)).items
     return PromptSet(

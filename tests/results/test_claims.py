@@ -119,6 +119,7 @@ def outcomes(specs):
     return {each.name: each.outcome for each in find_claims(figures(specs), RULES)}
 
 
+@pytest.mark.slow
 def test_the_made_up_runs_reach_every_outcome():
     missing = set(product(RULES, ["supported", "not_supported", "inconclusive", "not_tested"]))
 
@@ -139,6 +140,7 @@ WEAKENINGS = {
 
 
 @given(runs(), st.sets(st.sampled_from(sorted(WEAKENINGS))), st.data())
+@pytest.mark.slow
 def test_less_evidence_never_turns_an_inconclusive_claim_into_a_supported_one(specs, weakenings, data):
     prefixes = sorted({metric_id.partition(".")[0] for metric_id in specs})
     less = only(specs, set(prefixes) - data.draw(st.sets(st.sampled_from(prefixes), max_size=3)))
@@ -152,6 +154,7 @@ def test_less_evidence_never_turns_an_inconclusive_claim_into_a_supported_one(sp
 
 
 @given(runs())
+@pytest.mark.slow
 def test_a_supported_claim_passed_its_defining_test_and_beat_the_random_sets(specs):
     for each in find_claims(figures(specs), RULES):
         defining = [specs[metric_id] for metric_id in RULES[each.name].tests if metric_id in specs]

@@ -87,5 +87,6 @@ PROTOCOL = ProtocolSpec(
     order=2,
     claims={"C20.live_restore": Defines("sufficient", judged_like="FAITH.normalized", threshold=FAITHFUL)},
     nouns={"C20.corrupt_restore": "the restored share"},
+    worst_prompts=("ld_restored", "restored"),
     figures=[TableFigure("nodes", "nodes.restoration"), TableFigure("edges", "nodes.restoration")],
 )

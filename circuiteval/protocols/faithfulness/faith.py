@@ -130,5 +130,6 @@ PROTOCOL = ProtocolSpec(
     },
     ranges={"FAITH.prob_diff_*": SIGNED_UNIT},
     nouns={"FAITH.normalized": "faithfulness"},
+    worst_prompts=("ld_circuit", "circuit alone"),
     settings_words=SettingsWords(told=["faithfulness", "overshoot", "completeness"]),
 )

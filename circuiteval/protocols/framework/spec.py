@@ -87,6 +87,8 @@ class ProtocolSpec(Description):
     nouns: Mapping[str, str] = field(default_factory=dict)  # for the methods, where a gate's id doesn't read as a noun
     settings_words: SettingsWords = field(default_factory=SettingsWords)
     figures: Sequence[TableFigure] = ()
+    # A column of LDs in its table `prompts`, and what that run is called. The page lists the prompts that lose most.
+    worst_prompts: tuple[str, str] | None = None
     # Where metrics are named after the user's data: the parts of their ids that are fixed. W&B gets a digest of others.
     fixed_id_parts: tuple[str, ...] | None = None
     by_level: Mapping[str, LevelWords] = field(default_factory=dict)  # the words that differ for a level of graph

@@ -1,9 +1,10 @@
 """CM1, A5 and RI3b, on head readings that are set by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from circuiteval.circuits.nodes import Node
 from circuiteval.core.errors import InputError
 from circuiteval.engine.heads.last_token import HeadReadings
 from circuiteval.protocols.characterisation.cm1_normative_account import largest
@@ -11,7 +12,7 @@ from circuiteval.protocols.framework.corpora import holding, read_groups, read_l
 from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results import verdict_of
 from circuiteval.stats.bootstrap import Resample
-from tests.protocols.world import INSIDE, context, run
+from tests.protocols.world import INSIDE, UNIVERSE, context, run
 
 CORPUS = read_lines(None, "cm1_corpus.txt")
 FEATURES = read_groups(None, "cm1_features.yaml")
@@ -22,9 +23,10 @@ CATEGORIES = read_groups(None, "ri3b_categories.yaml")
 def respond(monkeypatch):
     """Set the circuit's heads to a function of the text. The other heads give noise between 1 and 2."""
 
+    decode = context().tokenizer.decode
+
     def set_to(activation):
         def read_heads(engine, sequences):
-            decode = context().tokenizer.decode
             values = 1 + np.random.default_rng(0).random((len(sequences), 12, 12))
             own = np.array([activation(decode(*tokens[1:])) for tokens in sequences])
             for node in INSIDE:
@@ -143,5 +145,6 @@ def test_users_own_texts_take_the_place_of_the_built_in_ones(respond, tmp_path):
 
 @pytest.mark.parametrize("protocol", ["cm1", "a5", "ri3b"])
 def test_a_circuit_of_mlps_has_no_heads_to_read(protocol):
+    mlps = UNIVERSE.with_universe("heads_and_mlps").named({"M0": ()})
     with pytest.raises(Undefined, match="has none"):
-        run(protocol, context(nodes=[Node.mlp(0)]))
+        run(protocol, replace(context(), selection=mlps))

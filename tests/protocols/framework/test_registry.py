@@ -88,6 +88,7 @@ def with_gap_protocol(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("with_gap_protocol")
 def test_a_new_protocol_gets_its_bundle_claim_range_words_and_figure_from_its_spec(tiny_model, tmp_path):
     assert "gap" in members_of("all") and "gap" not in members_of("evals")

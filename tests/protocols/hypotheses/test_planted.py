@@ -94,6 +94,7 @@ def on_a_tiny_model(circuit):
     return result("gpt2", circuit, "hypotheses", None, planted=True, **settings)
 
 
+@pytest.mark.slow
 def test_on_a_tiny_model_the_only_heads_that_write_pass_and_one_more_is_refuted():
     # Among twelve heads, many random sets share one with the circuit, so necessity is left to the larger worlds.
     assert [gate.verdict for gate in on_a_tiny_model(PLANTED).gates[:4]] == ["pass"] * 4
@@ -119,6 +120,7 @@ def test_a_planted_path_of_edges_passes_all_five():
     assert failing(judged(replace(world, load_engine=lambda: engine))) == set()
 
 
+@pytest.mark.slow
 def test_on_a_tiny_models_edges():
     graph = EdgeGraph("edges", tiny.LAYERS, tiny.HEADS)
     working = {"input", "logits", "M0", "M1", "M2", *(f"L{layer}H{head}" for layer, head in PLANTED)}

@@ -29,6 +29,7 @@ OF_FAITH = {run: f"ld_{run}" for run in ("full", "empty", "circuit", "knockout")
         (EDGES, "resample", {"engine": "hooks", "baseline.sets": 1}),
     ],
 )
+@pytest.mark.slow
 def test_a_logit_difference_gives_faiths_figures(judged, circuit, ablation, settings):
     result = judged("faith", circuit, settings, ablation=ablation, metrics={"ld": logit_difference})
     assert result.metric("CUSTOM.ld.circuit").baseline.values
@@ -138,6 +139,7 @@ def test_the_random_sets_of_a_small_metric_are_not_printed_as_zero(judged):
     assert f"{result.metric('CUSTOM.small.circuit').baseline.mean:.1e}±" in str(result)
 
 
+@pytest.mark.slow
 def test_logits_are_let_go_of_batch_by_batch(judged, monkeypatch):
     given = []
     alive = []
@@ -154,6 +156,7 @@ def test_logits_are_let_go_of_batch_by_batch(judged, monkeypatch):
     assert max(alive) <= 12
 
 
+@pytest.mark.slow
 def test_resume_never_reuses_a_function_and_compare_tells_two_apart(judged, tmp_path):
     scale = [1]
 

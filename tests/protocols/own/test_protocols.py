@@ -39,6 +39,7 @@ def own_folder(tmp_path, monkeypatch):
     return Path("mine")
 
 
+@pytest.mark.slow
 def test_faith_and_c20_written_as_measures_give_their_figures_and_verdicts(tiny_model):
     def again(threshold=0.7):
         def share(knockout, full, empty):
@@ -113,6 +114,7 @@ def test_a_name_that_is_taken_or_no_name_is_refused(name):
         register_protocol(name, measure)
 
 
+@pytest.mark.slow
 def test_a_target_runs_is_never_reused_and_is_never_imported_by_a_view(tiny_model, own_folder):
     given = ["+protocol=kept", "--config-dir", own_folder, *setup(tiny_model, own_folder), "strict=true"]
     assert run("check", *given) == 0
