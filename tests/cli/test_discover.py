@@ -13,10 +13,13 @@ from circuiteval.protocols.discovery.discover.finders import FINDERS, Finder
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.reporting.prose.methods import methods_of
 from tests import command_line, tiny
-from tests.cli.test_bad_input import refusal
+from tests.circuits import running
 from tests.command_line import rows_of, run, write_prompts
 from tests.engine.edge_helpers import PLANTED, planted
 from tests.reporting.helpers import page_text
+
+pytestmark = pytest.mark.slow
+judge = running.judge
 
 TEMPLATES = f"""
 lists: {{word: [{", ".join(tiny.WORDS[:6])}]}}
@@ -42,17 +45,13 @@ def found(tiny_model, tmp_path_factory):
     return evaluate(tiny_model, None, prompts, "discover", "resample", settings=own, output=folder)
 
 
-def result_of(*arguments, status=0):
-    assert run(*arguments, "hydra.run.dir=out") == status
+def result_of(*arguments):
+    assert run(*arguments, "hydra.run.dir=out") == 0
     return load_result("out")
 
 
 def said(result):
     return " ".join(caveat.text for caveat in result.caveats)
-
-
-def as_file(path):
-    return ["circuit=file", f'circuit.path="{path}"']
 
 
 def in_python(model, prompts=None, ablation="counterfactual", universe="auto", **own):
@@ -87,11 +86,10 @@ def test_another_method_needs_only_its_entry(monkeypatch):
     assert "Each node's score was its number." in methods_of(result)
 
 
-def test_exact_scores_are_patchings_effects(given):
-    everything = [*given, "circuit=none", "baseline.sets=0"]
-    effects = result_of("+protocol=patching", *everything).tables["patching.nodes"].set_index("node")["effect"]
-    own = ["protocol.level=nodes", "protocol.method=exact", "protocol.held_out=0"]
-    scores = result_of("+protocol=discover", *own, *everything).tables["discover.scores"].set_index("node")["score"]
+def test_exact_scores_are_patchings_effects(judge):
+    effects = judge("patching", None).tables["patching.nodes"].set_index("node")["effect"]
+    own = {"protocol.level": "nodes", "protocol.method": "exact", "protocol.held_out": 0}
+    scores = judge("discover", None, own).tables["discover.scores"].set_index("node")["score"]
     np.testing.assert_allclose(scores, effects[scores.index], atol=1e-6)
 
 
@@ -132,58 +130,61 @@ def test_the_held_out_prompts_change_nothing_that_was_found():
     assert first.metric("DISCOVER.ld_full").value != second.metric("DISCOVER.ld_full").value
 
 
-def test_the_graph_file_has_the_circuit_and_the_scores_with_helpful_positive(found, given):
+def test_the_graph_file_has_the_circuit_and_the_scores_with_helpful_positive(found, judge):
     graph = json.loads((found.folder / "importances.json").read_text())
     assert graph["cfg"] == {"n_layers": tiny.LAYERS, "n_heads": tiny.HEADS, "d_model": 32, "parallel_attn_mlp": False}
     scores = found.tables["discover.scores"].set_index("edge")["score"]
     assert graph["edges"]["a0.h1->a2.h3<k>"]["score"] == scores["L0H1->L2H3.k"]
     assert sum(entry["score"] for name, entry in graph["edges"].items() if name.endswith("logits")) > 0
     size = int(found.metric("DISCOVER.size_before_pruning").value)
-    for choice in ([], [f"circuit.top_edges={size}"]):
-        judged = result_of("+protocol=c22", *given, *as_file(found.folder / "importances.json"), *choice)
+    for top in (None, size):
+        judged = judge("c22", found.folder / "importances.json", {"circuit.top_edges": top})
         assert judged.provenance["circuit_edges"] == found.provenance["circuit_edges"]
         assert "resample ablation" in judged.provenance["score_convention"] and "doesn't say" not in said(judged)
 
 
 @pytest.mark.parametrize("universe", ["heads", "heads_and_mlps"])
-def test_both_files_of_a_node_circuit_keep_its_universe(given, universe):
-    own = ["protocol.level=nodes", "protocol.size=3", f"circuit.universe={universe}", "hydra.run.dir=found"]
-    assert run("+protocol=discover", *given, *own) == 0
+def test_both_files_of_a_node_circuit_keep_its_universe(judge, universe):
+    own = {"protocol.level": "nodes", "protocol.method": "eap", "protocol.size": 3, "circuit.universe": universe}
+    found = judge("discover", None, own, output="found")
     for file in ("circuit.yaml", "importances.json"):
-        judged = result_of("+protocol=faith", *given, *as_file(f"found/{file}"), "prompts.path=found/held_out.jsonl")
-        expected = load_result("found").metric("DISCOVER.faithfulness").value
+        judged = judge("faith", found.folder / file, prompts=found.folder / "held_out.jsonl")
         assert judged.universe == universe
-        assert judged.metric("FAITH.normalized").value == pytest.approx(expected, abs=1e-5)
+        assert judged.metric("FAITH.normalized").value == pytest.approx(
+            found.metric("DISCOVER.faithfulness").value, abs=1e-5
+        )
 
 
-def test_with_nothing_held_out_it_says_so_and_the_same_prompts_are_refused(given):
-    assert run("+protocol=discover", *given, "protocol.held_out=0", "protocol.metric=kl", "hydra.run.dir=all") == 0
-    result = load_result("all")
+def test_with_nothing_held_out_it_says_so_and_the_same_prompts_are_refused(judge):
+    result = judge("discover", None, {"protocol.held_out": 0, "protocol.metric": "kl"}, output="all")
     assert result.metric("DISCOVER.faithfulness").verdict == "undefined" and "on other prompts" in said(result)
     assert result.metric("DISCOVER.faithfulness_seen").n == 24 and result.metric("DISCOVER.kl_circuit").value > 0
     assert not Path("all/held_out.jsonl").exists() and result.protocols["discover"].next_step is None
-    asked = ["+protocol=c22", *given, *as_file("all/circuit.yaml")]
-    assert "was found on 24 of these 24 prompts" in result_of(*asked, status=2).error
-    judged = result_of(*asked, "prompts.fresh=false")
+    with pytest.raises(InputError, match="was found on 24 of these 24 prompts"):
+        judge("c22", "all/circuit.yaml")
+    judged = judge("c22", "all/circuit.yaml", {"prompts.fresh": False})
     assert "24 of these 24 prompts also ranked" in said(judged)
     assert "had been found on 24 of these prompts" in methods_of(judged)
 
 
-def test_the_rows_that_found_a_circuit_are_left_out(found, given):
-    asked = ["+protocol=c22", *given, *as_file(found.folder / "circuit.yaml")]
-    judged = result_of(*asked, f"prompts.path={found.folder.parent / 'prompts.jsonl'}")
+def test_the_rows_that_found_a_circuit_are_left_out(found, judge):
+    judged = judge("c22", found.folder / "circuit.yaml", prompts=found.folder.parent / "prompts.jsonl")
     assert (judged.provenance["prompts_n"], judged.provenance["prompts_seen"]) == (20, 0)
     assert "We left out 20 of the 40 rows" in methods_of(judged)
 
 
-def test_templates_never_draw_the_prompts_that_found_a_circuit(given):
+def test_templates_never_draw_the_prompts_that_found_a_circuit(judge):
     Path("task.yaml").write_text(TEMPLATES)  # it has 30 prompts
-    given += ["prompts.path=task.yaml", "prompts.n=15", "baseline.sets=0"]
-    assert run("+protocol=patching", "circuit=none", *given, "hydra.run.dir=ranked") == 0
-    asked = ["+protocol=c22", *given, *as_file("ranked/ranking.json"), "circuit.top_k=3", "seed=1"]
-    assert result_of(*asked, "prompts.fresh=false").provenance["prompts_seen"] > 0
-    assert result_of(*asked).provenance["prompts_seen"] == 0
-    assert "Can't draw 16 fresh prompts" in result_of(*asked, "prompts.n=16", status=2).error
+    judge("patching", None, {"prompts.n": 15}, "task.yaml", output="ranked")
+
+    def seen(keys):
+        keys = {"prompts.n": 15, "circuit.top_k": 3, "seed": 1} | keys
+        return judge("c22", "ranked/ranking.json", keys, "task.yaml").provenance["prompts_seen"]
+
+    assert seen({"prompts.fresh": False}) > 0
+    assert seen({}) == 0
+    with pytest.raises(InputError, match="Can't draw 16 fresh prompts"):
+        seen({"prompts.n": 16})
 
 
 def test_if_no_size_is_faithful_it_takes_the_nearest_and_says_so():
@@ -193,8 +194,8 @@ def test_if_no_size_is_faithful_it_takes_the_nearest_and_says_so():
     assert curve.loc[(curve["f"] - 1).abs().idxmin(), "chosen"]
 
 
-def test_a_size_that_prunes_to_nothing_keeps_the_scores(given):
-    result = result_of("+protocol=discover", *given, "protocol.size=1", "ablation=counterfactual")
+def test_a_size_that_prunes_to_nothing_keeps_the_scores(judge):
+    result = judge("discover", None, {"protocol.size": 1}, ablation="counterfactual", output="out")
     assert result.metric("DISCOVER.size").value == 0 and "Raise protocol.size" in str(result)
     assert result.metric("DISCOVER.faithfulness").verdict == "undefined"
     assert Path("out/importances.json").exists() and not Path("out/circuit.yaml").exists()
@@ -211,13 +212,13 @@ def test_resume_gives_the_same_circuit_and_files_and_only_for_the_same_settings(
     assert not result_of(*asked, "protocol.steps=2").protocols["discover"].reused_from
 
 
-def test_a_users_own_circuit_file_is_neither_moved_by_other_runs_nor_overwritten(setup, given, capsys):
+def test_a_users_own_circuit_file_is_neither_moved_by_other_runs_nor_overwritten(judge):
     Path("out").mkdir()
     Path("out/circuit.yaml").write_text("nodes: [L0H1]")
     for _ in range(2):
-        result_of("+protocol=c22", *given, *as_file("out/circuit.yaml"))
-    assert run("+protocol=discover", *given, "protocol.level=nodes", "hydra.run.dir=out") == 2
-    assert "would write over" in capsys.readouterr().err
+        judge("c22", "out/circuit.yaml", output="out")
+    with pytest.raises(InputError, match="would write over"):
+        judge("discover", None, {"protocol.level": "nodes"}, output="out")
     assert Path("out/circuit.yaml").read_text() == "nodes: [L0H1]"
     assert load_result("out").choices["protocol"] == "c22"
 
@@ -236,23 +237,29 @@ def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch
         in_python(model, twins)
 
 
+@pytest.mark.usefixtures("no_weights")
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("keys", "message"),
     [
-        (["prompts.n=8"], "too few prompts to split"),
-        (["protocol.split_by=template"], "these prompts have one template"),
-        (["protocol.method=exact"], "or protocol.level=nodes"),
-        (["protocol.method=eap", "protocol.metric=kl"], "The KL's gradient is 0"),
-        (["protocol.size=263"], "there are only 262 edges"),
-        (["protocol.held_out=1"], "less than 1"),
-        (["protocol.steps=1000000"], "less than or equal to 100"),
-        (["circuit=ioi"], "Set circuit=none"),
-        (["circuit.level=nodes"], "protocol.level and protocol.size say what to find"),
-        (["circuit.universe=heads"], "Add protocol.level=nodes"),
+        ({"prompts.n": 8}, "too few prompts to split"),
+        ({"protocol.split_by": "template"}, "these prompts have one template"),
+        ({"protocol.method": "exact"}, "or protocol.level=nodes"),
+        ({"protocol.method": "eap", "protocol.metric": "kl"}, "The KL's gradient is 0"),
+        ({"protocol.size": 263}, "there are only 262 edges"),
+        ({"protocol.held_out": 1}, "less than 1"),
+        ({"protocol.steps": 1000000}, "less than or equal to 100"),
+        ({"circuit.level": "nodes"}, "protocol.level and protocol.size say what to find"),
+        ({"circuit.universe": "heads"}, "Add protocol.level=nodes"),
     ],
 )
-def test_mistakes_are_refused_before_the_weights_load(given, no_weights, capsys, words, message):
-    assert message in refusal(capsys, "+protocol=discover", *given, *words)
+def test_mistakes_are_refused_before_the_weights_load(judge, keys, message):
+    with pytest.raises(InputError, match=message):
+        judge("discover", None, keys)
+
+
+def test_a_given_circuit_is_refused(given, no_weights, capsys):
+    assert run("+protocol=discover", *given, "circuit=ioi") == 2
+    assert "Set circuit=none" in " ".join(capsys.readouterr().err.split())
 
 
 def test_it_runs_alone(tiny_model):

@@ -12,8 +12,12 @@ from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.publish import publish
 from circuiteval.reporting.tracking.contents import Steps
 from tests import command_line, tiny
+from tests.circuits import running
 from tests.command_line import run
 from tests.reporting.helpers import page_text
+
+pytestmark = pytest.mark.slow
+judge = running.judge
 
 EDGES = [
     "input->L0H1",
@@ -43,7 +47,9 @@ def whole(tiny_model, tmp_path_factory):
     protocols = ["faith", "c20", "c21", "d04", "d05", "d06", "d07", "d08", "cm2", "a5", "d01"]
     settings = {"baseline.sets": 2, "protocol.d01.reference": str(folder / "other.txt")}
     (folder / "other.txt").write_text("input->M1, M1->logits, input->logits")
-    return evaluate(tiny_model, CIRCUIT, prompts, protocols, "counterfactual", settings=settings, output=folder / "run")
+    return running.without_report(
+        tiny_model, CIRCUIT, prompts, protocols, "counterfactual", settings=settings, output=folder / "run"
+    )
 
 
 def caveats_of(result, protocol=None):
@@ -101,20 +107,18 @@ def test_d01_reads_stored_edge_results(whole, tiny_model):
     assert derived.metric("C14.d_prime") == whole.metric("C14.d_prime")
 
 
-def test_patchings_ranking_gives_a_curve_as_mib_has_it(whole, given):
-    ranked = ["circuit=file", f"circuit.path={whole.folder / 'ranking.json'}", "ablation=counterfactual"]
-    ranked.append(f"prompts.path={command_line.write_prompts(Path('fresh.jsonl'), tiny.solved_prompts(seed=5))}")
+def test_patchings_ranking_gives_a_curve_as_mib_has_it(whole, judge):
+    fresh = command_line.write_prompts(Path("fresh.jsonl"), tiny.solved_prompts(seed=5))
+    ranking = whole.folder / "ranking.json"
     fractions = [0.1, 0.3, 1.0]
-    asked = ["+protocol=curve", f"protocol.fractions={fractions}".replace(" ", ""), "protocol.random_rankings=1"]
-    assert run(*asked, *given, *ranked, "hydra.run.dir=curve") == 0
-    curve = load_result("curve")
+    keys = {"protocol.fractions": fractions, "protocol.random_rankings": 1, "baseline.sets": 1}
+    curve = judge("curve", ranking, keys, fresh)
     points = curve.tables["curve.points"].query("order == 'absolute'")
     assert points["edges"].tolist() == [int(fraction * len(GRAPH)) for fraction in fractions]
     assert curve.metric("CURVE.cmd").value == pytest.approx(np.trapezoid(abs(1 - points["f"]), fractions))
 
     first = points.iloc[0]
-    assert run("+protocol=faith", *given, *ranked, f"circuit.top_edges={first['edges']}", "hydra.run.dir=top") == 0
-    top = load_result("top")
+    top = judge("faith", ranking, {"circuit.top_edges": int(first["edges"])}, fresh)
     assert len(top.provenance["circuit_edges"]) == first["after_pruning"] < first["edges"]
     assert top.metric("FAITH.normalized").value == pytest.approx(first["f"], abs=1e-5)
 
@@ -135,7 +139,7 @@ def test_a_sweep_over_levels_and_resume(given, capsys):
     assert not reused(f"circuit.edges=[{','.join(EDGES).replace('L1H2.v', 'L1H2.k')}]")
 
 
-def test_a_graph_that_scores_only_its_nodes_has_a_curve_once_its_nodes_are_asked_for(given, capsys):
+def test_a_graph_that_scores_only_its_nodes_has_a_curve_once_its_nodes_are_asked_for(judge):
     nodes = {"input": 3, "a0.h1": 2, "m1": 1, "a2.h0": 0.5}
     graph = {
         "cfg": {"n_layers": tiny.LAYERS, "n_heads": tiny.HEADS},
@@ -143,11 +147,9 @@ def test_a_graph_that_scores_only_its_nodes_has_a_curve_once_its_nodes_are_asked
         "edges": {"input->m1": True, "m1->logits": True},
     }
     Path("graph.json").write_text(json.dumps(graph))
-    asked = ["+protocol=curve", *given, "circuit=file", "circuit.path=graph.json", "baseline.sets=0"]
-    assert run(*asked) == 2
-    assert "Add circuit.level=nodes" in capsys.readouterr().err
-    assert run(*asked, "circuit.level=nodes", "hydra.run.dir=out") == 0
-    assert load_result("out").tables["curve.points"]["nodes"].max() == 15
+    with pytest.raises(InputError, match=r"Add circuit\.level=nodes"):
+        judge("curve", "graph.json")
+    assert judge("curve", "graph.json", {"circuit.level": "nodes"}).tables["curve.points"]["nodes"].max() == 15
 
 
 def test_gemma_runs_edges_on_fast_and_another_architecture_is_refused(setup, tmp_path):

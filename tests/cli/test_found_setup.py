@@ -8,7 +8,10 @@ import yaml
 
 from circuiteval import InputError, evaluate, load_result
 from tests import tiny
+from tests.circuits.running import without_report
 from tests.command_line import run, write_prompts
+
+pytestmark = pytest.mark.slow
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "found_v2"  # as the release with result.json 2 wrote them
 QUICK = {"baseline.sets": 0, "device": "cpu"}
@@ -34,7 +37,9 @@ def task(tmp_path):
 def test_its_two_files_alone_give_its_figure_again(tiny_model, tmp_path, ablation):
     settings = QUICK | {"model.bos": False, "seed": 3, "protocol.size": 30}
     prompts = write_prompts(tmp_path / "prompts.jsonl", tiny.solved_prompts(n=40, lengths=(5, 7)))
-    found = evaluate(tiny_model, None, prompts, "discover", ablation, settings=settings, output=tmp_path / "found")
+    found = without_report(
+        tiny_model, None, prompts, "discover", ablation, settings=settings, output=tmp_path / "found"
+    )
     for file in ("circuit.yaml", "importances.json"):
         judged = evaluate(tiny_model, found.folder / file, found.folder / "held_out.jsonl", "faith", settings=QUICK)
         assert (judged.choices["ablation"], judged.provenance["bos"]) == (ablation, False)
@@ -44,7 +49,7 @@ def test_its_two_files_alone_give_its_figure_again(tiny_model, tmp_path, ablatio
 def test_a_ranking_is_judged_with_its_counterfactual_unless_the_user_chooses(tiny_model, task, tmp_path):
     settings = QUICK | {"prompts.n": 20}
     asked = settings | {"prompts.counterfactual": "second", "model.bos": False}
-    evaluate(tiny_model, None, task, "patching", "counterfactual", settings=asked, output=tmp_path / "ranked")
+    without_report(tiny_model, None, task, "patching", "counterfactual", settings=asked, output=tmp_path / "ranked")
 
     def judged(*ablation, **own):
         ranking, given = tmp_path / "ranked" / "ranking.json", settings | {"circuit.top_k": 2} | own

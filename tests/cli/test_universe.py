@@ -6,66 +6,59 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from circuiteval import load_result
+from circuiteval import InputError, load_result
 from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.tracking.contents import summary_of
+from tests.circuits import running
 from tests.command_line import run
 from tests.reporting.helpers import page_text
 
-SCORES = {"L0H1": 4.0, "L1H2": 3.0, "M1": -2.0, "L2H0": 1.0}
+pytestmark = pytest.mark.slow
+judge = running.judge
+
+HEADS = ["L0H1", "L1H2", "L2H0"]
+RANKING = {"scores": {"L0H1": 4.0, "L1H2": 3.0, "M1": -2.0, "L2H0": 1.0}, "convention": "Effects."}
 
 
-@pytest.fixture
-def ranked(setup):
-    Path("ranking.json").write_text(json.dumps({"scores": SCORES, "convention": "Effects."}))
-    return [text for text in setup if not text.startswith("circuit")] + ["circuit=file", "circuit.path=ranking.json"]
-
-
-def result_of(*arguments):
-    assert run(*arguments, "baseline.sets=0", "hydra.run.dir=out") == 0
-    return load_result("out")
-
-
-def caveats_of(result):
-    return " ".join(caveat.text for caveat in result.caveats)
-
-
-def test_in_the_wider_universe_a_circuit_of_heads_loses_its_mlps(setup):
-    def lds(*changes):
-        result = result_of("+protocol=faith", *setup, *changes)
+def test_in_the_wider_universe_a_circuit_of_heads_loses_its_mlps(judge):
+    def lds(nodes, universe="auto"):
+        result = judge("faith", nodes, {"circuit.universe": universe})
         return [result.metric(f"FAITH.ld_{name}").value for name in ("circuit", "knockout", "empty")]
 
-    auto, with_mlps = lds(), lds("circuit.nodes=[L0H1,L1H2,L2H0,M0,M1,M2]")
-    assert lds("circuit.universe=heads") == auto
-    circuit, knockout, empty = lds("circuit.universe=heads_and_mlps")
+    auto = lds(HEADS)
+    with_mlps = lds([*HEADS, "M0", "M1", "M2"])
+    assert lds(HEADS, "heads") == auto
+    circuit, knockout, empty = lds(HEADS, "heads_and_mlps")
     assert circuit != pytest.approx(auto[0], abs=1e-3)
     assert (knockout, empty) == pytest.approx((auto[1], with_mlps[2]), abs=1e-4)
 
 
-def test_top_k_agrees_with_the_curve_by_absolute_score_at_every_size(ranked):
-    points = result_of("+protocol=curve", *ranked, "protocol.fractions=[0.14,0.2]").tables["curve.points"]
+def test_top_k_agrees_with_the_curve_by_absolute_score_at_every_size(judge):
+    points = judge("curve", RANKING, {"protocol.fractions": [0.14, 0.2]}).tables["curve.points"]
     curve = dict(points.query("order == 'absolute'")[["nodes", "f"]].values)
     for k in (2, 3):
-        top = result_of("+protocol=faith", *ranked, f"circuit.top_k={k}")
+        top = judge("faith", RANKING, {"circuit.top_k": k})
         assert top.metric("FAITH.normalized").value == pytest.approx(curve[k], abs=1e-4)
         assert top.universe == "heads_and_mlps"
 
 
-def test_the_universe_of_heads_takes_a_rankings_best_heads(ranked):
-    top = result_of("+protocol=faith", *ranked, "circuit.top_k=3", "circuit.universe=heads")
-    assert list(top.provenance["circuit_nodes"]) == ["L0H1", "L1H2", "L2H0"]
-    assert "scores of 1 MLP were left out" in caveats_of(top)
-    curve = result_of("+protocol=curve", *ranked, "circuit.universe=heads")
+def test_the_universe_of_heads_takes_a_rankings_best_heads(judge):
+    top = judge("c22", RANKING, {"circuit.top_k": 3, "circuit.universe": "heads"})
+    assert list(top.provenance["circuit_nodes"]) == HEADS
+    assert any("scores of 1 MLP were left out" in caveat.text for caveat in top.caveats)
+    assert "scores of 1 MLP were left out" in methods_of(top)
+    curve = judge("curve", RANKING, {"circuit.universe": "heads"})
     assert curve.tables["curve.points"]["nodes"].max() == 12
 
 
-def test_a_ranking_is_no_reference_for_d01(ranked, setup, capsys):
-    assert run("check", "+protocol=d01", *setup, "protocol.reference=ranking.json") == 2
-    assert "reference only has scores" in capsys.readouterr().err
+def test_a_ranking_is_no_reference_for_d01(judge):
+    Path("ranking.json").write_text(json.dumps(RANKING))
+    with pytest.raises(InputError, match="reference only has scores"):
+        judge("d01", HEADS, {"protocol.reference": "ranking.json"})
 
 
-def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(setup):
-    result = result_of("+protocol=patching", *setup, "protocol.mlps=true")
+def test_a_protocol_that_ablates_more_than_the_circuits_universe_is_named(judge):
+    result = judge("patching", HEADS, {"protocol.mlps": True})
     assert "In patching alone, any of 12 heads and 3 MLPs may be ablated." in methods_of(result)
 
 
