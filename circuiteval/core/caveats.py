@@ -82,30 +82,3 @@ def note_set_aside(text: str, summary: str | None = None) -> None:
 def note_method(*sentences: str) -> None:
     """Record facts about the set-up. They go into the methods, so they are worded for a paper and give no advice."""
     note(*(Note(sentence, "method") for sentence in sentences))
-
-
-@contextmanager
-def _gathered_texts(methods: bool) -> Iterator[dict[str, None]]:
-    outer = _channel.get(Notes())
-    texts: dict[str, None] = {}
-
-    class Split(Notes):
-        def add(self, note: Note) -> None:
-            if (note.kind == "method") == methods:
-                texts[note.text] = None
-            else:
-                outer.add(note)
-
-    token = _channel.set(Split())
-    try:
-        yield texts
-    finally:
-        _channel.reset(token)
-
-
-def gathered_caveats():  # type: ignore[no-untyped-def]
-    return _gathered_texts(False)
-
-
-def gathered_method_notes():  # type: ignore[no-untyped-def]
-    return _gathered_texts(True)

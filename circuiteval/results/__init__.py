@@ -6,5 +6,3 @@ from circuiteval.results.flags import Flag, SuggestedRun
 from circuiteval.results.metric import Baseline, Metric, Threshold
 from circuiteval.results.protocol_info import Description, ProtocolInfo
 from circuiteval.results.record import Caveat, Result, scope_of, selection_of
-
-Step = SuggestedRun

@@ -130,15 +130,3 @@ def _describe_move(folder: Path, destination: Path, moved: Sequence[Path], kept:
     names = dict.fromkeys(first + ("/" if rest else "") for first, *rest in parts)
     stays = "".join(f" {file} stays, since this run reads it." for file in kept)
     return f"Moved what an earlier run wrote to {destination}: {listed(list(names))}.{stays}"
-
-
-def set_aside(folder: Path, emitted: object) -> str | None:
-    return move_earlier_run(folder)
-
-
-def set_aside_sweep(folder: Path, emitted: object, inputs: Collection[Path] = ()) -> str | None:
-    return move_earlier_sweep(folder, inputs)
-
-
-def adopt_earlier_release(folder: Path) -> None:
-    pass

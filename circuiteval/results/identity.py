@@ -33,6 +33,3 @@ def group_by_setup(results: Sequence[Result]) -> list[list[Result]]:
         if not fitting:
             groups.append([result])
     return groups
-
-
-kindred = group_by_setup

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from circuiteval.circuits import EDGES, NodeGraph, Selection
 from circuiteval.core import unknown
 from circuiteval.core.caveats import Note
-from circuiteval.results.conclusions import Claim, Doubt, Outcome, Pattern, Support  # noqa: F401
-from circuiteval.results.flags import Flag  # noqa: F401
+from circuiteval.results.conclusions import Claim, Pattern
 from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.protocol_info import ProtocolInfo
 from circuiteval.results.settings import RecordedSettings, read_settings

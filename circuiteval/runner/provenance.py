@@ -3,6 +3,7 @@
 import platform
 import shlex
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
@@ -28,10 +29,15 @@ def job_setup(job: Job) -> JobSetup:
         sweep=job.sweep,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=None if job.arguments is None else shlex.join([*PROGRAM, *job.arguments]),
-        versions={"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
+        versions=dict(_versions()),
         seed=job.config.seed,
         resamples=RESAMPLES,
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
 
 
 def model_setup(job: Job, info: ModelInfo) -> ModelSetup:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval.circuits import Graph
-from circuiteval.core import InputError, Progress, gathered_notes, note, note_method
+from circuiteval.core import InputError, Progress, gathered_notes, note
 from circuiteval.files.atomic import Unwritable
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, RunContext, Undefined
@@ -182,8 +182,6 @@ class Run:
         with gathered_notes() as notes:
             each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
             record_fits(context, findings)
-            note(*getattr(findings, "caveats", ()))
-            note_method(*getattr(findings, "method_notes", ()))
         self._fit_spread.add_to(findings, context, each.protocol, each.settings)
         self.result.add_notes(each.name, notes)
 
