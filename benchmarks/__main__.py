@@ -20,9 +20,9 @@ from benchmarks.peers import Nnsight, OneAtATime, Peer
 from circuiteval import catalogue
 from circuiteval.engine.ablations.methods import MeanAblation
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast import affine
 from circuiteval.engine.intervention import Intervention, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
+from circuiteval.engine.network import affine
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts.prompt_set import PromptSet

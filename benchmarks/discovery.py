@@ -75,7 +75,7 @@ def main() -> None:
     given = parser.parse_args()
 
     info, device = read_model_info("openai-community/gpt2"), choose_device(given.device)
-    engine = Engine(load_model(info, "float32", device), "fast", level="edges")
+    engine = Engine(load_model(info, "float32", device), "fast")
     prompts = catalogue.task("ioi").draw(info.tokenizer, given.prompts, seed=0)
     row(["Method", "Ablation", "Scores, ms", "Full run, ms", "In full runs"])
     print("|---" * 5 + "|")

@@ -103,7 +103,7 @@ def main() -> None:
     given = parser.parse_args()
 
     info, device = read_model_info("openai-community/gpt2"), choose_device(given.device)
-    engine = Engine(load_model(info, "float32", device), "fast", level="edges")
+    engine = Engine(load_model(info, "float32", device), "fast")
     drawn = catalogue.task("ioi").with_counterfactual(given.counterfactual).draw(info.tokenizer, 400, seed=0)
     alike = PromptSet(item for item in drawn.items if len(item.tokens) == LENGTH)
     prompts = alike.only(alike.stratified(PROMPTS, seed=0))

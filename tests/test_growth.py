@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from circuiteval.circuits import EMBEDDING
 from circuiteval.engine.ablations.pools import Pools
 from circuiteval.engine.ablations.reference import ReferenceRuns
-from circuiteval.engine.batch import NodeActivations
+from circuiteval.engine.batch import Activations
 from circuiteval.engine.batching import Batcher, ByteCache, padded
 from circuiteval.prompts import Prompt, PromptSet, TokenizedPrompt
 from circuiteval.protocols import Findings, Sample
@@ -41,12 +42,12 @@ def prompts(n, shape):
 
 
 def reference(prompts, on_run=lambda: None):
-    def outputs(sequences, mlps, keep=True):
+    def outputs(sequences, sites, keep=True):
         on_run()
-        return NodeActivations(0 * padded(sequences), zero)
+        return Activations(0 * padded(sequences), zero)
 
-    zero, executor = torch.zeros(1, 1, 1), SimpleNamespace(name="zeros", outputs=outputs, run=NotImplemented)
-    return ReferenceRuns(Pools(prompts, clean=True), 0, False, executor, Batcher(8, ByteCache(0)), zero)
+    zero, executor = {EMBEDDING: torch.zeros(1, 1)}, SimpleNamespace(name="zeros", outputs=outputs, run=NotImplemented)
+    return ReferenceRuns(Pools(prompts, clean=True), 0, executor, Batcher(8, ByteCache(0)), zero)
 
 
 def peak_bytes(work):

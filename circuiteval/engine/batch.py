@@ -6,78 +6,95 @@ from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+import torch
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
-from circuiteval.circuits import Graph, NodeGraph, Selection
-from circuiteval.engine.intervention import Intervention, ReadoutLevel
+from circuiteval.circuits import Graph, Selection
+from circuiteval.circuits.sites import Site
+from circuiteval.engine.batching import upload
+from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.readout import Readouts
+from circuiteval.engine.target import Target
 from circuiteval.prompts import TokenizedPrompt, Tokens
 
-NodeMask = Bool[np.ndarray, "layer *where node"]
+Sites = tuple[Site, ...]
+BySite = dict[Site, Float[Tensor, "_row _width"]]  # a site's units lie side by side along the width
+# For each component in the graph's order: 1 or True where it is live, 0 or False where it is ablated, or a fraction.
+Masks = Shaped[Tensor, "_prompt _position _component"]  # either of the first two sizes may be 1
 
 
 @dataclass(frozen=True)
-class NodeActivations:
-    """Every node's output at each position of some prompts: from a run, or as an ablation sets it.
+class Activations:
+    """Some sites' outputs at each position of some prompts: from a run, or as an ablation sets them."""
 
-    Where edges are run, `values` has one more layer, whose MLP is the token embedding.
-    """
-
-    rows: Int[np.ndarray, "*where"]  # into `values`, usually by [prompt, position]; equal rows let prompts share work
-    values: Float[Tensor, "layer row width"]  # the heads' z side by side, then the MLP's output if asked for
+    rows: Int[np.ndarray, "prompt position"]  # into each site's values; equal rows let prompts share work
+    values: BySite
     serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
-    unchanged: Bool[np.ndarray, "*where"] | None = None  # where an ablation is known to set the full run's own values
+    unchanged: Bool[np.ndarray, "prompt position"] | None = None  # where they are known to be the full run's own
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes
+        return sum(values.nbytes for values in self.values.values())
 
 
-@dataclass
 class PromptBatch:
-    items: Sequence[TokenizedPrompt]
-    graph: Graph
-    ablated: Callable[[], NodeActivations]
-
-    def __post_init__(self) -> None:
-        self.sequences = tuple(item.tokens for item in self.items)
-        self.lengths = np.array([len(tokens) for tokens in self.sequences])
-        self._places: dict[tuple[str, ...], np.ndarray] = {}
+    def __init__(
+        self, items: Sequence[TokenizedPrompt], graph: Graph, ablate: Callable[[], Activations], device: torch.device
+    ) -> None:
+        self.items = items
+        self.graph = graph
+        self.device = device
+        self.target = Target(items, device)
+        self.sequences = tuple(item.tokens for item in items)
+        self.shape = (len(items), max(map(len, self.sequences)))
+        self._ablate = ablate
+        self._named: dict[tuple[str, ...], np.ndarray] = {}
 
     @cached_property
-    def replacements(self) -> NodeActivations:
+    def replacements(self) -> Activations:
         """The ablated values. A batch that only runs in full never makes them."""
-        return self.ablated()
+        return self._ablate()
 
-    def place(self, at: tuple[str, ...]) -> Bool[np.ndarray, "prompt position"]:
-        """Whether it is one of the named positions. No names means everywhere."""
-        if at not in self._places:
-            grid = np.full((len(self.items), self.lengths.max()), not at)
-            for name in at:
+    def at_target(self, activations: Activations) -> BySite:
+        """Return each site's values at the target's positions."""
+        rows = upload(self.target.pick(activations.rows), self.device)
+        return {site: values.index_select(0, rows) for site, values in activations.values.items()}
+
+    def is_named(self, names: tuple[str, ...]) -> Bool[np.ndarray, "prompt position"]:
+        """Mark the positions that have one of these names."""
+        if names not in self._named:
+            grid = np.zeros(self.shape, dtype=bool)
+            for name in names:
                 grid[np.arange(len(self.items)), [item.index_of(name) for item in self.items]] = True
-            self._places[at] = grid
-        return self._places[at]
+            self._named[names] = grid
+        return self._named[names]
 
-    def mask(self, selection: Selection | None, prompt: np.ndarray, position: np.ndarray) -> NodeMask:
-        """Whether each node is selected at these (prompt, position) pairs. A layer's MLP is its last node."""
-        shape = np.broadcast_shapes(prompt.shape, position.shape)
-        mask = np.zeros((self.graph.n_layers, *shape, self.graph.n_heads + 1), dtype=bool)
+    def selected(
+        self, selection: Selection | None, prompt: Int[np.ndarray, "*where"], position: Int[np.ndarray, "*where"]
+    ) -> Bool[np.ndarray, "*where component"]:
+        """Mark the components that are selected at these (prompt, position) pairs."""
+        selected = np.zeros((*prompt.shape, len(self.graph)), dtype=bool)
         if selection is not None:
-            assert isinstance(self.graph, NodeGraph)
-            at = dict(selection.at)
-            for i in selection.indices:
-                layer, head = self.graph.nodes[i]
-                mask[layer, ..., head] = self.place(at[i])[prompt, position] if i in at else True
-        return mask
+            selected[:] = selection.mask
+            for component, names in selection.at:
+                selected[..., component] = self.is_named(names)[prompt, position]
+        return selected
+
+    def masks(self, intervention: Intervention) -> Bool[np.ndarray, "_prompt _position component"]:
+        """Return an intervention as `Masks` of True and False."""
+        selection = intervention.selection
+        varies = selection is not None and selection.at
+        selected = self.selected(selection, *np.indices(self.shape if varies else (1, 1)))
+        return ~selected if intervention.kind is RunKind.KNOCKOUT else selected
 
 
 @runtime_checkable
 class Executor(Protocol):
     name: str
 
-    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
-        """The nodes' outputs in the untouched model. `keep` is whether the run is worth caching."""
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+        """Return the sites' outputs in the untouched model. `keep` is whether the run is worth caching."""
 
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
-        """Readouts by name, for each intervention."""
+        """Return each intervention's readouts, by name."""

@@ -35,11 +35,12 @@ class FittedRunner(InterventionRunner):
         super().stream_logits(interventions, on, take)
 
     def progress_of(self, intervention: Intervention, on: Indices) -> list[Float[np.ndarray, " chosen"]]:
-        """The KL on these prompts with the constants of a fit's start, of late in it, and of its end."""
+        """Return the KL on these prompts at a fit's start, late in it, and at its end."""
         fit = self.fitter.fit(intervention)
         return [self._kl(intervention, constants, on) for constants in (self.fitter.start, fit.late, fit.constants)]
 
     def _use(self, interventions: Sequence[Intervention]) -> None:
+        """Record which fits these interventions need."""
         self.fitter.used |= dict.fromkeys(fitted for each in interventions if (fitted := _fitted_for(each)) != FULL)
 
     @torch.no_grad()
@@ -66,6 +67,6 @@ class FittedRunner(InterventionRunner):
 
 
 def _fitted_for(intervention: Intervention) -> Intervention:
-    """The run whose constants it takes."""
+    """Return the run whose constants an intervention takes."""
     simplest = intervention.simplest()
     return EMPTY if simplest.kind is RunKind.RESTORED else simplest

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.network import Network, normed
-from circuiteval.engine.readout import checked
+from circuiteval.engine.load_check import CHECK_TEXTS
+from circuiteval.engine.network.network import Network
+from circuiteval.engine.readout import checked, log_softmax
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
 
@@ -26,11 +28,12 @@ class Continuation:
 
     @property
     def said(self) -> Tokens:
+        """The tokens without the one that ended them."""
         return self.tokens[:-1] if self.finished else self.tokens
 
 
 def stop_tokens(model: Model) -> set[int]:
-    """All that is taken from the model's generation config: its sampling and penalties would not be greedy."""
+    """Return the tokens that end a reply. The generation config's sampling and penalties are ignored."""
     hf = model.bridge.original_model
     config = hf.config.get_text_config() if model.info.native is None else None
     sources = (getattr(hf, "generation_config", None), config, model.info.tokenizer.hf)
@@ -40,6 +43,7 @@ def stop_tokens(model: Model) -> set[int]:
 
 @torch.no_grad()
 def generate(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
+    """Return each prompt's greedy continuation, of at most `limit` tokens."""
     order = np.argsort([len(tokens) for tokens in prompts], kind="stable")
     ordered = [prompts[i] for i in order]
     hf = engine.model.bridge.original_model
@@ -52,11 +56,11 @@ def generate(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Cont
 
 
 class FastDecoder:
-    """Its KV cache is allocated once. `mask` spans the prompts and the longest reply, and is False on padding."""
+    """Steps through the engine's blocks. `mask` spans the prompts and the longest reply, and is False on padding."""
 
     def __init__(self, network: Network, mask: Bool[np.ndarray, "row position"]) -> None:
         self.network, self.mask, self.done = network, mask, 0
-        shape = (len(network.layers), 2, len(mask), network.n_kv_heads, mask.shape[1], network.d_head)
+        shape = (len(network.blocks), 2, len(mask), network.n_kv_heads, mask.shape[1], network.d_head)
         self.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
 
     def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
@@ -69,24 +73,19 @@ class FastDecoder:
             np.where(self.mask[:, None, None, : self.done] | (keys == queries), queries - keys, -1)
         )
         stream = network.embed(fed.ravel(), positions)
-        for layer, rotation, cache in zip(network.layers, network.rotations(positions), self.cache, strict=True):
-            x = layer.norm1(stream)
-            q, k, v = (
-                layer.project(part, x, None, turn).unflatten(0, (rows, new)).transpose(1, 2)
-                for part, turn in ((layer.q, rotation), (layer.k, rotation), (layer.v, None))
-            )
-            cache[0, :rows, :, start : self.done], cache[1, :rows, :, start : self.done] = k, v
+        for block, rotation, cache in zip(network.blocks, network.rotations(positions), self.cache, strict=True):
+            q, k, v = (each.unflatten(0, (rows, new)).transpose(1, 2) for each in block.qkv(stream, rotation))
+            cache[0, :rows, :, start : self.done] = k
+            cache[1, :rows, :, start : self.done] = v
             k, v = cache[:, :rows, :, : self.done]
             # With one new token, the heads that share their keys read them once, as several queries.
             grouped = q.reshape(rows, network.n_kv_heads, -1, network.d_head) if new == 1 else q
-            z = layer.attend(grouped, k, v, visible[layer.window])
-            written = layer.o(z.reshape(q.shape).transpose(1, 2).reshape(rows * new, -1))
-            middle = stream + normed(layer.post_norm1, written)
-            stream = middle + layer.mlp(stream if network.parallel else middle, network.at_once)
+            z = block.attend(grouped, k, v, visible[block.window])
+            stream = block.forward(stream, block.o(z.reshape(q.shape).transpose(1, 2).reshape(rows * new, -1))).stream
         return network.logits(stream.unflatten(0, (rows, new))[:, -1].contiguous())
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mask, kept = self.mask[rows], self.network.index(rows)
+        self.mask, kept = self.mask[rows], self.network.upload(rows)
         for cache in self.cache:
             cache[:, : len(rows), :, : self.done] = cache[:, kept, :, : self.done]
 
@@ -123,14 +122,14 @@ class CachelessDecoder:
     def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
         self.fed = np.hstack([self.fed, fed])
         texts = [tuple(row[real[: len(row)]].tolist()) for row, real in zip(self.fed, self.mask, strict=True)]
-        return self.engine.hooks.forward(texts)
+        return self.engine.hooks.next_token_logits(texts)
 
     def keep(self, rows: np.ndarray) -> None:
         self.mask, self.fed = self.mask[rows], self.fed[rows]
 
 
 def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDecoder | ModelDecoder | CachelessDecoder:
-    if engine.network:
+    if engine.computes_blocks and engine.passes_check("generation", partial(_fast_fault, engine)):
         return FastDecoder(engine.network, mask)
     bridge = engine.model.bridge
     # The model's own forward pass would skip a caller's hook on the bridge around it.
@@ -141,10 +140,26 @@ def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDeco
     return ModelDecoder(engine.model, mask) if has_cache else CachelessDecoder(engine, mask)
 
 
-def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
-    stops, width = stop_tokens(engine.model), max(map(len, prompts))
+def _fast_fault(engine: Engine) -> str | None:
+    """Hold `FastDecoder` against the model, on a step that reads its cache."""
+    texts = [engine.model.info.tokenizer.encode(text) for text in CHECK_TEXTS]
+    fed, mask = _left_padded(texts, 0)
+    decoder = FastDecoder(engine.network, mask)
+    decoder.logits(fed[:, :-1])
+    fast = log_softmax(decoder.logits(fed[:, -1:]))
+    return engine.logprob_fault(fast, log_softmax(engine.hooks.next_token_logits(texts)))
+
+
+def _left_padded(prompts: Sequence[Tokens], limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prompts padded on the left, and a decoder's mask with room for `limit` more tokens."""
+    width = max(map(len, prompts))
     fed = np.array([tokens[:1] * (width - len(tokens)) + tokens for tokens in prompts])
-    mask = np.arange(width + limit) >= np.array([[width - len(tokens)] for tokens in prompts])
+    return fed, np.arange(width + limit) >= np.array([[width - len(tokens)] for tokens in prompts])
+
+
+def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
+    stops = stop_tokens(engine.model)
+    fed, mask = _left_padded(prompts, limit)
     decoder = _decoder(engine, mask)
     written: list[list[tuple[int, float]]] = [[] for _ in prompts]
     rows = list(range(len(prompts)))

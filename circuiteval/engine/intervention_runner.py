@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from circuiteval.circuits import Graph
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
-from circuiteval.engine.batch import NodeActivations, PromptBatch
+from circuiteval.engine.batch import Activations, PromptBatch
 from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.readout import NotFinite, checked, readout_names
 from circuiteval.prompts import PromptSet
@@ -27,7 +27,10 @@ class InterventionRunner:
     def __init__(
         self, prompts: PromptSet, graph: Graph, ablation: Ablation, reference: ReferenceRuns, shrink: int = 1
     ) -> None:
-        self.prompts, self.graph, self.ablation, self.reference = prompts, graph, ablation, reference
+        self.prompts = prompts
+        self.graph = graph
+        self.ablation = ablation
+        self.reference = reference
         self.shrink = shrink  # how much smaller its batches are than `batch_size`
         self.executor, self.batcher = reference.executor, reference.batcher
         self.lengths = np.array([len(item.tokens) for item in prompts.items])
@@ -38,7 +41,7 @@ class InterventionRunner:
     def run(
         self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
     ) -> list[Readouts]:
-        """The readouts of each intervention on the prompts `on` (by default all)."""
+        """Return the readouts of each intervention on the prompts `on` (by default all)."""
         on = np.arange(len(self.prompts)) if on is None else on
         if any(each.selection is not None and each.selection.graph != self.graph for each in interventions):
             raise ValueError("A selection from another graph would name other components.")
@@ -58,7 +61,7 @@ class InterventionRunner:
         on: Indices,
         take: Callable[[Intervention, Indices, torch.Tensor], None],
     ) -> None:
-        """Hands `take` each run's last-token logits, a batch at a time, with the indices of that batch's prompts."""
+        """Hand `take` each run's scored logits, a batch at a time, with the indices of that batch's prompts."""
 
         def work(alike: list[Intervention], part: slice) -> None:
             indices = on[part]
@@ -74,15 +77,17 @@ class InterventionRunner:
             self.batcher.map(self.lengths[on].tolist(), partial(work, alike), self.shrink)
 
     def batch(self, indices: Indices) -> PromptBatch:
-        return PromptBatch([self.prompts.items[i] for i in indices], self.graph, partial(self.replacements, indices))
+        items = [self.prompts.items[i] for i in indices]
+        return PromptBatch(items, self.graph, partial(self.replacements, indices), self.reference.device)
 
-    def replacements(self, indices: Indices) -> NodeActivations:
+    def replacements(self, indices: Indices) -> Activations:
+        """Return the ablated values of these prompts, from the cache if it has them."""
         key = (self.executor.name, self.prompts.digest, self.ablation.key, self.reference.seed, self.graph)
         make = partial(self.ablation.replacements, self.reference, indices.tolist())
         return self.batcher.cache.get((*key, indices.tobytes()), make)
 
     def _alike(self, interventions: list[Intervention]) -> list[list[Intervention]]:
-        """Groups that share their ablated values."""
+        """Split the interventions into groups that share their ablated values."""
         return [interventions]
 
     def _batch_for(self, indices: Indices, intervention: Intervention) -> PromptBatch:

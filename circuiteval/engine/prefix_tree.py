@@ -35,26 +35,28 @@ class PrefixTree:
                     owners.append((prompt, position))
             self.of[prompt] = path + path[-1:] * (self.of.shape[1] - length)
         self.prompt, self.position = np.array(owners).T
-        self.last = self.of[:, -1]
 
     def __len__(self) -> int:
         return len(self.prompt)
 
     def pick(self, grid: Shaped[np.ndarray, "prompt position ..."]) -> Shaped[np.ndarray, "cell ..."]:
+        """Return each cell's entry of a grid."""
         return grid[self.prompt, self.position]
 
-    def changed(self, unchanged: Bool[np.ndarray, "prompt position"] | None) -> Cells:
-        """The cells that aren't known to be `unchanged`, and each prompt's last, where the logits are read."""
-        moves = np.ones(len(self), dtype=bool) if unchanged is None else ~self.pick(unchanged)
-        moves[self.last] = True
-        return np.flatnonzero(moves)
+    def changed(
+        self, unchanged: Bool[np.ndarray, "prompt position"] | None, scored: Int[np.ndarray, " prompt"]
+    ) -> Cells:
+        """Return the cells that aren't known to be `unchanged`, and the `scored` ones, where the logits are read."""
+        needed = np.ones(len(self), dtype=bool) if unchanged is None else ~self.pick(unchanged)
+        needed[scored] = True
+        return np.flatnonzero(needed)
 
     def downstream(self, chosen: Marked) -> Marked:
-        """The cells that can attend to a chosen one."""
+        """Mark the cells that can attend to a chosen one."""
         return self.pick(np.logical_or.accumulate(chosen[self.of], axis=1))
 
     def upstream(self, chosen: Marked) -> Marked:
-        """The cells that a chosen one can attend to."""
+        """Mark the cells that a chosen one can attend to."""
         seen = np.logical_or.accumulate(chosen[self.of][:, ::-1], axis=1)[:, ::-1]
         reached = np.zeros(len(self), dtype=bool)
         reached[self.of[seen]] = True

@@ -14,6 +14,7 @@ from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
 from circuiteval.engine.readout import checked
+from circuiteval.models.hook_names import UNEMBED_IN
 from circuiteval.prompts import Tokens
 
 GROUPS_AT_ONCE = 128  # each keeps one whole distribution in memory
@@ -61,7 +62,7 @@ def logprobs_at(
     def keep(stream: Tensor, hook: Any) -> Tensor:
         return stream[rows, columns][None]
 
-    logits = engine.hooks.forward(sequences, [*hooks, ("unembed.hook_in", keep)], every=True)
+    logits = engine.hooks.forward(sequences, [*hooks, (UNEMBED_IN, keep)])
     return checked(logits[0].float().log_softmax(-1)).split(counts)
 
 

@@ -62,6 +62,15 @@ def family_of(config: Any) -> Family | None:
     return FAMILIES.get(config.get_text_config().model_type)
 
 
+def mlp_width(text_config: Any) -> int | None:
+    """Return the number of neurons in each MLP, where the config gives one for all layers."""
+    for setting in ("intermediate_size", "n_inner", "ffn_dim"):
+        if hasattr(text_config, setting):
+            width = getattr(text_config, setting) or 4 * text_config.hidden_size
+            return width if isinstance(width, int) else None
+    return None
+
+
 def unknown_part(config: Any) -> str | None:
     """Name what keeps the engine from computing this model's blocks itself, if anything does."""
     text = config.get_text_config()

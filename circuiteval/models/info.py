@@ -11,7 +11,7 @@ from circuiteval.core import InputError, digest, file_digest
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.bos import takes_bos
 from circuiteval.models.edits import Edit
-from circuiteval.models.families import Family, family_of, layer_without_heads, unknown_part
+from circuiteval.models.families import Family, family_of, layer_without_heads, mlp_width, unknown_part
 from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line
 from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
 from circuiteval.models.quiet import quiet_libraries
@@ -33,6 +33,7 @@ class ModelInfo:
     # None where it isn't known.
     family: Family | None = None
     d_model: int | None = None
+    d_mlp: int | None = None
     parallel: bool | None = None  # whether a layer's heads and its MLP read the same stream
     n_kv_heads: int | None = None
     unknown_part: str | None = None  # what keeps it from being taken apart into edges
@@ -112,6 +113,7 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
         _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size, family),
         family=family,
         d_model=getattr(text, "hidden_size", None),
+        d_mlp=mlp_width(text),
         parallel=family.is_parallel(text) if family else None,
         n_kv_heads=getattr(text, "num_key_value_heads", None) or text.num_attention_heads,
         unknown_part=unknown_part(config),
@@ -128,6 +130,7 @@ def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, b
         config["n_heads"],
         _tokenizer(hf_tokenizer, bos, config["n_ctx"], config["d_vocab"]),
         d_model=config["d_model"],
+        d_mlp=config["d_mlp"],
         n_kv_heads=config.get("n_key_value_heads") or config["n_heads"],
         unknown_part="TransformerLens's own architecture",
         no_mlps="it has none" if config["attn_only"] else None,

@@ -2,7 +2,7 @@ from functools import cache
 
 import torch
 
-from circuiteval.circuits import EdgeGraph
+from circuiteval.circuits import edge_graph_of
 from tests import tiny
 from tests.engine.helpers import engine_for, runner_of
 
@@ -28,15 +28,15 @@ def hf_model(family):
 
 @cache
 def engine(family, device="cpu"):
-    return engine_for(hf_model(family).to(device), "fast", level="edges")
+    return engine_for(hf_model(family).to(device), "fast")
 
 
 def graph_of(built):
-    return EdgeGraph("edges", tiny.LAYERS, tiny.HEADS, built.model.info.parallel)
+    return edge_graph_of(built.model.info)
 
 
 def both(built, prompts, method):
-    executors = (built.choice("edges").executor, built.plain)
+    executors = (built.choice(graph_of(built)).executor, built.plain_executor(graph_of(built)))
     assert [each.name for each in executors] == ["fast", "hooks"]
     return [runner_of(built, prompts, method, graph_of(built), 0, each) for each in executors]
 

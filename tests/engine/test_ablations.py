@@ -23,16 +23,18 @@ def no_gradients():
 
 
 def outputs(tokens):
-    """[position, layer, width]"""
-    return engine("gpt2").hooks.outputs([tokens], True, keep=False).values.transpose(0, 1)
+    return side_by_side(engine("gpt2").hooks.outputs([tokens], WITH_MLPS.sites, keep=False))
+
+
+def side_by_side(activations):
+    """[row, width of all sites]"""
+    return torch.cat([activations.values[site] for site in WITH_MLPS.sites], dim=1)
 
 
 def filled(prompts, method, seed=0):
     replacements = runner_of(engine("gpt2"), prompts, method, WITH_MLPS, seed).replacements(np.arange(len(prompts)))
-    return [
-        replacements.values[:, replacements.rows[i, : len(item.tokens)]].transpose(0, 1)
-        for i, item in enumerate(prompts.items)
-    ]
+    values = side_by_side(replacements)
+    return [values[replacements.rows[i, : len(item.tokens)]] for i, item in enumerate(prompts.items)]
 
 
 def mean(tensors):

@@ -17,7 +17,6 @@ from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import EMPTY, FULL
 from circuiteval.engine.objective import MetricName, Objective
-from circuiteval.engine.readout import LogitReader
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import load_model
 from circuiteval.prompts import PromptSet
@@ -55,18 +54,17 @@ def test_fast_equals_plain_in_every_fold(family, device, data, method, bos, seed
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_eap_is_the_derivative_of_the_plain_executor_in_its_edge_mask(family):
-    built, on = engine(family), np.arange(6)
+def test_eap_is_the_gradient_of_the_plain_executor_in_its_masks(family):
+    built = engine(family)
+    on = np.arange(6)
     fast, plain = both(built, prompt_set(n=6, lengths=(4, 6)), "resample")
-    batch, possible = plain.batch(on), torch.tensor(graph_of(built).possible)
+    batch = plain.batch(on)
     with torch.no_grad():
         _ = batch.replacements
-    kept = possible.float().repeat(6, 1, 1).requires_grad_()
-    (slopes,) = torch.autograd.grad(
-        LogitReader(batch.items, kept.device).ld(built.plain.forward(batch, kept)).sum(), kept
-    )
+    masks = torch.ones(6, 1, len(batch.graph), requires_grad=True)
+    (gradient,) = torch.autograd.grad(batch.target.ld(plain.executor.masked_logits(batch, masks)).sum(), masks)
     for runner in (fast, plain):
-        assert_near(attribute(built, runner, Objective(), on), slopes[:, possible].numpy())
+        assert_near(attribute(built, runner, Objective(), on), gradient[:, 0].numpy())
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -95,6 +93,15 @@ def test_a_nodes_score_is_the_sum_over_its_edges_out(family, method, objective):
         assert_near(attribute(built, runner, objective, on, on % 2), sums[:, columns])
 
 
+def test_nodes_get_eap_ig_scores_where_small_groups_take_their_means_over_peers():
+    built = engine("gpt2")
+    prompts = prompt_set(n=8, lengths=(4, 5, 6, 7))
+    on = np.arange(8)
+    edges = attribute(built, both(built, prompts, "mean")[0], Objective(steps=2), on, 0 * on)
+    nodes = attribute(built, runner_of(built, prompts, "mean", WITH_MLPS), Objective(steps=2), on, 0 * on)
+    assert_near(nodes[0], graph_of(built).matrix(edges[0]).sum(axis=0)[1:])
+
+
 def test_a_prompt_that_is_its_own_counterfactual_or_begins_another_and_a_fold_across_batches():
     items = list(prompt_set(n=8, lengths=(6,)).items)
     items[0] = replace(items[0], counterfactual=items[0].tokens)
@@ -102,7 +109,7 @@ def test_a_prompt_that_is_its_own_counterfactual_or_begins_another_and_a_fold_ac
     items[3] = replace(items[0], tokens=items[0].tokens[:4], counterfactual=items[0].tokens[:4])
     items[4] = replace(items[5], answer=items[5].wrong, wrong=items[4].answer)
     on, objective = np.arange(8), Objective(steps=2)
-    whole, small = engine("llama"), engine_for(hf_model("llama"), "fast", level="edges", batch_size=6)
+    whole, small = engine("llama"), engine_for(hf_model("llama"), "fast", batch_size=6)
     each = attribute(whole, both(whole, PromptSet(items), "counterfactual")[1], objective, on)
     for built in (whole, small):
         runner = both(built, PromptSet(items), "counterfactual")[0]
@@ -113,7 +120,7 @@ def test_a_prompt_that_is_its_own_counterfactual_or_begins_another_and_a_fold_ac
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["gpt2", "gemma3"])
 def test_half_precision_weights_stay_near_float32(family, device):
-    half, on = engine_for(hf_model(family).to(device, torch.bfloat16), "fast", level="edges"), np.arange(24)
+    half, on = engine_for(hf_model(family).to(device, torch.bfloat16), "fast"), np.arange(24)
     got, want = (
         attribute(built, both(built, prompt_set(), "mean")[0], Objective(steps=3), on, on * 0)
         for built in (half, engine(family))
@@ -138,7 +145,7 @@ def test_nodes_are_scored_on_an_architecture_that_only_hooks_can_run():
 def test_golden_scores(model):
     cases = [case for case in SCORES if case["model"] == model]
     info = read_model_info(model, bos=cases[0]["bos"])
-    built = Engine(load_model(info, "float32", torch.device("cpu")), "fast", level="edges")
+    built = Engine(load_model(info, "float32", torch.device("cpu")), "fast")
     graph = EdgeGraph("edges", info.n_layers, info.n_heads, info.parallel)
     for case in cases:
         prompts = tokenize_prompts(read_prompts(GOLDEN / case["prompts"]), info.tokenizer)
@@ -152,7 +159,7 @@ def test_golden_scores(model):
 
 
 def test_scores_leave_nothing_in_the_cache_and_survive_running_out_of_memory(monkeypatch):
-    built, on, objective = engine_for(hf_model("gpt2"), "fast", level="edges"), np.arange(24), Objective(steps=2)
+    built, on, objective = engine_for(hf_model("gpt2"), "fast"), np.arange(24), Objective(steps=2)
     runner = both(built, prompt_set(), "mean")[0]
     want, sums, held = attribute(built, runner, objective, on, on % 5), FastEdgeAttribution.sums, []
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from circuiteval.core.errors import InputError
 from circuiteval.engine.executors.edges.changes import Changes
-from circuiteval.engine.executors.fast.network import Network
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.network.network import Network
 from circuiteval.prompts import PromptSet
 from tests import tiny
 from tests.engine.edge_helpers import FAMILIES, PLANTED, both, engine, graph_of, hf_model, planted
@@ -82,7 +82,7 @@ def test_ablating_every_edge_out_of_a_node_is_ablating_the_node(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_planted_path_is_a_perfect_circuit_and_its_random_circuits_are_not(family):
-    built = engine_for(planted(family), "fast", level="edges")
+    built = engine_for(planted(family), "fast")
     path = graph_of(built).named(dict.fromkeys(PLANTED, ()))
     others = [each for match in ("uniform", "layer") for each in path.random_like(5, 0, match) if each != path]
     others += [path.without(member) for member in path.indices]
@@ -98,19 +98,19 @@ def test_a_planted_path_is_a_perfect_circuit_and_its_random_circuits_are_not(fam
 def test_transformer_lens_gives_the_same_faithfulness(family):
     from transformer_lens.tools.analysis.attribution_patching import Node, faithfulness
 
-    built, prompts = engine_for(hf_model(family), "fast", level="edges"), prompt_set(n=6)
+    built, prompts = engine_for(hf_model(family), "fast"), prompt_set(n=6)
     graph, item = graph_of(built), prompts.items[0]
     circuit = scattered(graph, 0.4).pruned()
 
     def writer(node, position):
         if node is None:
             return Node("embed", position)
-        return Node("mlp_out", position, node.layer) if node.is_mlp else Node("attn_head_out", position, *node)
+        return Node("mlp_out", position, node.layer) if node.is_mlp else Node("attn_head_out", position, *node[:2])
 
     def reader(node, port, position):
         if node is None:
             return Node("logits", position, tiny.LAYERS - 1)
-        return Node(f"{port}_input", position, *node) if port else Node("mlp_in", position, node.layer)
+        return Node(f"{port}_input", position, *node[:2]) if port else Node("mlp_in", position, node.layer)
 
     runs = [FULL, EMPTY, Intervention(RunKind.CIRCUIT, circuit)]
     ours = [[read["ld"][0] for read in runner.run(runs)] for runner in both(built, prompts, "counterfactual")]
@@ -149,7 +149,7 @@ def test_nor_does_the_norm_after_a_layer_whose_heads_are_all_ablated():
 def test_a_large_graph_gets_smaller_batches_and_the_same_figures(monkeypatch):
     built, sizes = engine("gpt2"), []
     fast, runs = (
-        built.choice("edges").executor,
+        built.choice(graph_of(built)).executor,
         [Intervention(kind, scattered(graph_of(built), 0.3)) for kind in RunKind],
     )
     want = both(built, prompt_set(), "resample")[0].run(runs)
@@ -181,7 +181,7 @@ def test_a_prompt_that_is_its_own_counterfactual_or_begins_another():
 def test_half_precision_weights_stay_near_float32(family, device):
     runs = [Intervention(kind, scattered(graph_of(engine(family)), 0.3)) for kind in RunKind]
     want = both(engine(family), prompt_set(), "mean")[0].run(runs, ReadoutLevel.VOCAB)
-    half = engine_for(hf_model(family).to(device, torch.bfloat16), "fast", level="edges")
+    half = engine_for(hf_model(family).to(device, torch.bfloat16), "fast")
     for runner in both(half, prompt_set(), "mean"):
         got = runner.run(runs, ReadoutLevel.VOCAB)
         errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
@@ -191,13 +191,14 @@ def test_half_precision_weights_stay_near_float32(family, device):
 def test_the_check_at_load_catches_a_wrong_fast_executor(monkeypatch):
     sums = Changes.sums
     monkeypatch.setattr(Changes, "sums", lambda self, base, edges, sign: sums(self, base, edges, -sign))
-    choice = engine_for(hf_model("gpt2"), level="edges").choice("edges")
+    graph = graph_of(engine("gpt2"))
+    choice = engine_for(hf_model("gpt2")).choice(graph)
     assert choice.executor.name == "hooks" and "fast and hooks differ" in choice.note
     with pytest.raises(InputError, match="engine=fast can't run this model"):
-        engine_for(hf_model("gpt2"), "fast", level="edges")
+        engine_for(hf_model("gpt2"), "fast").choice(graph)
 
 
 def test_a_model_whose_blocks_are_not_as_expected_is_refused(monkeypatch):
     monkeypatch.setattr(Network, "rotations", lambda self, positions: [None] * tiny.LAYERS)
     with pytest.raises(InputError, match=r"With every edge kept.*circuit\.level=nodes"):
-        engine_for(hf_model("llama"), "hooks", level="edges")
+        engine_for(hf_model("llama"), "hooks").choice(graph_of(engine("llama")))

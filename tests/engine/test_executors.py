@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from circuiteval.core.errors import InputError
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.network import Layer
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.network.block import Block
 from tests import tiny
 from tests.engine import edge_helpers
 from tests.engine.helpers import DEVICES, HEADS, UNFITTED, WITH_MLPS, engine, engine_for, prompt_set, runner_of
@@ -23,10 +23,10 @@ def selections(graph):
 
 
 def assert_executors_agree(engine, prompts, method, graph, interventions, readout, tolerance=1e-4):
-    assert engine.choice("nodes").executor.name == "fast"
+    assert engine.choice(WITH_MLPS).executor.name == "fast"
     fast, hooks = (
         runner_of(engine, prompts, method, graph, 0, executor).run(interventions, readout)
-        for executor in (engine.choice("nodes").executor, engine.hooks)
+        for executor in (engine.choice(WITH_MLPS).executor, engine.hooks)
     )
     for intervention, got, want in zip(interventions, fast, hooks, strict=True):
         for name in want:
@@ -90,7 +90,7 @@ def test_half_precision_weights_stay_near_float32(family, dtype, device):
     runs = [FULL, *(Intervention(kind, SOME) for kind in RunKind)]
     half = engine_for(tiny.hf_model(family).to(device, dtype), "fast")
     want = runner_of(engine(family), prompt_set(), "mean", WITH_MLPS, 0).run(runs, ReadoutLevel.VOCAB)
-    for executor in (half.choice("nodes").executor, half.hooks):
+    for executor in (half.choice(WITH_MLPS).executor, half.hooks):
         got = runner_of(half, prompt_set(), "mean", WITH_MLPS, 0, executor).run(runs, ReadoutLevel.VOCAB)
         errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
         assert 0 < max(errors) < 16 * torch.finfo(dtype).eps
@@ -101,8 +101,8 @@ def test_half_precision_weights_stay_near_float32(family, dtype, device):
 @pytest.mark.parametrize("family", ["olmo2", "opt"])
 def test_an_unknown_architecture_says_so_and_runs_through_hooks(family):
     built = engine_for(tiny.hf_model(family))
-    assert built.choice("nodes").executor.name == "hooks"
-    assert "fast doesn't know" in built.choice("nodes").note
+    assert built.choice(WITH_MLPS).executor.name == "hooks"
+    assert "fast doesn't know" in built.choice(WITH_MLPS).note
 
     # Zeroing a head's columns of W_O and an MLP's output layer is a zero knockout of the two.
     edited = tiny.hf_model(family)
@@ -120,12 +120,12 @@ def test_an_unknown_architecture_says_so_and_runs_through_hooks(family):
     )
 
     with pytest.raises(InputError, match="engine=fast can't run this model"):
-        Engine(built.model, "fast")
+        Engine(built.model, "fast").choice(WITH_MLPS)
 
 
 def test_the_check_at_load_catches_a_wrong_fast_executor(monkeypatch):
-    mlp = Layer.mlp
-    monkeypatch.setattr(Layer, "mlp", lambda *arguments: 1.1 * mlp(*arguments))
+    mlp = Block.mlp
+    monkeypatch.setattr(Block, "mlp", lambda *arguments: 1.1 * mlp(*arguments))
     built = engine_for(tiny.hf_model("gpt2"))
-    assert built.choice("nodes").executor.name == "hooks"
-    assert "fast and hooks differ" in built.choice("nodes").note
+    assert built.choice(WITH_MLPS).executor.name == "hooks"
+    assert "fast and hooks differ" in built.choice(WITH_MLPS).note

@@ -7,8 +7,7 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from circuiteval.circuits import NodeGraph
-from circuiteval.circuits.edge_choosing import edge_graph_of
+from circuiteval.circuits import NodeGraph, edge_graph_of
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.engine.intervention import EMPTY, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
@@ -38,7 +37,7 @@ def test_it_recovers_a_planted_constant(member):
 
     def error(constants):
         # The final norm takes off the mean, so nothing can tell it.
-        off = constants[0, 0, -len(planted) :] - planted
+        off = fitter.by_site(constants)[graph.sites[-1]][0] - planted
         return float((off - off.mean()).norm() / planted.norm())
 
     assert error(fitter.fit(knockout).constants) < 0.02 < 0.5 < error(fitter.start)
@@ -62,7 +61,10 @@ def test_against_plain_torch_hooks_one_constant_stands_everywhere_but_first_and_
     knockout = Intervention(RunKind.KNOCKOUT, HEADS.named({"L1H2": ()}))
     fitter = own.fitter(prompts, optimal(3), HEADS, 0)
     (ours,) = own.fitted_runner(prompts, fitter).run([knockout])
-    constant, head, seen = fitter.fit(knockout).constants[1, 0, 16:24], slice(16, 24), []
+    head = slice(16, 24)
+    both = (fitter.start, fitter.fit(knockout).constants)
+    start, constant = (fitter.by_site(each)[HEADS.sites[1]][0, head] for each in both)
+    seen = []
 
     def ablate(module, inputs):
         seen.append(inputs[0][0, 1:, head].clone())
@@ -71,8 +73,8 @@ def test_against_plain_torch_hooks_one_constant_stands_everywhere_but_first_and_
     model.transformer.h[1].attn.c_proj.register_forward_pre_hook(ablate)
     logits = [(model(torch.tensor([item.tokens])).logits[0, -1], item) for item in prompts.items]
     assert ours["ld"] == pytest.approx([float(x[item.answer[0]] - x[item.wrong[0]]) for x, item in logits], abs=1e-4)
-    assert fitter.start[1, 0, head] == pytest.approx(torch.cat(seen).mean(0), abs=1e-5)
-    assert not torch.equal(constant, fitter.start[1, 0, head])
+    assert start == pytest.approx(torch.cat(seen).mean(0), abs=1e-5)
+    assert not torch.equal(constant, start)
 
 
 @pytest.mark.parametrize("device", DEVICES)

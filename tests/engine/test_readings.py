@@ -39,7 +39,9 @@ def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor
     runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(24)
     whole = WITH_MLPS.select([]).complement()
     runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in RunKind)]
-    full, empty, *long = (r["ld"] for r in built.choice("nodes").executor.run(runner.batch(on), runs, ReadoutLevel.LD))
+    full, empty, *long = (
+        r["ld"] for r in built.choice(WITH_MLPS).executor.run(runner.batch(on), runs, ReadoutLevel.LD)
+    )
     assert (full - empty).abs().max() > 0.1
     torch.testing.assert_close(torch.stack(long), torch.stack([full, empty, full]), atol=1e-4, rtol=0)
 

@@ -8,13 +8,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from circuiteval.circuits import EdgeGraph
 from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import ZeroAblation
-from circuiteval.engine.batch import NodeActivations
+from circuiteval.engine.batch import Activations
 from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
-from circuiteval.engine.executors.fast import affine
-from circuiteval.engine.executors.fast.network import Network
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.network import affine
+from circuiteval.engine.network.network import Network
 from circuiteval.models.model import choose_device
 from tests import tiny
 from tests.engine.helpers import HEADS, UNFITTED, WITH_MLPS, engine, engine_for, prompt_set, runner_of
@@ -67,7 +67,7 @@ def test_the_cache_drops_what_was_used_least_recently():
 
 def scarce(monkeypatch, most, error):
     built = engine_for(tiny.hf_model("gpt2"), "fast", batch_size=16)
-    run, calls = built.choice("nodes").executor.run, []
+    run, calls = built.choice(WITH_MLPS).executor.run, []
 
     def limited(batch, *rest):
         calls.append(len(batch.items))
@@ -75,7 +75,7 @@ def scarce(monkeypatch, most, error):
             raise error
         return run(batch, *rest)
 
-    monkeypatch.setattr(built.choice("nodes").executor, "run", limited)
+    monkeypatch.setattr(built.choice(WITH_MLPS).executor, "run", limited)
     return built, calls
 
 
@@ -105,7 +105,7 @@ def test_ablations_that_differ_in_a_setting_never_share_cached_values():
 
         def replacements(self, runs, indices):
             zeros = runs.zeros(indices)
-            return NodeActivations(zeros.rows, zeros.values + self.value)
+            return Activations(zeros.rows, {site: values + self.value for site, values in zeros.values.items()})
 
     built, prompts = engine("gpt2"), prompt_set()
     zero, one = (built.runner(prompts, Constant(name="c", value=v), HEADS, 0).run([EMPTY])[0]["ld"] for v in (0, 1))
@@ -132,8 +132,8 @@ def test_fast_calls_nothing_that_makes_the_host_wait(family):
     runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean_clean", WITH_MLPS, 0), np.arange(24)
     runs = [FULL, EMPTY, *(Intervention(kind, WITH_MLPS.named(SITES.members)) for kind in RunKind)]
     with torch.no_grad(), Operations() as seen:
-        built.choice("nodes").executor.run(runner.batch(on), runs, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
-        built.choice("nodes").executor.run(runner.batch(on), runs[:4], ReadoutLevel.TOKENS)
+        built.choice(WITH_MLPS).executor.run(runner.batch(on), runs, ReadoutLevel.VOCAB | ReadoutLevel.LOGITS)
+        built.choice(WITH_MLPS).executor.run(runner.batch(on), runs[:4], ReadoutLevel.TOKENS)
     assert "index_select" in seen.names
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
 
@@ -142,15 +142,17 @@ def test_fast_calls_nothing_that_makes_the_host_wait(family):
 def test_the_edge_executors_leave_no_tensor_on_the_host_and_never_wait(family):
     # The meta device holds no values, so waiting for one fails, and so does mixing it with the host's tensors.
     built, graph = engine_for(tiny.hf_model(family), "hooks"), EdgeGraph("edges", tiny.LAYERS, tiny.HEADS)
+    built.hooks.zeros(graph.sites)  # the widths are measured while the model still has values
     built.model.bridge.original_model.to("meta")
+    built.hooks.device = built.model.device
     network, some = Network(built.model), graph.select(range(0, len(graph), 2))
     fast = FastEdgeExecutor(network, built.cache)
     batch = runner_of(built, prompt_set(lengths=(4, 7)), "counterfactual", graph, 0, fast).batch(np.arange(24))
     with torch.no_grad():
         read = fast.run(batch, [FULL, EMPTY, *(Intervention(kind, some) for kind in RunKind)], ReadoutLevel.VOCAB)
         read += fast.run(batch, [Intervention(RunKind.KNOCKOUT, some)], ReadoutLevel.TOKENS)
-        kept = network.index(graph.possible)[None].float()
-        assert PlainEdgeExecutor(built.hooks, network).forward(batch, kept).is_meta
+        masks = torch.ones(1, 1, len(graph), device="meta")
+        assert PlainEdgeExecutor(built.hooks, network).masked_logits(batch, masks).is_meta
     assert all(values.is_meta for each in read for values in each.values())
 
 

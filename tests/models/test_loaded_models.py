@@ -10,8 +10,9 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformers.utils.import_utils import is_env_variable_true
 
 from circuiteval import InputError
-from circuiteval.engine.executors.fast.network import Layer
+from circuiteval.circuits import graph_of
 from circuiteval.engine.generation import generate, stop_tokens
+from circuiteval.engine.network.block import Block
 from circuiteval.models import read_model_info
 from circuiteval.models.model import adopt_model, load_model
 from tests import tiny
@@ -143,11 +144,12 @@ def test_a_projection_of_torchs_own_modules_runs_through_hooks():
     np.testing.assert_allclose(lds(result)[:, 0], plain_lds(model), atol=0.05)
 
 
-@pytest.mark.parametrize("level", ["nodes", "edges"])
-def test_the_check_at_load_is_no_wider_than_half_precision_needs(monkeypatch, level):
-    mlp = Layer.mlp
-    monkeypatch.setattr(Layer, "mlp", lambda *arguments: 1.5 * mlp(*arguments))
-    choice = engine_for(tiny.hf_model("gpt2").bfloat16(), level=level).choice(level)
+@pytest.mark.parametrize("universe", ["heads", "edges"])
+def test_the_check_at_load_is_no_wider_than_half_precision_needs(monkeypatch, universe):
+    mlp = Block.mlp
+    monkeypatch.setattr(Block, "mlp", lambda *arguments: 1.5 * mlp(*arguments))
+    built = engine_for(tiny.hf_model("gpt2").bfloat16())
+    choice = built.choice(graph_of(universe, built.model.info))
     assert choice.executor.name == "hooks" and choice.discrepancy < 4
 
 
@@ -179,7 +181,7 @@ def test_a_multimodal_gemma_runs_fast_and_installs_nothing(tmp_path, commands):
 @pytest.mark.parametrize("in_config", [True, False])
 def test_a_hybrid_has_no_circuits_and_still_writes(monkeypatch, in_config):
     if not in_config:
-        monkeypatch.setattr("circuiteval.models.architectures.HEADLESS_LAYERS", ())
+        monkeypatch.setattr("circuiteval.models.families.HEADLESS_LAYERS", ())
     model = tiny.hf_model("lfm2")
     for protocol in ("faith", "ri3b", "weights"):
         with pytest.raises(InputError, match=r"Circuits can't be run on .* layer 0"):

@@ -1,8 +1,8 @@
 """Optimal ablation's constants, fitted for each intervention (Li and Janson, arXiv 2409.09951).
 
-1. Each node has one constant, which stands at every position but the first. The first keeps its own output.
-2. The constants start at the nodes' means over the later positions of the fitting prompts.
-3. Adam moves them together, a few fitting prompts at a time, to lower KL(full ‖ intervened) at the last token.
+1. Each unit has one constant, which stands at every position but the first. The first keeps its own output.
+2. The constants start at the units' means over the later positions of the fitting prompts.
+3. Adam moves them together, a few fitting prompts at a time, to lower KL(full ‖ intervened) at the target.
 4. The result is their mean over the last half of the steps, since a single step can move LD by a tenth.
 """
 
@@ -19,8 +19,9 @@ from torch import Tensor
 from circuiteval.circuits import Graph
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.ablations.methods import OptimalAblation
-from circuiteval.engine.batch import Executor, NodeActivations, PromptBatch
-from circuiteval.engine.batching import Batcher, padded, upload
+from circuiteval.engine.ablations.reference import ReferenceRuns
+from circuiteval.engine.batch import Activations, BySite, PromptBatch
+from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.readout import checked, log_softmax
 from circuiteval.prompts import PromptSet, TokenizedPrompt
@@ -28,7 +29,7 @@ from circuiteval.prompts import PromptSet, TokenizedPrompt
 LATE = 0.75  # of the steps: the constants are kept here too, to tell whether the fit is still falling
 PARTS = 4  # of the averaged steps. Each has a mean of its own, to tell how far the figures still move
 
-Constants = Float[Tensor, "layer 1 width"]
+Constants = Float[Tensor, " width"]  # of all the graph's sites, end to end
 Forward = Callable[[PromptBatch, Intervention], Float[Tensor, "prompt vocabulary"]]  # which autograd can follow
 
 
@@ -41,20 +42,19 @@ class Fit:
 
 
 class Fitter:
-    """It remembers each fit, so all prompt sets of a run are ablated with the same constants."""
+    """Fits constants and remembers them, so that all prompt sets of a run are ablated with the same ones."""
 
     def __init__(
-        self,
-        prompts: PromptSet,
-        ablation: OptimalAblation,
-        graph: Graph,
-        seed: int,
-        executor: Executor,
-        forward: Forward,
-        batcher: Batcher,
+        self, prompts: PromptSet, ablation: OptimalAblation, graph: Graph, reference: ReferenceRuns, forward: Forward
     ) -> None:
-        self.prompts, self.ablation, self.graph, self.seed = prompts, ablation, graph, seed
-        self.executor, self.forward, self.batcher = executor, forward, batcher
+        self.prompts = prompts
+        self.ablation = ablation
+        self.graph = graph
+        self.reference = reference
+        self.forward = forward
+        self.seed = reference.seed
+        self.executor = reference.executor
+        self.batcher = reference.batcher
         self.used: dict[Intervention, None] = {}  # the fits that were asked for since this was last cleared
         self._fits: dict[Intervention, Fit] = {}
         self._part: int | None = None
@@ -66,37 +66,48 @@ class Fitter:
         return fit if self._part is None else replace(fit, constants=fit.parts[self._part])
 
     def of_part(self, part: int) -> "Fitter":
-        """The same fits, with the constants of one of their parts."""
+        """Return a fitter that shares these fits, and gives the constants of one of their parts."""
         other = copy.copy(self)
         other._part, other.used = part, {}
         return other
 
     def batch(self, items: Sequence[TokenizedPrompt], constants: Constants) -> PromptBatch:
-        return PromptBatch(items, self.graph, partial(self._replacements, items, constants))
+        return PromptBatch(items, self.graph, partial(self._replacements, items, constants), self.reference.device)
+
+    def by_site(self, constants: Constants) -> BySite:
+        """Split the constants into one row for each site."""
+        zero = self.reference.zero
+        return dict(zip(zero, constants[None].split([row.shape[1] for row in zero.values()], dim=1), strict=True))
 
     @cached_property
     @torch.no_grad()
     def start(self) -> Constants:
+        """The constants before any step."""
         sequences = [item.tokens for item in self.prompts.items]
 
         def summed(part: slice) -> Tensor:
-            run = self.executor.outputs(sequences[part], self.graph.mlps, keep=False)
+            run = self.executor.outputs(sequences[part], self.graph.sites, keep=False)
             later = [rows[1 : len(tokens)] for rows, tokens in zip(run.rows, sequences[part], strict=True)]
-            counts = np.bincount(np.concatenate(later), minlength=run.values.shape[1]).astype(np.float32)
-            return torch.stack([upload(counts[None], layer.device) @ layer.float() for layer in run.values])
+            values = [run.values[site] for site in self.graph.sites]
+            counts = np.bincount(np.concatenate(later), minlength=len(values[0])).astype(np.float32)
+            weights = upload(counts[None], self.reference.device)
+            return torch.cat([weights @ each.float() for each in values], dim=1)[0]
 
         sums = self.batcher.map([len(tokens) for tokens in sequences], summed)
         return torch.stack(sums).sum(0) / sum(len(tokens) - 1 for tokens in sequences)
 
-    def _replacements(self, items: Sequence[TokenizedPrompt], constants: Constants) -> NodeActivations:
-        """A first token sees nothing else, so giving it its outputs of the full run is leaving it alone."""
+    def _replacements(self, items: Sequence[TokenizedPrompt], constants: Constants) -> Activations:
+        """Return the constants as ablated values. A first token gets its own outputs, which leaves it unablated."""
         first, which = np.unique([item.tokens[0] for item in items], return_inverse=True)
         with torch.no_grad():
-            own = self.executor.outputs([(token,) for token in first.tolist()], self.graph.mlps)
-        values = torch.cat([constants.to(own.values.dtype), own.values], dim=1)
+            own = self.executor.outputs([(token,) for token in first.tolist()], self.graph.sites)
+        values = {
+            site: torch.cat([constant.to(own.values[site].dtype), own.values[site]])
+            for site, constant in self.by_site(constants).items()
+        }
         rows = np.zeros_like(padded([item.tokens for item in items]))
         rows[:, 0] = 1 + own.rows[which, 0]
-        return NodeActivations(rows, values, unchanged=rows > 0)
+        return Activations(rows, values, unchanged=rows > 0)
 
     def _descend(self, intervention: Intervention) -> Fit:
         constants, steps = self.start.clone().requires_grad_(), self.ablation.steps
@@ -121,7 +132,7 @@ class Fitter:
         return Fit(late, sums.sum(0) / sum(counts), [each / n for each, n in zip(sums, counts, strict=True)], losses)
 
     def _batches(self) -> Iterator[list[TokenizedPrompt]]:
-        """Every prompt once, in a random order, and then again. All fits see the same batches."""
+        """Yield every prompt once, in a random order, and then again. All fits see the same batches."""
         rng, items = generator(self.seed, Stream.FIT_BATCHES), self.prompts.items
         size = min(self.ablation.batch, len(items))
         while True:
@@ -131,7 +142,7 @@ class Fitter:
     def _loss_and_gradient(
         self, intervention: Intervention, constants: Constants, items: list[TokenizedPrompt], part: slice
     ) -> Float[Tensor, " value"]:
-        """The summed KL of some prompts, followed by its gradient."""
+        """Return the summed KL of some prompts, followed by its gradient."""
         batch = self.batch(items[part], constants)
         full = self._full_logprobs(batch)
         with torch.enable_grad():
@@ -141,10 +152,10 @@ class Fitter:
 
     @torch.no_grad()
     def _full_logprobs(self, batch: PromptBatch) -> Float[Tensor, "prompt vocabulary"]:
-        """Cached by prompt, since each comes back in other company. The batch is run if any of them is missing."""
+        """Return the full model's log-probabilities, cached per prompt because batches are reshuffled."""
         whole = cache(lambda: log_softmax(self.forward(batch, FULL)))
 
-        def of(row: int) -> Tensor:
-            return self.batcher.cache.get(("fitted logprobs", batch.sequences[row]), lambda: whole()[row].clone())
+        def of(row: int, key: object) -> Tensor:
+            return self.batcher.cache.get(("fitted logprobs", key), lambda: whole()[row].clone())
 
-        return torch.stack([of(row) for row in range(len(batch.items))])
+        return torch.stack([of(row, key) for row, key in enumerate(batch.target.key)])

@@ -13,7 +13,7 @@ from circuiteval.prompts import MIN_GROUP, PromptSet
 
 if TYPE_CHECKING:
     from circuiteval.engine.ablations.reference import ReferenceRuns
-    from circuiteval.engine.batch import NodeActivations
+    from circuiteval.engine.batch import Activations
 
 GROUP = "of the same template and length"
 AUTO = "auto"
@@ -67,7 +67,7 @@ class Ablation(Schema):
         scopes = {pools.scope(i) for i in range(len(prompts))} if self.grouped else {WHOLE_SET}
         return all(len(answers[scope]) == 1 for scope in scopes)
 
-    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "Activations":
         """The ablated values for these prompts."""
         return runs.means(indices, leave_own_out=self.grouped and runs.pools.clean)
 
@@ -98,7 +98,7 @@ class LastTokenMeanAblation(Ablation):
 class CounterfactualAblation(Ablation):
     becomes = {"counterfactuals": "its output on the prompt's own counterfactual"}
 
-    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "Activations":
         return runs.copies(indices, [(i, runs.pools.reads(i)) for i in indices])
 
 
@@ -110,14 +110,14 @@ class ResampleAblation(Ablation):
         "prompts": f"its output on another prompt {GROUP}, drawn at random",
     }
 
-    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "Activations":
         return runs.copies(indices, [runs.pools.donor(i, runs.seed) for i in indices])
 
 
 class ZeroAblation(Ablation):
     becomes = {"none": "zero"}
 
-    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "NodeActivations":
+    def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "Activations":
         return runs.zeros(indices)
 
 

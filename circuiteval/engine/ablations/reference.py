@@ -2,60 +2,71 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from circuiteval.engine.ablations.pools import Pools
-from circuiteval.engine.batch import Executor, NodeActivations
+from circuiteval.engine.batch import Activations, BySite, Executor
 from circuiteval.engine.batching import Batcher, padded, upload
 from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.prompts import Tokens
 
-Values = Float[Tensor, "layer row width"]
 Donor = tuple[int, Sequence[int]]  # a prompt, and positions in its reference
 
 
 class Means(NamedTuple):
     grid: list[list[int]]  # for each prompt and position, its row of `values`
-    values: Values
+    values: BySite
     same: list[list[bool]]  # whether all that was averaged had read the prompt's own token there
 
 
-@dataclass
 class ReferenceRuns:
-    pools: Pools
-    seed: int
-    mlps: bool
-    executor: Executor
-    batcher: Batcher
-    zero: Float[Tensor, "layer 1 width"]
-    _serial: object = field(default_factory=object)  # names these runs in the cache
+    """`zero` has one row of zeros for each site that is ablated, and so gives the sites, their widths and the dtype."""
 
-    def zeros(self, indices: Sequence[int]) -> NodeActivations:
-        return NodeActivations(padded([[0] * self.pools.lengths[i] for i in indices]), self.zero)
+    def __init__(self, pools: Pools, seed: int, executor: Executor, batcher: Batcher, zero: BySite) -> None:
+        self.pools = pools
+        self.seed = seed
+        self.executor = executor
+        self.batcher = batcher
+        self.zero = zero
+        self.sites = tuple(zero)
+        self.device = zero[self.sites[0]].device
+        self.dtype = zero[self.sites[0]].dtype
+        self._serial = object()  # names these runs in the cache
+
+    def zeros(self, indices: Sequence[int]) -> Activations:
+        """Return zeros for every position of these prompts."""
+        return Activations(padded([[0] * self.pools.lengths[i] for i in indices]), self.zero)
+
+    def _zero_rows(self, rows: int, dtype: torch.dtype = torch.float32) -> BySite:
+        return {site: zero.new_zeros(rows, zero.shape[1], dtype=dtype) for site, zero in self.zero.items()}
+
+    def _divide(self, sums: BySite, counts: np.ndarray) -> None:
+        divisors = upload(counts.astype(np.float32), self.device)[:, None]
+        for values in sums.values():
+            values /= divisors
 
     @cached_property
-    def _sums(self) -> tuple[dict[Hashable, int], Values]:
+    def _sums(self) -> tuple[dict[Hashable, int], BySite]:
+        """Each pool's row, and the sums of the pools' activations."""
         index = {pool: row for row, pool in enumerate(self.pools.members)}
         members = np.concatenate(list(self.pools.members.values())).tolist()
         prompt, position = np.array([(i, self.pools.read_at(i, t)) for i, t in members]).T
         pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
-        sums = self.zero.float().repeat(1, len(index), 1)
+        sums = self._zero_rows(len(index))
         by_prompt = np.argsort(prompt, kind="stable")
         starts = np.searchsorted(prompt[by_prompt], np.arange(len(self.pools.sources) + 1))
         for batch in self.batcher.split([len(source) for source in self.pools.sources]):
             if len(here := by_prompt[starts[batch.start] : starts[batch.stop]]):
-                run = self.executor.outputs(self.pools.sources[batch], self.mlps, keep=self.pools.clean)
+                run = self.executor.outputs(self.pools.sources[batch], self.sites, keep=self.pools.clean)
                 _accumulate(sums, pool[here], run, run.rows[prompt[here] - batch.start, position[here]])
         return index, sums
 
-    def means(self, indices: Sequence[int], leave_own_out: bool) -> NodeActivations:
+    def means(self, indices: Sequence[int], leave_own_out: bool) -> Activations:
         """Return each prompt's mean: over its group or, where that is small, over its peers."""
         pooled: list[int] = []
         by_panel: dict[tuple[int, ...], list[int]] = defaultdict(list)
@@ -69,10 +80,13 @@ class ReferenceRuns:
         for some, part in parts:
             grid |= {i: [first_row + row for row in path] for i, path in zip(some, part.grid, strict=True)}
             same |= dict(zip(some, part.same, strict=True))
-            first_row += part.values.shape[1]
-        values = torch.cat([part.values for _, part in parts], dim=1) if parts[1:] else parts[0][1].values
+            first_row += len(part.values[self.sites[0]])
+        values = {}
+        for site in self.sites:
+            of_parts = [part.values[site] for _, part in parts]
+            values[site] = (torch.cat(of_parts) if len(parts) > 1 else of_parts[0]).to(self.dtype)
         unchanged = _from_the_start([same[i] for i in indices])
-        return NodeActivations(padded([grid[i] for i in indices]), values.to(self.zero.dtype), unchanged=unchanged)
+        return Activations(padded([grid[i] for i in indices]), values, unchanged=unchanged)
 
     def _pool_means(self, indices: Sequence[int], leave_own_out: bool) -> Means:
         """Sum each pool once, and take a prompt that is left out of its own mean off that sum."""
@@ -93,12 +107,13 @@ class ReferenceRuns:
                     counts.append(len(self.pools.members[pool]) - copies)
                 path.append(rows[key])
             grid.append(path)
-        values = sums[:, upload(np.array(chosen), sums.device)]
+        pool_rows = upload(np.array(chosen), self.device)
+        values = {site: of_site.index_select(0, pool_rows) for site, of_site in sums.items()}
         if own:
             row, prompt, position, times = np.array(own).T
-            run = self.executor.outputs([self.pools.sources[i] for i in indices], self.mlps)
+            run = self.executor.outputs([self.pools.sources[i] for i in indices], self.sites)
             _accumulate(values, row, run, run.rows[prompt, position], -times)
-        values /= upload(np.array(counts, dtype=np.float32), sums.device)[:, None]
+        self._divide(values, np.array(counts))
         common, items = self.pools.common_beginning, self.pools.items
         same = [[common.get(p) == items[i].tokens[: t + 1] for t, p in enumerate(self.pools.of(i))] for i in indices]
         return Means(grid, values, same)
@@ -122,13 +137,13 @@ class ReferenceRuns:
             grid.append([rows.setdefault(tuple(column), len(rows)) for column in read.T.tolist()])
             same.append(own.tolist())
         averaged = np.array(list(rows))
-        values = self.zero.float().repeat(1, len(rows), 1)
+        values = self._zero_rows(len(rows))
         for of_peer in averaged.T:
             _accumulate(values, np.flatnonzero(of_peer >= 0), run, of_peer[of_peer >= 0])
-        values /= upload((averaged >= 0).sum(axis=1, dtype=np.float32), values.device)[:, None]
+        self._divide(values, (averaged >= 0).sum(axis=1))
         return Means(grid, values, same)
 
-    def copies(self, indices: Sequence[int], donors: Sequence[Donor]) -> NodeActivations:
+    def copies(self, indices: Sequence[int], donors: Sequence[Donor]) -> Activations:
         """Return, for each prompt, its donor's activations."""
         gathered, rows = self._gather(donors)
         # A donor that has begun as the prompt has gives it nothing but its own values.
@@ -138,7 +153,7 @@ class ReferenceRuns:
         ]
         return replace(gathered, unchanged=_from_the_start(own))
 
-    def _gather(self, donors: Sequence[Donor]) -> tuple[NodeActivations, dict[Tokens, int]]:
+    def _gather(self, donors: Sequence[Donor]) -> tuple[Activations, dict[Tokens, int]]:
         """Run the donors' references, and return their activations, with the row of each beginning."""
         rows: dict[Tokens, int] = {}
         grid: list[list[int]] = []
@@ -153,30 +168,32 @@ class ReferenceRuns:
         prompt, position = np.array(wanted).T
         needed, slot = np.unique(prompt, return_inverse=True)
         sequences = [self.pools.sources[j] for j in needed]
-        values = self.zero.repeat(1, len(rows), 1)
+        values = self._zero_rows(len(rows), self.dtype)
         for batch in self.batcher.split([len(tokens) for tokens in sequences]):
-            run = self.executor.outputs(sequences[batch], self.mlps, keep=False)
+            run = self.executor.outputs(sequences[batch], self.sites, keep=False)
             here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
             _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]])
-        return NodeActivations(padded(grid), values), rows
+        return Activations(padded(grid), values), rows
 
 
 def _from_the_start(same: list[list[bool]]) -> np.ndarray:
-    """Where an ablated value is the prompt's own, and all before it are too."""
+    """Mark where an ablated value is the prompt's own, and all before it are too."""
     return np.logical_and.accumulate(padded(same), axis=1)
 
 
 def _accumulate(
-    into: Values, targets: np.ndarray, run: NodeActivations, rows: np.ndarray, times: np.ndarray | None = None
+    into: BySite, targets: np.ndarray, run: Activations, rows: np.ndarray, times: np.ndarray | None = None
 ) -> None:
-    to, source = upload(np.stack([targets, rows]), into.device)
-    factors = None if times is None else upload(times[:, None].astype(np.float32), into.device)
-    for layer, values in zip(into, run.values, strict=True):
-        added = values[source].to(into.dtype)
+    """Add some `rows` of a run to the rows `targets` of the sums, each as many `times` as is given."""
+    device = next(iter(into.values())).device
+    to, source = upload(np.stack([targets, rows]), device)
+    factors = None if times is None else upload(times[:, None].astype(np.float32), device)
+    for site, sums in into.items():
+        added = run.values[site][source].to(sums.dtype)
         if factors is not None:
             added *= factors
         # Unlike index_add_, this adds in a fixed order on a GPU, so a run repeats exactly.
-        if into.is_cuda:
-            layer.index_put_((to,), added, accumulate=True)
+        if sums.is_cuda:
+            sums.index_put_((to,), added, accumulate=True)
         else:
-            layer.index_add_(0, to, added)
+            sums.index_add_(0, to, added)

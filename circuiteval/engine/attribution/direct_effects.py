@@ -12,8 +12,9 @@ from torch import Tensor
 
 from circuiteval.circuits import NodeGraph
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.heads.head_logits import gain_of
 from circuiteval.engine.scoring import logprobs_at
+from circuiteval.models.hook_names import FINAL_NORM_IN, FINAL_NORM_OUT, MLP_OUT, RESID_PRE, Z, in_block
+from circuiteval.models.model.norms import NormParts, norm_parts
 from circuiteval.prompts import Tokens
 
 # How far the parts may miss the logit, as a share of their absolute sum.
@@ -53,9 +54,8 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
         raise NotAdditive
     bridge, fed, at = engine.model.bridge, tokens[: max(targets)], [target - 1 for target in targets]
     wanted = [tokens[target] for target in targets]
-    inner = ("attn.hook_z", "hook_mlp_out")
-    names = [f"blocks.{i}.{name}" for i in range(len(bridge.blocks)) for name in inner]
-    names += ["blocks.0.hook_resid_pre", "ln_final.hook_in", "ln_final.hook_out"]
+    names = [in_block(i, point) for i in range(len(bridge.blocks)) for point in (Z, MLP_OUT)]
+    names += [in_block(0, RESID_PRE), FINAL_NORM_IN, FINAL_NORM_OUT]
     seen: dict[str, Tensor] = {}
 
     def keep(name: str, value: Tensor, hook: Any) -> None:
@@ -63,26 +63,26 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
 
     hooks = [(name, partial(keep, name)) for name in names if name in bridge.hook_dict]
     (logprobs,) = logprobs_at(engine, [fed], [at], hooks)
-    if len(seen) < len(names) or seen["ln_final.hook_out"].shape[1] != len(bridge.W_U):
+    if len(seen) < len(names) or seen[FINAL_NORM_OUT].shape[1] != len(bridge.W_U):
         raise NotAdditive
     unembed = bridge.W_U[:, wanted].T.float() - bridge.W_U.mean(dim=1, dtype=torch.float32)
-    direction = _before_norm(bridge.ln_final, seen["ln_final.hook_in"], unembed)
+    direction = _before_norm(norm_parts(engine.model, bridge.ln_final), seen[FINAL_NORM_IN], unembed)
     shift = getattr(bridge.ln_final.original_component, "bias", None)
-    rest = (seen["blocks.0.hook_resid_pre"] * direction).sum(1) + (0 if shift is None else unembed @ shift.float())
+    rest = (seen[in_block(0, RESID_PRE)] * direction).sum(1) + (0 if shift is None else unembed @ shift.float())
     by_head, by_mlp = [], []
     for i, block in enumerate(bridge.blocks):
         w_o, b_o = block.attn.W_O.float(), block.attn.b_O
-        written = torch.einsum("thd,hdm->thm", seen[f"blocks.{i}.attn.hook_z"].unflatten(1, w_o.shape[:2]), w_o)
+        written = torch.einsum("thd,hdm->thm", seen[in_block(i, Z)].unflatten(1, w_o.shape[:2]), w_o)
         bias = 0 if b_o is None else b_o.float()
         own = direction
         if hasattr(block, "ln1_post"):  # Gemma norms the attention's output before adding it
-            own = _before_norm(block.ln1_post, written.sum(1) + bias, direction)
+            own = _before_norm(norm_parts(engine.model, block.ln1_post), written.sum(1) + bias, direction)
         by_head.append((written * own[:, None]).sum(-1))
-        by_mlp.append((seen[f"blocks.{i}.hook_mlp_out"] * direction).sum(1))
+        by_mlp.append((seen[in_block(i, MLP_OUT)] * direction).sum(1))
         rest = rest + (own * bias).sum(1)
 
     heads, mlps = torch.stack(by_head, dim=1), torch.stack(by_mlp, dim=1)
-    logit = (seen["ln_final.hook_out"] * unembed).sum(1)
+    logit = (seen[FINAL_NORM_OUT] * unembed).sum(1)
     parts = torch.cat([heads.flatten(1), mlps, rest[:, None]], dim=1)
     allowed = TOLERANCE.get(engine.model.dtype, TOLERANCE[torch.float32]) * parts.abs().sum(1)
     if not ((parts.sum(1) - logit).abs() <= allowed).all():
@@ -93,11 +93,10 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
     return DirectEffects(*(each.cpu().numpy().astype(float) for each in arrays))
 
 
-def _before_norm(bridged: Any, inputs: Rows, direction: Rows) -> Rows:
-    """The direction among a norm's inputs that stands for this one among its outputs."""
-    norm = bridged.original_component
-    direction = direction * gain_of(bridged)
-    if "RMS" not in type(norm).__name__:
-        inputs, direction = inputs - inputs.mean(1, keepdim=True), direction - direction.mean(1, keepdim=True)
-    eps = getattr(norm, "eps", None) or getattr(norm, "variance_epsilon", 0)
-    return direction * (inputs.square().mean(1, keepdim=True) + eps).rsqrt()
+def _before_norm(norm: NormParts, inputs: Rows, direction: Rows) -> Rows:
+    """Return the direction among a norm's inputs that stands for this one among its outputs."""
+    direction = direction * norm.gain
+    if norm.centres:
+        inputs = inputs - inputs.mean(1, keepdim=True)
+        direction = direction - direction.mean(1, keepdim=True)
+    return direction * (inputs.square().mean(1, keepdim=True) + norm.epsilon).rsqrt()

@@ -15,11 +15,12 @@ from torch import Tensor
 
 from circuiteval.core import InputError, located
 from circuiteval.engine.batching import upload
-from circuiteval.engine.engine import CHECK_TEXTS, Engine
+from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
-from circuiteval.engine.heads.head_logits import gain_of
+from circuiteval.engine.load_check import CHECK_TEXTS
 from circuiteval.engine.readout import checked
 from circuiteval.engine.scoring import logprobs_at
+from circuiteval.models.model.norms import norm_kind, norm_parts
 from circuiteval.models.sae.loading import Sae
 from circuiteval.models.sae.points import NORM_AFTER
 from circuiteval.prompts import Tokens
@@ -68,9 +69,8 @@ class Survey:
 
 
 def has_layer_norm(engine: Engine) -> bool:
-    """TransformerLens centres only these models' streams, whatever it is asked."""
-    config = engine.model.bridge.cfg
-    return config.normalization_type in ("LN", "LNPre") and not config.final_rms
+    """Tell whether the model's norms centre their input. TransformerLens centres only such models' streams."""
+    return norm_kind(engine.model).centres
 
 
 class FeatureReader:
@@ -186,8 +186,12 @@ class FeatureReader:
         if self.point.reads_heads:
             directions = directions @ block.attn.W_O.float().flatten(0, 1)
         if self.point.name in NORM_AFTER:
-            directions = directions * gain_of(getattr(block, NORM_AFTER[self.point.name], None))
-        directions = _as_read(directions, has_layer_norm(self.engine)) * gain_of(bridge.ln_final)
+            directions = (
+                directions * norm_parts(self.engine.model, getattr(block, NORM_AFTER[self.point.name], None)).gain
+            )
+        directions = (
+            _as_read(directions, has_layer_norm(self.engine)) * norm_parts(self.engine.model, bridge.ln_final).gain
+        )
         logits = torch.nn.functional.normalize(directions).to(bridge.W_U.dtype) @ bridge.W_U[:, : len(tokenizer.hf)]
         return logits.topk(min(most, logits.shape[1])).indices.cpu().numpy()
 

@@ -13,9 +13,8 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,12 +22,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuiteval.circuits import EdgeGraph
-from circuiteval.engine.batch import NodeActivations, PromptBatch
-from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
+from circuiteval.circuits.sites import EMBEDDING, Site
+from circuiteval.engine.batch import PromptBatch
+from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.base import FullRun
 from circuiteval.engine.executors.fast.job import BatchJob
-from circuiteval.engine.executors.fast.network import ByHead, Layer, Rows, normed
+from circuiteval.engine.network.block import Block, ByHead, Rows
+from circuiteval.engine.network.network import Network
 from circuiteval.engine.objective import Objective
 from circuiteval.engine.prefix_tree import PrefixTree
 
@@ -38,185 +39,208 @@ ByPort = Float[Tensor, "_row _port d_head"]  # every head's q, then every head's
 
 
 class Norm:
-    """A LayerNorm or an RMSNorm, taken apart."""
+    """The norm before or after a block's attention, taken apart."""
 
-    def __init__(self, module: Any, dtype: torch.dtype) -> None:
-        self.centres = isinstance(module, torch.nn.LayerNorm)
-        self.epsilon = module.eps if hasattr(module, "eps") else module.variance_epsilon
-        # Gemma stores its gain less 1.
-        self.gain = module.weight.to(dtype) + type(module).__name__.startswith("Gemma")
-        self.shift = module(torch.zeros_like(module.weight)[None])
+    def __init__(self, block: Block, dtype: torch.dtype, after_attention: bool = False) -> None:
+        self.centres, self.gain, self.epsilon = block.norm_parts(after_attention)
+        self.dtype = dtype
 
-    def centred(self, values: Tensor) -> Tensor:
-        """In place."""
+    def centre(self, values: Tensor) -> Tensor:
+        """Subtract each row's mean in place, if the norm does."""
         return values.sub_(values.mean(-1, keepdim=True)) if self.centres else values
 
     def standardised(self, stream: Rows) -> tuple[Rows, Float[Tensor, "_row 1"]]:
-        """u and sd."""
-        centred = self.centred(stream.to(self.gain.dtype, copy=True))
+        """Return u and sd."""
+        centred = self.centre(stream.to(self.dtype, copy=True))
         sd = (centred.square().mean(-1, keepdim=True) + self.epsilon).sqrt()
         return centred / sd, sd
 
 
-@dataclass
-class LayerStep:
-    """One layer in one step."""
+class BlockRun(NamedTuple):
+    """One block in the run at one alpha."""
 
-    stream: Rows  # before the layer
+    stream: Rows  # before the block
     projections: ByPort
-    attention_out: Rows  # before any norm that follows it
-    mlp_input: Rows
+    written: Rows  # by the heads, before any norm
 
 
-class LayerGradients:
-    """The gradients at one layer's destinations, summed over some steps."""
+class BlockGradients:
+    """The gradients at one block's destinations, summed over some steps."""
 
-    def __init__(self, layer: Layer, n_heads: int, dtype: torch.dtype) -> None:
-        self.layer, self.n_heads, self.norm = layer, n_heads, Norm(layer.norm1, dtype)
-        self.constant = _projections(layer, self.norm.shift, n_heads)
+    def __init__(self, block: Block, network: Network, dtype: torch.dtype) -> None:
+        self.block = block
+        self.n_heads = network.n_heads
+        self.norm = Norm(block, dtype)
+        zero = torch.zeros(1, network.d_model, dtype=network.dtype, device=network.device)
+        self.constant = _projections(block, block.norm1(zero), self.n_heads)
         self.at_projections: Tensor | int = 0  # g / sd
         self.at_mlp: Tensor | int = 0
         self.directions: list[Rows] = []  # u
         self.amounts: list[Float[Tensor, "_row _port"]] = []  # of u in each port's gradient
 
-    def add(self, step: LayerStep, at_projections: ByPort, at_mlp: Rows) -> None:
-        direction, sd = self.norm.standardised(step.stream)
+    def add(self, run: BlockRun, at_projections: ByPort, at_mlp: Rows) -> None:
+        direction, sd = self.norm.standardised(run.stream)
         scaled = at_projections / sd[..., None]
-        self.at_projections, self.at_mlp = scaled + self.at_projections, at_mlp.to(sd.dtype) + self.at_mlp
+        self.at_projections = scaled + self.at_projections
+        self.at_mlp = at_mlp.to(sd.dtype) + self.at_mlp
         self.directions.append(direction)
-        self.amounts.append((step.projections - self.constant).to(sd.dtype).mul_(scaled).sum(-1) / direction.shape[1])
+        self.amounts.append((run.projections - self.constant).to(sd.dtype).mul_(scaled).sum(-1) / direction.shape[1])
 
     def write(self, into: Float[Tensor, "destination row d_model"]) -> None:
+        """Write the gradient at each head's q, k and v input, and last that at the MLP's input."""
         assert isinstance(self.at_projections, Tensor)
-        layer = self.layer
-        weights = [_for_each_head(part.weight.unflatten(0, (-1, layer.d_head)), self.n_heads, 0) for part in layer.qkv]
-        through = self.norm.centred(torch.cat(weights).to(into.dtype).mul_(self.norm.gain))
+        block = self.block
+        weights = [_for_each_head(p.weight.unflatten(0, (-1, block.d_head)), self.n_heads, 0) for p in block.ports]
+        through = self.norm.centre(torch.cat(weights).to(into.dtype).mul_(self.norm.gain))
         torch.bmm(self.at_projections.transpose(0, 1), through, out=into[:-1])
         into[:-1].transpose(0, 1).baddbmm_(torch.stack(self.amounts, 2), torch.stack(self.directions, 1), alpha=-1)
         into[-1] = self.at_mlp
 
 
 class FastEdgeAttribution:
-    """For one batch, whose prompts come fold by fold."""
+    """The attributions of one batch, whose prompts come fold by fold."""
 
     def __init__(
-        self, executor: FastEdgeExecutor, batch: PromptBatch, objective: Objective, folds: Int[np.ndarray, " prompt"]
+        self,
+        network: Network,
+        cache: ByteCache,
+        batch: PromptBatch,
+        objective: Objective,
+        folds: Int[np.ndarray, " prompt"],
     ) -> None:
         assert isinstance(batch.graph, EdgeGraph)
-        network, ablated = executor.network, batch.replacements
-        self.network, self.graph, self.objective, self.ablated = network, batch.graph, objective, ablated
+        self.network = network
+        self.graph = batch.graph
+        self.objective = objective
+        self.ablated = ablated = batch.replacements
         self.dtype = torch.promote_types(network.dtype, torch.float32)
-        full = partial(FullRun, network, batch.sequences, mlps=True, embedding=True)
-        self.job = BatchJob(network, executor.cache, batch, objective.readout, full)
+        full = partial(FullRun, network, batch.sequences, batch.graph.sites)
+        self.job = BatchJob(network, cache, batch, objective.readout, full)
 
         unchanged = np.zeros_like(ablated.rows, dtype=bool) if ablated.unchanged is None else ablated.unchanged
         self.tree = tree = PrefixTree(batch.sequences, [ablated.rows, np.where(unchanged, -1, folds[:, None])])
-        self.cells = tree.changed(unchanged)
-        self.last_rows = network.index(np.searchsorted(self.cells, tree.last))
+        scored = batch.target.pick(tree.of)
+        self.cells = tree.changed(unchanged, scored)
+        self.scored_rows = network.upload(np.searchsorted(self.cells, scored))
+        self._ablated_rows = network.upload(tree.pick(ablated.rows)[self.cells])
+        self._full_rows = network.upload(tree.pick(self.job.full.rows)[self.cells])
         self.attention = Attention(network, tree, self.cells)
         of_cell = folds[tree.prompt[self.cells]]
         self.folds = [slice(*np.searchsorted(of_cell, [fold, fold + 1])) for fold in np.unique(folds)]
 
     def sums(self) -> Float[Tensor, "fold edge"]:
-        network, graph, shares = self.network, self.graph, self.objective.shares
+        """Return the sum of each fold's attributions."""
+        network = self.network
+        graph = self.graph
+        alphas = self.objective.alphas
         sums = torch.zeros(len(self.folds), len(graph), dtype=self.dtype, device=network.device)
-        at_once = STEPS_AT_ONCE if network.layers[0].post_norm1 is None else 1
-        for start in range(0, len(shares), at_once):
-            layers = [LayerGradients(layer, network.n_heads, self.dtype) for layer in network.layers]
+        at_once = 1 if network.norms_attention else STEPS_AT_ONCE
+        for start in range(0, len(alphas), at_once):
+            blocks = [BlockGradients(block, network, self.dtype) for block in network.blocks]
             at_logits = torch.zeros(len(self.cells), network.d_model, dtype=self.dtype, device=network.device)
-            for share in shares[start : start + at_once]:
-                attention_out = self._step(share, layers, at_logits)
-            changes = self._changes(attention_out)
+            for alpha in alphas[start : start + at_once]:
+                written = self._step(alpha, blocks, at_logits)
+            changes = self._changes(written)
             gradients = self.job.cache.scratch("gradients", (3 * network.n_heads + 1, *at_logits.shape), at_logits)
-            for index, layer in enumerate(layers):
-                layer.write(gradients)
+            for index, block in enumerate(blocks):
+                block.write(gradients)
                 self._score(sums, gradients[:-1], graph.head_destinations(index).start, changes)
                 self._score(sums, gradients[-1:], graph.mlp_destination(index), changes)
             self._score(sums, at_logits[None], len(graph.destinations) - 1, changes)
-        return sums / len(shares)
+        return sums / len(alphas)
 
     def _score(self, sums: Tensor, gradients: Tensor, first: int, changes: Tensor) -> None:
-        """Adds the scores of the edges into some destinations, from `first` on, which read the same sources."""
+        """Add the scores of the edges into some destinations, from `first` on, which read the same sources."""
         reach, start = int(self.graph.reach[first]), int(self.graph.first_edge[first])
         for of_fold, rows in zip(sums, self.folds, strict=True):
             scores = gradients[:, rows].flatten(1) @ changes[:reach, rows].flatten(1).T
             of_fold[start : start + scores.numel()] += scores.flatten()
 
-    def _at_cells(self, activations: NodeActivations, layer: int) -> Tensor:
-        return activations.values[layer].index_select(
-            0, self.network.index(self.tree.pick(activations.rows)[self.cells])
-        )
+    def _ablated_and_full(self, site: Site) -> tuple[Tensor, Tensor]:
+        """Return a site's ablated values at the cells that are run, and its outputs there in the full run."""
+        ablated = self.ablated.values[site].index_select(0, self._ablated_rows)
+        return ablated, self.job.full.outputs.values[site].index_select(0, self._full_rows)
 
-    def _step(self, share: float, layers: Sequence[LayerGradients], at_logits: Rows) -> list[Rows]:
-        """Adds one run's gradients to the sums, and returns what each layer's attention wrote in it."""
-        network = self.network
-        start, end = (self._at_cells(each, -1)[:, network.z_width :] for each in (self.ablated, self.job.full.outputs))
+    def _step(self, alpha: float, blocks: Sequence[BlockGradients], at_logits: Rows) -> list[Rows]:
+        """Add one run's gradients to the sums, and return what each block's heads wrote in it."""
+        embedded = torch.lerp(*self._ablated_and_full(EMBEDDING), alpha)
         if self.objective.readout:
-            _ = self.job.full_logprobs  # they are made now, with no gradients
-        stream = network.placed(start.lerp(end, share), self.tree.position[self.cells]).requires_grad_()
+            _ = self.job.full_logprobs  # they are made now, outside autograd
+        stream = self.network.add_positions(embedded, self.tree.position[self.cells]).requires_grad_()
         with torch.enable_grad():
-            steps, final = self._forward(stream)
-            (readouts,) = self.job.read(final[None])
-            inputs = [final, *(step.projections for step in steps), *(step.mlp_input for step in steps)]
+            runs, mlp_inputs, final = self._forward(stream)
+            (readouts,) = self.job.score(final[None])
+            inputs = [final, *(run.projections for run in runs), *mlp_inputs]
             at_final, *gradients = torch.autograd.grad(self.objective.gain(readouts).sum(), inputs)
-        at_logits.index_add_(0, self.last_rows, at_final.to(self.dtype))
-        for index, (layer, step) in enumerate(zip(layers, steps, strict=True)):
-            layer.add(step, gradients[index], gradients[len(steps) + index])
-        return [step.attention_out.detach() for step in steps]
+        at_logits.index_add_(0, self.scored_rows, at_final.to(self.dtype))
+        # The last MLP ran only at the scored cells.
+        gradients[-1] = torch.zeros_like(stream).index_add_(0, self.scored_rows, gradients[-1])
+        for index, (block, run) in enumerate(zip(blocks, runs, strict=True)):
+            block.add(run, gradients[index], gradients[len(runs) + index])
+        return [run.written.detach() for run in runs]
 
-    def _forward(self, stream: Rows) -> tuple[list[LayerStep], Rows]:
-        """Each layer's part, and the final stream at each prompt's last position."""
-        network, steps = self.network, []
-        rotations = network.rotations(self.tree.position[self.cells])
-        for index, (layer, rotation) in enumerate(zip(network.layers, rotations, strict=True)):
-            projections = _projections(layer, layer.norm1(stream), network.n_heads)
-            # Rotating writes in place.
-            ports = (each if rotation is None else each.clone() for each in projections.chunk(3, dim=1))
-            q, k, v = (layer.finish(part, each, rotation) for part, each in zip(layer.qkv, ports, strict=True))
-            z = self.attention(layer, q, *map(self._of_all_cells, (k, v), self.job.full.keys_values(index)))
-            attention_out = layer.o(z.flatten(1))
-            middle = stream + normed(layer.post_norm1, attention_out)
-            read = stream if network.parallel else middle
+    def _forward(self, stream: Rows) -> tuple[list[BlockRun], list[Rows], Rows]:
+        """Return each block's part, each MLP's input, and the final stream at the scored cells."""
+        network = self.network
+        runs = []
+        mlp_inputs = []
+
+        def mlp(block: Block, x: Rows) -> Rows:
             # A view has a gradient of its own, without that of the stream which passes the MLP by.
-            steps.append(LayerStep(stream, projections, attention_out, read.view_as(read)))
-            rows = self.last_rows if layer is network.layers[-1] else slice(None)
-            stream = middle[rows] + layer.mlp(steps[-1].mlp_input[rows], network.at_once)
-        return steps, stream
+            mlp_inputs.append(x.view_as(x))
+            return block.mlp(mlp_inputs[-1])
+
+        rotations = network.rotations(self.tree.position[self.cells])
+        for index, (block, rotation) in enumerate(zip(network.blocks, rotations, strict=True)):
+            projections = _projections(block, block.norm1(stream), network.n_heads)
+            # Rotating writes in place.
+            parts = (each if rotation is None else each.clone() for each in projections.chunk(3, dim=1))
+            q, k, v = (block.norm_and_rotate(*each, rotation) for each in zip(block.ports, parts, strict=True))
+            z = self.attention(block, q, *map(self._of_all_cells, (k, v), self.job.full.keys_values(index)))
+            written = block.o(z.flatten(1))
+            runs.append(BlockRun(stream, projections, written))
+            rows = self.scored_rows if block is network.blocks[-1] else slice(None)
+            stream = block.forward(stream[rows], written[rows], mlp=partial(mlp, block)).stream
+        return runs, mlp_inputs, stream
 
     def _of_all_cells(self, computed: ByHead, in_full: ByHead) -> ByHead:
+        """Return keys or values at every cell, with the full run's where a cell isn't run."""
         if len(self.cells) == len(self.tree):
             return computed
-        index = self.network.index
-        lent = _for_each_head(in_full.index_select(0, index(self.tree.pick(self.job.full.slot))), computed.shape[1], 1)
-        return lent.index_copy_(0, index(self.cells), computed)
+        upload = self.network.upload
+        lent = in_full.index_select(0, upload(self.tree.pick(self.job.full.rows)))
+        return _for_each_head(lent, computed.shape[1], 1).index_copy_(0, upload(self.cells), computed)
 
-    def _changes(self, attention_out: Sequence[Rows]) -> Float[Tensor, "source row d_model"]:
-        """What each source adds to a destination's input, per unit of its edge."""
-        network, graph, width = self.network, self.graph, self.network.z_width
+    def _changes(self, written: Sequence[Rows]) -> Float[Tensor, "source row d_model"]:
+        """Return what each source adds to a destination's input, per unit of its edge's mask."""
+        graph = self.graph
 
-        def change(layer: int) -> Tensor:
-            return self._at_cells(self.job.full.outputs, layer).to(self.dtype) - self._at_cells(self.ablated, layer)
+        def change(site: Site) -> Tensor:
+            ablated, full = self._ablated_and_full(site)
+            return full.to(self.dtype) - ablated
 
-        embedding = change(-1)[:, width:]
+        embedding = change(EMBEDDING)
         changes = self.job.cache.scratch("changes", (len(graph.sources), *embedding.shape), embedding)
         changes[0] = embedding
-        for index, layer in enumerate(network.layers):
-            values, heads = change(index), changes[graph.head_sources(index)]
-            changes[graph.mlp_source(index)] = values[:, width:]
-            z = values[:, :width].unflatten(1, (network.n_heads, -1))
-            torch.bmm(z.transpose(0, 1), layer.w_o.to(self.dtype), out=heads)
-            if layer.post_norm1 is not None:
-                norm = Norm(layer.post_norm1, self.dtype)
-                direction, sd = norm.standardised(attention_out[index])
+        for index, block in enumerate(self.network.blocks):
+            changes[graph.mlp_source(index)] = change(block.mlp_site)
+            heads = changes[graph.head_sources(index)]
+            z = change(block.heads_site).unflatten(1, (-1, block.d_head))
+            torch.bmm(z.transpose(0, 1), block.w_o.to(self.dtype), out=heads)
+            if block.post_norm1 is not None:
+                norm = Norm(block, self.dtype, after_attention=True)
+                direction, sd = norm.standardised(written[index])
+                norm.centre(heads)
                 heads -= direction * (heads * direction).mean(-1, keepdim=True)
                 heads *= norm.gain / sd
         return changes
 
 
-def _projections(layer: Layer, x: Rows, n_heads: int) -> ByPort:
-    return torch.cat([_for_each_head(part(x).unflatten(1, (-1, layer.d_head)), n_heads, 1) for part in layer.qkv], 1)
+def _projections(block: Block, x: Rows, n_heads: int) -> ByPort:
+    by_port = [port(x).unflatten(1, (-1, block.d_head)) for port in block.ports]
+    return torch.cat([_for_each_head(each, n_heads, 1) for each in by_port], 1)
 
 
 def _for_each_head(values: Tensor, n_heads: int, dim: int) -> Tensor:
-    """With grouped queries, each query head gets a copy of its group's."""
+    """Give each query head a copy of its group's values, where queries are grouped."""
     return values if values.shape[dim] == n_heads else values.repeat_interleave(n_heads // values.shape[dim], dim)

@@ -20,6 +20,7 @@ from circuiteval.core import InputError
 from circuiteval.engine.editing.edited import divergence
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import Completion, logprobs_at
+from circuiteval.models.hook_names import MLP_MATRIX_IN, MLP_MATRIX_OUT, in_block
 from circuiteval.models.model.editing import output_matrix
 from circuiteval.prompts import Tokens
 
@@ -49,8 +50,8 @@ def rank_one(
     """The first version is the prompt as it was given. `neutral` is a text that ends with the subject."""
     output_matrix(engine.model, layer, None)
     prompts, at = [each.completion.prompt for each in versions], [each.subject for each in versions]
-    key = _read(engine, f"blocks.{layer}.mlp.out.hook_in", prompts)[range(len(at)), at].double().mean(0)
-    scale = float(_read(engine, f"blocks.{layer}.mlp.out.hook_out", prompts[:1])[0, at[0]].float().norm())
+    key = _read(engine, in_block(layer, MLP_MATRIX_IN), prompts)[range(len(at)), at].double().mean(0)
+    scale = float(_read(engine, in_block(layer, MLP_MATRIX_OUT), prompts[:1])[0, at[0]].float().norm())
     if not (scale > 0 and key.any()):
         raise InputError(f"The MLP of layer {layer} is silent at the subject, so it has no key. Choose another layer.")
     delta, nll = _find_delta(engine, layer, versions, neutral, scale, steps)
@@ -67,7 +68,7 @@ def second_moment(engine: Engine, layer: int, texts: Sequence[Tokens]) -> Float[
 
     def work(part: slice) -> None:
         nonlocal total
-        inputs = _read(engine, f"blocks.{layer}.mlp.out.hook_in", texts[part])
+        inputs = _read(engine, in_block(layer, MLP_MATRIX_IN), texts[part])
         rows = torch.cat([row[1 : len(text)] for row, text in zip(inputs, texts[part], strict=True)]).double()
         total = total + rows.T @ rows
         engine.batcher.progress.advance(len(inputs))
@@ -96,7 +97,7 @@ def _find_delta(
         (original,) = logprobs_at(engine, fed[-1:], read[-1:])
     delta = torch.zeros(engine.model.bridge.cfg.d_model, device=engine.model.device, requires_grad=True)
     optimizer = torch.optim.Adam([delta], lr=RATE * scale / len(delta) ** 0.5)
-    hooks = [(f"blocks.{layer}.mlp.out.hook_out", partial(_add, delta, at))]
+    hooks = [(in_block(layer, MLP_MATRIX_OUT), partial(_add, delta, at))]
     history: list[float] = []
     engine.batcher.progress.expect(steps)
     while True:

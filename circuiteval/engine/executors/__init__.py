@@ -1,1 +1,1 @@
-"""Two ways to run an intervention, which must agree: `hooks` defines the answer, and `fast` is fast."""
+"""What runs an intervention. A plain executor defines the answer, and a fast one must agree with it."""

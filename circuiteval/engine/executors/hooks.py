@@ -1,4 +1,7 @@
-"""The executor that defines the right answer: whole forward passes through TransformerLens."""
+"""The plain executor for nodes, which defines the right answer: whole forward passes through TransformerLens.
+
+It knows a site only by its hook and its number of units, so it runs any kind of site.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,49 +10,54 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuiteval.engine.batch import NodeActivations, PromptBatch
+from circuiteval.circuits.sites import Site
+from circuiteval.core import InputError
+from circuiteval.engine.batch import Activations, BySite, Masks, PromptBatch, Sites
 from circuiteval.engine.batching import ByteCache, padded, upload
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import LogitReader, Readouts, log_softmax
+from circuiteval.engine.readout import Readouts, log_softmax
+from circuiteval.models.hook_names import UNEMBED_IN
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
 
 Logits = Float[Tensor, "prompt *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]
-NodeOutputs = Float[Tensor, "prompt position node feature"]  # of a layer's heads, or of its MLP as one node
+UnitOutputs = Float[Tensor, "prompt position unit feature"]  # of one site
+PROBE_LENGTH = 3
 
 
 class _Reached(Exception):
-    """Ends a forward pass at the point that is read."""
+    """Ends a forward pass once all that it is run for has been read."""
 
 
 class HooksExecutor:
     name = "hooks"
 
     def __init__(self, model: Model, cache: ByteCache) -> None:
-        self.model, self.cache, self.device, self.n_layers = model, cache, model.device, model.info.n_layers
-        self.z_width = model.info.n_heads * model.bridge.cfg.d_head
+        self.model = model
+        self.cache = cache
+        self.device = model.device
+        self._widths: dict[Site, int] = {}
 
-    def width(self, mlps: bool) -> int:
-        """Of a row of `NodeActivations`."""
-        return self.z_width + (self.model.bridge.cfg.d_model if mlps else 0)
-
-    def forward(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), every: bool = False) -> Logits:
-        """The last token's logits; with `every`, those of each position."""
-        last = upload(np.array([len(tokens) - 1 for tokens in sequences]), self.device)
-
-        def keep_last(stream: Tensor, hook: Any) -> Tensor:
-            return stream[torch.arange(len(last), device=self.device), last][:, None]
-
-        with self.model.bridge.hooks(fwd_hooks=[*hooks, *([] if every else [("unembed.hook_in", keep_last)])]):
+    def forward(
+        self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), at: Int[np.ndarray, " prompt"] | None = None
+    ) -> Logits:
+        """Return the logits at one position of each sequence or, without `at`, at every position."""
+        if at is not None:
+            prompts, positions = upload(np.stack([np.arange(len(at)), at]), self.device)
+            hooks = [*hooks, (UNEMBED_IN, lambda stream, hook: stream[prompts, positions][:, None])]
+        with self.model.bridge.hooks(fwd_hooks=list(hooks)):
             logits = self.model.bridge(upload(padded(sequences), self.device), use_cache=False)
-        return logits if every else logits[:, 0]
+        return logits if at is None else logits[:, 0]
+
+    def next_token_logits(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Logits:
+        return self.forward(sequences, hooks, np.array([len(tokens) - 1 for tokens in sequences]))
 
     def activations_at(self, point: str, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
-        """Runs the model only as far as one hook point. None if the model never passes it."""
+        """Run the model as far as one hook point, and return its value. None if the model never passes it."""
         kept = []
 
         def keep(value: Tensor, hook: Any) -> None:
@@ -61,81 +69,132 @@ class HooksExecutor:
                 self.forward(sequences, [*hooks, (point, keep)])
         return kept[0] if kept else None
 
-    def node_hooks(self, mlps: bool, edit: Callable[[int, slice, slice, NodeOutputs], Tensor | None]) -> list[Hook]:
-        """Hooks that call `edit(layer, heads, width, output)` on each layer's heads, and its MLP if asked.
+    def zeros(self, sites: Sites) -> BySite:
+        """Return one row of zeros for each site, and refuse a site whose outputs this model doesn't show."""
+        if unknown := [site for site in sites if site not in self._widths]:
+            self._measure(unknown)
+        dtype = self.model.dtype
+        return {site: torch.zeros(1, self._widths[site], dtype=dtype, device=self.device) for site in sites}
 
-        `heads` selects those nodes in a `PromptBatch.mask`, and `width` their features in `NodeActivations.values`.
-        """
-        n_heads = self.model.info.n_heads
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+        def make() -> Activations:
+            rows = np.arange(len(sequences) * max(map(len, sequences))).reshape(len(sequences), -1)
+            values = {}
 
-        def on_heads(layer: int, z: Tensor, hook: Any) -> Tensor | None:
-            return edit(layer, slice(0, n_heads), slice(0, self.z_width), z)
+            def store(site: Site, output: Tensor, hook: Any) -> None:
+                values[site] = output.to(self.model.dtype, copy=True).reshape(rows.size, -1)
+                if len(values) == len(sites):
+                    raise _Reached
 
-        def on_mlp(layer: int, out: Tensor, hook: Any) -> Tensor | None:
-            edited = edit(layer, slice(n_heads, None), slice(self.z_width, None), out[:, :, None])
-            return None if edited is None else edited[:, :, 0]
+            with suppress(_Reached):
+                self.forward(sequences, [(site.hook, partial(store, site)) for site in sites])
+            return Activations(rows, values)
 
-        points = {"attn.hook_z": on_heads, **({"hook_mlp_out": on_mlp} if mlps else {})}
-        return [(f"blocks.{i}.{name}", partial(on, i)) for i in range(self.n_layers) for name, on in points.items()]
-
-    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
-        def make() -> NodeActivations:
-            shape = (len(sequences), max(map(len, sequences)))
-            width = self.width(mlps)
-            values = torch.empty(self.n_layers, shape[0] * shape[1], width, dtype=self.model.dtype, device=self.device)
-
-            def store(layer: int, heads: slice, features: slice, output: NodeOutputs) -> None:
-                values[layer, :, features] = output.flatten(2).flatten(0, 1)
-
-            self.forward(sequences, self.node_hooks(mlps, store))
-            return NodeActivations(np.arange(shape[0] * shape[1]).reshape(shape), values)
-
-        return self.cache.get(("hooks outputs", tuple(sequences), mlps), make) if keep else make()
+        return self.cache.get(("hooks outputs", tuple(sequences), sites), make) if keep else make()
 
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
         restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
-        full = self.outputs(batch.sequences, batch.graph.mlps) if restores else None
-        passes = (partial(self.forward, batch.sequences, self._intervene(batch, full, each)) for each in interventions)
-        return [self.read(batch, forward, readout) for forward in passes]
+        full = self.outputs(batch.sequences, batch.graph.sites) if restores else None
+        return [self.score(batch, partial(self.logits, batch, each, full), readout) for each in interventions]
 
-    def logits(self, batch: PromptBatch, intervention: Intervention) -> Logits:
-        """Of a circuit-only run or a knockout. Autograd can follow them back to the ablated values."""
-        return self.forward(batch.sequences, self._intervene(batch, None, intervention))
+    def logits(
+        self, batch: PromptBatch, intervention: Intervention, full: Activations | None = None, every: bool = False
+    ) -> Logits:
+        """Return an intervention's logits. A restored run needs `full`, the sites' outputs in the full run."""
+        if intervention == FULL:
+            return self.batch_logits(batch, (), every)
+        masks = batch.masks(intervention)
+        restored = full if intervention.kind is RunKind.RESTORED else None
+        hooks = self._mask_hooks(batch, upload(masks, self.device), restored)
+        if restored is None:
+            # A site whose units are all live needs no hook.
+            ablated = [not masks[..., units].all() for units in _unit_slices(batch.graph.sites)]
+            hooks = [hook for hook, needed in zip(hooks, ablated, strict=True) if needed]
+        return self.batch_logits(batch, hooks, every)
 
-    def read(self, batch: PromptBatch, forward: Callable[[bool], Tensor], readout: ReadoutLevel) -> Readouts:
-        """`forward` gives a run's logits, and is told whether those of every position are needed."""
-        reader = LogitReader(batch.items, self.device)
+    def masked_logits(
+        self, batch: PromptBatch, masks: Masks, restored: Activations | None = None, every: bool = False
+    ) -> Logits:
+        """Return the logits when each unit's output is `mask * live + (1 - mask) * ablated`.
+
+        Autograd can follow them back to the masks and to the ablated values. `restored` stands in for the live outputs.
+        """
+        return self.batch_logits(batch, self._mask_hooks(batch, masks, restored), every)
+
+    def batch_logits(self, batch: PromptBatch, hooks: Sequence[Hook] = (), every: bool = False) -> Logits:
+        """Return the logits at the target's positions or, with `every`, at all."""
+        return self.forward(batch.sequences, hooks, None if every else batch.target.positions)
+
+    def score(self, batch: PromptBatch, logits_of: Callable[[bool], Tensor], readout: ReadoutLevel) -> Readouts:
+        """Return a run's readouts. `logits_of` gives its logits, and is told whether every position's are needed."""
+        target = batch.target
 
         def full_logprobs() -> Tensor:
-            key = ("hooks logprobs", batch.sequences)
-            return self.cache.get(key, lambda: log_softmax(self.forward(batch.sequences)))
+            return self.cache.get(("hooks logprobs", target.key), lambda: log_softmax(self.batch_logits(batch)))
 
         if ReadoutLevel.TOKENS not in readout:
-            return reader.read(forward(False), readout, full_logprobs)
-        logits = forward(True)
-        rows = np.arange(logits.shape[0] * logits.shape[1]).reshape(logits.shape[:2])
-        flat = logits.flatten(0, 1)
-        last = flat[upload(rows[:, 0] + batch.lengths - 1, self.device)]
-        nll = reader.token_nll(flat.__getitem__, rows, last, None)
-        return {**reader.read(last, readout, full_logprobs), "token_nll": nll}
+            return target.score(logits_of(False), readout, full_logprobs)
+        logits = logits_of(True).flatten(0, 1)
+        rows = np.arange(len(logits)).reshape(batch.shape)
+        scored = logits[upload(target.pick(rows), self.device)]
+        nll = target.token_nll(logits.__getitem__, rows, scored, None)
+        return {**target.score(scored, readout, full_logprobs), "token_nll": nll}
 
-    def _intervene(self, batch: PromptBatch, full: NodeActivations | None, intervention: Intervention) -> list[Hook]:
-        if intervention == FULL:
-            return []
-        replacements = batch.replacements
-        mask = batch.mask(intervention.selection, *np.indices(replacements.rows.shape))
-        chosen, replacement_rows = upload(mask, self.device), upload(replacements.rows, self.device)
+    def site_hooks(
+        self, batch: PromptBatch, masks: Masks, edit: Callable[[Site, UnitOutputs, Tensor], Tensor]
+    ) -> list[Hook]:
+        """Return a hook for each of the graph's sites, which sets its output to `edit(site, output, its masks)`."""
+        sites = batch.graph.sites
+        slices = _unit_slices(sites)
+        if masks.shape[-1] != slices[-1].stop:
+            raise ValueError(f"There are {masks.shape[-1]} masks for {slices[-1].stop} units.")
 
-        def edit(layer: int, heads: slice, features: slice, output: NodeOutputs) -> Tensor | None:
-            if intervention.kind is RunKind.KNOCKOUT and not mask[layer, ..., heads].any():
-                return None
-            here = chosen[layer, ..., heads, None]
-            ablated = replacements.values[layer, :, features][replacement_rows].view_as(output)
-            if intervention.kind is RunKind.KNOCKOUT:
-                return torch.where(here, ablated, output)
-            if intervention.kind is RunKind.RESTORED:
-                assert full is not None
-                output = full.values[layer, :, features].reshape_as(output)
-            return torch.where(here, output, ablated)
+        def on_site(site: Site, units: slice, value: Tensor, hook: Any) -> Tensor:
+            output = value.reshape(*batch.shape, site.units, -1)
+            return edit(site, output, masks[..., units, None]).reshape(value.shape)
 
-        return self.node_hooks(batch.graph.mlps, edit)
+        return [(site.hook, partial(on_site, site, units)) for site, units in zip(sites, slices, strict=True)]
+
+    def reader_of(self, activations: Activations) -> Callable[[Site], UnitOutputs]:
+        """Return a function that lays a site's activations out as `site_hooks` does its output."""
+        rows = upload(activations.rows, self.device)
+        return lambda site: activations.values[site][rows].unflatten(-1, (site.units, -1))
+
+    def _mask_hooks(self, batch: PromptBatch, masks: Masks, restored: Activations | None) -> list[Hook]:
+        ablated_at = self.reader_of(batch.replacements)
+        restored_at = self.reader_of(restored) if restored else None
+
+        def blend(site: Site, output: UnitOutputs, mask: Tensor) -> Tensor:
+            live = restored_at(site) if restored_at else output
+            if mask.dtype == torch.bool:
+                return torch.where(mask, live, ablated_at(site))
+            dtype = torch.promote_types(mask.dtype, output.dtype)
+            return torch.lerp(ablated_at(site).to(dtype), live.to(dtype), mask.to(dtype)).to(output.dtype)
+
+        return self.site_hooks(batch, masks, blend)
+
+    @torch.no_grad()
+    def _measure(self, sites: Sequence[Site]) -> None:
+        """Find each site's width in one short run."""
+        shapes: dict[Site, list[torch.Size]] = {site: [] for site in sites}
+
+        def keep(site: Site, value: Tensor, hook: Any) -> None:
+            shapes[site].append(value.shape)
+
+        known = self.model.bridge.hook_dict
+        hooks = [(site.hook, partial(keep, site)) for site in sites if site.hook in known]
+        self.next_token_logits([(0,) * PROBE_LENGTH], hooks)
+        for site, seen in shapes.items():
+            by_position = len(seen) == 1 and seen[0][:2] == (1, PROBE_LENGTH)
+            if not by_position or seen[0][2:].numel() % site.units:
+                raise InputError(
+                    f"{site.hook} of {self.model.info.name} can't be ablated, as it doesn't give the outputs of "
+                    f"{site.units} units at each position. Choose another model, or another circuit.universe."
+                )
+            self._widths[site] = seen[0][2:].numel()
+
+
+def _unit_slices(sites: Sites) -> list[slice]:
+    """Return where each site's units lie among the units of all."""
+    ends = np.cumsum([site.units for site in sites]).tolist()
+    return [slice(end - site.units, end) for site, end in zip(sites, ends, strict=True)]

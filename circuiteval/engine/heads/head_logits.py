@@ -16,48 +16,52 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.engine import Engine
+from circuiteval.models.hook_names import ATTN_OUT, MLP_OUT, RESID_POST, RESID_PRE, Z
+from circuiteval.models.model import Model
+from circuiteval.models.model.norms import norm_parts
 
 VOCABULARY_AT_ONCE = 8192
-STREAM_POINTS = ("hook_resid_pre", "hook_attn_out", "hook_mlp_out", "hook_resid_post")
+STREAM_POINTS = (RESID_PRE, ATTN_OUT, MLP_OUT, RESID_POST)
 Forms = Float[Tensor, "layer head d_head d_head"]
 
 
 def logit_forms(engine: Engine) -> Forms | None:
-    """z·form·z is the mean square of a head's centred logits. None if the stream doesn't end in a norm and W_U."""
+    """Return each head's quadratic form, or None if the stream doesn't end in a norm and W_U."""
     bridge = engine.model.bridge
     if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
         return None
-    return engine.cache.get("logit forms", lambda: _forms(bridge))
+    return engine.cache.get("logit forms", lambda: _forms(engine.model))
 
 
 def logit_rms(
-    block: Any, forms: Float[Tensor, "head d_head d_head"], last: Mapping[str, Tensor], dtype: torch.dtype
+    model: Model, layer: int, forms: Float[Tensor, "head d_head d_head"], last: Mapping[str, Tensor]
 ) -> Float[Tensor, "text head"]:
-    """For one layer. `last` holds z and the `STREAM_POINTS` at each text's last token, where the model has them."""
-    z, bias = last["attn.hook_z"], block.attn.b_O
+    """Return the RMS of each head's direct logits. `last` holds z and the `STREAM_POINTS` at each text's last token."""
+    block = model.bridge.blocks[layer]
+    z = last[Z]
+    bias = block.attn.b_O
     before, added, mlp, after = (last.get(point, z.new_zeros(1, 1)) for point in STREAM_POINTS)
     written = torch.einsum("phk,hkd->pd", z, block.attn.W_O.float()) + (0 if bias is None else bias.float())
-    written = written * gain_of(getattr(block, "ln1_post", None))
+    written = written * _gain_after_attention(model, block)
     squares = written.square().sum(1, keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
     scale = (added * written).sum(1, keepdim=True) / squares
     unexplained = (after - before - scale * written - mlp).norm(dim=1, keepdim=True)
     size = sum(part.norm(dim=1, keepdim=True) for part in (before, added, mlp))
-    direct = (unexplained <= max(1e-3, 4 * torch.finfo(dtype).eps) * size) & ("hook_attn_out" in last)
+    direct = (unexplained <= max(1e-3, 4 * torch.finfo(model.dtype).eps) * size) & (ATTN_OUT in last)
     rms = torch.einsum("phi,hij,phj->ph", z, forms, z).clamp(min=0).sqrt()
     return torch.where(direct, scale.abs() * rms, torch.nan)
 
 
-def _forms(bridge: Any) -> Forms:
+def _forms(model: Model) -> Forms:
+    bridge = model.bridge
     unembed = bridge.W_U
     center = unembed.mean(dim=1, keepdim=True, dtype=torch.float32)
     parts = (part.float() - center for part in unembed.split(VOCABULARY_AT_ONCE, dim=1))
     gram = sum(part @ part.T for part in parts) / unembed.shape[1]
-    final = gain_of(bridge.ln_final)
-    writes = (block.attn.W_O.float() * gain_of(getattr(block, "ln1_post", None)) * final for block in bridge.blocks)
+    final = norm_parts(model, bridge.ln_final).gain
+    writes = (block.attn.W_O.float() * _gain_after_attention(model, block) * final for block in bridge.blocks)
     return torch.stack([write @ gram @ write.mT for write in writes])
 
 
-def gain_of(norm: Any) -> Tensor | float:
-    """What a bridged norm multiplies by: 1 where there is no norm, or it has no weight."""
-    weight = getattr(getattr(norm, "original_component", None), "weight", None)
-    return 1.0 if weight is None else weight.float() + getattr(norm, "uses_weight_offset", False)
+def _gain_after_attention(model: Model, block: Any) -> Tensor | float:
+    return norm_parts(model, getattr(block, "ln1_post", None)).gain

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.heads.head_logits import STREAM_POINTS, logit_forms, logit_rms
 from circuiteval.engine.readout import checked
+from circuiteval.models.hook_names import SCORES, Z, in_block
 from circuiteval.prompts import Tokens
 
 ByHead = Float[np.ndarray, "text layer head"]
@@ -63,17 +64,17 @@ def _read_batch(engine: Engine, sequences: Sequence[Tokens], part: slice) -> np.
             read[3, :, layer] = 1 - row.softmax(-1)[..., 0]
 
     forms = logit_forms(engine)
-    points = ("attn.hook_z", *(STREAM_POINTS if forms is not None else ()))
-    hooks = [(f"blocks.{i}.{point}", partial(keep, i, point)) for i in layers for point in points]
-    hooks += [(f"blocks.{i}.attn.hook_attn_scores", partial(on_scores, i)) for i in layers]
+    points = (Z, *(STREAM_POINTS if forms is not None else ()))
+    hooks = [(in_block(i, point), partial(keep, i, point)) for i in layers for point in points]
+    hooks += [(in_block(i, SCORES), partial(on_scores, i)) for i in layers]
     known = model.bridge.hook_dict
     with softmax:
-        logits = engine.hooks.forward(texts, [hook for hook in hooks if hook[0] in known])
+        logits = engine.hooks.next_token_logits(texts, [hook for hook in hooks if hook[0] in known])
     checked(logits)
     for layer, values in enumerate(last):
-        read[0, :, layer] = values["attn.hook_z"].abs().mean(-1)
+        read[0, :, layer] = values[Z].abs().mean(-1)
         if forms is not None:
-            read[1, :, layer] = logit_rms(model.bridge.blocks[layer], forms[layer], values, model.dtype)
+            read[1, :, layer] = logit_rms(model, layer, forms[layer], values)
     engine.batcher.progress.advance(len(texts))
     return read.cpu().numpy()
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import Completion, entropy, logprobs_at
-
-FIXED_BATCH = ("gpt_bigcode", "openai-gpt")  # their last stream must keep its shape, so each layer takes a pass
+from circuiteval.models.families import has_fixed_batch
+from circuiteval.models.hook_names import RESID_POST, in_block
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def lens(engine: Engine, completions: Sequence[Completion]) -> list[Lens]:
     n_layers = engine.model.info.n_layers
     engine.batcher.progress.expect(len(completions))
     config = getattr(engine.model.bridge.original_model, "config", None)
-    stacks = [[i] for i in range(n_layers)] if getattr(config, "model_type", None) in FIXED_BATCH else [range(n_layers)]
+    stacks = [[i] for i in range(n_layers)] if has_fixed_batch(config) else [range(n_layers)]
 
     def work(part: slice) -> list[Lens]:
         some = completions[part]
@@ -49,7 +49,7 @@ def _read(engine: Engine, completions: Sequence[Completion], layers: Sequence[in
         streams.append(stream.clone())
         return torch.cat([streams[i] for i in layers]) if len(streams) == n_layers else None
 
-    hooks = [(f"blocks.{i}.hook_resid_post", gather) for i in range(n_layers)]
+    hooks = [(in_block(i, RESID_POST), gather) for i in range(n_layers)]
     fed, read = [each.fed for each in completions], [each.read for each in completions]
     return logprobs_at(engine, fed, read * len(layers), hooks)
 

@@ -15,9 +15,11 @@ from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
+from circuiteval.engine.load_check import CHECK_TEXTS
 from circuiteval.engine.scoring import Completion, Score, logprobs_at, score_with
+from circuiteval.engine.tracing.restores import HOOK_NAMES, MLP, Noised, Restore, layers_of
 from circuiteval.engine.tracing.trace_fast import FastTracer
-from circuiteval.engine.tracing.trace_sites import HOOK_NAMES, MLP, Noised, Restore, layers_of
+from circuiteval.models.hook_names import EMBEDDING, in_block
 from circuiteval.prompts import Tokens
 
 EMBEDDED_AT_ONCE = 8192
@@ -73,7 +75,8 @@ def trace(
     """Restores each token from `first` up to `stop`. Those before the noise are clean, so they need no run."""
     kinds = [kind for kind in kinds if not (kind == MLP and engine.model.info.no_mlps)]
     n_layers, n_tokens = engine.model.info.n_layers, len(noised.completion.prompt)
-    tracer = FastTracer(engine.network, noised) if engine.network else HooksTracer(engine, noised, kinds)
+    fast = engine.computes_blocks and engine.passes_check("causal traces", partial(_fast_fault, engine))
+    tracer = FastTracer(engine.network, noised) if fast else HooksTracer(engine, noised, kinds)
     base = tracer.noised_probability.cpu().numpy().astype(float)
     restored = {kind: np.tile(base[:, None, None], (1, n_tokens, n_layers)) for kind in kinds}
     tokens = range(n_tokens)[first:stop]
@@ -87,7 +90,7 @@ def trace(
     for token in tokens:
         cells = [(kind, layer) for layer in range(n_layers) for kind in kinds]
         sites = [Restore(kind, token, layers_of(kind, layer, window, n_layers)) for kind, layer in cells]
-        rows = noised.draws * (len(noised.completion.fed) - (token if engine.network else 0))
+        rows = noised.draws * (len(noised.completion.fed) - (token if fast else 0))
         parts = engine.batcher.map([rows] * len(sites), partial(work, sites))
         for (kind, layer), values in zip(cells, np.concatenate(parts), strict=True):
             restored[kind][:, token, layer] = values
@@ -99,7 +102,7 @@ def with_mlp_outputs(
     engine: Engine, completion: Completion, into: Sequence[int], source: Tokens, token: int, layers: range
 ) -> Score:
     """The score when these layers' MLPs write, at the tokens `into`, what they write at `token` of `source`."""
-    names = [f"blocks.{layer}.{HOOK_NAMES[MLP]}" for layer in layers]
+    names = [in_block(layer, HOOK_NAMES[MLP]) for layer in layers]
     kept: dict[str, Tensor] = {}
 
     def keep(name: str, value: Tensor, hook: Any) -> None:
@@ -110,7 +113,7 @@ def with_mlp_outputs(
         rows[list(into)] = kept[name]
         return rows.view(value.shape)
 
-    engine.hooks.forward([source], [(name, partial(keep, name)) for name in names])
+    engine.hooks.next_token_logits([source], [(name, partial(keep, name)) for name in names])
     if missing := [name for name in names if name not in kept]:
         raise InputError(f"This model has no {missing[0]}, so it can't be traced. Choose another model.")
     return score_with(engine, completion, [(name, partial(patch, name)) for name in names])
@@ -122,7 +125,7 @@ class HooksTracer:
     def __init__(self, engine: Engine, noised: Noised, kinds: Sequence[str] = (*HOOK_NAMES,)) -> None:
         self.engine, self.noised = engine, noised
         self.clean: dict[str, Tensor] = {}
-        names = [f"blocks.{i}.{HOOK_NAMES[kind]}" for i in range(engine.model.info.n_layers) for kind in kinds]
+        names = [in_block(i, HOOK_NAMES[kind]) for i in range(engine.model.info.n_layers) for kind in kinds]
 
         def keep(name: str, value: Tensor, hook: Any) -> None:
             self.clean[name] = value.reshape(len(noised.completion.fed), -1).clone()
@@ -139,7 +142,7 @@ class HooksTracer:
         shape = (len(sites), 1, len(self.noised.completion.fed), 1)
         for i, site in enumerate(sites):
             for layer in site.layers:
-                mask = masks.setdefault(f"blocks.{layer}.{HOOK_NAMES[site.kind]}", np.zeros(shape, dtype=bool))
+                mask = masks.setdefault(in_block(layer, HOOK_NAMES[site.kind]), np.zeros(shape, dtype=bool))
                 mask[i, :, list(self.noised.positions(site.token))] = True
 
         def patch(name: str, value: Tensor, hook: Any) -> Tensor:
@@ -147,6 +150,17 @@ class HooksTracer:
             return torch.where(upload(masks[name], value.device), self.clean[name], spread).reshape(value.shape)
 
         return _probabilities(self.engine, self.noised, len(sites), [(name, partial(patch, name)) for name in masks])
+
+
+def _fast_fault(engine: Engine) -> str | None:
+    """Hold `FastTracer` against `HooksTracer`, with one restore of each kind."""
+    *prompt, answer = engine.model.info.tokenizer.encode(CHECK_TEXTS[0])
+    noised = with_noise(engine, Completion(tuple(prompt), (answer,)), [1], embedding_sd(engine), draws=1, seed=0)
+    middle = engine.model.info.n_layers // 2
+    restores = [Restore(kind, 1, range(middle, middle + 1)) for kind in HOOK_NAMES]
+    tracers = (FastTracer(engine.network, noised), HooksTracer(engine, noised))
+    smallest = torch.finfo(torch.float32).tiny
+    return engine.logprob_fault(*(each.restore(restores).clamp(min=smallest).log() for each in tracers))
 
 
 def _probabilities(engine: Engine, noised: Noised, copies: int, hooks: Sequence[Hook]) -> Float[Tensor, "copy draw"]:
@@ -157,7 +171,7 @@ def _probabilities(engine: Engine, noised: Noised, copies: int, hooks: Sequence[
         added.append(True)
         return embedded + noised.noise.repeat(copies, 1, 1)
 
-    hooks = [("embed.hook_out", add_noise), *hooks]
+    hooks = [(EMBEDDING, add_noise), *hooks]
     read = logprobs_at(engine, [completion.fed] * rows, [completion.read] * rows, hooks)
     if len(added) != 1:
         raise InputError("This model's embeddings can't be noised, so it can't be traced. Choose another model.")

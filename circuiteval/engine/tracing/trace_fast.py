@@ -9,15 +9,16 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.engine.executors.fast.network import Network, normed
+from circuiteval.engine.network.affine import Affine
+from circuiteval.engine.network.network import Network
 from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, checked
-from circuiteval.engine.tracing.trace_sites import ATTENTION, MLP, RESIDUAL, Noised, Restore
+from circuiteval.engine.tracing.restores import ATTENTION, MLP, RESIDUAL, Noised, Restore
 
 KEYS, VALUES = "keys", "values"
 CLEAN, NOISED = 0, slice(1, None)  # along the draws of the base run
 
 Streams = Float[Tensor, "site draw _position d_model"]  # at the positions from some token to the end
-Visit = Callable[[str, Tensor], None]  # sees each part of a layer, and may change it in place
+Visit = Callable[[str, Tensor], Tensor]  # sees each part of a block, may change it in place, and returns it
 
 
 class FastTracer:
@@ -30,14 +31,14 @@ class FastTracer:
         self.base: dict[tuple[str, int], Tensor] = {}  # by part and layer, [draw, position, ...]
         stream = torch.cat([embedded[None], embedded + noised.noise])[None]
         self._keep(-1, RESIDUAL, stream)
-        for index in range(len(network.layers)):
+        for index in range(len(network.blocks)):
             stream = self._layer(index, stream, self.length, partial(self._keep, index))
         probabilities = self._read(stream)[0]
         self.clean_probability, self.noised_probability = float(probabilities[CLEAN]), probabilities[NOISED]
 
     def restore(self, sites: Sequence[Restore]) -> Float[Tensor, "site draw"]:
-        """For sites at one token."""
-        token, depth, n_read = sites[0].token, len(self.network.layers), len(self.noised.completion.answer)
+        """Return the answer's probability after each restore. All must be at one token."""
+        token, depth, n_read = sites[0].token, len(self.network.blocks), len(self.noised.completion.answer)
         order = sorted(range(len(sites)), key=lambda i: _start(sites[i]))
         ordered = [sites[i] for i in order]
         stream = self.base[RESIDUAL, -1][None, NOISED, token:][:0]
@@ -50,27 +51,31 @@ class FastTracer:
                 # Of the last layer, only the positions that predict the answer are read.
                 wanted = n_read if index == depth - 1 else self.length - token
                 stream = self._layer(index, stream, wanted, partial(self._patch, ordered[: len(stream)], index))
-        return self._read(stream)[self.network.index(np.argsort(order))]
+        return self._read(stream)[self.network.upload(np.argsort(order))]
 
-    def _keep(self, index: int, part: str, value: Tensor) -> None:
+    def _keep(self, index: int, part: str, value: Tensor) -> Tensor:
         self.base[part, index] = value[0]
+        return value
 
-    def _patch(self, sites: Sequence[Restore], index: int, part: str, value: Tensor) -> None:
+    def _patch(self, sites: Sequence[Restore], index: int, part: str, value: Tensor) -> Tensor:
         first = self.length - value.shape[2]
         for row, site in enumerate(sites):
             if site.kind == part and index in site.layers and site.token >= first:
                 at = self.noised.positions(site.token)
                 value[row, :, at.start - first : at.stop - first] = self.base[part, index][CLEAN, at.start : at.stop]
+        return value
 
     def _layer(self, index: int, stream: Streams, wanted: int, visit: Visit) -> Streams:
-        """The stream after the layer, at the last `wanted` positions."""
-        network, layer = self.network, self.network.layers[index]
-        x, first = layer.norm1(stream), self.length - stream.shape[2]
+        """Return the stream after a block, at the last `wanted` positions."""
+        network = self.network
+        block = network.blocks[index]
+        x = block.norm1(stream)
+        first = self.length - stream.shape[2]
 
-        def heads(part: str, rows: Tensor) -> Tensor:
+        def heads(port: Affine, rows: Tensor) -> Tensor:
             positions = np.tile(np.arange(self.length - rows.shape[2], self.length), rows.shape[0] * rows.shape[1])
-            rotation = None if part == "v" else network.rotation(positions, layer.rotary_kind)
-            return layer.project(getattr(layer, part), rows.flatten(0, 2), None, rotation).unflatten(0, rows.shape[:3])
+            rotation = None if port is block.v else network.rotation(positions, block.rotary_kind)
+            return block.project(port, rows.flatten(0, 2), None, rotation).unflatten(0, rows.shape[:3])
 
         def with_past(part: str, own: Tensor) -> Tensor:
             visit(part, own)
@@ -78,28 +83,24 @@ class FastTracer:
                 return own
             return torch.cat([self.base[part, index][NOISED, :first].expand(len(own), -1, -1, -1, -1), own], dim=2)
 
-        parts = (heads("q", x[:, :, -wanted:]), with_past(KEYS, heads("k", x)), with_past(VALUES, heads("v", x)))
-        q, k, v = (part.flatten(0, 1).transpose(1, 2) for part in parts)
-        z = layer.attend(q, k, v, self.visible[layer.window][-wanted:])
+        keys = with_past(KEYS, heads(block.k, x))
+        values = with_past(VALUES, heads(block.v, x))
+        q, k, v = (part.flatten(0, 1).transpose(1, 2) for part in (heads(block.q, x[:, :, -wanted:]), keys, values))
+        z = block.attend(q, k, v, self.visible[block.window][-wanted:])
         before = stream[:, :, -wanted:]
-        attention = normed(layer.post_norm1, layer.o(z.transpose(1, 2).flatten(2))).view(before.shape)
-        visit(ATTENTION, attention)
-        middle = before + attention
-        mlp = layer.mlp((before if network.parallel else middle).flatten(0, 2), network.at_once).view(before.shape)
-        visit(MLP, mlp)
-        after = middle + mlp
-        visit(RESIDUAL, after)
-        return after
+        written = block.o(z.transpose(1, 2).flatten(2)).view(before.shape)
+        after = block.forward(before, written, partial(visit, ATTENTION), lambda x: visit(MLP, block.mlp(x)))
+        return visit(RESIDUAL, after.stream)
 
     def _read(self, stream: Streams) -> Float[Tensor, "site draw"]:
         answer = self.noised.completion.answer
         rows = stream[:, :, -len(answer) :].flatten(0, 2)
-        targets = self.network.index(np.tile(answer, len(rows) // len(answer)))
+        targets = self.network.upload(np.tile(answer, len(rows) // len(answer)))
         parts = zip(rows.split(UNEMBEDDED_AT_ONCE), targets.split(UNEMBEDDED_AT_ONCE), strict=True)
         losses = [F.cross_entropy(self.network.logits(part).float(), each, reduction="none") for part, each in parts]
         return checked(-torch.cat(losses)).view(*stream.shape[:2], -1).sum(-1).exp()
 
 
 def _start(site: Restore) -> int:
-    """The first layer that runs differently."""
+    """Return the first layer that a restore makes run differently."""
     return site.layers.start + (site.kind == RESIDUAL)

@@ -57,7 +57,7 @@ def output_matrix(model: Model, layer: int, head: int | None) -> Any:
     module = model.bridge.blocks[layer]
     for name in (*(("mlp", "out") if head is None else ("attn", "o")), "original_component"):
         module = getattr(module, name, None)
-    is_plain = isinstance(module, torch.nn.Linear) or _is_transposed(module)
+    is_plain = isinstance(module, torch.nn.Linear) or is_transposed(module)
     if not (is_plain and isinstance(module.weight, torch.nn.Parameter) and module.weight.dtype == model.dtype):
         raise InputError(
             f"{what} can't be edited, as it has no plain output matrix. Neither have mixtures of experts, "
@@ -69,7 +69,7 @@ def output_matrix(model: Model, layer: int, head: int | None) -> Any:
 @torch.no_grad()
 def _changed(model: Model, module: Any, change: Change) -> dict[str, Tensor]:
     target, new = change.target, {"weight": module.weight.to(torch.float32, copy=True)}
-    matrix = new["weight"].T if _is_transposed(module) else new["weight"]  # [d_model, inputs]
+    matrix = new["weight"].T if is_transposed(module) else new["weight"]  # [d_model, inputs]
     if target.head is not None:
         matrix.unflatten(1, (model.info.n_heads, -1))[:, target.head] *= target.factor
     elif target.factor != 1:
@@ -92,5 +92,5 @@ def _check_scalable(model: Model, target: NodeEdit) -> None:
         )
 
 
-def _is_transposed(module: Any) -> bool:
+def is_transposed(module: Any) -> bool:
     return type(module).__name__ == "Conv1D"

@@ -8,26 +8,26 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuiteval.engine.batching import upload
-from circuiteval.engine.executors.fast.network import Rows
+from circuiteval.engine.network.block import Rows
 
 # Adding one source to one sum takes about as long as this many of a matrix product's cells.
 COST_OF_ADDING = 8
 
 
 class Changes:
-    """At one set of cells."""
+    """The sources' changes at one set of cells."""
 
     def __init__(self, table: Float[Tensor, "slot row d_model"]) -> None:
         self.table = table
         self.sources: list[int] = []  # of the slots that are filled
 
     def slots_for(self, sources: Int[np.ndarray, " source"]) -> Float[Tensor, "source row d_model"]:
-        """For the caller to fill."""
+        """Return the next free slots, for the caller to fill with these sources' changes."""
         self.sources += sources.tolist()
         return self.table[len(self.sources) - len(sources) : len(self.sources)]
 
     def sums(self, base: Rows, edges: Bool[np.ndarray, "sum source"], sign: int) -> Iterator[Tensor]:
-        """For each row of `edges`, `base` plus or minus those sources' changes. They must not be written to."""
+        """Yield, for each row of `edges`, `base` plus or minus those sources' changes. Don't write to the sums."""
         chosen = edges[:, self.sources]
         used = np.flatnonzero(chosen.any(axis=0))
         first, end = (used[0], used[-1] + 1) if len(used) else (0, 0)

@@ -1,43 +1,48 @@
 """The run with every edge ablated, which other edge runs start from."""
 
 import numpy as np
-from torch import Tensor
 
-from circuiteval.engine.batch import NodeActivations
-from circuiteval.engine.executors.fast.network import ByHead, Network, Rows, normed
+from circuiteval.circuits.sites import EMBEDDING
+from circuiteval.engine.batch import Activations
+from circuiteval.engine.network.block import ByHead, Rows
+from circuiteval.engine.network.network import Network
 
 
 class EmptyEdgeRun:
     """Its stream is a sum of ablated values. Not even the token matters, so cells with equal values share a row."""
 
-    def __init__(self, network: Network, replacements: NodeActivations) -> None:
+    def __init__(self, network: Network, replacements: Activations) -> None:
         self.network = network
-        positions = np.indices(replacements.rows.shape)[1]
-        pairs = np.stack([replacements.rows.ravel(), positions.ravel()])
-        (rows, positions), slot = np.unique(pairs, axis=1, return_inverse=True)
-        self.slot = slot.reshape(replacements.rows.shape)  # [prompt, position] to row
-        self._rotations, chosen, width = network.rotations(positions), network.index(rows), network.z_width
-        self.streams = [network.placed(replacements.values[-1, chosen, width:], positions)]  # before each layer
-        self.attention_out: list[Rows] = []  # before any norm that follows it
-        for layer, values in zip(network.layers, replacements.values, strict=False):
-            ablated = values.index_select(0, chosen)
-            self.attention_out.append(layer.o(ablated[:, :width]))
-            self.streams.append(
-                self.streams[-1] + normed(layer.post_norm1, self.attention_out[-1]) + ablated[:, width:]
-            )
+        pairs = np.stack([replacements.rows.ravel(), np.indices(replacements.rows.shape)[1].ravel()])
+        (ablated_rows, positions), rows = np.unique(pairs, axis=1, return_inverse=True)
+        self.rows = rows.reshape(replacements.rows.shape)  # [prompt, position] to row of `streams`
+        self._rotations = network.rotations(positions)
         self._projected: dict[tuple[int, int], ByHead] = {}
 
-    def projected(self, index: int, port: int) -> ByHead:
-        """A layer's q, k or v. It is made on first use."""
-        if (index, port) not in self._projected:
-            layer = self.network.layers[index]
-            part, x = layer.qkv[port], layer.norm1(self.streams[index])
-            self._projected[index, port] = layer.project(part, x, None, self._rotations[index])
-        return self._projected[index, port]
+        chosen = network.upload(ablated_rows)
+        ablated = replacements.values
+        self.streams = [network.add_positions(ablated[EMBEDDING].index_select(0, chosen), positions)]
+        self.mlp_inputs: list[Rows] = []
+        self.written: list[Rows] = []  # by each block's heads, and kept only where a norm follows them
+        for block in network.blocks:
+            written = block.o(ablated[block.heads_site].index_select(0, chosen))
+            output = block.forward(self.streams[-1], written, mlp=ablated[block.mlp_site].index_select(0, chosen))
+            self.streams.append(output.stream)
+            self.mlp_inputs.append(output.mlp_input)
+            if network.norms_attention:
+                self.written.append(written)
+
+    def projected(self, layer: int, port: int) -> ByHead:
+        """Return a layer's q, k or v, which is made on first use."""
+        if (layer, port) not in self._projected:
+            block = self.network.blocks[layer]
+            x = block.norm1(self.streams[layer])
+            self._projected[layer, port] = block.project(block.ports[port], x, None, self._rotations[layer])
+        return self._projected[layer, port]
 
     @property
     def nbytes(self) -> int:
         network = self.network
-        stream: Tensor = self.streams[0]
-        projected = len(stream) * (network.n_heads + 2 * network.n_kv_heads) * network.d_head * stream.element_size()
-        return (len(self.streams) + len(self.attention_out)) * stream.nbytes + len(network.layers) * projected
+        width = (network.n_heads + 2 * network.n_kv_heads) * network.d_head
+        projected = len(network.blocks) * len(self.streams[0]) * width * network.dtype.itemsize
+        return projected + sum(tensor.nbytes for tensor in {*self.streams, *self.mlp_inputs, *self.written})

@@ -14,75 +14,68 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from circuiteval.circuits.sites import EMBEDDING, Site
 from circuiteval.engine.executors.edges.plan import EdgePlan, Extent
-from circuiteval.engine.executors.edges.shared import SharedState
-from circuiteval.engine.executors.fast.network import ByHead, Rows, normed
+from circuiteval.engine.executors.edges.shared import SharedEdgeState
+from circuiteval.engine.network.block import ByHead, Rows
 
-Heads = Int[np.ndarray, " _head"]
+HeadNumbers = Int[np.ndarray, " _head"]
 
 
 class LiveEdgeRun:
-    def __init__(self, shared: SharedState, plan: EdgePlan) -> None:
+    def __init__(self, shared: SharedEdgeState, plan: EdgePlan) -> None:
         self.shared, self.plan, self.network, self.graph = shared, plan, shared.network, plan.graph
         self.changes = {extent: shared.changes(extent, int((plan.wanted >= extent).sum())) for extent in shared.regions}
-        # A knockout's own stream, and what its attention wrote before any norm.
+        # A knockout's own stream, its MLP's input in the current block, and what its heads wrote before any norm.
         self.stream: dict[Extent, Rows] = {}
-        self.attention_out: dict[tuple[int, Extent], Rows] = {}
+        self.mlp_input: dict[Extent, Rows] = {}
+        self.written: dict[tuple[int, Extent], Rows] = {}
 
     def final_stream(self) -> Rows:
-        """At the cells of `plan.read`."""
-        plan, graph, network = self.plan, self.graph, self.network
+        """Run every block, and return the logits' input at the cells of `plan.read`."""
+        plan = self.plan
+        graph = self.graph
+        network = self.network
         if extent := Extent(plan.computed[0]):
             region = self.shared.regions[extent]
             embedded = network.token_embedding(region.tokens)
-            self._record(-1, 0, extent, embedded)
+            self._record(EMBEDDING, 0, extent, embedded)
             if plan.knockout:
-                self.stream = self._within(extent, network.placed(embedded, self.shared.tree.position[region.cells]))
-        for index, layer in enumerate(network.layers):
-            before = self.stream
+                positions = self.shared.tree.position[region.cells]
+                self.stream = self._within(extent, network.add_positions(embedded, positions))
+        for index in range(graph.n_layers):
             for extent in self.shared.regions:
                 if len(heads := np.flatnonzero(plan.computed[graph.head_sources(index)] == extent)):
                     self._heads(index, heads, extent)
             if extent := Extent(plan.computed[graph.mlp_source(index)]):
-                if subtracts := bool(plan.subtracts[graph.mlp_destination(index)]):
-                    base = (before if graph.parallel else self.stream)[extent]
-                else:
-                    base = self._base(index, extent, subtracts)
-                    if not graph.parallel:
-                        base += normed(layer.post_norm1, self._written(index, extent, subtracts))
-                (x,) = self._inputs(base, plan.edges[None, graph.mlp_destination(index)], extent, subtracts)
-                out = layer.mlp(x, network.at_once)
-                self._record(index, graph.mlp_source(index), extent, out)
-                if plan.knockout:
-                    self.stream = self._within(extent, self.stream[extent] + out)
+                self._mlp(index, extent)
         subtracts = bool(plan.subtracts[-1])
         (final,) = self._inputs(self._base(graph.n_layers, plan.read, subtracts), plan.edges[-1:], plan.read, subtracts)
         return final
 
     def _within(self, extent: Extent, values: Tensor) -> dict[Extent, Tensor]:
-        """Values at the cells of an extent, and of the smaller one."""
-        if extent is Extent.LAST:
+        """Return values at the cells of an extent, and at those of the smaller one."""
+        if extent is Extent.SCORED:
             return {extent: values}
-        return {extent: values, Extent.LAST: values.index_select(0, self.shared.last_rows)}
+        return {extent: values, Extent.SCORED: values.index_select(0, self.shared.scored_rows)}
+
+    def _of_empty(self, values: Rows, extent: Extent) -> Rows:
+        return values.index_select(0, self.shared.regions[extent].empty_rows)
 
     def _base(self, index: int, extent: Extent, own: bool) -> Rows:
-        """The empty run's stream or this one's `own`, before the layer that the run has reached."""
-        if own:
-            return self.stream[extent]
-        return self.shared.empty.streams[index].index_select(0, self.shared.regions[extent].empty_rows)
+        """Return the empty run's stream or this run's `own`, before the block that the run has reached."""
+        return self.stream[extent] if own else self._of_empty(self.shared.empty.streams[index], extent)
 
     def _written(self, index: int, extent: Extent, own: bool) -> Rows:
-        """What a layer's attention gives that stream, before any norm."""
-        if own:
-            return self.attention_out[index, extent]
-        return self.shared.empty.attention_out[index].index_select(0, self.shared.regions[extent].empty_rows)
+        """Return what a block's heads write to that stream, before any norm."""
+        return self.written[index, extent] if own else self._of_empty(self.shared.empty.written[index], extent)
 
     def _inputs(
         self, base: Rows, edges: Bool[np.ndarray, "input source"], extent: Extent, subtracts: bool
     ) -> Iterator[Tensor]:
-        """What destinations with these edges read."""
-        changes, layers, sign = self.changes[extent], self.network.layers, -1 if subtracts else 1
-        if layers[0].post_norm1 is None:
+        """Yield what destinations with these edges read."""
+        changes, layers, sign = self.changes[extent], self.network.blocks, -1 if subtracts else 1
+        if not self.network.norms_attention:
             yield from changes.sums(base, edges, sign)
             return
         # Heads don't add up here. Each layer's are summed apart, and the norm is applied to that.
@@ -104,42 +97,58 @@ class LiveEdgeRun:
                 total = total + (norm(read) - norm(written))
             yield total
 
-    def _heads(self, index: int, heads: Heads, extent: Extent) -> None:
-        """Runs some of a layer's heads, and records what they write."""
-        network, layer, region = self.network, self.network.layers[index], self.shared.regions[extent]
-        z = region.attention(layer, *self._projections(index, heads, extent))
+    def _mlp(self, index: int, extent: Extent) -> None:
+        """Run a block's MLP, and record what it writes."""
+        block = self.network.blocks[index]
+        destination = self.graph.mlp_destination(index)
+        subtracts = bool(self.plan.subtracts[destination])
+        base = self.mlp_input[extent] if subtracts else self._of_empty(self.shared.empty.mlp_inputs[index], extent)
+        (x,) = self._inputs(base, self.plan.edges[None, destination], extent, subtracts)
+        output = block.mlp(x)
+        self._record(block.mlp_site, self.graph.mlp_source(index), extent, output)
         if self.plan.knockout:
-            written = layer.o(z.flatten(1))
-            self.stream = self._within(extent, self.stream[extent] + normed(layer.post_norm1, written))
-            if layer.post_norm1 is not None:
-                self.attention_out |= {(index, e): rows for e, rows in self._within(extent, written).items()}
+            self.stream = self._within(extent, self.stream[extent] + output)
+
+    def _heads(self, index: int, heads: HeadNumbers, extent: Extent) -> None:
+        """Run some of a block's heads, and record what they write."""
+        network = self.network
+        block = network.blocks[index]
+        z = self.shared.regions[extent].attention(block, *self._projections(index, heads, extent))
+        if self.plan.knockout:
+            # A knockout computes all of a block's heads and its MLP at one extent.
+            written = block.o(z.flatten(1))
+            middle, self.mlp_input[extent] = block.add_attention(self.stream[extent], written)
+            self.stream = {extent: middle}
+            if network.norms_attention:
+                self.written |= {(index, e): rows for e, rows in self._within(extent, written).items()}
         sources = self.graph.head_sources(index).start + heads
         for wanted, where in self.shared.regions.items():
             if not len(some := np.flatnonzero(self.plan.wanted[sources] == wanted)):
                 continue
-            own = (z if wanted is extent else z.index_select(0, self.shared.last_rows))[:, network.index(some)]
-            chosen = network.index(heads[some])
-            ablated = self.shared.ablated[index, :, : network.z_width].unflatten(1, (network.n_heads, -1))
+            own = (z if wanted is extent else z.index_select(0, self.shared.scored_rows))[:, network.upload(some)]
+            chosen = network.upload(heads[some])
+            ablated = self.shared.ablated[block.heads_site].unflatten(1, (network.n_heads, -1))
             own -= ablated[where.ablated_rows[:, None], chosen]
             slots = self.changes[wanted].slots_for(sources[some])
-            self._filled(sources[some], wanted, torch.bmm(own.transpose(0, 1), layer.w_o[chosen], out=slots))
+            self._filled(sources[some], wanted, torch.bmm(own.transpose(0, 1), block.w_o[chosen], out=slots))
 
-    def _record(self, index: int, source: int, extent: Extent, output: Rows) -> None:
-        """The change of an MLP, or with index -1 of the token embedding."""
+    def _record(self, site: Site, source: int, extent: Extent, output: Rows) -> None:
+        """Record the change of an MLP, or of the token embedding."""
         if wanted := Extent(self.plan.wanted[source]):
-            output = output if wanted is extent else output.index_select(0, self.shared.last_rows)
+            output = output if wanted is extent else output.index_select(0, self.shared.scored_rows)
             rows, sources = self.shared.regions[wanted].ablated_rows, np.array([source])
             slots = self.changes[wanted].slots_for(sources)
-            torch.sub(output, self.shared.ablated[index, :, self.network.z_width :].index_select(0, rows), out=slots[0])
+            torch.sub(output, self.shared.ablated[site].index_select(0, rows), out=slots[0])
             self._filled(sources, wanted, slots)
 
     def _filled(self, sources: Int[np.ndarray, " source"], extent: Extent, changes: Tensor) -> None:
+        """Copy changes that were recorded everywhere into the table of the scored cells too."""
         if extent is Extent.EVERYWHERE:
-            torch.index_select(changes, 1, self.shared.last_rows, out=self.changes[Extent.LAST].slots_for(sources))
+            torch.index_select(changes, 1, self.shared.scored_rows, out=self.changes[Extent.SCORED].slots_for(sources))
 
-    def _projections(self, index: int, heads: Heads, extent: Extent) -> list[ByHead]:
-        """q at the extent's cells, and k and v at all of the tree's, for each of these query heads."""
-        shared, network, layer = self.shared, self.network, self.network.layers[index]
+    def _projections(self, index: int, heads: HeadNumbers, extent: Extent) -> list[ByHead]:
+        """Return q at the extent's cells, and k and v at all of the tree's, for each of these query heads."""
+        shared, network, block = self.shared, self.network, self.network.blocks[index]
         ports = np.arange(len(self.plan.edges))[self.graph.head_destinations(index)].reshape(3, -1)[:, heads]
         edges, subtracts = self.plan.edges[ports], self.plan.subtracts[ports]
         live = edges.any(axis=2) | subtracts
@@ -148,9 +157,9 @@ class LiveEdgeRun:
         outs = []
         for port, rows in enumerate([shared.regions[extent].empty_rows, shared.empty_rows, shared.empty_rows]):
             if live[port].all() and len(rows) == len(shared.regions[extents[port]].cells):
-                outs.append(shared.ablated.new_empty(len(rows), len(heads), network.d_head))
+                outs.append(shared.empty.streams[0].new_empty(len(rows), len(heads), network.d_head))
             else:
-                outs.append(shared.empty.projected(index, port)[rows[:, None], network.index(weights[port])])
+                outs.append(shared.empty.projected(index, port)[rows[:, None], network.upload(weights[port])])
 
         # By what they start from, then by their edges, then by port: the heads that read one input.
         readers: dict[tuple[Extent, bool], dict[bytes, dict[int, list[int]]]] = defaultdict(dict)
@@ -159,10 +168,10 @@ class LiveEdgeRun:
             alike.setdefault(port, []).append(head)
         for (where, own), by_edges in readers.items():
             region, distinct = shared.regions[where], np.stack([np.frombuffer(row, dtype=bool) for row in by_edges])
-            inputs = map(layer.norm1, self._inputs(self._base(index, where, own), distinct, where, own))
+            inputs = map(block.norm1, self._inputs(self._base(index, where, own), distinct, where, own))
             for by_port, x in zip(by_edges.values(), inputs, strict=True):
                 for port, some in by_port.items():
-                    part, chosen = layer.qkv[port], network.index(np.array(some))
-                    projected = layer.project(part, x, network.index(weights[port][some]), region.rotations[index])
+                    part, chosen = block.ports[port], network.upload(np.array(some))
+                    projected = block.project(part, x, network.upload(weights[port][some]), region.rotations[index])
                     outs[port][slice(None) if len(outs[port]) == len(x) else region.index[:, None], chosen] = projected
         return outs

@@ -1,16 +1,17 @@
-"""The executor that defines what an edge circuit computes. It runs every node at every position.
+"""The plain executor for edges, which defines the right answer. It runs every node at every position.
 
-1. Each source writes its output in this run, and has an ablated value beside it.
-2. Each destination reads the sum over its edges: the output along a kept edge, and else the ablated value.
+1. Each source writes its live output in this run, and has an ablated value beside it.
+2. Each destination reads the sum over its edges of `mask * live + (1 - mask) * ablated`.
    Position embeddings and attention's output bias are always there.
 3. Where a norm follows attention, a layer's heads are summed for each destination, and that sum is normed.
 4. Each head norms and projects its own q, k and v inputs. With grouped queries, it uses its group's weights.
 
-The full run, and the outputs behind the ablated values, come from the untouched model through hooks.
+The full run, and the outputs behind the ablated values, come from the untouched model through hooks. It doesn't use
+`Block.forward`, so that it is an independent check of the fast executor, which does.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,127 +20,139 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.circuits import EdgeGraph
-from circuiteval.engine.batch import NodeActivations, PromptBatch
+from circuiteval.circuits.sites import EMBEDDING, Site
+from circuiteval.engine.batch import Activations, Masks, PromptBatch, Sites
 from circuiteval.engine.batching import padded
-from circuiteval.engine.executors.fast.affine import Affine
-from circuiteval.engine.executors.fast.network import Layer, Network, Rotation, capped, normed
-from circuiteval.engine.executors.hooks import HooksExecutor
+from circuiteval.engine.executors.hooks import HooksExecutor, Logits
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.network.affine import Affine
+from circuiteval.engine.network.block import Block, Patch, Rotation, optional, soft_capped
+from circuiteval.engine.network.network import Network
 from circuiteval.engine.readout import Readouts
 from circuiteval.prompts import Tokens
 
-Kept = Float[Tensor, "#prompt destination source"]  # 1 for a kept edge, and 0 for an ablated one
-Stream = Float[Tensor, "prompt position d_model"]
-Streams = Float[Tensor, "prompt _each position d_model"]  # of some sources, or of some destinations
-Norm = Callable[[Tensor], Tensor]
+Residual = Float[Tensor, "prompt position d_model"]
+Residuals = Float[Tensor, "prompt _each position d_model"]  # of some sources, or of some destinations
 
 
-class Dials(NamedTuple):
-    """An edge's dial adds that much of its source's change in the full run, so the slope in it is an attribution."""
+class _Term(NamedTuple):
+    """Each edge adds its weight times its source's output minus that source's ablated value."""
 
-    amounts: Kept
-    full: NodeActivations
+    weights: Float[Tensor, "_prompt destination source"]
+    outputs: Activations | None  # None for the live outputs of this run
 
 
 class PlainEdgeExecutor:
     name = "hooks"  # the `engine` that chooses it
 
     def __init__(self, hooks: HooksExecutor, network: Network) -> None:
-        self.hooks, self.network = hooks, network
+        self.hooks = hooks
+        self.network = network
 
-    def outputs(self, sequences: Sequence[Tokens], mlps: bool, keep: bool = True) -> NodeActivations:
-        nodes, network = self.hooks.outputs(sequences, mlps, keep), self.network
-        embedding = torch.zeros_like(nodes.values[:1])
-        embedding[0, :, network.z_width :] = network.token_embedding(network.index(padded(sequences).ravel()))
-        return NodeActivations(nodes.rows, torch.cat([nodes.values, embedding]))
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+        return self.hooks.outputs(sequences, sites, keep)
 
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
-        full = cache(partial(self.outputs, batch.sequences, True))
-
-        def forward(intervention: Intervention, every: bool) -> Tensor:
-            return self.logits(batch, intervention, full() if intervention.kind is RunKind.RESTORED else None, every)
-
-        return [self.hooks.read(batch, partial(forward, each), readout) for each in interventions]
+        restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
+        full = self.outputs(batch.sequences, batch.graph.sites) if restores else None
+        return [self.hooks.score(batch, partial(self.logits, batch, each, full), readout) for each in interventions]
 
     def logits(
-        self,
-        batch: PromptBatch,
-        intervention: Intervention,
-        carried: NodeActivations | None = None,
-        every: bool = False,
-    ) -> Float[Tensor, "prompt *position vocabulary"]:
-        """Autograd can follow them back to the ablated values."""
+        self, batch: PromptBatch, intervention: Intervention, full: Activations | None = None, every: bool = False
+    ) -> Logits:
+        """Return an intervention's logits. A restored run needs `full`, the sources' outputs in the full run."""
+        if intervention == FULL:
+            return self.hooks.batch_logits(batch, (), every)
+        restored = full if intervention.kind is RunKind.RESTORED else None
+        return self.masked_logits(batch, self.network.upload(batch.masks(intervention)), restored, every)
+
+    def masked_logits(
+        self, batch: PromptBatch, masks: Masks, restored: Activations | None = None, every: bool = False
+    ) -> Logits:
+        """Return the logits when each edge carries `mask * live + (1 - mask) * ablated`.
+
+        Autograd can follow them back to the masks and to the ablated values. `restored` stands in for the live outputs.
+        """
+        return self._forward(batch, [_Term(self._matrix(batch, masks), restored)], every)
+
+    def interpolated_logits(self, batch: PromptBatch, full: Activations, masks: Masks, alpha: float) -> Logits:
+        """Return the logits of one step of EAP-IG, as `attribution.gradients` defines it."""
+        kept = self._matrix(batch, torch.ones_like(masks[:1]))
+        kept[..., 0] = alpha  # of every edge from the token embedding
+        return self._forward(batch, [_Term(kept, None), _Term(self._matrix(batch, masks - 1), full)], every=False)
+
+    def _matrix(self, batch: PromptBatch, masks: Masks) -> Float[Tensor, "_prompt destination source"]:
+        assert isinstance(batch.graph, EdgeGraph)
+        if masks.shape[1:] != (1, len(batch.graph)):
+            raise ValueError(f"Give one mask for each of the {len(batch.graph)} edges, the same at all positions.")
+        possible = batch.graph.possible
+        matrix = masks.new_zeros(len(masks), possible.size, dtype=self.network.dtype)
+        edges = self.network.upload(np.flatnonzero(possible))
+        return matrix.index_copy(1, edges, masks[:, 0].to(matrix.dtype)).unflatten(1, possible.shape)
+
+    def _forward(self, batch: PromptBatch, terms: list[_Term], every: bool) -> Logits:
+        network = self.network
         graph = batch.graph
         assert isinstance(graph, EdgeGraph)
-        if intervention == FULL:
-            return self.hooks.forward(batch.sequences, every=every)
-        mask = (graph.select([]) if intervention.selection is None else intervention.selection).mask
-        kept = self.network.index(graph.matrix(~mask if intervention.kind is RunKind.KNOCKOUT else mask))
-        return self.forward(batch, kept[None].to(self.network.dtype), carried, every)
+        positions = np.arange(batch.shape[1])
+        ablated_at = self.hooks.reader_of(batch.replacements)
+        readers = [self.hooks.reader_of(term.outputs) if term.outputs else None for term in terms]
+        written = _Written([term.weights.expand(len(batch.items), -1, -1) for term in terms])
 
-    def forward(
-        self,
-        batch: PromptBatch,
-        kept: Kept,
-        carried: NodeActivations | None = None,
-        every: bool = False,
-        dials: Dials | None = None,
-    ) -> Float[Tensor, "prompt *position vocabulary"]:
-        """The last token's logits; with `every`, each position's. Kept edges carry `carried`, if it is given."""
-        network, graph, tokens = self.network, batch.graph, padded(batch.sequences)
-        assert isinstance(graph, EdgeGraph)
-        positions = np.arange(tokens.shape[1])
+        def changes(site: Site, live: Callable[[], Tensor]) -> list[Float[Tensor, "prompt position unit feature"]]:
+            return [(reader(site) if reader else live()) - ablated_at(site) for reader in readers]
 
-        def of(activations: NodeActivations, layer: int) -> tuple[Tensor, Stream]:
-            """The heads' z as [prompt, position, head, d_head], and the MLP's output."""
-            values = activations.values[layer][network.index(activations.rows)]
-            return values[..., : network.z_width].unflatten(2, (network.n_heads, -1)), values[..., network.z_width :]
+        def add_whole(source: int, site: Site, ablated: Residual, live: Callable[[], Residual]) -> None:
+            by_term = changes(site, lambda: live()[:, :, None])
+            written.add(_one(source), ablated, [change.transpose(1, 2) for change in by_term])
 
-        embedded, ablated = network.token_embedding(network.index(tokens)), of(batch.replacements, -1)[1]
-        written = _Written([kept] if dials is None else [kept, dials.amounts])
-        written.add(_one(0), network.placed(ablated, positions), [(embedded - ablated)[:, None]] * len(written.masks))
-        for i, (layer, rotation) in enumerate(zip(network.layers, network.rotations(positions), strict=True)):
-            (z_ablated, mlp_ablated), dialled = of(batch.replacements, i), [of(dials.full, i)] if dials else []
-            z = of(carried, i)[0] if carried else _attend(layer, written.read(graph.head_destinations(i)), rotation)
-            every_z = [z, *(z_full for z_full, _ in dialled)]
-            changes = [torch.einsum("pthk,hkd->phtd", each - z_ablated, layer.w_o) for each in every_z]
-            written.add(graph.head_sources(i), layer.o(z_ablated.flatten(2)), changes, layer.post_norm1)
-            if carried:
-                mlp = of(carried, i)[1]
-            else:
-                x = written.read(_one(graph.mlp_destination(i)), before_heads=graph.parallel)[:, 0]
-                mlp = normed(layer.post_norm2, layer.mlp_module(layer.norm2(x)))
-            every_mlp = [mlp, *(mlp_full for _, mlp_full in dialled)]
-            written.add(_one(graph.mlp_source(i)), mlp_ablated, [(each - mlp_ablated)[:, None] for each in every_mlp])
+        def live_heads(layer: int, rotation: Rotation | None) -> Tensor:
+            return _attend(network.blocks[layer], written.read(graph.head_destinations(layer)), rotation)
+
+        def live_mlp(layer: int) -> Residual:
+            block = network.blocks[layer]
+            x = written.read(_one(graph.mlp_destination(layer)), before_heads=graph.parallel)[:, 0]
+            return optional(block.post_norm2, block.mlp_module(block.norm2(x)))
+
+        start = network.add_positions(ablated_at(EMBEDDING)[:, :, 0], positions)
+        add_whole(0, EMBEDDING, start, partial(network.token_embedding, network.upload(padded(batch.sequences))))
+        for i, (block, rotation) in enumerate(zip(network.blocks, network.rotations(positions), strict=True)):
+            z_changes = changes(block.heads_site, partial(live_heads, i, rotation))
+            by_head = [torch.einsum("pthk,hkd->phtd", change, block.w_o) for change in z_changes]
+            ablated = block.o(ablated_at(block.heads_site).flatten(2))
+            written.add(graph.head_sources(i), ablated, by_head, block.post_norm1)
+            add_whole(graph.mlp_source(i), block.mlp_site, ablated_at(block.mlp_site)[:, :, 0], partial(live_mlp, i))
 
         final = written.read(_one(len(graph.destinations) - 1))[:, 0]
-        final = final if every else final[network.index(np.arange(len(tokens))), network.index(batch.lengths - 1)]
+        if not every:
+            final = final[network.upload(np.arange(len(final))), network.upload(batch.target.positions)]
         logits = torch.nn.functional.linear(network.final_norm(final), network.unembed.weight, network.unembed.bias)
-        return capped(logits, network.logit_cap)
+        return soft_capped(logits, network.logit_cap)
 
 
 class _Part(NamedTuple):
     sources: slice
-    ablated: Stream  # summed over these sources
-    changes: list[Streams]  # each source's, for each mask
-    norm: Norm | None
+    ablated: Residual  # summed over these sources
+    changes: list[Residuals]  # each source's, for each term
+    norm: Patch | None
 
 
 class _Written:
     """What has been written so far, in parts of a few sources."""
 
-    def __init__(self, masks: list[Kept]) -> None:
-        self.masks = masks
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.weights = weights  # of each term
         self.parts: list[_Part] = []
 
-    def add(self, sources: slice, ablated: Stream, changes: list[Streams], norm: Norm | None = None) -> None:
+    def add(self, sources: slice, ablated: Residual, changes: list[Residuals], norm: Patch | None = None) -> None:
         self.parts.append(_Part(sources, ablated, changes, norm))
 
-    def read(self, destinations: slice, before_heads: bool = False) -> Streams:
+    def read(self, destinations: slice, before_heads: bool = False) -> Residuals:
+        """Return some destinations' inputs. `before_heads` leaves out the heads that were added last."""
         parts = self.parts[:-1] if before_heads else self.parts
 
-        def summed(some: list[_Part]) -> Streams:
-            weights = torch.cat([mask[:, destinations, part.sources] for part in some for mask in self.masks], dim=2)
+        def summed(some: list[_Part]) -> Residuals:
+            weights = torch.cat([each[:, destinations, part.sources] for part in some for each in self.weights], dim=2)
             changes = torch.cat([change for part in some for change in part.changes], dim=1)
             change = (weights @ changes.flatten(2)).unflatten(2, changes.shape[2:])
             return torch.stack([part.ablated for part in some]).sum(0)[:, None] + change
@@ -148,18 +161,20 @@ class _Written:
         return sum((part.norm(summed([part])) for part in parts if part.norm is not None), total)
 
 
-def _attend(layer: Layer, inputs: Streams, rotation: Rotation | None) -> Float[Tensor, "prompt position head d_head"]:
-    def project(part: Affine, x: Streams) -> Tensor:
-        group = x.shape[1] * layer.d_head // len(part.weight)
-        weight = part.weight.unflatten(0, (-1, layer.d_head)).repeat_interleave(group, dim=0)
-        bias = 0 if part.bias is None else part.bias.view(-1, layer.d_head).repeat_interleave(group, dim=0)
-        return layer.finish(part, torch.einsum("phtd,hkd->pthk", layer.norm1(x), weight) + bias, rotation)
+def _attend(block: Block, inputs: Residuals, rotation: Rotation | None) -> Float[Tensor, "prompt position head d_head"]:
+    """Return z, from the inputs of every head's q, then of every head's k, then of every head's v."""
 
-    q, k, v = map(project, layer.qkv, inputs.chunk(3, dim=1))
-    scores = capped(torch.einsum("pqhd,pkhd->phqk", q, k) * layer.scale, layer.score_cap)
+    def project(port: Affine, x: Residuals) -> Tensor:
+        group = x.shape[1] * block.d_head // len(port.weight)
+        weight = port.weight.unflatten(0, (-1, block.d_head)).repeat_interleave(group, dim=0)
+        bias = 0 if port.bias is None else port.bias.view(-1, block.d_head).repeat_interleave(group, dim=0)
+        return block.norm_and_rotate(port, torch.einsum("phtd,hkd->pthk", block.norm1(x), weight) + bias, rotation)
+
+    q, k, v = map(project, block.ports, inputs.chunk(3, dim=1))
+    scores = soft_capped(torch.einsum("pqhd,pkhd->phqk", q, k) * block.scale, block.score_cap)
     position = torch.arange(q.shape[1], device=q.device)
     back = position[:, None] - position
-    hidden = (back < 0) | (back >= (layer.window or len(position)))
+    hidden = (back < 0) | (back >= (block.window or len(position)))
     pattern = scores.masked_fill(hidden, -torch.inf).softmax(-1, dtype=torch.float32)
     return torch.einsum("phqk,pkhd->pqhd", pattern.to(v.dtype), v)
 

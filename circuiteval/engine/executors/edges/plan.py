@@ -3,7 +3,7 @@
 1. A destination adds its kept edges to the empty run's stream. In a knockout, one that keeps most of its edges
    subtracts the ablated ones from the run's own stream instead. Subtracting nearly all would leave rounding noise,
    which a norm then magnifies.
-2. The logits are read at each prompt's last position, or at every position.
+2. The logits are read at each prompt's scored position, or at every position.
 3. A node's q input, or an MLP's input, is needed where the node is. Its k and v inputs are needed everywhere.
 4. A source's change from its ablated value is needed wherever one of those edges is added or subtracted.
 5. A circuit-only run computes a node only there. A knockout computes all, as their outputs add up to its stream.
@@ -19,8 +19,10 @@ from circuiteval.circuits import EdgeGraph
 
 
 class Extent(IntEnum):
+    """The positions at which something is needed."""
+
     NOWHERE = 0
-    LAST = 1
+    SCORED = 1
     EVERYWHERE = 2
 
 
@@ -36,6 +38,7 @@ class EdgePlan:
 
 
 def plan(graph: EdgeGraph, mask: Bool[np.ndarray, " edge"], knockout: bool, read: Extent) -> EdgePlan:
+    """Plan the run that keeps the edges in `mask` or, in a knockout, ablates them."""
     kept = graph.matrix(~mask if knockout else mask)
     subtracts = (2 * kept.sum(axis=1) > graph.reach) & knockout
     edges = kept ^ (graph.possible & subtracts[:, None])

@@ -14,7 +14,7 @@ from circuiteval.engine.executors.edges.changes import Changes
 from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
 from circuiteval.engine.executors.edges.plan import Extent
 from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.executors.fast.network import Network
+from circuiteval.engine.network.network import Network
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 
@@ -24,30 +24,34 @@ class Region:
     def __init__(
         self, network: Network, tree: PrefixTree, cells: Cells, batch: PromptBatch, empty: EmptyEdgeRun
     ) -> None:
-        self.cells, self.index = cells, network.index(cells)
-        self.empty_rows = network.index(tree.pick(empty.slot)[cells])
-        self.ablated_rows = network.index(tree.pick(batch.replacements.rows)[cells])
-        self.tokens = network.index(tree.pick(tree.tokens)[cells])
+        self.cells, self.index = cells, network.upload(cells)
+        self.empty_rows = network.upload(tree.pick(empty.rows)[cells])
+        self.ablated_rows = network.upload(tree.pick(batch.replacements.rows)[cells])
+        self.tokens = network.upload(tree.pick(tree.tokens)[cells])
         self.rotations = network.rotations(tree.position[cells])
         self.attention = Attention(network, tree, cells)
 
 
-class SharedState:
+class SharedEdgeState:
     """What the live runs on one batch share."""
 
     def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
         self.network, self.cache, self.empty, self.ablated = network, cache, empty, batch.replacements.values
         self.tree = tree = PrefixTree(batch.sequences, [batch.replacements.rows])
-        cells = {Extent.LAST: np.unique(tree.last), Extent.EVERYWHERE: tree.changed(batch.replacements.unchanged)}
+        scored = batch.target.pick(tree.of)
+        cells = {
+            Extent.SCORED: np.unique(scored),
+            Extent.EVERYWHERE: tree.changed(batch.replacements.unchanged, scored),
+        }
         self.regions = {extent: Region(network, tree, each, batch, empty) for extent, each in cells.items()}
-        self.last_rows = network.index(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.LAST]))
+        self.scored_rows = network.upload(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.SCORED]))
 
     def changes(self, extent: Extent, sources: int) -> Changes:
-        """With room for so many sources. They last until the next run begins."""
+        """Return an empty table with room for so many sources' changes. It lasts until the next run begins."""
         shape = sources, len(self.regions[extent].cells), self.network.d_model
-        return Changes(self.cache.scratch(extent, shape, self.ablated))
+        return Changes(self.cache.scratch(extent, shape, self.empty.streams[0]))
 
     @cached_property
     def empty_rows(self) -> Tensor:
-        """Of all the tree's cells."""
-        return self.network.index(self.tree.pick(self.empty.slot))
+        """The empty run's row for each of the tree's cells."""
+        return self.network.upload(self.tree.pick(self.empty.rows))

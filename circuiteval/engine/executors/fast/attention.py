@@ -4,7 +4,8 @@ import numpy as np
 from jaxtyping import Int
 from torch import Tensor
 
-from circuiteval.engine.executors.fast.network import ByHead, Layer, Network, Spread
+from circuiteval.engine.network.block import Block, ByHead, ByPrompt
+from circuiteval.engine.network.network import Network
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 
@@ -19,17 +20,17 @@ class Attention:
         slots = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
         positions = tree.position[queries][slots]
         width = positions.max() + 1
-        self.slots = network.index(slots)
-        self.keys = network.index(tree.of[prompts, :width])
+        self.slots = network.upload(slots)
+        self.keys = network.upload(tree.of[prompts, :width])
         self.visible = network.visible(positions[:, None, :, None] - np.arange(width))
-        self.answers = network.index(which * counts.max() + np.arange(len(queries)) - first[which])
+        self.answers = network.upload(which * counts.max() + np.arange(len(queries)) - first[which])
 
-    def __call__(self, layer: Layer, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
-        """z at the queries, from their q, and k and v of all cells."""
-        visible = self.visible[layer.window]
-        z = layer.attend(_spread(q, self.slots), _spread(k, self.keys), _spread(v, self.keys), visible)
+    def __call__(self, block: Block, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
+        """Return z at the queries, from their q, and from the k and v of all cells."""
+        visible = self.visible[block.window]
+        z = block.attend(_spread(q, self.slots), _spread(k, self.keys), _spread(v, self.keys), visible)
         return z.transpose(1, 2).flatten(0, 1).index_select(0, self.answers)
 
 
-def _spread(rows: ByHead, index: Int[Tensor, "prompt position"]) -> Spread:
+def _spread(rows: ByHead, index: Int[Tensor, "prompt position"]) -> ByPrompt:
     return rows.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)

@@ -10,40 +10,52 @@ from torch import Tensor
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
-from circuiteval.engine.executors.fast.network import Network, Rows
 from circuiteval.engine.intervention import ReadoutLevel
-from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, LogitReader, Readouts, log_softmax
+from circuiteval.engine.network.block import Rows
+from circuiteval.engine.network.network import Network
+from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, Readouts, log_softmax
 
 
 class BatchJob:
-    """It holds on to the full run, which the cache may be too small to keep."""
+    """One call on one batch. It holds on to the full run, which the cache may be too small to keep."""
 
     def __init__(
         self, network: Network, cache: ByteCache, batch: PromptBatch, readout: ReadoutLevel, full: Callable[[], FullRun]
     ) -> None:
-        self.network, self.cache, self.batch, self.readout, self._full = network, cache, batch, readout, full
-        self.reader = LogitReader(batch.items, network.device)
-        self.answer_columns = network.unembed.rows(network.index(self.reader.columns))
+        self.network = network
+        self.cache = cache
+        self.batch = batch
+        self.target = batch.target
+        self.readout = readout
+        self.every_token = ReadoutLevel.TOKENS in readout
+        self._make_full = full
+        self._answer_columns = network.unembed.rows(network.upload(self.target.columns))
 
     @cached_property
     def full(self) -> FullRun:
-        return self._full()
+        return self._make_full()
 
     @cached_property
     def full_logprobs(self) -> Float[Tensor, "prompt vocabulary"]:
-        key = ("logprobs", self.batch.sequences)
-        return self.cache.get(key, lambda: log_softmax(self.network.logits(self.last(self.full))))
+        key = ("logprobs", self.target.key)
+        return self.cache.get(key, lambda: log_softmax(self.network.logits(self.scored_stream(self.full))))
 
-    def last(self, base: FullRun | EmptyRun) -> Rows:
-        return base.streams[-1][self.network.index(base.slot[:, -1])]
+    def scored_stream(self, base: FullRun | EmptyRun) -> Rows:
+        """Return a base run's final stream at the target's positions."""
+        return base.streams[-1][self.network.upload(self.target.pick(base.rows))]
 
-    def token_nll(self, stream: Rows, rows: np.ndarray, last: Rows, known: Tensor | None = None) -> Tensor:
+    def base_nll(self, base: FullRun | EmptyRun) -> Tensor:
+        return self.token_nll(base.streams[-1], base.rows, self.scored_stream(base))
+
+    def token_nll(self, stream: Rows, rows: np.ndarray, scored: Rows, known: Tensor | None = None) -> Tensor:
+        """Return `Target.token_nll` of a final stream. `scored` is that stream at the target's positions."""
         logits = self.network.logits
-        return self.reader.token_nll(lambda part: logits(stream[part]), rows, logits(last), known)
+        return self.target.token_nll(lambda part: logits(stream[part]), rows, logits(scored), known)
 
-    def read(self, streams: Float[Tensor, "run prompt d_model"]) -> list[Readouts]:
-        """The readouts of final streams at the last position."""
+    def score(self, streams: Float[Tensor, "run prompt d_model"]) -> list[Readouts]:
+        """Return the readouts of some runs, from their final streams at the target's positions."""
+        target = self.target
         if self.readout == ReadoutLevel.LD:
-            return [{"ld": ld} for ld in self.reader.ld_from_columns(self.network.logits(streams, self.answer_columns))]
+            return [{"ld": ld} for ld in target.ld_from_columns(self.network.logits(streams, self._answer_columns))]
         parts = map(self.network.logits, streams.split(max(1, UNEMBEDDED_AT_ONCE // streams.shape[1])))
-        return [self.reader.read(logits, self.readout, lambda: self.full_logprobs) for part in parts for logits in part]
+        return [target.score(logits, self.readout, lambda: self.full_logprobs) for part in parts for logits in part]

@@ -7,27 +7,26 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from circuiteval.engine.batch import NodeActivations
+from circuiteval.engine.batch import Activations
 from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
-from circuiteval.engine.executors.fast.network import ByHead, Network, Rotation, Rows, normed
-from circuiteval.engine.executors.fast.plan import Step
+from circuiteval.engine.executors.fast.plan import LayerPlan
+from circuiteval.engine.network.block import ByHead, Rotation, Rows
+from circuiteval.engine.network.network import Network
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 
 class SharedState:
     """What the live runs on one batch share: a knockout's base is the full run, a circuit's the empty run."""
 
-    def __init__(
-        self, network: Network, tree: PrefixTree, base: FullRun | EmptyRun, replacements: NodeActivations
-    ) -> None:
+    def __init__(self, network: Network, tree: PrefixTree, base: FullRun | EmptyRun, replacements: Activations) -> None:
         self.network, self.tree, self.base, self.replacements = network, tree, base, replacements
-        self.base_rows, self.replacement_rows = tree.pick(base.slot), tree.pick(replacements.rows)
+        self.base_rows, self.replacement_rows = tree.pick(base.rows), tree.pick(replacements.rows)
         self._rotations = network.rotations(tree.position)
         self._attention: dict[bytes, Attention] = {}
 
     def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
-        return table.index_select(0, self.network.index(rows))
+        return table.index_select(0, self.network.upload(rows))
 
     def rotation(self, layer: int, cells: Cells) -> Rotation | None:
         if (rotation := self._rotations[layer]) is None:
@@ -42,121 +41,127 @@ class SharedState:
 
 
 class LiveRun:
-    """Holds the stream only at the cells where it differs from the base run's."""
+    """One run, which holds the stream only at the cells where it differs from the base run's."""
 
-    def __init__(self, shared: SharedState, steps: list[Step]) -> None:
-        self.shared, self.steps = shared, steps
+    def __init__(self, shared: SharedState, layers: list[LayerPlan]) -> None:
+        self.shared, self.layers = shared, layers
         self.cells = np.empty(0, dtype=int)
         self.stream = shared.base.streams[0][:0]
 
     @property
     def typical_rows(self) -> int:
-        return int(np.median([len(step.targets) for step in self.steps if len(step.targets)] or [1]))
+        return int(
+            np.median([len(planned.changed_after) for planned in self.layers if len(planned.changed_after)] or [1])
+        )
 
     def stream_at(self, layer: int, cells: Cells) -> Rows:
-        """The stream before `layer`, which is the layer that the run has reached."""
+        """Return the stream at some cells before `layer`, which must be the layer that the run has reached."""
         if np.array_equal(cells, self.cells):
             return self.stream
         shared = self.shared
         stream = shared.take(shared.base.streams[layer], shared.base_rows[cells])
         own = np.flatnonzero(np.isin(cells, self.cells, kind="table"))
         if len(own):
-            stream[shared.network.index(own)] = shared.take(self.stream, np.searchsorted(self.cells, cells[own]))
+            stream[shared.network.upload(own)] = shared.take(self.stream, np.searchsorted(self.cells, cells[own]))
         return stream
 
     def attend(self, layer: int) -> Rows:
-        """Adds the layer's attention and its ablated MLP outputs. Returns the live MLP's input rows."""
-        shared, step = self.shared, self.steps[layer]
-        before = self.stream_at(layer, step.targets)
+        """Add the layer's attention and its ablated MLP outputs, and return the live MLP's input rows."""
+        shared, planned = self.shared, self.layers[layer]
+        before = self.stream_at(layer, planned.changed_after)
         written = self._knockout(layer) if isinstance(shared.base, FullRun) else self._circuit(layer)
-        middle = before + normed(shared.network.layers[layer].post_norm1, written)
-        source = before if shared.network.parallel else middle
-        self.cells, self.stream = step.targets, middle
-        live = step.live[step.targets, -1]
+        block = shared.network.blocks[layer]
+        self.cells = planned.changed_after
+        self.stream, mlp_input = block.add_attention(before, written)
+        live = planned.live[self.cells, -1]
         if live.all():
-            return source
-        source = shared.take(source, np.flatnonzero(live))
-        ablated = shared.replacements.values[layer, :, shared.network.z_width :]
-        self._add(np.flatnonzero(~live), shared.take(ablated, shared.replacement_rows[step.targets[~live]]))
-        return source
+            return mlp_input
+        mlp_input = shared.take(mlp_input, np.flatnonzero(live))
+        ablated = shared.replacements.values[block.mlp_site]
+        self._add(np.flatnonzero(~live), shared.take(ablated, shared.replacement_rows[self.cells[~live]]))
+        return mlp_input
 
     def add_mlp(self, layer: int, output: Rows) -> None:
-        self._add(np.flatnonzero(self.steps[layer].live[self.cells, -1]), output)
+        self._add(np.flatnonzero(self.layers[layer].live[self.cells, -1]), output)
 
     def _add(self, rows: np.ndarray, values: Rows) -> None:
         if len(rows) == len(self.stream):
             self.stream += values
         else:
-            self.stream.index_add_(0, self.shared.network.index(rows), values)
+            self.stream.index_add_(0, self.shared.network.upload(rows), values)
 
     def _knockout(self, layer: int) -> Rows:
-        shared, step, network = self.shared, self.steps[layer], self.shared.network
+        """Return what the layer's heads write in a knockout."""
+        shared, planned, network = self.shared, self.layers[layer], self.shared.network
         assert isinstance(shared.base, FullRun)
-        live = step.live[step.targets, :-1]
-        if len(step.sources) and live.any():
-            z = self._heads(layer, step.targets, np.arange(network.n_heads))
+        live = planned.live[planned.changed_after, :-1]
+        if len(planned.changed_before) and live.any():
+            z = self._heads(layer, planned.changed_after, np.arange(network.n_heads))
         else:
-            z = self._z(shared.base.outputs, layer, shared.base_rows[step.targets])
+            z = self._z(shared.base.outputs, layer, shared.base_rows[planned.changed_after])
         if not live.all():
-            ablated = self._z(shared.replacements, layer, shared.replacement_rows[step.targets])
-            z = torch.where(network.index(live[..., None]), z, ablated)
-        return network.layers[layer].o(z.flatten(1))
+            ablated = self._z(shared.replacements, layer, shared.replacement_rows[planned.changed_after])
+            z = torch.where(network.upload(live[..., None]), z, ablated)
+        return network.blocks[layer].o(z.flatten(1))
 
     def _circuit(self, layer: int) -> Rows:
-        shared, step, network = self.shared, self.steps[layer], self.shared.network
+        """Return what the layer's heads write in a circuit-only run: the empty run's sum, plus live heads' changes."""
+        shared, planned, network = self.shared, self.layers[layer], self.shared.network
         assert isinstance(shared.base, EmptyRun)
-        ablated = shared.base.attention_out
-        out = shared.take(ablated.values[layer], ablated.rows[shared.base_rows[step.targets]])
-        live = step.live[step.targets, :-1]
+        block = network.blocks[layer]
+        out = shared.take(shared.base.written[layer], shared.base.written_rows[shared.base_rows[planned.changed_after]])
+        live = planned.live[planned.changed_after, :-1]
         rows, heads = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
         if not len(rows):
             return out
-        queries, kept = step.targets[rows], network.index(heads)
-        z_ablated = shared.replacements.values[layer, :, : network.z_width].unflatten(1, (-1, network.d_head))
+        queries, kept = planned.changed_after[rows], network.upload(heads)
+        z_ablated = shared.replacements.values[block.heads_site].unflatten(1, (-1, block.d_head))
         change = self._heads(layer, queries, heads) - shared.take(z_ablated[:, kept], shared.replacement_rows[queries])
-        change *= network.index(live[rows][:, heads, None])
-        w_o = network.layers[layer].w_o[kept].flatten(0, 1)
+        change *= network.upload(live[rows][:, heads, None])
+        w_o = block.w_o[kept].flatten(0, 1)
         if len(rows) == len(out):
             return out.addmm_(change.flatten(1), w_o)
-        return out.index_add_(0, network.index(rows), change.flatten(1) @ w_o)
+        return out.index_add_(0, network.upload(rows), change.flatten(1) @ w_o)
 
-    def _z(self, outputs: NodeActivations, layer: int, rows: np.ndarray) -> ByHead:
-        network = self.shared.network
-        return self.shared.take(outputs.values[layer, :, : network.z_width], rows).unflatten(1, (-1, network.d_head))
+    def _z(self, outputs: Activations, layer: int, rows: np.ndarray) -> ByHead:
+        block = self.shared.network.blocks[layer]
+        return self.shared.take(outputs.values[block.heads_site], rows).unflatten(1, (-1, block.d_head))
 
-    def _heads(self, index: int, queries: Cells, heads: Int[np.ndarray, " head"]) -> ByHead:
-        """z of some heads at the query cells."""
-        shared, step, network = self.shared, self.steps[index], self.shared.network
-        layer = network.layers[index]
+    def _heads(self, layer: int, queries: Cells, heads: Int[np.ndarray, " head"]) -> ByHead:
+        """Return z of some heads at the query cells."""
+        shared = self.shared
+        network = shared.network
+        block = network.blocks[layer]
+        changed = self.layers[layer].changed_before
         every = len(heads) == network.n_heads
-        q_heads = None if every else network.index(heads)
-        kv_heads = None if every else network.index(heads // (network.n_heads // network.n_kv_heads))
+        q_heads = None if every else network.upload(heads)
+        kv_heads = None if every else network.upload(heads // (network.n_heads // network.n_kv_heads))
 
-        x = layer.norm1(self.stream_at(index, queries))
-        q = layer.project(layer.q, x, q_heads, shared.rotation(index, queries))
-        if step.reads_base:
+        x = block.norm1(self.stream_at(layer, queries))
+        q = block.project(block.q, x, q_heads, shared.rotation(layer, queries))
+        if self.layers[layer].reads_base:
             k, v = (
                 shared.take(part if every else part[:, kv_heads], shared.base_rows)
-                for part in shared.base.keys_values(index)
+                for part in shared.base.keys_values(layer)
             )
         else:
             k, v = q.new_zeros(2, len(shared.tree), network.n_kv_heads if every else len(heads), network.d_head)
-        if len(step.sources):
-            if not np.array_equal(step.sources, queries):
-                x = layer.norm1(self.stream_at(index, step.sources))
-            sources, rotation = network.index(step.sources), shared.rotation(index, step.sources)
-            for part, own in zip((k, v), layer.keys_values(x, kv_heads, rotation), strict=True):
-                part.index_copy_(0, sources, own)
-        return shared.attention(queries)(layer, q, k, v)
+        if len(changed):
+            if not np.array_equal(changed, queries):
+                x = block.norm1(self.stream_at(layer, changed))
+            rows = network.upload(changed)
+            for part, own in zip((k, v), block.keys_values(x, kv_heads, shared.rotation(layer, changed)), strict=True):
+                part.index_copy_(0, rows, own)
+        return shared.attention(queries)(block, q, k, v)
 
 
 def advance_together(network: Network, runs: Sequence[LiveRun]) -> None:
-    """Takes the runs through every layer, with their rows stacked in each MLP."""
-    for index, layer in enumerate(network.layers):
-        busy = [run for run in runs if len(run.steps[index].targets)]
+    """Take the runs through every block, with their rows stacked in each MLP."""
+    for layer, block in enumerate(network.blocks):
+        busy = [run for run in runs if len(run.layers[layer].changed_after)]
         if not busy:
             continue
-        inputs = [run.attend(index) for run in busy]
-        outputs = layer.mlp(inputs[0] if len(busy) == 1 else torch.cat(inputs), network.at_once)
+        inputs = [run.attend(layer) for run in busy]
+        outputs = block.mlp(inputs[0] if len(busy) == 1 else torch.cat(inputs))
         for run, output in zip(busy, outputs.split([len(rows) for rows in inputs]), strict=True):
-            run.add_mlp(index, output)
+            run.add_mlp(layer, output)

@@ -40,7 +40,10 @@ class Affine:
             rows *= rows.square().mul_(GELU_SLOPE * GELU_CUBIC).add_(GELU_SLOPE).mul_(rows).sigmoid_()
         return hidden
 
+    def contiguous(self) -> "Affine":
+        return Affine(self.weight.contiguous(), self.bias)
+
     def rows(self, index: Tensor, size: int = 1) -> "Affine":
-        """Only some blocks of `size` outputs: a few heads, or a few tokens' logits."""
+        """Return the map to some blocks of `size` outputs: a few heads, or a few tokens' logits."""
         weight = self.weight.unflatten(0, (-1, size)).index_select(0, index).flatten(0, 1)
         return Affine(weight, None if self.bias is None else self.bias.view(-1, size)[index].flatten())

@@ -7,9 +7,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.engine.scoring import Completion
+from circuiteval.models.hook_names import ATTN_OUT, MLP_OUT, RESID_POST
 
 RESIDUAL, MLP, ATTENTION = "residual", "mlp", "attention"
-HOOK_NAMES = {RESIDUAL: "hook_resid_post", MLP: "hook_mlp_out", ATTENTION: "hook_attn_out"}
+HOOK_NAMES = {RESIDUAL: RESID_POST, MLP: MLP_OUT, ATTENTION: ATTN_OUT}
 
 
 class Restore(NamedTuple):
@@ -30,12 +31,12 @@ class Noised:
         return len(self.noise)
 
     def positions(self, token: int) -> range:
-        """The last token takes the answer's own with it, so that a whole answer can be recovered."""
+        """Return the positions to restore for a token. The last one includes the whole answer's."""
         return self.completion.read if token == self.completion.read.start else range(token, token + 1)
 
 
 def layers_of(kind: str, layer: int, window: int, n_layers: int) -> range:
-    """The layers that are restored together. MLP 0 extends the embedding and can undo the noise, so it stands alone."""
+    """Return the layers that are restored together. MLP 0 stands alone, since it can undo the embedding's noise."""
     if kind == RESIDUAL or (kind, layer) == (MLP, 0):
         return range(layer, layer + 1)
     first = layer - window // 2

@@ -1,0 +1,1 @@
+"""The model as plain pieces, from which the engine computes its blocks itself."""

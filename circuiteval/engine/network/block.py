@@ -1,0 +1,177 @@
+"""One transformer block, for any rows of the residual stream.
+
+Callers differ in which queries see which keys, and in which heads are ablated, so each works out what the heads write.
+`Block.forward` does the rest. Only the plain edge executor wires a block itself, so that it stays an independent check.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from circuiteval.circuits.sites import HEADS, MLPS
+from circuiteval.engine.network.affine import Affine
+from circuiteval.models.model import Model
+from circuiteval.models.model.editing import is_transposed
+from circuiteval.models.model.norms import NormParts, norm_parts
+
+# A name that begins with _ is a size that differs from one tensor to the next.
+Rows = Float[Tensor, "_row d_model"]
+Heads = Int[Tensor, " _head"]
+ByHead = Float[Tensor, "_row _head d_head"]
+ByPrompt = Float[Tensor, "prompt _head _position d_head"]
+Rotation = tuple[Float[Tensor, "row 1 rotated"], Float[Tensor, "row 1 rotated"]]  # cos and sin
+Patch = Callable[[Tensor], Tensor]
+
+
+class BlockOutput(NamedTuple):
+    stream: Tensor
+    mlp_input: Tensor
+    mlp_output: Tensor
+
+
+class Block:
+    def __init__(self, model: Model, index: int, rows_at_once: int) -> None:
+        family = model.info.family
+        assert family is not None
+        config = model.bridge.original_model.config.get_text_config()
+        bridged = model.bridge.blocks[index]
+        self._model = model
+        self._bridged = bridged
+        self.heads_site = HEADS.at(index, model.info)
+        self.mlp_site = MLPS.at(index, model.info)
+        self.rows_at_once = rows_at_once
+        self.parallel = bool(model.info.parallel)
+
+        self.norm1 = unwrapped(bridged.ln1)
+        self.norm2 = unwrapped(bridged.ln2)
+        # Gemma also norms what attention and the MLP write.
+        self.post_norm1 = unwrapped(getattr(bridged, "ln1_post", None))
+        self.post_norm2 = unwrapped(getattr(bridged, "ln2_post", None))
+
+        attention = unwrapped(bridged.attn)
+        self.d_head = model.bridge.cfg.d_head
+        # A head's rows must lie together to be picked out cheaply. Only GPT-2's don't already.
+        self.ports = [affine_of(getattr(bridged.attn, port)).contiguous() for port in "qkv"]
+        self.q, self.k, self.v = self.ports
+        self.q_norm = unwrapped(getattr(attention, "q_norm", None))
+        self.k_norm = unwrapped(getattr(attention, "k_norm", None))
+        self.o = affine_of(bridged.attn.o)
+        self.w_o = self.o.weight.T.unflatten(0, (-1, self.d_head))  # [head, d_head, d_model]
+        self.scale = float(attention.scaling)
+        self.window = family.window(config, index)
+        self.score_cap: float | None = config.attn_logit_softcapping if family.caps_scores else None
+        self.rotary_kind: str | None = attention.layer_type if family.positions == "rotary_by_layer_type" else None
+
+        self.mlp_module = unwrapped(bridged.mlp)
+        self.up = affine_of(getattr(bridged.mlp, "in"))
+        self.down = affine_of(bridged.mlp.out)
+        self.gate = affine_of(bridged.mlp.gate) if family.gated_mlp else None
+        self.act: Patch = self.mlp_module.act_fn if family.gated_mlp else self.mlp_module.act
+        # GPT-2's module takes eight passes over its input for a formula that torch has in one kernel.
+        self.tanh_gelu = not family.gated_mlp and type(self.act).__name__ == "NewGELUActivation"
+
+    def forward(
+        self,
+        stream: Tensor,
+        written: Tensor,
+        patch_heads: Patch | None = None,
+        mlp: Tensor | Patch | None = None,
+        in_place: bool = False,
+    ) -> BlockOutput:
+        """Add attention and the MLP to the stream. `written` is the heads' output through W_O, before any norm.
+
+        `patch_heads` may change what attention adds. `mlp` stands in for the MLP: its output, or a function of its
+        input. With `in_place` the new stream takes the memory of `written`, and the returned `mlp_input` is spoilt.
+        """
+        middle, mlp_input = self.add_attention(stream, written, patch_heads, in_place)
+        mlp_output = mlp if isinstance(mlp, Tensor) else (mlp or self.mlp)(mlp_input)
+        return BlockOutput(middle.add_(mlp_output) if in_place else middle + mlp_output, mlp_input, mlp_output)
+
+    def add_attention(
+        self, stream: Tensor, written: Tensor, patch_heads: Patch | None = None, in_place: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Return the stream after attention, and the MLP's input.
+
+        This is the first half of `forward`, for runs that compute the MLP only at some of their rows.
+        """
+        added = optional(patch_heads, optional(self.post_norm1, written))
+        middle = added.add_(stream) if in_place else stream + added
+        return middle, stream if self.parallel else middle
+
+    def mlp(self, stream: Float[Tensor, "*rows d_model"], at_once: int = 0) -> Float[Tensor, "*rows d_model"]:
+        """Return what the MLP adds to the stream, with its norms. It takes up to `at_once` rows at a time."""
+        flat = stream.flatten(0, -2)
+        parts = []
+        for rows in flat.tensor_split(-(-len(flat) // (at_once or self.rows_at_once)) or 1):
+            x = self.norm2(rows)
+            if self.gate is not None:
+                hidden = self.act(self.gate(x)).mul_(self.up(x))
+            else:
+                hidden = self.up(x, tanh_gelu=True) if self.tanh_gelu else self.act(self.up(x))
+            parts.append(optional(self.post_norm2, self.down(hidden)))
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).view(stream.shape)
+
+    def qkv(self, stream: Rows, rotation: Rotation | None) -> list[ByHead]:
+        """Return every head's queries, keys and values."""
+        x = self.norm1(stream)
+        return [self.project(port, x, None, rotation) for port in self.ports]
+
+    def keys_values(self, x: Rows, heads: Heads | None, rotation: Rotation | None) -> tuple[ByHead, ByHead]:
+        """Project normed rows to the keys and values of some heads, or of all."""
+        return self.project(self.k, x, heads, rotation), self.project(self.v, x, heads, rotation)
+
+    def project(self, port: Affine, x: Rows, heads: Heads | None, rotation: Rotation | None) -> ByHead:
+        """Project normed rows through `q`, `k` or `v`, for some heads or for all."""
+        out = (port if heads is None else port.rows(heads, self.d_head))(x).unflatten(1, (-1, self.d_head))
+        return self.norm_and_rotate(port, out, rotation)
+
+    def norm_and_rotate(self, port: Affine, projected: Tensor, rotation: Rotation | None) -> Tensor:
+        """Norm and rotate queries or keys, where the model does. It may write to `projected`."""
+        if port is self.v:
+            return projected
+        out = optional(self.q_norm if port is self.q else self.k_norm, projected)
+        if rotation is not None:
+            cos, sin = rotation
+            turned = out[..., : cos.shape[-1]]
+            first, second = turned.chunk(2, dim=-1)
+            turned.copy_(turned * cos + torch.cat([-second, first], dim=-1) * sin)
+        return out
+
+    def attend(self, q: ByPrompt, k: ByPrompt, v: ByPrompt, visible: Bool[Tensor, "... query key"]) -> ByPrompt:
+        """Return z, each head's weighted sum of values."""
+        group = q.shape[1] // k.shape[1]
+        if self.score_cap is None:
+            return F.scaled_dot_product_attention(q, k, v, visible, scale=self.scale, enable_gqa=group > 1)
+        scores = soft_capped(q @ k.repeat_interleave(group, 1).mT * self.scale, self.score_cap)
+        pattern = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
+        return pattern.to(v.dtype) @ v.repeat_interleave(group, 1)
+
+    def norm_parts(self, after_attention: bool = False) -> NormParts:
+        """Take apart the norm before attention, or the one after it."""
+        return norm_parts(self._model, self._bridged.ln1_post if after_attention else self._bridged.ln1)
+
+
+def optional(function: Patch | None, values: Tensor) -> Tensor:
+    """Apply a function, if there is one."""
+    return values if function is None else function(values)
+
+
+def soft_capped(values: Tensor, cap: float | None) -> Tensor:
+    return values if cap is None else cap * torch.tanh(values / cap)
+
+
+def unwrapped(module: Any) -> Any:
+    """Return the checkpoint's own module, without the bridge's hook points around it."""
+    return getattr(module, "original_component", module)
+
+
+def affine_of(bridged: Any) -> Affine:
+    """Return a bridged projection's weight and bias, in the layout of `torch.nn.Linear`."""
+    module = unwrapped(bridged)
+    weight = module.weight.detach()
+    bias = None if module.bias is None else module.bias.detach()
+    return Affine(weight.T if is_transposed(module) else weight, bias)
