@@ -56,27 +56,6 @@ class Rule(NamedTuple):
 
 
 Rules = Mapping[str, Rule]  # by claim
-RULES: Rules  # TEMPORARY
-
-
-def __getattr__(name: str) -> Rules:  # TEMPORARY
-    from importlib import import_module
-    from types import SimpleNamespace
-
-    if name != "RULES":
-        raise AttributeError(name)
-    rules = import_module("circuiteval.protocols.framework.registry").claim_rules()
-    return {k: SimpleNamespace(tests=dict(zip(r.protocols, r.tests, strict=True))) for k, r in rules.items()}  # type: ignore[misc]
-
-
-def todays_rules() -> Rules:  # TEMPORARY
-    from importlib import import_module
-
-    return import_module("circuiteval.protocols.framework.registry").claim_rules()
-
-
-def defining_ids(protocol: str) -> list[str]:  # TEMPORARY
-    return [i for r in todays_rules().values() for p, i in zip(r.protocols, r.tests, strict=True) if p == protocol]
 
 
 def rules_from(declared: Mapping[str, Mapping[str, ClaimRole]]) -> Rules:
@@ -96,9 +75,8 @@ def rules_from(declared: Mapping[str, Mapping[str, ClaimRole]]) -> Rules:
     return rules
 
 
-def find_claims(metrics: Iterable[Metric], rules: Rules | None = None) -> list[Claim]:
+def find_claims(metrics: Iterable[Metric], rules: Rules) -> list[Claim]:
     """Return every claim, or none if no metric bears on any. The metrics must be of one circuit and set-up."""
-    rules = rules or todays_rules()  # TEMPORARY
     by_id = _with_thresholds({metric.id: metric for metric in metrics}, rules)
     claims: dict[str, Claim] = {}
     for name, rule in rules.items():

@@ -42,9 +42,6 @@ def gate_or_fallback(gate: Metric, metrics: Iterable[Metric]) -> Metric:
     return next((each for each in metrics if each.companion_of == gate.id and each.informative is not False), gate)
 
 
-speaking_for = gate_or_fallback  # TEMPORARY
-
-
 def verdict_alone(gate: Metric) -> ProtocolVerdict:
     """Return a gate's own verdict, or inconclusive where it is uninformative."""
     return "inconclusive" if gate.informative is False else gate.verdict

@@ -1,14 +1,13 @@
 """Where today's rules conclude otherwise than those that a result was stored with. The result itself never changes."""
 
 from circuiteval.core import listed
-from circuiteval.results.claims import Rules, find_claims, todays_rules
+from circuiteval.results.claims import Rules, find_claims
 from circuiteval.results.controls import verdict_of
 from circuiteval.results.record import Result
 
 
-def changes_since_stored(result: Result, rules: Rules | None = None) -> list[str]:
+def changes_since_stored(result: Result, rules: Rules) -> list[str]:
     """Return a sentence for each claim that the rules judge differently, and one for the protocols' verdicts."""
-    rules = rules or todays_rules()  # TEMPORARY
     return [*_changed_claims(result, rules), *_changed_verdicts(result)]
 
 

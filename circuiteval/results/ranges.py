@@ -19,12 +19,8 @@ NON_NEGATIVE = (0.0, math.inf)
 NON_POSITIVE = (-math.inf, 0.0)
 
 
-def range_of(metric_id: str, method: IntervalMethod | None, ranges: Ranges | None = None) -> Interval:
+def range_of(metric_id: str, method: IntervalMethod | None, ranges: Ranges) -> Interval:
     """Return the metric's declared range. One with Wilson's interval is a share, and needs no declaration."""
-    if ranges is None:  # TEMPORARY
-        from importlib import import_module
-
-        ranges = import_module("circuiteval.protocols.framework.registry").metric_ranges()
     if method == "wilson":
         return UNIT
     return next((ends for ids, ends in ranges.items() if fnmatchcase(metric_id, ids)), (-math.inf, math.inf))

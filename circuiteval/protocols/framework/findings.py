@@ -62,8 +62,6 @@ class Findings:
     metrics: list[Metric] = field(default_factory=list)
     replicates: dict[str, Replicates] = field(default_factory=dict)  # by metric id
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    caveats: list[str] = field(default_factory=list)
-    method_notes: list[str] = field(default_factory=list)  # facts about the set-up, for the methods
     reading: str | None = None  # the verdict in other words
     universe: str | None = None  # where it ablated in another universe than the circuit's
     flags: list[Flag] = field(default_factory=list)  # worst first
@@ -105,14 +103,12 @@ class Findings:
         *,
         smooth: bool = True,  # False for a quantile, a rank or a count, of which the jackknife gives no interval
         undefined_reason: str | None = None,  # why the value would mean nothing, if it would
-        blocked: str | None = None,  # TEMPORARY
         why_undefined: str | None = None,  # what to say if it comes out as NaN
         note: str | None = None,
         **known: Any,
     ) -> Metric:
         """Add a statistic of some rows, with its intervals."""
         sample = Sample.of(rows)
-        undefined_reason = undefined_reason or blocked  # TEMPORARY
         value = math.nan if undefined_reason else observed(statistic, len(sample))
         if math.isnan(value):
             return self.exact(metric_id, value, undefined_reason or why_undefined, n=len(sample))

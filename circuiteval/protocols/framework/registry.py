@@ -23,14 +23,6 @@ def protocols() -> dict[str, ProtocolSpec]:
                 raise RuntimeError(f"{module.name} declares {spec.id!r}, and so does another module.")
             if missing := {spec.id, *spec.bundles} - set(catalogue.options("protocol")):
                 raise RuntimeError(f"{module.name} needs the file conf/protocol/{min(missing)}.yaml.")
-    from dataclasses import replace  # TEMPORARY
-
-    from circuiteval.protocols.framework.pending import PENDING
-
-    for name, fields in PENDING.items():
-        spec = found[name]
-        if spec.settings_words == type(spec.settings_words)():
-            found[name] = replace(spec, **fields)
     return {spec.id: spec for spec in sorted(found.values(), key=lambda spec: (spec.order, spec.id))}
 
 
@@ -58,8 +50,3 @@ def members_of(bundle: str) -> dict[str, dict[str, Any]]:
 def defaults_of(name: str) -> dict[str, Any]:
     """Return the config of a protocol or a bundle, as Hydra composes it."""
     return members_of(name) | catalogue.option("protocol", name)
-
-
-def emitted_files() -> dict[str, list[str]]:
-    """Return the names of the files that each protocol writes beside `result.json`."""
-    return {name: [file.name for file in spec.emits] for name, spec in protocols().items()}

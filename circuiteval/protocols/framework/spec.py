@@ -65,7 +65,6 @@ class ProtocolSpec(Description):
     bundles: tuple[str, ...] = ()
     order: float = math.inf  # its turn in a bundle
     levels: Collection[str] = field(default_factory=GRAPHS.keys)  # of the graphs that it takes
-    for_edges: Any = None  # TEMPORARY
     reads_heads: bool = False  # whether it takes an edge circuit for the heads on its edges
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
@@ -107,14 +106,10 @@ class ProtocolSpec(Description):
 
     def at_level(self, level: str | None) -> "ProtocolSpec":
         """Return the spec with the words for one level of graph. A run without a circuit has no level."""
-        spec = replace(self, **self.for_edges) if self.for_edges and level == "edges" else self  # TEMPORARY
-        return replace(spec, **self.by_level[level]) if level and level in self.by_level else spec
+        return replace(self, **self.by_level[level]) if level and level in self.by_level else self
 
-    def described(self, graph: Graph | str) -> dict[str, Any]:
+    def described(self, graph: Graph) -> dict[str, Any]:
         """Return the fields of its `Description`, in the words for this graph."""
-        graph = (
-            GRAPHS[graph]("edges" if graph == "edges" else "heads", 1, 1) if isinstance(graph, str) else graph
-        )  # TEMPORARY
         spec = self.at_level(graph.level)
         words = {each.name: getattr(spec, each.name) for each in fields(Description)}
         if self.reads_heads and graph.words.heads_read:

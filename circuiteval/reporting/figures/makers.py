@@ -38,9 +38,6 @@ def makers_for_sweep(sweep: Sweep) -> list[Maker]:
 def drawing_named(name: str) -> Drawing:
     """Return the function that a protocol names as `module.function`. Only a spec gives this name, never a result."""
     module, _, function = name.partition(".")
-    if function.endswith("_fame"):  # TEMPORARY
-        found = import_module(f"{__package__}.scan")
-        return getattr(found, function, None) or partial(found.fame, function.removesuffix("_fame"))
     return getattr(import_module(f"{__package__}.{module}"), function)
 
 
@@ -52,7 +49,3 @@ def _of_tables(result: Result, place: str) -> list[Maker]:
         for figure in spec.figures
         if figure.place == place and (table := f"{spec.id}.{figure.table}") in result.tables
     ]
-
-
-# TEMPORARY
-MAKERS = {f"{s.id}.{f.table}": drawing_named(f.drawing) for s in protocols().values() for f in s.figures}

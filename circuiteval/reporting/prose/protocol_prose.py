@@ -21,14 +21,11 @@ def rule_of(metrics: Sequence[Metric]) -> str:
     return listed([f"{_noun(metric)} is {_passing_values(metric)}" for metric in metrics])
 
 
-def settings_in_words(
-    protocol: str, settings: Mapping[str, Any], judged: Sequence[Metric], of_edges: str | bool | None
-) -> str:
+def settings_in_words(protocol: str, settings: Mapping[str, Any], judged: Sequence[Metric], level: str | None) -> str:
     """Return the sentences that tell a protocol's settings.
 
     `judged` are its metrics that have a threshold, which `rule_of` tells, and `level` is that of the circuit's graph.
     """
-    level = of_edges if isinstance(of_edges, str) else "edges" if of_edges else None  # TEMPORARY
     bounds = [bound for metric in judged if metric.passes_at for bound in metric.passes_at.bounds]
     of_gates = {"threshold", *(metric.id.partition(".")[2] for metric in judged)}
     told = {"name", "description", "code_hash", *(key for key in of_gates if settings.get(key) in bounds)}
