@@ -24,6 +24,7 @@ class SettingsWords:
 class LevelWords(TypedDict, total=False):
     """The fields of a `ProtocolSpec` that read differently for one level of graph."""
 
+    title: str
     question: str
     shows: str
     does_not_show: str
