@@ -1,7 +1,7 @@
 """What a protocol module declares, as its `PROTOCOL`."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from functools import partial
@@ -64,7 +64,7 @@ class ProtocolSpec(Description):
     companions: Callable[[Any], Mapping[str, Companion]] = lambda settings: {}
     bundles: tuple[str, ...] = ()
     order: float = math.inf  # its turn in a bundle
-    levels: Collection[str] = field(default_factory=GRAPHS.keys)  # of the graphs that it takes
+    levels: tuple[str, ...] = tuple(GRAPHS)  # of the graphs that it takes
     reads_heads: bool = False  # whether it takes an edge circuit for the heads on its edges
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
