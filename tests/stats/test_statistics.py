@@ -72,7 +72,9 @@ def test_each_pattern_holds_fails_and_is_unknown(name):
         if not isinstance(need, str):
             return Metric(part, need if met else need - 0.01)
         verdict = need if met else {"pass": "fail", "fail": "pass"}[need]
-        return Metric(part if "." in part else f"{part}.gate", 1.0, passes_at=Threshold(1), verdict=verdict, protocol=part)
+        return Metric(
+            part if "." in part else f"{part}.gate", 1.0, passes_at=Threshold(1), verdict=verdict, protocol=part
+        )
 
     def outcome(metrics):
         return next(pattern.outcome for pattern in find_patterns(metrics) if pattern.name == name)
