@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from circuiteval.reporting.console import warn
-from circuiteval.reporting.tracking.job import JobRun, wants_a_run
+from circuiteval.reporting.tracking.job import JobRun
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 
 def publish(result: Result, folder: Path) -> Path | None:
-    """Writes the run's page, and returns where it is."""
+    """Write the run's page, and return where it is."""
     with _only_a_warning("report.html wasn't written"):
         from circuiteval.reporting.html.page import write_run_page
 
@@ -21,34 +21,30 @@ def publish(result: Result, folder: Path) -> Path | None:
 
 @contextmanager
 def tracked(folder: Path | None, launched_in: Path | None = None) -> Iterator[Callable[[Result], None]]:
-    """W&B's side of one job. What it yields is called with the result each time that it has been stored.
+    """Yield the function that logs a job's result to W&B each time that it has been stored, then end the run.
 
     W&B's own settings are those of the directory `launched_in`, which is by default the working directory.
     """
-    run: JobRun | None = None
-    tried = False
+    if folder is None:
+        yield lambda result: None
+        return
+    run = JobRun(folder, launched_in or Path.cwd())
 
     def track(result: Result) -> None:
-        nonlocal run, tried
         with _only_a_warning("This wasn't logged to W&B"):
-            if folder and not tried and wants_a_run(result):
-                tried = True
-                run = JobRun(result, folder, launched_in or Path.cwd())
-            if run:
-                run.log(result)
+            run.log(result)
 
     interrupted = True
     try:
         yield track
         interrupted = False
     finally:
-        if run:
-            with _only_a_warning("The W&B run wasn't closed"):
-                run.close(interrupted)
+        with _only_a_warning("The W&B run wasn't closed"):
+            run.close(interrupted)
 
 
 def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path | None:
-    """`skipped` has a message for each job whose result couldn't be read."""
+    """Write the sweep's page, and return where it is. `skipped` has a message for each unreadable result."""
     with _only_a_warning("The sweep's report.html wasn't written"):
         from circuiteval.reporting.html.page import write_sweep_page
 

@@ -17,23 +17,22 @@ OF_VERDICT = ("threshold", "verdict", "borderline", "informative", "why_uninform
 
 
 @dataclass(frozen=True)
-class Step:
+class Update:
     config: dict[str, Any]
     values: dict[str, Any]
     tables: dict[str, tuple[list[str], list[list[Any]]]]  # their columns and rows
 
 
-class Steps:
+class Updates:
     """Tells a growing result as a run's steps, each with only what is new. `text` adds the user's text."""
 
     def __init__(self, text: bool) -> None:
         self.text = text
-        self.taken: list[Step] = []
         self._config: dict[str, Any] = {}
         self._values: dict[str, Any] = {}
         self._tables: set[str] = set()
 
-    def next(self, result: Result, last: bool = False) -> Step:
+    def next(self, result: Result, last: bool = False) -> Update:
         """What is about the whole result waits for the last step: a later protocol may overturn a claim."""
         result = result if self.text else without_text(result)
         config, values, tables = config_of(result), summary_of(result), result.tables
@@ -44,9 +43,9 @@ class Steps:
             for name, table in tables.items()
             if len(table) and name not in self._tables
         }
-        self.taken.append(Step(_changed(self._config, config), _changed(self._values, values), new_tables))
+        update = Update(_changed(self._config, config), _changed(self._values, values), new_tables)
         self._config, self._values, self._tables = config, values, set(tables)
-        return self.taken[-1]
+        return update
 
 
 def given_settings(result: Result) -> dict[str, Any]:

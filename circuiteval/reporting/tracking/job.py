@@ -1,9 +1,9 @@
-"""A job's live run."""
+"""A job's live run, and what the user is told where it doesn't reach W&B."""
 
 import os
 import shlex
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rich.control import Control
@@ -12,122 +12,127 @@ from rich.segment import ControlType
 from circuiteval.core.command_line import command_line
 from circuiteval.reporting.console import console, say, warn
 from circuiteval.reporting.tracking import contents
-from circuiteval.reporting.tracking.client import LOG_IN
-from circuiteval.reporting.tracking.note import Note, note_path, write_note
-from circuiteval.reporting.tracking.process import RunProcess, State
+from circuiteval.reporting.tracking.receipt import Receipt, receipt_path, write_receipt
+from circuiteval.reporting.tracking.run import WandbRun, run_identity
+from circuiteval.reporting.tracking.session import LOG_IN, WandbFailure, chosen_mode, has_login, session
 from circuiteval.results import Result
-
-INTERRUPTED_PATIENCE = 3.0  # seconds
 
 # Otherwise an outage would hold up every job of a sweep in turn.
 _sweeps_kept_offline: set[str] = set()
 
 
-def wants_a_run(result: Result) -> bool:
-    """Input that is refused before any protocol begins leaves no run."""
-    mode = result.config["wandb"]["mode"]
-    if mode == "disabled" or (mode == "auto" and os.environ.get("WANDB_MODE") == "disabled"):
-        return False
-    return bool(result.protocols) or result.status in ("running", "error")
-
-
 class JobRun:
-    def __init__(self, result: Result, folder: Path, launched_in: Path) -> None:
-        self.result, self.folder, self.launched_in = result, folder, launched_in
-        self.text = result.config["wandb"]["text"]
-        self.steps = contents.Steps(self.text)
-        self.note = Note(launched_in=str(launched_in), text="all" if self.text else "none")
-        self.note_path = note_path(result, folder)
-        self.announced = False
-        self.for_agent = _takes_the_agents_run(result)
-        self.process = RunProcess(
-            folder,
-            launched_in,
-            result.config["wandb"]["mode"],
-            contents.given_settings(result),
-            contents.default_settings(result, self.text),
-            for_agent=self.for_agent,
-            outage=result.provenance.get("sweep") in _sweeps_kept_offline,
-            on_change=self._announce,
-        )
+    """Follows one job from its first stored result to its end."""
+
+    def __init__(self, folder: Path, launched_in: Path) -> None:
+        self.folder = folder
+        self.launched_in = launched_in
+        self._has_begun = False
+        self._run: WandbRun | None = None
+        self._problem: str | None = None  # why a run that should be online isn't
+        self._session = ExitStack()
 
     def log(self, result: Result) -> None:
+        """Log what is new in the result. Input that is refused before any protocol begins leaves no run."""
         self.result = result
-        self.process.log(self.steps.next(result))
+        if self._run:
+            self._run.log(self._updates.next(result))
+        elif not self._has_begun and (result.protocols or result.status in ("running", "error")):
+            self._has_begun = True
+            self._begin()
 
     def close(self, interrupted: bool) -> None:
+        with self._session:
+            if self._run is None:
+                return
+            try:
+                try:
+                    self._run.log(self._updates.next(self.result, last=True))
+                finally:
+                    self._run.finish(failed=interrupted or self.result.status != "ok")
+            except WandbFailure as failure:
+                self._problem = str(failure)
+            except KeyboardInterrupt:
+                self._tell_unsent("W&B was interrupted.")
+                raise
+            else:
+                self._receipt.sent = self._run.is_online
+            self._receipt.file = None if self._receipt.sent else self._run.file
+            self._write_receipt()
+            if self._problem:
+                self._tell_kept(self._run, self._problem)
+
+    def _begin(self) -> None:
+        settings = self.result.config["wandb"]
+        mode = chosen_mode(self.launched_in) if settings["mode"] == "auto" else settings["mode"]
+        if mode == "disabled":
+            return
+        self._text = settings["text"]
+        self._updates = contents.Updates(self._text)
+        self._receipt = Receipt(launched_in=str(self.launched_in), text="all" if self._text else "none")
+        first = self._updates.next(self.result)
         try:
-            self.process.log(self.steps.next(self.result, last=True))
-            self.process.finish(int(interrupted or self.result.status != "ok"))
-            problem = self.process.wait(INTERRUPTED_PATIENCE if interrupted else None)
-        except KeyboardInterrupt:
-            self._left_unfinished("W&B was interrupted.")
-            raise
-        finally:
-            self.process.stop()
-        state = self.process.state
-        if problem is None:
-            self._record(state, whole=True)
-            if state.login_missing:
-                self._kept_offline(f"You aren't logged in to W&B. {LOG_IN}")
-        elif state.mode == "online" and not interrupted and self._write_offline():
-            self._kept_offline(problem)
-        elif state.mode:
-            self._left_unfinished(problem)
-        elif not interrupted:
-            warn(f"Nothing was logged. {problem} The result is stored.")
+            self._run = self._open("offline" if self._sweep in _sweeps_kept_offline else mode, first)
+        except WandbFailure as failure:
+            self._problem = str(failure)
+            # A session keeps the id of a run that failed to begin, so the offline run needs a new session.
+            self._session.close()
+            try:
+                self._run = self._open("offline", first)
+            except WandbFailure:
+                self._tell_unsent(self._problem)
+                return
+        self._receipt.identity = self._run.identity
+        self._write_receipt()
+        if self._run.url:
+            _announce(self._run.url)
+        self._run.log(first)
 
-    def _announce(self, state: State) -> None:
-        """Called from the thread that listens to the worker."""
-        with suppress(OSError):  # It is written again at the end, and a failure is told then.
-            self._record(state, whole=False)
-        if state.url and not self.announced:
-            self.announced = True
-            with suppress(OSError):
-                if console().is_terminal:  # The progress bar may be on this line.
-                    console().control(Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2)))
-                say(f"W&B: {state.url}")
+    def _open(self, mode: str | None, first: contents.Update) -> WandbRun:
+        """Begin the run. Without a mode it is online for a user who is logged in."""
+        started = self._session.enter_context(session(self.launched_in, mode or "online"))
+        if mode != "offline" and not has_login(started):
+            self._problem = mode and f"You aren't logged in to W&B. {LOG_IN}"
+            mode = "offline"
+        # `wandb agent` names one run. A caller's live run is that one, and a sweep's jobs can't share it.
+        for_agent = "WANDB_SWEEP_ID" in os.environ and sys.modules["wandb"].run is None and not self._sweep
+        given = contents.given_settings(self.result) | self._receipt.identity
+        identity = run_identity(started, given, contents.default_settings(self.result, self._text), for_agent)
+        # Written first, since the server may make the run although its answer is lost.
+        self._receipt.identity = identity
+        self._write_receipt()
+        return WandbRun(started, self.folder, mode or "online", identity, first.config, for_agent=for_agent)
 
-    def _record(self, state: State, whole: bool) -> None:
-        if state.mode:
-            self.note.identity = state.identity
-            self.note.sent = whole and state.mode == "online"
-            self.note.file = state.file if whole and state.mode == "offline" else None
-            write_note(self.note, self.note_path)
+    @property
+    def _sweep(self) -> str | None:
+        return self.result.provenance.get("sweep")
 
-    def _write_offline(self) -> bool:
-        """The same run once more, since the files of one that was stopped may lack its end."""
-        process = RunProcess(self.folder, self.launched_in, "offline", self.note.identity, {}, for_agent=self.for_agent)
-        try:
-            for step in self.steps.taken:
-                process.log(step)
-            process.finish(int(self.result.status != "ok"))
-            whole = process.wait() is None
-        finally:
-            process.stop()
-        self._record(process.state, whole)
-        return whole
+    def _write_receipt(self) -> None:
+        write_receipt(self._receipt, receipt_path(self.result, self.folder))
 
-    def _left_unfinished(self, problem: str) -> None:
-        if self.process.state.mode:
-            command = self._report_command(self.folder)
-            warn(f"{problem} Its run may lack something, but the result is stored. Upload it with: {command}")
+    def _tell_unsent(self, problem: str) -> None:
+        if self._sweep:
+            _sweeps_kept_offline.add(self._sweep)
+        command = self._report_command(self.folder)
+        warn(f"{problem} Its run may lack something, but the result is stored. Upload it with: {command}")
 
-    def _kept_offline(self, problem: str) -> None:
-        if sweep := self.result.provenance.get("sweep"):
-            _sweeps_kept_offline.add(sweep)
+    def _tell_kept(self, run: WandbRun, problem: str) -> None:
+        if self._sweep:
+            _sweeps_kept_offline.add(self._sweep)
             of_hydra = (folder for folder in self.folder.parents if (folder / "multirun.yaml").is_file())
             command = self._report_command(next(of_hydra, self.folder.parent))
             warn(f"{problem} This job and those after it are kept offline. Upload them with: {command}")
         else:
-            command = shlex.join(["wandb", "sync", os.path.dirname(str(self.note.file))])
+            flags = ["--include-online"] if run.is_online else []
+            command = shlex.join(["wandb", "sync", *flags, os.path.dirname(run.file)])
             warn(f"{problem} The run is kept offline. Upload it with: {command}")
 
     def _report_command(self, folder: Path) -> str:
-        return command_line(["report", str(folder), "--wandb", *(["--text"] if self.text else [])])
+        return command_line(["report", str(folder), "--wandb", *(["--text"] if self._text else [])])
 
 
-def _takes_the_agents_run(result: Result) -> bool:
-    """`wandb agent` names one run. A caller's live run is that one, and a sweep's jobs can't share it."""
-    callers_run = getattr(sys.modules.get("wandb"), "run", None)
-    return "WANDB_SWEEP_ID" in os.environ and callers_run is None and not result.provenance.get("sweep")
+def _announce(url: str) -> None:
+    with suppress(OSError):
+        if console().is_terminal:  # The progress bar may be on this line.
+            console().control(Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2)))
+        say(f"W&B: {url}")

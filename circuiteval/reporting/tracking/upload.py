@@ -1,17 +1,14 @@
 """Sending stored results that W&B doesn't have whole, each into the run that it began."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from circuiteval.reporting.tracking import contents
-from circuiteval.reporting.tracking.client import WandbFailure
-from circuiteval.reporting.tracking.note import Note, note_path, write_note
-from circuiteval.reporting.tracking.process import RunProcess
+from circuiteval.reporting.tracking.receipt import Receipt, receipt_path, write_receipt
+from circuiteval.reporting.tracking.run import WandbRun, run_identity
 from circuiteval.results import Result
 
-AT_ONCE = 4
 NAMES = ("run_name", "run_job_type")  # the settings that are made of a job's choices
 
 
@@ -19,50 +16,42 @@ NAMES = ("run_name", "run_job_type")  # the settings that are made of a job's ch
 class StoredJob:
     result: Result
     folder: Path
-    note: Note
+    receipt: Receipt
 
     @property
     def settings(self) -> dict[str, str]:
         """Those of the run's settings that are decided already."""
-        return contents.given_settings(self.result) | self.note.identity
+        return contents.given_settings(self.result) | self.receipt.identity
 
     def is_waiting(self, text: bool) -> bool:
-        return not self.note.uploaded(self.folder) or (text and self.note.text != "all")
+        return not self.receipt.uploaded(self.folder) or (text and self.receipt.text != "all")
 
 
-def upload(jobs: Sequence[StoredJob], text: bool) -> None:
-    """A few go at a time, so that an outage shows as soon in a large sweep as in a small."""
-    for start in range(0, len(jobs), AT_ONCE):
-        with ExitStack() as running:
-            begun = [(job, _begin(job, text, running)) for job in jobs[start : start + AT_ONCE]]
-            problems = [_end(job, text, process) for job, process in begun]
-        if problem := next(filter(None, problems), None):
-            raise WandbFailure(problem)
-
-
-def _begin(job: StoredJob, text: bool, running: ExitStack) -> RunProcess:
-    defaults, resume = contents.default_settings(job.result, text), "run_id" in job.note.identity
-    if text or job.note.text != "none":
+def upload(session: Any, job: StoredJob, text: bool) -> None:
+    """Send a whole result, and record that in its receipt. `text` adds the user's text."""
+    receipt = job.receipt
+    path = receipt_path(job.result, job.folder)
+    has_begun = "run_id" in receipt.identity
+    if text or receipt.text != "none":
         # Text that was sent before stays in the run, and its names may be the user's.
-        job.note.text = "some"
-        job.note.identity = {key: value for key, value in job.note.identity.items() if text or key not in NAMES}
-    # Noted first, so that a second try goes to the same run however this one ends.
-    job.note.identity.setdefault("run_id", defaults["run_id"])
-    write_note(job.note, note_path(job.result, job.folder))
-    process = RunProcess(job.folder, Path.cwd(), "online", job.settings, defaults, resume=resume)
-    running.callback(process.stop)
-    process.log(contents.Steps(text).next(job.result, last=True))
-    process.finish(int(job.result.status != "ok"))
-    return process
+        receipt.text = "some"
+        receipt.identity = {key: value for key, value in receipt.identity.items() if text or key not in NAMES}
+    # Written first, so that a second try goes to the same run however this one ends.
+    receipt.identity = run_identity(session, job.settings, contents.default_settings(job.result, text))
+    receipt.sent = False
+    write_receipt(receipt, path)
 
+    update = contents.Updates(text).next(job.result, last=True)
+    run = WandbRun(session, job.folder, "online", receipt.identity, update.config, resume=has_begun)
+    try:
+        run.log(update)
+    finally:
+        run.finish(failed=job.result.status != "ok")
 
-def _end(job: StoredJob, text: bool, process: RunProcess) -> str | None:
-    problem = process.wait()
-    job.note.identity |= process.state.identity
-    job.note.sent = problem is None and process.state.mode == "online"
-    if job.note.sent and text:
-        job.note.text = "all"
-    write_note(job.note, note_path(job.result, job.folder))
-    if job.note.sent and (marker := job.note.marker(job.folder)) and marker.parent.is_dir():
+    receipt.identity = run.identity
+    receipt.sent = True
+    if text:
+        receipt.text = "all"
+    write_receipt(receipt, path)
+    if (marker := receipt.marker(job.folder)) and marker.parent.is_dir():
         marker.touch()
-    return problem

@@ -1,6 +1,5 @@
 """Which W&B run is a result's. A `wandb/` folder may also hold the user's runs, and those of earlier results."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -12,19 +11,20 @@ from circuiteval.files.atomic import write_atomically
 from circuiteval.results import Result
 
 WANDB_FOLDER = "wandb"
-OLD_NOTE = "run_file.txt"  # the first release's, which holds the path of the run's file
 
 
-class Note(BaseModel):
+class Receipt(BaseModel):
+    """What is known of a result's run. It is stored in the job's `wandb/` folder."""
+
     identity: dict[str, Any] = {}  # W&B's settings, such as `run_id` and `project`
     launched_in: str | None = None
-    file: str | None = None  # the run's `.wandb` file, where it is a whole offline run
+    file: str | None = None  # the run's `.wandb` file, where the run has ended but wasn't uploaded
     sent: bool = False
-    # How much of the user's text the run holds. A note that doesn't say is of a release that logged all of it.
+    # How much of the user's text the run holds. Where a receipt doesn't say, it may be all.
     text: Literal["none", "some", "all"] = "all"
 
     def marker(self, folder: Path) -> Path | None:
-        """`wandb sync` leaves it, and skips a run that has it. The job's folder may have moved."""
+        """Return the file that `wandb sync` leaves beside an uploaded run. The job's folder may have moved."""
         if self.file is None:
             return None
         file = Path(self.file)
@@ -36,21 +36,16 @@ class Note(BaseModel):
         return self.sent or (marker is not None and marker.exists())
 
 
-def note_path(result: Result, folder: Path) -> Path:
+def receipt_path(result: Result, folder: Path) -> Path:
     return folder / WANDB_FOLDER / f"circuiteval-{digest([result.provenance.get('created'), result.config])}.json"
 
 
-def write_note(note: Note, path: Path) -> None:
-    write_atomically(path, note.model_dump_json(indent=1) + "\n")
+def write_receipt(receipt: Receipt, path: Path) -> None:
+    write_atomically(path, receipt.model_dump_json(indent=1) + "\n")
 
 
-def read_note(result: Result, folder: Path) -> Note:
-    """An empty one where the result has no run."""
+def read_receipt(result: Result, folder: Path) -> Receipt:
+    """Return a result's receipt, or an empty one where it has no run."""
     with suppress(OSError, ValidationError):
-        return Note.model_validate_json(note_path(result, folder).read_bytes())
-    with suppress(OSError, KeyError):
-        written = Path(os.fsdecode((folder / WANDB_FOLDER / OLD_NOTE).read_bytes()))
-        file = folder / WANDB_FOLDER / written.parent.name / written.name
-        if result.provenance["created"].encode() in file.read_bytes():  # Otherwise it is an earlier result's.
-            return Note(identity={"run_id": file.stem.removeprefix("run-")}, file=str(file))
-    return Note(text="none")
+        return Receipt.model_validate_json(receipt_path(result, folder).read_bytes())
+    return Receipt(text="none")
