@@ -17,16 +17,18 @@ from omegaconf.errors import OmegaConfBaseException
 
 from circuiteval.catalogue import GROUPS, base_config
 from circuiteval.cli.arguments import Arguments, key_of
-from circuiteval.cli.values import as_typed, is_path, literal, meant
+from circuiteval.cli.values import as_typed, literal, meant
+from circuiteval.config import RunConfig, key_kind
 from circuiteval.core import CONF, ROOT, InputError, validated
 from circuiteval.core.command_line import unescaped
+from circuiteval.core.schema import PATH_KINDS, Kind
 from circuiteval.files.json_text import too_deep
 from circuiteval.protocols.framework.registry import members_of, protocols
 from circuiteval.protocols.own.finding import look_for_targets_in
-from circuiteval.runner.job import Job, RunConfig
+from circuiteval.runner.job import Job
 
-# Interpolation is for settings such as paths. These hold users' text, which stays as it is, apart from a path.
-AS_WRITTEN = ("protocol", "nodes", "edges", "roles", "at", "description", "source", "columns", "split")
+# Interpolation is for settings such as paths. These hold users' text, which stays as it is.
+AS_WRITTEN = (Kind.TEXT, Kind.DATA, Kind.COMPONENTS)
 
 
 def search_path(arguments: Arguments) -> str:
@@ -50,24 +52,26 @@ def config_errors() -> Iterator[None]:
 
 @cache
 def store_bundles() -> None:
-    """A bundle's file takes its members from here, so that it needn't list them."""
+    """Store each bundle's members in Hydra, so that its file needn't list them."""
     for bundle in {bundle for spec in protocols().values() for bundle in spec.bundles}:
         ConfigStore.instance().store(bundle, members_of(bundle), group="protocol/members")
 
 
 def composed(arguments: Arguments, overrides: Sequence[str]) -> DictConfig:
-    """The config as the first job will see it, so that `${hydra:...}` has a value."""
+    """Return the config as the first job will see it, so that `${hydra:...}` has a value."""
     store_bundles()
     look_for_targets_in(arguments.config_dir)
     with config_errors(), initialize_config_dir(str(CONF), job_name="circuiteval", version_base="1.3"):
         config = compose("config", [*overrides, search_path(arguments)], return_hydra_config=True)
-    config.hydra.job.num, config.hydra.job.id, config.hydra.runtime.output_dir = 0, "0", config.hydra.runtime.cwd
+    config.hydra.job.num = 0
+    config.hydra.job.id = "0"
+    config.hydra.runtime.output_dir = config.hydra.runtime.cwd
     HydraConfig.instance().set_config(config)
     return config
 
 
 def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: str | None = None) -> Job:
-    """`hydra` is Hydra's own part of the config."""
+    """Return the checked job of a composed config. `hydra` is Hydra's own part of the config."""
     with config_errors():
         values = _plain(config, "", launch_folder(hydra) if hydra.job.chdir else None, as_written=False)
     choices = {group: hydra.runtime.choices.get(group) for group in GROUPS}
@@ -75,12 +79,12 @@ def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: s
     # A preset may set other keys too, so its job is repeated through it.
     words += ["hydra.mode=RUN"] if "sweeps" in map(key_of, words) else []
     words += ["--config-dir", str(config_dir)] if config_dir else []
-    config_of_run = validated(RunConfig, _over(base_config() | {"protocol": {}}, values))
+    config_of_run = validated(RunConfig, _with_defaults(base_config() | {"protocol": {}}, values))
     return Job(config_of_run, choices, given_overrides(hydra), words, sweep)
 
 
 def launch_folder(hydra: Any) -> Path:
-    """Where the command was typed. With `hydra.job.chdir=true`, a job works elsewhere."""
+    """Return where the command was typed. With `hydra.job.chdir=true`, a job works elsewhere."""
     return Path(_written(hydra.runtime)["cwd"])
 
 
@@ -102,28 +106,31 @@ def _as_typed(text: str) -> str:
     return name + sign + as_typed(key_of(name), value)
 
 
-def _over(defaults: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-    """A key that `~key` took away has its default."""
+def _with_defaults(defaults: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """Lay the values over the defaults, so that a key which `~key` took away has its default."""
     both = {key for key in values if isinstance(values[key], dict) and isinstance(defaults.get(key), dict)}
-    return defaults | values | {key: _over(defaults[key], values[key]) for key in both}
+    return defaults | values | {key: _with_defaults(defaults[key], values[key]) for key in both}
 
 
 def _plain(config: DictConfig, prefix: str, launched_in: Path | None, as_written: bool) -> dict[str, Any]:
+    """Return a section as plain values. In a protocol's settings, only the paths are interpolated."""
     values: dict[str, Any] = {}
     for key, raw in _written(config).items():
-        name, stays = f"{prefix}{key}", as_written or key in AS_WRITTEN
+        name = f"{prefix}{key}"
+        kind = key_kind(name)
+        stays = as_written or name == "protocol" or kind in AS_WRITTEN
         if name == "hydra":
             continue
         if raw == "???" and not as_written:
             raise InputError(f"{name} needs a value. Give it as {name}=VALUE.")
         if isinstance(raw, dict):
             values[key] = _plain(config[key], f"{name}.", launched_in, stays)
-        elif is_path(name) and (not as_written or name.startswith("protocol.")) and isinstance(raw, str):
-            values[key] = _from(launched_in, config[key])
-        elif is_path(name) and name.startswith("protocol.") and _is_list_of_text(raw):
-            values[key] = [_from(launched_in, each) for each in config[key]]
+        elif kind in PATH_KINDS and isinstance(raw, str):
+            values[key] = _anchored(launched_in, config[key])
+        elif kind in PATH_KINDS and _is_list_of_text(raw):
+            values[key] = [_anchored(launched_in, each) for each in config[key]]
         else:
-            values[key] = _text(raw) if stays or isinstance(raw, list) else config[key]
+            values[key] = _unescaped(raw) if stays or isinstance(raw, list) else config[key]
     return values
 
 
@@ -131,15 +138,15 @@ def _is_list_of_text(raw: object) -> bool:
     return isinstance(raw, list) and all(isinstance(each, str) for each in raw)
 
 
-def _text(raw: Any) -> Any:
+def _unescaped(raw: Any) -> Any:
     if isinstance(raw, dict):
-        return {key: _text(each) for key, each in raw.items()}
+        return {key: _unescaped(each) for key, each in raw.items()}
     if isinstance(raw, list):
-        return list(map(_text, raw))
+        return list(map(_unescaped, raw))
     return unescaped(raw) if isinstance(raw, str) else raw
 
 
-def _from(launched_in: Path | None, path: Any) -> Any:
-    """A relative path means what it meant where it was typed. A built-in name is no path, and stays."""
+def _anchored(launched_in: Path | None, path: Any) -> Any:
+    """Return a relative path as it was meant where it was typed. A built-in name is no path, and stays."""
     is_there = launched_in and isinstance(path, str) and os.path.exists(launched_in / path)
     return os.path.join(str(launched_in), path) if is_there else path

@@ -8,26 +8,13 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from circuiteval.circuits.readers.spelling import ARROW
+from circuiteval.config import key_kind
 from circuiteval.core import InputError
-from circuiteval.core.command_line import TEXT_KEYS, escaped, unescaped
+from circuiteval.core.command_line import escaped, unescaped
+from circuiteval.core.schema import PATH_KINDS, Kind
 from circuiteval.files.json_text import check_nesting, too_deep
 
-# By the last part of the key. Some take a built-in name in place of a path.
-PATH_KEYS = (
-    *("path", "dir", "source", "sae", "edit", "facts", "topics", "hedges", "tasks", "reference"),
-    *("corpus", "features", "categories", "statements"),
-)
 LIST_ENTRY = re.compile(r"""\s*'[^']*'|\s*"[^"]*"|[^\[\],]+""")
-
-
-def is_text(key: str) -> bool:
-    if key.startswith("protocol."):
-        return key.rpartition(".")[2] in TEXT_KEYS
-    return key in ("circuit.source", "circuit.description")
-
-
-def is_path(key: str) -> bool:
-    return not is_text(key) and (key.rpartition(".")[2] in PATH_KEYS or key in ("model.name", "model.revision"))
 
 
 def parse_override(text: str) -> Override:
@@ -49,49 +36,52 @@ def quoted(text: str) -> str:
 
 
 def literal(text: str) -> str:
+    """Return text in Hydra's grammar, so that nothing in it is parsed or interpolated."""
     return quoted(escaped(text))
 
 
 def for_hydra(key: str, value: str, multirun: bool) -> str:
+    """Return a typed value in Hydra's grammar, quoted as far as its key's kind asks."""
+    kind = key_kind(key)
     if value == "null":
         return value
-    if is_text(key):
+    if kind is Kind.TEXT:
         texts = _in_quotes(value)
         return ",".join(map(literal, texts if len(texts) == 1 or (texts and multirun) else [value]))
-    if is_path(key):
+    if kind in PATH_KINDS:
         return _path(value)
-    if key in ("circuit.edges", "circuit.nodes"):
+    if kind is Kind.COMPONENTS:
         # Hydra's grammar has no place for an arrow.
         return LIST_ENTRY.sub(lambda entry: _edge(entry[0]), value)
     return value if _parsed(value) or value.startswith(("[", "{")) else literal(value)
 
 
 def folder_for_hydra(value: str) -> str:
-    """An output folder, which is never swept."""
+    """Return an output folder in Hydra's grammar. It is never swept."""
     if _exists(value):
         return literal(value)
     return value if len(_in_quotes(value)) == 1 else quoted(value)
 
 
 def as_typed(key: str, value: str) -> str:
-    """The plainest way to type one job's value, which `for_hydra` turns into the same again."""
+    """Return the plainest way to type one job's value, which `for_hydra` turns into the same again."""
     texts = _in_quotes(value)
     if len(texts) != 1:
         return value
     text = unescaped(texts[0])
     if for_hydra(key, text, multirun=False) == quoted(texts[0]):
         return text
-    return quoted(text) if is_text(key) else value
+    return quoted(text) if key_kind(key) is Kind.TEXT else value
 
 
 def meant(value: str) -> str:
-    """One job's value, without the quotes and escapes that Hydra needs."""
+    """Return one job's value, without the quotes and escapes that Hydra needs."""
     texts = _in_quotes(value)
     return unescaped(texts[0]) if len(texts) == 1 else value
 
 
 def _path(value: str) -> str:
-    """What names a file or folder is that path, whatever signs it holds. Anything else may be a sweep or use `${}`."""
+    """Quote what names a file or folder, whatever signs it holds. Anything else may be a sweep or use `${}`."""
     for paths in ([value], value.split(",")):
         if all(map(_exists, paths)):
             return ",".join(map(literal, paths))
@@ -117,7 +107,7 @@ def _parsed(value: str) -> Override | None:
 
 
 def _in_quotes(value: str) -> list[str]:
-    """The texts of a value that is nothing but quoted texts, with commas between them."""
+    """Return the texts of a value that is nothing but quoted texts, with commas between them."""
     parsed = _parsed(value) if value.startswith(("'", '"')) else None
     if parsed is None:
         return []

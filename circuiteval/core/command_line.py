@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from circuiteval.core.schema import Kind
+
 PROGRAM = ("python", "-m", "circuiteval")
 # Users' words, which are never parsed.
 TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor", "old_answer", "chat_instruction")
@@ -11,27 +13,31 @@ BEFORE_INTERPOLATION = re.compile(r"(?<!\\)(\\*)\$\{")
 
 
 def command_line(arguments: Iterable[str]) -> str:
-    """One line for a shell, whatever the arguments hold."""
+    """Return one line for a shell, whatever the arguments hold."""
     return " ".join(map(_shell_word, [*PROGRAM, *arguments]))
 
 
 def override_value(key: str, value: object) -> str:
-    """A protocol's setting, written so that the command line gives it back."""
+    return spelled_value(value, Kind.TEXT if key in TEXT_KEYS else None)
+
+
+def spelled_value(value: object, kind: Kind | None = None) -> str:
+    """Return the value of a setting of this kind, written so that the command line gives it back."""
     if isinstance(value, list | tuple):
-        return f"[{','.join(override_value('', each) for each in value)}]"
+        return f"[{','.join(map(spelled_value, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{name}:' + override_value('', each) for name, each in value.items())}}}"
+        return f"{{{','.join(f'{name}:{spelled_value(each)}' for name, each in value.items())}}}"
     if not isinstance(value, str):
         return "null" if value is None else str(value)
-    if key in TEXT_KEYS and value != "null" and not value.startswith(("'", '"')):
+    if kind is Kind.TEXT and value != "null" and not value.startswith(("'", '"')):
         return value
-    text = value if key in TEXT_KEYS else escaped(value)
+    text = value if kind is Kind.TEXT else escaped(value)
     # Hydra's quoting: a backslash is special only before the quote.
     return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + (found[2] and '\\"'), text) + '"'
 
 
 def escaped(text: str) -> str:
-    """So that OmegaConf takes no `${` for an interpolation."""
+    """Escape each `${`, so that OmegaConf takes none for an interpolation."""
     return BEFORE_INTERPOLATION.sub(lambda found: found[1] * 2 + "\\${", text)
 
 

@@ -36,6 +36,8 @@ class Kind(Enum):
     COMPONENTS = "data that lists nodes or edges, whose arrows need no quotes"
 
 
+PATH_KINDS = (Kind.PATH, Kind.ROWS)
+
 UserPath = Annotated[str, Kind.PATH]
 UserRows = Annotated[str | list[Any] | dict[str, Any], Kind.ROWS]
 UserText = Annotated[str, Kind.TEXT]

@@ -10,15 +10,17 @@ from typing import Any
 
 from circuiteval import catalogue
 from circuiteval.circuits.readers.files import circuit_from_data
+from circuiteval.config import ModelConfig, RunConfig, key_kind
 from circuiteval.core import InputError, unknown, validated
 from circuiteval.core.python_arguments import is_path, wrong_type
+from circuiteval.core.schema import Kind
 from circuiteval.engine.ablations.methods import AUTO
 from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.fact_prompts import FACTS_TASK
 from circuiteval.protocols.framework.registry import defaults_of, protocols
 from circuiteval.protocols.own.finding import registered
 from circuiteval.protocols.own.metrics import CUSTOM
-from circuiteval.runner.job import Job, ModelConfig, RunConfig
+from circuiteval.runner.job import Job
 from circuiteval.runner.selection import select
 
 Option = tuple[str, dict[str, Any]]  # a group's choice, and its settings
@@ -40,7 +42,7 @@ FIXED_BY_LOADING = ("model.dtype", "model.revision", "device")
 def jobs_from(
     model: Any, circuit: Any, prompts: Any, protocol: Any, ablation: Any, tokenizer: Any, settings: Any, metrics: Any
 ) -> list[Job]:
-    """One for each ablation, all checked. A model that the caller holds is still to be added, by `with_model`."""
+    """Return a checked job for each ablation. A model that the caller holds is added later, by `with_model`."""
     metrics = _mapping("metrics", metrics)
     settings = {key: _setting(key, value) for key, value in _dotted(_mapping("settings", settings)).items()}
     options = {
@@ -78,7 +80,7 @@ def jobs_from(
 
 
 def with_model(jobs: list[Job], model: Any, tokenizer: Any) -> list[Job]:
-    """The jobs, sharing the caller's model if it is one that is already loaded."""
+    """Return the jobs, sharing the caller's model if it is one that is already loaded."""
     if is_path(model):
         return jobs
     from circuiteval.models.model import adopt_model
@@ -194,7 +196,7 @@ def _mapping(argument: str, given: Any) -> dict[str, Any]:
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"baseline": {"sets": 5}}` sets one key, and leaves its neighbours their defaults."""
+    """Flatten the sections, so that `{"baseline": {"sets": 5}}` leaves the other keys their defaults."""
     dotted: dict[str, Any] = {}
     for key, value in settings.items():
         is_section = key in SECTIONS and isinstance(value, Mapping)
@@ -203,11 +205,11 @@ def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _holds_rows(key: str, value: Any) -> bool:
-    return key.endswith((".facts", ".topics")) and _holds_several(value)
+    return key_kind(key) is Kind.ROWS and _holds_several(value)
 
 
 def _setting(key: str, value: Any) -> Any:
-    """As the data that JSON has, since the result stores every setting."""
+    """Return a setting as the data that JSON has, since the result stores every setting."""
     if _holds_rows(key, value):
         return plain_data(value)
     if is_path(value):
@@ -224,7 +226,7 @@ def _setting(key: str, value: Any) -> Any:
 
 
 def _set(values: dict[str, Any], key: str, value: Any) -> None:
-    """Not `OmegaConf.update`, which would refuse a prompt that holds `${`."""
+    """Set a dotted key. `OmegaConf.update` would refuse a prompt that holds `${`."""
     if key in catalogue.GROUPS:
         raise InputError(f"{key} is an argument of evaluate, not one of its settings.")
     *path, last = key.split(".")

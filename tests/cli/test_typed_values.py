@@ -12,7 +12,8 @@ from circuiteval.cli.arguments import parse_arguments
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.launch import _first_job
 from circuiteval.cli.values import as_typed, for_hydra, meant
-from circuiteval.core.command_line import override_value
+from circuiteval.core.command_line import spelled_value
+from circuiteval.core.schema import Kind
 from tests.command_line import run
 
 PROMPTS = [
@@ -47,7 +48,7 @@ def test_a_prompt_arrives_as_typed_and_is_repeated_so(prompt):
 )
 def test_any_text_survives_a_flags_command_and_the_command_that_repeats_that(text):
     key = "protocol.prompt"
-    handed = for_hydra(key, override_value("prompt", text), multirun=False)
+    handed = for_hydra(key, spelled_value(text, Kind.TEXT), multirun=False)
     assert meant(handed) == text
     assert for_hydra(key, as_typed(key, handed), multirun=False) == handed
 
@@ -59,7 +60,7 @@ def test_a_path_may_hold_any_sign(name, tmp_path, monkeypatch):
     job = job_of("-m", "+protocol=boundary", f"protocol.facts={name}", "circuit=file", f"circuit.path={name}")
     assert job.config.circuit.path == job.config.protocol["facts"] == name
     assert job.arguments[-1] == f"circuit.path={name}"
-    offered = job_of("+protocol=c20", "circuit=file", f"circuit.path={override_value('path', name)}")
+    offered = job_of("+protocol=c20", "circuit=file", f"circuit.path={spelled_value(name, Kind.PATH)}")
     assert offered.config.circuit.path == name
 
 
