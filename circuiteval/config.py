@@ -3,9 +3,9 @@
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SerializeAsAny
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
 
-from circuiteval.circuits import EdgeChoice, Universe
+from circuiteval.circuits import EdgeChoice, known_level, known_universe
 from circuiteval.core.limits import HIGHEST_CAP, MOST_ITEMS
 from circuiteval.core.schema import Kind, Schema, UserData, UserPath, UserText, kind_in
 from circuiteval.engine.ablations.methods import Ablation, ablation_from
@@ -43,8 +43,8 @@ class CircuitConfig(Option):
     model: str | None = None
     task: str | None = None
     source: UserText | None = None
-    level: Literal["auto", "nodes", "edges"]
-    universe: Literal["auto", Universe]
+    level: Annotated[str, AfterValidator(known_level)]
+    universe: Annotated[str, AfterValidator(known_universe)]
     positions: bool
     top_k: int | None = Field(le=HIGHEST_CAP)
     top_edges: int | None = Field(le=HIGHEST_CAP)

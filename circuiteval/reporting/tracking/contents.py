@@ -11,20 +11,22 @@ from circuiteval.results import Result, scope_of
 
 DEFAULT_PROJECT = "circuiteval"
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")
-EDGE_COLUMNS = {"circuit_edges": "edge", "circuit_scores": "score"}  # too long for a config, so they make a table
+IN_A_TABLE = ("circuit_edges", "circuit_scores")  # of the provenance: too long for a config
 BESIDE_VALUE = ("ci_low", "ci_high", "ci_templates_low", "ci_templates_high", "random_mean", "random_sd")
 OF_VERDICT = ("threshold", "verdict", "borderline", "informative", "why_uninformative", "random_p", "random_pass_rate")
 
 
 @dataclass(frozen=True)
 class Update:
+    """What one step adds to a run."""
+
     config: dict[str, Any]
     values: dict[str, Any]
     tables: dict[str, tuple[list[str], list[list[Any]]]]  # their columns and rows
 
 
 class Updates:
-    """Tells a growing result as a run's steps, each with only what is new. `text` adds the user's text."""
+    """A growing result as a run's steps, each with only what is new. `text` adds the user's text."""
 
     def __init__(self, text: bool) -> None:
         self.text = text
@@ -33,33 +35,36 @@ class Updates:
         self._tables: set[str] = set()
 
     def next(self, result: Result, last: bool = False) -> Update:
-        """What is about the whole result waits for the last step: a later protocol may overturn a claim."""
+        """Return what is new. Claims and the tables about the whole result come last, as a protocol may change them."""
         result = result if self.text else without_text(result)
-        config, values, tables = config_of(result), summary_of(result), result.tables
-        if last:
-            values, tables = values | conclusions_of(result), whole_tables_of(result) | tables
+        config = config_of(result)
+        values = summary_of(result) | (conclusions_of(result) if last else {})
+        tables = (whole_tables_of(result) if last else {}) | result.tables
         new_tables = {
             f"tables/{key_of(name)}": (list(table.columns), rows_of(table))
             for name, table in tables.items()
             if len(table) and name not in self._tables
         }
         update = Update(_changed(self._config, config), _changed(self._values, values), new_tables)
-        self._config, self._values, self._tables = config, values, set(tables)
+        self._config = config
+        self._values = values
+        self._tables = set(tables)
         return update
 
 
 def given_settings(result: Result) -> dict[str, Any]:
-    """W&B's settings that the job's config sets."""
-    return {key: value for key in ("project", "entity") if (value := result.config["wandb"][key])}
+    """Return those of W&B's settings that the job's config sets."""
+    given = {"project": result.settings.wandb_project, "entity": result.settings.wandb_entity}
+    return {key: value for key, value in given.items() if value}
 
 
 def default_settings(result: Result, text: bool) -> dict[str, Any]:
-    """W&B's settings for a new run, where the user has set none."""
+    """Return W&B's settings for a new run, where the user has set none."""
     result = result if text else without_text(result)
     return {
         "run_id": secrets.token_hex(5),
         "project": DEFAULT_PROJECT,
-        "run_group": result.provenance.get("sweep"),
+        "run_group": result.setup.job.sweep,
         "run_job_type": result.choices.get("protocol"),
         "run_name": name_of(result),
     }
@@ -71,19 +76,21 @@ def key_of(name: str) -> str:
 
 def name_of(result: Result) -> str:
     chosen = [result.choices.get(group) for group in ("protocol", "model", "circuit", "ablation")]
-    job = [f"(job {result.folder.name})"] if result.provenance.get("sweep") and result.folder else []
+    job = [f"(job {result.folder.name})"] if result.setup.job.sweep and result.folder else []
     return " ".join(filter(None, [*chosen, *job]))
 
 
 def config_of(result: Result) -> dict[str, Any]:
-    """The choices are flat keys, to group and filter by. `wandb agent` overwrites those that it sweeps."""
-    flat = {**result.choices, "seed": result.provenance.get("seed")}
-    provenance = {key: value for key, value in result.provenance.items() if key not in EDGE_COLUMNS}
+    """Return a run's config. The choices are flat keys to group by, and `wandb agent` overwrites those it sweeps."""
+    flat = {**result.choices, "seed": result.setup.job.seed}
+    provenance = {key: value for key, value in result.provenance.items() if key not in IN_A_TABLE}
+    # These tell apart two runs that differ only in what is withheld.
+    provenance["protocol_hashes"] = {name: info.key for name, info in result.protocols.items()}
     return _without_dots({**flat, "config": result.config, "provenance": provenance})
 
 
 def summary_of(result: Result) -> dict[str, Any]:
-    """An undefined metric has its verdict, and no value."""
+    """Return the values that a run shows. An undefined metric has its verdict, and no value."""
     summary: dict[str, Any] = {"status": result.status, "error": result.error}
     summary |= {"universe": result.universe, "scope": " ".join(scope_of(result)) or None}
     summary |= {f"verdict/{name}": verdict for name, verdict in result.verdicts.items()}
@@ -101,18 +108,19 @@ def conclusions_of(result: Result) -> dict[str, str]:
 
 
 def whole_tables_of(result: Result) -> dict[str, pd.DataFrame]:
-    """The tables that belong to no one protocol."""
+    """Return the tables that belong to no one protocol."""
     caveats = pd.DataFrame([(each.protocol, each.text) for each in result.caveats], columns=["protocol", "caveat"])
     flagged = [(name, str(flag)) for name, info in result.protocols.items() for flag in info.flagged]
     flags = pd.DataFrame(flagged, columns=["protocol", "flag"])
-    edges = pd.DataFrame(
-        {name: result.provenance[key] for key, name in EDGE_COLUMNS.items() if result.provenance.get(key)}
-    )
-    return {"metrics": result.to_frame(), "caveats": caveats, "flags": flags, "circuit.edges": edges}
+    tables = {"metrics": result.to_frame(), "caveats": caveats, "flags": flags}
+    if (circuit := result.setup.circuit) and (graph := circuit.selection.graph).prunes:
+        scores = {"score": circuit.scores} if circuit.scores else {}
+        tables[f"circuit.{graph.level}"] = pd.DataFrame({graph.noun: list(circuit.selection.members), **scores})
+    return tables
 
 
 def rows_of(table: pd.DataFrame) -> list[list[Any]]:
-    """A column has one type in W&B, and only None may stand for a missing value."""
+    """Return a table's rows. A column has one type in W&B, and only None may stand for a missing value."""
     return table.astype(object).where(table.notna(), None).to_numpy().tolist()
 
 

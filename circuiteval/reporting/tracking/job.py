@@ -63,11 +63,11 @@ class JobRun:
                 self._tell_kept(self._run, self._problem)
 
     def _begin(self) -> None:
-        settings = self.result.config["wandb"]
-        mode = chosen_mode(self.launched_in) if settings["mode"] == "auto" else settings["mode"]
+        settings = self.result.settings
+        mode = chosen_mode(self.launched_in) if settings.wandb_mode == "auto" else settings.wandb_mode
         if mode == "disabled":
             return
-        self._text = settings["text"]
+        self._text = settings.wandb_text
         self._updates = contents.Updates(self._text)
         self._receipt = Receipt(launched_in=str(self.launched_in), text="all" if self._text else "none")
         first = self._updates.next(self.result)
@@ -105,7 +105,7 @@ class JobRun:
 
     @property
     def _sweep(self) -> str | None:
-        return self.result.provenance.get("sweep")
+        return self.result.setup.job.sweep
 
     def _write_receipt(self) -> None:
         write_receipt(self._receipt, receipt_path(self.result, self.folder))

@@ -37,7 +37,7 @@ class Receipt(BaseModel):
 
 
 def receipt_path(result: Result, folder: Path) -> Path:
-    return folder / WANDB_FOLDER / f"circuiteval-{digest([result.provenance.get('created'), result.config])}.json"
+    return folder / WANDB_FOLDER / f"circuiteval-{digest([result.setup.job.created, result.config])}.json"
 
 
 def write_receipt(receipt: Receipt, path: Path) -> None:

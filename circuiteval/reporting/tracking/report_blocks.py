@@ -14,12 +14,13 @@ from circuiteval.results import Metric, scope_of
 from circuiteval.results.sweep import Sweep
 
 PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-GRID_WIDTH, PANEL_HEIGHT = 24, 7
+GRID_WIDTH = 24
+PANEL_HEIGHT = 7
 NO_METHODS = "The methods name files and quote caveats, so they are only in report.html."
 
 
 def blocks_of(sweep: Sweep, damaged: int, runs: Any, text: bool = True) -> list[Any]:
-    """`runs` is the Runset of the sweep's jobs. Paragraphs and lists hold plain text; only the table is Markdown."""
+    """Return the Report's blocks. `runs` is the Runset of its jobs. Only the table is Markdown; the rest is text."""
     blocks = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] if damaged else []
     if claims := [printable(each) for each in sweep_view.claims(sweep, every=True, advice=False)]:
         blocks += [reports.H1("Claims"), reports.UnorderedList(claims)]

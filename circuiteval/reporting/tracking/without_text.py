@@ -2,36 +2,37 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import pandas as pd
 
 from circuiteval import catalogue
 from circuiteval.core import counted, value_at
-from circuiteval.reporting.tracking.vocabulary import is_own_value, public_name
+from circuiteval.protocols.framework.registry import protocols
+from circuiteval.reporting.tracking.vocabulary import WITHHELD, public_id, public_name, public_value
 from circuiteval.results import Caveat, Claim, Flag, Metric, ProtocolInfo, Result
 from circuiteval.results.record import Pattern
+from circuiteval.results.setup import CircuitSetup, JobSetup, Setup
 from circuiteval.results.sweep import Sweep
 from circuiteval.results.tables import column_types
 
-WITHHELD = "withheld"
 WHY = "The reason is in report.html."
-# Of the provenance, beside the hashes: what circuiteval makes without any word of the user's.
-GENERATED = ("created", "sweep", "versions", "device", "revision", "edit", "reference")
 # The only columns of text that a table keeps. They name a component or a case, and never hold a prompt's words.
-LABELS = (
+LABEL_COLUMNS = (
     *("node", "edge", "source", "destination", "role", "site", "kind", "run", "status"),
     *("task", "topic", "prompts", "difficulty", "corruption", "padding", "series"),
 )
 WEIGHTS = "edit.vectors"  # numbers, but whoever applies them can read the edited fact off the model
+OF_METRIC = (
+    *("value", "ci", "ci_method", "ci_templates", "n", "passes_at", "baseline", "second_baseline"),
+    *("threshold", "verdict", "borderline", "informative"),
+)
 
 
 def without_text(result: Result) -> Result:
-    """Keeps the numbers, verdicts and settings. Caveats and flags are counted."""
-    config = {
-        key: _settings(value) if isinstance(value, Mapping) else _value(value) for key, value in result.config.items()
-    }
+    """Return a result's numbers, verdicts and settings. Its caveats and flags are only counted."""
+    config = _settings(result.config, "")
     if config and result.status == "invalid" and not result.protocols:
         config["protocol"] = {}  # These may never have been checked, so a number among them may be an answer.
     caveats = Counter(caveat.protocol and public_name(caveat.protocol) for caveat in result.caveats)
@@ -45,8 +46,8 @@ def without_text(result: Result) -> Result:
         patterns=[Pattern(each.name, each.outcome, each.rule, {}) for each in result.patterns],
         protocols={public_name(name): _protocol(name, info) for name, info in result.protocols.items()},
         config=config,
-        provenance=_provenance(result, config),
-        tables={public_name(name): _table(table) for name, table in result.tables.items() if name != WEIGHTS},
+        setup=_setup(result.setup, config),
+        tables=dict(_table(name, table) for name, table in result.tables.items() if name != WEIGHTS),
         # Its name is shown as the job's number, and Hydra can name it after the overrides.
         folder=result.folder if result.folder and result.folder.name.isdecimal() else None,
         universe=result.universe,
@@ -58,25 +59,67 @@ def without_text(result: Result) -> Result:
 
 
 def sweep_without_text(sweep: Sweep) -> Sweep:
-    """Numbers the swept values that are withheld, so that their jobs stay apart."""
+    """Return a sweep without text, in which the withheld values are numbered so that their jobs stay apart."""
     results = [without_text(result) for result in sweep]
     for axis in sweep.axes:
         numbers: dict[str, int] = {}
         for whole, result in zip(sweep, results, strict=True):
-            overrides = result.provenance["overrides"]
+            overrides = result.setup.job.overrides
             if WITHHELD in overrides.get(public_name(axis), ""):
-                number = numbers.setdefault(whole.provenance["overrides"][axis], len(numbers) + 1)
+                number = numbers.setdefault(whole.setup.job.overrides[axis], len(numbers) + 1)
                 overrides[public_name(axis)] = f"{WITHHELD} {number}"
     return Sweep(results)
 
 
+def _settings(section: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return a part of the config. Only its sections and a bundle's members are opened: a mapping may be rows."""
+    members = catalogue.options("protocol") if prefix == "protocol." else ()
+    return {
+        public_name(key): _settings(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and (not prefix or key in members)
+        else public_value(prefix + key, value)
+        for key, value in section.items()
+    }
+
+
+def _setup(setup: Setup, config: Mapping[str, Any]) -> Setup:
+    hashes = ("hash", "excluded_hash", "fitted_hash", "ablation_hash")
+    return Setup(
+        job=_job(setup.job, config),
+        model=setup.model and _part(setup.model, "revision", "edit"),
+        circuit=setup.circuit and _circuit(setup.circuit),
+        prompts=setup.prompts and _part(setup.prompts, *hashes, "reference"),
+        engine=setup.engine and _part(setup.engine, "device"),
+    )
+
+
+def _part(part: Any, *generated: str, **public: Any) -> Any:
+    """Return a part of the set-up with each field looked up, apart from those that hold no word of the user's."""
+    others = [each.name for each in fields(part) if each.name not in (*generated, *public)]
+    return replace(part, **public, **{name: public_value(name, getattr(part, name)) for name in others})
+
+
+def _job(job: JobSetup, config: Mapping[str, Any]) -> JobSetup:
+    overrides = {}
+    for key, text in job.overrides.items():
+        # What was typed is text even where it is a number, so the value comes from the config.
+        value = public_name(text) if key in catalogue.GROUPS else value_at(config, public_name(key))
+        overrides[public_name(key)] = WITHHELD if value is ... else str(value)
+    return _part(job, "sweep", "created", "versions", overrides=overrides)
+
+
+def _circuit(circuit: CircuitSetup) -> CircuitSetup:
+    positions = tuple((member, tuple(map(public_name, names))) for member, names in circuit.selection.at)
+    roles = {public_name(role): public_value("roles", members) for role, members in circuit.roles.items()}
+    return _part(circuit, "hash", selection=replace(circuit.selection, at=positions), roles=roles)
+
+
 def _metric(metric: Metric) -> Metric:
-    figures = ("value", "ci", "ci_method", "ci_templates", "n", "passes_at", "baseline", "second_baseline")
-    judged = ("threshold", "verdict", "borderline", "informative")
-    return replace(
-        Metric(public_name(metric.id), **{name: getattr(metric, name) for name in (*figures, *judged)}),
+    return Metric(
+        public_id(metric.id, metric.protocol),
+        **{name: getattr(metric, name) for name in OF_METRIC},
         protocol=public_name(metric.protocol),
-        companion_of=metric.companion_of and public_name(metric.companion_of),
+        companion_of=metric.companion_of and public_id(metric.companion_of, metric.protocol),
         note=WHY if metric.value is None else None,
         why_uninformative=metric.why_uninformative and WHY,
     )
@@ -84,52 +127,27 @@ def _metric(metric: Metric) -> Metric:
 
 def _protocol(name: str, info: ProtocolInfo) -> ProtocolInfo:
     return ProtocolInfo(
-        info.label if name in catalogue.options("protocol") else public_name(name),
+        info.label if name in protocols() else public_name(name),
         counted=info.counted,
         strict=info.strict,
         flagged=[Flag(_pointer(len(info.flagged), "flag"))] if info.flagged else [],
+        key=info.key,
         error=info.error and WHY,
         universe=info.universe,
     )
 
 
-def _provenance(result: Result, config: Mapping[str, Any]) -> dict[str, Any]:
-    made = {
-        key: value if key in GENERATED or key.endswith("_hash") else _value(value)
-        for key, value in result.provenance.items()
-    }
-    for key in {"circuit_nodes", "circuit_roles"} & made.keys():
-        made[key] = {public_name(name): _value(each) for name, each in result.provenance[key].items()}
-    made["overrides"] = {}
-    for key, text in result.provenance.get("overrides", {}).items():
-        # What was typed is text even where it is a number, so the value comes from the config.
-        value = public_name(text) if key in catalogue.GROUPS else value_at(config, public_name(key))
-        made["overrides"][public_name(key)] = WITHHELD if value is ... else str(value)
-    # These tell apart two runs that differ only in what is withheld.
-    return made | {"protocol_hashes": {public_name(name): info.key for name, info in result.protocols.items()}}
-
-
-def _settings(section: Mapping[str, Any]) -> dict[str, Any]:
-    """A bundle's members have settings too. Any other mapping may be the user's rows."""
-    members = [name for name in catalogue.options("protocol") if isinstance(section.get(name), Mapping)]
-    return {public_name(key): (_settings if key in members else _value)(value) for key, value in section.items()}
-
-
-def _value(value: Any) -> Any:
-    if isinstance(value, list):
-        return [WITHHELD if isinstance(each, list) else _value(each) for each in value]
-    is_own = is_own_value(value) if isinstance(value, str) else isinstance(value, int | float | None)
-    return value if is_own else WITHHELD
-
-
-def _table(table: pd.DataFrame) -> pd.DataFrame:
+def _table(name: str, table: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    """Return a table's name, and its numbers and labels. A user's own protocol names its columns too."""
+    is_built_in = name.partition(".")[0] in protocols()
     columns = {}
-    for name, kind in column_types(table).items():
+    for column, kind in column_types(table).items():
+        cells = table[column]
         if kind != "text":
-            columns[public_name(name)] = table[name]
-        elif name in LABELS:
-            columns[name] = table[name].map({each: public_name(str(each)) for each in table[name].dropna().unique()})
-    return pd.DataFrame(columns)
+            columns[column if is_built_in or column == "row" else public_name(column)] = cells
+        elif column in LABEL_COLUMNS:
+            columns[column] = cells.map({each: public_name(str(each)) for each in cells.dropna().unique()})
+    return name if is_built_in else public_name(name), pd.DataFrame(columns)
 
 
 def _pointer(n: int, noun: str) -> str:
