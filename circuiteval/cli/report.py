@@ -10,8 +10,8 @@ from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.prose.formatting import why_unfinished
 from circuiteval.reporting.sweep_summary import print_sweep, write_sweep_tables
 from circuiteval.reporting.terminal.run import print_result
-from circuiteval.reporting.tracking.session import WandbFailure
 from circuiteval.reporting.tracking.report import report_to_wandb
+from circuiteval.reporting.tracking.session import WandbFailure
 from circuiteval.results import Result
 from circuiteval.results.store import RESULT_FILE, load_results
 from circuiteval.results.sweep import Sweep

@@ -44,8 +44,8 @@ def write_receipt(receipt: Receipt, path: Path) -> None:
     write_atomically(path, receipt.model_dump_json(indent=1) + "\n")
 
 
-def read_receipt(result: Result, folder: Path) -> Receipt:
-    """Return a result's receipt, or an empty one where it has no run."""
+def read_receipt(path: Path) -> Receipt:
+    """Return the receipt at a path, or an empty one where the result has no run."""
     with suppress(OSError, ValidationError):
-        return Receipt.model_validate_json(receipt_path(result, folder).read_bytes())
+        return Receipt.model_validate_json(path.read_bytes())
     return Receipt(text="none")

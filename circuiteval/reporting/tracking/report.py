@@ -10,7 +10,6 @@ from circuiteval.core import InputError, counted, listed, quoted
 from circuiteval.reporting.console import say
 from circuiteval.reporting.prose import sweep_view
 from circuiteval.reporting.tracking.session import LOG_IN, WandbFailure, chosen_mode, has_login, process_kept, session
-from circuiteval.reporting.tracking.receipt import read_receipt
 from circuiteval.reporting.tracking.upload import StoredJob, upload
 from circuiteval.reporting.tracking.without_text import sweep_without_text
 from circuiteval.results.sweep import Sweep
@@ -25,9 +24,7 @@ def report_to_wandb(sweep: Sweep, skipped: Sequence[str], page: Path, *, text: b
     """
     import wandb
 
-    jobs = [
-        StoredJob(job, job.folder, read_receipt(job, job.folder)) for job in sweep.results if job.config and job.folder
-    ]
+    jobs = [StoredJob(job, job.folder) for job in sweep.results if job.config and job.folder]
     if not jobs:
         raise InputError(f"No job here got as far as a run, so there is nothing for W&B. {page} says why.")
     for directory in sorted({os.getcwd(), *(job.receipt.launched_in for job in jobs if job.receipt.launched_in)}):

@@ -53,7 +53,9 @@ def run_identity(
     keys = [key for key in IDENTITY if for_agent or key not in OF_AN_AGENT]
     of_user = {key: value for key in keys if (value := getattr(session.settings, key))}
     # An agent has made the run already.
-    settled = {key: of_user[key] for key in ("run_id", "project", "entity") if for_agent and key in of_user}
+    settled: dict[str, Any] = {
+        key: of_user[key] for key in ("run_id", "project", "entity") if for_agent and key in of_user
+    }
     return {**defaults, **of_user, **given, **settled}
 
 
@@ -72,17 +74,19 @@ class WandbRun:
         resume: bool = False,
     ) -> None:
         import wandb
+        from wandb.sdk.wandb_config import Config
 
         own = session.settings
         timeouts = {key: seconds for key, seconds in TIMEOUTS.items() if key not in own.model_fields_set}
         root = os.path.abspath(own.root_dir if os.environ.get("WANDB_DIR") else folder)
+        unset: dict[str, Any] = OF_ANOTHER_RUN | ({} if for_agent else OF_AN_AGENT)
         # A run inherits the session's settings, and can't unset one. It would also take in the parameters of the
         # caller's sweep, and any config-defaults.yaml in the working directory.
         with (
             _calling_wandb(),
-            patch.multiple(own, **OF_ANOTHER_RUN, **({} if for_agent else OF_AN_AGENT)),
+            patch.multiple(own, **unset),
             patch.object(session, "_sweep_config", None),
-            patch.object(wandb.Config, "_load_defaults"),
+            patch.object(Config, "_load_defaults"),
         ):
             settings = {**identity, **FIXED, **timeouts, "mode": mode, "root_dir": root}
             self._run = wandb.init(settings=settings, config=dict(config), resume="allow" if resume else None)

@@ -21,7 +21,7 @@ WITHHELD = "withheld"
 # What the code itself writes into a config, into the cells of tables and around the names of users' metrics.
 LABELS = (
     *("", "cpu", "cuda", "mps", "loaded", "_target_", "code_hash", "custom", "CUSTOM", "normalized"),
-    *("full", "empty", "circuit", "knockout", "restored", "ranking", "held_out", "epistemic", "control"),
+    *("full", "empty", "circuit-only", "knockout", "restored", "ranking", "held_out", "epistemic", "control"),
     *("lead_in", "appended", "mlp", "attention", "residual", "paraphrase", "in_context", "neighbour"),
     *("answered", "hedged", "avoided", "unreached"),
 )
@@ -82,8 +82,7 @@ def _defaults() -> frozenset[tuple[str, str]]:
 @cache
 def _own_texts() -> frozenset[str]:
     texts = {*LABELS, *LEVELS, END, *GRAPHS, *UNIVERSES, *(text for _, text in _defaults())}
-    for schema in (RunConfig, *(spec.settings for spec in protocols().values())):
-        texts.update(_names_and_choices(schema))
+    texts.update(_names_and_choices(RunConfig), *(_names_and_choices(spec.settings) for spec in protocols().values()))
     for group in catalogue.GROUPS:
         texts.update(text for name in catalogue.options(group) for text in (name, *catalogue.option(group, name)))
     for circuit in map(catalogue.circuit, catalogue.circuit_names()):

@@ -25,8 +25,8 @@ LABEL_COLUMNS = (
 )
 WEIGHTS = "edit.vectors"  # numbers, but whoever applies them can read the edited fact off the model
 OF_METRIC = (
-    *("value", "ci", "ci_method", "ci_templates", "n", "passes_at", "baseline", "second_baseline"),
-    *("threshold", "verdict", "borderline", "informative"),
+    *("value", "ci", "ci_method", "ci_templates", "n", "baselines"),
+    *("passes_at", "verdict", "borderline", "informative"),
 )
 
 

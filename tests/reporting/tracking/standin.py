@@ -7,7 +7,9 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-ENTITY, KEY, TOKEN = "lab", "k" * 40, "view-only-token"
+ENTITY = "lab"
+KEY = "k" * 40
+TOKEN = "view-only-token"
 
 
 class StandIn(ThreadingHTTPServer):
@@ -16,7 +18,8 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.failing, self.hanging = set(), set()
+        self.failing = set()
+        self.hanging = set()
         self.failure = 500
         self.connections = 0
         self.requests = []  # (operation, variables)
@@ -71,7 +74,8 @@ class StandIn(ThreadingHTTPServer):
         if operation == "CreateAgent":
             return {"createAgent": {"agent": {"id": "g1"}}}
         if operation == "Heartbeat":
-            commands, self.commands = self.commands, []
+            commands = self.commands
+            self.commands = []
             return {"agentHeartbeat": {"agent": {"id": "g1"}, "commands": json.dumps(commands)}}
         if operation == "SweepWithRuns":
             return {"project": {"sweep": {"id": "s1", "name": "s1", "config": self.sweep, "runs": {"edges": []}}}}

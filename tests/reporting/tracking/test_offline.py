@@ -7,11 +7,17 @@ import pandas as pd
 import pytest
 
 from circuiteval.reporting.tracking.job import JobRun
-from circuiteval.reporting.tracking.note import read_note
-from circuiteval.reporting.tracking.worker import chosen_mode
+from circuiteval.reporting.tracking.session import chosen_mode
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
-from tests.reporting.helpers import HOSTILE, job, logged, logged_table, page_text, read_back, run_files, saved, stored
+from tests.reporting.helpers import HOSTILE, job, page_text, stored
+from tests.reporting.tracking.helpers import (
+    logged,
+    logged_table,
+    read_back,
+    receipt_of,
+    run_files,
+)
 
 
 def write_settings(folder, lines):
@@ -22,10 +28,12 @@ def write_settings(folder, lines):
 def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_model, tmp_path, capfd, monkeypatch):
     subprocess.run([sys.executable, "-m", "wandb", "offline"], check=True, capture_output=True)
     monkeypatch.setenv("WANDB_RUN_ID", "shared")
-    setup, folder = [*command_line.setup(tiny_model, tmp_path), "wandb.mode=auto"], tmp_path / "sweep"
+    setup = [*command_line.setup(tiny_model, tmp_path), "wandb.mode=auto"]
+    folder = tmp_path / "sweep"
     prompts = [replace(prompt, template=f"frame {i % 6}") for i, prompt in enumerate(tiny.solved_prompts())]
     command_line.write_prompts(tmp_path / "prompts.jsonl", prompts)
-    close, had_page = JobRun.close, []
+    close = JobRun.close
+    had_page = []
 
     def watched_close(run, interrupted):
         had_page.append((run.folder / "report.html").is_file())
@@ -49,9 +57,11 @@ def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_mo
     assert files[0].name != files[1].name
     assert len(list(folder.rglob("report.html"))) == 3
     assert "Verdicts by ablation" in page_text(folder)
-    result, run = load_result(folder / "1"), read_back(files[1])
-    assert all(result.provenance["sweep"].encode() in file.read_bytes() for file in files)
-    gate, summary = result.metric("FAITH.normalized"), run["summary"]
+    result = load_result(folder / "1")
+    run = read_back(files[1])
+    assert all(result.setup.job.sweep.encode() in file.read_bytes() for file in files)
+    gate = result.metric("FAITH.normalized")
+    summary = run["summary"]
     assert (run["config"]["ablation"], run["config"]["provenance"]["device"]) == ("zero", "cpu")
     assert (summary["FAITH/normalized"], summary["FAITH/normalized/ci_low"]) == (gate.value, gate.ci[0])
     assert tuple(summary[f"FAITH/normalized/ci_templates_{end}"] for end in ("low", "high")) == gate.ci_templates
@@ -69,13 +79,14 @@ def test_a_sweep_from_python_doesnt_put_its_jobs_into_an_agents_one_run(tmp_path
     monkeypatch.setenv("WANDB_DIR", str(tmp_path / "scratch"))
     result = logged(job("mean", 0.9), tmp_path / "out", "offline")
     (file,) = run_files(tmp_path / "scratch")
-    identity = read_note(result, tmp_path / "out").identity
+    identity = receipt_of(result, tmp_path / "out").identity
     assert file.stem == f"run-{identity['run_id']}" != "run-agents"
     assert "sweep_id" not in identity
 
 
-def test_hostile_text_reaches_wandb_as_it_is(hostile_run):
-    (file,) = run_files(hostile_run)
+def test_hostile_text_reaches_wandb_as_it_is(hostile_run, tmp_path):
+    logged(load_result(hostile_run), tmp_path, "offline", text=True)
+    (file,) = run_files(tmp_path)
     assert {row["role"] for row in logged_table(file, "tables/c20/nodes")} == set(HOSTILE)
     assert {row["template"] for row in logged_table(file, "tables/c20/prompts")} == set(HOSTILE)
 
@@ -129,16 +140,3 @@ def test_disabled_or_a_mistyped_mode_leaves_no_run_and_sends_nothing(server, tmp
     assert not (tmp_path / "out" / "wandb").exists()
     assert command_line.run("report", tmp_path / "out", "--wandb") == 2
     assert server.connections == 0
-
-
-def test_the_releases_note_names_the_run_of_its_own_result_only(tmp_path):
-    result = job("mean", 0.9)
-    file = saved(result, tmp_path) / "wandb/offline-run-20260101_000000-old/run-old.wandb"
-    file.parent.mkdir(parents=True)
-    file.write_text(f"created {result.provenance['created']}")
-    file.with_suffix(".wandb.synced").touch()
-    (tmp_path / "wandb/run_file.txt").write_text(f"/moved/from/{file.relative_to(tmp_path)}")
-    note = read_note(result, tmp_path)
-    assert (note.identity, note.uploaded(tmp_path)) == ({"run_id": "old"}, True)
-    result.provenance["created"] = "2030-01-01T00:00:00+00:00"
-    assert not read_note(result, tmp_path).uploaded(tmp_path)

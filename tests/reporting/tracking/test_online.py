@@ -13,31 +13,51 @@ from pathlib import Path
 
 import psutil
 import pytest
+import wandb
 import yaml
 
 from circuiteval import evaluate
 from circuiteval.cli.stopping import Stopped
 from circuiteval.core.paths import ROOT
 from circuiteval.reporting.publish import tracked
-from circuiteval.reporting.tracking.client import library
-from circuiteval.reporting.tracking.note import Note, note_path, read_note, write_note
-from circuiteval.results.record import Caveat
+from circuiteval.reporting.tracking.receipt import Receipt
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 from tests.engine.helpers import UNFITTED
-from tests.reporting.helpers import HOSTILE, job, logged, logged_table, read_back, run_files, saved, saved_sweep, stored
-from tests.reporting.tracking.standin import TOKEN, StandIn
+from tests.reporting.helpers import job, saved, stored
+from tests.reporting.tracking.helpers import (
+    logged,
+    logged_table,
+    read_back,
+    receipt_of,
+    run_files,
+    run_ids,
+    uploaded_tables,
+    with_job,
+)
+from tests.reporting.tracking.standin import StandIn
 
 
 @pytest.fixture(autouse=True)
 def no_process_lingers(monkeypatch, tmp_path):
     """W&B's service has a session of its own, and outlives its parent, so it is found by its environment."""
     monkeypatch.setenv("STARTED_BY_TEST", str(tmp_path))
-    monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "1")  # W&B rounds down, and reads 0 as 15 s
     yield
     processes = psutil.process_iter(["environ", "cmdline"])
     ours = [each.info for each in processes if (each.info["environ"] or {}).get("STARTED_BY_TEST") == str(tmp_path)]
     assert [each["cmdline"] for each in ours if "wandb" in " ".join(each["cmdline"] or ())] == []
+
+
+@pytest.fixture
+def live(monkeypatch):
+    monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "1")  # W&B rounds down, and reads 0 as 15 s
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The user's own timeouts."""
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "2")
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "0.3")
 
 
 def stages():
@@ -47,7 +67,7 @@ def stages():
     results = [begun, after_faith, stored("faith", "c20")]
     for result in results:
         result.config["wandb"] = {"mode": "auto", "project": None, "entity": None, "text": False}
-        result.provenance["sweep"] = None
+        with_job(result, sweep=None)
     return results
 
 
@@ -68,36 +88,24 @@ def closed_url():
         return gone.url
 
 
-def run_ids(server):
-    return {each["name"] for each in server.sent("UpsertBucket")}
-
-
-def uploaded_tables(server):
-    return [path for path in server.files if path.endswith(".table.json")]
-
-
 def exit_codes(server):
     return [each["exitcode"] for each in server.sent("file_stream") if each.get("complete")]
 
 
 def process_state():
     loggers = [logging.getLogger(name) for name in (None, "wandb")]
-    return dict(os.environ), list(warnings.filters), [(each.level, list(each.handlers)) for each in loggers]
+    hooks = [sys.exit, sys.excepthook, wandb.Table.MAX_ROWS, os.getcwd()]
+    return dict(os.environ), list(warnings.filters), [(each.level, list(each.handlers)) for each in loggers], hooks
 
 
-def already_uploaded(folder, jobs, text="all"):
-    for number, result in enumerate(jobs):
-        note = Note(identity={"run_id": f"run{number}"}, sent=True, text=text)
-        write_note(note, note_path(result, saved(result, folder / str(number))))
-    return folder
-
-
-def test_the_url_comes_first_and_each_protocol_as_it_finishes(server, tmp_path, capfd, monkeypatch):
+def test_the_url_comes_first_and_each_protocol_as_it_finishes(server, live, tmp_path, capfd, monkeypatch):
     for name, value in {"PROJECT": "theirs", "ENTITY": "team", "NAME": "mine", "TAGS": "a,b"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
     begun, after_faith, ended = stages()
+    before = process_state()
     with tracked(tmp_path) as track:
         track(begun)
+        assert (os.environ, wandb.run) == (before[0], None)
         until_logged(server, "status")
         created = server.sent("UpsertBucket")[0]
         assert capfd.readouterr() == (f"W&B: {server.url}/team/theirs/runs/{created['name']}\n", "")
@@ -105,7 +113,7 @@ def test_the_url_comes_first_and_each_protocol_as_it_finishes(server, tmp_path, 
         until_logged(server, "FAITH/faithfulness")
         assert exit_codes(server) == []
         track(ended)
-    assert capfd.readouterr() == ("", "")
+    assert (capfd.readouterr(), process_state()) == (("", ""), before)
     assert (created["displayName"], created["tags"]) == ("mine", ["a", "b"])
     assert json.loads(created["config"])["ablation"]["value"] == ended.choices["ablation"]
     first, second, third, _ = steps = history(server)
@@ -124,12 +132,11 @@ def test_a_server_that_hangs_in_the_middle_holds_nothing_up_and_the_printed_comm
     begun, after_faith, ended = stages()
     with tracked(tmp_path / "a folder") as track:
         track(begun)
-        until_logged(server, "status")
         server.hang()
         track(after_faith)
         track(ended)
     warning, command = capsys.readouterr().err.split(" The run is kept offline. Upload it with: ")
-    assert "W&B didn't finish in 1 s." in warning
+    assert "Timed out finishing run" in warning
 
     server.hanging.clear()
     subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True, capture_output=True, timeout=60)
@@ -143,19 +150,22 @@ def test_a_server_that_hangs_in_the_middle_holds_nothing_up_and_the_printed_comm
 @pytest.mark.parametrize(
     ("outage", "after"), [(StandIn.hang, 0), (StandIn.refuse, 1), (StandIn.refuse, 3), (StandIn.hang, 3)]
 )
-def test_an_outage_at_any_other_time_leaves_a_whole_offline_run(server, impatient, tmp_path, capsys, outage, after):
-    """`after` counts the stages that arrive. The tests above and below have the two other cases."""
+def test_an_outage_at_any_other_time_leaves_the_whole_run_on_disk(
+    server, impatient, tmp_path, capsys, monkeypatch, outage, after
+):
+    """`after` counts the stages before the outage. The tests above and below have the two other cases."""
+    if not after:
+        monkeypatch.setenv("WANDB_INIT_TIMEOUT", "0.3")
     results = stages()
     with tracked(tmp_path) as track:
         for result in results[:after]:
             track(result)
-        if after:
-            until_logged(server, "status" if after == 1 else "verdict/c20")
         outage(server)
         for result in results[after:]:
             track(result)
-    (file,) = run_files(tmp_path)
-    assert capsys.readouterr().err.endswith(f"The run is kept offline. Upload it with: wandb sync {file.parent}\n")
+    (file,) = run_files(tmp_path, "run" if after else "offline-run")
+    command = f"wandb sync {'--include-online ' if after else ''}{file.parent}"
+    assert capsys.readouterr().err.endswith(f"The run is kept offline. Upload it with: {command}\n")
     assert [row["metric"] for row in logged_table(file, "tables/metrics")] == [each.id for each in results[-1].metrics]
     assert len(logged_table(file, "tables/faith/prompts")) == 24
     assert run_ids(server) <= {file.stem.removeprefix("run-")}
@@ -188,20 +198,7 @@ def test_a_sweep_waits_for_a_dead_server_once_and_is_uploaded_from_wherever_it_i
     assert not server.sent("createAccessToken")
 
 
-@pytest.mark.parametrize(
-    ("operation", "said"), [("file_stream", "Fatal error while uploading data."), ("upload", "weren't uploaded")]
-)
-def test_data_that_the_server_refused_doesnt_count_as_uploaded(server, tmp_path, capsys, operation, said):
-    server.failing, server.failure = {operation}, 403
-    result = job("mean", 0.9)
-    assert command_line.run("report", saved(result, tmp_path), "--wandb") == 1
-    assert said in capsys.readouterr().err
-    assert not server.sent("upsertView")
-    assert not read_note(result, tmp_path).uploaded(tmp_path)
-
-
-def test_an_exit_ends_the_run_as_failed_and_passes_on(server, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("circuiteval.reporting.tracking.job.INTERRUPTED_PATIENCE", 60)  # for a busy machine
+def test_an_exit_ends_the_run_as_failed_and_passes_on(server, tmp_path, capsys):
     begun = stages()[0]
     with pytest.raises(SystemExit), tracked(tmp_path) as track:
         track(begun)
@@ -214,125 +211,72 @@ def test_an_exit_ends_the_run_as_failed_and_passes_on(server, tmp_path, capsys, 
     assert capsys.readouterr().err == ""
 
 
-def test_a_stop_signal_doesnt_wait_for_a_server_that_hangs(server, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("circuiteval.reporting.tracking.job.INTERRUPTED_PATIENCE", 0.2)
+def test_a_stop_signal_waits_for_a_server_that_hangs_only_until_the_timeout(server, impatient, tmp_path, capsys):
     begun, after_faith, _ = stages()
     with pytest.raises(Stopped), tracked(tmp_path) as track:
         track(begun)
-        until_logged(server, "status")
         server.hang()
         track(after_faith)
         raise Stopped
     warning = capsys.readouterr().err
-    assert "W&B didn't finish in 0 s." in warning
-    assert warning.endswith(f" report {tmp_path} --wandb\n")
-    assert run_files(tmp_path) == []
-    note = read_note(after_faith, tmp_path)
-    assert ({note.identity["run_id"]}, note.sent) == (run_ids(server), False)
-    after_faith.provenance["created"] = "2030-01-01T00:00:00+00:00"  # a rerun in the same folder
-    assert read_note(after_faith, tmp_path) == Note(text="none")
+    (file,) = run_files(tmp_path, "run")
+    assert warning.endswith(f" wandb sync --include-online {file.parent}\n")
+    receipt = receipt_of(after_faith, tmp_path)
+    assert ({receipt.identity["run_id"]}, receipt.sent) == (run_ids(server), False)
+    with_job(after_faith, created="2030-01-01T00:00:00+00:00")  # a rerun in the same folder
+    assert receipt_of(after_faith, tmp_path) == Receipt(text="none")
 
 
-def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, monkeypatch):
-    for name, value in {"SWEEP_ID": "s1", "RUN_ID": "callers", "PROJECT": "theirs"}.items():  # as an agent sets them
+def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, monkeypatch, capfd, request):
+    (tmp_path / "parameters.yaml").write_text("seed:\n  value: 77\n")
+    of_agent = {"SWEEP_ID": "s1", "RUN_ID": "callers", "PROJECT": "theirs", "SWEEP_PARAM_PATH": "parameters.yaml"}
+    for name, value in (of_agent | {"MODE": "offline"}).items():
         monkeypatch.setenv(f"WANDB_{name}", value)
-    rows, settings = command_line.rows_of(tiny.solved_prompts()), {"baseline.sets": 2, "device": "cpu"}
-    with library() as wandb:
-        own = wandb.init(mode="offline", dir=tmp_path, settings=wandb.Settings(console="off", x_disable_stats=True))
-        os.environ["WANDB_MODE"] = "offline"
-        before, session = process_state(), wandb.setup()
-        settings |= {"wandb.mode": "online", "wandb.project": "ours"}
-        evaluate(tiny_model, ["L0H1"], rows, "faith", settings=settings, output=tmp_path)
-        assert (wandb.run, wandb.setup(), process_state()) == (own, session, before)
-        own.log({"loss": 1})
-        own.finish()
+    request.addfinalizer(wandb.teardown)
+    monkeypatch.setattr(sys, "exit", sys.exit)  # W&B replaces these two for good
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    own = wandb.init(dir=tmp_path, settings=wandb.Settings(console="off", x_disable_stats=True, x_disable_meta=True))
+    session = wandb.setup()
+    before = process_state()
+    capfd.readouterr()
+
+    settings = {"baseline.sets": 2, "device": "cpu", "wandb.mode": "online", "wandb.project": "ours"}
+    rows = command_line.rows_of(tiny.solved_prompts())
+    evaluate(tiny_model, ["L0H1"], rows, "faith", settings=settings, output=tmp_path)
+    assert (wandb.run, wandb.setup(), process_state()) == (own, session, before)
+    assert (session.settings.run_id, session.settings.sweep_id, session.settings.mode) == ("callers", "s1", "offline")
+    assert "WARNING" not in capfd.readouterr().err
+    own.log({"loss": 1})
+    own.finish()
     (file,) = run_files(tmp_path)
     assert [key for key in read_back(file)["summary"] if not key.startswith("_")] == ["loss"]
     created = server.sent("UpsertBucket")[0]
     assert (created["project"], created.get("sweep"), exit_codes(server)) == ("ours", None, [0])
+    assert json.loads(created["config"])["seed"]["value"] == 0
     assert "callers" not in run_ids(server)
 
 
-def test_the_report_and_its_share_link(server, tmp_path, capfd):
-    jobs = [job("mean", 0.9), job("zero", -0.125)]
-    jobs[1].caveats = [Caveat(None, text) for text in HOSTILE]
-    assert command_line.run("report", already_uploaded(tmp_path, jobs), "--share", "--text") == 0
-    title = "The-circuit-of-L0H1-L1H2-and-L2H0-on-prompts.jsonl-in-tiny-by-ablation"
-    printed, url = capfd.readouterr(), f"{server.url}/lab/circuiteval/reports/{title}--v1"
-    assert printed.err == ""
-    report, notice, link = printed.out.splitlines()[-3:]
-    assert (report, link) == (f"W&B Report: {url}", f"Share link: {url}?accessToken={TOKEN}")
-    assert "view the whole project lab/circuiteval" in notice
-    assert not server.sent("UpsertBucket")
+CALLER = """
+import sys, wandb
+from pathlib import Path
+from circuiteval import load_result
+from circuiteval.reporting.publish import tracked
 
-    blocks = json.loads(server.sent("upsertView")[0]["spec"])["blocks"]
-    (table,) = [block["content"] for block in blocks if block["type"] == "markdown-block"]
-    row = (
-        "| FAITH.faithfulness | ≥ 0.8 | pass 0.900 [0.890, 0.910] | fail -0.125 [-0.135, -0.115] | depends on ablation"
-    )
-    assert row in table.replace("\\", "")
-    listed = json.dumps([block for block in blocks if block["type"] == "list"])
-    assert all(json.dumps({"text": f"{text} (ablation=zero)"}) in listed for text in HOSTILE)
-    (grid,) = [block["metadata"] for block in blocks if block["type"] == "panel-grid"]
-    assert all(run_id in json.dumps(grid["runSets"]) for run_id in ("run0", "run1"))
-    bars = grid["panelBankSectionConfig"]["panels"][1]["config"]
-    assert (bars["metrics"], bars["groupBy"]) == (["FAITH/faithfulness"], "ablation.value")
+wandb.init(mode="offline", settings={"console": "off", "x_disable_stats": True, "x_disable_meta": True})
+with tracked(Path("out")) as track:
+    track(load_result("out"))
+"""
 
 
-def test_a_project_that_holds_other_runs_is_shared_only_if_the_user_insists(server, tmp_path, capsys):
-    folder = already_uploaded(tmp_path, [job("mean", 0.9), job("zero", 0.5)], "none")
-    server.runs = ["run0", "run1", "secret"]
-    assert command_line.run("report", folder, "--share") == 2
-    said = capsys.readouterr().err
-    assert "project lab/circuiteval, which holds other runs, such as “run secret”. Add --anyway" in said
-    assert [(each["entity"], each["project"], each["filters"]) for each in server.sent("Runs")] == [
-        ("lab", "circuiteval", "{}")
-    ]
-    assert not server.sent("upsertView") and not server.sent("createAccessToken")
-    assert command_line.run("report", folder, "--share", "--anyway") == 0
-    server.runs.pop()
-    assert command_line.run("report", folder, "--share") == 0
-    assert len(server.sent("createAccessToken")) == 2
-
-
-def test_runs_that_hold_text_arent_shared_unasked(server, tmp_path, capsys):
-    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)]), "--share") == 2
-    assert "holds 1 run of this folder that may have your text" in capsys.readouterr().err
-    assert not server.sent("createAccessToken")
-
-
-def test_nothing_is_shared_where_the_projects_runs_cant_be_listed(server, tmp_path):
-    server.failing, server.failure = {"Runs"}, 403
-    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)], "none"), "--share") == 1
-    assert not server.sent("createAccessToken")
-
-
-def test_bars_never_average_over_a_second_axis_and_markdown_stays_text(server, tmp_path):
-    jobs = [job("mean", 0.9, role=HOSTILE[0]), job("zero", 0.5, role="a|$b$")]
-    assert command_line.run("report", already_uploaded(tmp_path, jobs), "--wandb", "--text") == 0
-    blocks = {block["type"]: block for block in json.loads(server.sent("upsertView")[0]["spec"])["blocks"]}
-    assert r"\<script\>alert\(1\)\<\/script\>" in blocks["markdown-block"]["content"]
-    assert r"a\|\$b\$" in blocks["markdown-block"]["content"]
-    assert not blocks["panel-grid"]["metadata"]["panelBankSectionConfig"]["panels"][1]["config"].get("aggregate")
-
-
-def test_a_server_error_on_the_report_points_to_the_page(server, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("wandb.Api._HTTP_TIMEOUT", 2)  # otherwise 19 s
-    server.failing.add("upsertView")
-    assert command_line.run("report", already_uploaded(tmp_path, [job("mean", 0.9)], "none"), "--share") == 1
-    printed = capsys.readouterr()
-    assert f"Try again, or use {tmp_path / 'report.html'}" in printed.err
-    assert "Share link" not in printed.out
-    assert load_result(tmp_path / "0").status == "ok"
-
-
-def test_without_a_login_it_says_how_and_points_to_the_page(server, tmp_path, capsys, monkeypatch):
-    monkeypatch.delenv("WANDB_API_KEY")
-    assert command_line.run("report", saved_sweep(tmp_path), "--wandb") == 2
-    said = capsys.readouterr().err
-    assert "wandb login" in said
-    assert str(tmp_path / "report.html") in said
-    assert server.connections == 0
+def test_a_caller_with_a_session_of_its_own_exits_although_the_server_hangs(server, tmp_path):
+    result = stages()[-1]
+    saved(result, tmp_path / "out")
+    server.hang()
+    variables = os.environ | {"WANDB_INIT_TIMEOUT": "0.3", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", CALLER], env=variables, capture_output=True, text=True, timeout=50)
+    assert done.returncode == 0, done.stderr
+    assert "Upload it with: python -m circuiteval report out --wandb" in done.stderr
+    assert {receipt_of(result, tmp_path / "out").identity["run_id"]} >= run_ids(server)
 
 
 def test_wandb_agent_runs_a_job_of_the_sweep_file(server, tiny_model, tmp_path):

@@ -10,14 +10,19 @@ import pandas as pd
 import pytest
 
 from circuiteval import evaluate, load_result
-from circuiteval.reporting.tracking.contents import Steps
-from circuiteval.reporting.tracking.note import note_path
+from circuiteval.reporting.tracking.contents import Updates
+from circuiteval.reporting.tracking.receipt import receipt_path
 from circuiteval.reporting.tracking.without_text import without_text
 from tests import command_line, tiny
 from tests.protocols.evals.helpers import write_rows
-from tests.reporting.helpers import job, logged, run_files, saved, stored
+from tests.reporting.helpers import job, saved, stored
+from tests.reporting.tracking.helpers import (
+    logged,
+    run_files,
+)
 
-MARK, NUMBER = "zqxmark", 731906482517
+MARK = "zqxmark"
+NUMBER = 731906482517
 
 
 @pytest.fixture
@@ -29,8 +34,6 @@ def home(server, tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.delenv("WANDB_DATA_DIR")
-    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
-    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for_sweep", lambda sweep: [])
     return folder
 
 
@@ -78,6 +81,8 @@ def test_a_sweep_and_its_report_hold_no_text_until_it_is_asked_for(server, home)
     assert marked(server) == []
     of_machine = [socket.gethostname(), sys.prefix, "requirements.txt", "wandb-metadata.json"]
     assert [word for word in of_machine if any(f'"{word}'.encode() in each for each in server.received)] == []
+
+    assert {each["program"] for each in server.sent("UpsertBucket")} == {"circuiteval", None}
 
     results = list(load_result("out"))
     prompts = [result.tables["c20.prompts"] for result in results]
@@ -163,7 +168,7 @@ def test_an_offline_run_holds_no_text_when_it_is_synced_from_wherever_it_is_move
 def test_a_run_that_a_release_left_offline_is_uploaded_without_its_text(server, home):
     result = job("mean", 0.9, **{"protocol.prompt": MARK})
     result.tables["faith.prompts"]["prompt"] = result.choices["circuit"] = MARK
-    path = note_path(result, saved(result, home / "out"))
+    path = receipt_path(result, saved(result, home / "out"))
     path.parent.mkdir()
     path.write_text(json.dumps({"identity": {"run_id": "old", "run_name": f"faith {MARK}"}}))
     assert command_line.run("report", "out", "--wandb") == 0
@@ -174,7 +179,7 @@ def test_a_run_that_a_release_left_offline_is_uploaded_without_its_text(server, 
 def test_a_number_that_was_refused_as_an_answer_stays_here():
     result = replace(job("mean", 0.9, **{"protocol.answer": str(NUMBER)}), status="invalid", protocols={}, verdicts={})
     result.config["protocol"] = {"name": "logit_lens", "answer": NUMBER}
-    assert str(NUMBER) not in str(Steps(text=False).next(result, last=True))
+    assert str(NUMBER) not in str(Updates(text=False).next(result, last=True))
 
 
 def test_built_in_names_all_stay_and_an_answer_goes_even_where_it_is_a_word_of_ours():
@@ -182,10 +187,30 @@ def test_built_in_names_all_stay_and_an_answer_goes_even_where_it_is_a_word_of_o
     result.tables["faith.prompts"]["answer"] = "mean"
     result.config["protocol"]["faith"]["facts"] = {"answer": [1984]}
     result.metrics[0] = replace(result.metrics[0], note=MARK, why_uninformative=MARK)
-    public, step = without_text(result), Steps(text=False).next(result, last=True)
+    public = without_text(result)
+    step = Updates(text=False).next(result, last=True)
     assert [each.id for each in public.metrics] == [each.id for each in result.metrics]
     assert public.tables.keys() == result.tables.keys()
     assert all(set(public.tables[name]) >= set(each.select_dtypes("number")) for name, each in result.tables.items())
     assert "answer" not in public.tables["faith.prompts"]
     assert step.config["config"]["protocol"]["faith"]["facts"] == "withheld"
     assert MARK not in str(step)
+
+
+def test_an_unknown_field_is_withheld_and_so_is_a_text_that_is_a_number_or_a_word_of_ours():
+    result = stored("faith")
+    result.config |= {MARK: MARK, "section": {MARK: [MARK]}}
+    result.config["protocol"]["faith"] |= {"answer": NUMBER, "prompt": "mean", "reference": "ioi"}
+    result.tables["faith.prompts"]["unknown"] = MARK
+    circuit = result.setup.circuit
+    selection = circuit.selection.graph.named({"L0H1": [MARK]})
+    result.setup = replace(
+        result.setup,
+        circuit=replace(circuit, selection=selection, name=MARK, source=MARK, score_convention=MARK),
+        prompts=replace(result.setup.prompts, dropped_because=[MARK], counterfactual_description=MARK),
+        engine=replace(result.setup.engine, note=MARK),
+    )
+    update = Updates(text=False).next(result, last=True)
+    assert MARK not in str(update) and str(NUMBER) not in str(update)
+    sent = update.config["config"]["protocol"]["faith"]
+    assert (sent["prompt"], sent["reference"], sent["faithfulness"]) == ("withheld", "ioi", 0.8)
