@@ -8,8 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from circuiteval.circuits import Circuit
-from circuiteval.circuits.readers.files import circuit_from_data
+from circuiteval.circuits import StatedCircuit, circuit_from_data
 from circuiteval.core import CONF, DATA, unknown
 from circuiteval.prompts.readers.tasks import read_task
 from circuiteval.prompts.templates.task import Task
@@ -42,7 +41,7 @@ def circuit_names() -> list[str]:
     return [name for name in options("circuit") if "roles" in option("circuit", name)]
 
 
-def circuit(name: str) -> Circuit:
+def circuit(name: str) -> StatedCircuit:
     if name not in circuit_names():
         raise unknown("circuit", name, circuit_names())
     return circuit_from_data(option("circuit", name), name)

@@ -31,6 +31,13 @@ def rows():
     return rows_of(tiny.solved_prompts())
 
 
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    """They are slow to draw, and have tests of their own."""
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for_sweep", lambda sweep: [])
+
+
 def bridge():
     return TransformerBridge.boot_transformers("tiny", hf_model=tiny.hf_model("gpt2"), tokenizer=tiny.hf_tokenizer())
 
@@ -82,14 +89,15 @@ def test_a_loaded_bridge_is_left_with_no_hooks(rows):
 
 
 def test_a_hugging_face_model_is_left_as_it_was_and_edits_to_it_count(rows):
-    model, tokenizer = tiny.hf_model("gpt2").train(), tiny.hf_tokenizer()
+    model = tiny.hf_model("gpt2").train()
+    tokenizer = tiny.hf_tokenizer()
     before = repr(model)
     first = evaluate(model, NODES, rows, "c20", tokenizer=tokenizer)
     assert (repr(model), model.training, tokenizer.pad_token) == (before, True, None)
     with torch.no_grad():
         model.transformer.h[0].attn.c_attn.weight *= 0.5
     second = evaluate(model, NODES, rows, "c20", tokenizer=tokenizer)
-    assert first.provenance["revision"] != second.provenance["revision"]
+    assert first.setup.model.revision != second.setup.model.revision
     assert first.metric("C20.ld_full").value != second.metric("C20.ld_full").value
 
 
@@ -162,7 +170,8 @@ def test_a_wrong_type_for_the_other_functions(call, words):
 
 
 def test_a_list_of_ablations_gives_a_sweep_that_is_stored_as_the_command_lines(tiny_model, rows, tmp_path, monkeypatch):
-    loads, load = [], engines.load_model
+    loads = []
+    load = engines.load_model
     monkeypatch.setattr(engines, "load_model", lambda *arguments: loads.append(1) or load(*arguments))
     monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
     engines._latest.clear()
@@ -258,7 +267,8 @@ def test_a_crash_raises_unless_other_protocols_finished(tiny_model, rows, monkey
 
 def test_the_notebook_display_keeps_text_as_text(tiny_model, rows):
     result = evaluate(tiny_model, NODES, rows, "c20", settings=FEW)
-    result.status, result.error = "error", "<script>alert(1)</script>"
+    result.status = "error"
+    result.error = "<script>alert(1)</script>"
     shown = result._repr_html_()
     assert f"{result.metrics[0].value:.3f}" in shown
     assert "<script>" not in shown

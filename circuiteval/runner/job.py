@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from circuiteval import catalogue
-from circuiteval.circuits import Circuit
+from circuiteval.circuits import StatedCircuit
 from circuiteval.config import PromptsConfig as PromptsConfig
 from circuiteval.config import RunConfig
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Job:
+    """What one run is asked to do."""
+
     config: RunConfig
     choices: Mapping[str, str]  # the option of each group
     overrides: Mapping[str, str] = field(default_factory=dict)  # what the user set, by key
@@ -22,7 +24,7 @@ class Job:
     sweep: str | None = None  # the name that a sweep's jobs share
     # What a caller of the Python API already holds takes the place of the config's.
     model: "Model | None" = None
-    circuit: Circuit | None = None
+    circuit: StatedCircuit | None = None
     prompts: Any = None  # rows, a DataFrame or a Dataset
     metrics: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # the caller's own, by name
 

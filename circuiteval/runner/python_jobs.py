@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.circuits.readers.files import circuit_from_data
+from circuiteval.circuits import circuit_from_data
 from circuiteval.config import ModelConfig, RunConfig, key_kind
 from circuiteval.core import InputError, unknown, validated
 from circuiteval.core.python_arguments import is_path, wrong_type

@@ -80,10 +80,11 @@ def test_prompts_in_quotes_and_paths_are_still_swept(tmp_path, monkeypatch):
 @pytest.mark.parametrize("mode", [[], ["-m"]])
 def test_a_variables_value_is_stored_nowhere(setup, monkeypatch, mode):
     monkeypatch.setenv("TOKEN", "hunter2")
-    source, folder = '${oc.env:TOKEN}, "${', "it's, here"
+    source = '${oc.env:TOKEN}, "${'
+    folder = "it's, here"
     given = [f"circuit.source={source}", f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
     assert run("+protocol=c22", *setup, *given, *mode) == 0
     result = load_result(next(Path(folder).rglob("result.json")))
     assert result.config["circuit"]["source"] == source
-    assert f"circuit.source={source}" in shlex.split(result.provenance["command"])
+    assert f"circuit.source={source}" in shlex.split(result.setup.job.command)
     assert not any(b"hunter2" in file.read_bytes() for file in Path(folder).rglob("*") if file.is_file())

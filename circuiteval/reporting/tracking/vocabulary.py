@@ -86,7 +86,7 @@ def _own_texts() -> frozenset[str]:
     for group in catalogue.GROUPS:
         texts.update(text for name in catalogue.options(group) for text in (name, *catalogue.option(group, name)))
     for circuit in map(catalogue.circuit, catalogue.circuit_names()):
-        texts.update(circuit.members_by_role, *(member.at for member in circuit.sites))
+        texts.update(circuit.members_by_role, *(member.at for member in circuit.members))
     for task in map(catalogue.task, catalogue.task_names()):
         texts.update(text for each in task.counterfactuals for text in (each.name, each.description))
     topics = (DATA / "evals" / "topics.jsonl").read_text(encoding="utf-8").splitlines()
