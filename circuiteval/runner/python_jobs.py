@@ -15,8 +15,8 @@ from circuiteval.core import InputError, unknown, validated
 from circuiteval.core.python_arguments import is_path, wrong_type
 from circuiteval.core.schema import Kind
 from circuiteval.engine.ablations.methods import AUTO
+from circuiteval.facts.circuit_prompts import FACTS_TASK
 from circuiteval.files.frames import as_records, is_table, plain_data
-from circuiteval.protocols.fact_prompts import FACTS_TASK
 from circuiteval.protocols.framework.registry import defaults_of, protocols
 from circuiteval.protocols.own.finding import registered
 from circuiteval.protocols.own.metrics import CUSTOM

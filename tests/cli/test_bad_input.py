@@ -45,7 +45,7 @@ def refusal(capsys, *arguments):
         (["circuit.model=openai-community/gpt2"], "was found in openai-community/gpt2"),
         (["circuit.at=[S2]"], "position 'S2', which prompt row 1 lacks"),
         (["circuit.at=[END+1]"], "outside prompt row 1"),
-        (["circuit.universe=mlps"], "'auto', 'heads' or 'heads_and_mlps'"),
+        (["circuit.universe=mlps"], "Unknown universe 'mlps'"),
         (["circuit.universe=heads", "circuit.nodes=[L0H0,M1]"], "names M1, but in the universe `heads`"),
         (["ablation.name=zer"], "Did you mean 'zero'?"),
         (["ablation.nam=zero"], "Did you mean 'ablation.name'?"),
