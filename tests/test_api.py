@@ -51,6 +51,7 @@ def test_the_exported_names():
         assert ast.get_docstring(definition), name
 
 
+@pytest.mark.slow
 def test_it_gives_what_the_command_line_gives_and_writes_only_when_asked(tiny_model, rows, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = evaluate(tiny_model, NODES, pd.DataFrame(rows), "c20", settings=FEW)
@@ -64,6 +65,7 @@ def test_it_gives_what_the_command_line_gives_and_writes_only_when_asked(tiny_mo
     assert (tmp_path / "kept" / "report.html").is_file()
 
 
+@pytest.mark.slow
 def test_an_output_folder_is_locked_and_a_smaller_sweep_inherits_nothing(tiny_model, rows, tmp_path, monkeypatch):
     monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
     sweep = partial(evaluate, tiny_model, NODES, rows, "c22", settings=FEW, output=tmp_path)
@@ -75,6 +77,7 @@ def test_an_output_folder_is_locked_and_a_smaller_sweep_inherits_nothing(tiny_mo
     assert [len(load_result(folder).results) for folder in (tmp_path, tmp_path / "replaced/1")] == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_loaded_bridge_is_left_with_no_hooks(rows):
     model = bridge()
     result = evaluate(
@@ -88,6 +91,7 @@ def test_a_loaded_bridge_is_left_with_no_hooks(rows):
         evaluate(model, NODES, rows)
 
 
+@pytest.mark.slow
 def test_a_hugging_face_model_is_left_as_it_was_and_edits_to_it_count(rows):
     model = tiny.hf_model("gpt2").train()
     tokenizer = tiny.hf_tokenizer()
@@ -169,6 +173,7 @@ def test_a_wrong_type_for_the_other_functions(call, words):
         call()
 
 
+@pytest.mark.slow
 def test_a_list_of_ablations_gives_a_sweep_that_is_stored_as_the_command_lines(tiny_model, rows, tmp_path, monkeypatch):
     loads = []
     load = engines.load_model
@@ -247,6 +252,7 @@ except circuiteval.InputError:
 """
 
 
+@pytest.mark.slow
 def test_the_callers_logging_and_warning_filters_stay_as_they_were(tiny_model, tmp_path):
     """In a new process, where the libraries are first imported during the call."""
     command = [sys.executable, "-c", CALLER, tiny_model, write_prompts(tmp_path / "prompts.jsonl")]

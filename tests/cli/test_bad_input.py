@@ -45,7 +45,7 @@ def refusal(capsys, *arguments):
         (["circuit.model=openai-community/gpt2"], "was found in openai-community/gpt2"),
         (["circuit.at=[S2]"], "position 'S2', which prompt row 1 lacks"),
         (["circuit.at=[END+1]"], "outside prompt row 1"),
-        (["circuit.universe=mlps"], "Unknown universe 'mlps'"),
+        (["circuit.universe=mlps"], "Choose from: auto, heads, heads_and_mlps"),
         (["circuit.universe=heads", "circuit.nodes=[L0H0,M1]"], "names M1, but in the universe `heads`"),
         (["ablation.name=zer"], "Did you mean 'zero'?"),
         (["ablation.nam=zero"], "Did you mean 'ablation.name'?"),
@@ -70,6 +70,7 @@ def test_a_bad_override(setup, no_weights, capsys, overrides, words):
         lambda prompt: replace(prompt, counterfactual=None),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_row_is_named_or_dropped(setup, capsys, change):
     prompts = tiny.solved_prompts()
     prompts[6] = change(prompts[6])
@@ -96,6 +97,7 @@ def test_a_broken_file_in_the_config_folder(setup, capsys, content):
         ["+protocol=logit_lens", "protocol.prompt=ba", "engine=hooks"],
     ],
 )
+@pytest.mark.slow
 def test_an_overflow_exits_with_2_wherever_it_shows(setup, tmp_path, capsys, given):
     file = tiny.save_model(tmp_path / "broken") / "model.safetensors"
     weights = load_file(file)
@@ -107,6 +109,7 @@ def test_an_overflow_exits_with_2_wherever_it_shows(setup, tmp_path, capsys, giv
     assert "isn't finite" in refusal(capsys, *setup, *given, "model.name=broken")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_with_weights_missing_isnt_filled_at_random(setup, tmp_path, capsys):
     file = tiny.save_model(tmp_path / "partial") / "model.safetensors"
     save_file({name: weight for name, weight in load_file(file).items() if "h.1.mlp" not in name}, file)

@@ -43,6 +43,7 @@ def test_a_deleted_key_is_gone_or_has_its_default(capsys):
 
 
 @pytest.mark.parametrize("mode", [[], ["-m"]])
+@pytest.mark.slow
 def test_with_chdir_a_path_means_what_it_did_where_it_was_typed(setup, tmp_path, mode):
     Path("c.yaml").write_text("nodes: [L0H1]")
     paths = ["circuit=file", "circuit.path=${hydra:runtime.cwd}/c.yaml", "prompts.path=prompts.jsonl"]

@@ -13,6 +13,8 @@ from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
 from circuiteval.protocols.framework.registry import protocols
 from tests.command_line import run
 
+pytestmark = pytest.mark.slow
+
 THREE = ["+protocol=all", "protocol.only=[faith,c20,d04]", "baseline.sets=0"]
 
 

@@ -78,6 +78,7 @@ def test_prompts_in_quotes_and_paths_are_still_swept(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", [[], ["-m"]])
+@pytest.mark.slow
 def test_a_variables_value_is_stored_nowhere(setup, monkeypatch, mode):
     monkeypatch.setenv("TOKEN", "hunter2")
     source = '${oc.env:TOKEN}, "${'

@@ -25,6 +25,7 @@ def write_settings(folder, lines):
     (folder / "settings").write_text(f"[default]\n{lines}\n")
 
 
+@pytest.mark.slow
 def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_model, tmp_path, capfd, monkeypatch):
     subprocess.run([sys.executable, "-m", "wandb", "offline"], check=True, capture_output=True)
     monkeypatch.setenv("WANDB_RUN_ID", "shared")
@@ -73,6 +74,7 @@ def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_mo
     assert [row["ld_circuit"] for row in rows] == result.tables["faith.prompts"]["ld_circuit"].tolist()
 
 
+@pytest.mark.slow
 def test_a_sweep_from_python_doesnt_put_its_jobs_into_an_agents_one_run(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_SWEEP_ID", "s1")
     monkeypatch.setenv("WANDB_RUN_ID", "agents")
@@ -84,6 +86,7 @@ def test_a_sweep_from_python_doesnt_put_its_jobs_into_an_agents_one_run(tmp_path
     assert "sweep_id" not in identity
 
 
+@pytest.mark.slow
 def test_hostile_text_reaches_wandb_as_it_is(hostile_run, tmp_path):
     logged(load_result(hostile_run), tmp_path, "offline", text=True)
     (file,) = run_files(tmp_path)
@@ -91,6 +94,7 @@ def test_hostile_text_reaches_wandb_as_it_is(hostile_run, tmp_path):
     assert {row["template"] for row in logged_table(file, "tables/c20/prompts")} == set(HOSTILE)
 
 
+@pytest.mark.slow
 def test_without_a_login_the_run_is_kept_whole_and_undefined_values_stay_so(tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("WANDB_DATA_DIR")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))

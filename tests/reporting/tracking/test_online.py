@@ -37,6 +37,8 @@ from tests.reporting.tracking.helpers import (
 )
 from tests.reporting.tracking.standin import StandIn
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_process_lingers(monkeypatch, tmp_path):

@@ -16,6 +16,8 @@ from tests.reporting.tracking.helpers import (
 )
 from tests.reporting.tracking.standin import TOKEN
 
+pytestmark = pytest.mark.slow
+
 
 def already_uploaded(folder, jobs, text="all"):
     for number, result in enumerate(jobs):

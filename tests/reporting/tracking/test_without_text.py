@@ -74,6 +74,7 @@ def summaries(server):
     return [json.loads(each["files"]["wandb-summary.json"]["content"][-1]) for each in ends]
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_report_hold_no_text_until_it_is_asked_for(server, home):
     swept = ["-m", "+protocol=c20", f"prompts.path={MARK}1.jsonl,{MARK}2.jsonl", "hydra.sweep.dir=out"]
     assert command_line.run(*swept, f"hydra.sweep.subdir={MARK}${{hydra.job.num}}", *circuit_setup(home)) == 0
@@ -103,6 +104,7 @@ def test_a_sweep_and_its_report_hold_no_text_until_it_is_asked_for(server, home)
     assert len({each["name"] for each in server.sent("UpsertBucket")}) == 2
 
 
+@pytest.mark.slow
 def test_with_wandb_text_the_tables_are_whole(server, home):
     arguments = ["+protocol=c20", f"prompts.path={MARK}1.jsonl", "hydra.run.dir=out", "wandb.text=true"]
     assert command_line.run(*arguments, *circuit_setup(home)) == 0
@@ -111,6 +113,7 @@ def test_with_wandb_text_the_tables_are_whole(server, home):
         assert [each.to_dict() for each in tables(server, name.replace(".", "/"))] == [table.to_dict()]
 
 
+@pytest.mark.slow
 def test_facts_topics_replies_and_flags_stay_here(server, home):
     facts = [
         {"prompt": f"{word} {MARK} ko", "subject": MARK, "domain": MARK, "paraphrases": {MARK: f"{MARK} {word} li"}}
@@ -139,6 +142,7 @@ def test_facts_topics_replies_and_flags_stay_here(server, home):
     assert renamed == {f"suppression.{MARK}", f"suppression.{MARK}_hedge_ratio"}
 
 
+@pytest.mark.slow
 def test_a_failure_and_the_users_own_metric_stay_here(server, home):
     def fails(logits, rows):
         raise ValueError(rows[0]["prompt"])
@@ -155,6 +159,7 @@ def test_a_failure_and_the_users_own_metric_stay_here(server, home):
     assert "Jobs that didn't finish" in server.sent("upsertView")[0]["spec"]
 
 
+@pytest.mark.slow
 def test_an_offline_run_holds_no_text_when_it_is_synced_from_wherever_it_is_moved(server, home):
     result = job("mean", 0.9, **{"protocol.prompt": MARK})
     result.tables["faith.prompts"]["prompt"] = result.error = MARK
@@ -165,6 +170,7 @@ def test_an_offline_run_holds_no_text_when_it_is_synced_from_wherever_it_is_move
     assert [len(each) for each in tables(server, "faith/prompts")] == [24]
 
 
+@pytest.mark.slow
 def test_a_run_that_a_release_left_offline_is_uploaded_without_its_text(server, home):
     result = job("mean", 0.9, **{"protocol.prompt": MARK})
     result.tables["faith.prompts"]["prompt"] = result.choices["circuit"] = MARK
