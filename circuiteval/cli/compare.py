@@ -6,6 +6,7 @@ from pathlib import Path
 from circuiteval.cli.arguments import Parser
 from circuiteval.reporting import comparing
 from circuiteval.reporting.console import say
+from circuiteval.reporting.terminal.comparison import print_comparison
 
 
 def compare(argv: list[str]) -> int:
@@ -15,6 +16,6 @@ def compare(argv: list[str]) -> int:
     parser.add_argument("--output", type=Path, metavar="DIR", help="where the files go; by default, under outputs/")
     given = parser.parse_args(argv)
     folder = given.output or Path("outputs") / f"compare_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
-    comparing.print_comparison(comparing.compare(given.a, given.b, folder))
+    print_comparison(comparing.compare(given.a, given.b, folder))
     say(f"\nOutput: {folder}")
     return 0

@@ -7,9 +7,10 @@ from circuiteval.cli.arguments import Parser
 from circuiteval.cli.status import CRASHED
 from circuiteval.core import InputError
 from circuiteval.reporting.console import say, say_error, warn
-from circuiteval.reporting.prose.formatting import why_unfinished
-from circuiteval.reporting.sweep_summary import print_sweep, write_sweep_tables
+from circuiteval.reporting.prose.run_view import why_unfinished
+from circuiteval.reporting.sweep_summary import write_sweep_tables
 from circuiteval.reporting.terminal.run import print_result
+from circuiteval.reporting.terminal.sweep import print_sweep
 from circuiteval.reporting.tracking.report import report_to_wandb
 from circuiteval.reporting.tracking.session import WandbFailure
 from circuiteval.results import Result
@@ -80,15 +81,14 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verb
 
 
 def _write_run(result: Result, folder: Path) -> Path:
-    """Write a job's page. Only it reads the ablation's and the protocols' settings, so their damage shows here."""
+    """Write a job's page. Only it reads the stored ablation's settings, so their damage shows here."""
     from circuiteval.reporting.html.page import write_run_page
 
     try:
         return write_run_page(result, folder)
-    except (InputError, LookupError, TypeError, ValueError) as error:
-        cause = error if isinstance(error, InputError) else repr(error)
+    except InputError as error:
         raise InputError(
-            f"{folder / RESULT_FILE} seems to be damaged, since its page can't be made: {cause}"
+            f"{folder / RESULT_FILE} seems to be damaged, since its page can't be made: {error}"
         ) from error
 
 

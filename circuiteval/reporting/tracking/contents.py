@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from circuiteval.reporting.prose.run_view import scope_of
 from circuiteval.reporting.tracking.without_text import without_text
-from circuiteval.results import Result, scope_of
+from circuiteval.results import Result
 
 DEFAULT_PROJECT = "circuiteval"
 FLAT_KEYS = ("model", "circuit", "protocol", "ablation", "prompts", "seed")

@@ -7,10 +7,10 @@ from typing import Any
 import wandb_workspaces.reports.v2 as reports
 
 from circuiteval.core import printable
-from circuiteval.reporting.prose import formatting, sweep_view
+from circuiteval.reporting.prose import formatting, run_view, sweep_view
 from circuiteval.reporting.prose.methods import methods_of_sweep
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, config_of, key_of
-from circuiteval.results import Metric, scope_of
+from circuiteval.results import Metric
 from circuiteval.results.sweep import Sweep
 
 PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
@@ -33,9 +33,9 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any, text: bool = True) -> list[
     for heading, lines in (
         ("Protocols", sweep_view.survivals(sweep)),
         ("Jobs that didn't finish", sweep_view.unfinished(sweep)),
-        ("Circuit", [str(remark) for remark in sweep_view.remarks(sweep, scope_of)]),
-        ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, formatting.flags)]),
-        ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, formatting.caveats)]),
+        ("Circuit", [str(remark) for remark in sweep_view.remarks(sweep, run_view.scope_of)]),
+        ("Flags", [str(remark) for remark in sweep_view.remarks(sweep, run_view.flags)]),
+        ("Caveats", [str(remark) for remark in sweep_view.remarks(sweep, run_view.caveats)]),
     ):
         if lines:
             blocks += [reports.H1(heading), reports.UnorderedList([printable(line) for line in lines])]
