@@ -49,3 +49,8 @@ def logged_table(run_file, name):
     (file,) = (run_file.parent / "files/media/table").glob(f"{name}_*.table.json")
     table = json.loads(file.read_text(encoding="utf-8"))
     return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+
+
+def write_settings(folder, lines):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "settings").write_text(f"[default]\n{lines}\n")

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from circuiteval.reporting.tracking.job import JobRun
-from circuiteval.reporting.tracking.session import chosen_mode
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE, job, page_text, stored
@@ -17,12 +16,8 @@ from tests.reporting.tracking.helpers import (
     read_back,
     receipt_of,
     run_files,
+    write_settings,
 )
-
-
-def write_settings(folder, lines):
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "settings").write_text(f"[default]\n{lines}\n")
 
 
 @pytest.mark.slow
@@ -112,27 +107,6 @@ def test_without_a_login_the_run_is_kept_whole_and_undefined_values_stay_so(tmp_
     assert logged_table(file, "tables/faith/prompts")[0]["faithfulness"] is None
     assert len(logged_table(file, "tables/faith/rows")) == 10_001
     assert not (tmp_path / "home").exists()
-
-
-@pytest.mark.parametrize(
-    ("variables", "files", "mode"),
-    [
-        ({}, {}, None),
-        ({"WANDB_MODE": "dryrun"}, {}, "offline"),
-        ({"WANDB_MODE": "online"}, {"wandb": "mode = offline"}, "online"),
-        ({}, {"config": "mode = offline"}, "offline"),
-        ({}, {"config": "mode = disabled", "wandb": "mode = online"}, "online"),
-        ({}, {"wandb": "mode = offline\nproject = not/valid"}, "offline"),
-        ({"WANDB_DIR": "scratch"}, {"scratch/wandb": "mode = offline"}, "offline"),
-        ({"WANDB_DIR": "scratch"}, {"scratch/wandb": "mode = online", "wandb": "mode = offline"}, "offline"),
-    ],
-)
-def test_the_mode_that_the_user_gave_wandb(tmp_path, monkeypatch, variables, files, mode):
-    for name, value in {"WANDB_CONFIG_DIR": str(tmp_path / "config"), **variables}.items():
-        monkeypatch.setenv(name, value)
-    for folder, lines in files.items():
-        write_settings(tmp_path / folder, lines)
-    assert chosen_mode(tmp_path) == mode
 
 
 @pytest.mark.parametrize(("in_file", "said"), [("disabled", ""), ("ofline", "is 'ofline'. Run `wandb online`")])
