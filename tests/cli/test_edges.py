@@ -10,7 +10,7 @@ from circuiteval import InputError, evaluate, load_result
 from circuiteval.circuits import EdgeGraph
 from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.publish import publish
-from circuiteval.reporting.tracking.contents import Steps
+from circuiteval.reporting.tracking.contents import Updates
 from tests import command_line, tiny
 from tests.circuits import running
 from tests.command_line import run
@@ -94,7 +94,7 @@ def test_the_views_describe_edges(whole, tmp_path):
     publish(stored, whole.folder)
     assert "couldn't be made" not in page_text(whole.folder)
     assert "&lt;b&gt;first" in (whole.folder / "figures" / "circuit.svg").read_text()
-    step = Steps(text=True).next(stored, last=True)
+    step = Updates(text=True).next(stored, last=True)
     assert step.values["universe"] == "edges"
     assert [row[0] for row in step.tables["tables/circuit/edges"][1]] == whole.provenance["circuit_edges"]
 
