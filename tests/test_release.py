@@ -10,8 +10,8 @@ import pytest
 import circuiteval
 from circuiteval import catalogue, evaluate
 from circuiteval.cli.arguments import parse_arguments
+from circuiteval.config import RunConfig
 from circuiteval.protocols.framework.registry import defaults_of, protocols
-from circuiteval.runner.job import RunConfig
 from tests import tiny
 from tests.command_line import rows_of, run, write_prompts
 from tests.protocols.editing.helpers import ROME, edited

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from circuiteval import catalogue
 from circuiteval.circuits import Circuit
+from circuiteval.config import PromptsConfig
 from circuiteval.core import InputError, listed, note, note_method
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import OptimalAblation
@@ -18,7 +19,7 @@ from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.prompts.uneven import TAKEN
 from circuiteval.protocols import RunContext
 from circuiteval.runner.fitting import with_fitting_prompts
-from circuiteval.runner.job import Job, PromptsConfig
+from circuiteval.runner.job import Job
 
 
 def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prompt]:

@@ -13,7 +13,7 @@ from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols.framework.findings import Comparison, Findings
-from circuiteval.protocols.framework.inputs import BaselineSettings, RunInputs  # noqa: F401
+from circuiteval.protocols.framework.inputs import RunInputs
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign
 from circuiteval.results.metric import NO_SCALE
 
