@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from circuiteval import catalogue
 from circuiteval.circuits import StatedCircuit
-from circuiteval.config import PromptsConfig as PromptsConfig
 from circuiteval.config import RunConfig
 
 if TYPE_CHECKING:

@@ -133,6 +133,3 @@ def _without_dots(value: Any) -> Any:
     if isinstance(value, dict):
         return {key_of(str(key)): _without_dots(inner) for key, inner in value.items()}
     return value
-
-
-Steps = Updates

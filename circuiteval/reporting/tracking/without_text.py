@@ -12,7 +12,7 @@ from circuiteval.core import counted, value_at
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.reporting.tracking.vocabulary import WITHHELD, public_id, public_name, public_value
 from circuiteval.results import Caveat, Claim, Flag, Metric, ProtocolInfo, Result
-from circuiteval.results.record import Pattern
+from circuiteval.results.conclusions import Pattern
 from circuiteval.results.setup import CircuitSetup, JobSetup, Setup
 from circuiteval.results.sweep import Sweep
 from circuiteval.results.tables import column_types
@@ -50,7 +50,6 @@ def without_text(result: Result) -> Result:
         tables=dict(_table(name, table) for name, table in result.tables.items() if name != WEIGHTS),
         # Its name is shown as the job's number, and Hydra can name it after the overrides.
         folder=result.folder if result.folder and result.folder.name.isdecimal() else None,
-        universe=result.universe,
         claims=[
             Claim(each.name, each.statement, each.outcome, [], [], on_these_templates=each.on_these_templates)
             for each in result.claims
