@@ -48,7 +48,7 @@ class Difference:
         return any(held) if held else None
 
 
-def differences_of(a: Result, b: Result, ranges: Ranges = {}) -> list[Difference]:  # noqa: B006
+def differences_of(a: Result, b: Result, ranges: Ranges) -> list[Difference]:
     """Return B − A for each metric that both have. `ranges` bound the intervals across templates."""
     theirs = {metric.id: metric for metric in b.metrics}
     return [_difference(metric, theirs[metric.id], a, b, ranges) for metric in a.metrics if metric.id in theirs]

@@ -85,7 +85,8 @@ def test_a_result_against_itself_gives_0_everywhere_and_needs_no_torch(whole, tm
 
 
 def test_runs_on_the_same_prompts_are_paired_whatever_their_seeds(judge):
-    a, b = judge(), judge([*HEADS, "L2H3"], seed=1)
+    a = judge()
+    b = judge([*HEADS, "L2H3"], seed=1)
     comparison = circuiteval.compare(a, b)
     found = comparison.difference(GATE)
     assert (found.method, found.difference) == ("paired", b.metric(GATE).value - a.metric(GATE).value)
@@ -100,9 +101,11 @@ def test_runs_on_the_same_prompts_are_paired_whatever_their_seeds(judge):
 
 
 def test_runs_on_other_prompts_are_independent_and_it_says_so(judge):
-    a, b = judge(), judge(rows=ROWS[1:])
+    a = judge()
+    b = judge(rows=ROWS[1:])
     comparison = circuiteval.compare(a, b)
-    (low, high), (own_low, own_high) = comparison.difference("FAITH.ld_full").ci, a.metric("FAITH.ld_full").ci
+    (low, high) = comparison.difference("FAITH.ld_full").ci
+    (own_low, own_high) = a.metric("FAITH.ld_full").ci
     assert high - low == pytest.approx(2**0.5 * (own_high - own_low), rel=0.15)
     assert "aren't the same for any metric" in comparison.notes[0]
 
@@ -127,7 +130,8 @@ def test_resume_keeps_the_replicates(judge, tmp_path):
 
 def test_copies_of_five_prompts_dont_narrow_an_interval_and_few_templates_are_said(judge):
     five = [row | {"template": "one"} for row in rows_of(tiny.solved_prompts(n=5))]
-    few, copied = judge(rows=five), judge(rows=five * 40)
+    few = judge(rows=five)
+    copied = judge(rows=five * 40)
     assert copied.metric(GATE).ci == pytest.approx(few.metric(GATE).ci, abs=1e-4)
     assert copied.metric(GATE).ci_templates is None
     assert "Of the rows, 195 repeated another" in methods_of(copied)
@@ -192,7 +196,8 @@ def test_two_models_of_one_shape_have_no_overlap():
         given = {"tokenizer": tiny.hf_tokenizer(), "settings": {"baseline.sets": 0}}
         return circuiteval.evaluate(tiny.hf_model("gpt2", seed), HEADS, ROWS[:12], "faith", **given)
 
-    a, b = judged(0), judged(1)
+    a = judged(0)
+    b = judged(1)
     comparison = circuiteval.compare(a, b)
     assert comparison.overlap is None and "The models differ" in comparison.notes[-1]
     recorded(a, model="EleutherAI/pythia-70m", revision="a39f36b")

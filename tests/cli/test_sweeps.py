@@ -1,6 +1,5 @@
 """Multiruns: their summary, resuming, and the launchers."""
 
-import os
 import shlex
 import signal
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from circuiteval import load_result
+from circuiteval import evaluate, load_result
 from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.registry import protocols
@@ -21,6 +20,7 @@ from tests import command_line, tiny
 from tests.command_line import run, write_prompts
 
 SWEEP = ["-m", "+protocol=all", "protocol.only=[faith,c20,d04]", "ablation=mean,zero,resample"]
+SHORT_SWEEP = ["-m", "+protocol=c20", "ablation=mean,resample"]
 
 # Stops for good in the second job, once its first two protocols have finished.
 STALLING = """
@@ -48,10 +48,11 @@ def reused(folder):
 
 
 def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setup, monkeypatch, capsys):
-    loads, load = [], engines.load_model
+    loads = []
+    load = engines.load_model
     monkeypatch.setattr(engines, "_latest", {})
     monkeypatch.setattr(engines, "load_model", lambda *arguments: loads.append(1) or load(*arguments))
-    swept = ["protocol.faith.faithfulness=0.01,99", "-m", "ablation=mean,zero", "hydra.sweep.dir=out"]
+    varied = ["protocol.faith.faithfulness=0.01,99", "-m", "ablation=mean,zero", "hydra.sweep.dir=out"]
     fixed = [
         "protocol.only=[faith,c20]",
         "protocol.c20.threshold=0.01",
@@ -59,7 +60,7 @@ def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setu
         "baseline.sets=0",
         "circuit.nodes=[M0,M1,M2,L0H0,L0H1,L0H2,L0H3]",
     ]
-    assert run("+protocol=all", *setup, *fixed, *swept) == 0
+    assert run("+protocol=all", *setup, *fixed, *varied) == 0
     assert loads == [1]
     table = summary("out")
     assert dict(table.dropna(subset="survival")[["metric", "survival"]].values) == {
@@ -74,8 +75,8 @@ def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setu
 
 def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
     thresholds = ["protocol.c20.threshold=99", "protocol.d04.threshold=1e-9", "circuit.nodes=[M0,M1,M2,L0H0]"]
-    swept = ["protocol.only=[c20],[d04]", "ablation=mean,zero", "hydra.sweep.dir=out"]
-    assert run("-m", "+protocol=all", *setup, *thresholds, *swept, "baseline.sets=0", "verbose=true") == 0
+    varied = ["protocol.only=[c20],[d04]", "ablation=mean,zero", "hydra.sweep.dir=out"]
+    assert run("-m", "+protocol=all", *setup, *thresholds, *varied, "baseline.sets=0", "verbose=true") == 0
     assert {pattern.outcome for pattern in load_result("out/0").patterns} == {"unknown"}
     printed = capsys.readouterr().out
     assert all(f"ablation={name}: necessary but insufficient" in printed for name in ("mean", "zero"))
@@ -94,15 +95,23 @@ def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
     assert summary("out").groupby("job")["status"].first().tolist() == ["invalid", "ok"]
 
 
-@pytest.fixture(scope="module")
-def unbroken(tiny_model, tmp_path_factory):
-    """The folder of SWEEP, run in one go."""
-    folder = tmp_path_factory.mktemp("unbroken")
+def swept(sweep, model, folder):
+    """Run a sweep in this process, without its pages, and return its folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
         patch.setattr("circuiteval.reporting.sweep_summary.publish_sweep", lambda sweep, folder, skipped: None)
-        assert run(*SWEEP, *command_line.setup(tiny_model, folder), f"hydra.sweep.dir={folder / 'out'}") == 0
+        assert run(*sweep, *command_line.setup(model, folder), f"hydra.sweep.dir={folder / 'out'}") == 0
     return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tiny_model, tmp_path_factory):
+    return swept(SWEEP, tiny_model, tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.fixture(scope="module")
+def serial(tiny_model, tmp_path_factory):
+    return swept(SHORT_SWEEP, tiny_model, tmp_path_factory.mktemp("serial"))
 
 
 def killed(arguments):
@@ -129,7 +138,9 @@ def interrupted(arguments):
         signal.signal(signal.SIGINT, handler)
 
 
-@pytest.mark.parametrize(("stop", "status"), [(killed, "running"), (interrupted, "interrupted")])
+@pytest.mark.parametrize(
+    ("stop", "status"), [pytest.param(killed, "running", marks=pytest.mark.slow), (interrupted, "interrupted")]
+)
 def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, unbroken, capsys, stop, status):
     stop([*SWEEP, *setup])
     (stopped,) = Path("outputs").iterdir()
@@ -144,30 +155,38 @@ def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, unbroken, c
         pd.testing.assert_frame_equal(resumed.tables[name], table, atol=1e-5)
 
 
-def test_nothing_stale_is_reused(setup, tmp_path):
+def test_nothing_stale_is_reused(setup, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
     model = tiny.save_model(tmp_path / "own")
 
-    def resumed(*changes):
-        assert run("+protocol=c20", *setup, "model.name=own", "resume=true", *changes, "hydra.run.dir=out") == 0
-        return reused("out") == [["c20"]]
+    def resumed(settings=(), circuit=("L0H1", "L1H2", "L2H0"), ablation="mean"):
+        settings = {"resume": True, "baseline.sets": 4, **dict(settings)}
+        result = evaluate("own", list(circuit), "prompts.jsonl", "c20", ablation, settings=settings, output="out")
+        return result.protocols["c20"].reused_from is not None
 
     assert not resumed()
     first = load_result("out").metrics
-    assert resumed("batch_size=7")
-    changes = ["seed=1", "ablation=zero", "model.bos=false", "model.dtype=bfloat16", "circuit.nodes=[L0H0]"]
-    for change in [
-        *changes,
-        "circuit.at=[END]",
-        "circuit.universe=heads_and_mlps",
-        "protocol.threshold=0.1",
-        "baseline.sets=2",
-        "prompts.n=20",
-    ]:
-        assert not resumed(change), change
+    assert resumed({"batch_size": 7})
+    assert not resumed(ablation="zero")
+    assert not resumed(circuit=["L0H0"])
+    changes = {
+        "seed": 1,
+        "model.bos": False,
+        "model.dtype": "bfloat16",
+        "circuit.universe": "heads_and_mlps",
+        "protocol.threshold": 0.1,
+        "baseline.sets": 2,
+        "prompts.n": 20,
+    }
+    for key, value in changes.items():
+        assert not resumed({key: value}), key
+    assert run("+protocol=c20", *setup, "model.name=own", "resume=true", "circuit.at=[END]", "hydra.run.dir=out") == 0
+    assert reused("out") == [[]]
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(protocols(), "c20", replace(c20.PROTOCOL, version=99))
         assert not resumed()
-    assert resumed()
+    assert run("+protocol=c20", *setup, "model.name=own", "resume=true", "hydra.run.dir=out") == 0
+    assert reused("out") == [["c20"]]
     write_prompts(Path("prompts.jsonl"), tiny.solved_prompts(seed=3))
     assert not resumed()
     assert load_result("out").metrics[0].value != first[0].value
@@ -175,15 +194,13 @@ def test_nothing_stale_is_reused(setup, tmp_path):
     assert not resumed()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])
-def test_a_launcher_gives_a_serial_runs_results(setup, launcher):
-    sweep = ["-m", "+protocol=c20", "ablation=mean,resample", *setup]
-    assert run(*sweep, "hydra.sweep.dir=serial") == 0
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(os.environ, "OMP_NUM_THREADS", "1")
-        assert run(*sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=apart") == 0
-    pd.testing.assert_frame_equal(summary("apart"), summary("serial"), atol=1e-5)
-    assert load_result("apart/1").caveats == load_result("serial/1").caveats
+def test_a_launcher_gives_a_serial_runs_results(setup, serial, launcher, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert run(*SHORT_SWEEP, *setup, f"hydra/launcher={launcher}", "hydra.sweep.dir=apart") == 0
+    pd.testing.assert_frame_equal(summary("apart"), summary(serial), atol=1e-5)
+    assert load_result("apart/1").caveats == load_result(serial / "1").caveats
     assert Path("apart/1/report.html").is_file()
 
 

@@ -38,7 +38,8 @@ def hostile_run(tiny_model, tmp_path_factory):
         replace(prompt, text=f"{text} {prompt.text}", counterfactual=f"{text} {prompt.counterfactual}", template=text)
         for prompt, text in zip(tiny.solved_prompts(n=8), HOSTILE * 2, strict=True)
     ]
-    model, words = tiny.hf_model("gpt2"), tiny.tokenizer()
+    model = tiny.hf_model("gpt2")
+    words = tiny.tokenizer()
     prompts = [_answered(prompt, model, words) for prompt in prompts]
     roles = {role: {"nodes": [f"L1H{head}"]} for head, role in enumerate(HOSTILE)}
     (folder / "circuit.json").write_text(json.dumps({"roles": roles}))

@@ -29,6 +29,7 @@ from tests.reporting.helpers import (
 )
 
 
+@pytest.mark.slow
 def test_a_version_1_result_is_reported_without_torch_or_wandb_at_a_terminal_without_unicode(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "run")
     record = json.loads((folder / "result.json").read_text())

@@ -32,7 +32,8 @@ def test_a_result_prints_on_one_screen_and_says_where_the_rest_is():
 
 def test_a_crowded_result_keeps_its_gates_and_normalized_metrics():
     result = with_own(stored(), [f"m{i}" for i in range(12)] + ["日本語" * 40])
-    result.status, result.error = "error", "\x1b[2J<b>" + "日本語\n" * 500
+    result.status = "error"
+    result.error = "\x1b[2J<b>" + "日本語\n" * 500
     text = on_screen(result)
     assert all(gate.id.partition(".")[0] in text for gate in result.gates)
     assert "CUSTOM.m11.normalized" in text and "CUSTOM.m11.empty" not in text
@@ -57,7 +58,8 @@ def test_figures_save_under_the_callers_settings_and_leave_them_alone():
     result.tables["ri3b.categories"].loc[3, "category"] = r"$\nope{$"
     with matplotlib.rc_context({"text.usetex": True, "pdf.fonttype": 3}):
         before = dict(dict.items(matplotlib.rcParams))  # rcParams' own `items` would choose a backend
-        figures, saved = result.plot(), BytesIO()
+        figures = result.plot()
+        saved = BytesIO()
         figures["categories"].savefig(saved, format="pdf")
         assert dict(dict.items(matplotlib.rcParams)) == before
     assert list(figures) == ["gates", "custom", "circuit", "categories"]

@@ -38,7 +38,8 @@ def test_every_view_has_the_same_claims_and_verdicts(specs, tmp_path_factory, ca
     result = load_result(folder)
     tested = [claim for claim in result.claims if claim.outcome != "not_tested"]
     assert run("report", folder) == 0
-    terminal, latex = capsys.readouterr().out, result.to_latex()
+    terminal = capsys.readouterr().out
+    latex = result.to_latex()
     lists = [
         each for each in blocks_of(Sweep([result]), 0, reports.Runset()) if isinstance(each, reports.UnorderedList)
     ]

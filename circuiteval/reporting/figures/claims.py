@@ -9,18 +9,13 @@ from circuiteval.reporting.figures.style import GREEN, INK, RED
 from circuiteval.reporting.figures.track import LEGEND, Scale, draw_track, new_tracks
 from circuiteval.reporting.prose.sweep_view import tail
 from circuiteval.results import Claim, Result
+from circuiteval.results.claim_words import CLAIMS
 from circuiteval.results.sweep import Sweep
 
 ROW_HEIGHT = 0.62  # inches
 SWEEP_ROW_HEIGHT = 0.38
 MOST_SETTINGS = 8  # so that the picture fits on the page's first screen
 LONGEST_LABEL = 26
-FIGURES = {
-    "sufficient": "faithfulness",
-    "necessary": "damage",
-    "general": "padded faithfulness",
-    "parsimonious": "faithfulness for its size",
-}
 COLOURS = {"supported": GREEN, "not_supported": RED}
 
 
@@ -31,7 +26,7 @@ def of_run(result: Result) -> Iterator[Picture]:
     figure, axes = new_tracks(len(drawn), ROW_HEIGHT)
     for y, (claim, test) in enumerate(drawn):
         scale = Scale.around([test])
-        axes.text(0, y + 0.2, f"{claim.name.capitalize()}: {FIGURES[claim.name]}", va="center", size=8.5)
+        axes.text(0, y + 0.2, f"{claim.name.capitalize()}: {CLAIMS[claim.name].figure}", va="center", size=8.5)
         _draw_outcome(axes, y + 0.2, claim)
         draw_track(axes, y + 0.5, 0.26, test, scale)
         scale.label(axes, y + 0.68, [test])
@@ -56,7 +51,7 @@ def of_sweep(sweep: Sweep) -> Iterator[Picture]:
         draw_track(axes, y + 0.74, 0.38, test, scale)
     scale.label(axes, len(drawn) + 0.05, tests)
     cut = f" These are the first {len(drawn)} of {len(alike)} settings." if len(drawn) < len(alike) else ""
-    yield Picture("claims", f"{name.capitalize()}: {FIGURES[name]}", LEGEND + cut, figure)
+    yield Picture("claims", f"{name.capitalize()}: {CLAIMS[name].figure}", LEGEND + cut, figure)
 
 
 def _draw_outcome(axes: Axes, y: float, claim: Claim) -> None:

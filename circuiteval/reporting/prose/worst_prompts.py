@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Result
 
 SHOWN = 8
-RUNS = {"faith.prompts": ("ld_circuit", "circuit alone"), "c20.prompts": ("ld_restored", "restored")}
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,9 @@ class WorstPrompts:
 def worst_prompts(result: Result) -> list[WorstPrompts]:
     """Return the prompts that lose most LD in each run. A ratio would favour prompts whose full LD is near 0."""
     found = []
-    for name, (column, run) in RUNS.items():
-        if name in result.tables:
+    for spec in protocols().values():
+        if spec.worst_prompts and (name := f"{spec.id}.prompts") in result.tables:
+            column, run = spec.worst_prompts
             table = result.tables[name].rename(columns={column: "ld"})
             worst = table.loc[(table["ld"] - table["ld_full"]).nsmallest(SHOWN).index]
             found.append(WorstPrompts(name, run, len(table), worst.to_dict("records")))

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
 from circuiteval.reporting.figures import circuit, curves, discovery, gates, nodes
 from circuiteval.reporting.figures.style import as_svg, shared_style
+from circuiteval.reporting.html.page import write_run_page
 from circuiteval.results import ProtocolInfo, Result
 from circuiteval.results.judge import judge
 from circuiteval.results.metric import Baseline, Metric, Threshold
-from tests.reporting.helpers import recorded, stored
+from tests.reporting.helpers import page_text, recorded, stored
 
 
 def axes_of(draw, result, *tables):
@@ -38,7 +40,8 @@ def line(axes, label):
 def test_a_gate_lies_in_the_band_when_it_passes_and_its_labels_give_its_value(threshold, passing):
     gate = judge(Metric("X.y", 0.8, (0.75, 0.95), 9), threshold)
     axes = axes_of(gates.gates, Result(metrics=[gate]))
-    band, dot = axes.patches[1].get_xy()[:, 0], axes.lines[-1].get_xdata()[0]
+    band = axes.patches[1].get_xy()[:, 0]
+    dot = axes.lines[-1].get_xdata()[0]
     assert (band.min() < dot < band.max()) == passing
     ticks = [(text.get_position()[0], float(text.get_text())) for text in axes.texts[2:]]
     scale = np.polyfit(*zip(*ticks, strict=True), 1)
@@ -136,3 +139,16 @@ def test_each_member_stands_at_its_share_of_the_resamples(size):
     axes = axes_of(discovery.stability, wired(["input->logits"]), table)
     drawn = [bar.get_width() for bar in axes.patches] or axes.lines[0].get_ydata()
     assert list(drawn) == table["share"].tolist()
+
+
+def test_a_circuit_of_a_new_kind_of_site_gets_a_page_without_the_pictures_that_cant_show_it(tmp_path, monkeypatch):
+    neurons = SiteKind("neuron", "blocks.{layer}.mlp.hook_post", "M{layer}N{unit}", lambda shape: shape.d_mlp)
+    monkeypatch.setitem(UNIVERSES, "neurons", Universe((neurons,), "attention still runs"))
+    result = recorded(stored("faith"), universe="neurons", d_mlp=8, circuit_nodes={"M1N3": [], "M2N0": []})
+    graph = result.setup.circuit.selection.graph
+    result.tables["patching.nodes"] = pd.DataFrame(graph.layout(range(len(graph)))).assign(effect=1.0)
+    write_run_page(result, tmp_path)
+    assert [file.name for file in (tmp_path / "figures").iterdir()] == ["gates.svg"]
+    text = page_text(tmp_path)
+    assert "The circuit is 2 of 24 neurons. Under ablation, attention still runs." in text
+    assert "M1N3 and M2N0" in text and "couldn't be made" not in text

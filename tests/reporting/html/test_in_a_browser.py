@@ -12,7 +12,10 @@ from circuiteval.results.setup import JobSetup, Setup
 from tests import command_line, tiny
 from tests.reporting.helpers import HOSTILE, job, recorded, saved, saved_sweep, stored
 
-PHONE, DESKTOP = 360, 1280
+pytestmark = pytest.mark.slow
+
+PHONE = 360
+DESKTOP = 1280
 LONG = "x" * 300
 
 
@@ -20,7 +23,8 @@ LONG = "x" * 300
 def visit(browser):
     """Return a page opener that fails on a request, an error, a dialog, a broken image or sideways scroll."""
     tab = browser.new_page()
-    requests, problems = [], []
+    requests = []
+    problems = []
     tab.on("request", lambda request: requests.append(request.url))
     tab.on("console", lambda message: problems.append(message.text))
     tab.on("pageerror", lambda error: problems.append(error))
@@ -82,9 +86,11 @@ def test_a_sweep_shows_each_verdict_under_its_setting(visit, tmp_path, monkeypat
 def test_a_run_leads_with_its_claims_and_two_runs_get_a_page_of_differences(visit, tiny_model, tmp_path):
     setup = command_line.setup(tiny_model, tmp_path)
     command_line.write_prompts(tmp_path / "prompts.jsonl", tiny.solved_prompts(n=30, lengths=range(4, 10)))
-    only, folder = "protocol.only=[faith,d07]", tmp_path / "run"
+    only = "protocol.only=[faith,d07]"
+    folder = tmp_path / "run"
     assert command_line.run("+protocol=all", only, *setup, "protocol.d07.threshold=9", f"hydra.run.dir={folder}") == 0
-    result, tab = load_result(folder), visit(folder)
+    result = load_result(folder)
+    tab = visit(folder)
     claims = " ".join(tab.locator(".claim p").all_inner_texts())
     assert all(claim.remarks[0] in claims for claim in result.claims if claim.test)
     tab.set_viewport_size({"width": DESKTOP, "height": 800})
@@ -122,7 +128,9 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
     text = " ".join([*HOSTILE, '"><img src=https://example.invalid/x>', LONG, "\x00\u202e日本語"])
     shown = text.replace("\x00", r"\x00").replace("\u202e", r"\u202e")
     result = stored("ri3b")
-    result.status, result.error, result.caveats = "error", text, [Caveat(None, text)]
+    result.status = "error"
+    result.error = text
+    result.caveats = [Caveat(None, text)]
     result.protocols["ri3b"] = replace(result.protocols["ri3b"], flagged=[Flag(text)], method=text)
     recorded(result, command=text, circuit='<img src="x">', overrides={"circuit.path": text})
     result.tables["ri3b.categories"]["category"] = pd.Series([*HOSTILE, "\x00日本語", LONG])

@@ -48,7 +48,8 @@ def rows(table):
 
 def test_the_released_result_gives_a_table_methods_and_figures(tmp_path):
     files = paper(shutil.copytree(VERSION_1, tmp_path / "run"))
-    table, figures = files["verdicts.tex"].decode(), files["figures.tex"].decode()
+    table = files["verdicts.tex"].decode()
+    figures = files["figures.tex"].decode()
     assert table == stored().to_latex()
     assert table.count(r"\toprule") == table.count(r"\bottomrule") == 1
     assert b"We evaluated tiny" in files["methods.tex"]

@@ -17,7 +17,8 @@ from tests.reporting.helpers import job, recorded, stored, with_own
 
 def test_every_choice_is_stated():
     result = stored()
-    made, text = result.provenance, methods_of(result)
+    made = result.provenance
+    text = methods_of(result)
     expected = [
         "tiny, which has 3 layers of 4 heads. It ran in float32",
         f"the model's revision is {made['revision']}",
