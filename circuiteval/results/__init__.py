@@ -5,4 +5,4 @@ from circuiteval.results.controls import verdict_of
 from circuiteval.results.flags import Flag, SuggestedRun
 from circuiteval.results.metric import Baseline, Metric, Threshold
 from circuiteval.results.protocol_info import Description, ProtocolInfo
-from circuiteval.results.record import Caveat, Result, scope_of, selection_of
+from circuiteval.results.record import Caveat, Result, selection_of

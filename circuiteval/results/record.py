@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuiteval.circuits import EDGES, NodeGraph, Selection
+from circuiteval.circuits import Selection
 from circuiteval.core import unknown
 from circuiteval.core.caveats import Note
 from circuiteval.results.conclusions import Claim, Pattern
@@ -49,7 +49,6 @@ class Result(Viewable):
     setup: Setup = field(default_factory=Setup)
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)  # named `protocol.table`
     folder: Path | None = None  # where it is stored, if it is
-    universe: str | None = None  # of the circuit, where there is one
     arguments: list[str] | None = None  # those of the command that repeats the run
     claims: list[Claim] = field(default_factory=list)
     replicates: dict[str, "Replicates"] = field(default_factory=dict, compare=False)  # by metric id
@@ -57,12 +56,13 @@ class Result(Viewable):
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """`setup` as the flat mapping that `result.json` stores."""
-        return vars(self).get("_given") or self.setup.to_provenance()
+        """A copy of `setup` as the flat mapping that `result.json` stores."""
+        return self.setup.to_provenance()
 
-    @provenance.setter
-    def provenance(self, stored: dict[str, Any]) -> None:
-        self.setup = Setup.from_provenance(stored, self.universe)
+    @property
+    def universe(self) -> str | None:
+        """The name of the circuit's universe, where there is a circuit."""
+        return self.setup.circuit.selection.graph.universe if self.setup.circuit else None
 
     @property
     def settings(self) -> RecordedSettings:
@@ -114,41 +114,9 @@ class Result(Viewable):
         return pd.DataFrame([_frame_row(metric) for metric in self.metrics], columns=list(_frame_row(Metric("", None))))
 
 
-def _init(self, *args, provenance=None, _init=Result.__init__, **fields):  # type: ignore[no-untyped-def]
-    _init(self, *args, **fields)
-    self._given = provenance and self.setup.to_provenance() | provenance
-
-
-Result.__init__ = _init  # type: ignore[method-assign]
-
-
 def selection_of(result: Result) -> Selection:
     """Return the circuit of a result that has one."""
     return present(result.setup.circuit).selection
-
-
-def scope_of(result: Result) -> list[str]:
-    """Sentences for every view: how large the circuit is, and what was never ablated."""
-    if result.universe is None:
-        return []
-    made, selection = result.provenance, selection_of(result)
-    size = f"The circuit is {selection.size}"
-    if selection.graph.level == EDGES:
-        nodes, before = selection.graph.nodes_in(selection), made["edges_before_pruning"]
-        size += f", through {nodes.graph.counted(nodes)}" if nodes else ""
-        size += f" ({before:,} edges before pruning)" if before > len(selection) else ""
-    if "ablation" not in made:
-        return [f"{size}."]
-    sentences = [f"{size}. Under ablation, {selection.graph.never_ablated}."]
-    if "counterfactual" in made and made["reference"] == "counterfactuals":
-        sentences.append(
-            f"A prompt's counterfactual has {made['counterfactual_description']} ({made['counterfactual']})."
-        )
-    return sentences + [
-        f"In {name} alone, any of {NodeGraph(info.universe, made['n_layers'], made['n_heads'])} may be ablated."
-        for name, info in result.protocols.items()
-        if info.universe and info.universe != result.universe
-    ]
 
 
 def _frame_row(metric: Metric) -> dict[str, Any]:

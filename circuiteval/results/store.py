@@ -78,7 +78,7 @@ def save_result(result: Result, folder: Path) -> None:
         tables[name] = {"file": file, "columns": column_types(table), "rows": len(table), "hash": table_hash(content)}
     if result.replicates:
         replace_own(folder, REPLICATES_FILE, replicates_bytes(result.replicates))
-    derived = {"tables": tables, "provenance": result.provenance}
+    derived = {"tables": tables, "provenance": result.provenance, "universe": result.universe}
     stored = StoredResult.model_validate(vars(result) | derived)
     record = {"schema_version": SCHEMA_VERSION, **stored.model_dump()}
     replace_own(folder, RESULT_FILE, json.dumps(record, indent=1, allow_nan=False) + "\n")
@@ -151,7 +151,7 @@ def _read_record(file: Path) -> tuple[Result, dict[str, StoredTable]]:
                 read_settings(stored.config)
         with _inside("provenance"):
             setup = Setup.from_provenance(stored.provenance, stored.universe)
-        fields = {key: value for key, value in stored if key not in ("provenance", "tables")}
+        fields = {key: value for key, value in stored if key not in ("provenance", "universe", "tables")}
         result = Result(**fields, setup=setup, folder=file.parent)
         check_agreement(result)
     return result, stored.tables

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
+from circuiteval.config import key_kind
 from circuiteval.core import value_at
-from circuiteval.core.command_line import command_line, override_value
+from circuiteval.core.command_line import command_line, spelled_value
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Flag
 from circuiteval.results.setup import Setup, present
@@ -62,7 +63,7 @@ def _without_none(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 def _arguments(overrides: Mapping[str, Any]) -> list[str]:
     return [
-        f"{key}={value if key in catalogue.GROUPS else override_value(key.rpartition('.')[2], value)}"
+        f"{key}={value if key in catalogue.GROUPS else spelled_value(value, key_kind(key))}"
         for key, value in overrides.items()
     ]
 

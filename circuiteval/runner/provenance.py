@@ -49,7 +49,7 @@ def model_setup(job: Job, info: ModelInfo) -> ModelSetup:
         n_layers=info.n_layers,
         n_heads=info.n_heads,
         d_model=info.d_model,
-        d_mlp=getattr(info, "d_mlp", None),
+        d_mlp=info.d_mlp,
         parallel=info.parallel,
         edit=info.edit.digest if info.edit else None,
         edit_description=info.edit.description if info.edit else None,

@@ -43,7 +43,6 @@ def record_inputs(result: Result, job: Job, context: RunContext, selected: Seque
         circuit=circuit_setup(context, context.circuit) if has_circuit else None,
         prompts=prompt_setup(job, context) if len(context.prompts) else None,
     )
-    result.universe = context.graph.universe if has_circuit else None
     if not has_circuit:
         result.choices["circuit"] = None
     if not len(context.prompts):
