@@ -7,18 +7,12 @@ from collections.abc import Iterable
 from circuiteval.core.schema import Kind
 
 PROGRAM = ("python", "-m", "circuiteval")
-# Users' words, which are never parsed.
-TEXT_KEYS = ("prompt", "answer", "subject", "question", "reply", "anchor", "old_answer", "chat_instruction")
 BEFORE_INTERPOLATION = re.compile(r"(?<!\\)(\\*)\$\{")
 
 
 def command_line(arguments: Iterable[str]) -> str:
     """Return one line for a shell, whatever the arguments hold."""
     return " ".join(map(_shell_word, [*PROGRAM, *arguments]))
-
-
-def override_value(key: str, value: object) -> str:
-    return spelled_value(value, Kind.TEXT if key in TEXT_KEYS else None)
 
 
 def spelled_value(value: object, kind: Kind | None = None) -> str:
