@@ -112,6 +112,3 @@ def read_edit(path: Path) -> Edit:
 
 def _damaged(path: Path, how: str) -> InputError:
     return InputError(f"{path} is damaged: {how}. Copy it again, or repeat the run that wrote it.")
-
-
-Target = NodeEdit

@@ -4,6 +4,7 @@ import torch
 
 from circuiteval.circuits import edge_graph_of
 from tests import tiny
+from tests.engine import helpers
 from tests.engine.helpers import engine_for, runner_of
 
 LOCAL = {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
@@ -26,8 +27,12 @@ def hf_model(family):
     return tiny.hf_model(family, **FAMILIES[family])
 
 
-@cache
 def engine(family, device="cpu"):
+    return _engine(family, device) if FAMILIES[family] else helpers.engine(family, "fast", device)
+
+
+@cache
+def _engine(family, device):
     return engine_for(hf_model(family).to(device), "fast")
 
 

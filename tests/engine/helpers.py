@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 import torch
 
-from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits import NodeGraph
 from circuiteval.engine.ablations.methods import METHODS, ablation_from
 from circuiteval.engine.engine import Engine
 from circuiteval.models.model import adopt_model
@@ -33,9 +33,23 @@ def engine_for(hf_model, executor="auto", bos=True, **options):
     return Engine(adopt_model(hf_model, tiny.hf_tokenizer(), bos), executor, **options)
 
 
-@cache
+def model_of(family, device="cpu"):
+    """Return a family's tiny model behind a bridge. The tests share it, since booting one is slow."""
+    return _model_of(family, device)
+
+
 def engine(family, executor="fast", device="cpu"):
-    return engine_for(tiny.hf_model(family).to(device), executor)
+    return _engine(family, executor, device)
+
+
+@cache
+def _model_of(family, device):
+    return adopt_model(tiny.hf_model(family).to(device), tiny.hf_tokenizer(), True)
+
+
+@cache
+def _engine(family, executor, device):
+    return Engine(model_of(family, device), executor)
 
 
 @cache

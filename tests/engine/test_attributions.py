@@ -15,7 +15,7 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.intervention import EMPTY, FULL
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, RunKind
 from circuiteval.engine.objective import MetricName, Objective
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import load_model
@@ -36,6 +36,7 @@ def assert_near(got, want, share=1e-4):
     np.testing.assert_allclose(got, want, atol=share * np.abs(want).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=4, phases=[Phase.generate])
@@ -53,6 +54,7 @@ def test_fast_equals_plain_in_every_fold(family, device, data, method, bos, seed
     assert_near(attribute(built, fast, objective, on, folds), [each[folds == i].sum(0) for i in range(3)], 3e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_eap_is_the_gradient_of_the_plain_executor_in_its_masks(family):
     built = engine(family)
@@ -67,6 +69,7 @@ def test_eap_is_the_gradient_of_the_plain_executor_in_its_masks(family):
         assert_near(attribute(built, runner, Objective(), on), gradient[:, 0].numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", METRICS)
 def test_with_many_steps_the_edges_from_the_input_add_up_to_the_whole_effect(metric):
     built, objective = engine("gpt2"), Objective(metric, steps=50)
@@ -80,6 +83,7 @@ def test_with_many_steps_the_edges_from_the_input_add_up_to_the_whole_effect(met
     assert_near(along + (last - first) / 100, full - empty, 0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt2", "neox", "llama", "gemma2"])
 @pytest.mark.parametrize(("method", "objective"), [("mean", Objective()), ("resample", Objective("kl", 3))])
 def test_a_nodes_score_is_the_sum_over_its_edges_out(family, method, objective):
@@ -102,6 +106,7 @@ def test_nodes_get_eap_ig_scores_where_small_groups_take_their_means_over_peers(
     assert_near(nodes[0], graph_of(built).matrix(edges[0]).sum(axis=0)[1:])
 
 
+@pytest.mark.slow
 def test_a_prompt_that_is_its_own_counterfactual_or_begins_another_and_a_fold_across_batches():
     items = list(prompt_set(n=8, lengths=(6,)).items)
     items[0] = replace(items[0], counterfactual=items[0].tokens)
@@ -117,6 +122,7 @@ def test_a_prompt_that_is_its_own_counterfactual_or_begins_another_and_a_fold_ac
         assert_near(attribute(built, runner, objective, on, on % 2), [each[::2].sum(0), each[1::2].sum(0)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["gpt2", "gemma3"])
 def test_half_precision_weights_stay_near_float32(family, device):
@@ -173,3 +179,21 @@ def test_scores_leave_nothing_in_the_cache_and_survive_running_out_of_memory(mon
     monkeypatch.setattr(FastEdgeAttribution, "sums", fail_the_second)
     assert_near(attribute(built, runner, objective, on, on % 5), want)
     assert held == [0] * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_attribution_is_the_effect_where_the_effect_is_small(family):
+    model = tiny.hf_model(family)
+    for name, weight in model.named_parameters():
+        if any(out in name for out in ("c_proj", "o_proj", "down_proj", "attention.dense", "4h_to_h")):
+            weight.data *= 0.002
+    built = engine_for(model)
+    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(0, 24, 2)
+    full, *knocked = runner.run(
+        [FULL, *(Intervention(RunKind.KNOCKOUT, WITH_MLPS.select([i])) for i in range(len(WITH_MLPS)))], on=on
+    )
+    effects = np.stack([full["ld"] - each["ld"] for each in knocked])
+    slopes = attribute(built, runner, Objective(), on).T
+    np.testing.assert_allclose(slopes, effects, atol=0.03 * np.abs(effects).max())
+    assert all(weight.grad is None for weight in model.parameters())

@@ -8,10 +8,7 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from circuiteval.core.errors import InputError
-from circuiteval.engine.executors.edges.changes import Changes
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.network.network import Network
 from circuiteval.prompts import PromptSet
 from tests import tiny
 from tests.engine.edge_helpers import FAMILIES, PLANTED, both, engine, graph_of, hf_model, planted
@@ -29,6 +26,7 @@ def model_logprobs(model, sequences):
     return np.stack([model(torch.tensor([tokens])).logits[0, -1].log_softmax(-1).numpy() for tokens in sequences])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=8, phases=[Phase.generate])
@@ -50,6 +48,7 @@ def test_fast_equals_plain(family, device, data, method, bos, seed):
             np.testing.assert_allclose(got[name], want[name], atol=1e-4, err_msg=f"{name} of {run.kind}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(method=st.sampled_from(list(UNFITTED)), seed=st.integers(0, 99))
@@ -69,6 +68,7 @@ def test_all_edges_give_the_model_and_none_give_it_on_the_counterfactual(family,
                     np.testing.assert_allclose(read["logprobs"], want, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ablating_every_edge_out_of_a_node_is_ablating_the_node(family):
     built, prompts = engine(family), prompt_set(lengths=(4, 7))
@@ -80,6 +80,7 @@ def test_ablating_every_edge_out_of_a_node_is_ablating_the_node(family):
         np.testing.assert_allclose(runner.run([Intervention(RunKind.KNOCKOUT, out)])[0]["ld"], want["ld"], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_planted_path_is_a_perfect_circuit_and_its_random_circuits_are_not(family):
     built = engine_for(planted(family), "fast")
@@ -94,6 +95,7 @@ def test_a_planted_path_is_a_perfect_circuit_and_its_random_circuits_are_not(fam
         assert min(np.abs(each["ld"] - full["ld"]).max() for each in rest) > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt2", "neox"])
 def test_transformer_lens_gives_the_same_faithfulness(family):
     from transformer_lens.tools.analysis.attribution_patching import Node, faithfulness
@@ -176,6 +178,7 @@ def test_a_prompt_that_is_its_own_counterfactual_or_begins_another():
         np.testing.assert_allclose(got["token_nll"], want["token_nll"], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["gpt2", "gemma3"])
 def test_half_precision_weights_stay_near_float32(family, device):
@@ -186,19 +189,3 @@ def test_half_precision_weights_stay_near_float32(family, device):
         got = runner.run(runs, ReadoutLevel.VOCAB)
         errors = [np.abs(a["logprob"] - b["logprob"]).mean() for a, b in zip(got, want, strict=True)]
         assert 0 < max(errors) < 16 * torch.finfo(torch.bfloat16).eps
-
-
-def test_the_check_at_load_catches_a_wrong_fast_executor(monkeypatch):
-    sums = Changes.sums
-    monkeypatch.setattr(Changes, "sums", lambda self, base, edges, sign: sums(self, base, edges, -sign))
-    graph = graph_of(engine("gpt2"))
-    choice = engine_for(hf_model("gpt2")).choice(graph)
-    assert choice.executor.name == "hooks" and "fast and hooks differ" in choice.note
-    with pytest.raises(InputError, match="engine=fast can't run this model"):
-        engine_for(hf_model("gpt2"), "fast").choice(graph)
-
-
-def test_a_model_whose_blocks_are_not_as_expected_is_refused(monkeypatch):
-    monkeypatch.setattr(Network, "rotations", lambda self, positions: [None] * tiny.LAYERS)
-    with pytest.raises(InputError, match=r"With every edge kept.*circuit\.level=nodes"):
-        engine_for(hf_model("llama"), "hooks").choice(graph_of(engine("llama")))

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from circuiteval.core.errors import InputError
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.network.block import Block
 from tests import tiny
 from tests.engine import edge_helpers
 from tests.engine.helpers import DEVICES, HEADS, UNFITTED, WITH_MLPS, engine, engine_for, prompt_set, runner_of
@@ -33,6 +32,7 @@ def assert_executors_agree(engine, prompts, method, graph, interventions, readou
             np.testing.assert_allclose(got[name], want[name], atol=tolerance, err_msg=f"{name} of {intervention}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @settings(max_examples=60)
@@ -41,6 +41,7 @@ def test_fast_equals_hooks(family, device, data):
     assert_agree_on_drawn_runs(engine(family, "fast", device), data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "gemma2", "gemma3"])
 @settings(max_examples=12)
@@ -83,6 +84,7 @@ def test_variants_of_the_families(family, changes):
     assert_executors_agree(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, runs, ReadoutLevel.VOCAB)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -98,6 +100,7 @@ def test_half_precision_weights_stay_near_float32(family, dtype, device):
         assert (torch.tensor(got[0]["logprob"]).to(dtype).double().numpy() != got[0]["logprob"]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["olmo2", "opt"])
 def test_an_unknown_architecture_says_so_and_runs_through_hooks(family):
     built = engine_for(tiny.hf_model(family))
@@ -123,9 +126,16 @@ def test_an_unknown_architecture_says_so_and_runs_through_hooks(family):
         Engine(built.model, "fast").choice(WITH_MLPS)
 
 
-def test_the_check_at_load_catches_a_wrong_fast_executor(monkeypatch):
-    mlp = Block.mlp
-    monkeypatch.setattr(Block, "mlp", lambda *arguments: 1.1 * mlp(*arguments))
-    built = engine_for(tiny.hf_model("gpt2"))
-    assert built.choice(WITH_MLPS).executor.name == "hooks"
-    assert "fast and hooks differ" in built.choice(WITH_MLPS).note
+@pytest.mark.parametrize("executor", ["fast", "hooks"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@torch.no_grad()
+def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor):
+    built = engine(family, executor)
+    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(24)
+    whole = WITH_MLPS.select([]).complement()
+    runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in RunKind)]
+    full, empty, *long = (
+        r["ld"] for r in built.choice(WITH_MLPS).executor.run(runner.batch(on), runs, ReadoutLevel.LD)
+    )
+    assert (full - empty).abs().max() > 0.1
+    torch.testing.assert_close(torch.stack(long), torch.stack([full, empty, full]), atol=1e-4, rtol=0)

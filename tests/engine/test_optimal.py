@@ -24,6 +24,7 @@ def ending_alike(seed):
     return tokenize_prompts(ended, tokenizer())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("member", ["M0", "M0->logits"])
 def test_it_recovers_a_planted_constant(member):
     # In one parallel block the MLP reads its own token alone. All prompts end in one token, where it writes a constant.
@@ -77,6 +78,7 @@ def test_against_plain_torch_hooks_one_constant_stands_everywhere_but_first_and_
     assert not torch.equal(constant, start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize("level", ["nodes", "edges"])

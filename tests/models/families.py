@@ -15,7 +15,7 @@ from tests.engine import edge_helpers
 
 
 @dataclass(frozen=True)
-class Family:
+class Layout:
     """Paths of modules. Those from `out` on lie inside a layer."""
 
     build: Callable
@@ -57,7 +57,7 @@ def tiny_of(name, **settings):
 GPT = {"layers": "transformer.h", "embed": "transformer.wte", "final_norm": "transformer.ln_f"}
 POST_NORMS = {"after_attention": "post_attention_layernorm", "mlp": "post_feedforward_layernorm"}
 GEMMA = {**POST_NORMS, "before_mlp": "pre_feedforward_layernorm"}
-OPT = Family(
+OPT = Layout(
     tiny_of("opt"),
     layers="model.decoder.layers",
     embed="model.decoder.embed_tokens",
@@ -65,12 +65,12 @@ OPT = Family(
     out="self_attn.out_proj",
     mlp="fc2",
 )
-NATIVE = Family(native, layers="layers", embed="tok_embed", final_norm="ln_out", unembed="head", out="attn.o")
+NATIVE = Layout(native, layers="layers", embed="tok_embed", final_norm="ln_out", unembed="head", out="attn.o")
 FAMILIES = {
-    "GPT-2": Family(
+    "GPT-2": Layout(
         tiny_of("gpt2"), **GPT, out="attn.c_proj", before_attention="ln_1", before_mlp="ln_2", fused="attn.c_attn"
     ),
-    "GPT-NeoX": Family(
+    "GPT-NeoX": Layout(
         tiny_of("neox"),
         layers="gpt_neox.layers",
         embed="gpt_neox.embed_in",
@@ -79,19 +79,19 @@ FAMILIES = {
         out="attention.dense",
         fused="attention.query_key_value",
     ),
-    "Llama": Family(tiny_of("llama")),
-    "Mistral": Family(tiny_of("mistral")),
-    "Qwen2": Family(tiny_of("qwen2")),
-    "Qwen3": Family(tiny_of("qwen3")),
-    "Gemma 2": Family(tiny_of("gemma2"), **GEMMA),
-    "Gemma 3": Family(tiny_of("gemma3"), **GEMMA),
-    "GPT-J": Family(tiny_of("gptj"), **GPT, out="attn.out_proj"),
-    "GPT-Neo": Family(tiny_of("neo"), **GPT, out="attn.attention.out_proj"),
+    "Llama": Layout(tiny_of("llama")),
+    "Mistral": Layout(tiny_of("mistral")),
+    "Qwen2": Layout(tiny_of("qwen2")),
+    "Qwen3": Layout(tiny_of("qwen3")),
+    "Gemma 2": Layout(tiny_of("gemma2"), **GEMMA),
+    "Gemma 3": Layout(tiny_of("gemma3"), **GEMMA),
+    "GPT-J": Layout(tiny_of("gptj"), **GPT, out="attn.out_proj"),
+    "GPT-Neo": Layout(tiny_of("neo"), **GPT, out="attn.attention.out_proj"),
     "OPT": OPT,
     "OPT-350m": replace(OPT, build=tiny_of("opt", word_embed_proj_dim=16, do_layer_norm_before=False), final_norm=None),
-    "OLMo 2": Family(tiny_of("olmo2"), **POST_NORMS),
-    "Phi-3": Family(tiny_of("phi3", sliding_window=3)),
-    "BLOOM": Family(
+    "OLMo 2": Layout(tiny_of("olmo2"), **POST_NORMS),
+    "Phi-3": Layout(tiny_of("phi3", sliding_window=3)),
+    "BLOOM": Layout(
         tiny_of("bloom"),
         **GPT | {"embed": "transformer.word_embeddings"},
         out="self_attention.dense",

@@ -112,15 +112,16 @@ class EdgeOracle(Oracle):
     def __init__(self, family):
         super().__init__(family, family.build() if family.fused else ungrouped(family))
 
-    def with_edges(self, tokens, is_kept, ablated, carried=None):
-        """A kept edge carries its source's output in this run, or in `carried`; any other, that in `ablated`."""
+    def with_edges(self, tokens, mask_of, ablated, carried=None):
+        """An edge carries its mask times its source's output in this run (or in `carried`), and the rest `ablated`."""
         live = {}
         wpe = getattr(self.model.base_model, "wpe", None)
         parallel = getattr(self.model.config, "use_parallel_residual", False)
 
         def read(destination, heads_below, mlps_below):
             def of(source):
-                return ((carried or live) if is_kept(f"{source}->{destination}") else ablated)[source]
+                mask = mask_of(f"{source}->{destination}")
+                return mask * (carried or live)[source] + (1 - mask) * ablated[source]
 
             stream = of("input") + (0 if wpe is None else wpe.weight[: len(tokens[0])])
             for i in range(heads_below):

@@ -21,6 +21,8 @@ from tests.engine.helpers import tokenizer
 from tests.models.families import FAMILIES
 from tests.models.oracle import EdgeOracle, Oracle
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
 COLUMNS = [("nodes", "hooks"), ("nodes", "fast"), ("edges", "hooks"), ("edges", "fast")]
 TABLE = {

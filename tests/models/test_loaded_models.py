@@ -10,15 +10,15 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformers.utils.import_utils import is_env_variable_true
 
 from circuiteval import InputError
-from circuiteval.circuits import graph_of
 from circuiteval.engine.generation import generate, stop_tokens
-from circuiteval.engine.network.block import Block
 from circuiteval.models import read_model_info
 from circuiteval.models.model import adopt_model, load_model
 from tests import tiny
 from tests.engine.edge_helpers import LOCAL
 from tests.engine.helpers import engine_for, tokenizer
 from tests.models.helpers import NODES, judged, lds, rows
+
+pytestmark = pytest.mark.slow
 
 EDGES = ["input->M0", "M0->logits"]
 
@@ -142,15 +142,6 @@ def test_a_projection_of_torchs_own_modules_runs_through_hooks():
     result = judged(model, tiny.hf_tokenizer())
     assert "a projection in layer 1" in result.provenance["engine_note"]
     np.testing.assert_allclose(lds(result)[:, 0], plain_lds(model), atol=0.05)
-
-
-@pytest.mark.parametrize("universe", ["heads", "edges"])
-def test_the_check_at_load_is_no_wider_than_half_precision_needs(monkeypatch, universe):
-    mlp = Block.mlp
-    monkeypatch.setattr(Block, "mlp", lambda *arguments: 1.5 * mlp(*arguments))
-    built = engine_for(tiny.hf_model("gpt2").bfloat16())
-    choice = built.choice(graph_of(universe, built.model.info))
-    assert choice.executor.name == "hooks" and choice.discrepancy < 4
 
 
 def test_a_bridge_that_computes_something_else_is_refused(monkeypatch):

@@ -20,6 +20,8 @@ from tests.models.families import NATIVE, native_config
 from tests.models.helpers import judged, lds
 from tests.models.oracle import Oracle
 
+pytestmark = pytest.mark.slow
+
 REPOSITORIES = {
     "attn-only-2l": ("NeelNanda/Attn_Only_2L512W_C4_Code", {"attn_only": True}),
     "attn-only-demo": (

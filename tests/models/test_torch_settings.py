@@ -12,6 +12,8 @@ from circuiteval.models.model import full_precision
 from tests import tiny
 from tests.command_line import rows_of
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def setting(change, value, default):

@@ -257,6 +257,3 @@ class FeatureReader:
 
 def _as_read(stream: Float[Tensor, "row width"], centred: bool) -> Float[Tensor, "row width"]:
     return stream - stream.mean(dim=-1, keepdim=True) if centred else stream
-
-
-Scored = TargetText

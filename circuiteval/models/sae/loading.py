@@ -43,10 +43,6 @@ class Sae:
     neuronpedia_id: str | None
 
     @property
-    def site(self) -> SaePoint:
-        return self.point
-
-    @property
     def kind(self) -> str:
         return str(self.module.cfg.architecture())
 

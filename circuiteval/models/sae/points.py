@@ -33,10 +33,6 @@ class SaePoint:
         """The hook at which to ablate. A change at the bridge's `hook_resid_mid` would reach the MLP alone."""
         return in_block(self.layer, ATTN_OUT if self.name == RESID_MID else self.name)
 
-    @property
-    def point(self) -> str:
-        return self.name
-
 
 def point_named(hook_name: str) -> SaePoint:
     """Parse the `hook_name` of an SAE's config, and refuse a point at which features can't be ablated."""

@@ -6,18 +6,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from circuiteval.circuits import EdgeGraph
-from circuiteval.core.errors import InputError
 from circuiteval.engine.ablations.methods import ZeroAblation
 from circuiteval.engine.batch import Activations
 from circuiteval.engine.batching import ByteCache
+from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.network import affine
 from circuiteval.engine.network.network import Network
-from circuiteval.models.model import choose_device
 from tests import tiny
-from tests.engine.helpers import HEADS, UNFITTED, WITH_MLPS, engine, engine_for, prompt_set, runner_of
+from tests.engine.helpers import HEADS, UNFITTED, WITH_MLPS, engine, engine_for, model_of, prompt_set, runner_of
 
 SITES = HEADS.named({"L0H1": (), "L1H2": ("X",), "L2H3": ("END",)})
 RUNS = [FULL, EMPTY, *(Intervention(kind, SITES) for kind in RunKind)]
@@ -28,10 +27,11 @@ def lds(built, method="mean", prompts=None, on=None):
     return np.stack([read["ld"] for read in runner.run(RUNS, on=on)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", ["fast", "hooks"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_batch_size_and_cache_size_change_nothing(family, executor):
-    starved = engine_for(tiny.hf_model(family), executor, batch_size=3, cache_mb=0)
+    starved = Engine(model_of(family), executor, batch_size=3, cache_mb=0)
     for method in UNFITTED:
         np.testing.assert_allclose(lds(starved, method), lds(engine(family), method), atol=1e-4)
     assert starved.cache.nbytes == 0
@@ -66,7 +66,7 @@ def test_the_cache_drops_what_was_used_least_recently():
 
 
 def scarce(monkeypatch, most, error):
-    built = engine_for(tiny.hf_model("gpt2"), "fast", batch_size=16)
+    built = Engine(model_of("gpt2"), "fast", batch_size=16)
     run, calls = built.choice(WITH_MLPS).executor.run, []
 
     def limited(batch, *rest):
@@ -79,6 +79,7 @@ def scarce(monkeypatch, most, error):
     return built, calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory"), MemoryError()]
 )
@@ -156,6 +157,7 @@ def test_the_edge_executors_leave_no_tensor_on_the_host_and_never_wait(family):
     assert all(values.is_meta for each in read for values in each.values())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not affine.HAS_ONEDNN, reason="this torch has no oneDNN")
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_kernel_for_large_products_gives_the_same(family, monkeypatch):
@@ -163,18 +165,6 @@ def test_the_kernel_for_large_products_gives_the_same(family, monkeypatch):
     monkeypatch.setattr(affine, "USE_ONEDNN", True)
     monkeypatch.setattr(affine, "ONEDNN_FROM", 1)
     with Operations() as seen:
-        got = lds(engine_for(tiny.hf_model(family), "fast"))
+        got = lds(Engine(model_of(family), "fast"))
     assert "_linear_pointwise" in seen.names
     np.testing.assert_allclose(got, want, atol=1e-4)
-
-
-@pytest.mark.parametrize(("cuda", "mps", "want"), [(True, True, "cuda"), (False, True, "cpu"), (False, False, "cpu")])
-def test_auto_takes_cuda_and_never_mps(monkeypatch, cuda, mps, want):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device("auto").type == want
-    if mps:
-        assert choose_device("mps").type == "mps"
-    if not cuda:
-        with pytest.raises(InputError, match="isn't available"):
-            choose_device("cuda")

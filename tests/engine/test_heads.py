@@ -1,49 +1,13 @@
-"""Readouts, head readings, attributions and weight figures, against their plain formulas."""
+"""Head readings and weight figures, against their plain formulas."""
 
 import numpy as np
 import pytest
 import torch
 
-from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.heads.last_token import read_heads
 from circuiteval.engine.heads.weights import head_weights
-from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.objective import Objective
 from tests import tiny
-from tests.engine.helpers import HEADS, WITH_MLPS, engine, engine_for, prompt_set, runner_of
-
-
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-@torch.no_grad()
-def test_the_full_run_is_the_plain_model(family):
-    prompts, plain = prompt_set(lengths=(4, 7)), tiny.hf_model(family)
-    (read,) = runner_of(engine(family), prompts, "mean", HEADS).run(
-        [FULL], ReadoutLevel.VOCAB | ReadoutLevel.TOKENS | ReadoutLevel.LOGITS
-    )
-    for i, item in enumerate(prompts.items):
-        logits = plain(torch.tensor([item.tokens])).logits[0]
-        nll = -logits.log_softmax(-1)[range(len(logits)), [*item.tokens[1:], item.answer[0]]]
-        np.testing.assert_allclose(read["token_nll"][i, -len(nll) :], nll, atol=1e-4)
-        assert np.isnan(read["token_nll"][i, : -len(nll)]).all()
-        last = logits[-1]
-        want = [last[item.answer[0]] - last[item.wrong[0]], -nll[-1], (last - last.mean()).abs().max()]
-        np.testing.assert_allclose([read["ld"][i], read["logprob"][i], read["top_logits"][i, 0]], want, atol=1e-4)
-    assert not read["kl"].any()
-
-
-@pytest.mark.parametrize("executor", ["fast", "hooks"])
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-@torch.no_grad()
-def test_the_executors_reach_full_and_empty_by_the_long_way_too(family, executor):
-    built = engine(family, executor)
-    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(24)
-    whole = WITH_MLPS.select([]).complement()
-    runs = [FULL, EMPTY, *(Intervention(kind, whole) for kind in RunKind)]
-    full, empty, *long = (
-        r["ld"] for r in built.choice(WITH_MLPS).executor.run(runner.batch(on), runs, ReadoutLevel.LD)
-    )
-    assert (full - empty).abs().max() > 0.1
-    torch.testing.assert_close(torch.stack(long), torch.stack([full, empty, full]), atol=1e-4, rtol=0)
+from tests.engine.helpers import engine, engine_for, prompt_set
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -95,23 +59,6 @@ def test_a_longer_text_in_the_batch_shifts_no_score():
     built, texts = engine_for(tiny.hf_model("mpt")), [item.tokens for item in prompt_set(n=6, lengths=(3, 9)).items]
     together, alone = (read_heads(built, some).mean_abs_score[0] for some in (texts, texts[:1]))
     np.testing.assert_allclose(together, alone, rtol=1e-4)
-
-
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_attribution_is_the_effect_where_the_effect_is_small(family):
-    model = tiny.hf_model(family)
-    for name, weight in model.named_parameters():
-        if any(out in name for out in ("c_proj", "o_proj", "down_proj", "attention.dense", "4h_to_h")):
-            weight.data *= 0.002
-    built = engine_for(model)
-    runner, on = runner_of(built, prompt_set(lengths=(4, 7)), "mean", WITH_MLPS, 0), np.arange(0, 24, 2)
-    full, *knocked = runner.run(
-        [FULL, *(Intervention(RunKind.KNOCKOUT, WITH_MLPS.select([i])) for i in range(len(WITH_MLPS)))], on=on
-    )
-    effects = np.stack([full["ld"] - each["ld"] for each in knocked])
-    slopes = attribute(built, runner, Objective(), on).T
-    np.testing.assert_allclose(slopes, effects, atol=0.03 * np.abs(effects).max())
-    assert all(weight.grad is None for weight in model.parameters())
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

@@ -1,1 +1,0 @@
-from circuiteval.models.hook_names import Z  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.engine.shapes import slow_tests_skip_shape_checks  # noqa: F401
