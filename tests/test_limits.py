@@ -7,9 +7,9 @@ import pytest
 
 from circuiteval import InputError, evaluate
 from circuiteval.cli import launch
+from circuiteval.config import RunConfig
 from circuiteval.engine.ablations.methods import METHODS
 from circuiteval.protocols.framework.registry import protocols
-from circuiteval.runner.job import RunConfig
 
 PAGE = Path(__file__).parents[1] / "docs" / "running.md"
 NO_COUNTS = ("edit.layer", ".chat_args")  # an index, and values that are handed to a chat template

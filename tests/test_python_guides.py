@@ -14,6 +14,8 @@ from circuiteval.protocols.own.finding import registered
 from tests import tiny
 from tests.command_line import rows_of, run, setup, write_prompts
 
+pytestmark = pytest.mark.slow
+
 
 def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)

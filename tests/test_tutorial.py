@@ -17,13 +17,13 @@ SMALL = {"+protocol=discover": ["prompts.n=20", "protocol.size=100"], "+protocol
 def test_the_tutorial(tmp_path, monkeypatch):
     text = (ROOT / "docs" / "tutorial.md").read_text()
     monkeypatch.chdir(tmp_path)
+    # The runs draw no pages, so the one that is checked comes from the last step, `report`.
+    monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
     Path("giving.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
     for block in re.findall(r"```bash\npython -m circuiteval (.*?)```", text, re.DOTALL):
         arguments = shlex.split(block.replace("\\\n", ""))
-        if arguments[0] == "report":
-            Path("judged/report.html").unlink()
-        elif arguments[0] in SMALL:
-            arguments += [*SMALL[arguments[0]], "baseline.sets=1", "baseline.prompts=5"]
+        if arguments[0] in SMALL:
+            arguments += [*SMALL[arguments[0]], "baseline.sets=1", "baseline.prompts=5", "wandb.mode=disabled"]
         assert run(*arguments) == 0
 
     found, judged = load_result("found"), load_result("judged")
