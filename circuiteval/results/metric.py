@@ -1,9 +1,9 @@
-"""A number with its interval, threshold, verdict and random baseline."""
+"""A number with its intervals, threshold, verdict and random baselines."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import computed_field, model_validator
+from pydantic import computed_field
 
 Verdict = Literal["pass", "fail", "info", "undefined"]
 ProtocolVerdict = Literal["pass", "fail", "inconclusive", "info", "undefined"]
@@ -41,7 +41,7 @@ NO_SCALE = (
 
 @dataclass(frozen=True)
 class Baseline:
-    """What random node sets score on the same metric."""
+    """What random sets score on the same metric."""
 
     sets: int  # those with a defined value
     mean: float | None  # mean and SD are over the finite values
@@ -58,7 +58,7 @@ class Baseline:
 
     @property
     def as_good(self) -> int:
-        """How many sets do at least as well as the circuit. Only a baseline with a p has this."""
+        """The number of sets that do at least as well as the circuit. Only a baseline with a p has this."""
         assert self.p is not None
         return round(self.p * (1 + self.sets)) - 1
 
@@ -114,25 +114,3 @@ class Metric:
     def hardest_baseline(self) -> Baseline | None:
         """The baseline with the largest p."""
         return max(self.baselines, key=lambda each: each.p or 0, default=None)
-
-    # TEMPORARY from here on
-    @property
-    def second_baseline(self) -> Baseline | None:
-        return self.baselines[1] if self.baselines[1:] else None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, data: Any) -> Any:
-        if isinstance(data, dict) and "baselines" not in data:
-            return data | {"baselines": [data[key] for key in ("baseline", "second_baseline") if data.get(key)]}
-        return data
-
-
-def _temporary_init(self: Metric, *args: Any, _init: Any = Metric.__init__, **given: Any) -> None:
-    given.pop("threshold", None)
-    if "baseline" in given:
-        given["baselines"] = tuple(filter(None, [given.pop("baseline"), given.pop("second_baseline", None)]))
-    _init(self, *args, **given)
-
-
-Metric.__init__ = _temporary_init  # type: ignore[method-assign]
