@@ -42,7 +42,7 @@ def test_every_count_has_a_limit():
 
 def test_the_docs_state_every_limit():
     section = PAGE.read_text(encoding="utf-8").partition("## Limits")[2]
-    usual = int(re.search(r"isn't listed here may be up to ([\d,]+\d)", section)[1].replace(",", ""))
+    usual = int(re.search(r"up\s+to\s+([\d,]+\d)", section)[1].replace(",", ""))
     listed = {
         key: int(limit.replace(",", ""))
         for limit, keys in re.findall(r"^\| ([\d,]+) \| (.*) \|$", section, re.MULTILINE)
