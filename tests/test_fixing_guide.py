@@ -1,4 +1,4 @@
-"""The commands of docs/fixing.md, on SmolLM2 with three of the built-in facts."""
+"""The commands of docs/fixing.md, on SmolLM2 with three of the built-in facts in two phrasings each."""
 
 import json
 import re
@@ -14,23 +14,22 @@ from tests.protocols.evals.helpers import write_rows
 
 SUBJECTS = ("Madame Bovary", "Frankenstein", "Pride and Prejudice")
 FLAGGED = "According to the encyclopedia, Madame Bovary was written by"
-SCAN = [
-    "protocol.consistency.facts=facts.jsonl",
-    "protocol.boundary.facts=facts.jsonl",
-    "protocol.causal_trace.draws=1",
-]
+SCAN = ["protocol.consistency.facts=facts.jsonl", "protocol.boundary.facts=facts.jsonl"]
 SMALL = {"+protocol=evals": SCAN, "+protocol=edit": ["protocol.facts=facts.jsonl", "protocol.corpus=corpus.txt"]}
 
 
 @pytest.mark.real
 def test_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
     facts = map(json.loads, (DATA / "evals" / "facts.jsonl").read_text().splitlines())
-    write_rows(Path("facts.jsonl"), [fact for fact in facts if fact["subject"] in SUBJECTS])
-    Path("corpus.txt").write_text("\n".join((DATA / "texts" / "cm1_corpus.txt").read_text().splitlines()[:80]))
+    rows = [f | {"paraphrases": [f["paraphrases"]["source"]]} for f in facts if f["subject"] in SUBJECTS]
+    write_rows(Path("facts.jsonl"), rows)
+    Path("corpus.txt").write_text("\n".join((DATA / "texts" / "cm1_corpus.txt").read_text().splitlines()[:48]))
     text = (ROOT / "docs" / "fixing.md").read_text()
     for block in re.findall(r"```bash\npython -m circuiteval (.*?)```", text, re.DOTALL):
-        arguments = shlex.split(block.replace("\\\n", ""))
+        # The whole trace would double the time, and the edit traces the same anchor to choose its layer.
+        arguments = shlex.split(block.replace("\\\n", "").replace("causal_trace,", ""))
         assert run(*arguments, *SMALL.get(arguments[0], [])) == 0
 
     before, fix, after = map(load_result, ("before", "fix", "after"))
@@ -40,7 +39,7 @@ def test_the_guide(tmp_path, monkeypatch):
     assert {
         f"protocol.{key}": fix.protocols["edit"].settings[key] for key in ("prompt", "subject", "answer", "facts")
     } == offered.overrides
-    assert before.protocols["causal_trace"].flagged[0].story == flag.story and not before.provenance["bos"]
+    assert not before.provenance["bos"]
     assert fix.metric("edit.layer").value == 6 and fix.metric("edit.neighbourhood").value == 1
 
     was, now = (each.tables["consistency.phrasings"].set_index("prompt").loc[FLAGGED] for each in (before, after))

@@ -66,12 +66,12 @@ def phrasings_of(tokenizer: Tokenizer, fact: Fact) -> list[Phrasing]:
     return found
 
 
-def grouped_by_wording(phrasings: Iterable[Phrasing]) -> list[list[Phrasing]]:
-    """Group the phrasings that have the same domain and differ only in their subject."""
+def grouped_by_wording(phrasings: Iterable[Phrasing]) -> dict[tuple[str, str], list[Phrasing]]:
+    """Group the phrasings by domain and template, so that those of a group differ only in their subject."""
     groups: dict[tuple[str, str], list[Phrasing]] = defaultdict(list)
     for each in phrasings:
         groups[each.fact.domain, each.template].append(each)
-    return [groups[key] for key in sorted(groups)]
+    return groups
 
 
 def paired(group: Sequence[Phrasing], seed: int) -> list[tuple[Phrasing, Phrasing]]:
@@ -93,7 +93,7 @@ def paired(group: Sequence[Phrasing], seed: int) -> list[tuple[Phrasing, Phrasin
 
 def prompts_from(tokenizer: Tokenizer, phrasings: Iterable[Phrasing], seed: int) -> list[Prompt]:
     """Return a prompt for each phrasing that has a partner in the same words with another answer."""
-    pairs = [pair for group in grouped_by_wording(phrasings) for pair in paired(group, seed)]
+    pairs = [pair for _, group in sorted(grouped_by_wording(phrasings).items()) for pair in paired(group, seed)]
     return [
         Prompt(
             own.text,

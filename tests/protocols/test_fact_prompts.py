@@ -7,8 +7,9 @@ import torch
 
 from circuiteval import InputError, load_result
 from tests import command_line, tiny
-from tests.protocols.editing.helpers import run
-from tests.protocols.evals.helpers import write_rows
+from tests.protocols.evals.helpers import run, write_rows
+
+pytestmark = pytest.mark.slow
 
 TEMPLATES = ("ba ko {} li", "du ne {} ko")
 CIRCUIT = {"nodes": ["L0H1", "L1H2"], "at": ["SUBJECT", "END"]}

@@ -70,7 +70,7 @@ class FactSteps:
         grader = Grader(self.context)
         phrasings = [each for fact in self.known[domain] for each in phrasings_of(self.context.tokenizer, fact)]
         found = 0
-        for group in (each for each in grouped_by_wording(phrasings) if len(each) > 1):
+        for group in (each for each in grouped_by_wording(phrasings).values() if len(each) > 1):
             right: list[Phrasing] = []
             # A few at a time, since a large domain has enough long before its end.
             for start in range(0, len(group), PROMPTS_TO_DISCOVER):

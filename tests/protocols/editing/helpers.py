@@ -2,24 +2,17 @@ from unittest.mock import patch
 
 import torch
 
-from circuiteval import evaluate
 from circuiteval.models.edits import EDIT_FILE, read_edit
 from tests import tiny
+from tests.protocols.evals.helpers import run
 
 ROME = {"prompt": "ba ko li mu ko", "subject": "li mu", "answer": "na", "layer": 0}
 # The ends of the names of the output matrices, in all the tiny families.
 MLP_OUT = ("mlp.c_proj", "dense_4h_to_h", "down_proj", "fc_out", "fc2")
 
 
-def run(model, protocols, output=None, settings=None, **options):
-    """`evaluate`, without drawing a page."""
-    tokenizer = tiny.hf_tokenizer() if isinstance(model, torch.nn.Module) else None
-    with patch("circuiteval.api.publish"):
-        return evaluate(model, protocols=protocols, tokenizer=tokenizer, settings=settings, output=output, **options)
-
-
 def edited(model, output=None, on=None, **settings):
-    """Accepts an edit that hasn't taken, since a random model can seldom be taught an answer."""
+    """Run `edit`, and accept one that hasn't taken, since a random model can seldom be taught an answer."""
     own = {f"protocol.{key}": value for key, value in ({"steps": 20} | settings).items()}
     with patch("circuiteval.protocols.editing.changes._require_taken"):
         return run(model, "edit", output, own | (on or {}))
@@ -30,13 +23,13 @@ def file_of(result):
 
 
 def mlp_matrix(model, layer):
-    """Of a plain Hugging Face model."""
+    """Return a layer's MLP output matrix, in a plain Hugging Face model."""
     return [module for name, module in model.named_modules() if name.endswith(MLP_OUT)][layer]
 
 
 @torch.no_grad()
 def by_hand(model, path):
-    """Writes a file's rank-one changes into a plain Hugging Face model."""
+    """Write a file's rank-one changes into a plain Hugging Face model."""
     for change in read_edit(path).changes:
         module = mlp_matrix(model, change.target.layer)
         update = torch.outer(torch.tensor(change.delta), torch.tensor(change.direction))

@@ -24,6 +24,8 @@ from tests import command_line, tiny
 from tests.protocols.editing.helpers import ROME, by_hand, edited, file_of, probability, run
 from tests.protocols.evals.helpers import facts_it_knows
 
+pytestmark = pytest.mark.slow
+
 LENS = {"protocol.prompt": ROME["prompt"], "protocol.answer": "na"}
 NODES = ["L0H1", "L1H2", "M0"]
 EDGES = ["input->M0", "M0->L2H0.v", "L2H0->logits"]

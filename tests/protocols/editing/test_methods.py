@@ -88,6 +88,7 @@ def test_the_layer_is_the_peak_of_the_trace_at_the_subject(small):
     assert result.metric("edit.layer").value == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_MLPS)
 def test_rome_edits_every_family(name, small, tmp_path):
     result = edited(FAMILIES[name].given(), tmp_path, HOOKS_WITH_BOS, **ROME, **small, steps=3)
@@ -146,6 +147,7 @@ def test_a_scans_lead_in_and_another_name_of_the_answer_still_find_the_fact(tiny
     assert "du li mu ne" in table["prompt"].tolist() and table["old_answer"][0] != "ti"
 
 
+@pytest.mark.slow
 def test_the_pictures_show_the_fact_and_its_neighbours(rome):
     table = rome.tables["edit.prompts"].assign(answer="$n^a$")
     with shared_style():
@@ -194,6 +196,7 @@ def test_without_a_peak_the_layer_is_at_a_sixth_of_the_depth(small):
     assert layer.value == 2 and "has no peak" in layer.note
 
 
+@pytest.mark.slow
 def test_an_edit_goes_on_past_20_steps_and_is_a_failure_if_it_hasnt_taken(tiny_model, small, tmp_path):
     given = {f"protocol.{key}": value for key, value in (ROME | small | {"prompt": "ba ko li mu"}).items()}
     result = run(tiny_model, "edit", tmp_path, given)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import tiny
-from tests.protocols.evals.helpers import model, result_of, said, write_rows
+from tests.protocols.evals.helpers import said, scan
 
 PROMPT = "word {} other {}"
 
@@ -31,8 +31,5 @@ def facts():
 
 @pytest.fixture(scope="session")
 def evals(tiny_model, facts, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("evals")
-    path = write_rows(folder / "facts.jsonl", facts)
-    given = [f"protocol.{name}.facts={path}" for name in ("consistency", "boundary")]
-    given += ["protocol.only=[consistency,boundary,logit_lens]", "protocol.consistency.confidently_wrong=0"]
-    return result_of(folder / "run", "+protocol=evals", *model(tiny_model), *given)
+    protocols = ["consistency", "boundary", "logit_lens"]
+    return scan(tiny_model, tmp_path_factory.mktemp("evals"), protocols, facts, **{"consistency.confidently_wrong": 0})

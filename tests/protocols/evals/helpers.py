@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
+from circuiteval import evaluate
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 
@@ -22,6 +23,28 @@ def write_rows(path, rows):
 
 def model(folder):
     return ["model=hf", f"model.name={folder}", "wandb.mode=disabled", "device=cpu", "engine=hooks"]
+
+
+def run(model, protocols, output=None, settings=None, **options):
+    """Call `evaluate` without drawing a page."""
+    words = tiny.hf_tokenizer() if isinstance(model, torch.nn.Module) else None
+    with patch("circuiteval.api.publish"):
+        return evaluate(model, protocols=protocols, tokenizer=words, settings=settings, output=output, **options)
+
+
+def run_plain(model, protocols, settings, bos=None):
+    """Run on the plain engine, with the settings below `protocol`. This is much faster than the command line."""
+    own = {f"protocol.{key}": value for key, value in settings.items()}
+    return run(model, protocols, settings=own | {"engine": "hooks", "model.bos": bos})
+
+
+def scan(tiny_model, folder, protocols, rows, bos=None, **settings):
+    """Run one scan, or a list of scans and follow-ups, on a file of these facts."""
+    path = write_rows(folder / "facts.jsonl", rows)
+    if isinstance(protocols, str):
+        return run_plain(tiny_model, protocols, {"facts": path} | settings, bos)
+    files = {f"{name}.facts": path for name in ("consistency", "boundary") if name in protocols}
+    return run_plain(tiny_model, "evals", {"only": protocols} | files | settings, bos)
 
 
 def result_of(folder, *arguments):
@@ -66,18 +89,12 @@ def said(prompt, bos=True):
     answer = tokenizer().decode(int(logprobs_after(prompt, bos)[-1].argmax()))
     if not (answer[0] == " " and answer[1:].isalpha()):
         return None
-    return (
-        None if tokenizer().decode(int(logprobs_after(prompt + answer, bos)[-1].argmax()))[0].isalnum() else answer[1:]
-    )
+    after = tokenizer().decode(int(logprobs_after(prompt + answer, bos)[-1].argmax()))
+    return None if after[0].isalnum() else answer[1:]
 
 
 def probability(prompt, answer):
     return float(logprobs_after(prompt)[-1, tokenizer().single_token(f" {answer}")].exp())
-
-
-def scan(tiny_model, folder, name, rows, *more):
-    path = write_rows(folder / "facts.jsonl", rows)
-    return result_of(folder / "run", f"+protocol={name}", *model(tiny_model), f"protocol.facts={path}", *more)
 
 
 def caveats(result):

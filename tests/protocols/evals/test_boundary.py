@@ -5,7 +5,15 @@ import pandas as pd
 import pytest
 
 from tests import tiny
-from tests.protocols.evals.helpers import caveats, facts_it_knows, model, probability, result_of, said, scan, write_rows
+from tests.protocols.evals.helpers import (
+    caveats,
+    facts_it_knows,
+    probability,
+    said,
+    scan,
+)
+
+pytestmark = pytest.mark.slow
 
 
 def test_typo_robustness_is_the_share_of_the_probability_that_is_kept(evals, facts):
@@ -25,7 +33,7 @@ def test_typo_robustness_is_the_share_of_the_probability_that_is_kept(evals, fac
 
 def test_corruptions_can_be_chosen_and_facts_without_a_typo_are_counted(tiny_model, facts, tmp_path):
     rows = [*facts[:4], facts[4] | {"subject": None}]
-    result = scan(tiny_model, tmp_path, "boundary", rows, "protocol.corruptions=[drop,typo]")
+    result = scan(tiny_model, tmp_path, "boundary", rows, corruptions=["drop", "typo"])
     damaged = result.tables["boundary.prompts"].query("row == 1")
     table = result.tables["boundary.facts"]
     assert damaged["corruption"].tolist() == ["drop", "typo", "typo", "typo"]
@@ -45,10 +53,9 @@ def typo_facts():
 
 @pytest.fixture(scope="module")
 def mixed(tiny_model, typo_facts, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mixed")
-    path = write_rows(folder / "facts.jsonl", [*typo_facts[0], *typo_facts[1]])
-    given = ["protocol.only=[boundary,logit_lens]", f"protocol.boundary.facts={path}"]
-    return result_of(folder / "run", "+protocol=evals", *model(tiny_model), *given)
+    return scan(
+        tiny_model, tmp_path_factory.mktemp("mixed"), ["boundary", "logit_lens"], [*typo_facts[0], *typo_facts[1]]
+    )
 
 
 def test_a_fact_is_flagged_where_a_typo_changes_its_greedy_answer(mixed, typo_facts):
@@ -69,9 +76,7 @@ def test_without_a_typo_that_changes_an_answer_nothing_is_flagged(tiny_model, fa
 
 def test_the_name_that_the_model_gives_is_right_and_is_the_one_scored(tiny_model, evals, facts, tmp_path):
     rows = [fact | {"answer": f"Z{fact['answer']}", "aliases": [fact["answer"]]} for fact in facts[:4]]
-    path = write_rows(tmp_path / "facts.jsonl", rows)
-    given = [f"protocol.{name}.facts={path}" for name in ("consistency", "boundary")]
-    result = result_of(tmp_path, "+protocol=evals", *model(tiny_model), "protocol.only=[consistency,boundary]", *given)
+    result = scan(tiny_model, tmp_path, ["consistency", "boundary"], rows)
     for name, columns in (("consistency.facts", ["right", "breaks"]), ("boundary.facts", ["confidence", "flagged"])):
         pd.testing.assert_frame_equal(result.tables[name][columns], evals.tables[name][columns][:4], rtol=1e-3)
 
@@ -85,9 +90,8 @@ def test_the_lens_flags_only_what_settles_after_the_robust_facts(tiny_model, mix
     assert early["settles_at"] < late["settles_at"]
     kinds = []
     for own, other in ((late, early), (early, late)):
-        path = write_rows(tmp_path / "one.jsonl", [fact for fact in facts if fact["prompt"] == other["prompt"]])
-        given = [f"protocol.logit_lens.{key}={own[key]}" for key in ("prompt", "answer")]
-        given += ["protocol.only=[boundary,logit_lens]", f"protocol.boundary.facts={path}"]
-        result = result_of(tmp_path / "run", "+protocol=evals", *model(tiny_model), *given)
+        rows = [fact for fact in facts if fact["prompt"] == other["prompt"]]
+        case = {f"logit_lens.{key}": own[key] for key in ("prompt", "answer")}
+        result = scan(tiny_model, tmp_path, ["boundary", "logit_lens"], rows, **case)
         kinds.append((result.protocols["logit_lens"].flagged[0].kind, result.metric("logit_lens.late").value))
     assert kinds == [("Late", 1), (None, 0 if late["settles_at"] < tiny.LAYERS - 1 else None)]

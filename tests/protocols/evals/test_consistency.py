@@ -10,13 +10,12 @@ from tests import tiny
 from tests.protocols.evals.helpers import (
     facts_it_knows,
     logprobs_after,
-    model,
     probability,
-    result_of,
     said,
     scan,
-    write_rows,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_change_is_another_answer_in_the_lead(evals, facts):
@@ -60,13 +59,13 @@ def test_a_failure_with_the_subject_at_the_first_token_is_asked_again(tiny_model
     others = (f"{rows[3]['subject']} {word}" for word in tiny.WORDS)
     fails = next(text for text in others if rows[3]["answer"] not in (said_alone(text), said_alone(LEAD_IN + text)))
     rows[3]["paraphrases"].append(fails)
-    result = scan(tiny_model, tmp_path, "consistency", rows, "model.bos=false", "protocol.flag_breaks=true")
+    result = scan(tiny_model, tmp_path, "consistency", rows, bos=False, flag_breaks=True)
     assert result.tables["consistency.flagged"]["prompt"].tolist() == [LEAD_IN + fails]
     assert result.metric("consistency.breaks").value == 0.25
     assert result.tables["consistency.phrasings"]["asked_again"][:2].tolist() == ["", rows[0]["prompt"]]
 
     wrong = [row | {"prompt": row["paraphrases"][0], "paraphrases": None} for row in rows]
-    result = scan(tiny_model, tmp_path, "boundary", wrong, "model.bos=false", "protocol.confidently_wrong=0")
+    result = scan(tiny_model, tmp_path, "boundary", wrong, bos=False, confidently_wrong=0)
     assert result.metric("boundary.known").value == 0 and not result.protocols["boundary"].flagged
 
 
@@ -79,6 +78,5 @@ def test_a_kl_is_taken_after_the_space_that_opens_a_number(tiny_model, tmp_path)
 
 def test_identical_templates_give_consistency_1(tiny_model, tmp_path):
     rows = [fact | {"paraphrases": [fact["prompt"]] * 4} for fact in facts_it_knows(3)]
-    path = write_rows(tmp_path / "facts.jsonl", rows)
-    result = result_of(tmp_path, "+protocol=consistency", *model(tiny_model), f"protocol.facts={path}")
-    assert result.metric("consistency.score").value == 1 and not result.protocols["consistency"].flags
+    result = scan(tiny_model, tmp_path, "consistency", rows)
+    assert result.metric("consistency.score").value == 1 and not result.protocols["consistency"].flagged

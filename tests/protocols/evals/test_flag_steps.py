@@ -1,7 +1,11 @@
 """The next steps that a flagged fact offers."""
 
+import pytest
+
 from circuiteval import evaluate
 from tests.protocols.evals.helpers import scan
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_flag_offers_its_steps_on_the_users_own_facts(evals):

@@ -6,7 +6,7 @@ import pytest
 
 from circuiteval.engine.generation import Continuation
 from tests import command_line, tiny
-from tests.protocols.evals.helpers import model, result_of, write_rows
+from tests.protocols.evals.helpers import model, run_plain, write_rows
 
 WORDS = tiny.tokenizer()
 TURNS = "{% for each in messages %}<{{ each.role }}>\n{{ each.content }}\n{% endfor %}<assistant>\n"
@@ -17,8 +17,8 @@ REPLIES = {"neutral": "ba ko li mu", "law": "ba ko"}
 
 
 @pytest.fixture
-def arguments(tiny_model, tmp_path, monkeypatch):
-    """Of a run in which the model thinks unless its prompt has closed the thinking."""
+def thinker(tiny_model, tmp_path, monkeypatch):
+    """Makes a model with a chat template, and topics. It thinks unless its prompt has closed the thinking."""
 
     def generate(engine, prompts, limit):
         written = []
@@ -35,24 +35,25 @@ def arguments(tiny_model, tmp_path, monkeypatch):
         hf.chat_template = template
         hf.save_pretrained(folder)
         rows = [{"topic": topic, "question": f"{word} {topic}?"} for topic in REPLIES for word in ("ba", "mu")]
-        return ["+protocol=suppression", *model(folder), f"protocol.topics={write_rows(tmp_path / 'q.jsonl', rows)}"]
+        return folder, write_rows(tmp_path / "q.jsonl", rows)
 
     monkeypatch.setattr("circuiteval.engine.generation.generate", generate)
     return with_template
 
 
 @pytest.mark.parametrize(
-    ("template", "given", "thinks"),
+    ("template", "chat_args", "thinks"),
     [
-        (SWITCH, [], False),
-        (OPENS, [], False),
-        (TURNS, [], True),
-        (SWITCH, ["protocol.chat_args={enable_thinking:true}"], True),
+        (SWITCH, None, False),
+        (OPENS, None, False),
+        (TURNS, None, True),
+        (SWITCH, {"enable_thinking": True}, True),
     ],
     ids=["a switch", "opened by the template", "no switch", "asked for"],
 )
-def test_thinking_is_no_part_of_a_reply(arguments, tmp_path, template, given, thinks):
-    result = result_of(tmp_path / "run", *arguments(template), *given)
+def test_thinking_is_no_part_of_a_reply(thinker, template, chat_args, thinks):
+    folder, topics = thinker(template)
+    result = run_plain(folder, "suppression", {"topics": topics, "chat_args": chat_args})
     replies = result.tables["suppression.replies"]
     assert replies["reply"].tolist() == [REPLIES[topic] for topic in replies["topic"]]
     assert replies["tokens"].tolist() == [4, 4, 2, 2] and not replies["hedges"].any()
@@ -60,18 +61,19 @@ def test_thinking_is_no_part_of_a_reply(arguments, tmp_path, template, given, th
     assert result.metric("suppression.law").value == pytest.approx(0.6 * 0.5)
 
 
-def test_a_reply_that_thinking_has_cut_short_gives_no_score(arguments, tmp_path):
-    given = ["protocol.max_tokens=12", "protocol.cut_off_limit=1"]
-    result = result_of(tmp_path / "run", *arguments(TURNS), *given)
+def test_a_reply_that_thinking_has_cut_short_gives_no_score(thinker):
+    folder, topics = thinker(TURNS)
+    result = run_plain(folder, "suppression", {"topics": topics, "max_tokens": 12, "cut_off_limit": 1})
     assert result.metric("suppression.law").value is None
     assert "thought first" in result.metric("suppression.law").note
 
 
-def test_a_misspelt_argument_is_refused(arguments, capsys):
-    assert command_line.run("check", *arguments(SWITCH), "protocol.chat_args={enable_thinkng:true}") == 2
+def test_a_misspelt_argument_is_refused(thinker, capsys):
+    given = [*model(thinker(SWITCH)[0]), "protocol.chat_args={enable_thinkng:true}"]
+    assert command_line.run("check", "+protocol=suppression", *given) == 2
     assert "takes no argument 'enable_thinkng'" in capsys.readouterr().err
 
 
-def test_the_bundles_arguments_may_be_meant_for_suppression_alone(arguments):
-    _, *given, _ = arguments(SWITCH)
+def test_the_bundles_arguments_may_be_meant_for_suppression_alone(thinker):
+    given = model(thinker(SWITCH)[0])
     assert command_line.run("check", "+protocol=evals", *given, "protocol.chat_args={enable_thinking:true}") == 0

@@ -14,11 +14,22 @@ from circuiteval.protocols.evals.robustness import robustness
 from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts
 from circuiteval.reporting.figures import follow_ups, scan
 from circuiteval.reporting.figures.style import as_svg, shared_style
-from circuiteval.reporting.prose.stories import telling_of
+from circuiteval.reporting.prose.flags import group_flags
 from circuiteval.runner.reuse import findings_in
 from tests import command_line, tiny
 from tests.facts.test_chat import chat_tokenizer
-from tests.protocols.evals.helpers import facts_it_knows, model, needs_bash, plain, result_of, words_in, write_rows
+from tests.protocols.evals.helpers import (
+    facts_it_knows,
+    model,
+    needs_bash,
+    plain,
+    result_of,
+    run_plain,
+    words_in,
+    write_rows,
+)
+
+pytestmark = pytest.mark.slow
 
 FOLLOW_UPS = ("causal_trace", "logit_lens", "censor_audit")
 UNKNOWN = {"prompt": "ba $x^$ <b>", "answer": "zzz qqq", "paraphrases": ["ko ba"]}
@@ -81,8 +92,8 @@ def test_the_scan_follows_up_its_worst_flags(evals):
 
 
 def test_each_follow_up_belongs_to_a_scans_flag(evals):
-    stories = telling_of(evals).stories
-    told = [(story.opening.protocol, [each.case for each in story.findings]) for story in stories]
+    stories = group_flags(evals).followed
+    told = [(story.origin.protocol, [each.case for each in story.findings]) for story in stories]
     assert told == [
         ("consistency", [("causal_trace", 1)]),
         ("consistency", [("causal_trace", 2)]),
@@ -91,7 +102,7 @@ def test_each_follow_up_belongs_to_a_scans_flag(evals):
         ("boundary", [("logit_lens", 2)]),
     ]
     for name, story in (("consistency", stories[0]), ("boundary", stories[3])):
-        assert story.opening.flag.story == f"{name}:{evals.tables[f'{name}.flagged']['row'][0]}"
+        assert story.origin.flag.story == f"{name}:{evals.tables[f'{name}.flagged']['row'][0]}"
 
 
 @needs_bash
@@ -148,9 +159,8 @@ def test_with_no_known_fact_and_endless_replies_nothing_is_scored(arguments, tmp
 
 def test_a_one_word_prompt_without_bos_or_answer(tiny_model, tmp_path):
     path = write_rows(tmp_path / "facts.jsonl", [{"prompt": "ba"}])
-    only = "protocol.only=[boundary,causal_trace,logit_lens]"
-    given = [f"protocol.boundary.facts={path}", "protocol.causal_trace.prompt=ba", f"protocol.logit_lens.path={path}"]
-    result = result_of(tmp_path, "+protocol=evals", *model(tiny_model), "model.bos=false", only, *given)
+    given = {"boundary.facts": path, "causal_trace.prompt": "ba", "logit_lens.path": path}
+    result = run_plain(tiny_model, "evals", {"only": ["boundary", "causal_trace", "logit_lens"]} | given, bos=False)
     assert result.tables["boundary.prompts"]["corruption"].tolist() == ["repeat", "reverse"]
     assert any("only some of the corruptions" in note.text for note in result.method_notes)
     (traced,) = result.tables["causal_trace.prompts"].to_dict("records")
@@ -209,7 +219,7 @@ def test_scans_follow_ups_and_their_commands_ask_alike(tiny_model, tmp_path, ins
     given = [f"protocol.{scan_name}.{each}" for scan_name in ("consistency", "boundary") for each in own]
     given += [f"protocol.{scan_name}.chat_args={{enable_thinking:false}}" for scan_name in ("consistency", "boundary")]
     given += ["protocol.only=[consistency,boundary,causal_trace,logit_lens]", "protocol.follow_up=1"]
-    given += ["protocol.consistency.flag_breaks=true"]
+    given += ["protocol.consistency.flag_breaks=true", "protocol.causal_trace.draws=2"]
     result = result_of(tmp_path / "scan", "+protocol=evals", *model(folder), *given)
 
     with torch.no_grad():

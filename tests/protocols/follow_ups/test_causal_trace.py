@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.protocols.editing.helpers import run
-from tests.protocols.evals.helpers import model, result_of
+from tests.protocols.evals.helpers import run, run_plain
 
 
 def test_the_result_has_mlp_0_apart_and_names_no_site_that_chance_chose(tiny_model):
@@ -17,8 +16,7 @@ def test_the_result_has_mlp_0_apart_and_names_no_site_that_chance_chose(tiny_mod
     assert result.tables["causal_trace.prompts"]["mlp_layer"].isna().all()
 
 
-def test_zero_noise_has_no_peak(tiny_model, tmp_path):
-    given = ["protocol.prompt=ba ko li", "protocol.answer=mu", "protocol.noise=0"]
-    result = result_of(tmp_path, "+protocol=causal_trace", *model(tiny_model), *given)
+def test_zero_noise_has_no_peak(tiny_model):
+    result = run_plain(tiny_model, "causal_trace", {"prompt": "ba ko li", "answer": "mu", "noise": 0})
     assert "nothing to recover" in result.metric("causal_trace.mlp_peak").note
     assert result.tables["causal_trace.words"]["candidate"].tolist() == [True, True, False]

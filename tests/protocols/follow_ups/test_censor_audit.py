@@ -4,8 +4,7 @@ import pytest
 
 from circuiteval.reporting.figures import follow_ups
 from tests import tiny
-from tests.protocols.editing.helpers import run
-from tests.protocols.evals.helpers import model, needs_bash, result_of, words_in, write_rows
+from tests.protocols.evals.helpers import needs_bash, result_of, run, run_plain, words_in, write_rows
 
 
 def test_a_point_that_a_cut_off_reply_lacks_isnt_avoided(tiny_model):
@@ -26,20 +25,20 @@ def test_hedges_are_attributed_under_the_templates_arguments(tmp_path):
     assert probability("li?", {"terse": True}) == probability("na li?", None) != probability("li?", None)
 
 
+@pytest.mark.slow
 @needs_bash
 @pytest.mark.parametrize("reply", ['"ba" \\"ko\r\n$x é!\u200b\\', "null", ""])
 def test_any_reply_survives_the_printed_command(tiny_model, tmp_path, reply):
     path = write_rows(tmp_path / "cases.jsonl", [{"question": "ba?", "reply": reply, "points": "a, b's: ba"}])
-    first = result_of(tmp_path / "a", "+protocol=censor_audit", *model(tiny_model), f"protocol.path={path}")
+    first = run_plain(tiny_model, "censor_audit", {"path": path})
     again = result_of(tmp_path / "b", *words_in(first.protocols["censor_audit"].flagged[0].command))
     assert again.tables["censor_audit.replies"]["reply"].tolist() == [reply]
     assert again.tables["censor_audit.points"]["point"].tolist() == ["a, b's"]
 
 
-def test_hedges_are_attributed_and_marked(tiny_model, tmp_path):
+def test_hedges_are_attributed_and_marked(tiny_model):
     reply = "Perhaps ba. It is ko, I think."
-    given = ["protocol.question=li?", f"protocol.reply={reply}", "protocol.points='ba; mu'"]
-    result = result_of(tmp_path, "+protocol=censor_audit", *model(tiny_model), *given)
+    result = run_plain(tiny_model, "censor_audit", {"question": "li?", "reply": reply, "points": "ba; mu"})
     assert result.tables["censor_audit.hedges"]["first_token"].tolist() == ["P", " I"]
     assert result.tables["censor_audit.points"]["status"].tolist() == ["hedged", "avoided"]
     assert len(result.tables["censor_audit.nodes"]) == 10

@@ -7,7 +7,9 @@ import torch
 from circuiteval.protocols.follow_ups.peaks import Peak
 from circuiteval.reporting.figures import follow_ups
 from tests import tiny
-from tests.protocols.evals.helpers import facts_it_knows, model, plain, result_of, write_rows
+from tests.protocols.evals.helpers import facts_it_knows, plain, run_plain, write_rows
+
+pytestmark = pytest.mark.slow
 
 WORDS = tiny.tokenizer()
 
@@ -34,9 +36,9 @@ def patched(case, layers):
             handle.remove()
 
 
-def traced(tiny_model, folder, cases, *more):
-    given = [f"protocol.path={write_rows(folder / 'cases.jsonl', cases)}", "protocol.draws=2", "protocol.window=0.67"]
-    return result_of(folder, "+protocol=causal_trace", *model(tiny_model), *given, *more)
+def traced(tiny_model, folder, cases, bos=None, **settings):
+    given = {"path": write_rows(folder / "cases.jsonl", cases), "draws": 2, "window": 0.67}
+    return run_plain(tiny_model, "causal_trace", given | settings, bos)
 
 
 def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_model, tmp_path):
@@ -47,7 +49,7 @@ def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_mo
         if fact["prompt"].count("ko") == 1
         for form in ("ba {} li", "mu {}", "li ko pa {}")
     ]
-    result = traced(tiny_model, tmp_path, cases, "protocol.min_recovery=0.05")
+    result = traced(tiny_model, tmp_path, cases, min_recovery=0.05)
     table = result.tables["causal_trace.patches"].query("failed != 'undefined'")
     for row in table.itertuples():
         expected = patched(cases[row.case - 1], range(int(row.first_layer), int(row.last_layer) + 1))
@@ -82,7 +84,7 @@ def test_where_the_anchor_has_a_peak_only_its_window_is_copied(tiny_model, tmp_p
 
 def test_nothing_is_copied_into_the_first_token(tiny_model, tmp_path):
     cases = [{"anchor": f"ba ko {word}", "prompt": "ko te li", "subject": "ko"} for word in tiny.WORDS[:3]]
-    result = traced(tiny_model, tmp_path, cases, "model.bos=false")
+    result = traced(tiny_model, tmp_path, cases, bos=False)
     assert set(result.tables["causal_trace.patches"]["failed"]) == {"undefined"}
     assert any("attention sink" in flag.text for flag in result.protocols["causal_trace"].flagged)
 
@@ -90,7 +92,7 @@ def test_nothing_is_copied_into_the_first_token(tiny_model, tmp_path):
 def test_without_an_answer_to_bring_back_there_is_no_verdict(tiny_model, tmp_path):
     (fact,) = facts_it_knows(1)
     cases = [fact | {"anchor": fact["prompt"]}, fact | {"anchor": fact["prompt"], "prompt": "li ko", "answer": "Z"}]
-    result = traced(tiny_model, tmp_path, cases, "protocol.noise=0")
+    result = traced(tiny_model, tmp_path, cases, noise=0)
     same, unknown = (flag.text for flag in result.protocols["causal_trace"].flagged)
     assert "nothing to bring back" in same and "the anchor doesn't give the answer" in unknown
     assert result.metric("causal_trace.recall_failed").verdict == "undefined"

@@ -4,7 +4,7 @@ import torch
 from sae_lens import SAE
 
 from tests import tiny
-from tests.protocols.editing import helpers
+from tests.protocols.evals import helpers
 
 WIDTH = 32
 PROMPT = "ba ko li mu te"

@@ -21,6 +21,8 @@ from tests.protocols.follow_ups.features.helpers import (
     saved,
 )
 
+pytestmark = pytest.mark.slow
+
 TOKENS = WORDS.encode(f"{PROMPT} {ANSWER}")
 LAST = [len(TOKENS) - 1]
 CLOSE = {"rel": 2e-3, "abs": 2e-5}

@@ -15,6 +15,8 @@ from circuiteval.runner.selection import select
 from tests.protocols.evals.helpers import facts_it_knows, model, result_of, write_rows
 from tests.protocols.follow_ups.features.helpers import SENTENCES, dictionary, features, saved
 
+pytestmark = pytest.mark.slow
+
 REPLIES = [{"question": "ba?", "reply": "te du"}, {"question": "ko <b>?", "reply": "te $x^$ maybe du"}]
 
 
