@@ -1,7 +1,7 @@
 """`prompts=facts`: asks the model which facts it knows, and makes a circuit's prompts of those."""
 
 from circuiteval.core import InputError, counted, note_method
-from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask, phrasings_of, prompts_from, read_fact_task  # noqa: F401
+from circuiteval.facts.circuit_prompts import FactTask, phrasings_of, prompts_from
 from circuiteval.facts.tokens import check_facts
 from circuiteval.prompts import MIN_GROUP, Prompt
 from circuiteval.protocols import RunContext

@@ -28,8 +28,8 @@ ALL_DOMAINS = (
 )
 NO_PARAPHRASES = "The facts have no other phrasing of this prompt. Give it with its paraphrases as protocol.facts."
 METHOD = (
-    "A prompt counts as changed if the wanted answer, as a whole, is more probable than the old one. The neighbourhood "
-    "score is the share of the other facts, of those whose greedy completion was right, in which it still is. The "
+    "A prompt counts as changed if the wanted answer, as a whole, is more probable than the old one. Of the other "
+    "facts whose greedy completion was right, the neighbourhood score is the share for which it is still right. The "
     "corpus KL is KL(unedited ‖ edited) of the next token, averaged within and then over held-out sentences."
 )
 NO_NEIGHBOURS = "The model knew no other fact to check. Give easier ones as protocol.facts."
@@ -105,23 +105,20 @@ def _scores(context: RunContext, cases: Sequence[tuple[str, Fact]], old: OldAnsw
 
 
 def _report_edited_fact(findings: Findings, table: pd.DataFrame, old: OldAnswer, is_rome: bool) -> None:
-    undefined_reason = None if old.is_rival else NO_RIVAL
+    """Report how often the wanted answer beats the old one, unless there is a `reason` why that shows nothing."""
+    reason = None if old.is_rival else NO_RIVAL
     (prompt,) = table[table["role"] == "prompt"].to_dict("records")
-    if is_rome and not undefined_reason and prompt["beats_old_before"]:
-        undefined_reason = (
+    if is_rome and not reason and prompt["beats_old_before"]:
+        reason = (
             f"As a whole, the wanted answer was more probable than {quoted(old.text)} before the edit too, so beating "
             "that shows nothing. See edit.probability and edit.greedy."
         )
     for time, suffix in TIMES.items():
-        beats = np.nan if undefined_reason else prompt[f"beats_old_{time}"]
-        findings.exact(
-            f"edit.efficacy{suffix}", beats, undefined_reason, n=1, note=None if undefined_reason else ONE_PROMPT
-        )
+        beats = np.nan if reason else prompt[f"beats_old_{time}"]
+        findings.exact(f"edit.efficacy{suffix}", beats, reason, n=1, note=None if reason else ONE_PROMPT)
     for role in ("paraphrase", "in_context"):
         rows = table[table["role"] == role]
-        _report_share(
-            findings, role, rows[:0] if undefined_reason else rows, "beats_old", undefined_reason or NO_PARAPHRASES
-        )
+        _report_share(findings, role, rows[:0] if reason else rows, "beats_old", reason or NO_PARAPHRASES)
     _report_share(findings, "greedy", table[table["role"] != "in_context"], "greedy", "")
     for time, suffix in TIMES.items():
         findings.exact(f"edit.probability{suffix}", prompt[f"probability_{time}"], n=1)

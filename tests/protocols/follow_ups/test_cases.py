@@ -219,7 +219,7 @@ def test_scans_follow_ups_and_their_commands_ask_alike(tiny_model, tmp_path, ins
     given = [f"protocol.{scan_name}.{each}" for scan_name in ("consistency", "boundary") for each in own]
     given += [f"protocol.{scan_name}.chat_args={{enable_thinking:false}}" for scan_name in ("consistency", "boundary")]
     given += ["protocol.only=[consistency,boundary,causal_trace,logit_lens]", "protocol.follow_up=1"]
-    given += ["protocol.consistency.flag_breaks=true", "protocol.causal_trace.draws=2"]
+    given += ["protocol.consistency.flag_breaks=true"]
     result = result_of(tmp_path / "scan", "+protocol=evals", *model(folder), *given)
 
     with torch.no_grad():

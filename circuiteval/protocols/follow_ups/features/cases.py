@@ -40,7 +40,7 @@ class Case:
     story: str | None
 
 
-def given_cases(context: RunContext, settings: Settings) -> tuple[list[Fact], Question | None]:
+def given_inputs(context: RunContext, settings: Settings) -> tuple[list[Fact], Question | None]:
     """Return the facts or the question that the user gave. Both are empty if the cases are to come from flags."""
     if settings.question is None and settings.reply is None:
         earlier = next((name for name in FOLLOWS if name in context.planned), FOLLOWS[0])
@@ -55,7 +55,7 @@ def given_cases(context: RunContext, settings: Settings) -> tuple[list[Fact], Qu
 
 
 def cases_of(context: RunContext, settings: Settings) -> list[Case]:
-    facts, question = given_cases(context, settings)
+    facts, question = given_inputs(context, settings)
     if facts:
         return _fact_cases(context, settings, facts, [None] * len(facts))
     if question is None:

@@ -13,7 +13,7 @@ from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals.words import eval_words
 from circuiteval.protocols.follow_ups.features import fit, tables
 from circuiteval.protocols.follow_ups.features.ablating import AblatedText, ablate, rank
-from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, cases_of, given_cases
+from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, cases_of, given_inputs
 from circuiteval.protocols.follow_ups.features.meanings import examples, meanings, read_corpus
 from circuiteval.protocols.follow_ups.features.settings import Settings
 from circuiteval.results import Flag
@@ -33,7 +33,7 @@ METHOD = (
 def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae":
     if settings.sae is None:
         raise InputError(NO_SAE)
-    given_cases(context, settings)
+    given_inputs(context, settings)
     hedge_phrases(settings.hedges)
     read_corpus(settings.corpus, context.tokenizer)
     sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
