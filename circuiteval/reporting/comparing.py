@@ -5,7 +5,6 @@ import os
 from circuiteval.core import InputError, counted
 from circuiteval.core.python_arguments import as_path, is_path, wrong_type
 from circuiteval.protocols.framework.registry import metric_ranges
-from circuiteval.reporting.terminal.comparison import print_comparison  # noqa: F401
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Result
 from circuiteval.results.comparison import Comparison, comparison_of

@@ -42,7 +42,6 @@ def stored(*protocols):
 def recorded(result, **provenance):
     """Change the result's set-up to what these keys of a stored `provenance` say, and return the result."""
     universe = provenance.pop("universe", result.universe)
-    vars(result)["universe"] = universe  # TEMPORARY
     result.setup = Setup.from_provenance(result.provenance | provenance, universe)
     return result
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from circuiteval.reporting.prose.run_view import caveats, flags, why_unfinished  # noqa: F401 TEMPORARY
 from circuiteval.results import Baseline, Metric
 from circuiteval.results.controls import KINDS_OF_SET
 from circuiteval.results.differences import Difference

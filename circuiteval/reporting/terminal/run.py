@@ -67,6 +67,9 @@ def _print_notes(result: Result) -> None:
 def _table(metrics: Sequence[Metric]) -> Table:
     heading = "over prompts\nacross templates" if any(metric.ci_templates for metric in metrics) else "interval"
     table = new_table("metric", "value", heading, "threshold", "random sets", "verdict")
+    # An id stays in one piece, so that it can be copied, unless it would crowd out the numbers.
+    longest = console().width // 3
+    table.columns[0].no_wrap = all(len(formatting.name_of(metric)) <= longest for metric in metrics)
     for metric in metrics:
         has_two_kinds = len(metric.baselines) > 1
         random = [formatting.brief_baseline(b) + (f" {b.match}" if has_two_kinds else "") for b in metric.baselines]
