@@ -59,8 +59,8 @@ def test_every_view_has_the_same_claims_and_verdicts(specs, tmp_path_factory, ca
         assert rf"\emph{{{name.upper()}}}: {verdict}" in latex
         assert logged[f"verdict/{name}"] == verdict
 
-    shown = dict(re.findall(r"^([A-Z\d]+)[.:].* (pass|fail|inconclusive|undefined)", terminal, re.MULTILINE))
-    all_hold = all(verdict == "pass" for name, verdict in shown.items() if name != "A5")
+    shown = re.findall(r"^([A-Z\d]+)[.:].* (pass|fail|inconclusive|undefined)", terminal, re.MULTILINE)
+    all_hold = all(verdict == "pass" for name, verdict in shown if name != "A5")
     all_hold &= all(verdict.startswith("supported") for verdict in told(terminal).values())
     assert exit_status([result]) == (0 if all_hold else 3)
 
