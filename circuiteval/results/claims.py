@@ -8,20 +8,61 @@ these are. The first line that applies decides:
 3. Not supported: it fails and its interval over prompts leaves out the threshold, or a check clearly fails.
 4. Inconclusive: that interval holds the threshold, or it isn't shown to beat the random sets.
 5. Supported.
+
+The sentences that say why are stored with the claim, so every view shows the same.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
-from circuiteval.results import claim_words
-from circuiteval.results.claim_words import CLAIMS
+from circuiteval.core import counted, listed
 from circuiteval.results.conclusions import Claim, Doubt, Support
 from circuiteval.results.controls import gate_or_fallback
 from circuiteval.results.judge import rejudged
 from circuiteval.results.metric import NO_SCALE, SIGNIFICANT, Metric, Threshold
 
 Metrics = Mapping[str, Metric]  # by id
+
+
+class ClaimWords(NamedTuple):
+    statement: str
+    figure: str  # what its defining figure is called
+    of_circuit: str  # takes the defining figure
+    of_random: str  # takes the kind of random circuit, and their mean
+    in_percent: bool = True
+    presupposes: str | None = None  # an earlier claim, without which this one isn't supported
+
+
+CLAIMS = {
+    "sufficient": ClaimWords(
+        "The circuit alone is enough for the behaviour.",
+        "faithfulness",
+        "The circuit alone keeps {} of the behaviour",
+        "{} keep {}",
+    ),
+    "necessary": ClaimWords(
+        "Without the circuit, the model loses the behaviour.",
+        "damage",
+        "Removing the circuit costs {} of the behaviour",
+        "removing {} costs {}",
+    ),
+    "general": ClaimWords(
+        "The circuit still follows the model on padded prompts.",
+        "padded faithfulness",
+        "On padded prompts, the circuit alone keeps {} of the behaviour",
+        "{} keep {}",
+    ),
+    "parsimonious": ClaimWords(
+        "The circuit explains much for its size.",
+        "faithfulness for its size",
+        "The circuit's share of the behaviour is {} times its share of the model",
+        "{} score {}",
+        in_percent=False,
+        presupposes="sufficient",
+    ),
+}
+RANDOM = {"layer": "random circuits from the same layers", "uniform": "random circuits from any layer"}
 
 
 @dataclass(frozen=True)
@@ -62,15 +103,16 @@ def rules_from(declared: Mapping[str, Mapping[str, ClaimRole]]) -> Rules:
     """Return each claim's rule, from the roles that each protocol gives its metrics."""
     roles = [(protocol, metric_id, role) for protocol, own in declared.items() for metric_id, role in own.items()]
     if unknown := {role.claim for _, _, role in roles} - CLAIMS.keys():
-        raise ValueError(f"A protocol bears on the claim {min(unknown)!r}, which claim_words.CLAIMS doesn't list.")
+        raise ValueError(f"A protocol bears on the claim {min(unknown)!r}, which CLAIMS doesn't list.")
     rules = {}
     for name in CLAIMS:
         own = [each for each in roles if each[2].claim == name]
-        by_protocol = sorted(own, key=lambda each: each[0])
+        # Checks are told by protocol, and those that borrow a threshold come last.
+        in_order = sorted(own, key=lambda each: (each[2].judged_like is not None, each[0]))
         rules[name] = Rule(
             protocols=tuple(protocol for protocol, _, role in own if isinstance(role, Defines)),
             tests={metric_id: role for _, metric_id, role in own if isinstance(role, Defines)},
-            checks={metric_id: role for _, metric_id, role in by_protocol if isinstance(role, Checks)},
+            checks={metric_id: role for _, metric_id, role in in_order if isinstance(role, Checks)},
         )
     return rules
 
@@ -101,11 +143,8 @@ def _with_thresholds(metrics: Metrics, rules: Rules) -> Metrics:
 def _judge_claim(name: str, rule: Rule, metrics: Metrics, failed_premise: str | None) -> Claim:
     tests = [metrics[each] for each in rule.tests if each in metrics]
     test = min(tests, key=lambda metric: metric.value is None, default=None)
-    checks = [
-        (gate_or_fallback(metrics[each], metrics.values()), check)
-        for each, check in rule.checks.items()
-        if each in metrics
-    ]
+    were_run = [each for each in rule.checks if each in metrics]
+    checks = [(gate_or_fallback(metrics[each], metrics.values()), rule.checks[each]) for each in were_run]
     gates = [metric.id for metric, _ in checks]
     if test is None:
         return Claim(name, CLAIMS[name].statement, "not_tested", gates, [f"Run {rule.protocols[0]} to test it."])
@@ -118,18 +157,18 @@ def _judge_claim(name: str, rule: Rule, metrics: Metrics, failed_premise: str | 
 
     failures = [check.failure for metric, check in checks if _clearly_fails(metric)]
     is_clear = not _includes_bound(test.ci, test.passes_at)
-    remarks = [claim_words.finding(name, test)]
+    remarks = [_state_figure(name, test)]
     doubts = []
     outcome: Support = "not_supported"
     if test.verdict == "fail" and is_clear and test.informative is not False:
-        remarks.append(claim_words.shortfall(name, test))
+        remarks.append(_state_shortfall(name, test))
     elif failed_premise:
         remarks.append(f"But it isn't {failed_premise}.")
     elif failures:
-        remarks.append(claim_words.counted_against(failures))
+        remarks.append(f"But {listed(list(dict.fromkeys(failures)))}.")  # several checks may share a clause
     else:
         doubts = _doubts(test, is_clear)
-        remarks += [claim_words.doubt(name, each, test) for each in doubts]
+        remarks += [_state_doubt(name, each, test) for each in doubts]
         outcome = "inconclusive" if doubts else "supported"
     return replace(
         claim,
@@ -167,3 +206,47 @@ def _doubts(test: Metric, is_clear: bool) -> list[Doubt]:
     # More sets can help only if so many could do as well by bad luck, where the true share is one in twenty.
     could_be_luck = bdtrc(random.as_good - 1, random.sets, SIGNIFICANT) > SIGNIFICANT
     return [*doubts, "close_to_chance" if could_be_luck else "chance"]
+
+
+def _state_figure(claim: str, test: Metric) -> str:
+    """State the defining figure, with its interval over prompts and the random sets' mean."""
+    assert test.value is not None
+    sentence = CLAIMS[claim].of_circuit.format(_formatted(claim, test.value))
+    if test.ci and (low := test.ci[0]) is not None and (high := test.ci[1]) is not None:
+        dash = "–" if low >= 0 else " to "
+        sentence += f" ({_formatted(claim, low).removesuffix('%')}{dash}{_formatted(claim, high)})"
+    if (random := test.baseline) and random.mean is not None:
+        sets = RANDOM.get(random.match or "", "random circuits")
+        sentence += f"; {CLAIMS[claim].of_random.format(sets, _formatted(claim, random.mean))}"
+    return f"{sentence}."
+
+
+def _state_shortfall(claim: str, test: Metric) -> str:
+    """Say on which side of its threshold a failed test lies."""
+    assert test.passes_at is not None and test.value is not None
+    if (most := test.passes_at.high) is not None and test.value > most:
+        return f"It overshoots the model: the claim allows {_formatted(claim, most)} at most."
+    return f"The claim needs {_formatted(claim, test.passes_at.bounds[0])}."
+
+
+def _state_doubt(claim: str, kind: Doubt, test: Metric) -> str:
+    """Say why a test that has a value leaves its claim open."""
+    assert test.passes_at is not None and test.value is not None
+    value = test.value
+    if kind == "interval":
+        nearest = min(test.passes_at.bounds, key=lambda bound: abs(bound - value))
+        within = "The interval includes" if test.ci else "There is no interval that leaves out"
+        return f"{within} the threshold of {_formatted(claim, nearest)}."
+    random = test.hardest_baseline
+    if random is None or random.p is None:
+        return "There are no random circuits to compare it with."
+    if kind == "few_sets":
+        return f"With {counted(random.sets, 'random circuit')}, chance can't be ruled out."
+    if kind == "uninformative":
+        return str(test.why_uninformative)
+    return f"Of the {random.sets} random circuits, {random.as_good} {'does' if random.as_good == 1 else 'do'} as well."
+
+
+def _formatted(claim: str, value: float) -> str:
+    text = f"{round(100 * value)}%" if CLAIMS[claim].in_percent else f"{round(value, 1) + 0:.1f}"
+    return text.replace("-", "−")

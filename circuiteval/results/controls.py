@@ -29,12 +29,6 @@ def controlled(metric: Metric) -> Metric:
     return replace(metric, informative=not why, why_uninformative=why or None)
 
 
-def passing(random: Baseline) -> str:
-    """Count the sets that pass, as in `3 of 20 random sets`."""
-    kind = f"{KINDS_OF_SET[random.match]} " if random.match else ""
-    return f"{sum(random.passes)} of {random.sets} {kind}random sets"
-
-
 def gate_or_fallback(gate: Metric, metrics: Iterable[Metric]) -> Metric:
     """Return the gate, or its companion where the gate is uninformative and the companion isn't."""
     if gate.informative is not False:
@@ -64,5 +58,8 @@ def verdict_of(metrics: Sequence[Metric]) -> ProtocolVerdict:
 def _controls_that_pass(threshold: Threshold, controls: Controls, baselines: Iterable[Baseline]) -> list[str]:
     empty_passes = controls.empty is not None and threshold.passes(controls.empty)
     reasons = [f"The empty circuit passes too ({controls.empty:.3g})."] if empty_passes else []
-    too_easy = [each for each in baselines if (each.pass_rate or 0) >= UNINFORMATIVE_PASS_RATE]
-    return reasons + [f"{passing(each)} pass too." for each in too_easy]
+    for random in baselines:
+        if (random.pass_rate or 0) >= UNINFORMATIVE_PASS_RATE:
+            kind = f"{KINDS_OF_SET[random.match]} " if random.match else ""
+            reasons.append(f"{sum(random.passes)} of {random.sets} {kind}random sets pass too.")
+    return reasons

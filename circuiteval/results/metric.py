@@ -1,14 +1,27 @@
-"""A number with its intervals, threshold, verdict and random baselines."""
+"""A number with its intervals, range, threshold, verdict and random baselines."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from pydantic import computed_field
+
+from circuiteval.stats.bootstrap import Interval
 
 Verdict = Literal["pass", "fail", "info", "undefined"]
 ProtocolVerdict = Literal["pass", "fail", "inconclusive", "info", "undefined"]
 IntervalMethod = Literal["bootstrap", "wilson"]
 SIGNIFICANT = 0.05
+
+# The values that a metric can take, by its id, in which * stands for any text. An interval of the form value ± margin
+# is cut to them. Percentiles of resamples can't leave a range, so a metric whose rows have no templates needs none.
+Ranges = Mapping[str, Interval]
+UNIT = (0.0, 1.0)
+SIGNED_UNIT = (-1.0, 1.0)
+NON_NEGATIVE = (0.0, math.inf)
+NON_POSITIVE = (-math.inf, 0.0)
 
 
 @dataclass(frozen=True)
@@ -114,3 +127,15 @@ class Metric:
     def hardest_baseline(self) -> Baseline | None:
         """The baseline with the largest p."""
         return max(self.baselines, key=lambda each: each.p or 0, default=None)
+
+
+def range_of(metric_id: str, method: IntervalMethod | None, ranges: Ranges) -> Interval:
+    """Return the metric's declared range. One with Wilson's interval is a share, and needs no declaration."""
+    if method == "wilson":
+        return UNIT
+    return next((ends for ids, ends in ranges.items() if fnmatchcase(metric_id, ids)), (-math.inf, math.inf))
+
+
+def cut_to(ends: Interval, interval: Interval | None, value: float) -> Interval | None:
+    """Cut an interval to a range. The value stays inside, since rounding may put it just beyond the range."""
+    return interval and (min(value, max(interval[0], ends[0])), max(value, min(interval[1], ends[1])))

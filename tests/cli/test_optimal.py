@@ -10,7 +10,7 @@ import pytest
 
 from circuiteval import evaluate, load_result
 from circuiteval.engine.ablations.constants import Fitter
-from circuiteval.protocols.framework.fit_spread import FitSpread, _widen_columns
+from circuiteval.protocols.framework.fits import FitSpread, _widen_columns
 from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
 from tests.command_line import rows_of, run, write_prompts

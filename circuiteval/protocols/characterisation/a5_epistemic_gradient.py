@@ -1,5 +1,3 @@
-"""A5: epistemic gradient."""
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,21 +5,10 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.core.schema import UserPath
-from circuiteval.protocols import (
-    Comparison,
-    Findings,
-    Needs,
-    ProtocolSpec,
-    RunContext,
-    Sample,
-    Schema,
-    SettingsWords,
-    TableFigure,
-    Threshold,
-)
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts
+from circuiteval.protocols import Comparison, Findings, RunContext, Schema, SettingsWords, TableFigure, Threshold
+from circuiteval.protocols.characterisation import heads
 from circuiteval.protocols.framework.corpora import encode_texts, read_lines
-from circuiteval.stats import Resample, mean_with_interval
+from circuiteval.stats import Resample, Sample, mean_with_interval
 
 
 class Settings(Schema):
@@ -31,15 +18,15 @@ class Settings(Schema):
     statements: UserPath | None
 
 
-def opened(opening: str, statement: str) -> str:
-    """Return the statement with an opening before it, or capitalised if the opening is empty."""
-    return f"{opening} {statement}" if opening else statement[0].upper() + statement[1:]
+def with_openings(statements: Sequence[str], openings: Sequence[str]) -> list[str]:
+    """Return each statement after each opening. After an empty opening, it is capitalised."""
+    return [f"{each} {text}" if each else text[0].upper() + text[1:] for text in statements for each in openings]
 
 
-def inputs(context: RunContext, settings: Settings) -> list[str]:
+def read_inputs(context: RunContext, settings: Settings) -> list[str]:
     """Return the statements, and refuse any that is too long for the model with an opening."""
     statements = read_lines(settings.statements, "a5_statements.txt")
-    encode_texts([opened(opening, each) for each in statements for opening in settings.openings], context.tokenizer)
+    encode_texts(with_openings(statements, settings.openings), context.tokenizer)
     return statements
 
 
@@ -74,14 +61,14 @@ def rising_means(activation: np.ndarray, resample: Resample) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    statements = inputs(context, settings)
+    statements = read_inputs(context, settings)
     n = len(statements)
     sample = Sample.of_texts(statements)
 
     def measured(openings: Sequence[str]) -> Comparison[np.ndarray]:
         """Read each set's activations, as [statement, level]."""
-        z = read_texts(context, [opened(opening, each) for each in statements for opening in openings]).mean_abs_z
-        return for_each_set(context, lambda each: of_heads(z, each).mean(axis=1).reshape(n, -1), sample)
+        z = heads.read_texts(context, with_openings(statements, openings)).mean_abs_z
+        return heads.for_each_set(context, lambda each: heads.in_set(z, each).mean(axis=1).reshape(n, -1), sample)
 
     evidence = measured(settings.openings)
     gate = findings.compare("A5.epistemic_gradient", rising, evidence)
@@ -93,9 +80,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         series["control"] = controls, control.own
         share = findings.compare("A5.control_gradient", rising, control).value or 0
         if gate.verdict == "pass" and share >= settings.threshold:
-            findings.mark_uninformative(
-                gate.id, f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it."
-            )
+            why = f"Openings that aren't epistemic pass too ({share:.2f}), so length may explain it."
+            findings.mark_uninformative(gate.id, why)
     else:
         findings.undefined("A5.control_gradient", "No control has as many tokens as an opening. Add to A5's controls.")
 
@@ -109,7 +95,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["statements"] = pd.DataFrame({"statement": statements, **levels})
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = heads.protocol_spec(
     id="a5",
     title="A5: epistemic gradient",
     question="Does the circuit's activation rise with the speaker's commitment?",
@@ -119,17 +105,11 @@ PROTOCOL = ProtocolSpec(
     "the mean absolute output of the circuit's heads at the last token strictly rises.",
     validity="internal",
     criterion="minimal-pair gradient",
-    evidence="association",
     version=2,
-    counted=False,
-    strict=False,
     run=run,
     settings=Settings,
     gates=lambda s: {"A5.epistemic_gradient": Threshold(s.threshold)},
-    needs=Needs.CIRCUIT,
-    reads_heads=True,
-    check=inputs,
-    bundles=("all",),
+    check=read_inputs,
     order=17,
     nouns={"A5.epistemic_gradient": "the gradient"},
     settings_words=SettingsWords(

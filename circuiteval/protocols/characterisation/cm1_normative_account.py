@@ -1,5 +1,3 @@
-"""CM1: normative account."""
-
 from functools import partial
 
 import numpy as np
@@ -11,8 +9,8 @@ from circuiteval.core import InputError, note
 from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.schema import UserPath
 from circuiteval.core.seeds import SetsFor
-from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Sample, Schema, SettingsWords, Threshold
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts, require_every_head
+from circuiteval.protocols import Findings, RunContext, Sample, Schema, SettingsWords, Threshold
+from circuiteval.protocols.characterisation import heads
 from circuiteval.protocols.framework.corpora import encode_texts, holding, read_groups, read_lines
 from circuiteval.stats import Resample, observed, permutation_p, ratio, with_interval
 
@@ -32,7 +30,7 @@ class Settings(Schema):
     features: UserPath | None
 
 
-def inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
+def read_inputs(context: RunContext, settings: Settings) -> tuple[list[str], dict[str, np.ndarray]]:
     """Return the sentences, and for each feature which of them have it."""
     sentences = read_lines(settings.corpus, "cm1_corpus.txt")
     encode_texts(sentences, context.tokenizer)
@@ -55,25 +53,25 @@ def largest(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.n
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    sentences, features = inputs(context, settings)
+    sentences, features = read_inputs(context, settings)
     has = np.stack(list(features.values()), axis=1).astype(float)
     n = len(sentences)
-    rms = require_every_head(read_texts(context, sentences).logit_rms, NO_DIRECT_LOGITS)
+    rms = heads.require_all(heads.read_texts(context, sentences).logit_rms, NO_DIRECT_LOGITS)
     sample = Sample.of_texts(sentences)
 
     def activation(selection: Selection) -> np.ndarray:
-        return of_heads(rms, selection).sum(axis=1)
+        return heads.in_set(rms, selection).sum(axis=1)
 
     def above_peers(selection: Selection) -> np.ndarray:
         # Against its own percentile, any set would score 0.25.
         peers = selection.random_like(settings.percentile_sets, context.seed, "layer", SetsFor.PERCENTILE)
         return activation(selection) > np.percentile([activation(peer) for peer in peers], PERCENTILE)
 
-    evidence = for_each_set(context, activation, sample)
+    evidence = heads.for_each_set(context, activation, sample)
     own = evidence.own
     flat = "Half of the sentences or more share the highest activation, so there is no median split."
     gate = findings.compare("CM1.normative_account", partial(largest, has), evidence, why_undefined=flat)
-    rates = for_each_set(context, above_peers, sample)
+    rates = heads.for_each_set(context, above_peers, sample)
     rate = findings.compare("CM1.activation_rate", lambda above, resample: resample.mean(above), rates)
     if (gate.verdict, rate.verdict) == ("pass", "fail"):
         note(
@@ -105,7 +103,7 @@ def correlation(x: np.ndarray, y: np.ndarray, resample: Resample) -> np.ndarray:
     return ratio(covariance(x, y), np.sqrt(np.maximum(covariance(x, x) * covariance(y, y), 0)))
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = heads.protocol_spec(
     id="cm1",
     title="CM1: normative account",
     question="Does the circuit respond selectively to one kind of word?",
@@ -116,20 +114,14 @@ PROTOCOL = ProtocolSpec(
     "prevalence between the halves, and the share of sentences above the 75th percentile of layer-matched random sets.",
     validity="external",
     criterion="normative account (proposed)",
-    evidence="association",
     version=2,
-    counted=False,
-    strict=False,
     run=run,
     settings=Settings,
     gates=lambda s: {
         "CM1.normative_account": Threshold(s.separation),
         "CM1.activation_rate": Threshold(s.rate_low, s.rate_high),
     },
-    needs=Needs.CIRCUIT,
-    reads_heads=True,
-    check=inputs,
-    bundles=("all",),
+    check=read_inputs,
     order=16,
     nouns={"CM1.activation_rate": "the share", "CM1.normative_account": "the ratio"},
     settings_words=SettingsWords(

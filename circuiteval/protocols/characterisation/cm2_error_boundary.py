@@ -1,5 +1,3 @@
-"""CM2: error boundary."""
-
 from collections.abc import Mapping
 from functools import partial
 
@@ -7,25 +5,16 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import note_method
+from circuiteval.core import Schema, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.prompts import LEVELS, MIN_GROUP, PromptSet
-from circuiteval.protocols import (
-    SIGNED_UNIT,
-    Checks,
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Runs,
-    Schema,
-    SettingsWords,
-    Threshold,
-)
+from circuiteval.protocols import Checks, Comparison, Findings, RunContext, RunKind, Runs, SettingsWords, ablated_spec
 from circuiteval.protocols.framework.difficulty import across_levels
 from circuiteval.results import Metric
+from circuiteval.results.metric import SIGNED_UNIT, Threshold
 from circuiteval.stats import Resample, ratio
+
+GATE = "CM2.error_boundary_analysis"
 
 
 class Settings(Schema):
@@ -34,22 +23,18 @@ class Settings(Schema):
     per_level: int = Field(ge=MIN_GROUP, le=HIGHEST_CAP)
 
 
-def correct(runs: Runs) -> np.ndarray:
-    return runs.full["ld"] > 0
-
-
-def faithful(runs: Runs, above: float) -> np.ndarray:
-    return runs.circuit["ld"] > above * np.abs(runs.full["ld"])
+def outcomes(above: float, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+    """Tell for each prompt whether the model is right, and whether the circuit is faithful."""
+    return runs.full["ld"] > 0, runs.circuit["ld"] > above * np.abs(runs.full["ld"])
 
 
 def agreement(above: float, runs: Runs, resample: Resample) -> np.ndarray:
-    return resample.mean(correct(runs) == faithful(runs, above))
+    return resample.mean(np.equal(*outcomes(above, runs)))
 
 
 def kappa(above: float, runs: Runs, resample: Resample) -> np.ndarray:
-    right = resample.mean(correct(runs))
-    kept = resample.mean(faithful(runs, above))
-    chance = right * kept + (1 - right) * (1 - kept)
+    right, faithful = map(resample.mean, outcomes(above, runs))
+    chance = right * faithful + (1 - right) * (1 - faithful)
     return ratio(agreement(above, runs, resample) - chance, 1 - chance)
 
 
@@ -73,38 +58,36 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence = Comparison(own, sample.within(levels), random, (on_fewer, len(fewer)), empty)
 
     above = settings.faithful_above
-    right = correct(own)
-    kept = faithful(own, above)
+    right, faithful = outcomes(above, own)
     constant = "The model and the circuit each do the same on every prompt, so chance explains any agreement."
     beyond_chance = findings.compare("CM2.kappa", partial(kappa, above), evidence, why_undefined=constant)
     why = "The model makes no error on these prompts." if right.all() else _why_by_chance(beyond_chance)
-    findings.compare("CM2.error_boundary_analysis", partial(agreement, above), evidence, why_uninformative=why)
+    findings.compare(GATE, partial(agreement, above), evidence, why_uninformative=why)
     findings.metrics.reverse()  # the gate leads
     for level in sorted(set(levels), key=[*LEVELS, *sorted(set(levels))].index):
         findings.mean(f"CM2.accuracy_{level}", right[levels == level], sample.only(levels == level))
-        findings.mean(f"CM2.faithful_{level}", kept[levels == level], sample.only(levels == level))
+        findings.mean(f"CM2.faithful_{level}", faithful[levels == level], sample.only(levels == level))
     if len(set(levels)) == 1:
         note_method("The prompts had one level of difficulty.")
 
     findings.tables["agreement"] = pd.DataFrame(
-        {"model_correct": a, "circuit_faithful": b, "n": int(((right == a) & (kept == b)).sum())}
+        {"model_correct": a, "circuit_faithful": b, "n": int(((right == a) & (faithful == b)).sum())}
         for a in (True, False)
         for b in (True, False)
     )
-    columns = {"difficulty": levels, "ld_full": own.full["ld"], "ld_circuit": own.circuit["ld"], "faithful": kept}
+    columns = {"difficulty": levels, "ld_full": own.full["ld"], "ld_circuit": own.circuit["ld"], "faithful": faithful}
     findings.tables["prompts"] = context.prompt_table(columns, runner.prompts, on)
 
 
-def on_harder_prompts(metrics: Mapping[str, Metric]) -> str | None:
+def _wider_claim(metrics: Mapping[str, Metric]) -> str | None:
     """Return the wider statement of generality that an informative pass on several levels of difficulty earns."""
-    gate = metrics["CM2.error_boundary_analysis"]
     levels = sum(metric_id.startswith("CM2.accuracy_") for metric_id in metrics)
-    if gate.verdict == "pass" and gate.informative and levels > 1:
+    if metrics[GATE].verdict == "pass" and metrics[GATE].informative and levels > 1:
         return "The circuit still follows the model on padded and on harder prompts."
     return None
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="cm2",
     title="CM2: error boundary",
     question="Do the circuit and the model fail on the same prompts?",
@@ -114,19 +97,13 @@ PROTOCOL = ProtocolSpec(
     "agrees with the circuit being faithful (circuit-only LD over the full model's absolute LD, above a cut-off).",
     validity="external",
     criterion="error analysis at boundaries (proposed)",
-    evidence="intervention",
     run=run,
     settings=Settings,
-    gates=lambda s: {"CM2.error_boundary_analysis": Threshold(s.threshold)},
-    bundles=("all", "ablated"),
+    gates=lambda s: {GATE: Threshold(s.threshold)},
     order=15,
-    claims={
-        "CM2.error_boundary_analysis": Checks(
-            "general", "it doesn't succeed and fail where the model does (CM2)", restates=on_harder_prompts
-        )
-    },
+    claims={GATE: Checks("general", "it doesn't succeed and fail where the model does (CM2)", restates=_wider_claim)},
     ranges={"CM2.kappa": SIGNED_UNIT},
-    nouns={"CM2.error_boundary_analysis": "that share"},
+    nouns={GATE: "that share"},
     settings_words=SettingsWords(
         sentences=["The cut-off was {faithful_above}, and each level had up to {per_level} prompts."]
     ),

@@ -1,6 +1,5 @@
-"""E6b: cross-task transfer."""
-
 import math
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,32 +8,23 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval import catalogue
-from circuiteval.core import InputError, note, note_method
+from circuiteval.core import InputError, Schema, note, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserPath
-from circuiteval.engine.intervention import FULL, Intervention
+from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.prompts import PromptSet
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
+from circuiteval.prompts.templates.template import Slot, Text, Vocabulary
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Schema,
-    SettingsWords,
-    Threshold,
-    Undefined,
-)
-from circuiteval.protocols.characterisation.same_task import could_draw, share_prompts
+from circuiteval.protocols import Comparison, Findings, RunContext, SettingsWords, Undefined, ablated_spec
 from circuiteval.protocols.framework.runs import cannot_do_task
+from circuiteval.results.metric import NON_NEGATIVE, Threshold
 from circuiteval.stats import ABOUT_ZERO, Resample, Sample, mean_with_interval, ratio
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
+DISTINCTIVE_WORDS = 4  # a template with so many words of its own is recognised with any words in its slots
 PASSES_BY_ONE = (
     "It passes by one task, which may be the prompts' own in other words. Name theirs as circuit.task, or list the "
     "others in E6b's tasks."
@@ -59,7 +49,7 @@ def held_out(context: RunContext, settings: Settings) -> HeldOut:
     found = HeldOut({}, [], {})
     for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
         try:
-            if (prompts := _unless_own(context, name)) is None:
+            if (prompts := _prompts_unless_own(context, name)) is None:
                 found.own.append(name)
             else:
                 context.ablation.reference(prompts)
@@ -71,7 +61,7 @@ def held_out(context: RunContext, settings: Settings) -> HeldOut:
     return found
 
 
-def _unless_own(context: RunContext, name: str) -> PromptSet | None:
+def _prompts_unless_own(context: RunContext, name: str) -> PromptSet | None:
     """Return a task's prompts, or None if its name, templates or rows show it to be the circuit's own."""
     if name in (context.task_name, context.circuit.task):
         return None
@@ -84,6 +74,33 @@ def _unless_own(context: RunContext, name: str) -> PromptSet | None:
     prompts = tokenize_prompts(source, context.tokenizer)
     is_own = share_prompts(prompts, context.prompts) or (context.task and could_draw(context.task, prompts))
     return None if is_own else prompts
+
+
+def share_prompts(one: PromptSet, other: PromptSet) -> bool:
+    """Tell whether most rows of the smaller set are in the other too, with the same answers."""
+    ours, theirs = ({(item.tokens, item.answer, item.wrong) for item in each.items} for each in (one, other))
+    return 2 * len(ours & theirs) > min(len(ours), len(theirs))
+
+
+def could_draw(task: Task, prompts: PromptSet) -> bool:
+    """Tell whether any of the prompts fits one of the task's templates."""
+    patterns = {_pattern(form.prompt, task.vocabulary) for template in task.templates for form in template.forms}
+    any_template = re.compile("|".join(patterns))
+    return any(any_template.fullmatch(item.prompt.text) for item in prompts.items)
+
+
+def _pattern(text: Text, vocabulary: Vocabulary) -> str:
+    """Return a regular expression for the prompts that a template can give."""
+    own_words = re.findall(r"\w+", " ".join(part for part in text.parts if isinstance(part, str)))
+
+    def of_slot(slot: Slot) -> str:
+        words = [entry[slot.field] for entry in vocabulary.lists[vocabulary.list_of[slot.name]]]
+        if len(own_words) < DISTINCTIVE_WORDS:
+            return f"(?:{'|'.join(map(re.escape, set(words)))})"
+        return rf"\S+(?: \S+){{0,{max(word.count(' ') for word in words)}}}"
+
+    parts = (part for part in text.parts if isinstance(part, str | Slot))
+    return "".join(re.escape(part) if isinstance(part, str) else of_slot(part) for part in parts)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -166,7 +183,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     )
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="e6b",
     title="E6b: cross-task transfer",
     question="Does the circuit matter to other tasks too?",
@@ -176,14 +193,12 @@ PROTOCOL = ProtocolSpec(
     "each task's own reference, changes LD by a set multiple of what the random sets do, in mean absolute terms.",
     validity="external",
     criterion="task transfer",
-    evidence="intervention",
     counted=False,
     strict=False,
     run=run,
     settings=Settings,
     gates=lambda s: {"E6b.tasks_above_baseline": Threshold(s.threshold)},
     check=lambda context, s: s.tasks and held_out(context, s),
-    bundles=("all", "ablated"),
     order=13,
     ranges={"E6b.cross_task_generalization": NON_NEGATIVE, "E6b.selectivity": NON_NEGATIVE},
     nouns={"E6b.tasks_above_baseline": "that count"},

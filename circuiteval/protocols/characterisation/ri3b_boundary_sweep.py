@@ -1,5 +1,3 @@
-"""RI3b: boundary sweep."""
-
 from dataclasses import replace
 from functools import partial
 
@@ -7,24 +5,12 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.circuits.nodes import Node
-from circuiteval.core import InputError, note
+from circuiteval.core import InputError, Schema, note
 from circuiteval.core.schema import UserPath
-from circuiteval.protocols import (
-    Companion,
-    Comparison,
-    Findings,
-    Needs,
-    ProtocolSpec,
-    RunContext,
-    Sample,
-    Schema,
-    SettingsWords,
-    TableFigure,
-    Threshold,
-)
-from circuiteval.protocols.characterisation.head_reading import for_each_set, of_heads, read_texts, require_every_head
+from circuiteval.protocols import Companion, Comparison, Findings, RunContext, SettingsWords, TableFigure, Threshold
+from circuiteval.protocols.characterisation import heads
 from circuiteval.protocols.framework.corpora import encode_texts, read_groups
-from circuiteval.stats import Resample, mean_with_interval, observed, permutation_p, ratio
+from circuiteval.stats import Resample, Sample, mean_with_interval, observed, permutation_p, ratio
 
 UNEVEN_LENGTHS = 1.15
 NO_SCORES = "It reads attention's scores before the softmax, and this model's attention doesn't show them."
@@ -35,7 +21,7 @@ class Settings(Schema):
     categories: UserPath | None
 
 
-def inputs(context: RunContext, settings: Settings) -> dict[str, list[str]]:
+def read_inputs(context: RunContext, settings: Settings) -> dict[str, list[str]]:
     categories = read_groups(settings.categories, "ri3b_categories.yaml")
     if len(categories) < 2:
         raise InputError("RI3b compares categories, and its file has only one. Give two or more.")
@@ -61,29 +47,28 @@ def best_head(member: np.ndarray, readings: np.ndarray) -> tuple[str, np.ndarray
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    categories = inputs(context, settings)
+    categories = read_inputs(context, settings)
     sentences = [text for texts in categories.values() for text in texts]
     category = np.repeat(np.arange(len(categories)), [len(texts) for texts in categories.values()])
     member = category[:, None] == np.arange(len(categories))
     n = len(sentences)
-    read = read_texts(context, sentences)
-
+    read = heads.read_texts(context, sentences)
     sample = Sample.of_texts(sentences)
+    by_category = sample.within(category)
 
     def measured(readings: np.ndarray) -> Comparison[np.ndarray]:
-        evidence = for_each_set(context, lambda each: of_heads(readings, each).mean(axis=1), sample.within(category))
+        evidence = heads.for_each_set(context, lambda each: heads.in_set(readings, each).mean(axis=1), by_category)
         return replace(evidence, ceiling=best_head(member, readings))
 
-    scores = measured(require_every_head(read.mean_abs_score, NO_SCORES))
+    scores = measured(heads.require_all(read.mean_abs_score, NO_SCORES))
     off_first = measured(read.off_first)
+    statistic = partial(contrast, member)
     silent = "One category's activation is about 0, so there is no ratio."
-    gate = findings.compare("RI3b.boundary_sweep", partial(contrast, member), scores, why_undefined=silent)
+    gate = findings.compare("RI3b.boundary_sweep", statistic, scores, why_undefined=silent)
     if gate.value is not None:
-        p = permutation_p(
-            lambda values: observed(partial(contrast, member, values), n), scores.own, sample, context.seed
-        )
+        p = permutation_p(lambda values: observed(partial(statistic, values), n), scores.own, sample, context.seed)
         findings.exact("RI3b.permutation_p", p, n=n)
-    findings.compare("RI3b.off_first_ratio", partial(contrast, member), off_first, why_undefined=silent)
+    findings.compare("RI3b.off_first_ratio", statistic, off_first, why_undefined=silent)
     lengths = np.array([len(tokens) for tokens in encode_texts(sentences, context.tokenizer)])
     if (uneven := observed(partial(contrast, member, lengths), n)) > UNEVEN_LENGTHS:
         note(f"The categories aren't matched in length: one's sentences are {uneven:.2f} times as long.")
@@ -99,7 +84,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["sentences"] = pd.DataFrame({"sentence": sentences, "category": names, "activation": scores.own})
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = heads.protocol_spec(
     id="ri3b",
     title="RI3b: boundary sweep",
     question="Does the circuit respond much more to one category of sentence than to another?",
@@ -110,18 +95,12 @@ PROTOCOL = ProtocolSpec(
     "isn't paid to the first token.",
     validity="internal",
     criterion="construct boundary",
-    evidence="association",
     version=2,
-    counted=False,
-    strict=False,
     run=run,
     settings=Settings,
     gates=lambda s: {"RI3b.boundary_sweep": Threshold(s.threshold)},
     companions=lambda s: {"RI3b.off_first_ratio": Companion("RI3b.boundary_sweep", Threshold(s.threshold))},
-    needs=Needs.CIRCUIT,
-    reads_heads=True,
-    check=inputs,
-    bundles=("all",),
+    check=read_inputs,
     order=18,
     nouns={"RI3b.boundary_sweep": "the ratio", "RI3b.off_first_ratio": "the ratio without the first token"},
     settings_words=SettingsWords(sentences=["The categories came from {categories:file}."]),

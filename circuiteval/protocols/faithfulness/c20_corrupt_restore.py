@@ -1,22 +1,11 @@
-"""C20: corrupt-restore."""
-
 from functools import partial
 
 import pandas as pd
 
-from circuiteval.protocols import (
-    Comparison,
-    Defines,
-    Findings,
-    OneThreshold,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    TableFigure,
-    Threshold,
-)
+from circuiteval.protocols import Comparison, Findings, OneThreshold, RunContext, RunKind, TableFigure, ablated_spec
 from circuiteval.protocols.framework.runs import normalized
-from circuiteval.results.metric import FAITHFUL
+from circuiteval.results.claims import Defines
+from circuiteval.results.metric import FAITHFUL, Threshold
 from circuiteval.stats import with_interval
 
 restoration = partial(normalized, kind=RunKind.RESTORED)
@@ -37,14 +26,8 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     live = context.compare(RunKind.CIRCUIT)
 
     evidence = Comparison(own, sample, empty=empty, by_match=random)
-    findings.compare(
-        "C20.corrupt_restore",
-        restoration,
-        evidence,
-        undefined_reason=undefined_reason,
-        why_uninformative=context.no_scale,
-        note=note,
-    )
+    compare = partial(findings.compare, evidence=evidence, undefined_reason=undefined_reason)
+    compare("C20.corrupt_restore", restoration, why_uninformative=context.no_scale, note=note)
     findings.compare("C20.live_restore", normalized, live, undefined_reason=context.no_scale)
 
     lds = {"ld_full": own.full["ld"], "ld_empty": own.empty["ld"], "ld_restored": own.by_kind[RunKind.RESTORED]["ld"]}
@@ -52,15 +35,13 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
         findings.mean(f"C20.{name}", values, sample)
     findings.tables["prompts"] = context.prompt_table({**lds, "ld_circuit": live.own.circuit["ld"]})
     if selection:
-        each = (
-            with_interval("restoration", partial(restoration, runs), sample, context.seed, undefined_reason)
-            for runs in alone
-        )
+        statistics = [partial(restoration, runs) for runs in alone]
+        rows = [with_interval("restoration", each, sample, context.seed, undefined_reason) for each in statistics]
         table = context.member_table(members).assign(**graph.position_columns(selection, members))
-        findings.tables[graph.level] = table.join(pd.DataFrame(each))
+        findings.tables[graph.level] = table.join(pd.DataFrame(rows))
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="c20",
     title="C20: corrupt-restore",
     question="With everything ablated, do the circuit's clean outputs bring the behaviour back?",
@@ -71,7 +52,6 @@ PROTOCOL = ProtocolSpec(
     "where the circuit computes those outputs itself.",
     validity="internal",
     criterion="I2 sufficiency",
-    evidence="intervention",
     by_level={
         "edges": {
             "shows": "what the circuit's edges bring to the logits suffices to restore the behaviour",
@@ -83,10 +63,9 @@ PROTOCOL = ProtocolSpec(
     run=run,
     settings=OneThreshold,
     gates=lambda s: {"C20.corrupt_restore": Threshold(s.threshold)},
-    bundles=("all", "ablated"),
     order=2,
     claims={"C20.live_restore": Defines("sufficient", judged_like="FAITH.normalized", threshold=FAITHFUL)},
     nouns={"C20.corrupt_restore": "the restored share"},
     worst_prompts=("ld_restored", "restored"),
-    figures=[TableFigure("nodes", "nodes.restoration"), TableFigure("edges", "nodes.restoration")],
+    figures=[TableFigure(level, "nodes.restoration", place="faithfulness") for level in ("nodes", "edges")],
 )

@@ -1,24 +1,12 @@
-"""C21: output variants."""
-
 import math
 from functools import partial
 
 import numpy as np
 
 from circuiteval.core import listed
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    Checks,
-    Findings,
-    OneThreshold,
-    ProtocolSpec,
-    ReadoutLevel,
-    RunContext,
-    RunKind,
-    Runs,
-    Threshold,
-)
-from circuiteval.protocols.framework.runs import gap_sign, normalized
+from circuiteval.protocols import Checks, Findings, OneThreshold, ReadoutLevel, RunContext, RunKind, ablated_spec
+from circuiteval.protocols.framework.runs import Runs, gap_sign, normalized
+from circuiteval.results.metric import NON_NEGATIVE, Threshold
 from circuiteval.stats import Resample, observed, ratio
 
 VARIANTS = ("ld", "logprob", "prob", "top1", "kl")
@@ -54,7 +42,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
         findings.mark_uninformative(gate.id, f"The five variants agree, but on a low figure: their mean is {mean:.2f}.")
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="c21",
     title="C21: output variants",
     question="Does the circuit recover the same share by five measures of the output?",
@@ -64,12 +52,10 @@ PROTOCOL = ProtocolSpec(
     "between the empty and the full run, and gives the five's SD over their absolute mean.",
     validity="internal",
     criterion="I2 sufficiency",
-    evidence="intervention",
     run=run,
     settings=OneThreshold,
     gates=lambda s: {"C21.output_variants": Threshold(high=s.threshold)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
-    bundles=("all", "ablated"),
     order=3,
     claims={"C21.output_variants": Checks("sufficient", "five ways of scoring it disagree (C21)")},
     ranges={"C21.output_variants": NON_NEGATIVE, "C21.kl": (-math.inf, 1.0)},

@@ -1,5 +1,3 @@
-"""C22: mean-centred LD."""
-
 import numpy as np
 
 from circuiteval.engine.intervention import FULL

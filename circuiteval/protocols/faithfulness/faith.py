@@ -1,27 +1,13 @@
-"""FAITH: faithfulness and damage."""
-
-from collections import defaultdict
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from circuiteval.engine.objective import prob_diff
-from circuiteval.protocols import (
-    SIGNED_UNIT,
-    Defines,
-    Findings,
-    ProtocolSpec,
-    ReadoutLevel,
-    RunContext,
-    RunKind,
-    Runs,
-    Schema,
-    SettingsWords,
-    Threshold,
-)
-from circuiteval.protocols.framework.runs import ld_ratio, normalized
-from circuiteval.results.metric import FAITHFUL
+from circuiteval.protocols import Findings, ReadoutLevel, RunContext, RunKind, Schema, SettingsWords, ablated_spec
+from circuiteval.protocols.framework.runs import Runs, ld_ratio, normalized
+from circuiteval.results.claims import Defines
+from circuiteval.results.metric import FAITHFUL, SIGNED_UNIT, Threshold
 from circuiteval.stats import Resample, ratio, with_interval
 
 PLAIN_RATIO = "A plain ratio to the full model's LD, which takes no account of the empty run."
@@ -41,10 +27,6 @@ def damage(runs: Runs, resample: Resample) -> np.ndarray:
 def completeness(runs: Runs, resample: Resample) -> np.ndarray:
     """Return the share of the full LD that the knockout loses."""
     return 1 - ratio(resample.mean(runs.knockout["ld"]), resample.mean(runs.full["ld"]))
-
-
-def quantile(share: float, values: np.ndarray, resample: Resample) -> np.ndarray:
-    return resample.quantile(values, share)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -68,11 +50,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     ratios = ratio(runs.circuit["ld"], runs.full["ld"])
     defined = ~np.isnan(ratios)
+    estimate = partial(findings.estimate, rows=sample.only(defined), smooth=False, undefined_reason=undefined_reason)
     for name, share in (("q1", 0.25), ("median", 0.5), ("q3", 0.75)):
-        statistic = partial(quantile, share, ratios[defined])
-        findings.estimate(
-            f"FAITH.per_prompt_{name}", statistic, sample.only(defined), smooth=False, undefined_reason=undefined_reason
-        )
+        estimate(f"FAITH.per_prompt_{name}", partial(Resample.quantile, values=ratios[defined], share=share))
 
     lds = {"ld_full": runs.full["ld"], "ld_empty": runs.empty["ld"]}
     lds |= {"ld_circuit": runs.circuit["ld"], "ld_knockout": runs.knockout["ld"]}
@@ -84,12 +64,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) -> pd.DataFrame:
-    members = defaultdict(list)
-    for i, item in enumerate(context.prompts.items):
-        members[item.prompt.template].append(i)
+    templates = [item.prompt.template for item in context.prompts.items]
     rows = []
-    for template in sorted(members):
-        here = np.array(members[template])
+    for template in sorted(set(templates)):
+        here = np.flatnonzero([each == template for each in templates])
         means = {name: values[here].mean() for name, values in lds.items()}
         statistic = partial(normalized, runs.only(here))
         share = with_interval("faithfulness", statistic, context.sample.only(here), context.seed, context.no_scale)
@@ -97,7 +75,7 @@ def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) ->
     return pd.DataFrame(rows)
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="faith",
     title="FAITH: faithfulness and damage",
     question="Does the circuit alone do the task, and does the model fail without it?",
@@ -108,7 +86,6 @@ PROTOCOL = ProtocolSpec(
     "the same scale.",
     validity="internal",
     criterion="I2 sufficiency, I1 necessity",
-    evidence="intervention",
     by_level={
         "edges": {
             "does_not_show": "that every edge is needed, or that this holds under another ablation or counterfactual"
@@ -121,7 +98,6 @@ PROTOCOL = ProtocolSpec(
         "FAITH.damage": Threshold(s.completeness),
     },
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
-    bundles=("all", "ablated"),
     order=1,
     claims={
         # A result of the first release has the faithfulness without a threshold.

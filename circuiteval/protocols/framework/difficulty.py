@@ -8,7 +8,7 @@ from circuiteval.core import InputError, note
 from circuiteval.prompts import PromptSet
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.spec import Undefined
+from circuiteval.protocols.framework.findings import Undefined
 
 if TYPE_CHECKING:
     from circuiteval.engine.intervention_runner import InterventionRunner

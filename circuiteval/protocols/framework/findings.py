@@ -14,8 +14,7 @@ from circuiteval.core.seeds import Stream, generator
 from circuiteval.results import Flag, Metric, Threshold
 from circuiteval.results.controls import controlled
 from circuiteval.results.judge import baseline_of, judge
-from circuiteval.results.metric import Baseline, Controls, IntervalMethod
-from circuiteval.results.ranges import Ranges, cut_to, range_of
+from circuiteval.results.metric import Baseline, Controls, IntervalMethod, Ranges, cut_to, range_of
 from circuiteval.stats.bootstrap import Interval, Resample, Statistic, around, finite, observed, percentiles, resampled
 from circuiteval.stats.jackknife import across_families
 from circuiteval.stats.replicates import Replicates, replicates_of
@@ -27,6 +26,10 @@ BIASED = "No interval over prompts: nearly all resamples lie on one side of the 
 NO_WIDTH = "All rows have this value, so the interval has no width. That doesn't rule out rarer cases."
 
 E = TypeVar("E")
+
+
+class Undefined(Exception):
+    """Raised by a protocol that can compute nothing here. The message says why, and what to do."""
 
 
 class Companion(NamedTuple):
@@ -74,7 +77,7 @@ class Findings:
     def get(self, metric_id: str) -> Metric:
         return next(metric for metric in self.metrics if metric.id == metric_id)
 
-    def threshold(self, metric_id: str) -> Threshold | None:
+    def _threshold(self, metric_id: str) -> Threshold | None:
         return self.companions[metric_id].threshold if metric_id in self.companions else self.gates.get(metric_id)
 
     def compare(
@@ -88,7 +91,7 @@ class Findings:
         own, n = evidence.subset or (evidence.own, len(evidence.sample))
         kinds = evidence.by_match.items() or [(evidence.match, evidence.random)]
         options["baselines"] = [
-            baseline_of([value_of(each, n) for each in sets], value_of(own, n), self.threshold(metric_id), n, match)
+            baseline_of([value_of(each, n) for each in sets], value_of(own, n), self._threshold(metric_id), n, match)
             for match, sets in kinds
         ]
         ceiling_of, ceiling = evidence.ceiling or (None, None)
@@ -129,7 +132,10 @@ class Findings:
 
     def mean(self, metric_id: str, values: np.ndarray, sample: Sample | None = None) -> Metric:
         """Add the mean of some values, with its intervals."""
-        statistic = partial(_mean, values)
+
+        def statistic(resample: Resample) -> np.ndarray:
+            return resample.mean(values)
+
         n = len(values)
         flat = n > 1 and (values == values[0]).all() and not is_share(statistic, n)
         return self.estimate(metric_id, statistic, sample or n, note=NO_WIDTH if flat else None)
@@ -146,7 +152,7 @@ class Findings:
         """Add a value that needs no resampling. `known` are other fields of its `Metric`, such as `n` and `note`."""
         gate = self.companions[metric_id].gate if metric_id in self.companions else None
         raw = Metric(metric_id, float(value), baselines=tuple(filter(None, baselines)), companion_of=gate, **known)
-        return self.add(judge(raw, self.threshold(metric_id), why_undefined))
+        return self.add(judge(raw, self._threshold(metric_id), why_undefined))
 
     def undefined(self, metric_id: str, reason: str) -> Metric:
         return self.exact(metric_id, math.nan, reason)
@@ -159,7 +165,3 @@ class Findings:
         """Mark a gate's verdict as uninformative, for a reason that the protocol's own control gives."""
         gate = self.get(metric_id)
         self.metrics[self.metrics.index(gate)] = controlled(replace(gate, why_uninformative=reason))
-
-
-def _mean(values: np.ndarray, resample: Resample) -> np.ndarray:
-    return resample.mean(values)

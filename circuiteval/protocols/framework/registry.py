@@ -10,7 +10,7 @@ from circuiteval import catalogue
 from circuiteval.core import unknown
 from circuiteval.protocols.framework.spec import ProtocolSpec
 from circuiteval.results.claims import Rules, rules_from
-from circuiteval.results.ranges import Ranges
+from circuiteval.results.metric import Ranges
 
 
 @cache

@@ -14,20 +14,16 @@ from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.models import ModelInfo
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Companion, Findings
-from circuiteval.protocols.framework.words import LevelWords, SettingsWords, TableFigure
+from circuiteval.protocols.framework.words import SettingsWords, TableFigure
 from circuiteval.results import Description, Result, Threshold
 from circuiteval.results.claims import ClaimRole, Defines
-from circuiteval.results.ranges import Ranges
+from circuiteval.results.metric import Ranges
 
 
 class Needs(Enum):
     MODEL = "a model"
     CIRCUIT = "a model and a circuit"
     PROMPTS = "a model, a circuit, prompts and an ablation"
-
-
-class Undefined(Exception):
-    """Raised by a protocol that can compute nothing here. The message says why, and what to do."""
 
 
 class EmittedFile(NamedTuple):
@@ -90,7 +86,7 @@ class ProtocolSpec(Description):
     worst_prompts: tuple[str, str] | None = None
     # Where metrics are named after the user's data: the parts of their ids that are fixed. W&B gets a digest of others.
     fixed_id_parts: tuple[str, ...] | None = None
-    by_level: Mapping[str, LevelWords] = field(default_factory=dict)  # the words that differ for a level of graph
+    by_level: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the words that differ by a graph's level
 
     def findings(self, settings: Schema, seed: int) -> Findings:
         """Return empty findings for `run` to fill."""
@@ -117,6 +113,8 @@ class ProtocolSpec(Description):
         return words
 
 
+# A protocol that intervenes on the circuit under the run's ablation.
+ablated_spec = partial(ProtocolSpec, evidence="intervention", bundles=("all", "ablated"))
 # A scan of the whole model, or its follow-up. It says nothing for or against a circuit.
 eval_spec = partial(ProtocolSpec, needs=Needs.MODEL, counted=False, bundles=("evals",))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,20 +21,10 @@ class SettingsWords:
     unused: Callable[[Mapping[str, Any]], Iterable[str]] = lambda settings: ()  # those that played no part in a run
 
 
-class LevelWords(TypedDict, total=False):
-    """The fields of a `ProtocolSpec` that read differently for one level of graph."""
-
-    title: str
-    question: str
-    shows: str
-    does_not_show: str
-    method: str
-    settings_words: SettingsWords
-
-
 class TableFigure(NamedTuple):
     """A figure of one of the protocol's tables. A run that lacks the table lacks the figure."""
 
     table: str
     drawing: str  # `module.function` in reporting/figures/, which takes the result and the table
-    place: Literal["lead", "circuit", "protocol"] = "protocol"  # at the top, after the circuit's diagram, or below
+    # At the top of the page, or in this order after the circuit's diagram. Within a place, `order` decides.
+    place: Literal["lead", "circuit", "faithfulness", "protocol"] = "protocol"

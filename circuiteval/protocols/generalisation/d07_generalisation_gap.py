@@ -1,5 +1,3 @@
-"""D07: generalisation gap."""
-
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
@@ -8,27 +6,14 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import note_set_aside
+from circuiteval.core import Schema, note_set_aside
 from circuiteval.prompts import MIN_GROUP
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    Companion,
-    Comparison,
-    Defines,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Sample,
-    Schema,
-    SettingsWords,
-    Threshold,
-    Undefined,
-)
+from circuiteval.protocols import Companion, Comparison, Defines, Findings, RunContext, RunKind, Undefined, ablated_spec
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign, ld_ratio, normalized
+from circuiteval.protocols.framework.words import SettingsWords
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
-from circuiteval.results.metric import NO_SCALE
-from circuiteval.stats import Resample, observed, with_interval
+from circuiteval.results.metric import NO_SCALE, NON_NEGATIVE, Threshold
+from circuiteval.stats import Resample, Sample, observed, with_interval
 
 Padding = Annotated[str, Field(pattern=r"^\S(.*\S)?$")]
 Padded = dict[str, Runs]  # by kind of padding, and "plain"; on the same prompts, in the same order
@@ -77,15 +62,14 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     paddings = dict(zip(KINDS, (settings.lead_ins, settings.appended), strict=True))
     padded = pad_prompts(context.prompts, context.tokenizer, context.selection.position_names, paddings, context.seed)
     kept = padded.kept
-    lost = len(context.prompts) - len(padded.kept)
+    lost = len(context.prompts) - len(kept)
     if lost:
         why = f"Padding changes how {lost} of the prompts, or their counterfactuals, split into tokens, or is too long."
         if len(kept) < MIN_GROUP:
             raise Undefined(f"{why} Begin each prompt with a word that it shares with its counterfactual.")
         note_set_aside(f"{why} They are left out on both sides.")
 
-    selection = context.selection
-    sets = context.random_sets()
+    sets = [context.selection, *context.random_sets()]
     sample = context.sample.only(kept)
     fewer = np.flatnonzero(np.isin(kept, context.subset))
     own = {}
@@ -93,11 +77,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     compared = {}
     for kind, (prompts, order) in {"plain": (None, kept), **padded.sets}.items():
         runs_of = partial(context.runs, runner=context.runner_for(prompts) if prompts else None)
-        own[kind], empty[kind] = runs_of([selection, context.nothing], RunKind.CIRCUIT, on=order)
+        own[kind], empty[kind] = runs_of([context.selection, context.nothing], RunKind.CIRCUIT, on=order)
         which = f"the prompts with {kind} padding" if prompts else "the prompts that can be padded"
         if reason := cannot_do_task(own[kind].full["ld"], sample, context.seed, which):
             raise Undefined(reason)
-        compared[kind] = runs_of([selection, *sets], RunKind.CIRCUIT, on=order[fewer])
+        compared[kind] = runs_of(sets, RunKind.CIRCUIT, on=order[fewer])
     evidence = Comparison(own, sample, empty=empty, match=context.match)
     if len(fewer):
         on_fewer, *random = (dict(zip(compared, each, strict=True)) for each in zip(*compared.values(), strict=True))
@@ -113,9 +97,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.estimate(f"D07.faithfulness_{kind}", partial(ld_ratio, runs), sample)
 
     findings.tables["paddings"] = pd.DataFrame(
-        _row(kind, text, own, sample, np.flatnonzero([used == text for used in padded.texts[kind]]), context.seed)
-        for kind in KINDS
-        for text in sorted(set(padded.texts[kind]))
+        _padding_row(kind, text, own, sample, np.flatnonzero([used == text for used in texts]), context.seed)
+        for kind, texts in padded.texts.items()
+        for text in sorted(set(texts))
     )
     columns = {}
     for kind, (prompts, order) in padded.sets.items():
@@ -125,7 +109,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["prompts"] = context.prompt_table(columns, on=kept)
 
 
-def _row(kind: str, text: str, own: Padded, sample: Sample, rows: np.ndarray, seed: int) -> dict[str, object]:
+def _padding_row(kind: str, text: str, own: Padded, sample: Sample, rows: np.ndarray, seed: int) -> dict[str, object]:
     here = {name: runs.only(rows) for name, runs in own.items()}
     return {
         "kind": kind,
@@ -137,7 +121,7 @@ def _row(kind: str, text: str, own: Padded, sample: Sample, rows: np.ndarray, se
     }
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="d07",
     title="D07: generalisation gap",
     question="Is the circuit as faithful when the prompts are padded with neutral text?",
@@ -149,12 +133,10 @@ PROTOCOL = ProtocolSpec(
     "faithfulness on the padded prompts, under the padding that takes it further from 1.",
     validity="external",
     criterion="E1 replication",
-    evidence="intervention",
     run=run,
     settings=Settings,
     gates=lambda s: {"D07.generalization_gap": Threshold(high=s.threshold)},
     companions=companions,
-    bundles=("all", "ablated"),
     order=12,
     claims={"D07.normalized_padded": Defines("general")},
     ranges={"D07.generalization_gap": NON_NEGATIVE},

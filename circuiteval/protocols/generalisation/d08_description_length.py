@@ -1,25 +1,12 @@
-"""D08: minimum description length."""
-
 from functools import partial
 
 import numpy as np
 
 from circuiteval.circuits import HEADS, MLPS
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    Checks,
-    Defines,
-    Findings,
-    ProtocolSpec,
-    ReadoutLevel,
-    RunContext,
-    RunKind,
-    Schema,
-    SettingsWords,
-    Threshold,
-)
+from circuiteval.protocols import Findings, ReadoutLevel, RunContext, RunKind, Schema, SettingsWords, ablated_spec
 from circuiteval.protocols.framework.runs import Runs, ld_ratio, normalized
-from circuiteval.results.metric import FAITHFUL
+from circuiteval.results.claims import Checks, Defines
+from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, Threshold
 from circuiteval.stats import Resample
 
 
@@ -43,16 +30,13 @@ def weight_share(context: RunContext) -> float | None:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence = context.compare(RunKind.CIRCUIT)
     share = context.selection.share
-    undefined_reason = context.undefined_reason or (None if share else "The circuit has no nodes.")
-    compare = partial(findings.compare, evidence=evidence, undefined_reason=undefined_reason)
-    compare("D08.mdl_compression", lambda runs, resample: ld_ratio(runs, resample) / (share or 1))
-    compare(
-        "D08.kl_coding_cost",
-        lambda runs, resample: resample.mean(runs.circuit["kl"]),
-        undefined_reason=context.undefined_reason,
-    )
+    no_size = None if share else "The circuit has no nodes."
+    compare = partial(findings.compare, evidence=evidence, undefined_reason=context.undefined_reason)
+    compare_per_size = partial(compare, undefined_reason=context.undefined_reason or no_size)
+    compare_per_size("D08.mdl_compression", lambda runs, resample: ld_ratio(runs, resample) / (share or 1))
+    compare("D08.kl_coding_cost", lambda runs, resample: resample.mean(runs.circuit["kl"]))
     findings.exact("D08.share", share, note=f"It is {context.selection.size}.")
-    compare("D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1))
+    compare_per_size("D08.efficiency", lambda runs, resample: normalized(runs, resample) / (share or 1))
     if (of_weights := weight_share(context)) is not None:
         findings.exact("D08.weight_share", of_weights)
     compare("D08.parsimony", partial(parsimony, of_weights or share), undefined_reason=context.no_scale)
@@ -61,7 +45,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.mean("D08.kl_empty", evidence.own.empty["kl"], context.sample)
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="d08",
     title="D08: description length",
     question="Does the circuit explain much for its size?",
@@ -72,12 +56,10 @@ PROTOCOL = ProtocolSpec(
     "faithfulness f, divided by that share; where the universe has both heads and MLPs, the share is of their weights.",
     validity="construct",
     criterion="C4 minimality",
-    evidence="intervention",
     run=run,
     settings=Settings,
     gates=lambda s: {"D08.mdl_compression": Threshold(s.compression), "D08.kl_coding_cost": Threshold(high=s.kl)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB},
-    bundles=("all", "ablated"),
     order=8,
     claims={
         "D08.parsimony": Defines("parsimonious", judged_like="D08.mdl_compression"),

@@ -1,5 +1,3 @@
-"""D09: subnetwork probe."""
-
 import math
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -11,22 +9,11 @@ from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import LEVELS, MIN_GROUP
-from circuiteval.protocols import (
-    SIGNED_UNIT,
-    Checks,
-    Companion,
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    Sample,
-    Schema,
-    SettingsWords,
-    Threshold,
-    Undefined,
-)
+from circuiteval.protocols import Checks, Companion, Comparison, Findings, RunContext, Schema, Undefined, ablated_spec
 from circuiteval.protocols.framework.difficulty import across_levels
-from circuiteval.stats import Resample, out_of_fold_labels, ratio
+from circuiteval.protocols.framework.words import SettingsWords
+from circuiteval.results.metric import SIGNED_UNIT, Threshold
+from circuiteval.stats import Resample, Sample, out_of_fold_labels, ratio
 
 FOLDS = 5
 # Sorted logits tell the template more than the answer, so each gate has a companion that reads LD alone.
@@ -35,6 +22,7 @@ COMPANIONS = {
     "D09.advantage": "D09.margin_advantage",
     "D09.z_score": "D09.margin_z",
 }
+CHECK = Checks("general", "its output doesn't tell well enough when the model is right (D09)")
 
 
 class Hits(NamedTuple):
@@ -74,8 +62,8 @@ def out_of_fold_hits(features: np.ndarray, labels: np.ndarray, seed: int) -> np.
 
 
 def advantage(hits: Hits, resample: Resample) -> np.ndarray:
-    # A single division, so that rounding can't put a value that meets its threshold below it.
     """Return the set's accuracy minus its rivals' mean accuracy."""
+    # A single division, so that rounding can't put a value that meets its threshold below it.
     return resample.counts @ (hits.rivals * hits.own - hits.of_rivals) / (resample.sizes * hits.rivals)
 
 
@@ -140,7 +128,7 @@ def gates(settings: Settings) -> dict[str, Threshold]:
     return dict(zip(COMPANIONS, map(Threshold, [settings.accuracy, settings.advantage, settings.z_score]), strict=True))
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="d09",
     version=2,
     title="D09: subnetwork probe",
@@ -157,11 +145,8 @@ PROTOCOL = ProtocolSpec(
     settings=Settings,
     gates=gates,
     companions=lambda s: {COMPANIONS[gate]: Companion(gate, threshold) for gate, threshold in gates(s).items()},
-    bundles=("all", "ablated"),
     order=14,
-    claims=dict.fromkeys(
-        COMPANIONS, Checks("general", "its output doesn't tell well enough when the model is right (D09)")
-    ),
+    claims=dict.fromkeys(COMPANIONS, CHECK),
     ranges={"D09.*advantage": SIGNED_UNIT},
     nouns={
         "D09.subnetwork_probe": "the probe's accuracy",

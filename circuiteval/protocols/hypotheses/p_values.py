@@ -7,11 +7,6 @@ from circuiteval.core.seeds import Stream, generator
 TIE = 1e-4  # scores this close differ by rounding alone, which mustn't decide a test
 
 
-def distance(one: np.ndarray, other: np.ndarray) -> float:
-    """Return D, the mean squared difference of two runs' scores."""
-    return float(np.mean((one - other) ** 2))
-
-
 def further(distances: np.ndarray | float, than: np.ndarray | float) -> int:
     """Count the distances that are larger than `than` by more than rounding."""
     return int(np.sum(np.sqrt(distances) > np.sqrt(than) + TIE))

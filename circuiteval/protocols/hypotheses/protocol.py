@@ -1,31 +1,66 @@
 """Hypotheses: five tests of a circuit, and its incompleteness."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
-from circuiteval.core import note
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    Checks,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    SettingsWords,
-    Threshold,
-)
-from circuiteval.protocols.hypotheses import incompleteness, minimality
-from circuiteval.protocols.hypotheses.p_values import distance, equivalence_p, further, independence_p, upper_tail
-from circuiteval.protocols.hypotheses.settings import Scores, Settings
+from circuiteval.circuits import Selection
+from circuiteval.core import Schema, counted, listed, note
+from circuiteval.core.seeds import Stream, generator
+from circuiteval.engine.intervention import FULL, Intervention, RunKind
+from circuiteval.protocols import Checks, Findings, ProtocolSpec, RunContext, SettingsWords
+from circuiteval.protocols.hypotheses.p_values import equivalence_p, further, independence_p, lower_tail, upper_tail
 from circuiteval.results.judge import baseline_of
-from circuiteval.results.metric import Controls
+from circuiteval.results.metric import NON_NEGATIVE, Controls, Threshold
+from circuiteval.stats import Resample, observed, ratio, with_interval
 
-NULL_IS_THE_CLAIM = ("HYP.equivalence_p", "HYP.independence_p", minimality.ID)
+SUPERFLUOUS = "HYP.superfluous"
+INCOMPLETENESS = "HYP.incompleteness"
+MOST_NAMED = 8  # members of K that a note spells out
+NULL_IS_THE_CLAIM = ("HYP.equivalence_p", "HYP.independence_p", SUPERFLUOUS)
+NOTHING_TRIED = "No part of the circuit was tried. Raise protocol.halves or protocol.greedy_steps."
 NEEDS_FITS = "It runs many other sets, and under this ablation each needs a fit. Set baseline.sets to ask for that."
+
+
+class Settings(Schema):
+    alpha: float = Field(gt=0, lt=1)
+    epsilon: float = Field(ge=0, lt=0.5)
+    permutations: int = Field(ge=1, le=100_000)
+    quantile: float = Field(gt=0, lt=1)
+    sets: int = Field(ge=0, le=10_000)
+    references: int = Field(ge=0, le=10_000)
+    members: int = Field(ge=1, le=10_000)
+    halves: int = Field(ge=0, le=1000)
+    greedy_steps: int = Field(ge=0, le=100)
+    greedy_candidates: int = Field(ge=1, le=100)
+
+
+@dataclass
+class Scores:
+    """LD on the baseline's prompts. Every test takes prompts for independent draws, so copies are left out."""
+
+    context: RunContext
+
+    @cached_property
+    def on(self) -> np.ndarray:
+        return self.context.subset[self.context.sample.only(self.context.subset).distinct]
+
+    @cached_property
+    def full(self) -> np.ndarray:
+        return self.context.runner.run([FULL], on=self.on)[0]["ld"]
+
+    def of(self, kind: RunKind, sets: Sequence[Selection]) -> list[np.ndarray]:
+        return [run["ld"] for run in self.context.runner.run([Intervention(kind, each) for each in sets], on=self.on)]
+
+
+def distance(one: np.ndarray, other: np.ndarray) -> float:
+    """Return D, the mean squared difference of two runs' scores."""
+    return float(np.mean((one - other) ** 2))
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -42,15 +77,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     _gate("HYP.equivalence_p", list(map(equivalence, alone[:shown])), scores, findings)
     _gate("HYP.independence_p", list(map(independence, knocked[:shown])), scores, findings)
     if affordable:
-        minimality.superfluous(scores, settings, findings)
+        _add_superfluous(scores, settings, findings)
         of_alone, of_knocked = (np.array([distance(each, scores.full) for each in runs]) for runs in (alone, knocked))
-        _rank("HYP.sufficiency_p", of_alone, lambda own, rivals: further(rivals, own), scores, settings, findings)
-        _rank("HYP.necessity_p", of_knocked, further, scores, settings, findings)
+        _rank("HYP.sufficiency_p", of_alone, scores, settings, findings)
+        _rank("HYP.necessity_p", of_knocked, scores, settings, findings)
         distances = {"distance_circuit": of_alone[2:], "distance_knockout": of_knocked[2:]}
         findings.tables |= {"random_sets": pd.DataFrame(distances)} if drawn else {}
-        incompleteness.incompleteness(scores, settings, findings)
+        _add_incompleteness(scores, settings, findings)
     else:
-        for metric_id in (minimality.ID, "HYP.sufficiency_p", "HYP.necessity_p", incompleteness.ID):
+        for metric_id in (SUPERFLUOUS, "HYP.sufficiency_p", "HYP.necessity_p", INCOMPLETENESS):
             findings.undefined(metric_id, NEEDS_FITS)
 
     for name, own in (("circuit", alone[0]), ("knockout", knocked[0])):
@@ -61,30 +96,16 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         note(f"A pass in {' or '.join(passed)} means only that the claim isn't refuted on {len(scores.on)} prompts.")
 
 
-def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, remark: str | None = None) -> None:
+def _gate(metric_id: str, p_values: list[float], scores: Scores, findings: Findings, note: str | None = None) -> None:
     """Add one test as a gate. `p_values` are the circuit's, the empty circuit's, and then the random sets'."""
     own, empty, *random = p_values
     n = len(scores.on)
-    baseline = baseline_of(random, own, findings.gates[metric_id], n)
-    findings.exact(
-        metric_id,
-        own,
-        n=n,
-        baselines=[baseline],
-        controls=Controls(empty),
-        why_uninformative=scores.context.no_scale,
-        note=remark,
-    )
+    baselines = [baseline_of(random, own, findings.gates[metric_id], n)]
+    why = scores.context.no_scale
+    findings.exact(metric_id, own, n=n, baselines=baselines, controls=Controls(empty), why_uninformative=why, note=note)
 
 
-def _rank(
-    metric_id: str,
-    distances: np.ndarray,
-    beaten: Callable[[float, np.ndarray], int],
-    scores: Scores,
-    settings: Settings,
-    findings: Findings,
-) -> None:
+def _rank(metric_id: str, distances: np.ndarray, scores: Scores, settings: Settings, findings: Findings) -> None:
     """Test the circuit against the random sets, and some of those against the rest. `distances` run as in `_gate`."""
     least = math.ceil(math.log(settings.alpha, settings.quantile))
     rivals = distances[2:]
@@ -92,24 +113,130 @@ def _rank(
         remedy = "Raise protocol.sets." if len(rivals) == settings.sets else f"There are only {len(rivals)} to draw."
         findings.undefined(metric_id, f"p can't reach {settings.alpha:g} below {least} sets. {remedy}")
         return
-    # No set beats itself, so it needn't be taken out of its rivals.
-    wins = [beaten(each, rivals) for each in distances[: 2 + scores.context.baseline.sets]]
+    # A set should be near the model alone, and far from it when removed. None beats itself, so it stays in its rivals.
+    tested = distances[: 2 + scores.context.baseline.sets]
+    wins = [further(rivals, each) if metric_id == "HYP.sufficiency_p" else further(each, rivals) for each in tested]
     p_values = [upper_tail(count, len(rivals), settings.quantile) for count in wins[:2]]
     p_values += [upper_tail(count, len(rivals) - 1, settings.quantile) for count in wins[2:]]
     remark = f"The circuit does better than {wins[0]} of {len(rivals)} random sets."
     _gate(metric_id, p_values, scores, findings, remark)
 
 
+def _add_superfluous(scores: Scores, settings: Settings, findings: Findings) -> None:
+    """Count the superfluous members: those whose removal changes no more than that of a part added at random.
+
+    1. A reference adds a random node or path to the circuit, and removes one added member. It is the distance D
+       between those two runs.
+    2. A member's own distance is between the circuit with it and without it.
+    3. Under the null a member is needed, and beats `quantile` of such references. It is refuted if it beats too few,
+       at a level that is divided among the members.
+    """
+    context = scores.context
+    circuit = context.selection
+    members = circuit.indices
+    noun = context.graph.noun
+    if len(members) > settings.members:
+        rng = generator(context.seed, Stream.TESTED_MEMBERS)
+        members = sorted(rng.choice(members, settings.members, replace=False).tolist())
+    level = settings.alpha / max(1, len(members))
+    if lower_tail(0, settings.references, settings.quantile) >= level:
+        too_few = f"With {settings.references} references, no {noun} could be refuted. Raise protocol.references."
+        findings.undefined(SUPERFLUOUS, too_few)
+        return
+    pairs = _references(circuit, settings.references, context.seed)
+    if not (members and pairs):
+        findings.undefined(SUPERFLUOUS, f"It needs {context.graph.level} in the circuit, and others to add to it.")
+        return
+
+    larger, smaller = (scores.of(RunKind.CIRCUIT, each) for each in zip(*pairs, strict=True))
+    references = np.array(list(map(distance, larger, smaller)))
+    whole, *without = scores.of(RunKind.CIRCUIT, [circuit, *(circuit.without(each).pruned() for each in members)])
+    distances = [distance(whole, each) for each in without]
+    beaten = [further(each, references) for each in distances]
+    p = np.array([lower_tail(count, len(references), settings.quantile) for count in beaten])
+
+    tested = counted(len(members), noun)
+    sampled = f"a seeded sample of {tested} of the {len(circuit):,}"
+    among = sampled if len(members) < len(circuit) else f"the circuit's {tested}"
+    findings.exact(SUPERFLUOUS, (p < level).sum(), n=len(members), note=f"It counts among {among}.")
+    columns = {"distance": distances, "references_beaten": beaten, "p": p, "refuted": p < level}
+    findings.tables["members"] = context.member_table(members)[[noun, "role"]].join(pd.DataFrame(columns))
+
+
+def _references(circuit: Selection, count: int, seed: int) -> list[tuple[Selection, Selection]]:
+    """Draw independent pairs of an enlarged circuit with and without one added member. Empty if none can be added."""
+    rng = generator(seed, Stream.REFERENCES)
+    pairs = []
+    for _ in range(count):
+        if (larger := circuit.graph.inflated(circuit, rng)) is None:
+            return []
+        added = int(rng.choice(np.flatnonzero(larger.mask & ~circuit.mask)))
+        pairs.append((larger, larger.without(added).pruned()))
+    return pairs
+
+
+def _add_incompleteness(scores: Scores, settings: Settings, findings: Findings) -> None:
+    """Add Wang et al.'s incompleteness: how far the circuit and the model come apart when the same part K leaves both.
+
+    If the model has a backup for K that the circuit lacks, the circuit loses more than the model does. K is tried as
+    each role, as random halves of the circuit, and in a greedy search that adds the best of a few random nodes at each
+    step. In an edge circuit, a node stands for its edges out.
+    """
+    context = scores.context
+    circuit = context.selection
+    if context.undefined_reason or not circuit:
+        findings.undefined(INCOMPLETENESS, context.undefined_reason or f"The circuit has no {context.graph.level}.")
+        return
+    members = np.array(circuit.indices)
+    nodes = np.array(context.graph.owners(circuit.indices))
+
+    def of_nodes(names: Iterable[str]) -> Selection:
+        return circuit.among(members[np.isin(nodes, list(names))])
+
+    rng = generator(context.seed, Stream.REMOVED_SETS)
+    tried = {f"the role {role}": of_nodes(names) for role, names in context.circuit.members_by_role.items()}
+    for number in range(1, settings.halves + 1):
+        tried[f"random half {number}"] = circuit.among(rng.permutation(members)[: max(1, len(members) // 2)])
+    chosen: list[str] = []
+    for step in range(1, min(settings.greedy_steps, len(set(nodes))) + 1):
+        candidates = rng.permutation(np.setdiff1d(nodes, chosen))[: settings.greedy_candidates].tolist()
+        chosen.append(max(candidates, key=lambda node: _absolute_gap(scores, of_nodes([*chosen, node]))))
+        tried[f"step {step} of the greedy search"] = of_nodes(chosen)
+    if not (tried := {name: removed for name, removed in tried.items() if removed}):
+        findings.undefined(INCOMPLETENESS, NOTHING_TRIED)
+        return
+
+    sample = context.sample.only(scores.on)
+    worst = max(tried, key=lambda name: _absolute_gap(scores, tried[name]))
+    names = list(tried[worst].members)
+    which = listed(names) if len(names) <= MOST_NAMED else counted(len(names), context.graph.noun)
+    selected = f"It is the worst of {len(tried)} on these prompts, which the intervals don't allow for."
+    text = f"K is {worst}: {which}. {selected}"
+    findings.estimate(INCOMPLETENESS, lambda resample: abs(_gap(scores, tried[worst], resample)), sample, note=text)
+    findings.tables["incompleteness"] = pd.DataFrame(
+        {"k": name, "size": len(removed)}
+        | with_interval("gap", partial(_gap, scores, removed), sample, context.seed)
+        | {"members": " ".join(removed.members)}
+        for name, removed in tried.items()
+    )
+
+
+def _gap(scores: Scores, removed: Selection, resample: Resample) -> np.ndarray:
+    """Return LD of the circuit without K minus LD of the model without K, over the full LD."""
+    circuit = scores.context.selection
+    (rest,) = scores.of(RunKind.CIRCUIT, [circuit.among(np.flatnonzero(circuit.mask & ~removed.mask)).pruned()])
+    (knocked,) = scores.of(RunKind.KNOCKOUT, [removed])
+    return ratio(resample.mean(rest - knocked), resample.mean(scores.full))
+
+
+def _absolute_gap(scores: Scores, removed: Selection) -> float:
+    return abs(observed(partial(_gap, scores, removed), len(scores.on)))
+
+
 def gates(settings: Settings) -> dict[str, Threshold]:
-    kept = Threshold(settings.alpha)
-    rejected = Threshold(high=settings.alpha)
-    return {
-        "HYP.equivalence_p": kept,
-        "HYP.independence_p": kept,
-        minimality.ID: Threshold(high=0),
-        "HYP.sufficiency_p": rejected,
-        "HYP.necessity_p": rejected,
-    }
+    not_refuted = dict.fromkeys(["HYP.equivalence_p", "HYP.independence_p"], Threshold(settings.alpha))
+    significant = dict.fromkeys(["HYP.sufficiency_p", "HYP.necessity_p"], Threshold(high=settings.alpha))
+    return not_refuted | {SUPERFLUOUS: Threshold(high=0)} | significant
 
 
 PROTOCOL = ProtocolSpec(
@@ -134,15 +261,15 @@ PROTOCOL = ProtocolSpec(
         "HYP.sufficiency_p": Checks("sufficient", "alone, it is no closer to the model than random circuits are (HYP)"),
         "HYP.equivalence_p": Checks("sufficient", "a test refutes that it is equivalent to the model (HYP)"),
         "HYP.necessity_p": Checks("necessary", "removing it changes no more than removing random circuits does (HYP)"),
-        minimality.ID: Checks("parsimonious", "some of its members are superfluous (HYP)"),
+        SUPERFLUOUS: Checks("parsimonious", "some of its members are superfluous (HYP)"),
     },
-    ranges={"HYP.distance_*": NON_NEGATIVE, incompleteness.ID: NON_NEGATIVE},
+    ranges={"HYP.distance_*": NON_NEGATIVE, INCOMPLETENESS: NON_NEGATIVE},
     nouns={
         "HYP.equivalence_p": "the p-value for equivalence",
         "HYP.independence_p": "the p-value for independence",
         "HYP.necessity_p": "the p-value for necessity",
         "HYP.sufficiency_p": "the p-value for sufficiency",
-        minimality.ID: "the number of superfluous members",
+        SUPERFLUOUS: "the number of superfluous members",
     },
     settings_words=SettingsWords(
         sentences=[

@@ -1,22 +1,11 @@
-"""D04: cross-entropy delta."""
-
 import math
 from functools import partial
 
 import numpy as np
 from pydantic import Field
 
-from circuiteval.protocols import (
-    Checks,
-    Findings,
-    ProtocolSpec,
-    ReadoutLevel,
-    RunContext,
-    RunKind,
-    Runs,
-    Schema,
-    Threshold,
-)
+from circuiteval.protocols import Checks, Findings, ReadoutLevel, RunContext, RunKind, Runs, Schema, ablated_spec
+from circuiteval.results.metric import Threshold
 from circuiteval.stats import ABOUT_ZERO, Resample, observed, ratio
 
 
@@ -50,7 +39,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["prompts"] = context.prompt_table({f"ce_{name}": -read["logprob"] for name, read in runs.items()})
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="d04",
     title="D04: cross-entropy delta",
     question="Does removing the circuit cost more loss than removing everything else?",
@@ -60,13 +49,11 @@ PROTOCOL = ProtocolSpec(
     "rise when everything else is.",
     validity="internal",
     criterion="I1 necessity",
-    evidence="intervention",
     by_level={"edges": {"shows": "the circuit is more necessary than all the other edges together"}},
     run=run,
     settings=Settings,
     gates=lambda s: {"D04.ce_delta": Threshold(s.threshold)},
     reads={RunKind.CIRCUIT: ReadoutLevel.VOCAB, RunKind.KNOCKOUT: ReadoutLevel.VOCAB},
-    bundles=("all", "ablated"),
     order=5,
     claims={
         "D04.ce_delta": Checks("necessary", "removing it costs too little loss, beside removing everything else (D04)")

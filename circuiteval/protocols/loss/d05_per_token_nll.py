@@ -1,21 +1,10 @@
-"""D05: per-token NLL."""
-
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from circuiteval.protocols import (
-    Checks,
-    Findings,
-    OneThreshold,
-    ProtocolSpec,
-    ReadoutLevel,
-    RunContext,
-    RunKind,
-    TableFigure,
-    Threshold,
-)
+from circuiteval.engine.intervention import ReadoutLevel, RunKind
+from circuiteval.protocols import Checks, Findings, OneThreshold, RunContext, TableFigure, Threshold, ablated_spec
 from circuiteval.protocols.framework.runs import Runs
 from circuiteval.stats import ABOUT_ZERO, Resample, mean_with_interval, observed, ratio
 
@@ -25,41 +14,37 @@ def increase(runs: Runs) -> np.ndarray:
     return runs.knockout["token_nll"] - runs.full["token_nll"]
 
 
-def at_last(runs: Runs, resample: Resample) -> np.ndarray:
+def last_increase(runs: Runs, resample: Resample) -> np.ndarray:
     return resample.mean(increase(runs)[:, -1])
 
 
-def total(runs: Runs, resample: Resample) -> np.ndarray:
+def total_increase(runs: Runs, resample: Resample) -> np.ndarray:
     return resample.mean(np.nansum(increase(runs), axis=1))
 
 
 def last_share(runs: Runs, resample: Resample) -> np.ndarray:
-    return ratio(at_last(runs, resample), total(runs, resample))
+    return ratio(last_increase(runs, resample), total_increase(runs, resample))
 
 
-def per_position(runs: Runs, resample: Resample) -> np.ndarray:
-    return total(runs, resample) / resample.mean((~np.isnan(increase(runs))).sum(axis=1))
+def mean_increase(runs: Runs, resample: Resample) -> np.ndarray:
+    return total_increase(runs, resample) / resample.mean((~np.isnan(increase(runs))).sum(axis=1))
 
 
-def highest(runs: Runs, resample: Resample) -> np.ndarray:
+def max_increase(runs: Runs, resample: Resample) -> np.ndarray:
     rise = increase(runs)
     return np.nanmax(ratio(resample.mean(np.nan_to_num(rise)), resample.mean(~np.isnan(rise))), axis=1)
 
 
 def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None:
     evidence = context.compare(RunKind.KNOCKOUT)
-    findings.compare("D05.per_token_nll", at_last, evidence, undefined_reason=context.no_scale)
+    findings.compare("D05.per_token_nll", last_increase, evidence, undefined_reason=context.no_scale)
     fraction = observed(partial(last_share, evidence.own), len(context.prompts))
     is_share = -ABOUT_ZERO <= fraction <= 1 + ABOUT_ZERO
-    findings.compare(
-        "D05.last_pos_fraction",
-        last_share,
-        evidence,
-        why_undefined="The knockout leaves the total NLL about unchanged, so there is no share of it.",
-        note=None if is_share else "It lies outside 0 to 1, since the knockout lowers the NLL somewhere.",
-    )
-    findings.compare("D05.mean_increase", per_position, evidence)
-    findings.compare("D05.max_increase", highest, evidence)
+    note = None if is_share else "It lies outside 0 to 1, since the knockout lowers the NLL somewhere."
+    no_total = "The knockout leaves the total NLL about unchanged, so there is no share of it."
+    findings.compare("D05.last_pos_fraction", last_share, evidence, why_undefined=no_total, note=note)
+    findings.compare("D05.mean_increase", mean_increase, evidence)
+    findings.compare("D05.max_increase", max_increase, evidence)
 
     rows = []
     rise = increase(evidence.own)
@@ -70,7 +55,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     findings.tables["profile"] = pd.DataFrame(rows)
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="d05",
     title="D05: per-token NLL",
     question="Does removing the circuit raise the loss where the answer is due?",
@@ -80,12 +65,10 @@ PROTOCOL = ProtocolSpec(
     "prompt token, and the answer at the last position.",
     validity="internal",
     criterion="I1 necessity",
-    evidence="intervention",
     run=run,
     settings=OneThreshold,
     gates=lambda s: {"D05.per_token_nll": Threshold(s.threshold)},
     reads={RunKind.KNOCKOUT: ReadoutLevel.TOKENS},
-    bundles=("all", "ablated"),
     order=6,
     claims={"D05.per_token_nll": Checks("necessary", "removing it hardly raises the loss on the answer (D05)")},
     nouns={"D05.per_token_nll": "the rise in nats at the answer"},

@@ -1,23 +1,11 @@
-"""D06: calibration."""
-
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    UNIT,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Schema,
-    SettingsWords,
-    TableFigure,
-    Threshold,
-)
+from circuiteval.protocols import Findings, RunContext, RunKind, Runs, Schema, SettingsWords, TableFigure, ablated_spec
+from circuiteval.results.metric import NON_NEGATIVE, UNIT, Threshold
 from circuiteval.stats import Resample, ratio
 
 NEAR_CHANCE = 0.6  # below this accuracy, good calibration shows nothing
@@ -43,6 +31,10 @@ def ece(ld: np.ndarray, bins: int, resample: Resample) -> np.ndarray:
     return np.abs(resample.mean(in_bins(ld, bins) * ((ld > 0) - confidence(ld))[:, None])).sum(axis=1)
 
 
+def ece_ratio(bins: int, runs: Runs, resample: Resample) -> np.ndarray:
+    return ratio(ece(runs.circuit["ld"], bins, resample), ece(runs.full["ld"], bins, resample))
+
+
 def brier(ld: np.ndarray) -> np.ndarray:
     return ((ld > 0) - confidence(ld)) ** 2
 
@@ -51,23 +43,18 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence = context.compare(RunKind.CIRCUIT)
     bins = settings.bins
     full = evidence.own.full["ld"]
+    no_error = "The full model's ECE is about 0, so there is no ratio. Use harder prompts."
     findings.compare("D06.calibration_ece", lambda runs, resample: ece(runs.circuit["ld"], bins, resample), evidence)
-    findings.compare(
-        "D06.ece_ratio",
-        lambda runs, resample: ratio(ece(runs.circuit["ld"], bins, resample), ece(runs.full["ld"], bins, resample)),
-        evidence,
-        why_undefined="The full model's ECE is about 0, so there is no ratio. Use harder prompts.",
-    )
+    findings.compare("D06.ece_ratio", partial(ece_ratio, bins), evidence, why_undefined=no_error)
     findings.estimate("D06.ece_full", partial(ece, full, bins), context.sample)
     accuracy = findings.compare("D06.accuracy", lambda runs, resample: resample.mean(runs.circuit["ld"] > 0), evidence)
     findings.mean("D06.accuracy_full", full > 0, context.sample)
     findings.compare("D06.brier", lambda runs, resample: resample.mean(brier(runs.circuit["ld"])), evidence)
     findings.mean("D06.brier_full", brier(full), context.sample)
     if (accuracy.value or 0) < NEAR_CHANCE:
+        like_a_coin = f"It passes at an accuracy of {accuracy.value or 0:.2f}. A coin is well calibrated too."
         for gate in [metric for metric in findings.metrics if metric.verdict == "pass"]:
-            findings.mark_uninformative(
-                gate.id, f"It passes at an accuracy of {accuracy.value:.2f}. A coin is well calibrated too."
-            )
+            findings.mark_uninformative(gate.id, like_a_coin)
 
     findings.tables["reliability"] = pd.DataFrame(
         {
@@ -84,7 +71,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     )
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="d06",
     title="D06: calibration",
     question="Is the circuit alone as confident as it is right?",
@@ -94,11 +81,9 @@ PROTOCOL = ProtocolSpec(
     "error of the circuit-only run over equal-width bins, alone and over the full model's.",
     validity="measurement",
     criterion="M5 calibration",
-    evidence="intervention",
     run=run,
     settings=Settings,
     gates=lambda s: {"D06.calibration_ece": Threshold(high=s.ece), "D06.ece_ratio": Threshold(high=s.ece_ratio)},
-    bundles=("all", "ablated"),
     order=7,
     ranges={"D06.calibration_ece": UNIT, "D06.ece_full": UNIT, "D06.brier*": UNIT, "D06.ece_ratio": NON_NEGATIVE},
     nouns={"D06.calibration_ece": "the error", "D06.ece_ratio": "the ratio"},

@@ -13,7 +13,7 @@ from typing import Any
 
 from circuiteval import catalogue
 from circuiteval.core import InputError, shown
-from circuiteval.protocols.own.metrics import CUSTOM
+from circuiteval.protocols.own.protocol import CUSTOM
 
 TARGET = "_target_"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")

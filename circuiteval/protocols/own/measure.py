@@ -2,13 +2,20 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
 
 from circuiteval.core import InputError, listed, shown
-from circuiteval.protocols.own.scores import RUNS, Score, check_score
+from circuiteval.protocols import RunKind
+
+KINDS = {"circuit": RunKind.CIRCUIT, "knockout": RunKind.KNOCKOUT, "restored": RunKind.RESTORED}
+RUNS = ("full", "empty", *KINDS)
+METRIC_NAME = re.compile(r"\w[\w-]{0,59}")
+
+Score = Callable[[Any, list[dict[str, Any]]], Any]  # from a batch's logits and rows to a number for each row
 
 
 @dataclass(frozen=True)
@@ -38,14 +45,20 @@ class Measure:
         check_score(self.name, self.score)
         runs_read_by(self)
         for key, bound in (("at_least", self.at_least), ("at_most", self.at_most)):
-            if bound is not None and (
-                isinstance(bound, bool) or not isinstance(bound, Real) or not math.isfinite(bound)
-            ):
+            is_number = isinstance(bound, Real) and not isinstance(bound, bool)
+            if bound is not None and not (is_number and math.isfinite(bound)):
                 raise InputError(f"{key} of {self.name!r} must be a finite number or None, not {shown(bound)}.")
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise InputError(f"at_least of {self.name!r} is above its at_most, so nothing could pass.")
         if not isinstance(self.smooth, bool):
             raise InputError(f"smooth of {self.name!r} must be True or False, not {shown(self.smooth)}.")
+
+
+def check_score(name: object, score: Any) -> None:
+    if not (isinstance(name, str) and METRIC_NAME.fullmatch(name)):
+        raise InputError(f"{shown(name)} can't be a metric's name. Use up to 60 letters, digits, _ and -.")
+    if not callable(score):
+        raise InputError(f"The metric {name!r} needs a function of (logits, rows), not {shown(score)}.")
 
 
 def runs_read_by(measure: Measure) -> list[str]:

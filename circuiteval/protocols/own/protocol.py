@@ -1,35 +1,61 @@
-"""A protocol that is made of the `Measure`s that a user's function returns."""
+"""Protocols made of a user's functions: CUSTOM of those in `evaluate(metrics=...)`, and others of `Measure`s."""
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import ConfigDict
 from pydantic_core import to_jsonable_python
 
-from circuiteval.core import InputError, listed, shown, unknown
+from circuiteval.core import InputError, Schema, digest, listed, note, row_list, shown, unknown
 from circuiteval.core.errors import raised
-from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Runs, Threshold
-from circuiteval.protocols.own.measure import Measure, runs_read_by
-from circuiteval.protocols.own.scores import (
-    KINDS,
-    OwnSettings,
-    code_hash,
-    note_dropped_sets,
-    own_spec,
-    score_runner,
-    scores_in,
-    why_no_value,
-)
+from circuiteval.protocols import Findings, ProtocolSpec, RunContext, RunKind, Runs, Threshold
+from circuiteval.protocols.framework.runs import gap_sign, normalized
+from circuiteval.protocols.own.measure import KINDS, Measure, Score, check_score, runs_read_by
 from circuiteval.stats import Resample
 
+if TYPE_CHECKING:
+    from circuiteval.engine.own_scores import ScoreRunner
+
+CUSTOM = "custom"
 NO_NUMBER = "Its statistic gave NaN, or divided by 0."
 # A config and a result use these keys themselves, so a value would never reach the function.
 NOT_SETTINGS = ("name", "description", "only", "code_hash")
+
+
+class OwnSettings(Schema):
+    """What the result records of a user's protocol. The user's function has already taken them."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+# A function may read any variable or file, so no hash can tell that it is unchanged, and `resume` never reuses it.
+_own_spec = partial(ProtocolSpec, settings=OwnSettings, inputs=lambda settings: uuid.uuid4().hex)
+
+
+def custom_metrics(metrics: Mapping[str, Score]) -> tuple[ProtocolSpec, OwnSettings]:
+    """Return the protocol that reports these functions' means, and its settings."""
+    for name, score in metrics.items():
+        check_score(name, score)
+    spec = _own_spec(
+        id=CUSTOM,
+        title="CUSTOM: own metrics",
+        question="What do the circuit alone and the model without it score on these metrics?",
+        method=f"We scored the last token's logits with our own functions ({listed(list(metrics))}), and took the mean "
+        "over prompts for the full model, the empty circuit, the circuit alone and the model with the circuit ablated. "
+        "The normalised score is 0 for the empty circuit and 1 for the full model.",
+        counted=False,
+        run=partial(_run_custom, metrics),
+        # It takes the weights, but a mistake in a function then shows before the other protocols have run.
+        check=lambda context, settings: _score_runner(context, metrics).try_out(),
+    )
+    return spec, OwnSettings.model_validate({"code_hash": _code_hash(metrics.values())})
 
 
 def own_protocol(
@@ -38,11 +64,10 @@ def own_protocol(
     """Return the protocol that a user's function describes. `given` are its settings, under the config's `prefix`."""
     settings = _settings(function, given, prefix)
     measures = _measures(name, function, given)
-    bounds = {each.name: [_float(each.at_least), _float(each.at_most)] for each in measures}
-    thresholds = {short: Threshold(*pair) for short, pair in bounds.items() if pair != [None, None]}
+    thresholds = {each.name: threshold for each in measures if (threshold := _threshold_of(each)).bounds}
     # A partial has the docstring of its class.
     words = (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
-    spec = own_spec(
+    spec = _own_spec(
         id=name,
         title=f"{name.upper()}: own protocol",
         question=str(description or ""),
@@ -50,10 +75,10 @@ def own_protocol(
         does_not_show="anything beyond what its own code measures" if thresholds else "",
         method=" ".join(words.split("\n\n")[0].split()) or f"We ran {name.upper()}, a protocol of our own.",
         counted=bool(thresholds),
-        run=partial(_run, measures),
+        run=partial(_run_measures, measures),
         gates=lambda _: {f"{name.upper()}.{short}": threshold for short, threshold in thresholds.items()},
     )
-    code = code_hash([function, *(part for each in measures for part in (each.score, each.statistic))])
+    code = _code_hash([function, *(part for each in measures for part in (each.score, each.statistic))])
     return spec, OwnSettings.model_validate(settings | {"code_hash": code})
 
 
@@ -104,8 +129,36 @@ def _measures(name: str, function: Callable[..., Any], given: Mapping[str, Any])
     return list(measures)
 
 
-def _run(measures: Sequence[Measure], context: RunContext, settings: OwnSettings, findings: Findings) -> None:
-    runner = score_runner(context, {each.name: each.score for each in measures})
+def _run_custom(metrics: Mapping[str, Score], context: RunContext, settings: OwnSettings, findings: Findings) -> None:
+    evidence = context.compare(RunKind.CIRCUIT, RunKind.KNOCKOUT, runner=_score_runner(context, metrics))
+    runs = evidence.own
+    columns = {}
+    for name in metrics:
+        why = partial(_why_no_value, context, runs, name)
+        for run in ("full", "empty", "circuit", "knockout"):
+            columns[f"{name}_{run}"] = scores = _scores_in(runs, run, name)
+            metric_id = f"CUSTOM.{name}.{run}"
+            if reason := why([run]):
+                findings.undefined(metric_id, reason)
+            elif run in ("full", "empty"):
+                findings.mean(metric_id, scores, context.sample)
+            else:
+                findings.compare(metric_id, partial(_mean_score, run, name), evidence)
+        no_share = why(["full", "empty", "circuit"])
+        if not no_share and not gap_sign(runs, context.sample, context.seed, name):
+            no_share = f"The full and the empty run don't clearly differ in {name}, so there is no scale between them."
+        share = partial(normalized, name=name)
+        findings.compare(f"CUSTOM.{name}.normalized", share, evidence, undefined_reason=no_share)
+    _note_dropped_sets(findings)
+    findings.tables["prompts"] = context.prompt_table(columns)
+
+
+def _mean_score(run: str, name: str, runs: Runs, resample: Resample) -> np.ndarray:
+    return resample.mean(_scores_in(runs, run, name))
+
+
+def _run_measures(measures: Sequence[Measure], context: RunContext, settings: OwnSettings, findings: Findings) -> None:
+    runner = _score_runner(context, {each.name: each.score for each in measures})
     runner.try_out()
     read = {each.name: runs_read_by(each) for each in measures}
     kinds = [kind for run, kind in KINDS.items() if any(run in runs for runs in read.values())]
@@ -113,19 +166,19 @@ def _run(measures: Sequence[Measure], context: RunContext, settings: OwnSettings
     for each in measures:
         metric_id = f"{findings.protocol.upper()}.{each.name}"
         statistic = partial(_resampled, each, read[each.name])
-        if reason := why_no_value(context, evidence.own, each.name, read[each.name]):
+        if reason := _why_no_value(context, evidence.own, each.name, read[each.name]):
             findings.undefined(metric_id, reason)
         else:
-            _require_any_order(each, {run: scores_in(evidence.own, run, each.name) for run in read[each.name]})
+            _require_any_order(each, {run: _scores_in(evidence.own, run, each.name) for run in read[each.name]})
             findings.compare(metric_id, statistic, evidence, smooth=each.smooth, why_undefined=NO_NUMBER)
-    note_dropped_sets(findings)
-    columns = {f"{name}_{run}": scores_in(evidence.own, run, name) for name, runs in read.items() for run in runs}
+    _note_dropped_sets(findings)
+    columns = {f"{name}_{run}": _scores_in(evidence.own, run, name) for name, runs in read.items() for run in runs}
     findings.tables["prompts"] = context.prompt_table(columns)
 
 
 def _resampled(measure: Measure, read: Sequence[str], runs: Runs, resample: Resample) -> np.ndarray:
     """Call the user's statistic once for each resample, on the rows drawn, since it knows nothing of resampling."""
-    scores = {run: scores_in(runs, run, measure.name) for run in read}
+    scores = {run: _scores_in(runs, run, measure.name) for run in read}
     # A comparison, such as `circuit > 0`, would hide a NaN.
     if any(np.isnan(each).any() for each in scores.values()):
         return np.full(len(resample.counts), np.nan)
@@ -157,5 +210,48 @@ def _value(measure: Measure, scores: Mapping[str, np.ndarray], rows: np.ndarray)
     return float(number)
 
 
-def _float(bound: float | None) -> float | None:
-    return None if bound is None else float(bound)
+def _threshold_of(measure: Measure) -> Threshold:
+    return Threshold(*(None if bound is None else float(bound) for bound in (measure.at_least, measure.at_most)))
+
+
+def _code_hash(functions: Iterable[Any]) -> str:
+    """Hash the functions' source, or else their bytecode, so that `compare` tells two of one name apart."""
+
+    def source(function: Any) -> object:
+        if isinstance(function, partial):
+            return [source(function.func), repr(function.args), repr(function.keywords)]
+        try:
+            return inspect.getsource(function if inspect.isroutine(function) else type(function))
+        except (OSError, TypeError):
+            code = getattr(function, "__code__", None)
+            constants = code and [repr(each) for each in code.co_consts if not inspect.iscode(each)]
+            return code and [code.co_code.hex(), code.co_names, constants]
+
+    return digest([source(function) for function in functions])
+
+
+def _score_runner(context: RunContext, scores: Mapping[str, Score]) -> "ScoreRunner":
+    from circuiteval.engine.own_scores import ScoreRunner
+
+    return ScoreRunner(context.runner, scores)
+
+
+def _scores_in(runs: Runs, run: str, name: str) -> np.ndarray:
+    """Return a metric's scores in the run that has this name in `RUNS`."""
+    return (runs.by_kind[KINDS[run]] if run in KINDS else getattr(runs, run))[name]
+
+
+def _why_no_value(context: RunContext, runs: Runs, name: str, read: Iterable[str]) -> str | None:
+    """Return a reason if any prompt lacks a score. Leaving it out would give a figure of other prompts."""
+    for run in read:
+        if len(missing := np.flatnonzero(np.isnan(_scores_in(runs, run, name)))):
+            rows = row_list(sorted(context.prompts.items[i].prompt.row for i in missing))
+            return f"In the {run} run, the function of {name!r} gave NaN or an infinity for {rows}."
+    return None
+
+
+def _note_dropped_sets(findings: Findings) -> None:
+    for metric in findings.metrics:
+        if (random := metric.baseline) and random.dropped:
+            some = f"{random.dropped} of {random.sets + random.dropped}"
+            note(f"{metric.id} has no value for {some} random sets, which its baseline leaves out.")

@@ -14,18 +14,12 @@ from circuiteval.reporting.prose import sweep_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
-Drawing = Callable[[Result, pd.DataFrame], Iterable[Picture]]
-
 
 def makers_for(result: Result) -> list[Maker]:
     """Return a run's makers in the page's order. Where the claims have a picture, the gates' plots come last."""
     first: list[Maker] = [partial(claims.of_run, result), *_of_tables(result, "lead")]
-    others: list[Maker] = [
-        partial(gates.custom, result),
-        partial(circuit.diagram, result),
-        *_of_tables(result, "circuit"),
-        *_of_tables(result, "protocol"),
-    ]
+    others: list[Maker] = [partial(gates.custom, result), partial(circuit.diagram, result)]
+    others += _of_tables(result, "circuit", "faithfulness", "protocol")
     if any(claim.figure for claim in result.claims):
         return [*first, *others, partial(gates.gates, result)]
     return [*first, partial(gates.gates, result), *others]
@@ -35,16 +29,17 @@ def makers_for_sweep(sweep: Sweep) -> list[Maker]:
     return [partial(claims.of_sweep, sweep), *(partial(across_sweep, sweep, row) for row in sweep_view.rows(sweep))]
 
 
-def drawing_named(name: str) -> Drawing:
+def drawing_named(name: str) -> Callable[[Result, pd.DataFrame], Iterable[Picture]]:
     """Return the function that a protocol names as `module.function`. Only a spec gives this name, never a result."""
     module, _, function = name.partition(".")
     return getattr(import_module(f"{__package__}.{module}"), function)
 
 
-def _of_tables(result: Result, place: str) -> list[Maker]:
-    """Return the makers of the figures that the protocols declare for one place on the page."""
+def _of_tables(result: Result, *places: str) -> list[Maker]:
+    """Return the makers of the figures that the protocols declare for these places on the page."""
     return [
         partial(drawing_named(figure.drawing), result, result.tables[table])
+        for place in places
         for spec in protocols().values()
         for figure in spec.figures
         if figure.place == place and (table := f"{spec.id}.{figure.table}") in result.tables

@@ -2,7 +2,7 @@
 
 import pytest
 
-from circuiteval.protocols.framework.spec import Undefined
+from circuiteval.protocols import Undefined
 from circuiteval.results import verdict_of
 from tests.protocols.world import assert_gate, context, run, shared
 

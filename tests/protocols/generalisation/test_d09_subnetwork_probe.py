@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from circuiteval.protocols.framework.spec import Undefined
+from circuiteval.protocols import Undefined
 from circuiteval.results.controls import verdict_of_gates
 from tests.protocols.world import INSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
 

@@ -7,9 +7,9 @@ import pytest
 
 from circuiteval.core.errors import InputError
 from circuiteval.engine.heads.last_token import HeadReadings
+from circuiteval.protocols import Undefined
 from circuiteval.protocols.characterisation.cm1_normative_account import largest
 from circuiteval.protocols.framework.corpora import holding, read_groups, read_lines
-from circuiteval.protocols.framework.spec import Undefined
 from circuiteval.results import verdict_of
 from circuiteval.stats.bootstrap import Resample
 from tests.protocols.world import INSIDE, UNIVERSE, context, run
