@@ -66,7 +66,8 @@ def _paths_within(
             size -= int((~mask[path]).sum())
             if size < 0:
                 return mask, present
-            mask[path] = present[graph.ends(path)[0]] = True
+            mask[path] = True
+            present[graph.ends(path)[0]] = True
     return mask, present
 
 

@@ -26,7 +26,7 @@ def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
 def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any], about: Mapping[str, Any]) -> str:
     """Return the text of an EAP-IG graph with a score for each component, and the selection marked as in."""
     graph = selection.graph
-    members = selection.graph.nodes_in(selection)
+    members = graph.nodes_in(selection)
     assert isinstance(members.graph, NodeGraph)
     entries = [{"score": s, "in_graph": mark} for s, mark in zip(scores.tolist(), selection.mask.tolist(), strict=True)]
     edges = {}
@@ -38,12 +38,8 @@ def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any],
         entries = [{"in_graph": mark} for mark in members.mask.tolist()]
     nodes = dict(zip(map(_name, members.graph.nodes), entries, strict=True))
     nodes = {INPUT: {"in_graph": True}, **nodes, LOGITS: {"in_graph": True}}
-    return (
-        json.dumps(
-            {OWN_KEY: {**about, **_universe(selection)}, "cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False
-        )
-        + "\n"
-    )
+    about = {**about, **_universe(selection)}
+    return json.dumps({OWN_KEY: about, "cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False) + "\n"
 
 
 def _universe(selection: Selection) -> dict[str, str]:

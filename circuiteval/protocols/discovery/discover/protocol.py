@@ -81,7 +81,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     else:
         note("Judge the circuit on other prompts before you rely on it.")
     findings.tables["scores"] = _score_table(candidates, found)
-    findings.tables["curve"] = points = sizes.curve({"ranking": seen, "held_out": unseen}, candidates, size)
+    points = sizes.curve({"ranking": seen, "held_out": unseen}, candidates, size)
+    findings.tables["curve"] = points
     sizes.note_crossing(points.query("prompts == 'ranking'"), settings.within)
 
     if not found:
@@ -115,10 +116,8 @@ def _report_faithfulness(seen: RunContext, unseen: RunContext, findings: Finding
         _note_overshoot(own, findings)
         return evidence
     evidence = unseen.compare(RunKind.CIRCUIT)
-    undefined_reason = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
-    own = findings.compare(
-        "DISCOVER.faithfulness", normalized, evidence, undefined_reason=undefined_reason or unseen.no_scale
-    )
+    reason = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
+    own = findings.compare("DISCOVER.faithfulness", normalized, evidence, undefined_reason=reason or unseen.no_scale)
     _note_overshoot(own, findings)
     (runs,) = seen.runs([seen.selection], RunKind.CIRCUIT)
     findings.estimate("DISCOVER.faithfulness_seen", partial(normalized, runs), seen.sample, note=SEEN)
