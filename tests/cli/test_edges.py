@@ -10,7 +10,7 @@ from circuiteval import InputError, evaluate, load_result
 from circuiteval.circuits import EdgeGraph
 from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.publish import publish
-from circuiteval.reporting.tracking.contents import Updates
+from circuiteval.reporting.tracking.contents import summary_of, whole_tables_of
 from tests import command_line, tiny
 from tests.circuits import running
 from tests.command_line import run
@@ -94,9 +94,8 @@ def test_the_views_describe_edges(whole, tmp_path):
     publish(stored, whole.folder)
     assert "couldn't be made" not in page_text(whole.folder)
     assert "&lt;b&gt;first" in (whole.folder / "figures" / "circuit.svg").read_text()
-    step = Updates(text=True).next(stored, last=True)
-    assert step.values["universe"] == "edges"
-    assert [row[0] for row in step.tables["tables/circuit/edges"][1]] == whole.provenance["circuit_edges"]
+    assert summary_of(stored)["universe"] == "edges"
+    assert whole_tables_of(stored)["circuit.edges"].iloc[:, 0].tolist() == whole.provenance["circuit_edges"]
 
 
 def test_d01_reads_stored_edge_results(whole, tiny_model):

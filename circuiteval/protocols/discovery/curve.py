@@ -120,7 +120,7 @@ PROTOCOL = ProtocolSpec(
     settings_words=SettingsWords(
         sentences=["The fractions were {fractions}, and up to {random_rankings} random rankings served as a control."]
     ),
-    figures=[TableFigure("points", "curves.faithfulness_curve")],
+    figures=[TableFigure("points", "curves.faithfulness_curve", place="faithfulness")],
     by_level={
         "edges": {
             "question": "How does faithfulness grow as a ranking's best edges are added?",
