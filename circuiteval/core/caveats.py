@@ -4,50 +4,35 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Literal
-
-NoteKind = Literal["caveat", "set_aside", "method"]
 
 
 @dataclass(frozen=True)
 class Note:
-    """A caveat, a caveat about rows that were set aside, or a fact for the methods."""
+    """A caveat, a fact for the methods, or both: a caveat about rows that were set aside."""
 
     text: str
-    kind: NoteKind = "caveat"
-    summary: str | None = None  # of a `set_aside` note: the sentence that the methods tell
+    summary: str | None = None  # the sentence that the methods tell, if they tell any
+    is_caveat: bool = True
 
     @classmethod
     def set_aside(cls, text: str, summary: str | None = None) -> "Note":
         """Return the note that `note_set_aside` makes, for a value that carries its notes until it is used."""
-        return cls(text, "set_aside", summary or text)
+        return cls(text, summary or text)
 
     def prefixed(self, prefix: str) -> "Note":
-        """Return the note with `prefix` before its text and its summary."""
         return replace(self, text=prefix + self.text, summary=self.summary and prefix + self.summary)
 
 
-class Notes:
-    """The notes that were made inside a `gathered_notes` block, once each and in order."""
-
-    def __init__(self) -> None:
-        self._notes: dict[Note, None] = {}
-
-    def __iter__(self) -> Iterator[Note]:
-        return iter(self._notes)
-
-    def add(self, note: Note) -> None:
-        self._notes[note] = None
+class Notes(dict[Note, None]):
+    """The notes that were made inside a `gathered_notes` block, as an ordered set."""
 
     @property
     def caveats(self) -> list[str]:
-        """The texts of the caveats, those about rows that were set aside among them."""
-        return [each.text for each in self if each.kind != "method"]
+        return [each.text for each in self if each.is_caveat]
 
     @property
     def methods(self) -> list[str]:
-        """The sentences for the methods: facts about the set-up, and summaries of what was set aside."""
-        return [each.summary or each.text for each in self if each.kind != "caveat"]
+        return [each.summary for each in self if each.summary]
 
 
 _channel: ContextVar[Notes] = ContextVar("notes")
@@ -66,9 +51,7 @@ def gathered_notes() -> Iterator[Notes]:
 
 def note(*caveats: str | Note) -> None:
     """Record caveats, which change the conclusions that a reader should draw. A `Note` keeps its own kind."""
-    notes = _channel.get(Notes())
-    for each in caveats:
-        notes.add(Note(each) if isinstance(each, str) else each)
+    _channel.get(Notes()).update({Note(each) if isinstance(each, str) else each: None for each in caveats})
 
 
 def note_set_aside(text: str, summary: str | None = None) -> None:
@@ -81,4 +64,4 @@ def note_set_aside(text: str, summary: str | None = None) -> None:
 
 def note_method(*sentences: str) -> None:
     """Record facts about the set-up. They go into the methods, so they are worded for a paper and give no advice."""
-    note(*(Note(sentence, "method") for sentence in sentences))
+    note(*(Note(sentence, sentence, is_caveat=False) for sentence in sentences))

@@ -11,8 +11,7 @@ from filelock import FileLock, Timeout
 from circuiteval.core import InputError, listed
 from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.files.own_files import LEDGER, adopt, is_inside, own_files, unchanged
-from circuiteval.results.replicates_file import REPLICATES_FILE
-from circuiteval.results.store import REPLACED, RESULT_FILE, load_result, result_files, table_files
+from circuiteval.results.store import REPLACED, REPLICATES_FILE, RESULT_FILE, load_result, read_record, result_files
 
 LOCK = ".circuiteval-lock"
 HYDRA_FILES = ("multirun.yaml", ".hydra/config.yaml", ".hydra/hydra.yaml", ".hydra/overrides.yaml")
@@ -63,7 +62,7 @@ def move_earlier_sweep(folder: Path, inputs: Collection[Path] = ()) -> str | Non
     with writing_in(folder):
         earlier = {each: _written_in(each) for each in (folder, *jobs)}
         for each, names in earlier.items():
-            names.update(name for name in HYDRA_FILES if names and is_inside(each, name))
+            names.update(name for name in HYDRA_FILES if (names or jobs) and is_inside(each, name))
         return _move(folder, earlier, inputs)
 
 
@@ -76,7 +75,8 @@ def _written_in(folder: Path) -> set[str]:
     if RESULT_FILE in own_files(folder):
         names |= {RESULT_FILE, REPLICATES_FILE}
     with suppress(InputError):
-        names |= {*table_files(folder), RESULT_FILE, REPLICATES_FILE}
+        _, tables = read_record(folder / RESULT_FILE)
+        names |= {RESULT_FILE, REPLICATES_FILE, *(table.file for table in tables.values())}
     return {name for name in names if is_inside(folder, name)}
 
 
@@ -93,7 +93,7 @@ def _is_job_of(folder: Path, file: Path) -> bool:
 
 def _move(folder: Path, earlier: Mapping[Path, set[str]], inputs: Collection[Path]) -> str | None:
     """Move the files of each folder in `earlier`. One that the new run reads is copied, and stays."""
-    files = [each / name for each, names in earlier.items() for name in sorted(names)]
+    files = [each / name for each in earlier for name in sorted(earlier[each])]
     if not files:
         return None
     if any(file.name == RESULT_FILE and {folder.resolve(), file.parent.resolve()} & set(inputs) for file in files):
@@ -114,19 +114,10 @@ def _move(folder: Path, earlier: Mapping[Path, set[str]], inputs: Collection[Pat
             adopt(each, own)
         if each != folder:
             (each / LOCK).unlink(missing_ok=True)
-    _remove_emptied(folder, files)
-    return _describe_move(folder, destination, [file for file in files if file not in kept], kept)
-
-
-def _remove_emptied(folder: Path, moved: Sequence[Path]) -> None:
-    below = {parent for file in moved for parent in file.parents if folder in parent.parents}
-    for each in sorted(below, reverse=True):
+    for each in sorted({parent for file in files for parent in file.parents if folder in parent.parents}, reverse=True):
         if not any(each.iterdir()):
             each.rmdir()
-
-
-def _describe_move(folder: Path, destination: Path, moved: Sequence[Path], kept: Sequence[Path]) -> str:
-    parts = [file.relative_to(folder).parts for file in moved]
-    names = dict.fromkeys(first + ("/" if rest else "") for first, *rest in parts)
+    moved = [file.relative_to(folder).parts for file in files if file not in kept]
+    names = list(dict.fromkeys(first + ("/" if rest else "") for first, *rest in moved))
     stays = "".join(f" {file} stays, since this run reads it." for file in kept)
-    return f"Moved what an earlier run wrote to {destination}: {listed(list(names))}.{stays}"
+    return f"Moved what an earlier run wrote to {destination}: {listed(names)}.{stays}"

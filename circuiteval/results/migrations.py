@@ -26,12 +26,13 @@ SMALL_GROUPS = (
     "aligned from the end."
 )
 
-# Keys of the provenance that version 1 didn't record, by a key of the part that they belong to.
-NEW_IN_VERSION_2 = {
-    "model": ("d_model", "parallel", "edit", "edit_description"),
+# Keys of the provenance that may be absent, by a key of the part that they belong to. Version 2 can lack even its
+# own, since its D01 copied the provenance and config of the results that it read.
+ADDED_KEYS = {
+    "model": ("d_model", "d_mlp", "parallel", "edit", "edit_description"),
     "prompts_hash": (
         *("prompts_multi_token", "prompts_aligned", "prompts_seen", "prompt_families"),
-        *("excluded_hash", "fitted_hash", "fitted_n", "ablation_hash"),
+        *("excluded_hash", "fitted_hash", "fitted_n", "ablation_hash", "most_peers"),
     ),
 }
 
@@ -63,12 +64,6 @@ def from_version_1(record: Record) -> None:
             info["universe"] = "heads_and_mlps"
     for table in record["tables"].values():
         _fill(table, rows=None, hash=None)
-    for part, keys in NEW_IN_VERSION_2.items():
-        if part in provenance:
-            _fill(provenance, **dict.fromkeys(keys))
-    if config := record["config"]:
-        _fill(config["circuit"], top_edges=None, select=None)
-        _fill(config["prompts"], domain=None, counterfactual=None)
 
 
 def from_version_2(record: Record) -> None:
@@ -84,14 +79,17 @@ def from_version_2(record: Record) -> None:
     if "prompts_hash" in provenance:
         of_run = [caveat["text"] for caveat in record["caveats"] if caveat["protocol"] is None]
         faults = [fault for text in of_run for fault in ROW_FAULT.findall(text)]
-        _fill(provenance, prompts_dropped_because=faults if provenance["prompts_dropped"] else [], most_peers=None)
+        _fill(provenance, prompts_dropped_because=faults if provenance["prompts_dropped"] else [])
         if provenance["ablation"] in GROUPED_ABLATIONS:
             record["method_notes"].append({"protocol": None, "text": SMALL_GROUPS})
-    if "model" in provenance:
-        _fill(provenance, d_mlp=None)
+    for part, keys in ADDED_KEYS.items():
+        if part in provenance:
+            _fill(provenance, **dict.fromkeys(keys))
     if record["universe"]:
         _fill(provenance, match=record["config"]["baseline"]["match"])
     if config := record["config"]:
+        _fill(config["circuit"], top_edges=None, select=None)
+        _fill(config["prompts"], domain=None, counterfactual=None)
         _fill(config["wandb"], text=False)
     else:  # a sweep's job whose config was refused
         _fill(provenance, created="", command=None, versions={}, seed=None, resamples=None)

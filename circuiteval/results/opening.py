@@ -27,17 +27,11 @@ def load_result(path: str | os.PathLike[str], tables: bool = True) -> Result | S
     if not isinstance(tables, int | np.bool_):
         raise wrong_type("tables", "True or False", tables)
     is_run = not os.path.isdir(folder) or (folder / store.RESULT_FILE).is_file()
-    if is_run or not (files := store.result_files(folder)):
+    if is_run or not store.result_files(folder):
         return store.load_result(folder, tables)
-    results = []
-    damage = []
-    for file in files:
-        try:
-            results.append(store.load_result(file, tables))
-        except store.DamagedResult as error:
-            damage.append(error)
+    results, skipped = store.load_results(folder, tables)
     if not results:
-        raise InputError(f"No result in {folder} can be read. {damage[0]}")
-    for each in damage:
-        warnings.warn(f"A job is left out of the sweep: {each}", RuntimeWarning, stacklevel=2)
+        raise InputError(f"No result in {folder} can be read. {skipped[0]}")
+    for message in skipped:
+        warnings.warn(f"A job is left out of the sweep. {message}", RuntimeWarning, stacklevel=2)
     return Sweep(results)

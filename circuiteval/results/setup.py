@@ -1,22 +1,18 @@
 """What a result was made from, in typed parts. `result.json` stores them as one flat mapping, `provenance`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, GetPydanticSchema, StrictBool, StrictFloat, StrictInt, TypeAdapter
+from pydantic import AliasPath, Field, GetPydanticSchema, StrictBool, StrictFloat, StrictInt, TypeAdapter
 from pydantic_core import core_schema
 
 from circuiteval.circuits import Selection, selection_from_record
 
 Part = TypeVar("Part")
 Size = Annotated[StrictInt, Field(ge=1, le=1024)]  # bounded, so that a damaged file can't ask for a huge graph
-
-
-def _key(name: str) -> Any:
-    """Return the annotation of a field that `provenance` stores under another name."""
-    return Field(alias=name)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def _one_of(*values: str) -> Any:
@@ -46,7 +42,7 @@ class JobSetup:
 class ModelSetup:
     """The model, with the edit that was applied to it."""
 
-    name: Annotated[str, _key("model")]
+    name: Annotated[str, Field(alias="model")]
     revision: str
     dtype: str
     bos: StrictBool
@@ -64,30 +60,30 @@ class CircuitSetup:
     """The circuit that was judged, or that a protocol found."""
 
     selection: Annotated[Selection, GetPydanticSchema(lambda *_: core_schema.any_schema()), Field(exclude=True)]
-    name: Annotated[str, _key("circuit")]
-    hash: Annotated[str, _key("circuit_hash")]
-    roles: Annotated[dict[str, list[str]], _key("circuit_roles")]
-    source: Annotated[str | None, _key("circuit_source")]
+    name: Annotated[str, Field(alias="circuit")]
+    hash: Annotated[str, Field(alias="circuit_hash")]
+    roles: Annotated[dict[str, list[str]], Field(alias="circuit_roles")]
+    source: Annotated[str | None, Field(alias="circuit_source")]
     score_convention: str | None
     task: str | None  # the built-in task that the claim is about
     match: Annotated[str, _one_of("uniform", "layer")]  # how the random sets were drawn
     # These two are known of a circuit that was pruned. The scores are its members', from its file.
-    size_before_pruning: Annotated[StrictInt | None, _key("edges_before_pruning")] = None
-    scores: Annotated[list[StrictFloat | None] | None, _key("circuit_scores")] = None
+    size_before_pruning: Annotated[StrictInt | None, Field(alias="edges_before_pruning")] = None
+    scores: Annotated[list[StrictFloat | None] | None, Field(alias="circuit_scores")] = None
 
 
 @dataclass(frozen=True)
 class PromptSetup:
     """The prompts, and the ablation that was made on them. A count is None where it isn't known."""
 
-    hash: Annotated[str, _key("prompts_hash")]
-    n: Annotated[StrictInt, _key("prompts_n")]
-    dropped: Annotated[StrictInt, _key("prompts_dropped")]  # invalid rows
-    dropped_because: Annotated[list[str], _key("prompts_dropped_because")]
-    multi_token: Annotated[StrictInt | None, _key("prompts_multi_token")]  # those with an answer of several tokens
-    aligned: Annotated[StrictInt | None, _key("prompts_aligned")]  # those with a counterfactual of another length
-    seen: Annotated[StrictInt | None, _key("prompts_seen")]  # those that the circuit was found on
-    families: Annotated[StrictInt | None, _key("prompt_families")]
+    hash: Annotated[str, Field(alias="prompts_hash")]
+    n: Annotated[StrictInt, Field(alias="prompts_n")]
+    dropped: Annotated[StrictInt, Field(alias="prompts_dropped")]  # invalid rows
+    dropped_because: Annotated[list[str], Field(alias="prompts_dropped_because")]
+    multi_token: Annotated[StrictInt | None, Field(alias="prompts_multi_token")]  # whose answer has several tokens
+    aligned: Annotated[StrictInt | None, Field(alias="prompts_aligned")]  # whose counterfactual has another length
+    seen: Annotated[StrictInt | None, Field(alias="prompts_seen")]  # those that the circuit was found on
+    families: Annotated[StrictInt | None, Field(alias="prompt_families")]
     excluded_hash: str | None  # of the prompts that `prompts.fresh` kept out
     fitted_hash: str | None  # of the prompts that the ablation's values were fitted on
     fitted_n: StrictInt | None
@@ -104,9 +100,9 @@ class PromptSetup:
 class EngineSetup:
     """The executor that ran the model."""
 
-    name: Annotated[str, _key("engine")]
-    discrepancy: Annotated[StrictFloat | None, _key("engine_discrepancy")]  # from the plain executor's logits
-    note: Annotated[str | None, _key("engine_note")]
+    name: Annotated[str, Field(alias="engine")]
+    discrepancy: Annotated[StrictFloat | None, Field(alias="engine_discrepancy")]  # from the plain executor's logits
+    note: Annotated[str | None, Field(alias="engine_note")]
     device: str
 
 
@@ -122,31 +118,60 @@ class Setup:
 
     @classmethod
     def from_provenance(cls, provenance: Mapping[str, Any], universe: str | None) -> "Setup":
-        """Read the stored form. `universe` is the name of the circuit's graph, which is stored beside it.
-
-        Raises:
-            ValueError: If a key is missing or of the wrong type, or the circuit isn't one of its graph.
-        """
-        job = _read(JobSetup, provenance)
-        model = _read(ModelSetup, provenance) if universe or _mentions(ModelSetup, provenance) else None
+        """Read and check the stored form. `universe` is the name of the circuit's graph, which is stored beside it."""
+        job = _adapter(JobSetup).validate_python(provenance)
+        model = _read_part(ModelSetup, provenance, required=bool(universe))
         circuit = None
         if universe:
-            circuit = _read(CircuitSetup, {**provenance, "selection": selection_from_record(universe, provenance)})
-        prompts = _read(PromptSetup, provenance) if _mentions(PromptSetup, provenance) else None
-        engine = _read(EngineSetup, provenance) if _mentions(EngineSetup, provenance) else None
-        return cls(job, model, circuit, prompts, engine)
+            selection = selection_from_record(universe, provenance)
+            circuit = _adapter(CircuitSetup).validate_python({**provenance, "selection": selection})
+        return cls(job, model, circuit, _read_part(PromptSetup, provenance), _read_part(EngineSetup, provenance))
 
     def to_provenance(self) -> dict[str, Any]:
-        """Return the stored form."""
-        provenance = _stored(self.job) | dict.fromkeys(_keys(EngineSetup))
-        for part in (self.engine, self.model, self.circuit, self.prompts):
-            if part:
-                provenance |= _stored(part)
+        provenance = dict.fromkeys(_stored_keys(EngineSetup))
+        for part in filter(None, (self.job, self.engine, self.model, self.circuit, self.prompts)):
+            provenance |= _adapter(type(part)).dump_python(part, by_alias=True, exclude_defaults=True)
         if self.circuit:
             provenance |= self.circuit.selection.to_record()
             if self.circuit.size_before_pruning is not None:
                 provenance.setdefault("circuit_scores", None)
         return provenance
+
+
+def _at(key: str) -> Any:
+    """Return the annotation of a field that is read from a dotted key of the config."""
+    return Field(validation_alias=AliasPath(*key.split(".")))
+
+
+@dataclass(frozen=True)
+class RecordedSettings:
+    """What the user asked for, as against `Setup`, which is what the run then used."""
+
+    model_name: Annotated[str, _at("model.name")]
+    ablation_name: Annotated[str, _at("ablation.name")]
+    circuit_path: Annotated[str | None, _at("circuit.path")]
+    positions: Annotated[StrictBool, _at("circuit.positions")]
+    top_k: Annotated[StrictInt | None, _at("circuit.top_k")]
+    top_edges: Annotated[StrictInt | None, _at("circuit.top_edges")]
+    select: Annotated[str | None, _at("circuit.select")]
+    helpful: Annotated[str | None, _at("circuit.helpful")]
+    prompts_path: Annotated[str | None, _at("prompts.path")]
+    prompts_task: Annotated[str | None, _at("prompts.task")]
+    prompts_n: Annotated[StrictInt | None, _at("prompts.n")]
+    domain: Annotated[str | None, _at("prompts.domain")]
+    counterfactual: Annotated[str | None, _at("prompts.counterfactual")]
+    baseline_sets: Annotated[StrictInt, _at("baseline.sets")]
+    baseline_prompts: Annotated[StrictInt, _at("baseline.prompts")]
+    baseline_match: Annotated[Literal["uniform", "layer"], _at("baseline.match")]
+    wandb_mode: Annotated[str, _at("wandb.mode")]
+    wandb_project: Annotated[str | None, _at("wandb.project")]
+    wandb_entity: Annotated[str | None, _at("wandb.entity")]
+    wandb_text: Annotated[StrictBool, _at("wandb.text")]
+    protocol: dict[str, Any]
+    strict: StrictBool
+
+
+read_settings = TypeAdapter(RecordedSettings).validate_python
 
 
 def present(part: Part | None) -> Part:
@@ -157,22 +182,11 @@ def present(part: Part | None) -> Part:
 
 
 @cache
-def _adapter(part: type) -> TypeAdapter[Any]:
-    return TypeAdapter(part)
-
-
-@cache
-def _keys(part: type) -> tuple[str, ...]:
+def _stored_keys(part: type) -> tuple[str, ...]:
     return tuple(_adapter(part).json_schema()["properties"])
 
 
-def _mentions(part: type, provenance: Mapping[str, Any]) -> bool:
-    return any(provenance.get(key) is not None for key in _keys(part))
-
-
-def _read(part: type, provenance: Mapping[str, Any]) -> Any:
-    return _adapter(part).validate_python(provenance)
-
-
-def _stored(part: Any) -> dict[str, Any]:
-    return _adapter(part.__class__).dump_python(part, by_alias=True, exclude_defaults=True)
+def _read_part(part: type, provenance: Mapping[str, Any], required: bool = False) -> Any:
+    """Return a part of the set-up, or None if it may be absent and none of its keys has a value."""
+    is_stated = required or any(provenance.get(key) is not None for key in _stored_keys(part))
+    return _adapter(part).validate_python(provenance) if is_stated else None

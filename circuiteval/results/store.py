@@ -1,8 +1,8 @@
-"""`result.json` and the tables beside it."""
+"""Writes a result into its folder and reads it back, refusing one that is damaged."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -10,31 +10,28 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import BaseModel, Field, ValidationError
 
-from circuiteval.core import InputError
+from circuiteval.core import InputError, shown
 from circuiteval.files.atomic import as_bytes
 from circuiteval.files.own_files import LEDGER, own_files, replace_own, write_own
-from circuiteval.results.conclusions import Claim, Pattern
-from circuiteval.results.intact import check_agreement, check_depth, check_keys
+from circuiteval.results.claims import CLAIMS
 from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.migrations import migrate
-from circuiteval.results.protocol_info import ProtocolInfo
-from circuiteval.results.record import Caveat, Result, Status
-from circuiteval.results.replicates_file import REPLICATES_FILE, read_replicates, replicates_bytes
-from circuiteval.results.settings import read_settings
-from circuiteval.results.setup import Setup
-from circuiteval.results.tables import as_csv, column_types, read_table, table_hash
+from circuiteval.results.record import Caveat, Claim, Pattern, ProtocolInfo, Result, Status
+from circuiteval.results.setup import Setup, read_settings
+from circuiteval.results.tables import as_csv, column_types, read_replicates, read_table, replicates_bytes, table_hash
 
 SCHEMA_VERSION = 3
 RESULT_FILE = "result.json"
+REPLICATES_FILE = "replicates.npz"  # from which `compare` makes paired intervals
 REPLACED = "replaced"
+DEEPEST = 50  # lists and mappings within each other
+# These fields have defaults, which would silently take the place of a lost key.
+METRIC_KEYS = ["ci", "n", "passes_at", "verdict", "borderline", "baselines", "protocol"]
+PROTOCOL_KEYS = ["settings", "error"]
 
 
 class DamagedResult(InputError):
     """A stored result that can't be read."""
-
-
-class NewerResult(InputError):
-    """A result in a format that a later circuiteval wrote."""
 
 
 class StoredTable(BaseModel):
@@ -88,7 +85,7 @@ def save_result(result: Result, folder: Path) -> None:
 def load_result(path: str | Path, tables: bool = True) -> Result:
     """Read a run's folder, or its `result.json`. `tables=False` leaves out the tables and the resamples."""
     file = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
-    result, stored_tables = _read_record(file)
+    result, stored_tables = read_record(file)
     if tables:
         result.tables = {name: _whole_table(file.parent, stored) for name, stored in stored_tables.items()}
         if (replicates := file.with_name(REPLICATES_FILE)).is_file():
@@ -107,7 +104,7 @@ def result_files(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: [part.zfill(8) for part in file.parent.parts])
 
 
-def load_results(folder: Path) -> tuple[list[Result], list[str]]:
+def load_results(folder: Path, tables: bool = True) -> tuple[list[Result], list[str]]:
     """Return the results of a run or sweep folder, and a message for each damaged one that was skipped."""
     files = result_files(folder)
     if not files:
@@ -116,45 +113,87 @@ def load_results(folder: Path) -> tuple[list[Result], list[str]]:
     skipped = []
     for file in files:
         try:
-            results.append(load_result(file))
+            results.append(load_result(file, tables))
         except DamagedResult as error:
             skipped.append(f"Skipped: {error}")
     return results, skipped
 
 
-def table_files(folder: Path) -> list[str]:
-    """Return the files of the tables that a folder's result names, or refuse it as `load_result` does."""
-    _, tables = _read_record(folder / RESULT_FILE)
-    return [table.file for table in tables.values()]
-
-
-def _read_record(file: Path) -> tuple[Result, dict[str, StoredTable]]:
-    """Return a result without its tables, and the entries that describe those."""
+def read_record(file: Path) -> tuple[Result, dict[str, StoredTable]]:
+    """Return a result without its tables, and the entries that name and describe those."""
     if not file.is_file():
         if file.name in own_files(file.parent):
             raise DamagedResult(f"{file} is missing, though circuiteval wrote it. Run that job again.")
         raise InputError(f"There is no result at {file}. Give the folder of a run.")
     with _reading(file):
         record = json.loads(file.read_text(encoding="utf-8-sig"), parse_constant=_finite, parse_float=_finite)
-        check_depth(record)
+        _check_depth(record)
         version = StoredVersion.model_validate(record).schema_version
-        if version > SCHEMA_VERSION:
-            raise NewerResult(
-                f"{file} has schema_version {version}, and this circuiteval reads up to "
-                f"{SCHEMA_VERSION}. Upgrade circuiteval to open it."
-            )
+    if version > SCHEMA_VERSION:
+        raise InputError(
+            f"{file} has schema_version {version}, and this circuiteval reads up to "
+            f"{SCHEMA_VERSION}. Upgrade circuiteval to open it."
+        )
+    with _reading(file):
         migrate(record)
         stored = StoredResult.model_validate(record)
-        check_keys(record)
-        if stored.config or stored.protocols:  # A sweep's job has neither if its config was refused.
-            with _inside("config"):
-                read_settings(stored.config)
-        with _inside("provenance"):
-            setup = Setup.from_provenance(stored.provenance, stored.universe)
+        _check_keys(record)
+    if stored.config or stored.protocols:  # A sweep's job has neither if its config was refused.
+        with _reading(file, "config."):
+            read_settings(stored.config)
+    with _reading(file, "provenance."):
+        setup = Setup.from_provenance(stored.provenance, stored.universe)
         fields = {key: value for key, value in stored if key not in ("provenance", "universe", "tables")}
         result = Result(**fields, setup=setup, folder=file.parent)
-        check_agreement(result)
+        _check_agreement(result)
     return result, stored.tables
+
+
+def _check_depth(record: Any) -> None:
+    """Refuse JSON that isn't a mapping, or is nested too deep for the views to print."""
+    if not isinstance(record, dict):
+        raise ValueError("it holds no mapping")
+    level: list[Any] = [record]
+    for _ in range(DEEPEST):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [value for values in inner for value in values if isinstance(value, dict | list)]
+    if level:
+        raise ValueError(f"it is nested more than {DEEPEST} deep")
+
+
+def _check_keys(record: dict[str, Any]) -> None:
+    """Refuse a record in which a metric or a protocol has lost a key that has a default."""
+    places = [(f"metrics.{index}", metric, METRIC_KEYS) for index, metric in enumerate(record["metrics"])]
+    places += [(f"protocols.{name}", info, PROTOCOL_KEYS) for name, info in record["protocols"].items()]
+    if lost := [f"{place}.{key}" for place, entry, keys in places for key in keys if key not in entry]:
+        raise ValueError(f"{lost[0]} is missing")
+    if "circuit_nodes" in record["provenance"] and not record["universe"]:
+        raise ValueError("universe is missing")
+
+
+def _check_agreement(result: Result) -> None:
+    """Refuse a result whose parts don't refer to each other."""
+    tests = [claim.test for claim in result.claims if claim.test]
+    noted = [each.protocol for each in (*result.caveats, *result.method_notes) if each.protocol]
+    named = [*result.verdicts, *(metric.protocol for metric in (*result.metrics, *tests)), *noted]
+    _require_protocols("protocols", named, result.protocols)
+    _require_protocols("verdicts", result.protocols, result.verdicts)
+    judged = [name for name, verdict in result.verdicts.items() if verdict != "info"]
+    _require_protocols("metrics", judged, {metric.protocol for metric in result.metrics})
+    if other := {claim.name for claim in result.claims} - set(CLAIMS):
+        raise ValueError(f"claims: {shown(min(other))} is no claim")
+    for metric in (*result.metrics, *tests):
+        if metric.passes_at and not metric.passes_at.bounds:
+            raise ValueError(f"the threshold of {metric.id} has no bound")
+    if result.protocols and not result.setup.model:
+        raise ValueError("provenance.model is missing")
+    if result.config and "circuiteval" not in result.setup.job.versions:
+        raise ValueError("provenance.versions.circuiteval is missing")
+
+
+def _require_protocols(part: str, protocols: Iterable[str], present: Collection[str]) -> None:
+    if missing := set(protocols) - set(present):
+        raise ValueError(f"{part} has nothing for {shown(min(missing))}")
 
 
 def _whole_table(folder: Path, stored: StoredTable) -> pd.DataFrame:
@@ -170,34 +209,23 @@ def _whole_table(folder: Path, stored: StoredTable) -> pd.DataFrame:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    """Turn any error in reading a file into a `DamagedResult` that names the file and the cause."""
+def _reading(file: Path, part: str = "") -> Iterator[None]:
+    """Turn any error into a `DamagedResult` that names the file and the cause. `part` goes before a key's name."""
     try:
         yield
-    except NewerResult:
-        raise
     except OSError as error:
         raise DamagedResult(f"{file} can't be read ({error.strerror or error}).") from error
     except Exception as error:
-        raise DamagedResult(f"{file} is damaged ({_cause(error)}).") from error
+        raise DamagedResult(f"{file} is damaged ({_cause(error, part)}).") from error
 
 
-@contextmanager
-def _inside(key: str) -> Iterator[None]:
-    """Put `key` before the place of a fault in that part of the record."""
-    try:
-        yield
-    except (ValidationError, KeyError) as error:
-        raise ValueError(f"{key}.{_cause(error)}") from error
-
-
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, part: str) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
+        place = part + ".".join(map(str, first["loc"]))
         return f"{place} is missing" if first["type"] == "missing" else f"{place}: {first['msg']}"
     if isinstance(error, KeyError):
-        return f"{error.args[0]} is missing"
+        return f"{part}{error.args[0]} is missing"
     return "it is nested too deep" if isinstance(error, RecursionError) else str(error)
 
 

@@ -1,13 +1,16 @@
-"""Tables as CSV files that a spreadsheet can't mistake for formulas."""
+"""The files beside `result.json`: tables as CSV that a spreadsheet can't mistake for formulas, and the resamples."""
 
 import codecs
 import re
 from collections.abc import Callable, Mapping
+from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from circuiteval.core import bytes_digest
+from circuiteval.stats.replicates import Replicates
 
 # An apostrophe goes before text that a spreadsheet would run, and before an apostrophe, so it can be undone.
 NEEDS_GUARD = re.compile(r"'|\s*[=+\-@]|[\t\r]")
@@ -42,6 +45,29 @@ def read_table(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
         raise ValueError(f"{path.name} doesn't have the columns {', '.join(types)}")
     rows = cells.iloc[1:].set_axis(list(types), axis=1).reset_index(drop=True)
     return pd.DataFrame({name: PARSERS[kind](rows[name]) for name, kind in types.items()})
+
+
+def replicates_bytes(replicates: Mapping[str, Replicates]) -> bytes:
+    """Return each estimate's resampled values as an `.npz` file. They stand in one array, which `lengths` divides."""
+    every = list(replicates.values())
+    buffer = BytesIO()
+    np.savez(
+        buffer,
+        names=np.array([(name, each.rows, each.families) for name, each in replicates.items()]),
+        lengths=np.array([(len(each.resampled), len(each.left_out)) for each in every]),
+        values=np.concatenate([part for each in every for part in (each.resampled, each.left_out)]),
+    )
+    return buffer.getvalue()
+
+
+def read_replicates(path: Path) -> dict[str, Replicates]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        names = stored["names"].tolist()
+        parts = np.split(stored["values"], stored["lengths"].cumsum()[:-1])
+    return {
+        name: Replicates(rows, resampled, families, left_out)
+        for (name, rows, families), resampled, left_out in zip(names, parts[::2], parts[1::2], strict=True)
+    }
 
 
 def _type_of(column: pd.Series) -> str:

@@ -14,7 +14,7 @@ from circuiteval.results import Flag
 from circuiteval.results.setup import Setup, present
 from circuiteval.runner.job import Job
 
-CARRIED_OVER = ("baseline.sets", "baseline.prompts", "baseline.match", "batch_size", "cache_mb")
+CARRIED = ("baseline.sets", "baseline.prompts", "baseline.match", "batch_size", "cache_mb")  # into the next run
 
 
 def with_commands(flags: Sequence[Flag], protocol: str, job: Job, setup: Setup) -> list[Flag]:
@@ -53,7 +53,7 @@ def next_command(step: NextStep | None, job: Job, setup: Setup, folder: Path | N
     if setup.prompts:
         overrides["ablation"] = setup.prompts.ablation
     same_model = [argument for argument in _same_model(job, setup) if argument.partition("=")[0] not in overrides]
-    arguments = [f"+protocol={step.protocol}", *_arguments(overrides), *same_model, *_changed(job, CARRIED_OVER)]
+    arguments = [f"+protocol={step.protocol}", *_arguments(overrides), *same_model, *_non_default(job, CARRIED)]
     return Flag(step.text, command=command_line(arguments))
 
 
@@ -78,11 +78,10 @@ def _same_model(job: Job, setup: Setup) -> list[str]:
         arguments.append(f"model.revision={model.revision}")
     arguments += _arguments(_without_none({"model.edit": job.config.model.edit}))
     arguments += [f"model.bos={str(model.bos).lower()}", f"model.dtype={model.dtype}"]
-    return [*arguments, *_changed(job, ("engine", "device", "wandb.mode")), f"seed={job.config.seed}"]
+    return [*arguments, *_non_default(job, ("engine", "device", "wandb.mode")), f"seed={job.config.seed}"]
 
 
-def _changed(job: Job, keys: Sequence[str]) -> list[str]:
-    """Return the arguments for those keys that don't have their default."""
+def _non_default(job: Job, keys: Sequence[str]) -> list[str]:
     config = job.config.model_dump()
     defaults = catalogue.base_config()
     return [f"{key}={value_at(config, key)}" for key in keys if value_at(config, key) != value_at(defaults, key)]

@@ -1,46 +1,62 @@
-"""Makes the parts of a result's `Setup` from the job and its inputs."""
+"""Records in a result what it is made from: the job, and its model, circuit and prompts."""
 
 import platform
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache
 from importlib.metadata import version
-from typing import TYPE_CHECKING
 
-from circuiteval.circuits import Graph, PlacedCircuit
+from circuiteval.catalogue import GROUPS
+from circuiteval.circuits import PlacedCircuit
 from circuiteval.core import digest
 from circuiteval.core.command_line import PROGRAM
 from circuiteval.engine.ablations.pools import MOST_PEERS
 from circuiteval.models import ModelInfo
-from circuiteval.protocols import RunContext
-from circuiteval.results.setup import CircuitSetup, EngineSetup, JobSetup, ModelSetup, PromptSetup
+from circuiteval.protocols import Needs, RunContext
+from circuiteval.results import Result
+from circuiteval.results.setup import CircuitSetup, JobSetup, ModelSetup, PromptSetup, Setup
 from circuiteval.runner.job import Job
+from circuiteval.runner.selection import Selected
 from circuiteval.stats import RESAMPLES
-
-if TYPE_CHECKING:
-    from circuiteval.engine.engine import Engine
 
 PACKAGES = ("circuiteval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "scikit-learn", "hydra-core")
 
 
-def job_setup(job: Job) -> JobSetup:
-    return JobSetup(
+def new_result(job: Job) -> Result:
+    """Return the result of a job that hasn't read its inputs yet."""
+    asked = JobSetup(
         overrides=dict(job.overrides),
         sweep=job.sweep,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=None if job.arguments is None else shlex.join([*PROGRAM, *job.arguments]),
-        versions=dict(_versions()),
+        versions={"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
         seed=job.config.seed,
         resamples=RESAMPLES,
     )
+    choices = {group: job.choices.get(group) for group in GROUPS}
+    config = job.config.model_dump(mode="json")
+    return Result(choices=choices, config=config, setup=Setup(asked), arguments=job.arguments)
 
 
-@cache
-def _versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
+def record_inputs(result: Result, job: Job, context: RunContext, selected: Sequence[Selected]) -> None:
+    """Record the model, circuit and prompts, and clear the choices that no protocol uses."""
+    has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
+    result.setup = replace(
+        result.setup,
+        model=_model_setup(job, context.model_info),
+        circuit=circuit_setup(context, context.circuit) if has_circuit else None,
+        prompts=_prompt_setup(job, context) if len(context.prompts) else None,
+    )
+    if not has_circuit:
+        result.choices["circuit"] = None
+    if not len(context.prompts):
+        result.choices |= {"prompts": None, "ablation": None}
+    elif result.choices["prompts"] == "auto":
+        result.choices["prompts"] = context.task_name if job.config.prompts.path is None else "file"
 
 
-def model_setup(job: Job, info: ModelInfo) -> ModelSetup:
+def _model_setup(job: Job, info: ModelInfo) -> ModelSetup:
     return ModelSetup(
         name=info.name,
         revision=info.revision,
@@ -72,7 +88,7 @@ def circuit_setup(context: RunContext, circuit: PlacedCircuit) -> CircuitSetup:
     )
 
 
-def prompt_setup(job: Job, context: RunContext) -> PromptSetup:
+def _prompt_setup(job: Job, context: RunContext) -> PromptSetup:
     prompts = context.prompts
     found_on = context.circuit.ranked_on
     counterfactual = context.task.counterfactual if context.task else None
@@ -95,8 +111,3 @@ def prompt_setup(job: Job, context: RunContext) -> PromptSetup:
         counterfactual=counterfactual.name if counterfactual else None,
         counterfactual_description=counterfactual.description if counterfactual else None,
     )
-
-
-def engine_setup(engine: "Engine", graph: Graph) -> EngineSetup:
-    choice = engine.choice(graph)
-    return EngineSetup(choice.executor.name, choice.discrepancy, choice.note, str(engine.model.device))

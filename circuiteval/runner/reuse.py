@@ -6,17 +6,19 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from circuiteval.core import CONF, DATA, InputError, digest, file_digest, listed
+from circuiteval.core import CONF, DATA, InputError, Progress, digest, file_digest, listed
+from circuiteval.core.command_line import command_line
 from circuiteval.protocols import Findings, Needs
-from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Result, selection_of
+from circuiteval.results.identity import group_by_setup, identity
 from circuiteval.results.setup import Setup, present
-from circuiteval.results.store import RESULT_FILE, load_result
+from circuiteval.results.store import RESULT_FILE, load_result, load_results
 from circuiteval.runner.inputs import files_in
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
 
 FRAMEWORK_VERSION = 5  # raise it when what all protocols share changes their figures, such as the intervals
+NOT_SETUP = ("protocol", "sweeps", "hydra")  # the overrides that say what to run, and not on what
 STORED_KEY = re.compile(rb'"key":\s*"(\w+)"')
 
 
@@ -58,8 +60,8 @@ def _inputs(needs: Needs, job: Job, setup: Setup) -> list[object]:
     return inputs
 
 
-def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[str, Result], list[str]]:
-    """Return the newest result below `roots` that finished each protocol with its key, and why any was skipped."""
+def find_earlier(keys: Mapping[str, str], roots: Iterable[Path], progress: Progress) -> dict[str, Result]:
+    """Return the newest result below `roots` that finished each protocol with its key."""
     holding = []
     for file in {file.resolve() for root in roots for file in root.rglob(RESULT_FILE)}:
         # Another run may be moving it, or it may be another user's.
@@ -68,40 +70,45 @@ def find_earlier(keys: Mapping[str, str], roots: Iterable[Path]) -> tuple[dict[s
             if held := _keys_in(file, state.st_mtime_ns, state.st_size).intersection(keys.values()):
                 holding.append((state.st_mtime_ns, file, held))
     found: dict[str, Result] = {}
-    skipped = []
     for _, file, held in sorted(holding, reverse=True):
         if not (wanted := [name for name, key in keys.items() if key in held and name not in found]):
             continue
         try:
             result = load_result(file)
         except InputError as error:
-            skipped.append(f"Not reused: {error}")
+            progress.announce(f"Not reused: {error}")
             continue
         finished = {name: info.key for name, info in result.protocols.items() if not info.error}
         found |= {name: result for name in wanted if finished.get(name) == keys[name]}
-    return found, skipped
-
-
-def find_upstream(each: Selected, keys: Mapping[str, str]) -> tuple[dict[str, Result], list[str]]:
-    """Return what `find_earlier` finds of a protocol's upstream protocols in its `source`.
-
-    A source that has none of them is refused, as the job would otherwise judge another set-up than the one meant.
-    """
-    upstream = each.protocol.upstream
-    folder = Path(str(each.source)).expanduser()
-    found, skipped = find_earlier({name: keys[name] for name in upstream}, [folder])
     if not found:
+        progress.announce("Nothing to reuse: no earlier result has these inputs and settings.")
+    return found
+
+
+def check_source(source: str, result: Result) -> None:
+    """Refuse a folder of results unless one has the set-up of `result`, or the job would silently judge another."""
+    stored, skipped = load_results(Path(source).expanduser())
+    fullest = [group[0] for group in group_by_setup([each for each in stored if each.setup.circuit])]
+    if not fullest:
+        raise InputError(" ".join([f"No result in {source} is about a circuit. Give another folder.", *skipped]))
+    own = identity(result).items()
+    nearest = min(fullest, key=lambda each: len(identity(each).items() - own))
+    if differing := [key.replace("_", " ") for key, value in identity(nearest).items() if (key, value) not in own]:
+        remedy = "give its model, circuit, prompts, ablation and seed."
+        if nearest.arguments and result.arguments:
+            protocol = [word for word in result.arguments if word.lstrip("+").startswith("protocol")]
+            setup = [word for word in nearest.arguments if not word.lstrip("+").startswith(NOT_SETUP)]
+            remedy = f"run: {command_line([*protocol, *setup])}"
         problem = (
-            f"No result in {each.source} has any of {listed(upstream)} with this job's set-up. Give the overrides of "
-            "the run that made it, which its result.json lists as `arguments`, or leave out the source to run them. "
-            "The results of another version of circuiteval are never reused."
+            f"No result in {source} has this job's set-up. The nearest, {nearest.folder}, differs in "
+            f"{listed(differing)}. To judge this job's set-up, leave out the source. To use that result, {remedy}"
         )
-        raise InputError(" ".join([problem, *skipped]))
-    return found, skipped
+        raise InputError(" ".join([*skipped, problem]))
 
 
-def findings_in(result: Result, name: str) -> Findings:
+def findings_in(result: Result, each: Selected) -> Findings:
     """Return the findings from which a stored protocol's part of the result was made."""
+    name = each.name
     metrics = [metric for metric in result.metrics if metric.protocol == name]
     return Findings(
         name,
@@ -110,7 +117,7 @@ def findings_in(result: Result, name: str) -> Findings:
         tables={key.partition(".")[2]: table for key, table in result.tables.items() if key.startswith(f"{name}.")},
         reading=result.protocols[name].reading,
         flags=list(result.protocols[name].flagged),
-        found=selection_of(result) if name in protocols() and protocols()[name].search else None,
+        found=selection_of(result) if each.protocol.search else None,
     )
 
 

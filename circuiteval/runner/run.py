@@ -4,23 +4,32 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from circuiteval.circuits import Graph
+from circuiteval.circuits import Graph, circuit_of
 from circuiteval.core import InputError, Progress, gathered_notes, note
-from circuiteval.files.atomic import Unwritable
+from circuiteval.files.atomic import Unwritable, writing_in
+from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, RunContext, Undefined
-from circuiteval.protocols.framework.fit_spread import FitSpread
+from circuiteval.protocols.framework.fits import FitSpread
 from circuiteval.protocols.framework.fits import record_fits
-from circuiteval.results import Result
-from circuiteval.runner import recording, reuse
+from circuiteval.protocols.framework.registry import claim_rules
+from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
+from circuiteval.results.claims import find_claims
+from circuiteval.results.folders import move_earlier_run
+from circuiteval.results.naming import FOUND
+from circuiteval.results.patterns import find_patterns
+from circuiteval.results.setup import EngineSetup
+from circuiteval.results.store import save_result
+from circuiteval.runner import provenance, reuse
 from circuiteval.runner.circuit_setup import with_circuit
+from circuiteval.runner.commands import next_command, with_commands
+from circuiteval.runner.deciding import with_next_step
+from circuiteval.runner.inputs import inputs_of
 from circuiteval.runner.job import Job
-from circuiteval.runner.provenance import engine_setup
-from circuiteval.runner.saving import ResultWriter
 from circuiteval.runner.selection import Selected, select
 from circuiteval.runner.setup import prepare
 
@@ -32,33 +41,25 @@ class _NoEngine(Exception):
     """The model didn't load, so no other protocol should try again."""
 
 
+@dataclass
 class Run:
-    """One job, from its config to its stored result. `earlier` are the folders in which `resume` looks."""
+    """One job, from its config to its stored result."""
 
-    def __init__(
-        self,
-        job: Job,
-        folder: Path | None,
-        progress: Progress,
-        earlier: Sequence[Path] = (),
-        on_stored: Callable[[Result], None] = lambda result: None,
-    ) -> None:
-        self.job = job
-        self.folder = folder
-        self.progress = progress
-        self.earlier = earlier
-        self.on_stored = on_stored
-        self.result = recording.new_result(job)
+    job: Job
+    folder: Path | None
+    progress: Progress
+    earlier: Sequence[Path] = ()  # the folders in which `resume` looks
+    on_stored: Callable[[Result], None] = lambda result: None
+
+    def __post_init__(self) -> None:
+        self.result = provenance.new_result(self.job)
         self.failure: BaseException | None = None
-        self._writer = ResultWriter(folder, progress) if folder else None
+        self.traceback_file: Path | None = None
         self._selected: Sequence[Selected] = ()
         self._tracebacks: list[str] = []
+        self._folder_is_clear = False
         self._until_done = ExitStack()
         self._fit_spread = FitSpread()
-
-    @property
-    def traceback_file(self) -> Path | None:
-        return self._writer.traceback_file if self._writer else None
 
     def execute(self) -> Result:
         """Run the job and return its result, which has no `folder` if it couldn't be stored.
@@ -99,63 +100,59 @@ class Run:
         """Read and check the job's inputs, record them, and return the protocols' context."""
         with gathered_notes() as notes:
             self.job, circuit = with_circuit(self.job, self._selected)
-            recording.record_config(self.result, self.job)
+            self.result = provenance.new_result(self.job)  # The circuit's file may have set the seed or ablation.
             context = prepare(self.job, self._selected, circuit, self._load_engine)
             if self.job.model and (alteration := self.job.model.alteration):
                 note(f"The model has {alteration}. It ran in every forward pass, on batches padded on the right.")
         self.result.add_notes(None, notes)
-        recording.record_inputs(self.result, self.job, context, self._selected)
+        provenance.record_inputs(self.result, self.job, context, self._selected)
         return context
 
     def _load_engine(self, info: ModelInfo, graph: Graph) -> "Engine":
         from circuiteval.runner.engines import engine_for
 
         try:
-            # Its notes are about the whole run, and not about the protocol that happens to need it first.
-            with gathered_notes() as notes:
-                engine = engine_for(self.job, info, self.progress, self._until_done)
-                setup = engine_setup(engine, graph)
+            engine = engine_for(self.job, info, self.progress, self._until_done)
+            choice = engine.choice(graph)
         except Exception as error:
             raise _NoEngine from error
-        self.result.add_notes(None, notes)
-        self.result.setup = replace(self.result.setup, engine=setup)
-        if setup.note:
-            self.progress.announce(setup.note)
+        used = EngineSetup(choice.executor.name, choice.discrepancy, choice.note, str(engine.model.device))
+        self.result.setup = replace(self.result.setup, engine=used)
+        if choice.note:
+            self.progress.announce(choice.note)
         return engine
 
     def _reuse(self, context: RunContext, keys: Mapping[str, str]) -> None:
         """Take over the protocols that a `source` holds, and with `resume` those of any earlier result."""
-        found: dict[str, Result] = {}
-        if self.job.config.resume:
-            found, skipped = reuse.find_earlier(keys, self.earlier)
-            self._announce(skipped)
+        found = reuse.find_earlier(keys, self.earlier, self.progress) if self.job.config.resume else {}
         for each in self._selected:
             if each.source:
-                upstream, skipped = reuse.find_upstream(each, keys)
-                self._announce(skipped)
-                found |= upstream
-        if self.job.config.resume and not found:
-            self.progress.announce("Nothing to reuse: no earlier result has these inputs and settings.")
+                reuse.check_source(each.source, self.result)
+                upstream = {name: keys[name] for name in each.protocol.upstream}
+                found |= reuse.find_earlier(upstream, [Path(each.source).expanduser()], self.progress)
         for each in self._selected:
             if earlier := found.get(each.name):
                 self.progress.announce(f"Reusing {each.name} from {earlier.folder}")
-                findings = context.done[each.name] = reuse.findings_in(earlier, each.name)
+                findings = context.done[each.name] = reuse.findings_in(earlier, each)
                 info = replace(earlier.protocols[each.name], reused_from=str(earlier.folder))
                 self.result.setup = replace(self.result.setup, engine=earlier.setup.engine or self.result.setup.engine)
-                self.result.add_notes(each.name, earlier.notes_of(each.name))
-                recording.record_protocol(self.result, self.job, context, each, findings, info, self.folder)
-
-    def _announce(self, messages: Sequence[str]) -> None:
-        for message in messages:
-            self.progress.announce(message)
+                self.result.caveats += [own for own in earlier.caveats if own.protocol == each.name]
+                self.result.method_notes += [own for own in earlier.method_notes if own.protocol == each.name]
+                self._record(context, each, findings, info)
 
     def _run_protocol(self, context: RunContext, each: Selected, key: str) -> None:
         self.progress.stage(each.name)
         started = time.perf_counter()
         findings = each.protocol.findings(each.settings, context.seed)
         error = None
+        for fitter in context.fitters.values():
+            fitter.used.clear()
         try:
-            self._fill(findings, context, each)
+            with gathered_notes() as notes:
+                each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
+                record_fits(context, findings)
+            self._fit_spread.add_to(findings, context, each.protocol, each.settings)
+            self.result.add_notes(each.name, notes)  # only if it finishes, since they are about its figures
         except Undefined as reason:
             findings = each.protocol.undefined_findings(each.settings, str(reason))
         except _NoEngine:
@@ -167,23 +164,43 @@ class Run:
             context.done[each.name] = findings
         # What was made without a protocol that it reads mustn't be reused once that one works.
         read = self.result.protocols.keys() & {*each.protocol.upstream, *each.protocol.follows}
-        info = replace(
-            recording.protocol_info(self.result, self.job, context, each, findings),
+        described = each.protocol.described(context.graph)
+        described["method"] = findings.method or described["method"]
+        info = ProtocolInfo(
+            **described,
+            reading=findings.reading,
+            flagged=with_commands(findings.flags, each.name, self.job, self.result.setup),
+            settings=each.settings.model_dump(mode="json"),
             key=key if read <= context.done.keys() else "",
             seconds=round(time.perf_counter() - started, 2),
             error=error,
+            universe=findings.universe,
         )
-        recording.record_protocol(self.result, self.job, context, each, findings, info, self.folder)
+        self._record(context, each, findings, info)
 
-    def _fill(self, findings: Findings, context: RunContext, each: Selected) -> None:
-        """Run a protocol. Its notes are kept only if it finishes, since they are about its figures."""
-        for fitter in context.fitters.values():
-            fitter.used.clear()
-        with gathered_notes() as notes:
-            each.protocol.run(context.of_heads() if each.protocol.reads_heads else context, each.settings, findings)
-            record_fits(context, findings)
-        self._fit_spread.add_to(findings, context, each.protocol, each.settings)
-        self.result.add_notes(each.name, notes)
+    def _record(self, context: RunContext, each: Selected, findings: Findings, info: ProtocolInfo) -> None:
+        """Add a protocol's findings, fresh or reused, and bring the claims and patterns up to date."""
+        result = self.result
+        name = findings.protocol
+        result.verdicts[name] = verdict_of(findings.metrics)
+        result.metrics += findings.metrics
+        result.replicates |= findings.replicates
+        result.tables |= {f"{name}.{title}": table for title, table in findings.tables.items()}
+        if findings.found is not None:
+            found = provenance.circuit_setup(context, circuit_of(findings.found, FOUND))
+            result.setup = replace(result.setup, circuit=found)
+        result.protocols[name] = info  # The next step is chosen from the result.
+        step = None if info.error else each.protocol.next_step(result)
+        result.protocols[name] = replace(info, next_step=next_command(step, self.job, result.setup, self.folder))
+        if result.setup.circuit:
+            result.patterns = find_patterns(result.metrics)
+            result.claims = [self._with_advice(claim, context) for claim in find_claims(result.metrics, claim_rules())]
+
+    def _with_advice(self, claim: Claim, context: RunContext) -> Claim:
+        """Return the claim with the run that may decide it, unless its protocol failed, which no setting would mend."""
+        if claim.test and self.result.protocols[claim.test.protocol].error:
+            return replace(claim, remarks=[f"The protocol {claim.test.protocol} didn't finish."])
+        return with_next_step(claim, self.job, context)
 
     def _fail(self, error: BaseException, protocol: str | None = None) -> str:
         """Record a failure and return its message. The run's error is the first crash, or else the first bad input."""
@@ -198,9 +215,25 @@ class Run:
         return message
 
     def _save(self) -> None:
-        if self._writer:
-            self._writer.save(self.result, self.job, self._selected, "".join(self._tracebacks))
-            self.on_stored(self.result)
+        """Write the result and its protocols' files. An earlier run's files are moved away before the first save."""
+        if self.folder is None:
+            return
+        result = self.result
+        emits = [(each.name, file) for each in self._selected for file in each.protocol.emits]
+        with writing_in(self.folder):
+            if not self._folder_is_clear:
+                inputs = inputs_of(self.job, self._selected)
+                if moved := move_earlier_run(self.folder, inputs, [file.name for _, file in emits]):
+                    self.progress.announce(moved)
+                self._folder_is_clear = True
+            save_result(result, self.folder)
+            for name, file in emits:
+                has_figures = result.verdicts.get(name, "undefined") != "undefined" and not result.protocols[name].error
+                if has_figures and (content := file.content(result)) is not None:
+                    replace_own(self.folder, file.name, content)
+            if self._tracebacks:
+                self.traceback_file = write_own(self.folder, "traceback.txt", "".join(self._tracebacks))
+        self.on_stored(result)
 
     def _save_last(self) -> None:
         try:

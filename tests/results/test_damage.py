@@ -2,10 +2,12 @@
 
 import json
 import re
+from unittest.mock import Mock
 
 import pytest
 
 from circuiteval import InputError, compare, load_result
+from circuiteval.core import Progress
 from circuiteval.runner.reuse import find_earlier
 from tests import command_line
 from tests.reporting.helpers import job, saved, saved_sweep
@@ -66,8 +68,9 @@ def test_every_way_in_names_the_file_and_the_cause(tmp_path, capsys, key, value,
         compare(tmp_path, job("zero", 0.5))
     assert command_line.run("report", tmp_path) == 2
     assert re.search(said, " ".join(capsys.readouterr().err.split()))
-    found, (skipped,) = find_earlier({"faith": job("mean", 0.9).protocols["faith"].key}, [tmp_path])
-    assert found == {} and re.search(said, skipped)
+    progress = Mock(Progress)
+    assert find_earlier({"faith": job("mean", 0.9).protocols["faith"].key}, [tmp_path], progress) == {}
+    assert re.search(said, progress.announce.call_args_list[0].args[0])
 
 
 def test_settings_that_only_the_page_reads_are_blamed_on_the_file(tmp_path, capsys, monkeypatch):

@@ -11,6 +11,7 @@ from circuiteval.results.record import Caveat
 from circuiteval.results.setup import JobSetup, Setup
 from circuiteval.results.store import save_result
 from tests.reporting.helpers import VERSION_1
+from tests.results.test_releases import RELEASES
 
 
 def edited(folder, change):
@@ -55,6 +56,21 @@ def test_version_1s_text_becomes_data_and_is_stored_as_such(tmp_path):
     again = load_result(tmp_path / "new")
     assert (again.protocols, again.universe) == (result.protocols, "heads")
     assert [gate.passes_at for gate in again.gates] == [gate.passes_at for gate in result.gates]
+
+
+def test_version_2_opens_with_the_provenance_that_its_d01_copied_from_version_1(tmp_path):
+    folder = shutil.copytree(RELEASES / "version_2" / "nodes", tmp_path / "derived")
+    record = json.loads((folder / "result.json").read_text())
+    first = json.loads((VERSION_1 / "result.json").read_text())
+    record |= {"provenance": first["provenance"], "config": first["config"], "universe": "heads"}
+    (folder / "result.json").write_text(json.dumps(record))
+    assert load_result(folder, tables=False).setup == load_result(VERSION_1, tables=False).setup
+
+
+def test_a_later_format_is_refused_and_not_called_damaged(tmp_path):
+    with pytest.raises(InputError, match=r"json has schema_version 99, .* Upgrade circuiteval") as refusal:
+        load_result(edited(tmp_path, lambda record: record.update(schema_version=99)))
+    assert "damaged" not in str(refusal.value)
 
 
 def test_what_only_the_wording_of_an_old_caveat_told_becomes_data(tmp_path):

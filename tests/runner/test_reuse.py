@@ -1,5 +1,6 @@
 """Reusing stored findings, by `resume` and by D01's `source`."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from circuiteval import InputError, load_result
 from circuiteval.runner import reuse
 from tests.command_line import run
 
+pytestmark = pytest.mark.slow
 D01 = ["+protocol=d01", "protocol.source=out"]
 
 
@@ -15,9 +17,8 @@ def test_d01_takes_from_its_source_only_the_same_set_up_and_runs_the_rest(quick,
     derive = [*D01, *quick, "hydra.run.dir=derived"]
     assert run("+protocol=d01", *quick, "ablation=zero", "hydra.run.dir=direct") == 0
     assert run("-m", "+protocol=faith,patching", "ablation=mean,zero", *quick) == 0
-    for other in (["ablation=resample"], ["ablation=zero", "circuit.universe=heads_and_mlps"]):
-        assert run(*derive, *other) == 2
-        assert "No result in out has any of faith, patching and weights" in capsys.readouterr().err
+    assert run(*derive, "ablation=zero", "circuit.universe=heads_and_mlps") == 2
+    assert "differs in universe." in load_result("derived").error
 
     assert run(*derive, "ablation=zero") == 0
     derived = load_result("derived")
@@ -25,8 +26,13 @@ def test_d01_takes_from_its_source_only_the_same_set_up_and_runs_the_rest(quick,
     assert {name for name, source in sources.items() if source} == {"faith", "patching"}
     assert {sources[name].setup.prompts.ablation for name in ("faith", "patching")} == {"zero"}
 
+    # `weights` has the same key under every ablation, and mustn't pass for the folder's set-up.
     monkeypatch.setattr("circuiteval.runner.engines.engine_for", lambda *_: pytest.fail("The weights were loaded."))
-    assert run(*derive, "ablation=zero", "protocol.source=direct", "hydra.run.dir=whole") == 0
+    capsys.readouterr()
+    assert run(*derive, "protocol.source=direct") == 2
+    problem, _, remedy = capsys.readouterr().err.partition("python -m circuiteval")
+    assert "differs in ablation" in problem
+    assert run(*shlex.split(remedy), "hydra.run.dir=whole") == 0
     direct = load_result("direct")
     for result in (derived, load_result("whole")):
         assert result.choices == direct.choices

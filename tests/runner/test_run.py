@@ -11,7 +11,7 @@ from circuiteval.protocols import Undefined
 from circuiteval.protocols.faithfulness import c21_output_variants as c21
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Caveat
-from circuiteval.runner import engines
+from circuiteval.runner.setup import prepare
 from tests import tiny
 from tests.command_line import run, write_prompts
 from tests.engine.helpers import UNFITTED
@@ -99,8 +99,7 @@ def test_strict_exits_3_for_a_gate_that_doesnt_pass_but_not_for_e6b(setup, own_s
 
 def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(quick, monkeypatch):
     def noting(context, settings, findings):
-        assert context.engine
-        note("Mind this.", "Mind this.", "Of the engine.")
+        note("Mind this.", "Mind this.", "Of the inputs.")
         note_set_aside("Two rows were left out: 3 and 4.", "Two rows were left out.")
         note_method("It was done so.")
         findings.exact("C22.figure", 1)
@@ -109,15 +108,14 @@ def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(quick, monke
         note("Of a figure that is never given.")
         raise Undefined("It can't be done.")
 
-    engine_for = engines.engine_for
-    monkeypatch.setattr(engines, "engine_for", lambda *arguments: note("Of the engine.") or engine_for(*arguments))
+    monkeypatch.setattr("circuiteval.runner.run.prepare", lambda *given: note("Of the inputs.") or prepare(*given))
     monkeypatch.setitem(protocols(), "c21", replace(protocols()["c21"], run=giving_up))
     monkeypatch.setitem(protocols(), "c22", replace(protocols()["c22"], run=noting))
     arguments = ["+protocol=all", "protocol.only=[c21,c22]", *quick]
     assert run(*arguments) == 0
     first = load_result("out")
     assert first.caveats == [
-        Caveat(None, "Of the engine."),
+        Caveat(None, "Of the inputs."),
         Caveat("c22", "Mind this."),
         Caveat("c22", "Two rows were left out: 3 and 4.", set_aside="Two rows were left out."),
     ]
@@ -125,4 +123,4 @@ def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(quick, monke
     assert run(*arguments, "resume=true") == 0
     again = load_result("out")
     assert again.protocols["c22"].reused_from
-    assert again.notes_of("c22") == first.notes_of("c22")
+    assert (again.caveats, again.method_notes) == (first.caveats, first.method_notes)

@@ -94,7 +94,8 @@ def test_a_runs_own_input_stays(quick, capsys):
     ranking = Path("out/ranking.json").read_text()
     assert run("+protocol=patching", *ranked) == 2
     assert "and would write over it" in capsys.readouterr().err
-    assert run("+protocol=d01", "protocol.source=out", "wandb.mode=disabled", "hydra.run.dir=out") == 2
+    assert run("+protocol=d01", "protocol.source=out", *quick) == 2
+    assert "and would replace them" in capsys.readouterr().err
     assert not Path("out/replaced").exists()
     for mode in ([], [], ["-m"]):
         assert run("+protocol=c22", *ranked, *mode) == 0

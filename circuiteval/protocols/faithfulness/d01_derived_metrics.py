@@ -60,9 +60,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     _overlap(context, reference(context, settings), findings)
     _separation(context, findings)
     for upstream, names in TAKEN_OVER.items():
-        absent = _why_absent(context, upstream)
         for theirs, ours in names.items():
-            _take_over(context.done.get(upstream), f"{upstream.upper()}.{theirs}", f"C14.{ours}", absent, findings)
+            _take_over(context, upstream, theirs, f"C14.{ours}", findings)
     template_effect(context.done.get("faith"), _why_absent(context, "faith"), findings)
 
 
@@ -107,17 +106,16 @@ def _overlap(context: RunContext, other: PlacedCircuit | None, findings: Finding
 def _separation(context: RunContext, findings: Findings) -> None:
     """Add how well patching's effects and attributions tell the circuit's members from the other components."""
     patching = context.done.get("patching")
-    absent = _why_absent(context, "patching")
-    for metric_id, statistic, table, upstream_id in (
-        ("C14.d_prime", d_prime, "effects", "PATCHING.d_prime"),
-        ("C14.patching_auroc", auroc, "effects", "PATCHING.auroc"),
-        ("C14.attribution_auroc", auroc, "attributions", "PATCHING.auroc"),
+    for metric_id, statistic, table, theirs in (
+        ("C14.d_prime", d_prime, "effects", "d_prime"),
+        ("C14.patching_auroc", auroc, "effects", "auroc"),
+        ("C14.attribution_auroc", auroc, "attributions", "auroc"),
     ):
         if patching is None or not patching.tables:
-            findings.undefined(metric_id, absent)
+            findings.undefined(metric_id, _why_absent(context, "patching"))
         elif not context.graph.patched_one_by_one:
             # A value for each component and prompt is too much to store, so patching has done the sums.
-            _take_over(patching, upstream_id, metric_id, absent, findings)
+            _take_over(context, "patching", theirs, metric_id, findings)
         else:
             rows = patching.tables[table]
             values = rows[list(context.graph.names)].to_numpy()
@@ -125,15 +123,16 @@ def _separation(context: RunContext, findings: Findings) -> None:
             compare_separation(context, findings, metric_id, statistic, values, sample)
 
 
-def _take_over(source: Findings | None, theirs: str, metric_id: str, absent: str, findings: Findings) -> None:
-    """Copy an upstream metric under D01's id, and judge it by D01's own threshold."""
-    metric = next((each for each in source.metrics if each.id == theirs), None) if source else None
-    if source is None or metric is None or metric.value is None:
-        findings.undefined(metric_id, (metric and metric.note) or absent)
+def _take_over(context: RunContext, upstream: str, name: str, metric_id: str, findings: Findings) -> None:
+    """Copy an upstream protocol's metric `name` under D01's id, and judge it by D01's own threshold."""
+    source = context.done.get(upstream, Findings(upstream))
+    metric = next((each for each in source.metrics if each.id == f"{upstream.upper()}.{name}"), None)
+    if metric is None or metric.value is None:
+        findings.undefined(metric_id, (metric and metric.note) or _why_absent(context, upstream))
         return
     findings.add(rejudged(replace(metric, id=metric_id), findings.gates.get(metric_id)))
-    if theirs in source.replicates:
-        findings.replicates[metric_id] = source.replicates[theirs]
+    if metric.id in source.replicates:
+        findings.replicates[metric_id] = source.replicates[metric.id]
 
 
 PROTOCOL = ProtocolSpec(
@@ -164,7 +163,7 @@ PROTOCOL = ProtocolSpec(
         JACCARD: "the Jaccard overlap",
     },
     settings_words=SettingsWords(
-        sentences=["The reference circuit was {reference:file}.", "The results were read from {source:file}."],
+        sentences=["The reference circuit was {reference:file}.", "Stored results were sought in {source:file}."],
         told=["jaccard"],
     ),
     run=run,
