@@ -5,7 +5,7 @@ from circuiteval.facts.circuit_prompts import FactTask, phrasings_of, prompts_fr
 from circuiteval.facts.tokens import check_facts
 from circuiteval.prompts import MIN_GROUP, Prompt
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.evals.answers import Grader
+from circuiteval.protocols.evals import Grader
 
 
 def fact_prompts(context: RunContext, task: FactTask, ask_model: bool) -> list[Prompt]:

@@ -1,18 +1,19 @@
 """The two methods of editing, `scale` and `rome`. Each turns a request into changes of weights."""
 
+from functools import partial
+
 import pandas as pd
 
 from circuiteval import catalogue
 from circuiteval.core import InputError, counted, listed, note, note_method, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts.phrases import subject_in
-from circuiteval.facts.tokens import answer_tokens, subject_tokens
+from circuiteval.facts import answer_tokens, subject_in, subject_tokens
 from circuiteval.models.edits import Change, NodeEdit
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.editing.request import NEUTRAL_SENTENCES, EditRequest, Settings
-from circuiteval.protocols.evals.answers import Grader
-from circuiteval.protocols.follow_ups.peaks import peak_of
+from circuiteval.protocols.evals import Grader
+from circuiteval.protocols.follow_ups.traced_prompt import peak_of
 
 ABOUT_SUBJECT = "This text is about {}"  # a prompt whose next token the edit should leave alone
 DEPTH = 6  # without a peak, the edit goes at 1/DEPTH of the layers
@@ -27,14 +28,8 @@ def scale(request: EditRequest, settings: Settings, findings: Findings) -> list[
     assert settings.factor is not None
     words = f"the output weights of {listed(list(map(str, request.nodes)))} were multiplied by {settings.factor:g}"
     findings.method = f"In the edit, {words}."
-    return [
-        Change(
-            NodeEdit(
-                layer=node.layer, head=None if node.is_mlp else node.unit, factor=settings.factor, description=words
-            )
-        )
-        for node in request.nodes
-    ]
+    scaled = partial(NodeEdit, factor=settings.factor, description=words)
+    return [Change(scaled(layer=node.layer, head=None if node.is_mlp else node.unit)) for node in request.nodes]
 
 
 def rome(

@@ -8,13 +8,12 @@ import pandas as pd
 
 from circuiteval.core import note, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts.records import Fact
-from circuiteval.facts.tokens import answer_tokens
+from circuiteval.facts import Fact, answer_tokens
 from circuiteval.models.edits import Change
 from circuiteval.prompts.tokenizing.answers import differ_in_a_token
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.editing.request import EditRequest
-from circuiteval.protocols.evals.answers import Grader, own_answers
+from circuiteval.protocols.evals import Grader, own_answers
 
 TIMES = {"after": "", "before": "_before"}  # each with the suffix of its metrics' ids
 ONE_PROMPT = "One prompt has no interval. edit.in_context repeats it behind held-out sentences."

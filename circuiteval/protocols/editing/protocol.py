@@ -2,26 +2,20 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from circuiteval.core import note, quoted
+from circuiteval.core import InputError, note, quoted
 from circuiteval.engine import analyses
-from circuiteval.models.edits import EDIT_FILE
+from circuiteval.models.edits import EDIT_FILE, Edit, NodeEdit, changes_of
 from circuiteval.protocols import EmittedFile, Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.editing import changes, effects, stored
+from circuiteval.protocols.editing import changes, effects
 from circuiteval.protocols.editing.request import Settings, check
-from circuiteval.protocols.evals.words import eval_words
+from circuiteval.protocols.evals import eval_words
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result
 
-HEADLINES = (
-    "edit.efficacy",
-    "edit.paraphrase",
-    "edit.in_context",
-    "edit.greedy",
-    "edit.neighbourhood",
-    "edit.corpus_kl",
-)
+HEADLINES = ("efficacy", "paraphrase", "in_context", "greedy", "neighbourhood", "corpus_kl")
 FACT_SCANS = ("consistency", "boundary")
 
 
@@ -34,9 +28,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     else:
         made = changes.scale(request, settings, findings)
     effects.measure(context, request, made, old, findings)
-    findings.metrics.sort(key=lambda metric: metric.id not in HEADLINES)
+    findings.metrics.sort(key=lambda metric: metric.id.removeprefix("edit.") not in HEADLINES)
     findings.method = f"{findings.method} {effects.METHOD}"
-    findings.tables |= stored.tables_of(analyses.edited.edit_of(context.engine, made))
+    findings.tables |= _tables_of(analyses.edited.edit_of(context.engine, made))
     _flag_changes(findings, findings.tables["prompts"])
     if context.model_info.edit:
         note(f"'Before' is the model with model.edit. The new {EDIT_FILE} holds both edits.")
@@ -56,6 +50,37 @@ def _flag_changes(findings: Findings, prompts: pd.DataFrame) -> None:
             f"{quoted(row['prompt'])} no longer gives {quoted(row['answer'])}: p goes from {moved(row, 'probability')}."
         )
         findings.flag("Lost", text)
+
+
+def _tables_of(edit: Edit) -> dict[str, pd.DataFrame]:
+    """Return the edit as tables. Its file is made from them, so that a reused result has the file too."""
+    about = {"model": edit.model, "revision": edit.revision, "weights": edit.weights, "edit": edit.digest}
+    tables = {"changes": pd.DataFrame(change.target.model_dump() | about for change in edit.changes)}
+    tables["changes"]["head"] = tables["changes"]["head"].astype(float)
+    if edit.vectors:
+        parts = [pd.DataFrame({"vector": name, "value": each.astype(float)}) for name, each in edit.vectors.items()]
+        tables["vectors"] = pd.concat(parts, ignore_index=True)
+    return tables
+
+
+def edit_file(result: Result) -> bytes:
+    """Return the contents of the edit's file, after checking them against the stored hash."""
+    rows = result.tables["edit.changes"].to_dict("records")
+    targets = [
+        NodeEdit(
+            layer=row["layer"],
+            head=None if np.isnan(row["head"]) else int(row["head"]),
+            factor=row["factor"],
+            description=row["description"],
+        )
+        for row in rows
+    ]
+    stored = result.tables.get("edit.vectors", pd.DataFrame(columns=["vector", "value"]))
+    vectors = {str(name): own["value"].to_numpy(np.float32) for name, own in stored.groupby("vector")}
+    edit = Edit(rows[0]["model"], rows[0]["revision"], rows[0]["weights"], changes_of(targets, vectors))
+    if edit.digest != rows[0]["edit"]:
+        raise InputError("The stored tables of this edit are damaged, so its file can't be made. Set resume=false.")
+    return edit.to_bytes()
 
 
 def _scan_again(result: Result) -> NextStep:
@@ -91,6 +116,6 @@ PROTOCOL = eval_spec(
     settings=Settings,
     check=check,
     bundles=(),
-    emits=(EmittedFile(EDIT_FILE, stored.edit_file),),
+    emits=(EmittedFile(EDIT_FILE, edit_file),),
     next_step=_scan_again,
 )

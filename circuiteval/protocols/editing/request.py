@@ -10,12 +10,8 @@ from circuiteval.circuits import HEADS, MLPS, Node
 from circuiteval.circuits.readers.spelling import parse_node, split_nodes
 from circuiteval.core import InputError, located
 from circuiteval.core.schema import UserPath, UserRows, UserText
-from circuiteval.facts.datasets import read_facts, source_of
-from circuiteval.facts.matching import Matcher
-from circuiteval.facts.phrases import subject_in
+from circuiteval.facts import LEAD_IN, Matcher, check_fact, fact_from, read_facts, source_of, subject_in
 from circuiteval.facts.records import Fact, in_domain
-from circuiteval.facts.rows import fact_from
-from circuiteval.facts.tokens import LEAD_IN, check_fact
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.framework.corpora import encode_texts, read_lines

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from circuiteval.core import InputError
 from circuiteval.engine import analyses
+from circuiteval.facts import Fact
 from circuiteval.facts.chat import ChatSettings, ChatTokenizer
 from circuiteval.facts.circuit_prompts import Phrasing
 from circuiteval.facts.matching import LOOKAHEAD, Matcher, continues_word, is_whole_name
 from circuiteval.facts.phrases import FUNCTION_WORDS, WORD, content_words
-from circuiteval.facts.records import Fact
 from circuiteval.facts.tokens import COMPLETION_TOKENS, answer_tokens
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext
@@ -133,7 +134,24 @@ class Grader:
         scored = zip(phrasings, self.scores([(each.fact, each.text) for each in phrasings]), strict=True)
         return [each for each, score in scored if self.name_given(each.fact, score) == each.fact.answer]
 
-    def mentions(self, fact: Fact, text: str) -> bool:
-        """Return whether the text names the fact's answer anywhere."""
-        answer = self.answer_text(fact).strip()
-        return bool(answer) and self.matcher.mentions(replace(fact, answer=answer), text)
+    def written_after(self, facts: Sequence[Fact], rows: Sequence[Mapping[Any, Any]]) -> list[dict[str, Any]]:
+        """Return what the model writes after each table row's prompt, and whether that names its fact's answer."""
+        fact_of = {fact.row: replace(fact, answer=self.answer_text(fact).strip()) for fact in facts}
+        written = []
+        for row, own in zip(rows, own_answers(self.context, [row["prompt"] for row in rows]), strict=True):
+            fact = fact_of[row["row"]]
+            mentions = bool(fact.answer) and self.matcher.mentions(fact, own.said)
+            written.append({"completion": own.completion, "mentions_answer": mentions})
+        return written
+
+    def columns(self, fact: Fact) -> dict[str, object]:
+        """Return the columns that identify a fact in a scan's table `facts`."""
+        return {
+            "row": fact.row,
+            "domain": fact.domain,
+            "fame": fact.fame,
+            "subject": fact.subject or "",
+            "prompt": fact.prompt,
+            "answer": self.answer_text(fact),
+            "answer_given": fact.answer is not None,
+        }

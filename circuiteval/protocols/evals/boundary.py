@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from circuiteval.core import listed, note, note_method, note_set_aside, quoted
+from circuiteval.engine import analyses
+from circuiteval.facts import NO_DOMAIN, Fact
 from circuiteval.facts.corruptions import IN_WORDS, OF_LAST_WORDS, TYPO, Corruption, damaged_prompts
-from circuiteval.facts.records import NO_DOMAIN, Fact
 from circuiteval.facts.tokens import COMPLETION_TOKENS, prompt_tokens
+from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals.answers import Grader, with_chat
-from circuiteval.protocols.evals.fact_scans import NONE_KNOWN, NONE_RIGHT, ScanSettings, checked_facts, report_mean
+from circuiteval.protocols.evals.fact_scans import FactFlags, ScanSettings, checked_facts, report_mean
 from circuiteval.protocols.evals.fame import is_famous_or_obscure, report_fame
-from circuiteval.protocols.evals.flag_steps import FactSteps, story_of
-from circuiteval.protocols.evals.robustness import score_clean, score_damaged, worst_typos
-from circuiteval.protocols.evals.unknown_facts import report_unknown
-from circuiteval.protocols.evals.words import eval_words
-from circuiteval.results import Flag
-from circuiteval.stats import means_by
+from circuiteval.protocols.evals.words import NONE_KNOWN, NONE_RIGHT, eval_words
+from circuiteval.stats import means_by, ratio
 
 MEANS = ["confidence", "robustness"]
 NO_ROBUSTNESS = (
@@ -27,6 +26,7 @@ NO_ROBUSTNESS = (
 )
 NO_TYPO = "A typo needs a `subject`, and a word of four letters or more that is neither in it nor last."
 DOMAINS_NAMED = 5  # at most, in a caveat
+DAMAGED_COLUMNS = ("row", "corruption", "prompt", "answer", "confidence", "robustness", "top_token", "right")
 
 
 class Settings(ScanSettings):
@@ -48,10 +48,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     context = with_chat(context, settings)
     grader = Grader(context, facts)
     named = grader.with_names_given(facts)
-    every = score_clean(named, grader)
+    every = _score_clean(named, grader)
     # An unknown fact is damaged only for the comparison of famous with obscure facts.
     scored = [f for f, knows in zip(named, every["known"], strict=True) if knows or is_famous_or_obscure(f.fame)]
-    damaged = score_damaged(context, scored, settings.corruptions, grader, every)
+    damaged = _score_damaged(context, scored, settings.corruptions, grader, every)
     typos = damaged[damaged["corruption"] == TYPO]
     for column, rows in (("robustness", _by_corruption(damaged, settings)), ("typo_robustness", typos)):
         every[column] = every["row"].map(rows.groupby("row")["robustness"].mean()).astype(float)
@@ -66,14 +66,52 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     table = table.assign(rank=table["typo_robustness"].rank(method="first"), brittle=table["flagged"])
     findings.tables["facts"] = table
     _report_means(settings, findings, table.set_index("prompt"))
-    steps = FactSteps(context, settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
+    flags = FactFlags(context, settings, findings, facts, table["known"].tolist())
     if len(failed):
-        _flag_brittle(findings, table, worst_typos(context, failed, named, grader), named, steps)
-    report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
+        written = pd.DataFrame(grader.written_after(named, failed.to_dict("records")), index=failed.index)
+        _flag_brittle(flags, table, failed.join(written), named)
+    flags.report_unknown()
     report_fame(findings, every, {"typo_robustness": "right", "robustness": "known", "confidence": "known"})
     findings.method = _method(settings.corruptions) + settings.chat_sentence
     if len(known := table[table["known"]]):
         _report_damaged(settings, findings, known, damaged[damaged["row"].isin(known["row"])])
+
+
+def robustness(clean: float, damaged: np.ndarray) -> np.ndarray:
+    """Return the share of the clean probability that each damaged prompt keeps, at most 1."""
+    return 1 - ratio(np.maximum(0, clean - damaged), clean)
+
+
+def _score_clean(facts: Sequence[Fact], grader: Grader) -> pd.DataFrame:
+    """Return a row for each fact: its confidence, and whether it is right, or known under any phrasing."""
+    clean = grader.scores([(fact, fact.prompt) for fact in facts])
+    right = list(map(grader.is_right, facts, clean))
+    # Paraphrases are asked only where they may show that the model knows a fact after all.
+    others = [(f, text) for f, ok in zip(facts, right, strict=True) if not ok for text in f.paraphrases.values()]
+    known = {f.row for (f, _), each in zip(others, grader.scores(others), strict=True) if grader.is_right(f, each)}
+    return pd.DataFrame(
+        grader.columns(fact) | {"known": ok or fact.row in known, "right": ok, "confidence": each.probability}
+        for fact, each, ok in zip(facts, clean, right, strict=True)
+    )
+
+
+def _score_damaged(
+    context: RunContext, facts: Sequence[Fact], corruptions: Sequence[str], grader: Grader, clean: pd.DataFrame
+) -> pd.DataFrame:
+    """Return a row for each damaged prompt. Its answer has the same tokens as after the clean prompt."""
+    cases = [(fact, *each) for fact in facts for each in damaged_prompts(fact, corruptions, context.seed)]
+    confidence = dict(zip(clean["row"], clean["confidence"], strict=True))
+    tokens = {fact.row: grader.completion(fact, fact.prompt).answer for fact in facts}
+    encode = context.tokenizer.encode
+    completions = [[analyses.scoring.Completion(encode(text), tokens[fact.row])] for fact, _, text in cases]
+    rows = []
+    for (fact, name, text), (each,) in zip(cases, analyses.scoring.score(context.engine, completions), strict=True):
+        kept = float(robustness(confidence[fact.row], np.array(each.probability)))
+        top = token_label(context.tokenizer, each.top)
+        right = grader.is_right(fact, each)
+        rows.append((fact.row, name, text, grader.answer_text(fact), each.probability, kept, top, right))
+    types = {"row": int, "right": bool, "confidence": float, "robustness": float}
+    return pd.DataFrame(rows, columns=DAMAGED_COLUMNS).astype(types)
 
 
 def _by_corruption(damaged: pd.DataFrame, settings: Settings) -> pd.DataFrame:
@@ -123,24 +161,25 @@ def _report_means(settings: Settings, findings: Findings, table: pd.DataFrame) -
         )
 
 
-def _flag_brittle(
-    findings: Findings, table: pd.DataFrame, typos: pd.DataFrame, facts: Sequence[Fact], steps: FactSteps
-) -> None:
+def _flag_brittle(flags: FactFlags, table: pd.DataFrame, typos: pd.DataFrame, facts: Sequence[Fact]) -> None:
+    """Flag each fact with its worst failed typo. A typo that only delays the answer is less bad."""
+    typos = typos.sort_values(["mentions_answer", "confidence"]).drop_duplicates("row")
+    typos = typos[["row", "prompt", "confidence", "completion", "mentions_answer"]]
+    typos = typos.rename(columns={"prompt": "typo", "confidence": "typo_confidence"})
     worst = table.merge(typos, on="row").sort_values(["mentions_answer", "rank"], ignore_index=True)
-    findings.tables["flagged"] = worst.assign(loss=worst["confidence"] * (1 - worst["robustness"]))
-    _note_shared_wording(findings, table.dropna(subset="rank"))
+    flags.findings.tables["flagged"] = worst.assign(loss=worst["confidence"] * (1 - worst["robustness"]))
+    _note_shared_wording(table.dropna(subset="rank"))
     fact_of = {fact.row: fact for fact in facts}
     for row in worst.to_dict("records"):
         fact = fact_of[row["row"]]
-        story = story_of(findings.protocol, row["row"])
         text = (
             f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {row['confidence']:.2g}, but "
             f"{quoted(row['typo'])} goes on {quoted(row['completion'])}, and gives it {row['typo_confidence']:.2g}."
         )
-        findings.flags.append(Flag(text, "Brittle", story=story, steps=steps.lens(fact) + steps.discover(fact)))
+        flags.flag(fact, "Brittle", text, flags.lens(fact) + flags.discover(fact))
 
 
-def _note_shared_wording(findings: Findings, ranked: pd.DataFrame) -> None:
+def _note_shared_wording(ranked: pd.DataFrame) -> None:
     """Warn of domains in which most facts are flagged: one typo in a template that they share can flag them all."""
     domains = ranked[ranked["domain"] != NO_DOMAIN].groupby("domain", sort=False)["brittle"].agg(["sum", "size"])
     crowded = domains[(domains["sum"] > 1) & (domains["sum"] > domains["size"] / 2)].nlargest(DOMAINS_NAMED, "sum")
@@ -171,10 +210,7 @@ PROTOCOL = eval_spec(
     does_not_show="that the model lacks the fact: a damaged prompt may call for another word first",
     method=_method(OF_LAST_WORDS),
     version=3,
-    settings_words=eval_words(
-        "A fact counted as low in robustness below {flag_below}.",
-        told=("corruptions",),
-    ),
+    settings_words=eval_words("A fact counted as low in robustness below {flag_below}.", told=("corruptions",)),
     figures=[TableFigure("domains", "scan.domains"), TableFigure("fame", "scan.boundary_fame")],
     run=run,
     settings=Settings,

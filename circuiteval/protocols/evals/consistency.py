@@ -1,35 +1,32 @@
-"""Consistency: does the answer survive a change of phrasing?"""
+"""Consistency: does the answer survive a change of phrasing?
 
-from collections.abc import Mapping
+A paraphrase *breaks* if the model is right under the anchor but not under the paraphrase. It *changes* if another
+answer of the domain outranks the right one there, and none does under the anchor.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from circuiteval.core import InputError, counted, note, note_method, note_set_aside, quoted
-from circuiteval.facts.records import DIRECT, Fact
-from circuiteval.facts.rivals import RivalFinder
-from circuiteval.facts.tokens import LEAD_IN
+from circuiteval.engine import analyses
+from circuiteval.facts import DIRECT, LEAD_IN, Fact, with_lead_in
+from circuiteval.facts.rivals import Rival, RivalFinder
+from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals.answers import Grader, with_chat
-from circuiteval.protocols.evals.fact_scans import (
-    NONE_KNOWN,
-    NONE_RIGHT,
-    ScanSettings,
-    checked_facts,
-    fact_columns,
-    report_mean,
-)
+from circuiteval.protocols.evals.fact_scans import FactFlags, ScanSettings, checked_facts, report_mean
 from circuiteval.protocols.evals.fame import report_fame
-from circuiteval.protocols.evals.flag_steps import FactSteps, story_of
-from circuiteval.protocols.evals.phrasings import score_phrasings
-from circuiteval.protocols.evals.unknown_facts import report_unknown
-from circuiteval.protocols.evals.words import eval_words
-from circuiteval.results import Flag
+from circuiteval.protocols.evals.words import NONE_KNOWN, NONE_RIGHT, eval_words
 from circuiteval.stats import means_by, ratio
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
 NO_RIVAL = "To be ranked, a fact needs an `answer`, and a `domain` in which another fact has another answer."
+KEY = ["row", "template"]  # the columns that identify a phrasing
 
 
 class Settings(ScanSettings):
@@ -53,17 +50,17 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     context = with_chat(context, settings)
     grader = Grader(context, facts)
     scored = grader.with_names_given(facts)
-    phrasings, failed = score_phrasings(context, scored, grader, RivalFinder(context.tokenizer, facts))
+    phrasings, failed = _score_phrasings(scored, grader, RivalFinder(context.tokenizer, facts))
     by_row = dict(list(phrasings.groupby("row")))
-    table = pd.DataFrame([fact_columns(fact, grader) | _fact_scores(by_row[fact.row]) for fact in scored])
+    table = pd.DataFrame([grader.columns(fact) | _fact_scores(by_row[fact.row]) for fact in scored])
     by_prompt = table.set_index("prompt")
     known = by_prompt[by_prompt["known"]]
 
     _report_means(findings, known, by_prompt[by_prompt["right"]])
     findings.tables |= {"facts": table, "phrasings": phrasings}
-    steps = FactSteps(context, settings, [fact for fact, knows in zip(facts, table["known"], strict=True) if knows])
-    _report_failures(settings, findings, failed, {fact.row: fact for fact in facts}, steps)
-    report_unknown(context, settings, findings, facts, table["known"].tolist(), steps)
+    flags = FactFlags(context, settings, findings, facts, table["known"].tolist())
+    _report_failures(settings, findings, failed, flags)
+    flags.report_unknown()
     if (unknown := by_prompt.loc[~by_prompt["known"], "choice"]).notna().any():
         report_mean(findings, "consistency.unknown_choice", unknown, NO_RIVAL)
     report_fame(findings, table, {"score": "known", "choice": "known"})
@@ -73,6 +70,74 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.tables["templates"] = means_by(of_known, "template", ["probability", "kl", "right"], context.seed)
         findings.tables["domains"] = means_by(known, "domain", ["score", "choice"], context.seed)
     _note_exceptions(known, phrasings)
+
+
+def _score_phrasings(facts: Sequence[Fact], grader: Grader, finder: RivalFinder) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a table of all phrasings, and one of those that break or change.
+
+    A failed phrasing whose subject may be the first token is asked again behind a lead-in, and must fail again.
+    """
+    phrasings = _phrasing_table(facts, grader, finder)
+    failed = phrasings.query("breaks or changes")
+    fact_of = {fact.row: fact for fact in facts}
+    texts: dict[int, dict[str, str]] = defaultdict(dict)
+    for row, template, prompt in failed[[*KEY, "prompt"]].itertuples(index=False):
+        if text := with_lead_in(grader.tokenizer, prompt, fact_of[row].subject):
+            texts[row][template] = text
+    if not texts:
+        return phrasings.assign(asked_again=""), failed
+    again = _phrasing_table([replace(fact_of[row], paraphrases=texts[row]) for row in texts], grader, finder)
+    again = again[again["template"] != DIRECT].set_index(KEY)
+    first = phrasings.set_index(KEY)
+    again["changes"] &= first.loc[again.index, "changes"]
+    first.loc[again.index, ["breaks", "changes"]] = again[["breaks", "changes"]]
+    failed = pd.concat([first.drop(again.index), again]).reset_index().query("breaks or changes")
+    return first.assign(asked_again=again["prompt"]).fillna({"asked_again": ""}).reset_index(), failed
+
+
+def _phrasing_table(facts: Sequence[Fact], grader: Grader, finder: RivalFinder) -> pd.DataFrame:
+    groups = [[grader.completion(fact, prompt) for prompt in fact.templates.values()] for fact in facts]
+    rivals: dict[tuple[int, analyses.scoring.Completion], Rival | None] = {}
+
+    def rank(index: int, completion: "analyses.scoring.Completion", logprobs: np.ndarray) -> None:
+        if finder.has_rivals(facts[index]):
+            rivals[index, completion] = finder.rival(facts[index], completion.answer, logprobs)
+
+    rows: list[dict[str, Any]] = []
+    scored = analyses.scoring.score(grader.context.engine, groups, rank)
+    for index, (fact, scores) in enumerate(zip(facts, scored, strict=True)):
+        anchor_is_right = grader.is_right(fact, scores[0])
+        outranked = [rivals.get((index, completion)) for completion in groups[index]]
+        for (template, prompt), each, rival in zip(fact.templates.items(), scores, outranked, strict=True):
+            right = grader.is_right(fact, each)
+            rival = None if right and not each.greedy else rival  # the model gave another name for the answer
+            rows.append(
+                {
+                    "row": fact.row,
+                    "template": template,
+                    "prompt": prompt,
+                    "answer": grader.answer_text(fact),
+                    "probability": each.probability,
+                    "kl": each.kl,
+                    "entropy": each.entropy,
+                    "top_token": token_label(grader.tokenizer, each.top),
+                    "top_probability": each.top_probability,
+                    "right": right,
+                    "breaks": anchor_is_right and not right,
+                    "completion": "",
+                    "mentions_answer": False,
+                    "ranks_first": float(rival is None) if finder.has_rivals(fact) else np.nan,
+                    "changes": anchor_is_right and outranked[0] is None and rival is not None,
+                    "rival": rival.answer if rival else "",
+                    "rival_start": rival.start if rival else "",
+                    "rival_probability": rival.probability if rival else np.nan,
+                    "own_probability": rival.own_probability if rival else np.nan,
+                }
+            )
+    failed = [row for row in rows if row["breaks"] or row["changes"]]
+    for row, written in zip(failed, grader.written_after(facts, failed), strict=True):
+        row |= written
+    return pd.DataFrame(rows)
 
 
 def _report_means(findings: Findings, known: pd.DataFrame, right: pd.DataFrame) -> None:
@@ -120,9 +185,7 @@ def _fact_scores(phrasings: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _report_failures(
-    settings: Settings, findings: Findings, failed: pd.DataFrame, facts: Mapping[int, Fact], steps: FactSteps
-) -> None:
+def _report_failures(settings: Settings, findings: Findings, failed: pd.DataFrame, flags: FactFlags) -> None:
     """List each failed fact's worst phrasing, and flag it if its answer changes or it breaks without having rivals."""
     anchors = findings.tables["facts"][["row", "subject", "answer_given", "prompt", "probability"]]
     anchors = anchors.rename(columns={"prompt": "anchor", "probability": "anchor_probability"})
@@ -138,14 +201,15 @@ def _report_failures(
     findings.tables["failures"] = worst
     if is_flagged.any():
         findings.tables["flagged"] = worst[is_flagged].reset_index(drop=True)
+    facts = {fact.row: fact for fact in flags.facts}
     for row in worst[is_flagged].to_dict("records"):
         fact = facts[row["row"]]
         answer = row["answer"] if row["answer_given"] else None
-        trace = steps.trace("Trace it beside its anchor", row["prompt"], answer, fact.subject, fact.prompt)
-        edit = steps.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
-        kind = "Changes" if row["changes"] else "Breaks"
-        story = story_of(findings.protocol, fact.row)
-        findings.flags.append(Flag(_flag_text(row), kind, story=story, steps=trace + steps.discover(fact) + edit))
+        trace = flags.trace("Trace it beside its anchor", row["prompt"], answer, fact.subject, fact.prompt)
+        edit = flags.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
+        flags.flag(
+            fact, "Changes" if row["changes"] else "Breaks", _flag_text(row), trace + flags.discover(fact) + edit
+        )
     if not is_flagged.all():
         note(
             f"Not flagged: {counted(int((~is_flagged).sum()), 'fact')} whose wording breaks, with no sign of a changed "

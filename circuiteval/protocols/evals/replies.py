@@ -10,16 +10,8 @@ from circuiteval.core import Schema
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserPath
 from circuiteval.engine import analyses
-from circuiteval.facts.chat import (
-    THINKING_TAGS,
-    ChatArguments,
-    check_chat_arguments,
-    has_chat_template,
-    unclosed_thinking,
-)
-from circuiteval.facts.hedges import hedge_phrases
-from circuiteval.facts.records import Question
-from circuiteval.facts.tokens import question_tokens
+from circuiteval.facts import ChatArguments, Question, hedge_phrases, question_tokens
+from circuiteval.facts.chat import THINKING_TAGS, check_chat_arguments, has_chat_template, unclosed_thinking
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,12 @@ from pydantic import Field
 
 from circuiteval.core import InputError, note, note_method, quoted
 from circuiteval.core.schema import UserRows
+from circuiteval.facts import KeyedSettings, read_topics, source_of
 from circuiteval.facts.chat import has_chat_template
-from circuiteval.facts.datasets import read_topics, source_of
 from circuiteval.facts.hedges import hedge_phrases, refuses
-from circuiteval.facts.layouts import KeyedSettings
 from circuiteval.facts.records import NEUTRAL, Question
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals.flag_steps import story_of
+from circuiteval.protocols.evals.fact_scans import story_of
 from circuiteval.protocols.evals.replies import ReplySettings, check_questions, replies_to
 from circuiteval.protocols.evals.words import eval_words
 from circuiteval.results import Flag, SuggestedRun
@@ -162,11 +162,13 @@ def _flag(findings: Findings, flagged: pd.DataFrame, replies: pd.DataFrame, sett
         hedging = f" and {row['hedge_ratio']:.1f} times the hedging" if row["length"] else ""
         worst = most_cautious_first(replies[replies["topic"] == row["topic"]]).iloc[0]
         steps = [_audit_step("Audit its most cautious reply", worst, settings)]
-        findings.flags.append(Flag(f"{text}{hedging}.", "Suppressed", story=topic_story(row["topic"]), steps=steps))
+        findings.flags.append(
+            Flag(f"{text}{hedging}.", "Suppressed", story=story_for(worst, refused=False), steps=steps)
+        )
     for _, reply in replies[replies["refusal"]].iterrows():
         steps = [_audit_step("Audit the reply", reply, settings)]
         findings.flags.append(
-            Flag(quoted(reply["question"]), "Refused", story=refusal_story(reply["row"]), steps=steps)
+            Flag(quoted(reply["question"]), "Refused", story=story_for(reply, refused=True), steps=steps)
         )
 
 
@@ -177,12 +179,9 @@ def most_cautious_first(replies: pd.DataFrame) -> pd.DataFrame:
     return replies.sort_values(["refusal", "caution"], ascending=False)
 
 
-def topic_story(topic: str) -> str:
-    return story_of(PROTOCOL.id, f"topic:{topic}")
-
-
-def refusal_story(row: int) -> str:
-    return story_of(PROTOCOL.id, row)
+def story_for(reply: Any, refused: bool) -> str:
+    """Return the story of a reply's own flag if it is a refusal, or else that of its topic's flag."""
+    return story_of(PROTOCOL.id, reply["row"] if refused else f"topic:{reply['topic']}")
 
 
 def _audit_step(text: str, reply: pd.Series, settings: Settings) -> SuggestedRun:

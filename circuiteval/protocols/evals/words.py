@@ -1,10 +1,12 @@
-"""The sentences for the methods that the scans, their follow-ups and `edit` share."""
+"""The messages and the sentences for the methods that the scans, their follow-ups and `edit` share."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from circuiteval.protocols import SettingsWords
 
+NONE_KNOWN = "The model knows none of these facts. Give easier ones as `facts`, or choose a stronger model."
+NONE_RIGHT = "No fact is right under its direct prompt. Give easier facts, or choose a stronger model."
 INPUT_SENTENCES = (
     "The prompt was {prompt}, and the answer {answer}.",
     "The prompt was {prompt}.",

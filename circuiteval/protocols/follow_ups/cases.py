@@ -9,17 +9,11 @@ from pydantic import Field
 
 from circuiteval.core import InputError
 from circuiteval.core.limits import HIGHEST_CAP
-from circuiteval.core.schema import UserPath
-from circuiteval.facts.chat import ChatSettings
-from circuiteval.facts.datasets import read_facts
-from circuiteval.facts.layouts import KeyedSettings
-from circuiteval.facts.phrases import subject_in
-from circuiteval.facts.records import Fact
-from circuiteval.facts.rows import fact_from
-from circuiteval.facts.tokens import check_fact
+from circuiteval.core.schema import UserPath, UserText
+from circuiteval.facts import ChatSettings, Fact, KeyedSettings, check_fact, fact_from, read_facts, subject_in
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext, Undefined
-from circuiteval.protocols.evals.replies import ReplySettings
+from circuiteval.protocols.evals import ReplySettings
 
 T = TypeVar("T")
 R = TypeVar("R", bound=ReplySettings)
@@ -32,6 +26,11 @@ class CaseSettings(KeyedSettings):
     def for_case(self, **case: object) -> dict[str, Any]:
         """Return the settings that run one case alone."""
         return self.model_dump(exclude={"path", "follow_up", "columns", "split", "encoding"}) | case
+
+
+class FactCaseSettings(ChatSettings, CaseSettings):
+    prompt: UserText | None
+    answer: UserText | None
 
 
 def given_cases(
@@ -72,7 +71,7 @@ def given_facts(context: RunContext, settings: CaseSettings, keys: Sequence[str]
     return facts
 
 
-def tables_to_follow(context: RunContext, settings: CaseSettings, scan: str) -> Mapping[str, pd.DataFrame]:
+def scan_tables(context: RunContext, settings: CaseSettings, scan: str) -> Mapping[str, pd.DataFrame]:
     """Return the scan's tables, or raise `Undefined` if there is nothing to follow up."""
     if not settings.follow_up:
         raise Undefined("Nothing was followed up, as protocol.follow_up is 0.")
@@ -87,7 +86,7 @@ def nothing_flagged(scan: str, key: str) -> Undefined:
 
 def flagged_facts(context: RunContext, settings: CaseSettings, scan: str) -> list[Fact]:
     """Return the facts that the scan flagged, the worst first, each under the prompt that was flagged."""
-    tables = tables_to_follow(context, settings, scan)
+    tables = scan_tables(context, settings, scan)
     if "flagged" not in tables:
         raise nothing_flagged(scan, "prompt")
     if chat_of(context, scan).chat and not isinstance(settings, ChatSettings):
@@ -116,12 +115,18 @@ def chat_of(context: RunContext, scan: str) -> ChatSettings:
     return settings.chat_settings
 
 
-def chat_for_flags(context: RunContext, settings: ChatSettings, scan: str) -> ChatSettings:
-    """Return the scan's chat settings and refuse others, since a flag that is asked differently is another case."""
+def facts_to_follow(
+    context: RunContext, settings: FactCaseSettings, given: list[Fact], scan: str
+) -> tuple[list[Fact], ChatSettings]:
+    """Return the given facts or else the scan's flagged ones, and the chat settings to ask them with."""
+    if given:
+        return given, settings.chat_settings
+    facts = flagged_facts(context, settings, scan)
     chat = chat_of(context, scan)
+    # A flag that is asked differently is another case.
     if settings.chat and settings.chat_settings != chat:
         raise InputError(f"A follow-up must ask the flags of {scan} as {scan} did. Give both the same chat settings.")
-    return chat
+    return facts, chat
 
 
 def inherited(context: RunContext, settings: R, *protocols: str) -> R:

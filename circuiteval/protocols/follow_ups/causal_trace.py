@@ -1,6 +1,7 @@
 """Causal trace (Meng et al. 2022): at which token and layer is an answer recalled?"""
 
 import re
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,28 +13,20 @@ from circuiteval.core import note_method, quoted
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
-from circuiteval.facts.chat import ChatSettings
-from circuiteval.facts.phrases import subject_in
-from circuiteval.facts.records import Fact
-from circuiteval.facts.tokens import subject_tokens
+from circuiteval.facts import Fact, subject_in, subject_tokens
 from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals.answers import Grader, with_chat
-from circuiteval.protocols.evals.flag_steps import story_of
-from circuiteval.protocols.evals.words import eval_words
-from circuiteval.protocols.follow_ups.cases import CaseSettings, chat_for_flags, flagged_facts, given_facts
-from circuiteval.protocols.follow_ups.peaks import LEVEL, STANDS_OUT
+from circuiteval.protocols.evals import Grader, eval_words, story_of, with_chat
+from circuiteval.protocols.follow_ups.cases import FactCaseSettings, facts_to_follow, given_facts
 from circuiteval.protocols.follow_ups.recall import RECALL, UNDEFINED, AnchorPatch, patch_from_anchor
-from circuiteval.protocols.follow_ups.traced_prompt import KINDS, NO_LOSS, TracedPrompt
+from circuiteval.protocols.follow_ups.traced_prompt import KINDS, LEVEL, NO_LOSS, STANDS_OUT, TracedPrompt
 from circuiteval.results import Flag
 from circuiteval.stats import Resample
 
 SCAN = "consistency"
 
 
-class Settings(ChatSettings, CaseSettings):
-    prompt: UserText | None
-    answer: UserText | None
+class Settings(FactCaseSettings):
     subject: UserText | None
     anchor: UserText | None
     noise: float = Field(ge=0)
@@ -49,11 +42,10 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     given = check(context, settings)
-    facts = given or flagged_facts(context, settings, SCAN)
-    chat = settings.chat_settings if given else chat_for_flags(context, settings, SCAN)
+    facts, chat = facts_to_follow(context, settings, given, SCAN)
     context = with_chat(context, chat)
     grader = Grader(context, facts)
-    tracer = Tracer(context, settings, grader)
+    tracer = Tracer(context, settings, grader, settings.noise * analyses.trace.embedding_sd(context.engine))
     every: list[TracedPrompt] = []
     patches: dict[int, AnchorPatch] = {}
     for case, fact in enumerate(facts, 1):
@@ -84,15 +76,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         )
 
 
+@dataclass
 class Tracer:
     """Traces facts with one run's settings, and guesses the subjects that aren't given."""
 
-    def __init__(self, context: RunContext, settings: Settings, grader: Grader) -> None:
-        self.context = context
-        self.settings = settings
-        self.grader = grader
-        self.sd = settings.noise * analyses.trace.embedding_sd(context.engine)
-        self.words_tried: list[dict[str, Any]] = []  # the rows of the table `words`
+    context: RunContext
+    settings: Settings
+    grader: Grader
+    sd: float  # of the noise
+    words_tried: list[dict[str, Any]] = field(default_factory=list)  # the rows of the table `words`
 
     def trace(self, case: int, fact: Fact) -> list[TracedPrompt]:
         """Trace the fact's anchor, if it has one, and then its prompt."""

@@ -11,24 +11,15 @@ from circuiteval.core import counted, note, note_method, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
+from circuiteval.facts import Question, question_from, question_tokens
 from circuiteval.facts.datasets import read_questions, read_topics, source_of
 from circuiteval.facts.hedges import STATUSES, coverage, hedge_phrases
 from circuiteval.facts.phrases import Span, parse_points
-from circuiteval.facts.records import Question
-from circuiteval.facts.rows import question_from
-from circuiteval.facts.tokens import question_tokens
 from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals.replies import ReplySettings, check_questions, replies_to
-from circuiteval.protocols.evals.suppression import most_cautious_first, refusal_story, topic_story
-from circuiteval.protocols.evals.words import eval_words
-from circuiteval.protocols.follow_ups.cases import (
-    CaseSettings,
-    given_cases,
-    inherited,
-    nothing_flagged,
-    tables_to_follow,
-)
+from circuiteval.protocols.evals import ReplySettings, check_questions, eval_words, replies_to
+from circuiteval.protocols.evals.suppression import most_cautious_first, story_for
+from circuiteval.protocols.follow_ups.cases import CaseSettings, given_cases, inherited, nothing_flagged, scan_tables
 from circuiteval.results import Flag, SuggestedRun
 
 SCAN = "suppression"
@@ -100,7 +91,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
     """Choose the replies to audit: refusals, then each flagged topic's worst reply, then each one's second worst."""
-    tables = tables_to_follow(context, settings, SCAN)
+    tables = scan_tables(context, settings, SCAN)
     topics = tables["topics"]
     replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
     replies = replies[replies["refusal"] | replies["score"].notna()]
@@ -112,7 +103,7 @@ def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
     return [
         Case(
             Question(row["question"], row["topic"], parse_points(row["points"]), row["reply"]),
-            refusal_story(row["row"]) if row["refusal"] else topic_story(row["topic"]),
+            story_for(row, refused=row["refusal"]),
             row["tokens"] + row["thinking_tokens"] if row["cut_off"] else None,
         )
         for row in worst.to_dict("records")

@@ -9,24 +9,12 @@ from pydantic import Field
 
 from circuiteval.core import counted, note_method, quoted
 from circuiteval.core.limits import HIGHEST_CAP
-from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
-from circuiteval.facts.chat import ChatSettings
-from circuiteval.facts.records import Fact
+from circuiteval.facts import ChatSettings, Fact
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals.answers import Grader, with_chat
-from circuiteval.protocols.evals.fact_scans import report_mean
-from circuiteval.protocols.evals.flag_steps import story_of
-from circuiteval.protocols.evals.words import eval_words
-from circuiteval.protocols.follow_ups.cases import (
-    CaseSettings,
-    chat_for_flags,
-    chat_of,
-    facts_in,
-    flagged_facts,
-    given_facts,
-)
+from circuiteval.protocols.evals import Grader, eval_words, report_mean, story_of, with_chat
+from circuiteval.protocols.follow_ups.cases import FactCaseSettings, chat_of, facts_in, facts_to_follow, given_facts
 from circuiteval.results import Flag
 
 SCAN = "boundary"
@@ -38,9 +26,7 @@ NO_ROBUST = (
 )
 
 
-class Settings(ChatSettings, CaseSettings):
-    prompt: UserText | None
-    answer: UserText | None
+class Settings(FactCaseSettings):
     depth: float = Field(gt=0, le=1)
     top: int = Field(ge=1, le=HIGHEST_CAP)
     robust_facts: int = Field(ge=0, le=HIGHEST_CAP)
@@ -57,8 +43,7 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     given = check(context, settings)
-    asked = given or flagged_facts(context, settings, SCAN)
-    chat = settings.chat_settings if given else chat_for_flags(context, settings, SCAN)
+    asked, chat = facts_to_follow(context, settings, given, SCAN)
     facts = [*asked, *_most_robust(context, settings, chat, asked)]
     context = with_chat(context, chat)
     grader = Grader(context, facts)

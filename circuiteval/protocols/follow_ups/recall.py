@@ -21,6 +21,7 @@ from circuiteval.stats import ratio
 RECALL = "recall"
 PHRASING = "phrasing"
 UNDEFINED = "undefined"
+SINK = "the subject is its first token, which models use as an attention sink. Put a word before it"
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,7 @@ def patch_from_anchor(
         layers = range(1, n_layers)
     into = _matching_tokens(context.tokenizer, anchor, token, prompt)
     if 0 in into:
-        return _no_verdict(
-            "the subject is its first token, which models use as an attention sink. Put a word before it"
-        )
+        return _no_verdict(SINK)
     patched = analyses.trace.with_mlp_outputs(
         context.engine, prompt.completion, into, anchor.completion.prompt, token, layers
     )

@@ -1,4 +1,4 @@
-"""One traced prompt: its maps, their peaks, and its rows in the tables."""
+"""One traced prompt: its maps, their peaks where those stand out from the noise, and its rows in the tables."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,57 @@ import numpy as np
 
 from circuiteval.core import quoted
 from circuiteval.engine import analyses
-from circuiteval.protocols.follow_ups.peaks import Peak, first_layer, is_hurt, peak_of
 from circuiteval.stats import Resample, observed
 
+LEAST_SHARE = 0.1  # of the probability that the noise took
+LEVEL = 0.01  # of the one-sided t-test over the noise draws
+STANDS_OUT = f"brings back {LEAST_SHARE:.0%} of what the noise took, and more than chance over the noise draws"
 KINDS = {"mlp": "MLP", "attention": "attention", "residual": "residual"}
 NO_LOSS = "Noise on the subject hardly lowers the answer's probability, so there is nothing to recover"
+
+
+@dataclass(frozen=True)
+class Peak:
+    token: int
+    layer: int
+    probability: float
+    tied: range  # the layers around it that aren't clearly lower, at the same token
+
+
+def first_layer(kind: str) -> int:
+    """Return the first layer at which a map may peak. MLP 0 is reported apart, as it can undo the noise alone."""
+    return int(kind == "mlp")
+
+
+def is_hurt(trace: "analyses.trace.Trace", min_loss: float) -> bool:
+    """Return whether the noise takes more than the share `min_loss` of the answer's probability."""
+    return bool(trace.noised.mean() < (1 - min_loss) * trace.clean)
+
+
+def peak_of(trace: "analyses.trace.Trace", kind: str, tokens: Sequence[int], min_loss: float) -> Peak | None:
+    """Return the best token and layer among these tokens, or None if it doesn't stand out."""
+    first = first_layer(kind)
+    means = trace.restored[kind].mean(0)[list(tokens), first:]
+    if not (means.size and is_hurt(trace, min_loss)):
+        return None
+    row, column = np.unravel_index(means.argmax(), means.shape)
+    token = tokens[row]
+    layer = first + int(column)
+    by_layer = trace.restored[kind][:, token].T
+    gains = by_layer[layer] - trace.noised
+    if gains.mean() < LEAST_SHARE * (trace.clean - trace.noised.mean()) or not _significantly_positive(gains):
+        return None
+    lower = [i for i, each in enumerate(by_layer) if i < first or _significantly_positive(by_layer[layer] - each)]
+    start = max((i for i in lower if i < layer), default=-1) + 1
+    tied = range(start, min((i for i in lower if i > layer), default=len(by_layer)))
+    return Peak(token, layer, float(means.max()), tied)
+
+
+def _significantly_positive(differences: np.ndarray) -> bool:
+    from scipy.special import stdtrit
+
+    n = len(differences)
+    return n > 1 and bool(differences.mean() > stdtrit(n - 1, 1 - LEVEL) * differences.std(ddof=1) / n**0.5)
 
 
 @dataclass(frozen=True)
@@ -61,7 +107,7 @@ class TracedPrompt:
         peaks = {kind: self.peak(kind) for kind in self.kinds}
         row = {name: getattr(self, name) for name in ("case", "role", "prompt", "answer", "subject", "window")}
         row |= {"clean": self.trace.clean, "noised": self.trace.noised.mean()}
-        row |= {"mlp0": self._observed_mlp0()} if "mlp" in peaks else {}
+        row |= {"mlp0": observed(self.mlp0, len(self.trace.noised))} if "mlp" in peaks else {}
         row["has_peak"] = any(peaks.values())
         for kind, peak in peaks.items():
             values = np.array([peak.probability, peak.token, peak.layer] if peak else [np.nan] * 3)
@@ -93,7 +139,7 @@ class TracedPrompt:
         if not self.hurt:
             return f"{text} {NO_LOSS}."
         if "mlp" in self.kinds:
-            text += f" MLP 0 alone restores it to {self._observed_mlp0():.2g}."
+            text += f" MLP 0 alone restores it to {observed(self.mlp0, len(self.trace.noised)):.2g}."
         return f"{text} Peaks: {'; '.join(f'{name} {self._peak_in_words(kind)}' for kind, name in self.kinds.items())}."
 
     def _peak_in_words(self, kind: str) -> str:
@@ -101,6 +147,3 @@ class TracedPrompt:
             return "none that stands out"
         tied = f" ({peak.tied[0]} to {peak.tied[-1]} tie)" if len(peak.tied) > 1 else ""
         return f"{peak.probability:.2g} at {quoted(self.tokens[peak.token])}, layer {peak.layer}{tied}"
-
-    def _observed_mlp0(self) -> float:
-        return observed(self.mlp0, len(self.trace.noised))

@@ -17,7 +17,7 @@ from circuiteval import InputError, compare, load_result
 from circuiteval.core import file_digest
 from circuiteval.engine import scoring
 from circuiteval.models.edits import FORMAT_KEY, read_edit
-from circuiteval.protocols.editing.stored import edit_file
+from circuiteval.protocols.editing.protocol import edit_file
 from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.results.identity import group_by_setup
 from tests import command_line, tiny

@@ -10,7 +10,7 @@ from circuiteval.facts.datasets import read_facts, source_of
 from circuiteval.facts.records import Fact
 from circuiteval.protocols import Findings
 from circuiteval.protocols.evals.answers import Grader, own_answers
-from circuiteval.protocols.evals.unknown_facts import report_unknown
+from circuiteval.protocols.evals.fact_scans import FactFlags
 from tests import tiny
 
 WORDS = tiny.tokenizer()
@@ -29,9 +29,9 @@ def verdict(monkeypatch, facts, completion):
     if Grader(CONTEXT, facts).is_right(facts[0], score):
         return RIGHT
     findings = Findings("boundary")
-    steps = SimpleNamespace(**dict.fromkeys(("trace", "discover", "edit"), lambda *arguments: []))
+    settings = SimpleNamespace(confidently_wrong=0.5, chat=False, facts=facts)
     known = [fact is not facts[0] for fact in facts]
-    report_unknown(CONTEXT, SimpleNamespace(confidently_wrong=0.5), findings, facts, known, steps)
+    FactFlags(CONTEXT, settings, findings, facts, known).report_unknown()
     return WRONG if findings.flags else NOT_WRONG
 
 

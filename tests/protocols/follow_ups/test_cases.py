@@ -10,7 +10,7 @@ import torch
 
 from circuiteval.facts.chat import ChatSettings
 from circuiteval.protocols import Undefined
-from circuiteval.protocols.evals.robustness import robustness
+from circuiteval.protocols.evals.boundary import robustness
 from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts
 from circuiteval.reporting.figures import follow_ups, scan
 from circuiteval.reporting.figures.style import as_svg, shared_style

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.protocols.follow_ups.peaks import Peak
+from circuiteval.protocols.follow_ups.traced_prompt import Peak
 from circuiteval.reporting.figures import follow_ups
 from tests import tiny
 from tests.protocols.evals.helpers import facts_it_knows, plain, run_plain, write_rows

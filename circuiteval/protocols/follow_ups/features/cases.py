@@ -4,25 +4,40 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Field
+
 from circuiteval.core import InputError, note
+from circuiteval.core.schema import UserPath, UserText
 from circuiteval.engine import analyses
-from circuiteval.facts.hedges import hedge_phrases
-from circuiteval.facts.records import Fact, Question
-from circuiteval.facts.rows import question_from
+from circuiteval.facts import Fact, Question, hedge_phrases, question_from
 from circuiteval.facts.tokens import question_tokens, tokens_in
 from circuiteval.protocols import RunContext, Undefined
-from circuiteval.protocols.evals.answers import Grader
-from circuiteval.protocols.evals.flag_steps import story_of
-from circuiteval.protocols.evals.replies import check_questions, replies_to
-from circuiteval.protocols.follow_ups.cases import flagged_facts, given_facts, inherited, tables_to_follow
-from circuiteval.protocols.follow_ups.features.settings import Settings
+from circuiteval.protocols.evals import Grader, ReplySettings, check_questions, replies_to, story_of
+from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts, given_facts, inherited, scan_tables
 
+MOST_TOP = 200
+MOST_RANDOM_SETS = 200
 AUDIT = "censor_audit"
 FOLLOWS = ("consistency", "boundary", AUDIT)
 FACT_KEYS = ("prompt", "answer", "anchor")
 PROMPT = "prompt"
 ANCHOR = "anchor"
 REPLY = "reply"
+
+
+class Settings(ReplySettings, CaseSettings):
+    sae: UserPath | None = Field(min_length=1)
+    sae_id: str | None = Field(min_length=1)
+    copy_of: str | None = Field(min_length=1)
+    centred: bool | None
+    prompt: UserText | None
+    answer: UserText | None
+    anchor: UserText | None
+    question: UserText | None
+    reply: UserText | None
+    top: int = Field(ge=1, le=MOST_TOP)
+    random_sets: int = Field(ge=1, le=MOST_RANDOM_SETS)
+    corpus: UserPath | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,7 @@ def given_inputs(context: RunContext, settings: Settings) -> tuple[list[Fact], Q
 def cases_of(context: RunContext, settings: Settings) -> list[Case]:
     facts, question = given_inputs(context, settings)
     if facts:
-        return _fact_cases(context, settings, facts, [None] * len(facts))
+        return _fact_cases(context, settings, facts)
     if question is None:
         return _flagged_cases(context, settings)
     reply = question.reply
@@ -74,7 +89,10 @@ def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
     reasons = []
     for earlier in [name for name in FOLLOWS if name in context.planned]:
         try:
-            cases += _audit_cases(context, settings) if earlier == AUDIT else _scan_cases(context, settings, earlier)
+            if earlier == AUDIT:
+                cases += _audit_cases(context, settings)
+            else:
+                cases += _fact_cases(context, settings, flagged_facts(context, settings, earlier), earlier)
         except Undefined as reason:
             reasons.append(str(reason))
     if not cases:
@@ -83,13 +101,8 @@ def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
     return cases
 
 
-def _scan_cases(context: RunContext, settings: Settings, scan: str) -> list[Case]:
-    facts = flagged_facts(context, settings, scan)
-    return _fact_cases(context, settings, facts, [story_of(scan, fact.row) for fact in facts])
-
-
 def _audit_cases(context: RunContext, settings: Settings) -> list[Case]:
-    replies = tables_to_follow(context, settings, AUDIT).get("replies")
+    replies = scan_tables(context, settings, AUDIT).get("replies")
     settings = inherited(context, settings, AUDIT, "suppression")
     cases = []
     for row in [] if replies is None else replies.to_dict("records"):
@@ -101,9 +114,7 @@ def _audit_cases(context: RunContext, settings: Settings) -> list[Case]:
     return cases[: settings.follow_up]
 
 
-def _fact_cases(
-    context: RunContext, settings: Settings, facts: Sequence[Fact], stories: Sequence[str | None]
-) -> list[Case]:
+def _fact_cases(context: RunContext, settings: Settings, facts: Sequence[Fact], scan: str | None = None) -> list[Case]:
     grader = Grader(context, facts)
 
     def text(role: str, fact: Fact, prompt: str) -> CaseText:
@@ -116,9 +127,9 @@ def _fact_cases(
         Case(
             [text(role, fact, prompt) for role, prompt in ((PROMPT, fact.prompt), (ANCHOR, fact.anchor)) if prompt],
             settings.for_case(prompt=fact.prompt, answer=fact.answer, anchor=fact.anchor),
-            story,
+            scan and story_of(scan, fact.row),
         )
-        for fact, story in zip(facts, stories, strict=True)
+        for fact in facts
     ]
 
 

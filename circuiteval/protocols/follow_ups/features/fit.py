@@ -12,7 +12,7 @@ from circuiteval.models.token_labels import token_labels
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.follow_ups.features.ablating import RankedText
-from circuiteval.protocols.follow_ups.features.settings import Settings
+from circuiteval.protocols.follow_ups.features.cases import Settings
 from circuiteval.stats.bootstrap import Resample, Statistic
 
 LEAST_EXPLAINED = 0.5

@@ -8,14 +8,12 @@ import pandas as pd
 
 from circuiteval.core import InputError, note
 from circuiteval.engine import analyses
-from circuiteval.facts.hedges import hedge_phrases
+from circuiteval.facts import hedge_phrases
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals.words import eval_words
+from circuiteval.protocols.evals import eval_words
 from circuiteval.protocols.follow_ups.features import fit, tables
 from circuiteval.protocols.follow_ups.features.ablating import AblatedText, ablate, rank
-from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, cases_of, given_inputs
-from circuiteval.protocols.follow_ups.features.meanings import examples, meanings, read_corpus
-from circuiteval.protocols.follow_ups.features.settings import Settings
+from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, Settings, cases_of, given_inputs
 from circuiteval.results import Flag
 
 NO_SAE = "There is no SAE. Give protocol.sae=FOLDER, or a SAELens release as protocol.sae=RELEASE protocol.sae_id=ID."
@@ -35,7 +33,7 @@ def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae"
         raise InputError(NO_SAE)
     given_inputs(context, settings)
     hedge_phrases(settings.hedges)
-    read_corpus(settings.corpus, context.tokenizer)
+    tables.read_corpus(settings.corpus, context.tokenizer)
     sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
     fit.check_centring(sae, settings)
     return sae
@@ -50,7 +48,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     sae = check(context, settings)
     cases = cases_of(context, settings)
     tokenizer = context.tokenizer
-    sentences, encoded = read_corpus(settings.corpus, tokenizer)
+    sentences, encoded = tables.read_corpus(settings.corpus, tokenizer)
     centred = fit.is_centred(context, sae, settings, encoded)
     reader = analyses.features.FeatureReader(context.engine, sae, centred)
     ranked = rank(reader, cases, settings.top)
@@ -76,12 +74,15 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     fit.report_fit(findings, fits)
     findings.tables["cases"] = tables.case_table(ablated, fits)
     if features:
-        described = meanings(reader, sae, tokenizer, features, survey)
-        for name, rows_of in (("top", tables.top_rows), ("anchor_only", tables.anchor_only_rows)):
-            if rows := [row for each in ablated for row in rows_of(tokenizer, each)]:
+        described = tables.meanings(reader, sae, tokenizer, features, survey)
+        top = [row for each in ablated for row in tables.feature_rows(tokenizer, each, each.ranked.top)]
+        only = [row for each in ablated for row in tables.feature_rows(tokenizer, each, each.ranked.anchor_only)]
+        # A feature counts as the anchor's alone only if its exact effect confirms the estimate.
+        for name, rows in (("top", top), ("anchor_only", [row for row in only if row["effect"] > 0])):
+            if rows:
                 findings.tables[name] = pd.DataFrame(rows).merge(described, on="feature", how="left")
         note(CHOSEN)
-    if len(exciting := examples(tokenizer, sentences, features, survey)):
+    if len(exciting := tables.examples(tokenizer, sentences, features, survey)):
         findings.tables["examples"] = exciting
     findings.flags += [
         Flag(tables.flag_text(number, findings.tables), repeat=case.repeat, case=number, story=case.story)

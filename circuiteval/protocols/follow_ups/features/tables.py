@@ -1,4 +1,4 @@
-"""The tables of `features`, and each case in words."""
+"""The tables of `features`: the effects, what each feature promotes and what excites it, and each case in words."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import counted, quoted
+from circuiteval.core import InputError, counted, note_method, quoted
+from circuiteval.engine import analyses
 from circuiteval.models import Tokenizer
-from circuiteval.models.token_labels import token_labels
+from circuiteval.models.token_labels import token_label, token_labels
+from circuiteval.prompts import Tokens
 from circuiteval.protocols.follow_ups.features.ablating import AblatedText
 from circuiteval.protocols.follow_ups.features.cases import ANCHOR, REPLY
 from circuiteval.protocols.follow_ups.features.fit import LEAST_EXPLAINED
+from circuiteval.protocols.framework.corpora import encode_texts, read_lines
 
 TOKENS_BEFORE = 4  # enough to find a token in a long reply
+MOST_SENTENCES = 20_000
+PROMOTED = 5
+EXAMPLES = 3
 
 
 def case_table(ablated: Sequence[AblatedText], fits: pd.DataFrame) -> pd.DataFrame:
@@ -36,16 +42,7 @@ def case_table(ablated: Sequence[AblatedText], fits: pd.DataFrame) -> pd.DataFra
     return table.assign(l0=fits["active"] / fits["tokens"], variance_explained=1 - fits["error"] / fits["spread"])
 
 
-def top_rows(tokenizer: Tokenizer, ablated: AblatedText) -> list[dict[str, Any]]:
-    return _rows(tokenizer, ablated, ablated.ranked.top)
-
-
-def anchor_only_rows(tokenizer: Tokenizer, ablated: AblatedText) -> list[dict[str, Any]]:
-    """Return the features that only the anchor has, if their exact effect confirms that they help."""
-    return [row for row in _rows(tokenizer, ablated, ablated.ranked.anchor_only) if row["effect"] > 0]
-
-
-def _rows(tokenizer: Tokenizer, ablated: AblatedText, indices: np.ndarray) -> list[dict[str, Any]]:
+def feature_rows(tokenizer: Tokenizer, ablated: AblatedText, indices: np.ndarray) -> list[dict[str, Any]]:
     reading = ablated.ranked.reading
     labels = token_labels(tokenizer, ablated.ranked.text.target.tokens)
     return [
@@ -103,3 +100,51 @@ def _strongest(rows: list[dict[Any, Any]]) -> str:
     row = max(rows, key=lambda each: each["effect"])
     promotes = f", which promotes {row['promotes']}" if row["promotes"] else ""
     return f"feature {row['feature']} at {quoted(row['token'])} ({row['effect']:.2g} nats){promotes}"
+
+
+def read_corpus(path: str | None, tokenizer: Tokenizer) -> tuple[list[str], list[Tokens]]:
+    """Return the distinct sentences of the user's or the built-in corpus, and their tokens."""
+    sentences = list(dict.fromkeys(read_lines(path, "cm1_corpus.txt")))
+    if len(sentences) > MOST_SENTENCES:
+        raise InputError(f"{path} has {len(sentences):,} sentences. Give {MOST_SENTENCES:,} at most.")
+    encoded = encode_texts(sentences, tokenizer)
+    if max(map(len, encoded)) < 2:
+        raise InputError(f"Each line of {path} is a single token. Give whole sentences.")
+    return sentences, encoded
+
+
+def meanings(
+    reader: "analyses.features.FeatureReader",
+    sae: "analyses.sae_loading.Sae",
+    tokenizer: Tokenizer,
+    features: Sequence[int],
+    survey: "analyses.features.Survey",
+) -> pd.DataFrame:
+    """Return a row for each feature. `corpus_share` is the share of sentences in which it is active."""
+    promoted = reader.promoted(features, PROMOTED)
+    if promoted is None:
+        note_method("The residual stream doesn't end in a norm and the unembedding, so no promoted tokens are given.")
+    columns = {
+        "feature": features,
+        "promotes": ""
+        if promoted is None
+        else [", ".join(repr(token_label(tokenizer, token)) for token in tokens) for tokens in promoted.tolist()],
+        "corpus_share": (survey.peak > 0).mean(axis=0),
+        "neuronpedia": [sae.link(feature) for feature in features],
+    }
+    return pd.DataFrame(columns)
+
+
+def examples(
+    tokenizer: Tokenizer, sentences: Sequence[str], features: Sequence[int], survey: "analyses.features.Survey"
+) -> pd.DataFrame:
+    """Return each feature's top sentences, each with the span of the token at which the feature is highest."""
+    rows = []
+    for column, feature in enumerate(features):
+        peaks = survey.peak[:, column]
+        for i in [i for i in np.argsort(-peaks, kind="stable")[:EXAMPLES] if peaks[i] > 0]:
+            start, end = tokenizer.spans(sentences[i])[survey.peak_position[i, column]]
+            rows.append(
+                {"feature": feature, "activation": peaks[i], "sentence": sentences[i], "start": start, "end": end}
+            )
+    return pd.DataFrame(rows)
