@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from circuiteval.protocols.framework.registry import claim_rules, metric_ranges  # noqa: F401 (part of the interface)
-from circuiteval.reporting.latex.verdicts import run_tables, sweep_tables
-from circuiteval.reporting.terminal.overview import run_line, run_screen, sweep_line, sweep_screen
+from circuiteval.reporting.latex.tables import run_tables, sweep_tables
+from circuiteval.reporting.terminal.overview import one_line, run_screen, sweep_screen  # noqa: F401 (likewise)
 from circuiteval.reporting.terminal.screen import Screen
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
@@ -13,8 +13,8 @@ from circuiteval.results.views import Figures
 
 def figures(source: Result | Sweep) -> Figures:
     # Importing matplotlib is slow, and printing doesn't need it.
-    from circuiteval.reporting.figures.gallery import NotebookFigures
     from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
+    from circuiteval.reporting.figures.picture import NotebookFigures
 
     return NotebookFigures(makers_for_sweep(source) if isinstance(source, Sweep) else makers_for(source))
 
@@ -25,10 +25,6 @@ def latex(source: Result | Sweep, metrics: Sequence[str] | None) -> str:
 
 def text(source: Result | Sweep) -> str:
     return _screen(source).text()
-
-
-def one_line(source: Result | Sweep) -> str:
-    return sweep_line(source) if isinstance(source, Sweep) else run_line(source)
 
 
 def notebook_html(source: Result | Sweep) -> str:

@@ -1,14 +1,15 @@
 """Whether each verdict survives what a sweep varied. Built from the jobs' stored results alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from circuiteval.core import InputError, counted, name_list, shown
+from circuiteval.results import naming
 from circuiteval.results.claims import find_claims
 from circuiteval.results.conclusions import Claim, Pattern
 from circuiteval.results.controls import verdict_alone
@@ -18,7 +19,6 @@ from circuiteval.results.metric import ProtocolVerdict
 from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.record import Result
-from circuiteval.results.sweep_axes import given_values, value_names
 from circuiteval.results.views import Viewable, views
 
 SUMMARY_FILE = "summary.csv"
@@ -27,6 +27,16 @@ COMPARED = ("circuit", "ablation")  # the axes along which differences are taken
 VERBS = {"pass": "holds", "fail": "fails", "undefined": "undefined", "inconclusive": "inconclusive"}
 
 Setting = tuple[str, ...]  # a value for each axis
+NOT_AXES = ("protocol", "protocol.only")
+NAMES = {"model": naming.model_name, "circuit": naming.circuit_name, "prompts": naming.prompts_name}
+# For each key whose contents have a hash, the groups of keys that account for a difference in that hash.
+DEPENDS_ON = {
+    "model": ("model",),
+    "model.edit": ("model",),
+    "circuit": ("circuit", "model"),
+    "prompts": ("prompts", "model", "seed"),
+    "ablation": ("ablation",),
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,9 @@ class Sweep(Viewable):
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = list(results)
         self.failed = [result for result in results if result.status != "ok"]
-        self._given = given_values(results)
+        self._given = _given_values(results)
         self.axes = list(self._given)
-        named = [value_names(axis, values, results) for axis, values in self._given.items()]
+        named = [_value_names(axis, values, results) for axis, values in self._given.items()]
         self._settings = {id(result): tuple(each[i] for each in named) for i, result in enumerate(results)}
 
     def __len__(self) -> int:
@@ -201,3 +211,60 @@ def _changes_along(axis: int, found: Sequence[tuple[Setting, ProtocolVerdict]]) 
     for setting, verdict in dict(found).items():
         lines[setting[:axis] + setting[axis + 1 :]].add(verdict)
     return any(len(verdicts) > 1 for verdicts in lines.values())
+
+
+class Value(NamedTuple):
+    """What a job was given for one key."""
+
+    text: str
+    hash: str = ""  # set where the same text stood for several things, as `inline` or a path may
+
+    def __str__(self) -> str:
+        return f"{self.text} #{self.hash}" if self.hash else self.text
+
+
+def _given_values(results: Sequence[Result]) -> dict[str, list[Value]]:
+    """Return each job's value, for each key in which the jobs differ."""
+    given = [
+        {key: Value(text) for key, text in result.setup.job.overrides.items() if key not in NOT_AXES}
+        for result in results
+    ]
+    for key, groups in DEPENDS_ON.items():
+        alike = defaultdict(list)
+        for result, values in zip(results, given, strict=True):
+            # With `none`, a circuit is what the job found, and not what it was given.
+            if (contents := _hashes(result)[key]) and result.choices.get(key) != "none":
+                related = frozenset(item for item in values.items() if item[0].partition(".")[0] in groups)
+                alike[result.choices.get(key), related].append((contents, values))
+        for (choice, _), jobs in alike.items():
+            if len({contents for contents, _ in jobs}) > 1:
+                for contents, values in jobs:
+                    values[key] = Value(choice or str(values.get(key)), contents[:6])
+    keys = dict.fromkeys(key for values in given for key in values)
+    by_key = {key: [values.get(key, Value("default")) for values in given] for key in keys}
+    return {key: values for key, values in by_key.items() if len(set(values)) > 1}
+
+
+def _value_names(axis: str, values: Sequence[Value], results: Sequence[Result]) -> list[str]:
+    """Name each job's value, with what `inline` or `file` stood for. A hash is added where two names are the same."""
+    stood_for: dict[Value, dict[str, None]] = defaultdict(dict)
+    for value, result in zip(values, results, strict=True):
+        is_placeholder = axis in NAMES and value.text in naming.PLACEHOLDERS
+        stood_for[value][(NAMES[axis](result) or "unnamed") if is_placeholder else str(value)] = None
+    names = {value: " or ".join(each) for value, each in stood_for.items()}
+    uses = Counter(names.values())
+    for number, (value, name) in enumerate(names.items()):
+        if uses[name] > 1 and name != str(value):
+            names[value] = f"{name} #{value.hash or number}"
+    return [names[value] for value in values]
+
+
+def _hashes(result: Result) -> dict[str, str | None]:
+    setup = result.setup
+    return {
+        "model": setup.model.revision if setup.model else None,
+        "model.edit": setup.model.edit if setup.model else None,
+        "circuit": setup.circuit.hash if setup.circuit else None,
+        "prompts": setup.prompts.hash if setup.prompts else None,
+        "ablation": setup.prompts.ablation_hash if setup.prompts else None,
+    }

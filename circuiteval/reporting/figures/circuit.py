@@ -104,9 +104,8 @@ def _draw_nodes(
         axes.plot(*zip(*places, strict=True), markersize=size * (0.85 if marker in "sD" else 1), zorder=3, **look)
         handles.append(Line2D([], [], markersize=7, label=short(role, 22), **look))
         for node, (x, y) in zip(alike, places, strict=True) if labelled else ():
-            axes.text(
-                x, y, str(node.layer if node.is_mlp else node.unit), size=8, ha="center", va="center_baseline", zorder=4
-            )
+            number = node.layer if node.is_mlp else node.unit
+            axes.text(x, y, str(number), size=8, ha="center", va="center_baseline", zorder=4)
     return handles if roles else []
 
 
@@ -162,9 +161,8 @@ def _spread_over_nodes(graph: Graph, links: Sequence[Link]) -> np.ndarray:
     past_last = graph.n_layers * (graph.n_heads + 1)
     destination = np.array([depth(link.destination) if link.destination else past_last for link in links])
     has_mlp = [any(node and node.is_mlp for node in (link.source, link.destination)) for link in links]
-    ends = pd.DataFrame({"source": source, "destination": destination}).iloc[
-        np.lexsort((destination - source, has_mlp))
-    ]
+    ends = pd.DataFrame({"source": source, "destination": destination})
+    ends = ends.iloc[np.lexsort((destination - source, has_mlp))]
     turn = np.minimum(ends.groupby("source").cumcount(), ends.groupby("destination").cumcount())
     return ends.index.to_numpy()[np.argsort(turn, kind="stable")]
 

@@ -23,9 +23,9 @@ def curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
     axes.axhspan(1 - settings["within"], 1 + settings["within"], color=PALE, linewidth=0, zorder=0)
     axes.axhline(1, color=GREY, linewidth=0.8)
     axes.axvline(chosen, color=INK, linewidth=0.8, linestyle=":")
-    random = result.metric("DISCOVER.faithfulness").baselines or result.metric("DISCOVER.faithfulness_seen").baselines
-    if random and (values := random[0].values):
-        axes.plot(np.full(len(values), chosen), values, "x", color=GREY, label="random sets")
+    random = result.metric("DISCOVER.faithfulness").baseline or result.metric("DISCOVER.faithfulness_seen").baseline
+    if random and random.values:
+        axes.plot(np.full(len(random.values), chosen), random.values, "x", color=GREY, label="random sets")
     draw_lines(axes, points, "prompts", {"held_out": "held out", "ranking": "ranking"}, "size", "f")
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

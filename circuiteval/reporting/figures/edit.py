@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import BLUE, GREY, RED, ROW, new_figure, short
+from circuiteval.reporting.figures.style import BLUE, GREY, RED, new_panels, short
 from circuiteval.results import Result
 
 MOST_ROWS = 20
@@ -36,23 +36,16 @@ def before_and_after(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
         worst = neighbours.assign(gain=gain).sort_values(["greedy_after", "gain"]).head(MOST_ROWS)
         figure, (axes,) = _panels(worst, 1)
         _draw_changes(axes, worst, "probability", lost=(~worst["greedy_after"]).tolist())
-        some = (
-            f" These are the {len(worst)} of {len(neighbours)} that fare worst." if len(neighbours) > MOST_ROWS else ""
-        )
-        caption = (
-            f"Other facts that the model knew, each with its own answer. {LEGEND} A cross is no longer right.{some}"
-        )
+        caption = f"Other facts that the model knew, each with its own answer. {LEGEND} A cross is no longer right."
+        if len(neighbours) > MOST_ROWS:
+            caption += f" These are the {len(worst)} of {len(neighbours)} that fare worst."
         yield Picture("edit_neighbours", "Other facts", caption, figure)
 
 
 def _panels(rows: pd.DataFrame, count: int) -> tuple[Figure, list[Axes]]:
-    figure = new_figure(0.9 + 1.2 * ROW * len(rows))
-    panels = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+    figure, panels = new_panels([_label(prompt) for prompt in rows["prompt"]], count, fontsize=7)
     for axes in panels:
         axes.set(xlim=(-0.08, 1.08), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"], xlabel="probability")
-        axes.grid(axis="y")
-    panels[0].set_yticks(range(len(rows)), [_label(prompt) for prompt in rows["prompt"]], fontsize=7)
-    panels[0].set_ylim(len(rows) - 0.5, -0.5)
     return figure, panels
 
 

@@ -23,7 +23,7 @@ LISTS = (
     ("top", "anchor", "Under the anchor"),
     ("anchor_only", "anchor", "Only under the anchor"),
 )
-MEANINGS_CAPTION = (
+MEANINGS = (
     "The features with the largest exact effects: the tokens whose logits each raises most directly, and the corpus "
     "sentences that excite it most, with the token marked and its activation. These hint at a meaning, and prove none."
 )
@@ -40,9 +40,7 @@ def features(result: Result, cases: pd.DataFrame) -> Iterator[Picture]:
             follow_up = ("features", case)
             yield Picture(f"features_{case}", title, _caption(texts.to_dict("records")), _bars(lists), follow_up)
             passages = list(_passages(result, lists))
-            yield Picture(
-                f"features_{case}_meanings", f"{title}: what they respond to", MEANINGS_CAPTION, passages, follow_up
-            )
+            yield Picture(f"features_{case}_meanings", f"{title}: what they respond to", MEANINGS, passages, follow_up)
 
 
 def _strongest(result: Result, name: str, case: int, role: str) -> Rows:

@@ -84,16 +84,10 @@ def _maps(cells: pd.DataFrame, row: dict[Any, Any]) -> Figure:
         if kind == "mlp" and "mlp0" in row:
             axes.axvline(0.5, color=INK, linewidth=0.6)
         if pd.notna(row[f"{kind}_layer"]):
+            peak = (row[f"{kind}_layer"], row[f"{kind}_position"] - tokens.index[0])
             for colour, width in (("white", 3), (INK, 1.2)):
-                ring = {"markerfacecolor": "none", "markeredgecolor": colour, "markeredgewidth": width}
-                axes.plot(
-                    row[f"{kind}_layer"],
-                    row[f"{kind}_position"] - tokens.index[0],
-                    "o",
-                    markersize=7,
-                    clip_on=False,
-                    **ring,
-                )
+                ring: dict[str, Any] = {"markerfacecolor": "none", "markeredgecolor": colour, "markeredgewidth": width}
+                axes.plot(*peak, "o", markersize=7, clip_on=False, **ring)
         axes.set(title=name, xlabel="layer")
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     labels = [short(each["token"], 14) + ("*" if each["in_subject"] else "") for each in tokens.to_dict("records")]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import BLUE, GREY, INK, RED, ROW, new_figure, short
+from circuiteval.reporting.figures.style import BLUE, GREY, INK, RED, new_panels, short
 from circuiteval.results import Result
 
 MOST_ROWS = 40
@@ -83,15 +83,10 @@ def _left_out(table: pd.DataFrame) -> str:
 
 
 def _panels(table: pd.DataFrame, key: str, titles: Sequence[str], longest: int = 20) -> tuple[Figure, list[Axes]]:
-    names = [short(name, longest) for name in table[key].head(MOST_ROWS)]
-    figure = new_figure(0.9 + 1.2 * ROW * len(names))
-    panels = list(figure.subplots(1, len(titles), sharey=True, squeeze=False)[0])
+    figure, panels = new_panels([short(name, longest) for name in table[key].head(MOST_ROWS)], len(titles))
     for axes, title in zip(panels, titles, strict=True):
         axes.set_xlabel(title)
-        axes.grid(axis="y")
         axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
-    panels[0].set_yticks(range(len(names)), names)
-    panels[0].set_ylim(len(names) - 0.5, -0.5)
     return figure, panels
 
 

@@ -1,7 +1,7 @@
 """The look that all plots share. They are narrow, so that a phone shows their text at a legible size."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from io import BytesIO, StringIO
 from typing import Any
@@ -126,6 +126,17 @@ def new_figure(height: float, constrained: bool = True) -> Figure:
 def new_plot(height: float = 2.8) -> tuple[Figure, Axes]:
     figure = new_figure(height)
     return figure, figure.add_subplot()
+
+
+def new_panels(labels: Sequence[str], count: int, **font: Any) -> tuple[Figure, list[Axes]]:
+    """Return `count` panels side by side, which share a row for each label, from the top down."""
+    figure = new_figure(0.9 + 1.2 * ROW * len(labels))
+    panels = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+    for axes in panels:
+        axes.grid(axis="y")
+    panels[0].set_yticks(range(len(labels)), labels, **font)
+    panels[0].set_ylim(len(labels) - 0.5, -0.5)
+    return figure, panels
 
 
 def short(text: object, most: int = LABEL) -> str:

@@ -12,22 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from circuiteval.core import listed, printable
-from circuiteval.reporting.figures.gallery import Gallery, file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
-from circuiteval.reporting.figures.picture import Maker
+from circuiteval.reporting.figures.picture import Gallery, Maker, file_stem, gallery_of
 from circuiteval.reporting.figures.style import as_svg
-from circuiteval.reporting.prose import (
-    claims,
-    comparison_view,
-    formatting,
-    run_view,
-    shown_metrics,
-    sweep_view,
-    verdict_table,
-)
+from circuiteval.reporting.prose import claims, comparison_view, formatting, run_view, sweep_view, verdict_table
 from circuiteval.reporting.prose.flags import group_flags, runnable_steps
-from circuiteval.reporting.prose.methods import methods_of, methods_of_sweep
-from circuiteval.reporting.prose.worst_prompts import worst_prompts
+from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.writing import find_view, write_view
 from circuiteval.results import Result
 from circuiteval.results.comparison import Comparison
@@ -39,14 +29,8 @@ FIGURES_FOLDER = "figures"
 
 
 def write_run_page(result: Result, folder: Path) -> Path:
-    page = _render(
-        "run.html",
-        result=result,
-        gallery=_write_figures(makers_for(result), folder),
-        grouped=group_flags(result),
-        worst=worst_prompts(result),
-        methods=methods_of(result),
-    )
+    gallery = _write_figures(makers_for(result), folder)
+    page = _render("run.html", result=result, gallery=gallery, grouped=group_flags(result), methods=methods_of(result))
     return write_view(folder, PAGE_FILE, page)
 
 
@@ -60,7 +44,7 @@ def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) ->
         jobs=[(result, _link(result, folder)) for result in sweep.results],
         skipped=skipped,
         table=find_view(folder, DIFFERENCES_FILE),
-        methods=methods_of_sweep(sweep),
+        methods=methods_of(sweep),
     )
     return write_view(folder, PAGE_FILE, page)
 
@@ -105,7 +89,6 @@ def _templates() -> Environment:
         listed=listed,
         run_view=run_view,
         runnable_steps=runnable_steps,
-        shown_metrics=shown_metrics,
         sweep_view=sweep_view,
         verdict_table=verdict_table,
     )

@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 
 from circuiteval.core import counted
 from circuiteval.reporting.console import warn
-from circuiteval.reporting.figures.gallery import file_stem, gallery_of
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
-from circuiteval.reporting.figures.picture import Picture
+from circuiteval.reporting.figures.picture import Picture, file_stem, gallery_of
 from circuiteval.reporting.latex.escaping import escaped, spelled_out, with_definitions
-from circuiteval.reporting.prose.methods import run_paragraphs, sweep_paragraphs
+from circuiteval.reporting.prose.methods import paragraphs_of
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
@@ -24,13 +23,11 @@ PRINT_DPI = 300  # for the few parts that are rasterised
 
 def write_paper(source: Result | Sweep, folder: Path) -> Path:
     """Write the files into `folder/paper/`, and return the path of the document that includes them all."""
-    if isinstance(source, Sweep):
-        methods = sweep_paragraphs(source)
-        makers = makers_for_sweep(source)
-    else:
-        methods = run_paragraphs(source)
-        makers = makers_for(source)
-    texts = {"methods": _paragraphs(methods), "verdicts": source.to_latex()}
+    makers = makers_for_sweep(source) if isinstance(source, Sweep) else makers_for(source)
+    methods = "\n\n".join(map(escaped, paragraphs_of(source)))
+    # Names and hashes can't be hyphenated, and would stick out of the column.
+    methods = f"\\begin{{sloppypar}}\n{methods}\n\\end{{sloppypar}}\n"
+    texts = {"methods": with_definitions(methods), "verdicts": source.to_latex()}
     floats = []
     for picture, pdf in gallery_of(makers, _as_pdf).plots:
         # Older LaTeX takes all that follows a name's first dot for its extension.
@@ -45,12 +42,6 @@ def write_paper(source: Result | Sweep, folder: Path) -> Path:
         )
     parts = [write_view(folder, f"{PAPER}/{name}.tex", text) for name, text in texts.items()]
     return write_view(folder, f"{PAPER}/preview.tex", _document(parts))
-
-
-def _paragraphs(methods: Iterable[str]) -> str:
-    body = "\n\n".join(map(escaped, methods))
-    # Names and hashes can't be hyphenated, and would stick out of the column.
-    return with_definitions(f"\\begin{{sloppypar}}\n{body}\n\\end{{sloppypar}}\n")
 
 
 def _as_pdf(figure: Figure) -> bytes:

@@ -2,48 +2,25 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from circuiteval.core import listed
-from circuiteval.reporting.prose import methods_setup, methods_statistics
-from circuiteval.reporting.prose.methods_setup import Sentences
+from circuiteval.reporting.prose.methods_sections import CLOSING, OPENING, Sentences
 from circuiteval.reporting.prose.protocol_prose import rule_of, settings_in_words
 from circuiteval.reporting.prose.sweep_view import conditions
 from circuiteval.results import Result
 from circuiteval.results.sweep import Setting, Sweep
 
-# The sections of the first and the last paragraph. Between the two, each protocol has a paragraph.
-OPENING = (
-    methods_setup.model,
-    methods_setup.circuit,
-    methods_setup.prompts,
-    methods_setup.ablation,
-    methods_setup.measure,
-)
-CLOSING = (
-    methods_statistics.intervals,
-    methods_statistics.rules,
-    methods_statistics.baselines,
-    methods_statistics.software,
-)
-
-Section = Callable[[Result], Sentences] | str  # one of the above, or a protocol's id
+Section = Callable[[Result], Sentences] | str  # one of OPENING or CLOSING, or a protocol's id
 
 
-def methods_of(result: Result) -> str:
-    return "\n\n".join(run_paragraphs(result))
+def methods_of(source: Result | Sweep) -> str:
+    return "\n\n".join(paragraphs_of(source))
 
 
-def methods_of_sweep(sweep: Sweep) -> str:
-    return "\n\n".join(sweep_paragraphs(sweep))
-
-
-def run_paragraphs(result: Result) -> list[str]:
-    return _in_paragraphs((section, text) for section, _, text in _sentences(result))
-
-
-def sweep_paragraphs(sweep: Sweep) -> list[str]:
-    """Say once what the jobs share. Any other sentence names the settings that it is true of."""
+def paragraphs_of(source: Result | Sweep) -> list[str]:
+    """Return the paragraphs. What a sweep's jobs share is said once, and any other sentence names its settings."""
+    sweep = source if isinstance(source, Sweep) else Sweep([source])
     by_topic: dict[tuple[Section, str], dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
     for result in sweep.results:
         for section, topic, text in _sentences(result):
@@ -53,10 +30,13 @@ def sweep_paragraphs(sweep: Sweep) -> list[str]:
     described = [sweep.setting(result) for result in sweep.results if _finished(result)]
     values = [listed(list(dict.fromkeys(along))) for along in zip(*sweep.settings, strict=True)]
     varied = [f"{_axis(axis)} ({each})" for axis, each in zip(sweep.axes, values, strict=True)]
-    sentences: list[tuple[Section, str]] = [(OPENING[0], f"We varied {listed(varied)}.")] if varied else []
+    by_section: dict[Section, list[str]] = defaultdict(list)
+    by_section[OPENING[0]] += [f"We varied {listed(varied)}."] if varied else []
     for (section, _), texts in by_topic.items():
-        sentences += [(section, _restricted(text, conditions(sweep, at, described))) for text, at in texts.items()]
-    return _in_paragraphs(sentences)
+        by_section[section] += [_restricted(text, conditions(sweep, at, described)) for text, at in texts.items()]
+    protocols = [(section,) for section in by_section if isinstance(section, str)]
+    paragraphs: list[Sequence[Section]] = [OPENING, *protocols, CLOSING]
+    return [" ".join(text for section in sections for text in by_section[section]) for sections in paragraphs]
 
 
 def _finished(result: Result) -> list[str]:
@@ -86,16 +66,6 @@ def _protocol(result: Result, name: str) -> Sentences:
     yield from (("notes", sentence) for sentence in result.methods_sentences(name))
 
 
-def _in_paragraphs(sentences: Iterable[tuple[Section, str]]) -> list[str]:
-    by_section = defaultdict(list)
-    for section, text in sentences:
-        by_section[section].append(text)
-    protocols = [(section,) for section in by_section if isinstance(section, str)]
-    paragraphs: list[Sequence[Section]] = [OPENING, *protocols, CLOSING]
-    texts = (" ".join(text for section in sections for text in by_section[section]) for sections in paragraphs)
-    return list(filter(None, texts))
-
-
 def _axis(key: str) -> str:
     return f"the {re.sub('[._]', ' ', key)}"
 
@@ -108,3 +78,6 @@ def _restricted(sentence: str, cases: Sequence[Mapping[str, Sequence[str]]]) -> 
     first, space, rest = sentence.partition(" ")
     is_name = any(letter.isupper() or letter.isdigit() for letter in first[1:])
     return f"Where {', or '.join(only)}, {first if is_name else first.lower()}{space}{rest}"
+
+
+methods_of_sweep = methods_of  # TEMPORARY

@@ -1,10 +1,21 @@
-"""A run in words: its title, its scope, its tally of verdicts and its caveats."""
+"""A run in words: its title, its scope, its tally of verdicts, its caveats and its worst prompts."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from circuiteval.core import counted, listed
+from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Flag, Result, naming
 from circuiteval.results.controls import gate_or_fallback
+
+WORST_SHOWN = 8
+
+
+class WorstPrompts(NamedTuple):
+    table: str
+    run: str
+    total: int  # how many prompts the table has
+    rows: list[dict[Any, Any]]  # the table's columns, and `ld`, the LD in that run
 
 
 def subject(*results: Result) -> str:
@@ -116,3 +127,15 @@ def why_uninformative(result: Result) -> list[str]:
 def why_undefined(result: Result) -> list[str]:
     """Return a line for each gate that is undefined or unbounded."""
     return [f"{gate.id}: {gate.note}" for gate in result.gates if gate.value is None]
+
+
+def worst_prompts(result: Result) -> list[WorstPrompts]:
+    """Return the prompts that lose most LD in each run. A ratio would favour prompts whose full LD is near 0."""
+    found = []
+    for spec in protocols().values():
+        if spec.worst_prompts and (name := f"{spec.id}.prompts") in result.tables:
+            column, run = spec.worst_prompts
+            table = result.tables[name].rename(columns={column: "ld"})
+            worst = table.loc[(table["ld"] - table["ld_full"]).nsmallest(WORST_SHOWN).index]
+            found.append(WorstPrompts(name, run, len(table), worst.to_dict("records")))
+    return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from circuiteval.core import listed, printable
 from circuiteval.reporting.prose import claims as claim_prose
-from circuiteval.reporting.prose import formatting, run_view, shown_metrics
+from circuiteval.reporting.prose import formatting, run_view, verdict_table
 from circuiteval.results import Claim, Metric, Result
 from circuiteval.results.claim_words import CLAIMS
 from circuiteval.results.differences import Difference, notes_on
@@ -88,12 +88,12 @@ def rows(sweep: Sweep, ids: Sequence[str] | None = None) -> list[Row]:
     for result in sweep.results:
         setting = sweep.setting(result)
         gates = [gate for gate in result.gates if gate.id in outcomes]
-        scores = shown_metrics.scores(result)
+        scores = verdict_table.scores(result)
         for name in result.verdicts:
             if result.protocols[name].error:
                 continue
-            judged += [metric.id for metric in shown_metrics.with_companions(gates, result)]
-            scored += [metric.id for metric in shown_metrics.headlines(result, name) if metric in scores]
+            judged += [metric.id for metric in verdict_table.with_companions(gates, result)]
+            scored += [metric.id for metric in verdict_table.headlines(result, name) if metric in scores]
             for metric in result.metrics:
                 if metric.protocol == name and metric not in cells[metric.id, setting]:
                     cells[metric.id, setting].append(metric)

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from rich.text import Text
+
 from circuiteval.core import counted, listed
-from circuiteval.reporting.console import WIDTH
-from circuiteval.reporting.prose import claims, formatting, run_view, shown_metrics, sweep_view, verdict_table
-from circuiteval.reporting.terminal.screen import Cell, Screen, clipped
+from circuiteval.reporting.console import STYLES, WIDTH, plain
+from circuiteval.reporting.prose import claims, formatting, run_view, sweep_view, verdict_table
+from circuiteval.reporting.terminal.screen import Screen, clipped
 from circuiteval.results import Metric, Result
 from circuiteval.results.sweep import Sweep
 
@@ -21,17 +23,18 @@ LONGEST_SETTING = 12  # characters of a column's heading
 
 def run_screen(result: Result, footer: str | None = None) -> Screen:
     """Return a run's screen. `footer` says how to see more; without one, the screen is for a reader in Python."""
-    shown = shown_metrics.leading(result)
+    shown = verdict_table.leading(result)
+    random_heading = "random circuits" if result.universe else "random"
     columns = {
-        "metric": [Cell(_row_name(result, metric)) for metric in shown],
-        "verdict": [Cell(verdict_table.verdict_cell(result, m), verdict_table.row_verdict(result, m)) for m in shown],
-        "value [interval]": [_value_cell(metric, formatting.value_with_interval(metric)) for metric in shown],
-        "passes at": [Cell(formatting.threshold_of(metric, brief=True)) for metric in shown],
-        "random circuits" if result.universe else "random": [
-            Cell(formatting.brief_baseline(metric.hardest_baseline)) for metric in shown
+        "metric": [plain(_row_name(result, metric)) for metric in shown],
+        "verdict": [
+            plain(verdict_table.verdict_cell(result, m), STYLES[verdict_table.row_verdict(result, m)]) for m in shown
         ],
+        "value [interval]": [_value_cell(metric, formatting.value_with_interval(metric)) for metric in shown],
+        "passes at": [plain(formatting.threshold_of(metric, brief=True)) for metric in shown],
+        random_heading: [plain(formatting.brief_baseline(metric.hardest_baseline)) for metric in shown],
     }
-    columns = {heading: cells for heading, cells in columns.items() if any(cell.text for cell in cells)}
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
     introduction = run_view.scope_of(result)[:1]
     if footer is None:
         footer = _python_footer(result)
@@ -57,7 +60,7 @@ def run_screen(result: Result, footer: str | None = None) -> Screen:
 def sweep_screen(sweep: Sweep) -> Screen:
     every = sweep_view.rows(sweep)
     settings = sweep.settings[:MOST_SETTINGS]
-    kept = shown_metrics.most_important([row.metrics[0] for row in every], MOST_SWEEP_ROWS)
+    kept = verdict_table.most_important([row.metrics[0] for row in every], MOST_SWEEP_ROWS)
     shown = [row for row in every if row.metrics[0] in kept]
     legend = [
         f"These are the first {len(settings)} of {len(sweep.settings)} settings." if settings != sweep.settings else "",
@@ -72,7 +75,7 @@ def sweep_screen(sweep: Sweep) -> Screen:
         outdated=sweep_view.outdated(sweep),
         claims_legend=[sweep_view.claims_key(sweep)],
         headings=["metric", *(sweep_view.tail(", ".join(each), LONGEST_SETTING) or "all jobs" for each in settings)],
-        rows=[[Cell(row.name), *map(_sweep_cell, row.cells[:MOST_SETTINGS])] for row in shown],
+        rows=[[plain(row.name), *map(_sweep_cell, row.cells[:MOST_SETTINGS])] for row in shown],
         legend=" ".join(filter(None, legend)),
         notes=list(map(str, sweep_view.remarks(sweep, run_view.caveats))),
         most_lines=MOST_LINES,
@@ -86,18 +89,16 @@ def sweep_scope(sweep: Sweep) -> list[str]:
     return list(map(str, sizes)) if len(sizes) <= 2 else []
 
 
-def run_line(result: Result) -> str:
-    counts = Counter(result.verdicts.values())
-    outcome = ", ".join(f"{n} {verdict}" for verdict, n in counts.items() if verdict != "info")
-    outcome = (outcome or counted(len(result.metrics), "metric")) if result.status == "ok" else result.status
-    return _line("Result", run_view.subject(result), outcome)
-
-
-def sweep_line(sweep: Sweep) -> str:
-    return _line("Sweep", sweep_view.title(sweep), counted(len(sweep), "job"))
-
-
-def _line(kind: str, title: str, outcome: str) -> str:
+def one_line(source: Result | Sweep) -> str:
+    if isinstance(source, Sweep):
+        title = sweep_view.title(source)
+        outcome = counted(len(source), "job")
+    else:
+        title = run_view.subject(source)
+        counts = Counter(source.verdicts.values())
+        outcome = ", ".join(f"{n} {verdict}" for verdict, n in counts.items() if verdict != "info")
+        outcome = (outcome or counted(len(source.metrics), "metric")) if source.status == "ok" else source.status
+    kind = type(source).__name__
     return f"<{kind}: {clipped(title, WIDTH - len(kind) - len(outcome) - 6)}; {outcome}>"
 
 
@@ -116,13 +117,13 @@ def _python_footer(result: Result) -> str:
     return f"{listed([*parts, '.plot() draws the figures'])}."
 
 
-def _value_cell(metric: Metric, text: str) -> Cell:
-    return Cell("undefined", "undefined") if metric.verdict == "undefined" else Cell(text)
+def _value_cell(metric: Metric, text: str) -> Text:
+    return plain("undefined", STYLES["undefined"]) if metric.verdict == "undefined" else plain(text)
 
 
-def _sweep_cell(metrics: Sequence[Metric]) -> Cell:
+def _sweep_cell(metrics: Sequence[Metric]) -> Text:
     if len(metrics) != 1:
-        return Cell("jobs differ" if metrics else "-")
+        return plain("jobs differ" if metrics else "-")
     (metric,) = metrics
     verdict = f" {formatting.verdict_of(metric)}" if metric.passes_at else ""
     return _value_cell(metric, formatting.value_of(metric) + verdict)

@@ -1,22 +1,26 @@
-"""What a run prints at its end: one screen, or every metric."""
+"""What a run prints at its end: one screen or every metric, and its flags. Commands aren't wrapped, for copying."""
 
 import sys
-from collections import defaultdict
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from rich.table import Table
 
+from circuiteval.core import listed
 from circuiteval.reporting.console import STYLES, console, new_table, paragraph, plain, say, say_lines, say_list
-from circuiteval.reporting.prose import formatting, run_view, shown_metrics, verdict_table
-from circuiteval.reporting.terminal.flags import print_flags, print_next
+from circuiteval.reporting.prose import formatting, run_view, verdict_table
+from circuiteval.reporting.prose.flags import FollowedFlag, group_flags, runnable_steps
 from circuiteval.reporting.terminal.overview import run_screen
-from circuiteval.results import Metric, Result
+from circuiteval.results import Metric, Result, SuggestedRun
+
+MOST_OF_A_KIND = 3
 
 
 def print_result(result: Result, verbose: bool = False) -> None:
     footer = f"For all {len(result.metrics)} metrics, run with verbose=true, or use report --verbose."
-    shows_all = verbose or len(shown_metrics.leading(result)) == len(result.metrics)
+    shows_all = verbose or len(verdict_table.leading(result)) == len(result.metrics)
     screen = run_screen(result, "" if shows_all else footer)
     if verbose:
         screen = replace(screen, most_lines=sys.maxsize)
@@ -24,8 +28,11 @@ def print_result(result: Result, verbose: bool = False) -> None:
     if verbose:
         _print_metrics(result)
         _print_notes(result)
-    print_flags(result, verbose)
-    print_next(run_view.next_steps(result))
+    _print_flags(result, verbose)
+    if steps := run_view.next_steps(result):
+        say("\nNext", "bold")
+    for step in steps:
+        _print_item(step.headline, step.command)
 
 
 def print_job_line(result: Result) -> None:
@@ -36,7 +43,7 @@ def print_job_line(result: Result) -> None:
 
 
 def _print_metrics(result: Result) -> None:
-    shown = shown_metrics.with_companions(result.metrics, result)
+    shown = verdict_table.with_companions(result.metrics, result)
     say("")
     console().print(_table(shown))
     legend = ["Intervals are 95%.", formatting.legend(shown)]
@@ -52,10 +59,10 @@ def _print_notes(result: Result) -> None:
     above = {
         *(caveat.text for caveat in result.caveats),
         *(remark for claim in result.claims for remark in claim.remarks),
-        *map(verdict_table.reason_of, shown_metrics.leading(result)),
+        *map(verdict_table.reason_of, verdict_table.leading(result)),
     }
     notes = defaultdict(list)
-    for metric in shown_metrics.with_companions(result.metrics, result):
+    for metric in verdict_table.with_companions(result.metrics, result):
         for note in (metric.note, metric.why_uninformative):
             if note and note not in above:
                 notes[note].append(metric.id)
@@ -83,3 +90,66 @@ def _table(metrics: Sequence[Metric]) -> Table:
         verdict = plain(formatting.verdict_of(metric), STYLES[metric.verdict])
         table.add_row(*map(plain, cells), verdict, style="bold" if metric.is_gate else "")
     return table
+
+
+def _print_flags(result: Result, verbose: bool) -> None:
+    """Print every flag if `verbose`, or else the worst of each kind and a count of the rest."""
+    grouped = group_flags(result)
+    printed_commands: set[str | None] = set()  # the flags of one domain share a next step
+    printed_kinds: set[str | None] = set()
+    left_out: Counter[str] = Counter()
+    number = 0
+    for followed in grouped.followed:
+        kind = followed.origin.flag.kind if followed.origin else None
+        if kind and kind in printed_kinds and not verbose:
+            left_out[kind] += 1
+        else:
+            number += 1
+            _print_followed(result, number, followed, printed_commands)
+            printed_kinds.add(kind)
+    for name, kinds in grouped.others.items():
+        heading = f"\n{'Other flags' if grouped.followed else 'Flags'}: {result.protocols[name].label}"
+        for flags in kinds:
+            shown = flags
+            if (kind := flags[0].kind) and not verbose:
+                shown = [] if kind in printed_kinds else flags[:MOST_OF_A_KIND]
+                left_out[kind] += len(flags) - len(shown)
+            if shown and heading:
+                say(heading, "bold")
+                heading = ""
+            for rank, flag in enumerate(shown):
+                _print_item(flag.headline, flag.command)
+                if verbose or not kind or rank == 0:
+                    _print_steps(runnable_steps(flag), printed_commands, indent=3)
+    if left_out.total():
+        counts = listed([f"{n} of the kind “{kind}”" for kind, n in left_out.items() if n])
+        say("")
+        paragraph(f"Flags not shown: {counts}. The report has them, and so does report --verbose.", "dim")
+
+
+def _print_followed(result: Result, number: int, followed: FollowedFlag, printed_commands: set[str | None]) -> None:
+    say("")
+    if followed.origin:
+        protocol, flag = followed.origin
+        say(f"{number}. {': '.join(filter(None, [result.protocols[protocol].label, flag.kind]))}", "bold")
+        _print_item(flag.text)
+    for protocol, flag in followed.findings:
+        _print_item(f"{result.protocols[protocol].label}. {flag.headline}", flag.command)
+    _print_steps(followed.steps, printed_commands, indent=1)
+
+
+def _print_steps(steps: Sequence[SuggestedRun], printed_commands: set[str | None], indent: int) -> None:
+    for step in steps:
+        if step.command in printed_commands:
+            _print_item(f"Next: {step.text}, as above.", indent=indent)
+        else:
+            _print_item(f"Next: {step.text}.", step.command, indent)
+        printed_commands.add(step.command)
+
+
+def _print_item(text: str, command: str | None = None, indent: int = 1) -> None:
+    first = " " * indent + "- "
+    later = " " * (indent + 2)
+    say(textwrap.fill(text, console().width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False))
+    if command:
+        say(later + command, "cyan")

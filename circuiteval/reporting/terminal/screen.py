@@ -4,24 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from io import StringIO
-from typing import NamedTuple
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from circuiteval.core import counted, printable
-from circuiteval.reporting.console import STYLES, WIDTH
+from circuiteval.reporting.console import STYLES, WIDTH, plain
 from circuiteval.reporting.prose.claims import Statement
 
 GAP = "  "
 PARAGRAPH_LINES = 6  # what is longer, such as an error, is cut
 SPARE_COLUMN = "passes at"  # dropped in a narrow terminal
-
-
-class Cell(NamedTuple):
-    text: str
-    verdict: str = ""  # gives it its colour
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,7 @@ class Screen:
     outdated: list[str]  # the warning, if the claims were stored under other rules
     claims_legend: list[str]
     headings: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[Text]]
     legend: str
     notes: list[str]  # the caveats, and why a figure is missing; most important first
     most_lines: int
@@ -40,7 +33,7 @@ class Screen:
 
     def lines(self, width: int = WIDTH) -> list[Text]:
         """Return the lines for a terminal. Notes are cut to fit `most_lines`, and are then counted."""
-        head = [*_wrapped(Text(printable(self.title), "bold"), width), *_paragraphs(self.introduction, width)]
+        head = [*_wrapped(plain(self.title, "bold"), width), *_paragraphs(self.introduction, width)]
         claims = [line for each in self.claims for line in _statement(each, width)]
         claims += _paragraphs(self.outdated, width, "yellow")
         claims += _paragraphs(self.claims_legend, width, "dim")
@@ -57,7 +50,7 @@ class Screen:
     def html(self) -> str:
         left = ' style="text-align: left"'
         claims = "".join(map(_statement_html, self.claims))
-        texts = [[cell.text for cell in row] for row in self.rows]
+        texts = [[cell.plain for cell in row] for row in self.rows]
         body = "".join(f"<tr>{_tagged('td', row, left)}</tr>" for row in texts)
         table = f"<table><thead><tr>{_tagged('th', self.headings, left)}</tr></thead><tbody>{body}</tbody></table>"
         notes = f"<summary>{counted(len(self.notes), 'note')}</summary><ul>{_tagged('li', self.notes)}</ul>"
@@ -98,7 +91,7 @@ def _statement(statement: Statement, width: int) -> list[Text]:
 
 
 def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:
-    return [line for text in texts if text for line in _wrapped(Text(printable(text), style), width)]
+    return [line for text in texts if text for line in _wrapped(plain(text, style), width)]
 
 
 def _wrapped(text: Text, width: int, indent: int = 0, most: int | None = PARAGRAPH_LINES) -> list[Text]:
@@ -113,9 +106,9 @@ def _wrapped(text: Text, width: int, indent: int = 0, most: int | None = PARAGRA
     return lines[:most]
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], width: int) -> list[Text]:
-    columns = [list(column) for column in zip(map(Cell, headings), *rows, strict=True)]
-    widths = [max(cell_len(printable(cell.text)) for cell in column) for column in columns]
+def _table(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int) -> list[Text]:
+    columns = [list(column) for column in zip(map(plain, headings), *rows, strict=True)]
+    widths = [max(cell.cell_len for cell in column) for column in columns]
 
     def excess() -> int:
         return sum(widths) + len(GAP) * (len(widths) - 1) - width
@@ -126,10 +119,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], width: int) 
     widths[0] = max(widths[0] - max(excess(), 0), len(headings[0]))
     lines = []
     for number, row in enumerate(zip(*columns, strict=True)):
-        cells = (
-            Text(clipped(cell.text, room, pad=True), STYLES.get(cell.verdict, ""))
-            for cell, room in zip(row, widths, strict=True)
-        )
+        cells = (Text(clipped(cell.plain, room, pad=True), cell.style) for cell, room in zip(row, widths, strict=True))
         lines.append(Text(GAP, style="" if number else "dim").join(cells))
         lines[-1].rstrip()
     return lines

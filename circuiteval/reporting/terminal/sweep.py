@@ -7,7 +7,7 @@ from rich.text import Text
 
 from circuiteval.core import counted
 from circuiteval.reporting.console import STYLES, console, new_table, paragraph, plain, say, say_lines, say_list
-from circuiteval.reporting.prose import comparison_view, formatting, run_view, shown_metrics, sweep_view
+from circuiteval.reporting.prose import comparison_view, formatting, run_view, sweep_view, verdict_table
 from circuiteval.reporting.terminal.overview import sweep_scope, sweep_screen
 from circuiteval.results import Metric
 from circuiteval.results.differences import Difference
@@ -85,7 +85,7 @@ def _scores(sweep: Sweep) -> list[str]:
     """Return a line of each job's headline metrics, for a sweep that has no gates."""
     lines = []
     for result in sweep.results:
-        metrics = [metric for name in result.verdicts for metric in shown_metrics.headlines(result, name)]
+        metrics = [metric for name in result.verdicts for metric in verdict_table.headlines(result, name)]
         scores = [f"{m.id} {formatting.value_of(m)} {formatting.interval(m.ci)}".rstrip() for m in metrics]
         lines.append(f"{sweep.label(sweep.setting(result))}: {', '.join(scores) or 'none'}")
     return lines

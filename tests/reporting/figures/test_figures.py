@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
-from circuiteval.reporting.figures import circuit, curves, discovery, gates, nodes
+from circuiteval.reporting.figures import circuit, curves, discovery, nodes, tracks
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.html.page import write_run_page
 from circuiteval.results import ProtocolInfo, Result
@@ -39,7 +39,7 @@ def line(axes, label):
 )
 def test_a_gate_lies_in_the_band_when_it_passes_and_its_labels_give_its_value(threshold, passing):
     gate = judge(Metric("X.y", 0.8, (0.75, 0.95), 9), threshold)
-    axes = axes_of(gates.gates, Result(metrics=[gate]))
+    axes = axes_of(tracks.gates, Result(metrics=[gate]))
     band = axes.patches[1].get_xy()[:, 0]
     dot = axes.lines[-1].get_xdata()[0]
     assert (band.min() < dot < band.max()) == passing
@@ -96,7 +96,7 @@ def test_nothing_is_drawn_of_values_that_are_undefined():
     result = stored("c20")
     result.tables["c20.nodes"]["restoration"] = np.nan
     result.metrics = [replace(metric, value=None, verdict="undefined") for metric in result.metrics]
-    assert [*nodes.restoration(result, result.tables["c20.nodes"]), *gates.gates(result)] == []
+    assert [*nodes.restoration(result, result.tables["c20.nodes"]), *tracks.gates(result)] == []
 
 
 def test_the_diagram_has_nodes_by_layer_and_head_and_tells_the_ports_apart():

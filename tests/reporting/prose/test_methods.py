@@ -5,7 +5,7 @@ import pytest
 from circuiteval import Metric, evaluate
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.framework.registry import defaults_of, protocols
-from circuiteval.reporting.prose.methods import methods_of, methods_of_sweep
+from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.prose.protocol_prose import settings_in_words
 from circuiteval.results.sweep import Sweep
 from tests import tiny
@@ -111,7 +111,7 @@ def test_every_ablation_has_words_for_each_reference(counterfactuals):
 
 
 def test_a_sweep_says_what_is_shared_once_and_where_the_rest_holds():
-    text = methods_of_sweep(Sweep([job(name, 0.9, seed=seed) for name in ("mean", "zero") for seed in "01"]))
+    text = methods_of(Sweep([job(name, 0.9, seed=seed) for name in ("mean", "zero") for seed in "01"]))
     assert text.startswith("We varied the ablation (mean and zero) and the seed (0 and 1). We evaluated")
     assert text.count("We evaluated") == 1
     assert "Where the ablation was zero, an ablated node's output was replaced by zero." in text
