@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.results.identity import identity
-from circuiteval.results.metric import Metric
+from circuiteval.results.metric import Metric, Ranges, cut_to, range_of
 from circuiteval.results.migrations import REDEFINED_METRICS
-from circuiteval.results.ranges import Ranges, cut_to, range_of
 from circuiteval.results.record import Result
 from circuiteval.stats.bootstrap import Interval, finite
 from circuiteval.stats.replicates import Replicates, difference_intervals

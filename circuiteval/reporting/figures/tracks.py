@@ -14,7 +14,7 @@ from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED, new
 from circuiteval.reporting.prose import formatting, verdict_table
 from circuiteval.reporting.prose.sweep_view import Row, tail
 from circuiteval.results import Claim, Metric, Result
-from circuiteval.results.claim_words import CLAIMS
+from circuiteval.results.claims import CLAIMS
 from circuiteval.results.sweep import Sweep
 
 VALUE_LEGEND = (

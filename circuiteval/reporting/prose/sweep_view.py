@@ -8,7 +8,7 @@ from circuiteval.core import listed, printable
 from circuiteval.reporting.prose import claims as claim_prose
 from circuiteval.reporting.prose import formatting, run_view, verdict_table
 from circuiteval.results import Claim, Metric, Result
-from circuiteval.results.claim_words import CLAIMS
+from circuiteval.results.claims import CLAIMS
 from circuiteval.results.differences import Difference, notes_on
 from circuiteval.results.sweep import Setting, Sweep
 
