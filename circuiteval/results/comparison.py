@@ -12,9 +12,8 @@ from circuiteval.core import InputError, listed, unknown
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.info import IN_FOLDER, LOADED
 from circuiteval.results.differences import Difference, differences_of, frame_of, notes_on
-from circuiteval.results.flags import Flag
 from circuiteval.results.metric import Ranges
-from circuiteval.results.record import Result, selection_of
+from circuiteval.results.record import Flag, Result, selection_of
 from circuiteval.results.setup import ModelSetup, Setup, present
 
 RANDOM_PAIRS = 20

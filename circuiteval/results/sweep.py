@@ -11,14 +11,13 @@ import pandas as pd
 from circuiteval.core import InputError, counted, name_list, shown
 from circuiteval.results import naming
 from circuiteval.results.claims import find_claims
-from circuiteval.results.conclusions import Claim, Pattern
 from circuiteval.results.controls import verdict_alone
 from circuiteval.results.differences import Difference, differences_of, frame_of
 from circuiteval.results.identity import group_by_setup
 from circuiteval.results.metric import ProtocolVerdict
 from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns
-from circuiteval.results.record import Result
+from circuiteval.results.record import Claim, Pattern, Result
 from circuiteval.results.views import Viewable, views
 
 SUMMARY_FILE = "summary.csv"
