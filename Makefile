@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: c20 test lint benchmark benchmark-edges
+.PHONY: c20 test test-quick lint benchmark benchmark-edges
 
 c20: .venv/.run
 	$(BIN)/python -m circuiteval +protocol=c20 $(ARGS)
@@ -11,6 +11,9 @@ c20: .venv/.run
 # Most tests are too small to keep two cores busy, so two run at a time.
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+test-quick:
+	$(MAKE) test ARGS="-m 'not slow and not real' $(ARGS)"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
