@@ -18,17 +18,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.machine import describe, median_with_range, mm_rates, timed
 from benchmarks.peers import Nnsight, OneAtATime, Peer
 from circuiteval import catalogue
+from circuiteval.circuits import NodeGraph
+from circuiteval.engine import affine
 from circuiteval.engine.ablations.methods import MeanAblation
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import Intervention, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
-from circuiteval.engine.network import affine
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts.prompt_set import PromptSet
 
 MODEL = "openai-community/gpt2"
-IOI, MEAN = catalogue.circuit("ioi").select(12, 12), MeanAblation(name="mean")
+IOI = NodeGraph("heads", 12, 12).named({str(node): at for node, at in catalogue.circuit("ioi").members})
+MEAN = MeanAblation(name="mean")
 AGREEMENT = 2e-3
 LOOP_PROMPTS = 12
 
@@ -69,7 +71,7 @@ def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = Fal
     runner = engine.runner(prompts, MEAN, IOI.graph, 0, engine.hooks if hooks else None)
     for part in engine.batcher.split(runner.lengths[on].tolist()):
         runner.replacements(on[part])
-        runner.executor.outputs(runner.batch(on[part]).sequences, False)
+        runner.executor.outputs(runner.batch(on[part]).sequences, IOI.graph.sites)
     return runner
 
 
@@ -128,7 +130,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the work whose name holds this")
     given = parser.parse_args()
 
-    info, device = read_model_info(MODEL), choose_device(given.device)
+    info = read_model_info(MODEL)
+    device = choose_device(given.device)
     engine = Engine(load_model(info, "float32", device), "fast", cache_mb=4096)
     prompts = catalogue.task("ioi").draw(info.tokenizer, 200, seed=0)
     peers = [Nnsight(MODEL, device), OneAtATime(engine.model.bridge)]
@@ -137,7 +140,8 @@ def main() -> None:
     for peer in peers:
         peer.run(peer.prepare(runner, np.arange(4)), works[0].interventions[:1])
 
-    peaks, setups = [], []
+    peaks = []
+    setups = []
     for turn in range(given.rounds):
         for work in works:
             peaks += [mm_rates(device)] if work is works[0] else []

@@ -51,14 +51,16 @@ def transformer_lens(engine: Engine, item: TokenizedPrompt) -> tuple[float, np.n
     first, second = (torch.tensor([each], device=engine.model.device) for each in (item.counterfactual, item.tokens))
     config = EdgeAttributionConfig(granularity="edge")
     seconds, result = timed(lambda: attribution_patch(engine.model.bridge, first, second, ld, config))
-    index, summed = {name: i for i, name in enumerate(GRAPH.names)}, np.zeros(len(GRAPH))
+    index = {name: i for i, name in enumerate(GRAPH.names)}
+    summed = np.zeros(len(GRAPH))
     for (source, destination), score in result.edge_scores.items():
         summed[index[f"{_name(source)}->{_name(destination)}"]] -= score
     return seconds, summed
 
 
 def _name(node: object) -> str:
-    head, mlp = f"L{node.layer}H{node.head}", f"M{node.layer}"
+    head = f"L{node.layer}H{node.unit}"
+    mlp = f"M{node.layer}"
     names = {"embed": "input", "logits": "logits", "attn_head_out": head, "mlp_out": mlp, "mlp_in": mlp}
     return names.get(node.kind, f"{head}.{node.kind[0]}")
 
@@ -74,16 +76,20 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
 
-    info, device = read_model_info("openai-community/gpt2"), choose_device(given.device)
+    info = read_model_info("openai-community/gpt2")
+    device = choose_device(given.device)
     engine = Engine(load_model(info, "float32", device), "fast")
     prompts = catalogue.task("ioi").draw(info.tokenizer, given.prompts, seed=0)
+    # So that the check of the fast gradients isn't timed.
+    attribute(engine, engine.runner(prompts, ablation_from({"name": "zero"}), GRAPH, 0), Objective(), np.arange(1))
     row(["Method", "Ablation", "Scores, ms", "Full run, ms", "In full runs"])
     print("|---" * 5 + "|")
     seconds = {}
     for method, ablation in (("eap_ig", "mean"), ("eap_ig", "counterfactual"), ("eap", "counterfactual")):
         full_run = partial(cold, engine, prompts, ablation, lambda runner: runner.run([FULL]))
         full_run()  # so that no first call is timed
-        ours, fulls = [], []
+        ours = []
+        fulls = []
         for _ in range(given.rounds):
             before = full_run()
             ours.append(cold(engine, prompts, ablation, partial(scores, engine, METHODS[method])))
@@ -93,7 +99,9 @@ def main() -> None:
         row([f"`{method}`", f"`{ablation}`", *times, median_with_range(np.divide(ours, fulls))])
 
     runner = engine.runner(prompts, ablation_from({"name": "counterfactual"}), GRAPH, 0)
-    sample, theirs, gaps = prompts.stratified(given.rounds, seed=0), [], []
+    sample = prompts.stratified(given.rounds, seed=0)
+    theirs = []
+    gaps = []
     for i, ours in zip(sample, attribute(engine, runner, METHODS["eap"], sample), strict=True):
         taken, values = transformer_lens(engine, prompts.items[i])
         theirs.append(taken)

@@ -20,8 +20,7 @@ import torch
 
 from benchmarks.machine import describe, median_with_range, timed
 from circuiteval import catalogue
-from circuiteval.circuits import EdgeGraph, EdgeRanking, Selection
-from circuiteval.circuits.choosing import as_judged, placed
+from circuiteval.circuits import EdgeGraph, Ranking, Selection, choose, place
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.engine.ablations.methods import CounterfactualAblation
 from circuiteval.engine.attribution.gradients import attribute
@@ -32,8 +31,10 @@ from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts import PromptSet
 
-GRAPH, ABLATION = EdgeGraph("edges", 12, 12), CounterfactualAblation(name="counterfactual")
-PROMPTS, LENGTH = 32, 15
+GRAPH = EdgeGraph("edges", 12, 12)
+ABLATION = CounterfactualAblation(name="counterfactual")
+PROMPTS = 32
+LENGTH = 15
 AGREEMENT = 2e-3
 # For the peer alone. With glibc's defaults it can spend most of its time having its large tensors mapped afresh.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
@@ -51,7 +52,7 @@ class Work:
         return median_with_range(each[theirs] / each[ours] for each in self.rounds)
 
 
-def best(ranking: EdgeRanking, size: int) -> Selection:
+def best(ranking: Ranking, size: int) -> Selection:
     """The fewest of the strongest edges that leave `size` after pruning."""
     order = ranking.best_first(absolute=True)
     top = bisect.bisect_left(range(len(order)), size, key=lambda top: len(GRAPH.select(order[:top]).pruned()))
@@ -102,16 +103,17 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
 
-    info, device = read_model_info("openai-community/gpt2"), choose_device(given.device)
+    info = read_model_info("openai-community/gpt2")
+    device = choose_device(given.device)
     engine = Engine(load_model(info, "float32", device), "fast")
     drawn = catalogue.task("ioi").with_counterfactual(given.counterfactual).draw(info.tokenizer, 400, seed=0)
     alike = PromptSet(item for item in drawn.items if len(item.tokens) == LENGTH)
     prompts = alike.only(alike.stratified(PROMPTS, seed=0))
     if given.graph:
-        ranking = placed(as_judged(read_circuit(given.graph), level="edges"), info)[0].edge_ranking
+        ranking = place(choose(read_circuit(given.graph), level="edges"), info).ranking
     else:
         runner = engine.runner(prompts, ABLATION, GRAPH, 0)
-        ranking = EdgeRanking(attribute(engine, runner, Objective(), np.arange(len(prompts))).mean(axis=0), None)
+        ranking = Ranking(attribute(engine, runner, Objective(), np.arange(len(prompts))).mean(axis=0))
     circuits = list(map(partial(best, ranking), given.sizes))
     works = [Work(Intervention(kind, each)) for kind in (RunKind.CIRCUIT, RunKind.KNOCKOUT) for each in circuits]
 

@@ -17,7 +17,8 @@ SCORES = ("efficacy", "paraphrase", "in_context", "greedy", "neighbourhood", "co
 
 def main(model: str = "smollm2", count: str = "10") -> None:
     facts = evaluate(model, protocols="consistency").tables["consistency.facts"]
-    rng, rows = random.Random(0), []
+    rng = random.Random(0)
+    rows = []
     for fact in rng.sample(facts[facts["right"]].to_dict("records"), int(count)):
         others = facts[(facts["domain"] == fact["domain"]) & (facts["answer"] != fact["answer"])]
         wanted = rng.choice(sorted(set(others["answer"])))

@@ -38,10 +38,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=384)
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
-    info, device = read_model_info(MODEL), choose_device(given.device)
+    info = read_model_info(MODEL)
+    device = choose_device(given.device)
     engine = Engine(load_model(info, "float32", device), "fast")
     questions = read_topics(source_of(None, "topics.jsonl"))[:: given.every]
     prompts = [question_tokens(info.tokenizer, question.text, given.tokens) for question in questions]
+    generate(engine, prompts[:1], 1)  # so that the fast path's check isn't timed
 
     started = time.perf_counter()
     ours = generate(engine, prompts, given.tokens)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.machine import timed
-from circuiteval.circuits import EdgeGraph
-from circuiteval.circuits.choosing import as_judged, placed
+from circuiteval.circuits import EdgeGraph, choose, place
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.models import ModelInfo
 
@@ -21,7 +20,7 @@ CFG = {"n_layers": 32, "n_heads": 32, "parallel_attn_mlp": False, "d_model": 409
 def write_graphs(folder: Path) -> None:
     """With random, heavy-tailed scores, under EAP-IG's names."""
     scores = np.random.default_rng(0).standard_t(2, len(GRAPH))
-    name = {node: f"m{node.layer}" if node.is_mlp else f"a{node.layer}.h{node.head}" for node in GRAPH.node_graph.nodes}
+    name = {node: f"m{node.layer}" if node.is_mlp else f"a{node.layer}.h{node.unit}" for node in GRAPH.node_graph.nodes}
     sources = ["input", *name.values()]
     targets = [name.get(node, "logits") + (port and f"<{port}>") for node, port in GRAPH.destinations]
     ends = zip(*GRAPH.ends(np.arange(len(GRAPH))), scores.tolist(), strict=True)
@@ -36,7 +35,8 @@ def write_graphs(folder: Path) -> None:
 
 
 def main() -> None:
-    info, top = ModelInfo("llama", "", 32, 32, None), len(GRAPH) // 100
+    info = ModelInfo("llama", "", 32, 32, None)
+    top = len(GRAPH) // 100
     with tempfile.TemporaryDirectory() as folder:
         write_graphs(Path(folder))
         for name, load in (("graph.pt", torch.load), ("graph.json", lambda path: json.loads(path.read_text()))):
@@ -45,8 +45,8 @@ def main() -> None:
             seconds, circuit = timed(partial(read_circuit, path))
             print(f"{name}, {len(GRAPH):,} edges: read in {seconds:.1f} s; loading it alone takes {bare:.2f} s.")
             for select in ("top", "greedy"):
-                seconds, (_, kept) = timed(partial(placed, as_judged(circuit, top_edges=top, select=select), info))
-                print(f"  {top:,} chosen by {select} and pruned to {len(kept):,} in {seconds:.1f} s.")
+                seconds, placed = timed(partial(place, choose(circuit, top_edges=top, select=select), info))
+                print(f"  {top:,} chosen by {select} and pruned to {len(placed.selection):,} in {seconds:.1f} s.")
 
 
 if __name__ == "__main__":

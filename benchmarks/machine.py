@@ -31,10 +31,12 @@ def mm_rates(device: torch.device) -> tuple[float, float]:
 
     On a shared machine the two differ, and only the first can be kept up for the length of a run.
     """
-    sustained, burst = 0.0, 0.0
+    sustained = 0.0
+    burst = 0.0
     scale = 1 if device.type == "cpu" else 4
     for rows, inner, columns in (tuple(scale * size for size in shape) for shape in SHAPES):
-        a, b = torch.randn(rows, inner, device=device), torch.randn(inner, columns, device=device)
+        a = torch.randn(rows, inner, device=device)
+        b = torch.randn(inner, columns, device=device)
         out = a @ b
         out[0, 0].item()
         seconds: list[float] = []

@@ -42,15 +42,10 @@ class Peer:
         for length in np.unique(runner.lengths[on]):
             alike = on[runner.lengths[on] == length]
             for indices in np.array_split(alike, -(-len(alike) // self.batch_size)):
-                prompts, replacements = (
-                    runner.batch(indices),
-                    runner.ablation.replacements(runner.reference, indices.tolist()),
-                )
-                full = runner.executor.outputs(prompts.sequences, False, keep=False)
-                heads = (runner.graph.n_heads, -1)
-                ablated, clean = (
-                    each.values[:, torch.tensor(each.rows)].unflatten(-1, heads) for each in (replacements, full)
-                )
+                prompts = runner.batch(indices)
+                replacements = runner.ablation.replacements(runner.reference, indices.tolist())
+                full = runner.executor.outputs(prompts.sequences, runner.graph.sites, keep=False)
+                ablated, clean = (torch.stack(list(map(each.of, runner.graph.sites))) for each in (replacements, full))
                 batches.append(Batch(prompts, torch.tensor(prompts.sequences, device=clean.device), ablated, clean))
         return batches
 
@@ -59,7 +54,10 @@ class Peer:
         return np.stack([torch.cat([self._ld(b, each) for b in batches]).cpu().numpy() for each in interventions])
 
     def _ld(self, batch: Batch, intervention: Intervention) -> Tensor:
-        mask = batch.prompts.mask(intervention.selection, *np.indices(batch.tokens.shape))[..., :-1, None]
+        selected = batch.prompts.selected(intervention.selection, *np.indices(batch.tokens.shape))
+        mask = np.stack(np.split(selected, len(batch.ablated), axis=-1))[
+            ..., None
+        ]  # [layer, prompt, position, head, 1]
         chosen = torch.tensor(mask, device=batch.tokens.device)
 
         def edit(layer: int, z: Tensor) -> Tensor:
@@ -79,7 +77,8 @@ class Peer:
 class Nnsight(Peer):
     """Batched, with the last position's logits only, and transformers' default attention."""
 
-    name, batch_size = "nnsight", 64
+    name = "nnsight"
+    batch_size = 64
 
     def __init__(self, model: str, device: torch.device) -> None:
         try:
@@ -103,7 +102,8 @@ class Nnsight(Peer):
 class OneAtATime(Peer):
     """The usual TransformerLens loop."""
 
-    name, batch_size = "loop", 1
+    name = "loop"
+    batch_size = 1
 
     def __init__(self, bridge: Any) -> None:
         self.bridge = bridge

@@ -22,7 +22,7 @@ import torch
 
 from benchmarks.machine import describe, median_with_range
 from circuiteval import catalogue
-from circuiteval.circuits import Circuit, EdgeGraph, Graph, NodeGraph
+from circuiteval.circuits import EdgeGraph, Graph, NodeGraph, circuit_of
 from circuiteval.engine.ablations.methods import METHODS, ablation_from
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, RunKind
@@ -33,16 +33,22 @@ from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.characterisation import e6b_cross_task as e6b
 from circuiteval.protocols.faithfulness.template_effect import template_effect
-from circuiteval.protocols.framework.context import BaselineSettings
+from circuiteval.protocols.framework.inputs import BaselineSettings
 from circuiteval.protocols.generalisation import d09_subnetwork_probe as d09
 from tests import tiny
 
-FACTOR, TARGET = 10, 12
-PROMPTS, ROWS, SETS = 1000, 3000, 400  # the smaller sizes: for an ablation, for η², and for D09 and E6b
-LAYERS, WORDS = 2, 6  # of the model, and in a prompt
+FACTOR = 10
+TARGET = 12
+# The smaller sizes.
+PROMPTS = 1000  # for an ablation
+ROWS = 3000  # for η²
+SETS = 400  # for D09 and E6b
+LAYERS = 2
+WORDS = 6  # in a prompt
 E6B_SHAPE = (12, 12)  # layers and heads: random sets never repeat, so there must be enough to draw
 COMPARED = 64  # prompts on which the random sets are scored
-HEADS, EDGES = NodeGraph("heads", LAYERS, tiny.HEADS), EdgeGraph("edges", LAYERS, tiny.HEADS)
+HEADS = NodeGraph("heads", LAYERS, tiny.HEADS)
+EDGES = EdgeGraph("edges", LAYERS, tiny.HEADS)
 
 Work = Callable[[], object]
 
@@ -66,9 +72,10 @@ def ablated_runs(name: str, n: int, graph: Graph = HEADS, **kind: bool) -> Work:
     """The reference, and the full, empty, circuit-only and knockout runs."""
     fitted = METHODS[name].fitted
     ablation = ablation_from(catalogue.option("ablation", name) | ({"steps": 1} if fitted else {}))
-    prompts, circuit = prompt_set(n, **kind), graph.select(range(0, len(graph), 3))
+    prompts = prompt_set(n, **kind)
+    circuit = graph.select(range(0, len(graph), 3))
     runs = [FULL, EMPTY, Intervention(RunKind.CIRCUIT, circuit), Intervention(RunKind.KNOCKOUT, circuit)]
-    engine().choice(graph.level)
+    engine().choice(graph)
 
     def work() -> object:
         engine().cache.clear()
@@ -81,7 +88,8 @@ def ablated_runs(name: str, n: int, graph: Graph = HEADS, **kind: bool) -> Work:
 
 def eta_squared(n: int) -> Work:
     """With its permutation test, on ten prompts for each template."""
-    rng, faith = np.random.default_rng(0), Findings("faith")
+    rng = np.random.default_rng(0)
+    faith = Findings("faith")
     faith.exact("FAITH.faithfulness", 1)
     described = {"prompt": np.arange(n).astype(str), "answer": "a", "wrong": "b", "template": np.arange(n) // 10}
     faith.tables["prompts"] = pd.DataFrame(described | {"ld_full": rng.random(n), "ld_circuit": rng.random(n)})
@@ -96,20 +104,22 @@ def d09_verdicts(sets: int) -> Work:
 
 def e6b_verdicts(folder: Path, sets: int) -> Work:
     """The whole protocol, with three other tasks, on random numbers in place of a model's LD."""
-    rng, files = np.random.default_rng(0), [folder / f"{seed}.jsonl" for seed in range(1, 4)]
+    rng = np.random.default_rng(0)
+    files = [folder / f"{seed}.jsonl" for seed in range(1, 4)]
     for seed, path in enumerate(files, 1):
         rows = [{"prompt": p.text, "answer": p.answer, "wrong": p.wrong} for p in tiny.prompts(COMPARED, seed)]
         path.write_text("\n".join(map(json.dumps, rows)))
     runner = SimpleNamespace(run=lambda runs, on: [{"ld": ld} for ld in rng.random((len(runs), len(on)))])
+    selection = NodeGraph("heads", *E6B_SHAPE).select([1, 6])
     context = RunContext(
-        ModelInfo("none", "", *E6B_SHAPE, tiny.tokenizer()),
-        lambda: SimpleNamespace(runner=lambda *_: runner),
-        0,
-        BaselineSettings(sets=sets, prompts=COMPARED, match="uniform"),
-        ablation_from({"name": "mean"}),
-        Circuit(()),
-        NodeGraph("heads", *E6B_SHAPE).select([1, 6]),
-        prompt_set(COMPARED),
+        model_info=ModelInfo("none", "", *E6B_SHAPE, tiny.tokenizer()),
+        load_engine=lambda: SimpleNamespace(runner=lambda *_: runner),
+        seed=0,
+        baseline=BaselineSettings(sets=sets, prompts=COMPARED, match="uniform"),
+        ablation=ablation_from({"name": "mean"}),
+        circuit=circuit_of(selection),
+        selection=selection,
+        prompts=prompt_set(COMPARED),
     )
     assert len(context.random_sets()) == sets
     settings = e6b.Settings(threshold=2, factor=2, min_tasks=3, tasks=list(map(str, files)))
@@ -148,11 +158,13 @@ def main() -> None:
         for name, (prepare, size) in cases(Path(folder)).items():
             if given.only and not name.startswith(tuple(given.only)):
                 continue
-            small, large = prepare(size), prepare(FACTOR * size)
+            small = prepare(size)
+            large = prepare(FACTOR * size)
             small()  # pays for the imports
             rounds = [[cpu_seconds(work) for work in (small, large, small)] for _ in range(given.rounds)]
             times = [((before + after) / 2, many) for before, many, after in rounds]
-            ratios, (few, many) = [many / few for few, many in times], np.median(times, axis=0)
+            ratios = [many / few for few, many in times]
+            (few, many) = np.median(times, axis=0)
             sizes = f"{size:>6,}: {few:5.2f} s {FACTOR * size:>8,}: {many:5.2f} s"
             print(f"{name:<34}{sizes}   {median_with_range(ratios)}", flush=True)
             if statistics.median(ratios) > TARGET:

@@ -4,14 +4,15 @@ import argparse
 from pathlib import Path
 
 from circuiteval import Result
-from circuiteval.reporting.prose import formatting
+from circuiteval.reporting.prose import run_view
 from circuiteval.results import Claim
 from circuiteval.results.store import load_results
 from circuiteval.results.sweep import Sweep
 
 
 def cell(result: Result, protocol: str) -> str:
-    verdict, share = result.verdicts[protocol], formatting.random_pass_share(result, protocol)
+    verdict = result.verdicts[protocol]
+    share = run_view.random_pass_rate(result, protocol)
     shown = "**pass**" if verdict == "pass" else verdict
     return shown + ("" if share is None else f" {share:.0%}")
 
@@ -34,7 +35,7 @@ def main() -> None:
     for claims in zip(*(result.claims for result in results), strict=True):
         print(f"| {claims[0].name.capitalize()} | {' | '.join(map(claim_cell, claims))} |")
     for protocol in (survival.name for survival in sweep.protocols):
-        cells = [formatting.label(results[0], protocol), *(cell(result, protocol) for result in results)]
+        cells = [results[0].protocols[protocol].label, *(cell(result, protocol) for result in results)]
         print(f"| {' | '.join(cells)} |")
 
 

@@ -16,7 +16,8 @@ from benchmarks.machine import median_with_range
 from benchmarks.peers import plain_pass
 from circuiteval import Result, load_result
 
-ROUNDS, SETS = 3, (2, 62)
+ROUNDS = 3
+SETS = (2, 62)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def engines(overrides: list[str]) -> None:
 
 def scaling(overrides: list[str]) -> None:
     few, many = (measure("+protocol=all", *overrides, f"prompts.n={n}") for n in (200, 2000))
-    time_ratio, memory_ratio = many.seconds / few.seconds, many.peak_mb / few.peak_mb
+    time_ratio = many.seconds / few.seconds
+    memory_ratio = many.peak_mb / few.peak_mb
     print(f"Ten times the prompts take {time_ratio:.1f}× the time and {memory_ratio:.2f}× the memory.")
 
 
@@ -73,13 +75,15 @@ def release(arguments: list[str]) -> None:
 
 def random_sets(overrides: list[str]) -> None:
     """A set costs the difference between two commands, over the difference in their sets."""
-    plain, ratios = plain_pass(), []
+    plain = plain_pass()
+    ratios = []
     for _ in range(ROUNDS):
         before = plain()
         few, many = (
             measure("+protocol=d08", "circuit.positions=false", *overrides, f"baseline.sets={n}") for n in SETS
         )
-        each, after = (many.seconds - few.seconds) / (SETS[1] - SETS[0]), plain()
+        each = (many.seconds - few.seconds) / (SETS[1] - SETS[0])
+        after = plain()
         ratios.append((before + after) / 2 / each)
         print(f"A random set takes {each:.2f} s, and a plain pass {before:.2f} s before and {after:.2f} s after.")
     print(f"Random sets run {median_with_range(ratios, digits=2)} as fast as a plain batched pass.")

@@ -10,16 +10,15 @@ import torch
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
-from circuiteval.circuits import Graph, Selection
-from circuiteval.circuits.sites import Site
+from circuiteval.circuits import Graph, Selection, Site
 from circuiteval.engine.batching import upload
 from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import Readouts
-from circuiteval.engine.target import Target
+from circuiteval.engine.target import Readouts, Target
 from circuiteval.prompts import TokenizedPrompt, Tokens
 
 Sites = tuple[Site, ...]
 BySite = dict[Site, Float[Tensor, "_row _width"]]  # a site's units lie side by side along the width
+UnitOutputs = Float[Tensor, "prompt position unit feature"]  # of one site
 # For each component in the graph's order: 1 or True where it is live, 0 or False where it is ablated, or a fraction.
 Masks = Shaped[Tensor, "_prompt _position _component"]  # either of the first two sizes may be 1
 
@@ -33,28 +32,33 @@ class Activations:
     serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
     unchanged: Bool[np.ndarray, "prompt position"] | None = None  # where they are known to be the full run's own
 
+    def of(self, site: Site) -> UnitOutputs:
+        """Return a site's values by prompt and position."""
+        values = self.values[site]
+        return values[upload(self.rows, values.device)].unflatten(-1, (site.units, -1))
+
     @property
     def nbytes(self) -> int:
         return sum(values.nbytes for values in self.values.values())
 
 
+@dataclass(eq=False)
 class PromptBatch:
-    def __init__(
-        self, items: Sequence[TokenizedPrompt], graph: Graph, ablate: Callable[[], Activations], device: torch.device
-    ) -> None:
-        self.items = items
-        self.graph = graph
-        self.device = device
-        self.target = Target(items, device)
-        self.sequences = tuple(item.tokens for item in items)
-        self.shape = (len(items), max(map(len, self.sequences)))
-        self._ablate = ablate
+    items: Sequence[TokenizedPrompt]
+    graph: Graph
+    ablate: Callable[[], Activations]
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        self.target = Target(self.items, self.device)
+        self.sequences = tuple(item.tokens for item in self.items)
+        self.shape = (len(self.items), max(map(len, self.sequences)))
         self._named: dict[tuple[str, ...], np.ndarray] = {}
 
     @cached_property
     def replacements(self) -> Activations:
         """The ablated values. A batch that only runs in full never makes them."""
-        return self._ablate()
+        return self.ablate()
 
     def at_target(self, activations: Activations) -> BySite:
         """Return each site's values at the target's positions."""

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def padded(sequences: Sequence[Sequence[int]]) -> Shaped[np.ndarray, "prompt position"]:
-    """Padded on the right, where causal attention needs no mask."""
+    """Pad on the right, where causal attention needs no mask."""
     width = max(map(len, sequences))
     return np.array([[*tokens, *[tokens[-1]] * (width - len(tokens))] for tokens in sequences])
 
@@ -36,10 +36,12 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 class ByteCache:
-    """Holds anything with `nbytes`. What was used least recently is dropped, and made again when it is asked for."""
+    """A cache of anything with `nbytes`, which drops what was used least recently."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.nbytes, self._suspended = limit, 0, False
+        self.limit = limit
+        self.nbytes = 0
+        self._suspended = False
         self._entries: OrderedDict[Hashable, Any] = OrderedDict()
         self._scratch: dict[Hashable, torch.Tensor] = {}
 
@@ -56,7 +58,7 @@ class ByteCache:
         return value
 
     def scratch(self, name: Hashable, shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
-        """Working memory beside the entries, which the next call with this name overwrites.
+        """Return working memory, which the next call with this name overwrites.
 
         Mapping hundreds of megabytes afresh for each run would take a fifth of its time.
         """
@@ -68,7 +70,7 @@ class ByteCache:
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Meanwhile it holds no entries. It gives up its working memory before and after."""
+        """Keep no entries inside the block, and free the working memory before and after it."""
         self.clear()
         self._suspended = True
         try:
@@ -85,22 +87,27 @@ class ByteCache:
 
 class Batcher:
     def __init__(self, size: int, cache: ByteCache) -> None:
-        self.size, self.cache, self.progress = size, cache, Progress()
+        self.size = size
+        self.cache = cache
+        self.progress = Progress()
 
     def split(self, lengths: Sequence[int], shrink: int = 1) -> list[slice]:
-        """Consecutive batches of about equal size. They hold least padding if `lengths` is sorted."""
+        """Return consecutive batches of about equal size. They hold least padding if `lengths` is sorted."""
         most = max(1, self.size // shrink)
         even = math.ceil(len(lengths) / max(1, math.ceil(len(lengths) / most)))
-        batches, start, longest = [], 0, 0
+        batches = []
+        start = 0
+        longest = 0
         for end, length in enumerate(lengths):
             longest = max(longest, length)
             if end > start and (end - start == even or (end - start + 1) * longest > most * TOKENS_PER_PROMPT):
                 batches.append(slice(start, end))
-                start, longest = end, length
+                start = end
+                longest = length
         return [*batches, slice(start, len(lengths))] if lengths else []
 
     def map(self, lengths: Sequence[int], work: Callable[[slice], T], shrink: int = 1) -> list[T]:
-        """`work` on each batch in turn. When memory runs out, halves the batches and goes on."""
+        """Call `work` on each batch in turn. When memory runs out, halve the batches and go on."""
         done: list[T] = []
         start = 0
         while start < len(lengths):

@@ -1,6 +1,6 @@
 """Runs interventions under optimal ablation, where each has ablated values of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from circuiteval.engine.ablations.constants import Constants, Fitter
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.intervention_runner import Indices, InterventionRunner, Readouts
+from circuiteval.engine.intervention_runner import Indices, InterventionRunner, Readouts, TakeLogits
 from circuiteval.prompts import PromptSet
 
 
@@ -25,12 +25,7 @@ class FittedRunner(InterventionRunner):
         self._use(interventions)
         return super().run(interventions, readout, on)
 
-    def stream_logits(
-        self,
-        interventions: list[Intervention],
-        on: Indices,
-        take: Callable[[Intervention, Indices, torch.Tensor], None],
-    ) -> None:
+    def stream_logits(self, interventions: list[Intervention], on: Indices, take: TakeLogits) -> None:
         self._use(interventions)
         super().stream_logits(interventions, on, take)
 

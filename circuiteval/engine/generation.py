@@ -13,9 +13,8 @@ from torch import Tensor
 
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.load_check import CHECK_TEXTS
-from circuiteval.engine.network.network import Network
-from circuiteval.engine.readout import checked, log_softmax
+from circuiteval.engine.network import Network
+from circuiteval.engine.target import checked, log_softmax
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
 
@@ -59,15 +58,20 @@ class FastDecoder:
     """Steps through the engine's blocks. `mask` spans the prompts and the longest reply, and is False on padding."""
 
     def __init__(self, network: Network, mask: Bool[np.ndarray, "row position"]) -> None:
-        self.network, self.mask, self.done = network, mask, 0
+        self.network = network
+        self.mask = mask
+        self.done = 0
         shape = (len(network.blocks), 2, len(mask), network.n_kv_heads, mask.shape[1], network.d_head)
         self.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
 
     def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
-        network, (rows, new) = self.network, fed.shape
-        start, self.done = self.done, self.done + new
+        network = self.network
+        rows, new = fed.shape
+        start = self.done
+        self.done += new
         positions = np.maximum(self.mask.cumsum(1) - 1, 0)[:, start : self.done].ravel()
-        keys, queries = np.arange(self.done), np.arange(start, self.done)[:, None]
+        keys = np.arange(self.done)
+        queries = np.arange(start, self.done)[:, None]
         # Padding counts as lying ahead. It sees itself, since a query with no key would give NaN.
         visible = network.visible(
             np.where(self.mask[:, None, None, : self.done] | (keys == queries), queries - keys, -1)
@@ -85,7 +89,8 @@ class FastDecoder:
         return network.logits(stream.unflatten(0, (rows, new))[:, -1].contiguous())
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mask, kept = self.mask[rows], self.network.upload(rows)
+        self.mask = self.mask[rows]
+        kept = self.network.upload(rows)
         for cache in self.cache:
             cache[:, : len(rows), :, : self.done] = cache[:, kept, :, : self.done]
 
@@ -94,7 +99,10 @@ class ModelDecoder:
     """Steps through the model's own forward pass and cache. `mask` is as for `FastDecoder`."""
 
     def __init__(self, model: Model, mask: Bool[np.ndarray, "row position"]) -> None:
-        self.hf, self.device, self.mask, self.done = model.bridge.original_model, model.device, mask, 0
+        self.hf = model.bridge.original_model
+        self.device = model.device
+        self.mask = mask
+        self.done = 0
         self.accepted = inspect.signature(self.hf.forward).parameters
         self.cache: Any = None
 
@@ -117,7 +125,9 @@ class CachelessDecoder:
     """For a model that returns no cache: each step reads the whole text again. `mask` is as for `FastDecoder`."""
 
     def __init__(self, engine: Engine, mask: Bool[np.ndarray, "row position"]) -> None:
-        self.engine, self.mask, self.fed = engine, mask, np.empty((len(mask), 0), dtype=int)
+        self.engine = engine
+        self.mask = mask
+        self.fed = np.empty((len(mask), 0), dtype=int)
 
     def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
         self.fed = np.hstack([self.fed, fed])
@@ -125,7 +135,8 @@ class CachelessDecoder:
         return self.engine.hooks.next_token_logits(texts)
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mask, self.fed = self.mask[rows], self.fed[rows]
+        self.mask = self.mask[rows]
+        self.fed = self.fed[rows]
 
 
 def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDecoder | ModelDecoder | CachelessDecoder:
@@ -142,12 +153,11 @@ def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDeco
 
 def _fast_fault(engine: Engine) -> str | None:
     """Hold `FastDecoder` against the model, on a step that reads its cache."""
-    texts = [engine.model.info.tokenizer.encode(text) for text in CHECK_TEXTS]
-    fed, mask = _left_padded(texts, 0)
+    fed, mask = _left_padded(engine.check_sequences, 0)
     decoder = FastDecoder(engine.network, mask)
     decoder.logits(fed[:, :-1])
     fast = log_softmax(decoder.logits(fed[:, -1:]))
-    return engine.logprob_fault(fast, log_softmax(engine.hooks.next_token_logits(texts)))
+    return engine.logprob_fault(fast, log_softmax(engine.hooks.next_token_logits(engine.check_sequences)))
 
 
 def _left_padded(prompts: Sequence[Tokens], limit: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ class Intervention:
     selection: Selection | None  # None is the empty selection of any graph
 
     def simplest(self) -> "Intervention":
-        """`FULL` or `EMPTY` where it is one of them by another name."""
+        """Return `FULL` or `EMPTY` where the intervention computes the same as one of them, and else itself."""
         whole = self.selection is not None and self.selection.share == 1 and not self.selection.at
         if self.selection and not whole:
             return self

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Activations, PromptBatch
 from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import NotFinite, checked, readout_names
+from circuiteval.engine.target import NotFinite, checked, readout_names
 from circuiteval.prompts import PromptSet
 
 INTERVENTIONS_AT_ONCE = 256
@@ -21,22 +22,26 @@ LOGIT_ROWS_AT_ONCE = 256
 
 Indices = Int[np.ndarray, " chosen"]  # of prompts
 Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned from the end, with NaN before
+TakeLogits = Callable[[Intervention, Indices, torch.Tensor], None]
 
 
+@dataclass(eq=False)
 class InterventionRunner:
-    def __init__(
-        self, prompts: PromptSet, graph: Graph, ablation: Ablation, reference: ReferenceRuns, shrink: int = 1
-    ) -> None:
-        self.prompts = prompts
-        self.graph = graph
-        self.ablation = ablation
-        self.reference = reference
-        self.shrink = shrink  # how much smaller its batches are than `batch_size`
-        self.executor, self.batcher = reference.executor, reference.batcher
-        self.lengths = np.array([len(item.tokens) for item in prompts.items])
+    prompts: PromptSet
+    graph: Graph
+    ablation: Ablation
+    reference: ReferenceRuns
+    shrink: int = 1  # how much smaller its batches are than `batch_size`
+
+    def __post_init__(self) -> None:
+        self.executor = self.reference.executor
+        self.batcher = self.reference.batcher
+        self.lengths = np.array([len(item.tokens) for item in self.prompts.items])
         self._longest = self.lengths.max(initial=0)
         self._values: dict[tuple[Intervention, str], np.ndarray] = {}
-        self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(lambda: np.zeros(len(prompts), bool))
+        self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(
+            partial(np.zeros, len(self.prompts), bool)
+        )
 
     def run(
         self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
@@ -55,17 +60,13 @@ class InterventionRunner:
         return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
 
     @torch.no_grad()
-    def stream_logits(
-        self,
-        interventions: list[Intervention],
-        on: Indices,
-        take: Callable[[Intervention, Indices, torch.Tensor], None],
-    ) -> None:
+    def stream_logits(self, interventions: list[Intervention], on: Indices, take: TakeLogits) -> None:
         """Hand `take` each run's scored logits, a batch at a time, with the indices of that batch's prompts."""
 
         def work(alike: list[Intervention], part: slice) -> None:
             indices = on[part]
-            batch, at_once = self._batch_for(indices, alike[0]), max(1, LOGIT_ROWS_AT_ONCE // len(indices))
+            batch = self._batch_for(indices, alike[0])
+            at_once = max(1, LOGIT_ROWS_AT_ONCE // len(indices))
             for start in range(0, len(alike), at_once):
                 some = alike[start : start + at_once]
                 for each, read in zip(some, self.executor.run(batch, some, ReadoutLevel.RAW), strict=True):

@@ -30,14 +30,16 @@ class ScoreRunner:
     """Runs interventions as its `runner` does, and scores them with users' functions. An infinite score is NaN."""
 
     def __init__(self, runner: InterventionRunner, functions: Mapping[str, Callable[..., Any]]) -> None:
-        self.runner, self.functions, self.items = runner, functions, runner.prompts.items
+        self.runner = runner
+        self.functions = functions
+        self.items = runner.prompts.items
         self._scores: dict[Intervention, Readouts] = {}
         self._known: dict[Intervention, np.ndarray] = {}
 
     def run(
         self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
     ) -> list[Readouts]:
-        """The scores by name, whatever the `readout`, on the prompts `on` (by default all)."""
+        """Return the scores by name, whatever the `readout`, on the prompts `on` (by default all)."""
         on = np.arange(len(self.items)) if on is None else on
         asked = [intervention.simplest() for intervention in interventions]
         for each in set(asked) - self._scores.keys():
@@ -48,11 +50,12 @@ class ScoreRunner:
         return [{name: scores[on] for name, scores in self._scores[each].items()} for each in asked]
 
     def try_out(self) -> None:
-        """Scores a few prompts of the full run, and then fewer of them in the opposite order."""
+        """Refuse a function whose scores change when a few prompts come in a smaller, reversed batch."""
         on = np.unique(np.linspace(0, len(self.items) - 1, TRIAL_PROMPTS).astype(int))
         batches: list[Tensor] = []
         self.runner.stream_logits([FULL], on, lambda intervention, indices, logits: batches.append(logits))
-        logits, others = torch.cat(batches), np.arange(len(on) - 1, 0, -1)
+        logits = torch.cat(batches)
+        others = np.arange(len(on) - 1, 0, -1)
         for name in self.functions:
             first = self._score(name, logits, on)[others]
             again = self._score(name, logits[others.tolist()], on[others])
@@ -90,7 +93,7 @@ class ScoreRunner:
 
 
 def as_numbers(value: Any) -> np.ndarray | None:
-    """A tensor, an array or a list as floats. None if it holds anything but real numbers."""
+    """Convert a tensor, an array or a list to floats. Return None if it holds anything but real numbers."""
 
     def plain(part: Any) -> Any:
         return part.tolist() if isinstance(part, Tensor) else part
@@ -105,7 +108,7 @@ def as_numbers(value: Any) -> np.ndarray | None:
 
 
 def _row(item: TokenizedPrompt) -> dict[str, Any]:
-    """What was run takes the place of what was given, which may have been repaired since."""
+    """Return the row that a user's function sees. Its prompt and answers are those that were run, after any repair."""
     prompt = item.prompt
     return {
         "row": prompt.row,
@@ -122,7 +125,7 @@ def _row(item: TokenizedPrompt) -> dict[str, Any]:
 
 
 def _copied(value: Any) -> Any:
-    """Only its dicts and lists: a caller's row may hold any object."""
+    """Copy only dicts and lists, since a caller's row may hold any object."""
     if isinstance(value, dict):
         return {key: _copied(each) for key, each in value.items()}
     return list(map(_copied, value)) if isinstance(value, list) else value

@@ -27,7 +27,8 @@ class PrefixTree:
         known: dict[tuple[int, ...], int] = {}
         owners: list[tuple[int, int]] = []
         for prompt, length in enumerate(map(len, sequences)):
-            cell, path = -1, []
+            cell = -1
+            path = []
             for position in range(length):
                 cell = known.setdefault((cell, *keys[prompt][position]), len(known))
                 path.append(cell)

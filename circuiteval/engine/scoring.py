@@ -13,7 +13,7 @@ from torch import Tensor
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
-from circuiteval.engine.readout import checked
+from circuiteval.engine.target import checked
 from circuiteval.models.hook_names import UNEMBED_IN
 from circuiteval.prompts import Tokens
 
@@ -31,6 +31,7 @@ class Completion(NamedTuple):
 
     @property
     def read(self) -> range:
+        """The positions whose logits predict the answer's tokens."""
         return range(len(self.prompt) - 1, len(self.fed))
 
 
@@ -54,7 +55,7 @@ Reader = Callable[[int, Completion, np.ndarray], None]
 def logprobs_at(
     engine: Engine, sequences: Sequence[Tokens], positions: Sequence[Sequence[int]], hooks: Sequence[Hook] = ()
 ) -> tuple[Float[Tensor, "_position vocabulary"], ...]:
-    """For each row that reaches the unembedding, the log-probabilities at its own positions alone."""
+    """Return, for each row that reaches the unembedding, the log-probabilities at its own positions alone."""
     counts = [len(each) for each in positions]
     rows = upload(np.repeat(np.arange(len(counts)), counts), engine.model.device)
     columns = upload(np.concatenate([np.array(each) for each in positions]), engine.model.device)
@@ -72,7 +73,7 @@ def entropy(logprobs: Float[Tensor, "*rows vocabulary"]) -> Float[Tensor, "*rows
 
 @torch.no_grad()
 def score(engine: Engine, groups: Sequence[Sequence[Completion]], reader: Reader | None = None) -> list[list[Score]]:
-    """Each group's first completion is the anchor of its KLs."""
+    """Score each completion. A group's first completion is the anchor of its KLs."""
     engine.batcher.progress.expect(sum(len(set(group)) for group in groups))
     starts = range(0, len(groups), GROUPS_AT_ONCE)
     blocks = (dict(enumerate(groups[start : start + GROUPS_AT_ONCE], start)) for start in starts)
@@ -81,7 +82,7 @@ def score(engine: Engine, groups: Sequence[Sequence[Completion]], reader: Reader
 
 @torch.no_grad()
 def score_with(engine: Engine, completion: Completion, hooks: Sequence[Hook] = ()) -> Score:
-    """Of one completion, in a run that the hooks may change."""
+    """Score one completion, in a run that the hooks may change."""
     positions = range(completion.read.start, completion.read.stop + 1)
     (logprobs,) = logprobs_at(engine, [completion.prompt + completion.answer], [positions], hooks)
     return _score(engine, completion, logprobs, logprobs[_first_said(engine, completion)], hooks)
@@ -113,7 +114,7 @@ def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: R
 
 
 def _first_said(engine: Engine, completion: Completion) -> int:
-    """Some tokenizers open every number with a token that is only a space, which says nothing of the answer."""
+    """Return the index of the answer's first token that isn't a space. Some tokenizers open every number with one."""
     text_of = engine.model.info.tokenizer.text_of
     return next((i for i, token in enumerate(completion.answer) if text_of(token).strip(" ")), 0)
 
@@ -134,7 +135,8 @@ def _score(
     hooks: Sequence[Hook] = (),
 ) -> Score:
     *tops, after = logprobs.argmax(-1).tolist()
-    first, weights = logprobs[_first_said(engine, completion)], anchor.exp()
+    first = logprobs[_first_said(engine, completion)]
+    weights = anchor.exp()
     return Score(
         probability=float(logprobs[list(range(len(completion.answer))), list(completion.answer)].sum().exp()),
         greedy=tuple(tops) == completion.answer,

@@ -8,15 +8,50 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
+from circuiteval.core import InputError
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.intervention import ReadoutLevel
-from circuiteval.engine.readout import UNEMBEDDED_AT_ONCE, Readouts, log_softmax
 from circuiteval.prompts import TokenizedPrompt, Tokens
 
+UNEMBEDDED_AT_ONCE = 128
+
+Readouts = dict[str, Float[Tensor, "prompt ..."]]  # by name
+NAMES = {
+    ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
+    ReadoutLevel.LOGITS: ("ld_centered", "top_logits"),
+    ReadoutLevel.TOKENS: ("token_nll",),
+    ReadoutLevel.RAW: ("logits",),
+    ReadoutLevel.LOGPROBS: ("logprobs",),
+}
 TOP_LOGITS = 100
 
 Logits = Float[Tensor, "*runs prompt column"]  # of the whole vocabulary, or of some tokens
 PerPrompt = Float[Tensor, "*runs prompt"]
+
+
+class NotFinite(InputError, FloatingPointError):
+    """Overflow, after which an argmax would still name a token. It is bad input: another dtype is the remedy."""
+
+    def __str__(self) -> str:
+        return (
+            f"The model's {self.args[0]} isn't finite, as happens when it overflows. "
+            "Use model.dtype=float32, or check the checkpoint's weights."
+        )
+
+
+def checked(values: Tensor, what: str = "output") -> Tensor:
+    """Return the values, and refuse NaN and infinity. Minus infinity passes: it is an impossible token's."""
+    if not (values < float("inf")).all():
+        raise NotFinite(what)
+    return values
+
+
+def readout_names(readout: ReadoutLevel) -> list[str]:
+    return ["ld", *(name for flag in readout for name in NAMES[flag])]
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    return logits.float().log_softmax(-1)
 
 
 class TokenSets:
@@ -81,7 +116,8 @@ class Target:
         """Return the readouts of the logits at `positions`. `full_logprobs` gives the full run's, for the KL."""
         read = {"ld": self.ld(logits)}
         if ReadoutLevel.VOCAB in readout:
-            logprobs, full = log_softmax(logits), full_logprobs()
+            logprobs = log_softmax(logits)
+            full = full_logprobs()
             read["logprob"] = self.answer.logsumexp(logprobs)
             read["prob"] = read["logprob"].exp()
             read["wrong_prob"] = self.wrong.logsumexp(logprobs).exp()

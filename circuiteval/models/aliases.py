@@ -10,7 +10,7 @@ MOVED = {"gpt2": "openai-community/gpt2", "distilgpt2": "distilbert/distilgpt2"}
 
 
 def hub_name(name: str) -> str:
-    """What an alias stands for. Any other name is left as it is."""
+    """Return the hub's name for an alias, and any other name as it is."""
     if "/" in name:
         return name
     official = _aliases().get(name.lower())
@@ -19,7 +19,7 @@ def hub_name(name: str) -> str:
 
 @cache
 def _aliases() -> dict[str, str]:
-    """Read from its file, since importing TransformerLens takes seconds."""
+    """Read the table from its file, since importing TransformerLens takes seconds."""
     package = find_spec("transformer_lens")
     assert package is not None and package.origin is not None
     table = Path(package.origin).parent / "tools" / "model_registry" / "data" / "model_aliases.json"

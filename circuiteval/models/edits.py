@@ -15,13 +15,14 @@ from safetensors import SafetensorError, safe_open
 from circuiteval.core import InputError, Schema, digest
 
 EDIT_FILE = "edit.safetensors"
-FORMAT_KEY, FORMAT_VERSION = "circuiteval_edit", 1
+FORMAT_KEY = "circuiteval_edit"
+FORMAT_VERSION = 1
 VECTORS = ("delta", "direction")
 MAKE_ONE = f"Give the {EDIT_FILE} that +protocol=edit wrote."
 
 
 class NodeEdit(Schema):
-    """All of a change but its vectors."""
+    """Which node a change edits, and by which factor."""
 
     layer: int = Field(ge=0)
     head: int | None = Field(ge=0)  # None for the MLP
@@ -81,7 +82,7 @@ class Header(Versioned):
 
 
 def changes_of(targets: list[NodeEdit], vectors: dict[str, Any]) -> tuple[Change, ...]:
-    """`vectors` are named as in `Edit.vectors`."""
+    """Pair each edited node with its vectors, which are named as in `Edit.vectors`."""
     return tuple(Change(each, *(vectors.get(f"{i}.{name}") for name in VECTORS)) for i, each in enumerate(targets))
 
 
@@ -97,7 +98,8 @@ def read_edit(path: Path) -> Edit:
                     f"{path} is an edit of version {version}, and this circuiteval reads up to {FORMAT_VERSION}. "
                     "Upgrade circuiteval to open it."
                 )
-            header, vectors = Header.model_validate_json(text), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            header = Header.model_validate_json(text)
+            vectors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(f"{path} isn't a whole safetensors file ({error}). {MAKE_ONE}") from None
     except (ValidationError, TypeError):

@@ -1,4 +1,4 @@
-"""What circuiteval knows about architectures. No other module reads a config's `model_type`.
+"""What circuiteval knows about architectures. No other module decides anything by a config's `model_type`.
 
 The engine computes the blocks of the `FAMILIES` itself, which the fast executors and all runs of edges need. A model
 of any other architecture runs through TransformerLens's hooks alone.

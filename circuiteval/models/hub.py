@@ -32,7 +32,7 @@ class ModelFiles:
     known_file: str = CONFIG  # one that it is sure to have
 
     def read(self, load: Callable[[str, str | None], T]) -> T:
-        """`load` takes a folder, or a name and a commit. It raises `OSError` where a file is missing."""
+        """Call `load` with a folder, or with a name and a commit. It raises `OSError` where a file is missing."""
         try:
             if self.commit is None:
                 return load(str(self.folder), None)
@@ -48,7 +48,7 @@ class ModelFiles:
 
 
 def find_files(name: str, revision: str | None, known_file: str = CONFIG) -> ModelFiles:
-    """A folder, or else the hub's commit if the hub answers, or else the cached one."""
+    """Find a model: in a folder, or else at the hub's commit if the hub answers, or else in the cache."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils import validate_repo_id
 
@@ -77,7 +77,7 @@ def cannot_load(name: str, reason: str) -> InputError:
 
 
 def cannot_fetch(name: str, error: BaseException, revision: str | None = None) -> InputError:
-    """Names the cause, which the libraries leave at the far end of a chain of exceptions."""
+    """Return an error that names the cause, which the libraries leave at the far end of a chain of exceptions."""
     return cannot_load(name, _cause(error, revision))
 
 
@@ -87,7 +87,7 @@ def first_line(error: BaseException) -> str:
 
 
 def _require_hub(name: str, revision: str | None, file: str) -> None:
-    """For what the cache lacks. A busy hub is left to the client's retries."""
+    """Refuse if the hub doesn't serve what the cache lacks. A busy hub is left to the client's retries."""
     error = _ask(name, revision, file, None)
     if error is not None and _status(error) not in BUSY:
         raise cannot_fetch(name, error, revision) from error
@@ -123,7 +123,7 @@ def _cause(error: BaseException, revision: str | None) -> str:
 
 
 def _ask(name: str, revision: str | None, file: str, patience: float | None) -> BaseException | None:
-    """One request, with no retries. Returns what went wrong, if anything did."""
+    """Make one request, with no retries, and return what went wrong, if anything did."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
     answers: SimpleQueue[Exception | None] = SimpleQueue()

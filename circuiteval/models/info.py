@@ -7,20 +7,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from circuiteval.core import InputError, digest, file_digest
+from circuiteval.core import InputError, digest, file_digest, listed
 from circuiteval.models.aliases import hub_name
-from circuiteval.models.bos import takes_bos
 from circuiteval.models.edits import Edit
 from circuiteval.models.families import Family, family_of, layer_without_heads, mlp_width, unknown_part
 from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line
-from circuiteval.models.native import NATIVE_WEIGHTS, is_native, native_settings
 from circuiteval.models.quiet import quiet_libraries
-from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
+from circuiteval.models.tokenizer import Tokenizer, read_tokenizer, takes_bos
 
 LOADED = "weights-"  # begins the revision of a model that the caller has loaded
 IN_FOLDER = "files-"  # and that of a folder
 UNLIMITED_CONTEXT = 1 << 20
+# TransformerLens's own small models, such as `attn-only-2l`, have a config that transformers can't read.
+NATIVE_WEIGHTS = "final.pth"  # how the name of their weights' file ends
 MODEL_FILES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", NATIVE_WEIGHTS)
+NATIVE_FIELDS = ("d_model", "n_layers", "d_mlp", "d_head", "n_heads", "n_ctx", "d_vocab", "act_fn", "attn_only")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class ModelInfo:
     edit: Edit | None = None  # what is applied to the checkpoint's weights
 
     def with_edit(self, edit: Edit) -> "ModelInfo":
-        """A model that the caller has loaded has no revision to go by, so its weights are compared when they load."""
+        """Add an edit, and refuse one for another revision. A caller's own model is compared by weights later."""
         if edit.revision != self.revision and not any(
             each.startswith(LOADED) for each in (edit.revision, self.revision)
         ):
@@ -60,11 +61,11 @@ class ModelInfo:
         return replace(self, tokenizer=Tokenizer(own.hf, bos, own.n_ctx, own.vocab_size))
 
     def is_called(self, name: str) -> bool:
-        """Whether `name` means this model: `gpt2` and `gpt2-small` are `openai-community/gpt2`, or a folder `gpt2`."""
+        """Tell whether `name` means this model, as `gpt2-small` means `openai-community/gpt2` or a folder `gpt2`."""
         return any(map(self._is_spelled, (name, hub_name(name))))
 
     def require_nodes(self, mlps: bool) -> None:
-        """Refuses a model whose heads, or whose MLPs if they are asked for, can't be reached."""
+        """Refuse a model whose heads, or whose MLPs if they are asked for, can't be reached."""
         if self.no_heads:
             raise InputError(
                 f"Circuits can't be run on {self.name}: {self.no_heads}. Choose a model with ordinary attention in "
@@ -82,7 +83,7 @@ class ModelInfo:
 
 
 def read_model_info(name: str, revision: str | None = None, bos: bool | None = None) -> ModelInfo:
-    """The info of a folder, a hub model or an alias of one. `bos=None` leaves BOS to `takes_bos`."""
+    """Read the info of a folder, a hub model or an alias of one. `bos=None` leaves BOS to `takes_bos`."""
     folder = Path(name)
     stamp: tuple[tuple[Path, int, int], ...] = ()
     if not folder.is_dir():
@@ -99,7 +100,7 @@ def read_model_info(name: str, revision: str | None = None, bos: bool | None = N
 
 
 def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelInfo:
-    """From a Hugging Face config."""
+    """Build the info from a Hugging Face config."""
     text = config.get_text_config()
     if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
         raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
@@ -122,7 +123,7 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
 
 
 def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelInfo:
-    """From the fields of a `TransformerBridgeConfig`."""
+    """Build the info from the fields of a `TransformerBridgeConfig`."""
     return ModelInfo(
         name,
         revision,
@@ -151,16 +152,32 @@ def _folder_revision(stamp: tuple[tuple[Path, int, int], ...]) -> str:
 
 @cache
 def _fetch(name: str, revision: str | None, stamp: object) -> tuple[ModelFiles, Any, Any]:
-    """Its source, config and tokenizer. `stamp` is in the cache key, so a folder that has changed is read again."""
+    """Return a model's files, config and tokenizer. `stamp` is in the cache key, so a changed folder is read again."""
     from transformers import AutoConfig
 
     source = find_files(name, revision)
     try:
         fields = json.loads((source.folder / CONFIG).read_bytes())
-        config = None if is_native(fields) else AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
+        is_native = isinstance(fields, dict) and "model_type" not in fields and "attn_only" in fields
+        config = None if is_native else AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise cannot_load(name, f"Its {CONFIG} can't be read: {first_line(error)}") from error
     if config is not None:
         return source, config, read_tokenizer(source)
     settings = native_settings(name, fields)
     return source, settings, read_tokenizer(find_files(settings["tokenizer_name"], None, "tokenizer_config.json"))
+
+
+def native_settings(name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of a `TransformerBridgeConfig` as `boot_tl_legacy`, which reads only the hub, sets them."""
+    if missing := [key for key in NATIVE_FIELDS if key not in fields]:
+        raise cannot_load(name, f"Its config lacks {listed(missing)}.")
+    if not fields.get("tokenizer_name"):
+        raise cannot_load(name, "Its config names no tokenizer, so it can't read prompts.")
+    return {
+        **{key: fields[key] for key in (*NATIVE_FIELDS, "tokenizer_name")},
+        "final_rms": fields.get("final_rms", False),
+        "normalization_type": fields.get("normalization", fields.get("normalization_type")),
+        "positional_embedding_type": "shortformer" if fields.get("shortformer_pos") else "standard",
+        "original_architecture": fields.get("architecture", "neel-solu-old" if "_old" in name else "neel"),
+    }

@@ -21,7 +21,7 @@ def quiet_libraries() -> None:
 
 @contextmanager
 def libraries_quiet() -> Iterator[None]:
-    """Afterwards, loggers, warning filters and progress bars are as they were, whatever was imported meanwhile."""
+    """Silence the libraries inside the block, and then restore loggers, warning filters and progress bars."""
     with warnings.catch_warnings(), _loggers_kept(), ExitStack() as undo:
         # tqdm says so as it is imported in a notebook without widgets, though none of its bars will be shown.
         warnings.filterwarnings("ignore", "IProgress not found")
@@ -51,6 +51,8 @@ def _loggers_kept() -> Iterator[None]:
         yield
     finally:
         for logger, level, handlers, propagate, disabled in before:
-            logger.handlers[:], logger.propagate, logger.disabled = handlers, propagate, disabled
+            logger.handlers[:] = handlers
+            logger.propagate = propagate
+            logger.disabled = disabled
             if logger.level != level:
                 logger.setLevel(level)

@@ -12,13 +12,14 @@ STRAY = 0xDC00  # Python's `surrogateescape` decodes a byte of no whole characte
 
 
 def token_labels(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[str]:
-    """Labels each token of a text. The first of three tokens that spell 東 is `東[1/3]`.
+    """Label each token of a text. The first of three tokens that spell 東 is `東[1/3]`.
 
     Bytes that complete no character in this text are spelled out, as in `<0xE6>`.
     """
     pieces = [_bytes_of(tokenizer, token) for token in tokens]
     owners = [i for i, piece in enumerate(pieces) for _ in piece]
-    labels, start = [""] * len(pieces), 0
+    labels = [""] * len(pieces)
+    start = 0
     for character in b"".join(pieces).decode(errors="surrogateescape"):
         end = start + len(character.encode(errors="surrogateescape"))
         holders = list(dict.fromkeys(owners[start:end]))
@@ -29,13 +30,13 @@ def token_labels(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[str]:
 
 
 def token_label(tokenizer: Tokenizer, *tokens: int) -> str:
-    """Labels a token whose text isn't known, such as a prediction, or several tokens together."""
+    """Label a token whose text isn't known, such as a prediction, or several tokens together."""
     text = b"".join(_bytes_of(tokenizer, token) for token in tokens).decode(errors="surrogateescape")
     return "".join(map(_spelled, text))
 
 
 def answer_label(tokenizer: Tokenizer, token: int, shared: Sequence[int], answers: Sequence[str | int]) -> str:
-    """Labels the token at which one of `answers` is scored, after the tokens `shared`."""
+    """Label the token at which one of `answers` is scored, after the tokens `shared`."""
     if REPLACEMENT in tokenizer.text_of(token):
         for tokens in (tokenizer.pieces(answer) for answer in answers if isinstance(answer, str)):
             if tokens[: len(shared) + 1] == (*shared, token):
@@ -61,7 +62,7 @@ def _bytes_of(tokenizer: Tokenizer, token: int) -> bytes:
 
 @cache
 def _byte_alphabet() -> dict[str, int]:
-    """Gives the byte for each letter of a byte-level vocabulary, such as GPT-2's."""
+    """Return the byte for each letter of a byte-level vocabulary, such as GPT-2's."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
     return {letter: byte for byte, letter in bytes_to_unicode().items()}

@@ -1,23 +1,30 @@
 """One view of a Hugging Face tokenizer that adds nothing unasked."""
 
 import unicodedata
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+from jinja2 import TemplateError
+
 from circuiteval.core import InputError, shown
-from circuiteval.models.bos import opens_turns
+from circuiteval.models.families import Family
 from circuiteval.models.hub import ModelFiles, first_line
 
 CACHED = 1 << 17
 # SentencePiece puts a space before a text, so alone "L" would become " L" and " Ann" two tokens.
 # An answer is therefore tokenised after other text, and more than one is tried in case they merge.
 LEAD_INS = ("", "\n", "a", "1", "=")
+CHATML_TURN = "<|im_start|>"
 
 
 class Tokenizer:
     def __init__(self, hf: Any, bos: bool, n_ctx: int, vocab_size: int) -> None:
-        self.hf, self.bos, self.n_ctx, self.vocab_size = hf, bos, n_ctx, vocab_size
-        self.single_token, self.text_of = lru_cache(CACHED)(self._single_token), lru_cache(CACHED)(self._text_of)
+        self.hf = hf
+        self.bos = bos
+        self.n_ctx = n_ctx
+        self.vocab_size = vocab_size
+        self.single_token = lru_cache(CACHED)(self._single_token)
+        self.text_of = lru_cache(CACHED)(self._text_of)
         if bos and hf.bos_token_id is None:
             raise InputError("model.bos=true, but this tokenizer has no BOS token. Set model.bos=false.")
         self.prefix: tuple[int, ...] = (hf.bos_token_id,) if bos else ()
@@ -27,38 +34,40 @@ class Tokenizer:
         return opens_turns(self.hf)
 
     def pieces(self, text: str) -> tuple[int, ...]:
-        """The tokens of `text` alone, with no BOS."""
+        """Return the tokens of `text` alone, with no BOS."""
         return tuple(self.hf(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def encode(self, text: str) -> tuple[int, ...]:
-        """The tokens that the model reads for the prompt `text`."""
+        """Return the tokens that the model reads for the prompt `text`."""
         return self.prefix + self.pieces(text)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        """The characters that each token of `encode(text)` holds. BOS holds none."""
+        """Return the characters that each token of `encode(text)` holds. BOS holds none."""
         if not getattr(self.hf, "is_fast", False):
             return [(0, 0)] * len(self.prefix) + self._decoded_spans(text)
         encoded = self.hf(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return [(0, 0)] * len(self.prefix) + [tuple(span) for span in encoded["offset_mapping"]]
 
     def token_at(self, text: str, offset: int) -> int:
-        """The index, in `encode(text)`, of the token that holds a character."""
+        """Return the index, in `encode(text)`, of the token that holds a character."""
         return holder(self.spans(text), offset)
 
     def decode(self, *tokens: int) -> str:
         return str(self.hf.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def _decoded_spans(self, text: str) -> list[tuple[int, int]]:
-        """For a tokenizer that gives no offsets: each token ends where the decoded text has come to."""
+        """Work out spans where the tokenizer gives no offsets: each token ends where the decoded text has come to."""
         tokens = self.pieces(text)
         if self.decode(*tokens) != text:
             raise InputError(
                 f"This tokenizer doesn't say where its tokens lie in a text, and {shown(text)} decodes to "
                 f"{shown(self.decode(*tokens))}, so that can't be worked out. Give the model a tokenizer.json."
             )
-        spans, start = [], 0
+        spans = []
+        start = 0
         for n in range(1, len(tokens) + 1):
-            begun, whole = self.decode(*tokens[:n]), start
+            begun = self.decode(*tokens[:n])
+            whole = start
             while whole < min(len(begun), len(text)) and begun[whole] == text[whole]:
                 whole += 1
             # A token that completes no character holds some of the next one's bytes.
@@ -67,12 +76,12 @@ class Tokenizer:
         return spans
 
     def _text_of(self, *tokens: int) -> str:
-        """As `decode`, with the leading space that some decoders drop at the start of a text."""
+        """Decode tokens, with the leading space that some decoders drop at the start of a text."""
         lead_in = self.pieces("a")
         return self.decode(*lead_in, *tokens).removeprefix(self.decode(*lead_in))
 
     def _single_token(self, answer: str) -> int | None:
-        """The one token that spells `answer`, if there is one."""
+        """Return the one token that spells `answer`, if there is one."""
         for lead_in in LEAD_INS if answer else ():
             last = self.pieces(lead_in + answer)[-1:]
             if last and self.text_of(*last) in (answer, unicodedata.normalize("NFC", answer)):
@@ -81,7 +90,7 @@ class Tokenizer:
 
 
 def read_tokenizer(source: ModelFiles) -> Any:
-    """The Hugging Face tokenizer among a model's files."""
+    """Load the Hugging Face tokenizer among a model's files."""
     from transformers import AutoTokenizer
 
     def load(name: str, commit: str | None) -> Any:
@@ -101,3 +110,24 @@ def read_tokenizer(source: ModelFiles) -> Any:
 def holder(spans: list[tuple[int, int]], offset: int) -> int:
     # Some tokenizers leave a word's leading space out of its span: it belongs to the next token.
     return next((i for i, (_, end) in enumerate(spans) if offset < end), len(spans) - 1)
+
+
+def takes_bos(hf_tokenizer: Any, family: Family | None) -> bool:
+    """Tell whether prompts begin with BOS, where the user doesn't say. The checkpoint decides, and never its name."""
+    return hf_tokenizer.bos_token_id is not None and (family is None or family.bos) and not opens_turns(hf_tokenizer)
+
+
+def opens_turns(hf_tokenizer: Any) -> bool:
+    """Tell whether BOS is a chat's turn marker, which opens the model's own turn too."""
+    bos = hf_tokenizer.bos_token
+    if bos == CHATML_TURN:  # A copy of the checkpoint may have been saved without its template.
+        return True
+    if not (bos and getattr(hf_tokenizer, "chat_template", None)):
+        return False
+    render = partial(hf_tokenizer.apply_chat_template, [{"role": "user", "content": "a"}], tokenize=False)
+    try:
+        asked = render()
+        answering = render(add_generation_prompt=True)
+    except TemplateError:  # It takes no plain question, so it shows no turn.
+        return False
+    return bool(answering.count(bos) > asked.count(bos))

@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from circuiteval.circuits import EdgeGraph
+from circuiteval.engine import affine
 from circuiteval.engine.ablations.methods import ZeroAblation
 from circuiteval.engine.batch import Activations
 from circuiteval.engine.batching import ByteCache
@@ -13,8 +14,7 @@ from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.network import affine
-from circuiteval.engine.network.network import Network
+from circuiteval.engine.network import Network
 from tests import tiny
 from tests.engine.helpers import HEADS, UNFITTED, WITH_MLPS, engine, engine_for, model_of, prompt_set, runner_of
 
@@ -153,7 +153,7 @@ def test_the_edge_executors_leave_no_tensor_on_the_host_and_never_wait(family):
         read = fast.run(batch, [FULL, EMPTY, *(Intervention(kind, some) for kind in RunKind)], ReadoutLevel.VOCAB)
         read += fast.run(batch, [Intervention(RunKind.KNOCKOUT, some)], ReadoutLevel.TOKENS)
         masks = torch.ones(1, 1, len(graph), device="meta")
-        assert PlainEdgeExecutor(built.hooks, network).masked_logits(batch, masks).is_meta
+        assert PlainEdgeExecutor(built.model, built.cache, network).masked_logits(batch, masks).is_meta
     assert all(values.is_meta for each in read for values in each.values())
 
 

@@ -11,17 +11,16 @@ from circuiteval.core.caveats import gathered_notes
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.edges.changes import Changes
-from circuiteval.engine.executors.fast.job import BatchJob
+from circuiteval.engine.executors.edges.shared import Changes
+from circuiteval.engine.executors.fast.base import BatchJob
 from circuiteval.engine.generation import FastDecoder, generate
 from circuiteval.engine.intervention import EMPTY
-from circuiteval.engine.network.block import Block
-from circuiteval.engine.network.network import Network
+from circuiteval.engine.network import Block, Network
 from circuiteval.engine.objective import Objective
 from circuiteval.engine.scoring import Completion
 from circuiteval.engine.target import Target
 from circuiteval.engine.tracing.trace import trace, with_noise
-from circuiteval.engine.tracing.trace_fast import FastTracer
+from circuiteval.engine.tracing.tracers import FastTracer
 from circuiteval.models.families import RMS_NORM
 from tests import tiny
 from tests.engine.helpers import engine_for, model_of, prompt_set, runner_of

@@ -23,7 +23,7 @@ from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Activations, BySite, PromptBatch
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.intervention import FULL, Intervention
-from circuiteval.engine.readout import checked, log_softmax
+from circuiteval.engine.target import checked, log_softmax
 from circuiteval.prompts import PromptSet, TokenizedPrompt
 
 LATE = 0.75  # of the steps: the constants are kept here too, to tell whether the fit is still falling
@@ -41,20 +41,19 @@ class Fit:
     losses: list[float]  # of each step's prompts, before the step
 
 
+@dataclass(eq=False)
 class Fitter:
     """Fits constants and remembers them, so that all prompt sets of a run are ablated with the same ones."""
 
-    def __init__(
-        self, prompts: PromptSet, ablation: OptimalAblation, graph: Graph, reference: ReferenceRuns, forward: Forward
-    ) -> None:
-        self.prompts = prompts
-        self.ablation = ablation
-        self.graph = graph
-        self.reference = reference
-        self.forward = forward
-        self.seed = reference.seed
-        self.executor = reference.executor
-        self.batcher = reference.batcher
+    prompts: PromptSet
+    ablation: OptimalAblation
+    graph: Graph
+    reference: ReferenceRuns
+    forward: Forward
+
+    def __post_init__(self) -> None:
+        self.executor = self.reference.executor
+        self.batcher = self.reference.batcher
         self.used: dict[Intervention, None] = {}  # the fits that were asked for since this was last cleared
         self._fits: dict[Intervention, Fit] = {}
         self._part: int | None = None
@@ -68,7 +67,8 @@ class Fitter:
     def of_part(self, part: int) -> "Fitter":
         """Return a fitter that shares these fits, and gives the constants of one of their parts."""
         other = copy.copy(self)
-        other._part, other.used = part, {}
+        other._part = part
+        other.used = {}
         return other
 
     def batch(self, items: Sequence[TokenizedPrompt], constants: Constants) -> PromptBatch:
@@ -110,11 +110,15 @@ class Fitter:
         return Activations(rows, values, unchanged=rows > 0)
 
     def _descend(self, intervention: Intervention) -> Fit:
-        constants, steps = self.start.clone().requires_grad_(), self.ablation.steps
+        constants = self.start.clone().requires_grad_()
+        steps = self.ablation.steps
         optimizer = torch.optim.Adam([constants], lr=self.ablation.learning_rate)
-        late, losses, first = self.start, [], steps // 2
+        late = self.start
+        losses = []
+        first = steps // 2  # of the steps that are averaged
         parts = min(PARTS, steps - first)
-        sums, counts = self.start.new_zeros((parts, *self.start.shape)), [0] * parts
+        sums = self.start.new_zeros((parts, *self.start.shape))
+        counts = [0] * parts
         self.batcher.progress.expect(steps * self.ablation.batch)
         for step, items in zip(range(steps), self._batches(), strict=False):
             if step == int(LATE * steps):
@@ -133,7 +137,8 @@ class Fitter:
 
     def _batches(self) -> Iterator[list[TokenizedPrompt]]:
         """Yield every prompt once, in a random order, and then again. All fits see the same batches."""
-        rng, items = generator(self.seed, Stream.FIT_BATCHES), self.prompts.items
+        rng = generator(self.reference.seed, Stream.FIT_BATCHES)
+        items = self.prompts.items
         size = min(self.ablation.batch, len(items))
         while True:
             for chosen in rng.permutation(len(items))[: len(items) // size * size].reshape(-1, size):

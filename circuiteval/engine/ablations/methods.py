@@ -20,7 +20,7 @@ AUTO = "auto"
 
 
 class Ablation(Schema):
-    """Its fields are its settings, whose defaults stand in conf/ablation/. Unless a class says otherwise, a mean."""
+    """An ablation method, by default a mean. Its fields are its settings, whose defaults are in conf/ablation/."""
 
     name: str
     description: UserText | None = None  # the line that `list` prints
@@ -39,7 +39,7 @@ class Ablation(Schema):
         return digest(settings if self.version is None else [settings, self.version])
 
     def reference(self, prompts: PromptSet) -> str:
-        """`counterfactuals`, `prompts` or `none`. Refuses a set that the method can't ablate."""
+        """Return what it draws on: `counterfactuals`, `prompts` or `none`. Refuse a set that it can't ablate."""
         paired = "counterfactuals" in self.becomes and prompts.has_counterfactuals
         if not paired and self.becomes.keys() == {"counterfactuals"}:
             raise InputError(
@@ -57,10 +57,11 @@ class Ablation(Schema):
         return "counterfactuals" if paired else "prompts" if "prompts" in self.becomes else "none"
 
     def keeps_answer(self, prompts: PromptSet) -> bool:
-        """Whether every ablated value comes from prompts with the same answer, and so still carries it."""
+        """Tell whether every ablated value comes from prompts with the same answer, and so still carries it."""
         if self.reference(prompts) != "prompts":
             return False
-        pools, answers = Pools(prompts, clean=True), defaultdict(set)
+        pools = Pools(prompts, clean=True)
+        answers = defaultdict(set)
         for item in prompts.items:
             for scope in scopes_of(item):
                 answers[scope].add(item.answer)
@@ -68,7 +69,7 @@ class Ablation(Schema):
         return all(len(answers[scope]) == 1 for scope in scopes)
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "Activations":
-        """The ablated values for these prompts."""
+        """Return the ablated values for these prompts."""
         return runs.means(indices, leave_own_out=self.grouped and runs.pools.clean)
 
 
@@ -122,7 +123,7 @@ class ZeroAblation(Ablation):
 
 
 class OptimalAblation(Ablation):
-    """`constants.py` fits its values."""
+    """Constants that are fitted for each intervention, in `constants.py`."""
 
     steps: int = Field(ge=1, le=100_000)
     learning_rate: float = Field(gt=0)
@@ -134,7 +135,7 @@ class OptimalAblation(Ablation):
 
 
 class UnchosenAblation(Ablation):
-    """Stands in the config until the circuit has been read, which may say what it was found under."""
+    """The placeholder for `auto`, until the circuit's file has said which ablation it was found under."""
 
 
 METHODS: dict[str, type[Ablation]] = {

@@ -20,7 +20,9 @@ from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.alignment import align_peer
 
-EVERY, LAST, WHOLE_SET = ("every",), ("last",), ("whole set",)
+EVERY = ("every",)
+LAST = ("last",)
+WHOLE_SET = ("whole set",)
 MOST_PEERS = 16  # keeps the time linear in the prompts
 
 
@@ -32,7 +34,9 @@ def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
 class Pools:
     def __init__(self, prompts: PromptSet, clean: bool, only: Hashable = None) -> None:
         """`clean` takes the prompts themselves as the reference, and `only` is one pool for every position."""
-        self.items, self.clean, self.only = prompts.items, clean, only
+        self.items = prompts.items
+        self.clean = clean
+        self.only = only
         self.sources = [item.tokens if clean else item.counterfactual or () for item in self.items]
         self.lengths = [len(item.tokens) for item in self.items]
         # Copies of one prompt count once: they would ablate as little as that prompt alone.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,18 +24,18 @@ class Means(NamedTuple):
     same: list[list[bool]]  # whether all that was averaged had read the prompt's own token there
 
 
+@dataclass(eq=False)
 class ReferenceRuns:
-    """`zero` has one row of zeros for each site that is ablated, and so gives the sites, their widths and the dtype."""
+    pools: Pools
+    seed: int
+    executor: Executor
+    batcher: Batcher
+    zero: BySite  # one row for each site that is ablated
 
-    def __init__(self, pools: Pools, seed: int, executor: Executor, batcher: Batcher, zero: BySite) -> None:
-        self.pools = pools
-        self.seed = seed
-        self.executor = executor
-        self.batcher = batcher
-        self.zero = zero
-        self.sites = tuple(zero)
-        self.device = zero[self.sites[0]].device
-        self.dtype = zero[self.sites[0]].dtype
+    def __post_init__(self) -> None:
+        self.sites = tuple(self.zero)
+        self.device = self.zero[self.sites[0]].device
+        self.dtype = self.zero[self.sites[0]].dtype
         self._serial = object()  # names these runs in the cache
 
     def zeros(self, indices: Sequence[int]) -> Activations:
@@ -93,7 +93,10 @@ class ReferenceRuns:
         index, sums = self._sums
         prefixes = PrefixTree([self.pools.sources[i] for i in indices]).of
         rows: dict[Hashable, int] = {}
-        grid, chosen, counts, own = [], [], [], []
+        grid = []
+        chosen = []
+        counts = []
+        own = []  # what is taken off the sums: row, prompt, position and copies
         for p, i in enumerate(indices):
             path = []
             copies = self.pools.copies_of(i) if leave_own_out else 0
@@ -114,7 +117,8 @@ class ReferenceRuns:
             run = self.executor.outputs([self.pools.sources[i] for i in indices], self.sites)
             _accumulate(values, row, run, run.rows[prompt, position], -times)
         self._divide(values, np.array(counts))
-        common, items = self.pools.common_beginning, self.pools.items
+        common = self.pools.common_beginning
+        items = self.pools.items
         same = [[common.get(p) == items[i].tokens[: t + 1] for t, p in enumerate(self.pools.of(i))] for i in indices]
         return Means(grid, values, same)
 
@@ -124,7 +128,8 @@ class ReferenceRuns:
         whole = [(j, range(len(pools.sources[j]))) for j in panel]
         run = self.batcher.cache.get((self._serial, panel), lambda: self._gather(whole)[0])
         rows: dict[tuple[int, ...], int] = {}  # by the rows of `run` that are averaged, with -1 for one left out
-        grid, same = [], []
+        grid = []
+        same = []
         for i in indices:
             peers = [slot for slot, j in enumerate(panel) if not (leave_own_out and j == pools.original[i])]
             read = np.full((len(panel), pools.lengths[i]), -1)

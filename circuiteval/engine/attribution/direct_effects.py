@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +12,7 @@ from circuiteval.circuits import NodeGraph
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import logprobs_at
 from circuiteval.models.hook_names import FINAL_NORM_IN, FINAL_NORM_OUT, MLP_OUT, RESID_PRE, Z, in_block
-from circuiteval.models.model.norms import NormParts, norm_parts
+from circuiteval.models.model import NormParts, norm_parts
 from circuiteval.prompts import Tokens
 
 # How far the parts may miss the logit, as a share of their absolute sum.
@@ -28,7 +26,7 @@ class NotAdditive(Exception):
 
 @dataclass(frozen=True)
 class DirectEffects:
-    """On logits that are centred over the vocabulary, before any soft cap. The three parts sum to `logit`."""
+    """Effects on logits that are centred over the vocabulary, before any soft cap. The three parts sum to `logit`."""
 
     heads: Float[np.ndarray, "target layer head"]
     mlps: Float[np.ndarray, "target layer"]
@@ -49,19 +47,16 @@ class DirectEffects:
 
 @torch.no_grad()
 def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> DirectEffects:
-    """For the tokens at the indices `targets`, each as it is predicted from the one before."""
+    """Return the direct effects on the tokens at the indices `targets`, each as predicted from the one before."""
     if engine.model.info.no_heads:
         raise NotAdditive
-    bridge, fed, at = engine.model.bridge, tokens[: max(targets)], [target - 1 for target in targets]
+    bridge = engine.model.bridge
+    fed = tokens[: max(targets)]
+    at = [target - 1 for target in targets]
     wanted = [tokens[target] for target in targets]
     names = [in_block(i, point) for i in range(len(bridge.blocks)) for point in (Z, MLP_OUT)]
     names += [in_block(0, RESID_PRE), FINAL_NORM_IN, FINAL_NORM_OUT]
-    seen: dict[str, Tensor] = {}
-
-    def keep(name: str, value: Tensor, hook: Any) -> None:
-        seen[name] = value.reshape(len(fed), -1)[at].float()
-
-    hooks = [(name, partial(keep, name)) for name in names if name in bridge.hook_dict]
+    hooks, seen = engine.hooks.recorders(names, lambda value: value.reshape(len(fed), -1)[at].float())
     (logprobs,) = logprobs_at(engine, [fed], [at], hooks)
     if len(seen) < len(names) or seen[FINAL_NORM_OUT].shape[1] != len(bridge.W_U):
         raise NotAdditive
@@ -69,9 +64,11 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
     direction = _before_norm(norm_parts(engine.model, bridge.ln_final), seen[FINAL_NORM_IN], unembed)
     shift = getattr(bridge.ln_final.original_component, "bias", None)
     rest = (seen[in_block(0, RESID_PRE)] * direction).sum(1) + (0 if shift is None else unembed @ shift.float())
-    by_head, by_mlp = [], []
+    by_head = []
+    by_mlp = []
     for i, block in enumerate(bridge.blocks):
-        w_o, b_o = block.attn.W_O.float(), block.attn.b_O
+        w_o = block.attn.W_O.float()
+        b_o = block.attn.b_O
         written = torch.einsum("thd,hdm->thm", seen[in_block(i, Z)].unflatten(1, w_o.shape[:2]), w_o)
         bias = 0 if b_o is None else b_o.float()
         own = direction
@@ -81,7 +78,8 @@ def direct_effects(engine: Engine, tokens: Tokens, targets: Sequence[int]) -> Di
         by_mlp.append((seen[in_block(i, MLP_OUT)] * direction).sum(1))
         rest = rest + (own * bias).sum(1)
 
-    heads, mlps = torch.stack(by_head, dim=1), torch.stack(by_mlp, dim=1)
+    heads = torch.stack(by_head, dim=1)
+    mlps = torch.stack(by_mlp, dim=1)
     logit = (seen[FINAL_NORM_OUT] * unembed).sum(1)
     parts = torch.cat([heads.flatten(1), mlps, rest[:, None]], dim=1)
     allowed = TOLERANCE.get(engine.model.dtype, TOLERANCE[torch.float32]) * parts.abs().sum(1)

@@ -17,12 +17,10 @@ from circuiteval.core import InputError, located
 from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
-from circuiteval.engine.load_check import CHECK_TEXTS
-from circuiteval.engine.readout import checked
 from circuiteval.engine.scoring import logprobs_at
-from circuiteval.models.model.norms import norm_kind, norm_parts
-from circuiteval.models.sae.loading import Sae
-from circuiteval.models.sae.points import NORM_AFTER
+from circuiteval.engine.target import checked
+from circuiteval.models.model import norm_kind, norm_parts
+from circuiteval.models.sae.loading import NORM_AFTER, Sae
 from circuiteval.prompts import Tokens
 
 HUGE = 10  # times a text's median norm. Such a token is an attention sink, which SAEs aren't meant to rebuild
@@ -39,7 +37,7 @@ class TargetText(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
-    """The last four fields have an entry for each active feature at each ranked token, highest estimate first."""
+    """The features of one text. The last four fields list each active one at each ranked token, best estimate first."""
 
     text: TargetText
     logprob: float
@@ -53,7 +51,7 @@ class Reading:
 
 
 class Reconstruction(NamedTuple):
-    """Sums over a text's tokens."""
+    """How well the SAE rebuilds a text's activations, as sums over its tokens."""
 
     tokens: int
     active: int
@@ -74,16 +72,19 @@ def has_layer_norm(engine: Engine) -> bool:
 
 
 class FeatureReader:
-    """`centred` says whether the SAE reads each activation minus its own mean. The SAE always runs in float32."""
+    """Runs an SAE on the model, in float32. With `centred`, it reads each activation minus that vector's mean."""
 
     def __init__(self, engine: Engine, sae: Sae, centred: bool) -> None:
-        self.engine, self.point, self.centred, self.device = engine, sae.point, centred, engine.model.device
+        self.engine = engine
+        self.point = sae.point
+        self.centred = centred
+        self.device = engine.model.device
         self.sae = sae.module.to(self.device)
         with located(f"The SAE {sae.name!r}"):
             sae.require_width(self._probed_width(), engine.model.info.name)
 
     def read(self, text: TargetText) -> Reading:
-        """A feature's estimate is its activation × (its direction · the gradient of the log-probability)."""
+        """Find the active features, and estimate each one's effect: activation × (direction · gradient)."""
         change = torch.zeros(1, len(text.tokens), self.sae.cfg.d_in, device=self.device, requires_grad=True)
         stream = self._streams([text.tokens])[0]
         with torch.enable_grad():
@@ -103,7 +104,7 @@ class FeatureReader:
 
     @torch.no_grad()
     def effects(self, reading: Reading, sets: Sequence[np.ndarray]) -> Float[np.ndarray, " set"]:
-        """The log-probability that is lost when each set of the reading's active features is ablated."""
+        """Return the log-probability that is lost when each set of the reading's active features is ablated."""
         runs = [np.zeros(0, dtype=int), *sets]
         self.engine.batcher.progress.expect(len(runs))
 
@@ -118,14 +119,14 @@ class FeatureReader:
 
     @torch.no_grad()
     def error_effect(self, reading: Reading) -> float:
-        """The log-probability that is lost when the reconstruction stands in for the ranked tokens' activations."""
+        """Return the log-probability that is lost when the ranked tokens get their reconstructions."""
         stream = _as_read(upload(reading.stream, self.device), self.centred)
         error = (stream - self.sae.decode(self.sae.encode(stream))) * upload(reading.ranked, self.device)[:, None]
         return reading.logprob - float(self._logprobs(reading.text, -error[None])[0])
 
     @torch.no_grad()
     def fit(self, reading: Reading, mean: Float[np.ndarray, " width"], centred: bool) -> Reconstruction:
-        """On the ranked tokens but the first, whose activations are unlike the others' even where it isn't BOS."""
+        """Measure the reconstruction on the ranked tokens but the first, which is an outlier even if not BOS."""
         stream = _as_read(upload(reading.stream[1:][reading.ranked[1:]], self.device), centred)
         if not len(stream):
             return Reconstruction(0, 0, 0.0, 0.0)
@@ -136,7 +137,7 @@ class FeatureReader:
 
     @torch.no_grad()
     def explained_both_ways(self, texts: Sequence[Tokens]) -> tuple[float, float]:
-        """Gives the share of variance that the SAE explains uncentred and centred, on the tokens that `fit` counts."""
+        """Return the share of variance explained uncentred and centred, on the tokens that `fit` counts."""
 
         def work(part: slice) -> list[TextActivations]:
             streams = [
@@ -157,9 +158,10 @@ class FeatureReader:
 
     @torch.no_grad()
     def survey(self, texts: Sequence[Tokens], features: Sequence[int]) -> Survey:
-        """A corpus's mean activation, on the tokens that `fit` would count, and where each feature is highest."""
+        """Return a corpus's mean activation, on the tokens that `fit` counts, and where each feature peaks."""
         order = sorted(range(len(texts)), key=lambda i: len(texts[i]))
-        peak, where = np.zeros((len(texts), len(features))), np.zeros((len(texts), len(features)), dtype=int)
+        peak = np.zeros((len(texts), len(features)))
+        where = np.zeros((len(texts), len(features)), dtype=int)
         self.engine.batcher.progress.expect(len(texts))
 
         def work(part: slice) -> tuple[np.ndarray, int]:
@@ -178,9 +180,11 @@ class FeatureReader:
 
     @torch.no_grad()
     def promoted(self, features: Sequence[int], most: int) -> Int[np.ndarray, "feature token"] | None:
-        """The tokens whose logits each direction raises most, directly. None if the stream doesn't end in W_U."""
-        bridge, tokenizer = self.engine.model.bridge, self.engine.model.info.tokenizer
-        block, directions = bridge.blocks[self.point.layer], self.sae.W_dec[list(features)]
+        """Return the tokens whose logits each feature raises most, or None if the stream doesn't end in W_U."""
+        bridge = self.engine.model.bridge
+        tokenizer = self.engine.model.info.tokenizer
+        block = bridge.blocks[self.point.layer]
+        directions = self.sae.W_dec[list(features)]
         if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
             return None
         if self.point.reads_heads:
@@ -196,7 +200,7 @@ class FeatureReader:
         return logits.topk(min(most, logits.shape[1])).indices.cpu().numpy()
 
     def _written(self, reading: Reading, chosen: np.ndarray) -> TextActivations:
-        """What some of the active features add to the reconstruction."""
+        """Return what some of the active features add to the reconstruction."""
         written = torch.zeros(reading.stream.shape, device=self.device)
         positions, rows = np.unique(reading.position[chosen], return_inverse=True)
         if not len(positions):
@@ -213,9 +217,11 @@ class FeatureReader:
         return written
 
     def _logprobs(self, text: TargetText, changes: BatchActivations) -> Float[Tensor, " text"]:
-        copies, before = len(changes), [target - 1 for target in text.targets]
+        copies = len(changes)
+        before = [target - 1 for target in text.targets]
         read = logprobs_at(self.engine, [text.tokens] * copies, [before] * copies, [self._adding(changes)])
-        steps, wanted = list(range(len(before))), [text.tokens[target] for target in text.targets]
+        steps = list(range(len(before)))
+        wanted = [text.tokens[target] for target in text.targets]
         return torch.stack([each[steps, wanted].sum() for each in read])
 
     def _adding(self, changes: BatchActivations) -> Hook:
@@ -234,8 +240,8 @@ class FeatureReader:
         return seen.float()
 
     def _probed_width(self) -> int:
-        """Also makes sure that a change arrives where the SAE reads, as it wouldn't behind a norm."""
-        probe = [self.engine.model.info.tokenizer.encode(CHECK_TEXTS[0])]
+        """Return the width that the SAE reads. Refuse a point that a change can't reach, as behind a norm."""
+        probe = self.engine.check_sequences[:1]
         stream = self._streams(probe)
         if not (self._streams(probe, [self._adding(stream)]) - 2 * stream).norm() <= 0.05 * stream.norm():
             raise InputError(
@@ -246,7 +252,7 @@ class FeatureReader:
     def _readable(
         self, tokens: Tokens, stream: TextActivations
     ) -> tuple[Bool[Tensor, " position"], Bool[Tensor, " position"]]:
-        """The tokens whose features count, and those that don't because they are huge."""
+        """Mark the tokens whose features count, and those that are left out for their huge norm."""
         norms = stream.norm(dim=1)
         readable = norms <= HUGE * norms[1:].median()  # a text of one token has no median, and so none counts
         huge = ~readable

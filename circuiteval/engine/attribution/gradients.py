@@ -9,34 +9,32 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.circuits import EdgeGraph
-from circuiteval.circuits.sites import EMBEDDING, Site
+from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
 from circuiteval.core import InputError
 from circuiteval.engine.ablations.reference import ReferenceRuns
-from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
-from circuiteval.engine.batch import Activations, Masks, PromptBatch
+from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution, Folds
+from circuiteval.engine.batch import Activations, Masks, PromptBatch, UnitOutputs
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
-from circuiteval.engine.executors.hooks import HooksExecutor, UnitOutputs
+from circuiteval.engine.executors.hooks import HooksExecutor, site_hooks
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner
 from circuiteval.engine.objective import Objective
-from circuiteval.engine.readout import checked, log_softmax
-from circuiteval.models.model.rounding import gradient_tolerance
+from circuiteval.engine.target import checked, log_softmax
+from circuiteval.models.model import gradient_tolerance
 
 # Autograd through a plain executor keeps every activation, so its batches are this much smaller.
 HOOKS_COST = 8
 PLAIN_EDGES_COST = 32  # it also keeps two copies of every earlier source for each layer
 
-Folds = Int[np.ndarray, " chosen"]  # numbered from 0, for each prompt
-PerPrompt = Float[Tensor, "prompt component"]
 Forward = Callable[[Tensor, float], Tensor]  # from masks and an alpha to logits
 
 
@@ -53,77 +51,56 @@ def attribute(
     fast = isinstance(runner.executor, FastEdgeExecutor) and engine.passes_check(
         "attributions", partial(_fast_fault, engine, runner)
     )
-    plain = None if fast else _PlainAttribution(engine, runner, objective)
+    embeddings = cache(partial(_embedding_reference, engine.hooks, runner.reference))
     runner.batcher.progress.expect(len(on))
 
+    def plain_forward(batch: PromptBatch, indices: Indices) -> Forward:
+        plain = engine.plain_executor(batch.graph)
+        if not objective.steps:
+            return lambda masks, alpha: plain.masked_logits(batch, masks)
+        full = runner.executor.outputs(batch.sequences, batch.graph.sites, keep=False)
+        if isinstance(plain, PlainEdgeExecutor):
+            return partial(plain.interpolated_logits, batch, full)
+        start = runner.ablation.replacements(embeddings(), indices.tolist())
+        return partial(_interpolated_logits, plain, batch, full, start)
+
     def work(part: slice) -> None:
-        if plain:
-            rows = folds[part]
-            scores = plain.of(on[part])
-        else:
-            rows = np.unique(folds[part])
-            batch = runner.batch(on[part])
+        batch = runner.batch(on[part])
+        if fast:
             scores = FastEdgeAttribution(engine.network, engine.cache, batch, objective, folds[part]).sums()
+        else:
+            scores = _mean_gradient(engine.hooks, batch, objective, len(batch.graph), plain_forward(batch, on[part]))
         checked(scores.abs(), "gradient")
-        for row, values in zip(rows, scores.float().cpu().numpy(), strict=True):
-            sums[row] += values
-        runner.batcher.progress.advance(len(on[part]))
+        for fold, values in zip(np.unique(folds[part]) if fast else folds[part], scores.cpu().numpy(), strict=True):
+            sums[fold] += values
+        runner.batcher.progress.advance(len(batch.items))
 
     # The fast path reuses nothing between batches, so it takes the cache's memory and keeps its batches large.
-    with nullcontext() if plain else engine.cache.suspended():
-        runner.batcher.map(runner.lengths[on].tolist(), work, runner.shrink * (plain.cost if plain else 1))
+    cost = 1 if fast else PLAIN_EDGES_COST if isinstance(runner.graph, EdgeGraph) else HOOKS_COST
+    with engine.cache.suspended() if fast else nullcontext():
+        runner.batcher.map(runner.lengths[on].tolist(), work, cost * runner.shrink)
     return sums
 
 
-class _PlainAttribution:
-    """Attributions by autograd through a plain executor."""
-
-    def __init__(self, engine: Engine, runner: InterventionRunner, objective: Objective) -> None:
-        self.hooks = engine.hooks
-        self.executor = engine.plain_executor(runner.graph)
-        self.runner = runner
-        self.objective = objective
-        self.cost = HOOKS_COST if self.executor is self.hooks else PLAIN_EDGES_COST
-        self._embeddings: ReferenceRuns | None = None
-
-    def of(self, indices: Indices) -> PerPrompt:
-        batch = self.runner.batch(indices)
-        return _mean_gradient(self.hooks, batch, self.objective, len(batch.graph), self._forward(batch, indices))
-
-    def _forward(self, batch: PromptBatch, indices: Indices) -> Forward:
-        if not self.objective.steps:
-            return lambda masks, alpha: self.executor.masked_logits(batch, masks)
-        full = self.runner.executor.outputs(batch.sequences, batch.graph.sites, keep=False)
-        if isinstance(self.executor, PlainEdgeExecutor):
-            return partial(self.executor.interpolated_logits, batch, full)
-        return partial(_interpolated_logits, self.hooks, batch, full, self._ablated_embeddings(indices))
-
-    def _ablated_embeddings(self, indices: Indices) -> Activations:
-        """Return what the runner's ablation would make of the token embeddings, which no graph of nodes ablates."""
-        if self._embeddings is None:
-            try:
-                zero = self.hooks.zeros((EMBEDDING,))
-            except InputError:
-                problem = "This model's token embeddings can't be set through hooks."
-                raise InputError(f"{problem} Use protocol.method=eap.") from None
-            own = self.runner.reference
-            self._embeddings = ReferenceRuns(own.pools, own.seed, self.hooks, own.batcher, zero)
-        return self.runner.ablation.replacements(self._embeddings, indices.tolist())
+def _embedding_reference(hooks: HooksExecutor, reference: ReferenceRuns) -> ReferenceRuns:
+    """Return the same reference runs for the token embedding, which no graph of nodes ablates."""
+    try:
+        return replace(reference, executor=hooks, zero=hooks.zeros((EMBEDDING,)))
+    except InputError:
+        raise InputError("This model's token embeddings can't be set through hooks. Use protocol.method=eap.") from None
 
 
 def _interpolated_logits(
     hooks: HooksExecutor, batch: PromptBatch, full: Activations, embeddings: Activations, masks: Masks, alpha: float
 ) -> Tensor:
     """Return the logits of one step of EAP-IG, with a mask for each unit of the graph's sites."""
-    full_at = hooks.reader_of(full)
-    ablated_at = hooks.reader_of(batch.replacements)
-    start = hooks.reader_of(embeddings)(EMBEDDING)[:, :, 0]
+    start = embeddings.of(EMBEDDING)[:, :, 0]
 
     def move(site: Site, output: UnitOutputs, mask: Tensor) -> Tensor:
-        return output + ((mask - 1) * (full_at(site) - ablated_at(site))).to(output.dtype)
+        return output + ((mask - 1) * (full.of(site) - batch.replacements.of(site))).to(output.dtype)
 
     interpolate = (EMBEDDING.hook, lambda embedded, hook: start.lerp(embedded, alpha))
-    return hooks.batch_logits(batch, [interpolate, *hooks.site_hooks(batch, masks, move)])
+    return hooks.batch_logits(batch, [interpolate, *site_hooks(batch, masks, move)])
 
 
 def _mean_gradient(

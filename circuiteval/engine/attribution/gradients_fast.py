@@ -21,20 +21,17 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuiteval.circuits import EdgeGraph
-from circuiteval.circuits.sites import EMBEDDING, Site
+from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.batching import ByteCache
-from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.executors.fast.base import FullRun
-from circuiteval.engine.executors.fast.job import BatchJob
-from circuiteval.engine.network.block import Block, ByHead, Rows
-from circuiteval.engine.network.network import Network
+from circuiteval.engine.executors.fast.base import Attention, BatchJob, FastBase
+from circuiteval.engine.network import Block, ByHead, Network, Rows
 from circuiteval.engine.objective import Objective
 from circuiteval.engine.prefix_tree import PrefixTree
 
 STEPS_AT_ONCE = 8  # each is held until they are scored together
 
+Folds = Int[np.ndarray, " chosen"]  # numbered from 0, for each prompt
 ByPort = Float[Tensor, "_row _port d_head"]  # every head's q, then every head's k, then every head's v
 
 
@@ -101,12 +98,7 @@ class FastEdgeAttribution:
     """The attributions of one batch, whose prompts come fold by fold."""
 
     def __init__(
-        self,
-        network: Network,
-        cache: ByteCache,
-        batch: PromptBatch,
-        objective: Objective,
-        folds: Int[np.ndarray, " prompt"],
+        self, network: Network, cache: ByteCache, batch: PromptBatch, objective: Objective, folds: Folds
     ) -> None:
         assert isinstance(batch.graph, EdgeGraph)
         self.network = network
@@ -114,8 +106,7 @@ class FastEdgeAttribution:
         self.objective = objective
         self.ablated = ablated = batch.replacements
         self.dtype = torch.promote_types(network.dtype, torch.float32)
-        full = partial(FullRun, network, batch.sequences, batch.graph.sites)
-        self.job = BatchJob(network, cache, batch, objective.readout, full)
+        self.job = BatchJob(FastBase(network, cache), batch, objective.readout)
 
         unchanged = np.zeros_like(ablated.rows, dtype=bool) if ablated.unchanged is None else ablated.unchanged
         self.tree = tree = PrefixTree(batch.sequences, [ablated.rows, np.where(unchanged, -1, folds[:, None])])
@@ -151,7 +142,8 @@ class FastEdgeAttribution:
 
     def _score(self, sums: Tensor, gradients: Tensor, first: int, changes: Tensor) -> None:
         """Add the scores of the edges into some destinations, from `first` on, which read the same sources."""
-        reach, start = int(self.graph.reach[first]), int(self.graph.first_edge[first])
+        reach = int(self.graph.reach[first])
+        start = int(self.graph.first_edge[first])
         for of_fold, rows in zip(sums, self.folds, strict=True):
             scores = gradients[:, rows].flatten(1) @ changes[:reach, rows].flatten(1).T
             of_fold[start : start + scores.numel()] += scores.flatten()

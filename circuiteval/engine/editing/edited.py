@@ -11,19 +11,19 @@ from torch import Tensor
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import logprobs_at
 from circuiteval.models.edits import Change, Edit
-from circuiteval.models.model.editing import applied, weights_digest
+from circuiteval.models.model import applied, weights_digest
 from circuiteval.prompts import Tokens
 
 FEWER_TEXTS = 4  # each position of a batch holds two whole distributions
 
 
 def divergence(p: Float[Tensor, "*rows vocabulary"], q: Float[Tensor, "*rows vocabulary"]) -> Float[Tensor, "*rows"]:
-    """KL(p ‖ q), from log-probabilities."""
+    """Return KL(p ‖ q), from log-probabilities."""
     return torch.where(p > -torch.inf, p.exp() * (p - q), 0).sum(-1)
 
 
 def edit_of(engine: Engine, changes: Sequence[Change]) -> Edit:
-    """All that leads from the checkpoint to the changed model, so with any edit that the model has already."""
+    """Return the edit from the checkpoint to the changed model, including any edit that the model has already."""
     info = engine.model.info
     if earlier := info.edit:
         return Edit(earlier.model, earlier.revision, earlier.weights, (*earlier.changes, *changes))
@@ -32,7 +32,7 @@ def edit_of(engine: Engine, changes: Sequence[Change]) -> Edit:
 
 @contextmanager
 def engine_with(engine: Engine, changes: Sequence[Change]) -> Iterator[Engine]:
-    """It shares no copy and no cache with `engine`, which mustn't be used meanwhile."""
+    """Yield a new engine on the changed weights. `engine` must not be used inside the block."""
     with applied(engine.model, changes):
         changed = Engine(engine.model, "hooks", engine.batcher.size, cache_mb=0)
         changed.batcher.progress = engine.batcher.progress
@@ -41,7 +41,7 @@ def engine_with(engine: Engine, changes: Sequence[Change]) -> Iterator[Engine]:
 
 @torch.no_grad()
 def kl_by_text(engine: Engine, changes: Sequence[Change], texts: Sequence[Tokens]) -> Float[np.ndarray, " text"]:
-    """KL(unchanged ‖ changed) of the next token, averaged over each text's positions."""
+    """Return KL(unchanged ‖ changed) of the next token, averaged over each text's positions."""
 
     def work(part: slice) -> list[float]:
         positions = [range(len(text)) for text in texts[part]]

@@ -21,10 +21,11 @@ from circuiteval.engine.editing.edited import divergence
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import Completion, logprobs_at
 from circuiteval.models.hook_names import MLP_MATRIX_IN, MLP_MATRIX_OUT, in_block
-from circuiteval.models.model.editing import output_matrix
+from circuiteval.models.model import output_matrix
 from circuiteval.prompts import Tokens
 
-KL_WEIGHT, SIZE_WEIGHT = 0.0625, 0.5
+KL_WEIGHT = 0.0625
+SIZE_WEIGHT = 0.5
 ENOUGH = 0.05  # the NLL at which the search stops
 LARGEST = 4  # ‖δ‖, in units of the unedited output's norm
 RATE = 0.3  # a step of Adam is about this long, in the same units
@@ -47,9 +48,10 @@ class RankOne:
 def rank_one(
     engine: Engine, layer: int, versions: Sequence[Version], neutral: Tokens, corpus: Sequence[Tokens], steps: int
 ) -> RankOne:
-    """The first version is the prompt as it was given. `neutral` is a text that ends with the subject."""
+    """Compute the edit. The first version is the prompt as given, and `neutral` ends with the subject."""
     output_matrix(engine.model, layer, None)
-    prompts, at = [each.completion.prompt for each in versions], [each.subject for each in versions]
+    prompts = [each.completion.prompt for each in versions]
+    at = [each.subject for each in versions]
     key = _read(engine, in_block(layer, MLP_MATRIX_IN), prompts)[range(len(at)), at].double().mean(0)
     scale = float(_read(engine, in_block(layer, MLP_MATRIX_OUT), prompts[:1])[0, at[0]].float().norm())
     if not (scale > 0 and key.any()):
@@ -62,7 +64,7 @@ def rank_one(
 
 
 def second_moment(engine: Engine, layer: int, texts: Sequence[Tokens]) -> Float[Tensor, "d_mlp d_mlp"]:
-    """Without each text's first token, whose activations dwarf all others in many models."""
+    """Return C, without each text's first token, whose activations dwarf all others in many models."""
     texts = sorted(texts, key=len)
     total: Tensor | float = 0.0
 
@@ -80,7 +82,7 @@ def second_moment(engine: Engine, layer: int, texts: Sequence[Tokens]) -> Float[
 
 @torch.no_grad()
 def _read(engine: Engine, point: str, sequences: Sequence[Tokens]) -> Float[Tensor, "text position feature"]:
-    """On the CPU, since not every device has float64."""
+    """Return a hook point's values on the CPU, since not every device has float64."""
     if (values := engine.hooks.activations_at(point, sequences)) is None:
         raise InputError(f"TransformerLens doesn't give {point} of this model, so ROME can't edit it.")
     return values.cpu()
@@ -89,7 +91,7 @@ def _read(engine: Engine, point: str, sequences: Sequence[Tokens]) -> Float[Tens
 def _find_delta(
     engine: Engine, layer: int, versions: Sequence[Version], neutral: Tokens, scale: float, steps: int
 ) -> tuple[Float[Tensor, " d_model"], list[float]]:
-    """`scale` is the norm of the unedited output."""
+    """Return δ, and the answer's NLL at each step. `scale` is the norm of the unedited output."""
     fed = [*(each.completion.fed for each in versions), neutral]
     read = [*(each.completion.read for each in versions), [len(neutral) - 1]]
     at = [*(each.subject for each in versions), len(neutral) - 1]
@@ -107,7 +109,8 @@ def _find_delta(
                 -logprobs[range(len(logprobs)), each.completion.answer].mean()
                 for each, logprobs in zip(versions, answers, strict=True)
             ]
-            nll, kl = torch.stack(each_nll).mean(), divergence(edited, original).sum()
+            nll = torch.stack(each_nll).mean()
+            kl = divergence(edited, original).sum()
             loss = nll + KL_WEIGHT * kl + SIZE_WEIGHT * delta.norm() / scale**2
         history.append(float(nll.detach()))
         if history[-1] < ENOUGH or len(history) > steps:

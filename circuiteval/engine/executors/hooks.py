@@ -3,8 +3,9 @@
 It knows a site only by its hook and its number of units, so it runs any kind of site.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,19 +14,18 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuiteval.circuits.sites import Site
+from circuiteval.circuits import Site
 from circuiteval.core import InputError
-from circuiteval.engine.batch import Activations, BySite, Masks, PromptBatch, Sites
+from circuiteval.engine.batch import Activations, BySite, Masks, PromptBatch, Sites, UnitOutputs
 from circuiteval.engine.batching import ByteCache, padded, upload
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.readout import Readouts, log_softmax
+from circuiteval.engine.target import Readouts, log_softmax
 from circuiteval.models.hook_names import UNEMBED_IN
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
 
 Logits = Float[Tensor, "prompt *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]
-UnitOutputs = Float[Tensor, "prompt position unit feature"]  # of one site
 PROBE_LENGTH = 3
 
 
@@ -33,13 +33,15 @@ class _Reached(Exception):
     """Ends a forward pass once all that it is run for has been read."""
 
 
+@dataclass(eq=False)
 class HooksExecutor:
+    model: Model
+    cache: ByteCache
+
     name = "hooks"
 
-    def __init__(self, model: Model, cache: ByteCache) -> None:
-        self.model = model
-        self.cache = cache
-        self.device = model.device
+    def __post_init__(self) -> None:
+        self.device = self.model.device
         self._widths: dict[Site, int] = {}
 
     def forward(
@@ -68,6 +70,16 @@ class HooksExecutor:
             with suppress(_Reached):
                 self.forward(sequences, [*hooks, (point, keep)])
         return kept[0] if kept else None
+
+    def recorders(self, names: Iterable[str], keep: Callable[[Tensor], Tensor]) -> tuple[list[Hook], dict[str, Tensor]]:
+        """Return hooks for those of these points that the model has, and the dict where they put `keep(value)`."""
+        seen: dict[str, Tensor] = {}
+        known = self.model.bridge.hook_dict
+
+        def record(name: str, value: Tensor, hook: Any) -> None:
+            seen[name] = keep(value)
+
+        return [(name, partial(record, name)) for name in names if name in known], seen
 
     def zeros(self, sites: Sites) -> BySite:
         """Return one row of zeros for each site, and refuse a site whose outputs this model doesn't show."""
@@ -103,23 +115,26 @@ class HooksExecutor:
         """Return an intervention's logits. A restored run needs `full`, the sites' outputs in the full run."""
         if intervention == FULL:
             return self.batch_logits(batch, (), every)
-        masks = batch.masks(intervention)
         restored = full if intervention.kind is RunKind.RESTORED else None
-        hooks = self._mask_hooks(batch, upload(masks, self.device), restored)
-        if restored is None:
-            # A site whose units are all live needs no hook.
-            ablated = [not masks[..., units].all() for units in _unit_slices(batch.graph.sites)]
-            hooks = [hook for hook, needed in zip(hooks, ablated, strict=True) if needed]
-        return self.batch_logits(batch, hooks, every)
+        return self.masked_logits(batch, upload(batch.masks(intervention), self.device), restored, every)
 
     def masked_logits(
         self, batch: PromptBatch, masks: Masks, restored: Activations | None = None, every: bool = False
     ) -> Logits:
-        """Return the logits when each unit's output is `mask * live + (1 - mask) * ablated`.
+        """Return the logits when each component carries `mask * live + (1 - mask) * ablated`.
 
         Autograd can follow them back to the masks and to the ablated values. `restored` stands in for the live outputs.
         """
-        return self.batch_logits(batch, self._mask_hooks(batch, masks, restored), every)
+
+        def blend(site: Site, output: UnitOutputs, mask: Tensor) -> Tensor:
+            live = restored.of(site) if restored else output
+            if mask.dtype == torch.bool:
+                return live if mask.all() else torch.where(mask, live, batch.replacements.of(site))
+            dtype = torch.promote_types(mask.dtype, output.dtype)
+            return torch.lerp(batch.replacements.of(site).to(dtype), live.to(dtype), mask.to(dtype)).to(output.dtype)
+
+        _ = batch.replacements  # making them runs the model, which must not happen under these hooks
+        return self.batch_logits(batch, site_hooks(batch, masks, blend), every)
 
     def batch_logits(self, batch: PromptBatch, hooks: Sequence[Hook] = (), every: bool = False) -> Logits:
         """Return the logits at the target's positions or, with `every`, at all."""
@@ -139,39 +154,6 @@ class HooksExecutor:
         scored = logits[upload(target.pick(rows), self.device)]
         nll = target.token_nll(logits.__getitem__, rows, scored, None)
         return {**target.score(scored, readout, full_logprobs), "token_nll": nll}
-
-    def site_hooks(
-        self, batch: PromptBatch, masks: Masks, edit: Callable[[Site, UnitOutputs, Tensor], Tensor]
-    ) -> list[Hook]:
-        """Return a hook for each of the graph's sites, which sets its output to `edit(site, output, its masks)`."""
-        sites = batch.graph.sites
-        slices = _unit_slices(sites)
-        if masks.shape[-1] != slices[-1].stop:
-            raise ValueError(f"There are {masks.shape[-1]} masks for {slices[-1].stop} units.")
-
-        def on_site(site: Site, units: slice, value: Tensor, hook: Any) -> Tensor:
-            output = value.reshape(*batch.shape, site.units, -1)
-            return edit(site, output, masks[..., units, None]).reshape(value.shape)
-
-        return [(site.hook, partial(on_site, site, units)) for site, units in zip(sites, slices, strict=True)]
-
-    def reader_of(self, activations: Activations) -> Callable[[Site], UnitOutputs]:
-        """Return a function that lays a site's activations out as `site_hooks` does its output."""
-        rows = upload(activations.rows, self.device)
-        return lambda site: activations.values[site][rows].unflatten(-1, (site.units, -1))
-
-    def _mask_hooks(self, batch: PromptBatch, masks: Masks, restored: Activations | None) -> list[Hook]:
-        ablated_at = self.reader_of(batch.replacements)
-        restored_at = self.reader_of(restored) if restored else None
-
-        def blend(site: Site, output: UnitOutputs, mask: Tensor) -> Tensor:
-            live = restored_at(site) if restored_at else output
-            if mask.dtype == torch.bool:
-                return torch.where(mask, live, ablated_at(site))
-            dtype = torch.promote_types(mask.dtype, output.dtype)
-            return torch.lerp(ablated_at(site).to(dtype), live.to(dtype), mask.to(dtype)).to(output.dtype)
-
-        return self.site_hooks(batch, masks, blend)
 
     @torch.no_grad()
     def _measure(self, sites: Sequence[Site]) -> None:
@@ -194,7 +176,14 @@ class HooksExecutor:
             self._widths[site] = seen[0][2:].numel()
 
 
-def _unit_slices(sites: Sites) -> list[slice]:
-    """Return where each site's units lie among the units of all."""
-    ends = np.cumsum([site.units for site in sites]).tolist()
-    return [slice(end - site.units, end) for site, end in zip(sites, ends, strict=True)]
+def site_hooks(batch: PromptBatch, masks: Masks, edit: Callable[[Site, UnitOutputs, Tensor], Tensor]) -> list[Hook]:
+    """Return a hook for each of the graph's sites, which sets its output to `edit(site, output, its units' masks)`."""
+    units = [site.units for site in batch.graph.sites]
+    if masks.shape[-1] != sum(units):
+        raise ValueError(f"There are {masks.shape[-1]} masks for {sum(units)} units.")
+
+    def on_site(site: Site, own: Tensor, value: Tensor, hook: Any) -> Tensor:
+        return edit(site, value.reshape(*batch.shape, site.units, -1), own[..., None]).reshape(value.shape)
+
+    by_site = zip(batch.graph.sites, masks.split(units, dim=-1), strict=True)
+    return [(site.hook, partial(on_site, site, own)) for site, own in by_site]

@@ -1,6 +1,14 @@
-"""What every head does at the last token of a text, in the untouched model."""
+"""What every head does at the last token of a text, in the untouched model. Its direct logits are found so:
 
-from collections.abc import Callable, Sequence
+1. A head writes z·W_O. A norm that follows attention, as in Gemma 2 and OLMo 2, multiplies that by its gain and by a
+   scale that the layer's heads share. The scale is held fixed, as in direct logit attribution.
+2. The final norm's gain and the unembedding turn that into logits, which are centred over the vocabulary.
+3. Their mean square is a quadratic form in z, which is worked out once for each head.
+4. The scale is measured, from what the layer adds to the stream. If no scale explains that, the heads have no direct
+   path to the logits, and the result is NaN.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,18 +20,21 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.heads.head_logits import STREAM_POINTS, logit_forms, logit_rms
-from circuiteval.engine.readout import checked
-from circuiteval.models.hook_names import SCORES, Z, in_block
+from circuiteval.engine.target import checked
+from circuiteval.models.hook_names import ATTN_OUT, MLP_OUT, RESID_POST, RESID_PRE, SCORES, Z, in_block
+from circuiteval.models.model import Model, norm_parts
 from circuiteval.prompts import Tokens
 
 ByHead = Float[np.ndarray, "text layer head"]
 Scores = Float[Tensor, "text head query key"]
+VOCABULARY_AT_ONCE = 8192
+STREAM_POINTS = (RESID_PRE, ATTN_OUT, MLP_OUT, RESID_POST)
+Forms = Float[Tensor, "layer head d_head d_head"]
 
 
 @dataclass(frozen=True)
 class HeadReadings:
-    """A reading is NaN where this model doesn't give it."""
+    """Figures of each head on each text. A figure is NaN where this model doesn't give it."""
 
     mean_abs_z: ByHead
     logit_rms: ByHead  # of a head's direct logits, centred over the vocabulary
@@ -47,13 +58,11 @@ def read_heads(engine: Engine, sequences: Sequence[Tokens]) -> HeadReadings:
 
 
 def _read_batch(engine: Engine, sequences: Sequence[Tokens], part: slice) -> np.ndarray:
-    model, texts, softmax = engine.model, sequences[part], _LastSoftmax()
+    model = engine.model
+    texts = sequences[part]
+    softmax = _LastSoftmax()
     layers = range(model.info.n_layers)
     read = torch.full((4, len(texts), len(layers), model.info.n_heads), torch.nan, device=model.device)
-    last: list[dict[str, Tensor]] = [{} for _ in layers]
-
-    def keep(layer: int, point: str, value: Tensor, hook: Any) -> None:
-        last[layer][point] = value[:, -1].to(torch.float32, copy=True)
 
     def on_scores(layer: int, hooked: Scores, hook: Any) -> None:
         if (scores := softmax.undo(hooked)) is not None:
@@ -65,13 +74,15 @@ def _read_batch(engine: Engine, sequences: Sequence[Tokens], part: slice) -> np.
 
     forms = logit_forms(engine)
     points = (Z, *(STREAM_POINTS if forms is not None else ()))
-    hooks = [(in_block(i, point), partial(keep, i, point)) for i in layers for point in points]
-    hooks += [(in_block(i, SCORES), partial(on_scores, i)) for i in layers]
+    names = [in_block(layer, point) for layer in layers for point in points]
+    hooks, last = engine.hooks.recorders(names, lambda value: value[:, -1].to(torch.float32, copy=True))
     known = model.bridge.hook_dict
+    hooks += [(in_block(i, SCORES), partial(on_scores, i)) for i in layers if in_block(i, SCORES) in known]
     with softmax:
-        logits = engine.hooks.next_token_logits(texts, [hook for hook in hooks if hook[0] in known])
+        logits = engine.hooks.next_token_logits(texts, hooks)
     checked(logits)
-    for layer, values in enumerate(last):
+    for layer in layers:
+        values = {point: last[name] for point in points if (name := in_block(layer, point)) in last}
         read[0, :, layer] = values[Z].abs().mean(-1)
         if forms is not None:
             read[1, :, layer] = logit_rms(model, layer, forms[layer], values)
@@ -98,7 +109,7 @@ class _LastSoftmax(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
     def undo(self, hooked: Tensor) -> Tensor | None:
-        """The scores behind what the hook was given, if they are known."""
+        """Return the scores behind what the hook was given, if they are known."""
         rounding = 8 * torch.finfo(hooked.dtype).eps + 1e-5
         if hooked.min() < 0 or (hooked.sum(-1, dtype=torch.float32) - 1).abs().max() > rounding:
             return hooked
@@ -106,3 +117,45 @@ class _LastSoftmax(TorchFunctionMode):
             return None
         scores = self.scores.reshape(hooked.shape)
         return scores if (scores.float().softmax(-1) - hooked).abs().max() <= rounding else None
+
+
+def logit_forms(engine: Engine) -> Forms | None:
+    """Return each head's quadratic form, or None if the stream doesn't end in a norm and W_U."""
+    bridge = engine.model.bridge
+    if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
+        return None
+    return engine.cache.get("logit forms", lambda: _forms(engine.model))
+
+
+def logit_rms(
+    model: Model, layer: int, forms: Float[Tensor, "head d_head d_head"], last: Mapping[str, Tensor]
+) -> Float[Tensor, "text head"]:
+    """Return the RMS of each head's direct logits. `last` holds z and the `STREAM_POINTS` at each text's last token."""
+    block = model.bridge.blocks[layer]
+    z = last[Z]
+    bias = block.attn.b_O
+    before, added, mlp, after = (last.get(point, z.new_zeros(1, 1)) for point in STREAM_POINTS)
+    written = torch.einsum("phk,hkd->pd", z, block.attn.W_O.float()) + (0 if bias is None else bias.float())
+    written = written * _gain_after_attention(model, block)
+    squares = written.square().sum(1, keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
+    scale = (added * written).sum(1, keepdim=True) / squares
+    unexplained = (after - before - scale * written - mlp).norm(dim=1, keepdim=True)
+    size = sum(part.norm(dim=1, keepdim=True) for part in (before, added, mlp))
+    direct = (unexplained <= max(1e-3, 4 * torch.finfo(model.dtype).eps) * size) & (ATTN_OUT in last)
+    rms = torch.einsum("phi,hij,phj->ph", z, forms, z).clamp(min=0).sqrt()
+    return torch.where(direct, scale.abs() * rms, torch.nan)
+
+
+def _forms(model: Model) -> Forms:
+    bridge = model.bridge
+    unembed = bridge.W_U
+    center = unembed.mean(dim=1, keepdim=True, dtype=torch.float32)
+    parts = (part.float() - center for part in unembed.split(VOCABULARY_AT_ONCE, dim=1))
+    gram = sum(part @ part.T for part in parts) / unembed.shape[1]
+    final = norm_parts(model, bridge.ln_final).gain
+    writes = (block.attn.W_O.float() * _gain_after_attention(model, block) * final for block in bridge.blocks)
+    return torch.stack([write @ gram @ write.mT for write in writes])
+
+
+def _gain_after_attention(model: Model, block: Any) -> Tensor | float:
+    return norm_parts(model, getattr(block, "ln1_post", None)).gain

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.engine.readout import checked
+from circuiteval.engine.target import checked
 from circuiteval.models.model import Model
 
 Matrices = Float[Tensor, "head d_model d_head"]
@@ -15,7 +15,7 @@ Matrices = Float[Tensor, "head d_model d_head"]
 
 @dataclass(frozen=True)
 class HeadWeights:
-    """Heads are numbered layer by layer."""
+    """Figures of each head's matrices. Heads are numbered layer by layer."""
 
     ov_singular_values: Float[np.ndarray, "head d_head"]  # largest first
     qk_singular_values: Float[np.ndarray, "head d_head"]
@@ -29,7 +29,8 @@ def head_weights(model: Model) -> HeadWeights:
     total = model.info.n_layers * n_heads
     scores = {kind: torch.full((total, total), torch.nan) for kind in "qkv"}
     writes: list[Tensor] = []
-    ov, qk = [], []
+    ov = []
+    qk = []
     for layer, block in enumerate(model.bridge.blocks):
         # With grouped queries, heads share their W_K and W_V.
         q, k, v, o = (
@@ -52,11 +53,11 @@ def head_weights(model: Model) -> HeadWeights:
 
 
 def _thin(left: Matrices, right: Matrices) -> Matrices:
-    """left·rightᵀ without an orthogonal factor on its right, which changes no norm and no singular value."""
+    """Return left·rightᵀ without an orthogonal factor on its right, which changes no norm and no singular value."""
     return left @ torch.linalg.qr(right, mode="r").R.mT
 
 
 def _unit_rows(matrices: Matrices) -> Float[Tensor, "head*d_head d_model"]:
-    """With each head's matrix scaled to a Frobenius norm of 1. A zero one stays 0."""
+    """Stack the heads' matrices, each scaled to a Frobenius norm of 1. A zero one stays 0."""
     norms = torch.linalg.matrix_norm(matrices, keepdim=True)
     return (matrices / norms.clamp(min=torch.finfo(norms.dtype).tiny)).mT.flatten(0, 1)

@@ -41,7 +41,7 @@ def lens(engine: Engine, completions: Sequence[Completion]) -> list[Lens]:
 
 
 def _read(engine: Engine, completions: Sequence[Completion], layers: Sequence[int]) -> tuple[Tensor, ...]:
-    """These layers' streams leave the last block as one batch, and so meet whatever the model does next."""
+    """Return these layers' log-probabilities, by passing their streams out of the last block as one batch."""
     n_layers = engine.model.info.n_layers
     streams: list[Tensor] = []
 
@@ -50,7 +50,8 @@ def _read(engine: Engine, completions: Sequence[Completion], layers: Sequence[in
         return torch.cat([streams[i] for i in layers]) if len(streams) == n_layers else None
 
     hooks = [(in_block(i, RESID_POST), gather) for i in range(n_layers)]
-    fed, read = [each.fed for each in completions], [each.read for each in completions]
+    fed = [each.fed for each in completions]
+    read = [each.read for each in completions]
     return logprobs_at(engine, fed, read * len(layers), hooks)
 
 

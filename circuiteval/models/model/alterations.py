@@ -39,7 +39,7 @@ def find_alterations(model: torch.nn.Module) -> list[Alteration]:
 
 
 def author(function: Any) -> str:
-    """The package that defines a callable. Not its `__module__`, which a wrapper copies from what it wraps."""
+    """Return the package that defines a callable. Its `__module__` won't do, since a wrapper copies that."""
     while isinstance(function, partial):
         function = function.func
     scope = getattr(function, "__globals__", None)
@@ -48,7 +48,7 @@ def author(function: Any) -> str:
 
 @contextmanager
 def all_run(alterations: list[Alteration]) -> Iterator[None]:
-    """Refuses an alteration that didn't run meanwhile. The bridge computes attention and some norms itself."""
+    """Refuse an alteration that didn't run inside the block. The bridge computes attention and some norms itself."""
     ran: set[torch.nn.Module] = set()
     with ExitStack() as probes:
         for each in alterations:

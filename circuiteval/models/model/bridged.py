@@ -1,22 +1,26 @@
-"""Putting a model behind a bridge, and finding out what the bridge can reach."""
+"""A model behind a bridge: booting it, what the bridge can reach, and how far two ways to compute it may differ."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from circuiteval.core import InputError
-from circuiteval.models.families import lacks_final_norm
+from circuiteval.models.families import NormKind, lacks_final_norm
 from circuiteval.models.hook_names import MLP_OUT, Z, in_block
 from circuiteval.models.hub import cannot_load, first_line
 from circuiteval.models.info import ModelInfo
 from circuiteval.models.model.alterations import Alteration, all_run
-from circuiteval.models.model.rounding import tolerance
 
 PROBE_TEXT = "We went home and ate"
+# The widest tolerance on any log-probability. Pythia needs the first. Near GPT-2's logits, bfloat16 steps by 0.5.
+WIDEST = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
+ROUNDING_STEPS = 16  # the edge executors differ by up to 10 on SmolLM2
+GRADIENT_SHARE = {torch.float32: 2e-2, torch.float16: 0.1, torch.bfloat16: 0.5}  # GPT-2 in bfloat16 needs 0.22
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Model:
 
 @torch.no_grad()
 def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ()) -> Model:
-    """Rewires a Hugging Face model. The bridge must give the logits that the model gave."""
+    """Put a Hugging Face model behind a bridge, and refuse it if the bridge gives other logits."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
     from transformer_lens.model_bridge.sources._hf_format import determine_architecture_from_hf_config
     from transformer_lens.utilities.attn_implementation import force_eager_attention
@@ -80,7 +84,7 @@ def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ())
 
 @torch.no_grad()
 def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = ()) -> Model:
-    """Runs the bridge once, to see that it calls every alteration, and whether each layer shows its nodes."""
+    """Run the bridge once, to see that it calls every alteration, and whether each layer shows its nodes."""
     if bridge.cfg.attention_dir != "causal" or not bridge.adapter.supports_causal_loss:
         raise _not_causal(info)
     tokens = _probe_tokens(info, bridge.original_model)
@@ -121,3 +125,40 @@ def _probe_tokens(info: ModelInfo, module: torch.nn.Module) -> torch.Tensor:
 
 def _not_causal(info: ModelInfo) -> InputError:
     return InputError(f"{info.name!r} isn't a causal language model. Choose one that is.")
+
+
+class NormParts(NamedTuple):
+    centres: bool
+    gain: Tensor | float  # in float32 at least; 1 for a norm with no weight
+    epsilon: float
+
+
+def norm_kind(model: Model, norm: Any = None) -> NormKind:
+    """Return the kind of a bridged norm: from the family's row or, outside the table, from TransformerLens."""
+    if model.info.family:
+        return model.info.family.norm
+    config = model.bridge.cfg
+    centres = config.normalization_type in ("LN", "LNPre") and not config.final_rms
+    return NormKind(centres, gain_offset=int(getattr(norm, "uses_weight_offset", False)))
+
+
+def norm_parts(model: Model, norm: Any) -> NormParts:
+    """Take a bridged norm apart. None stands for no norm, whose gain is 1."""
+    kind = norm_kind(model, norm)
+    module = getattr(norm, "original_component", None)
+    weight = getattr(module, "weight", None)
+    gain = 1.0 if weight is None else weight.detach().to(torch.promote_types(weight.dtype, torch.float32))
+    epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 0)
+    return NormParts(kind.centres, gain if weight is None else gain + kind.gain_offset, epsilon)
+
+
+def gradient_tolerance(dtype: torch.dtype) -> float:
+    """Return how far two vectors of attributions may differ, as a share of their length."""
+    return GRADIENT_SHARE.get(dtype, GRADIENT_SHARE[torch.float32])
+
+
+def tolerance(logits: torch.Tensor, dtype: torch.dtype) -> float:
+    """Return how far two log-probabilities may differ: in half precision, some rounding steps of the largest logit."""
+    least = WIDEST[torch.float32]
+    rounding = ROUNDING_STEPS * torch.finfo(dtype).eps * float(logits.abs().max())
+    return min(max(least, rounding), WIDEST.get(dtype, least))

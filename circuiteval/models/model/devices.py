@@ -6,7 +6,7 @@ from circuiteval.core import InputError, listed, unknown
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` takes CUDA, or else the CPU. MPS must be named: TransformerLens reports silently wrong results on it."""
+    """Return the named device. `auto` never takes MPS, where TransformerLens reports silently wrong results."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         return torch.device("cuda" if available["cuda"] else "cpu")
@@ -19,7 +19,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def slow_dtype(dtype: torch.dtype, device: torch.device) -> str | None:
-    """A warning, where torch has no fast kernels for half precision on this CPU."""
+    """Return a warning if torch has no fast kernels for this half precision on this CPU."""
     probe = {torch.bfloat16: "_is_mkldnn_bf16_supported", torch.float16: "_is_mkldnn_fp16_supported"}.get(dtype)
     if device.type != "cpu" or probe is None:
         return None

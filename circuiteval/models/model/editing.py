@@ -14,7 +14,7 @@ from circuiteval.models.model.bridged import Model
 
 
 def weights_digest(model: Model) -> str:
-    """The same for one checkpoint in one dtype, whether it was named or the caller loaded it."""
+    """Hash the weights. It is the same for one checkpoint in one dtype, whether named or loaded by the caller."""
     weights = (each.detach().cpu().contiguous() for each in model.bridge.original_model.parameters())
     return digest(
         sorted({hashlib.sha256(each.view(-1).view(torch.uint8).numpy().data).hexdigest() for each in weights})
@@ -23,8 +23,9 @@ def weights_digest(model: Model) -> str:
 
 @contextmanager
 def with_its_edit(model: Model) -> Iterator[None]:
-    """Applies the edit that the model's info names, if any."""
-    info, edit = model.info, model.info.edit
+    """Apply, inside the block, the edit that the model's info names, if any."""
+    info = model.info
+    edit = model.info.edit
     if edit and edit.revision != info.revision and edit.weights != weights_digest(model):
         raise InputError(
             f"The edit was made for {edit.model} at revision {edit.revision}, and {info.name} has other weights, or "
@@ -36,7 +37,7 @@ def with_its_edit(model: Model) -> Iterator[None]:
 
 @contextmanager
 def applied(model: Model, changes: Sequence[Change]) -> Iterator[None]:
-    """An engine keeps copies of weights and of activations, so one that is used meanwhile must be built meanwhile."""
+    """Apply changes inside the block. An engine copies weights, so one that should see them must be built there."""
     with ExitStack() as undo:
         for change in changes:
             module = output_matrix(model, change.target.layer, change.target.head)
@@ -48,8 +49,9 @@ def applied(model: Model, changes: Sequence[Change]) -> Iterator[None]:
 
 
 def output_matrix(model: Model, layer: int, head: int | None) -> Any:
-    """The checkpoint's own module through which a head writes to the stream; with `head=None`, the MLP."""
-    info, what = model.info, f"The MLP of layer {layer}" if head is None else f"Head {head} of layer {layer}"
+    """Return the checkpoint's own module through which a head writes to the stream; with `head=None`, the MLP's."""
+    info = model.info
+    what = f"The MLP of layer {layer}" if head is None else f"Head {head} of layer {layer}"
     if layer >= info.n_layers or (head or 0) >= info.n_heads:
         raise InputError(f"{what} can't be edited: the model has {info.n_layers} layers of {info.n_heads} heads.")
     if head is not None and info.no_heads:
@@ -68,7 +70,8 @@ def output_matrix(model: Model, layer: int, head: int | None) -> Any:
 
 @torch.no_grad()
 def _changed(model: Model, module: Any, change: Change) -> dict[str, Tensor]:
-    target, new = change.target, {"weight": module.weight.to(torch.float32, copy=True)}
+    target = change.target
+    new = {"weight": module.weight.to(torch.float32, copy=True)}
     matrix = new["weight"].T if is_transposed(module) else new["weight"]  # [d_model, inputs]
     if target.head is not None:
         matrix.unflatten(1, (model.info.n_heads, -1))[:, target.head] *= target.factor

@@ -10,7 +10,7 @@ import torch
 
 @contextmanager
 def torch_defaults(model: Any) -> Iterator[None]:
-    """`model` may be one that the caller has loaded, which is then in eval mode meanwhile."""
+    """Run the block under torch's defaults, with a model that the caller has loaded in eval mode."""
     with ExitStack() as undo:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
@@ -31,7 +31,7 @@ def torch_defaults(model: Any) -> Iterator[None]:
 
 
 def _make_ready(model: torch.nn.Module, undo: ExitStack) -> None:
-    """Turns dropout off, and puts copies in place of tensors made in inference mode, which let no gradient through."""
+    """Turn dropout off, and put copies in place of tensors made in inference mode, which let no gradient through."""
     copies: dict[int, Any] = {}  # so that tied weights stay tied
     # Neither a bridge nor its inner model holds all of the other's modules.
     for module in {*model.modules(), *getattr(model, "original_model", model).modules()}:
@@ -47,7 +47,7 @@ def _make_ready(model: torch.nn.Module, undo: ExitStack) -> None:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Keeps float32 matrix products in float32. With TF32, two executors differ by more than their check allows."""
+    """Keep float32 matrix products in float32. With TF32, two executors differ by more than their check allows."""
     # Since torch 2.9 each backend has a switch of its own, beside the common one.
     backends: list[Any] = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
     own = [(each, each.fp32_precision) for each in backends if hasattr(each, "fp32_precision")]

@@ -11,12 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, counted, digest, file_digest, listed, located, shown
-from circuiteval.models import ModelInfo
+from circuiteval.models import ModelInfo, hook_names
 from circuiteval.models.aliases import hub_name
-from circuiteval.models.hook_names import RESID_MID, Z
+from circuiteval.models.hook_names import ATTN_OUT, MLP_OUT, RESID_MID, RESID_POST, RESID_PRE, Z, in_block
 from circuiteval.models.hub import first_line
-from circuiteval.models.sae.points import SaePoint, point_named
 
+POINTS = (RESID_PRE, RESID_MID, RESID_POST, ATTN_OUT, MLP_OUT, Z)
+BRIDGE_POINTS = (hook_names.BLOCK_IN, hook_names.BLOCK_OUT, hook_names.ATTN_MODULE_OUT, hook_names.MLP_MODULE_OUT)
+# Where a model has such a norm, as Gemma does, it lies between this point and the residual stream.
+NORM_AFTER = {Z: "ln1_post", hook_names.ATTN_MODULE_OUT: "ln1_post", hook_names.MLP_MODULE_OUT: "ln2_post"}
+HUGGING_FACE_BLOCK = re.compile(r"(?:transformer\.h|model\.layers|gpt_neox\.layers)\.([0-9]+)")
 FILES = ("cfg.json", "sae_weights.safetensors")
 # Each rebuilds the place that it reads, token by token, from activations that are never negative.
 KINDS = ("standard", "gated", "jumprelu", "topk", "matching_pursuit")
@@ -27,6 +31,39 @@ NORMALISATIONS = ("none", "constant_norm_rescale", "layer_norm")
 # A release's model is the one in SAELens's list, since some loaders fill in another. Here the list itself is wrong.
 MISLISTED = {"gemma-scope-9b-it-res": "gemma-2-9b-it"}
 NEURONPEDIA_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class SaePoint:
+    layer: int
+    name: str  # of the hook point in that block
+
+    @property
+    def reads_heads(self) -> bool:
+        """Whether it holds the heads' outputs, and not a vector of the residual stream."""
+        return self.name == Z
+
+    @property
+    def read_at(self) -> str:
+        return in_block(self.layer, self.name)
+
+    @property
+    def changed_at(self) -> str:
+        """The hook at which to ablate. A change at the bridge's `hook_resid_mid` would reach the MLP alone."""
+        return in_block(self.layer, ATTN_OUT if self.name == RESID_MID else self.name)
+
+
+def point_named(hook_name: str) -> SaePoint:
+    """Parse the `hook_name` of an SAE's config, and refuse a point at which features can't be ablated."""
+    if block := HUGGING_FACE_BLOCK.fullmatch(hook_name):
+        return SaePoint(int(block[1]), RESID_POST)
+    found = re.fullmatch(r"blocks\.([0-9]+)\.(.+)", hook_name)
+    if found and found[2] in POINTS + BRIDGE_POINTS:
+        return SaePoint(int(found[1]), found[2])
+    raise InputError(
+        f"It reads {shown(hook_name)}, where features can't be ablated. Choose an SAE of one of a block's points "
+        f"{listed(POINTS)}."
+    )
 
 
 @dataclass(frozen=True)
@@ -62,7 +99,7 @@ class Sae:
 
 
 def sae_for(info: ModelInfo, source: str, sae_id: str | None, copy_of: str | None = None) -> Sae:
-    """Loads an SAE, and checks it against all that is known of the model without its weights.
+    """Load an SAE, and check it against all that is known of the model without its weights.
 
     `copy_of` is the user's word that the model is that one, under another name.
     """
@@ -90,7 +127,7 @@ def sae_for(info: ModelInfo, source: str, sae_id: str | None, copy_of: str | Non
 
 
 def load(source: str, sae_id: str | None) -> Sae:
-    """From a folder that SAELens saved, or from a release."""
+    """Load an SAE from a folder that SAELens saved, or from a release."""
     folder = Path(source).expanduser()
     if folder.is_dir():
         if sae_id is not None:
@@ -109,7 +146,7 @@ def load(source: str, sae_id: str | None) -> Sae:
 
 @lru_cache(1)
 def _from_folder(folder: Path, contents: tuple[str, ...]) -> Sae:
-    """`contents` is in the cache key, so a folder that has changed is read again."""
+    """Load a folder's SAE. `contents` is in the cache key, so a folder that has changed is read again."""
     from sae_lens import SAE
     from sae_lens.loading.pretrained_sae_loaders import get_sae_lens_config_from_disk
 
@@ -217,7 +254,7 @@ def _require_model(info: ModelInfo, trained_on: str | None, copy_of: str | None)
 
 @contextmanager
 def _refusing(problem: str) -> Iterator[None]:
-    """SAELens checks nothing, so a damaged file can raise any kind of error."""
+    """Turn any error into an `InputError`. SAELens checks nothing, so a damaged file can raise any kind."""
     try:
         with warnings.catch_warnings():
             # Its advice on centring and scaling is followed here, or the SAE is refused.

@@ -11,48 +11,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuiteval.circuits import EdgeGraph, Graph
-from circuiteval.circuits.sites import EMBEDDING, Site
-from circuiteval.engine.batch import Activations, PromptBatch, Sites
-from circuiteval.engine.batching import ByteCache
-from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
+from circuiteval.circuits import EMBEDDING, EdgeGraph, Graph, Site
+from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.executors.edges.live import LiveEdgeRun
 from circuiteval.engine.executors.edges.plan import Extent, plan
-from circuiteval.engine.executors.edges.shared import SharedEdgeState
-from circuiteval.engine.executors.fast.base import FullRun
-from circuiteval.engine.executors.fast.job import BatchJob
+from circuiteval.engine.executors.edges.shared import EmptyEdgeRun, SharedEdgeState
+from circuiteval.engine.executors.fast.base import BatchJob, FastBase
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.network.network import Network
-from circuiteval.engine.readout import Readouts
-from circuiteval.prompts import Tokens
+from circuiteval.engine.target import Readouts
 
 
-class FastEdgeExecutor:
-    name = "fast"
-
-    def __init__(self, network: Network, cache: ByteCache) -> None:
-        self.network = network
-        self.cache = cache
+class FastEdgeExecutor(FastBase):
+    whole = False
 
     def supports(self, graph: Graph) -> bool:
         """Tell whether the graph's sources are the token embedding, the heads and the MLPs."""
         return graph.sites == (EMBEDDING, *self.network.node_sites)
 
-    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
-        return self._full(sequences, sites, keep).outputs
-
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
-        job = _Job(self.network, self.cache, batch, readout, partial(self._full, batch.sequences, batch.graph.sites))
+        job = _Job(self, batch, readout)
         sums = [e for e in interventions if e.kind is RunKind.RESTORED or (e == EMPTY and not job.every_token)]
         read = dict(job.restored(sums))
         for each in interventions:
             if each not in read:
                 read[each] = job.untouched() if each == FULL else job.live(each)
         return [read[each] for each in interventions]
-
-    def _full(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> FullRun:
-        make = partial(FullRun, self.network, sequences, sites, whole=False)
-        return self.cache.get(("full edges", tuple(sequences), sites), make) if keep else make()
 
 
 class _Job(BatchJob):

@@ -14,17 +14,20 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from circuiteval.circuits.sites import EMBEDDING, Site
+from circuiteval.circuits import EMBEDDING, Site
 from circuiteval.engine.executors.edges.plan import EdgePlan, Extent
 from circuiteval.engine.executors.edges.shared import SharedEdgeState
-from circuiteval.engine.network.block import ByHead, Rows
+from circuiteval.engine.network import ByHead, Rows
 
 HeadNumbers = Int[np.ndarray, " _head"]
 
 
 class LiveEdgeRun:
     def __init__(self, shared: SharedEdgeState, plan: EdgePlan) -> None:
-        self.shared, self.plan, self.network, self.graph = shared, plan, shared.network, plan.graph
+        self.shared = shared
+        self.plan = plan
+        self.network = shared.network
+        self.graph = plan.graph
         self.changes = {extent: shared.changes(extent, int((plan.wanted >= extent).sum())) for extent in shared.regions}
         # A knockout's own stream, its MLP's input in the current block, and what its heads wrote before any norm.
         self.stream: dict[Extent, Rows] = {}
@@ -74,12 +77,13 @@ class LiveEdgeRun:
         self, base: Rows, edges: Bool[np.ndarray, "input source"], extent: Extent, subtracts: bool
     ) -> Iterator[Tensor]:
         """Yield what destinations with these edges read."""
-        changes, layers, sign = self.changes[extent], self.network.blocks, -1 if subtracts else 1
+        changes = self.changes[extent]
+        sign = -1 if subtracts else 1
         if not self.network.norms_attention:
             yield from changes.sums(base, edges, sign)
             return
         # Heads don't add up here. Each layer's are summed apart, and the norm is applied to that.
-        by_layer = [self.graph.head_sources(index) for index in range(len(layers))]
+        by_layer = [self.graph.head_sources(index) for index in range(self.graph.n_layers)]
         direct = edges.copy()
         for heads in by_layer:
             direct[:, heads] = False
@@ -87,7 +91,8 @@ class LiveEdgeRun:
             for index, heads in enumerate(by_layer):
                 if not row[heads].any():
                     continue
-                written, norm = self._written(index, extent, subtracts), layers[index].post_norm1
+                written = self._written(index, extent, subtracts)
+                norm = self.network.blocks[index].post_norm1
                 if subtracts and row[heads].all():
                     read = self._written(index, extent, own=False)  # exact, where subtracting would leave noise
                 else:
@@ -136,7 +141,8 @@ class LiveEdgeRun:
         """Record the change of an MLP, or of the token embedding."""
         if wanted := Extent(self.plan.wanted[source]):
             output = output if wanted is extent else output.index_select(0, self.shared.scored_rows)
-            rows, sources = self.shared.regions[wanted].ablated_rows, np.array([source])
+            rows = self.shared.regions[wanted].ablated_rows
+            sources = np.array([source])
             slots = self.changes[wanted].slots_for(sources)
             torch.sub(output, self.shared.ablated[site].index_select(0, rows), out=slots[0])
             self._filled(sources, wanted, slots)
@@ -148,9 +154,12 @@ class LiveEdgeRun:
 
     def _projections(self, index: int, heads: HeadNumbers, extent: Extent) -> list[ByHead]:
         """Return q at the extent's cells, and k and v at all of the tree's, for each of these query heads."""
-        shared, network, block = self.shared, self.network, self.network.blocks[index]
+        shared = self.shared
+        network = self.network
+        block = self.network.blocks[index]
         ports = np.arange(len(self.plan.edges))[self.graph.head_destinations(index)].reshape(3, -1)[:, heads]
-        edges, subtracts = self.plan.edges[ports], self.plan.subtracts[ports]
+        edges = self.plan.edges[ports]
+        subtracts = self.plan.subtracts[ports]
         live = edges.any(axis=2) | subtracts
         weights = [heads, *[heads // (network.n_heads // network.n_kv_heads)] * 2]  # whose each port uses
         extents = [extent, Extent.EVERYWHERE, Extent.EVERYWHERE]
@@ -167,11 +176,13 @@ class LiveEdgeRun:
             alike = readers[extents[port], bool(subtracts[port, head])].setdefault(edges[port, head].tobytes(), {})
             alike.setdefault(port, []).append(head)
         for (where, own), by_edges in readers.items():
-            region, distinct = shared.regions[where], np.stack([np.frombuffer(row, dtype=bool) for row in by_edges])
+            region = shared.regions[where]
+            distinct = np.stack([np.frombuffer(row, dtype=bool) for row in by_edges])
             inputs = map(block.norm1, self._inputs(self._base(index, where, own), distinct, where, own))
             for by_port, x in zip(by_edges.values(), inputs, strict=True):
                 for port, some in by_port.items():
-                    part, chosen = block.ports[port], network.upload(np.array(some))
+                    part = block.ports[port]
+                    chosen = network.upload(np.array(some))
                     projected = block.project(part, x, network.upload(weights[port][some]), region.rotations[index])
                     outs[port][slice(None) if len(outs[port]) == len(x) else region.index[:, None], chosen] = projected
         return outs

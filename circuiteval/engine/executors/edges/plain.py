@@ -10,7 +10,8 @@ The full run, and the outputs behind the ablated values, come from the untouched
 `Block.forward`, so that it is an independent check of the fast executor, which does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -19,17 +20,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.circuits import EdgeGraph
-from circuiteval.circuits.sites import EMBEDDING, Site
-from circuiteval.engine.batch import Activations, Masks, PromptBatch, Sites
+from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
+from circuiteval.engine.affine import Affine
+from circuiteval.engine.batch import Activations, Masks, PromptBatch, UnitOutputs
 from circuiteval.engine.batching import padded
 from circuiteval.engine.executors.hooks import HooksExecutor, Logits
-from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.network.affine import Affine
-from circuiteval.engine.network.block import Block, Patch, Rotation, optional, soft_capped
-from circuiteval.engine.network.network import Network
-from circuiteval.engine.readout import Readouts
-from circuiteval.prompts import Tokens
+from circuiteval.engine.network import Block, Network, Patch, Rotation, optional, soft_capped
 
 Residual = Float[Tensor, "prompt position d_model"]
 Residuals = Float[Tensor, "prompt _each position d_model"]  # of some sources, or of some destinations
@@ -42,37 +38,13 @@ class _Term(NamedTuple):
     outputs: Activations | None  # None for the live outputs of this run
 
 
-class PlainEdgeExecutor:
-    name = "hooks"  # the `engine` that chooses it
-
-    def __init__(self, hooks: HooksExecutor, network: Network) -> None:
-        self.hooks = hooks
-        self.network = network
-
-    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
-        return self.hooks.outputs(sequences, sites, keep)
-
-    def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
-        restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
-        full = self.outputs(batch.sequences, batch.graph.sites) if restores else None
-        return [self.hooks.score(batch, partial(self.logits, batch, each, full), readout) for each in interventions]
-
-    def logits(
-        self, batch: PromptBatch, intervention: Intervention, full: Activations | None = None, every: bool = False
-    ) -> Logits:
-        """Return an intervention's logits. A restored run needs `full`, the sources' outputs in the full run."""
-        if intervention == FULL:
-            return self.hooks.batch_logits(batch, (), every)
-        restored = full if intervention.kind is RunKind.RESTORED else None
-        return self.masked_logits(batch, self.network.upload(batch.masks(intervention)), restored, every)
+@dataclass(eq=False)
+class PlainEdgeExecutor(HooksExecutor):
+    network: Network
 
     def masked_logits(
         self, batch: PromptBatch, masks: Masks, restored: Activations | None = None, every: bool = False
     ) -> Logits:
-        """Return the logits when each edge carries `mask * live + (1 - mask) * ablated`.
-
-        Autograd can follow them back to the masks and to the ablated values. `restored` stands in for the live outputs.
-        """
         return self._forward(batch, [_Term(self._matrix(batch, masks), restored)], every)
 
     def interpolated_logits(self, batch: PromptBatch, full: Activations, masks: Masks, alpha: float) -> Logits:
@@ -95,12 +67,11 @@ class PlainEdgeExecutor:
         graph = batch.graph
         assert isinstance(graph, EdgeGraph)
         positions = np.arange(batch.shape[1])
-        ablated_at = self.hooks.reader_of(batch.replacements)
-        readers = [self.hooks.reader_of(term.outputs) if term.outputs else None for term in terms]
+        ablated_at = batch.replacements.of
         written = _Written([term.weights.expand(len(batch.items), -1, -1) for term in terms])
 
-        def changes(site: Site, live: Callable[[], Tensor]) -> list[Float[Tensor, "prompt position unit feature"]]:
-            return [(reader(site) if reader else live()) - ablated_at(site) for reader in readers]
+        def changes(site: Site, live: Callable[[], Tensor]) -> list[UnitOutputs]:
+            return [(term.outputs.of(site) if term.outputs else live()) - ablated_at(site) for term in terms]
 
         def add_whole(source: int, site: Site, ablated: Residual, live: Callable[[], Residual]) -> None:
             by_term = changes(site, lambda: live()[:, :, None])

@@ -1,21 +1,95 @@
-"""What the live edge runs on one batch share: its cells, and the index work for them.
+"""What the live edge runs on one batch share: the empty run, the batch's cells, and tables of the sources' changes.
 
 Cells at which the ablation sets the model's own values are the same in every run, so they belong to no region.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuiteval.engine.batch import PromptBatch
-from circuiteval.engine.batching import ByteCache
-from circuiteval.engine.executors.edges.changes import Changes
-from circuiteval.engine.executors.edges.empty import EmptyEdgeRun
+from circuiteval.circuits import EMBEDDING
+from circuiteval.engine.batch import Activations, PromptBatch
+from circuiteval.engine.batching import ByteCache, upload
 from circuiteval.engine.executors.edges.plan import Extent
-from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.network.network import Network
+from circuiteval.engine.executors.fast.base import Attention
+from circuiteval.engine.network import ByHead, Network, Rows
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
+
+# Adding one source to one sum takes about as long as this many of a matrix product's cells.
+COST_OF_ADDING = 8
+
+
+class EmptyEdgeRun:
+    """The run with every edge ablated. Not even the token matters, so cells with equal values share a row."""
+
+    def __init__(self, network: Network, replacements: Activations) -> None:
+        self.network = network
+        pairs = np.stack([replacements.rows.ravel(), np.indices(replacements.rows.shape)[1].ravel()])
+        (ablated_rows, positions), rows = np.unique(pairs, axis=1, return_inverse=True)
+        self.rows = rows.reshape(replacements.rows.shape)  # [prompt, position] to row of `streams`
+        self._rotations = network.rotations(positions)
+        self._projected: dict[tuple[int, int], ByHead] = {}
+
+        chosen = network.upload(ablated_rows)
+        ablated = replacements.values
+        self.streams = [network.add_positions(ablated[EMBEDDING].index_select(0, chosen), positions)]
+        self.mlp_inputs: list[Rows] = []
+        self.written: list[Rows] = []  # by each block's heads, and kept only where a norm follows them
+        for block in network.blocks:
+            written = block.o(ablated[block.heads_site].index_select(0, chosen))
+            output = block.forward(self.streams[-1], written, mlp=ablated[block.mlp_site].index_select(0, chosen))
+            self.streams.append(output.stream)
+            self.mlp_inputs.append(output.mlp_input)
+            if network.norms_attention:
+                self.written.append(written)
+
+    def projected(self, layer: int, port: int) -> ByHead:
+        """Return a layer's q, k or v, which is made on first use."""
+        if (layer, port) not in self._projected:
+            block = self.network.blocks[layer]
+            x = block.norm1(self.streams[layer])
+            self._projected[layer, port] = block.project(block.ports[port], x, None, self._rotations[layer])
+        return self._projected[layer, port]
+
+    @property
+    def nbytes(self) -> int:
+        network = self.network
+        width = (network.n_heads + 2 * network.n_kv_heads) * network.d_head
+        projected = len(network.blocks) * len(self.streams[0]) * width * network.dtype.itemsize
+        return projected + sum(tensor.nbytes for tensor in {*self.streams, *self.mlp_inputs, *self.written})
+
+
+class Changes:
+    """The sources' changes at one set of cells."""
+
+    def __init__(self, table: Float[Tensor, "slot row d_model"]) -> None:
+        self.table = table
+        self.sources: list[int] = []  # of the slots that are filled
+
+    def slots_for(self, sources: Int[np.ndarray, " source"]) -> Float[Tensor, "source row d_model"]:
+        """Return the next free slots, for the caller to fill with these sources' changes."""
+        self.sources += sources.tolist()
+        return self.table[len(self.sources) - len(sources) : len(self.sources)]
+
+    def sums(self, base: Rows, edges: Bool[np.ndarray, "sum source"], sign: int) -> Iterator[Tensor]:
+        """Yield, for each row of `edges`, `base` plus or minus those sources' changes. Don't write to the sums."""
+        chosen = edges[:, self.sources]
+        used = np.flatnonzero(chosen.any(axis=0))
+        first, end = (used[0], used[-1] + 1) if len(used) else (0, 0)
+        if COST_OF_ADDING * chosen.sum() > (end - first) * (len(chosen) + COST_OF_ADDING):
+            weights = upload(chosen[:, first:end], base.device).to(base.dtype)
+            sums = torch.addmm(base.flatten(), weights, self.table[first:end].flatten(1), alpha=sign)
+            yield from sums.view(-1, *base.shape)
+            return
+        for row in chosen:
+            total = base
+            for slot in np.flatnonzero(row).tolist():
+                total = torch.add(total, self.table[slot], alpha=sign, out=None if total is base else total)
+            yield total
 
 
 class Region:
@@ -24,7 +98,8 @@ class Region:
     def __init__(
         self, network: Network, tree: PrefixTree, cells: Cells, batch: PromptBatch, empty: EmptyEdgeRun
     ) -> None:
-        self.cells, self.index = cells, network.upload(cells)
+        self.cells = cells
+        self.index = network.upload(cells)
         self.empty_rows = network.upload(tree.pick(empty.rows)[cells])
         self.ablated_rows = network.upload(tree.pick(batch.replacements.rows)[cells])
         self.tokens = network.upload(tree.pick(tree.tokens)[cells])
@@ -33,10 +108,11 @@ class Region:
 
 
 class SharedEdgeState:
-    """What the live runs on one batch share."""
-
     def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
-        self.network, self.cache, self.empty, self.ablated = network, cache, empty, batch.replacements.values
+        self.network = network
+        self.cache = cache
+        self.empty = empty
+        self.ablated = batch.replacements.values
         self.tree = tree = PrefixTree(batch.sequences, [batch.replacements.rows])
         scored = batch.target.pick(tree.of)
         cells = {

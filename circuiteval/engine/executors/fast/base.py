@@ -1,17 +1,49 @@
-"""The two runs that all others start from: full and empty."""
+"""What the fast executors of nodes and of edges share: attention at some cells, the base runs, and the readouts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
+from torch import Tensor
 
-from circuiteval.circuits.sites import EMBEDDING
-from circuiteval.engine.batch import Activations, Sites
-from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.network.block import ByHead, Rows
-from circuiteval.engine.network.network import Network
-from circuiteval.engine.prefix_tree import PrefixTree
+from circuiteval.circuits import EMBEDDING
+from circuiteval.engine.batch import Activations, PromptBatch, Sites
+from circuiteval.engine.batching import ByteCache
+from circuiteval.engine.intervention import ReadoutLevel
+from circuiteval.engine.network import Block, ByHead, ByPrompt, Network, Rows
+from circuiteval.engine.prefix_tree import Cells, PrefixTree
+from circuiteval.engine.target import UNEMBEDDED_AT_ONCE, Readouts, log_softmax
 from circuiteval.prompts import Tokens
+
+
+class Attention:
+    """The index work for one set of query cells, which any layer can then reuse."""
+
+    def __init__(self, network: Network, tree: PrefixTree, queries: Cells) -> None:
+        prompts, first, which, counts = np.unique(
+            tree.prompt[queries], return_index=True, return_inverse=True, return_counts=True
+        )
+        # Each prompt's queries side by side; spare slots repeat its last one.
+        slots = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        positions = tree.position[queries][slots]
+        width = positions.max() + 1
+        self.slots = network.upload(slots)
+        self.keys = network.upload(tree.of[prompts, :width])
+        self.visible = network.visible(positions[:, None, :, None] - np.arange(width))
+        self.answers = network.upload(which * counts.max() + np.arange(len(queries)) - first[which])
+
+    def __call__(self, block: Block, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
+        """Return z at the queries, from their q, and from the k and v of all cells."""
+        visible = self.visible[block.window]
+        z = block.attend(_spread(q, self.slots), _spread(k, self.keys), _spread(v, self.keys), visible)
+        return z.transpose(1, 2).flatten(0, 1).index_select(0, self.answers)
+
+
+def _spread(rows: ByHead, index: Int[Tensor, "prompt position"]) -> ByPrompt:
+    return rows.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
 
 
 class FullRun:
@@ -100,3 +132,62 @@ def ablated_streams(
         mlp = ablated[block.mlp_site].index_select(0, ablated_rows) if block.mlp_site in ablated else None
         streams.append(block.forward(streams[-1], written[-1], lambda added: added.index_select(0, spread), mlp).stream)
     return AblatedStreams(streams, written, written_rows)
+
+
+@dataclass(eq=False)
+class FastBase:
+    network: Network
+    cache: ByteCache
+
+    name = "fast"
+    whole = True  # whether a full run in the cache keeps every stream, key and value
+
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+        return (self.full(sequences, sites) if keep else FullRun(self.network, sequences, sites, whole=False)).outputs
+
+    def full(self, sequences: Sequence[Tokens], sites: Sites) -> FullRun:
+        make = partial(FullRun, self.network, sequences, sites, self.whole)
+        return self.cache.get(("full", tuple(sequences), sites, self.whole), make)
+
+
+class BatchJob:
+    """One call on one batch. It holds on to the full run, which the cache may be too small to keep."""
+
+    def __init__(self, executor: FastBase, batch: PromptBatch, readout: ReadoutLevel) -> None:
+        self.executor = executor
+        self.network = executor.network
+        self.cache = executor.cache
+        self.batch = batch
+        self.target = batch.target
+        self.readout = readout
+        self.every_token = ReadoutLevel.TOKENS in readout
+        self._answer_columns = self.network.unembed.rows(self.network.upload(self.target.columns))
+
+    @cached_property
+    def full(self) -> FullRun:
+        return self.executor.full(self.batch.sequences, self.batch.graph.sites)
+
+    @cached_property
+    def full_logprobs(self) -> Float[Tensor, "prompt vocabulary"]:
+        key = ("logprobs", self.target.key)
+        return self.cache.get(key, lambda: log_softmax(self.network.logits(self.scored_stream(self.full))))
+
+    def scored_stream(self, base: FullRun | EmptyRun) -> Rows:
+        """Return a base run's final stream at the target's positions."""
+        return base.streams[-1][self.network.upload(self.target.pick(base.rows))]
+
+    def base_nll(self, base: FullRun | EmptyRun) -> Tensor:
+        return self.token_nll(base.streams[-1], base.rows, self.scored_stream(base))
+
+    def token_nll(self, stream: Rows, rows: np.ndarray, scored: Rows, known: Tensor | None = None) -> Tensor:
+        """Return `Target.token_nll` of a final stream. `scored` is that stream at the target's positions."""
+        logits = self.network.logits
+        return self.target.token_nll(lambda part: logits(stream[part]), rows, logits(scored), known)
+
+    def score(self, streams: Float[Tensor, "run prompt d_model"]) -> list[Readouts]:
+        """Return the readouts of some runs, from their final streams at the target's positions."""
+        target = self.target
+        if self.readout == ReadoutLevel.LD:
+            return [{"ld": ld} for ld in target.ld_from_columns(self.network.logits(streams, self._answer_columns))]
+        parts = map(self.network.logits, streams.split(max(1, UNEMBEDDED_AT_ONCE // streams.shape[1])))
+        return [target.score(logits, self.readout, lambda: self.full_logprobs) for part in parts for logits in part]

@@ -1,6 +1,7 @@
 """Circuit-only and knockout runs, in which some heads compute from a changed stream."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,21 +9,25 @@ from jaxtyping import Int
 from torch import Tensor
 
 from circuiteval.engine.batch import Activations
-from circuiteval.engine.executors.fast.attention import Attention
-from circuiteval.engine.executors.fast.base import EmptyRun, FullRun
+from circuiteval.engine.executors.fast.base import Attention, EmptyRun, FullRun
 from circuiteval.engine.executors.fast.plan import LayerPlan
-from circuiteval.engine.network.block import ByHead, Rotation, Rows
-from circuiteval.engine.network.network import Network
+from circuiteval.engine.network import ByHead, Network, Rotation, Rows
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 
+@dataclass(eq=False)
 class SharedState:
-    """What the live runs on one batch share: a knockout's base is the full run, a circuit's the empty run."""
+    """What the live runs on one batch share."""
 
-    def __init__(self, network: Network, tree: PrefixTree, base: FullRun | EmptyRun, replacements: Activations) -> None:
-        self.network, self.tree, self.base, self.replacements = network, tree, base, replacements
-        self.base_rows, self.replacement_rows = tree.pick(base.rows), tree.pick(replacements.rows)
-        self._rotations = network.rotations(tree.position)
+    network: Network
+    tree: PrefixTree
+    base: FullRun | EmptyRun  # a knockout's is the full run, and a circuit's the empty run
+    replacements: Activations
+
+    def __post_init__(self) -> None:
+        self.base_rows = self.tree.pick(self.base.rows)
+        self.replacement_rows = self.tree.pick(self.replacements.rows)
+        self._rotations = self.network.rotations(self.tree.position)
         self._attention: dict[bytes, Attention] = {}
 
     def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
@@ -44,15 +49,14 @@ class LiveRun:
     """One run, which holds the stream only at the cells where it differs from the base run's."""
 
     def __init__(self, shared: SharedState, layers: list[LayerPlan]) -> None:
-        self.shared, self.layers = shared, layers
+        self.shared = shared
+        self.layers = layers
         self.cells = np.empty(0, dtype=int)
         self.stream = shared.base.streams[0][:0]
 
     @property
     def typical_rows(self) -> int:
-        return int(
-            np.median([len(planned.changed_after) for planned in self.layers if len(planned.changed_after)] or [1])
-        )
+        return int(np.median([len(layer.after) for layer in self.layers if len(layer.after)] or [1]))
 
     def stream_at(self, layer: int, cells: Cells) -> Rows:
         """Return the stream at some cells before `layer`, which must be the layer that the run has reached."""
@@ -67,11 +71,12 @@ class LiveRun:
 
     def attend(self, layer: int) -> Rows:
         """Add the layer's attention and its ablated MLP outputs, and return the live MLP's input rows."""
-        shared, planned = self.shared, self.layers[layer]
-        before = self.stream_at(layer, planned.changed_after)
+        shared = self.shared
+        planned = self.layers[layer]
+        before = self.stream_at(layer, planned.after)
         written = self._knockout(layer) if isinstance(shared.base, FullRun) else self._circuit(layer)
         block = shared.network.blocks[layer]
-        self.cells = planned.changed_after
+        self.cells = planned.after
         self.stream, mlp_input = block.add_attention(before, written)
         live = planned.live[self.cells, -1]
         if live.all():
@@ -92,29 +97,35 @@ class LiveRun:
 
     def _knockout(self, layer: int) -> Rows:
         """Return what the layer's heads write in a knockout."""
-        shared, planned, network = self.shared, self.layers[layer], self.shared.network
+        shared = self.shared
+        planned = self.layers[layer]
+        network = shared.network
         assert isinstance(shared.base, FullRun)
-        live = planned.live[planned.changed_after, :-1]
-        if len(planned.changed_before) and live.any():
-            z = self._heads(layer, planned.changed_after, np.arange(network.n_heads))
+        live = planned.live[planned.after, :-1]
+        if len(planned.before) and live.any():
+            z = self._heads(layer, planned.after, np.arange(network.n_heads))
         else:
-            z = self._z(shared.base.outputs, layer, shared.base_rows[planned.changed_after])
+            z = self._z(shared.base.outputs, layer, shared.base_rows[planned.after])
         if not live.all():
-            ablated = self._z(shared.replacements, layer, shared.replacement_rows[planned.changed_after])
+            ablated = self._z(shared.replacements, layer, shared.replacement_rows[planned.after])
             z = torch.where(network.upload(live[..., None]), z, ablated)
         return network.blocks[layer].o(z.flatten(1))
 
     def _circuit(self, layer: int) -> Rows:
         """Return what the layer's heads write in a circuit-only run: the empty run's sum, plus live heads' changes."""
-        shared, planned, network = self.shared, self.layers[layer], self.shared.network
+        shared = self.shared
+        planned = self.layers[layer]
+        network = self.shared.network
         assert isinstance(shared.base, EmptyRun)
         block = network.blocks[layer]
-        out = shared.take(shared.base.written[layer], shared.base.written_rows[shared.base_rows[planned.changed_after]])
-        live = planned.live[planned.changed_after, :-1]
-        rows, heads = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
+        out = shared.take(shared.base.written[layer], shared.base.written_rows[shared.base_rows[planned.after]])
+        live = planned.live[planned.after, :-1]
+        rows = np.flatnonzero(live.any(axis=1))
+        heads = np.flatnonzero(live.any(axis=0))
         if not len(rows):
             return out
-        queries, kept = planned.changed_after[rows], network.upload(heads)
+        queries = planned.after[rows]
+        kept = network.upload(heads)
         z_ablated = shared.replacements.values[block.heads_site].unflatten(1, (-1, block.d_head))
         change = self._heads(layer, queries, heads) - shared.take(z_ablated[:, kept], shared.replacement_rows[queries])
         change *= network.upload(live[rows][:, heads, None])
@@ -132,7 +143,7 @@ class LiveRun:
         shared = self.shared
         network = shared.network
         block = network.blocks[layer]
-        changed = self.layers[layer].changed_before
+        changed = self.layers[layer].before
         every = len(heads) == network.n_heads
         q_heads = None if every else network.upload(heads)
         kv_heads = None if every else network.upload(heads // (network.n_heads // network.n_kv_heads))
@@ -158,7 +169,7 @@ class LiveRun:
 def advance_together(network: Network, runs: Sequence[LiveRun]) -> None:
     """Take the runs through every block, with their rows stacked in each MLP."""
     for layer, block in enumerate(network.blocks):
-        busy = [run for run in runs if len(run.layers[layer].changed_after)]
+        busy = [run for run in runs if len(run.layers[layer].after)]
         if not busy:
             continue
         inputs = [run.attend(layer) for run in busy]

@@ -16,7 +16,7 @@ from jaxtyping import Bool
 
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.intervention import Intervention, RunKind
-from circuiteval.engine.network.network import Network
+from circuiteval.engine.network import Network
 from circuiteval.engine.prefix_tree import Cells, Marked, PrefixTree
 
 
@@ -25,8 +25,8 @@ class LayerPlan:
     """One layer's work."""
 
     live: Bool[np.ndarray, "cell node"]  # the nodes that compute, where the others are ablated; the MLP is last
-    changed_before: Cells  # the needed cells whose stream differs from the base run's before the layer
-    changed_after: Cells  # those whose stream differs after it
+    before: Cells  # the needed cells whose stream differs from the base run's before the layer
+    after: Cells  # those whose stream differs after it
     reads_base: bool  # whether a live head attends to a cell that hasn't changed
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 USE_ONEDNN = HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
 ONEDNN_FROM = 1 << 25  # multiplications; below this, building the kernel for a new shape costs more than it saves
-GELU_SLOPE, GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715
 GELU_ROWS = 64  # few enough to stay in a core's cache from one pass to the next
 
 

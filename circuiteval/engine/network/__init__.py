@@ -1,1 +1,0 @@
-"""The model as plain pieces, from which the engine computes its blocks itself."""
