@@ -7,6 +7,7 @@ import argparse
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,8 +59,9 @@ def transformer_lens(engine: Engine, item: TokenizedPrompt) -> tuple[float, np.n
     return seconds, summed
 
 
-def _name(node: object) -> str:
-    head = f"L{node.layer}H{node.unit}"
+def _name(node: Any) -> str:
+    """Return our name for one of TransformerLens's nodes."""
+    head = f"L{node.layer}H{node.head}"
     mlp = f"M{node.layer}"
     names = {"embed": "input", "logits": "logits", "attn_head_out": head, "mlp_out": mlp, "mlp_in": mlp}
     return names.get(node.kind, f"{head}.{node.kind[0]}")
