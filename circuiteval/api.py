@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,7 @@ from circuiteval.reporting.terminal.progress_bar import progress_display
 from circuiteval.results import Result
 from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.sweep import Sweep
-from circuiteval.runner.inputs import inputs_of
-from circuiteval.runner.job import Job
+from circuiteval.runner.job import Job, inputs_of
 from circuiteval.runner.python_jobs import jobs_from, with_model
 from circuiteval.runner.run import Run
 from circuiteval.runner.selection import select
@@ -61,10 +59,13 @@ def evaluate(
         jobs = jobs_from(model, circuit, prompts, protocols, ablation, tokenizer, settings, metrics)
         if folder is None and (jobs[0].config.resume or jobs[0].config.wandb.mode != "disabled"):
             raise InputError("resume and W&B need a folder. Pass output=.")
-        with libraries_quiet(), _torch_defaults(model):
-            jobs = with_model(jobs, model, tokenizer)
-            with locked(folder):
-                runs = _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
+        with libraries_quiet():
+            from circuiteval.models.model import torch_defaults  # Torch is imported once the arguments are checked.
+
+            with torch_defaults(model):
+                jobs = with_model(jobs, model, tokenizer)
+                with locked(folder):
+                    runs = _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
         if not any(map(_has_findings, runs)) and (failure := runs[0].failure):
             raise failure
     except TwoWordings as error:
@@ -75,13 +76,6 @@ def evaluate(
             what = "The result wasn't stored" if folder and not run.result.folder else "A protocol didn't finish"
             warnings.warn(f"{what}{where}. {run.result.error}", RuntimeWarning, stacklevel=2)
     return Sweep([run.result for run in runs]) if jobs[0].sweep else runs[0].result
-
-
-def _torch_defaults(model: Any) -> AbstractContextManager[None]:
-    """Return torch's default settings as a context. Torch is imported only once the arguments are checked."""
-    from circuiteval.models.model import torch_defaults
-
-    return torch_defaults(model)
 
 
 def _sweep(jobs: Sequence[Job], folder: Path | None) -> list[Run]:

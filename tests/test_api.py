@@ -6,6 +6,7 @@ import io
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -29,6 +30,11 @@ FEW = {"baseline.sets": 4, "device": "cpu"}
 @pytest.fixture(scope="module")
 def rows():
     return rows_of(tiny.solved_prompts())
+
+
+@pytest.fixture(scope="module")
+def with_one_random_set(tiny_model, rows):
+    return evaluate(tiny_model, NODES, rows, "c20", settings={"baseline": {"sets": 1}})
 
 
 @pytest.fixture(autouse=True)
@@ -196,11 +202,12 @@ def test_a_list_of_ablations_gives_a_sweep_that_is_stored_as_the_command_lines(t
         assert len(load_result(tmp_path)) == 1
 
 
-def test_a_dict_of_settings_leaves_its_neighbours_their_defaults(tiny_model, rows):
-    result = evaluate(tiny_model, NODES, rows, "c20", settings={"baseline": {"sets": 1}})
-    assert result.config["baseline"] == {"sets": 1, "prompts": 64, "match": "layer"}
+@pytest.mark.slow
+def test_a_dict_of_settings_leaves_its_neighbours_their_defaults(with_one_random_set):
+    assert with_one_random_set.config["baseline"] == {"sets": 1, "prompts": 64, "match": "layer"}
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_the_ablations_that_can_run(tiny_model):
     rows = rows_of(tiny.solved_prompts(counterfactuals=False))
     with pytest.warns(RuntimeWarning, match="under counterfactual ablation"):
@@ -208,6 +215,7 @@ def test_a_sweep_keeps_the_ablations_that_can_run(tiny_model):
     assert [result.status for result in sweep] == ["invalid", "ok"]
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_each_job_and_protocol(tiny_model, rows, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
@@ -261,6 +269,7 @@ def test_the_callers_logging_and_warning_filters_stay_as_they_were(tiny_model, t
     assert done.stdout == "unchanged\n", done.stderr
 
 
+@pytest.mark.slow
 def test_a_crash_raises_unless_other_protocols_finished(tiny_model, rows, monkeypatch):
     monkeypatch.setattr(c21, "spread", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -271,10 +280,9 @@ def test_a_crash_raises_unless_other_protocols_finished(tiny_model, rows, monkey
     assert result.metric("C20.corrupt_restore").value is not None
 
 
-def test_the_notebook_display_keeps_text_as_text(tiny_model, rows):
-    result = evaluate(tiny_model, NODES, rows, "c20", settings=FEW)
-    result.status = "error"
-    result.error = "<script>alert(1)</script>"
+@pytest.mark.slow
+def test_the_notebook_display_keeps_text_as_text(with_one_random_set):
+    result = replace(with_one_random_set, status="error", error="<script>alert(1)</script>")
     shown = result._repr_html_()
     assert f"{result.metrics[0].value:.3f}" in shown
     assert "<script>" not in shown

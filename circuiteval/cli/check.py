@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import NoReturn
 
-from circuiteval.cli.arguments import key_of, parse_arguments
+from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
-from circuiteval.cli.values import parse_override
 from circuiteval.core import InputError
 from circuiteval.core.caveats import gathered_notes
 from circuiteval.models.token_labels import answer_label, token_labels

@@ -4,16 +4,15 @@ import os
 from contextlib import suppress
 
 from circuiteval.cli.arguments import ALL_GROUPS, key_of, parse_arguments
-from circuiteval.cli.hydra_main import run_hydra
+from circuiteval.cli.compose import run_hydra
+from circuiteval.cli.main import COMMANDS, COMPLETION_FLAGS
 from circuiteval.core import InputError
 
-FLAGS = ("-sc", "--shell-completion")
-COMMANDS = ("check", "compare", "list", "report")
 ACTIONS = [f"{action}={shell}" for action in ("install", "uninstall", "query") for shell in ("bash", "zsh", "fish")]
 
 
 def complete(argv: list[str]) -> int:
-    action = [word for word in argv if word not in FLAGS]
+    action = [word for word in argv if word not in COMPLETION_FLAGS]
     if len(action) != 1 or action[0] not in ACTIONS:
         raise InputError('To turn on tab completion, run: eval "$(circuiteval -sc install=bash)". Or zsh, or fish.')
     if not action[0].startswith("query"):

@@ -1,14 +1,16 @@
-"""Composing Hydra's config, and turning it into a `Job`."""
+"""Calling Hydra, and turning the config that it composes into a `Job`."""
 
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import yaml
-from hydra import compose, initialize_config_dir
+from hydra import compose, initialize_config_dir, main
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
@@ -16,8 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from circuiteval.catalogue import GROUPS, base_config
-from circuiteval.cli.arguments import Arguments, key_of
-from circuiteval.cli.values import as_typed, literal, meant
+from circuiteval.cli.arguments import Arguments, as_typed, key_of, literal, unquoted
 from circuiteval.config import RunConfig, key_kind
 from circuiteval.core import CONF, ROOT, InputError, validated
 from circuiteval.core.command_line import unescaped
@@ -38,6 +39,7 @@ def search_path(arguments: Arguments) -> str:
 
 @contextmanager
 def config_errors() -> Iterator[None]:
+    """Raise the errors of Hydra, OmegaConf and YAML as an `InputError`."""
     try:
         yield
     except RecursionError:
@@ -51,7 +53,7 @@ def config_errors() -> Iterator[None]:
 
 
 @cache
-def store_bundles() -> None:
+def _store_bundles() -> None:
     """Store each bundle's members in Hydra, so that its file needn't list them."""
     for bundle in {bundle for spec in protocols().values() for bundle in spec.bundles}:
         ConfigStore.instance().store(bundle, members_of(bundle), group="protocol/members")
@@ -59,7 +61,7 @@ def store_bundles() -> None:
 
 def composed(arguments: Arguments, overrides: Sequence[str]) -> DictConfig:
     """Return the config as the first job will see it, so that `${hydra:...}` has a value."""
-    store_bundles()
+    _store_bundles()
     look_for_targets_in(arguments.config_dir)
     with config_errors(), initialize_config_dir(str(CONF), job_name="circuiteval", version_base="1.3"):
         config = compose("config", [*overrides, search_path(arguments)], return_hydra_config=True)
@@ -70,12 +72,23 @@ def composed(arguments: Arguments, overrides: Sequence[str]) -> DictConfig:
     return config
 
 
+def run_hydra(argv: Sequence[str], job: Callable[[DictConfig], None] = lambda config: None) -> None:
+    """Hand a command line to Hydra, which calls `job` with each config."""
+    _store_bundles()
+    # Hydra reads sys.argv itself, and raises its errors only when this variable is set.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    with patch.object(sys, "argv", ["circuiteval", *argv]), config_errors():
+        # It looks for the function's source file, which a partial lacks.
+        main(str(CONF), "config", version_base="1.3")(lambda config: job(config))()
+
+
 def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: str | None = None) -> Job:
     """Return the checked job of a composed config. `hydra` is Hydra's own part of the config."""
     with config_errors():
         values = _plain(config, "", launch_folder(hydra) if hydra.job.chdir else None, as_written=False)
     choices = {group: hydra.runtime.choices.get(group) for group in GROUPS}
-    words = [_as_typed(text) for text in _task_overrides(hydra) if key_of(text) != "resume"]
+    given = [text.removeprefix("++").partition("=") for text in _unresolved(hydra.overrides.task)]
+    words = [name + sign + as_typed(key_of(name), value) for name, sign, value in given if key_of(name) != "resume"]
     # A preset may set other keys too, so its job is repeated through it.
     words += ["hydra.mode=RUN"] if "sweeps" in map(key_of, words) else []
     words += ["--config-dir", str(config_dir)] if config_dir else []
@@ -85,25 +98,16 @@ def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: s
 
 def launch_folder(hydra: Any) -> Path:
     """Return where the command was typed. With `hydra.job.chdir=true`, a job works elsewhere."""
-    return Path(_written(hydra.runtime)["cwd"])
+    return Path(_unresolved(hydra.runtime)["cwd"])
 
 
 def given_overrides(hydra: Any) -> dict[str, str]:
-    given = {key_of(text): text.partition("=")[2] for text in _task_overrides(hydra)}
-    return {key: meant(value) for key, value in given.items() if key not in ("sweeps", "resume")}
+    given = {key_of(text): text.partition("=")[2] for text in _unresolved(hydra.overrides.task)}
+    return {key: unquoted(value) for key, value in given.items() if key not in ("sweeps", "resume")}
 
 
-def _task_overrides(hydra: Any) -> list[str]:
-    return _written(hydra.overrides.task)
-
-
-def _written(config: Any) -> Any:
+def _unresolved(config: Any) -> Any:
     return OmegaConf.to_container(config, resolve=False)
-
-
-def _as_typed(text: str) -> str:
-    name, sign, value = text.removeprefix("++").partition("=")
-    return name + sign + as_typed(key_of(name), value)
 
 
 def _with_defaults(defaults: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +119,7 @@ def _with_defaults(defaults: dict[str, Any], values: dict[str, Any]) -> dict[str
 def _plain(config: DictConfig, prefix: str, launched_in: Path | None, as_written: bool) -> dict[str, Any]:
     """Return a section as plain values. In a protocol's settings, only the paths are interpolated."""
     values: dict[str, Any] = {}
-    for key, raw in _written(config).items():
+    for key, raw in _unresolved(config).items():
         name = f"{prefix}{key}"
         kind = key_kind(name)
         stays = as_written or name == "protocol" or kind in AS_WRITTEN
@@ -127,15 +131,11 @@ def _plain(config: DictConfig, prefix: str, launched_in: Path | None, as_written
             values[key] = _plain(config[key], f"{name}.", launched_in, stays)
         elif kind in PATH_KINDS and isinstance(raw, str):
             values[key] = _anchored(launched_in, config[key])
-        elif kind in PATH_KINDS and _is_list_of_text(raw):
+        elif kind in PATH_KINDS and isinstance(raw, list) and all(isinstance(each, str) for each in raw):
             values[key] = [_anchored(launched_in, each) for each in config[key]]
         else:
             values[key] = _unescaped(raw) if stays or isinstance(raw, list) else config[key]
     return values
-
-
-def _is_list_of_text(raw: object) -> bool:
-    return isinstance(raw, list) and all(isinstance(each, str) for each in raw)
 
 
 def _unescaped(raw: Any) -> Any:

@@ -1,8 +1,7 @@
-"""Runs and sweeps: checks the config, hands it to Hydra, and closes with what was stored."""
+"""Runs and sweeps: checks the config, hands it to Hydra, and sums up the stored results."""
 
 import math
 import os
-from datetime import datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,13 +9,11 @@ from pathlib import Path
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from circuiteval.cli.arguments import Arguments, key_of, parse_arguments
-from circuiteval.cli.compose import composed, config_errors, job_from, search_path
-from circuiteval.cli.hydra_main import run_hydra
+from circuiteval.cli.arguments import Arguments, key_of, literal, parse_arguments, parse_override
+from circuiteval.cli.compose import composed, config_errors, job_from, run_hydra, search_path
 from circuiteval.cli.listing import print_group
 from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
 from circuiteval.cli.task import single_task, sweep_task
-from circuiteval.cli.values import literal, parse_override
 from circuiteval.core import InputError, listed
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.files.atomic import writing_in
@@ -25,7 +22,7 @@ from circuiteval.reporting.sweep_summary import close_sweep
 from circuiteval.results import Result
 from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.store import load_results, result_files
-from circuiteval.runner.inputs import inputs_of
+from circuiteval.runner.job import inputs_of, new_sweep_name
 from circuiteval.runner.selection import names_protocol, select
 
 
@@ -51,20 +48,17 @@ def launch(argv: list[str]) -> int:
     overrides += [f"hydra.{kind}.dir={literal(str(folder))}", search_path(arguments)]
     # Hydra writes files of its own there.
     with locked(folder), writing_in(folder):
-        return _sweep(arguments, overrides, folder, inputs) if multirun else _single(arguments, overrides)
-
-
-def _single(arguments: Arguments, overrides: list[str]) -> int:
-    results: list[Result] = []
-    run_hydra(overrides, lambda config: results.append(single_task(config, arguments.config_dir)))
-    return exit_status(results)
+        if multirun:
+            return _sweep(arguments, overrides, folder, inputs)
+        results: list[Result] = []
+        run_hydra(overrides, lambda config: results.append(single_task(config, arguments.config_dir)))
+        return exit_status(results)
 
 
 def _sweep(arguments: Arguments, overrides: list[str], folder: Path, inputs: set[Path]) -> int:
     if moved := move_earlier_sweep(folder, inputs):
         say(moved, "dim", stderr=True)
-    # W&B's filters mangle an = in a group's name, so it isn't named after the overrides.
-    name = f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
+    name = new_sweep_name()
     failure = None
     status = None
     try:
@@ -100,6 +94,7 @@ def _first_job(arguments: Arguments) -> tuple[DictConfig, dict[str, list[str]]]:
 
 
 def _alternatives(text: str) -> list[str]:
+    """Return one override for each value that an override sweeps."""
     override = parse_override(text)
     if not override.is_discrete_sweep():
         return [text]

@@ -1,13 +1,22 @@
-"""The entry point. Each command imports what it needs, so that help and mistakes are quick."""
+"""The entry point. A command is imported only when it is run, so that help and mistakes are quick."""
 
 import io
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
+from pkgutil import resolve_name
 
 from circuiteval.cli.status import BAD_INPUT, INTERRUPTED
 from circuiteval.core import InputError, unknown
 from circuiteval.reporting.console import say_error
 
+COMMANDS = {
+    "check": "circuiteval.cli.check:check",
+    "compare": "circuiteval.cli.compare:compare",
+    "list": "circuiteval.cli.listing:list_options",
+    "report": "circuiteval.cli.report:report",
+}
+COMPLETION_FLAGS = ("-sc", "--shell-completion")
 HELP = """\
 circuiteval: how far does a circuit claim hold?
 
@@ -65,36 +74,17 @@ def main(argv: Sequence[str]) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     command = argv[0] if argv and argv[0].isalpha() else None
-    if command == "report":
-        from circuiteval.cli.report import report
-
-        return report(argv[1:])
-    if command == "compare":
-        from circuiteval.cli.compare import compare
-
-        return compare(argv[1:])
-    if command == "help" or {"-h", "--help"} & set(argv):
-        print(HELP)
-        return 0
-    if "--version" in argv:
-        from importlib.metadata import version
-
-        print(f"circuiteval {version('circuiteval')}")
-        return 0
-    if {"-sc", "--shell-completion"} & set(argv):
-        from circuiteval.cli.completion import complete
-
-        return complete(argv)
-    if command == "list":
-        from circuiteval.cli.listing import list_options
-
-        return list_options(argv[1:])
-    if command == "check":
-        from circuiteval.cli.check import check
-
-        return check(argv[1:])
-    if command:
-        raise unknown("command", command, ["check", "compare", "list", "report"])
-    from circuiteval.cli.launch import launch
-
-    return launch(argv)
+    if command not in ("report", "compare"):  # These have their own help.
+        if command == "help" or {"-h", "--help"} & set(argv):
+            print(HELP)
+            return 0
+        if "--version" in argv:
+            print(f"circuiteval {version('circuiteval')}")
+            return 0
+        if set(COMPLETION_FLAGS) & set(argv):
+            return resolve_name("circuiteval.cli.completion:complete")(argv)
+    if command is None:
+        return resolve_name("circuiteval.cli.launch:launch")(argv)
+    if command not in COMMANDS:
+        raise unknown("command", command, COMMANDS)
+    return resolve_name(COMMANDS[command])(argv[1:])

@@ -7,6 +7,8 @@ from circuiteval.cli.arguments import Parser
 from circuiteval.cli.status import CRASHED
 from circuiteval.core import InputError
 from circuiteval.reporting.console import say, say_error, warn
+from circuiteval.reporting.html.page import write_run_page, write_sweep_page
+from circuiteval.reporting.latex.paper import write_paper
 from circuiteval.reporting.prose.run_view import why_unfinished
 from circuiteval.reporting.sweep_summary import write_sweep_tables
 from circuiteval.reporting.terminal.run import print_result
@@ -17,20 +19,21 @@ from circuiteval.results import Result
 from circuiteval.results.store import RESULT_FILE, load_results
 from circuiteval.results.sweep import Sweep
 
+REPORT_FLAGS = {
+    "--latex": "also write DIR/paper/: a table, the methods and PDF figures",
+    "--wandb": "upload the runs to W&B, and build a Report there",
+    "--share": "as --wandb, with a link that lets anyone view the whole W&B project",
+    "--text": "also upload your prompts, answers, replies and other text",
+    "--anyway": "share a project even if it holds other runs, or text",
+    "--verbose": "print every metric, caveat and flag",
+}
+
 
 def report(argv: list[str]) -> int:
     parser = Parser(prog="python -m circuiteval report", description="Writes report.html from stored results.")
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a run or a sweep")
-    parser.add_argument(
-        "--latex", action="store_true", help="also write DIR/paper/: a table, the methods and PDF figures"
-    )
-    parser.add_argument("--wandb", action="store_true", help="upload the runs to W&B, and build a Report there")
-    parser.add_argument(
-        "--share", action="store_true", help="as --wandb, with a link that lets anyone view the whole W&B project"
-    )
-    parser.add_argument("--text", action="store_true", help="also upload your prompts, answers, replies and other text")
-    parser.add_argument("--anyway", action="store_true", help="share a project even if it holds other runs, or text")
-    parser.add_argument("--verbose", action="store_true", help="print every metric, caveat and flag")
+    for flag, effect in REPORT_FLAGS.items():
+        parser.add_argument(flag, action="store_true", help=effect)
     given = parser.parse_args(argv)
     if given.text and not (given.wandb or given.share):
         raise InputError("--text says what is uploaded to W&B. Add --wandb or --share.")
@@ -43,10 +46,13 @@ def report(argv: list[str]) -> int:
     if not results:
         raise InputError(f"No result in {folder} can be read. Run it again, or restore its files.")
     try:
-        page = _write(results, skipped, folder, given.verbose)
+        page = _write_pages(results, skipped, folder, given.verbose)
         say(f"Report: {page}")
         if given.latex:
-            say(f"LaTeX: {_write_paper(results, skipped, folder)}")
+            if skipped:
+                lack = "A table for a paper would lack the jobs that can't be read."
+                raise InputError(f"{lack} Run them again, or move them away.")
+            say(f"LaTeX: {write_paper(results[0] if results[0].folder == folder else Sweep(results), folder)}")
     except OSError as error:
         problem = f"Can't write in {folder}: {error.strerror}" + (f" ({error.filename})." if error.filename else ".")
         raise InputError(f"{problem} Report on a copy that you can write to.") from None
@@ -59,10 +65,8 @@ def report(argv: list[str]) -> int:
     return 0
 
 
-def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verbose: bool) -> Path:
+def _write_pages(results: Sequence[Result], skipped: Sequence[str], folder: Path, verbose: bool) -> Path:
     """Write each job's page, and the sweep's where the folder isn't a single run. Return the last."""
-    from circuiteval.reporting.html.page import write_sweep_page
-
     own = [result for result in results if result.folder == folder]
     if own and len(results) > 1:
         raise InputError(f"{folder} holds a run, and other runs below it. Move one or the other.")
@@ -82,21 +86,8 @@ def _write(results: Sequence[Result], skipped: Sequence[str], folder: Path, verb
 
 def _write_run(result: Result, folder: Path) -> Path:
     """Write a job's page. Only it reads the stored ablation's settings, so their damage shows here."""
-    from circuiteval.reporting.html.page import write_run_page
-
     try:
         return write_run_page(result, folder)
     except InputError as error:
-        raise InputError(
-            f"{folder / RESULT_FILE} seems to be damaged, since its page can't be made: {error}"
-        ) from error
-
-
-def _write_paper(results: Sequence[Result], skipped: Sequence[str], folder: Path) -> Path:
-    from circuiteval.reporting.latex.paper import write_paper
-
-    if skipped:
-        raise InputError(
-            "A table for a paper would lack the jobs that can't be read. Run them again, or move them away."
-        )
-    return write_paper(results[0] if results[0].folder == folder else Sweep(results), folder)
+        file = folder / RESULT_FILE
+        raise InputError(f"{file} seems to be damaged, since its page can't be made: {error}") from error

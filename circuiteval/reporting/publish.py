@@ -10,13 +10,28 @@ from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 
-def publish(result: Result, folder: Path) -> Path | None:
-    """Write the run's page, and return where it is."""
-    with _only_a_warning("report.html wasn't written"):
-        from circuiteval.reporting.html.page import write_run_page
+@contextmanager
+def _only_a_warning(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        warn(f"{what} ({type(error).__name__}: {error}). The result is stored.")
 
-        return write_run_page(result, folder)
-    return None
+
+@_only_a_warning("report.html wasn't written")
+def publish(result: Result, folder: Path) -> Path | None:
+    """Write the run's page, and return where it is, or None if that failed."""
+    from circuiteval.reporting.html.page import write_run_page
+
+    return write_run_page(result, folder)
+
+
+@_only_a_warning("The sweep's report.html wasn't written")
+def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path | None:
+    """Write the sweep's page, and return where it is. `skipped` has a message for each unreadable result."""
+    from circuiteval.reporting.html.page import write_sweep_page
+
+    return write_sweep_page(sweep, folder, skipped)
 
 
 @contextmanager
@@ -29,32 +44,10 @@ def tracked(folder: Path | None, launched_in: Path | None = None) -> Iterator[Ca
         yield lambda result: None
         return
     run = JobRun(folder, launched_in or Path.cwd())
-
-    def track(result: Result) -> None:
-        with _only_a_warning("This wasn't logged to W&B"):
-            run.log(result)
-
     interrupted = True
     try:
-        yield track
+        yield _only_a_warning("This wasn't logged to W&B")(run.log)
         interrupted = False
     finally:
         with _only_a_warning("The W&B run wasn't closed"):
             run.close(interrupted)
-
-
-def publish_sweep(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path | None:
-    """Write the sweep's page, and return where it is. `skipped` has a message for each unreadable result."""
-    with _only_a_warning("The sweep's report.html wasn't written"):
-        from circuiteval.reporting.html.page import write_sweep_page
-
-        return write_sweep_page(sweep, folder, skipped)
-    return None
-
-
-@contextmanager
-def _only_a_warning(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        warn(f"{what} ({type(error).__name__}: {error}). The result is stored.")

@@ -1,12 +1,16 @@
-"""One run's checked config, with what the caller gave beside it."""
+"""One run's checked config, with what the caller gave beside it, and the files that it names."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from circuiteval import catalogue
 from circuiteval.circuits import StatedCircuit
 from circuiteval.config import RunConfig
+from circuiteval.runner.selection import Selected
 
 if TYPE_CHECKING:
     from circuiteval.models.model import Model
@@ -33,3 +37,23 @@ class Job:
         asked = "baseline.sets" in self.overrides or baseline.sets != catalogue.base_config()["baseline"]["sets"]
         if self.config.ablation.fitted and not asked:
             self.config = self.config.model_copy(update={"baseline": baseline.model_copy(update={"sets": 0})})
+
+
+def new_sweep_name() -> str:
+    """Return a name from the time, and not from the overrides: W&B's filters mangle an = in a group's name."""
+    return f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
+
+
+def inputs_of(job: Job, selected: Iterable[Selected]) -> set[Path]:
+    """Return every file that the job may read, and any folder of stored results."""
+    sources = [Path(each.source).expanduser() for each in selected if each.source]
+    return {path.resolve() for path in [*files_in(job.config.model_dump()), *sources]}
+
+
+def files_in(value: object) -> Iterator[Path]:
+    """Yield the files that any text in a value names, since a user's protocol may read any of its settings."""
+    if isinstance(value, str) and os.path.isfile(os.path.expanduser(value)):
+        yield Path(value).expanduser()
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from files_in(part)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,8 @@ from circuiteval.facts.circuit_prompts import FACTS_TASK
 from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.framework.registry import defaults_of, protocols
 from circuiteval.protocols.own.finding import registered
-from circuiteval.protocols.own.metrics import CUSTOM
-from circuiteval.runner.job import Job
+from circuiteval.protocols.own.protocol import CUSTOM
+from circuiteval.runner.job import Job, new_sweep_name
 from circuiteval.runner.selection import select
 
 Option = tuple[str, dict[str, Any]]  # a group's choice, and its settings
@@ -55,9 +54,8 @@ def jobs_from(
         _refuse_member_keys(options["protocol"], settings)
     ablation = AUTO if ablation is None else ablation
     ablations = {name: catalogue.option("ablation", name) for name in _ablations(ablation)}
-    # W&B's filters mangle an = in a group's name, so it isn't named after the ablations.
-    sweep = None if isinstance(ablation, str) else f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
-    said = {key: "inline" if _holds_rows(key, to) else str(to) for key, to in settings.items()}
+    sweep = None if isinstance(ablation, str) else new_sweep_name()
+    overrides = {key: "inline" if _holds_rows(key, value) else str(value) for key, value in settings.items()}
     jobs = []
     for name, defaults in ablations.items():
         chosen = options | {"ablation": (name, defaults)}
@@ -65,8 +63,8 @@ def jobs_from(
         of_others = {f"ablation.{key}" for each in ablations.values() for key in each if key not in defaults}
         config = _config(chosen, {key: value for key, value in settings.items() if key not in of_others})
         choices = {group: chosen[group][0] for group in catalogue.GROUPS}
-        jobs.append(Job(config, choices, choices | said, sweep=sweep, metrics=metrics))
-    select(jobs[0].config.protocol, metrics)
+        jobs.append(Job(config, choices, choices | overrides, sweep=sweep, metrics=metrics))
+    select(jobs[0].config.protocol, metrics)  # refuses bad settings before any model loads
 
     held: dict[str, Any] = {}
     if options["circuit"][0] == "inline":
@@ -151,6 +149,7 @@ def _protocols(given: Any, has_metrics: bool) -> Option:
 
 
 def _refuse_member_keys(protocol: Option, settings: Mapping[str, Any]) -> None:
+    """Refuse a key such as `protocol.c20.threshold` where c20 runs alone, and isn't the member of a list."""
     name, own = protocol
     for key in settings if name not in own else ():
         if key.startswith(prefix := f"protocol.{name}."):

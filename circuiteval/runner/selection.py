@@ -9,9 +9,8 @@ from circuiteval.core import InputError, Schema, unknown, validated
 from circuiteval.protocols import ProtocolSpec
 from circuiteval.protocols.framework.registry import defaults_of, protocol_named
 from circuiteval.protocols.own.finding import TARGET, own_function
-from circuiteval.protocols.own.metrics import CUSTOM, custom_metrics
-from circuiteval.protocols.own.protocol import declared_settings, own_protocol
-from circuiteval.protocols.own.scores import OwnSettings, Score
+from circuiteval.protocols.own.measure import Score
+from circuiteval.protocols.own.protocol import CUSTOM, OwnSettings, custom_metrics, declared_settings, own_protocol
 
 LABELS = ("name", "description")
 

@@ -32,6 +32,7 @@ def test_info_prints_hydras_view(capsys, caplog, monkeypatch):
     assert "protocol/c20" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_deleted_key_is_gone_or_has_its_default(capsys):
     role, *rest = job_of("+protocol=c20").config.circuit.roles
     job = job_of("+protocol=c20", f"~circuit.roles.{role}", "~protocol.threshold", "~baseline.sets")

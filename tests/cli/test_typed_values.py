@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuiteval import load_result
-from circuiteval.cli.arguments import parse_arguments
+from circuiteval.cli.arguments import as_typed, for_hydra, parse_arguments, unquoted
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.cli.launch import _first_job
-from circuiteval.cli.values import as_typed, for_hydra, meant
 from circuiteval.core.command_line import spelled_value
 from circuiteval.core.schema import Kind
 from tests.command_line import run
@@ -42,6 +41,7 @@ def test_a_prompt_arrives_as_typed_and_is_repeated_so(prompt):
     assert job.arguments == ["+protocol=logit_lens", f"protocol.prompt={prompt}"]
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(
     st.lists(st.sampled_from(["${", "}", "\\", "'", '"', ",", " ", "a", "null", "[", "\n"]), max_size=6).map("".join)
@@ -49,7 +49,7 @@ def test_a_prompt_arrives_as_typed_and_is_repeated_so(prompt):
 def test_any_text_survives_a_flags_command_and_the_command_that_repeats_that(text):
     key = "protocol.prompt"
     handed = for_hydra(key, spelled_value(text, Kind.TEXT), multirun=False)
-    assert meant(handed) == text
+    assert unquoted(handed) == text
     assert for_hydra(key, as_typed(key, handed), multirun=False) == handed
 
 
@@ -70,7 +70,7 @@ def test_prompts_in_quotes_and_paths_are_still_swept(tmp_path, monkeypatch):
         Path(name).touch()
     swept = ["protocol.prompt='a, ${b}','c'", "protocol.facts=it's.csv,b c.csv", "model.edit=x,y"]
     _, axes = _first_job(parse_arguments(["-m", "+protocol=edit", *swept]))
-    assert [[meant(text.partition("=")[2]) for text in axis] for axis in list(axes.values())[1:]] == [
+    assert [[unquoted(text.partition("=")[2]) for text in axis] for axis in list(axes.values())[1:]] == [
         ["a, ${b}", "c"],
         ["it's.csv", "b c.csv"],
         ["x", "y"],

@@ -6,17 +6,33 @@ from typing import Any
 
 import wandb_workspaces.reports.v2 as reports
 
-from circuiteval.core import printable
+from circuiteval.core import listed, printable
 from circuiteval.reporting.prose import formatting, run_view, sweep_view
-from circuiteval.reporting.prose.methods import methods_of_sweep
+from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.tracking.contents import FLAT_KEYS, config_of, key_of
+from circuiteval.reporting.tracking.without_text import sweep_without_text
 from circuiteval.results import Metric
 from circuiteval.results.sweep import Sweep
 
 PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-GRID_WIDTH = 24
+LONGEST_TITLE = 128
+BAR_WIDTH = 12  # half of W&B's grid
 PANEL_HEIGHT = 7
 NO_METHODS = "The methods name files and quote caveats, so they are only in report.html."
+
+
+def report_of(sweep: Sweep, damaged: int, entity: str, project: str | None, run_ids: list[str], text: bool) -> Any:
+    """Return the Report of these runs, unsaved. `damaged` counts the results that can't be read."""
+    if text:
+        title = sweep_view.title(sweep)
+    else:
+        sweep = sweep_without_text(sweep)
+        # The circuit, the prompts and the model may all be withheld.
+        protocols = listed(list(dict.fromkeys(filter(None, (result.choices.get("protocol") for result in sweep)))))
+        title = f"circuiteval {protocols}" + (f" by {listed(sweep.axes)}" if sweep.axes else "")
+    title = re.sub(r"[^A-Za-z0-9_.]+", " ", title).strip()[:LONGEST_TITLE]  # It goes into the URL unescaped.
+    runs = reports.Runset(entity=entity, project=project, name="Jobs", filters=f"ID in {run_ids}")
+    return reports.Report(entity=entity, project=project, title=title, blocks=blocks_of(sweep, damaged, runs, text))
 
 
 def blocks_of(sweep: Sweep, damaged: int, runs: Any, text: bool = True) -> list[Any]:
@@ -24,9 +40,8 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any, text: bool = True) -> list[
     blocks = [reports.P(f"Damaged results that are left out of everything below: {damaged}.")] if damaged else []
     if claims := [printable(each) for each in sweep_view.claims(sweep, every=True, advice=False)]:
         blocks += [reports.H1("Claims"), reports.UnorderedList(claims)]
-    blocks += [
-        reports.P(printable(line)) for line in [*sweep_view.outdated(sweep), sweep_view.claims_key(sweep)] if line
-    ]
+    notices = [*sweep_view.outdated(sweep), sweep_view.claims_key(sweep)]
+    blocks += [reports.P(printable(line)) for line in notices if line]
     if rows := sweep_view.rows(sweep):
         blocks += [reports.H1("Verdicts" if sweep.gates else "Scores"), reports.MarkdownBlock(_table(sweep, rows))]
         blocks.append(reports.P(sweep_view.legend(rows)))
@@ -40,7 +55,7 @@ def blocks_of(sweep: Sweep, damaged: int, runs: Any, text: bool = True) -> list[
         if lines:
             blocks += [reports.H1(heading), reports.UnorderedList([printable(line) for line in lines])]
     blocks += [reports.H1("Values"), reports.PanelGrid(runsets=[runs], panels=_panels(sweep, rows))]
-    if methods := (methods_of_sweep(sweep) if text else NO_METHODS):
+    if methods := (methods_of(sweep) if text else NO_METHODS):
         blocks += [reports.H1("Methods"), reports.P(printable(methods))]
     return blocks
 
@@ -76,11 +91,9 @@ def _panels(sweep: Sweep, rows: Sequence[sweep_view.Row]) -> list[Any]:
             groupby=reports.Config(axis) if axis and all(len(cell) <= 1 for cell in row.cells) else None,
             max_runs_to_show=len(sweep.results),
             max_bars_to_show=len(sweep.results),
-            layout=reports.Layout(
-                x=n % 2 * GRID_WIDTH // 2, y=(1 + n // 2) * PANEL_HEIGHT, w=GRID_WIDTH // 2, h=PANEL_HEIGHT
-            ),
+            layout=reports.Layout(x=n % 2 * BAR_WIDTH, y=(1 + n // 2) * PANEL_HEIGHT, w=BAR_WIDTH, h=PANEL_HEIGHT),
         )
         for n, row in enumerate(rows)
     ]
-    whole_width = reports.Layout(w=GRID_WIDTH, h=PANEL_HEIGHT)
+    whole_width = reports.Layout(w=2 * BAR_WIDTH, h=PANEL_HEIGHT)
     return [reports.WeavePanelSummaryTable(table_name="tables/metrics", layout=whole_width), *bars]

@@ -2,8 +2,9 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
+
+from wandb.util import get_core_path
 
 from circuiteval.reporting.publish import tracked
 from circuiteval.reporting.tracking.receipt import read_receipt, receipt_path
@@ -40,8 +41,9 @@ def run_files(folder, kind="offline-run"):
 
 
 def read_back(run_file):
-    """W&B's own reading of an offline run."""
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--summary", "--json", str(run_file)]
+    """W&B's own reading of an offline run, by the program behind `wandb leet`."""
+    flags = ["--no-observability", "--summary", "--json", "--run-file", run_file]
+    command = [get_core_path(), "leet", "inspect", *flags, run_file.parents[1]]
     return json.loads(subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout)
 
 

@@ -109,6 +109,7 @@ def test_without_a_login_the_run_is_kept_whole_and_undefined_values_stay_so(tmp_
     assert not (tmp_path / "home").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("in_file", "said"), [("disabled", ""), ("ofline", "is 'ofline'. Run `wandb online`")])
 def test_disabled_or_a_mistyped_mode_leaves_no_run_and_sends_nothing(server, tmp_path, capsys, in_file, said):
     write_settings(tmp_path / "wandb", f"mode = {in_file}")

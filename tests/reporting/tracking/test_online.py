@@ -17,10 +17,11 @@ import wandb
 import yaml
 
 from circuiteval import evaluate
-from circuiteval.cli.stopping import Stopped
+from circuiteval.cli.task import Stopped
 from circuiteval.core.paths import ROOT
 from circuiteval.reporting.publish import tracked
 from circuiteval.reporting.tracking.receipt import Receipt
+from circuiteval.reporting.tracking.run import FIXED
 from circuiteval.results.store import load_result
 from tests import command_line, tiny
 from tests.engine.helpers import UNFITTED
@@ -226,7 +227,7 @@ def test_a_stop_signal_waits_for_a_server_that_hangs_only_until_the_timeout(serv
     receipt = receipt_of(after_faith, tmp_path)
     assert ({receipt.identity["run_id"]}, receipt.sent) == (run_ids(server), False)
     with_job(after_faith, created="2030-01-01T00:00:00+00:00")  # a rerun in the same folder
-    assert receipt_of(after_faith, tmp_path) == Receipt(text="none")
+    assert receipt_of(after_faith, tmp_path).model_dump() == Receipt(text="none").model_dump()
 
 
 def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, monkeypatch, capfd, request):
@@ -256,6 +257,8 @@ def test_evaluate_leaves_the_callers_run_alone(server, tiny_model, tmp_path, mon
     assert (created["project"], created.get("sweep"), exit_codes(server)) == ("ours", None, [0])
     assert json.loads(created["config"])["seed"]["value"] == 0
     assert "callers" not in run_ids(server)
+    with wandb.init(dir=tmp_path, settings={"console": "off", "x_disable_stats": True}) as following:
+        assert following.config["seed"] == 77
 
 
 CALLER = """
@@ -281,7 +284,71 @@ def test_a_caller_with_a_session_of_its_own_exits_although_the_server_hangs(serv
     assert {receipt_of(result, tmp_path / "out").identity["run_id"]} >= run_ids(server)
 
 
-def test_wandb_agent_runs_a_job_of_the_sweep_file(server, tiny_model, tmp_path):
+STOPPED = """
+from pathlib import Path
+from circuiteval import load_result
+from circuiteval.reporting.publish import tracked
+from circuiteval.reporting.tracking import run
+
+assert run.SECONDS_AFTER_INTERRUPT <= 3 < 50 < run.TIMEOUTS["finish_timeout"]
+run.SECONDS_AFTER_INTERRUPT = 0.2
+with tracked(Path("out")) as track:
+    track(load_result("out"))
+    raise KeyboardInterrupt
+"""
+
+
+def test_after_ctrl_c_the_process_exits_long_before_wandbs_own_timeout(server, tmp_path):
+    result = stages()[1]
+    saved(result, tmp_path / "out")
+    server.hanging |= {"file_stream", "upload"}
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    # W&B's service shares the pipes, so this also waits for that to end.
+    done = subprocess.run([sys.executable, "-c", STOPPED], env=variables, capture_output=True, text=True, timeout=50)
+    warning, *_, last = done.stderr.splitlines()
+    assert warning.endswith("Upload it with: python -m circuiteval report out --wandb"), done.stderr
+    assert last == "KeyboardInterrupt"
+    assert not receipt_of(result, tmp_path / "out").is_uploaded
+
+    server.hanging.clear()
+    assert command_line.run("report", "out", "--wandb") == 0
+    assert (len(run_ids(server)), exit_codes(server)[-1]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.delattr("wandb.sdk.lib.wbauth.authenticate_session"),
+        lambda patch: patch.delattr("wandb.Settings.read_system_settings"),
+        lambda patch: patch.setitem(FIXED, "x_setting_that_is_gone", True),
+    ],
+)
+def test_a_wandb_that_lacks_a_name_costs_a_warning_and_is_sent_nothing(server, tmp_path, capsys, monkeypatch, change):
+    change(monkeypatch)
+    logged(stages()[-1], tmp_path)
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert warning.startswith("Warning: ") and "W&B failed" in warning
+    assert command_line.run("report", tmp_path, "--wandb") == 1
+    assert not server.sent("UpsertBucket") and not server.files
+
+
+AGENT = """
+from wandb.cli.cli import cli
+from wandb.wandb_agent import Agent
+
+Agent.POLL_INTERVAL = 0.1  # otherwise 5 s
+cli()
+"""
+# Stands in for `python`, so that the job can run in this process, which has imported torch already.
+RECORDER = """
+import json, os, sys
+
+with open("called.json", "w") as file:
+    json.dump([sys.argv[1:], dict(os.environ)], file)
+"""
+
+
+def test_wandb_agent_runs_a_job_of_the_sweep_file(server, tiny_model, tmp_path, monkeypatch):
     server.sweep = (ROOT / "sweeps/wandb/agent.yaml").read_text()
     sweep = yaml.safe_load(server.sweep)
     assert sweep["parameters"]["ablation"]["values"] == list(UNFITTED)
@@ -292,14 +359,24 @@ def test_wandb_agent_runs_a_job_of_the_sweep_file(server, tiny_model, tmp_path):
     args = {key: {"value": value} for key, value in (small | chosen).items()}
     server.commands = [{"type": "run", "run_id": "agent1", "program": sweep["program"], "args": args}]
     # The agent calls whichever `python` comes first.
-    paths = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
-    command = [sys.executable, "-m", "wandb", "agent", "--count", "1", "lab/circuiteval/s1"]
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | paths, capture_output=True, text=True, timeout=120)
+    (python := tmp_path / "python").write_text(f"#!{sys.executable}{RECORDER}")
+    python.chmod(0o755)
+    command = [sys.executable, "-c", AGENT, "agent", "--count", "1", "lab/circuiteval/s1"]
+    path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, env=os.environ | path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
+    arguments, variables = json.loads(Path("called.json").read_text())
+    for name, value in variables.items():
+        if name.startswith("WANDB_"):
+            monkeypatch.setenv(name, value)
+    Path("config-defaults.yaml").write_text("note:\n  value: private\n")
+    assert arguments[:2] == ["-m", "circuiteval"]
+    assert command_line.run(*arguments[2:]) == 0
 
     (folder,) = (tmp_path / "outputs").iterdir()
     result = load_result(folder)
     assert (result.status, result.choices["ablation"]) == ("ok", "zero")
     created = server.sent("UpsertBucket")[0]
     assert (created["name"], created["sweep"]) == ("agent1", "s1")
+    assert "note" not in json.loads(created["config"])
     assert history(server)[1][sweep["metric"]["name"]] == result.metric("FAITH.normalized").value

@@ -6,14 +6,12 @@ import shutil
 import pytest
 
 from circuiteval.core import digest
-from circuiteval.reporting.tracking.receipt import Receipt, receipt_path, write_receipt
+from circuiteval.reporting.tracking.receipt import Receipt, receipt_path
 from circuiteval.results.record import Caveat
 from circuiteval.results.store import load_result
 from tests import command_line
 from tests.reporting.helpers import HOSTILE, VERSION_1, job, saved, saved_sweep
-from tests.reporting.tracking.helpers import (
-    receipt_of,
-)
+from tests.reporting.tracking.helpers import receipt_of
 from tests.reporting.tracking.standin import TOKEN
 
 pytestmark = pytest.mark.slow
@@ -21,8 +19,8 @@ pytestmark = pytest.mark.slow
 
 def already_uploaded(folder, jobs, text="all"):
     for number, result in enumerate(jobs):
-        receipt = Receipt(identity={"run_id": f"run{number}"}, sent=True, text=text)
-        write_receipt(receipt, receipt_path(result, saved(result, folder / str(number))))
+        path = receipt_path(result, saved(result, folder / str(number)))
+        Receipt(path=path, identity={"run_id": f"run{number}"}, sent=True, text=text).save()
     return folder
 
 
@@ -34,7 +32,7 @@ def test_data_that_the_server_refused_doesnt_count_as_uploaded(server, tmp_path,
     assert command_line.run("report", saved(result, tmp_path), "--wandb") == 1
     assert "W&B refused some of the run" in capsys.readouterr().err
     assert not server.sent("upsertView")
-    assert not receipt_of(result, tmp_path).uploaded(tmp_path)
+    assert not receipt_of(result, tmp_path).is_uploaded
 
 
 def test_the_report_and_its_share_link(server, tmp_path, capfd):

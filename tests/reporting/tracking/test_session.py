@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from circuiteval.reporting.tracking.session import chosen_mode, process_kept
+from circuiteval.reporting.tracking.session import WandbFailure, chosen_mode, library
 from tests.reporting.tracking.helpers import write_settings
 
 
@@ -31,7 +31,7 @@ def test_the_mode_that_the_user_gave_wandb(tmp_path, monkeypatch, variables, fil
 def test_error_reports_are_off_during_a_call_and_what_wandb_changes_is_undone(monkeypatch):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "true")
     before = dict(os.environ), sys.excepthook
-    with pytest.raises(TimeoutError), process_kept():
+    with pytest.raises(WandbFailure, match="TimeoutError"), library():
         assert os.environ["WANDB_ERROR_REPORTING"] == "false"
         os.environ["WANDB_SERVICE"] = "started"
         sys.excepthook = print

@@ -10,16 +10,13 @@ import pandas as pd
 import pytest
 
 from circuiteval import evaluate, load_result
-from circuiteval.reporting.tracking.contents import Updates
+from circuiteval.reporting.tracking.contents import conclusions_of, config_of, summary_of, whole_tables_of
 from circuiteval.reporting.tracking.receipt import receipt_path
 from circuiteval.reporting.tracking.without_text import without_text
 from tests import command_line, tiny
 from tests.protocols.evals.helpers import write_rows
-from tests.reporting.helpers import job, saved, stored
-from tests.reporting.tracking.helpers import (
-    logged,
-    run_files,
-)
+from tests.reporting.helpers import VERSION_1, job, saved, stored, with_own
+from tests.reporting.tracking.helpers import logged, run_files
 
 MARK = "zqxmark"
 NUMBER = 731906482517
@@ -62,6 +59,12 @@ def marked(server):
     """The requests that hold a marker."""
     assert server.sent("UpsertBucket")
     return [each for each in server.received if MARK.encode() in each.lower() or b"%d" % NUMBER in each]
+
+
+def all_that_is_sent(result):
+    public = without_text(result)
+    tables = {name: table.to_csv() for name, table in (whole_tables_of(public) | public.tables).items()}
+    return str([config_of(public), summary_of(public), conclusions_of(public), tables])
 
 
 def tables(server, name):
@@ -185,7 +188,7 @@ def test_a_run_that_a_release_left_offline_is_uploaded_without_its_text(server, 
 def test_a_number_that_was_refused_as_an_answer_stays_here():
     result = replace(job("mean", 0.9, **{"protocol.answer": str(NUMBER)}), status="invalid", protocols={}, verdicts={})
     result.config["protocol"] = {"name": "logit_lens", "answer": NUMBER}
-    assert str(NUMBER) not in str(Updates(text=False).next(result, last=True))
+    assert str(NUMBER) not in all_that_is_sent(result)
 
 
 def test_built_in_names_all_stay_and_an_answer_goes_even_where_it_is_a_word_of_ours():
@@ -194,13 +197,12 @@ def test_built_in_names_all_stay_and_an_answer_goes_even_where_it_is_a_word_of_o
     result.config["protocol"]["faith"]["facts"] = {"answer": [1984]}
     result.metrics[0] = replace(result.metrics[0], note=MARK, why_uninformative=MARK)
     public = without_text(result)
-    step = Updates(text=False).next(result, last=True)
     assert [each.id for each in public.metrics] == [each.id for each in result.metrics]
     assert public.tables.keys() == result.tables.keys()
     assert all(set(public.tables[name]) >= set(each.select_dtypes("number")) for name, each in result.tables.items())
     assert "answer" not in public.tables["faith.prompts"]
-    assert step.config["config"]["protocol"]["faith"]["facts"] == "withheld"
-    assert MARK not in str(step)
+    assert config_of(public)["config"]["protocol"]["faith"]["facts"] == "withheld"
+    assert MARK not in all_that_is_sent(result)
 
 
 def test_an_unknown_field_is_withheld_and_so_is_a_text_that_is_a_number_or_a_word_of_ours():
@@ -216,7 +218,35 @@ def test_an_unknown_field_is_withheld_and_so_is_a_text_that_is_a_number_or_a_wor
         prompts=replace(result.setup.prompts, dropped_because=[MARK], counterfactual_description=MARK),
         engine=replace(result.setup.engine, note=MARK),
     )
-    update = Updates(text=False).next(result, last=True)
-    assert MARK not in str(update) and str(NUMBER) not in str(update)
-    sent = update.config["config"]["protocol"]["faith"]
+    assert MARK not in all_that_is_sent(result) and str(NUMBER) not in all_that_is_sent(result)
+    sent = config_of(without_text(result))["config"]["protocol"]["faith"]
     assert (sent["prompt"], sent["reference"], sent["faithfulness"]) == ("withheld", "ioi", 0.8)
+
+
+@pytest.mark.parametrize("protocol", ["faith", "suppression", MARK])
+def test_a_users_word_in_the_name_of_a_metric_table_or_column_stays_here_whichever_protocol_put_it_there(protocol):
+    result = stored("faith")
+    ids = [f"{protocol}.{name}" for name in (MARK, f"mean_{MARK}", f"{MARK}_hedge_ratio", f"{MARK}.highest")]
+    result.metrics += [replace(result.metrics[0], id=each, protocol=protocol, companion_of=ids[0]) for each in ids]
+    labels = {column: [MARK] for column in ("role", "topic", "task", "domain", "template")}
+    result.tables[f"{protocol}.by_{MARK}"] = pd.DataFrame({MARK: [1], f"ld_{MARK}": [2], **labels})
+    assert MARK not in all_that_is_sent(result)
+    public = without_text(result)
+    assert len({each.id for each in public.metrics}) == len(result.metrics)
+    assert list(public.tables.values())[-1].select_dtypes("number").to_numpy().tolist() == [[1, 2]]
+
+
+def test_a_name_that_the_user_chose_stays_here_even_if_it_is_made_of_the_codes_words():
+    result = with_own(stored("faith"), custom=["logit_error"])
+    result.metrics.append(replace(result.metrics[0], id="suppression.logit_error", protocol="suppression"))
+    result.tables["mine.prompts"] = pd.DataFrame({"row": [1], "logit_error": [0.5], "role": ["logit_error"]})
+    assert "logit_error" not in all_that_is_sent(result)
+
+
+@pytest.mark.parametrize("name", ["version_1/all", *(f"version_2/{each}" for each in ("edges", "found_nodes", "rome"))])
+def test_the_names_that_built_in_protocols_compose_all_stay(name):
+    result = load_result(VERSION_1.parent / "releases" / name)
+    public = without_text(result)
+    assert [each.id for each in public.metrics] == [each.id for each in result.metrics]
+    assert public.tables.keys() == result.tables.keys() - {"edit.vectors"}
+    assert all(set(each) <= set(result.tables[name]) for name, each in public.tables.items())
