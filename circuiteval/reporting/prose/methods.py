@@ -78,6 +78,3 @@ def _restricted(sentence: str, cases: Sequence[Mapping[str, Sequence[str]]]) -> 
     first, space, rest = sentence.partition(" ")
     is_name = any(letter.isupper() or letter.isdigit() for letter in first[1:])
     return f"Where {', or '.join(only)}, {first if is_name else first.lower()}{space}{rest}"
-
-
-methods_of_sweep = methods_of  # TEMPORARY
