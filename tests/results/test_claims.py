@@ -165,3 +165,7 @@ def test_a_supported_claim_passed_its_defining_test_and_beat_the_random_sets(spe
                 least < spec["value"] - spec["width"] < spec["value"] + spec["width"] < most for spec in defining
             )
             assert each.test.baseline.p <= 0.05
+
+
+def test_checks_are_told_by_protocol_and_one_that_borrows_its_threshold_comes_last():
+    assert list(RULES["parsimonious"].checks) == ["D08.kl_coding_cost", "HYP.superfluous", "D08.normalized"]

@@ -11,7 +11,7 @@ from circuiteval.core.schema import UserPath
 from circuiteval.core.seeds import SetsFor
 from circuiteval.protocols import Findings, RunContext, Sample, Schema, SettingsWords, Threshold
 from circuiteval.protocols.characterisation import heads
-from circuiteval.protocols.framework.corpora import encode_texts, holding, read_groups, read_lines
+from circuiteval.protocols.framework.corpora import contain_any, encode_texts, read_groups, read_lines
 from circuiteval.stats import Resample, observed, permutation_p, ratio, with_interval
 
 PERCENTILE = 75
@@ -35,21 +35,26 @@ def read_inputs(context: RunContext, settings: Settings) -> tuple[list[str], dic
     sentences = read_lines(settings.corpus, "cm1_corpus.txt")
     encode_texts(sentences, context.tokenizer)
     features = read_groups(settings.features, "cm1_features.yaml")
-    has = {name: holding(sentences, words) for name, words in features.items()}
+    has = {name: contain_any(sentences, words) for name, words in features.items()}
     if absent := [name for name, found in has.items() if not found.any()]:
         raise InputError(f"No sentence of CM1's corpus has the feature {absent[0]!r}. Add some, or take it out.")
     return sentences, has
 
 
-def separations(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
-    """Return each feature's prevalence above the median activation over that in the rest, [resample, feature]."""
+def largest_separation(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
+    """Return the largest ratio of a feature's prevalence above the median activation to that in the rest."""
     high = resample.counts * (activation > resample.quantile(activation, 0.5)[:, None])
     above, below = (ratio(half @ has + 0.5, half.sum(axis=1, keepdims=True)) for half in (high, resample.counts - high))
-    return above / below
+    return (above / below).max(axis=1)
 
 
-def largest(has: np.ndarray, activation: np.ndarray, resample: Resample) -> np.ndarray:
-    return separations(has, activation, resample).max(axis=1)
+def correlation(x: np.ndarray, y: np.ndarray, resample: Resample) -> np.ndarray:
+    def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return resample.mean(a * b) - resample.mean(a) * resample.mean(b)
+
+    x = x - x.mean()
+    y = y - y.mean()
+    return ratio(covariance(x, y), np.sqrt(np.maximum(covariance(x, x) * covariance(y, y), 0)))
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -70,7 +75,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     evidence = heads.for_each_set(context, activation, sample)
     own = evidence.own
     flat = "Half of the sentences or more share the highest activation, so there is no median split."
-    gate = findings.compare("CM1.normative_account", partial(largest, has), evidence, why_undefined=flat)
+    statistic = partial(largest_separation, has)
+    gate = findings.compare("CM1.normative_account", statistic, evidence, why_undefined=flat)
     rates = heads.for_each_set(context, above_peers, sample)
     rate = findings.compare("CM1.activation_rate", lambda above, resample: resample.mean(above), rates)
     if (gate.verdict, rate.verdict) == ("pass", "fail"):
@@ -79,7 +85,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             "layers, and not how selective they are."
         )
     if gate.value is not None:
-        p = permutation_p(lambda values: observed(partial(largest, has, values), n), own, sample, context.seed)
+        p = permutation_p(lambda values: observed(partial(statistic, values), n), own, sample, context.seed)
         findings.exact("CM1.permutation_p", p, n=n)
     lengths = np.array([len(tokens) for tokens in encode_texts(sentences, context.tokenizer)])
     constant = "The lengths, or the activations, are all the same."
@@ -87,20 +93,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     findings.tables["features"] = pd.DataFrame(
         {"feature": name, "n": int(found.sum())}
-        | with_interval("separation", partial(largest, found[:, None], own), sample, context.seed)
+        | with_interval("separation", partial(largest_separation, found[:, None], own), sample, context.seed)
         for name, found in features.items()
     )
     named = [", ".join(name for name, found in features.items() if found[i]) for i in range(n)]
     findings.tables["sentences"] = pd.DataFrame({"sentence": sentences, "features": named, "activation": own})
-
-
-def correlation(x: np.ndarray, y: np.ndarray, resample: Resample) -> np.ndarray:
-    def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return resample.mean(a * b) - resample.mean(a) * resample.mean(b)
-
-    x = x - x.mean()
-    y = y - y.mean()
-    return ratio(covariance(x, y), np.sqrt(np.maximum(covariance(x, x) * covariance(y, y), 0)))
 
 
 PROTOCOL = heads.protocol_spec(

@@ -13,7 +13,7 @@ from circuiteval.protocols import Findings, Sample
 from circuiteval.stats import permutation_p, ratio
 
 ETA, EPSILON, P = IDS = ("C14.eta_squared", "C14.epsilon_squared", "C14.eta_squared_p")
-ROW = ["prompt", "answer", "wrong"]
+ROW_KEY = ["prompt", "answer", "wrong"]
 
 
 def eta_squared(template: np.ndarray, values: np.ndarray) -> float:
@@ -28,7 +28,7 @@ def template_effect(faith: Findings | None, absent: str, findings: Findings) -> 
     if faith is None:
         return _undefined(absent, findings)
     # Without copies, and in an order that the file's rows don't decide.
-    prompts = faith.tables["prompts"].sort_values(["template", *ROW]).drop_duplicates(ROW)
+    prompts = faith.tables["prompts"].sort_values(["template", *ROW_KEY]).drop_duplicates(ROW_KEY)
     template = pd.factorize(prompts["template"])[0]
     change = (prompts["ld_circuit"] - prompts["ld_full"]).to_numpy()
     n = len(prompts)

@@ -37,7 +37,7 @@ def read_groups(path: str | None, built_in: str) -> dict[str, list[str]]:
     return {name: [text.strip() for text in texts] for name, texts in data.items()}
 
 
-def holding(sentences: Sequence[str], phrases: Sequence[str]) -> np.ndarray:
+def contain_any(sentences: Sequence[str], phrases: Sequence[str]) -> np.ndarray:
     """Tell for each sentence whether it contains one of the words or phrases, whole and in any case."""
     wanted = [_spaced(phrase) for phrase in phrases]
     return np.array([any(phrase in words for phrase in wanted) for words in map(_spaced, sentences)])

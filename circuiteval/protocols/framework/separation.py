@@ -9,8 +9,8 @@ from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.stats import Resample, Sample, ratio
 from circuiteval.stats.bootstrap import CELLS_AT_ONCE
 
-Effects = tuple[np.ndarray, np.ndarray]  # a value for each [prompt, component], and whether each is in the set
-Separation = Callable[[Effects, Resample], np.ndarray]
+# From the absolute effects inside a set and those outside it, each [resample, component], to a value per resample.
+Separation = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def of_sizes(statistic: Callable[[np.ndarray], np.ndarray], values: np.ndarray, resample: Resample) -> np.ndarray:
@@ -21,31 +21,17 @@ def of_sizes(statistic: Callable[[np.ndarray], np.ndarray], values: np.ndarray, 
     return np.concatenate([statistic(np.abs(block @ values).astype(float)) for block in blocks])
 
 
-def d_prime(effects: Effects, resample: Resample) -> np.ndarray:
+def d_prime(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
     """Return the gap between the mean absolute effects inside and outside the set, in pooled SDs."""
-
-    def of(sizes: np.ndarray) -> np.ndarray:
-        own = sizes[:, effects[1]]
-        rest = sizes[:, ~effects[1]]
-        spread = np.sqrt((own.var(axis=1, ddof=1) + rest.var(axis=1, ddof=1)) / 2)
-        return ratio(own.mean(axis=1) - rest.mean(axis=1), spread)
-
-    return of_sizes(of, effects[0], resample)
+    spread = np.sqrt((inside.var(axis=1, ddof=1) + outside.var(axis=1, ddof=1)) / 2)
+    return ratio(inside.mean(axis=1) - outside.mean(axis=1), spread)
 
 
-def auroc(effects: Effects, resample: Resample) -> np.ndarray:
+def auroc(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
     """Return the chance that a member's absolute effect exceeds that of a component outside the set."""
-
-    def of(sizes: np.ndarray) -> np.ndarray:
-        own = sizes[:, effects[1]]
-        rest = np.sort(sizes[:, ~effects[1]], axis=1)
-        # A tie counts half.
-        below = [
-            [row.searchsorted(each, side) for side in ("left", "right")] for each, row in zip(own, rest, strict=True)
-        ]
-        return np.mean(below, axis=(1, 2)) / rest.shape[1]
-
-    return of_sizes(of, effects[0], resample)
+    pairs = zip(inside, np.sort(outside, axis=1), strict=True)
+    below = [[rest.searchsorted(own, side) for side in ("left", "right")] for own, rest in pairs]  # a tie counts half
+    return np.mean(below, axis=(1, 2)) / outside.shape[1]
 
 
 def compare_separation(
@@ -63,7 +49,10 @@ def compare_separation(
     if min(len(context.selection), len(context.selection.complement())) < least:
         findings.undefined(metric_id, f"It needs {least} or more {level} inside the circuit, and outside it.")
         return
-    own, *random = ((values, each.mask) for each in [context.selection, *context.random_sets()])
+
+    def of_set(members: np.ndarray, resample: Resample) -> np.ndarray:
+        return of_sizes(lambda sizes: statistic(sizes[:, members], sizes[:, ~members]), values, resample)
+
+    evidence = Comparison(context.selection.mask, sample, [each.mask for each in context.random_sets()])
     same = f"The effects don't vary between {level}."
-    evidence = Comparison(own, sample, random)
-    findings.compare(metric_id, statistic, evidence, smooth=statistic is d_prime, why_undefined=same, note=note)
+    findings.compare(metric_id, of_set, evidence, smooth=statistic is d_prime, why_undefined=same, note=note)

@@ -15,8 +15,10 @@ from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
 from circuiteval.results.metric import NO_SCALE, NON_NEGATIVE, Threshold
 from circuiteval.stats import Resample, Sample, observed, with_interval
 
+GATE = "D07.generalization_gap"
+COMPANION = "D07.normalized_padded"
 Padding = Annotated[str, Field(pattern=r"^\S(.*\S)?$")]
-Padded = dict[str, Runs]  # by kind of padding, and "plain"; on the same prompts, in the same order
+RunsByPadding = dict[str, Runs]  # by kind of padding, and "plain"; on the same prompts, in the same order
 
 
 class Settings(Schema):
@@ -27,31 +29,26 @@ class Settings(Schema):
     appended: list[Padding] = Field(min_length=1)
 
 
-def companions(settings: Settings) -> dict[str, Companion]:
-    band = Threshold(settings.faithfulness_padded, settings.overshoot, ideal=1)
-    return {"D07.normalized_padded": Companion("D07.generalization_gap", band)}
-
-
 def furthest_from(ideal: float, by_padding: list[np.ndarray]) -> np.ndarray:
     """Return, for each resample, the value of the padding that lies furthest from the ideal."""
     values = np.stack(by_padding)
     return np.take_along_axis(values, np.abs(values - ideal).argmax(axis=0)[None], axis=0)[0]
 
 
-def gap(kind: str, runs: Padded, resample: Resample) -> np.ndarray:
+def gap(kind: str, runs: RunsByPadding, resample: Resample) -> np.ndarray:
     """Return how much one kind of padding lowers the ratio of the circuit-only LD to the full LD."""
     return ld_ratio(runs["plain"], resample) - ld_ratio(runs[kind], resample)
 
 
-def signed_gap(runs: Padded, resample: Resample) -> np.ndarray:
+def signed_gap(runs: RunsByPadding, resample: Resample) -> np.ndarray:
     return furthest_from(0, [gap(kind, runs, resample) for kind in KINDS])
 
 
-def lower_ratio(runs: Padded, resample: Resample) -> np.ndarray:
+def lower_ratio(runs: RunsByPadding, resample: Resample) -> np.ndarray:
     return np.min([ld_ratio(runs[kind], resample) for kind in KINDS], axis=0)
 
 
-def padded_faithfulness(runs: Padded, resample: Resample) -> np.ndarray:
+def padded_faithfulness(runs: RunsByPadding, resample: Resample) -> np.ndarray:
     """Return the faithfulness under the kind of padding that takes it further from 1."""
     return furthest_from(1, [normalized(runs[kind], resample) for kind in KINDS])
 
@@ -89,8 +86,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     have_scale = all(gap_sign(own[kind], sample, context.seed) > 0 for kind in KINDS)
     no_scale = context.no_scale or (None if have_scale else NO_SCALE)
-    findings.compare("D07.generalization_gap", lambda runs, resample: abs(signed_gap(runs, resample)), evidence)
-    findings.compare("D07.normalized_padded", padded_faithfulness, evidence, undefined_reason=no_scale)
+    findings.compare(GATE, lambda runs, resample: abs(signed_gap(runs, resample)), evidence)
+    findings.compare(COMPANION, padded_faithfulness, evidence, undefined_reason=no_scale)
     findings.compare("D07.faithfulness_padded", lower_ratio, evidence)
     findings.compare("D07.signed_gap", signed_gap, evidence)
     for kind, runs in own.items():
@@ -109,7 +106,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["prompts"] = context.prompt_table(columns, on=kept)
 
 
-def _padding_row(kind: str, text: str, own: Padded, sample: Sample, rows: np.ndarray, seed: int) -> dict[str, object]:
+def _padding_row(kind: str, text: str, own: RunsByPadding, sample: Sample, rows: np.ndarray, seed: int) -> dict:
     here = {name: runs.only(rows) for name, runs in own.items()}
     return {
         "kind": kind,
@@ -135,16 +132,12 @@ PROTOCOL = ablated_spec(
     criterion="E1 replication",
     run=run,
     settings=Settings,
-    gates=lambda s: {"D07.generalization_gap": Threshold(high=s.threshold)},
-    companions=companions,
+    gates=lambda s: {GATE: Threshold(high=s.threshold)},
+    companions=lambda s: {COMPANION: Companion(GATE, Threshold(s.faithfulness_padded, s.overshoot, ideal=1))},
     order=12,
-    claims={"D07.normalized_padded": Defines("general")},
-    ranges={"D07.generalization_gap": NON_NEGATIVE},
-    nouns={
-        "D07.faithfulness_padded": "the padded ratio",
-        "D07.normalized_padded": "padded faithfulness",
-        "D07.generalization_gap": "the gap",
-    },
+    claims={COMPANION: Defines("general")},
+    ranges={GATE: NON_NEGATIVE},
+    nouns={GATE: "the gap", COMPANION: "padded faithfulness", "D07.faithfulness_padded": "the padded ratio"},
     settings_words=SettingsWords(
         sentences=["The lead-ins were drawn from {lead_ins}, and the sentences from {appended}."],
         told=["faithfulness_padded", "overshoot"],

@@ -8,8 +8,8 @@ import pytest
 from circuiteval.core.errors import InputError
 from circuiteval.engine.heads.last_token import HeadReadings
 from circuiteval.protocols import Undefined
-from circuiteval.protocols.characterisation.cm1_normative_account import largest
-from circuiteval.protocols.framework.corpora import holding, read_groups, read_lines
+from circuiteval.protocols.characterisation.cm1_normative_account import largest_separation
+from circuiteval.protocols.framework.corpora import contain_any, read_groups, read_lines
 from circuiteval.results import verdict_of
 from circuiteval.stats.bootstrap import Resample
 from tests.protocols.world import INSIDE, UNIVERSE, context, run
@@ -41,7 +41,7 @@ def respond(monkeypatch):
 def test_the_built_in_texts_have_the_sizes_that_the_protocols_ask_for():
     assert len(set(CORPUS)) >= 600
     assert len(FEATURES) == 7
-    assert min(holding(CORPUS, words).sum() for words in FEATURES.values()) >= 60
+    assert min(contain_any(CORPUS, words).sum() for words in FEATURES.values()) >= 60
     assert len(set(read_lines(None, "a5_statements.txt"))) >= 40
     assert len(CATEGORIES) == 6
     assert min(len(set(texts)) for texts in CATEGORIES.values()) >= 30
@@ -49,11 +49,11 @@ def test_the_built_in_texts_have_the_sizes_that_the_protocols_ask_for():
 
 def test_features_are_whole_words_or_phrases():
     sentences = ["I Can’t go.", "A canteen.", "It is sort of red.", "We sort offers."]
-    assert holding(sentences, ["can't", "can", "sort of"]).tolist() == [True, False, True, False]
+    assert contain_any(sentences, ["can't", "can", "sort of"]).tolist() == [True, False, True, False]
 
 
 def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
-    negated = dict(zip(CORPUS, holding(CORPUS, FEATURES["negation"]), strict=True))
+    negated = dict(zip(CORPUS, contain_any(CORPUS, FEATURES["negation"]), strict=True))
     respond(lambda text: 3 if negated[text] else 1)
     findings = run("cm1", context(sets=1))
     n = len(CORPUS)
@@ -67,11 +67,13 @@ def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
 
 
 def test_cm1_rarely_passes_on_shuffled_activations():
-    has = np.stack([holding(CORPUS, words) for words in FEATURES.values()], axis=1)
+    has = np.stack([contain_any(CORPUS, words) for words in FEATURES.values()], axis=1)
     activation = has[:, 0] + np.linspace(0, 0.5, len(CORPUS))
     rng = np.random.default_rng(0)
-    assert largest(has, activation, Resample.observed(len(CORPUS))) > 2
-    passes = [largest(has, rng.permutation(activation), Resample.observed(len(CORPUS))) >= 2 for _ in range(500)]
+    assert largest_separation(has, activation, Resample.observed(len(CORPUS))) > 2
+    passes = [
+        largest_separation(has, rng.permutation(activation), Resample.observed(len(CORPUS))) >= 2 for _ in range(500)
+    ]
     assert np.mean(passes) < 0.02
 
 
@@ -85,7 +87,7 @@ def test_cm1_fails_a_circuit_that_is_always_quiet_or_always_loud(respond, level,
 
 
 def test_cm1_says_so_where_only_the_rate_fails(respond):
-    negated = dict(zip(CORPUS, holding(CORPUS, FEATURES["negation"]), strict=True))
+    negated = dict(zip(CORPUS, contain_any(CORPUS, FEATURES["negation"]), strict=True))
     respond(lambda text: 9 if negated[text] else 5)
     assert "Only CM1.activation_rate fails" in run("cm1", context(sets=0)).caveats[-1]
 

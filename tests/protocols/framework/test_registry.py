@@ -116,6 +116,12 @@ def test_every_declared_figure_has_a_drawing_function():
     assert all(callable(drawing_named(each.drawing)) for spec in protocols().values() for each in spec.figures)
 
 
+def test_the_words_for_a_level_replace_fields_that_the_spec_has():
+    for spec in protocols().values():
+        assert spec.by_level.keys() <= set(spec.levels)
+        assert all(spec.at_level(level) != spec for level in spec.by_level)
+
+
 def test_every_claim_has_a_defining_test_and_an_unknown_claim_is_named():
     assert {name: rule.protocols for name, rule in claim_rules().items()} == {
         "sufficient": ("faith", "c20"),

@@ -49,7 +49,7 @@ def test_each_row_comes_with_the_models_own_logits_for_it(judged, rows):
             assert row["prompt_ids"] == list(words.encode(row["prompt"]))
         return logits[:, 0]
 
-    table = judged("c20", settings={"batch_size": 5}, metrics={"first": first_logit}).tables["custom.prompts"]
+    table = judged([], settings={"batch_size": 5}, metrics={"first": first_logit}).tables["custom.prompts"]
     plain = [model(torch.tensor([words.encode(row["prompt"])])).logits[0, -1, 0].item() for row in rows]
     np.testing.assert_allclose(table["first_full"], plain, atol=1e-4)
 
@@ -124,7 +124,7 @@ def test_a_score_that_isnt_finite_leaves_its_runs_undefined(judged):
         same = [abs(full.setdefault(row["row"], x) - x) < 1e-4 for row, x in zip(rows, scores, strict=True)]
         return [x if ok or row["row"] != 3 else -np.inf for x, ok, row in zip(scores, same, rows, strict=True)]
 
-    judged("c20", metrics={"x": only_in_full})
+    judged([], metrics={"x": only_in_full})
     result = judged("c20", metrics={"x": only_in_full, "ld": logit_difference})
     assert result.metric("CUSTOM.ld.circuit").value is not None
     for run in ("empty", "circuit", "knockout", "normalized"):
@@ -151,13 +151,14 @@ def test_logits_are_let_go_of_batch_by_batch(judged, monkeypatch):
 
     monkeypatch.setattr(intervention_runner, "checked", watched)
     monkeypatch.setattr(intervention_runner, "LOGIT_ROWS_AT_ONCE", 8)
-    judged("c20", settings={"batch_size": 4}, metrics={"ld": logit_difference})
+    judged("c20", settings={"batch_size": 4, "baseline.sets": 1}, metrics={"ld": logit_difference})
     assert sum(size for _, size in given) > 100
     assert max(alive) <= 12
 
 
 @pytest.mark.slow
-def test_resume_never_reuses_a_function_and_compare_tells_two_apart(judged, tmp_path):
+def test_resume_never_reuses_a_function_and_compare_tells_two_apart(judged, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
     scale = [1]
 
     def scaled(logits, rows):

@@ -116,7 +116,9 @@ def test_a_name_that_is_taken_or_no_name_is_refused(name):
 
 @pytest.mark.slow
 def test_a_target_runs_is_never_reused_and_is_never_imported_by_a_view(tiny_model, own_folder, monkeypatch):
-    # `report` draws the pages below, so the runs needn't.
+    # `report` writes the pages below, so the runs needn't, and only their text is read.
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
+    monkeypatch.setattr("circuiteval.reporting.html.page.makers_for_sweep", lambda sweep: [])
     monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
     monkeypatch.setattr("circuiteval.reporting.sweep_summary.publish_sweep", lambda sweep, folder, skipped: None)
     given = ["+protocol=kept", "--config-dir", own_folder, *setup(tiny_model, own_folder), "strict=true"]
