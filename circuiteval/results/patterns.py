@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from circuiteval.results.conclusions import Outcome, Pattern
 from circuiteval.results.controls import gate_or_fallback, verdict_of_gates
 from circuiteval.results.metric import Metric
+from circuiteval.results.record import Outcome, Pattern
 
 CONCENTRATED = 0.5
 

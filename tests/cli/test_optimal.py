@@ -1,6 +1,7 @@
 """ablation=optimal in a whole run."""
 
 import json
+import shutil
 from dataclasses import replace
 from functools import cache
 
@@ -29,10 +30,11 @@ def optimal(tiny_model):
     """Run one protocol from Python, which is quicker than the command line."""
     rows_for = cache(lambda n: rows_of(tiny.solved_prompts(n=n)))
 
-    def judge(protocol, n=24, sets=None, **fit):
-        settings = {f"ablation.{key}": value for key, value in ({"steps": 4} | fit).items()} | {"device": "cpu"}
-        settings |= {} if sets is None else {"baseline.sets": sets}
-        return evaluate(tiny_model, ["L0H1", "L1H2", "L2H0"], rows_for(n), protocol, "optimal", settings=settings)
+    def judge(protocol, n=24, settings=None, output=None, **fit):
+        of_fit = {f"ablation.{key}": value for key, value in ({"steps": 4} | fit).items()}
+        settings = of_fit | {"device": "cpu"} | (settings or {})
+        circuit = ["L0H1", "L1H2", "L2H0"]
+        return evaluate(tiny_model, circuit, rows_for(n), protocol, "optimal", settings=settings, output=output)
 
     return judge
 
@@ -102,7 +104,8 @@ def test_a_tables_intervals_widen_row_by_row_in_whatever_order_the_rows_come():
 
 
 def test_random_sets_get_a_fit_each_when_asked_for(optimal, fits):
-    assert (optimal("d08", sets=2).metric("D08.kl_coding_cost").baseline.sets, len(fits)) == (2, 4)
+    result = optimal("d08", settings={"baseline.sets": 2})
+    assert (result.metric("D08.kl_coding_cost").baseline.sets, len(fits)) == (2, 4)
 
 
 def test_hypotheses_runs_only_the_tests_that_need_no_other_set(optimal, fits):
@@ -125,15 +128,15 @@ def test_a_task_gives_fresh_prompts_to_fit_on_which_no_protocol_scores(unasked, 
     assert fitted.isdisjoint([*tables["faith.prompts"]["prompt"], *tables["cm2.prompts"]["prompt"]])
 
 
-def test_it_is_never_resumed_under_other_settings(unasked):
-    assert run("+protocol=d06", *unasked, *OPTIMAL) == 0
-    changes = ["ablation.steps=5", "ablation.learning_rate=0.02", "ablation.batch=4", "seed=1", "baseline.sets=1"]
-    # The unchanged run comes last, which shows that the first result was there to be found all along.
-    for number, change in enumerate([*changes, None]):
-        again = [*filter(None, [change]), "resume=true", f"hydra.run.dir=out{number}"]
-        assert run("+protocol=d06", *unasked, *OPTIMAL, *again) == 0
-        result = load_result(f"out{number}")
-        assert bool(result.protocols["d06"].reused_from) == (change is None), change
+def test_it_is_never_resumed_under_other_settings(optimal, tmp_path, monkeypatch):
+    monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
+    optimal("d06", output=tmp_path / "first")
+    changes = {"ablation.steps": 5, "ablation.learning_rate": 0.02, "ablation.batch": 4, "seed": 1, "baseline.sets": 1}
+    for key in [*changes, None]:
+        folder = shutil.copytree(tmp_path / "first", tmp_path / f"again {key}")
+        optimal("d06", output=folder, settings={"resume": True} | ({key: changes[key]} if key else {}))
+        result = load_result(folder)
+        assert bool(result.protocols["d06"].reused_from) == (key is None), key
         assert "d06.fits" in result.tables
 
 

@@ -74,6 +74,7 @@ def test_a_circuit_that_owes_its_damage_to_one_member_ties_with_the_random_sets_
     assert (sufficient.outcome, necessary.outcome, necessary.test.verdict) == ("supported", "inconclusive", "pass")
 
 
+@pytest.mark.slow
 def test_where_half_of_all_circuits_pass_only_one_in_twenty_beats_its_rivals():
     """Every pair of a layer's heads is judged against all the others, so p is the only guard."""
     strengths = np.random.default_rng(0).uniform(0, 1, 12)

@@ -15,9 +15,9 @@ from circuiteval.models import ModelInfo
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Companion, Findings
 from circuiteval.protocols.framework.words import SettingsWords, TableFigure
-from circuiteval.results import Description, Result, Threshold
 from circuiteval.results.claims import ClaimRole, Defines
-from circuiteval.results.metric import Ranges
+from circuiteval.results.metric import Ranges, Threshold
+from circuiteval.results.record import Description, Result
 
 
 class Needs(Enum):

@@ -7,9 +7,8 @@ from importlib import import_module
 import pandas as pd
 
 from circuiteval.protocols.framework.registry import protocols
-from circuiteval.reporting.figures import circuit, claims, gates
+from circuiteval.reporting.figures import circuit, tracks
 from circuiteval.reporting.figures.picture import Maker, Picture
-from circuiteval.reporting.figures.survival import across_sweep
 from circuiteval.reporting.prose import sweep_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
@@ -17,16 +16,17 @@ from circuiteval.results.sweep import Sweep
 
 def makers_for(result: Result) -> list[Maker]:
     """Return a run's makers in the page's order. Where the claims have a picture, the gates' plots come last."""
-    first: list[Maker] = [partial(claims.of_run, result), *_of_tables(result, "lead")]
-    others: list[Maker] = [partial(gates.custom, result), partial(circuit.diagram, result)]
+    first: list[Maker] = [partial(tracks.claims, result), *_of_tables(result, "lead")]
+    others: list[Maker] = [partial(tracks.custom, result), partial(circuit.diagram, result)]
     others += _of_tables(result, "circuit", "faithfulness", "protocol")
     if any(claim.figure for claim in result.claims):
-        return [*first, *others, partial(gates.gates, result)]
-    return [*first, partial(gates.gates, result), *others]
+        return [*first, *others, partial(tracks.gates, result)]
+    return [*first, partial(tracks.gates, result), *others]
 
 
 def makers_for_sweep(sweep: Sweep) -> list[Maker]:
-    return [partial(claims.of_sweep, sweep), *(partial(across_sweep, sweep, row) for row in sweep_view.rows(sweep))]
+    of_metrics = [partial(tracks.metric_across_sweep, sweep, row) for row in sweep_view.rows(sweep)]
+    return [partial(tracks.claim_across_sweep, sweep), *of_metrics]
 
 
 def drawing_named(name: str) -> Callable[[Result, pd.DataFrame], Iterable[Picture]]:

@@ -52,6 +52,7 @@ def test_features_are_whole_words_or_phrases():
     assert contain_any(sentences, ["can't", "can", "sort of"]).tolist() == [True, False, True, False]
 
 
+@pytest.mark.slow
 def test_cm1_passes_a_circuit_that_responds_to_negation(respond):
     negated = dict(zip(CORPUS, contain_any(CORPUS, FEATURES["negation"]), strict=True))
     respond(lambda text: 3 if negated[text] else 1)
@@ -78,6 +79,7 @@ def test_cm1_rarely_passes_on_shuffled_activations():
 
 
 @pytest.mark.parametrize(("level", "rate"), [(0, 0), (5, 1)])
+@pytest.mark.slow
 def test_cm1_fails_a_circuit_that_is_always_quiet_or_always_loud(respond, level, rate):
     rng = np.random.default_rng(0)
     respond(lambda text: level + rng.random())
@@ -86,6 +88,7 @@ def test_cm1_fails_a_circuit_that_is_always_quiet_or_always_loud(respond, level,
     assert findings.get("CM1.activation_rate").value == rate
 
 
+@pytest.mark.slow
 def test_cm1_says_so_where_only_the_rate_fails(respond):
     negated = dict(zip(CORPUS, contain_any(CORPUS, FEATURES["negation"]), strict=True))
     respond(lambda text: 9 if negated[text] else 5)

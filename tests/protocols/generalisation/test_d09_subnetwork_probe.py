@@ -18,6 +18,7 @@ def probed(signal, n=160, errors=2, **options):
     return run("d09", context(gives, features, given=prompts(n), **{"sets": 8} | options))
 
 
+@pytest.mark.slow
 def test_d09_finds_a_signal_that_only_the_circuit_has():
     findings = probed(signal=2)
     assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["pass"] * 3
@@ -25,6 +26,7 @@ def test_d09_finds_a_signal_that_only_the_circuit_has():
     assert findings.get("D09.shuffled_accuracy").value < 0.65
 
 
+@pytest.mark.slow
 def test_d09_stays_at_chance_on_noise_though_most_labels_are_alike():
     findings = probed(signal=0, n=320, errors=5)
     assert [metric.verdict for metric in findings.metrics if metric.is_gate] == ["fail"] * 3

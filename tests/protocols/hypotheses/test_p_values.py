@@ -22,6 +22,7 @@ def test_equivalence_holds_its_level(wins, least):
     assert least <= np.mean([equivalence_p(each, np.zeros(64), 0.1) < ALPHA for each in draws]) <= ALPHA
 
 
+@pytest.mark.slow
 def test_independence_holds_its_level():
     draws = np.random.default_rng(0).normal(size=(600, 2, 32))
     assert 0.025 <= np.mean([independence_p(*each, 199, seed) < ALPHA for seed, each in enumerate(draws)]) <= 0.07

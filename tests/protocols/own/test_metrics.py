@@ -38,6 +38,7 @@ def test_a_logit_difference_gives_faiths_figures(judged, circuit, ablation, sett
     assert ("custom.fits" in result.tables) == (ablation == "optimal")
 
 
+@pytest.mark.slow
 def test_each_row_comes_with_the_models_own_logits_for_it(judged, rows):
     model = tiny.hf_model("gpt2")
     words = tiny.tokenizer()
@@ -55,6 +56,7 @@ def test_each_row_comes_with_the_models_own_logits_for_it(judged, rows):
 
 
 @pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.slow
 def test_a_rows_own_fields_stay_with_it_when_rows_are_shuffled_dropped_and_drawn(tiny_model, rows, tmp_path, as_file):
     model = tiny.hf_model("gpt2")
     words = tiny.tokenizer()
@@ -77,6 +79,7 @@ def test_a_rows_own_fields_stay_with_it_when_rows_are_shuffled_dropped_and_drawn
     np.testing.assert_allclose(table["probe_full"], plain, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_function_that_spoils_its_arguments_spoils_nothing_else(judged):
     def spoiler(logits, rows):
         scores = torch.stack(logit_difference(logits, rows))
@@ -116,6 +119,7 @@ def test_a_wrong_function_is_refused_before_any_protocol_runs(judged, function, 
         judged("faith", settings={"batch_size": 1}, metrics={"mine": function})
 
 
+@pytest.mark.slow
 def test_a_score_that_isnt_finite_leaves_its_runs_undefined(judged):
     full = {}
 

@@ -67,6 +67,7 @@ def test_faith_and_c20_written_as_measures_give_their_figures_and_verdicts(tiny_
     assert median.ci_templates is None
 
 
+@pytest.mark.slow
 def test_a_comparison_cannot_hide_a_nan(judged):
     def score(logits, rows):
         return [np.nan if row["row"] == 2 else 1 for row in rows]

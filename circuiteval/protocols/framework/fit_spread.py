@@ -1,1 +1,0 @@
-from circuiteval.protocols.framework.fits import FitSpread  # noqa: F401

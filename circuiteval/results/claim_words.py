@@ -1,1 +1,0 @@
-from circuiteval.results.claims import CLAIMS  # noqa: F401
