@@ -1,1 +1,0 @@
-from circuiteval.protocols.own.protocol import CUSTOM, custom_metrics  # noqa: F401

@@ -1,1 +1,0 @@
-from circuiteval.protocols.own.protocol import OwnSettings, Score  # noqa: F401
