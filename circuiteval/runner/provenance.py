@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 
 from circuiteval.catalogue import GROUPS
@@ -21,6 +22,7 @@ from circuiteval.runner.selection import Selected
 from circuiteval.stats import RESAMPLES
 
 PACKAGES = ("circuiteval", "torch", "transformers", "transformer-lens", "numpy", "scipy", "scikit-learn", "hydra-core")
+_version = cache(version)
 
 
 def new_result(job: Job) -> Result:
@@ -30,7 +32,7 @@ def new_result(job: Job) -> Result:
         sweep=job.sweep,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=None if job.arguments is None else shlex.join([*PROGRAM, *job.arguments]),
-        versions={"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
+        versions={"python": platform.python_version(), **{name: _version(name) for name in PACKAGES}},
         seed=job.config.seed,
         resamples=RESAMPLES,
     )

@@ -14,8 +14,7 @@ from circuiteval.files.atomic import Unwritable, writing_in
 from circuiteval.files.own_files import replace_own, write_own
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, RunContext, Undefined
-from circuiteval.protocols.framework.fits import FitSpread
-from circuiteval.protocols.framework.fits import record_fits
+from circuiteval.protocols.framework.fits import FitSpread, record_fits
 from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
 from circuiteval.results.claims import find_claims

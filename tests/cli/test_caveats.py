@@ -51,6 +51,7 @@ def test_every_reader_refuses_text_that_is_not_unicode(setup, capsys, protocol, 
     assert f"{name}: This isn't text in Unicode" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_e6b_says_what_was_repaired_in_another_task(setup):
     rows = [row | {"answer": row["answer"].strip()} for row in rows_of(tiny.prompts(8))]
     Path("other.json").write_text(json.dumps(rows))
@@ -58,6 +59,7 @@ def test_e6b_says_what_was_repaired_in_another_task(setup):
     assert any(text.startswith("In the task other.json: A leading space was added") for _, text in caveats)
 
 
+@pytest.mark.slow
 def test_a_repair_of_a_hard_template_is_reported(setup, tmp_path):
     hard = {"prompt": "But {IO} met {S} at ", "difficulty": "hard"}
     task_with(tmp_path, templates=[{"prompt": "So {IO} met {S} at", "difficulty": "easy"}, hard])

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from circuiteval import catalogue, load_result
 from circuiteval.cli.arguments import parse_arguments
@@ -19,6 +20,7 @@ from tests.command_line import run, write_prompts
 NEEDED = {"hf": "model.name=x", "inline": "circuit.nodes=[L0H0]"}
 
 
+@pytest.mark.slow
 def test_every_option_composes_and_fits_its_schema():
     # Composing is slow, so each job tries one option of every group.
     options = {group: catalogue.options(group) for group in catalogue.GROUPS}
@@ -34,6 +36,7 @@ def test_every_option_composes_and_fits_its_schema():
         assert job.config.protocol == defaults_of(chosen["protocol"])
 
 
+@pytest.mark.slow
 def test_help_and_config_errors_dont_import_torch():
     commands = [["--help"], ["list"], [], ["+protocol=c20", "sead=1"]]
     code = f"""
@@ -60,6 +63,7 @@ def test_list_has_a_line_for_each_option(capsys):
     assert all(len(line.split()) > 1 and len(line) <= 100 for line in lines if line.startswith(" "))
 
 
+@pytest.mark.slow
 def test_a_run_stores_its_result_and_the_command_that_repeats_it(setup, capsys):
     assert run("protocol=c20", "+ablation=zero", *setup) == 0
     printed = capsys.readouterr()
@@ -100,6 +104,7 @@ def test_check_shows_tokens_and_positions(setup, no_weights, capsys):
     assert not Path("outputs").exists()
 
 
+@pytest.mark.slow
 def test_a_users_config_folder(setup, tmp_path, capsys):
     (tmp_path / "mine" / "circuit").mkdir(parents=True)
     for name in ("own", "ioi"):
@@ -113,12 +118,13 @@ def test_a_users_config_folder(setup, tmp_path, capsys):
     assert run("--config-dir", "mine", "+protocol=c20", "circuit=ioi", *others) == 2
 
 
+@pytest.mark.slow
 def test_a_ranking_becomes_a_circuit_and_is_not_judged_on_its_own_prompts(setup, tmp_path, capsys):
     others = [text for text in setup if not text.startswith("circuit")]
-    assert run("+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "hydra.run.dir=ranked") == 0
+    patching = ["+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "hydra.run.dir=ranked"]
+    assert run(*patching) == 0
     best = load_result("ranked").tables["patching.nodes"].set_index("node")["effect"].abs().nlargest(4).index
-    again = ["+protocol=patching", "circuit=none", "protocol.mlps=true", *others, "resume=true", "hydra.run.dir=ranked"]
-    assert run(*again) == 0
+    assert run(*patching, "resume=true") == 0
     assert load_result("ranked").protocols["patching"].reused_from
     assert Path("ranked/ranking.json").read_text() == Path("ranked/replaced/1/ranking.json").read_text()
     ranked = ["circuit=file", "circuit.path=ranked/ranking.json", *others]

@@ -9,6 +9,7 @@ from circuiteval.results.tables import as_csv, column_types, read_table
 TEXTS = st.text(" ,\"'\n\r\t\0=-#NAnul01é\ufeff", max_size=6) | st.sampled_from(["NA", "nan", "None", "True", "01"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(TEXTS, st.floats(), st.integers(-(2**63), 2**63 - 1), st.booleans()), min_size=1))
 def test_a_table_reads_back_exactly(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "stored.csv"

@@ -13,10 +13,11 @@ pytestmark = pytest.mark.slow
 D01 = ["+protocol=d01", "protocol.source=out"]
 
 
-def test_d01_takes_from_its_source_only_the_same_set_up_and_runs_the_rest(quick, monkeypatch, capsys):
+def test_d01_takes_from_its_source_only_the_same_set_up_and_runs_the_rest(quick, store, monkeypatch, capsys):
     derive = [*D01, *quick, "hydra.run.dir=derived"]
     assert run("+protocol=d01", *quick, "ablation=zero", "hydra.run.dir=direct") == 0
-    assert run("-m", "+protocol=faith,patching", "ablation=mean,zero", *quick) == 0
+    for name in ("faith", "patching"):
+        store(name, ["mean", "zero"], f"out/{name}")
     assert run(*derive, "ablation=zero", "circuit.universe=heads_and_mlps") == 2
     assert "differs in universe." in load_result("derived").error
 
@@ -41,8 +42,8 @@ def test_d01_takes_from_its_source_only_the_same_set_up_and_runs_the_rest(quick,
             assert metric.value == pytest.approx(direct.metric(metric.id).value, abs=1e-4), metric.id
 
 
-def test_a_table_that_was_cut_or_changed_is_never_read(quick, capsys):
-    assert run("+protocol=faith", *quick) == 0
+def test_a_table_that_was_cut_or_changed_is_never_read(quick, store, capsys):
+    store("faith")
     table = Path("out/tables/faith.prompts.csv")
     whole = table.read_bytes()
     table.write_bytes(b"\xef\xbb\xbf" + whole.replace(b"\r\n", b"\n"))
@@ -54,14 +55,14 @@ def test_a_table_that_was_cut_or_changed_is_never_read(quick, capsys):
     assert run(*D01, *quick, "hydra.run.dir=derived") == 2
     assert "12 rows of the 24" in load_result("derived").error
     capsys.readouterr()
-    assert run("+protocol=faith", *quick, "resume=true") == 0
+    store("faith", resume=True)
     assert "12 rows of the 24" in capsys.readouterr().err
     assert not load_result("out").protocols["faith"].reused_from
 
 
-def test_a_smaller_sweep_inherits_nothing_but_parses_and_reuses_its_own_job(quick, monkeypatch):
+def test_a_smaller_sweep_inherits_nothing_but_parses_and_reuses_its_own_job(quick, store, monkeypatch):
     assert run("-m", "+protocol=c22", *quick, "ablation=mean,zero,resample") == 0
-    assert run("+protocol=c22", *quick, "hydra.run.dir=out/mine") == 0
+    store("c22", output="out/mine")
     parsed = []
     monkeypatch.setattr(reuse, "load_result", lambda file: parsed.append(file) or load_result(file))
     assert run("-m", "+protocol=c22", *quick, "ablation=zero", "resume=true") == 0

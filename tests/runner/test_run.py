@@ -59,6 +59,7 @@ def in_bundle(own_settings, names):
     return {f"{name}.{key}": value for name in names for key, value in own_settings[name].items()}
 
 
+@pytest.mark.slow
 def test_all_gives_what_each_protocol_gives_alone(small_run, own_settings):
     whole = small_run("all", in_bundle(own_settings, own_settings) | {"c20.threshold": -9})
     assert set(whole.verdicts) == {*FIFTEEN, "faith", "patching", "weights"}
@@ -70,6 +71,7 @@ def test_all_gives_what_each_protocol_gives_alone(small_run, own_settings):
             assert metric.value is not None or metric.note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ablation", [method for method in UNFITTED if method != "mean"])
 def test_the_protocols_run_under_every_ablation(small_run, own_settings, ablation):
     result = small_run("ablated", in_bundle(own_settings, ["e6b", "d09"]), ablation)
@@ -78,6 +80,7 @@ def test_the_protocols_run_under_every_ablation(small_run, own_settings, ablatio
     assert {result.verdicts[name] for name in ("faith", "c20", "d04", "d06", "cm2", "e6b")} <= judged
 
 
+@pytest.mark.slow
 def test_one_protocols_crash_doesnt_lose_the_others(quick, monkeypatch, capsys):
     monkeypatch.setattr(c21, "spread", lambda *arguments: 1 / 0)
     assert run("+protocol=all", "protocol.only=[c20,c21,d04]", *quick) == 1
@@ -88,6 +91,7 @@ def test_one_protocols_crash_doesnt_lose_the_others(quick, monkeypatch, capsys):
     assert "1 / 0" in Path("out/traceback.txt").read_text()
 
 
+@pytest.mark.slow
 def test_strict_exits_3_for_a_gate_that_doesnt_pass_but_not_for_e6b(setup, own_settings):
     assert run("+protocol=c20", "protocol.threshold=99", *setup) == 0
     assert run("+protocol=c20", "protocol.threshold=99", "strict=true", *setup) == 3
@@ -97,7 +101,7 @@ def test_strict_exits_3_for_a_gate_that_doesnt_pass_but_not_for_e6b(setup, own_s
     assert load_result("out").metric("E6b.tasks_above_baseline").verdict == "fail"
 
 
-def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(quick, monkeypatch):
+def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(store, monkeypatch):
     def noting(context, settings, findings):
         note("Mind this.", "Mind this.", "Of the inputs.")
         note_set_aside("Two rows were left out: 3 and 4.", "Two rows were left out.")
@@ -111,8 +115,7 @@ def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(quick, monke
     monkeypatch.setattr("circuiteval.runner.run.prepare", lambda *given: note("Of the inputs.") or prepare(*given))
     monkeypatch.setitem(protocols(), "c21", replace(protocols()["c21"], run=giving_up))
     monkeypatch.setitem(protocols(), "c22", replace(protocols()["c22"], run=noting))
-    arguments = ["+protocol=all", "protocol.only=[c21,c22]", *quick]
-    assert run(*arguments) == 0
+    store(["c21", "c22"])
     first = load_result("out")
     assert first.caveats == [
         Caveat(None, "Of the inputs."),
@@ -120,7 +123,7 @@ def test_notes_stay_with_their_protocol_in_the_record_and_on_resume(quick, monke
         Caveat("c22", "Two rows were left out: 3 and 4.", set_aside="Two rows were left out."),
     ]
     assert first.methods_sentences("c22") == ["It was done so.", "Two rows were left out."]
-    assert run(*arguments, "resume=true") == 0
+    store(["c21", "c22"], resume=True)
     again = load_result("out")
     assert again.protocols["c22"].reused_from
     assert (again.caveats, again.method_notes) == (first.caveats, first.method_notes)

@@ -23,9 +23,10 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
-def test_a_folder_that_is_used_again_keeps_every_run_even_past_a_gap(quick, capsys):
+@pytest.mark.slow
+def test_a_folder_that_is_used_again_keeps_every_run_even_past_a_gap(quick, store, capsys):
     for seed in range(3):
-        assert run("+protocol=c22", *quick, f"seed={seed}") == 0
+        store("c22", seed=seed)
     shutil.rmtree("out/replaced/1")
     capsys.readouterr()
     assert run("+protocol=c22", *quick, "seed=3") == 0
@@ -38,6 +39,7 @@ def test_a_folder_that_is_used_again_keeps_every_run_even_past_a_gap(quick, caps
     assert load_result("out/replaced/4").metrics == last.metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [[], ["-m"]])
 def test_a_folder_in_use_is_refused_before_anything_is_written(quick, monkeypatch, capsys, first):
     seen = []
@@ -63,6 +65,7 @@ def remembered_first_job(quick):
     return lambda arguments: found
 
 
+@pytest.mark.slow
 def test_the_users_files_stay_as_they_are(quick, monkeypatch):
     monkeypatch.setattr("circuiteval.cli.task.publish", publish)
     names = ["report.html", "figures/mine.png", "tables/faith.prompts.csv", "traceback.txt", "wandb/settings.txt"]
@@ -87,6 +90,7 @@ def test_a_users_own_result_json_is_in_the_way(quick, capsys):
     assert Path("out/result.json").read_text() == '{"accuracy": 1}'
 
 
+@pytest.mark.slow
 def test_a_runs_own_input_stays(quick, capsys):
     others = [text for text in quick if not text.startswith("circuit")]
     ranked = ["circuit=file", "circuit.path=out/ranking.json", "circuit.top_k=2", "prompts.fresh=false", *others]
@@ -121,6 +125,7 @@ def test_a_list_of_files_from_elsewhere_moves_nothing_outside_its_folder(tmp_pat
     assert (tmp_path / "empty").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["-m"]])
 def test_a_full_disk_is_named_and_keeps_what_was_stored(quick, monkeypatch, capsys, mode):
     def full(descriptor):
