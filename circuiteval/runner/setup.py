@@ -6,16 +6,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from circuiteval.circuits import Circuit, Graph
-from circuiteval.circuits.choosing import circuit_of, placed, require_members
+from circuiteval.circuits import ChosenCircuit, Graph
 from circuiteval.core import InputError, listed, note, note_method
-from circuiteval.core.errors import TwoWordings
 from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
 from circuiteval.prompts.templates.task import Task
 from circuiteval.protocols import Needs, ReadoutLevel, RunContext, RunKind
 from circuiteval.protocols.fact_prompts import fact_prompts
+from circuiteval.runner.circuit_setup import placed_circuit
 from circuiteval.runner.job import Job
 from circuiteval.runner.prompt_setup import prompt_source, with_prompts
 from circuiteval.runner.selection import Selected
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 def prepare(
     job: Job,
     selected: Sequence[Selected],
-    circuit: Circuit,
+    circuit: ChosenCircuit,
     load_engine: Callable[[ModelInfo, Graph], "Engine"],
     ask_model: bool = True,
 ) -> RunContext:
@@ -42,24 +41,10 @@ def prepare(
     source = prompt_source(job, circuit) if Needs.PROMPTS in needs else None
 
     info = _model_info(job)
-    if circuit.model and not info.is_called(circuit.model):
-        problem = (
-            f"{circuit.called} was found in {circuit.model}, but the model is {info.name}. Choose that "
-            "model, or another circuit, such as"
-        )
-        raise TwoWordings(
-            f"{problem} circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none.",
-            f"{problem} circuit=['L1H2', 'L3H4'] or circuit=None.",
-        )
-    if search:
-        selection = search.graph(info, config.circuit.universe, selected[0].settings).select([])
-        circuit = replace(circuit_of(selection, circuit.name), task=config.circuit.task)
-        if isinstance(source, Task):
-            source = replace(source, per_template=search.per_template(selected[0].settings))
-    else:
-        circuit, selection = placed(circuit, info)
-        if not all(each.protocol.takes_ranking or each.protocol.needs is Needs.MODEL for each in selected):
-            require_members(circuit, selection)
+    placed = placed_circuit(job, selected, circuit, info)
+    selection = placed.selection
+    if search and isinstance(source, Task):
+        source = replace(source, per_template=search.per_template(selected[0].settings))
     if needs != {Needs.MODEL}:
         info.require_nodes(selection.graph.mlps)
     context = RunContext(
@@ -67,14 +52,13 @@ def prepare(
         seed=config.seed,
         baseline=config.baseline,
         ablation=config.ablation,
-        circuit=circuit,
+        circuit=placed,
         selection=selection,
-        task_name=FACTS_TASK if isinstance(source, FactTask) else circuit.task,
+        task_name=FACTS_TASK if isinstance(source, FactTask) else placed.task,
         load_engine=cache(partial(load_engine, info, selection.graph)),  # an edit must go on only once
         reads=_all_reads(selected),
         planned={each.name: each.settings for each in selected},
     )
-    note(*circuit.caveats)
     if isinstance(source, FactTask):
         source = fact_prompts(context, source, ask_model)
     if source is not None:

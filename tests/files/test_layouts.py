@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.circuits import circuit_from_data, read_circuit
 from circuiteval.core import InputError, gathered_notes
 from circuiteval.facts.datasets import read_facts, read_questions, read_topics
 from circuiteval.files.tables import TableSettings

@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
+from circuiteval.circuits import circuit_from_data, read_circuit
 from circuiteval.core import InputError
 from circuiteval.files.limits import MAX_CELLS
 from circuiteval.files.parquet import parquet_records

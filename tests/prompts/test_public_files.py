@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from circuiteval.circuits.choosing import as_judged, placed
+from circuiteval.circuits import choose, place
 from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.core.errors import InputError
@@ -29,9 +29,9 @@ def test_golden_prompts_need_no_repair(name, rows):
 
 @needs_public
 def test_the_ioi_graph():
-    circuit = as_judged(read_circuit(PUBLIC / "ioi-eap-ig.json"), level="nodes")
+    circuit = choose(read_circuit(PUBLIC / "ioi-eap-ig.json"), level="nodes")
     mlps = sum(node.is_mlp for node in circuit.nodes)
-    assert (len(circuit.nodes) - mlps, mlps, circuit.shape) == (67, 12, (12, 12))
+    assert (len(circuit.nodes) - mlps, mlps, circuit.stated.architecture[:2]) == (67, 12, (12, 12))
     assert "756 of 32,491" in circuit.caveats[0]
     assert "score negative" in circuit.ranking.convention
     ranked = circuit.ranking.best_first()
@@ -41,10 +41,13 @@ def test_the_ioi_graph():
 
 @needs_public
 def test_the_ioi_graphs_edges():
-    circuit, info = read_circuit(PUBLIC / "ioi-eap-ig.json"), ModelInfo(GPT2, "", 12, 12, None, 768, False)
+    circuit, info = (
+        read_circuit(PUBLIC / "ioi-eap-ig.json"),
+        ModelInfo(GPT2, "", 12, 12, None, d_model=768, parallel=False),
+    )
 
     def chosen(**choice):
-        return placed(as_judged(circuit, **choice), info)[1]
+        return place(choose(circuit, **choice), info).selection
 
     assert len(chosen()) == 756 and chosen(top_edges=800) == chosen()
     assert [len(chosen(top_edges=n)) for n in (32, 162, 649)] == [21, 145, 608]

@@ -48,6 +48,13 @@ class RunContext(RunInputs):
         """The runner of this context's prompts, ablation and graph, which remembers every run."""
         return self._new_runner(self.prompts, self.ablation, self.graph)
 
+    def with_selection(self, selection: Selection) -> "RunContext":
+        """Return the context for another selection from the same graph. It shares the runner, and so its runs."""
+        context = replace(self, selection=selection)
+        if "runner" in vars(self):
+            vars(context)["runner"] = self.runner
+        return context
+
     def runner_for(
         self, prompts: PromptSet | None = None, ablation: Ablation | None = None, graph: Graph | None = None
     ) -> "InterventionRunner":

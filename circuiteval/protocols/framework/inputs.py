@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import Circuit, Graph, Selection
+from circuiteval.circuits import Graph, PlacedCircuit, Selection
 from circuiteval.core import Schema
 from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation
@@ -36,7 +36,7 @@ class RunInputs:
     seed: int
     baseline: BaselineSettings
     ablation: Ablation
-    circuit: Circuit  # its name, roles and ranking
+    circuit: PlacedCircuit  # its name, roles and ranking
     selection: Selection  # its components
     prompts: PromptSet = field(default_factory=lambda: PromptSet(()))
     task: Task | None = None  # the templates behind the prompts, where they were drawn from some
