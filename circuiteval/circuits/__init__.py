@@ -3,8 +3,6 @@
 A circuit comes in by `read_circuit` or `circuit_from_data`, then `choose`, then `place`.
 """
 
-from typing import Literal
-
 from circuiteval.circuits.choosing import choose, choose_like
 from circuiteval.circuits.circuit import ChosenCircuit, Circuit, PlacedCircuit, StatedCircuit
 from circuiteval.circuits.edge_graph import EdgeGraph
@@ -25,6 +23,3 @@ from circuiteval.circuits.rankings import Ranking
 from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.circuits.readers.values import circuit_from_data
 from circuiteval.circuits.sites import EDGES, EMBEDDING, HEADS, MLPS, UNIVERSES, Site, SiteKind, known_universe
-
-Universe = Literal["heads", "heads_and_mlps"]  # SHIM
-EdgeRanking = Ranking  # SHIM

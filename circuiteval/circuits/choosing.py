@@ -6,7 +6,6 @@ from circuiteval.circuits.circuit import ChosenCircuit, ChosenEdges, ChosenNodes
 from circuiteval.circuits.edges import EdgeChoice, Wiring
 from circuiteval.circuits.graph import Graph
 from circuiteval.circuits.nodes import Member, Node, counted_nodes, node_set, universe_of
-from circuiteval.circuits.placing import circuit_of, place  # noqa: F401  # SHIM
 from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.circuits.sites import EDGES, NODES, UNIVERSES
 from circuiteval.core import InputError, Note, counted
@@ -125,19 +124,3 @@ def _edges_ignored(wiring: Wiring | None, nodes: list[Node], is_top: bool) -> li
         "each with all its edges, so figures for the edge circuit don't carry over."
     )
     return [Note(caveat)]
-
-
-# SHIM from here
-as_judged = choose
-
-
-def placed(circuit, info):  # type: ignore[no-untyped-def]
-    return (made := place(circuit, info)), made.selection
-
-
-def has_members(circuit, selection):  # type: ignore[no-untyped-def]
-    return not circuit.why_no_members
-
-
-def require_members(circuit, selection):  # type: ignore[no-untyped-def]
-    circuit.require_members()

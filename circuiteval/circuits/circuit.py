@@ -89,16 +89,6 @@ class StatedCircuit(Circuit):
     def nodes(self) -> list[Node]:
         return [member.node for member in self.members]
 
-    @property
-    def sites(self) -> tuple[Member, ...]:  # SHIM
-        return self.members
-
-    def select(self, n_layers: int, n_heads: int) -> Selection:  # SHIM
-        from circuiteval.circuits import NodeGraph, choose
-
-        universe = choose(self, level="nodes").universe  # type: ignore[union-attr]
-        return NodeGraph(universe, n_layers, n_heads).named({str(node): at for node, at in self.members})
-
 
 @dataclass(frozen=True, kw_only=True)
 class ChosenNodes(Circuit):
@@ -146,15 +136,3 @@ class PlacedCircuit(Circuit):
         """Refuse a mere ranking."""
         if self.why_no_members:
             raise InputError(self.why_no_members)
-
-    @property
-    def edge_ranking(self) -> Any:  # SHIM
-        return self.ranking if self.size_before_pruning is not None else None
-
-    @property
-    def unpruned(self) -> Any:  # SHIM
-        return None if self.size_before_pruning is None else range(self.size_before_pruning)
-
-    @property
-    def scoring(self) -> Any:  # SHIM
-        return NodeRanking({}, self.score_convention)

@@ -32,14 +32,14 @@ def graph_of(universe: str, shape: Shape) -> Graph:
     """Return a universe's graph in a model of this shape."""
     kind = graph_kind(universe_named(universe).level)
     parallel = bool(shape.parallel) and kind is EdgeGraph  # a graph of nodes is the same either way
-    return kind(universe, shape.n_layers, shape.n_heads, parallel, getattr(shape, "d_mlp", None))
+    return kind(universe, shape.n_layers, shape.n_heads, parallel, shape.d_mlp)
 
 
 def edge_graph_of(info: ModelInfo, remedy: str = JUDGE_NODES) -> EdgeGraph:
     """Return a model's graph of edges, or refuse a model whose blocks the engine can't take apart."""
     if info.unknown_part:
         raise no_edges(info.name, f"The engine doesn't know {info.unknown_part}", remedy)
-    return EdgeGraph(EDGES, info.n_layers, info.n_heads, bool(info.parallel), getattr(info, "d_mlp", None))
+    return EdgeGraph(EDGES, info.n_layers, info.n_heads, bool(info.parallel), info.d_mlp)
 
 
 def searched_graph(info: ModelInfo, level: str, universe: str) -> Graph:

@@ -1,13 +1,12 @@
 """Nodes, as a circuit names them before it is placed in a model."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from circuiteval.circuits.sites import HEADS, MLPS, UNIVERSES, WHOLE, SiteKind, smallest_universe
 from circuiteval.core import counted, listed
 
-MLP = -1
 Positions = tuple[str, ...]  # names such as S2 or END; none means every position
 
 
@@ -24,14 +23,7 @@ class Node(NamedTuple):
 
     @property
     def is_mlp(self) -> bool:
-        return self.kind == MLPS or self.unit == MLP
-
-    @property
-    def head(self) -> int:
-        return self.unit
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.layer, self.unit))
+        return self.kind == MLPS
 
     @property
     def digest_key(self) -> object:
@@ -47,9 +39,6 @@ class Member(NamedTuple):
 
     node: Node
     at: Positions = ()
-
-
-Site = Member
 
 
 def node_set(members: Iterable[Member]) -> tuple[Member, ...]:

@@ -26,6 +26,9 @@ class Shape(Protocol):
     def n_heads(self) -> int: ...
 
     @property
+    def d_mlp(self) -> int | None: ...
+
+    @property
     def parallel(self) -> bool | None: ...
 
 

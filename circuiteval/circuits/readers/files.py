@@ -12,7 +12,6 @@ from circuiteval.circuits.readers.lines import circuit_from_lines
 from circuiteval.circuits.readers.options import ReadOptions
 from circuiteval.circuits.readers.tables import table_header
 from circuiteval.circuits.readers.values import Columns, Reader, reader_of_rows, reader_of_value
-from circuiteval.circuits.readers.values import circuit_from_data as circuit_from_data  # SHIM
 from circuiteval.core import InputError, located
 from circuiteval.files.columns import NO_ALIASES
 from circuiteval.files.csv_text import rows_below

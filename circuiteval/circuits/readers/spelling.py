@@ -52,7 +52,7 @@ def parse_node(value: object) -> Node:
     A head is L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9). An MLP is M3, m3, MLP 3 or (3, None). Any other kind of
     site has the one spelling that it declares.
     """
-    if isinstance(value, Node) and value.layer >= 0 and (value.unit >= 0 or value == Node.mlp(value.layer)):
+    if isinstance(value, Node) and value.layer >= 0 and (value.unit >= 0 or not value.kind.count_units):
         return value
     if isinstance(value, str):
         if node := match_node(value):
