@@ -71,7 +71,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     size, rule = (settings.size, "") if settings.size else sizes.smallest_faithful(seen, candidates, settings.within)
     found = candidates.best(size)
     findings.found = found
-    seen, unseen = (replace(side, selection=found) for side in (seen, unseen))
+    seen, unseen = (side.with_selection(found) for side in (seen, unseen))
     findings.method = _method(seen, unseen, settings, candidates, size, rule)
 
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])
