@@ -2,13 +2,4 @@
 
 from circuiteval.results.controls import verdict_of
 from circuiteval.results.metric import Baseline, Metric, Threshold
-from circuiteval.results.record import (
-    Caveat,
-    Claim,
-    Description,
-    Flag,
-    ProtocolInfo,
-    Result,
-    SuggestedRun,
-    selection_of,
-)
+from circuiteval.results.record import Caveat, Claim, Flag, ProtocolInfo, Result, SuggestedRun, selection_of

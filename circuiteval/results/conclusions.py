@@ -1,1 +1,0 @@
-from circuiteval.results.record import Claim, Doubt, Outcome, Pattern, Support  # noqa: F401

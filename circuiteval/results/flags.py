@@ -1,1 +1,0 @@
-from circuiteval.results.record import Flag  # noqa: F401
