@@ -32,8 +32,9 @@ def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
 
 
 class Pools:
+    """With `clean`, the prompts themselves are the reference. `only` is one pool for every position."""
+
     def __init__(self, prompts: PromptSet, clean: bool, only: Hashable = None) -> None:
-        """`clean` takes the prompts themselves as the reference, and `only` is one pool for every position."""
         self.items = prompts.items
         self.clean = clean
         self.only = only

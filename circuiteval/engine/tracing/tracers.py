@@ -93,9 +93,8 @@ class HooksTracer:
             spread = value.reshape(len(restores), self.noised.draws, *self.clean[name].shape)
             return torch.where(upload(masks[name], value.device), self.clean[name], spread).reshape(value.shape)
 
-        return answer_probabilities(
-            self.engine, self.noised, len(restores), [(name, partial(patch, name)) for name in masks]
-        )
+        hooks = [(name, partial(patch, name)) for name in masks]
+        return answer_probabilities(self.engine, self.noised, len(restores), hooks)
 
 
 def require_points(names: Sequence[str], seen: Container[str]) -> None:
