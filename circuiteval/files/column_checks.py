@@ -12,7 +12,7 @@ from typing import Any
 from circuiteval.core import InputError, listed, name_list
 from circuiteval.files.columns import as_whole, column_name
 from circuiteval.files.field_paths import FieldPath, leaves
-from circuiteval.files.layouts import Columns, Fields, Paths, Signs, TableKind
+from circuiteval.files.layouts import Columns, FieldHints, Fields, Paths, TableKind
 
 ROW_LABEL = re.compile(r"(.*_)?(id|idx|index)|row|split")
 TEXT_INSIDE = re.compile(r"\.(str|text|prompt)$")  # `target.str` is judged by the name `target`
@@ -87,18 +87,18 @@ def _likely_fields(fields: Fields, kind: TableKind, paths: Paths, spare: Sequenc
     filled = kind.covered_by({*paths, *own})
     has_family = any(re.fullmatch(kind.family, column) for column in filled)
     likely: Paths = {}
-    for column, signs in kind.signs.items():
+    for column, hints in (kind.hints or kind.signs).items():
         if column in kind.covered_by(paths) or (has_family and re.fullmatch(kind.family, column)):
             continue
         taken = {path for each in likely.values() for path in each}
-        free = [path for path in spare if path not in taken and (signs.may_be_binary or not _is_binary(fields, path))]
+        free = [path for path in spare if path not in taken and (hints.may_be_binary or not _is_binary(fields, path))]
         # What stands beside a nested key rivals the row's own field, which may be about another question.
         by_name = _by_name(free, "") if column not in filled else {}
         by_name |= _by_name(free, parent) if parent else {}
-        if name := _best_name(by_name, [column, *kind.columns.get(column, ())], signs):
+        if name := _best_name(by_name, [column, *kind.columns.get(column, ())], hints):
             likely[column] = [by_name[name]]
-        elif signs.fits and column not in filled:
-            likely[column] = [path for path in free if _mostly(fields, signs.fits, path, key)]
+        elif hints.fits and column not in filled:
+            likely[column] = [path for path in free if _mostly(fields, hints.fits, path, key)]
     return {column: each for column, each in likely.items() if each}
 
 
@@ -108,12 +108,12 @@ def _by_name(paths: Sequence[FieldPath], parent: str) -> dict[str, FieldPath]:
     return {name: path for (above, _, name), path in parted if above == parent}
 
 
-def _best_name(names: Collection[str], spellings: Sequence[str], signs: Signs) -> str | None:
+def _best_name(names: Collection[str], spellings: Sequence[str], hints: FieldHints) -> str | None:
     def is_misspelt(name: str) -> bool:
         alike = [spelling for spelling in spellings if spelling[0] == name[:1]]
         return not ROW_LABEL.fullmatch(name) and bool(difflib.get_close_matches(name, alike, 1, cutoff=0.82))
 
-    known = (name for name in (*spellings, *signs.names.split()) if name in names)
+    known = (name for name in (*spellings, *hints.names.split()) if name in names)
     return next(known, None) or next(filter(is_misspelt, names), None)
 
 

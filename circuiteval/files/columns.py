@@ -19,7 +19,7 @@ DATE_CELL = "#DATE!"  # stands for a date, whose text as it was typed is lost
 SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|ERROR!|N/A|DATE!)")
 
 
-def spoiled(error: str) -> str:
+def describe_cell_error(error: str) -> str:
     """Say what a cell with a spreadsheet's error holds, and what to do about it."""
     what = "a date" if error.strip() == DATE_CELL else f"the spreadsheet error {error.strip()}"
     return f"{what}. Format the cell as text, and type it again."
@@ -80,3 +80,6 @@ def look_alike_notes(what: str, labels: Iterable[str]) -> tuple[str, ...]:
         if first != label:
             return (f"The {what} {shown(first)} and {shown(label)} look alike, but count as two.",)
     return ()
+
+
+spoiled = describe_cell_error

@@ -31,7 +31,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Signs:
+class FieldHints:
     """The hints that an unread field could give a column, beside the column's own names and their misspellings."""
 
     names: str = ""  # separated by spaces, the likeliest first
@@ -49,7 +49,8 @@ class TableKind:
     layouts: Sequence[Layout] = ()
     instead: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a column, and those whose place it takes
     family: str = "(?!)"  # a pattern for the names of any number of further columns
-    signs: Mapping[str, Signs] = field(default_factory=dict)  # for each column that mustn't stay empty by mistake
+    hints: Mapping[str, FieldHints] = field(default_factory=dict)  # for each column that mustn't stay empty by mistake
+    signs: Mapping[str, FieldHints] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -155,3 +156,6 @@ def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[Layout
 
 def as_list(given: str | Sequence[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
+
+
+Signs = FieldHints

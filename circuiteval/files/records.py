@@ -19,7 +19,7 @@ WORKBOOK = (".xlsx", ".xlsm")
 
 
 @dataclass(frozen=True)
-class Sought:
+class TableSpec:
     """How to find the table in a file that may hold other things too."""
 
     key: str  # the column that every header has
@@ -44,7 +44,7 @@ class NoHeader(InputError):
         self.first_row = first_row
 
 
-def read_records(path: Path | str, sought: Sought, encoding: str | None = None) -> Records:
+def read_records(path: Path | str, spec: TableSpec, encoding: str | None = None) -> Records:
     """Read a file's rows. Raise `NoHeader`, which doesn't name the file, if no row of a table names the key."""
     suffix = suffix_of(path)
     sheet = None
@@ -53,34 +53,34 @@ def read_records(path: Path | str, sought: Sought, encoding: str | None = None) 
         if suffix in PARQUET:
             return Records(numbered(parquet_records(content)))
         if suffix in WORKBOOK:
-            sheet, content = sheet_of(content, sought)
+            sheet, content = sheet_of(content, spec)
         elif holds_json(path, content):
             values = parse_json_lines(content)
-            return records_in(values[0][1], sought) if len(values) == 1 else Records(_named(values))
+            return records_in(values[0][1], spec) if len(values) == 1 else Records(_named(values))
         if not content.strip():
             raise empty_file()
-        if header := find_header(content, [sought.key], sought.aliases):
-            is_split = sheet is not None and sheet == sought.split
+        if header := find_header(content, [spec.key], spec.aliases):
+            is_split = sheet is not None and sheet == spec.split
             return Records(rows_below(content, header, NO_ALIASES), is_text=True, is_split=is_split)
     raise NoHeader(widest_row(content))
 
 
-def records_in(value: Any, sought: Sought) -> Records:
+def records_in(value: Any, spec: TableSpec) -> Records:
     """Return the rows in a list, a single row, a DataFrame, a Dataset, or a mapping such as pandas' JSON."""
     if not isinstance(value, Mapping):
         return Records(numbered(as_records(value)))
     lists = {str(name): each for name, each in value.items() if lists_rows(each)}
-    if own := [name for name in lists if column_name(name, NO_ALIASES) == sought.listed_under]:
+    if own := [name for name in lists if column_name(name, NO_ALIASES) == spec.listed_under]:
         lists = {own[0]: lists[own[0]]}
-    elif (frame := frame_records(value, sought.aliases)) is not None:
+    elif (frame := frame_records(value, spec.aliases)) is not None:
         return Records(numbered(frame))
     elif _are_rows_by_id(list(value.values())):
         return Records(numbered(list(value.values())))
     fields = named_fields(value, NO_ALIASES)
-    if not lists or any(isinstance(fields[name], str) for name in fields if sought.aliases.get(name) == sought.key):
+    if not lists or any(isinstance(fields[name], str) for name in fields if spec.aliases.get(name) == spec.key):
         return Records([(1, fields)])
-    is_split = len(lists) > 1 or sought.split in lists
-    name = chosen_split(lists, sought, "split") if is_split else next(iter(lists))
+    is_split = len(lists) > 1 or spec.split in lists
+    name = chosen_split(lists, spec, "split") if is_split else next(iter(lists))
     beside = named_fields({key: each for key, each in value.items() if str(key) not in lists}, NO_ALIASES)
     return Records(numbered(as_records(lists[name])), beside, False, is_split, column_name(name, NO_ALIASES))
 
@@ -89,25 +89,25 @@ def _are_rows_by_id(values: Sequence[Any]) -> bool:
     return len(values) > 1 and all(isinstance(each, Mapping) and each.keys() == values[0].keys() for each in values)
 
 
-def sheet_of(data: bytes, sought: Sought) -> tuple[str, str]:
+def sheet_of(data: bytes, spec: TableSpec) -> tuple[str, str]:
     """Return the name and the CSV text of the chosen sheet, or else of the only one with a fitting header."""
     sheets = sheets_of(data)
     if not sheets:
         raise empty_file()
-    if sought.split is not None and sought.split in sheets:
-        return sought.split, sheets[sought.split]
-    tables = [name for name, text in sheets.items() if find_header(text, [sought.key], sought.aliases)] or [*sheets]
-    name = tables[0] if len(tables) == 1 else chosen_split(tables, sought, "sheet")
+    if spec.split is not None and spec.split in sheets:
+        return spec.split, sheets[spec.split]
+    tables = [name for name, text in sheets.items() if find_header(text, [spec.key], spec.aliases)] or [*sheets]
+    name = tables[0] if len(tables) == 1 else chosen_split(tables, spec, "sheet")
     if others := [other for other in sheets if other != name]:
         note(f"The workbook's sheet {shown(name)} was read, and not {name_list(others)}.")
     return name, sheets[name]
 
 
-def chosen_split(names: Collection[str], sought: Sought, noun: str) -> str:
-    if sought.split is not None and sought.split in names:
-        return sought.split
-    missing = "" if sought.split is None else f", and no {shown(sought.split)}"
-    remedy = f"Choose one with {sought.setting}=NAME." if sought.setting else "Save one in a file of its own."
+def chosen_split(names: Collection[str], spec: TableSpec, noun: str) -> str:
+    if spec.split is not None and spec.split in names:
+        return spec.split
+    missing = "" if spec.split is None else f", and no {shown(spec.split)}"
+    remedy = f"Choose one with {spec.setting}=NAME." if spec.setting else "Save one in a file of its own."
     raise InputError(f"It has the {noun}{'s' if len(names) > 1 else ''} {name_list(list(names))}{missing}. {remedy}")
 
 
@@ -122,3 +122,6 @@ def _named(values: Sequence[tuple[int, Any]], aliases: Mapping[str, str] = NO_AL
         with located(f"Row {row}"):
             rows.append((row, named_fields(record, aliases)))
     return rows
+
+
+Sought = TableSpec

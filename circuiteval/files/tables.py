@@ -24,7 +24,7 @@ from circuiteval.files.layouts import (
     as_list,
     choose_layout,
 )
-from circuiteval.files.records import NoHeader, Records, Sought, read_records, records_in
+from circuiteval.files.records import NoHeader, Records, TableSpec, read_records, records_in
 
 ROW_LABELS = {"id", "index", "row"}
 SPLIT = "split"
@@ -84,11 +84,11 @@ def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records
         for column, paths in columns.items():
             for name in (plain_name(text) for path in as_list(paths) for text in (path, path.partition(".")[0])):
                 aliases[name] = column if column == kind.key else aliases.get(name, name)
-    sought = Sought(kind.key, aliases, settings.split, kind.settings and f"{kind.settings}.split", kind.noun)
+    spec = TableSpec(kind.key, aliases, settings.split, kind.settings and f"{kind.settings}.split", kind.noun)
     if file_of(source) is None:
-        return records_in(source, sought)
+        return records_in(source, spec)
     try:
-        return read_records(source, sought, settings.encoding)
+        return read_records(source, spec, settings.encoding)
     except NoHeader as error:
         name = next(iter(as_list(own.get(kind.key))), kind.key)
         found = f"No header row names the column {shown(name)}. The first row has {name_list(error.first_row)}."

@@ -8,7 +8,7 @@ from typing import Any
 
 from circuiteval.core import InputError, shown
 from circuiteval.files.cells import LIST_CELL, structured, unpacked
-from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, is_absent, spoiled
+from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, describe_cell_error, is_absent
 from circuiteval.prompts import LEVELS
 from circuiteval.prompts.tokenizing.repair import BOS_TEXTS
 
@@ -19,7 +19,7 @@ def text_field(name: str, value: object) -> str:
     if not value.isascii() and re.search("[\ud800-\udfff]", value):
         raise InputError(f"`{name}` holds half of a Unicode character. Type the character again.")
     if SPREADSHEET_ERROR.fullmatch(value):
-        raise InputError(f"`{name}` is {spoiled(value)}")
+        raise InputError(f"`{name}` is {describe_cell_error(value)}")
     return str(value)
 
 

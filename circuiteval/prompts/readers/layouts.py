@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from circuiteval.files.layouts import Layout, Signs, TableKind
+from circuiteval.files.layouts import FieldHints, Layout, TableKind
 
 # A start year, and the same century left open at the end.
 YEAR_SPAN = re.compile(r"(?<!\d)(\d\d)(\d\d)\D+\1 *$")
@@ -56,16 +56,16 @@ def _is_variant(text: str, prompt: str) -> bool:
 
 
 # The names under which other files keep each column. They only ever lead to a refusal that suggests a mapping.
-SIGNS = {
-    "prompt": Signs("clean_text base prefix input"),
-    "answer": Signs("gold clean_idx clean_answer clean_label correct_label target label"),
-    "wrong": Signs("foil distractor corrupted_idx corrupted_answer corrupted_label incorrect_label wrong_label"),
-    "counterfactual": Signs(
+HINTS = {
+    "prompt": FieldHints("clean_text base prefix input"),
+    "answer": FieldHints("gold clean_idx clean_answer clean_label correct_label target label"),
+    "wrong": FieldHints("foil distractor corrupted_idx corrupted_answer corrupted_label incorrect_label wrong_label"),
+    "counterfactual": FieldHints(
         "cf cf_prompt cf_text counterfactual_prompt corr corr_prompt corrupt_text corrupted_text patch_prompt",
         _is_variant,
     ),
-    "template": Signs("template_id template_idx template_name", may_be_binary=True),
-    "positions": Signs(),
+    "template": FieldHints("template_id template_idx template_name", may_be_binary=True),
+    "positions": FieldHints(),
 }
 
 PROMPTS = TableKind(
@@ -86,6 +86,6 @@ PROMPTS = TableKind(
     required=("prompt", "answer", "wrong"),
     settings="prompts",
     layouts=LAYOUTS,
-    signs=SIGNS,
+    hints=HINTS,
     instead={"answer_id": ("answer",), "wrong_id": ("wrong",), "start_year": ("answer", "wrong")},
 )

@@ -18,7 +18,7 @@ PADDED = re.compile("[ \t\xa0]{2}|[\t\xa0]")
 MISSING = re.compile(r"\s*(nan|n/?a|<na>|null|none)\s*", re.IGNORECASE)
 
 
-class Scored(NamedTuple):
+class ScoredTokens(NamedTuple):
     shared: Tokens  # what all the answers begin with, which is appended to the prompt
     answer: Tokens
     wrong: Tokens
@@ -30,7 +30,7 @@ def differ_in_a_token(one: Tokens, other: Tokens) -> bool:
     return any(a != b for a, b in zip(one, other, strict=False))
 
 
-def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Scored:
+def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> ScoredTokens:
     """Find the first token at which the answers differ. It must tell every answer from every wrong answer."""
     sides = []
     for answers in (prompt.answer, prompt.wrong):
@@ -58,7 +58,7 @@ def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Sc
         fix = "Leave out those that begin alike."
         raise invalid(fault, (*first[:at], min(tied)), "begins some of each", fix)
     several = any(len(tokens) > 1 for tokens in right | wrong)
-    return Scored(first[:at], tuple(sorted(answer)), tuple(sorted(others)), several)
+    return ScoredTokens(first[:at], tuple(sorted(answer)), tuple(sorted(others)), several)
 
 
 def _tokens(prompt: Prompt, answer: str | int, tokenizer: Tokenizer, multi_token: bool) -> Tokens:
