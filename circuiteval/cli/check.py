@@ -65,30 +65,28 @@ def _describe(context: RunContext) -> None:
     if context.task and (chosen := context.task.counterfactual):
         say(f"Counterfactual: {chosen.name}, {chosen.description}")
     items = sorted(prompts.items, key=lambda item: item.prompt.row)
-    examples = [
-        next((item for item in items if item.needs_alignment), None),
-        next((i for i in items if i.shared), None),
-    ]
+    first_aligned = next((item for item in items if item.needs_alignment), None)
+    first_multi_token = next((item for item in items if item.shared), None)
     for place, item in enumerate(items):
-        if place < SHOWN_PROMPTS or any(item is example for example in examples):
+        if place < SHOWN_PROMPTS or item is first_aligned or item is first_multi_token:
             _show_tokens(context, item)
 
 
 def _show_tokens(context: RunContext, item: TokenizedPrompt) -> None:
-    def spelled(tokens: Tokens) -> list[str]:
+    def labels_of(tokens: Tokens) -> list[str]:
         return list(map(repr, token_labels(context.tokenizer, tokens)))
 
-    def some(tokens: Tokens) -> str:
+    def first_answers(tokens: Tokens) -> str:
         more = len(tokens) - SHOWN_ANSWERS
         answers = (*item.prompt.answer, *item.prompt.wrong)
         labels = (answer_label(context.tokenizer, token, item.shared, answers) for token in tokens[:SHOWN_ANSWERS])
         return " ".join(map(repr, labels)) + (f" and {more} more" if more > 0 else "")
 
     names = dict.fromkeys([*item.positions, *context.selection.position_names, END])
-    say(f"\nRow {item.prompt.row}: answer {some(item.answer)}; wrong {some(item.wrong)}", "bold")
+    say(f"\nRow {item.prompt.row}: answer {first_answers(item.answer)}; wrong {first_answers(item.wrong)}", "bold")
     say(f"{'':>5} {'token':<20}{'counterfactual':<20}position", "dim")
-    read = spelled(item.counterfactual or ())
+    read = labels_of(item.counterfactual or ())
     others = [read[at] for at in item.alignment] if read else [""] * len(item.tokens)
-    for index, (token, other) in enumerate(zip(spelled(item.tokens), others, strict=True)):
+    for index, (token, other) in enumerate(zip(labels_of(item.tokens), others, strict=True)):
         here = " ".join(name for name in names if item.index_of(name) == index)
         say(f"{index:>5} {token:<20}{other:<20}{here}".rstrip())

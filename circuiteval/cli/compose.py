@@ -78,8 +78,7 @@ def run_hydra(argv: Sequence[str], job: Callable[[DictConfig], None] = lambda co
     # Hydra reads sys.argv itself, and raises its errors only when this variable is set.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with patch.object(sys, "argv", ["circuiteval", *argv]), config_errors():
-        # It looks for the function's source file, which a partial lacks.
-        main(str(CONF), "config", version_base="1.3")(lambda config: job(config))()
+        main(str(CONF), "config", version_base="1.3")(job)()
 
 
 def job_from(config: DictConfig, hydra: Any, config_dir: object = None, sweep: str | None = None) -> Job:

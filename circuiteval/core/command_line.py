@@ -1,4 +1,4 @@
-"""The one place that spells a command line. What it spells is printed, and never read back."""
+"""Writing the command lines that are shown to users. They are printed, and never read back."""
 
 import re
 import shlex
@@ -40,6 +40,7 @@ def unescaped(text: str) -> str:
 
 
 def _shell_word(word: str) -> str:
+    """Quote a word for a shell, in the form `$'...'` where it holds a character that can't be printed."""
     if word.isprintable():
         return shlex.quote(word)
     known = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "!": "\\041"}

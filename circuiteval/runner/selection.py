@@ -52,17 +52,17 @@ def names_protocol(config: Mapping[str, Any]) -> bool:
 def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]:
     """Return the keys of a bundle's members that run, and all its members by key."""
     members = {key: dict(each) for key, each in config.items() if isinstance(each, Mapping) and names_protocol(each)}
-    own = defaults_of(config["name"]) if config["name"] in catalogue.options("protocol") else config
+    bundle = defaults_of(config["name"]) if config["name"] in catalogue.options("protocol") else config
     keys = {name: _keys_of(member, name) for name, member in members.items()}
     for key, value in config.items():
         if key in members or key in (*LABELS, "only"):
             continue
         # A bundle's own setting, such as follow_up, is one that its members share.
-        takers = [member for name, member in members.items() if key in keys[name] and key in own]
-        if not takers:
-            known = [*own, *(f"{name}.{setting}" for name in members for setting in keys[name])]
+        sharing = [member for name, member in members.items() if key in keys[name] and key in bundle]
+        if not sharing:
+            known = [*bundle, *(f"{name}.{setting}" for name in members for setting in keys[name])]
             raise unknown("key", f"protocol.{key}", [f"protocol.{each}" for each in known if each != key])
-        for member in takers if value is not None else ():
+        for member in sharing if value is not None else ():
             member[key] = value
     only = [config["only"]] if isinstance(config["only"], str) else config["only"]
     if only is not None and not (isinstance(only, list) and only):
@@ -72,7 +72,7 @@ def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]
             raise unknown(f"member of {config['name']}", str(name), members)
     checked = {name: _selected(member, f"protocol.{name}.", name) for name, member in members.items()}
     # A list of protocols from Python is no bundle: each was asked for.
-    wanted = [name for name, each in checked.items() if own is config or each.protocol.wanted(each.settings)]
+    wanted = [name for name, each in checked.items() if bundle is config or each.protocol.wanted(each.settings)]
     return [name for name in members if name in (only or wanted)], checked
 
 

@@ -58,6 +58,7 @@ def refusal(capsys, *arguments):
         (["model.name=./no/such/model"], "Can't load the model"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_override(setup, no_weights, capsys, overrides, words):
     assert words in refusal(capsys, "+protocol=c20", *setup, *overrides)
 

@@ -1,4 +1,4 @@
-"""A result's W&B run, beside any that the caller has."""
+"""Beginning, logging to and ending a W&B run, beside any that the caller has."""
 
 import os
 import secrets
@@ -56,7 +56,7 @@ def decided_settings(result: Result, receipt: Receipt) -> dict[str, Any]:
 
 
 class WandbRun:
-    """Begins a result's run, or resumes the one in its receipt. `text` adds the user's text."""
+    """A result's run: a new one, or that of its receipt. `session` is W&B's settings; `text` adds the user's text."""
 
     def __init__(
         self, session: Any, result: Result, receipt: Receipt, mode: str, text: bool, for_agent: bool = False
