@@ -4,7 +4,7 @@ A circuit comes in by `read_circuit` or `circuit_from_data`, then `choose`, then
 """
 
 from circuiteval.circuits.choosing import choose, choose_like
-from circuiteval.circuits.circuit import ChosenCircuit, Circuit, PlacedCircuit, StatedCircuit
+from circuiteval.circuits.circuit import ChosenCircuit, Circuit, PlacedCircuit, Ranking, StatedCircuit
 from circuiteval.circuits.edge_graph import EdgeGraph
 from circuiteval.circuits.edges import EdgeChoice
 from circuiteval.circuits.graph import Drawing, Graph, Link, Selection
@@ -19,7 +19,5 @@ from circuiteval.circuits.graphs import (
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.nodes import Member, Node
 from circuiteval.circuits.placing import circuit_of, place
-from circuiteval.circuits.rankings import Ranking
-from circuiteval.circuits.readers.files import read_circuit
-from circuiteval.circuits.readers.values import circuit_from_data
+from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.circuits.sites import EDGES, EMBEDDING, HEADS, MLPS, UNIVERSES, Site, SiteKind, known_universe

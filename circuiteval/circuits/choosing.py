@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from circuiteval.circuits.circuit import ChosenCircuit, ChosenEdges, ChosenNodes, StatedCircuit
+from circuiteval.circuits.circuit import ChosenCircuit, ChosenEdges, ChosenNodes, NodeRanking, StatedCircuit
 from circuiteval.circuits.edges import EdgeChoice, Wiring
 from circuiteval.circuits.graph import Graph
 from circuiteval.circuits.nodes import Member, Node, counted_nodes, node_set, universe_of
-from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.circuits.sites import EDGES, NODES, UNIVERSES
 from circuiteval.core import InputError, Note, counted
 
@@ -24,8 +23,9 @@ def choose(
     """Return what is to be judged of a circuit. The other arguments are the `circuit` keys of the same names."""
     if select != "top" and top_edges is None:
         raise InputError(f"circuit.select={select} says how edges are chosen. Say how many, as circuit.top_edges=N.")
-    node_key = _first({"level=nodes": level == NODES, "top_k": top_k is not None, "universe": universe != "auto"})
-    edge_key = _first({"level=edges": level == EDGES, "top_edges": top_edges is not None})
+    for_nodes = {"level=nodes": level == NODES, "top_k": top_k is not None, "universe": universe != "auto"}
+    for_edges = {"level=edges": level == EDGES, "top_edges": top_edges is not None}
+    node_key, edge_key = (next(filter(is_set.get, is_set), None) for is_set in (for_nodes, for_edges))
     if node_key and edge_key:
         raise InputError(f"circuit.{node_key} is for nodes, and circuit.{edge_key} for edges. Leave one out.")
     if edge_key or (circuit.wiring and level != NODES and not circuit.prefers_nodes):
@@ -41,10 +41,6 @@ def choose(
 def choose_like(circuit: StatedCircuit, graph: Graph) -> ChosenCircuit:
     """Return what is to be compared with a selection from `graph`. Beside nodes, a circuit of edges is its nodes."""
     return choose(circuit, level=NODES if graph.level == NODES else "auto")
-
-
-def _first(is_set: dict[str, bool]) -> str | None:
-    return next(filter(is_set.get, is_set), None)
 
 
 def _choose_edges(circuit: StatedCircuit, positions: bool, top: int | None, choice: EdgeChoice) -> ChosenEdges:

@@ -7,15 +7,52 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from hashlib import sha256
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from circuiteval.circuits.edges import EdgeChoice, Wiring
 from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.nodes import Member, Node
-from circuiteval.circuits.rankings import NodeRanking, Ranking
 from circuiteval.core import InputError, Note
 
-INLINE = "inline"
+
+@dataclass(frozen=True)
+class NodeRanking:
+    """Scores of nodes. Where their sign is known, a node that helps the task scores positive."""
+
+    scores: Mapping[Node, float]
+    convention: str | None  # what the file's scores are, and whether their sign was turned; None if that isn't known
+
+    def best_first(self, absolute: bool = False) -> list[Node]:
+        return sorted(self.scores, key=lambda n: (-(abs(self.scores[n]) if absolute else self.scores[n]), n))
+
+    @property
+    def digest_key(self) -> list[tuple[object, float]]:
+        return [(node.digest_key, score) for node, score in sorted(self.scores.items())]
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """A score for each component of one graph."""
+
+    scores: np.ndarray  # NaN where a component has none
+    tie_order: np.ndarray | None = None  # of two equal scores, the one with the lower value here comes first
+
+    @property
+    def unscored(self) -> int:
+        return int(np.isnan(self.scores).sum())
+
+    @property
+    def digest(self) -> str:
+        return sha256(np.nan_to_num(self.scores, nan=np.inf).tobytes()).hexdigest()
+
+    def best_first(self, absolute: bool) -> np.ndarray:
+        """Return all components in order. One with no score counts as 0, and by default follows those that score 0."""
+        scores = np.nan_to_num(self.scores)
+        tie_order = np.isnan(self.scores) if self.tie_order is None else self.tie_order
+        return np.lexsort((tie_order, -(np.abs(scores) if absolute else scores)))
 
 
 @dataclass(frozen=True)
@@ -42,7 +79,7 @@ class Architecture(NamedTuple):
 class Circuit:
     """What a circuit has at every stage: its name, its roles, and where it came from."""
 
-    name: str = INLINE
+    name: str = "inline"
     roles: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
     model: str | None = None  # the model that it was found in; another is refused
     task: str | None = None
@@ -55,7 +92,7 @@ class Circuit:
     @property
     def called(self) -> str:
         """The words with which a message about it begins."""
-        return "The circuit" if self.name == INLINE else f"Circuit {self.name!r}"
+        return "The circuit" if self.name == "inline" else f"Circuit {self.name!r}"
 
     @property
     def caveats(self) -> tuple[str, ...]:

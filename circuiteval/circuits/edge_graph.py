@@ -1,4 +1,10 @@
-"""The graph whose components are the edges between a model's heads and MLPs."""
+"""The graph whose components are edges: one from every source to every later destination.
+
+1. The sources are the token embedding, and then each layer's heads and its MLP.
+2. The destinations are each layer's q, k and v inputs and its MLP's input, and then the logits.
+3. A destination reads the first `reach` sources. So the edges are the left part of each row of a
+   [destination, source] matrix, and they are numbered row by row.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -8,29 +14,16 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits import random_edges
-from circuiteval.circuits.edge_numbering import EdgeNumbering
-from circuiteval.circuits.edges import ARROW, INPUT
-from circuiteval.circuits.graph import Drawing, Link, Selection, Words
+from circuiteval.circuits.edges import ARROW, INPUT, PORTS, Destination, EdgeSource
+from circuiteval.circuits.graph import Drawing, Graph, Link, Selection, Words
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.sites import EDGES
+from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.sites import EDGES, EMBEDDING, Site
 from circuiteval.core import counted
 from circuiteval.core.seeds import SetsFor, Stream, generator
 
 MOST_LISTED = 12  # edges that a sentence spells out
-WORDS = Words(
-    circuit="edge circuit",
-    definition="An edge leads from the token embedding, a head or an MLP to a later head's query, key or value input, "
-    "a later MLP or the logits, before their norms and at every position; each query head has its own key and value "
-    "inputs. A kept edge carries its source's output in the same ablated run. Nodes with no edge in or none out were "
-    "pruned.",
-    ablated="Along an ablated edge, the source's output",
-    random_sets={
-        "uniform": "as many edges as the circuit, made by joining random paths from the input to the logits",
-        "layer": "the circuit's wiring, and each layer's heads permuted at random",
-    },
-    heads_read="It read the heads on the circuit's edges, beside random sets of heads.",
-)
+FEWEST_PATHS = 32  # drawn at a time
 
 
 class _StoredEdges(BaseModel, strict=True):
@@ -38,15 +31,101 @@ class _StoredEdges(BaseModel, strict=True):
     parallel: bool  # without it, the edges can't be numbered
 
 
-class EdgeGraph(EdgeNumbering):
+class EdgeGraph(Graph):
     level = EDGES
     noun = "edge"
     prunes = True
     patched_one_by_one = False
+    words = Words(
+        circuit="edge circuit",
+        definition="An edge leads from the token embedding, a head or an MLP to a later head's query, key or value "
+        "input, a later MLP or the logits, before their norms and at every position; each query head has its own key "
+        "and value inputs. A kept edge carries its source's output in the same ablated run. Nodes with no edge in or "
+        "none out were pruned.",
+        ablated="Along an ablated edge, the source's output",
+        random_sets={
+            "uniform": "as many edges as the circuit, made by joining random paths from the input to the logits",
+            "layer": "the circuit's wiring, and each layer's heads permuted at random",
+        },
+        heads_read="It read the heads on the circuit's edges, beside random sets of heads.",
+    )
 
-    @property
-    def words(self) -> Words:
-        return WORDS
+    @cached_property
+    def node_graph(self) -> NodeGraph:
+        """The heads and MLPs. Each one's number is 1 less than its number as a source."""
+        return NodeGraph("heads_and_mlps", self.n_layers, self.n_heads, d_mlp=self.d_mlp)
+
+    @cached_property
+    def sites(self) -> tuple[Site, ...]:
+        """The sites whose units are the sources, in that order."""
+        return EMBEDDING, *self.node_graph.sites
+
+    @cached_property
+    def sources(self) -> list[EdgeSource]:
+        return [None, *self.node_graph.nodes]
+
+    @cached_property
+    def destinations(self) -> list[Destination]:
+        every = []
+        for layer in range(self.n_layers):
+            *heads, mlp = self.sources[self.head_sources(layer).start : self.mlp_source(layer) + 1]
+            every += [*(Destination(head, port) for port in PORTS for head in heads), Destination(mlp)]
+        return [*every, Destination(None)]
+
+    def head_sources(self, layer: int) -> slice:
+        return slice(self.mlp_source(layer) - self.n_heads, self.mlp_source(layer))
+
+    def mlp_source(self, layer: int) -> int:
+        return (layer + 1) * (self.n_heads + 1)
+
+    def head_destinations(self, layer: int) -> slice:
+        """Return the range that holds every head's q, then every head's k, then every head's v."""
+        return slice(self.mlp_destination(layer) - len(PORTS) * self.n_heads, self.mlp_destination(layer))
+
+    def mlp_destination(self, layer: int) -> int:
+        return (layer + 1) * (len(PORTS) * self.n_heads + 1) - 1
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        """For each destination, the source whose input it is. For the logits, one past the last."""
+        index = {source: i for i, source in enumerate(self.sources) if source}
+        return np.array([index[node] if node else len(self.sources) for node, _ in self.destinations])
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """For each destination, how many sources it reads."""
+
+        def reach_of(node: Node | None) -> int:
+            if node is None:
+                return len(self.sources)
+            heads = self.head_sources(node.layer)
+            return heads.stop if node.is_mlp and not self.parallel else heads.start
+
+        return np.array([reach_of(node) for node, _ in self.destinations])
+
+    @cached_property
+    def first_edge(self) -> np.ndarray:
+        """For each destination, the number of its edge from the input."""
+        return np.cumsum(self.reach) - self.reach
+
+    def ends(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the source and the destination of each edge."""
+        destination = np.searchsorted(self.first_edge, edges, side="right") - 1
+        return edges - self.first_edge[destination], destination
+
+    @cached_property
+    def possible(self) -> np.ndarray:
+        """Whether there is an edge, as [destination, source]."""
+        return np.arange(len(self.sources)) < self.reach[:, None]
+
+    def matrix(self, mask: np.ndarray) -> np.ndarray:
+        """Arrange a value for each edge as [destination, source]."""
+        matrix = np.zeros(self.possible.shape, dtype=mask.dtype)
+        matrix[self.possible] = mask
+        return matrix
+
+    def __len__(self) -> int:
+        return int(self.reach.sum())
 
     @cached_property
     def _end_names(self) -> tuple[list[str], list[str]]:
@@ -86,13 +165,13 @@ class EdgeGraph(EdgeNumbering):
     def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
         """Yield random paths with as many edges; with `match="layer"`, the same wiring between other heads."""
         rng = generator(seed, Stream.RANDOM_SETS, use)
-        draw = random_edges.with_other_heads if match == "layer" else random_edges.joined_paths
+        draw = _with_other_heads if match == "layer" else _joined_paths
         while True:
             yield self.masked(draw(self, selection.mask, rng))
 
     def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
         """Add a path from the input to the logits, of which at least one edge is new."""
-        mask = random_edges.with_another_path(self, selection.mask, rng)
+        mask = _with_another_path(self, selection.mask, rng)
         return None if mask is None else self.masked(mask)
 
     def pruned(self, selection: Selection) -> Selection:
@@ -163,3 +242,82 @@ class EdgeGraph(EdgeNumbering):
 
     def published_name(self, task: str) -> str:
         return f"{task}_edges"
+
+
+# Random circuits must be connected: uniformly drawn edges prune to nothing, and anything beats them.
+
+
+def _with_other_heads(graph: EdgeGraph, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the same wiring, with each layer's heads permuted."""
+    sources = np.arange(len(graph.sources))
+    destinations = np.arange(len(graph.destinations))
+    for layer in range(graph.n_layers):
+        order = rng.permutation(graph.n_heads)
+        heads = graph.head_sources(layer)
+        ports = graph.head_destinations(layer)
+        sources[heads] = sources[heads][order]
+        destinations[ports] = destinations[ports].reshape(len(PORTS), -1)[:, order].ravel()
+    return graph.matrix(like)[np.ix_(destinations, sources)][graph.possible]
+
+
+def _joined_paths(graph: EdgeGraph, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return as many edges as `like` has, all on random paths from the input to the logits.
+
+    1. Draw paths backwards from the logits, each step along one of its node's incoming edges, all equally likely.
+    2. Join them in turn, until the next would make too many edges, or every node is on one.
+    3. Draw the edges that are still missing from those between the nodes so far. Each of them completes a path.
+    4. If there aren't enough, which happens only to a circuit of a few edges, start again.
+
+    Cutting input->M0 breaks most tasks. So where the circuit holds that edge, the first path is input->M0->logits.
+    """
+    size = int(like.sum())
+    first_path = graph.first_edge[[graph.mlp_destination(0), -1]] + [0, graph.mlp_source(0)]
+    given = [first_path] if like[first_path[0]] and size >= len(first_path) else []
+    while True:
+        mask, present = _paths_within(graph, size, given, rng)
+        spare = np.flatnonzero((present[graph.owner, None] & present[:-1])[graph.possible] & ~mask)
+        if len(spare) >= (missing := size - int(mask.sum())):
+            mask[rng.choice(spare, missing, replace=False)] = True
+            return mask
+
+
+def _with_another_path(graph: EdgeGraph, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+    """Return the mask with one more random path, or None if it already holds each of a thousand."""
+    for path in _paths(graph, 1000, rng):
+        if not mask[edges := path[path >= 0]].all():
+            larger = mask.copy()
+            larger[edges] = True
+            return larger
+    return None
+
+
+def _paths_within(
+    graph: EdgeGraph, size: int, given: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Join the given paths and random ones, up to `size` edges. Return masks of the edges and of their nodes."""
+    mask = np.zeros(len(graph), dtype=bool)
+    present = np.zeros(len(graph.sources) + 1, dtype=bool)
+    present[[0, -1]] = True
+    while not present.all():
+        paths = _paths(graph, max(FEWEST_PATHS, len(graph.sources) // 4), rng)
+        for path in [*given, *paths]:
+            path = path[path >= 0]
+            size -= int((~mask[path]).sum())
+            if size < 0:
+                return mask, present
+            mask[path] = True
+            present[graph.ends(path)[0]] = True
+    return mask, present
+
+
+def _paths(graph: EdgeGraph, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw paths backwards from the logits, as edges by [path, step], with -1 once a path has reached the input."""
+    first, ports = np.unique(graph.owner, return_index=True, return_counts=True)[1:]
+    node = np.full(count, len(graph.sources))
+    steps = []
+    while node.any():
+        destination = first[node - 1] + graph.n_heads * rng.integers(ports[node - 1])
+        source = rng.integers(graph.reach[destination])
+        steps.append(np.where(node > 0, graph.first_edge[destination] + source, -1))
+        node = np.where(node > 0, source, 0)
+    return np.stack(steps, axis=1)

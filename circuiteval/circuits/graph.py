@@ -89,9 +89,9 @@ class Graph(ABC):
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
         """Return the columns of a table with a row for each of these components."""
 
-    @abstractmethod
     def owners(self, members: Sequence[int]) -> list[str]:
         """Return, for each of these components, the name of the node whose output it carries and whose role it has."""
+        return self.names_of(members)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -132,17 +132,17 @@ class Graph(ABC):
     def with_universe(self, universe: str) -> "Graph":
         """Return the graph of the same model's nodes in another universe."""
 
-    @abstractmethod
     def nodes_in(self, selection: "Selection") -> "Selection":
         """Return the nodes that take part."""
+        return selection
 
     @abstractmethod
     def heads_in(self, selection: "Selection") -> np.ndarray:
         """Return which heads take part, as [layer, head]."""
 
-    @abstractmethod
     def as_heads(self, selection: "Selection") -> "Selection":
         """Return what a protocol that reads heads is to judge, and to draw its random sets like."""
+        return selection
 
     @abstractmethod
     def drawing(self, selection: "Selection") -> Drawing | None:
@@ -205,9 +205,9 @@ class Graph(ABC):
     def describe(self, selection: "Selection") -> str:
         """Name its members, as the rest of a sentence that begins `The circuit`. Empty if there is nothing to say."""
 
-    @abstractmethod
     def published_name(self, task: str) -> str:
         """Return the name that a built-in circuit of this kind has for a task."""
+        return task
 
     def __str__(self) -> str:
         return self.counted(self.masked(np.ones(len(self), dtype=bool)))
@@ -258,9 +258,8 @@ class Selection:
 
     def to_record(self) -> dict[str, Any]:
         """Return the keys under which a result stores it. `selection_from_record` reads them back."""
-        graph = self.graph
-        about = {"selection_hash": self.digest, "level": graph.level, "universe": len(graph)}
-        return about | graph.members_record(self)
+        about = {"selection_hash": self.digest, "level": self.graph.level, "universe": len(self.graph)}
+        return about | self.graph.members_record(self)
 
     def everywhere(self) -> "Selection":
         """Return the same members at every position."""

@@ -15,12 +15,6 @@ from circuiteval.models.families import JUDGE_NODES, no_edges
 GRAPHS: dict[str, type[Graph]] = {kind.level: kind for kind in (NodeGraph, EdgeGraph)}
 
 
-def graph_kind(level: str) -> type[Graph]:
-    if level not in GRAPHS:
-        raise unknown("level", level[:40], GRAPHS)
-    return GRAPHS[level]
-
-
 def known_level(level: str) -> str:
     """Return a value of `circuit.level` as it is, or refuse one that isn't registered."""
     if level not in (known := ["auto", *GRAPHS]):
@@ -30,7 +24,7 @@ def known_level(level: str) -> str:
 
 def graph_of(universe: str, shape: Shape) -> Graph:
     """Return a universe's graph in a model of this shape."""
-    kind = graph_kind(universe_named(universe).level)
+    kind = GRAPHS[universe_named(universe).level]
     parallel = bool(shape.parallel) and kind is EdgeGraph  # a graph of nodes is the same either way
     return kind(universe, shape.n_layers, shape.n_heads, parallel, shape.d_mlp)
 

@@ -64,9 +64,6 @@ class NodeGraph(Graph):
         }
         return {"node": self.names_of(members), "layer": [node.layer for node in nodes], **numbers}
 
-    def owners(self, members: Sequence[int]) -> list[str]:
-        return self.names_of(members)
-
     def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
         """Yield sets with as many nodes of each kind; with `match="layer"`, as many in each layer.
 
@@ -101,9 +98,6 @@ class NodeGraph(Graph):
     def with_universe(self, universe: str) -> "NodeGraph":
         return replace(self, universe=universe)
 
-    def nodes_in(self, selection: Selection) -> Selection:
-        return selection
-
     @cached_property
     def _is_head(self) -> np.ndarray:
         return np.array([node.kind == HEADS for node in self.nodes])
@@ -112,9 +106,6 @@ class NodeGraph(Graph):
         if HEADS not in self.kinds:
             return np.zeros((self.n_layers, self.n_heads), dtype=bool)
         return selection.mask[self._is_head].reshape(self.n_layers, self.n_heads)
-
-    def as_heads(self, selection: Selection) -> Selection:
-        return selection
 
     def drawing(self, selection: Selection) -> Drawing | None:
         return Drawing(self.nodes_of(selection)) if set(self.kinds) <= {HEADS, MLPS} else None
@@ -150,6 +141,3 @@ class NodeGraph(Graph):
             by_position[listed(at) or "every position"].append(name)
         members = "; ".join(f"{listed(names)} at {at}" for at, names in by_position.items())
         return f"consists of {members}, counting from 0" if selection else ""
-
-    def published_name(self, task: str) -> str:
-        return task

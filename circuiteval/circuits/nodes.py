@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from circuiteval.circuits.sites import HEADS, MLPS, UNIVERSES, WHOLE, SiteKind, smallest_universe
-from circuiteval.core import counted, listed
+from circuiteval.circuits.sites import HEADS, MLPS, UNIVERSES, WHOLE, SiteKind, node_universes
+from circuiteval.core import InputError, counted, listed
 
 Positions = tuple[str, ...]  # names such as S2 or END; none means every position
 
@@ -57,7 +57,12 @@ def node_set(members: Iterable[Member]) -> tuple[Member, ...]:
 
 def universe_of(nodes: Iterable[Node]) -> str:
     """Return the name of the smallest universe that holds these nodes."""
-    return smallest_universe(node.kind for node in nodes)
+    needed = {node.kind for node in nodes}
+    holding = [name for name in node_universes() if needed <= set(UNIVERSES[name].kinds)]
+    if not holding:
+        nouns = listed(sorted(f"{kind.noun}s" for kind in needed))
+        raise InputError(f"No universe holds {nouns} together. Leave one kind out of the circuit.")
+    return min(holding, key=lambda name: len(UNIVERSES[name].kinds))
 
 
 def counted_nodes(nodes: Collection[Node], kinds: Sequence[SiteKind] = ()) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
-from circuiteval.core import InputError, listed, unknown
+from circuiteval.core import unknown
 from circuiteval.models import hook_names
 
 NODES = "nodes"
@@ -118,13 +118,3 @@ def known_universe(name: str) -> str:
 def site_kinds() -> list[SiteKind]:
     """Return each kind of site that some universe has."""
     return list(dict.fromkeys(kind for universe in UNIVERSES.values() for kind in universe.kinds))
-
-
-def smallest_universe(kinds: Iterable[SiteKind]) -> str:
-    """Return the name of the universe of nodes with the fewest kinds of site that has all of these."""
-    needed = set(kinds)
-    holding = [name for name in node_universes() if needed <= set(UNIVERSES[name].kinds)]
-    if not holding:
-        nouns = listed(sorted(f"{kind.noun}s" for kind in needed))
-        raise InputError(f"No universe holds {nouns} together. Leave one kind out of the circuit.")
-    return min(holding, key=lambda name: len(UNIVERSES[name].kinds))

@@ -6,17 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.circuits import (
-    ChosenCircuit,
-    Circuit,
-    PlacedCircuit,
-    StatedCircuit,
-    choose,
-    circuit_from_data,
-    circuit_of,
-    place,
-    read_circuit,
-)
+from circuiteval.circuits import ChosenCircuit, PlacedCircuit, StatedCircuit, choose, circuit_of, place
+from circuiteval.circuits.readers.files import circuit_from_data, read_circuit
 from circuiteval.core import InputError, located, note
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import AUTO, ablation_from
@@ -62,7 +53,7 @@ def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircui
     return placed
 
 
-def _as_found(job: Job, circuit: Circuit) -> Job:
+def _as_found(job: Job, circuit: ChosenCircuit) -> Job:
     """Return the job with the set-up that the circuit was found with, wherever the user chose none."""
     config = job.config
     setup = circuit.setup

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from circuiteval import catalogue
 from circuiteval.circuits import EdgeGraph, Ranking
-from circuiteval.circuits.edge_placing import best_edges
+from circuiteval.circuits.placing import best_edges
 from tests.circuits.helpers import placed
 
 GPT2 = EdgeGraph("edges", 12, 12)

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from circuiteval.circuits import choose, circuit_from_data, read_circuit
+from circuiteval.circuits.circuit import NodeRanking
 from circuiteval.circuits.nodes import Node
-from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.core.errors import InputError
 
 CFG = {"n_layers": 1, "n_heads": 2, "parallel_attn_mlp": False, "d_model": 8}

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.readers.builder import ReadOptions
 from circuiteval.circuits.readers.edge_lists import foreign_wiring, with_edges
-from circuiteval.circuits.readers.options import ReadOptions
 from circuiteval.circuits.readers.spelling import POSITIONS, parse_index
 from circuiteval.core import InputError, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE

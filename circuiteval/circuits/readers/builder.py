@@ -1,17 +1,51 @@
-"""The builder that gathers a circuit's nodes and roles as a reader meets them."""
+"""What all readers share: the user's options, and the builder that gathers nodes and roles as they are met."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from circuiteval.circuits.circuit import StatedCircuit
 from circuiteval.circuits.nodes import Member, Node, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, is_stream_end, parse_node
-from circuiteval.core import InputError, Note, name_list
-from circuiteval.files.columns import look_alike_notes
+from circuiteval.core import InputError, Note, name_list, unknown
+from circuiteval.files.columns import look_alike_notes, plain_name
 from circuiteval.files.json_text import Unquoted
 
+COLUMNS = {
+    "node": ("nodes", "component"),
+    "layer": ("layer_idx", "layer_index"),
+    "head": ("heads", "head_idx", "head_index"),
+    "type": ("kind",),
+    "neuron": ("neuron_idx", "neuron_index", "neuron_id", "feature", "feature_idx", "feature_id", "latent"),
+    "role": ("class", "group"),
+    "at": ("position", "positions", "pos"),
+    "edge": (),
+    "source": ("src", "from", "sender", "parent", "upstream", "writer"),
+    "target": ("destination", "dest", "dst", "to", "receiver", "child", "downstream", "reader"),
+    "port": ("qkv",),
+    "score": ("scores", "effect", "importance", "attribution"),
+    "in_graph": ("in_circuit", "selected", "keep"),
+}
 LAYER_LABEL = re.compile(r"(?:l|layer)[ _]?([0-9]{1,4})", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The circuit's name, and the `circuit` keys that a reader needs."""
+
+    name: str
+    helpful: str | None = None
+    columns: Mapping[str, str | None] = field(default_factory=dict)  # the field for each column, or None for none
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The column that each name of a field stands for; "" where the user has chosen another field for it."""
+        for column in self.columns:
+            if column not in COLUMNS:
+                raise unknown("key of circuit.columns", column, COLUMNS)
+        usual = {name: "" if key in self.columns else key for key, names in COLUMNS.items() for name in (key, *names)}
+        return usual | {plain_name(name): column for column, name in self.columns.items() if name is not None}
 
 
 def repeat_notes(noun: str, repeated: Sequence[Hashable]) -> list[str]:

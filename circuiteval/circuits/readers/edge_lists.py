@@ -5,12 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.circuit import NodeRanking, StatedCircuit
 from circuiteval.circuits.edges import Destination, Edge, Wiring
 from circuiteval.circuits.nodes import Member, node_set
-from circuiteval.circuits.rankings import NodeRanking
-from circuiteval.circuits.readers.builder import repeat_notes
-from circuiteval.circuits.readers.options import ReadOptions
+from circuiteval.circuits.readers.builder import ReadOptions, repeat_notes
 from circuiteval.circuits.readers.scores import SUMMED, listed_sign, parse_scores, signed_wiring
 from circuiteval.circuits.readers.spelling import POSITIONS, is_edge, parse_edge
 from circuiteval.core import counted

@@ -1,35 +1,33 @@
-"""Our own circuit file: a mapping with `nodes`, `roles`, `edges` or `scores`."""
+"""Our own circuit file: a mapping with `nodes`, `roles`, `edges` or `scores`, and keys that say where it was found."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
+from decimal import Decimal
+from statistics import mean
 from typing import Any
 
-from circuiteval.circuits.circuit import StatedCircuit
+from circuiteval.circuits.circuit import NodeRanking, StatedCircuit, StatedSetup
 from circuiteval.circuits.edges import Wiring
 from circuiteval.circuits.nodes import Member, Positions, node_set
-from circuiteval.circuits.rankings import NodeRanking
-from circuiteval.circuits.readers.builder import CircuitBuilder
+from circuiteval.circuits.readers import spelling
+from circuiteval.circuits.readers.builder import CircuitBuilder, ReadOptions
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.options import ReadOptions
-from circuiteval.circuits.readers.origin import YAML_NULLS, check_keys, text_under, with_origin
-from circuiteval.circuits.readers.scores import Component, listed_ranking, parse_scores
-from circuiteval.circuits.readers.spelling import (
-    check_role,
-    edge_entries,
-    is_edge,
-    is_stream_end,
-    node_entries,
-    parse_edge,
-    parse_positions,
-)
-from circuiteval.core import InputError, located, shown
-from circuiteval.files.columns import NO_ALIASES, column_name, named_fields
+from circuiteval.circuits.readers.scores import NUMBER, Component, listed_ranking, parse_scores
+from circuiteval.circuits.sites import known_universe
+from circuiteval.core import InputError, located, shown, unknown
+from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_fields
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
 # Any of these marks a circuit file. The other keys don't, since a mapping of bare roles may have such names.
 MARKING_KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 OTHER_KEYS = ("universe", "edges", "setup")
 ROLE_KEYS = ("nodes", "at", "description")
+SCORINGS = ("one_token", "first_difference")
+YAML_NULLS = ("null", "Null", "NULL", "~")
+# A file that has `ranked_on` and no `setup` names its ablation in the sentence under `source` or `convention`.
+ABLATION_IN_WORDS = re.compile(r"\b(?:with|under) (\w+) ablation\b")
+LAYER_AND_HEAD = re.compile(rf"{spelling.INDEX}[-_]{spelling.INDEX}")  # as Retrieval_Head names a head
 
 
 def has_own_key(names: Iterable[object]) -> bool:
@@ -37,7 +35,7 @@ def has_own_key(names: Iterable[object]) -> bool:
 
 
 def circuit_from_keys(keys: Mapping[str, Any], options: ReadOptions) -> StatedCircuit:
-    check_keys(keys, MARKING_KEYS + OTHER_KEYS)
+    _check_keys(keys, MARKING_KEYS + OTHER_KEYS)
     only_ranks = not keys.keys() & {"roles", "nodes", "edges"}
     if only_ranks and "scores" not in keys:
         raise InputError("The circuit has no `nodes`, `roles` or `edges`. Add, say, `nodes: [L9H9, M3]`.")
@@ -45,7 +43,7 @@ def circuit_from_keys(keys: Mapping[str, Any], options: ReadOptions) -> StatedCi
     builder = CircuitBuilder()
     at = _positions(keys.get("at"))
     if "nodes" in keys:
-        for entry in node_entries(keys["nodes"]):
+        for entry in spelling.node_entries(keys["nodes"]):
             builder.add(entry, at=at)
     if "roles" in keys:
         _add_roles(builder, keys["roles"], at)
@@ -64,9 +62,9 @@ def circuit_from_keys(keys: Mapping[str, Any], options: ReadOptions) -> StatedCi
 
 
 def _wiring(keys: Mapping[str, Any], convention: str | None, helpful: str | None) -> Wiring | None:
-    marked = [parse_edge(entry) for entry in edge_entries(keys.get("edges", []))]
-    if isinstance(scores := keys.get("scores"), Mapping) and any(map(is_edge, scores)):
-        return scored_wiring(marked, _by_component(scores, parse_edge), helpful, convention)
+    marked = [spelling.parse_edge(entry) for entry in spelling.edge_entries(keys.get("edges", []))]
+    if isinstance(scores := keys.get("scores"), Mapping) and any(map(spelling.is_edge, scores)):
+        return scored_wiring(marked, _by_component(scores, spelling.parse_edge), helpful, convention)
     return listed_wiring(marked) if "edges" in keys else None
 
 
@@ -75,19 +73,19 @@ def _add_roles(builder: CircuitBuilder, roles: object, default_at: Positions) ->
         raise InputError("`roles` should map each role's name to its nodes, like `mover: [L9H9]`.")
     for key, value in roles.items():
         role = str(key).strip()
-        check_role(role, value)
+        spelling.check_role(role, value)
         with located(f"Role {shown(role)}"):
             fields = named_fields(value, NO_ALIASES) if isinstance(value, Mapping) else {"nodes": value}
-            check_keys(fields, ROLE_KEYS)
+            _check_keys(fields, ROLE_KEYS)
             at = _positions(fields["at"]) if "at" in fields else default_at
-            for entry in node_entries(fields.get("nodes")):
+            for entry in spelling.node_entries(fields.get("nodes")):
                 builder.add(entry, role, at)
 
 
 def _ranking(builder: CircuitBuilder, scores: object, convention: str | None, helpful: str | None) -> NodeRanking:
-    if not isinstance(scores, Mapping) or all(map(is_stream_end, scores)):
+    if not isinstance(scores, Mapping) or all(map(spelling.is_stream_end, scores)):
         raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
-    of_nodes = {key: score for key, score in scores.items() if not is_stream_end(key)}
+    of_nodes = {key: score for key, score in scores.items() if not spelling.is_stream_end(key)}
     return listed_ranking(parse_scores(_by_component(of_nodes, builder.node)), helpful, convention)
 
 
@@ -102,4 +100,92 @@ def _by_component(scores: Mapping[Any, object], parse: Callable[[object], Compon
 
 
 def _positions(value: object) -> Positions:
-    return () if isinstance(value, str) and value in YAML_NULLS else parse_positions(value)
+    return () if isinstance(value, str) and value in YAML_NULLS else spelling.parse_positions(value)
+
+
+def with_origin(circuit: StatedCircuit, keys: Mapping[str, Any]) -> StatedCircuit:
+    """Return the circuit with its universe, model, task, source, set-up and ranking prompts."""
+    universe = known_universe(text_under(keys, "universe") or "auto")
+    model, task, source = (text_under(keys, key) for key in ("model", "task", "source"))
+    with located("`setup`"):
+        setup = _setup(named_fields(keys.get("setup", {}), NO_ALIASES))
+    ranked_on = _ranked_on(keys.get("ranked_on", []))
+    in_words = ABLATION_IN_WORDS.search(source or text_under(keys, "convention") or "")
+    if in_words and ranked_on and not setup.ablation:
+        setup = replace(setup, ablation=in_words[1])
+    return replace(circuit, universe=universe, model=model, task=task, source=source, setup=setup, ranked_on=ranked_on)
+
+
+def text_under(keys: Mapping[str, Any], key: str) -> str | None:
+    """Return the text that a key holds, or None if it is missing, empty or null."""
+    if is_absent(value := keys.get(key)):
+        return None
+    if not isinstance(value, str):
+        raise InputError(f"`{key}` should be text, but is {shown(value)}. Put it in quotes.")
+    return None if value in YAML_NULLS else value.strip() or None
+
+
+def _check_keys(keys: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    for key in keys:
+        if key not in known:
+            raise unknown("circuit key", key[:40], known)
+
+
+def _setup(stated: Mapping[str, Any]) -> StatedSetup:
+    _check_keys(stated, tuple(each.name for each in fields(StatedSetup)))
+    # JSON has booleans and numbers, where YAML's scalars are all read as text.
+    texts = {key: str(value) if isinstance(value, int) else value for key, value in stated.items()}
+    bos, scoring, seed = (text_under(texts, key) for key in ("bos", "scoring", "seed"))
+    if bos and bos.lower() not in ("true", "false"):
+        raise InputError(f"`bos` is {shown(bos)}. Write true or false.")
+    if scoring and scoring not in SCORINGS:
+        raise unknown("scoring", scoring[:40], SCORINGS)
+    if seed and not (re.fullmatch("[0-9]{1,10}", seed) and int(seed) < 2**32):
+        raise InputError(f"`seed` is {shown(seed)}. Give a whole number from 0 to {2**32 - 1}.")
+    return StatedSetup(
+        ablation=text_under(texts, "ablation"),
+        counterfactual=text_under(texts, "counterfactual"),
+        bos=bos.lower() == "true" if bos else None,
+        scoring=scoring,
+        seed=int(seed) if seed else None,
+    )
+
+
+def _ranked_on(stated: object) -> frozenset[str]:
+    if not isinstance(stated, list | tuple) or not all(isinstance(fingerprint, str) for fingerprint in stated):
+        raise InputError("`ranked_on` should be a list of prompt fingerprints. Restore it, or remove it.")
+    return frozenset(stated)
+
+
+def keys_for_scores(data: Mapping[Any, Any]) -> dict[str, Any] | None:
+    """Return the keys of a circuit file that say the same, or None if the mapping holds neither scores nor marks."""
+    if all(map(spelling.is_edge, data)):
+        members = "edges"
+        named = dict(data)
+    else:
+        members = "nodes"
+        named = {_as_node(key): value for key, value in data.items()}
+        if len(named) < len(data) or not all(spelling.is_stream_end(key) or spelling.match_node(key) for key in named):
+            return None
+    if None not in map(spelling.as_flag, named.values()):
+        return {members: [key for key, value in named.items() if spelling.as_flag(value)]}
+    scores = {key: _mean(value) for key, value in named.items()}
+    if members == "edges":
+        return {"edges": list(scores), "scores": scores}
+    return {"scores": scores} if all(map(_is_number, scores.values())) else None
+
+
+def _as_node(key: object) -> str:
+    found = LAYER_AND_HEAD.fullmatch(str(key))
+    return f"L{found[1]}H{found[2]}" if found else str(key)
+
+
+def _mean(value: object) -> object:
+    """Average a list of scores, such as one for each prompt. Return anything else as it is."""
+    if isinstance(value, list) and value and all(map(_is_number, value)):
+        return float(mean(Decimal(str(each)) for each in value))
+    return value
+
+
+def _is_number(value: object) -> bool:
+    return bool(NUMBER.fullmatch(str(value)))

@@ -7,9 +7,9 @@ from dataclasses import replace
 from numbers import Real
 from typing import TypeVar
 
+from circuiteval.circuits.circuit import NodeRanking
 from circuiteval.circuits.edges import Edge, Wiring
 from circuiteval.circuits.nodes import Node
-from circuiteval.circuits.rankings import NodeRanking
 from circuiteval.core import InputError, shown
 
 SIGNS = {"positive": 1, "negative": -1}

@@ -7,20 +7,10 @@ from typing import Any
 from circuiteval.circuits.circuit import StatedCircuit
 from circuiteval.circuits.edges import Edge
 from circuiteval.circuits.nodes import Node
-from circuiteval.circuits.readers.builder import CircuitBuilder
+from circuiteval.circuits.readers import spelling
+from circuiteval.circuits.readers.builder import COLUMNS, CircuitBuilder, ReadOptions
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.options import COLUMNS, ReadOptions
 from circuiteval.circuits.readers.scores import Component, listed_ranking, parse_scores
-from circuiteval.circuits.readers.spelling import (
-    DECIMAL,
-    NO_NEURONS,
-    as_flag,
-    is_stream_end,
-    match_node,
-    parse_edge,
-    parse_index,
-    parse_positions,
-)
 from circuiteval.core import InputError, located, name_list, shown
 from circuiteval.files.columns import Row, as_whole, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.csv_text import Header, find_header
@@ -49,7 +39,9 @@ def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: boo
     rows = _under_known_names(rows, options)
     columns = {column for _, fields in rows for column in fields}
     if any(as_whole(fields.get("neuron")) is not None for _, fields in rows):
-        raise InputError(f"The table lists neurons or features. {NO_NEURONS} Give a table of nodes or of edges.")
+        raise InputError(
+            f"The table lists neurons or features. {spelling.NO_NEURONS} Give a table of nodes or of edges."
+        )
     of_edges = "edge" in columns or (columns >= {"source", "target"} and not columns & {"node", "head"})
     builder = CircuitBuilder(from_sheet)
     if unread := sorted(columns - set(OF_EDGES if of_edges else OF_NODES)):
@@ -80,7 +72,7 @@ def _refuse_unread_flags(rows: Sequence[Row], unread: Sequence[str]) -> None:
     """Refuse an unread column of true and false, which may say which rows are in the circuit."""
     for name in unread:
         cells = (fields.get(name) for _, fields in rows)
-        if {False if is_absent(cell) else as_flag(cell) for cell in cells} == {True, False}:
+        if {False if is_absent(cell) else spelling.as_flag(cell) for cell in cells} == {True, False}:
             raise InputError(
                 f"The column {shown(name)} is true or false, and may say which rows are in the circuit. If it does, "
                 f"add 'circuit.columns={{in_graph:{name}}}'. "
@@ -96,11 +88,11 @@ def _nodes_from_rows(
     scores: dict[Node, object] = {}
     for row, fields in rows:
         with located(f"Row {row}"):
-            if is_stream_end(named := _node(fields)):
+            if spelling.is_stream_end(named := _node(fields)):
                 continue
             if _is_in(fields, columns):
                 role = "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
-                builder.add(named, role, parse_positions(fields.get("at")))
+                builder.add(named, role, spelling.parse_positions(fields.get("at")))
             if "score" in columns:
                 _add_score(scores, builder.node(named), fields)
     ranking = listed_ranking(parse_scores(scores), options.helpful) if scores else None
@@ -130,17 +122,17 @@ def _edges_from_rows(
 
 def _edge(fields: Mapping[str, Any], builder: CircuitBuilder) -> Edge:
     ends = [fields.get("source"), fields.get("target")]
-    edge = parse_edge(fields.get("edge", ends))
+    edge = spelling.parse_edge(fields.get("edge", ends))
     for end in ends:
-        if DECIMAL.fullmatch(str(end).strip()):
+        if spelling.DECIMAL.fullmatch(str(end).strip()):
             builder.node(end)  # which watches for a lost zero
     if is_absent(port := fields.get("port")) or edge.destination.port == str(port).strip().lower():
         return edge
-    return parse_edge(f"{edge}.{str(port).strip()}")
+    return spelling.parse_edge(f"{edge}.{str(port).strip()}")
 
 
 def _is_in(fields: Mapping[str, Any], columns: Collection[str]) -> bool:
-    flag = as_flag(fields.get("in_graph")) if "in_graph" in columns else True
+    flag = spelling.as_flag(fields.get("in_graph")) if "in_graph" in columns else True
     if flag is None:
         raise InputError(f"in_graph is {shown(fields.get('in_graph'))}. Write true or false.")
     return flag
@@ -161,11 +153,11 @@ def _node(fields: Mapping[str, Any]) -> object:
         if is_absent(head):
             raise InputError("There is no node. Give `node`, or `layer` and `head`.")
         return head
-    if isinstance(head, str) and not DECIMAL.fullmatch(head.strip()):
-        named = match_node(head)
+    if isinstance(head, str) and not spelling.DECIMAL.fullmatch(head.strip()):
+        named = spelling.match_node(head)
         if named and named.layer == as_whole(layer):
             return named
-    index = parse_index(_whole(layer))
+    index = spelling.parse_index(_whole(layer))
     if index is not None and "mlp" in (kind, str(head).strip().lower(), str(node).strip().lower()):
         return Node.mlp(index)
     if is_absent(head):

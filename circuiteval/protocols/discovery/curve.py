@@ -11,22 +11,12 @@ from pydantic import Field
 
 from circuiteval.circuits import Ranking, Selection
 from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
-from circuiteval.core import InputError, note_method
+from circuiteval.core import InputError, Schema, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Runs,
-    Schema,
-    SettingsWords,
-    TableFigure,
-)
-from circuiteval.protocols.framework.runs import normalized
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
+from circuiteval.protocols.framework.runs import Runs, normalized
+from circuiteval.results.metric import NON_NEGATIVE
 from circuiteval.stats import Resample, Sample, with_interval
 
 Curve = list[Runs]  # one for each fraction

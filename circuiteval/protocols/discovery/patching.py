@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.core import note
+from circuiteval.core import Schema, note
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine import analyses
@@ -16,22 +16,20 @@ from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.objective import Objective
 from circuiteval.protocols import (
-    NON_NEGATIVE,
     EmittedFile,
     Findings,
-    ProtocolSpec,
     RunContext,
     RunKind,
-    Runs,
-    Schema,
     SettingsWords,
     TableFigure,
     Undefined,
+    ablated_spec,
 )
 from circuiteval.protocols.discovery.found_with import found_with
-from circuiteval.protocols.framework.runs import ld_ratio
+from circuiteval.protocols.framework.runs import Runs, ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
 from circuiteval.results import Result, selection_of
+from circuiteval.results.metric import NON_NEGATIVE
 from circuiteval.results.setup import present
 from circuiteval.stats import Resample, mean_with_interval, with_interval
 
@@ -184,7 +182,7 @@ def ranked_circuit_file(result: Result) -> str:
     return json.dumps(found_with(result) | keys | ranking, indent=1) + "\n"
 
 
-PROTOCOL = ProtocolSpec(
+PROTOCOL = ablated_spec(
     id="patching",
     title="Patching: node effects",
     question="How much does each node matter, alone?",
@@ -193,7 +191,6 @@ PROTOCOL = ProtocolSpec(
     method="A node's patching effect is LD minus LD with that node alone ablated at every position, and its "
     "attribution is the first-order gradient estimate of that effect; each circuit node was also left out of the "
     "circuit in turn.",
-    evidence="intervention",
     ranges={"PATCHING.largest_effect": NON_NEGATIVE},
     settings_words=WORDS,
     figures=[TableFigure("nodes", "nodes.layer_by_head", place="circuit")],
@@ -216,6 +213,5 @@ PROTOCOL = ProtocolSpec(
     settings=Settings,
     judges_circuit=False,
     emits=(EmittedFile("ranking.json", ranked_circuit_file),),
-    bundles=("all", "ablated"),
     order=9,
 )

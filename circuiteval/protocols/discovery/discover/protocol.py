@@ -2,7 +2,7 @@
 
 1. Split the prompts (`split`). Each side is ablated from its own prompts, so nothing passes between them.
 2. Score every component on the ranking prompts, by one of the `finders`.
-3. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`sizes`).
+3. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`ranking`).
 4. Only then run the held-out prompts: for the curve, the circuit and its random sets.
 """
 
@@ -12,40 +12,23 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.circuits import Graph, Selection, searched_graph
+from circuiteval.circuits import Selection, searched_graph
 from circuiteval.core import InputError, counted, note
-from circuiteval.models import ModelInfo
 from circuiteval.prompts import PromptSet
-from circuiteval.protocols import (
-    NON_NEGATIVE,
-    NON_POSITIVE,
-    SIGNED_UNIT,
-    Comparison,
-    Findings,
-    ProtocolSpec,
-    RunContext,
-    RunKind,
-    Runs,
-    SettingsWords,
-    TableFigure,
-)
-from circuiteval.protocols.discovery.discover import files, sizes
+from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
+from circuiteval.protocols.discovery.discover import files, ranking
 from circuiteval.protocols.discovery.discover.ranking import Candidates, jaccard_indices
 from circuiteval.protocols.discovery.discover.settings import Settings, per_template
 from circuiteval.protocols.discovery.discover.split import folds_of, split
-from circuiteval.protocols.framework.runs import cannot_do_task, normalized
+from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
 from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of
-from circuiteval.results.metric import FAITHFUL
+from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT
 
 NOTHING_HELD_OUT = "Nothing was held out, as protocol.held_out is 0."
 SEEN = "It is on the prompts that found the circuit, which flatters it."
 KEPT_TOGETHER = {"prompt": "copies of a prompt", "template": "a template's prompts", "answer": "an answer's prompts"}
-
-
-def _graph(info: ModelInfo, universe: str, settings: Settings) -> Graph:
-    return searched_graph(info, settings.level, universe)
 
 
 def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet]:
@@ -57,10 +40,10 @@ def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
         )
     if settings.size is not None and settings.size > len(context.graph):
         raise InputError(f"protocol.size={settings.size}, but there are only {context.graph}. Give a smaller size.")
-    ranking, held_out = split(context, settings.held_out, settings.split_by)
-    if not folds_of(ranking, context.seed).any():
+    seen, held_out = split(context, settings.held_out, settings.split_by)
+    if not folds_of(seen, context.seed).any():
         raise InputError("The ranking prompts are all copies of one. Give prompts that differ.")
-    return ranking, held_out
+    return seen, held_out
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
@@ -68,7 +51,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     seen, unseen = (replace(context, prompts=side, reads=reads) for side in check(context, settings))
     _check_effect(seen)
     candidates = settings.finder.find(seen, settings)
-    size, rule = (settings.size, "") if settings.size else sizes.smallest_faithful(seen, candidates, settings.within)
+    size, rule = (settings.size, "") if settings.size else ranking.smallest_faithful(seen, candidates, settings.within)
     found = candidates.best(size)
     findings.found = found
     seen, unseen = (side.with_selection(found) for side in (seen, unseen))
@@ -81,9 +64,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     else:
         note("Judge the circuit on other prompts before you rely on it.")
     findings.tables["scores"] = _score_table(candidates, found)
-    points = sizes.curve({"ranking": seen, "held_out": unseen}, candidates, size)
+    points = ranking.curve({"ranking": seen, "held_out": unseen}, candidates, size)
     findings.tables["curve"] = points
-    sizes.note_crossing(points.query("prompts == 'ranking'"), settings.within)
+    ranking.note_crossing(points.query("prompts == 'ranking'"), settings.within)
 
     if not found:
         return _report_nothing_left(size, findings)
@@ -218,7 +201,7 @@ PROTOCOL = ProtocolSpec(
     settings=Settings,
     check=check,
     judges_circuit=False,
-    search=Search(_graph, per_template),
+    search=Search(lambda info, universe, settings: searched_graph(info, settings.level, universe), per_template),
     emits=files.FILES,
     next_step=files.judge_it,
     ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl_*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},

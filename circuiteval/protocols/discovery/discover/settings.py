@@ -9,7 +9,7 @@ from circuiteval.circuits import GRAPHS
 from circuiteval.engine.objective import Objective
 from circuiteval.prompts import MIN_GROUP
 from circuiteval.protocols.discovery.discover.finders import FINDERS, Finder, FinderSettings
-from circuiteval.protocols.discovery.discover.sizes import LARGEST_SIZE
+from circuiteval.protocols.discovery.discover.ranking import LARGEST_SIZE
 from circuiteval.protocols.discovery.discover.split import SplitBy
 
 METRICS = {
