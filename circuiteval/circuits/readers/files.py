@@ -29,7 +29,7 @@ from circuiteval.files.json_text import check_nesting, parse_json_lines
 from circuiteval.files.limits import MAX_YAML_CHARACTERS
 from circuiteval.files.parquet import parquet_records
 from circuiteval.files.reading import holds_json, read_bytes, read_text, suffix_of, unzipped_name
-from circuiteval.files.records import PARQUET, WORKBOOK, Sought, numbered, sheet_of
+from circuiteval.files.records import PARQUET, WORKBOOK, TableSpec, numbered, sheet_of
 from circuiteval.files.yaml_text import parse_yaml
 
 TENSORS = (".pt", ".pth")
@@ -86,7 +86,7 @@ def _reader_of_bytes(content: bytes, suffix: str, options: ReadOptions) -> Reade
         return _reader_of_rows(numbered(parquet_records(content)))
     # Any of these columns marks the sheet with the table.
     names = {name: "node" if key in ("head", "edge", "target") else key for name, key in options.aliases.items()}
-    _, text = sheet_of(content, Sought("node", names))
+    _, text = sheet_of(content, TableSpec("node", names))
     return _reader_of_plain_text(text, suffix, options)
 
 

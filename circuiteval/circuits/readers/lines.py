@@ -9,7 +9,7 @@ from circuiteval.circuits.readers.builder import LAYER_LABEL, CircuitBuilder, Re
 from circuiteval.circuits.readers.edge_lists import listed_wiring, with_edges
 from circuiteval.circuits.readers.spelling import DECIMAL, check_role, is_edge, parse_edge, split_edges, split_nodes
 from circuiteval.core import InputError, located
-from circuiteval.files.columns import SPREADSHEET_ERROR, spoiled
+from circuiteval.files.columns import SPREADSHEET_ERROR, describe_cell_error
 from circuiteval.files.json_text import check_row_count, empty_file
 from circuiteval.files.limits import MAX_LIST_CHARACTERS, MEGABYTE
 
@@ -55,7 +55,7 @@ def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> StatedCircuit:
         labelled = ROLE_LINE.fullmatch(line)
         with located(f"Line {number}"):
             if error := SPREADSHEET_ERROR.search(whole_line):
-                raise InputError(f"A cell holds {spoiled(error[0])}")
+                raise InputError(f"A cell holds {describe_cell_error(error[0])}")
             if labelled:
                 role = labelled[1].strip()
                 line = labelled[2]
