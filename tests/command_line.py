@@ -3,9 +3,12 @@
 import json
 import subprocess
 import sys
+from functools import cache
 
 from circuiteval.cli.main import main
 from tests import tiny
+
+usual_prompts = cache(tiny.solved_prompts)
 
 
 def rows_of(prompts):
@@ -23,7 +26,7 @@ def rows_of(prompts):
 
 
 def write_prompts(path, prompts=None):
-    rows = rows_of(prompts or tiny.solved_prompts())
+    rows = rows_of(prompts or usual_prompts())
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
 

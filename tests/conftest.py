@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests import tiny
+from tests.engine.shapes import slow_tests_skip_shape_checks  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -115,6 +115,7 @@ def prompts(n=24, seed=0, lengths=(5,), counterfactuals=True):
     return made
 
 
+@torch.no_grad()
 def solved_prompts(model=None, **settings):
     """Prompts whose answers are the words that the model (by default the tiny GPT-2) likes most and least."""
     model, words = model or hf_model("gpt2"), tokenizer()

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -64,10 +65,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def _by_template(context: RunContext, runs: Runs, lds: dict[str, np.ndarray]) -> pd.DataFrame:
-    templates = [item.prompt.template for item in context.prompts.items]
+    members = defaultdict(list)
+    for i, item in enumerate(context.prompts.items):
+        members[item.prompt.template].append(i)
     rows = []
-    for template in sorted(set(templates)):
-        here = np.flatnonzero([each == template for each in templates])
+    for template in sorted(members):
+        here = np.array(members[template])
         means = {name: values[here].mean() for name, values in lds.items()}
         statistic = partial(normalized, runs.only(here))
         share = with_interval("faithfulness", statistic, context.sample.only(here), context.seed, context.no_scale)
