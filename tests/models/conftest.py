@@ -5,7 +5,6 @@ import huggingface_hub
 import pytest
 
 from circuiteval.models import info
-from tests.engine.shapes import slow_tests_skip_shape_checks  # noqa: F401
 from tests.models.standin import Hub
 
 
