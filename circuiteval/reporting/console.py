@@ -34,13 +34,8 @@ def say(text: str, style: str = "", stderr: bool = False) -> None:
     console(stderr).print(plain(text, style), soft_wrap=True)
 
 
-def say_lines(lines: Iterable[Text]) -> None:
-    """Print lines that are already laid out."""
-    console().print(Text("\n").join(lines), soft_wrap=True)
-
-
-def paragraph(text: str, style: str = "") -> None:
-    say(textwrap.fill(text, console().width), style)
+def say_legend(*sentences: str) -> None:
+    say(textwrap.fill(" ".join(filter(None, sentences)), console().width), "dim")
 
 
 def say_list(heading: str, lines: Iterable[str]) -> None:

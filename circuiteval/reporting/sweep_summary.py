@@ -6,10 +6,9 @@ from pathlib import Path
 from circuiteval.reporting.console import say
 from circuiteval.reporting.publish import publish_sweep
 from circuiteval.reporting.terminal.sweep import print_sweep
-from circuiteval.reporting.writing import write_view
+from circuiteval.reporting.writing import write_sweep_tables
 from circuiteval.results import Result
-from circuiteval.results.sweep import DIFFERENCES_FILE, SUMMARY_FILE, Sweep
-from circuiteval.results.tables import as_csv
+from circuiteval.results.sweep import Sweep
 
 
 def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str], verbose: bool) -> None:
@@ -19,9 +18,3 @@ def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str],
     print_sweep(sweep, verbose)
     page = publish_sweep(sweep, folder, skipped)
     say(f"Report: {page.resolve()}" if page else f"Output: {folder.resolve()}")
-
-
-def write_sweep_tables(sweep: Sweep, folder: Path) -> None:
-    write_view(folder, SUMMARY_FILE, as_csv(sweep.to_frame()))
-    if len(differences := sweep.differences_frame()):
-        write_view(folder, DIFFERENCES_FILE, as_csv(differences))

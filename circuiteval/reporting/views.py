@@ -1,11 +1,16 @@
-"""The implementation of `results.views.Views`: what `.plot()`, `.to_latex()` and printing return."""
+"""What `.plot()`, `.to_latex()` and printing return. `results.views` imports this on first use."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from circuiteval.protocols.framework.registry import claim_rules, metric_ranges  # noqa: F401 (part of the interface)
+from circuiteval.core import counted
+from circuiteval.protocols.framework.registry import claim_rules, metric_ranges  # noqa: F401 (a sweep reads them here)
+from circuiteval.reporting.console import WIDTH
 from circuiteval.reporting.latex.tables import run_tables, sweep_tables
-from circuiteval.reporting.terminal.overview import one_line, run_screen, sweep_screen  # noqa: F401 (likewise)
-from circuiteval.reporting.terminal.screen import Screen
+from circuiteval.reporting.prose import run_view, sweep_view
+from circuiteval.reporting.terminal.run import run_screen
+from circuiteval.reporting.terminal.screen import Screen, clipped
+from circuiteval.reporting.terminal.sweep import sweep_screen
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 from circuiteval.results.views import Figures
@@ -23,13 +28,18 @@ def latex(source: Result | Sweep, metrics: Sequence[str] | None) -> str:
     return sweep_tables(source, metrics) if isinstance(source, Sweep) else run_tables(source, metrics)
 
 
-def text(source: Result | Sweep) -> str:
-    return _screen(source).text()
-
-
-def notebook_html(source: Result | Sweep) -> str:
-    return _screen(source).html()
-
-
-def _screen(source: Result | Sweep) -> Screen:
+def screen(source: Result | Sweep) -> Screen:
     return sweep_screen(source) if isinstance(source, Sweep) else run_screen(source)
+
+
+def one_line(source: Result | Sweep) -> str:
+    if isinstance(source, Sweep):
+        title = sweep_view.title(source)
+        outcome = counted(len(source), "job")
+    else:
+        title = run_view.subject(source)
+        counts = Counter(source.verdicts.values())
+        outcome = ", ".join(f"{n} {verdict}" for verdict, n in counts.items() if verdict != "info")
+        outcome = (outcome or counted(len(source.metrics), "metric")) if source.status == "ok" else source.status
+    kind = type(source).__name__
+    return f"<{kind}: {clipped(title, WIDTH - len(kind) - len(outcome) - 6)}; {outcome}>"

@@ -5,6 +5,8 @@ from pathlib import Path
 from circuiteval.core import file_digest
 from circuiteval.files.own_files import own_files, write_own
 from circuiteval.reporting.console import warn
+from circuiteval.results.sweep import DIFFERENCES_FILE, SUMMARY_FILE, Sweep
+from circuiteval.results.tables import as_csv
 
 
 def write_view(folder: Path, name: str, content: str | bytes) -> Path:
@@ -22,3 +24,9 @@ def find_view(folder: Path, name: str) -> Path | None:
     places = [usual, *folder.glob(f"{usual.stem}.*{usual.suffix}")]
     own = [path for path in places if path.is_file() and file_digest(path) in digests[path.name]]
     return max(own, key=lambda path: path.stat().st_mtime, default=None)
+
+
+def write_sweep_tables(sweep: Sweep, folder: Path) -> None:
+    write_view(folder, SUMMARY_FILE, as_csv(sweep.to_frame()))
+    if len(differences := sweep.differences_frame()):
+        write_view(folder, DIFFERENCES_FILE, as_csv(differences))

@@ -1,14 +1,16 @@
-"""The circuit itself: its nodes by layer and head, with their roles, and its edges between them."""
+"""Pictures by layer and head: the circuit with its roles and edges, and the effect of each node."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from math import ceil
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
 from matplotlib.lines import Line2D
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.patches import FancyArrowPatch, Rectangle
 
 from circuiteval.circuits import Graph, Link, Node
 from circuiteval.reporting.figures.picture import Picture
@@ -18,13 +20,14 @@ from circuiteval.results.setup import CircuitSetup
 
 MOST_LINKS = 80
 MOST_TICKS = 16
+MOST_MAP_TICKS = 14
+SIGNED_ABOVE = 0.1  # of the largest effect
 MOST_LABELLED = 18  # columns or rows; with more, a marker is too small to hold its number
 # Roles differ in shape as well as in colour, and ports in their dashes.
-ROLE_STYLES = tuple(
-    zip("osDphH8", ("#9ecae9", "#fdd49e", "#a6dbc0", "#f3b9d7", "#f5ee9e", "#d3c7f0", "#f4b6a0"), strict=True)
-)
-NO_ROLE = ("o", "white")
-OTHER_ROLES = ("s", PALE)
+ROLE_COLOURS = ("#9ecae9", "#fdd49e", "#a6dbc0", "#f3b9d7", "#f5ee9e", "#d3c7f0", "#f4b6a0")
+ROLE_STYLES = tuple(zip("osDphH8", ROLE_COLOURS, strict=True))
+NO_ROLE = ("no role", "o", "white")
+OTHER_ROLES = ("other roles", "s", PALE)
 PORT_STYLES: dict[str, dict[str, Any]] = {
     "q": {"color": RED, "linestyle": "-", "label": "into q"},
     "k": {"color": GREEN, "linestyle": (0, (4, 1.5)), "label": "into k"},
@@ -32,8 +35,6 @@ PORT_STYLES: dict[str, dict[str, Any]] = {
     "": {"color": GREY, "linestyle": "-", "label": "into an MLP or the logits"},
 }
 BENDS = {"q": -0.12, "k": 0.0, "v": 0.12, "": 0.2}  # so that a head's three edges from one source lie apart
-
-Point = tuple[float, float]
 
 
 def diagram(result: Result) -> Iterator[Picture]:
@@ -47,35 +48,33 @@ def diagram(result: Result) -> Iterator[Picture]:
     height = float(np.clip(1 + (0.36 if has_links else 0.24) * graph.n_layers, 2.6, 8))
     figure, axes = new_plot(height + 0.09 * (min(len(circuit.roles), len(ROLE_STYLES)) + 4 * has_links))
     size = min(13, 56 * (WIDTH - 0.6) / (graph.n_heads + 2), 56 * (height - 0.6) / graph.n_layers)
-    labelled = max(graph.n_heads, graph.n_layers) <= MOST_LABELLED
-    handles = _draw_nodes(axes, drawing.nodes, circuit.roles, graph.n_heads, size, labelled)
-    caption = (
-        f"The circuit is {circuit.selection.size}. Each marker is a head, at its number and layer, or an MLP in the "
-        "column M."
-    )
+    handles = _draw_nodes(axes, circuit, drawing.nodes, size)
+    caption = f"The circuit is {circuit.selection.size}. "
+    caption += "Each marker is a head, at its number and layer, or an MLP in the column M."
     if drawing.links is not None:
         strengths, measure = _strengths(result, circuit)
         handles += _draw_links(axes, graph, drawing.links, strengths, size)
         caption += f" Edges run upwards. {_links_caption(len(drawing.links), measure)}"
-    _frame(axes, graph.n_layers, graph.n_heads, graph.mlps, has_links)
+    _frame(axes, graph, has_links)
     if handles:
         figure.legend(handles=handles, loc="outside lower center", ncols=2, fontsize=8, columnspacing=1)
     yield Picture("circuit", "The circuit", caption, figure)
 
 
-def _place(node: Node, heads: int) -> Point:
+def _place(node: Node, heads: int) -> tuple[float, float]:
     """Return where a node is drawn. A layer's MLP lies between its heads and the next layer's."""
     return (heads + 0.5, node.layer + 0.5) if node.is_mlp else (node.unit, node.layer)
 
 
-def _frame(axes: Axes, layers: int, heads: int, mlps: bool, has_links: bool) -> None:
+def _frame(axes: Axes, graph: Graph, has_links: bool) -> None:
+    heads = graph.n_heads
     ticks = {float(head): str(head) for head in range(0, heads, ceil(heads / MOST_TICKS))}
-    ticks |= {heads + 0.5: "M"} if mlps else {}
+    ticks |= {heads + 0.5: "M"} if graph.mlps else {}
     axes.set_xticks(list(ticks), list(ticks.values()))
-    axes.set_yticks(range(0, layers, ceil(layers / (2 * MOST_TICKS))))
-    margin = 0.7 + has_links * _gap(layers)
-    axes.set(xlim=(-0.7, heads + (1.5 + 0.06 * heads if mlps else -0.3)), ylim=(-margin, layers - 0.7 + margin))
-    axes.set(xlabel="head", ylabel="layer")
+    axes.set_yticks(range(0, graph.n_layers, ceil(graph.n_layers / (2 * MOST_TICKS))))
+    margin = 0.7 + has_links * _gap(graph.n_layers)
+    axes.set(xlabel="head", xlim=(-0.7, heads + (1.5 + 0.06 * heads if graph.mlps else -0.3)))
+    axes.set(ylabel="layer", ylim=(-margin, graph.n_layers - 0.7 + margin))
     axes.grid(axis="y")
 
 
@@ -84,29 +83,25 @@ def _gap(layers: int) -> float:
     return max(1, layers / 12)
 
 
-def _draw_nodes(
-    axes: Axes, nodes: Sequence[Node], roles: Mapping[str, Sequence[str]], heads: int, size: float, labelled: bool
-) -> list[Line2D]:
+def _draw_nodes(axes: Axes, circuit: CircuitSetup, nodes: Sequence[Node], size: float) -> list[Line2D]:
     """Draw each node in the style of its first role, and return the legend's markers."""
-    groups: dict[tuple[str, tuple[str, str]], list[Node]] = {}
-    styles = dict(zip(roles, ROLE_STYLES, strict=False))
+    graph = circuit.selection.graph
+    styles = {role: (role, *style) for role, style in zip(circuit.roles, ROLE_STYLES, strict=False)}
+    groups = defaultdict(list)
     for node in nodes:
-        role = next((role for role, names in roles.items() if str(node) in names), None)
-        if role in styles:
-            key = role, styles[role]
-        else:
-            key = ("no role", NO_ROLE) if role is None else ("other roles", OTHER_ROLES)
-        groups.setdefault(key, []).append(node)
+        role = next((role for role, names in circuit.roles.items() if str(node) in names), None)
+        groups[NO_ROLE if role is None else styles.get(role, OTHER_ROLES)].append(node)
     handles = []
-    for (role, (marker, colour)), alike in groups.items():
+    for (role, marker, colour), alike in groups.items():
         look: dict[str, Any] = {"marker": marker, "mfc": colour, "mec": INK, "mew": 0.6, "linestyle": ""}
-        places = [_place(node, heads) for node in alike]
+        places = [_place(node, graph.n_heads) for node in alike]
         axes.plot(*zip(*places, strict=True), markersize=size * (0.85 if marker in "sD" else 1), zorder=3, **look)
         handles.append(Line2D([], [], markersize=7, label=short(role, 22), **look))
-        for node, (x, y) in zip(alike, places, strict=True) if labelled else ():
-            number = node.layer if node.is_mlp else node.unit
-            axes.text(x, y, str(number), size=8, ha="center", va="center_baseline", zorder=4)
-    return handles if roles else []
+        if max(graph.n_heads, graph.n_layers) <= MOST_LABELLED:
+            for node, (x, y) in zip(alike, places, strict=True):
+                number = node.layer if node.is_mlp else node.unit
+                axes.text(x, y, str(number), size=8, ha="center", va="center_baseline", zorder=4)
+    return handles if circuit.roles else []
 
 
 def _draw_links(
@@ -128,14 +123,10 @@ def _draw_links(
     ports = set()
     for i in order[:MOST_LINKS][::-1]:
         source, destination, port = links[i]
-        arc = FancyArrowPatch(
-            _place(source, graph.n_heads) if source else input_place,
-            _place(destination, graph.n_heads) if destination else logits_place,
-            arrowstyle="-",
-            connectionstyle=f"arc3,rad={BENDS[port]}",
-            shrinkA=size / 2,
-            shrinkB=size / 2,
-        )
+        start = _place(source, graph.n_heads) if source else input_place
+        end = _place(destination, graph.n_heads) if destination else logits_place
+        bend = f"arc3,rad={BENDS[port]}"
+        arc = FancyArrowPatch(start, end, arrowstyle="-", connectionstyle=bend, shrinkA=size / 2, shrinkB=size / 2)
         arc.set(linewidth=widths[i], alpha=0.75, zorder=2, **PORT_STYLES[port])
         axes.add_patch(arc)
         ports.add(port)
@@ -181,3 +172,38 @@ def _strengths(result: Result, circuit: CircuitSetup) -> tuple[np.ndarray | None
     if circuit.scores:
         return np.abs(np.nan_to_num(np.array(circuit.scores, dtype=float))), "the absolute score in the file"
     return None, ""
+
+
+def layer_by_head(result: Result, nodes: pd.DataFrame) -> Iterator[Picture]:
+    fits_grid = "head" in nodes and not nodes.duplicated(["layer", "head"]).any()
+    if not fits_grid or not np.isfinite(nodes["effect"]).any():
+        return
+    layers = nodes["layer"].max() + 1
+    heads = nodes["head"].max() + 1
+    mlps = bool((nodes["head"] < 0).any())
+    columns = nodes["head"].where(nodes["head"] >= 0, heads).to_numpy()
+    grid = np.full((layers, heads + mlps), np.nan)
+    grid[nodes["layer"], columns] = nodes["effect"]
+    largest = np.nanmax(np.abs(grid)) or 1
+
+    figure, axes = new_plot(float(np.clip(1.3 + 0.22 * layers, 2.4, 7)))
+    edges = np.arange(heads + mlps + 1) - 0.5, np.arange(layers + 1) - 0.5
+    mesh = axes.pcolormesh(*edges, grid, cmap="RdBu", vmin=-largest, vmax=largest)
+    inside = nodes["in_circuit"].to_numpy(dtype=bool)
+    frames = [Rectangle((x - 0.45, y - 0.45), 0.9, 0.9) for x, y in np.c_[columns, nodes["layer"]][inside]]
+    axes.add_collection(PatchCollection(frames, facecolor="none", edgecolor=INK, linewidth=1))
+    for y, x in np.argwhere(np.abs(grid) > SIGNED_ABOVE * largest):
+        colour = "white" if abs(grid[y, x]) > 0.6 * largest else INK
+        axes.plot(x, y, "+" if grid[y, x] > 0 else "_", color=colour, markersize=min(5, 100 / heads))
+    step = ceil(heads / MOST_MAP_TICKS)
+    ticks = {head: str(head) for head in range(0, heads - (step - 1) * mlps, step)} | ({heads: "M"} if mlps else {})
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.set_yticks(range(0, layers, ceil(layers / (2 * MOST_MAP_TICKS))))
+    axes.set(xlabel="head (M is the MLP)" if mlps else "head", ylabel="layer")
+    axes.invert_yaxis()
+    figure.colorbar(mesh, label="LD lost when the node is ablated", location="bottom", aspect=35, pad=0.02)
+    caption = (
+        "LD of the full model minus LD with one node ablated. The circuit's nodes are framed. Above a tenth of the "
+        "largest effect, + marks a node that helps and − one that hinders."
+    )
+    yield Picture("layer_by_head", "Effect of each node", caption, figure)

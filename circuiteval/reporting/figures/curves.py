@@ -1,4 +1,4 @@
-"""The protocols whose evidence is a line or a few bars."""
+"""The circuit protocols' lines and bars."""
 
 from collections.abc import Iterator, Mapping
 from math import ceil
@@ -6,15 +6,18 @@ from math import ceil
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import BLUE, GREY, INK, SERIES, new_plot, short
+from circuiteval.reporting.figures.style import BLUE, GREY, INK, PALE, SERIES, new_plot, short
 from circuiteval.results import Result, selection_of
 
 BANDS = "Bands are 95% intervals."
 MOST_CATEGORIES = 30
 MOST_TICKS = 5
+MOST_NAMED = 40  # nodes or edges
+ROW_HEIGHT = 0.16  # inches
 
 
 def nll_profile(result: Result, profile: pd.DataFrame) -> Iterator[Picture]:
@@ -49,7 +52,7 @@ def reliability(result: Result, bins: pd.DataFrame) -> Iterator[Picture]:
 
 def epistemic_gradient(result: Result, levels: pd.DataFrame) -> Iterator[Picture]:
     figure, axes = new_plot()
-    draw_lines(axes, levels, "series", {"epistemic": "epistemic openings", "control": "control"}, "level", "activation")
+    _lines(axes, levels, "series", {"epistemic": "epistemic openings", "control": "control"}, "level", "activation")
     named = levels[levels["series"] == "epistemic"]
     openings = [short(opening.strip() or "(bare)", 16) for opening in named["opening"].fillna("")]
     axes.set_xticks(named["level"], openings, rotation=20, ha="right")
@@ -79,7 +82,7 @@ def faithfulness_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture
     figure, axes = new_plot(3.1)
     axes.axhline(1, color=GREY, linewidth=0.8)
     orders = {"signed": "by score", "absolute": "by |score|", "random": "random order"}
-    draw_lines(axes, points, "order", orders, "fraction", "f")
+    _lines(axes, points, "order", orders, "fraction", "f")
     axes.set_xscale("log")
     fractions = sorted(set(points["fraction"]), reverse=True)
     ticks = fractions[:: ceil(len(fractions) / MOST_TICKS)]
@@ -92,7 +95,80 @@ def faithfulness_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture
     yield Picture("faithfulness_curve", "Faithfulness by circuit size", caption, figure)
 
 
-def draw_lines(axes: Axes, table: pd.DataFrame, by: str, labels: Mapping[str, str], x: str, y: str) -> None:
+def discovery_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
+    settings = result.protocols["discover"].settings
+    chosen = points.loc[points["chosen"], "size"].iloc[0]
+    figure, axes = new_plot(3.1)
+    axes.axhspan(1 - settings["within"], 1 + settings["within"], color=PALE, linewidth=0, zorder=0)
+    axes.axhline(1, color=GREY, linewidth=0.8)
+    axes.axvline(chosen, color=INK, linewidth=0.8, linestyle=":")
+    random = result.metric("DISCOVER.faithfulness").baseline or result.metric("DISCOVER.faithfulness_seen").baseline
+    if random and random.values:
+        axes.plot(np.full(len(random.values), chosen), random.values, "x", color=GREY, label="random sets")
+    _lines(axes, points, "prompts", {"held_out": "held out", "ranking": "ranking"}, "size", "f")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+    graph = selection_of(result).graph
+    taken = f"{graph.level} taken" + (", before pruning" if graph.prunes else "")
+    axes.set(xlabel=f"{taken} (log scale)", ylabel="normalised LD")
+    caption = (
+        f"The strongest {graph.level} are kept, and the rest ablated. 0 is the empty run and 1 the full model, "
+        f"with {settings['within']:g} shaded on each side of it. The dotted line marks the circuit. {BANDS}"
+    )
+    yield Picture("discovery_curve", "Faithfulness by circuit size", caption, figure)
+
+
+def stability(result: Result, members: pd.DataFrame) -> Iterator[Picture]:
+    noun = selection_of(result).graph.noun
+    ranks = np.arange(len(members)) + 1
+    label = "resamples that choose it"
+    if len(members) <= MOST_NAMED:
+        figure, axes = new_plot(0.8 + ROW_HEIGHT * max(len(members), 5))
+        axes.barh(ranks, members["share"], 0.7, color=BLUE)
+        axes.set_yticks(ranks, members[noun], size=8)
+        axes.tick_params(axis="y", length=0)
+        axes.set(xlabel=label, xlim=(0, 1), ylim=(len(members) + 0.7, 0.3))
+        share_axis: Axis = axes.xaxis
+    else:
+        figure, axes = new_plot()
+        axes.plot(ranks, members["share"], "o", color=BLUE, markersize=2.5, alpha=0.6, rasterized=len(ranks) > 5000)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.set(xlabel=f"the circuit's {noun}s, strongest first", ylabel=label, ylim=(-0.03, 1.03))
+        share_axis = axes.yaxis
+    share_axis.set_major_formatter(PercentFormatter(1))
+    share_axis.grid(True)
+    caption = (
+        f"How often each {noun} is chosen again when the ranking prompts are resampled, by falling absolute score. "
+        f"{(members['share'] >= 0.9).sum():,} of the {len(members):,} are chosen 90% of the time or more. "
+        "tables/discover.circuit.csv lists them."
+    )
+    yield Picture("stability", "Stability of the members", caption, figure)
+
+
+def restoration(result: Result, every: pd.DataFrame) -> Iterator[Picture]:
+    if every["restoration"].isna().all():
+        return
+    nodes = every.loc[every["restoration"].abs().nlargest(MOST_NAMED).index].sort_values("restoration")
+    rows = np.arange(len(nodes))
+    figure, axes = new_plot(0.8 + ROW_HEIGHT * max(len(nodes), 5))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.barh(rows, nodes["restoration"], 0.7, color=BLUE)
+    axes.hlines(rows, nodes["restoration_low"], nodes["restoration_high"], color=INK, linewidth=1)
+    roles = nodes["role"].fillna("")
+    noun = selection_of(result).graph.noun
+    labels = [f"{short(role, 20)}  {name}".strip() for name, role in zip(nodes[noun], roles, strict=True)]
+    axes.set_yticks(rows, labels, size=8)
+    axes.tick_params(axis="y", length=0)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.set(xlabel="normalised LD", ylim=(-0.7, len(nodes) - 0.3))
+    axes.grid(axis="x")
+    fewer = f" These are the {len(nodes)} largest of {len(every)}." if len(nodes) < len(every) else ""
+    caption = f"0 is the empty run and 1 the full model. Lines are 95% intervals.{fewer}"
+    yield Picture("restoration", f"C20: each {noun} restored alone", caption, figure)
+
+
+def _lines(axes: Axes, table: pd.DataFrame, by: str, labels: Mapping[str, str], x: str, y: str) -> None:
     """Draw a line and its band for each value of the column `by` that `labels` names."""
     for series, (name, label) in enumerate(labels.items()):
         if (table[by] == name).any():

@@ -1,8 +1,8 @@
 """The look that all plots share. They are narrow, so that a phone shows their text at a legible size."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from io import BytesIO, StringIO
 from typing import Any
 
@@ -31,8 +31,6 @@ PURPLE = "#cc79a7"
 INK = "#1c2128"
 GREY = "#737b85"
 PALE = "#e4e7eb"
-DIVERGING = "RdBu"
-SEQUENTIAL = "Blues"
 
 # For `plot` and `errorbar`: series differ in marker and dashes as well as in colour.
 SERIES: tuple[dict[str, Any], ...] = (
@@ -64,11 +62,9 @@ SETTINGS = {
 }
 
 
-@contextmanager
-def shared_style() -> Iterator[None]:
+def shared_style() -> AbstractContextManager[None]:
     """Apply the shared style, whatever the user's matplotlibrc says."""
-    with matplotlib.style.context(["default", SETTINGS]):
-        yield
+    return matplotlib.style.context(["default", SETTINGS])
 
 
 class Plot(Figure):
@@ -113,30 +109,17 @@ def _with_code_points(text: str) -> str:
     if text.isascii():
         return text
     font = get_font(findfont("DejaVu Sans"))
-    spelled = "".join(
-        each if each.isascii() or font.get_char_index(ord(each)) else f"U+{ord(each):04X}" for each in text
-    )
+    spelled = "".join(c if c.isascii() or font.get_char_index(ord(c)) else f"U+{ord(c):04X}" for c in text)
     return text if spelled == text else short(spelled, max(len(text), LABEL))
 
 
-def new_figure(height: float, constrained: bool = True) -> Figure:
-    return Plot((WIDTH, height), layout="constrained" if constrained else None)
+def new_figure(height: float) -> Figure:
+    return Plot((WIDTH, height), layout="constrained")
 
 
 def new_plot(height: float = 2.8) -> tuple[Figure, Axes]:
     figure = new_figure(height)
     return figure, figure.add_subplot()
-
-
-def new_panels(labels: Sequence[str], count: int, **font: Any) -> tuple[Figure, list[Axes]]:
-    """Return `count` panels side by side, which share a row for each label, from the top down."""
-    figure = new_figure(0.9 + 1.2 * ROW * len(labels))
-    panels = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
-    for axes in panels:
-        axes.grid(axis="y")
-    panels[0].set_yticks(range(len(labels)), labels, **font)
-    panels[0].set_ylim(len(labels) - 0.5, -0.5)
-    return figure, panels
 
 
 def short(text: object, most: int = LABEL) -> str:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED, new_figure, short
+from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, RED, WIDTH, Plot, short
 from circuiteval.reporting.prose import formatting, verdict_table
 from circuiteval.reporting.prose.sweep_view import Row, tail
 from circuiteval.results import Claim, Metric, Result
@@ -153,7 +153,7 @@ def _labelled(
     tracks: Sequence[Track], rows: float, row_height: float, text_at: float, weight: str
 ) -> tuple[Figure, Axes]:
     """Return a figure with the tracks' words, in which y counts rows from the top. One Axes for all is far quicker."""
-    figure = new_figure(row_height * rows, constrained=False)
+    figure = Plot((WIDTH, row_height * rows))
     axes = figure.add_axes((0.02, 0, 0.96, 1), xlim=(0, 1), ylim=(rows, 0))
     axes.set_axis_off()
     for y, track in enumerate(tracks):

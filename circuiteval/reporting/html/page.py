@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,7 +15,6 @@ from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Gallery, Maker, file_stem, gallery_of
 from circuiteval.reporting.figures.style import as_svg
 from circuiteval.reporting.prose import claims, comparison_view, formatting, run_view, sweep_view, verdict_table
-from circuiteval.reporting.prose.flags import group_flags, runnable_steps
 from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.writing import find_view, write_view
 from circuiteval.results import Result
@@ -26,26 +24,29 @@ from circuiteval.results.sweep import DIFFERENCES_FILE, Sweep
 PAGE_FILE = "report.html"
 COMPARISON_FILE = "compare.html"
 FIGURES_FOLDER = "figures"
+TEMPLATES = Environment(
+    loader=PackageLoader("circuiteval.reporting.html"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals.update(run_view=run_view, sweep_view=sweep_view, comparison_view=comparison_view, claims=claims)
+TEMPLATES.globals.update(formatting=formatting, verdict_table=verdict_table, methods_of=methods_of, listed=listed)
 
 
 def write_run_page(result: Result, folder: Path) -> Path:
     gallery = _write_figures(makers_for(result), folder)
-    page = _render("run.html", result=result, gallery=gallery, grouped=group_flags(result), methods=methods_of(result))
-    return write_view(folder, PAGE_FILE, page)
+    return write_view(folder, PAGE_FILE, _render("run.html", result=result, gallery=gallery))
 
 
 def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) -> Path:
     """Write a sweep's page. `skipped` has a message for each job whose result couldn't be read."""
-    page = _render(
-        "sweep.html",
-        sweep=sweep,
-        rows=sweep_view.rows(sweep),
-        gallery=_write_figures(makers_for_sweep(sweep), folder),
-        jobs=[(result, _link(result, folder)) for result in sweep.results],
-        skipped=skipped,
-        table=find_view(folder, DIFFERENCES_FILE),
-        methods=methods_of(sweep),
-    )
+    gallery = _write_figures(makers_for_sweep(sweep), folder)
+    jobs = [(result, _link(result, folder)) for result in sweep.results]
+    table = find_view(folder, DIFFERENCES_FILE)
+    page = _render("sweep.html", sweep=sweep, gallery=gallery, jobs=jobs, skipped=skipped, table=table)
     return write_view(folder, PAGE_FILE, page)
 
 
@@ -69,27 +70,4 @@ def _write_figures(makers: Iterable[Maker], folder: Path) -> Gallery[str]:
 
 
 def _render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(values)
-
-
-@cache
-def _templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("circuiteval.reporting.html"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(
-        claims=claims,
-        comparison_view=comparison_view,
-        formatting=formatting,
-        listed=listed,
-        run_view=run_view,
-        runnable_steps=runnable_steps,
-        sweep_view=sweep_view,
-        verdict_table=verdict_table,
-    )
-    return environment
+    return TEMPLATES.get_template(template).render(values)

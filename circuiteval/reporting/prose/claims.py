@@ -35,14 +35,14 @@ def statements(claims: Sequence[Claim]) -> list[Statement]:
         if claim.outcome != "not_tested":
             alike.setdefault((claim.verdict, *(claim.remarks or [claim.name])), []).append(claim)
     merged = [replace(group[0], name=listed([each.name for each in group])) for group in alike.values()]
-    return statements_under(merged, [""] * len(merged))
+    return statements_under([(claim, "") for claim in merged])
 
 
-def statements_under(claims: Sequence[Claim], settings: Sequence[str]) -> list[Statement]:
-    """Return a statement of each claim that names its settings. Advice that claims share follows the last of them."""
-    advice = [_advice(claim) for claim in claims]
+def statements_under(claims: Sequence[tuple[Claim, str]]) -> list[Statement]:
+    """Return a statement of each claim and the settings where it holds. Shared advice follows the last claim."""
+    advice = [_advice(claim) for claim, _ in claims]
     made = []
-    for i, (claim, where) in enumerate(zip(claims, settings, strict=True)):
+    for i, (claim, where) in enumerate(claims):
         heading = f"{claim.name.capitalize()}: {claim.verdict}{f' ({where})' if where else ''}."
         text, command = ("", None) if advice[i] in advice[i + 1 :] else advice[i]
         made.append(Statement(heading, claim.outcome, " ".join(filter(None, [*claim.remarks, text])), command))

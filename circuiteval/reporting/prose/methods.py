@@ -3,15 +3,64 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 
-from circuiteval.core import listed
-from circuiteval.reporting.prose.methods_sections import CLOSING, OPENING, Sentences
+from circuiteval.core import counted, listed
+from circuiteval.engine.ablations.methods import OptimalAblation, ablation_from
+from circuiteval.reporting.prose import formatting, run_view
 from circuiteval.reporting.prose.protocol_prose import rule_of, settings_in_words
 from circuiteval.reporting.prose.sweep_view import conditions
-from circuiteval.results import Result
+from circuiteval.results import Baseline, Metric, Result, naming, selection_of
+from circuiteval.results.controls import KINDS_OF_SET
+from circuiteval.results.setup import PromptSetup, present
 from circuiteval.results.sweep import Setting, Sweep
+from circuiteval.stats import LEVEL
+from circuiteval.stats.jackknife import MIN_FAMILIES
 
+# A topic and a sentence about it. A sweep's methods put the jobs' sentences on one topic side by side.
+Sentences = Iterator[tuple[str, str]]
 Section = Callable[[Result], Sentences] | str  # one of OPENING or CLOSING, or a protocol's id
+
+MODEL = (
+    "We evaluated {}, which has {} layers of {} heads. It ran in {}, with the checkpoint's weights neither folded "
+    "nor centred, and {} a beginning-of-sequence token prepended."
+)
+MULTI_TOKEN = (
+    "In {} of them an answer had several tokens, and was scored at the first token at which the answer and the wrong "
+    "answer differ; any tokens that they share before it were appended to the prompt and to its counterfactual."
+)
+ALIGNED = (
+    "In {} of them the counterfactual had another length. It ran unchanged, and each position of the prompt read the "
+    "token that difflib's SequenceMatcher pairs it with, differing blocks being aligned from their ends."
+)
+FROM_FACTS = (
+    "made of the facts {}{}: each is a phrasing whose greedy completion was right, with another such fact of its "
+    "domain, in the same words, as its counterfactual and wrong answer"
+)
+SEEN = "The circuit had been found on {} of these prompts, so its figures are not those of held-out data."
+SMALL_GROUPS = (
+    "With fewer than five such prompts, it drew on those of its template, or of the whole set if they were as few, "
+    "each aligned to it by difflib's SequenceMatcher; a mean took at most {} of them."
+)
+LOGIT_DIFFERENCE = (
+    "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
+    "of the wrong logits. Unless stated otherwise, ratios are ratios of means over prompts."
+)
+ACROSS_TEMPLATES = (
+    "They draw copies of a prompt together, and hold for these templates only. Intervals across templates, for "
+    "means and continuous functions of means, are jackknife t intervals that leave out each of the "
+    "{} templates in turn, with all its variants, and are cut to the metric's range; a share has "
+    "Wilson's interval at that variance. A gate is borderline if either includes its threshold."
+)
+CHECKED = ", whose log-probabilities were within {:.1e} of the plain executor's on a sample"
+CONTROLS = (
+    "A pass was called uninformative if the empty circuit or half of the random sets passed too, and a fail if the "
+    "best that a circuit could do failed too. A test's verdict was then that of the gate's companion, or inconclusive."
+)
+CLAIMS = (
+    "A claim was called supported if its defining figure passed with an interval over prompts that left out the "
+    "threshold, beat the random sets at p ≤ 0.05, and no other test clearly counted against it."
+)
 
 
 def methods_of(source: Result | Sweep) -> str:
@@ -78,3 +127,171 @@ def _restricted(sentence: str, cases: Sequence[Mapping[str, Sequence[str]]]) -> 
     first, space, rest = sentence.partition(" ")
     is_name = any(letter.isupper() or letter.isdigit() for letter in first[1:])
     return f"Where {', or '.join(only)}, {first if is_name else first.lower()}{space}{rest}"
+
+
+def _model(result: Result) -> Sentences:
+    used = present(result.setup.model)
+    name = PurePath(used.name).name if PurePath(used.name).is_absolute() else used.name
+    yield "model", MODEL.format(name, used.n_layers, used.n_heads, used.dtype, "with" if used.bos else "without")
+    if used.edit:
+        yield "edit", f"Its weights had been edited (hash {used.edit}): {used.edit_description}."
+
+
+def _circuit(result: Result) -> Sentences:
+    if (used := result.setup.circuit) is None:
+        return
+    settings = result.settings
+    name = (naming.circuit_title(result) or "The circuit") + (f" ({used.source})" if used.source else "")
+    graph = used.selection.graph
+    parts = [f"{name} {members}."] if (members := graph.describe(used.selection)) else []
+    if settings.top_k is not None:
+        parts.append(f"They are the top {counted(settings.top_k, 'node')} of a ranking, by absolute score.")
+        parts += [used.score_convention] if used.score_convention else []
+        parts += [f"A helpful node's score was taken to be {settings.helpful}."] if settings.helpful else []
+    if settings.top_edges is not None:
+        how = "grown greedily from the logits" if settings.select == "greedy" else "taken"
+        parts.append(f"Before pruning, {used.size_before_pruning:,} were {how} by absolute score.")
+    if not settings.positions:
+        parts.append("Any positions that the circuit names were ignored.")
+    if parts:
+        yield "members", " ".join(parts)
+    if graph.words.definition:
+        yield "definition", graph.words.definition
+    yield "size", run_view.scope_of(result)[0]
+
+
+def _prompts(result: Result) -> Sentences:
+    if used := result.setup.prompts:
+        yield "source", f"We used {used.n} prompts {_source(result)}{_dropped(used)}."
+        if used.multi_token:
+            yield "multi_token", MULTI_TOKEN.format(used.multi_token)
+        if used.aligned:
+            yield "aligned", ALIGNED.format(used.aligned)
+        if used.seen is not None:
+            yield "seen", SEEN.format(used.seen) if used.seen else "The circuit had been found on other prompts."
+        yield from (("scope", sentence) for sentence in run_view.scope_of(result)[1:])
+    yield from (("notes", sentence) for sentence in result.methods_sentences(None))
+
+
+def _ablation(result: Result) -> Sentences:
+    if (used := result.setup.prompts) is None:
+        return
+    method = ablation_from(result.config["ablation"])
+    what = selection_of(result).graph.words.ablated
+    yield "value", f"{what} was replaced by {method.becomes[used.reference]}."
+    if isinstance(method, OptimalAblation):
+        yield "fit", _fit(method, present(used.fitted_n))
+    if method.grouped and used.most_peers:
+        yield "groups", SMALL_GROUPS.format(used.most_peers)
+
+
+def _measure(result: Result) -> Sentences:
+    if result.setup.prompts:
+        yield "measure", LOGIT_DIFFERENCE
+
+
+def _source(result: Result) -> str:
+    """Say where the prompts came from, in words that follow `We used 200 prompts`."""
+    settings = result.settings
+    if result.choices.get("prompts") == "inline":
+        return "of our own"
+    from_file = settings.prompts_path and f"from {PurePath(settings.prompts_path).name}"
+    if from_file and settings.prompts_n:
+        from_file = f"drawn at random {from_file}"
+    if settings.prompts_task == "facts":
+        domain = f", in the domain “{settings.domain}”" if settings.domain else ""
+        return FROM_FACTS.format(from_file or "that are built in", domain)
+    return from_file or f"drawn from the templates of the {naming.task_name(result)} task"
+
+
+def _dropped(used: PromptSetup) -> str:
+    if not used.dropped:
+        return ""
+    reasons = "; ".join(fault[0].lower() + fault[1:] for fault in used.dropped_because)
+    return f", after dropping {counted(used.dropped, 'invalid row')}" + (f" ({reasons})" if reasons else "")
+
+
+def _fit(method: OptimalAblation, prompts: int) -> str:
+    return (
+        "The constants were fitted together for each intervention, to minimise KL(full ‖ intervened) at the last "
+        f"token (optimal ablation; Li and Janson 2024), on {prompts} other prompts: from their means, by Adam at a "
+        f"rate of {method.learning_rate:g}, in {counted(method.steps, 'step')} of {min(method.batch, prompts)} "
+        "prompts. Restored runs took the empty run's constants, and padded or harder prompts the task's."
+    )
+
+
+def _intervals(result: Result) -> Sentences:
+    if not any(metric.ci for metric in result.metrics):
+        return
+    prompts = result.setup.prompts
+    items = "prompts or other items, paired across runs" if prompts else "the items scored"
+    method = f"percentile bootstrap intervals from {result.setup.job.resamples} resamples of {items}"
+    yield "bootstrap", f"Intervals are {LEVEL:.0%} {method}."
+    if any(metric.ci_method == "wilson" for metric in result.metrics):
+        yield "wilson", "A share of items, such as an accuracy, has Wilson's interval instead."
+    if prompts and prompts.families is not None:
+        templates = counted(prompts.families, "template")
+        too_few = f"The prompts have {templates}, too few for an interval that holds for others."
+        yield "templates", too_few if prompts.families < MIN_FAMILIES else ACROSS_TEMPLATES.format(prompts.families)
+
+
+def _rules(result: Result) -> Sentences:
+    if any(metric.informative is not None for metric in result.metrics):
+        yield "controls", CONTROLS
+    if tests := [(claim.name, claim.test) for claim in result.claims if claim.test]:
+        yield "claims", CLAIMS
+    for name, test in tests:
+        passing = f", which had to be {formatting.threshold_of(test)}" if test.passes_at else ""
+        yield "claims", f"The claim that the circuit is {name} was defined by {test.id}{passing}."
+
+
+def _baselines(result: Result) -> Sentences:
+    if (circuit := result.setup.circuit) is None:
+        return
+    kind = f"{circuit.selection.graph.noun} set"
+    if not (sets := result.settings.baseline_sets):
+        yield "random", f"No baseline of random {kind}s was drawn."
+        return
+    like = circuit.selection.graph.words.random_sets[circuit.match]
+    baseline = f"a random baseline is {counted(sets, kind)} with {like}, and scored on the same items"
+    yield "random", f"Unless stated otherwise, {baseline}; p is (1 + sets at least as good) / (1 + sets)."
+    yield from _other_baselines(result, sets)
+
+
+def _software(result: Result) -> Sentences:
+    setup = result.setup
+    yield "seed", f"All draws came from the seed {setup.job.seed}."
+    if engine := setup.engine:
+        checked = ""
+        if engine.name == "fast" and engine.discrepancy:
+            checked = CHECKED.format(engine.discrepancy)
+        yield "engine", f"The model ran on {engine.device}, with the {engine.name} engine{checked}."
+    others = [f"{name} {version}" for name, version in setup.job.versions.items() if name != "circuiteval"]
+    yield "versions", f"We used circuiteval {setup.job.versions['circuiteval']}, with {listed(others)}."
+    hashes = [f"the model's revision is {present(setup.model).revision}"]
+    hashes += [f"the circuit's hash is {setup.circuit.hash}"] if setup.circuit else []
+    hashes += [f"the prompts' hash is {setup.prompts.hash}"] if setup.prompts else []
+    yield "hashes", f"For reproduction, {listed(hashes)}."
+
+
+def _other_baselines(result: Result, sets: int) -> Sentences:
+    """Describe the random sets of the protocols that didn't run `sets` of them on all their items."""
+    labels_by_sets = defaultdict(list)
+    for name in result.verdicts:
+        own = [metric for metric in result.metrics if metric.protocol == name]
+        ran = tuple(dict.fromkeys(_sets_run(random, metric) for metric in own for random in metric.baselines))
+        if set(ran) - {counted(sets, "set")}:
+            labels_by_sets[ran].append(result.protocols[name].label)
+    for ran, labels in labels_by_sets.items():
+        yield "exceptions", f"In {listed(labels)}, the circuit was compared with {listed(ran)}."
+
+
+def _sets_run(random: Baseline, metric: Metric) -> str:
+    noun = f"{KINDS_OF_SET[random.match]} set" if random.match and len(metric.baselines) > 1 else "set"
+    sets = counted(random.sets + random.dropped, noun)
+    return f"{sets} on a seeded subset of {random.prompts} items" if formatting.is_on_subset(random, metric) else sets
+
+
+# The first and the last paragraph. Between the two, each protocol has one.
+OPENING = (_model, _circuit, _prompts, _ablation, _measure)
+CLOSING = (_intervals, _rules, _baselines, _software)

@@ -1,21 +1,19 @@
-"""A run in words: its title, its scope, its tally of verdicts, its caveats and its worst prompts."""
+"""A run in words: its title, scope, tally of verdicts, caveats, flags and worst prompts."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+import pandas as pd
 
 from circuiteval.core import counted, listed
 from circuiteval.protocols.framework.registry import protocols
-from circuiteval.results import Flag, Result, naming
+from circuiteval.results import Flag, Result, SuggestedRun, naming
 from circuiteval.results.controls import gate_or_fallback
 
-WORST_SHOWN = 8
-
-
-class WorstPrompts(NamedTuple):
-    table: str
-    run: str
-    total: int  # how many prompts the table has
-    rows: list[dict[Any, Any]]  # the table's columns, and `ld`, the LD in that run
+MOST_WORST_PROMPTS = 8
 
 
 def subject(*results: Result) -> str:
@@ -129,13 +127,79 @@ def why_undefined(result: Result) -> list[str]:
     return [f"{gate.id}: {gate.note}" for gate in result.gates if gate.value is None]
 
 
-def worst_prompts(result: Result) -> list[WorstPrompts]:
-    """Return the prompts that lose most LD in each run. A ratio would favour prompts whose full LD is near 0."""
-    found = []
+def worst_prompts(result: Result) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Yield a table's name, its run, and the prompts that lose most LD in that run, whose LD is the column `ld`."""
     for spec in protocols().values():
         if spec.worst_prompts and (name := f"{spec.id}.prompts") in result.tables:
             column, run = spec.worst_prompts
             table = result.tables[name].rename(columns={column: "ld"})
-            worst = table.loc[(table["ld"] - table["ld_full"]).nsmallest(WORST_SHOWN).index]
-            found.append(WorstPrompts(name, run, len(table), worst.to_dict("records")))
-    return found
+            # A ratio would favour prompts whose full LD is near 0.
+            yield name, run, table.loc[(table["ld"] - table["ld_full"]).nsmallest(MOST_WORST_PROMPTS).index]
+
+
+class RaisedFlag(NamedTuple):
+    protocol: str
+    flag: Flag
+
+    @property
+    def case(self) -> tuple[str, int | None]:
+        """The `Picture.case` of this flag's pictures."""
+        return self.protocol, self.flag.case
+
+
+@dataclass
+class FollowedFlag:
+    """A scan's flag, and what the follow-ups found about it."""
+
+    origin: RaisedFlag | None  # None where a follow-up ran on the user's own case
+    findings: list[RaisedFlag] = field(default_factory=list)
+
+    @property
+    def steps(self) -> list[SuggestedRun]:
+        """The next steps that this run didn't take."""
+        taken = {each.protocol for each in self.findings}
+        raised = [*filter(None, [self.origin]), *self.findings]
+        steps = [step for each in raised for step in runnable_steps(each.flag) if step.protocol not in taken]
+        return list({step.command: step for step in steps}.values())
+
+
+class GroupedFlags(NamedTuple):
+    followed: list[FollowedFlag]
+    others: dict[str, list[list[Flag]]]  # by protocol, a list for each kind of flag
+
+    @property
+    def cases(self) -> set[tuple[str, int | None]]:
+        return {each.case for followed in self.followed for each in followed.findings}
+
+
+def group_flags(result: Result) -> GroupedFlags:
+    """Put each follow-up's flag, which is one with a `case`, under the scan's flag that has the same `story`."""
+    names = dict.fromkeys([*result.verdicts, *result.protocols])
+    raised = [RaisedFlag(name, flag) for name in names for flag in result.protocols[name].flagged]
+    of_scans = [each for each in raised if each.flag.case is None]
+    by_story: dict[str | None, FollowedFlag] = {}
+    for each in of_scans:
+        if each.flag.story is not None:
+            by_story.setdefault(each.flag.story, FollowedFlag(each))
+    without_origin = []
+    for each in raised:
+        if each.flag.case is not None and each.flag.story in by_story:
+            by_story[each.flag.story].findings.append(each)
+        elif each.flag.case is not None:
+            without_origin.append(FollowedFlag(None, [each]))
+    followed = [each for each in by_story.values() if each.findings]
+
+    # Two scans of the same facts find the same wrong answers, which are listed once.
+    content = attrgetter("kind", "text", "command")
+    seen = {content(each.origin.flag) for each in followed if each.origin}
+    others: dict[str, dict[str | None, list[Flag]]] = defaultdict(dict)
+    for name, flag in of_scans:
+        if content(flag) not in seen:
+            seen.add(content(flag))
+            others[name].setdefault(flag.kind, []).append(flag)
+    return GroupedFlags([*followed, *without_origin], {name: list(kinds.values()) for name, kinds in others.items()})
+
+
+def runnable_steps(flag: Flag) -> list[SuggestedRun]:
+    """Return the flag's steps that have a command. None has one where the caller loaded the model."""
+    return [step for step in flag.steps if step.command]

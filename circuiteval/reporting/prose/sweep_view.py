@@ -37,17 +37,6 @@ class Row:
         return thresholds.pop() if len(thresholds) == 1 else "varies"
 
 
-@dataclass(frozen=True)
-class Remark:
-    """A line about some of the jobs."""
-
-    text: str
-    where: str  # empty if it is true of every setting
-
-    def __str__(self) -> str:
-        return f"{self.text} ({self.where})" if self.where else self.text
-
-
 def title(sweep: Sweep) -> str:
     """Name what the jobs have in common, and what was varied."""
     ran = [result for result in sweep.results if result.protocols] or sweep.results
@@ -139,14 +128,12 @@ def claims(sweep: Sweep, every: bool = False, advice: bool = True) -> list[claim
     for setting, claim in sorted(tested, key=lambda each: list(CLAIMS).index(each[1].name)):
         alike[claim.name, claim.verdict, tuple(claim.remarks) if by_reason else ()].append((setting, claim))
     shown = []
-    settings = []
     for group in alike.values():
         setting, claim = group[0]
         if any(other.remarks != claim.remarks for _, other in group):
             claim = replace(claim, remarks=[f"For example, with {sweep.label(setting)}:", *claim.remarks])
-        shown.append(claim)
-        settings.append(_where(sweep, [each for each, _ in group]) or "everywhere")
-    return claim_prose.statements_under(shown, settings)
+        shown.append((claim, _where(sweep, [each for each, _ in group]) or "everywhere"))
+    return claim_prose.statements_under(shown)
 
 
 def claims_key(sweep: Sweep) -> str:
@@ -155,7 +142,7 @@ def claims_key(sweep: Sweep) -> str:
 
 def outdated(sweep: Sweep) -> list[str]:
     """Say what today's rules conclude of the jobs that were stored under other rules."""
-    return list(map(str, remarks(sweep, claim_prose.outdated)))
+    return remarks(sweep, claim_prose.outdated)
 
 
 def survivals(sweep: Sweep) -> list[str]:
@@ -169,23 +156,23 @@ def survivals(sweep: Sweep) -> list[str]:
     return lines
 
 
-def remarks(sweep: Sweep, lines_of: Callable[[Result], Iterable[str]]) -> list[Remark]:
-    """Return each distinct line that `lines_of` gives for a job, with the settings that gave it."""
+def remarks(sweep: Sweep, lines_of: Callable[[Result], Iterable[str]]) -> list[str]:
+    """Return each distinct line that `lines_of` gives for a job, with the settings that gave it unless all did."""
     found = defaultdict(list)
     for result in sweep.results:
         for line in lines_of(result):
             found[line].append(sweep.setting(result))
-    return [Remark(line, _where(sweep, settings)) for line, settings in found.items()]
+    return [f"{line} ({where})" if (where := _where(sweep, at)) else line for line, at in found.items()]
 
 
-def patterns(sweep: Sweep) -> list[Remark]:
+def patterns(sweep: Sweep) -> list[str]:
     """Return each pattern's outcomes, with their settings. A pattern that is unknown throughout is left out."""
     found: dict[str, dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
     for setting, of_setting in sweep.patterns:
         for pattern in of_setting:
             found[f"{pattern.name} (if {pattern.rule})"][pattern.outcome].append(setting)
     return [
-        Remark(f"{name}: {outcome.replace('_', ' ')}", _where(sweep, settings) or "everywhere")
+        f"{name}: {outcome.replace('_', ' ')} ({_where(sweep, settings) or 'everywhere'})"
         for name, outcomes in found.items()
         if set(outcomes) != {"unknown"}
         for outcome, settings in outcomes.items()

@@ -1,10 +1,7 @@
 """What `compare` prints."""
 
-from collections.abc import Sequence
-
-from circuiteval.reporting.console import console, new_table, paragraph, plain, say, say_list
+from circuiteval.reporting.console import console, new_table, plain, say, say_legend, say_list
 from circuiteval.reporting.prose import comparison_view, formatting
-from circuiteval.results import Flag
 from circuiteval.results.comparison import Comparison
 
 MOST_METRICS = 45  # with more, only the gates are printed, so that they don't scroll away
@@ -27,13 +24,9 @@ def print_comparison(comparison: Comparison) -> None:
         table.add_row(*map(plain, cells), style="bold" if each.holds_zero is False else "")
     say("")
     console().print(table)
-    rest = f" The page has all {len(every)} metrics." if len(shown) < len(every) else ""
-    paragraph(comparison_view.legend(shown) + rest, "dim")
-    say_list("Flagged only in A", _first_flags(comparison.flags_only_a))
-    say_list("Flagged only in B", _first_flags(comparison.flags_only_b))
+    rest = f"The page has all {len(every)} metrics." if len(shown) < len(every) else ""
+    say_legend(comparison_view.legend(shown), rest)
+    for side, flags in (("A", comparison.flags_only_a), ("B", comparison.flags_only_b)):
+        more = [f"{len(flags) - MOST_FLAGS} more are on the page."] if len(flags) > MOST_FLAGS else []
+        say_list(f"Flagged only in {side}", [*(flag.headline for flag in flags[:MOST_FLAGS]), *more])
     say_list("Notes", [*comparison.notes, *comparison_view.why_no_difference(shown)])
-
-
-def _first_flags(flags: Sequence[Flag]) -> list[str]:
-    more = [f"{len(flags) - MOST_FLAGS} more are on the page."] if len(flags) > MOST_FLAGS else []
-    return [*(flag.headline for flag in flags[:MOST_FLAGS]), *more]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from datetime import timedelta
 from importlib import import_module
 
@@ -69,7 +69,7 @@ class NotebookBar(Progress):
     def announce(self, message: str) -> None:
         print(printable(message), flush=True)
 
-    def erase(self) -> None:
+    def close(self) -> None:
         self.output.update({"text/plain": ""}, raw=True)
 
     def _draw(self) -> None:
@@ -87,11 +87,8 @@ def progress_display(prefix: str = "") -> Iterator[Progress]:
     """Show a progress bar while the block runs, with `prefix` before the name of each stage."""
     stderr = console(stderr=True)
     if stderr.is_jupyter:
-        bar = NotebookBar(prefix)
-        try:
+        with closing(NotebookBar(prefix)) as bar:
             yield bar
-        finally:
-            bar.erase()
         return
     counts = rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
     columns = rich.TextColumn("{task.description}"), *counts

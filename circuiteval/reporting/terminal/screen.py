@@ -9,9 +9,11 @@ from rich.console import Console
 from rich.text import Text
 
 from circuiteval.core import counted, printable
-from circuiteval.reporting.console import STYLES, WIDTH, plain
+from circuiteval.reporting.console import STYLES, WIDTH, console, plain
 from circuiteval.reporting.prose.claims import Statement
+from circuiteval.results import Metric
 
+MOST_LINES = 42
 GAP = "  "
 PARAGRAPH_LINES = 6  # what is longer, such as an error, is cut
 SPARE_COLUMN = "passes at"  # dropped in a narrow terminal
@@ -37,21 +39,25 @@ class Screen:
         claims = [line for each in self.claims for line in _statement(each, width)]
         claims += _paragraphs(self.outdated, width, "yellow")
         claims += _paragraphs(self.claims_legend, width, "dim")
-        table = (
-            [*_table(self.headings, self.rows, width), *_paragraphs([self.legend], width, "dim")] if self.rows else []
-        )
+        legend = _paragraphs([self.legend], width, "dim")
+        table = _table(self.headings, self.rows, width) + legend if self.rows else []
         lines = [line for part in (head, claims, table) if part for line in [Text(), *part]][1:]
         footer = _paragraphs([self.footer], width, "dim")
         return [*lines, *self._notes(self.most_lines - len(lines) - len(footer), width), *footer]
+
+    def print(self) -> None:
+        console().print(Text("\n").join(self.lines(console().width)), soft_wrap=True)
 
     def text(self) -> str:
         return "\n".join(line.plain for line in self.lines())
 
     def html(self) -> str:
         left = ' style="text-align: left"'
-        claims = "".join(map(_statement_html, self.claims))
-        texts = [[cell.plain for cell in row] for row in self.rows]
-        body = "".join(f"<tr>{_tagged('td', row, left)}</tr>" for row in texts)
+        claims = "".join(
+            f"<p>{_tagged('b', [heading])} {_tagged('span', [text])}</p>{_tagged('pre', [command])}"
+            for heading, _, text, command in self.claims
+        )
+        body = "".join(f"<tr>{_tagged('td', row, left)}</tr>" for row in self.rows)
         table = f"<table><thead><tr>{_tagged('th', self.headings, left)}</tr></thead><tbody>{body}</tbody></table>"
         notes = f"<summary>{counted(len(self.notes), 'note')}</summary><ul>{_tagged('li', self.notes)}</ul>"
         small_print = " ".join(filter(None, [*self.claims_legend, self.legend, self.footer]))
@@ -77,6 +83,10 @@ class Screen:
         return [Text(), *lines] if shown else lines
 
 
+def value_cell(metric: Metric, text: str) -> Text:
+    return plain("undefined", STYLES["undefined"]) if metric.verdict == "undefined" else plain(text)
+
+
 def clipped(text: str, width: int, pad: bool = False) -> str:
     line = Text(printable(text).replace("\n", " "))
     line.truncate(width, overflow="ellipsis", pad=pad)
@@ -86,8 +96,8 @@ def clipped(text: str, width: int, pad: bool = False) -> str:
 def _statement(statement: Statement, width: int) -> list[Text]:
     """Wrap a statement, but not its command, so that the command can be copied."""
     text = Text.assemble((printable(statement.heading), f"bold {STYLES[statement.outcome]}"), " ")
-    lines = _wrapped(text + printable(statement.text), width, indent=2)
-    return [*lines, *([Text(f"  {printable(statement.command)}", "cyan")] if statement.command else [])]
+    command = [plain(f"  {statement.command}", "cyan")] if statement.command else []
+    return _wrapped(text + printable(statement.text), width, indent=2) + command
 
 
 def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:
@@ -109,14 +119,12 @@ def _wrapped(text: Text, width: int, indent: int = 0, most: int | None = PARAGRA
 def _table(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int) -> list[Text]:
     columns = [list(column) for column in zip(map(plain, headings), *rows, strict=True)]
     widths = [max(cell.cell_len for cell in column) for column in columns]
-
-    def excess() -> int:
-        return sum(widths) + len(GAP) * (len(widths) - 1) - width
-
-    if excess() > 0 and width < WIDTH and SPARE_COLUMN in headings:
-        del columns[headings.index(SPARE_COLUMN)], widths[headings.index(SPARE_COLUMN)]
+    excess = sum(widths) + len(GAP) * (len(widths) - 1) - width
+    if excess > 0 and width < WIDTH and SPARE_COLUMN in headings:
+        del columns[headings.index(SPARE_COLUMN)]
+        excess -= widths.pop(headings.index(SPARE_COLUMN)) + len(GAP)
     # Only the first column is narrowed, so that no number is cut.
-    widths[0] = max(widths[0] - max(excess(), 0), len(headings[0]))
+    widths[0] = max(widths[0] - max(excess, 0), len(headings[0]))
     lines = []
     for number, row in enumerate(zip(*columns, strict=True)):
         cells = (Text(clipped(cell.plain, room, pad=True), cell.style) for cell, room in zip(row, widths, strict=True))
@@ -125,10 +133,5 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int) 
     return lines
 
 
-def _statement_html(statement: Statement) -> str:
-    sentences = f"{_tagged('b', [statement.heading])} {_tagged('span', [statement.text])}"
-    return f"<p>{sentences}</p>{_tagged('pre', [statement.command or ''])}"
-
-
-def _tagged(tag: str, texts: Iterable[str], style: str = "") -> str:
+def _tagged(tag: str, texts: Iterable[object], style: str = "") -> str:
     return "".join(f"<{tag}{style}>{escape(printable(text))}</{tag}>" for text in texts if text or style)

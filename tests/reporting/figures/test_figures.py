@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
-from circuiteval.reporting.figures import circuit, curves, discovery, nodes, tracks
+from circuiteval.reporting.figures import circuit, curves, tracks
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.html.page import write_run_page
 from circuiteval.results import ProtocolInfo, Result
@@ -52,7 +52,7 @@ def test_the_map_has_layers_down_heads_across_and_the_mlp_last():
     cells = [(layer, head) for layer in range(2) for head in (-1, 0, 1, 2)]
     table = pd.DataFrame(cells, columns=["layer", "head"])
     table = table.assign(effect=10.0 * table["layer"] + table["head"], in_circuit=table.index == 4)
-    axes = axes_of(nodes.layer_by_head, Result(), table)
+    axes = axes_of(circuit.layer_by_head, Result(), table)
     mesh, frames = axes.collections
     assert mesh.get_array().tolist() == [[0, 1, 2, -1], [10, 11, 12, 9]]
     assert mesh.get_clim() == (-12, 12)
@@ -64,7 +64,7 @@ def test_the_map_has_layers_down_heads_across_and_the_mlp_last():
 @pytest.mark.parametrize(
     ("maker", "name", "label", "value"),
     [
-        (nodes.restoration, "c20.nodes", "node", "restoration"),
+        (curves.restoration, "c20.nodes", "node", "restoration"),
         (curves.categories, "ri3b.categories", "category", "activation"),
     ],
 )
@@ -96,7 +96,7 @@ def test_nothing_is_drawn_of_values_that_are_undefined():
     result = stored("c20")
     result.tables["c20.nodes"]["restoration"] = np.nan
     result.metrics = [replace(metric, value=None, verdict="undefined") for metric in result.metrics]
-    assert [*nodes.restoration(result, result.tables["c20.nodes"]), *tracks.gates(result)] == []
+    assert [*curves.restoration(result, result.tables["c20.nodes"]), *tracks.gates(result)] == []
 
 
 def test_the_diagram_has_nodes_by_layer_and_head_and_tells_the_ports_apart():
@@ -127,7 +127,7 @@ def test_the_discovery_curve_marks_the_chosen_size_and_its_random_sets():
     metric = Metric("DISCOVER.faithfulness", 0.8, baselines=(Baseline(1, 0.3, None, None, None, values=(0.3,)),))
     info = ProtocolInfo("Discover", settings={"within": 0.15})
     result = replace(wired(["input->logits"]), metrics=[metric], protocols={"discover": info})
-    axes = axes_of(discovery.curve, result, table)
+    axes = axes_of(curves.discovery_curve, result, table)
     assert "before pruning" in axes.get_xlabel()
     assert line(axes, "held out").tolist() == [[5, 0.1], [50, 0.8]]
     assert line(axes, "random sets").tolist() == [[50, 0.3]]
@@ -136,7 +136,7 @@ def test_the_discovery_curve_marks_the_chosen_size_and_its_random_sets():
 @pytest.mark.parametrize("size", [3, 60])
 def test_each_member_stands_at_its_share_of_the_resamples(size):
     table = pd.DataFrame({"edge": [f"M{i}->logits" for i in range(size)], "share": np.linspace(1, 0.5, size)})
-    axes = axes_of(discovery.stability, wired(["input->logits"]), table)
+    axes = axes_of(curves.stability, wired(["input->logits"]), table)
     drawn = [bar.get_width() for bar in axes.patches] or axes.lines[0].get_ydata()
     assert list(drawn) == table["share"].tolist()
 
