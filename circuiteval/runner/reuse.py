@@ -13,8 +13,7 @@ from circuiteval.results import Result, selection_of
 from circuiteval.results.identity import group_by_setup, identity
 from circuiteval.results.setup import Setup, present
 from circuiteval.results.store import RESULT_FILE, load_result, load_results
-from circuiteval.runner.inputs import files_in
-from circuiteval.runner.job import Job
+from circuiteval.runner.job import Job, files_in
 from circuiteval.runner.selection import Selected
 
 FRAMEWORK_VERSION = 5  # raise it when what all protocols share changes their figures, such as the intervals

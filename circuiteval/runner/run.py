@@ -27,8 +27,7 @@ from circuiteval.runner import provenance, reuse
 from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.commands import next_command, with_commands
 from circuiteval.runner.deciding import with_next_step
-from circuiteval.runner.inputs import inputs_of
-from circuiteval.runner.job import Job
+from circuiteval.runner.job import Job, inputs_of
 from circuiteval.runner.selection import Selected, select
 from circuiteval.runner.setup import prepare
 

@@ -10,8 +10,7 @@ import pytest
 import torch
 
 from circuiteval import InputError, evaluate
-from circuiteval.circuits import EdgeGraph, NodeGraph
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits import EdgeGraph, Node, NodeGraph
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.model import adopt_model
 from circuiteval.protocols.framework.registry import claim_rules

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 from circuiteval import catalogue
-from circuiteval.circuits import circuit_of
+from circuiteval.circuits import Node, circuit_of
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Node
 from circuiteval.core import gathered_notes
 from circuiteval.engine.intervention import RunKind
 from circuiteval.models.info import ModelInfo

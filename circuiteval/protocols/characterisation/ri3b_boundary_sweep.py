@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits import Node
 from circuiteval.core import InputError, Schema, note
 from circuiteval.core.schema import UserPath
 from circuiteval.protocols import Companion, Comparison, Findings, RunContext, SettingsWords, TableFigure, Threshold

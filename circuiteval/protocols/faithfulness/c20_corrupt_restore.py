@@ -18,7 +18,7 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     graph = context.graph
     members, note = graph.restorable(selection)
     note = note and f"{note} C20.live_restore tests them all."
-    singles = [selection.only(member) for member in members]
+    singles = [selection.among([member]) for member in members]
     own, empty, *alone = context.runs([selection, context.nothing, *singles], RunKind.RESTORED)
     # Late heads restore most, so the two kinds of random set differ widely here. The chosen kind comes first.
     matches = dict.fromkeys([context.match, "uniform", selection.possible_match(context.seed, "layer")])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from circuiteval.circuits import graph_of
 from circuiteval.core.errors import InputError
 from circuiteval.engine.heads.last_token import HeadReadings
 from circuiteval.protocols import Undefined
@@ -150,6 +151,6 @@ def test_users_own_texts_take_the_place_of_the_built_in_ones(respond, tmp_path):
 
 @pytest.mark.parametrize("protocol", ["cm1", "a5", "ri3b"])
 def test_a_circuit_of_mlps_has_no_heads_to_read(protocol):
-    mlps = UNIVERSE.with_universe("heads_and_mlps").named({"M0": ()})
+    mlps = graph_of("heads_and_mlps", UNIVERSE).named({"M0": ()})
     with pytest.raises(Undefined, match="has none"):
         run(protocol, replace(context(), selection=mlps))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits import Node
 from tests.protocols.world import INSIDE, assert_gate, context, run, shared
 
 

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from circuiteval.circuits import EdgeGraph
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits import EdgeGraph, Node
 from circuiteval.engine.intervention import RunKind
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols.framework.inputs import BaselineSettings

@@ -1,3 +1,0 @@
-from circuiteval.runner.job import files_in, inputs_of
-
-__all__ = ["files_in", "inputs_of"]
