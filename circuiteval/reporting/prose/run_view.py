@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from circuiteval.circuits import graph_of
 from circuiteval.core import counted, listed
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Flag, Result, SuggestedRun, naming
@@ -68,7 +69,7 @@ def scope_of(result: Result) -> list[str]:
             f"A prompt's counterfactual has {prompts.counterfactual_description} ({prompts.counterfactual})."
         )
     return sentences + [
-        f"In {name} alone, any of {graph.with_universe(info.universe)} may be ablated."
+        f"In {name} alone, any of {graph_of(info.universe, graph)} may be ablated."
         for name, info in result.protocols.items()
         if info.universe and info.universe != graph.universe
     ]
