@@ -12,8 +12,8 @@ from circuiteval.core.python_arguments import as_path
 from circuiteval.models.quiet import libraries_quiet
 from circuiteval.reporting.console import say
 from circuiteval.reporting.publish import publish, publish_sweep, tracked
-from circuiteval.reporting.sweep_summary import write_sweep_tables
 from circuiteval.reporting.terminal.progress_bar import progress_display
+from circuiteval.reporting.writing import write_sweep_tables
 from circuiteval.results import Result
 from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.sweep import Sweep

@@ -18,7 +18,7 @@ from circuiteval.core import InputError, listed
 from circuiteval.core.limits import MOST_RUNS
 from circuiteval.files.atomic import writing_in
 from circuiteval.reporting.console import say, say_error, warn
-from circuiteval.reporting.sweep_summary import close_sweep
+from circuiteval.reporting.publish import close_sweep
 from circuiteval.results import Result
 from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.store import load_results, result_files

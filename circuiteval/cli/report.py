@@ -10,11 +10,11 @@ from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.html.page import write_run_page, write_sweep_page
 from circuiteval.reporting.latex.paper import write_paper
 from circuiteval.reporting.prose.run_view import why_unfinished
-from circuiteval.reporting.sweep_summary import write_sweep_tables
 from circuiteval.reporting.terminal.run import print_result
 from circuiteval.reporting.terminal.sweep import print_sweep
 from circuiteval.reporting.tracking.report import report_to_wandb
 from circuiteval.reporting.tracking.session import WandbFailure
+from circuiteval.reporting.writing import write_sweep_tables
 from circuiteval.results import Result
 from circuiteval.results.store import RESULT_FILE, load_results
 from circuiteval.results.sweep import Sweep

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from circuiteval.reporting.console import warn
+from circuiteval.reporting.console import say, warn
+from circuiteval.reporting.terminal.sweep import print_sweep
 from circuiteval.reporting.tracking.job import JobRun
+from circuiteval.reporting.writing import write_sweep_tables
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
@@ -51,3 +53,12 @@ def tracked(folder: Path | None, launched_in: Path | None = None) -> Iterator[Ca
     finally:
         with _only_a_warning("The W&B run wasn't closed"):
             run.close(interrupted)
+
+
+def close_sweep(results: Sequence[Result], folder: Path, skipped: Sequence[str], verbose: bool) -> None:
+    sweep = Sweep(results)
+    write_sweep_tables(sweep, folder)
+    say("")
+    print_sweep(sweep, verbose)
+    page = publish_sweep(sweep, folder, skipped)
+    say(f"Report: {page.resolve()}" if page else f"Output: {folder.resolve()}")

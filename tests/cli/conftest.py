@@ -22,4 +22,4 @@ def no_weights(monkeypatch):
 def no_report(monkeypatch):
     """Drawing the report would take most of these tests' time, and it has tests of its own."""
     monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
-    monkeypatch.setattr("circuiteval.reporting.sweep_summary.publish_sweep", lambda sweep, folder, skipped: None)
+    monkeypatch.setattr("circuiteval.reporting.publish.publish_sweep", lambda sweep, folder, skipped: None)

@@ -67,5 +67,5 @@ PROTOCOL = ablated_spec(
     claims={"C20.live_restore": Defines("sufficient", judged_like="FAITH.normalized", threshold=FAITHFUL)},
     nouns={"C20.corrupt_restore": "the restored share"},
     worst_prompts=("ld_restored", "restored"),
-    figures=[TableFigure(level, "nodes.restoration", place="faithfulness") for level in ("nodes", "edges")],
+    figures=[TableFigure(level, "curves.restoration", place="faithfulness") for level in ("nodes", "edges")],
 )

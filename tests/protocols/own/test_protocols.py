@@ -121,7 +121,7 @@ def test_a_target_runs_is_never_reused_and_is_never_imported_by_a_view(tiny_mode
     monkeypatch.setattr("circuiteval.reporting.html.page.makers_for", lambda result: [])
     monkeypatch.setattr("circuiteval.reporting.html.page.makers_for_sweep", lambda sweep: [])
     monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
-    monkeypatch.setattr("circuiteval.reporting.sweep_summary.publish_sweep", lambda sweep, folder, skipped: None)
+    monkeypatch.setattr("circuiteval.reporting.publish.publish_sweep", lambda sweep, folder, skipped: None)
     given = ["+protocol=kept", "--config-dir", own_folder, *setup(tiny_model, own_folder), "strict=true"]
     assert run("check", *given) == 0
     assert run("-m", *given, "protocol.threshold=-100,100", "hydra.sweep.dir=out") == 3
