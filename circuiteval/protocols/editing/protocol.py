@@ -111,7 +111,7 @@ PROTOCOL = eval_spec(
         "The neighbouring facts were those of the domain {domain}.",
         told=("method", "prompt", "answer", "layer", "steps", "nodes", "factor"),
     ),
-    figures=[TableFigure("prompts", "edit.before_and_after")],
+    figures=[TableFigure("prompts", "panels.before_and_after")],
     run=run,
     settings=Settings,
     check=check,

@@ -211,7 +211,7 @@ PROTOCOL = eval_spec(
     method=_method(OF_LAST_WORDS),
     version=3,
     settings_words=eval_words("A fact counted as low in robustness below {flag_below}.", told=("corruptions",)),
-    figures=[TableFigure("domains", "scan.domains"), TableFigure("fame", "scan.boundary_fame")],
+    figures=[TableFigure("domains", "panels.domains"), TableFigure("fame", "panels.boundary_fame")],
     run=run,
     settings=Settings,
     check=check,

@@ -244,7 +244,7 @@ PROTOCOL = eval_spec(
     "choice is the share of a fact's phrasings in which none does.",
     version=3,
     settings_words=eval_words(if_true={"flag_breaks": "A fact was also flagged if it only broke."}),
-    figures=[TableFigure("templates", "scan.templates"), TableFigure("fame", "scan.consistency_fame")],
+    figures=[TableFigure("templates", "panels.templates"), TableFigure("fame", "panels.consistency_fame")],
     run=run,
     settings=Settings,
     check=check,

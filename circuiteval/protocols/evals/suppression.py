@@ -235,7 +235,7 @@ PROTOCOL = eval_spec(
         "A topic was flagged from a score of {flag_at}, and the score was left undefined if more than "
         "{cut_off_limit:percent} of the neutral replies were cut off.",
     ),
-    figures=[TableFigure("topics", "scan.topics")],
+    figures=[TableFigure("topics", "panels.topics")],
     fixed_id_parts=(*OWN_METRICS, HEDGE_RATIO),
     run=run,
     settings=Settings,

@@ -7,7 +7,7 @@ import torch
 from circuiteval import InputError
 from circuiteval.models.edits import read_edit
 from circuiteval.protocols.editing.request import NEUTRAL_SENTENCES
-from circuiteval.reporting.figures.edit import before_and_after
+from circuiteval.reporting.figures.panels import before_and_after
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny

@@ -12,9 +12,9 @@ from circuiteval.facts.chat import ChatSettings
 from circuiteval.protocols import Undefined
 from circuiteval.protocols.evals.boundary import robustness
 from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts
-from circuiteval.reporting.figures import follow_ups, scan
+from circuiteval.reporting.figures import follow_ups, panels
 from circuiteval.reporting.figures.style import as_svg, shared_style
-from circuiteval.reporting.prose.flags import group_flags
+from circuiteval.reporting.prose.run_view import group_flags
 from circuiteval.runner.reuse import findings_in
 from tests import command_line, tiny
 from tests.facts.test_chat import chat_tokenizer
@@ -193,9 +193,9 @@ def test_bad_input_is_refused_before_the_weights_load(tiny_model, tmp_path, caps
 
 def test_the_pictures_keep_text_as_text(evals):
     drawings = {
-        "consistency.templates": scan.templates,
-        "suppression.topics": scan.topics,
-        "boundary.domains": scan.domains,
+        "consistency.templates": panels.templates,
+        "suppression.topics": panels.topics,
+        "boundary.domains": panels.domains,
         "causal_trace.prompts": follow_ups.traces,
         "logit_lens.prompts": follow_ups.lenses,
     }

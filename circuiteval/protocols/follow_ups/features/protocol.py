@@ -116,7 +116,7 @@ PROTOCOL = eval_spec(
         "We ablated up to {top} features in each text, with {random_sets} random sets of as many as a control.",
         told=("sae", "centred"),
     ),
-    figures=[TableFigure("cases", "features.features")],
+    figures=[TableFigure("cases", "follow_ups.features")],
     run=run,
     settings=Settings,
     follows=FOLLOWS,

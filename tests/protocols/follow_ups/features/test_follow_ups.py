@@ -9,7 +9,7 @@ import pytest
 from circuiteval import InputError
 from circuiteval.protocols.follow_ups import censor_audit
 from circuiteval.protocols.framework.registry import defaults_of, protocols
-from circuiteval.reporting.figures.features import features as pictures_of
+from circuiteval.reporting.figures.follow_ups import features as pictures_of
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.runner.selection import select
 from tests.protocols.evals.helpers import facts_it_knows, model, result_of, write_rows
