@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from circuiteval.core import InputError, listed, name_list
+from circuiteval.files.cells import FieldPath, leaves
 from circuiteval.files.columns import as_whole, column_name
-from circuiteval.files.field_paths import FieldPath, leaves
 from circuiteval.files.layouts import Columns, FieldHints, Fields, Paths, TableKind
 
 ROW_LABEL = re.compile(r"(.*_)?(id|idx|index)|row|split")
@@ -26,12 +26,8 @@ def check_columns(fields: Fields, kind: TableKind, own: Columns, paths: Paths) -
     mapping = dict.fromkeys(lacking, "FIELD")
     mapping |= {column: ".".join(each[0]) if len(each) == 1 else "FIELD" for column, each in likely.items()}
     if lacking:
-        how = f"Add {'it' if len(lacking) == 1 else 'them'}"
-        if kind.settings:
-            mapping, on_ids = _with_ids(
-                fields, kind, mapping, {column: likely.get(column, spare) for column in lacking}
-            )
-            how += f", or name the fields to read: {_override(kind, own, mapping)}{on_ids}"
+        mapping, on_ids = _with_ids(fields, kind, mapping, {column: likely.get(column, spare) for column in lacking})
+        how = f"Add {'it' if len(lacking) == 1 else 'them'}{how_to_map(kind, own, mapping, on_ids)}"
         raise InputError(f"No field gives the {listed(lacking)} of the {kind.noun}. {fields.described()} {how}.")
     if likely:
         could = [f"{name_list([*map('.'.join, each)])} could hold the {column}" for column, each in likely.items()]
@@ -44,17 +40,16 @@ def check_columns(fields: Fields, kind: TableKind, own: Columns, paths: Paths) -
 
 def _with_ids(fields: Fields, kind: TableKind, mapping: dict[str, str], offered: Paths) -> tuple[dict[str, str], str]:
     """Suggest a column of token ids where all the fields on offer hold numbers, and say how to read them as text."""
-    are_ids = {
-        column: [_could_be_ids(fields, path) for path in each]
-        for column, each in offered.items()
-        if f"{column}_id" in kind.columns
-    }
+
+    def is_id(path: FieldPath) -> bool:
+        whole = (as_whole(_as_text(value)) is not None for (value,) in fields.values(path))
+        return all(whole) and not _is_binary(fields, path)
+
+    are_ids = {column: [*map(is_id, each)] for column, each in offered.items() if f"{column}_id" in kind.columns}
     if as_ids := [column for column, each in are_ids.items() if each and all(each)]:
         renamed = {f"{column}_id" if column in as_ids else column: to for column, to in mapping.items()}
-        return (
-            renamed,
-            f". That reads token ids. If the numbers are the answers themselves, write {listed(as_ids)} there",
-        )
+        hint = f". That reads token ids. If the numbers are the answers themselves, write {listed(as_ids)} there"
+        return renamed, hint
     perhaps = [f"{column}_id" for column, each in are_ids.items() if any(each)]
     return mapping, f". For token ids, write {listed(perhaps)} there" if perhaps else ""
 
@@ -81,10 +76,8 @@ def _likely_fields(fields: Fields, kind: TableKind, paths: Paths, spare: Sequenc
     """Find, for each empty column, the field whose name fits best, or else all whose values fit."""
     key = _key_path(fields, kind, paths)
     parent = ".".join(key).rpartition(".")[0]
-    own = [
-        column_name(name, kind.aliases) for name in fields.under_own_names(kind, paths) if any(fields.values((name,)))
-    ]
-    filled = kind.covered_by({*paths, *own})
+    own = [name for name in fields.under_own_names(kind, paths) if any(fields.values((name,)))]
+    filled = kind.covered_by({*paths, *(column_name(name, kind.aliases) for name in own)})
     has_family = any(re.fullmatch(kind.family, column) for column in filled)
     likely: Paths = {}
     for column, hints in (kind.hints or kind.signs).items():
@@ -134,13 +127,8 @@ def _is_binary(fields: Fields, path: FieldPath) -> bool:
     return all(_as_text(value).lower() in ("0", "1", "true", "false") for (value,) in fields.values(path))
 
 
-def _could_be_ids(fields: Fields, path: FieldPath) -> bool:
-    whole = (as_whole(_as_text(value)) is not None for (value,) in fields.values(path))
-    return all(whole) and not _is_binary(fields, path)
-
-
-def how_to_map(kind: TableKind, own: Columns, column: str) -> str:
-    return f", or name the fields to read: {_override(kind, own, {column: 'FIELD'})}" if kind.settings else ""
+def how_to_map(kind: TableKind, own: Columns, added: Mapping[str, str], hint: str = "") -> str:
+    return f", or name the fields to read: {_override(kind, own, added)}{hint}" if kind.settings else ""
 
 
 def _override(kind: TableKind, own: Columns, added: Mapping[str, str]) -> str:

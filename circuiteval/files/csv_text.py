@@ -25,19 +25,16 @@ class Header(NamedTuple):
 def find_header(text: str, required: Sequence[str], aliases: Mapping[str, str]) -> Header | None:
     """Find the row near the top, and the delimiter, that give the required columns and the most known ones."""
     known = {*required, *aliases.values()}
-    best = None
-    best_rank = (0, 0, 0)
+    by_rank: dict[tuple[int, int, int], Header] = {}
     for delimiter in DELIMITERS:
         # Another delimiter's quotes needn't parse.
         with suppress(InputError):
             records = _records(text[:MEGABYTE], delimiter, strict=False, padded=True)
             for row, cells in islice(records, MAX_TITLE_ROWS + 1):
                 names = {column_name(cell, aliases) for cell in cells}
-                rank = (len(names & known), -row, len(cells))
-                if names >= set(required) and (best is None or rank > best_rank):
-                    best = Header(delimiter, row, cells)
-                    best_rank = rank
-    return best
+                if names >= set(required):
+                    by_rank.setdefault((len(names & known), -row, len(cells)), Header(delimiter, row, cells))
+    return by_rank[max(by_rank)] if by_rank else None
 
 
 def widest_row(text: str) -> list[str]:
@@ -62,7 +59,9 @@ def rows_below(text: str, header: Header, aliases: Mapping[str, str]) -> list[Ro
             if sum(bool(cell.strip()) for cell in cells) >= max(len(names), 2) and cells[0][:1] != "#":
                 raise InputError(f"Row {row} looks like data, but lies above the header. Move or remove it.")
         elif not _repeats_header(cells, names, aliases) or (len(names) == 1 and row > header.row):
-            rows.append((row, _fields(row, cells, names, header.delimiter)))
+            if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
+                raise _misfit(row, len(cells), len(names), header.delimiter)
+            rows.append((row, {name: cell for name, cell in zip(names, cells, strict=False) if name}))
             check_row_count(len(rows))
             widths.setdefault(len(cells), row)
     # A stray delimiter shifts a row's cells, and leaves only an empty one over if its last column is empty.
@@ -109,12 +108,6 @@ def _repeats_header(cells: list[str], names: list[str], aliases: Mapping[str, st
     """Tell whether a row is the header, or a copy of it in files that were joined."""
     pairs = zip(cells, names, strict=False)
     return len(cells) >= len(names) and all(column_name(cell, aliases) == name for cell, name in pairs)
-
-
-def _fields(row: int, cells: list[str], names: list[str], delimiter: str) -> dict[str, str]:
-    if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
-        raise _misfit(row, len(cells), len(names), delimiter)
-    return {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
 
 def _misfit(row: int, cells: int, columns: int, delimiter: str) -> InputError:

@@ -13,9 +13,8 @@ from functools import cached_property
 from typing import Any
 
 from circuiteval.core import InputError, located, name_list, shown
-from circuiteval.files.cells import unpacked
+from circuiteval.files.cells import FieldPath, leaves, parse_path, read_field, unpacked
 from circuiteval.files.columns import Row, column_name, is_absent
-from circuiteval.files.field_paths import FieldPath, leaves, parse_path, read_field
 
 SAMPLE = 50  # how many of a field's values tell what it holds
 
@@ -143,9 +142,7 @@ def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[Layout
             raise InputError(f"{cause} {fields.described()}")
     wanted = [*kind.required, *(column for column in kind.wanted if column not in own)]
     for layout in kind.layouts if fields.lacking(kind, given, wanted) else ():
-        left = fields.paths(
-            {column: to for column, to in layout.columns.items() if column not in kind.displaced_by(own)}
-        )
+        left = fields.paths({name: to for name, to in layout.columns.items() if name not in kind.displaced_by(own)})
         if fields.lacking(kind, given, [kind.key]) and not any(map(fields.has, left.get(kind.key, ()))):
             continue  # before a path into another layout's list fails
         found = {column: there for column, paths in left.items() if (there := list(filter(fields.has, paths)))}

@@ -12,14 +12,13 @@ ROWS_AT_ONCE = 256
 
 
 def parquet_records(data: bytes) -> list[dict[str, Any]]:
-    import pyarrow
     import pyarrow.parquet
 
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
         _check_size(data, file.metadata)
-        unnamed = re.compile(r"__index_level_\d+__")
-        return list(file.read([name for name in file.schema_arrow.names if not unnamed.fullmatch(name)]).to_pylist())
+        named = [name for name in file.schema_arrow.names if not re.fullmatch(r"__index_level_\d+__", name)]
+        return list(file.read(named).to_pylist())
     except (pyarrow.ArrowException, OSError, UnicodeError):
         raise InputError("This isn't a readable Parquet file. Check that it was saved or fetched whole.") from None
 
@@ -42,7 +41,6 @@ def _check_size(data: bytes, metadata: Any) -> None:
 
 
 def _unpacked_size(array: Any) -> int:
-    import pyarrow
     import pyarrow.compute
 
     if isinstance(array, pyarrow.DictionaryArray):

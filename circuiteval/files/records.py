@@ -39,13 +39,10 @@ class Records:
 
 
 class NoHeader(InputError):
-    def __init__(self, first_row: Sequence[str]) -> None:
-        super().__init__(first_row)
-        self.first_row = first_row
+    """No row of a table names its key. The message says what the likeliest header has, and doesn't name the file."""
 
 
 def read_records(path: Path | str, spec: TableSpec, encoding: str | None = None) -> Records:
-    """Read a file's rows. Raise `NoHeader`, which doesn't name the file, if no row of a table names the key."""
     suffix = suffix_of(path)
     sheet = None
     content: Any = read_bytes(path) if suffix in PARQUET + WORKBOOK else read_text(path, encoding)
@@ -62,31 +59,28 @@ def read_records(path: Path | str, spec: TableSpec, encoding: str | None = None)
         if header := find_header(content, [spec.key], spec.aliases):
             is_split = sheet is not None and sheet == spec.split
             return Records(rows_below(content, header, NO_ALIASES), is_text=True, is_split=is_split)
-    raise NoHeader(widest_row(content))
+    raise NoHeader(f"The first row has {name_list(widest_row(content))}.")
 
 
 def records_in(value: Any, spec: TableSpec) -> Records:
     """Return the rows in a list, a single row, a DataFrame, a Dataset, or a mapping such as pandas' JSON."""
     if not isinstance(value, Mapping):
         return Records(numbered(as_records(value)))
+    parts = list(value.values())
     lists = {str(name): each for name, each in value.items() if lists_rows(each)}
     if own := [name for name in lists if column_name(name, NO_ALIASES) == spec.listed_under]:
         lists = {own[0]: lists[own[0]]}
     elif (frame := frame_records(value, spec.aliases)) is not None:
         return Records(numbered(frame))
-    elif _are_rows_by_id(list(value.values())):
-        return Records(numbered(list(value.values())))
+    elif len(parts) > 1 and all(isinstance(part, Mapping) and part.keys() == parts[0].keys() for part in parts):
+        return Records(numbered(parts))  # rows under their ids
     fields = named_fields(value, NO_ALIASES)
     if not lists or any(isinstance(fields[name], str) for name in fields if spec.aliases.get(name) == spec.key):
         return Records([(1, fields)])
     is_split = len(lists) > 1 or spec.split in lists
-    name = chosen_split(lists, spec, "split") if is_split else next(iter(lists))
+    name = _chosen_split(lists, spec, "split") if is_split else next(iter(lists))
     beside = named_fields({key: each for key, each in value.items() if str(key) not in lists}, NO_ALIASES)
     return Records(numbered(as_records(lists[name])), beside, False, is_split, column_name(name, NO_ALIASES))
-
-
-def _are_rows_by_id(values: Sequence[Any]) -> bool:
-    return len(values) > 1 and all(isinstance(each, Mapping) and each.keys() == values[0].keys() for each in values)
 
 
 def sheet_of(data: bytes, spec: TableSpec) -> tuple[str, str]:
@@ -97,13 +91,13 @@ def sheet_of(data: bytes, spec: TableSpec) -> tuple[str, str]:
     if spec.split is not None and spec.split in sheets:
         return spec.split, sheets[spec.split]
     tables = [name for name, text in sheets.items() if find_header(text, [spec.key], spec.aliases)] or [*sheets]
-    name = tables[0] if len(tables) == 1 else chosen_split(tables, spec, "sheet")
+    name = tables[0] if len(tables) == 1 else _chosen_split(tables, spec, "sheet")
     if others := [other for other in sheets if other != name]:
         note(f"The workbook's sheet {shown(name)} was read, and not {name_list(others)}.")
     return name, sheets[name]
 
 
-def chosen_split(names: Collection[str], spec: TableSpec, noun: str) -> str:
+def _chosen_split(names: Collection[str], spec: TableSpec, noun: str) -> str:
     if spec.split is not None and spec.split in names:
         return spec.split
     missing = "" if spec.split is None else f", and no {shown(spec.split)}"

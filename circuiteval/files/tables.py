@@ -11,19 +11,10 @@ from pydantic import BeforeValidator
 
 from circuiteval.core import InputError, Schema, listed, located, name_list, note_method, shown, unknown
 from circuiteval.core.schema import UserData
-from circuiteval.files.cells import unpacked
+from circuiteval.files.cells import FieldPath, entry_rows, leaves, read_field, unpacked
 from circuiteval.files.column_checks import check_columns, how_to_map
 from circuiteval.files.columns import Row, column_name, is_absent, named_fields, plain_name
-from circuiteval.files.field_paths import FieldPath, entry_rows, leaves, read_field
-from circuiteval.files.layouts import (
-    Columns,
-    Fields,
-    Layout,
-    Paths,
-    TableKind,
-    as_list,
-    choose_layout,
-)
+from circuiteval.files.layouts import Columns, Fields, Layout, Paths, TableKind, as_list, choose_layout
 from circuiteval.files.records import NoHeader, Records, TableSpec, read_records, records_in
 
 ROW_LABELS = {"id", "index", "row"}
@@ -78,7 +69,7 @@ def file_of(source: Any) -> Path | str | None:
 
 def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records:
     """Read the rows of a path, or take those that are held in Python, before any column is mapped."""
-    own = _own_columns(kind, settings)
+    own = own_columns(kind, settings)
     aliases = dict(kind.aliases)
     for columns in (*(layout.columns for layout in kind.layouts), own):
         for column, paths in columns.items():
@@ -91,13 +82,13 @@ def records_of(source: Any, kind: TableKind, settings: TableSettings) -> Records
         return read_records(source, spec, settings.encoding)
     except NoHeader as error:
         name = next(iter(as_list(own.get(kind.key))), kind.key)
-        found = f"No header row names the column {shown(name)}. The first row has {name_list(error.first_row)}."
-        raise InputError(f"{source}: {found} Add a header{how_to_map(kind, own, kind.key)}.") from None
+        remedy = f"Add a header{how_to_map(kind, own, {kind.key: 'FIELD'})}."
+        raise InputError(f"{source}: No header row names the column {shown(name)}. {error} {remedy}") from None
 
 
 def table_of(records: Records, kind: TableKind, settings: TableSettings, also_read: Collection[str] = ()) -> Table:
     """Map the rows' fields to our columns. `also_read` are the fields beside the rows that the caller reads."""
-    columns = _own_columns(kind, settings)
+    columns = own_columns(kind, settings)
     rows, split_by = _rows_of_split(records, kind, settings)
     rows = _one_key_each(rows, kind, columns)
     every = Fields(rows, records.beside)
@@ -124,7 +115,8 @@ def table_of(records: Records, kind: TableKind, settings: TableSettings, also_re
     return Table(made, notes, unread, paths, records.is_text, [fields for _, fields in rows], layout)
 
 
-def _own_columns(kind: TableKind, settings: TableSettings) -> Columns:
+def own_columns(kind: TableKind, settings: TableSettings) -> dict[str, Any]:
+    """Return the user's mapping, under our names for the columns."""
     columns = named_fields(settings.columns or {}, kind.aliases)
     for column in columns:
         if not kind.reads(column) and column not in kind.instead:

@@ -1,12 +1,14 @@
-"""Prompts as text, before any tokenizer has seen them."""
+"""Prompts as text, before any tokenizer has seen them, and what a tokenizer may make of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from circuiteval.core import digest
+from circuiteval.core import InputError, digest
 
 LEVELS = ("easy", "medium", "hard")
+ALIGN = "prompts.align"
+MULTI_TOKEN = "prompts.multi_token"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,37 @@ class Prompt:
     def fingerprint(self) -> str:
         return fingerprint(self.text)
 
+    def with_answers(self, change: Callable[[str], str]) -> "Prompt":
+        """Apply `change` to each answer and wrong answer that is text."""
+        sides = (self.answer, self.wrong)
+        answer, wrong = (tuple(change(each) if isinstance(each, str) else each for each in side) for side in sides)
+        return replace(self, answer=answer, wrong=wrong)
+
 
 def fingerprint(text: str) -> str:
     return digest(text)[:10]
+
+
+@dataclass(frozen=True)
+class LengthOptions:
+    """Whether answers of several tokens, and counterfactuals of another length, are taken."""
+
+    multi_token: bool = True
+    align: bool = True
+
+
+ANY_LENGTHS = LengthOptions()
+
+
+@dataclass(eq=False)
+class InvalidRow(InputError):
+    """A prompt that can't be used under a tokenizer."""
+
+    row: int
+    fault: str
+    detail: str
+    fix: str
+    hint: str = ""  # names a setting that would keep it, and is shown if it is dropped
+
+    def __str__(self) -> str:
+        return f"{self.fault} in prompt row {self.row}: {self.detail}. {self.fix}"

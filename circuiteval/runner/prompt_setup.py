@@ -1,24 +1,24 @@
-"""Reads a job's prompts, and takes those that its circuit is judged on."""
+"""Reads a job's prompts, and takes those that its circuit is judged on and those that its ablation is fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from circuiteval import catalogue
 from circuiteval.circuits import Circuit
 from circuiteval.config import PromptsConfig
-from circuiteval.core import InputError, listed, note, note_method
+from circuiteval.core import InputError, listed, located, note, note_method
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask, read_fact_task
-from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet
+from circuiteval.prompts import ANY_LENGTHS, MIN_GROUP, LengthOptions, Prompt, PromptSet
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, read_prompts
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.prompts.uneven import TAKEN
 from circuiteval.protocols import RunContext
-from circuiteval.runner.fitting import with_fitting_prompts
 from circuiteval.runner.job import Job
 
 
@@ -52,22 +52,20 @@ def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prom
 def with_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> RunContext:
     """Return the context with its prompts drawn or tokenised, and checked against the circuit and the ablation."""
     config = job.config.prompts
-    ranked_on = context.circuit.ranked_on
-    excluded = ranked_on if config.fresh else frozenset()
     if isinstance(source, Task):
-        task = replace(_task_as_asked(source, config, context.circuit), excluded=excluded)
+        task = _task_as_asked(source, config, context.circuit)
         prompts = task.draw(context.tokenizer, config.n or task.default_size, context.seed)
         task_name = task.name if config.path is None else context.task_name
         context = replace(context, prompts=prompts, task=task, task_name=task_name)
     else:
-        context = replace(context, prompts=_usable_rows(source, config, excluded, context))
+        context = replace(context, prompts=_usable_rows(source, config, context))
     _check_ablation(context)
     _check_positions(context, job)
     if isinstance(context.ablation, OptimalAblation):
-        context = with_fitting_prompts(context, context.ablation)
+        context = _with_fitting_prompts(context, context.ablation)
     note(*caveats_of(context.prompts, context.tokenizer))
     _note_dependent_rows(context.prompts)
-    if seen := context.prompts.count_in(ranked_on):
+    if seen := context.prompts.count_in(context.circuit.ranked_on):
         note(
             f"With prompts.fresh=false, {seen} of these {len(context.prompts)} prompts also ranked the circuit's "
             f"{context.graph.level}, which flatters it."
@@ -82,7 +80,12 @@ def _task_as_asked(task: Task, config: PromptsConfig, circuit: Circuit) -> Task:
         key = "columns" if config.columns else "split"
         raise InputError(f"prompts.{key} is for a table of prompts, and these are drawn from templates. Leave it out.")
     task = task.with_counterfactual(config.counterfactual or _counterfactual_of(circuit, task))
-    return replace(task, uneven=task.uneven.overridden(config.multi_token, config.align))
+    excluded = circuit.ranked_on if config.fresh else frozenset()
+    return replace(task, excluded=excluded, length_options=_length_options(config, task.length_options))
+
+
+def _length_options(config: PromptsConfig, defaults: LengthOptions) -> LengthOptions:
+    return replace(defaults, **config.model_dump(include={"multi_token", "align"}, exclude_none=True))
 
 
 def _counterfactual_of(circuit: Circuit, task: Task) -> str | None:
@@ -98,12 +101,9 @@ def _counterfactual_of(circuit: Circuit, task: Task) -> str | None:
     return None
 
 
-def _usable_rows(
-    rows: Sequence[Prompt], config: PromptsConfig, excluded: frozenset[str], context: RunContext
-) -> PromptSet:
-    uneven = TAKEN.overridden(config.multi_token, config.align)
-    every = tokenize_prompts(rows, context.tokenizer, config.on_invalid, uneven)
-    usable = every.without(excluded) if excluded else every
+def _usable_rows(rows: Sequence[Prompt], config: PromptsConfig, context: RunContext) -> PromptSet:
+    every = tokenize_prompts(rows, context.tokenizer, config.on_invalid, _length_options(config, ANY_LENGTHS))
+    usable = every.without(context.circuit.ranked_on) if config.fresh and context.circuit.ranked_on else every
     if len(usable) < MIN_GROUP:
         raise InputError(
             f"The circuit was found on {len(every) - len(usable)} of these {len(every)} prompts, which would flatter "
@@ -145,3 +145,44 @@ def _note_dependent_rows(prompts: PromptSet) -> None:
         note_method(f"Of the rows, {copies} repeated another. Means count them all, and intervals don't.")
     if facts := len({item.prompt.fact for item in prompts.items if item.prompt.fact}):
         note_method(f"The prompts were phrasings of {facts} facts, and intervals resampled whole facts.")
+
+
+def _with_fitting_prompts(context: RunContext, ablation: OptimalAblation) -> RunContext:
+    """Add prompts to fit on, which are never scored: fresh ones from the templates, or a seeded half of the rows."""
+    if task := context.task:
+        fresh = replace(task, excluded=task.excluded | {item.prompt.fingerprint for item in context.prompts.items})
+        with located(f"ablation={ablation.name} fits on fresh prompts, which ablation.prompts counts"):
+            fitted_on = fresh.draw(context.tokenizer, ablation.prompts or len(context.prompts), context.seed)
+        # CM2 and D09 draw prompts of their own.
+        task = replace(task, excluded=task.excluded | {item.prompt.fingerprint for item in fitted_on.items})
+        scored = context.prompts
+    else:
+        fitted_on, scored = _halves(context.prompts, ablation, context.seed)
+        fitted = f"The constants were fitted on {len(fitted_on)} of the rows"
+        note_method(f"{fitted}, and every figure is of the other {len(scored)}.")
+    if all(len(item.tokens) == 1 for item in fitted_on.items):
+        raise InputError(f"ablation={ablation.name} never ablates the first token, and the prompts have no other.")
+    fitted_on.require(context.selection.position_names)
+    note_method(
+        "Each constant is its mean over the last half of the steps, and each interval includes the figure's SD between "
+        "the parts of that half."
+    )
+    return replace(context, prompts=scored, task=task, fitted_on=fitted_on)
+
+
+def _halves(prompts: PromptSet, ablation: OptimalAblation, seed: int) -> tuple[PromptSet, PromptSet]:
+    """Split the rows into a half to fit on and a half to score. Rows with the same text stay together."""
+    if ablation.prompts is not None:
+        raise InputError(
+            "ablation.prompts counts prompts that are drawn from templates. With a prompt file, half of the rows are "
+            "used for fitting. Leave it out."
+        )
+    distinct = PromptSet({item.tokens: item for item in prompts.items}.values())
+    if len(distinct) < 2 * MIN_GROUP:
+        raise InputError(
+            f"ablation={ablation.name} fits on half of the prompts and scores the others, so it needs "
+            f"{2 * MIN_GROUP} distinct ones, and there are {len(distinct)}. Give more."
+        )
+    half = {distinct.items[i].tokens for i in distinct.stratified(len(distinct) // 2, seed)}
+    fitted = np.array([item.tokens in half for item in prompts.items])
+    return prompts.only(np.flatnonzero(fitted)), prompts.only(np.flatnonzero(~fitted))

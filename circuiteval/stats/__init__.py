@@ -1,13 +1,5 @@
 """Statistics on plain arrays."""
 
-from circuiteval.stats.bootstrap import (
-    ABOUT_ZERO,
-    LEVEL,
-    RESAMPLES,
-    Resample,
-    interval,
-    observed,
-    ratio,
-)
+from circuiteval.stats.bootstrap import ABOUT_ZERO, LEVEL, RESAMPLES, Resample, interval, observed, ratio
 from circuiteval.stats.estimates import mean_with_interval, means_by, out_of_fold_labels, permutation_p, with_interval
 from circuiteval.stats.sample import Sample

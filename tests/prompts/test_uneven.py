@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from circuiteval import catalogue
 from circuiteval.core import InputError
+from circuiteval.prompts import LengthOptions
 from circuiteval.prompts.alignment import align
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.prompts.uneven import Uneven
 from circuiteval.protocols.generalisation.padding import pad_prompts
 from tests.prompts.templates.helpers import task_with
 from tests.prompts.test_tokenize import BYTES, CLEAN, copies, every_tokenizer, spelt
@@ -117,10 +117,12 @@ def test_drop_drops_only_the_invalid_rows():
     assert made.dropped == 1 and made.digest == tokenize_prompts(ROWS, BYTES).digest
 
 
-@pytest.mark.parametrize(("off", "message"), [(Uneven(multi_token=False), "rows 6, 7"), (Uneven(align=False), "row 8")])
+@pytest.mark.parametrize(
+    ("off", "message"), [(LengthOptions(multi_token=False), "rows 6, 7"), (LengthOptions(align=False), "row 8")]
+)
 def test_each_can_be_turned_off(off, message):
     with pytest.raises(InputError, match=message):
-        tokenize_prompts(ROWS, BYTES, uneven=off)
+        tokenize_prompts(ROWS, BYTES, length_options=off)
 
 
 def test_padding_keeps_what_the_answers_share_and_goes_into_the_counterfactual_at_the_same_word():
@@ -163,7 +165,7 @@ def test_a_template_keeps_words_of_any_length_however_few_prompts_are_drawn(capi
 
 def test_a_task_states_its_own_choice(tmp_path):
     task = task_with(tmp_path, multi_token=False, align="false")
-    assert task.uneven == Uneven(False, False) == catalogue.task("ioi").uneven
+    assert task.length_options == LengthOptions(False, False) == catalogue.task("ioi").length_options
 
 
 def test_a_run_draws_enough_prompts_to_use_every_template(capitals):
@@ -172,10 +174,11 @@ def test_a_run_draws_enough_prompts_to_use_every_template(capitals):
 
 
 @pytest.mark.parametrize(
-    ("asked", "left_out"), [(Uneven(True, False), "needs_alignment"), (Uneven(False, True), "multi_token")]
+    ("asked", "left_out"),
+    [(LengthOptions(True, False), "needs_alignment"), (LengthOptions(False, True), "multi_token")],
 )
 def test_a_template_takes_each_setting_alone(capitals, asked, left_out):
-    task = replace(capitals, uneven=asked)
+    task = replace(capitals, length_options=asked)
     assert not any(getattr(item, left_out) for item in task.draw(BYTES, 16, 0).items)
     with pytest.raises(InputError, match="gives only 16"):
         task.draw(BYTES, 17, 0)

@@ -11,8 +11,8 @@ from circuiteval.protocols.framework.findings import NO_WIDTH, Findings
 from circuiteval.protocols.framework.registry import metric_ranges
 from circuiteval.results.differences import differences_of
 from circuiteval.stats import Sample, means_by
+from circuiteval.stats.estimates import share_across_families
 from circuiteval.stats.jackknife import left_out
-from circuiteval.stats.shares import share_across_families
 from tests import tiny
 from tests.models.helpers import judged
 from tests.stats.test_templates import sample_of

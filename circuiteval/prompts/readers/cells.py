@@ -12,6 +12,8 @@ from circuiteval.files.columns import SPREADSHEET_ERROR, as_whole, describe_cell
 from circuiteval.prompts import LEVELS
 from circuiteval.prompts.tokenizing.repair import BOS_TEXTS
 
+Numbers = Callable[[int], str | int] | None  # what a bare number among answers becomes: an id, text, or else an error
+
 
 def text_field(name: str, value: object) -> str:
     if not isinstance(value, str):
@@ -60,10 +62,14 @@ def _listed(name: str, value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def answer_field(name: str, value: object, numbers: Callable[[int], str | int] | None) -> tuple[str | int, ...]:
-    """Read one answer or a list. `numbers` is `int` where bare numbers are token ids, and `str` where they are text."""
+def answer_field(fields: Mapping[str, Any], name: str, numbers: Numbers) -> tuple[str | int, ...]:
+    """Read one answer or a list. Text means the same under every tokenizer, so it wins over token ids."""
+    if is_absent(fields.get(name)):
+        if is_absent(ids := fields.get(f"{name}_id")):
+            raise InputError(f"The field {name!r} is missing or empty. Every row needs prompt, answer and wrong.")
+        return tuple(whole_number(f"`{name}_id`", entry) for entry in _entries(f"{name}_id", ids))
     answers: list[str | int] = []
-    for entry in _entries(name, value):
+    for entry in _entries(name, fields[name]):
         if isinstance(entry, Integral) and not isinstance(entry, bool):
             if numbers is None:
                 raise InputError(
@@ -76,10 +82,6 @@ def answer_field(name: str, value: object, numbers: Callable[[int], str | int] |
         else:
             answers.append(text_field(name, entry))
     return tuple(answers)
-
-
-def id_field(name: str, value: object) -> tuple[int, ...]:
-    return tuple(whole_number(f"`{name}`", entry) for entry in _entries(name, value))
 
 
 def position_field(name: str, value: Any) -> dict[str, int]:
@@ -110,8 +112,7 @@ def difficulty_field(value: object) -> str | None:
 
 
 def whole_number(what: str, value: object) -> int:
-    number = as_whole(value)
-    if number is None:
+    if (number := as_whole(value)) is None:
         raise InputError(f"{what} is {shown(value)}. Give a whole number.")
     return number
 

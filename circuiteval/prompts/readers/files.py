@@ -3,18 +3,18 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, located, note_method, row_list, shown, unknown
-from circuiteval.files.columns import is_absent, look_alike_notes, named_fields, plain_name
+from circuiteval.files.columns import is_absent, look_alike_notes, plain_name
 from circuiteval.files.layouts import Layout, TableKind
 from circuiteval.files.reading import suffix_of
 from circuiteval.files.records import Records
-from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, records_of, table_of
+from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, own_columns, records_of, table_of
 from circuiteval.prompts import Prompt
 from circuiteval.prompts.readers import cells
 from circuiteval.prompts.readers.layouts import ARITHMETIC, PROMPTS, YEAR_SPAN
@@ -27,8 +27,6 @@ AUTO_CIRCUIT_NOTE = "The prompts were read in the layout of auto-circuit, where 
 NO_CHOICE = "prompts.counterfactual chooses among several counterfactuals, and these prompts offer no choice."
 ONLY_NUMBERS = re.compile(r"[0-9\[\],. ]+")
 OFFERED = "_counterfactual"  # ends the name of each of MIB's
-
-Numbers = Callable[[int], str | int] | None  # what a bare number among the answers becomes; None refuses it
 
 
 def read_prompt_source(
@@ -48,29 +46,25 @@ def read_prompts(
     `preferred` is the counterfactual to take if the user chose none, and the rows offer it.
     """
     records = records_of(source, PROMPTS, settings)
+    own = own_columns(PROMPTS, settings)
     with located(file_of(source)):
-        may_prefer = counterfactual is None and "counterfactual" not in _own_columns(settings)
+        may_prefer = counterfactual is None and "counterfactual" not in own
         if may_prefer and preferred and plain_name(preferred).removesuffix(OFFERED) in _offered(records):
             counterfactual = preferred
         if counterfactual is not None:
             settings = _choosing(counterfactual, records, settings)
-        _check_are_text(records, settings)
+        # This comes before any mapping is suggested, since none would help.
+        for name in () if "prompt" in own else ("prompt", *PROMPTS.columns["prompt"]):
+            cells.check_is_text(name, [fields.get(name) for _, fields in records.rows])
         if records.listed_under == "prompts":
             return _auto_circuit(records, settings)
         table = table_of(records, _kind_for(settings), settings)
         return _prompts(table, numbers=str if table.layout and table.layout.name == ARITHMETIC else None)
 
 
-def _check_are_text(records: Records, settings: TableSettings) -> None:
-    """Refuse prompts that aren't text. This comes before any mapping is suggested, since none would help."""
-    if "prompt" not in _own_columns(settings):
-        for name in ("prompt", *PROMPTS.columns["prompt"]):
-            cells.check_is_text(name, [fields.get(name) for _, fields in records.rows])
-
-
 def _kind_for(settings: TableSettings) -> TableKind:
     """Return the kind of table to read. MIB's layouts take the wrong answer from the chosen counterfactual."""
-    chosen = str(_own_columns(settings).get("counterfactual")).partition(".")[0]
+    chosen = str(own_columns(PROMPTS, settings).get("counterfactual")).partition(".")[0]
     if not plain_name(chosen).endswith(OFFERED):
         return PROMPTS
 
@@ -80,10 +74,6 @@ def _kind_for(settings: TableSettings) -> TableKind:
         return replace(layout, columns={**layout.columns, **wrong})
 
     return replace(PROMPTS, layouts=[following(layout) for layout in PROMPTS.layouts])
-
-
-def _own_columns(settings: TableSettings) -> dict[str, Any]:
-    return named_fields(settings.columns or {}, PROMPTS.aliases)
 
 
 def _offered(records: Records) -> set[str]:
@@ -98,7 +88,7 @@ def _choosing(name: str, records: Records, settings: TableSettings) -> TableSett
         raise InputError(f"{NO_CHOICE} To read another field, set 'prompts.columns={{counterfactual:FIELD}}'.")
     if (name := plain_name(name).removesuffix(OFFERED)) not in offered:
         raise unknown("prompts.counterfactual", name, offered)
-    if "counterfactual" in (columns := _own_columns(settings)):
+    if "counterfactual" in (columns := own_columns(PROMPTS, settings)):
         raise InputError("prompts.counterfactual and prompts.columns both name the counterfactual. Keep one.")
     return settings.model_copy(update={"columns": columns | {"counterfactual": f"{name}{OFFERED}.prompt"}})
 
@@ -116,7 +106,7 @@ def _auto_circuit(records: Records, settings: TableSettings) -> list[Prompt]:
     return [replace(prompt, token_positions=indices) for prompt in _prompts(table, notes, numbers)]
 
 
-def _prompts(table: Table, notes: tuple[str, ...] = (), numbers: Numbers = None) -> list[Prompt]:
+def _prompts(table: Table, notes: tuple[str, ...] = (), numbers: cells.Numbers = None) -> list[Prompt]:
     _check_spelling(table)
     _check_mapped(table)
     by_year = "start_year" in table.mapped
@@ -126,40 +116,22 @@ def _prompts(table: Table, notes: tuple[str, ...] = (), numbers: Numbers = None)
     prompts = []
     for (row, fields), given in zip(table.rows, table.given, strict=True):
         with located(f"Row {row}"):
-            prompts.append(_prompt(row, fields, given, by_year, numbers, notes))
-    _check_levels(prompts)
+            prompts.append(replace(_prompt(fields, by_year, numbers), row=row, notes=notes, given=given))
+    without = [prompt.row for prompt in prompts if prompt.difficulty is None]
+    if 0 < len(without) < len(prompts):
+        raise InputError(f"There is no difficulty in {row_list(without)}. Give one in every row, or in none.")
     composed = [_composed(prompt) for prompt in prompts]
     if rows := [prompt.row for prompt, other in zip(prompts, composed, strict=True) if prompt != other]:
         note_method(f"Accents that were stored apart from their letters were joined to them (NFC): {row_list(rows)}.")
     return composed
 
 
-def _composed(prompt: Prompt) -> Prompt:
-    """Join accents to their letters. macOS may store them apart, which gives other tokens for the same text."""
-    nfc = partial(unicodedata.normalize, "NFC")
-    answer, wrong = (tuple(nfc(a) if isinstance(a, str) else a for a in side) for side in (prompt.answer, prompt.wrong))
-    # An offset moves up by the accents that were joined until there.
-    positions = {
-        name: at - len(before := prompt.text[: max(at + 1, 0)]) + len(nfc(before))
-        for name, at in prompt.positions.items()
-    }
-    other = prompt.counterfactual and nfc(prompt.counterfactual)
-    return replace(prompt, text=nfc(prompt.text), answer=answer, wrong=wrong, counterfactual=other, positions=positions)
-
-
-def _prompt(
-    row: int,
-    fields: Mapping[str, Any],
-    given: Mapping[str, Any],
-    by_year: bool,
-    numbers: Numbers,
-    notes: tuple[str, ...],
-) -> Prompt:
+def _prompt(fields: Mapping[str, Any], by_year: bool, numbers: cells.Numbers) -> Prompt:
     text = cells.prompt_field("prompt", fields["prompt"])
     if by_year:
         answer, wrong = _years(text, fields.get("start_year"))
     else:
-        answer, wrong = (_answers(fields, name, numbers) for name in ("answer", "wrong"))
+        answer, wrong = (cells.answer_field(fields, name, numbers) for name in ("answer", "wrong"))
     counterfactual = fields.get("counterfactual")
     return Prompt(
         text,
@@ -169,22 +141,21 @@ def _prompt(
         template=cells.label_field("template", fields.get("template")),
         difficulty=cells.difficulty_field(fields.get("difficulty")),
         positions=cells.position_field("positions", fields.get("positions")),
-        row=row,
-        notes=notes,
         family=cells.label_field("family", fields.get("family")) or None,
         fact=cells.label_field("fact", fields.get("fact")) or None,
-        given=given,
     )
 
 
-def _answers(fields: Mapping[str, Any], name: str, numbers: Numbers) -> tuple[str | int, ...]:
-    text = fields.get(name)
-    ids = fields.get(f"{name}_id")
-    if not is_absent(text):  # text means the same under every tokenizer, so it wins
-        return cells.answer_field(name, text, numbers)
-    if not is_absent(ids):
-        return cells.id_field(f"{name}_id", ids)
-    raise InputError(f"The field {name!r} is missing or empty. Every row needs prompt, answer and wrong.")
+def _composed(prompt: Prompt) -> Prompt:
+    """Join accents to their letters. macOS may store them apart, which gives other tokens for the same text."""
+    nfc = partial(unicodedata.normalize, "NFC")
+    # An offset moves up by the accents that were joined until there.
+    positions = {
+        name: at - len(before := prompt.text[: max(at + 1, 0)]) + len(nfc(before))
+        for name, at in prompt.positions.items()
+    }
+    other = prompt.counterfactual and nfc(prompt.counterfactual)
+    return replace(prompt.with_answers(nfc), text=nfc(prompt.text), counterfactual=other, positions=positions)
 
 
 def _years(text: str, year: object) -> tuple[tuple[str | int, ...], tuple[str | int, ...]]:
@@ -224,9 +195,3 @@ def _check_spelling(table: Table) -> None:
             column = PROMPTS.aliases[near]
             if any(name in fields and not fields.keys() & {column, f"{column}_id"} for _, fields in table.rows):
                 raise InputError(f"Unknown field {shown(name)}. Did you mean {column!r}? Rename or remove it.")
-
-
-def _check_levels(prompts: Sequence[Prompt]) -> None:
-    without = [prompt.row for prompt in prompts if prompt.difficulty is None]
-    if 0 < len(without) < len(prompts):
-        raise InputError(f"There is no difficulty in {row_list(without)}. Give one in every row, or in none.")

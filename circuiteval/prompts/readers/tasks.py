@@ -11,28 +11,16 @@ from pydantic import Field
 
 from circuiteval.core import DATA, YAML_FAULTS, InputError, Schema, located, unknown, validated_yaml
 from circuiteval.files.reading import read_yaml
-from circuiteval.prompts import END
+from circuiteval.prompts import END, LengthOptions
 from circuiteval.prompts.templates.task import Counterfactual, Task
-from circuiteval.prompts.templates.template import (
-    NAME,
-    WORD,
-    Answers,
-    Each,
-    Entry,
-    Form,
-    Marker,
-    Slot,
-    Template,
-    Text,
-    Vocabulary,
-    expand,
-    name_positions,
-    parse_text,
-)
-from circuiteval.prompts.uneven import Uneven
+from circuiteval.prompts.templates.template import WORD, Answers, Each, Form, Marker, Slot, Template, Text, Vocabulary
 
 BUILT_IN = DATA / "tasks"
 MAX_RANGE = 10_000
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+BRACES = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
+SLOT = re.compile(rf"\{{({NAME})(?:\.({NAME}))?(?: as ({NAME}))?\}}")
+MARKER = re.compile(rf"\{{@({NAME})\}}")
 
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]  # can stand between braces
 
@@ -86,8 +74,8 @@ def read_task(path: Path, encoding: str | None = None) -> Task:
         templates = _templates(top, vocabulary)
         offered = tuple(_counterfactual(name, top, vocabulary, templates) for name in top.counterfactuals)
     built_in = path.resolve().parent == BUILT_IN
-    task = Task(path.stem, top.description, top.version, vocabulary, templates, built_in, offered)
-    task = replace(task, uneven=Uneven(top.multi_token, top.align))
+    options = LengthOptions(top.multi_token, top.align)
+    task = Task(path.stem, top.description, top.version, vocabulary, templates, built_in, offered, options)
     return task.with_counterfactual(next(iter(top.counterfactuals), None))
 
 
@@ -98,7 +86,7 @@ def _counterfactual(name: str, top: TaskFields, vocabulary: Vocabulary, own: tup
             if own[0].forms[0].counterfactual is None:
                 raise InputError("Give it a `counterfactual`, as the templates have none of their own.")
             return Counterfactual(name, fields.description, own)
-        others = _templates(top, vocabulary, {"counterfactual": fields.counterfactual})
+        others = _templates(top, vocabulary, counterfactual=fields.counterfactual)
     templates = []
     for template, other in zip(own, others, strict=True):
         forms = (replace(new, unused=old.counterfactual) for old, new in zip(template.forms, other.forms, strict=True))
@@ -125,7 +113,7 @@ def _vocabulary(top: TaskFields) -> Vocabulary:
     return Vocabulary(lists, {name: name for name in lists} | top.slots, top.distinct or None)
 
 
-def _entries(value: object) -> tuple[Entry, ...]:
+def _entries(value: object) -> tuple[dict[str, str], ...]:
     if isinstance(value, str) and (ends := re.fullmatch(r"([0-9]{1,18})\.\.([0-9]{1,18})", value)):
         numbers = range(int(ends[1]), int(ends[2]) + 1)
         if not 0 < len(numbers) <= MAX_RANGE:
@@ -146,25 +134,21 @@ def _entries(value: object) -> tuple[Entry, ...]:
     return entries
 
 
-def _templates(
-    top: TaskFields, vocabulary: Vocabulary, instead: Mapping[str, Any] | None = None
-) -> tuple[Template, ...]:
+def _templates(top: TaskFields, vocabulary: Vocabulary, **instead: Any) -> tuple[Template, ...]:
     defaults = top.model_dump(include=set(Defaults.model_fields), exclude_unset=True)
     families = []
     for number, value in enumerate(top.templates, 1):
         own = {"prompt": value} if isinstance(value, str) else value
         with located(f"template {number}"):
-            fields = {"name": f"t{number}", **defaults, **own, **(instead or {})} if isinstance(own, dict) else own
+            fields = {"name": f"t{number}", **defaults, **own, **instead} if isinstance(own, dict) else own
             families.append(_family(validated_yaml(TemplateFields, fields), vocabulary))
     templates = tuple(template for family in families for template in family)
     if twice := _repeated(f[0].family for f in families) + _repeated(t.name for t in templates):
         raise InputError(f"Two templates are named {twice[0]!r}. Rename one.")
-    for key, given in {
-        "difficulty": {template.difficulty is not None for template in templates},
-        "counterfactual": {template.forms[0].counterfactual is not None for template in templates},
-    }.items():
-        if len(given) > 1:
-            raise InputError(f"Only some templates have a {key}. Give one to all, or to none.")
+    if len({template.difficulty is None for template in templates}) > 1:
+        raise InputError("Only some templates have a difficulty. Give one to all, or to none.")
+    if len({template.forms[0].counterfactual is None for template in templates}) > 1:
+        raise InputError("Only some templates have a counterfactual. Give one to all, or to none.")
     return templates
 
 
@@ -186,7 +170,7 @@ def _form(fields: TemplateFields, shorthands: Mapping[str, str], vocabulary: Voc
     def parse(value: object, what: str) -> Text:
         if not isinstance(value, str):
             raise InputError(f"The {what} {YAML_FAULTS['string_type']}")
-        text = parse_text(expand(value, shorthands))
+        text = _parse_text(BRACES.sub(lambda found: shorthands.get(found[0][1:-1], found[0]), value))
         if all(isinstance(part, Marker) for part in text.parts):
             raise InputError(f"The {what} is empty. Give it some text.")
         for slot in text.slots:
@@ -199,8 +183,7 @@ def _form(fields: TemplateFields, shorthands: Mapping[str, str], vocabulary: Voc
             return _each(parse(rule.each, f"{what}'s `each`"), rule.after, prompt, vocabulary)
         return tuple(parse(one, what) for one in (value if isinstance(value, list) and value else [value]))
 
-    prompt = name_positions(parse(fields.prompt, "prompt"))
-    _check_prompt(prompt)
+    prompt = _with_positions(parse(fields.prompt, "prompt"))
     other = fields.counterfactual
     counterfactual = None
     if isinstance(other, dict):
@@ -208,6 +191,24 @@ def _form(fields: TemplateFields, shorthands: Mapping[str, str], vocabulary: Voc
     elif other is not None:
         counterfactual = parse(other, "counterfactual")
     return Form(prompt, counterfactual, answers(fields.answer, "answer"), answers(fields.wrong, "wrong"))
+
+
+def _parse_text(written: str) -> Text:
+    pieces = BRACES.split(written)  # plain text and braces, by turns
+    return Text(tuple(_parse_braces(piece) if i % 2 else piece for i, piece in enumerate(pieces) if piece))
+
+
+def _parse_braces(braces: str) -> str | Slot | Marker:
+    if braces in ("{{", "}}"):
+        return braces[0]
+    if slot := SLOT.fullmatch(braces):
+        return Slot(slot[1], slot[2] or WORD, slot[3] or "")
+    if marker := MARKER.fullmatch(braces):
+        return Marker(marker[1])
+    raise InputError(
+        f"Can't read {braces[:40]!r}. Write {{slot}}, {{slot.field}}, {{slot as POSITION}} or "
+        "{@POSITION}, and double a brace that is text."
+    )
 
 
 def _check_slot(slot: Slot, vocabulary: Vocabulary) -> None:
@@ -224,12 +225,23 @@ def _check_slot(slot: Slot, vocabulary: Vocabulary) -> None:
         raise InputError(f"The slot {slot.name!r} doesn't match the fields of its list. Write {ways}.")
 
 
-def _check_prompt(prompt: Text) -> None:
-    last = prompt.parts[-1]
-    if isinstance(last, Marker):
+def _with_positions(prompt: Text) -> Text:
+    """Name the position of each slot that has no `as` after the slot, numbered from 1 if it repeats."""
+    if isinstance(last := prompt.parts[-1], Marker):
         raise InputError(f"Nothing follows {{@{last.position}}}. Put it before the text that it names.")
-    if twice := _repeated([*prompt.positions, END]):
+    total = Counter(slot.name for slot in prompt.slots if not slot.position)
+    so_far: Counter[str] = Counter()
+    parts = []
+    for part in prompt.parts:
+        if isinstance(part, Slot) and not part.position:
+            so_far[part.name] += 1
+            number = so_far[part.name] if total[part.name] > 1 else ""
+            part = replace(part, position=f"{part.name}{number}")
+        parts.append(part)
+    named = Text(tuple(parts))
+    if twice := _repeated([*named.positions, END]):
         raise InputError(f"The position name {twice[0]!r} is taken. Give another with {{slot as NAME}}.")
+    return named
 
 
 def _replaced(prompt: Text, replacements: Mapping[str, Text]) -> Text:
@@ -252,10 +264,10 @@ def _each(text: Text, slot: str | None, prompt: Text, vocabulary: Vocabulary) ->
         raise InputError('`each` needs exactly one list between braces, as in each: " {animal}".')
     if slot is None:
         return Each(text)
-    source = text.slots[0].name
+    list_name = text.slots[0].name
     if slot not in {used.name for used in prompt.slots}:
         raise InputError(f"`after` names {slot!r}, which isn't a slot of the prompt. Name one that is.")
-    listed = {frozenset(entry.items()) for entry in vocabulary.lists[source]}
+    listed = {frozenset(entry.items()) for entry in vocabulary.lists[list_name]}
     if any(frozenset(entry.items()) not in listed for entry in vocabulary.lists[vocabulary.list_of[slot]]):
-        raise InputError(f"`after` needs every word of slot {slot!r} to be in list {source!r}. Add the rest.")
+        raise InputError(f"`after` needs every word of slot {slot!r} to be in list {list_name!r}. Add the rest.")
     return Each(text, slot)

@@ -1,19 +1,24 @@
-"""Turn one choice of words into a tokenised prompt, or say why it doesn't suit the tokenizer."""
+"""Fill a template with words, and tokenise it, or say why the words don't suit the tokenizer."""
 
-from functools import lru_cache
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
 from itertools import pairwise
 
 from circuiteval.core import InputError
 from circuiteval.models import Tokenizer
-from circuiteval.prompts import Prompt, TokenizedPrompt
-from circuiteval.prompts.templates.template import Answers, Choice, Each, Filled, Form, Lists, Template
-from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
+from circuiteval.prompts import InvalidRow, LengthOptions, Prompt, TokenizedPrompt
+from circuiteval.prompts.templates.template import Answers, Choice, Each, Filled, Form, Lists, Template, Vocabulary
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompt
-from circuiteval.prompts.uneven import Uneven
+
+RETRIES = 20  # tries, for one prompt, of the slots that only its counterfactual and answers have
 
 Extents = tuple[tuple[int, int], ...]  # the first and last token of each slot
-Layout = tuple[int, Extents, tuple[int, ...]]  # length, slots and named positions, all in tokens
-ANY_LAYOUT: Layout = (0, (), ())
+TokenLayout = tuple[int, Extents, tuple[int, ...]]  # length, slots and named positions, all in tokens
+ANY_LAYOUT: TokenLayout = (0, (), ())
 
 
 class Unsuitable(Exception):
@@ -24,19 +29,51 @@ class Unsuitable(Exception):
         self.example = detail or " and ".join(map(repr, texts))
 
 
+@dataclass
 class Filler:
-    def __init__(
-        self, template: Template, form: Form, listed: Lists, kept: Lists, tokenizer: Tokenizer, uneven: Uneven
-    ) -> None:
-        self.template = template
-        self.form = form
-        self.listed = listed
-        self.tokenizer = tokenizer
-        self.uneven = uneven
-        self.kept = {id(entry) for entries in kept.values() for entry in entries}
+    """Fills one form of a template."""
+
+    template: Template
+    form: Form
+    vocabulary: Vocabulary
+    lists: Lists  # the entries that suit the tokenizer
+    tokenizer: Tokenizer
+    length_options: LengthOptions
+    rng: random.Random
+
+    def __post_init__(self) -> None:
+        slots = dict.fromkeys(slot.name for slot in self.form.slots)
+        for name, needed in Counter(self.vocabulary.list_of[slot] for slot in slots).items():
+            if len(self.lists[name]) < needed:
+                raise InputError(
+                    f"template {self.template.name!r} needs {needed} different entries of list {name!r}, but "
+                    f"{len(self.lists[name])} of its {len(self.vocabulary.lists[name])} suit this tokenizer. Add words."
+                )
+        self.shown = {slot.name: self.vocabulary.list_of[slot.name] for slot in self.form.prompt.slots}  # slot to list
+        self.hidden = [slot for slot in slots if slot not in self.shown]
+        self.kept = {id(entry) for entries in self.lists.values() for entry in entries}
         # The checks of one draw read the same few texts again and again.
-        self.pieces = lru_cache(maxsize=64)(tokenizer.pieces)
-        self.spans = lru_cache(maxsize=8)(tokenizer.spans)
+        self.pieces = lru_cache(maxsize=64)(self.tokenizer.pieces)
+        self.spans = lru_cache(maxsize=8)(self.tokenizer.spans)
+
+    def choices(self) -> Iterator[Choice]:
+        """Yield every way to fill the prompt's slots, once each, in random order."""
+        total = math.prod(math.perm(len(self.lists[name]), k) for name, k in Counter(self.shown.values()).items())
+        for number in _shuffled(total, self.rng):
+            left = {name: list(self.lists[name]) for name in set(self.shown.values())}
+            choice = {}
+            for slot, name in self.shown.items():
+                number, index = divmod(number, len(left[name]))
+                choice[slot] = left[name].pop(index)
+            yield choice
+
+    def is_distinct(self, choice: Choice) -> bool:
+        field = self.vocabulary.distinct
+        keys = {
+            (self.vocabulary.list_of[slot], entry[field] if field and field in entry else id(entry))
+            for slot, entry in choice.items()
+        }
+        return len(keys) == len(choice)
 
     def check_prompt(self, prompt: Filled, choice: Choice) -> None:
         """Make the checks that need only the prompt's own slots."""
@@ -50,46 +87,51 @@ class Filler:
         if isinstance(answer, tuple) and all(slot.name in choice for text in answer for slot in text.slots):
             self._answers(answer, choice, prompt.text, ())
 
-    def item(self, prompt: Filled, choice: Choice) -> tuple[Layout, TokenizedPrompt]:
+    def complete(self, prompt: Filled, choice: Choice) -> tuple[TokenLayout, TokenizedPrompt]:
+        """Draw the slots that the prompt doesn't show, and tokenise."""
+        for _ in range(RETRIES if self.hidden else 1):
+            try:
+                return self._item(prompt, reduce(self._extended, self.hidden, choice))
+            except Unsuitable as refusal:
+                last = refusal
+        raise last
+
+    def _extended(self, choice: Choice, slot: str) -> Choice:
+        name = self.vocabulary.list_of[slot]
+        for index in _shuffled(len(self.lists[name]), self.rng):
+            if self.is_distinct(extended := {**choice, slot: self.lists[name][index]}):
+                return extended
+        raise Unsuitable("too few entries differ in the `distinct` field", detail=f"list {name!r}")
+
+    def _item(self, prompt: Filled, choice: Choice) -> tuple[TokenLayout, TokenizedPrompt]:
         answer = self._answers(self.form.answer, choice, prompt.text, ())
         wrong = self._answers(self.form.wrong, choice, prompt.text, answer)
-        counterfactual = self.form.counterfactual.fill(choice) if self.form.counterfactual else None
-        if counterfactual:
-            self._check_counterfactual(prompt, counterfactual)
-        other = counterfactual.text if counterfactual else None
-        template = self.template
-        made = Prompt(
-            prompt.text,
-            answer,
-            wrong,
-            other,
-            template.name,
-            template.difficulty,
-            prompt.positions,
-            family=template.family,
-        )
+        other = self._counterfactual(prompt, choice)
+        made = Prompt(prompt.text, answer, wrong, other, self.template.name, self.template.difficulty, prompt.positions)
         try:
-            item = tokenize_prompt(made, self.tokenizer, self.uneven)
+            item = tokenize_prompt(replace(made, family=self.template.family), self.tokenizer, self.length_options)
         except InvalidRow as error:
             raise Unsuitable(error.fault[0].lower() + error.fault[1:], detail=error.detail) from None
-        if self.uneven.align:
+        if self.length_options.align:
             return ANY_LAYOUT, item
         return (len(item.tokens) - len(item.shared), self._extents(prompt), tuple(item.positions.values())), item
 
     def _answers(self, rule: Answers, choice: Choice, prompt: str, taken: tuple[str, ...]) -> tuple[str, ...]:
         if isinstance(rule, Each):
-            words = [word for word in self._members(rule, choice) if word not in taken]
+            listed = self.vocabulary.lists[rule.list_name]
+            start = listed.index(choice[rule.after]) + 1 if rule.after else 0
+            texts = (rule.text.fill({rule.list_name: entry}).text for entry in listed[start:] if id(entry) in self.kept)
+            words = [word for word in texts if word not in taken]
         else:
             words = [text.fill(choice).text for text in rule]
         if not words:
             raise Unsuitable("an answer set is empty", prompt)
         tokens = {word: self.tokenizer.single_token(word) for word in words}
         long = [word for word, token in tokens.items() if token is None]
-        if long and not self.uneven.multi_token:
+        if long and not self.length_options.multi_token:
             raise Unsuitable("an answer isn't one token", long[0])
         # A set stays whole where only some members merge with the prompt: GPT-2 has a token for 1700,
-        # but 00 after 17 is still an earlier year.
-        # Tokenising checks the longer answers.
+        # but 00 after 17 is still an earlier year. Tokenising checks the longer answers.
         follows = (
             word in long or self.pieces(prompt + word) == (*self.pieces(prompt), tokens[word]) for word in tokens
         )
@@ -97,22 +139,19 @@ class Filler:
             raise Unsuitable("an answer merges with the end of the prompt", prompt, words[0])
         return tuple(tokens)
 
-    def _members(self, rule: Each, choice: Choice) -> list[str]:
-        source = rule.source
-        listed = self.listed[source]
-        start = listed.index(choice[rule.after]) + 1 if rule.after else 0
-        return [rule.text.fill({source: entry}).text for entry in listed[start:] if id(entry) in self.kept]
-
-    def _check_counterfactual(self, prompt: Filled, counterfactual: Filled) -> None:
-        if counterfactual.text == prompt.text:
+    def _counterfactual(self, prompt: Filled, choice: Choice) -> str | None:
+        if self.form.counterfactual is None:
+            return None
+        other = self.form.counterfactual.fill(choice)
+        if other.text == prompt.text:
             raise Unsuitable("the counterfactual equals the prompt", prompt.text)
-        if self.uneven.align:
-            return
-        if len(self.spans(counterfactual.text)) != len(self.spans(prompt.text)):
-            raise Unsuitable("the counterfactual has another token length", prompt.text, counterfactual.text)
-        fewer, more = sorted((set(self._extents(prompt)), set(self._extents(counterfactual))), key=len)
-        if not fewer <= more:
-            raise Unsuitable("the counterfactual's slots stand at other tokens", prompt.text, counterfactual.text)
+        if not self.length_options.align:
+            if len(self.spans(other.text)) != len(self.spans(prompt.text)):
+                raise Unsuitable("the counterfactual has another token length", prompt.text, other.text)
+            fewer, more = sorted((set(self._extents(prompt)), set(self._extents(other))), key=len)
+            if not fewer <= more:
+                raise Unsuitable("the counterfactual's slots stand at other tokens", prompt.text, other.text)
+        return other.text
 
     def _extents(self, filled: Filled) -> Extents:
         spans = self.spans(filled.text)
@@ -126,3 +165,12 @@ class Filler:
         if any(before[1] >= after[0] for before, after in pairwise(extents)):
             raise Unsuitable("two slots share a token", filled.text)
         return tuple(extents)
+
+
+def _shuffled(total: int, rng: random.Random) -> Iterator[int]:
+    """Yield range(total) in random order by a lazy Fisher-Yates shuffle, since it may be far too long to list."""
+    moved: dict[int, int] = {}
+    for i in range(total):
+        j = rng.randrange(i, total)
+        yield moved.get(j, j)
+        moved[j] = moved.get(i, i)

@@ -1,17 +1,9 @@
 """Texts with slots, and what they say once words are chosen."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from circuiteval.core import InputError
-
-NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 WORD = ""  # the one field of an entry that is a plain word
-_BRACES = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]")
-_SLOT = re.compile(rf"\{{({NAME})(?:\.({NAME}))?(?: as ({NAME}))?\}}")
-_MARKER = re.compile(rf"\{{@({NAME})\}}")
 
 Entry = Mapping[str, str]  # field to word
 Lists = Mapping[str, tuple[Entry, ...]]
@@ -51,15 +43,6 @@ class Text:
     def positions(self) -> list[str]:
         return [part.position for part in self.parts if not isinstance(part, str)]
 
-    def slots_with_lead(self) -> Iterator[tuple[Slot, str]]:
-        """Yield each slot with the space before it, if any, which a tokenizer counts as part of the word."""
-        lead = ""
-        for part in self.parts:
-            if isinstance(part, Slot):
-                yield part, lead
-            if not isinstance(part, Marker):
-                lead = " " if isinstance(part, str) and part.endswith(" ") else ""
-
     def fill(self, choice: Choice) -> Filled:
         text = ""
         spans = []
@@ -83,7 +66,7 @@ class Each:
     after: str | None = None
 
     @property
-    def source(self) -> str:
+    def list_name(self) -> str:
         return self.text.slots[0].name
 
 
@@ -128,44 +111,3 @@ class Vocabulary:
     lists: Lists
     list_of: Mapping[str, str]  # slot to list
     distinct: str | None = None  # a field in which the slots of one list must differ too
-
-
-def expand(source: str, shorthands: Mapping[str, str]) -> str:
-    return _BRACES.sub(lambda found: shorthands.get(found[0][1:-1], found[0]), source)
-
-
-def parse_text(source: str) -> Text:
-    parts: list[str | Slot | Marker] = []
-    done = 0
-    for found in _BRACES.finditer(source):
-        parts += [source[done : found.start()], _parse_braces(found[0])]
-        done = found.end()
-    parts.append(source[done:])
-    return Text(tuple(part for part in parts if part != ""))
-
-
-def _parse_braces(braces: str) -> str | Slot | Marker:
-    if braces in ("{{", "}}"):
-        return braces[0]
-    if slot := _SLOT.fullmatch(braces):
-        return Slot(slot[1], slot[2] or WORD, slot[3] or "")
-    if marker := _MARKER.fullmatch(braces):
-        return Marker(marker[1])
-    raise InputError(
-        f"Can't read {braces[:40]!r}. Write {{slot}}, {{slot.field}}, {{slot as POSITION}} or "
-        "{@POSITION}, and double a brace that is text."
-    )
-
-
-def name_positions(text: Text) -> Text:
-    """Name the position of each slot that has no `as` after the slot, numbered from 1 if it repeats."""
-    total = Counter(slot.name for slot in text.slots if not slot.position)
-    so_far: Counter[str] = Counter()
-    parts = []
-    for part in text.parts:
-        if isinstance(part, Slot) and not part.position:
-            so_far[part.name] += 1
-            number = so_far[part.name] if total[part.name] > 1 else ""
-            part = replace(part, position=f"{part.name}{number}")
-        parts.append(part)
-    return Text(tuple(parts))

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from circuiteval.core import InputError, shown
 from circuiteval.models import Tokenizer, holder
-from circuiteval.prompts import END, Prompt, TokenizedPrompt
-from circuiteval.prompts.tokenizing.invalid_row import InvalidRow
+from circuiteval.prompts import END, InvalidRow, Prompt, TokenizedPrompt
 from circuiteval.prompts.tokenizing.repair import LETTER
 
 BAD_OFFSET = "A position is out of place"
@@ -66,27 +65,25 @@ def with_offsets(prompt: Prompt, tokenizer: Tokenizer, expected_shift: int | Non
 
 
 def check_offsets(items: Sequence[TokenizedPrompt]) -> None:
-    """Refuse positions that are token indices, which would be read as offsets into the prompt's first words."""
-    if _look_like_token_indices(items):
-        item = next(item for item in items if item.prompt.positions)
-        name, at = max(item.prompt.positions.items(), key=lambda pair: pair[1])
-        raise InputError(
-            f"The prompts' positions look like token indices, and must be character offsets: in row {item.prompt.row}, "
-            f"{shown(name)} is {at}, where the text goes on with {shown(item.prompt.text[at:])}. "
-            "Give the offset of each word's first character, counted from 0."
-        )
+    """Refuse positions that are token indices, which would be read as offsets into the prompt's first words.
 
-
-def _look_like_token_indices(items: Sequence[TokenizedPrompt]) -> bool:
-    """Tell whether all positions are below the number of tokens, and lie neither at words' starts nor ends."""
+    Those are all below the number of tokens, and lie neither at words' starts nor at their ends.
+    """
     if any(at > len(item.tokens) for item in items for at in item.prompt.positions.values()):
-        return False
+        return
     places = [(item.prompt.text, at) for item in items for at in item.prompt.positions.values()]
     inside = [(text, at) for text, at in places if at > 0 and re.fullmatch(f"{LETTER}{{2}}", text[at - 1 : at + 1])]
     ends = [text[: at + 1] for text, at in places if not text[at].isspace() and not text[at + 1 : at + 2].isalnum()]
     # One index ends a word by chance, such as 2 in "The".
     at_ends = len(ends) >= USUAL_SHARE * len(places) and len({*map(len, ends)}) > 1 and len({*ends}) > 2
-    return bool(inside) and len(inside) >= (1 - USUAL_SHARE) * len(places) and not at_ends
+    if inside and len(inside) >= (1 - USUAL_SHARE) * len(places) and not at_ends:
+        prompt = next(item.prompt for item in items if item.prompt.positions)
+        name, at = max(prompt.positions.items(), key=lambda pair: pair[1])
+        raise InputError(
+            f"The prompts' positions look like token indices, and must be character offsets: in row {prompt.row}, "
+            f"{shown(name)} is {at}, where the text goes on with {shown(prompt.text[at:])}. "
+            "Give the offset of each word's first character, counted from 0."
+        )
 
 
 def _shift(prompt: Prompt, tokenizer: Tokenizer) -> int:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 from dataclasses import replace
 
 from circuiteval.models import Tokenizer
@@ -51,23 +50,18 @@ def repair(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
 
 
 def _bos(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
-    text = _without_bos(prompt.text, tokenizer)
-    counterfactual = prompt.counterfactual and _without_bos(prompt.counterfactual, tokenizer)
+    marks = (tokenizer.hf.bos_token, *BOS_TEXTS) if tokenizer.hf.bos_token else BOS_TEXTS
+    text = _without_bos(prompt.text, marks, tokenizer)
+    counterfactual = prompt.counterfactual and _without_bos(prompt.counterfactual, marks, tokenizer)
     # A turn marker that doubles as BOS is a part of a chat's text.
-    notes = [BOS_KEPT] if text.startswith(_bos_texts(tokenizer)) and not tokenizer.bos_opens_turns else []
+    notes = [BOS_KEPT] if text.startswith(marks) and not tokenizer.bos_opens_turns else []
     if (text, counterfactual) == (prompt.text, prompt.counterfactual):
         return prompt, notes
     positions = {name: at - (len(prompt.text) - len(text)) for name, at in prompt.positions.items()}
     return replace(prompt, text=text, counterfactual=counterfactual, positions=positions), [*notes, BOS_REMOVED]
 
 
-def _bos_texts(tokenizer: Tokenizer) -> tuple[str, ...]:
-    own = tokenizer.hf.bos_token
-    return (own, *BOS_TEXTS) if own else BOS_TEXTS
-
-
-def _without_bos(text: str, tokenizer: Tokenizer) -> str:
-    marks = _bos_texts(tokenizer)
+def _without_bos(text: str, marks: tuple[str, ...], tokenizer: Tokenizer) -> str:
     while mark := next((mark for mark in marks if text.startswith(mark)), None):
         if not tokenizer.bos and tokenizer.single_token(mark) is not None:
             break
@@ -82,7 +76,7 @@ def _trailing_answer_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
         bare = answer.rstrip(SPACES)
         return bare if bare and bare != answer and tokenizer.single_token(answer) is None else answer
 
-    repaired = _with_answers(prompt, trimmed)
+    repaired = prompt.with_answers(trimmed)
     return repaired, [ANSWER_TRIMMED] if repaired != prompt else []
 
 
@@ -92,17 +86,13 @@ def _trailing_prompt_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
         return prompt, []
     answers = [a if isinstance(a, str) else tokenizer.text_of(a) for a in (*prompt.answer, *prompt.wrong)]
     # Where digits are tokens of their own, the space before one is too, and has to end the prompt.
-    if all(_follows_lone_space(answer, tokenizer) for answer in answers):
+    if all(not re.match(rf"\s|{LETTER}", each) and tokenizer.single_token(f" {each}") is None for each in answers):
         return prompt, []
     last = len(text) - 1
     positions = {name: min(at, last) if at < len(prompt.text) else at for name, at in prompt.positions.items()}
-    spaced = _with_answers(prompt, lambda answer: answer if answer[:1].isspace() else f" {answer}")
+    spaced = prompt.with_answers(lambda answer: answer if answer[:1].isspace() else f" {answer}")
     counterfactual = prompt.counterfactual and prompt.counterfactual.rstrip(PLAIN_SPACES)
     return replace(spaced, text=text, counterfactual=counterfactual, positions=positions), [SPACE_MOVED]
-
-
-def _follows_lone_space(answer: str, tokenizer: Tokenizer) -> bool:
-    return not answer[:1].isspace() and not re.match(LETTER, answer) and tokenizer.single_token(f" {answer}") is None
 
 
 def _counterfactual_spaces(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
@@ -126,15 +116,16 @@ def _leading_space(prompt: Prompt, tokenizer: Tokenizer) -> Repaired:
     bare = {answer for side in sides for answer in side if WORD_START.match(answer) and f" {answer}" not in side}
     if not bare:
         return prompt, []
+    are_capitals = all(len(answer) == 1 and answer.isupper() for answer in bare)
     word = LAST_WORD.search(prompt.text[-LONGEST_WORD:])
     if word is None:
         if not _word_after_mark(prompt.text, bare):
             return prompt, [NO_SPACE] if _space_is_usual(prompt.text, bare) else []
     elif _continues(prompt, word[0], bare):
         return prompt, []
-    elif len(word[0]) > 1 and (bare <= ENDINGS or (word[0].isupper() and all(map(_is_capital, bare)))):
+    elif len(word[0]) > 1 and (bare <= ENDINGS or (word[0].isupper() and are_capitals)):
         return prompt, [NO_SPACE]
-    return _with_answers(prompt, lambda answer: f" {answer}" if answer in bare else answer), [SPACE_ADDED]
+    return prompt.with_answers(lambda answer: f" {answer}" if answer in bare else answer), [SPACE_ADDED]
 
 
 def is_unspaced(prompt: Prompt, answer: str) -> bool:
@@ -170,17 +161,5 @@ def _space_is_usual(text: str, bare: set[str]) -> bool:
     return bool(re.search(r"[0-9.,:;?!)]\Z|\S[\"”]\Z", text[-2:]))
 
 
-def _is_capital(answer: str) -> bool:
-    return len(answer) == 1 and answer.isupper()
-
-
 def _answer_texts(prompt: Prompt) -> list[str]:
     return [answer for answer in (*prompt.answer, *prompt.wrong) if isinstance(answer, str)]
-
-
-def _with_answers(prompt: Prompt, change: Callable[[str], str]) -> Prompt:
-    answer, wrong = (
-        tuple(change(entry) if isinstance(entry, str) else entry for entry in entries)
-        for entries in (prompt.answer, prompt.wrong)
-    )
-    return replace(prompt, answer=answer, wrong=wrong)

@@ -6,17 +6,27 @@ from circuiteval.core import InputError, Note, row_list, shown
 from circuiteval.files.limits import MAX_CHARACTERS_PER_TOKEN
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import token_label
-from circuiteval.prompts import MIN_GROUP, Prompt, PromptSet, TokenizedPrompt, Tokens
-from circuiteval.prompts.tokenizing.answers import scored_tokens
-from circuiteval.prompts.tokenizing.invalid_row import InvalidRow, summary
+from circuiteval.prompts import (
+    ALIGN,
+    ANY_LENGTHS,
+    MIN_GROUP,
+    InvalidRow,
+    LengthOptions,
+    Prompt,
+    PromptSet,
+    TokenizedPrompt,
+    Tokens,
+)
+from circuiteval.prompts.tokenizing.answers import check_token_ids, scored_tokens
 from circuiteval.prompts.tokenizing.positions import check_offsets, token_indices, usual_shift, with_offsets
 from circuiteval.prompts.tokenizing.repair import repair
-from circuiteval.prompts.tokenizing.token_ids import check_token_ids
-from circuiteval.prompts.uneven import ALIGN, TAKEN, Uneven
 
 
 def tokenize_prompts(
-    prompts: Sequence[Prompt], tokenizer: Tokenizer, on_invalid: str = "error", uneven: Uneven = TAKEN
+    prompts: Sequence[Prompt],
+    tokenizer: Tokenizer,
+    on_invalid: str = "error",
+    length_options: LengthOptions = ANY_LENGTHS,
 ) -> PromptSet:
     """Repair and tokenise prompts, and refuse or drop those that can't be used. The set's notes say what was done."""
     notes = list(dict.fromkeys(note for prompt in prompts for note in prompt.notes))
@@ -33,7 +43,7 @@ def tokenize_prompts(
                 raise InvalidRow(prompt.row, "There is no counterfactual", "other rows have one", fix)
             _check_characters(prompt, tokenizer)
             repaired, said = repair(with_offsets(prompt, tokenizer, shift), tokenizer)
-            item = tokenize_prompt(repaired, tokenizer, uneven)
+            item = tokenize_prompt(repaired, tokenizer, length_options)
             _check_counterfactual(item)
         except InvalidRow as error:
             invalid.append(error)
@@ -41,25 +51,33 @@ def tokenize_prompts(
         items.append(item)
         for note in said:
             rows_by_note.setdefault(note, []).append(prompt.row)
-    _check_enough(items, invalid, on_invalid)
+    invalid.sort(key=lambda error: error.row)
+    faults = _summary(invalid, with_fixes=True)
+    if invalid and on_invalid != "drop":
+        raise InputError(f"{faults} Or set prompts.on_invalid=drop." if len(items) >= MIN_GROUP else faults)
+    if len(items) < MIN_GROUP:
+        remedy = faults or "Add more."
+        raise InputError(f"At least {MIN_GROUP} prompts are needed, and {len(items)} can be used. {remedy}")
     notes += [f"{note}: {row_list(sorted(rows))}." for note, rows in sorted(rows_by_note.items())]
     if invalid:
-        notes.append(f"{len(invalid)} of {len(prompts)} prompts were dropped. {summary(invalid, with_fixes=False)}")
+        notes.append(f"{len(invalid)} of {len(prompts)} prompts were dropped. {_summary(invalid, with_fixes=False)}")
     check_offsets(items)
-    return PromptSet(items, map(Note, notes), [error.fault for error in sorted(invalid, key=lambda error: error.row)])
+    return PromptSet(items, map(Note, notes), [error.fault for error in invalid])
 
 
-def tokenize_prompt(prompt: Prompt, tokenizer: Tokenizer, uneven: Uneven = TAKEN) -> TokenizedPrompt:
+def tokenize_prompt(
+    prompt: Prompt, tokenizer: Tokenizer, length_options: LengthOptions = ANY_LENGTHS
+) -> TokenizedPrompt:
     """Tokenise one prompt exactly as it stands. Raise `InputError` if it can't be used."""
     _check_characters(prompt, tokenizer)
     own = _text_tokens(prompt.row, "prompt", prompt.text, tokenizer)
     prompt = with_offsets(prompt, tokenizer)
-    shared, answer, wrong, multi_token = scored_tokens(prompt, tokenizer, uneven.multi_token)
+    shared, answer, wrong, multi_token = scored_tokens(prompt, tokenizer, length_options.multi_token)
     tokens = own + shared
     counterfactual = None
     if prompt.counterfactual is not None:
         counterfactual = _text_tokens(prompt.row, "counterfactual", prompt.counterfactual, tokenizer) + shared
-        if len(counterfactual) != len(tokens) and not uneven.align:
+        if len(counterfactual) != len(tokens) and not length_options.align:
             detail = f"it has {len(counterfactual)} tokens, and the prompt {len(tokens)}"
             fix = f"{ALIGN}=true aligns the two."
             raise InvalidRow(prompt.row, "The counterfactual has another length", detail, fix, hint=fix)
@@ -78,14 +96,18 @@ def _check_counterfactual(item: TokenizedPrompt) -> None:
         raise InvalidRow(item.prompt.row, f"The counterfactual {fault}", "it would ablate nothing", fix)
 
 
-def _check_enough(items: list[TokenizedPrompt], invalid: list[InvalidRow], on_invalid: str) -> None:
-    faults = summary(invalid, with_fixes=True)
-    if invalid and on_invalid != "drop":
-        raise InputError(f"{faults} Or set prompts.on_invalid=drop." if len(items) >= MIN_GROUP else faults)
-    if len(items) < MIN_GROUP:
-        raise InputError(
-            f"At least {MIN_GROUP} prompts are needed, and {len(items)} can be used. {faults or 'Add more.'}"
-        )
+def _summary(invalid: Sequence[InvalidRow], with_fixes: bool) -> str:
+    """Write a sentence for each kind of fault, with its rows and its first example."""
+    by_fault: dict[str, list[InvalidRow]] = {}
+    for error in invalid:
+        by_fault.setdefault(error.fault, []).append(error)
+    sentences = []
+    for fault, errors in by_fault.items():
+        first = errors[0]
+        example = first.detail if len(errors) == 1 else f"in row {first.row}, {first.detail}"
+        sentences.append(f"{fault} in prompt {row_list([error.row for error in errors])}: {example}.")
+        sentences.append(first.fix if with_fixes else first.hint)
+    return " ".join(filter(None, sentences))
 
 
 def _check_characters(prompt: Prompt, tokenizer: Tokenizer) -> None:

@@ -9,7 +9,7 @@ from circuiteval.files.reading import read_yaml
 from circuiteval.models.info import read_model_info
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.readers.tasks import BUILT_IN, read_task
-from circuiteval.prompts.templates.repair import repair_template
+from circuiteval.prompts.templates.adapting import repair_template
 from tests.prompts.templates.measure import GPT2, NAMES, load_gpt2, logit_differences
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,7 +38,7 @@ def test_a_task_has_a_version_counterfactuals_and_every_level(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_break_starts_the_last_sentence_wherever_there_are_several(name):
     task = built_in(name)
-    sample = {slot: task.vocabulary.lists[source][0] for slot, source in task.vocabulary.list_of.items()}
+    sample = {slot: task.vocabulary.lists[listed][0] for slot, listed in task.vocabulary.list_of.items()}
     for template in task.templates:
         filled = template.forms[0].prompt.fill(sample)
         last_sentence = filled.text.rfind(". ") + 2 if ". " in filled.text else None
