@@ -116,6 +116,3 @@ def _named(values: Sequence[tuple[int, Any]], aliases: Mapping[str, str] = NO_AL
         with located(f"Row {row}"):
             rows.append((row, named_fields(record, aliases)))
     return rows
-
-
-Sought = TableSpec

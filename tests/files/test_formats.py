@@ -40,7 +40,7 @@ SAVERS = {
 def comparable(read):
     if isinstance(read, list):
         return [replace(each, row=0) for each in read]
-    return read.sites, read.roles, read.ranking.scores
+    return read.members, read.roles, read.ranking.scores
 
 
 @pytest.mark.parametrize("name", SAVERS)
