@@ -70,6 +70,7 @@ def expected_ld(rows, method):
     return total / len(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["fast", "hooks"])
 @pytest.mark.parametrize("method", ["counterfactual", "mean"])
 def test_nodes_read_the_counterfactual_through_the_map(tiny_model, method, engine):
@@ -82,6 +83,7 @@ def test_nodes_read_the_counterfactual_through_the_map(tiny_model, method, engin
     assert result.metric("FAITH.ld_circuit").value == pytest.approx(expected_ld(rows, method), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["counterfactual", "mean", "resample"])
 def test_both_engines_agree_on_edges_and_their_scores(tiny_model, method):
     rows, edges = [each[0] for each in uneven_rows()], ["input->L0H1.v", "L0H1->L2H0.k", "L2H0->logits", "M0->logits"]
@@ -97,6 +99,7 @@ def test_both_engines_agree_on_edges_and_their_scores(tiny_model, method):
     assert found[0] == pytest.approx(found[1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_with_every_edge_ablated_a_model_without_position_embeddings_gives_the_counterfactuals_own_logits():
     model, words, rows = tiny.hf_model("llama"), tiny.tokenizer(), uneven_rows()
     settings = {"baseline.sets": 0}
@@ -109,6 +112,7 @@ def test_with_every_edge_ablated_a_model_without_position_embeddings_gives_the_c
     assert result.metric("FAITH.ld_empty").value == pytest.approx(sum(lds) / len(lds), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_from_the_command_line_says_what_it_did(tiny_model, tmp_path, capsys):
     common = [*setup(tiny_model, tmp_path), "prompts.columns={prompt:x.base,answer:gold}", "prompts.split=test"]
     rows = [{"x": {"base": row.pop("prompt")}, "gold": row.pop("answer"), **row} for row, *_ in uneven_rows()]
@@ -139,6 +143,7 @@ def test_bad_settings_are_refused(tiny_model, tmp_path, capsys, overrides, messa
     assert message in " ".join(capsys.readouterr().err.split())
 
 
+@pytest.mark.slow
 @pytest.mark.real
 @pytest.mark.parametrize("case", json.loads((GOLDEN / "expected.json").read_text()), ids=lambda case: case["ablation"])
 def test_golden_figures(case):

@@ -150,6 +150,7 @@ def test_the_limit_is_on_what_a_file_unpacks_to(tmp_path, monkeypatch):
             read_facts(path)
 
 
+@pytest.mark.slow
 def test_facts_can_be_a_dataframe_or_a_list(tiny_model, tmp_path):
     facts = facts_it_knows(4)
     (tmp_path / "f.json").write_text(json.dumps(facts))

@@ -53,6 +53,7 @@ def save_workbook(path, text, rows):
             new.writestr(name, part)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "message"),
     [
@@ -77,6 +78,7 @@ def test_measuring_a_parquet_file_takes_columns_of_every_kind(options):
     assert parquet_records(saved.getvalue()) == [kinds | {"map": [("f", "g")], "category": "h"}] * 300
 
 
+@pytest.mark.slow
 def test_a_workbook_that_repeats_one_string(tmp_path):
     save_workbook(tmp_path / "a.xlsx", "a" * 100_000, 12_000)
     assert_refused(tmp_path / "a.xlsx", "larger than 256 MB")
@@ -95,6 +97,7 @@ def test_gzip_of_empty_cells_rows_or_lists(tmp_path, name, start, unit, what):
     assert_refused(tmp_path / name, f"more than 10,000,000 {what}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

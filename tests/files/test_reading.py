@@ -63,6 +63,7 @@ def test_a_binary_file_and_a_wrong_encoding_are_refused(saved, content, encoding
         read_text(saved(content), encoding)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
 def test_valid_utf_8_is_never_taken_for_another_encoding(text):
@@ -213,6 +214,7 @@ def test_any_written_table_reads_back(tmp_path_factory, rows, delimiter, encodin
     assert [(fields["x"], fields["y"]) for _, fields in read_rows(path, ["x", "y"])] == rows
 
 
+@pytest.mark.slow
 @SEEDED
 @given(st.recursive(CELLS, lambda inner: st.lists(inner) | st.dictionaries(CELLS, inner), max_leaves=10))
 def test_any_written_yaml_or_json_reads_back(tmp_path_factory, data):

@@ -173,6 +173,7 @@ def outcome(reader, path):
         return "refused" if len(str(error)) < 400 + len(str(path)) and "\n" not in str(error) else str(error)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(
     st.sampled_from(SAMPLES),
@@ -198,6 +199,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @SEEDED
 @given(
     st.sampled_from([{}, ROW, GRAPH, {"prompts": [ROW]}, {"node": "L1H1"}]),

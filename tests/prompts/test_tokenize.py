@@ -178,6 +178,7 @@ def test_invalid_rows_are_refused_by_number_or_dropped(tokenizer, change, messag
     assert "2 of 7" in note and message in note
 
 
+@pytest.mark.slow
 def test_a_message_stays_short_however_many_rows_fail():
     with pytest.raises(InputError, match="and 995 more") as caught:
         tokenize_prompts(copies(replace(CLEAN, answer=(" ne" * 500,)), 1000), BYTES)

@@ -35,6 +35,7 @@ def test_alignment(prompt, counterfactual, read):
     assert list(align(prompt.encode(), counterfactual.encode())) == read
 
 
+@pytest.mark.slow
 @given(*[st.lists(st.integers(0, 3), min_size=1, max_size=12)] * 2)
 def test_every_position_reads_a_token_and_none_goes_back(tokens, other):
     read = align(tokens, other)

@@ -80,6 +80,7 @@ def test_a_kl_has_no_interval_below_0_though_a_logit_difference_may():
     assert ld[0] < kl[0] == 0 and kl[1] == ld[1]
 
 
+@pytest.mark.slow
 def test_a_run_says_which_interval_each_metric_has():
     result = judged(tiny.hf_model("gpt2"), tiny.hf_tokenizer())
     accuracy = result.metric("FAITH.accuracy_circuit")

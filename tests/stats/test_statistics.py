@@ -26,6 +26,7 @@ def test_the_interval_of_a_ratio_of_means_agrees_with_scipy():
     assert ours == pytest.approx(tuple(theirs.confidence_interval), abs=0.004)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_about_95_times_in_100():
     samples = np.random.default_rng(1).normal(size=(300, 60))
     ends = np.array([interval(lambda resample, x=x: resample.mean(x), 60, seed) for seed, x in enumerate(samples)])

@@ -42,6 +42,7 @@ def test_for_a_mean_it_is_the_t_interval_of_the_templates_means():
     assert Findings("p").mean("m", values, sample_of(8, 5)).ci_templates == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("families", [8, 16])
 def test_it_covers_the_tasks_value_92_times_in_100_or_more(families):
     rng, sample, covered = np.random.default_rng(families), sample_of(families, 192 // families), []
@@ -53,6 +54,7 @@ def test_it_covers_the_tasks_value_92_times_in_100_or_more(families):
     assert all(0.92 <= rate <= 0.97 for rate in np.mean(covered, axis=0))
 
 
+@pytest.mark.slow
 def test_the_interval_over_prompts_doesnt():
     rng = np.random.default_rng(0)
     assert np.mean([holds(interval(partial(mean, by_template(rng, 8, 24)), 192, 0), 0) for _ in range(60)]) < 0.75
@@ -113,6 +115,7 @@ def difference(a, b, of_a, of_b):
     return difference_intervals(b.mean() - a.mean(), *kept)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paired", [True, False])
 def test_a_true_difference_of_0_lies_outside_the_intervals_about_5_times_in_100(paired):
     rng, missed = np.random.default_rng(1), []
@@ -124,6 +127,7 @@ def test_a_true_difference_of_0_lies_outside_the_intervals_about_5_times_in_100(
     assert all(0.025 <= rate <= 0.08 for rate in np.mean(missed, axis=0))
 
 
+@pytest.mark.slow
 def test_where_templates_differ_only_the_interval_across_them_keeps_that_rate():
     rng, sample = np.random.default_rng(2), sample_of(10, 10)
     pairs = ([by_template(rng, 10, 10, 1, 1) for _ in range(2)] for _ in range(300))

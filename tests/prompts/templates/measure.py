@@ -3,7 +3,7 @@
 `python -m tests.prompts.templates.measure` prints the docs' table.
 """
 
-from itertools import groupby
+from functools import cache
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -16,26 +16,45 @@ GPT2 = "openai-community/gpt2"
 NAMES = ("ioi", "greater_than", "induction", "acronym", "sva", "pronoun")
 
 
+@cache
+def tokenizer_of(model):
+    return read_model_info(model).tokenizer
+
+
+@cache
 def load_gpt2():
     return AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32).eval()
 
 
 @torch.no_grad()
-def logit_differences(model, name, level, n):
-    prompts = read_task(BUILT_IN / f"{name}.yaml").draw(read_model_info(GPT2, bos=True).tokenizer, n, 0, level)
-    differences = []
-    for _, equally_long in groupby(prompts.items, key=lambda item: len(item.tokens)):
-        items = list(equally_long)
-        logits = model(torch.tensor([item.tokens for item in items]), logits_to_keep=1).logits[:, -1]
-        for row, item in zip(logits, items, strict=True):
-            differences.append(row[list(item.answer)].logsumexp(0) - row[list(item.wrong)].logsumexp(0))
-    return torch.stack(differences)
+def last_logits(items, at_once):
+    """Yield each item with GPT-2's logits after it. What prompts begin with in common is run only once.
+
+    The distinct prefixes of a batch go through as one sequence, in which each attends only to its own prefixes.
+    """
+    items = sorted(items, key=lambda item: item.tokens)
+    for start in range(0, len(items), at_once):
+        batch = items[start : start + at_once]
+        prefixes = sorted({item.tokens[: end + 1] for item in batch for end in range(len(item.tokens))})
+        attends = torch.tensor([[own[: len(other)] == other for other in prefixes] for own in prefixes])
+        logits = load_gpt2()(
+            torch.tensor([[prefix[-1] for prefix in prefixes]]),
+            position_ids=torch.tensor([[len(prefix) - 1 for prefix in prefixes]]),
+            attention_mask=torch.where(attends, 0.0, -torch.inf)[None, None],
+            logits_to_keep=torch.tensor([prefixes.index(item.tokens) for item in batch]),
+        ).logits[0]
+        yield from zip(batch, logits, strict=True)
+
+
+def logit_differences(name, level, n, at_once=30):
+    prompts = read_task(BUILT_IN / f"{name}.yaml").draw(tokenizer_of(GPT2), n, 0, level)
+    for item, logits in last_logits(prompts.items, at_once):
+        yield float(logits[list(item.answer)].logsumexp(0) - logits[list(item.wrong)].logsumexp(0))
 
 
 if __name__ == "__main__":
     quiet_libraries()
-    gpt2 = load_gpt2()
     for name in NAMES:
-        levels = [logit_differences(gpt2, name, level, 100) for level in ("easy", "medium", "hard")]
+        levels = [torch.tensor([*logit_differences(name, level, 100)]) for level in ("easy", "medium", "hard")]
         cells = [f"{(ld > 0).float().mean():.2f} | {ld.mean():.2f}" for ld in levels]
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

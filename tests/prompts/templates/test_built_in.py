@@ -1,16 +1,17 @@
 from collections import Counter
 from functools import cache
+from itertools import islice
+from statistics import mean
 
 import pytest
 
 from circuiteval.core.errors import InputError
 from circuiteval.core.paths import CONF, ROOT
 from circuiteval.files.reading import read_yaml
-from circuiteval.models.info import read_model_info
 from circuiteval.prompts.prompt import LEVELS
 from circuiteval.prompts.readers.tasks import BUILT_IN, read_task
 from circuiteval.prompts.templates.adapting import repair_template
-from tests.prompts.templates.measure import GPT2, NAMES, load_gpt2, logit_differences
+from tests.prompts.templates.measure import GPT2, NAMES, logit_differences, tokenizer_of
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = (GPT2, "EleutherAI/pythia-70m", SMOLLM2)
@@ -20,11 +21,6 @@ SIZES = {"ioi": 26, "ioi_name_movers": 3, "greater_than": 18, "induction": 6, "a
 @cache
 def built_in(name):
     return read_task(BUILT_IN / f"{name}.yaml")
-
-
-@pytest.fixture(scope="module")
-def gpt2():
-    return load_gpt2()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -62,7 +58,7 @@ def test_a_circuit_equals_its_golden_copy(name, golden):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", NAMES)
 def test_every_level_draws_in_groups_that_line_up(name, model):
-    task, tokenizer = built_in(name), read_model_info(model).tokenizer
+    task, tokenizer = built_in(name), tokenizer_of(model)
     if (name, model) == ("greater_than", SMOLLM2):
         with pytest.raises(InputError, match=r"answer of one token.*'00' takes 2"):
             task.draw(tokenizer, 64, 0)
@@ -79,7 +75,7 @@ def test_every_level_draws_in_groups_that_line_up(name, model):
 
 @pytest.mark.real
 def test_ioi_has_its_positions_and_three_fresh_names():
-    tokenizer = read_model_info(GPT2).tokenizer
+    tokenizer = tokenizer_of(GPT2)
     items = built_in("ioi").draw(tokenizer, 200, 0).items
     assert sum(item.positions["IO"] < item.positions["S1"] for item in items) == 100
     for item in items:
@@ -95,7 +91,7 @@ def test_ioi_has_its_positions_and_three_fresh_names():
 
 @pytest.mark.real
 def test_greater_than_splits_all_hundred_years_at_the_start_year():
-    tokenizer = read_model_info(GPT2).tokenizer
+    tokenizer = tokenizer_of(GPT2)
     for level in LEVELS:
         for item in built_in("greater_than").draw(tokenizer, 40, 0, level).items:
             at = item.positions["YY"]
@@ -109,7 +105,7 @@ def test_greater_than_splits_all_hundred_years_at_the_start_year():
 @pytest.mark.real
 @pytest.mark.parametrize("name", ["sva", "pronoun"])
 def test_both_classes_share_each_template_so_that_its_mean_holds_neither(name):
-    task, tokenizer = built_in(name), read_model_info(GPT2).tokenizer
+    task, tokenizer = built_in(name), tokenizer_of(GPT2)
     assert {len(template.forms) for template in task.templates} == {2}
     first_class = {" she"} | {f" {verb['one']}" for verb in task.vocabulary.lists.get("verb", ())}
     items = task.draw(tokenizer, 60, 0).items
@@ -117,17 +113,19 @@ def test_both_classes_share_each_template_so_that_its_mean_holds_neither(name):
     assert set(sizes.values()) == {5}
 
 
+@pytest.mark.slow
 @pytest.mark.real
 @pytest.mark.parametrize("name", NAMES)
-def test_gpt2_does_the_easy_level_and_errs_on_the_hard_one(gpt2, name):
-    easy, hard = (logit_differences(gpt2, name, level, 30) for level in ("easy", "hard"))
-    assert (easy > 0).sum() >= 23 and easy.mean() > 1
-    assert (hard <= 0).sum() >= 4
+def test_gpt2_does_the_easy_level_and_errs_on_the_hard_one(name):
+    easy = list(logit_differences(name, "easy", 30))
+    assert sum(ld > 0 for ld in easy) >= 23 and mean(easy) > 1
+    errors = (ld for ld in logit_differences(name, "hard", 30, at_once=8) if ld <= 0)
+    assert len(list(islice(errors, 4))) == 4  # the model stops at the fourth
 
 
 @pytest.mark.real
 def test_the_example_in_the_docs_draws_with_nothing_to_report(tmp_path):
     example = (ROOT / "docs" / "prompts.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
     (tmp_path / "my.yaml").write_text(example)
-    prompts = read_task(tmp_path / "my.yaml").draw(read_model_info(GPT2).tokenizer, 100, 0)
+    prompts = read_task(tmp_path / "my.yaml").draw(tokenizer_of(GPT2), 100, 0)
     assert (len(prompts), prompts.notes) == (100, ())

@@ -151,6 +151,7 @@ def test_mistakes_are_repaired_and_reported(tmp_path, start, end, said):
     assert any(said in note.text for note in repaired.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
