@@ -16,7 +16,7 @@ from circuiteval.cli.status import BAD_INPUT, CRASHED, exit_status
 from circuiteval.cli.task import single_task, sweep_task
 from circuiteval.core import InputError, listed
 from circuiteval.core.limits import MOST_RUNS
-from circuiteval.files.atomic import writing_in
+from circuiteval.files.writing import writing_in
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.publish import close_sweep
 from circuiteval.results import Result

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 from circuiteval.cli.compose import given_overrides, job_from, launch_folder
 from circuiteval.core import InputError
-from circuiteval.files.atomic import Unwritable, writing_in
+from circuiteval.files.writing import Unwritable, writing_in
 from circuiteval.protocols.own.finding import look_for_targets_in
 from circuiteval.reporting.console import say, say_error
 from circuiteval.reporting.publish import publish, tracked

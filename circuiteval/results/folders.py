@@ -9,8 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from circuiteval.core import InputError, listed
-from circuiteval.files.atomic import Unwritable, writing_in
-from circuiteval.files.own_files import LEDGER, adopt, is_inside, own_files, unchanged
+from circuiteval.files.writing import LEDGER, Unwritable, adopt, is_inside, own_files, unchanged, writing_in
 from circuiteval.results.store import REPLACED, REPLICATES_FILE, RESULT_FILE, load_result, read_record, result_files
 
 LOCK = ".circuiteval-lock"

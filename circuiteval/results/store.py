@@ -11,8 +11,7 @@ import pandas as pd
 from pydantic import BaseModel, Field, ValidationError
 
 from circuiteval.core import InputError, shown
-from circuiteval.files.atomic import as_bytes
-from circuiteval.files.own_files import LEDGER, own_files, replace_own, write_own
+from circuiteval.files.writing import LEDGER, as_bytes, own_files, replace_own, write_own
 from circuiteval.results.claims import CLAIMS
 from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.migrations import migrate

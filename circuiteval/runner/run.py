@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 from circuiteval.circuits import Graph, circuit_of
 from circuiteval.core import InputError, Progress, gathered_notes, note
-from circuiteval.files.atomic import Unwritable, writing_in
-from circuiteval.files.own_files import replace_own, write_own
+from circuiteval.files.writing import Unwritable, replace_own, write_own, writing_in
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, RunContext, Undefined
 from circuiteval.protocols.framework.fits import FitSpread, record_fits

@@ -16,10 +16,10 @@ from circuiteval.results.controls import controlled
 from circuiteval.results.judge import baseline_of, judge
 from circuiteval.results.metric import Baseline, Controls, IntervalMethod, Ranges, cut_to, range_of
 from circuiteval.stats.bootstrap import Interval, Resample, Statistic, around, finite, observed, percentiles, resampled
+from circuiteval.stats.estimates import is_share, share_across_families, share_over_rows
 from circuiteval.stats.jackknife import across_families
 from circuiteval.stats.replicates import Replicates, replicates_of
 from circuiteval.stats.sample import Sample
-from circuiteval.stats.shares import is_share, share_across_families, share_over_rows
 
 NO_INTERVAL = "No interval: there are too few rows, or too many resamples give no value."
 BIASED = "No interval over prompts: nearly all resamples lie on one side of the estimate, so they would mislead."

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from circuiteval.core import digest
-from circuiteval.files.atomic import write_atomically
+from circuiteval.files.writing import write_atomically
 from circuiteval.results import Result
 
 
