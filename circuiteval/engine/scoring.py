@@ -18,6 +18,7 @@ from circuiteval.models.hook_names import UNEMBED_IN
 from circuiteval.prompts import Tokens
 
 GROUPS_AT_ONCE = 128  # each keeps one whole distribution in memory
+Logprobs = Float[Tensor, "token vocabulary"]
 
 
 class Completion(NamedTuple):
@@ -48,7 +49,7 @@ class Score:
     written: Callable[[], Iterator[int]] = field(compare=False, repr=False)
 
 
-# Is shown a group's index, one of its completions, and the log-probabilities at each answer token and after the last.
+# A callback that is given a group's index, a completion, and the log-probabilities at and after its answer.
 Reader = Callable[[int, Completion, np.ndarray], None]
 
 
@@ -100,7 +101,7 @@ def _block(engine: Engine, groups: Mapping[int, Sequence[Completion]], reader: R
             for (group, each), logprobs in zip(jobs[part], read, strict=True):
                 if each == groups[group][0]:
                     anchors[group] = logprobs[_first_said(engine, each)].clone()
-                scores[group, each] = _score(engine, each, logprobs, anchors[group])
+                scores[group, each] = _score(engine, each, logprobs, anchors[group], ())
                 if reader:
                     reader(group, each, logprobs.cpu().numpy())
             engine.batcher.progress.advance(len(some))
@@ -127,13 +128,7 @@ def _written(engine: Engine, prompt: Tokens, top: int, hooks: Sequence[Hook]) ->
         yield top
 
 
-def _score(
-    engine: Engine,
-    completion: Completion,
-    logprobs: Float[Tensor, "token vocabulary"],
-    anchor: Tensor,
-    hooks: Sequence[Hook] = (),
-) -> Score:
+def _score(engine: Engine, completion: Completion, logprobs: Logprobs, anchor: Tensor, hooks: Sequence[Hook]) -> Score:
     *tops, after = logprobs.argmax(-1).tolist()
     first = logprobs[_first_said(engine, completion)]
     weights = anchor.exp()

@@ -19,6 +19,7 @@ FORMAT_KEY = "circuiteval_edit"
 FORMAT_VERSION = 1
 VECTORS = ("delta", "direction")
 MAKE_ONE = f"Give the {EDIT_FILE} that +protocol=edit wrote."
+COPY_AGAIN = "Copy it again, or repeat the run that wrote it."
 
 
 class NodeEdit(Schema):
@@ -103,14 +104,10 @@ def read_edit(path: Path) -> Edit:
     except SafetensorError as error:
         raise InputError(f"{path} isn't a whole safetensors file ({error}). {MAKE_ONE}") from None
     except (ValidationError, TypeError):
-        raise _damaged(path, "its header can't be read") from None
+        raise InputError(f"{path} is damaged: its header can't be read. {COPY_AGAIN}") from None
     except OSError as error:
         raise InputError(f"Can't read {path}: {error}. Check its permissions.") from None
     edit = Edit(header.model, header.revision, header.weights, changes_of(header.changes, vectors))
     if edit.digest != header.digest or edit.vectors.keys() != vectors.keys():
-        raise _damaged(path, "its contents don't have the hash that it states")
+        raise InputError(f"{path} is damaged: its contents don't have the hash that it states. {COPY_AGAIN}")
     return edit
-
-
-def _damaged(path: Path, how: str) -> InputError:
-    return InputError(f"{path} is damaged: {how}. Copy it again, or repeat the run that wrote it.")

@@ -58,10 +58,6 @@ HEADLESS_LAYERS = ("linear_attention", "conv", "mamba")
 JUDGE_NODES = "Set circuit.level=nodes to judge the circuit's heads and MLPs, each with all its edges."
 
 
-def family_of(config: Any) -> Family | None:
-    return FAMILIES.get(config.get_text_config().model_type)
-
-
 def mlp_width(text_config: Any) -> int | None:
     """Return the number of neurons in each MLP, where the config gives one for all layers."""
     for setting in ("intermediate_size", "n_inner", "ffn_dim"):
@@ -74,7 +70,7 @@ def mlp_width(text_config: Any) -> int | None:
 def unknown_part(config: Any) -> str | None:
     """Name what keeps the engine from computing this model's blocks itself, if anything does."""
     text = config.get_text_config()
-    if family_of(config) is None:
+    if text.model_type not in FAMILIES:
         return f"the {text.model_type} architecture"
     # The check at load uses short prompts, so it wouldn't notice this one.
     if (getattr(text, "rope_parameters", None) or {}).get("rope_type") == "longrope":

@@ -29,7 +29,7 @@ class ModelFiles:
     folder: Path  # for a commit, its place in the cache, which holds only the files that have been fetched
     commit: str | None = None
     online: bool = False
-    known_file: str = CONFIG  # one that it is sure to have
+    known_file: str = CONFIG  # a file that it is sure to have, by which the hub is asked for it
 
     def read(self, load: Callable[[str, str | None], T]) -> T:
         """Call `load` with a folder, or with a name and a commit. It raises `OSError` where a file is missing."""
@@ -44,7 +44,7 @@ class ModelFiles:
         except InputError:
             raise
         except (OSError, ValueError) as error:
-            raise cannot_fetch(self.name, error) from error
+            raise cannot_load(self.name, _cause(error)) from error
 
 
 def find_files(name: str, revision: str | None, known_file: str = CONFIG) -> ModelFiles:
@@ -58,8 +58,7 @@ def find_files(name: str, revision: str | None, known_file: str = CONFIG) -> Mod
         validate_repo_id(name)
     except ValueError:
         raise cannot_load(name, "It is neither a folder nor a name on the hub. Check model.name.") from None
-    file = try_to_load_from_cache(name, known_file, revision=revision)
-    if isinstance(file, str):
+    if isinstance(try_to_load_from_cache(name, known_file, revision=revision), str):
         online = _ask(name, revision, known_file, PATIENCE) is None
     else:
         _require_hub(name, revision, known_file)
@@ -67,18 +66,13 @@ def find_files(name: str, revision: str | None, known_file: str = CONFIG) -> Mod
     try:
         folder = Path(hf_hub_download(name, known_file, revision=revision, local_files_only=not online)).parent
     except OSError as error:
-        raise cannot_fetch(name, error, revision) from error
+        raise cannot_load(name, _cause(error, revision)) from error
     # The cache names each snapshot after its commit.
     return ModelFiles(name, folder, folder.name, online, known_file)
 
 
 def cannot_load(name: str, reason: str) -> InputError:
     return InputError(f"Can't load the model {name!r}. {reason}")
-
-
-def cannot_fetch(name: str, error: BaseException, revision: str | None = None) -> InputError:
-    """Return an error that names the cause, which the libraries leave at the far end of a chain of exceptions."""
-    return cannot_load(name, _cause(error, revision))
 
 
 def first_line(error: BaseException) -> str:
@@ -90,10 +84,11 @@ def _require_hub(name: str, revision: str | None, file: str) -> None:
     """Refuse if the hub doesn't serve what the cache lacks. A busy hub is left to the client's retries."""
     error = _ask(name, revision, file, None)
     if error is not None and _status(error) not in BUSY:
-        raise cannot_fetch(name, error, revision) from error
+        raise cannot_load(name, _cause(error, revision)) from error
 
 
-def _cause(error: BaseException, revision: str | None) -> str:
+def _cause(error: BaseException, revision: str | None = None) -> str:
+    """Describe the cause, which the libraries leave at the far end of a chain of exceptions."""
     from huggingface_hub import errors
 
     def caused_by(*kinds: type[BaseException]) -> bool:

@@ -10,10 +10,10 @@ from typing import Any
 from circuiteval.core import InputError, digest, file_digest, listed
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.edits import Edit
-from circuiteval.models.families import Family, family_of, layer_without_heads, mlp_width, unknown_part
+from circuiteval.models.families import FAMILIES, Family, layer_without_heads, mlp_width, unknown_part
 from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line
 from circuiteval.models.quiet import quiet_libraries
-from circuiteval.models.tokenizer import Tokenizer, read_tokenizer, takes_bos
+from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
 
 LOADED = "weights-"  # begins the revision of a model that the caller has loaded
 IN_FOLDER = "files-"  # and that of a folder
@@ -38,7 +38,7 @@ class ModelInfo:
     parallel: bool | None = None  # whether a layer's heads and its MLP read the same stream
     n_kv_heads: int | None = None
     unknown_part: str | None = None  # what keeps it from being taken apart into edges
-    # Why they can't be ablated or read.
+    # Why its heads, or its MLPs, can't be ablated or read; None if they can.
     no_heads: str | None = None
     no_mlps: str | None = None
     source: ModelFiles | None = None  # None for a model that the caller has loaded
@@ -47,9 +47,8 @@ class ModelInfo:
 
     def with_edit(self, edit: Edit) -> "ModelInfo":
         """Add an edit, and refuse one for another revision. A caller's own model is compared by weights later."""
-        if edit.revision != self.revision and not any(
-            each.startswith(LOADED) for each in (edit.revision, self.revision)
-        ):
+        either_is_loaded = edit.revision.startswith(LOADED) or self.revision.startswith(LOADED)
+        if edit.revision != self.revision and not either_is_loaded:
             raise InputError(
                 f"The edit was made for {edit.model} at revision {edit.revision}, and this is {self.name} at revision "
                 f"{self.revision}. Choose that model and revision, or make the edit again for this one."
@@ -83,7 +82,7 @@ class ModelInfo:
 
 
 def read_model_info(name: str, revision: str | None = None, bos: bool | None = None) -> ModelInfo:
-    """Read the info of a folder, a hub model or an alias of one. `bos=None` leaves BOS to `takes_bos`."""
+    """Read the info of a folder, a hub model or an alias of one. `bos=None` leaves BOS to the checkpoint."""
     folder = Path(name)
     stamp: tuple[tuple[Path, int, int], ...] = ()
     if not folder.is_dir():
@@ -100,18 +99,17 @@ def read_model_info(name: str, revision: str | None = None, bos: bool | None = N
 
 
 def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bos: bool | None) -> ModelInfo:
-    """Build the info from a Hugging Face config."""
     text = config.get_text_config()
     if getattr(config, "is_encoder_decoder", False) or not hasattr(text, "num_attention_heads"):
         raise InputError(f"{name!r} isn't a causal language model with attention heads. Choose one that is.")
     n_ctx = getattr(text, "max_position_embeddings", None) or UNLIMITED_CONTEXT
-    family = family_of(config)
+    family = FAMILIES.get(text.model_type)
     return ModelInfo(
         name,
         revision,
         text.num_hidden_layers,
         text.num_attention_heads,
-        _tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size, family),
+        Tokenizer(hf_tokenizer, bos, n_ctx, text.vocab_size, family),
         family=family,
         d_model=getattr(text, "hidden_size", None),
         d_mlp=mlp_width(text),
@@ -129,7 +127,7 @@ def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, b
         revision,
         config["n_layers"],
         config["n_heads"],
-        _tokenizer(hf_tokenizer, bos, config["n_ctx"], config["d_vocab"]),
+        Tokenizer(hf_tokenizer, bos, config["n_ctx"], config["d_vocab"]),
         d_model=config["d_model"],
         d_mlp=config["d_mlp"],
         n_kv_heads=config.get("n_key_value_heads") or config["n_heads"],
@@ -137,12 +135,6 @@ def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, b
         no_mlps="it has none" if config["attn_only"] else None,
         native=config,
     )
-
-
-def _tokenizer(hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, family: Family | None = None) -> Tokenizer:
-    if type(hf).__name__ == "MistralCommonBackend":
-        raise InputError("mistral-common's tokenizer gives no offsets. Load the tokenizer with mistral_format=False.")
-    return Tokenizer(hf, takes_bos(hf, family) if bos is None else bos, n_ctx, vocab_size)
 
 
 @cache

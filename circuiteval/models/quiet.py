@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from typing import Any
 
 LIBRARIES = ("transformers", "huggingface_hub", "transformer_lens", "httpx", "httpx2")
 
@@ -22,7 +23,10 @@ def quiet_libraries() -> None:
 @contextmanager
 def libraries_quiet() -> Iterator[None]:
     """Silence the libraries inside the block, and then restore loggers, warning filters and progress bars."""
-    with warnings.catch_warnings(), _loggers_kept(), ExitStack() as undo:
+    with warnings.catch_warnings(), ExitStack() as undo:
+        for each in (logging.root, *logging.root.manager.loggerDict.values()):
+            if isinstance(each, logging.Logger):
+                undo.callback(_restore, each, each.level, list(each.handlers), each.propagate, each.disabled)
         # tqdm says so as it is imported in a notebook without widgets, though none of its bars will be shown.
         warnings.filterwarnings("ignore", "IProgress not found")
         # A library that is new to the process sets up its logger now, and that is the state to go back to.
@@ -43,16 +47,9 @@ def libraries_quiet() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _loggers_kept() -> Iterator[None]:
-    named = [each for each in list(logging.root.manager.loggerDict.values()) if isinstance(each, logging.Logger)]
-    before = [(each, each.level, list(each.handlers), each.propagate, each.disabled) for each in (logging.root, *named)]
-    try:
-        yield
-    finally:
-        for logger, level, handlers, propagate, disabled in before:
-            logger.handlers[:] = handlers
-            logger.propagate = propagate
-            logger.disabled = disabled
-            if logger.level != level:
-                logger.setLevel(level)
+def _restore(logger: logging.Logger, level: int, handlers: list[Any], propagate: bool, disabled: bool) -> None:
+    logger.handlers[:] = handlers
+    logger.propagate = propagate
+    logger.disabled = disabled
+    if logger.level != level:
+        logger.setLevel(level)

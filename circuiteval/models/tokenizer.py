@@ -18,8 +18,15 @@ CHATML_TURN = "<|im_start|>"
 
 
 class Tokenizer:
-    def __init__(self, hf: Any, bos: bool, n_ctx: int, vocab_size: int) -> None:
+    def __init__(self, hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, family: Family | None = None) -> None:
+        """With `bos=None`, the checkpoint decides whether prompts begin with BOS, and never its name."""
+        if type(hf).__name__ == "MistralCommonBackend":
+            raise InputError(
+                "mistral-common's tokenizer gives no offsets. Load the tokenizer with mistral_format=False."
+            )
         self.hf = hf
+        if bos is None:
+            bos = hf.bos_token_id is not None and (family is None or family.bos) and not self.bos_opens_turns
         self.bos = bos
         self.n_ctx = n_ctx
         self.vocab_size = vocab_size
@@ -31,7 +38,17 @@ class Tokenizer:
 
     @property
     def bos_opens_turns(self) -> bool:
-        return opens_turns(self.hf)
+        """Whether BOS is a chat's turn marker, which opens the model's own turn too."""
+        bos = self.hf.bos_token
+        if bos == CHATML_TURN:  # A copy of the checkpoint may have been saved without its template.
+            return True
+        if not (bos and getattr(self.hf, "chat_template", None)):
+            return False
+        render = partial(self.hf.apply_chat_template, [{"role": "user", "content": "a"}], tokenize=False)
+        try:
+            return bool(render().count(bos) < render(add_generation_prompt=True).count(bos))
+        except TemplateError:  # It takes no plain question, so it shows no turn.
+            return False
 
     def pieces(self, text: str) -> tuple[int, ...]:
         """Return the tokens of `text` alone, with no BOS."""
@@ -108,26 +125,5 @@ def read_tokenizer(source: ModelFiles) -> Any:
 
 
 def holder(spans: list[tuple[int, int]], offset: int) -> int:
-    # Some tokenizers leave a word's leading space out of its span: it belongs to the next token.
+    """Return the index of the token that holds a character. A space that no span holds goes with the next token."""
     return next((i for i, (_, end) in enumerate(spans) if offset < end), len(spans) - 1)
-
-
-def takes_bos(hf_tokenizer: Any, family: Family | None) -> bool:
-    """Tell whether prompts begin with BOS, where the user doesn't say. The checkpoint decides, and never its name."""
-    return hf_tokenizer.bos_token_id is not None and (family is None or family.bos) and not opens_turns(hf_tokenizer)
-
-
-def opens_turns(hf_tokenizer: Any) -> bool:
-    """Tell whether BOS is a chat's turn marker, which opens the model's own turn too."""
-    bos = hf_tokenizer.bos_token
-    if bos == CHATML_TURN:  # A copy of the checkpoint may have been saved without its template.
-        return True
-    if not (bos and getattr(hf_tokenizer, "chat_template", None)):
-        return False
-    render = partial(hf_tokenizer.apply_chat_template, [{"role": "user", "content": "a"}], tokenize=False)
-    try:
-        asked = render()
-        answering = render(add_generation_prompt=True)
-    except TemplateError:  # It takes no plain question, so it shows no turn.
-        return False
-    return bool(answering.count(bos) > asked.count(bos))

@@ -4,9 +4,9 @@ To ablate a feature is to subtract from the model's own activation what SAELens'
 So the reconstruction error stays, and with nothing ablated the model is unchanged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,13 +19,14 @@ from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
 from circuiteval.engine.scoring import logprobs_at
 from circuiteval.engine.target import checked
-from circuiteval.models.model import norm_kind, norm_parts
+from circuiteval.models.model import norm_parts
 from circuiteval.models.sae.loading import NORM_AFTER, Sae
 from circuiteval.prompts import Tokens
 
 HUGE = 10  # times a text's median norm. Such a token is an attention sink, which SAEs aren't meant to rebuild
 TextActivations = Float[Tensor, "position width"]
 BatchActivations = Float[Tensor, "text position width"]
+Flags = Bool[Tensor, " position"]
 
 
 class TargetText(NamedTuple):
@@ -68,7 +69,7 @@ class Survey:
 
 def has_layer_norm(engine: Engine) -> bool:
     """Tell whether the model's norms centre their input. TransformerLens centres only such models' streams."""
-    return norm_kind(engine.model).centres
+    return norm_parts(engine.model, None).centres
 
 
 class FeatureReader:
@@ -140,12 +141,7 @@ class FeatureReader:
         """Return the share of variance explained uncentred and centred, on the tokens that `fit` counts."""
 
         def work(part: slice) -> list[TextActivations]:
-            streams = [
-                padded[: len(text)] for text, padded in zip(texts[part], self._streams(texts[part]), strict=True)
-            ]
-            return [
-                each[1:][self._readable(text, each)[0][1:]] for text, each in zip(texts[part], streams, strict=True)
-            ]
+            return [stream[1:][readable[1:]] for stream, readable in self._each(texts[part])]
 
         def explained(centred: bool) -> float:
             streams = [_as_read(each, centred) for part in parts for each in part]
@@ -166,9 +162,7 @@ class FeatureReader:
 
         def work(part: slice) -> tuple[np.ndarray, int]:
             counted = []
-            for i, padded in zip(order[part], self._streams([texts[i] for i in order[part]]), strict=True):
-                stream = padded[: len(texts[i])]
-                readable, _ = self._readable(texts[i], stream)
+            for i, (stream, readable) in zip(order[part], self._each([texts[i] for i in order[part]]), strict=True):
                 activations = self.sae.encode(_as_read(stream, self.centred))[:, list(features)] * readable[:, None]
                 peak[i], where[i] = (each.cpu().numpy() for each in activations.max(dim=0))
                 counted.append(stream[1:][readable[1:]])
@@ -181,8 +175,8 @@ class FeatureReader:
     @torch.no_grad()
     def promoted(self, features: Sequence[int], most: int) -> Int[np.ndarray, "feature token"] | None:
         """Return the tokens whose logits each feature raises most, or None if the stream doesn't end in W_U."""
-        bridge = self.engine.model.bridge
-        tokenizer = self.engine.model.info.tokenizer
+        model = self.engine.model
+        bridge = model.bridge
         block = bridge.blocks[self.point.layer]
         directions = self.sae.W_dec[list(features)]
         if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
@@ -190,13 +184,10 @@ class FeatureReader:
         if self.point.reads_heads:
             directions = directions @ block.attn.W_O.float().flatten(0, 1)
         if self.point.name in NORM_AFTER:
-            directions = (
-                directions * norm_parts(self.engine.model, getattr(block, NORM_AFTER[self.point.name], None)).gain
-            )
-        directions = (
-            _as_read(directions, has_layer_norm(self.engine)) * norm_parts(self.engine.model, bridge.ln_final).gain
-        )
-        logits = torch.nn.functional.normalize(directions).to(bridge.W_U.dtype) @ bridge.W_U[:, : len(tokenizer.hf)]
+            directions = directions * norm_parts(model, getattr(block, NORM_AFTER[self.point.name], None)).gain
+        final = norm_parts(model, bridge.ln_final)
+        directions = torch.nn.functional.normalize(_as_read(directions, final.centres) * final.gain)
+        logits = directions.to(bridge.W_U.dtype) @ bridge.W_U[:, : len(model.info.tokenizer.hf)]
         return logits.topk(min(most, logits.shape[1])).indices.cpu().numpy()
 
     def _written(self, reading: Reading, chosen: np.ndarray) -> TextActivations:
@@ -217,18 +208,14 @@ class FeatureReader:
         return written
 
     def _logprobs(self, text: TargetText, changes: BatchActivations) -> Float[Tensor, " text"]:
-        copies = len(changes)
+        """Return the targets' summed log-probability under each change to the activations."""
         before = [target - 1 for target in text.targets]
-        read = logprobs_at(self.engine, [text.tokens] * copies, [before] * copies, [self._adding(changes)])
-        steps = list(range(len(before)))
+        read = logprobs_at(self.engine, [text.tokens] * len(changes), [before] * len(changes), [self._adding(changes)])
         wanted = [text.tokens[target] for target in text.targets]
-        return torch.stack([each[steps, wanted].sum() for each in read])
+        return torch.stack([each[list(range(len(wanted))), wanted].sum() for each in read])
 
     def _adding(self, changes: BatchActivations) -> Hook:
-        def add(value: Tensor, hook: Any) -> Tensor:
-            return (value.float() + changes.reshape(value.shape)).to(value.dtype)
-
-        return self.point.changed_at, add
+        return self.point.changed_at, lambda value, hook: (value.float() + changes.reshape(value.shape)).to(value.dtype)
 
     @torch.no_grad()
     def _streams(self, texts: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> BatchActivations:
@@ -249,9 +236,12 @@ class FeatureReader:
             )
         return stream.shape[-1]
 
-    def _readable(
-        self, tokens: Tokens, stream: TextActivations
-    ) -> tuple[Bool[Tensor, " position"], Bool[Tensor, " position"]]:
+    def _each(self, texts: Sequence[Tokens]) -> Iterator[tuple[TextActivations, Flags]]:
+        """Run the texts as one batch, and yield each one's unpadded activations and the tokens whose features count."""
+        for text, padded in zip(texts, self._streams(texts), strict=True):
+            yield padded[: len(text)], self._readable(text, padded[: len(text)])[0]
+
+    def _readable(self, tokens: Tokens, stream: TextActivations) -> tuple[Flags, Flags]:
         """Mark the tokens whose features count, and those that are left out for their huge norm."""
         norms = stream.norm(dim=1)
         readable = norms <= HUGE * norms[1:].median()  # a text of one token has no median, and so none counts

@@ -8,7 +8,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +48,7 @@ def rank_one(
     engine: Engine, layer: int, versions: Sequence[Version], neutral: Tokens, corpus: Sequence[Tokens], steps: int
 ) -> RankOne:
     """Compute the edit. The first version is the prompt as given, and `neutral` ends with the subject."""
-    output_matrix(engine.model, layer, None)
+    output_matrix(engine.model, layer, None)  # refuses an MLP that can't be edited
     prompts = [each.completion.prompt for each in versions]
     at = [each.subject for each in versions]
     key = _read(engine, in_block(layer, MLP_MATRIX_IN), prompts)[range(len(at)), at].double().mean(0)
@@ -99,12 +98,17 @@ def _find_delta(
         (original,) = logprobs_at(engine, fed[-1:], read[-1:])
     delta = torch.zeros(engine.model.bridge.cfg.d_model, device=engine.model.device, requires_grad=True)
     optimizer = torch.optim.Adam([delta], lr=RATE * scale / len(delta) ** 0.5)
-    hooks = [(in_block(layer, MLP_MATRIX_OUT), partial(_add, delta, at))]
+
+    def add_delta(output: Tensor, hook: Any) -> Tensor:
+        changed = output.detach().clone()
+        changed[range(len(at)), at] += delta.to(output.dtype)
+        return changed
+
     history: list[float] = []
     engine.batcher.progress.expect(steps)
     while True:
         with torch.enable_grad():
-            *answers, edited = logprobs_at(engine, fed, read, hooks)
+            *answers, edited = logprobs_at(engine, fed, read, [(in_block(layer, MLP_MATRIX_OUT), add_delta)])
             each_nll = [
                 -logprobs[range(len(logprobs)), each.completion.answer].mean()
                 for each, logprobs in zip(versions, answers, strict=True)
@@ -122,9 +126,3 @@ def _find_delta(
         with torch.no_grad():
             delta *= (LARGEST * scale / delta.norm()).clamp(max=1)
         engine.batcher.progress.advance(1)
-
-
-def _add(delta: Tensor, at: Sequence[int], output: Tensor, hook: Any) -> Tensor:
-    changed = output.detach().clone()
-    changed[range(len(at)), at] += delta.to(output.dtype)
-    return changed

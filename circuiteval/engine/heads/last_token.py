@@ -29,7 +29,7 @@ ByHead = Float[np.ndarray, "text layer head"]
 Scores = Float[Tensor, "text head query key"]
 VOCABULARY_AT_ONCE = 8192
 STREAM_POINTS = (RESID_PRE, ATTN_OUT, MLP_OUT, RESID_POST)
-Forms = Float[Tensor, "layer head d_head d_head"]
+Forms = Float[Tensor, "head d_head d_head"]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def _read_batch(engine: Engine, sequences: Sequence[Tokens], part: slice) -> np.
             read[2, :, layer] = torch.where(seen, row.abs(), 0).sum(-1) / seen.sum(-1)
             read[3, :, layer] = 1 - row.softmax(-1)[..., 0]
 
-    forms = logit_forms(engine)
+    ends_in_unembedding = hasattr(model.bridge, "ln_final") and len(model.bridge.W_U) == model.bridge.cfg.d_model
+    forms = engine.cache.get("logit forms", partial(_forms, model)) if ends_in_unembedding else None
     points = (Z, *(STREAM_POINTS if forms is not None else ()))
     names = [in_block(layer, point) for layer in layers for point in points]
     hooks, last = engine.hooks.recorders(names, lambda value: value[:, -1].to(torch.float32, copy=True))
@@ -85,7 +86,7 @@ def _read_batch(engine: Engine, sequences: Sequence[Tokens], part: slice) -> np.
         values = {point: last[name] for point in points if (name := in_block(layer, point)) in last}
         read[0, :, layer] = values[Z].abs().mean(-1)
         if forms is not None:
-            read[1, :, layer] = logit_rms(model, layer, forms[layer], values)
+            read[1, :, layer] = _logit_rms(model, layer, forms[layer], values)
     engine.batcher.progress.advance(len(texts))
     return read.cpu().numpy()
 
@@ -97,9 +98,7 @@ class _LastSoftmax(TorchFunctionMode):
     the pattern instead.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.scores: Tensor | None = None
+    scores: Tensor | None = None
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -119,17 +118,7 @@ class _LastSoftmax(TorchFunctionMode):
         return scores if (scores.float().softmax(-1) - hooked).abs().max() <= rounding else None
 
 
-def logit_forms(engine: Engine) -> Forms | None:
-    """Return each head's quadratic form, or None if the stream doesn't end in a norm and W_U."""
-    bridge = engine.model.bridge
-    if not hasattr(bridge, "ln_final") or len(bridge.W_U) != bridge.cfg.d_model:
-        return None
-    return engine.cache.get("logit forms", lambda: _forms(engine.model))
-
-
-def logit_rms(
-    model: Model, layer: int, forms: Float[Tensor, "head d_head d_head"], last: Mapping[str, Tensor]
-) -> Float[Tensor, "text head"]:
+def _logit_rms(model: Model, layer: int, forms: Forms, last: Mapping[str, Tensor]) -> Float[Tensor, "text head"]:
     """Return the RMS of each head's direct logits. `last` holds z and the `STREAM_POINTS` at each text's last token."""
     block = model.bridge.blocks[layer]
     z = last[Z]
@@ -146,7 +135,8 @@ def logit_rms(
     return torch.where(direct, scale.abs() * rms, torch.nan)
 
 
-def _forms(model: Model) -> Forms:
+def _forms(model: Model) -> Float[Tensor, "layer head d_head d_head"]:
+    """Return, for each head, the quadratic form in z that gives the mean square of its direct logits."""
     bridge = model.bridge
     unembed = bridge.W_U
     center = unembed.mean(dim=1, keepdim=True, dtype=torch.float32)

@@ -50,9 +50,8 @@ def _read(engine: Engine, completions: Sequence[Completion], layers: Sequence[in
         return torch.cat([streams[i] for i in layers]) if len(streams) == n_layers else None
 
     hooks = [(in_block(i, RESID_POST), gather) for i in range(n_layers)]
-    fed = [each.fed for each in completions]
-    read = [each.read for each in completions]
-    return logprobs_at(engine, fed, read * len(layers), hooks)
+    positions = [each.read for each in completions] * len(layers)
+    return logprobs_at(engine, [each.fed for each in completions], positions, hooks)
 
 
 def _lens(completion: Completion, logprobs: Float[Tensor, "layer token vocabulary"]) -> Lens:

@@ -1,7 +1,7 @@
 """A model behind a bridge: booting it, what the bridge can reach, and how far two ways to compute it may differ."""
 
 import copy
-from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,13 +14,14 @@ from circuiteval.models.families import NormKind, lacks_final_norm
 from circuiteval.models.hook_names import MLP_OUT, Z, in_block
 from circuiteval.models.hub import cannot_load, first_line
 from circuiteval.models.info import ModelInfo
-from circuiteval.models.model.alterations import Alteration, all_run
 
 PROBE_TEXT = "We went home and ate"
 # The widest tolerance on any log-probability. Pythia needs the first. Near GPT-2's logits, bfloat16 steps by 0.5.
 WIDEST = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
 ROUNDING_STEPS = 16  # the edge executors differ by up to 10 on SmolLM2
 GRADIENT_SHARE = {torch.float32: 2e-2, torch.float16: 0.1, torch.bfloat16: 0.5}  # GPT-2 in bfloat16 needs 0.22
+NOT_CAUSAL = "{!r} isn't a causal language model. Choose one that is."
+Alterations = dict[torch.nn.Module, str]  # the modules with a hook or code of the caller's, and words for that
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Model:
 
     @property
     def node_weights(self) -> tuple[float, float]:
-        """How many entries the matrices of one head have, and those of one MLP. Heads share their keys' and values'."""
+        """How many entries the matrices of one head have, and those of one MLP. A shared W_K or W_V counts in part."""
         cfg = self.bridge.cfg
         shared = (self.info.n_kv_heads or cfg.n_heads) / cfg.n_heads
         of_head = cfg.d_model * cfg.d_head * (2 + 2 * shared)
@@ -50,11 +51,15 @@ class Model:
 
 
 @torch.no_grad()
-def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ()) -> Model:
+def boot(info: ModelInfo, hf_model: Any, alterations: Alterations) -> Model:
     """Put a Hugging Face model behind a bridge, and refuse it if the bridge gives other logits."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
     from transformer_lens.model_bridge.sources._hf_format import determine_architecture_from_hf_config
     from transformer_lens.utilities.attn_implementation import force_eager_attention
+
+    def mend(adapter: Any) -> None:
+        if lacks_final_norm(config):
+            adapter.component_mapping.pop("ln_final", None)
 
     force_eager_attention(hf_model.eval())
     config = copy.deepcopy(hf_model.config)
@@ -65,28 +70,28 @@ def boot(info: ModelInfo, hf_model: Any, alterations: Sequence[Alteration] = ())
     tokens = _probe_tokens(info, hf_model)
     want = getattr(hf_model(tokens, use_cache=False), "logits", None)
     if want is None or want.ndim != 3:
-        raise _not_causal(info)
+        raise InputError(NOT_CAUSAL.format(info.name))
     try:
         # Not `boot_transformers`, which fetches the tokenizer again, and for a multimodal model may run pip.
         bridge = build_bridge_from_module(
-            hf_model, architecture, hf_config=config, model_name=info.name, post_adapter_hook=partial(_mend, config)
+            hf_model, architecture, hf_config=config, model_name=info.name, post_adapter_hook=mend
         )
     except (ValueError, NotImplementedError, AttributeError) as error:
         raise cannot_load(info.name, f"TransformerLens can't take it apart: {first_line(error)}") from error
     model = examined(info, bridge, alterations)
     got = bridge(tokens, use_cache=False)
     gap = float((got.float().log_softmax(-1) - want.float().log_softmax(-1)).abs().max())
-    # An overflow isn't above it. That is reported where it shows.
+    # An overflow gives NaN, which passes here and is reported by the run in which it shows.
     if gap > tolerance(want, model.dtype):
         raise cannot_load(info.name, f"Through TransformerLens, a log-probability differs from its own by {gap:.3g}.")
     return model
 
 
 @torch.no_grad()
-def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = ()) -> Model:
+def examined(info: ModelInfo, bridge: Any, alterations: Alterations) -> Model:
     """Run the bridge once, to see that it calls every alteration, and whether each layer shows its nodes."""
     if bridge.cfg.attention_dir != "causal" or not bridge.adapter.supports_causal_loss:
-        raise _not_causal(info)
+        raise InputError(NOT_CAUSAL.format(info.name))
     tokens = _probe_tokens(info, bridge.original_model)
     heads = [in_block(layer, Z) for layer in range(info.n_layers)]
     mlps = [in_block(layer, MLP_OUT) for layer in range(info.n_layers)]
@@ -96,8 +101,17 @@ def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = (
         widths[name].append(tuple(value.shape[2:]))
 
     known = bridge.hook_dict
-    with all_run(list(alterations)), bridge.hooks(fwd_hooks=[(n, partial(keep, n)) for n in widths if n in known]):
+    ran: set[torch.nn.Module] = set()
+    with ExitStack() as probes, bridge.hooks(fwd_hooks=[(n, partial(keep, n)) for n in widths if n in known]):
+        for each in alterations:
+            probes.enter_context(each.register_forward_pre_hook(lambda module, inputs: ran.add(module)))
         bridge(tokens, use_cache=False)
+    # The bridge computes attention and some norms itself.
+    if skipped := [what for module, what in alterations.items() if module not in ran]:
+        raise InputError(
+            f"The model has {skipped[0]}, which TransformerLens never calls, so the figures would leave it out. "
+            "Remove it, or move it to a whole layer, an MLP or attention's output projection."
+        )
 
     def lacking(names: list[str], width: tuple[int, ...], what: str) -> str | None:
         odd = [layer for layer, name in enumerate(names) if widths[name] != [width]]
@@ -108,12 +122,7 @@ def examined(info: ModelInfo, bridge: Any, alterations: Sequence[Alteration] = (
         no_heads=info.no_heads or lacking(heads, (info.n_heads, bridge.cfg.d_head), "each attention head"),
         no_mlps=info.no_mlps or lacking(mlps, (bridge.cfg.d_model,), "an MLP"),
     )
-    return Model(info, bridge, alterations[0].what if alterations else None)
-
-
-def _mend(config: Any, adapter: Any) -> None:
-    if lacks_final_norm(config):
-        adapter.component_mapping.pop("ln_final", None)
+    return Model(info, bridge, next(iter(alterations.values()), None))
 
 
 def _probe_tokens(info: ModelInfo, module: torch.nn.Module) -> torch.Tensor:
@@ -123,28 +132,19 @@ def _probe_tokens(info: ModelInfo, module: torch.nn.Module) -> torch.Tensor:
     return torch.tensor([tokens], device=next(module.parameters()).device)
 
 
-def _not_causal(info: ModelInfo) -> InputError:
-    return InputError(f"{info.name!r} isn't a causal language model. Choose one that is.")
-
-
 class NormParts(NamedTuple):
     centres: bool
     gain: Tensor | float  # in float32 at least; 1 for a norm with no weight
     epsilon: float
 
 
-def norm_kind(model: Model, norm: Any = None) -> NormKind:
-    """Return the kind of a bridged norm: from the family's row or, outside the table, from TransformerLens."""
-    if model.info.family:
-        return model.info.family.norm
-    config = model.bridge.cfg
-    centres = config.normalization_type in ("LN", "LNPre") and not config.final_rms
-    return NormKind(centres, gain_offset=int(getattr(norm, "uses_weight_offset", False)))
-
-
 def norm_parts(model: Model, norm: Any) -> NormParts:
     """Take a bridged norm apart. None stands for no norm, whose gain is 1."""
-    kind = norm_kind(model, norm)
+    if model.info.family:
+        kind = model.info.family.norm
+    else:
+        centres = model.bridge.cfg.normalization_type in ("LN", "LNPre") and not model.bridge.cfg.final_rms
+        kind = NormKind(centres, gain_offset=int(getattr(norm, "uses_weight_offset", False)))
     module = getattr(norm, "original_component", None)
     weight = getattr(module, "weight", None)
     gain = 1.0 if weight is None else weight.detach().to(torch.promote_types(weight.dtype, torch.float32))

@@ -9,24 +9,21 @@ import torch
 from torch import Tensor
 
 from circuiteval.core import InputError, digest
-from circuiteval.models.edits import Change, NodeEdit
+from circuiteval.models.edits import Change
 from circuiteval.models.model.bridged import Model
 
 
 def weights_digest(model: Model) -> str:
     """Hash the weights. It is the same for one checkpoint in one dtype, whether named or loaded by the caller."""
-    weights = (each.detach().cpu().contiguous() for each in model.bridge.original_model.parameters())
-    return digest(
-        sorted({hashlib.sha256(each.view(-1).view(torch.uint8).numpy().data).hexdigest() for each in weights})
-    )
+    weights = (each.detach().cpu().contiguous().view(-1) for each in model.bridge.original_model.parameters())
+    return digest(sorted({hashlib.sha256(each.view(torch.uint8).numpy().data).hexdigest() for each in weights}))
 
 
 @contextmanager
 def with_its_edit(model: Model) -> Iterator[None]:
     """Apply, inside the block, the edit that the model's info names, if any."""
     info = model.info
-    edit = model.info.edit
-    if edit and edit.revision != info.revision and edit.weights != weights_digest(model):
+    if (edit := info.edit) and edit.revision != info.revision and edit.weights != weights_digest(model):
         raise InputError(
             f"The edit was made for {edit.model} at revision {edit.revision}, and {info.name} has other weights, or "
             "has them in another dtype. Load that model as it was then, or make the edit again for this one."
@@ -76,7 +73,11 @@ def _changed(model: Model, module: Any, change: Change) -> dict[str, Tensor]:
     if target.head is not None:
         matrix.unflatten(1, (model.info.n_heads, -1))[:, target.head] *= target.factor
     elif target.factor != 1:
-        _check_scalable(model, target)
+        if target.factor > 0 and hasattr(model.bridge.blocks[target.layer], "ln2_post"):
+            raise InputError(
+                f"This model norms each MLP's output, which would undo a factor of {target.factor:g} on "
+                f"M{target.layer}. Scale heads, or silence the MLP with a factor of 0."
+            )
         # The bias is part of an MLP's output. Attention's belongs to no head.
         matrix *= target.factor
         new |= {} if module.bias is None else {"bias": module.bias.float() * target.factor}
@@ -85,14 +86,6 @@ def _changed(model: Model, module: Any, change: Change) -> dict[str, Tensor]:
             raise InputError(f"The edit's vectors don't fit layer {target.layer} of this model. Make it again.")
         matrix += torch.outer(*(torch.tensor(each).to(matrix) for each in (change.delta, change.direction)))
     return new
-
-
-def _check_scalable(model: Model, target: NodeEdit) -> None:
-    if target.factor > 0 and hasattr(model.bridge.blocks[target.layer], "ln2_post"):
-        raise InputError(
-            f"This model norms each MLP's output, which would undo a factor of {target.factor:g} on M{target.layer}. "
-            "Scale heads, or silence the MLP with a factor of 0."
-        )
 
 
 def is_transposed(module: Any) -> bool:

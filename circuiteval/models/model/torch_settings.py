@@ -1,4 +1,4 @@
-"""Running under torch's defaults, whatever the caller has set, and leaving their settings as they were."""
+"""How torch is set up for a run: its device, and its defaults in place of whatever the caller has set."""
 
 import copy
 from collections.abc import Iterator
@@ -7,10 +7,38 @@ from typing import Any
 
 import torch
 
+from circuiteval.core import InputError, unknown
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the named device. `auto` never takes MPS, where TransformerLens reports silently wrong results."""
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device("cuda" if available["cuda"] else "cpu")
+    kind, _, index = name.partition(":")
+    if kind not in available or (index and not index.isdecimal()):
+        raise unknown("device", name, ["auto", *available])
+    if not available[kind] or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
+        raise InputError(f"device={name} isn't available on this machine. Use device=auto.")
+    return torch.device(name)
+
+
+def slow_dtype(dtype: torch.dtype, device: torch.device) -> str | None:
+    """Return a warning if torch has no fast kernels for this half precision on this CPU."""
+    probe = {torch.bfloat16: "_is_mkldnn_bf16_supported", torch.float16: "_is_mkldnn_fp16_supported"}.get(dtype)
+    if device.type != "cpu" or probe is None:
+        return None
+    if torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, probe)():
+        return None
+    return (
+        f"Warning: torch has no fast kernels for {str(dtype).removeprefix('torch.')} on this CPU, so the run may take "
+        "ten times as long as in float32, or more. Use float32 if the model fits in memory."
+    )
+
 
 @contextmanager
 def torch_defaults(model: Any) -> Iterator[None]:
-    """Run the block under torch's defaults, with a model that the caller has loaded in eval mode."""
+    """Run the block under torch's defaults, with a caller's model in eval mode, and then restore their settings."""
     with ExitStack() as undo:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())

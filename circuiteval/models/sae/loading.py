@@ -22,7 +22,7 @@ BRIDGE_POINTS = (hook_names.BLOCK_IN, hook_names.BLOCK_OUT, hook_names.ATTN_MODU
 NORM_AFTER = {Z: "ln1_post", hook_names.ATTN_MODULE_OUT: "ln1_post", hook_names.MLP_MODULE_OUT: "ln2_post"}
 HUGGING_FACE_BLOCK = re.compile(r"(?:transformer\.h|model\.layers|gpt_neox\.layers)\.([0-9]+)")
 FILES = ("cfg.json", "sae_weights.safetensors")
-# Each rebuilds the place that it reads, token by token, from activations that are never negative.
+# The kinds of SAE that rebuild the place that they read, token by token, from activations that are never negative.
 KINDS = ("standard", "gated", "jumprelu", "topk", "matching_pursuit")
 # SAELens's loaders of releases that read only safetensors or plain arrays. None is its own format.
 PICKLE_FREE = (None, "sae_lens", "gemma_2", "gemma_3", "llama_scope", "llama_scope_r1_distill", "sparsify")
@@ -117,10 +117,8 @@ def sae_for(info: ModelInfo, source: str, sae_id: str | None, copy_of: str | Non
         _require_model(info, sae.model_name, copy_of)
         if not sae.point.reads_heads and info.d_model is not None:
             sae.require_width(info.d_model, info.name)
-        if sae.point.layer >= info.n_layers:
-            raise InputError(
-                f"It reads layer {sae.point.layer}, but {info.name} has {counted(info.n_layers, 'layer')}."
-            )
+        if (layer := sae.point.layer) >= info.n_layers:
+            raise InputError(f"It reads layer {layer}, but {info.name} has {counted(info.n_layers, 'layer')}.")
         if sae.point.name == RESID_MID and info.parallel:
             raise InputError(f"It reads {RESID_MID}, but {info.name} has none: its attention and MLP run in parallel.")
     return sae
@@ -151,7 +149,7 @@ def _from_folder(folder: Path, contents: tuple[str, ...]) -> Sae:
     from sae_lens.loading.pretrained_sae_loaders import get_sae_lens_config_from_disk
 
     _require_kind(get_sae_lens_config_from_disk(folder).get("architecture", "standard"))
-    return _described(folder.resolve().name, SAE.load_from_disk(folder, dtype="float32"), {})
+    return _checked(folder.resolve().name, SAE.load_from_disk(folder, dtype="float32"), {})
 
 
 @lru_cache(1)
@@ -167,7 +165,7 @@ def _from_release(name: str, sae_id: str) -> Sae:
         raise InputError(f"It has no id {sae_id!r}. Its first is {next(iter(release.saes_map))!r}.")
     if release and release.conversion_func not in PICKLE_FREE:
         if any(kind in release.conversion_func for kind in ("transcoder", "temporal")):
-            raise _cannot_run(release.conversion_func)
+            _require_kind(release.conversion_func)  # converting it would be no remedy
         raise InputError(
             "Its weights may be pickled, and no SAE is unpickled here. If you trust them, convert them with SAELens, "
             f"as SAE.from_pretrained({name!r}, {sae_id!r}).save_model(FOLDER), and give that folder."
@@ -176,10 +174,10 @@ def _from_release(name: str, sae_id: str) -> Sae:
     module = SAE.from_pretrained(name, sae_id, dtype="float32")
     # SAELens copies what its list says of a release into the metadata of old configs only.
     listed_as = get_config_overrides(name, sae_id) | {"model_name": release and _listed_model(name)}
-    return _described(f"{name}, {sae_id}", module, listed_as)
+    return _checked(f"{name}, {sae_id}", module, listed_as)
 
 
-def _described(name: str, module: Any, listed_as: Mapping[str, Any]) -> Sae:
+def _checked(name: str, module: Any, listed_as: Mapping[str, Any]) -> Sae:
     stated = module.cfg.metadata.to_dict() | {key: value for key, value in listed_as.items() if value is not None}
     processing = stated.get("model_from_pretrained_kwargs") or {}
     if not stated.get("hook_name"):
@@ -234,12 +232,8 @@ def _listed_model(release: str) -> str:
 
 def _require_kind(kind: str) -> None:
     if kind not in KINDS:
-        raise _cannot_run(kind)
-
-
-def _cannot_run(kind: str) -> InputError:
-    hint = " SAELens's save_inference_model writes it as a jumprelu." if "batchtopk" in kind else ""
-    return InputError(f"It is of the kind {shown(kind)}, and only {listed(KINDS)} can be run here.{hint}")
+        hint = " SAELens's save_inference_model writes it as a jumprelu." if "batchtopk" in kind else ""
+        raise InputError(f"It is of the kind {shown(kind)}, and only {listed(KINDS)} can be run here.{hint}")
 
 
 def _require_model(info: ModelInfo, trained_on: str | None, copy_of: str | None) -> None:
