@@ -16,6 +16,7 @@ TURNS = "{% for m in messages %}<|endoftext|>{{ m.role }} {{ m.content }}{% endf
 OPENS_TURNS = TURNS + "{% if add_generation_prompt %}<|endoftext|>assistant{% endif %}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "template", "expected"),
     [
@@ -42,10 +43,11 @@ def test_no_built_in_name_has_a_rule_of_its_own():
     assert not any("bos" in catalogue.option("model", name) for name in catalogue.options("model"))
 
 
+@pytest.mark.slow
 def test_a_circuit_gets_no_turn_marker_though_the_template_is_lost():
     words = tiny.hf_tokenizer()
     words.add_special_tokens({"bos_token": "<|im_start|>"})
-    assert judged(tiny.hf_model("llama", vocab_size=len(words)), words).provenance["bos"] is False
+    assert judged(tiny.hf_model("llama", vocab_size=len(words)), words, engine="hooks").provenance["bos"] is False
 
 
 def test_mistral_commons_tokenizer_isnt_taken_where_it_is_installed(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Names, aliases, and a hub that answers, refuses, or is away."""
 
+from functools import partial
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -11,9 +13,11 @@ from circuiteval.models import info, read_model_info
 from circuiteval.models.aliases import MOVED, hub_name
 from circuiteval.runner import engines
 from tests import tiny
-from tests.models.helpers import NODES, judged, lds
+from tests.models import helpers
+from tests.models.helpers import NODES, lds
 
 NAME = "someone/tiny"
+judged = partial(helpers.judged, engine="hooks")  # which spares the check of the fast executor at each load
 
 
 def forget():
@@ -29,6 +33,7 @@ def served(hub):
     return hub
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", ["silent", "down", "refusing"])
 def test_a_cached_model_loads_after_one_request(served, monkeypatch, outage):
     first = judged(NAME)
@@ -44,6 +49,7 @@ def test_a_cached_model_loads_after_one_request(served, monkeypatch, outage):
     np.testing.assert_array_equal(lds(again), lds(first))
 
 
+@pytest.mark.slow
 def test_a_new_commit_is_taken_and_recorded(served):
     first = judged(NAME)
     tiny.save_model(served.folder / NAME, seed=1)
@@ -58,6 +64,7 @@ def test_a_new_commit_is_taken_and_recorded(served):
     np.testing.assert_array_equal(lds(pinned), lds(first))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cached", [lambda: huggingface_hub.hf_hub_download(NAME, "config.json"), lambda: read_model_info(NAME)]
 )
@@ -114,6 +121,7 @@ def test_the_aliases_are_those_of_transformer_lens():
     assert hub_name("gpt2-medium") == "gpt2-medium"
 
 
+@pytest.mark.slow
 def test_an_alias_is_the_model_that_it_stands_for(hub, tmp_path, monkeypatch):
     tiny.save_model(hub.folder / "openai-community/gpt2")
     for found_in in ("openai-community/gpt2", "gpt2", "gpt2-small"):

@@ -184,11 +184,14 @@ def test_a_hybrid_has_no_circuits_and_still_writes(monkeypatch, in_config):
 
 
 @pytest.mark.parametrize("layout", [{"do_layer_norm_before": False}, {"word_embed_proj_dim": 16}])
-def test_either_half_of_opt_350ms_layout_runs(layout):
+def test_either_half_of_opt_350ms_layout_runs(layout, tmp_path):
+    (tmp_path / "texts.txt").write_text("\n".join(f"{word} ko li" for word in tiny.WORDS[:6]))
+    (tmp_path / "features.yaml").write_text("some: [ba]")
+    inputs = {"protocol.cm1.corpus": tmp_path / "texts.txt", "protocol.cm1.features": tmp_path / "features.yaml"}
     model = tiny.hf_model("opt", **layout)
-    result = judged(model, tiny.hf_tokenizer(), protocols=["faith", "cm1"])
+    result = judged(model, tiny.hf_tokenizer(), protocols=["faith", "cm1"], **inputs)
     np.testing.assert_allclose(lds(result)[:, 0], plain_lds(model), atol=1e-4)
-    assert result.verdicts["cm1"] == "undefined"
+    assert result.verdicts["cm1"] == "undefined" and "direct logits" in result.metric("CM1.normative_account").note
 
 
 def test_an_offloaded_model_is_refused(tiny_model, tmp_path):
@@ -218,5 +221,5 @@ def test_a_model_on_several_gpus_is_refused():
 def test_half_precision_on_a_cpu_without_it_gets_a_warning(monkeypatch, capsys, supported):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: supported, raising=False)
-    judged(tiny.hf_model("gpt2").bfloat16(), tiny.hf_tokenizer())
+    judged(tiny.hf_model("gpt2").bfloat16(), tiny.hf_tokenizer(), engine="hooks")
     assert ("no fast kernels for bfloat16" in capsys.readouterr().err) != supported

@@ -2,6 +2,7 @@
 
 import warnings
 
+import pytest
 import transformers
 from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models
@@ -31,6 +32,7 @@ def test_so_do_sentencepieces():
     assert token_labels(words, [1, 3, 4, 2, 3]) == [" a", "é[1/2]", "é[2/2]", "\ufffd", "<0xC3>"]
 
 
+@pytest.mark.slow
 def test_a_trace_shows_them_in_its_table_and_in_every_kind_of_plot(tiny_model):
     given = {"protocol.prompt": "東 ko", "protocol.subject": "東", "protocol.answer": "li", "protocol.draws": 2}
     result = run(tiny_model, "causal_trace", settings=given)

@@ -46,6 +46,7 @@ def test_its_spans_are_those_of_the_same_tokenizer_with_offsets(text):
     assert wrapped(WithoutOffsets()).spans(text) == tiny.tokenizer().spans(text)
 
 
+@pytest.mark.slow
 def test_a_circuit_at_named_positions_gets_the_same_figures():
     circuit = {"nodes": ["L0H1", "L1H2"], "at": ["X"]}
     slow, fast = (judged(tiny.hf_model("gpt2"), each, circuit) for each in (WithoutOffsets(), tiny.hf_tokenizer()))
