@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from circuiteval.circuits.circuit import ChosenCircuit, ChosenEdges, ChosenNodes, NodeRanking, StatedCircuit
-from circuiteval.circuits.edges import EdgeChoice, Wiring
+from circuiteval.circuits.circuit import ChosenCircuit, StatedCircuit
+from circuiteval.circuits.components import EdgeChoice, Member, counted_nodes, node_set, universe_of
 from circuiteval.circuits.graph import Graph
-from circuiteval.circuits.nodes import Member, Node, counted_nodes, node_set, universe_of
 from circuiteval.circuits.sites import EDGES, NODES, UNIVERSES
 from circuiteval.core import InputError, Note, counted
 
@@ -28,14 +27,23 @@ def choose(
     node_key, edge_key = (next(filter(is_set.get, is_set), None) for is_set in (for_nodes, for_edges))
     if node_key and edge_key:
         raise InputError(f"circuit.{node_key} is for nodes, and circuit.{edge_key} for edges. Leave one out.")
-    if edge_key or (circuit.wiring and level != NODES and not circuit.prefers_nodes):
-        if node_key:
-            raise InputError(
-                f"circuit.{node_key} is for nodes, and this is a circuit of edges. Add circuit.level=nodes to judge "
-                "its heads and MLPs, or leave the key out. circuit.top_edges takes the best edges."
-            )
-        return _choose_edges(circuit, positions, top_edges, select)
-    return _choose_nodes(circuit, circuit.universe if universe == "auto" else universe, top_k, positions)
+    if not (edge_key or (circuit.wiring and level != NODES and not circuit.prefers_nodes)):
+        chosen = ChosenCircuit(**vars(circuit), top=top_k, choice=select)
+        return _choose_nodes(chosen, circuit.universe if universe == "auto" else universe, positions)
+    if node_key:
+        raise InputError(
+            f"circuit.{node_key} is for nodes, and this is a circuit of edges. Add circuit.level=nodes to judge "
+            "its heads and MLPs, or leave the key out. circuit.top_edges takes the best edges."
+        )
+    if circuit.wiring is None:
+        raise InputError(f"{circuit.called} has no edges. Give a file that has, or judge its nodes.")
+    if positions and any(member.at for member in circuit.members):
+        raise InputError(
+            "Edges stand at every position, and the circuit names positions. "
+            "Take them out, or set circuit.positions=false."
+        )
+    chosen = ChosenCircuit(**vars(circuit), top=top_edges, choice=select)
+    return replace(chosen, notes=tuple(map(Note, circuit.wiring.caveats)))
 
 
 def choose_like(circuit: StatedCircuit, graph: Graph) -> ChosenCircuit:
@@ -43,45 +51,22 @@ def choose_like(circuit: StatedCircuit, graph: Graph) -> ChosenCircuit:
     return choose(circuit, level=NODES if graph.level == NODES else "auto")
 
 
-def _choose_edges(circuit: StatedCircuit, positions: bool, top: int | None, choice: EdgeChoice) -> ChosenEdges:
-    if (wiring := circuit.wiring) is None:
-        raise InputError(f"{circuit.called} has no edges. Give a file that has, or judge its nodes.")
-    if positions and any(member.at for member in circuit.members):
-        raise InputError(
-            "Edges stand at every position, and the circuit names positions. "
-            "Take them out, or set circuit.positions=false."
-        )
-    carried = circuit.carried_over(*map(Note, wiring.caveats))
-    return ChosenEdges(**carried, stated=circuit, wiring=wiring, top=top, choice=choice)
-
-
-def _choose_nodes(circuit: StatedCircuit, universe: str, top_k: int | None, positions: bool) -> ChosenNodes:
+def _choose_nodes(circuit: ChosenCircuit, universe: str, positions: bool) -> ChosenCircuit:
     if circuit.no_nodes:
         raise InputError(f"{circuit.called}: {circuit.no_nodes}")
     if universe != "auto":
         circuit = _ranked_within(circuit, universe)
-    ranking = circuit.ranking
-    members = circuit.members if top_k is None else _top_members(circuit, top_k)
-    nodes = [member.node for member in members]
+    if circuit.top is not None:
+        circuit = replace(circuit, members=_top_members(circuit, circuit.top), member_notes=())
     if universe == "auto":
         # Edges are chosen from those of the MLPs too.
-        universe = "heads_and_mlps" if circuit.wiring else universe_of([*nodes, *(ranking.scores if ranking else ())])
-    notes = [
-        *_edges_ignored(circuit.wiring, nodes, top_k is not None),
-        *(circuit.member_notes if top_k is None else ()),
-        *circuit.notes,
-    ]
-    return ChosenNodes(
-        **circuit.carried_over(*notes),
-        stated=circuit,
-        members=members if positions else node_set(map(Member, nodes)),
-        ranking=ranking,
-        universe=universe,
-        is_top=top_k is not None,
-    )
+        universe = "heads_and_mlps" if circuit.wiring else universe_of(circuit.named_nodes)
+    members = circuit.members if positions else node_set(map(Member, circuit.nodes))
+    notes = (*_edges_ignored(circuit), *circuit.member_notes, *circuit.notes)
+    return replace(circuit, members=members, wiring=None, universe=universe, notes=notes)
 
 
-def _ranked_within(circuit: StatedCircuit, universe: str) -> StatedCircuit:
+def _ranked_within(circuit: ChosenCircuit, universe: str) -> ChosenCircuit:
     """Return the circuit without the scores of nodes that the universe lacks."""
     ranking = circuit.ranking
     kinds = UNIVERSES[universe].kinds
@@ -93,9 +78,7 @@ def _ranked_within(circuit: StatedCircuit, universe: str) -> StatedCircuit:
         members = tuple(member for member in members if member.node in scores)
     left_out = counted_nodes(outside, list(dict.fromkeys(node.kind for node in outside)))
     note = Note.set_aside(f"The scores of {left_out} were left out of the ranking, as the universe is `{universe}`.")
-    return replace(
-        circuit, members=members, ranking=NodeRanking(scores, ranking.convention), notes=(*circuit.notes, note)
-    )
+    return replace(circuit, members=members, ranking=replace(ranking, scores=scores), notes=(*circuit.notes, note))
 
 
 def _top_members(circuit: StatedCircuit, k: int) -> tuple[Member, ...]:
@@ -108,15 +91,11 @@ def _top_members(circuit: StatedCircuit, k: int) -> tuple[Member, ...]:
     return node_set(Member(node, at.get(node, ())) for node in ranked[:k])
 
 
-def _edges_ignored(wiring: Wiring | None, nodes: list[Node], is_top: bool) -> list[Note]:
+def _edges_ignored(circuit: ChosenCircuit) -> list[Note]:
     """Return a caveat if a circuit of edges is judged as nodes."""
-    if wiring is None or not wiring.marked.any():
+    if circuit.wiring is None or not (marked := circuit.wiring.marked).any():
         return []
-    marked = wiring.marked
-    size = counted(int(marked.sum()), "edge") if marked.all() else f"{marked.sum():,} of {len(marked):,} edges"
-    which = "the ranking's top " if is_top else ""
-    caveat = (
-        f"The file is an edge graph with {size} in. It is evaluated as {which}{counted_nodes(nodes)}, "
-        "each with all its edges, so figures for the edge circuit don't carry over."
-    )
-    return [Note(caveat)]
+    size = counted(len(marked), "edge") if marked.all() else f"{marked.sum():,} of {len(marked):,} edges"
+    nodes = ("" if circuit.top is None else "the ranking's top ") + counted_nodes(circuit.nodes)
+    caveat = f"The file is an edge graph with {size} in. It is evaluated as {nodes}, each with all its edges"
+    return [Note(f"{caveat}, so figures for the edge circuit don't carry over.")]

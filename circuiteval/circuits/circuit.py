@@ -6,16 +6,14 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from hashlib import sha256
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from circuiteval.circuits.edges import EdgeChoice, Wiring
+from circuiteval.circuits.components import EdgeChoice, Member, Node, Wiring
 from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.nodes import Member, Node
-from circuiteval.core import InputError, Note
+from circuiteval.core import Note
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,6 @@ class Ranking:
     @property
     def unscored(self) -> int:
         return int(np.isnan(self.scores).sum())
-
-    @property
-    def digest(self) -> str:
-        return sha256(np.nan_to_num(self.scores, nan=np.inf).tobytes()).hexdigest()
 
     def best_first(self, absolute: bool) -> np.ndarray:
         """Return all components in order. One with no score counts as 0, and by default follows those that score 0."""
@@ -102,10 +96,6 @@ class Circuit:
     def members_by_role(self) -> dict[str, list[str]]:
         return {role: [str(node) for node in nodes] for role, nodes in self.roles.items()}
 
-    def carried_over(self, *notes: Note) -> dict[str, Any]:
-        """Return the fields that the next stage takes over, with these notes in place of its own."""
-        return {each.name: getattr(self, each.name) for each in fields(Circuit)} | {"notes": notes}
-
 
 @dataclass(frozen=True, kw_only=True)
 class StatedCircuit(Circuit):
@@ -116,6 +106,7 @@ class StatedCircuit(Circuit):
     wiring: Wiring | None = None
     universe: str = "auto"  # auto is the smallest that holds all that it names
     architecture: Architecture | None = None
+    from_table: bool = False
     only_ranks: bool = False  # whether it has scores, and chooses nothing
     prefers_nodes: bool = False  # whether it chooses or ranks nodes, though it lists edges too
     no_nodes: str | None = None  # why it can't be judged as nodes
@@ -126,33 +117,18 @@ class StatedCircuit(Circuit):
     def nodes(self) -> list[Node]:
         return [member.node for member in self.members]
 
-
-@dataclass(frozen=True, kw_only=True)
-class ChosenNodes(Circuit):
-    """The nodes of a stated circuit that are to be judged."""
-
-    stated: StatedCircuit
-    members: tuple[Member, ...]
-    ranking: NodeRanking | None
-    universe: str
-    is_top: bool  # whether `circuit.top_k` chose them
-
     @property
-    def nodes(self) -> list[Node]:
-        return [member.node for member in self.members]
+    def named_nodes(self) -> list[Node]:
+        """Its nodes, and then those that it ranks."""
+        return [*self.nodes, *(self.ranking.scores if self.ranking else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChosenEdges(Circuit):
-    """The edges of a stated circuit, and how to choose among them once the model's graph is known."""
+class ChosenCircuit(StatedCircuit):
+    """What is to be judged of a stated circuit: its edges if it has kept its `wiring`, and otherwise its `members`."""
 
-    stated: StatedCircuit
-    wiring: Wiring
-    top: int | None  # how many to take by score, in place of the marked ones
+    top: int | None  # how many are taken by score. Edges can't be taken until the model's graph is known
     choice: EdgeChoice
-
-
-ChosenCircuit = ChosenNodes | ChosenEdges
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,8 +144,3 @@ class PlacedCircuit(Circuit):
     # These two are known of a circuit that was pruned.
     size_before_pruning: int | None = None
     member_scores: list[float | None] | None = None
-
-    def require_members(self) -> None:
-        """Refuse a mere ranking."""
-        if self.why_no_members:
-            raise InputError(self.why_no_members)

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -14,13 +15,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits.edges import ARROW, INPUT, PORTS, Destination, EdgeSource
+from circuiteval.circuits.components import ARROW, INPUT, PORTS, Destination, Edge, EdgeSource
 from circuiteval.circuits.graph import Drawing, Graph, Link, Selection, Words
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.sites import EDGES, EMBEDDING, Site
 from circuiteval.core import counted
-from circuiteval.core.seeds import SetsFor, Stream, generator
 
 MOST_LISTED = 12  # edges that a sentence spells out
 FEWEST_PATHS = 32  # drawn at a time
@@ -34,6 +33,7 @@ class _StoredEdges(BaseModel, strict=True):
 class EdgeGraph(Graph):
     level = EDGES
     noun = "edge"
+    published_suffix = "_edges"
     prunes = True
     patched_one_by_one = False
     words = Words(
@@ -62,7 +62,7 @@ class EdgeGraph(Graph):
 
     @cached_property
     def sources(self) -> list[EdgeSource]:
-        return [None, *self.node_graph.nodes]
+        return [None, *self.nodes]
 
     @cached_property
     def destinations(self) -> list[Destination]:
@@ -94,14 +94,12 @@ class EdgeGraph(Graph):
     @cached_property
     def reach(self) -> np.ndarray:
         """For each destination, how many sources it reads."""
-
-        def reach_of(node: Node | None) -> int:
-            if node is None:
-                return len(self.sources)
-            heads = self.head_sources(node.layer)
-            return heads.stop if node.is_mlp and not self.parallel else heads.start
-
-        return np.array([reach_of(node) for node, _ in self.destinations])
+        reach = np.full(len(self.destinations), len(self.sources))
+        for layer in range(self.n_layers):
+            heads = self.head_sources(layer)
+            reach[self.head_destinations(layer)] = heads.start
+            reach[self.mlp_destination(layer)] = heads.start if self.parallel else heads.stop
+        return reach
 
     @cached_property
     def first_edge(self) -> np.ndarray:
@@ -162,17 +160,20 @@ class EdgeGraph(Graph):
             matrix[destinations[end], sources[start]] = True
         return self.masked(matrix[self.possible])
 
-    def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
+    def draws_like(self, selection: Selection, match: str, rng: np.random.Generator) -> Iterator[Selection]:
         """Yield random paths with as many edges; with `match="layer"`, the same wiring between other heads."""
-        rng = generator(seed, Stream.RANDOM_SETS, use)
         draw = _with_other_heads if match == "layer" else _joined_paths
         while True:
             yield self.masked(draw(self, selection.mask, rng))
 
     def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
-        """Add a path from the input to the logits, of which at least one edge is new."""
-        mask = _with_another_path(self, selection.mask, rng)
-        return None if mask is None else self.masked(mask)
+        """Add a path from the input to the logits with at least one new edge, if a thousand draws find one."""
+        for path in _paths(self, 1000, rng):
+            if not selection.mask[edges := path[path >= 0]].all():
+                larger = selection.mask.copy()
+                larger[edges] = True
+                return self.masked(larger)
+        return None
 
     def pruned(self, selection: Selection) -> Selection:
         """Return the edges that lie on a path from the input to the logits.
@@ -190,9 +191,6 @@ class EdgeGraph(Graph):
             read[:-1] |= matrix[destination] & read[self.owner[destination]]
         return self.masked((matrix & fed[:-1] & read[self.owner, None])[self.possible])
 
-    def with_universe(self, universe: str) -> NodeGraph:
-        return self.node_graph.with_universe(universe)
-
     def nodes_in(self, selection: Selection) -> Selection:
         """Return the heads and MLPs at either end of its edges."""
         source, destination = self.ends(np.flatnonzero(selection.mask))
@@ -201,16 +199,17 @@ class EdgeGraph(Graph):
         touched[self.owner[destination]] = True
         return self.node_graph.masked(touched[1:-1])
 
-    def heads_in(self, selection: Selection) -> np.ndarray:
-        return self.node_graph.heads_in(self.nodes_in(selection))
-
     def as_heads(self, selection: Selection) -> Selection:
-        return self.with_universe("heads").masked(self.heads_in(selection))
+        return replace(self.node_graph, universe="heads").masked(self.heads_in(selection))
+
+    def links(self, selection: Selection) -> list[Edge]:
+        pairs = self._pairs(selection.indices)
+        return [Edge(self.sources[source], self.destinations[destination]) for source, destination in pairs]
 
     def drawing(self, selection: Selection) -> Drawing:
         pairs = self._pairs(selection.indices)
         links = [Link(self.sources[source], *self.destinations[destination]) for source, destination in pairs]
-        return Drawing(self.node_graph.nodes_of(self.nodes_in(selection)), links)
+        return Drawing(self.nodes_of(selection), links)
 
     def restorable(self, selection: Selection) -> tuple[list[int], str]:
         members = [member for member in selection.indices if member >= self.first_edge[-1]]
@@ -223,7 +222,7 @@ class EdgeGraph(Graph):
         return [self.n_layers, self.n_heads, self.parallel, sha256(selection.bits).hexdigest()]
 
     def members_record(self, selection: Selection) -> dict[str, Any]:
-        return self.node_graph.members_record(self.nodes_in(selection)) | {"circuit_edges": list(selection.members)}
+        return super().members_record(selection) | {"circuit_edges": list(selection.members)}
 
     def read_members(self, record: Mapping[str, Any]) -> Selection:
         return self.named(dict.fromkeys(_StoredEdges.model_validate(record).circuit_edges, ()))
@@ -279,16 +278,6 @@ def _joined_paths(graph: EdgeGraph, like: np.ndarray, rng: np.random.Generator) 
         if len(spare) >= (missing := size - int(mask.sum())):
             mask[rng.choice(spare, missing, replace=False)] = True
             return mask
-
-
-def _with_another_path(graph: EdgeGraph, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-    """Return the mask with one more random path, or None if it already holds each of a thousand."""
-    for path in _paths(graph, 1000, rng):
-        if not mask[edges := path[path >= 0]].all():
-            larger = mask.copy()
-            larger[edges] = True
-            return larger
-    return None
 
 
 def _paths_within(

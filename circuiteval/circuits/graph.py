@@ -12,10 +12,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from circuiteval.circuits.nodes import Node, Positions
-from circuiteval.circuits.sites import MLPS, Site, SiteKind, universe_named
+from circuiteval.circuits.components import Edge, Node, Positions
+from circuiteval.circuits.sites import EMBEDDING, HEADS, MLPS, WHOLE, Site, SiteKind, universe_named
 from circuiteval.core import digest
-from circuiteval.core.seeds import SetsFor
+from circuiteval.core.seeds import SetsFor, Stream, generator
 
 FEWEST_RIVALS = 19  # with fewer, p can't reach 0.05
 MOST_REPEATS = 200  # after this many draws in a row that bring nothing new, no other set is taken to exist
@@ -58,6 +58,7 @@ class Graph(ABC):
 
     level: ClassVar[str]  # what its components are called, as in `circuit.level`
     noun: ClassVar[str]  # one of them, and the column of `layout` that names it
+    published_suffix: ClassVar[str] = ""  # what follows the task's name in that of its built-in circuit
     prunes: ClassVar[bool] = False  # whether `pruned` may drop members
     patched_one_by_one: ClassVar[bool] = True  # whether there is time for a run with each component ablated
 
@@ -72,6 +73,12 @@ class Graph(ABC):
     def sites(self) -> tuple[Site, ...]:
         """The places whose outputs may be ablated, in the order in which their units are numbered."""
         return tuple(kind.at(layer, self) for layer in range(self.n_layers) for kind in self.kinds)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The units of the layers' sites."""
+        sites = (site for site in self.sites if site != EMBEDDING)
+        return [Node(layer, i if kind.count_units else WHOLE, kind) for kind, layer, n in sites for i in range(n)]
 
     @property
     def mlps(self) -> bool:
@@ -115,7 +122,7 @@ class Graph(ABC):
         return self.select(at, at)
 
     @abstractmethod
-    def draws_like(self, selection: "Selection", seed: int, match: str, use: SetsFor) -> Iterator["Selection"]:
+    def draws_like(self, selection: "Selection", match: str, rng: np.random.Generator) -> Iterator["Selection"]:
         """Yield independent random selections of the same size, without end."""
 
     @abstractmethod
@@ -128,21 +135,30 @@ class Graph(ABC):
 
     # Other views of a selection
 
-    @abstractmethod
-    def with_universe(self, universe: str) -> "Graph":
-        """Return the graph of the same model's nodes in another universe."""
-
     def nodes_in(self, selection: "Selection") -> "Selection":
-        """Return the nodes that take part."""
+        """Return the nodes that take part, as a selection from a graph of nodes."""
         return selection
 
-    @abstractmethod
+    def nodes_of(self, selection: "Selection") -> list[Node]:
+        return [self.nodes[i] for i in self.nodes_in(selection).indices]
+
+    @cached_property
+    def _is_head(self) -> np.ndarray:
+        return np.array([node.kind == HEADS for node in self.nodes])
+
     def heads_in(self, selection: "Selection") -> np.ndarray:
         """Return which heads take part, as [layer, head]."""
+        if HEADS not in self.kinds:
+            return np.zeros((self.n_layers, self.n_heads), dtype=bool)
+        return self.nodes_in(selection).mask[self._is_head].reshape(self.n_layers, self.n_heads)
 
     def as_heads(self, selection: "Selection") -> "Selection":
         """Return what a protocol that reads heads is to judge, and to draw its random sets like."""
         return selection
+
+    def links(self, selection: "Selection") -> list[Edge] | None:
+        """Return the line that each member is in a diagram, or None if the members are the nodes themselves."""
+        return None
 
     @abstractmethod
     def drawing(self, selection: "Selection") -> Drawing | None:
@@ -166,9 +182,9 @@ class Graph(ABC):
 
     # In a stored result
 
-    @abstractmethod
     def members_record(self, selection: "Selection") -> dict[str, Any]:
-        """Return the keys of a stored result that name its members."""
+        """Return the keys of a stored result that name its members, and the nodes that take part."""
+        return {"circuit_nodes": {name: list(at) for name, at in self.nodes_in(selection).members.items()}}
 
     @abstractmethod
     def read_members(self, record: Mapping[str, Any]) -> "Selection":
@@ -276,9 +292,6 @@ class Selection:
         """Return some of its members, at their positions."""
         return self.graph.select(members, dict(self.at))
 
-    def only(self, member: int) -> "Selection":
-        return self.among([member])
-
     def without(self, member: int) -> "Selection":
         return self.among(set(self.indices) - {member})
 
@@ -288,13 +301,13 @@ class Selection:
 
     def random_like(self, count: int, seed: int, match: str, use: SetsFor = SetsFor.BASELINE) -> list["Selection"]:
         """Draw independent random sets, which may repeat. A smaller count gives the first of the same ones."""
-        return list(islice(self.graph.draws_like(self, seed, match, use), count))
+        return list(islice(self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, use)), count))
 
     def rivals(self, count: int, seed: int, match: str) -> list["Selection"]:
         """Draw random sets that differ from each other and from this one; fewer than `count` if there are no more."""
         seen = {self: None}
         repeats = 0
-        draws = self.graph.draws_like(self, seed, match, SetsFor.BASELINE)
+        draws = self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, SetsFor.BASELINE))
         while len(seen) <= count and repeats < MOST_REPEATS:
             drawn = next(draws)
             repeats = repeats + 1 if drawn in seen else 0

@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
+from circuiteval.circuits.components import Positions, counted_nodes
 from circuiteval.circuits.graph import Drawing, Graph, Selection, Words
-from circuiteval.circuits.nodes import Node, Positions, counted_nodes
 from circuiteval.circuits.sites import HEADS, MLPS, NODES, WHOLE, SiteKind
 from circuiteval.core import listed
-from circuiteval.core.seeds import SetsFor, Stream, generator
 
 NAMED_BY_MEMBERS = 3  # a circuit with more is called by its size
 
@@ -44,27 +42,17 @@ class NodeGraph(Graph):
         )
 
     @cached_property
-    def nodes(self) -> list[Node]:
-        return [Node(site.layer, unit, site.kind) for site in self.sites for unit in site.unit_numbers]
-
-    @cached_property
     def names(self) -> list[str]:
         return [str(node) for node in self.nodes]
-
-    def nodes_of(self, selection: Selection) -> list[Node]:
-        return [self.nodes[i] for i in selection.indices]
 
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
         """Give a column such as `head` to each kind of site with numbered units. It is -1 for the other kinds."""
         nodes = [self.nodes[i] for i in members]
-        numbers = {
-            kind.noun: [node.unit if node.kind == kind else WHOLE for node in nodes]
-            for kind in self.kinds
-            if kind.count_units
-        }
+        numbered = [kind for kind in self.kinds if kind.count_units]
+        numbers = {kind.noun: [node.unit if node.kind == kind else WHOLE for node in nodes] for kind in numbered}
         return {"node": self.names_of(members), "layer": [node.layer for node in nodes], **numbers}
 
-    def draws_like(self, selection: Selection, seed: int, match: str, use: SetsFor) -> Iterator[Selection]:
+    def draws_like(self, selection: Selection, match: str, rng: np.random.Generator) -> Iterator[Selection]:
         """Yield sets with as many nodes of each kind; with `match="layer"`, as many in each layer.
 
         Nodes take over the positions in order of depth, so a random set, too, acts early where the circuit does.
@@ -77,7 +65,6 @@ class NodeGraph(Graph):
         taken = defaultdict(list)
         for i in sorted(selection.indices, key=self.nodes.__getitem__):
             taken[strata[i]].append(at.get(i, ()))
-        rng = generator(seed, Stream.RANDOM_SETS, use)
         while True:
             placed: dict[int, Positions] = {}
             for stratum, places in taken.items():
@@ -95,18 +82,6 @@ class NodeGraph(Graph):
         at = dict(selection.at)
         return self.select([*members, added], at | {added: at.get(nearest, ())})
 
-    def with_universe(self, universe: str) -> "NodeGraph":
-        return replace(self, universe=universe)
-
-    @cached_property
-    def _is_head(self) -> np.ndarray:
-        return np.array([node.kind == HEADS for node in self.nodes])
-
-    def heads_in(self, selection: Selection) -> np.ndarray:
-        if HEADS not in self.kinds:
-            return np.zeros((self.n_layers, self.n_heads), dtype=bool)
-        return selection.mask[self._is_head].reshape(self.n_layers, self.n_heads)
-
     def drawing(self, selection: Selection) -> Drawing | None:
         return Drawing(self.nodes_of(selection)) if set(self.kinds) <= {HEADS, MLPS} else None
 
@@ -119,9 +94,6 @@ class NodeGraph(Graph):
             return None
         each = np.array([weights[node.kind] for node in self.nodes])
         return float(each[selection.mask].sum() / each.sum())
-
-    def members_record(self, selection: Selection) -> dict[str, Any]:
-        return {"circuit_nodes": {name: list(at) for name, at in selection.members.items()}}
 
     def read_members(self, record: Mapping[str, Any]) -> Selection:
         return self.named(_StoredNodes.model_validate(record).circuit_nodes)

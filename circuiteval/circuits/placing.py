@@ -3,24 +3,17 @@
 import heapq
 import math
 from collections.abc import Iterable
+from dataclasses import fields
+from hashlib import sha256
+from typing import Any
 
 import numpy as np
 
-from circuiteval.circuits.circuit import (
-    ChosenCircuit,
-    ChosenEdges,
-    ChosenNodes,
-    NodeRanking,
-    PlacedCircuit,
-    Ranking,
-    StatedCircuit,
-)
+from circuiteval.circuits.circuit import ChosenCircuit, Circuit, NodeRanking, PlacedCircuit, Ranking
+from circuiteval.circuits.components import PORTS, Destination, Member, Node, Wiring, node_set, universe_of
 from circuiteval.circuits.edge_graph import EdgeGraph
-from circuiteval.circuits.edges import PORTS, Destination, Edge, Wiring
 from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.graphs import edge_graph_of, graph_of
-from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Member, Node, node_set, universe_of
 from circuiteval.circuits.sites import EDGES, HEADS, NODES
 from circuiteval.core import InputError, Note, counted, digest, listed, located
 from circuiteval.models import ModelInfo
@@ -31,23 +24,24 @@ ONLY_NODES_SCORED = "The file scores its nodes, and not its edges. Add circuit.l
 
 def place(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
     """Return the circuit in this model, or refuse one that doesn't fit it."""
-    return _place_nodes(circuit, info) if isinstance(circuit, ChosenNodes) else _place_edges(circuit, info)
+    _check_fit(circuit, info)
+    if circuit.wiring is None:
+        return _place_nodes(circuit, info)
+    with located(circuit.called):
+        return _place_edges(circuit, circuit.wiring, info)
 
 
 def circuit_of(selection: Selection, name: str = "inline") -> PlacedCircuit:
     """Return what `place` gives for a file that lists just these members."""
-    if isinstance(graph := selection.graph, NodeGraph):
-        members = node_set(map(Member, graph.nodes_of(selection)))
+    if selection.graph.level == NODES:
+        members = node_set(map(Member, selection.graph.nodes_of(selection)))
         return PlacedCircuit(name=name, selection=selection, digest=_node_digest(members, None))
     hashed = _edge_digest(selection, None, None)
     return PlacedCircuit(name=name, selection=selection, digest=hashed, size_before_pruning=len(selection))
 
 
-def _place_nodes(circuit: ChosenNodes, info: ModelInfo) -> PlacedCircuit:
-    ranking = circuit.ranking
-    _check_fit(circuit.stated, [*circuit.nodes, *(ranking.scores if ranking else ())], info)
+def _place_nodes(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
     graph = graph_of(circuit.universe, info)
-    assert isinstance(graph, NodeGraph)
     if outside := [node for node in circuit.nodes if node.kind not in graph.kinds]:
         noun = outside[0].kind.noun
         raise InputError(
@@ -55,46 +49,59 @@ def _place_nodes(circuit: ChosenNodes, info: ModelInfo) -> PlacedCircuit:
             f"Leave the {noun}s out, or set circuit.universe={universe_of(circuit.nodes)}."
         )
     selection = graph.named({str(node): at for node, at in circuit.members})
-    ranks_all_heads = ranking and set(circuit.nodes) == set(ranking.scores) and graph.heads_in(selection).all()
-    only_ranks = not circuit.is_top and (circuit.stated.only_ranks or ranks_all_heads)
+    stated = circuit.ranking
+    ranking = None
+    if stated:
+        scores = np.array([stated.scores.get(node, np.nan) for node in graph.nodes], dtype=float)
+        # Ties go in the order of nodes, as they do for `circuit.top_k`.
+        ranking = Ranking(scores, np.argsort(sorted(range(len(graph)), key=graph.nodes.__getitem__)))
+    ranks_all_heads = stated and set(circuit.nodes) == set(stated.scores) and graph.heads_in(selection).all()
+    only_ranks = circuit.top is None and (circuit.only_ranks or ranks_all_heads)
     return PlacedCircuit(
-        **circuit.carried_over(*circuit.notes),
+        **_carried_over(circuit),
         selection=selection,
-        digest=_node_digest(circuit.members, ranking),
-        ranking=_ranking_in(graph, ranking) if ranking else None,
-        score_convention=ranking.convention if ranking else None,
+        digest=_node_digest(circuit.members, stated),
+        ranking=ranking,
+        score_convention=stated.convention if stated else None,
         why_no_members=_only_ranks(circuit, NODES, "top_k") if only_ranks else None,
     )
 
 
-def _ranking_in(graph: NodeGraph, ranking: NodeRanking) -> Ranking:
-    """Return the scores over a graph. Ties go in the order of nodes, as they do for `circuit.top_k`."""
-    scores = np.array([ranking.scores.get(node, np.nan) for node in graph.nodes], dtype=float)
-    return Ranking(scores, np.argsort(sorted(range(len(graph)), key=graph.nodes.__getitem__)))
-
-
-def _place_edges(circuit: ChosenEdges, info: ModelInfo) -> PlacedCircuit:
-    wiring = circuit.wiring
-    of_nodes = circuit.stated.ranking
-    ends = filter(None, [*wiring.sources, *(node for node, _ in wiring.destinations)])
-    _check_fit(circuit.stated, [*circuit.stated.nodes, *(of_nodes.scores if of_nodes else ()), *ends], info)
-    with located(circuit.called):
-        unpruned, selection, ranking, caveats = _select_edges(circuit, info)
-    ranks_all_edges = ranking and unpruned.mask.all()
-    only_ranks = circuit.top is None and (ranks_all_edges or not wiring.marked.any())
+def _place_edges(circuit: ChosenCircuit, wiring: Wiring, info: ModelInfo) -> PlacedCircuit:
+    graph = edge_graph_of(info)
+    if wiring.shared_keys and info.n_kv_heads not in (None, info.n_heads):
+        raise InputError(
+            "Edge-Pruning numbers k and v by key-value head, and here each query head has its own. "
+            "List them under `edges` for each query head, or set circuit.level=nodes."
+        )
+    marked, ranking = _number_in(graph, wiring)
+    if circuit.top is not None:
+        chosen = graph.select(best_edges(graph, ranking, circuit.top, circuit.choice))
+    else:
+        chosen = graph.masked(~np.isnan(ranking.scores) if ranking and not marked.any() else marked)
+    selection, caveats = _pruned(chosen, circuit)
+    if circuit.top is not None and (unscored := int((~wiring.scored).sum())):
+        caveats.insert(0, f"circuit.top_edges passes over the {counted(unscored, 'edge')} that it lists with no score.")
+    only_ranks = circuit.top is None and ((ranking and chosen.mask.all()) or not marked.any())
     scores = ranking.scores[selection.mask].tolist() if ranking else None
-    scored = wiring if ranking else of_nodes
+    scored = wiring if ranking else circuit.ranking
     return PlacedCircuit(
-        **circuit.carried_over(*circuit.notes, *map(Note, caveats)),
+        **_carried_over(circuit, caveats),
         selection=selection,
-        digest=_edge_digest(unpruned, ranking, of_nodes),
+        digest=_edge_digest(chosen, ranking, circuit.ranking),
         ranking=ranking,
         score_convention=scored.convention if scored else None,
-        why_unranked=ONLY_NODES_SCORED if of_nodes and not ranking else None,
+        why_unranked=ONLY_NODES_SCORED if circuit.ranking and not ranking else None,
         why_no_members=_only_ranks(circuit, EDGES, "top_edges") if only_ranks else None,
-        size_before_pruning=len(unpruned),
+        size_before_pruning=len(chosen),
         member_scores=scores and [None if math.isnan(score) else score for score in scores],
     )
+
+
+def _carried_over(circuit: ChosenCircuit, caveats: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the fields that every stage has, with these caveats added."""
+    shared = {each.name: getattr(circuit, each.name) for each in fields(Circuit)}
+    return shared | {"notes": (*circuit.notes, *map(Note, caveats))}
 
 
 def _only_ranks(circuit: ChosenCircuit, components: str, key: str) -> str:
@@ -113,13 +120,16 @@ def _node_digest(members: Iterable[Member], ranking: NodeRanking | None) -> str:
 
 
 def _edge_digest(unpruned: Selection, ranking: Ranking | None, of_nodes: NodeRanking | None) -> str:
-    return digest([unpruned.digest, ranking and ranking.digest, of_nodes and of_nodes.digest_key])
+    scores = ranking and sha256(np.nan_to_num(ranking.scores, nan=np.inf).tobytes()).hexdigest()
+    return digest([unpruned.digest, scores, of_nodes and of_nodes.digest_key])
 
 
-def _check_fit(circuit: StatedCircuit, nodes: Iterable[Node], info: ModelInfo) -> None:
+def _check_fit(circuit: ChosenCircuit, info: ModelInfo) -> None:
     """Refuse a circuit that was made for another architecture, or that names a node which the model lacks."""
     _check_architecture(circuit, info)
-    for node in nodes:
+    wiring = circuit.wiring
+    ends = [*wiring.sources, *(node for node, _ in wiring.destinations)] if wiring else []
+    for node in [*circuit.named_nodes, *filter(None, ends)]:
         kind = node.kind if node.kind.count_units else HEADS
         units = kind.at(node.layer, info).units
         if node.layer >= info.n_layers or node.unit >= units:
@@ -135,7 +145,7 @@ def _check_fit(circuit: StatedCircuit, nodes: Iterable[Node], info: ModelInfo) -
             )
 
 
-def _check_architecture(circuit: StatedCircuit, info: ModelInfo) -> None:
+def _check_architecture(circuit: ChosenCircuit, info: ModelInfo) -> None:
     if (stated := circuit.architecture) is None:
         return
     if (stated.n_layers, stated.n_heads) != (info.n_layers, info.n_heads):
@@ -143,10 +153,8 @@ def _check_architecture(circuit: StatedCircuit, info: ModelInfo) -> None:
             f"{circuit.called} is for a model with {stated.n_layers} layers of {stated.n_heads} heads, "
             f"but this one has {info.n_layers} of {info.n_heads}. Choose the model that it was found in."
         )
-    for key, theirs, ours in (
-        ("d_model", stated.d_model, info.d_model),
-        ("parallel_attn_mlp", stated.parallel, info.parallel),
-    ):
+    others = {"d_model": (stated.d_model, info.d_model), "parallel_attn_mlp": (stated.parallel, info.parallel)}
+    for key, (theirs, ours) in others.items():
         if None not in (theirs, ours) and theirs != ours:
             raise InputError(
                 f"{circuit.called} is for another architecture: its {key} is {str(theirs).lower()}, and that of "
@@ -154,32 +162,12 @@ def _check_architecture(circuit: StatedCircuit, info: ModelInfo) -> None:
             )
 
 
-def _select_edges(circuit: ChosenEdges, info: ModelInfo) -> tuple[Selection, Selection, Ranking | None, list[str]]:
-    """Return the edges before and after pruning, their ranking and caveats. Refuse a circuit of which none is left."""
-    wiring = circuit.wiring
-    graph = edge_graph_of(info)
-    if wiring.shared_keys and info.n_kv_heads not in (None, info.n_heads):
-        raise InputError(
-            "Edge-Pruning numbers k and v by key-value head, and here each query head has its own. "
-            "List them under `edges` for each query head, or set circuit.level=nodes."
-        )
-    marked, ranking = _number_in(graph, wiring)
-    caveats = []
-    if circuit.top is not None:
-        chosen = graph.select(best_edges(graph, ranking, circuit.top, circuit.choice))
-        if unscored := int((~wiring.scored).sum()):
-            caveats.append(
-                f"circuit.top_edges passes over the {counted(unscored, 'edge')} that it lists with no score."
-            )
-    elif ranking and not marked.any():
-        chosen = graph.masked(~np.isnan(ranking.scores))
-    else:
-        chosen = graph.masked(marked)
+def _pruned(chosen: Selection, circuit: ChosenCircuit) -> tuple[Selection, list[str]]:
+    """Return the edges that pruning leaves, and caveats about what was lost. Refuse a circuit of which none is left."""
     if not chosen:
         raise InputError("It has no edge in. Add some, or set circuit.level=nodes.")
-
     selection = chosen.pruned()
-    before, after = (graph.nodes_in(each).members for each in (chosen, selection))
+    before, after = (chosen.graph.nodes_in(each).members for each in (chosen, selection))
     lost = _name_some([name for name in before if name not in after])
     dangled = f"These dangled, with no way in from the input or out to the logits: {lost}."
     if not selection:
@@ -188,11 +176,12 @@ def _select_edges(circuit: ChosenEdges, info: ModelInfo) -> tuple[Selection, Sel
             f"Pruning leaves none of its {counted(len(chosen), 'edge')}. {dangled} "
             f"{remedy}, or set circuit.level=nodes."
         )
+    caveats = []
     if len(selection) < len(chosen):
         caveats.append(f"Pruning left {len(selection):,} of its {len(chosen):,} edges. {dangled}")
-    if circuit.top is None and (idle := [str(node) for node in circuit.stated.nodes if str(node) not in before]):
+    if circuit.top is None and (idle := [str(node) for node in circuit.nodes if str(node) not in before]):
         caveats.append(f"These nodes lie on none of its edges, so they aren't in the circuit: {_name_some(idle)}.")
-    return chosen, selection, ranking, caveats
+    return selection, caveats
 
 
 def best_edges(graph: EdgeGraph, ranking: Ranking | None, count: int, choice: str) -> np.ndarray:
@@ -230,7 +219,12 @@ def _number_in(graph: EdgeGraph, wiring: Wiring) -> tuple[np.ndarray, Ranking | 
     source = np.array([source_at[each] for each in wiring.sources], dtype=int)[wiring.pairs[:, 0]]
     destination = np.array([destination_at[each] for each in first_ports], dtype=int)[wiring.pairs[:, 1]]
     if (backwards := source >= graph.reach[destination]).any():
-        raise _no_such_edge(graph, wiring.edge(int(backwards.argmax())))
+        edge = wiring.edge(int(backwards.argmax()))
+        reader = edge.destination.node
+        why = "Write the source first, and a later node after it."
+        if graph.parallel and edge.source and reader and edge.source.layer == reader.layer:
+            why = "This model's blocks are parallel, so a layer's heads and MLP don't feed each other."
+        raise InputError(f"{edge} is no edge. {why}")
     no_port = np.array([each not in destination_at for each in wiring.destinations], dtype=bool)[wiring.pairs[:, 1]]
     marked = np.zeros(len(graph), dtype=bool)
     for port in range(len(PORTS)):
@@ -244,15 +238,6 @@ def _number_in(graph: EdgeGraph, wiring: Wiring) -> tuple[np.ndarray, Ranking | 
     scores = np.full(len(graph), np.nan)
     scores[(graph.first_edge[destination] + source)[wiring.scored]] = wiring.scores[wiring.scored]
     return marked, Ranking(scores)
-
-
-def _no_such_edge(graph: EdgeGraph, edge: Edge) -> InputError:
-    reader = edge.destination.node
-    if graph.parallel and edge.source and reader and edge.source.layer == reader.layer:
-        why = "This model's blocks are parallel, so a layer's heads and MLP don't feed each other."
-    else:
-        why = "Write the source first, and a later node after it."
-    return InputError(f"{edge} is no edge. {why}")
 
 
 def _name_some(names: list[str]) -> str:

@@ -5,7 +5,7 @@ its masks and its record all follow from that.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from circuiteval.core import unknown
@@ -63,12 +63,8 @@ class Site(NamedTuple):
     def hook(self) -> str:
         return self.kind.point if self.layer < 0 else hook_names.in_block(self.layer, self.kind.point)
 
-    @property
-    def unit_numbers(self) -> Iterable[int]:
-        return range(self.units) if self.kind.count_units else [WHOLE]
 
-
-def _count_heads(shape: Shape) -> int:
+def _count_heads(shape: Shape) -> int:  # a lambda would keep a `Node` from being pickled
     return shape.n_heads
 
 

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import yaml
 
+from circuiteval.circuits.components import ARROW, INPUT, LOGITS, Node
 from circuiteval.circuits.edge_graph import EdgeGraph
-from circuiteval.circuits.edges import ARROW, INPUT, LOGITS
 from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.nodes import Node
 from circuiteval.circuits.readers.graph_files import OWN_KEY
 from circuiteval.circuits.sites import HEADS, MLPS, node_universes
 
@@ -26,8 +24,6 @@ def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
 def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any], about: Mapping[str, Any]) -> str:
     """Return the text of an EAP-IG graph with a score for each component, and the selection marked as in."""
     graph = selection.graph
-    members = graph.nodes_in(selection)
-    assert isinstance(members.graph, NodeGraph)
     entries = [{"score": s, "in_graph": mark} for s, mark in zip(scores.tolist(), selection.mask.tolist(), strict=True)]
     edges = {}
     if isinstance(graph, EdgeGraph):
@@ -35,8 +31,8 @@ def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any],
         destinations = [_name(node, port) if node else LOGITS for node, port in graph.destinations]
         ends = zip(*(end.tolist() for end in graph.ends(np.arange(len(graph)))), entries, strict=True)
         edges = {f"{sources[source]}{ARROW}{destinations[destination]}": entry for source, destination, entry in ends}
-        entries = [{"in_graph": mark} for mark in members.mask.tolist()]
-    nodes = dict(zip(map(_name, members.graph.nodes), entries, strict=True))
+        entries = [{"in_graph": mark} for mark in graph.nodes_in(selection).mask.tolist()]
+    nodes = dict(zip(map(_name, graph.nodes), entries, strict=True))
     nodes = {INPUT: {"in_graph": True}, **nodes, LOGITS: {"in_graph": True}}
     about = {**about, **_universe(selection)}
     return json.dumps({OWN_KEY: about, "cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False) + "\n"

@@ -47,8 +47,9 @@ def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircui
         graph = search.graph(info, job.config.circuit.universe, selected[0].settings)
         return replace(circuit_of(graph.select([]), circuit.name), task=job.config.circuit.task)
     placed = place(circuit, info)
-    if not all(each.protocol.takes_ranking or each.protocol.needs is Needs.MODEL for each in selected):
-        placed.require_members()
+    needs_members = not all(each.protocol.takes_ranking or each.protocol.needs is Needs.MODEL for each in selected)
+    if needs_members and placed.why_no_members:
+        raise InputError(placed.why_no_members)
     note(*placed.notes)
     return placed
 

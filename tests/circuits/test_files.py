@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuiteval.circuits import HEADS, choose, circuit_from_data, read_circuit
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.components import Node
 from circuiteval.circuits.readers.spelling import parse_node
 from circuiteval.core.errors import InputError
 from tests.circuits.helpers import selection_in

@@ -15,7 +15,7 @@ def test_a_selection_knows_its_members_and_its_size():
     assert SOME.members == {"L0H1": (), "M0": (), "L1H1": ("END",)}
     assert (SOME.size, SOME.share) == ("2 heads and 1 MLP out of 4 heads and 2 MLPs", 0.5)
     assert list(SOME.complement().members) == ["L0H0", "L1H0", "M1"]
-    assert SOME.only(4).members == {"L1H1": ("END",)}
+    assert SOME.among([4]).members == {"L1H1": ("END",)}
     assert SOME.without(4) == GRAPH.select([2, 1])
     assert GRAPH.heads_in(SOME).tolist() == [[False, True], [False, True]]
     with pytest.raises(ValueError, match="read-only"):

@@ -9,7 +9,7 @@ import torch
 
 from circuiteval.circuits import choose, circuit_from_data, read_circuit
 from circuiteval.circuits.circuit import NodeRanking
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.components import Node
 from circuiteval.core.errors import InputError
 
 CFG = {"n_layers": 1, "n_heads": 2, "parallel_attn_mlp": False, "d_model": 8}
@@ -62,7 +62,7 @@ def test_every_form_and_sign_gives_the_same_circuit(tmp_path, form, sign):
     else:
         (tmp_path / form).write_text(json.dumps(data))
     circuit = as_nodes(read_circuit(tmp_path / form))
-    assert (circuit.nodes, circuit.stated.architecture[:2]) == ([Node.mlp(0), Node(0, 0)], (1, 2))
+    assert (circuit.nodes, circuit.architecture[:2]) == ([Node.mlp(0), Node(0, 0)], (1, 2))
     assert circuit.ranking.scores == RANKING
     assert ("turned" in circuit.ranking.convention) == (sign < 0)
     (caveat,) = circuit.caveats

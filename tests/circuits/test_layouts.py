@@ -138,12 +138,12 @@ def test_the_sign_of_listed_scores_is_known_only_where_they_share_it(members):
 )
 def test_a_ranking_is_no_circuit_until_it_has_a_size(data, info, choice, size):
     ranked = circuit_from_data(data, "c")
-    with pytest.raises(InputError, match=rf"doesn't say which of them are the circuit.*circuit\.{size}=N"):
-        placed(ranked, info, **choice).require_members()
+    refusal = placed(ranked, info, **choice).why_no_members
+    assert "doesn't say which of them are the circuit" in refusal and f"circuit.{size}=N" in refusal
     count = 2 if info is ONE_LAYER else 1
     circuit = placed(ranked, info, **choice, **{size: count})
     selection = circuit.selection
-    circuit.require_members()
+    assert circuit.why_no_members is None
     assert len(selection) == count
 
 
@@ -159,5 +159,5 @@ def test_a_ranking_is_no_circuit_until_it_has_a_size(data, info, choice, size):
 def test_chosen_members_are_a_circuit_whatever_is_scored(data, size):
     circuit = placed(circuit_from_data(data, "c"))
     selection = circuit.selection
-    circuit.require_members()
+    assert circuit.why_no_members is None
     assert len(selection) == size

@@ -1,26 +1,32 @@
-"""Circuits as a list of edges: our own, and Edge-Pruning's."""
+"""Circuits as a list of edges: our own, Edge-Pruning's, and ACDC's from `show` and from `save_subgraph`.
 
+ACDC also links the stages inside a node, such as a head's q to its output. Those aren't edges.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from circuiteval.circuits.circuit import NodeRanking, StatedCircuit
-from circuiteval.circuits.edges import Destination, Edge, Wiring
-from circuiteval.circuits.nodes import Member, node_set
-from circuiteval.circuits.readers.builder import ReadOptions, repeat_notes
+from circuiteval.circuits.components import Destination, Edge, Member, Wiring, node_set
+from circuiteval.circuits.readers.builder import repeat_notes
 from circuiteval.circuits.readers.scores import SUMMED, listed_sign, parse_scores, signed_wiring
-from circuiteval.circuits.readers.spelling import POSITIONS, is_edge, parse_edge
-from circuiteval.core import counted
+from circuiteval.circuits.readers.spelling import POSITIONS, is_edge, parse_edge, parse_index
+from circuiteval.core import InputError, counted, shown
+from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
+
+GRAPHVIZ = re.compile(r"\s*+(strict\s+)?digraph\b[^{]*\{", re.IGNORECASE)
+HEAD_PORT = re.compile(r"a[0-9]+\.[0-9]+_[qkv]")
+HOOK = re.compile(r"blocks\.([0-9]+)\.(?:attn\.)?hook_(\w+)")
+FULL_NAME = re.compile(r"(.*hook_\w+)\[(.*)\]")  # such as blocks.1.attn.hook_result[:, :, 2]
+EMBEDDINGS = {"hook_embed": "input", "hook_pos_embed": POSITIONS, "blocks.0.hook_resid_pre": "input"}
 
 
 def listed_wiring(marked: Sequence[Edge], scores: dict[Edge, float] | None = None) -> Wiring:
     """Return the wiring of a list of edges, with a caveat about any repeats."""
-    return replace(Wiring.of(marked, scores), caveats=tuple(_repeat_notes(marked)))
-
-
-def _repeat_notes(edges: Iterable[Edge]) -> list[str]:
-    return repeat_notes("edges", [edge for edge, count in Counter(edges).items() if count > 1])
+    return replace(Wiring.of(marked, scores), caveats=tuple(repeat_notes("edges", Counter(marked).items())))
 
 
 def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
@@ -54,26 +60,94 @@ def is_edge_pruning(entries: Sequence[Any]) -> bool:
     return pairs and any(reader == "resid_post" for _, reader in entries)
 
 
-def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]], options: ReadOptions) -> StatedCircuit:
-    wiring = foreign_wiring(pairs, _repeat_notes(parse_edge(pair) for pair in pairs if pair[0] != POSITIONS))
+def circuit_from_edge_pruning(pairs: Sequence[Sequence[str]]) -> StatedCircuit:
+    counts = Counter(parse_edge(pair) for pair in pairs if pair[0] != POSITIONS)
+    wiring = _foreign_wiring(pairs, repeat_notes("edges", counts.items()))
     if None not in wiring.sources:
         # Its default is to mask no edge from the embeddings, and then to list none.
-        edges = [wiring.edge(i) for i in range(len(wiring.pairs))]
         fed = [Edge(None, Destination(node)) for node in [*sorted(wiring.nodes), None]]
         caveat = (
             "The file has no edge from the token embedding, which Edge-Pruning then never ablates. "
             "So `input` was joined to each of the circuit's nodes, and to the logits."
         )
-        wiring = replace(Wiring.of([*edges, *fed]), caveats=(*wiring.caveats, caveat))
-    return with_edges(StatedCircuit(name=options.name), replace(wiring, shared_keys=True))
+        wiring = replace(Wiring.of([*counts, *fed]), caveats=(*wiring.caveats, caveat))
+    return with_edges(StatedCircuit(), replace(wiring, shared_keys=True))
 
 
-def foreign_wiring(pairs: Sequence[Sequence[str]], caveats: Sequence[str] = ()) -> Wiring:
+def _foreign_wiring(pairs: Sequence[Sequence[str]], caveats: Sequence[str] = ()) -> Wiring:
     """Return the wiring of another tool's (source, destination) pairs, without those from position embeddings."""
     edges = [parse_edge(pair) for pair in pairs if pair[0] != POSITIONS]
     if lost := len(pairs) - len(edges):
-        caveats = [
-            *caveats,
-            f"Position embeddings are never ablated here, so {counted(lost, 'edge')} from them aren't counted.",
-        ]
+        note = f"Position embeddings are never ablated here, so {counted(lost, 'edge')} from them aren't counted."
+        caveats = [*caveats, note]
     return replace(Wiring.of(edges), caveats=tuple(caveats))
+
+
+def circuit_from_graphviz(text: str) -> StatedCircuit:
+    import pydot.dot_parser
+    from pyparsing import ParseBaseException
+
+    if len(text) > MAX_GRAPHVIZ_CHARACTERS:
+        raise InputError(f"A Graphviz file may take {MAX_GRAPHVIZ_CHARACTERS // MEGABYTE} MB at most. Use ACDC's .pth.")
+    try:
+        # `pydot.graph_from_dot_data` would print the error, and return nothing.
+        graphs = pydot.dot_parser.GraphParser.parser.parse_string(text, parse_all=True)
+    except (ParseBaseException, RecursionError) as error:
+        line = f" at line {error.lineno}" if isinstance(error, ParseBaseException) else ""
+        raise InputError(f"Invalid Graphviz{line}. Save the graph again with ACDC's `show`.") from None
+    if len(graphs) > 1 or graphs[0].get_type() != "digraph":
+        raise InputError("The file must hold one directed graph, as ACDC's `show` writes it.")
+    pairs = [(a, b) for a, b in _arrows(graphs[0]) if a != b and not (HEAD_PORT.fullmatch(a) and b == a[:-2])]
+    caveats = []
+    if any(b.startswith("a") and not HEAD_PORT.fullmatch(b) for _, b in pairs):
+        caveats.append("The graph doesn't tell q, k and v apart, so an edge into a head counts for all three.")
+    return with_edges(StatedCircuit(), _foreign_wiring(pairs, caveats))
+
+
+def _arrows(graph: Any) -> Iterator[tuple[str, str]]:
+    """Yield the names at both ends of each arrow, in subgraphs too."""
+
+    def named(end: object) -> str:
+        if not isinstance(end, str):
+            raise InputError("An arrow joins a group of nodes. Give each edge an arrow of its own.")
+        name = end.strip('"<>')
+        if full := FULL_NAME.fullmatch(name):
+            return _acdc_name(full[1], tuple(map(parse_index, full[2].split(","))))
+        return name.partition("_[")[0]  # some versions of `show` add the index to the short name
+
+    yield from ((named(edge.get_source()), named(edge.get_destination())) for edge in graph.get_edges())
+    for part in graph.get_subgraphs():
+        yield from _arrows(part)
+
+
+def circuit_from_subgraph(data: Mapping[Any, Any]) -> StatedCircuit:
+    """Read a mapping from (receiver's hook, its index, sender's hook, its index) to whether that link is present."""
+    pairs = []
+    cut_off = set()
+    for key, present in data.items():
+        if not isinstance(key, tuple) or len(key) != 4 or not isinstance(present, int):
+            raise InputError(f"{shown(key)} isn't a link of ACDC's. Save the graph again with `save_subgraph`.")
+        receiver = _acdc_name(*key[:2])
+        sender = _acdc_name(*key[2:])
+        inside = receiver == sender or receiver == sender.rpartition("_")[0]
+        if inside and not present:
+            cut_off.add(sender)  # whatever reaches this input goes no further
+        elif present and not inside:
+            pairs.append((sender, receiver))
+    return with_edges(StatedCircuit(), _foreign_wiring([pair for pair in pairs if pair[1] not in cut_off]))
+
+
+def _acdc_name(hook: Any, index: Any) -> str:
+    """Return the short name that ACDC gives a hook at an index."""
+    if hook in EMBEDDINGS:
+        return EMBEDDINGS[hook]
+    found = HOOK.fullmatch(str(hook))
+    layer, point = found.groups() if found else ("", "")
+    if point == "resid_post":
+        return point
+    if point in ("mlp_in", "mlp_out", "resid_mid"):
+        return f"m{layer}"
+    port = re.fullmatch(r"([qkv])(?:_input)?|result", point)
+    if not port or not isinstance(index, tuple) or len(index) != 3:
+        raise InputError(f"{shown(hook)} at {shown(index)} isn't a head, an MLP, an embedding or the last stream.")
+    return f"a{layer}.{index[2]}" + (f"_{port[1]}" if port[1] else "")

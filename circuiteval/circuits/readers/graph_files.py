@@ -4,15 +4,13 @@ import io
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from circuiteval.circuits.circuit import Architecture, NodeRanking, StatedCircuit
-from circuiteval.circuits.edges import INPUT, LOGITS, EdgeSource, Wiring, stages
-from circuiteval.circuits.nodes import Member, Node, node_set
-from circuiteval.circuits.readers.builder import ReadOptions
+from circuiteval.circuits.components import INPUT, LOGITS, EdgeSource, Member, Node, Wiring, node_set
 from circuiteval.circuits.readers.own_format import text_under, with_origin
 from circuiteval.circuits.readers.scores import SUMMED, signed_ranking, signed_wiring
 from circuiteval.circuits.readers.spelling import NO_NEURONS, parse_destination, parse_node, parse_source
@@ -22,36 +20,31 @@ from circuiteval.files.columns import as_whole
 CLEAR_SHARE = 0.1  # a total that is less than this share of its terms' sizes may have its sign by chance
 BY_NODES = "as the input's score and the sum over all nodes both show"
 BY_EDGES = "as the sums over the edges out of the input and into the logits both show"
-BY_FILE = "as the file says"
+EDGE_SCORES = "The graph's edge scores"
 SAVE_AGAIN = "Save the graph again with EAP-IG's to_json or to_pt."
 OWN_KEY = "circuiteval"  # of what we say about a graph that we wrote; other tools pass over it
 NEURON_KEYS = ("neurons", "neurons_scores", "neurons_in_graph")
 
 
-@dataclass
-class GraphFile:
+class GraphFile(NamedTuple):
     """What a graph says. Its nodes have the file's own names."""
 
     architecture: Architecture
-    wiring: Wiring = field(default_factory=lambda: Wiring.of([]))
-    chosen: dict[str, bool] = field(default_factory=dict)
-    node_scores: dict[str, float] = field(default_factory=dict)
+    wiring: Wiring
+    chosen: dict[str, bool]
+    node_scores: dict[str, float]
     convention: str | None = None  # what its scores are, where it says so; helpful is then positive
 
 
-def circuit_from_graph_json(data: Mapping[str, Any], options: ReadOptions) -> StatedCircuit:
+def circuit_from_graph_json(data: Mapping[str, Any], helpful: str | None) -> StatedCircuit:
     about = data.get(OWN_KEY, {})
     if not isinstance(about, Mapping):
         raise InputError(f"`{OWN_KEY}` should be a mapping that describes the graph. Restore it, or remove it.")
-    graph = replace(_graph_from_json(data), convention=text_under(about, "convention"))
-    return with_origin(_circuit(graph, options), about)
+    graph = _graph_from_json(data)._replace(convention=text_under(about, "convention"))
+    return with_origin(_circuit(graph, helpful), about)
 
 
-def circuit_from_graph_tensors(data: object, options: ReadOptions) -> StatedCircuit:
-    return _circuit(_graph_from_pt(data), options)
-
-
-def _circuit(graph: GraphFile, options: ReadOptions) -> StatedCircuit:
+def _circuit(graph: GraphFile, helpful: str | None) -> StatedCircuit:
     layers, heads, *_ = graph.architecture
     for node in _nodes(graph.chosen):
         if node.layer >= layers or node.unit >= heads:
@@ -61,36 +54,29 @@ def _circuit(graph: GraphFile, options: ReadOptions) -> StatedCircuit:
     nodes = marked or on_edges
     scores_nodes = any(score for name, score in graph.node_scores.items() if name not in (INPUT, LOGITS))
     scores_edges = graph.wiring.scores is not None
-    ranking, caveats = _ranking(graph, scores_nodes, options.helpful)
-    member_notes = []
+    ranking, caveats = _ranking(graph, scores_nodes, helpful)
+    member_notes: tuple[Note, ...] = ()
     if unmarked := len(on_edges - marked):
         caveat = f"{unmarked} nodes lie on the graph's edges but aren't marked in; they are"
-        member_notes.append(
-            Note.set_aside(f"{caveat} left out.") if marked else Note(f"{caveat} taken as the circuit.")
-        )
+        member_notes = (Note.set_aside(f"{caveat} left out.") if marked else Note(f"{caveat} taken as the circuit."),)
+    wiring = graph.wiring
+    if scores_edges:
+        sign, because, conflict = _helpful_sign(graph, helpful, _sign_of_edges(wiring), BY_EDGES)
+        wiring = signed_wiring(replace(wiring, caveats=conflict), graph.convention or EDGE_SCORES, sign, because)
     return StatedCircuit(
-        name=options.name,
         notes=tuple(map(Note, caveats)),
         members=node_set(map(Member, nodes or (ranking.scores if ranking else ()))),
         ranking=ranking,
-        wiring=_signed_edges(graph, options.helpful),
+        wiring=wiring,
         architecture=graph.architecture,
         only_ranks=not nodes and (scores_nodes or scores_edges),
         prefers_nodes=not graph.wiring.marked.any() and bool(nodes or (scores_nodes and not scores_edges)),
-        member_notes=tuple(member_notes),
+        member_notes=member_notes,
     )
 
 
 def _nodes(names: Iterable[str]) -> set[Node]:
     return {parse_node(name) for name in names if name not in (INPUT, LOGITS)}
-
-
-def _signed_edges(graph: GraphFile, helpful: str | None) -> Wiring:
-    """Return the graph's edges, with their scores signed so that helpful is positive where that can be told."""
-    if (wiring := graph.wiring).scores is None:
-        return wiring
-    sign, because, caveats = _helpful_sign(graph, helpful, _sign_of_edges(wiring), BY_EDGES)
-    return replace(signed_wiring(wiring, graph.convention or "The graph's edge scores", sign, because), caveats=caveats)
 
 
 def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple[NodeRanking | None, list[str]]:
@@ -126,7 +112,7 @@ def _helpful_sign(
     """Return the helpful sign, the reason for it, and a caveat if the user's sign and the file's differ."""
     if graph.convention:
         shown_sign = "positive"
-        evidence = BY_FILE
+        evidence = "as the file says"
     if not helpful:
         return shown_sign, evidence, ()
     conflict = f"circuit.helpful={helpful} was followed, but helpful looks {shown_sign}, {evidence}."
@@ -158,13 +144,12 @@ def _graph_from_json(data: Mapping[str, Any]) -> GraphFile:
     edges = data.get("edges", {})
     if not isinstance(nodes, Mapping) or not isinstance(edges, Mapping):
         raise InputError(f"A graph needs the mappings `nodes` and `edges`. {SAVE_AGAIN}")
-    graph = _empty_graph(data["cfg"])
+    architecture = _architecture(data["cfg"])
     for part in (data, *nodes.values()):
         _refuse_neurons(part)
-    for name, entry in nodes.items():
-        graph.chosen[name], score = _entry(name, entry)
-        if score is not None:
-            graph.node_scores[name] = score
+    node_entries = {name: _entry(name, entry) for name, entry in nodes.items()}
+    chosen = {name: is_in for name, (is_in, _) in node_entries.items()}
+    node_scores = {name: score for name, (_, score) in node_entries.items() if score is not None}
     # A graph has few ends and very many edges, so each end is parsed once.
     sources: dict[str, int] = {}
     targets: dict[str, int] = {}
@@ -182,8 +167,8 @@ def _graph_from_json(data: Mapping[str, Any]) -> GraphFile:
     ends = tuple(map(parse_source, sources)), tuple(map(parse_destination, targets))
     marked = np.array(entries[::2], dtype=bool)
     scores = np.array(entries[1::2], dtype=float)
-    graph.wiring = Wiring(*ends, np.array(pairs, dtype=int).reshape(-1, 2), marked, _if_any(scores))
-    return graph
+    wiring = Wiring(*ends, np.array(pairs, dtype=int).reshape(-1, 2), marked, _if_any(scores))
+    return GraphFile(architecture, wiring, chosen, node_scores)
 
 
 def load_tensors(content: bytes) -> Any:
@@ -195,19 +180,21 @@ def load_tensors(content: bytes) -> Any:
             warnings.simplefilter("ignore")
             return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except Exception:  # a damaged file raises almost anything
-        raise InputError(
-            f"This isn't a file of plain tensors and lists, and nothing else is unpickled. {SAVE_AGAIN}"
-        ) from None
+        problem = "This isn't a file of plain tensors and lists, and nothing else is unpickled."
+        raise InputError(f"{problem} {SAVE_AGAIN}") from None
 
 
-def _graph_from_pt(data: Any) -> GraphFile:
+def circuit_from_graph_tensors(data: Any, helpful: str | None) -> StatedCircuit:
     import torch
 
     for key in ("cfg", "src_nodes", "dst_nodes", "nodes_in_graph", "edges_in_graph"):
         if not isinstance(data, Mapping) or key not in data:
             raise InputError(f"This isn't an EAP-IG graph: it has no {key!r}. {SAVE_AGAIN}")
-    sources = _names(data, "src_nodes")
-    targets = _names(data, "dst_nodes")
+    for key in ("src_nodes", "dst_nodes"):
+        if not isinstance(data[key], list | tuple) or not all(isinstance(name, str) for name in data[key]):
+            raise InputError(f"{key!r} should be a list of names. {SAVE_AGAIN}")
+    sources = data["src_nodes"]
+    targets = data["dst_nodes"]
 
     def tensor(key: str, *shape: int) -> Any:
         value = data[key]
@@ -221,23 +208,26 @@ def _graph_from_pt(data: Any) -> GraphFile:
             raise InputError(f"{key!r} should hold only true and false. {SAVE_AGAIN}")
         return value.bool()
 
-    graph = _empty_graph(data["cfg"])
+    architecture = _architecture(data["cfg"])
     _refuse_neurons(data)
     marked = mask("edges_in_graph", len(sources), len(targets)).numpy()
-    graph.chosen = dict(zip(sources, mask("nodes_in_graph", len(sources)).tolist(), strict=True))
+    chosen = dict(zip(sources, mask("nodes_in_graph", len(sources)).tolist(), strict=True))
+    node_scores = {}
     if data.get("nodes_scores") is not None:
         scored = zip(sources, tensor("nodes_scores", len(sources)).double().tolist(), strict=True)
-        graph.node_scores = {name: score for name, score in scored if _score(name, score) is not None}
-    # The matrices have a cell for every pair, and EAP-IG also sets those that lead backwards.
-    ends = tuple(map(parse_source, sources)), tuple(map(parse_destination, targets))
-    writes, reads = stages(*ends, bool(graph.architecture.parallel))
-    real = writes[:, None] < reads
+        node_scores = {name: score for name, score in scored if _score(name, score) is not None}
+    starts = tuple(map(parse_source, sources))
+    ends = tuple(map(parse_destination, targets))
+    # The matrices have a cell for every pair, and EAP-IG also sets those that read before their source writes.
+    writes = [2 * node.layer + node.is_mlp if node else -1 for node in starts]
+    reads = [2 * node.layer + (node.is_mlp and not architecture.parallel) if node else np.inf for node, _ in ends]
+    real = np.less.outer(writes, reads)
     scores = None
     if data.get("edges_scores") is not None:
         matrix = tensor("edges_scores", len(sources), len(targets)).double().numpy()
         scores = _if_any(np.where(np.isfinite(matrix), matrix, np.nan)[real])
-    graph.wiring = Wiring(*ends, np.argwhere(real), marked[real], scores)
-    return graph
+    wiring = Wiring(starts, ends, np.argwhere(real), marked[real], scores)
+    return _circuit(GraphFile(architecture, wiring, chosen, node_scores), helpful)
 
 
 def _refuse_neurons(part: object) -> None:
@@ -250,22 +240,13 @@ def _if_any(scores: np.ndarray) -> np.ndarray | None:
     return scores if np.nan_to_num(scores).any() else None
 
 
-def _empty_graph(cfg: Any) -> GraphFile:
+def _architecture(cfg: Any) -> Architecture:
     layers, heads = (as_whole(cfg.get(k)) if isinstance(cfg, Mapping) else None for k in ("n_layers", "n_heads"))
     if layers is None or heads is None or not 0 < min(layers, heads) <= max(layers, heads) < 10_000:
         raise InputError(f"The graph's `cfg` needs the whole numbers n_layers and n_heads. {SAVE_AGAIN}")
     if (parallel := cfg.get("parallel_attn_mlp")) not in (True, False, None):
         raise InputError(f"The graph's parallel_attn_mlp should be true or false. {SAVE_AGAIN}")
-    return GraphFile(
-        Architecture(layers, heads, as_whole(cfg.get("d_model")), None if parallel is None else bool(parallel))
-    )
-
-
-def _names(data: Mapping[str, Any], key: str) -> list[str]:
-    names = data[key]
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{key!r} should be a list of names. {SAVE_AGAIN}")
-    return list(names)
+    return Architecture(layers, heads, as_whole(cfg.get("d_model")), None if parallel is None else bool(parallel))
 
 
 def _entry(name: object, entry: object) -> tuple[bool, float | None]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from circuiteval.circuits.circuit import StatedCircuit
-from circuiteval.circuits.edges import Edge
-from circuiteval.circuits.readers.builder import LAYER_LABEL, CircuitBuilder, ReadOptions
+from circuiteval.circuits.components import Edge
+from circuiteval.circuits.readers.builder import LAYER_LABEL, CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import listed_wiring, with_edges
 from circuiteval.circuits.readers.spelling import DECIMAL, check_role, is_edge, parse_edge, split_edges, split_nodes
 from circuiteval.core import InputError, located
@@ -25,25 +25,21 @@ MATRIX = (
 )
 
 
-def circuit_from_lines(text: str, options: ReadOptions, from_sheet: bool) -> StatedCircuit:
+def circuit_from_lines(text: str, from_sheet: bool) -> StatedCircuit:
     if len(text) > MAX_LIST_CHARACTERS:
         raise InputError(f"A list with no header may take {MAX_LIST_CHARACTERS // MEGABYTE} MB at most. Use a table.")
     check_row_count(text.count("\n"))
     lines = [line.partition("#")[0].strip().removeprefix("- ") for line in text.split("\n")]
-    if any(map(is_edge, lines)):
-        return _edges_from_lines(lines, options.name)
-    return _nodes_from_lines(text, options.name, from_sheet)
-
-
-def _edges_from_lines(lines: list[str], name: str) -> StatedCircuit:
+    if not any(map(is_edge, lines)):
+        return _nodes_from_lines(text, from_sheet)
     edges: list[Edge] = []
     for number, line in enumerate(lines, 1):
         with located(f"Line {number}"):
             edges += map(parse_edge, split_edges(line))
-    return with_edges(StatedCircuit(name=name), listed_wiring(edges))
+    return with_edges(StatedCircuit(), listed_wiring(edges))
 
 
-def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> StatedCircuit:
+def _nodes_from_lines(text: str, from_sheet: bool) -> StatedCircuit:
     builder = CircuitBuilder(from_sheet)
     builder.caveats += check_bare_numbers([line.partition("#")[0].strip() for line in text.split("\n")])
     role = ""
@@ -68,14 +64,14 @@ def _nodes_from_lines(text: str, name: str, from_sheet: bool) -> StatedCircuit:
             role = ""  # a label alone on its line heads the lines below it
         elif entries:
             bare_lines.append(entries)
-    if not builder.members:
+    if not builder.added:
         raise empty_file()
     if _may_hold_scores(bare_lines):
         raise InputError(
             f"The last entry of each line, such as {bare_lines[0][-1]}, could be a head or a score. "
             "Add the header `node,score`, or put one node on each line."
         )
-    return builder.circuit(name)
+    return builder.circuit()
 
 
 def _may_hold_scores(lines: list[list[str]]) -> bool:

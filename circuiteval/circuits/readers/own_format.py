@@ -7,13 +7,12 @@ from decimal import Decimal
 from statistics import mean
 from typing import Any
 
-from circuiteval.circuits.circuit import NodeRanking, StatedCircuit, StatedSetup
-from circuiteval.circuits.edges import Wiring
-from circuiteval.circuits.nodes import Member, Positions, node_set
+from circuiteval.circuits.circuit import StatedCircuit, StatedSetup
+from circuiteval.circuits.components import Member, Positions, Wiring, node_set
 from circuiteval.circuits.readers import spelling
-from circuiteval.circuits.readers.builder import CircuitBuilder, ReadOptions
+from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.scores import NUMBER, Component, listed_ranking, parse_scores
+from circuiteval.circuits.readers.scores import NUMBER, Component, listed_ranking
 from circuiteval.circuits.sites import known_universe
 from circuiteval.core import InputError, located, shown, unknown
 from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_fields
@@ -34,7 +33,7 @@ def has_own_key(names: Iterable[object]) -> bool:
     return any(column_name(name, NO_ALIASES) in MARKING_KEYS for name in names)
 
 
-def circuit_from_keys(keys: Mapping[str, Any], options: ReadOptions) -> StatedCircuit:
+def circuit_from_keys(keys: Mapping[str, Any], helpful: str | None) -> StatedCircuit:
     _check_keys(keys, MARKING_KEYS + OTHER_KEYS)
     only_ranks = not keys.keys() & {"roles", "nodes", "edges"}
     if only_ranks and "scores" not in keys:
@@ -47,14 +46,17 @@ def circuit_from_keys(keys: Mapping[str, Any], options: ReadOptions) -> StatedCi
             builder.add(entry, at=at)
     if "roles" in keys:
         _add_roles(builder, keys["roles"], at)
-    wiring = _wiring(keys, convention, options.helpful)
+    wiring = _wiring(keys, convention, helpful)
     ranking = None
     if "scores" in keys and not (wiring and wiring.scores is not None):
-        ranking = _ranking(builder, keys["scores"], convention, options.helpful)
+        if not isinstance(keys["scores"], Mapping) or all(map(spelling.is_stream_end, keys["scores"])):
+            raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
+        of_nodes = {key: score for key, score in keys["scores"].items() if not spelling.is_stream_end(key)}
+        ranking = listed_ranking(_by_component(of_nodes, builder.node), helpful, convention)
         if only_ranks:
             for node in ranking.scores:
                 builder.add(node, at=at)
-    circuit = with_origin(replace(builder.circuit(options.name), ranking=ranking, only_ranks=only_ranks), keys)
+    circuit = with_origin(replace(builder.circuit(), ranking=ranking, only_ranks=only_ranks), keys)
     if wiring is None:
         return circuit
     circuit = with_edges(circuit, wiring)
@@ -82,13 +84,6 @@ def _add_roles(builder: CircuitBuilder, roles: object, default_at: Positions) ->
                 builder.add(entry, role, at)
 
 
-def _ranking(builder: CircuitBuilder, scores: object, convention: str | None, helpful: str | None) -> NodeRanking:
-    if not isinstance(scores, Mapping) or all(map(spelling.is_stream_end, scores)):
-        raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
-    of_nodes = {key: score for key, score in scores.items() if not spelling.is_stream_end(key)}
-    return listed_ranking(parse_scores(_by_component(of_nodes, builder.node)), helpful, convention)
-
-
 def _by_component(scores: Mapping[Any, object], parse: Callable[[object], Component]) -> dict[Component, object]:
     """Parse the keys of `scores`, and refuse two spellings of one component."""
     parsed: dict[Component, object] = {}
@@ -109,7 +104,10 @@ def with_origin(circuit: StatedCircuit, keys: Mapping[str, Any]) -> StatedCircui
     model, task, source = (text_under(keys, key) for key in ("model", "task", "source"))
     with located("`setup`"):
         setup = _setup(named_fields(keys.get("setup", {}), NO_ALIASES))
-    ranked_on = _ranked_on(keys.get("ranked_on", []))
+    listed = keys.get("ranked_on", [])
+    if not isinstance(listed, list | tuple) or not all(isinstance(fingerprint, str) for fingerprint in listed):
+        raise InputError("`ranked_on` should be a list of prompt fingerprints. Restore it, or remove it.")
+    ranked_on = frozenset(listed)
     in_words = ABLATION_IN_WORDS.search(source or text_under(keys, "convention") or "")
     if in_words and ranked_on and not setup.ablation:
         setup = replace(setup, ablation=in_words[1])
@@ -142,19 +140,9 @@ def _setup(stated: Mapping[str, Any]) -> StatedSetup:
         raise unknown("scoring", scoring[:40], SCORINGS)
     if seed and not (re.fullmatch("[0-9]{1,10}", seed) and int(seed) < 2**32):
         raise InputError(f"`seed` is {shown(seed)}. Give a whole number from 0 to {2**32 - 1}.")
-    return StatedSetup(
-        ablation=text_under(texts, "ablation"),
-        counterfactual=text_under(texts, "counterfactual"),
-        bos=bos.lower() == "true" if bos else None,
-        scoring=scoring,
-        seed=int(seed) if seed else None,
-    )
-
-
-def _ranked_on(stated: object) -> frozenset[str]:
-    if not isinstance(stated, list | tuple) or not all(isinstance(fingerprint, str) for fingerprint in stated):
-        raise InputError("`ranked_on` should be a list of prompt fingerprints. Restore it, or remove it.")
-    return frozenset(stated)
+    ablation, counterfactual = (text_under(texts, key) for key in ("ablation", "counterfactual"))
+    adds_bos = bos.lower() == "true" if bos else None
+    return StatedSetup(ablation, counterfactual, adds_bos, scoring, int(seed) if seed else None)
 
 
 def keys_for_scores(data: Mapping[Any, Any]) -> dict[str, Any] | None:

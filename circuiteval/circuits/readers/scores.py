@@ -8,14 +8,12 @@ from numbers import Real
 from typing import TypeVar
 
 from circuiteval.circuits.circuit import NodeRanking
-from circuiteval.circuits.edges import Edge, Wiring
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.components import Edge, Node, Wiring
 from circuiteval.core import InputError, shown
 
 SIGNS = {"positive": 1, "negative": -1}
 NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of what helps the task."
 SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit or not"
 
 Component = TypeVar("Component", Node, Edge)
@@ -41,19 +39,16 @@ def parse_scores(typed: Mapping[Component, object]) -> dict[Component, float]:
 def signed_ranking(scores: Mapping[Node, float], what: str, helpful: str | None, because: str) -> NodeRanking:
     if helpful is None:
         return NodeRanking(scores, None)
-    return NodeRanking(
-        {node: SIGNS[helpful] * score + 0.0 for node, score in scores.items()},  # + 0.0 turns -0.0 into 0.0
-        _convention(what, "nodes", helpful, because),
-    )
+    signed = {node: SIGNS[helpful] * score + 0.0 for node, score in scores.items()}  # + 0.0 turns -0.0 into 0.0
+    return NodeRanking(signed, _convention(what, "nodes", helpful, because))
 
 
 def signed_wiring(wiring: Wiring, what: str, helpful: str | None, because: str) -> Wiring:
     assert wiring.scores is not None
     if helpful is None:
         return wiring
-    return replace(
-        wiring, scores=SIGNS[helpful] * wiring.scores + 0.0, convention=_convention(what, "edges", helpful, because)
-    )
+    signed = SIGNS[helpful] * wiring.scores + 0.0
+    return replace(wiring, scores=signed, convention=_convention(what, "edges", helpful, because))
 
 
 def _convention(what: str, scored: str, helpful: str, because: str) -> str:
@@ -61,8 +56,9 @@ def _convention(what: str, scored: str, helpful: str, because: str) -> str:
     return f"{what.rstrip('.')}. Helpful {scored} score {helpful} in the file, {because}. {turned}"
 
 
-def listed_ranking(scores: Mapping[Node, float], helpful: str | None, convention: str | None = None) -> NodeRanking:
+def listed_ranking(typed: Mapping[Node, object], helpful: str | None, convention: str | None = None) -> NodeRanking:
     """Sign the scores that a file lists. Its `convention`, if it has one, says that helpful is positive."""
+    scores = parse_scores(typed)
     if convention and helpful != "negative":
         return NodeRanking(scores, convention)
     return signed_ranking(scores, convention or "The file's node scores", *listed_sign(scores.values(), helpful))

@@ -6,8 +6,7 @@ from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
-from circuiteval.circuits.edges import Destination, Edge
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.components import Destination, Edge, Node
 from circuiteval.circuits.sites import EDGES, UNIVERSES, site_kinds
 from circuiteval.core import InputError, shown
 from circuiteval.files.columns import is_absent, plain_name

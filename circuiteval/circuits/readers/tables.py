@@ -1,23 +1,53 @@
 """Circuits as a table with a node or an edge in each row."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from circuiteval.circuits.circuit import StatedCircuit
-from circuiteval.circuits.edges import Edge
-from circuiteval.circuits.nodes import Node
+from circuiteval.circuits.components import Edge, Node
 from circuiteval.circuits.readers import spelling
-from circuiteval.circuits.readers.builder import COLUMNS, CircuitBuilder, ReadOptions
+from circuiteval.circuits.readers.builder import CircuitBuilder
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.scores import Component, listed_ranking, parse_scores
-from circuiteval.core import InputError, located, name_list, shown
+from circuiteval.circuits.readers.scores import Component, listed_ranking
+from circuiteval.core import InputError, located, name_list, shown, unknown
 from circuiteval.files.columns import Row, as_whole, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.csv_text import Header, find_header
 
+COLUMNS = {
+    "node": ("nodes", "component"),
+    "layer": ("layer_idx", "layer_index"),
+    "head": ("heads", "head_idx", "head_index"),
+    "type": ("kind",),
+    "neuron": ("neuron_idx", "neuron_index", "neuron_id", "feature", "feature_idx", "feature_id", "latent"),
+    "role": ("class", "group"),
+    "at": ("position", "positions", "pos"),
+    "edge": (),
+    "source": ("src", "from", "sender", "parent", "upstream", "writer"),
+    "target": ("destination", "dest", "dst", "to", "receiver", "child", "downstream", "reader"),
+    "port": ("qkv",),
+    "score": ("scores", "effect", "importance", "attribution"),
+    "in_graph": ("in_circuit", "selected", "keep"),
+}
 OF_NODES = ("node", "layer", "head", "type", "role", "at", "score", "in_graph")
 OF_EDGES = ("edge", "source", "target", "port", "score", "in_graph")
 HEADERS = (["node"], ["head"], ["edge"], ["source", "target"], ["neuron"])  # any of these marks a table
+
+
+class ReadOptions(NamedTuple):
+    """The `circuit` keys that a reader needs."""
+
+    helpful: str | None
+    columns: Mapping[str, str | None]  # the field for each column, or None for none
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The column that each name of a field stands for; "" where the user has chosen another field for it."""
+        for column in self.columns:
+            if column not in COLUMNS:
+                raise unknown("key of circuit.columns", column, COLUMNS)
+        usual = {name: "" if key in self.columns else key for key, names in COLUMNS.items() for name in (key, *names)}
+        return usual | {plain_name(name): column for column, name in self.columns.items() if name is not None}
 
 
 def table_header(text: str, options: ReadOptions) -> Header | None:
@@ -48,7 +78,8 @@ def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: boo
         if "in_graph" not in {*columns, *options.columns}:
             _refuse_unread_flags(rows, unread)
         builder.caveats.append(f"These columns of the circuit weren't read: {name_list(unread)}.")
-    return (_edges_from_rows if of_edges else _nodes_from_rows)(rows, columns, builder, options)
+    read = _read_edges if of_edges else _read_nodes
+    return replace(read(rows, columns, builder, options.helpful), from_table=True)
 
 
 def _under_known_names(rows: Sequence[Row], options: ReadOptions) -> list[Row]:
@@ -80,9 +111,7 @@ def _refuse_unread_flags(rows: Sequence[Row], unread: Sequence[str]) -> None:
             )
 
 
-def _nodes_from_rows(
-    rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, options: ReadOptions
-) -> StatedCircuit:
+def _read_nodes(rows: Sequence[Row], columns: set[str], builder: CircuitBuilder, helpful: str | None) -> StatedCircuit:
     if all(str(fields.get("head")).strip() == f"{fields.get('layer')}.0" for _, fields in rows):
         raise InputError("A head such as 9.0 in layer 9 could be L9H9 or L9H0. Write whole numbers.")
     scores: dict[Node, object] = {}
@@ -95,13 +124,11 @@ def _nodes_from_rows(
                 builder.add(named, role, spelling.parse_positions(fields.get("at")))
             if "score" in columns:
                 _add_score(scores, builder.node(named), fields)
-    ranking = listed_ranking(parse_scores(scores), options.helpful) if scores else None
-    return replace(builder.circuit(options.name), ranking=ranking, only_ranks=bool(scores) and not builder.members)
+    ranking = listed_ranking(scores, helpful) if scores else None
+    return replace(builder.circuit(), ranking=ranking, only_ranks=bool(scores) and not builder.added)
 
 
-def _edges_from_rows(
-    rows: Sequence[Row], columns: Collection[str], builder: CircuitBuilder, options: ReadOptions
-) -> StatedCircuit:
+def _read_edges(rows: Sequence[Row], columns: set[str], builder: CircuitBuilder, helpful: str | None) -> StatedCircuit:
     marked: list[Edge] = []
     scores: dict[Edge, object] = {}
     for row, fields in rows:
@@ -116,8 +143,8 @@ def _edges_from_rows(
                 marked.append(edge)
             if "score" in columns:
                 _add_score(scores, edge, fields)
-    wiring = scored_wiring(marked, scores, options.helpful) if scores else listed_wiring(marked)
-    return with_edges(builder.circuit(options.name), wiring)
+    wiring = scored_wiring(marked, scores, helpful) if scores else listed_wiring(marked)
+    return with_edges(builder.circuit(), wiring)
 
 
 def _edge(fields: Mapping[str, Any], builder: CircuitBuilder) -> Edge:
@@ -131,7 +158,7 @@ def _edge(fields: Mapping[str, Any], builder: CircuitBuilder) -> Edge:
     return spelling.parse_edge(f"{edge}.{str(port).strip()}")
 
 
-def _is_in(fields: Mapping[str, Any], columns: Collection[str]) -> bool:
+def _is_in(fields: Mapping[str, Any], columns: set[str]) -> bool:
     flag = spelling.as_flag(fields.get("in_graph")) if "in_graph" in columns else True
     if flag is None:
         raise InputError(f"in_graph is {shown(fields.get('in_graph'))}. Write true or false.")

@@ -10,7 +10,6 @@ import pandas as pd
 from pydantic import Field
 
 from circuiteval.circuits import Ranking, Selection
-from circuiteval.circuits.readers.scores import ASK_FOR_SIGN
 from circuiteval.core import InputError, Schema, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
@@ -19,6 +18,7 @@ from circuiteval.protocols.framework.runs import Runs, normalized
 from circuiteval.results.metric import NON_NEGATIVE
 from circuiteval.stats import Resample, Sample, with_interval
 
+ASK_FOR_SIGN = "Set circuit.helpful=positive or circuit.helpful=negative: the sign of what helps the task."
 Curve = list[Runs]  # one for each fraction
 
 
@@ -46,8 +46,7 @@ def check(context: RunContext, settings: Settings) -> Ranking:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     ranking = check(context, settings)
     graph = context.graph
-    sample = context.sample
-    undefined_reason = context.undefined_reason
+    reason = context.undefined_reason
     if ranking.unscored:
         note_method(f"Of {graph}, {ranking.unscored} {graph.level} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
@@ -72,21 +71,16 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     for name, metric_id, area in (("signed", "CURVE.cpr", cpr), ("absolute", "CURVE.cmd", cmd)):
         sets = circuits(ranking.best_first(absolute=name == "absolute"))
         own = curve(sets)
-        evidence = Comparison(own, sample, random, (curve(sets, context.subset), len(context.subset)))
-        findings.compare(
-            metric_id,
-            area,
-            evidence,
-            undefined_reason=undefined_reason,
-            note=f"Ranked by score. {context.circuit.score_convention}",
-        )
-        curves[name] = [sets], [own], sample
+        evidence = Comparison(own, context.sample, random, (curve(sets, context.subset), len(context.subset)))
+        remark = f"Ranked by score. {context.circuit.score_convention}"
+        findings.compare(metric_id, area, evidence, undefined_reason=reason, note=remark)
+        curves[name] = [sets], [own], context.sample
     if random:
-        curves["random"] = drawn, random, sample.only(context.subset)
+        curves["random"] = drawn, random, context.sample.only(context.subset)
     findings.tables["points"] = pd.DataFrame(
         {"order": name, "fraction": fraction, graph.level: sizes[i]}
         | ({"after_pruning": np.mean([len(each[i]) for each in kept])} if graph.prunes else {})
-        | with_interval("f", partial(_mean_f, [each[i] for each in some]), rows, context.seed, undefined_reason)
+        | with_interval("f", partial(_mean_f, [each[i] for each in some]), rows, context.seed, reason)
         for name, (kept, some, rows) in curves.items()
         for i, fraction in enumerate(settings.fractions)
     )

@@ -1,6 +1,5 @@
 """Patching: each component's effect or its estimate, and what each member adds to the circuit's LD."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from circuiteval.circuits import graph_of
 from circuiteval.core import Schema, note
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
@@ -15,22 +15,11 @@ from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.objective import Objective
-from circuiteval.protocols import (
-    EmittedFile,
-    Findings,
-    RunContext,
-    RunKind,
-    SettingsWords,
-    TableFigure,
-    Undefined,
-    ablated_spec,
-)
-from circuiteval.protocols.discovery.found_with import found_with
+from circuiteval.protocols import NON_NEGATIVE, Findings, RunContext, RunKind, SettingsWords, TableFigure, Undefined
+from circuiteval.protocols.discovery.files import RANKING_FILE
 from circuiteval.protocols.framework.runs import Runs, ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
-from circuiteval.results import Result, selection_of
-from circuiteval.results.metric import NON_NEGATIVE
-from circuiteval.results.setup import present
+from circuiteval.protocols.framework.spec import ablated_spec
 from circuiteval.stats import Resample, mean_with_interval, with_interval
 
 ESTIMATE = "It is an estimate: it uses the edges' attributions in place of their exact effects."
@@ -38,6 +27,7 @@ MINIMALITY = (
     "A member counted towards minimality if leaving it out changed LD by more than {minimal_above:percent} of the "
     "full model's."
 )
+EDGE_SAMPLE = "The sample had up to {edge_sample} edges."
 WORDS = SettingsWords(sentences=[MINIMALITY], if_true={"mlps": "The MLPs were ranked too."}, told=["edge_sample"])
 
 
@@ -67,7 +57,7 @@ def _exact_effects(context: RunContext, settings: Settings, findings: Findings) 
     """Ablate each component alone, and report its effect beside its attribution."""
     on = context.subset
     sample = context.sample.only(context.subset)
-    graph = context.graph.with_universe("heads_and_mlps") if settings.mlps else context.graph
+    graph = graph_of("heads_and_mlps", context.graph) if settings.mlps else context.graph
     runner = context.runner_for(graph=graph)
     findings.universe = graph.universe
     knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
@@ -133,15 +123,12 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
     def sizes(resample: Resample) -> np.ndarray:
         return np.abs([change(runs, resample) for runs in without])
 
+    def share_above(resample: Resample) -> np.ndarray:  # unlike `>`, heaviside keeps an undefined change undefined
+        return np.heaviside(sizes(resample) - settings.minimal_above, 0).mean(axis=0)
+
     estimate = partial(findings.estimate, rows=sample, undefined_reason=undefined_reason, note=remark)
-    least = settings.minimal_above
     estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0))
-    # Unlike a comparison, heaviside keeps an undefined change undefined.
-    estimate(
-        "PATCHING.minimality_share",
-        lambda resample: np.heaviside(sizes(resample) - least, 0).mean(axis=0),
-        smooth=False,
-    )
+    estimate("PATCHING.minimality_share", share_above, smooth=False)
     changes = pd.DataFrame(
         with_interval("change", partial(change, runs), sample, context.seed, undefined_reason) for runs in without
     )
@@ -151,35 +138,8 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
 def _recovery_under_resampling(context: RunContext, findings: Findings) -> None:
     runner = context.runner_for(ablation=ResampleAblation(name="resample"))
     (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
-    recovery = partial(ld_ratio, runs)
-    findings.estimate(
-        "PATCHING.logit_diff_recovery", recovery, context.sample, undefined_reason=context.undefined_reason
-    )
-
-
-def ranked_circuit_file(result: Result) -> str:
-    """Return the text of `ranking.json`: a circuit file with a score for every component."""
-    graph = selection_of(result).graph
-    table = result.tables[f"patching.{graph.level}"]
-    if graph.patched_one_by_one:
-        table = table.sort_values("effect", ascending=False, kind="stable")
-        keys = {graph.level: table[graph.noun].tolist()}
-        scores = table["effect"]
-        prompts = result.tables["patching.effects"]
-        score = "LD full"
-    else:
-        keys = {}
-        scores = table["attribution"]
-        prompts = result.tables["patching.prompts"]
-        score = "the gradient estimate of LD full"
-    ablation = present(result.setup.prompts).ablation
-    ranking = {
-        "scores": dict(zip(table[graph.noun], scores, strict=True)),
-        "convention": f"A score is {score} minus LD with that {graph.noun} under {ablation} ablation, "
-        f"so a helpful {graph.noun} scores positive.",
-        "ranked_on": prompts["fingerprint"].tolist(),
-    }
-    return json.dumps(found_with(result) | keys | ranking, indent=1) + "\n"
+    reason = context.undefined_reason
+    findings.estimate("PATCHING.logit_diff_recovery", partial(ld_ratio, runs), context.sample, undefined_reason=reason)
 
 
 PROTOCOL = ablated_spec(
@@ -193,7 +153,7 @@ PROTOCOL = ablated_spec(
     "circuit in turn.",
     ranges={"PATCHING.largest_effect": NON_NEGATIVE},
     settings_words=WORDS,
-    figures=[TableFigure("nodes", "nodes.layer_by_head", place="circuit")],
+    figures=[TableFigure("nodes", "circuit.layer_by_head", place="circuit")],
     by_level={
         "edges": {
             "title": "Patching: edge attributions",
@@ -203,15 +163,13 @@ PROTOCOL = ablated_spec(
             "method": "An edge's attribution is the first-order gradient estimate, in the full run, of LD minus LD "
             "with that edge alone ablated; a seeded sample of the circuit's edges was also left out in turn, and what "
             "remained was pruned.",
-            "settings_words": replace(
-                WORDS, sentences=["The sample had up to {edge_sample} edges.", MINIMALITY], told=[]
-            ),
+            "settings_words": replace(WORDS, sentences=[EDGE_SAMPLE, MINIMALITY], told=[]),
         }
     },
     version=2,
     run=run,
     settings=Settings,
     judges_circuit=False,
-    emits=(EmittedFile("ranking.json", ranked_circuit_file),),
+    emits=(RANKING_FILE,),
     order=9,
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from circuiteval.circuits import Selection
+from circuiteval.circuits import Selection, graph_of
 from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.seeds import SetsFor
 from circuiteval.engine import analyses
@@ -32,7 +32,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         features[f"{matrix}_spectral_norm"] = values[:, 0]
         features[f"{matrix}_frobenius_norm"] = np.linalg.norm(values, axis=1)
         features[f"{matrix}_sv_entropy"] = entropy(values)
-    findings.tables["heads"] = context.component_table(context.graph.with_universe("heads")).join(features)
+    findings.tables["heads"] = context.component_table(graph_of("heads", context.graph)).join(features)
 
     def members(selection: Selection) -> np.ndarray:
         return context.graph.heads_in(selection).ravel()

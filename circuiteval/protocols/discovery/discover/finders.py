@@ -1,6 +1,7 @@
 """The methods that find a circuit. To add one, give it an entry in `FINDERS`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,16 @@ from circuiteval.engine import analyses
 from circuiteval.engine.intervention import FULL, Intervention, RunKind
 from circuiteval.engine.objective import MetricName, Objective
 from circuiteval.protocols import RunContext
-from circuiteval.protocols.discovery.discover.ranking import Candidates, FoldScores
+from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import folds_of
 
 MOST_STEPS = 100
+METRICS = {
+    "ld": "LD",
+    "prob_diff": "the answer's probability minus the wrong answer's",
+    "logprob": "the answer's log-probability",
+    "kl": "minus the KL divergence from the full model",
+}
 
 
 class FinderSettings(Schema):
@@ -28,20 +35,16 @@ class FinderSettings(Schema):
 class Finder(NamedTuple):
     """One value of `protocol.method`."""
 
-    find: Callable[[RunContext, FinderSettings], Candidates]  # its context holds only the ranking prompts
+    find: Callable[[RunContext, FinderSettings], FoldScores]  # its context holds only the ranking prompts
     scoring: str  # what a component's score is, in words, with the fields `metric` and `steps`
     check: Callable[[FinderSettings, type[Graph]], None] = lambda settings, graph: None  # refuses what it can't do
 
-
-def _eap_ig(context: RunContext, settings: FinderSettings) -> FoldScores:
-    return _attributions(context, Objective(settings.metric, settings.steps))
-
-
-def _eap(context: RunContext, settings: FinderSettings) -> FoldScores:
-    return _attributions(context, Objective(settings.metric))
+    def describe(self, metric: str, steps: int) -> str:
+        return self.scoring.format(metric=METRICS[metric], steps=steps)
 
 
-def _attributions(context: RunContext, objective: Objective) -> FoldScores:
+def _eap(context: RunContext, settings: FinderSettings, integrated: bool = False) -> FoldScores:
+    objective = Objective(settings.metric, settings.steps) if integrated else Objective(settings.metric)
     folds = folds_of(context.prompts, context.seed)
     sums = analyses.gradients.attribute(context.engine, context.runner, objective, np.arange(len(folds)), folds)
     return FoldScores(context.graph, sums, np.bincount(folds))
@@ -74,8 +77,9 @@ def _check_exact(settings: FinderSettings, graph: type[Graph]) -> None:
 
 
 FALL = "the fall in {metric} when it is ablated"
+INTEGRATED = "EAP-IG's estimate, with {steps} steps along the token embeddings, of "
 FINDERS = {
-    "eap_ig": Finder(_eap_ig, "EAP-IG's estimate, with {steps} steps along the token embeddings, of " + FALL),
+    "eap_ig": Finder(partial(_eap, integrated=True), INTEGRATED + FALL),
     "eap": Finder(_eap, "the first-order estimate (EAP), in the full run, of " + FALL, _check_eap),
     "exact": Finder(_exact, FALL, _check_exact),
 }

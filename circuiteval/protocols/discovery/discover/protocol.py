@@ -6,29 +6,52 @@
 4. Only then run the held-out prompts: for the curve, the circuit and its random sets.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, model_validator
 
-from circuiteval.circuits import Selection, searched_graph
+from circuiteval.circuits import GRAPHS, searched_graph
 from circuiteval.core import InputError, counted, note
-from circuiteval.prompts import PromptSet
+from circuiteval.engine.objective import Objective
+from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
-from circuiteval.protocols.discovery.discover import files, ranking
-from circuiteval.protocols.discovery.discover.ranking import Candidates, jaccard_indices
-from circuiteval.protocols.discovery.discover.settings import Settings, per_template
-from circuiteval.protocols.discovery.discover.split import folds_of, split
+from circuiteval.protocols.discovery import files
+from circuiteval.protocols.discovery.discover import ranking
+from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings
+from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
-from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT
 
-NOTHING_HELD_OUT = "Nothing was held out, as protocol.held_out is 0."
 SEEN = "It is on the prompts that found the circuit, which flatters it."
 KEPT_TOGETHER = {"prompt": "copies of a prompt", "template": "a template's prompts", "answer": "an answer's prompts"}
+
+
+class Settings(FinderSettings):
+    level: Literal[tuple(GRAPHS)]  # type: ignore[valid-type]
+    method: Literal[tuple(FINDERS)]  # type: ignore[valid-type]
+    held_out: float = Field(ge=0, lt=1)
+    split_by: SplitBy
+    size: int | None = Field(ge=1, le=ranking.LARGEST_SIZE)
+    within: float = Field(gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _suit_the_method(self) -> Self:
+        FINDERS[self.method].check(self, GRAPHS[self.level])
+        return self
+
+
+def per_template(settings: Settings) -> int:
+    """Return how many prompts of a template give both sides of the split enough for their means."""
+    if not settings.held_out or settings.split_by == "template":
+        return MIN_GROUP
+    return math.ceil(round(MIN_GROUP / min(settings.held_out, 1 - settings.held_out), 6))
 
 
 def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet]:
@@ -47,15 +70,15 @@ def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    reads = {RunKind.CIRCUIT: settings.objective.readout}
+    reads = {RunKind.CIRCUIT: Objective(settings.metric).readout}
     seen, unseen = (replace(context, prompts=side, reads=reads) for side in check(context, settings))
     _check_effect(seen)
-    candidates = settings.finder.find(seen, settings)
-    size, rule = (settings.size, "") if settings.size else ranking.smallest_faithful(seen, candidates, settings.within)
-    found = candidates.best(size)
+    scores = FINDERS[settings.method].find(seen, settings)
+    size, rule = (settings.size, "") if settings.size else ranking.smallest_faithful(seen, scores, settings.within)
+    found = scores.best(size)
     findings.found = found
     seen, unseen = (side.with_selection(found) for side in (seen, unseen))
-    findings.method = _method(seen, unseen, settings, candidates, size, rule)
+    findings.method = _method(seen, unseen, settings, scores, size, rule)
 
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])
     findings.tables["ranked_on"] = seen.prompt_table({"fingerprint": fingerprints})
@@ -63,16 +86,20 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.tables["held_out"] = files.prompt_rows(unseen.prompts)
     else:
         note("Judge the circuit on other prompts before you rely on it.")
-    findings.tables["scores"] = _score_table(candidates, found)
-    points = ranking.curve({"ranking": seen, "held_out": unseen}, candidates, size)
+    columns = {"score": scores.scores, "standard_error": scores.standard_errors, "in_circuit": found.mask}
+    table = pd.DataFrame(context.graph.layout(scores.order.tolist()))
+    findings.tables["scores"] = table.assign(**{name: values[scores.order] for name, values in columns.items()})
+    points = ranking.curve({"ranking": seen, "held_out": unseen}, scores, size)
     findings.tables["curve"] = points
     ranking.note_crossing(points.query("prompts == 'ranking'"), settings.within)
 
     if not found:
         return _report_nothing_left(size, findings)
     evidence = _report_faithfulness(seen, unseen, findings)
-    _report_sizes(len(found), size if context.graph.prunes else None, findings)
-    _report_stability(seen, candidates, size, findings)
+    findings.exact("DISCOVER.size", len(found))
+    if context.graph.prunes:
+        findings.exact("DISCOVER.size_before_pruning", size)
+    _report_stability(seen, scores, size, findings)
     _report_metric(evidence, settings, None if unseen.prompts else SEEN, findings)
 
 
@@ -90,41 +117,28 @@ def _check_effect(seen: RunContext) -> None:
 
 def _report_faithfulness(seen: RunContext, unseen: RunContext, findings: Findings) -> Comparison[Runs]:
     """Report faithfulness, and return the runs on the held-out prompts, or on the ranking prompts if there are none."""
-    if not unseen.prompts:
-        evidence = seen.compare(RunKind.CIRCUIT)
-        findings.undefined("DISCOVER.faithfulness", NOTHING_HELD_OUT)
-        own = findings.compare(
-            "DISCOVER.faithfulness_seen", normalized, evidence, undefined_reason=seen.no_scale, note=SEEN
-        )
-        _note_overshoot(own, findings)
-        return evidence
-    evidence = unseen.compare(RunKind.CIRCUIT)
-    reason = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
-    own = findings.compare("DISCOVER.faithfulness", normalized, evidence, undefined_reason=reason or unseen.no_scale)
-    _note_overshoot(own, findings)
-    (runs,) = seen.runs([seen.selection], RunKind.CIRCUIT)
-    findings.estimate("DISCOVER.faithfulness_seen", partial(normalized, runs), seen.sample, note=SEEN)
-    return evidence
-
-
-def _note_overshoot(faithfulness: Metric, findings: Findings) -> None:
-    if faithfulness.value is not None and faithfulness.value > max(FAITHFUL.bounds):
+    evidence = (unseen if unseen.prompts else seen).compare(RunKind.CIRCUIT)
+    compare = partial(findings.compare, statistic=normalized, evidence=evidence)
+    if unseen.prompts:
+        reason = cannot_do_task(evidence.own.full["ld"], unseen.sample, unseen.seed, "the held-out prompts")
+        own = compare("DISCOVER.faithfulness", undefined_reason=reason or unseen.no_scale)
+        (runs,) = seen.runs([seen.selection], RunKind.CIRCUIT)
+        findings.estimate("DISCOVER.faithfulness_seen", partial(normalized, runs), seen.sample, note=SEEN)
+    else:
+        findings.undefined("DISCOVER.faithfulness", "Nothing was held out, as protocol.held_out is 0.")
+        own = compare("DISCOVER.faithfulness_seen", undefined_reason=seen.no_scale, note=SEEN)
+    if own.value is not None and own.value > max(FAITHFUL.bounds):
         note(
             "The circuit overshoots the model, so it leaves out parts that work against the answer, or the ablation "
             "distorts it."
         )
-
-
-def _report_sizes(size: int, before_pruning: int | None, findings: Findings) -> None:
-    findings.exact("DISCOVER.size", size)
-    if before_pruning:
-        findings.exact("DISCOVER.size_before_pruning", before_pruning)
+    return evidence
 
 
 def _report_metric(evidence: Comparison[Runs], settings: Settings, remark: str | None, findings: Findings) -> None:
     """Report the metric that the components were ranked by, for the circuit and the full model."""
     name = f"DISCOVER.{settings.metric}"
-    value = settings.objective.value
+    value = Objective(settings.metric).value
     findings.compare(
         f"{name}_circuit", lambda runs, resample: resample.mean(value(runs.circuit)), evidence, note=remark
     )
@@ -140,14 +154,15 @@ def _report_nothing_left(size: int, findings: Findings) -> None:
     note(f"There is no {files.CIRCUIT_FILE}, since no edge is left.")
     for name in ("faithfulness", "faithfulness_seen", "stability"):
         findings.undefined(f"DISCOVER.{name}", reason)
-    _report_sizes(0, size, findings)
+    findings.exact("DISCOVER.size", 0)
+    findings.exact("DISCOVER.size_before_pruning", size)
 
 
-def _report_stability(seen: RunContext, candidates: Candidates, size: int, findings: Findings) -> None:
-    circuits = candidates.resampled(size, seen.seed)
+def _report_stability(seen: RunContext, scores: ranking.FoldScores, size: int, findings: Findings) -> None:
+    circuits = scores.resampled(size, seen.seed)
     random = seen.random_sets()
-    indices = jaccard_indices(circuits)
-    by_chance = jaccard_indices(random).mean(axis=1).tolist() if len(random) > 1 else []
+    indices = ranking.jaccard_indices(circuits)
+    by_chance = ranking.jaccard_indices(random).mean(axis=1).tolist() if len(random) > 1 else []
     low, high = np.quantile(indices, [0.025, 0.975])
     findings.exact(
         "DISCOVER.stability",
@@ -157,18 +172,12 @@ def _report_stability(seen: RunContext, candidates: Candidates, size: int, findi
         note=f"Between two resamples' circuits, 95% of the Jaccard indices lie from {low:.2f} to {high:.2f}.",
     )
     members = findings.tables["scores"].query("in_circuit").drop(columns="in_circuit").reset_index(drop=True)
-    in_order = candidates.order[seen.selection.mask[candidates.order]]
+    in_order = scores.order[seen.selection.mask[scores.order]]
     findings.tables["circuit"] = members.assign(share=np.mean([each.mask[in_order] for each in circuits], axis=0))
 
 
-def _score_table(candidates: Candidates, found: Selection) -> pd.DataFrame:
-    columns = {"score": candidates.scores, "standard_error": candidates.standard_errors, "in_circuit": found.mask}
-    table = pd.DataFrame(candidates.graph.layout(candidates.order.tolist()))
-    return table.assign(**{name: values[candidates.order] for name, values in columns.items()})
-
-
 def _method(
-    seen: RunContext, unseen: RunContext, settings: Settings, candidates: Candidates, size: int, rule: str
+    seen: RunContext, unseen: RunContext, settings: Settings, scores: ranking.FoldScores, size: int, rule: str
 ) -> str:
     """Return the sentences for the methods."""
     facts = settings.split_by == "prompt" and any(item.prompt.fact for item in seen.prompts.items)
@@ -181,11 +190,11 @@ def _method(
             "together; each side's ablated values came from its own prompts."
         )
     kept = "taken, and pruned" if seen.graph.prunes else "taken"
-    scored = f"Each {seen.graph.noun}'s score was {settings.scoring}."
+    scored = f"Each {seen.graph.noun}'s score was {FINDERS[settings.method].describe(settings.metric, settings.steps)}."
     chosen = f"The {size:,} with the largest absolute mean scores were {kept}."
     measures = (
         "Faithfulness is the circuit-only LD, normalised to be 0 for the empty run and 1 for the full model. Stability "
-        f"is the mean Jaccard index between the circuits of that size from {candidates.resampling}."
+        f"is the mean Jaccard index between the circuits of that size from {scores.resampling}."
     )
     return " ".join(filter(None, [sides, scored, chosen, rule, measures]))
 
@@ -207,7 +216,7 @@ PROTOCOL = ProtocolSpec(
     ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl_*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},
     settings_words=SettingsWords(told=list(Settings.model_fields)),
     figures=[
-        TableFigure("curve", "discovery.curve", place="lead"),
-        TableFigure("circuit", "discovery.stability", place="circuit"),
+        TableFigure("curve", "curves.discovery_curve", place="lead"),
+        TableFigure("circuit", "curves.stability", place="circuit"),
     ],
 )

@@ -1,7 +1,6 @@
 """From scores to circuits: the best of each size, the size that is taken, and how much that depends on the prompts."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -24,45 +23,14 @@ CURVE_BEYOND = 5  # the curve ends at this many times the chosen size
 
 
 @dataclass(frozen=True)
-class Candidates(ABC):
-    """What a method finds: a score for each component, and a circuit of each size."""
+class FoldScores:
+    """What a method finds: each component's mean score, with helpful positive. Sums by fold let it be resampled."""
 
     graph: Graph
-
-    @property
-    @abstractmethod
-    def scores(self) -> np.ndarray:
-        """One for each component, with helpful positive."""
-
-    @property
-    @abstractmethod
-    def standard_errors(self) -> np.ndarray: ...
-
-    @abstractmethod
-    def resampled(self, size: int, seed: int) -> list[Selection]:
-        """Return circuits that the method might equally have found at this size. Their overlap is its stability."""
-
-    @property
-    @abstractmethod
-    def resampling(self) -> str:
-        """Where the circuits of `resampled` come from, in words."""
-
-    @cached_property
-    def order(self) -> np.ndarray:
-        """The components, strongest first."""
-        return _strongest_first(self.scores)
-
-    def best(self, size: int) -> Selection:
-        """Return the circuit of the `size` strongest components, pruned."""
-        return self.graph.select(self.order[:size]).pruned()
-
-
-@dataclass(frozen=True)
-class FoldScores(Candidates):
-    """Scores that are means over prompts. They are kept as sums by fold, so that they can be resampled."""
-
     sums: np.ndarray  # [fold, component]
     prompts: np.ndarray  # [fold]: how many each has
+
+    resampling = f"{RESAMPLES} bootstrap resamples of the ranking prompts, drawn in up to {FOLDS} folds"
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -74,16 +42,21 @@ class FoldScores(Candidates):
         squares = sum((own - size * self.scores) ** 2 for own, size in zip(self.sums, self.prompts, strict=True))
         return np.sqrt(squares * len(self.sums) / (len(self.sums) - 1)) / self.prompts.sum()
 
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The components, strongest first."""
+        return _strongest_first(self.scores)
+
+    def best(self, size: int) -> Selection:
+        """Return the circuit of the `size` strongest components, pruned."""
+        return self.graph.select(self.order[:size]).pruned()
+
     def resampled(self, size: int, seed: int) -> list[Selection]:
         """Return the circuits that the same size gives when the folds are drawn with replacement."""
         folds = len(self.sums)
         counts = generator(seed, Stream.STABILITY).multinomial(folds, np.full(folds, 1 / folds), RESAMPLES)
         orders = (_strongest_first(each @ self.sums) for each in counts.astype(self.sums.dtype))
         return [self.graph.select(order[:size]).pruned() for order in orders]
-
-    @property
-    def resampling(self) -> str:
-        return f"{RESAMPLES} bootstrap resamples of the ranking prompts, drawn in up to {FOLDS} folds"
 
 
 def jaccard_indices(circuits: Sequence[Selection]) -> np.ndarray:
@@ -100,25 +73,25 @@ def _strongest_first(scores: np.ndarray) -> np.ndarray:
     return np.argsort(-np.abs(scores), kind="stable")
 
 
-def smallest_faithful(seen: RunContext, candidates: Candidates, within: float) -> tuple[int, str]:
+def smallest_faithful(seen: RunContext, scores: FoldScores, within: float) -> tuple[int, str]:
     """Return the smallest size on the grid that is faithful, or else the nearest, and a sentence that says which."""
     gaps = {}
     near = f"a faithfulness within {within:g} of 1 on the ranking prompts"
-    for size in _grid(candidates):
-        (runs,) = seen.runs([candidates.best(size)], RunKind.CIRCUIT)
+    for size in _grid(scores):
+        (runs,) = seen.runs([scores.best(size)], RunKind.CIRCUIT)
         gaps[size] = abs(1 - observed(partial(normalized, runs), len(seen.prompts)))
         if gaps[size] <= within:
             return size, f"That was the smallest size on a grid with {near}."
-    nearest = min(gaps, key=lambda size: (not candidates.best(size), gaps[size]))
-    none = f"No size up to {max(gaps):,} {candidates.graph.level} had {near}, so the nearest, {nearest:,}, was taken."
+    nearest = min(gaps, key=lambda size: (not scores.best(size), gaps[size]))
+    none = f"No size up to {max(gaps):,} {scores.graph.level} had {near}, so the nearest, {nearest:,}, was taken."
     note(f"{none} Try another protocol.method or ablation.")
     return nearest, none
 
 
-def curve(sides: Mapping[str, RunContext], candidates: Candidates, chosen: int) -> pd.DataFrame:
+def curve(sides: Mapping[str, RunContext], scores: FoldScores, chosen: int) -> pd.DataFrame:
     """Return a table of faithfulness by size, for each side that has prompts."""
-    sizes = sorted({chosen, *(size for size in _grid(candidates) if size <= CURVE_BEYOND * chosen)})
-    circuits = [candidates.best(size) for size in sizes]
+    sizes = sorted({chosen, *(size for size in _grid(scores) if size <= CURVE_BEYOND * chosen)})
+    circuits = [scores.best(size) for size in sizes]
     return pd.DataFrame(
         {"prompts": name, "size": size, "after_pruning": len(circuit), "chosen": size == chosen}
         | with_interval("f", partial(normalized, runs), side.sample, side.seed, side.undefined_reason)
@@ -140,6 +113,6 @@ def note_crossing(points: pd.DataFrame, within: float) -> None:
         )
 
 
-def _grid(candidates: Candidates) -> list[int]:
+def _grid(scores: FoldScores) -> list[int]:
     """Return the sizes to try, up to half of the graph. All of it would always be faithful, and explain nothing."""
-    return [size for size in GRID if size <= min(max(1, len(candidates.graph) // 2), LARGEST_SIZE)]
+    return [size for size in GRID if size <= min(max(1, len(scores.graph) // 2), LARGEST_SIZE)]

@@ -1,4 +1,4 @@
-"""The files that `discover` leaves beside its result. They are made from the result alone."""
+"""The files that `discover` and `patching` leave beside a result. They are made from the result alone."""
 
 import json
 from typing import Any
@@ -8,8 +8,7 @@ import pandas as pd
 from circuiteval.circuits.writers import circuit_yaml, graph_json
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols import EmittedFile
-from circuiteval.protocols.discovery.discover.settings import Settings
-from circuiteval.protocols.discovery.found_with import found_with
+from circuiteval.protocols.discovery.discover.finders import FINDERS
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result, selection_of
 from circuiteval.results.setup import present
@@ -30,12 +29,9 @@ def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
             row |= {name: given} if all(isinstance(entry, str) for entry in given) else {f"{name}_id": ids}
         row |= {"counterfactual": prompt.counterfactual, "template": prompt.template, "difficulty": prompt.difficulty}
         row |= {"family": prompt.family, "fact": prompt.fact, "positions": dict(prompt.positions)}
-        rows.append({key: _json(value) if key in JSON_COLUMNS else value for key, value in row.items() if value})
+        row |= {key: json.dumps(row[key], ensure_ascii=False) for key in JSON_COLUMNS if row.get(key)}
+        rows.append({key: value for key, value in row.items() if value})
     return pd.DataFrame(rows).fillna("")
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _held_out(result: Result) -> str | None:
@@ -48,17 +44,30 @@ def _held_out(result: Result) -> str | None:
     return "".join(lines)
 
 
+def _found_with(result: Result) -> dict[str, Any]:
+    """Return the keys `model`, `task` and `setup` of a circuit file, by which it is judged as it was found."""
+    model = present(result.setup.model)
+    prompts = present(result.setup.prompts)
+    task = present(result.setup.circuit).task
+    setup = {
+        "ablation": prompts.ablation,
+        "counterfactual": prompts.counterfactual or result.settings.counterfactual,
+        "bos": model.bos,
+        "scoring": "first_difference" if prompts.multi_token else "one_token",
+        "seed": result.setup.job.seed if prompts.ablation == "resample" else None,  # it draws the donors
+    }
+    stated = {key: value for key, value in setup.items() if value is not None}
+    return {"model": model.name, **({"task": task} if task else {}), "setup": stated}
+
+
 def _origin(result: Result) -> dict[str, Any]:
     """Return the keys of a circuit file that say where it was found."""
     settings = result.protocols["discover"].settings
     ranked_on = result.tables["discover.ranked_on"]["fingerprint"]
     ablation = present(result.setup.prompts).ablation
     method = f"{settings['method']} on {settings['metric']}"
-    return {
-        **found_with(result),
-        "source": f"found by {method}, with {ablation} ablation and {len(ranked_on)} prompts",
-        "ranked_on": sorted(set(ranked_on)),
-    }
+    source = f"found by {method}, with {ablation} ablation and {len(ranked_on)} prompts"
+    return _found_with(result) | {"source": source, "ranked_on": sorted(set(ranked_on))}
 
 
 def _circuit(result: Result) -> str | None:
@@ -71,13 +80,10 @@ def _importances(result: Result) -> str:
     graph = selection.graph
     model = present(result.setup.model)
     scores = result.tables["discover.scores"].set_index(graph.noun)["score"].loc[list(graph.names)].to_numpy()
-    cfg = {
-        "n_layers": model.n_layers,
-        "n_heads": model.n_heads,
-        "d_model": model.d_model,
-        "parallel_attn_mlp": model.parallel,
-    }
-    scoring = Settings(**result.protocols["discover"].settings).scoring
+    cfg = {key: getattr(model, key) for key in ("n_layers", "n_heads", "d_model")}
+    cfg["parallel_attn_mlp"] = model.parallel
+    settings = result.protocols["discover"].settings
+    scoring = FINDERS[settings["method"]].describe(settings["metric"], settings["steps"])
     convention = f"Each {graph.noun}'s score is {scoring} ({present(result.setup.prompts).ablation} ablation)."
     return graph_json(selection, scores, cfg, _origin(result) | {"convention": convention})
 
@@ -90,4 +96,30 @@ def judge_it(result: Result) -> NextStep | None:
     return NextStep(text, "all", {"circuit": CIRCUIT_FILE, "prompts": PROMPTS_FILE})
 
 
+def _ranking(result: Result) -> str:
+    """Return the text of `ranking.json`: a circuit file with a score for every component."""
+    graph = selection_of(result).graph
+    table = result.tables[f"patching.{graph.level}"]
+    if graph.patched_one_by_one:
+        table = table.sort_values("effect", ascending=False, kind="stable")
+        keys = {graph.level: table[graph.noun].tolist()}
+        scores = table["effect"]
+        prompts = result.tables["patching.effects"]
+        score = "LD full"
+    else:
+        keys = {}
+        scores = table["attribution"]
+        prompts = result.tables["patching.prompts"]
+        score = "the gradient estimate of LD full"
+    ablation = present(result.setup.prompts).ablation
+    ranking = {
+        "scores": dict(zip(table[graph.noun], scores, strict=True)),
+        "convention": f"A score is {score} minus LD with that {graph.noun} under {ablation} ablation, "
+        f"so a helpful {graph.noun} scores positive.",
+        "ranked_on": prompts["fingerprint"].tolist(),
+    }
+    return json.dumps(_found_with(result) | keys | ranking, indent=1) + "\n"
+
+
 FILES = EmittedFile(CIRCUIT_FILE, _circuit), EmittedFile(PROMPTS_FILE, _held_out), EmittedFile(GRAPH_FILE, _importances)
+RANKING_FILE = EmittedFile("ranking.json", _ranking)
