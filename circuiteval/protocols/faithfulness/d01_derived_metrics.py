@@ -38,7 +38,7 @@ def reference(context: RunContext, settings: Settings) -> PlacedCircuit | None:
     """Return the circuit to compare with: the user's choice, or the published one for this task and model."""
     info = context.model_info
     if settings.reference is None:
-        name = context.graph.published_name(context.task_name or "")
+        name = (context.task_name or "") + context.graph.published_suffix
         if name not in catalogue.circuit_names() or not info.is_called(catalogue.option("circuit", name)["model"]):
             return None
         stated = catalogue.circuit(name)
