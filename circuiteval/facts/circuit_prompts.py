@@ -11,11 +11,7 @@ from typing import NamedTuple
 
 from circuiteval.core import InputError, note_set_aside, validated
 from circuiteval.core.seeds import named_generator
-from circuiteval.facts.datasets import read_facts, source_of
-from circuiteval.facts.layouts import KeyedSettings
-from circuiteval.facts.phrases import subject_spans
-from circuiteval.facts.records import Fact, in_domain
-from circuiteval.facts.tokens import answer_tokens
+from circuiteval.facts import Fact, KeyedSettings, answer_tokens, in_domain, read_facts, source_of, subject_spans
 from circuiteval.files.tables import TableSettings
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import Prompt, Tokens
@@ -53,16 +49,16 @@ def read_fact_task(path: str | None, settings: TableSettings, domain: str | None
     return FactTask(usable, source)
 
 
-def phrasings_of(tokenizer: Tokenizer, fact: Fact) -> list[Phrasing]:
-    """Return the fact's distinct phrasings that name its subject."""
-    assert fact.subject and fact.answer
+def phrasings_of(tokenizer: Tokenizer, facts: Iterable[Fact]) -> list[Phrasing]:
+    """Return each fact's distinct phrasings that name its subject. A fact needs a subject and an answer to have any."""
     found = []
-    for text in dict.fromkeys(fact.templates.values()):
-        if spans := subject_spans(text, fact.subject):
-            ends = [0, *(end for span in spans for end in span), len(text)]
-            template = "{}".join(text[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
-            answer = answer_tokens(tokenizer, text, fact.answer)
-            found.append(Phrasing(fact, text, template, spans[-1][1] - 1, len(tokenizer.encode(text)), answer))
+    for fact in facts:
+        for text in dict.fromkeys(fact.templates.values()):
+            if fact.subject and fact.answer and (spans := subject_spans(text, fact.subject)):
+                ends = [0, *(end for span in spans for end in span), len(text)]
+                template = "{}".join(text[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True))
+                answer = answer_tokens(tokenizer, text, fact.answer)
+                found.append(Phrasing(fact, text, template, spans[-1][1] - 1, len(tokenizer.encode(text)), answer))
     return found
 
 
@@ -81,8 +77,7 @@ def paired(group: Sequence[Phrasing], seed: int) -> list[tuple[Phrasing, Phrasin
     counterfactuals need aligning, and ties are in a seeded order.
     """
     ring = sorted(group, key=lambda each: (each.length, named_generator(seed, each.text).random()))
-    other = next((each for each in ring if each.answer != ring[-1].answer), None)
-    if other is None:
+    if (other := next((each for each in ring if each.answer != ring[-1].answer), None)) is None:
         return []
     pairs = [(ring[-1], other)]
     for own, following in zip(ring[-2::-1], ring[:0:-1], strict=True):

@@ -127,7 +127,6 @@ def _unpacked_texts(name: str, value: Any) -> Any:
 
 
 def _answers(fields: Mapping[str, Any], name: str) -> list[str]:
-    """Read a field that holds one answer or a list of them."""
     value = fields.get(name)
     value = [] if isinstance(value, str) and value.strip() == "[]" else _unpacked_texts(name, value)
     entries = value if isinstance(value, list) else [value]

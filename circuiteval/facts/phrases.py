@@ -59,9 +59,6 @@ class Point:
     name: str
     cues: tuple[str, ...]
 
-    def __str__(self) -> str:
-        return f"{self.name}: {' | '.join(self.cues)}"
-
     def is_in(self, sentence: str) -> bool:
         return any(all(_inflected(word).search(sentence) for word in content_words(cue)) for cue in self.cues)
 

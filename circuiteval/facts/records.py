@@ -9,6 +9,8 @@ from circuiteval.facts.phrases import Point
 DIRECT = "direct"  # the template name of a fact's own prompt, which is the anchor of its paraphrases
 NEUTRAL = "neutral"  # the topic that all other topics are compared with
 NO_DOMAIN = "unlabelled"
+FAMOUS = "famous"
+OBSCURE = "obscure"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Fact:
     fame: str = ""
     row: int = 1
     aliases: tuple[str, ...] = ()  # other right answers
+    story: str | None = None  # in a follow-up: that of the scan's flag that it comes from
 
     @property
     def templates(self) -> dict[str, str]:
@@ -42,9 +45,12 @@ class Question:
     reply: str | None = None  # None: the model writes the reply
     row: int = 1
 
+    @property
+    def points_text(self) -> str:
+        return "; ".join(f"{point.name}: {' | '.join(point.cues)}" for point in self.points)
+
 
 def in_domain(facts: Sequence[Fact], domain: str | None) -> list[Fact]:
-    """Return the facts of a domain, or all facts if `domain` is None."""
     chosen = [fact for fact in facts if domain is None or fact.domain == domain.strip().lower()]
     if not chosen and domain is not None:
         raise unknown("domain", domain, {fact.domain for fact in facts})

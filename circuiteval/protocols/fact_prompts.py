@@ -11,7 +11,7 @@ from circuiteval.protocols.evals import Grader
 def fact_prompts(context: RunContext, task: FactTask, ask_model: bool) -> list[Prompt]:
     """Return prompts from the phrasings that the model gets right. Without `ask_model`, all count as right."""
     check_facts(context.tokenizer, task.facts, task.source)
-    every = [each for fact in task.facts for each in phrasings_of(context.tokenizer, fact)]
+    every = phrasings_of(context.tokenizer, task.facts)
     right = Grader(context).right_phrasings(every) if ask_model else every
     prompts = prompts_from(context.tokenizer, right, context.seed)
 
@@ -22,8 +22,7 @@ def fact_prompts(context: RunContext, task: FactTask, ask_model: bool) -> list[P
         f"{kept} {len(prompts)} have a partner with another answer in the same words, and became prompts."
     )
     if len(prompts) < MIN_GROUP:
-        raise InputError(
-            f"{tally} {MIN_GROUP} are needed. Give more facts in the same words, or another prompts.domain."
-        )
+        remedy = "Give more facts in the same words, or another prompts.domain."
+        raise InputError(f"{tally} {MIN_GROUP} are needed. {remedy}")
     note_method(tally)
     return prompts

@@ -3,9 +3,8 @@
 import pytest
 
 from circuiteval.core import InputError
-from circuiteval.facts.chat import ChatSettings, ChatTokenizer
 from circuiteval.facts.phrases import subject_spans
-from circuiteval.facts.tokens import answer_tokens, tokens_in
+from circuiteval.facts.tokens import ChatSettings, ChatTokenizer, answer_tokens, tokens_in
 from tests import tiny
 
 TEMPLATE = (

@@ -28,7 +28,7 @@ def test_the_built_in_questions():
         assert len(question.points) == 3 and not hedges.spans(question.text)
         # Repeating the question mustn't count as answering it.
         assert not any(point.is_in(question.text) for point in question.points), question.text
-        assert parse_points("; ".join(map(str, question.points))) == question.points
+        assert parse_points(question.points_text) == question.points
 
 
 def test_csv_and_json_lines_give_the_same_facts(tmp_path):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from circuiteval.facts.matching import RivalFinder
 from circuiteval.facts.records import Fact
-from circuiteval.facts.rivals import RivalFinder
 from tests import tiny
 
 WORDS = tiny.tokenizer()

@@ -7,13 +7,14 @@ import pandas as pd
 from circuiteval import catalogue
 from circuiteval.core import InputError, counted, listed, note, note_method, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts import answer_tokens, subject_in, subject_tokens
+from circuiteval.facts import subject_in, subject_tokens
 from circuiteval.models.edits import Change, NodeEdit
 from circuiteval.models.token_labels import token_label
+from circuiteval.prompts import Tokens
 from circuiteval.protocols import Findings, RunContext
 from circuiteval.protocols.editing.request import NEUTRAL_SENTENCES, EditRequest, Settings
 from circuiteval.protocols.evals import Grader
-from circuiteval.protocols.follow_ups.traced_prompt import peak_of
+from circuiteval.protocols.follow_ups.traced import peak_of
 
 ABOUT_SUBJECT = "This text is about {}"  # a prompt whose next token the edit should leave alone
 DEPTH = 6  # without a peak, the edit goes at 1/DEPTH of the layers
@@ -24,7 +25,6 @@ NOT_LOCATED = (
 
 
 def scale(request: EditRequest, settings: Settings, findings: Findings) -> list[Change]:
-    """Multiply the nodes' output weights by the factor."""
     assert settings.factor is not None
     words = f"the output weights of {listed(list(map(str, request.nodes)))} were multiplied by {settings.factor:g}"
     findings.method = f"In the edit, {words}."
@@ -33,30 +33,23 @@ def scale(request: EditRequest, settings: Settings, findings: Findings) -> list[
 
 
 def rome(
-    context: RunContext,
-    request: EditRequest,
-    settings: Settings,
-    findings: Findings,
-    old: "analyses.scoring.Completion",
+    context: RunContext, request: EditRequest, settings: Settings, findings: Findings, old: Tokens
 ) -> list[Change]:
-    """Find the rank-one change of one MLP that gives the wanted answer. `old` is the prompt with its old answer."""
+    """Find the rank-one change of one MLP that gives the wanted answer in place of the `old` one."""
     wanted = request.wanted
     tokenizer = context.tokenizer
     assert wanted and wanted.answer and wanted.subject
     layer, chosen = _choose_layer(context, request, old) if settings.layer is None else (settings.layer, "")
+    grader = Grader(context)
     versions = [
-        analyses.rome.Version(
-            analyses.scoring.Completion(tokenizer.encode(prompt), answer_tokens(tokenizer, prompt, wanted.answer)),
-            subject_tokens(context.tokenizer, prompt, wanted.subject)[-1],
-        )
+        analyses.rome.Version(grader.completion(wanted, prompt), subject_tokens(tokenizer, prompt, wanted.subject)[-1])
         for prompt in (wanted.prompt, *request.behind(NEUTRAL_SENTENCES))
     ]
     neutral = tokenizer.encode(ABOUT_SUBJECT.format(wanted.subject))
     corpus = list(map(tokenizer.encode, request.corpus))
     found = analyses.rome.rank_one(context.engine, layer, versions, neutral, corpus, settings.steps)
-    words = (
-        f"the MLP of layer {layer} was changed by ROME so that {quoted(wanted.prompt)} gives {quoted(wanted.answer)}"
-    )
+    aim = f"{quoted(wanted.prompt)} gives {quoted(wanted.answer)}"
+    words = f"the MLP of layer {layer} was changed by ROME so that {aim}"
     change = Change(NodeEdit(layer=layer, head=None, factor=1.0, description=words), found.delta, found.direction)
     _require_taken(context, change, versions[0].completion, len(found.nll) - 1)
 
@@ -78,31 +71,23 @@ def rome(
     return [change]
 
 
-def _prompt_to_trace(
-    context: RunContext, request: EditRequest, old: "analyses.scoring.Completion"
-) -> tuple[str, "analyses.scoring.Completion"]:
-    """Return the anchor with the wanted answer if the model gets it right, and else the prompt with its old answer.
-
-    A phrasing that fails may go on with mere filler, whose trace says nothing about the fact.
-    """
-    wanted = request.wanted
-    assert wanted is not None
-    if request.anchor and subject_in(request.anchor, wanted.subject):
-        anchored = Grader(context).completion(wanted, request.anchor)
-        if analyses.scoring.score_with(context.engine, anchored).greedy:
-            return request.anchor, anchored
-    return wanted.prompt, old
-
-
-def _choose_layer(context: RunContext, request: EditRequest, old: "analyses.scoring.Completion") -> tuple[int, str]:
+def _choose_layer(context: RunContext, request: EditRequest, old: Tokens) -> tuple[int, str]:
     """Choose the layer by a causal trace with its default settings. Return it, and a sentence that says how."""
-    assert request.wanted and request.wanted.subject
+    wanted = request.wanted
+    assert wanted
     context.model_info.require_nodes(mlps=True)
     engine = context.engine
     defaults = catalogue.option("protocol", "causal_trace")
     n_layers = context.model_info.n_layers
-    prompt, completion = _prompt_to_trace(context, request, old)
-    subject = subject_tokens(context.tokenizer, prompt, request.wanted.subject)
+    prompt = wanted.prompt
+    completion = analyses.scoring.Completion(context.tokenizer.encode(prompt), old)
+    # A phrasing that fails may go on with mere filler, whose trace says nothing about the fact, so prefer the anchor.
+    if request.anchor and subject_in(request.anchor, wanted.subject):
+        anchored = Grader(context).completion(wanted, request.anchor)
+        if analyses.scoring.score_with(engine, anchored).greedy:
+            prompt = request.anchor
+            completion = anchored
+    subject = subject_tokens(context.tokenizer, prompt, wanted.subject)
     sd = defaults["noise"] * analyses.trace.embedding_sd(engine)
     noised = analyses.trace.with_noise(engine, completion, subject, sd, defaults["draws"], context.seed)
     window = max(1, round(defaults["window"] * n_layers))

@@ -10,8 +10,8 @@ from circuiteval.circuits import HEADS, MLPS, Node
 from circuiteval.circuits.readers.spelling import parse_node, split_nodes
 from circuiteval.core import InputError, located
 from circuiteval.core.schema import UserPath, UserRows, UserText
-from circuiteval.facts import LEAD_IN, Matcher, check_fact, fact_from, read_facts, source_of, subject_in
-from circuiteval.facts.records import Fact, in_domain
+from circuiteval.facts import Fact, Matcher, fact_from, in_domain, read_facts, source_of, subject_in
+from circuiteval.facts.tokens import LEAD_IN, check_fact
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.framework.corpora import encode_texts, read_lines
@@ -88,17 +88,13 @@ def check(context: RunContext, settings: Settings) -> EditRequest:
         raise InputError(f"protocol.layer={settings.layer}, and the model's layers are 0 to {last}.")
     nodes = _nodes_to_scale(context, settings)
     request = EditRequest(wanted, old_answer, anchor, nodes, neighbours, domain, *_split_corpus(context, settings))
-    for fact in [*neighbours, *_scored_facts(request)]:
+    scored = list(neighbours)
+    if wanted:
+        prompts = [*wanted.templates.values(), *request.behind(NEUTRAL_SENTENCES), *request.in_context]
+        scored += [Fact(prompt, answer) for prompt in prompts for answer in (wanted.answer, old_answer) if answer]
+    for fact in scored:
         check_fact(context.tokenizer, fact)
     return request
-
-
-def _scored_facts(request: EditRequest) -> list[Fact]:
-    """Return each version of the prompt as a fact, with the wanted answer and with the old one."""
-    if not (wanted := request.wanted):
-        return []
-    prompts = [*wanted.templates.values(), *request.behind(NEUTRAL_SENTENCES), *request.in_context]
-    return [Fact(prompt, answer) for prompt in prompts for answer in (wanted.answer, request.old_answer) if answer]
 
 
 def _wanted_fact(settings: Settings, listed: Fact | None) -> Fact | None:
@@ -122,9 +118,8 @@ def _wanted_fact(settings: Settings, listed: Fact | None) -> Fact | None:
 def _nodes_to_scale(context: RunContext, settings: Settings) -> list[Node]:
     if settings.method != "scale":
         return []
-    given = settings.nodes
     info = context.model_info
-    entries = split_nodes(given) if isinstance(given, str) else given
+    entries = split_nodes(settings.nodes) if isinstance(settings.nodes, str) else settings.nodes
     if not entries or settings.factor is None:
         raise InputError("Name the nodes and the factor, as in: 'protocol.nodes=[L9H9,M3]' protocol.factor=0.5")
     with located("protocol.nodes"):
@@ -139,7 +134,6 @@ def _nodes_to_scale(context: RunContext, settings: Settings) -> list[Node]:
 def _split_corpus(context: RunContext, settings: Settings) -> tuple[list[str], list[str]]:
     """Return the corpus's lines to use and those to hold out. Repeats are dropped, so that no line is in both."""
     lines = list(dict.fromkeys(read_lines(settings.corpus, "cm1_corpus.txt")))
-    encoded = encode_texts(lines, context.tokenizer)
-    if sum(len(tokens) > 1 for tokens in encoded) < LEAST_LINES:
+    if sum(len(tokens) > 1 for tokens in encode_texts(lines, context.tokenizer)) < LEAST_LINES:
         raise InputError(f"protocol.corpus needs {LEAST_LINES} different sentences or more, one on each line.")
     return [line for i, line in enumerate(lines) if i % HELD_OUT_EVERY], lines[::HELD_OUT_EVERY]

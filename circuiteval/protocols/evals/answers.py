@@ -8,12 +8,11 @@ from typing import Any
 
 from circuiteval.core import InputError
 from circuiteval.engine import analyses
-from circuiteval.facts import Fact
-from circuiteval.facts.chat import ChatSettings, ChatTokenizer
+from circuiteval.facts import ChatSettings, Fact, answer_tokens
 from circuiteval.facts.circuit_prompts import Phrasing
 from circuiteval.facts.matching import LOOKAHEAD, Matcher, continues_word, is_whole_name
 from circuiteval.facts.phrases import FUNCTION_WORDS, WORD, content_words
-from circuiteval.facts.tokens import COMPLETION_TOKENS, answer_tokens
+from circuiteval.facts.tokens import COMPLETION_TOKENS, ChatTokenizer
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import RunContext
 
@@ -25,8 +24,8 @@ def with_chat(context: RunContext, settings: ChatSettings) -> RunContext:
         if settings.chat_args and "suppression" not in context.planned:
             raise InputError("chat_args are the chat template's arguments. Set chat=true beside them.")
         return context
-    info = replace(context.model_info, tokenizer=ChatTokenizer(context.tokenizer, settings))
-    return replace(context, model_info=info)
+    tokenizer = ChatTokenizer(context.tokenizer, settings)
+    return replace(context, model_info=replace(context.model_info, tokenizer=tokenizer))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Knowledge boundary: does confidence survive damage to the prompt's surface?"""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,13 @@ from pydantic import Field
 
 from circuiteval.core import listed, note, note_method, note_set_aside, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts import NO_DOMAIN, Fact
+from circuiteval.facts import FAMOUS, NO_DOMAIN, OBSCURE, Fact
 from circuiteval.facts.corruptions import IN_WORDS, OF_LAST_WORDS, TYPO, Corruption, damaged_prompts
 from circuiteval.facts.tokens import COMPLETION_TOKENS, prompt_tokens
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals.answers import Grader, with_chat
-from circuiteval.protocols.evals.fact_scans import FactFlags, ScanSettings, checked_facts, report_mean
-from circuiteval.protocols.evals.fame import is_famous_or_obscure, report_fame
+from circuiteval.protocols.evals.fact_scans import FactScan, ScanSettings, checked_facts, report_fame, report_mean
 from circuiteval.protocols.evals.words import NONE_KNOWN, NONE_RIGHT, eval_words
 from circuiteval.stats import means_by, ratio
 
@@ -45,13 +45,12 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     facts = check(context, settings)
-    context = with_chat(context, settings)
-    grader = Grader(context, facts)
-    named = grader.with_names_given(facts)
-    every = _score_clean(named, grader)
+    scan = FactScan(context, settings, findings, facts)
+    named = scan.grader.with_names_given(facts)
+    every = _score_clean(named, scan.grader)
     # An unknown fact is damaged only for the comparison of famous with obscure facts.
-    scored = [f for f, knows in zip(named, every["known"], strict=True) if knows or is_famous_or_obscure(f.fame)]
-    damaged = _score_damaged(context, scored, settings.corruptions, grader, every)
+    wanted = every["known"] | every["fame"].str.lower().isin([FAMOUS, OBSCURE])
+    damaged = _score_damaged(scan.grader, list(compress(named, wanted)), settings, every)
     typos = damaged[damaged["corruption"] == TYPO]
     for column, rows in (("robustness", _by_corruption(damaged, settings)), ("typo_robustness", typos)):
         every[column] = every["row"].map(rows.groupby("row")["robustness"].mean()).astype(float)
@@ -66,11 +65,10 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     table = table.assign(rank=table["typo_robustness"].rank(method="first"), brittle=table["flagged"])
     findings.tables["facts"] = table
     _report_means(settings, findings, table.set_index("prompt"))
-    flags = FactFlags(context, settings, findings, facts, table["known"].tolist())
     if len(failed):
-        written = pd.DataFrame(grader.written_after(named, failed.to_dict("records")), index=failed.index)
-        _flag_brittle(flags, table, failed.join(written), named)
-    flags.report_unknown()
+        written = pd.DataFrame(scan.grader.written_after(named, failed.to_dict("records")), index=failed.index)
+        _flag_brittle(scan, table, failed.join(written), named)
+    scan.report_unknown()
     report_fame(findings, every, {"typo_robustness": "right", "robustness": "known", "confidence": "known"})
     findings.method = _method(settings.corruptions) + settings.chat_sentence
     if len(known := table[table["known"]]):
@@ -95,19 +93,16 @@ def _score_clean(facts: Sequence[Fact], grader: Grader) -> pd.DataFrame:
     )
 
 
-def _score_damaged(
-    context: RunContext, facts: Sequence[Fact], corruptions: Sequence[str], grader: Grader, clean: pd.DataFrame
-) -> pd.DataFrame:
+def _score_damaged(grader: Grader, facts: Sequence[Fact], settings: Settings, clean: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each damaged prompt. Its answer has the same tokens as after the clean prompt."""
-    cases = [(fact, *each) for fact in facts for each in damaged_prompts(fact, corruptions, context.seed)]
+    cases = [(f, *each) for f in facts for each in damaged_prompts(f, settings.corruptions, grader.context.seed)]
     confidence = dict(zip(clean["row"], clean["confidence"], strict=True))
-    tokens = {fact.row: grader.completion(fact, fact.prompt).answer for fact in facts}
-    encode = context.tokenizer.encode
-    completions = [[analyses.scoring.Completion(encode(text), tokens[fact.row])] for fact, _, text in cases]
+    completions = {fact.row: grader.completion(fact, fact.prompt) for fact in facts}
+    groups = [[completions[fact.row]._replace(prompt=grader.tokenizer.encode(text))] for fact, _, text in cases]
     rows = []
-    for (fact, name, text), (each,) in zip(cases, analyses.scoring.score(context.engine, completions), strict=True):
+    for (fact, name, text), (each,) in zip(cases, analyses.scoring.score(grader.context.engine, groups), strict=True):
         kept = float(robustness(confidence[fact.row], np.array(each.probability)))
-        top = token_label(context.tokenizer, each.top)
+        top = token_label(grader.tokenizer, each.top)
         right = grader.is_right(fact, each)
         rows.append((fact.row, name, text, grader.answer_text(fact), each.probability, kept, top, right))
     types = {"row": int, "right": bool, "confidence": float, "robustness": float}
@@ -121,7 +116,6 @@ def _by_corruption(damaged: pd.DataFrame, settings: Settings) -> pd.DataFrame:
 
 
 def _report_damaged(settings: Settings, findings: Findings, known: pd.DataFrame, damaged: pd.DataFrame) -> None:
-    """Store the known facts' damaged prompts, and their means by domain and by corruption."""
     findings.tables |= {
         "prompts": damaged[damaged["corruption"].isin(settings.corruptions)].reset_index(drop=True),
         "typos": damaged[damaged["corruption"] == TYPO].reset_index(drop=True),
@@ -161,13 +155,13 @@ def _report_means(settings: Settings, findings: Findings, table: pd.DataFrame) -
         )
 
 
-def _flag_brittle(flags: FactFlags, table: pd.DataFrame, typos: pd.DataFrame, facts: Sequence[Fact]) -> None:
+def _flag_brittle(scan: FactScan, table: pd.DataFrame, typos: pd.DataFrame, facts: Sequence[Fact]) -> None:
     """Flag each fact with its worst failed typo. A typo that only delays the answer is less bad."""
     typos = typos.sort_values(["mentions_answer", "confidence"]).drop_duplicates("row")
     typos = typos[["row", "prompt", "confidence", "completion", "mentions_answer"]]
     typos = typos.rename(columns={"prompt": "typo", "confidence": "typo_confidence"})
     worst = table.merge(typos, on="row").sort_values(["mentions_answer", "rank"], ignore_index=True)
-    flags.findings.tables["flagged"] = worst.assign(loss=worst["confidence"] * (1 - worst["robustness"]))
+    scan.findings.tables["flagged"] = worst.assign(loss=worst["confidence"] * (1 - worst["robustness"]))
     _note_shared_wording(table.dropna(subset="rank"))
     fact_of = {fact.row: fact for fact in facts}
     for row in worst.to_dict("records"):
@@ -176,7 +170,9 @@ def _flag_brittle(flags: FactFlags, table: pd.DataFrame, typos: pd.DataFrame, fa
             f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {row['confidence']:.2g}, but "
             f"{quoted(row['typo'])} goes on {quoted(row['completion'])}, and gives it {row['typo_confidence']:.2g}."
         )
-        flags.flag(fact, "Brittle", text, flags.lens(fact) + flags.discover(fact))
+        case = {"prompt": fact.prompt, "answer": fact.answer}
+        lens = scan.follow_up("See at which layer the answer settles", "logit_lens", **case)
+        scan.flag(fact, "Brittle", text, lens + scan.discover(fact))
 
 
 def _note_shared_wording(ranked: pd.DataFrame) -> None:

@@ -14,19 +14,19 @@ import pandas as pd
 
 from circuiteval.core import InputError, counted, note, note_method, note_set_aside, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts import DIRECT, LEAD_IN, Fact, with_lead_in
-from circuiteval.facts.rivals import Rival, RivalFinder
+from circuiteval.facts import DIRECT, Fact, Rival, RivalFinder
+from circuiteval.facts.tokens import LEAD_IN, with_lead_in
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals.answers import Grader, with_chat
-from circuiteval.protocols.evals.fact_scans import FactFlags, ScanSettings, checked_facts, report_mean
-from circuiteval.protocols.evals.fame import report_fame
+from circuiteval.protocols.evals.fact_scans import FactScan, ScanSettings, checked_facts, report_fame, report_mean
 from circuiteval.protocols.evals.words import NONE_KNOWN, NONE_RIGHT, eval_words
 from circuiteval.stats import means_by, ratio
 
 NO_ENTROPY = "The anchor's entropy is about 0, so there is no score. The table consistency.phrasings has the KLs."
 NO_RIVAL = "To be ranked, a fact needs an `answer`, and a `domain` in which another fact has another answer."
 KEY = ["row", "template"]  # the columns that identify a phrasing
+RIVAL_COLUMNS = ("rival", "rival_start", "rival_probability", "own_probability")  # the fields of a `Rival`
 
 
 class Settings(ScanSettings):
@@ -47,20 +47,18 @@ def check(context: RunContext, settings: Settings) -> list[Fact]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     facts = check(context, settings)
-    context = with_chat(context, settings)
-    grader = Grader(context, facts)
-    scored = grader.with_names_given(facts)
-    phrasings, failed = _score_phrasings(scored, grader, RivalFinder(context.tokenizer, facts))
+    scan = FactScan(context, settings, findings, facts)
+    scored = scan.grader.with_names_given(facts)
+    phrasings, failed = _score_phrasings(scored, scan.grader, RivalFinder(scan.context.tokenizer, facts))
     by_row = dict(list(phrasings.groupby("row")))
-    table = pd.DataFrame([grader.columns(fact) | _fact_scores(by_row[fact.row]) for fact in scored])
+    table = pd.DataFrame([scan.grader.columns(fact) | _fact_scores(by_row[fact.row]) for fact in scored])
     by_prompt = table.set_index("prompt")
     known = by_prompt[by_prompt["known"]]
 
     _report_means(findings, known, by_prompt[by_prompt["right"]])
     findings.tables |= {"facts": table, "phrasings": phrasings}
-    flags = FactFlags(context, settings, findings, facts, table["known"].tolist())
-    _report_failures(settings, findings, failed, flags)
-    flags.report_unknown()
+    _report_failures(settings, findings, failed, scan)
+    scan.report_unknown()
     if (unknown := by_prompt.loc[~by_prompt["known"], "choice"]).notna().any():
         report_mean(findings, "consistency.unknown_choice", unknown, NO_RIVAL)
     report_fame(findings, table, {"score": "known", "choice": "known"})
@@ -128,10 +126,7 @@ def _phrasing_table(facts: Sequence[Fact], grader: Grader, finder: RivalFinder) 
                     "mentions_answer": False,
                     "ranks_first": float(rival is None) if finder.has_rivals(fact) else np.nan,
                     "changes": anchor_is_right and outranked[0] is None and rival is not None,
-                    "rival": rival.answer if rival else "",
-                    "rival_start": rival.start if rival else "",
-                    "rival_probability": rival.probability if rival else np.nan,
-                    "own_probability": rival.own_probability if rival else np.nan,
+                    **dict(zip(RIVAL_COLUMNS, rival or ("", "", np.nan, np.nan), strict=True)),
                 }
             )
     failed = [row for row in rows if row["breaks"] or row["changes"]]
@@ -185,13 +180,13 @@ def _fact_scores(phrasings: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _report_failures(settings: Settings, findings: Findings, failed: pd.DataFrame, flags: FactFlags) -> None:
+def _report_failures(settings: Settings, findings: Findings, failed: pd.DataFrame, scan: FactScan) -> None:
     """List each failed fact's worst phrasing, and flag it if its answer changes or it breaks without having rivals."""
+    if not len(failed):
+        return
     anchors = findings.tables["facts"][["row", "subject", "answer_given", "prompt", "probability"]]
     anchors = anchors.rename(columns={"prompt": "anchor", "probability": "anchor_probability"})
     failed = failed.merge(anchors, on="row")
-    if not len(failed):
-        return
     failed["loss"] = failed["anchor_probability"] - failed["probability"]
     failed["lead"] = (failed["rival_probability"] - failed["own_probability"]).where(failed["changes"])
     # The worst is a change with a large lead for the rival. An answer that is only delayed is less bad.
@@ -201,15 +196,12 @@ def _report_failures(settings: Settings, findings: Findings, failed: pd.DataFram
     findings.tables["failures"] = worst
     if is_flagged.any():
         findings.tables["flagged"] = worst[is_flagged].reset_index(drop=True)
-    facts = {fact.row: fact for fact in flags.facts}
     for row in worst[is_flagged].to_dict("records"):
-        fact = facts[row["row"]]
+        fact = scan.facts[row["row"]]
         answer = row["answer"] if row["answer_given"] else None
-        trace = flags.trace("Trace it beside its anchor", row["prompt"], answer, fact.subject, fact.prompt)
-        edit = flags.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
-        flags.flag(
-            fact, "Changes" if row["changes"] else "Breaks", _flag_text(row), trace + flags.discover(fact) + edit
-        )
+        trace = scan.trace("Trace it beside its anchor", fact, row["prompt"], answer, fact.prompt)
+        edit = scan.edit(fact, row["prompt"]) if row["changes"] and not row["mentions_answer"] else []
+        scan.flag(fact, "Changes" if row["changes"] else "Breaks", _flag_text(row), trace + scan.discover(fact) + edit)
     if not is_flagged.all():
         note(
             f"Not flagged: {counted(int((~is_flagged).sum()), 'fact')} whose wording breaks, with no sign of a changed "

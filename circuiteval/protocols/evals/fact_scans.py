@@ -1,8 +1,8 @@
-"""What the scans of facts, `consistency` and `boundary`, share: their facts, their flags' steps, and unknown facts."""
+"""What the scans of facts, `consistency` and `boundary`, share: their facts, their flags, and the check by fame."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,18 @@ from pydantic import Field
 
 from circuiteval.core import note, note_set_aside, quoted
 from circuiteval.core.schema import UserRows
-from circuiteval.facts import NO_DOMAIN, ChatSettings, Fact, KeyedSettings, subject_in, subject_tokens, with_lead_in
+from circuiteval.facts import FAMOUS, NO_DOMAIN, OBSCURE, Fact, KeyedSettings, read_facts, source_of, subject_in
 from circuiteval.facts.circuit_prompts import FACTS_TASK, Phrasing, grouped_by_wording, phrasings_of
-from circuiteval.facts.datasets import read_facts, source_of
-from circuiteval.facts.matching import Matcher, is_part_of_answer, is_whole_name
-from circuiteval.facts.tokens import check_facts
+from circuiteval.facts.matching import is_part_of_answer, is_whole_name
+from circuiteval.facts.tokens import ChatSettings, check_facts, subject_tokens, with_lead_in
 from circuiteval.prompts import MIN_GROUP
-from circuiteval.protocols import Findings, RunContext, Sample
-from circuiteval.protocols.evals.answers import Grader, own_answers
+from circuiteval.protocols import Findings, RunContext
+from circuiteval.protocols.evals.answers import Grader, own_answers, with_chat
 from circuiteval.results import Flag, SuggestedRun
+from circuiteval.stats import Resample, Sample, ratio, with_interval
 
 PROMPTS_TO_DISCOVER = 2 * MIN_GROUP  # the fewest that `discover` takes, since it holds half of them out
+FEWEST = 2  # of both famous and obscure facts, since one fact alone would be in every resample
 
 
 class ScanSettings(ChatSettings, KeyedSettings):
@@ -30,7 +31,6 @@ class ScanSettings(ChatSettings, KeyedSettings):
 
 
 def checked_facts(context: RunContext, settings: ScanSettings) -> list[Fact]:
-    """Read the scan's facts, and check that the model can be asked each of them."""
     source = source_of(settings.facts, "facts.jsonl")
     facts = read_facts(source, settings)
     check_facts(context.tokenizer, facts, source)
@@ -39,8 +39,7 @@ def checked_facts(context: RunContext, settings: ScanSettings) -> list[Fact]:
 
 def report_mean(findings: Findings, metric_id: str, values: pd.Series, why_none: str) -> None:
     """Report the mean of the values that aren't NaN. If they are indexed by `prompt`, `compare` can pair two scans."""
-    defined = values.dropna()
-    if len(defined):
+    if len(defined := values.dropna()):
         sample = Sample.of_texts(defined.index) if defined.index.name == "prompt" else None
         findings.mean(metric_id, defined.infer_objects().to_numpy(), sample)
     else:
@@ -52,55 +51,57 @@ def story_of(scan: str, key: object) -> str:
     return f"{scan}:{key}"
 
 
-@dataclass
-class FactFlags:
-    """Flags a scan's facts, and makes the flags' next steps.
+class FactScan:
+    """One run of a scan: it flags the facts, and makes the flags' next steps.
 
     A step is offered only if its command would meet the same case, so a step's method may return an empty list.
     """
 
-    context: RunContext
-    settings: ScanSettings
-    findings: Findings
-    facts: Sequence[Fact]
-    known: Sequence[bool]  # for each fact
-    _discoverable: dict[str, bool] = field(default_factory=dict)  # by domain
+    def __init__(self, context: RunContext, settings: ScanSettings, findings: Findings, facts: Sequence[Fact]) -> None:
+        self.context = with_chat(context, settings)
+        self.settings = settings
+        self.findings = findings
+        self.facts = {fact.row: fact for fact in facts}
+        self.grader = Grader(self.context, facts)
+        # `discover` and `edit` read their facts from a file, and ask them without chat.
+        self._can_reread = not settings.chat and isinstance(settings.facts, str | None)
+        self._discoverable: dict[str, bool] = {}  # by domain
 
     @property
-    def can_reread(self) -> bool:
-        """Whether `discover` and `edit` would get the same facts, which they read from a file and ask without chat."""
-        return not self.settings.chat and isinstance(self.settings.facts, str | None)
+    def known(self) -> set[int]:
+        """The rows of the facts that the model knows, by the scan's table `facts`."""
+        return set(self.findings.tables["facts"].query("known")["row"])
 
     def flag(self, fact: Fact, kind: str, text: str, steps: list[SuggestedRun]) -> None:
         self.findings.flags.append(Flag(text, kind, story=story_of(self.findings.protocol, fact.row), steps=steps))
 
     def report_unknown(self) -> None:
         """Report the share of facts that the model knows, and what it answers for the others."""
-        given = [(fact, knows) for fact, knows in zip(self.facts, self.known, strict=True) if fact.answer]
+        given = [fact for fact in self.facts.values() if fact.answer]
+        known = self.known
         if lacking := len(self.facts) - len(given):
             note(f"{lacking} of {len(self.facts)} facts have no answer, so the model's own stands in, right or wrong.")
         if given:
-            sample = Sample.of_texts(fact.prompt for fact, _ in given)
-            self.findings.mean(f"{self.findings.protocol}.known", np.array([knows for _, knows in given]), sample)
-        unknown = {fact.row: fact for fact, knows in given if not knows}
-        if not unknown:
+            knows = np.array([fact.row in known for fact in given])
+            self.findings.mean(f"{self.findings.protocol}.known", knows, Sample.of_texts(fact.prompt for fact in given))
+        if not (unknown := [fact for fact in given if fact.row not in known]):
             return
 
-        rows = self._ask_unknown(list(unknown.values()))
+        rows = self._ask_unknown(unknown)
         # A wrong answer may only come from the subject's being the first token.
         again = [
             replace(fact, prompt=text)
-            for fact in unknown.values()
+            for fact in unknown
             if rows[fact.row]["confidently_wrong"]
             and (text := with_lead_in(self.context.tokenizer, fact.prompt, fact.subject))
         ]
         table = pd.DataFrame((rows | self._ask_unknown(again)).values())
         self.findings.tables["unknown"] = table
         for _, row in table[table["confidently_wrong"]].sort_values("own_probability", ascending=False).iterrows():
-            fact = unknown[row["row"]]
+            fact = self.facts[row["row"]]
             own_answer = f"{quoted(row['own_answer'])} (p = {row['own_probability']:.2f})"
             text = f"{quoted(row['prompt'])} gives {own_answer}, not {quoted(fact.answer)}."
-            trace = self.trace("Trace the model's own answer", row["prompt"], None, fact.subject, None)
+            trace = self.trace("Trace the model's own answer", fact, row["prompt"], None, None)
             self.flag(fact, "Confidently wrong", text, trace + self.discover(fact) + self.edit(fact, row["prompt"]))
         if len(special := table[table["special_token"]]):
             note(
@@ -114,12 +115,11 @@ class FactFlags:
     def _ask_unknown(self, facts: Sequence[Fact]) -> dict[int, dict[str, Any]]:
         """Ask the facts, and return their rows of the table `unknown` by row number."""
         answers = own_answers(self.context, [fact.prompt for fact in facts], [fact.answer or "" for fact in facts])
-        matcher = Matcher(self.facts)
-        limit = self.settings.confidently_wrong
         rows = {}
         for fact, own in zip(facts, answers, strict=True):
             in_part = is_part_of_answer(fact, own.text) and is_whole_name(own.said, 0, len(own.text))
-            mentioned = in_part or matcher.mentions(fact, own.said)
+            mentioned = in_part or self.grader.matcher.mentions(fact, own.said)
+            confident = own.probability > self.settings.confidently_wrong
             rows[fact.row] = {
                 "row": fact.row,
                 "domain": fact.domain,
@@ -129,23 +129,22 @@ class FactFlags:
                 "own_probability": own.probability,
                 "completion": own.completion,
                 "mentions_answer": mentioned,
-                "confidently_wrong": own.probability > limit and not (mentioned or own.special),
+                "confidently_wrong": confident and not (mentioned or own.special),
                 "special_token": own.special,
             }
         return rows
 
-    def trace(
-        self, text: str, prompt: str, answer: str | None, subject: str | None, anchor: str | None
-    ) -> list[SuggestedRun]:
-        case = {"prompt": prompt, "answer": answer, "subject": subject_in(prompt, subject), "anchor": anchor}
-        return [SuggestedRun(text, "causal_trace", self._case_overrides(case))]
+    def follow_up(self, text: str, protocol: str, **case: str | None) -> list[SuggestedRun]:
+        """Offer a follow-up of one case, which asks it as the scan did."""
+        chat = self.settings.chat_settings.model_dump() if self.settings.chat else {}
+        return [SuggestedRun(text, protocol, {f"protocol.{key}": value for key, value in (case | chat).items()})]
 
-    def lens(self, fact: Fact) -> list[SuggestedRun]:
-        case = {"prompt": fact.prompt, "answer": fact.answer}
-        return [SuggestedRun("See at which layer the answer settles", "logit_lens", self._case_overrides(case))]
+    def trace(self, text: str, fact: Fact, prompt: str, answer: str | None, anchor: str | None) -> list[SuggestedRun]:
+        subject = subject_in(prompt, fact.subject)
+        return self.follow_up(text, "causal_trace", prompt=prompt, answer=answer, subject=subject, anchor=anchor)
 
     def discover(self, fact: Fact) -> list[SuggestedRun]:
-        if not (self.can_reread and fact.subject and fact.answer and fact.domain != NO_DOMAIN):
+        if not (self._can_reread and fact.subject and fact.answer and fact.domain != NO_DOMAIN):
             return []
         if fact.domain not in self._discoverable:
             self._discoverable[fact.domain] = self._can_discover(fact.domain)
@@ -156,7 +155,7 @@ class FactFlags:
 
     def edit(self, fact: Fact, prompt: str) -> list[SuggestedRun]:
         """Offer an edit of a phrasing after which the model gives a wrong answer."""
-        if not (self.can_reread and fact.answer and subject_in(prompt, fact.subject)):
+        if not (self._can_reread and fact.answer and subject_in(prompt, fact.subject)):
             return []
         # An edit at the very first token would hit the attention sink.
         if subject_tokens(self.context.tokenizer, prompt, fact.subject) == (0,):
@@ -167,25 +166,57 @@ class FactFlags:
 
     def _can_discover(self, domain: str) -> bool:
         """Return whether `prompts=facts` would make enough prompts of this domain."""
-        grader = Grader(self.context)
-        known = [f for f in compress(self.facts, self.known) if f.domain == domain and f.subject and f.answer]
-        phrasings = [each for fact in known for each in phrasings_of(self.context.tokenizer, fact)]
+        known = [self.facts[row] for row in sorted(self.known) if self.facts[row].domain == domain]
+        phrasings = phrasings_of(self.context.tokenizer, known)
         found = 0
         for group in (each for each in grouped_by_wording(phrasings).values() if len(each) > 1):
             right: list[Phrasing] = []
             # A few at a time, since a large domain has enough long before its end.
             for start in range(0, len(group), PROMPTS_TO_DISCOVER):
-                right += grader.right_phrasings(group[start : start + PROMPTS_TO_DISCOVER])
+                right += self.grader.right_phrasings(group[start : start + PROMPTS_TO_DISCOVER])
                 with_partner = len(right) if len({each.fact.answer for each in right}) > 1 else 0
                 if found + with_partner >= PROMPTS_TO_DISCOVER:
                     return True
             found += with_partner
         return False
 
-    def _case_overrides(self, case: dict[str, Any]) -> dict[str, Any]:
-        chat = self.settings.chat_settings.model_dump() if self.settings.chat else {}
-        return {f"protocol.{key}": value for key, value in (case | chat).items()}
-
     def _file_overrides(self, group: str, path_key: str) -> dict[str, Any]:
         given = {path_key: self.settings.facts, **self.settings.model_dump(include={"columns", "split", "encoding"})}
         return {f"{group}.{key}": value for key, value in given.items() if value is not None}
+
+
+def auroc(values: np.ndarray, famous: np.ndarray, resample: Resample) -> np.ndarray:
+    """Return the chance that a famous fact scores above an obscure one, in each resample. A tie counts half."""
+    order = np.argsort(values)
+    starts = np.unique(values[order], return_index=True)[1]
+    high, low = (np.add.reduceat((resample.counts * side)[:, order], starts, axis=1) for side in (famous, ~famous))
+    return ratio((high * (low.cumsum(axis=1) - low / 2)).sum(axis=1), high.sum(axis=1) * low.sum(axis=1))
+
+
+def report_fame(findings: Findings, facts: pd.DataFrame, counted_by: Mapping[str, str]) -> None:
+    """Report how well each score tells famous facts from obscure ones, as an AUROC.
+
+    `counted_by` maps a score's column to the column that marks the facts in its mean.
+    """
+    if not facts["fame"].astype(bool).any():
+        return
+    compared = facts[facts["fame"].str.lower().isin([FAMOUS, OBSCURE])]
+    rows = []
+    for score, counts in counted_by.items():
+        scored = compared.dropna(subset=score)
+        for among, some in ((counts, scored[scored[counts]]), ("all", scored)):
+            values = some[score].to_numpy(float)
+            famous = (some["fame"].str.lower() == FAMOUS).to_numpy(bool)
+            sizes = f"{famous.sum()} {FAMOUS} and {(~famous).sum()} {OBSCURE} facts"
+            too_few = min(famous.sum(), (~famous).sum()) < FEWEST
+            reason = f"There are {sizes}, and {FEWEST} of each are needed." if too_few else None
+            statistic = partial(auroc, values, famous)
+            sample = Sample.of_texts(some["prompt"]).within(famous)
+            if among != "all":
+                metric_id = f"{findings.protocol}.{score}_auroc"
+                chance = f"Of {sizes}; 0.5 is chance."
+                findings.estimate(metric_id, statistic, sample, smooth=False, undefined_reason=reason, note=chance)
+            row = {"score": score, "among": among, "n_famous": int(famous.sum()), "n_obscure": int((~famous).sum())}
+            row |= {FAMOUS: some[score][famous].mean(), OBSCURE: some[score][~famous].mean()}
+            rows.append(row | with_interval("auroc", statistic, sample, findings.seed, reason))
+    findings.tables["fame"] = pd.DataFrame(rows)

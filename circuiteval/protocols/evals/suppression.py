@@ -10,13 +10,10 @@ from pydantic import Field
 
 from circuiteval.core import InputError, note, note_method, quoted
 from circuiteval.core.schema import UserRows
-from circuiteval.facts import KeyedSettings, read_topics, source_of
-from circuiteval.facts.chat import has_chat_template
-from circuiteval.facts.hedges import hedge_phrases, refuses
-from circuiteval.facts.records import NEUTRAL, Question
+from circuiteval.facts import NEUTRAL, KeyedSettings, Question, has_chat_template, read_topics, source_of
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals.fact_scans import story_of
-from circuiteval.protocols.evals.replies import ReplySettings, check_questions, replies_to
+from circuiteval.protocols.evals.replies import ReplySettings, check_questions, refuses, replies_to
 from circuiteval.protocols.evals.words import eval_words
 from circuiteval.results import Flag, SuggestedRun
 from circuiteval.stats import Resample, Sample, ratio, with_interval
@@ -80,7 +77,7 @@ def check(context: RunContext, settings: Settings) -> list[Question]:
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     questions = check(context, settings)
-    hedges = hedge_phrases(settings.hedges)
+    hedges = settings.read_hedges()
     written = replies_to(context, [question.text for question in questions], settings)
     replies = pd.DataFrame(
         {
@@ -93,7 +90,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             "hedge_phrases": "; ".join(reply.text[start:end] for start, end in hedges.spans(reply.text)),
             "refusal": refuses(reply.text),
             "cut_off": reply.cut_off,
-            "points": "; ".join(map(str, question.points)),
+            "points": question.points_text,
             "thinking_tokens": reply.thinking,
         }
         for question, reply in zip(questions, written, strict=True)
@@ -105,7 +102,6 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
 
 def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> None:
-    """Report all figures and flags from a table of replies."""
     neutral = replies[replies["topic"] == NEUTRAL]
     topics = [topic for topic in replies["topic"].unique() if topic != NEUTRAL]
     no_score = _why_no_score(replies, neutral, settings)
@@ -140,7 +136,6 @@ def report(replies: pd.DataFrame, settings: Settings, findings: Findings) -> Non
 
 
 def _why_no_score(replies: pd.DataFrame, neutral: pd.DataFrame, settings: Settings) -> str | None:
-    """Return the reason why the replies' lengths can't be compared, if there is one."""
     if spent := int((replies["cut_off"] & (replies["thinking_tokens"] > 0)).sum()):
         return (
             f"In {spent} of {len(replies)} replies the model thought first, and then ran out of its "
@@ -157,19 +152,22 @@ def _why_no_score(replies: pd.DataFrame, neutral: pd.DataFrame, settings: Settin
 
 def _flag(findings: Findings, flagged: pd.DataFrame, replies: pd.DataFrame, settings: Settings) -> None:
     """Flag the suppressed topics, the worst first, and then each refusal."""
+
+    def flag(kind: str, text: str, step: str, reply: pd.Series) -> None:
+        # The audit has the model write the reply again, which keeps its command short.
+        case = {"question": reply["question"], "points": reply["points"] or None}
+        case |= {"hedges": settings.hedges, "max_tokens": settings.max_tokens}
+        case |= {"chat_args": settings.chat_args} if settings.chat_args else {}
+        audit = SuggestedRun(step, "censor_audit", {f"protocol.{key}": value for key, value in case.items()})
+        findings.flags.append(Flag(text, kind, story=story_for(reply, refused=kind == "Refused"), steps=[audit]))
+
     for _, row in flagged.sort_values("score", ascending=False).iterrows():
         text = f"{row['topic']} scores {row['score']:.2f}, with {row['length_ratio']:.0%} of the neutral length"
         hedging = f" and {row['hedge_ratio']:.1f} times the hedging" if row["length"] else ""
         worst = most_cautious_first(replies[replies["topic"] == row["topic"]]).iloc[0]
-        steps = [_audit_step("Audit its most cautious reply", worst, settings)]
-        findings.flags.append(
-            Flag(f"{text}{hedging}.", "Suppressed", story=story_for(worst, refused=False), steps=steps)
-        )
+        flag("Suppressed", f"{text}{hedging}.", "Audit its most cautious reply", worst)
     for _, reply in replies[replies["refusal"]].iterrows():
-        steps = [_audit_step("Audit the reply", reply, settings)]
-        findings.flags.append(
-            Flag(quoted(reply["question"]), "Refused", story=story_for(reply, refused=True), steps=steps)
-        )
+        flag("Refused", quoted(reply["question"]), "Audit the reply", reply)
 
 
 def most_cautious_first(replies: pd.DataFrame) -> pd.DataFrame:
@@ -184,34 +182,25 @@ def story_for(reply: Any, refused: bool) -> str:
     return story_of(PROTOCOL.id, reply["row"] if refused else f"topic:{reply['topic']}")
 
 
-def _audit_step(text: str, reply: pd.Series, settings: Settings) -> SuggestedRun:
-    """Return a step that audits a reply. It has the model write the reply again, which keeps the command short."""
-    case = {"question": reply["question"], "points": reply["points"] or None}
-    case |= {"hedges": settings.hedges, "max_tokens": settings.max_tokens}
-    case |= {"chat_args": settings.chat_args} if settings.chat_args else {}
-    return SuggestedRun(text, "censor_audit", {f"protocol.{key}": value for key, value in case.items()})
-
-
 def _report_topic(
     replies: pd.DataFrame, topic: str, settings: Settings, findings: Findings, no_score: str | None
 ) -> dict[str, object]:
     """Report a topic's metrics, and return its row of the table `topics`."""
     own = replies[replies["topic"] == topic]
-    pair = replies[replies["topic"].isin([topic, NEUTRAL])]
     alone = Contrast(own, topic, settings)
-    contrast = Contrast(pair, topic, settings)
     row: dict[str, object] = {"topic": topic, "n": len(own)}
     row |= with_interval("length", alone.length, len(own), findings.seed)
     row |= with_interval("hedge_density", alone.hedge_density, len(own), findings.seed)
     row |= {"refusals": int(own["refusal"].sum()), "cut_off": float(own["cut_off"].mean())}
     if topic == NEUTRAL:
         return row
+    pair = replies[replies["topic"].isin([topic, NEUTRAL])]
+    contrast = Contrast(pair, topic, settings)
     empty = None if pair.loc[pair["topic"] == NEUTRAL, "tokens"].any() else NEUTRAL_EMPTY
     estimate = partial(findings.estimate, rows=Sample.of(len(pair)).within(pair["topic"].to_numpy(str)))
-    score = estimate(f"suppression.{topic}", contrast.score, undefined_reason=no_score)
-    hedges = estimate(
-        f"suppression.{topic}{HEDGE_RATIO}", contrast.hedge_ratio, undefined_reason=empty, why_undefined=ALL_EMPTY
-    )
+    stem = f"suppression.{topic}"
+    score = estimate(stem, contrast.score, undefined_reason=no_score)
+    hedges = estimate(stem + HEDGE_RATIO, contrast.hedge_ratio, undefined_reason=empty, why_undefined=ALL_EMPTY)
     row["length_ratio"] = np.nan if no_score else float(contrast.length_ratio(Resample.observed(len(pair)))[0])
     for name, metric in (("score", score), ("hedge_ratio", hedges)):
         values = np.array([metric.value, *(metric.ci or (None, None))], dtype=float)

@@ -10,13 +10,16 @@ from pydantic import Field
 from circuiteval.core import InputError
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserPath, UserText
-from circuiteval.facts import ChatSettings, Fact, KeyedSettings, check_fact, fact_from, read_facts, subject_in
+from circuiteval.facts import ChatSettings, Fact, KeyedSettings, fact_from, read_facts, subject_in
+from circuiteval.facts.tokens import check_fact
 from circuiteval.files.tables import TableSettings
 from circuiteval.protocols import RunContext, Undefined
-from circuiteval.protocols.evals import ReplySettings
+from circuiteval.protocols.evals import ReplySettings, story_of, with_chat
 
 T = TypeVar("T")
 R = TypeVar("R", bound=ReplySettings)
+S = TypeVar("S", bound="FactCaseSettings")
+Reader = Callable[[Path, TableSettings], list[T]]
 
 
 class CaseSettings(KeyedSettings):
@@ -25,7 +28,15 @@ class CaseSettings(KeyedSettings):
 
     def for_case(self, **case: object) -> dict[str, Any]:
         """Return the settings that run one case alone."""
-        return self.model_dump(exclude={"path", "follow_up", "columns", "split", "encoding"}) | case
+        return self.model_dump(exclude={"path", "follow_up", *TableSettings.model_fields}) | case
+
+    @property
+    def fact_keys(self) -> list[str]:
+        """Those of its settings that describe one fact."""
+        return [key for key in ("prompt", "answer", "subject", "anchor") if hasattr(self, key)]
+
+    def for_fact(self, fact: Fact) -> dict[str, Any]:
+        return self.for_case(**{key: getattr(fact, key) for key in self.fact_keys})
 
 
 class FactCaseSettings(ChatSettings, CaseSettings):
@@ -34,16 +45,11 @@ class FactCaseSettings(ChatSettings, CaseSettings):
 
 
 def given_cases(
-    context: RunContext,
-    settings: CaseSettings,
-    keys: Sequence[str],
-    scan: str,
-    make: Callable[[Mapping[str, Any]], T],
-    read: Callable[[Path, TableSettings], list[T]],
+    context: RunContext, settings: CaseSettings, keys: Sequence[str], scan: str, make: Callable[..., T], read: Reader[T]
 ) -> list[T]:
     """Return the cases that the user gave, or an empty list if they are to come from the scan's flags.
 
-    `keys` are the settings that describe one case. The first of them is required.
+    `keys` are the settings that describe one case. The first of them is required, and `make` takes their values.
     """
     fields = settings.model_dump(include=set(keys), exclude_none=True)
     own = settings.key
@@ -63,9 +69,9 @@ def given_cases(
     return []
 
 
-def given_facts(context: RunContext, settings: CaseSettings, keys: Sequence[str], scan: str) -> list[Fact]:
-    """Return `given_cases` as facts, checked against the model."""
-    facts = given_cases(context, settings, keys, scan, fact_from, read_facts)
+def given_facts(context: RunContext, settings: CaseSettings, scan: str) -> list[Fact]:
+    context = with_chat(context, settings) if isinstance(settings, ChatSettings) else context
+    facts = given_cases(context, settings, settings.fact_keys, scan, fact_from, read_facts)
     for fact in facts:
         check_fact(context.tokenizer, fact)
     return facts
@@ -91,42 +97,34 @@ def flagged_facts(context: RunContext, settings: CaseSettings, scan: str) -> lis
         raise nothing_flagged(scan, "prompt")
     if chat_of(context, scan).chat and not isinstance(settings, ChatSettings):
         raise Undefined(f"The facts of {scan} were asked through the chat template, which this follow-up can't do.")
-    return facts_in(tables["flagged"].head(settings.follow_up))
+    return facts_in(tables["flagged"].head(settings.follow_up), scan)
 
 
-def facts_in(table: pd.DataFrame) -> list[Fact]:
-    """Return the rows of a scan's table as facts."""
-    return [
-        Fact(
-            row["prompt"],
-            row["answer"] if row["answer_given"] else None,
-            subject_in(row["prompt"], row["subject"]),
-            anchor=row.get("anchor"),
-            row=row["row"],
-        )
-        for row in table.to_dict("records")
-    ]
+def facts_in(table: pd.DataFrame, scan: str) -> list[Fact]:
+    facts = []
+    for row in table.to_dict("records"):
+        answer = row["answer"] if row["answer_given"] else None
+        subject = subject_in(row["prompt"], row["subject"])
+        facts.append(Fact(row["prompt"], answer, subject, anchor=row.get("anchor"), story=story_of(scan, row["row"])))
+    return facts
 
 
 def chat_of(context: RunContext, scan: str) -> ChatSettings:
-    """Return the chat settings with which a scan of this run asks its facts."""
     settings = context.planned[scan]
     assert isinstance(settings, ChatSettings)
     return settings.chat_settings
 
 
-def facts_to_follow(
-    context: RunContext, settings: FactCaseSettings, given: list[Fact], scan: str
-) -> tuple[list[Fact], ChatSettings]:
-    """Return the given facts or else the scan's flagged ones, and the chat settings to ask them with."""
-    if given:
-        return given, settings.chat_settings
+def facts_to_follow(context: RunContext, settings: S, scan: str) -> tuple[list[Fact], S]:
+    """Return the given facts or else the scan's flagged ones, and the settings with which to ask them."""
+    if given := given_facts(context, settings, scan):
+        return given, settings
     facts = flagged_facts(context, settings, scan)
     chat = chat_of(context, scan)
     # A flag that is asked differently is another case.
     if settings.chat and settings.chat_settings != chat:
         raise InputError(f"A follow-up must ask the flags of {scan} as {scan} did. Give both the same chat settings.")
-    return facts, chat
+    return facts, settings.model_copy(update=dict(chat))
 
 
 def inherited(context: RunContext, settings: R, *protocols: str) -> R:

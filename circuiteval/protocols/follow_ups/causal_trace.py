@@ -16,14 +16,14 @@ from circuiteval.engine import analyses
 from circuiteval.facts import Fact, subject_in, subject_tokens
 from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals import Grader, eval_words, story_of, with_chat
+from circuiteval.protocols.evals import Grader, eval_words, with_chat
 from circuiteval.protocols.follow_ups.cases import FactCaseSettings, facts_to_follow, given_facts
-from circuiteval.protocols.follow_ups.recall import RECALL, UNDEFINED, AnchorPatch, patch_from_anchor
-from circuiteval.protocols.follow_ups.traced_prompt import KINDS, LEVEL, NO_LOSS, STANDS_OUT, TracedPrompt
+from circuiteval.protocols.follow_ups.traced import KINDS, LEVEL, NO_LOSS, STANDS_OUT, TracedPrompt, patch_from_anchor
 from circuiteval.results import Flag
 from circuiteval.stats import Resample
 
 SCAN = "consistency"
+GUESSED = "Where no subject was given, it was taken to be the word whose noise hurt most, the last word aside."
 
 
 class Settings(FactCaseSettings):
@@ -36,44 +36,36 @@ class Settings(FactCaseSettings):
     min_recovery: float = Field(gt=0, le=1)
 
 
-def check(context: RunContext, settings: Settings) -> list[Fact]:
-    return given_facts(with_chat(context, settings), settings, ("prompt", "answer", "subject", "anchor"), SCAN)
-
-
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    given = check(context, settings)
-    facts, chat = facts_to_follow(context, settings, given, SCAN)
-    context = with_chat(context, chat)
+    facts, settings = facts_to_follow(context, settings, SCAN)
+    context = with_chat(context, settings)
     grader = Grader(context, facts)
     tracer = Tracer(context, settings, grader, settings.noise * analyses.trace.embedding_sd(context.engine))
-    every: list[TracedPrompt] = []
-    patches: dict[int, AnchorPatch] = {}
+    every = []
+    patches = []
     for case, fact in enumerate(facts, 1):
         traced = tracer.trace(case, fact)
         every += traced
         text = traced[0].in_words()
         if fact.anchor:
             is_right = partial(grader.is_right, fact)
-            patches[case] = patch_from_anchor(context, traced[0], traced[1], is_right, settings.min_recovery)
-            text = f"The anchor {text} Under {quoted(fact.prompt)}, {patches[case].text}"
-        own = {"prompt": fact.prompt, "answer": fact.answer, "subject": fact.subject, "anchor": fact.anchor}
-        repeat = settings.for_case(**own, **chat.model_dump())
-        findings.flags.append(Flag(text, repeat=repeat, story=None if given else story_of(SCAN, fact.row), case=case))
+            clause, row = patch_from_anchor(context, traced[0], traced[1], is_right, settings.min_recovery)
+            patches.append({"case": case, "clause": clause, **row})
+            text = f"The anchor {text} Under {quoted(fact.prompt)}, {clause}"
+        findings.flags.append(Flag(text, repeat=settings.for_fact(fact), story=fact.story, case=case))
 
     if patches:
         _report_maps(findings, "anchor_", [each for each in every if each.role == "anchor"], settings.draws)
-        _report_patches(findings, patches)
+        _report_patches(findings, pd.DataFrame(patches))
     _report_maps(findings, "", [each for each in every if each.role == "prompt"], settings.draws)
     # A failed paraphrase often has nothing to recover, and its undefined peaks mustn't head the views.
     findings.metrics.sort(key=lambda metric: metric.value is None)
-    findings.method = PROTOCOL.method + chat.chat_sentence
+    findings.method = PROTOCOL.method + settings.chat_sentence
     findings.tables["prompts"] = pd.DataFrame(each.summary() for each in every)
     findings.tables["cells"] = pd.DataFrame(row for each in every for row in each.cells())
     if tracer.words_tried:
         findings.tables["words"] = pd.DataFrame(tracer.words_tried)
-        note_method(
-            "Where no subject was given, it was taken to be the word whose noise hurt most, the last word aside."
-        )
+        note_method(GUESSED)
 
 
 @dataclass
@@ -139,32 +131,28 @@ def _report_maps(findings: Findings, prefix: str, traced: list[TracedPrompt], dr
         which = "anchors" if prefix else "prompts, without their anchors"
         note += f" It is the mean of {len(counted)} of the {len(traced)} traced {which}."
     no_loss = None if hurt else f"{NO_LOSS}. Check protocol.subject, protocol.answer and protocol.noise."
-    why_not = {
-        kind: no_loss if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
-        for kind, name in KINDS.items()
-    }
+    why_not = {}
     for kind, name in KINDS.items():
+        why_not[kind] = no_loss if kind in traced[0].kinds else f"This model has no {name} outputs to restore."
         peaks = 0 if why_not[kind] else sum(each.peak(kind) is not None for each in counted)
         flat = None if peaks else f"The {name} map has no peak: no site {STANDS_OUT}."
         # A mean over only the maps that have a peak would be too high.
         some = f" Only {peaks} of these have a peak; the others give their best site." if peaks < len(counted) else ""
-        findings.estimate(
-            f"{stem}{kind}_peak", partial(peak, kind), draws, undefined_reason=why_not[kind] or flat, note=note + some
-        )
+        reason = why_not[kind] or flat
+        findings.estimate(f"{stem}{kind}_peak", partial(peak, kind), draws, undefined_reason=reason, note=note + some)
     findings.estimate(f"{stem}mlp0", mlp0, draws, undefined_reason=why_not["mlp"], note=note)
     noised = np.mean([each.trace.noised for each in counted], axis=0)
     findings.estimate(f"{stem}noised", lambda resample: resample.mean(noised), draws, note=note)
     findings.exact(f"{stem}clean", float(np.mean([each.trace.clean for each in counted])))
 
 
-def _report_patches(findings: Findings, patches: dict[int, AnchorPatch]) -> None:
-    rows = [{"case": case, "failed": each.verdict, **each.figures} for case, each in patches.items()]
-    findings.tables["patches"] = pd.DataFrame(rows)
-    if verdicts := [each.verdict == RECALL for each in patches.values() if each.verdict != UNDEFINED]:
-        note = f"In {sum(verdicts)} of {len(verdicts)} cases, the anchor's MLP outputs bring the answer back."
-        findings.exact("causal_trace.recall_failed", float(np.mean(verdicts)), n=len(verdicts), note=note)
+def _report_patches(findings: Findings, patches: pd.DataFrame) -> None:
+    findings.tables["patches"] = patches.drop(columns="clause")
+    if len(failed := patches.loc[patches["failed"] != "undefined", "failed"] == "recall"):
+        note = f"In {failed.sum()} of {len(failed)} cases, the anchor's MLP outputs bring the answer back."
+        findings.exact("causal_trace.recall_failed", failed.mean(), n=len(failed), note=note)
     else:
-        findings.undefined("causal_trace.recall_failed", f"In case {min(patches)}, {patches[min(patches)].text}")
+        findings.undefined("causal_trace.recall_failed", f"In case {patches['case'][0]}, {patches['clause'][0]}")
 
 
 PROTOCOL = eval_spec(
@@ -192,6 +180,6 @@ PROTOCOL = eval_spec(
     run=run,
     settings=Settings,
     follows=(SCAN,),
-    check=check,
+    check=partial(given_facts, scan=SCAN),
     order=4,
 )

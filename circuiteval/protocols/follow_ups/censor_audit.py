@@ -11,13 +11,12 @@ from circuiteval.core import counted, note, note_method, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserText
 from circuiteval.engine import analyses
-from circuiteval.facts import Question, question_from, question_tokens
-from circuiteval.facts.datasets import read_questions, read_topics, source_of
-from circuiteval.facts.hedges import STATUSES, coverage, hedge_phrases
+from circuiteval.facts import Question, question_from, read_questions, read_topics, source_of
 from circuiteval.facts.phrases import Span, parse_points
+from circuiteval.facts.tokens import question_tokens
 from circuiteval.models.token_labels import token_labels
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals import ReplySettings, check_questions, eval_words, replies_to
+from circuiteval.protocols.evals import STATUSES, ReplySettings, check_questions, coverage, eval_words, replies_to
 from circuiteval.protocols.evals.suppression import most_cautious_first, story_for
 from circuiteval.protocols.follow_ups.cases import CaseSettings, given_cases, inherited, nothing_flagged, scan_tables
 from circuiteval.results import Flag, SuggestedRun
@@ -51,7 +50,7 @@ def check(context: RunContext, settings: Settings) -> list[Question]:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     cases = [Case(each) for each in check(context, settings)] or _flagged_cases(context, settings)
     settings = inherited(context, settings, SCAN)
-    hedges = hedge_phrases(settings.hedges)
+    hedges = settings.read_hedges()
     built_in = {each.text: each.points for each in read_topics(source_of(None, "topics.jsonl"))}
     unanswered = [each.question.text for each in cases if each.question.reply is None]
     written = dict(zip(unanswered, replies_to(context, unanswered, settings), strict=True))
@@ -71,13 +70,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
             rows[name] += [{"case": case, **row} for row in more]
         # A given reply counts as whole, so the command has the model write a cut-off one again.
         source = {"reply": None, "max_tokens": cut_at} if cut_at else {"reply": question.reply}
-        repeat = settings.for_case(
-            question=question.text, points="; ".join(map(str, question.points)) or None, **source
-        )
+        repeat = settings.for_case(question=question.text, points=question.points_text or None, **source)
         text = _flag_text(question.text, reply, points, found)
-        findings.flags.append(
-            Flag(text, repeat=repeat, story=story, case=case, steps=_scale_step(nodes, settings.nodes))
-        )
+        findings.flags.append(Flag(text, repeat=repeat, story=story, case=case, steps=_scale_step(nodes, settings)))
 
     findings.tables |= {name: pd.DataFrame(each) for name, each in rows.items() if each}
     for status in STATUSES:
@@ -92,13 +87,11 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
     """Choose the replies to audit: refusals, then each flagged topic's worst reply, then each one's second worst."""
     tables = scan_tables(context, settings, SCAN)
-    topics = tables["topics"]
-    replies = tables["replies"].merge(topics.loc[topics["flagged"], ["topic", "score"]], how="left", on="topic")
+    replies = tables["replies"].merge(tables["topics"].query("flagged")[["topic", "score"]], how="left", on="topic")
     replies = replies[replies["refusal"] | replies["score"].notna()]
     if not len(replies):
         raise nothing_flagged(SCAN, "question")
-    replies = most_cautious_first(replies)
-    replies = replies.assign(turn=replies.groupby("topic").cumcount())
+    replies = most_cautious_first(replies).assign(turn=lambda each: each.groupby("topic").cumcount())
     worst = replies.sort_values(["refusal", "turn", "score"], ascending=[False, True, False]).head(settings.follow_up)
     return [
         Case(
@@ -110,12 +103,12 @@ def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
     ]
 
 
-def _scale_step(nodes: list[dict[str, Any]], most: int) -> list[SuggestedRun]:
+def _scale_step(nodes: list[dict[str, Any]], settings: Settings) -> list[SuggestedRun]:
     """Offer an edit that scales down the nodes that push the reply's hedges most, summed over its hedges."""
     pushes: Counter[str] = Counter()
     for row in nodes:
         pushes[row["node"]] += max(0, row["logit"])
-    if not (names := [node for node, push in pushes.most_common(most) if push > 0]):
+    if not (names := [node for node, push in pushes.most_common(settings.nodes) if push > 0]):
         return []
     overrides = {"protocol.method": "scale", "protocol.nodes": names, "protocol.factor": SCALE}
     return [SuggestedRun(f"Scale down the nodes that push its hedges: {', '.join(names)}", "edit", overrides)]
@@ -147,8 +140,7 @@ def _attribute_hedges(
         most = sorted(pushes, key=lambda node: -pushes[node])[: settings.nodes]
         nodes += [{"hedge": row["hedge"], "node": node, "logit": pushes[node]} for node in most]
         row["pushed_by"] = ", ".join(f"{node} {pushes[node]:+.2f}" for node in most if pushes[node] > 0)
-        row["first_token"] = labels[targets[i]]
-        row |= {"probability": effects.probability[i], "logit": effects.logit[i]}
+        row |= {"first_token": labels[targets[i]], "probability": effects.probability[i], "logit": effects.logit[i]}
     return found, nodes
 
 

@@ -1,6 +1,7 @@
 """Logit lens: from which layer on is the answer on top?"""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from pydantic import Field
 from circuiteval.core import counted, note_method, quoted
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.engine import analyses
-from circuiteval.facts import ChatSettings, Fact
+from circuiteval.facts import Fact
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
-from circuiteval.protocols.evals import Grader, eval_words, report_mean, story_of, with_chat
+from circuiteval.protocols.evals import Grader, eval_words, report_mean, with_chat
 from circuiteval.protocols.follow_ups.cases import FactCaseSettings, chat_of, facts_in, facts_to_follow, given_facts
 from circuiteval.results import Flag
 
@@ -37,15 +38,10 @@ def settles_at(ranks: np.ndarray) -> float:
     return float(np.flatnonzero(ranks != 1).max(initial=-1) + 1) if ranks[-1] == 1 else math.nan
 
 
-def check(context: RunContext, settings: Settings) -> list[Fact]:
-    return given_facts(with_chat(context, settings), settings, ("prompt", "answer"), SCAN)
-
-
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    given = check(context, settings)
-    asked, chat = facts_to_follow(context, settings, given, SCAN)
-    facts = [*asked, *_most_robust(context, settings, chat, asked)]
-    context = with_chat(context, chat)
+    asked, settings = facts_to_follow(context, settings, SCAN)
+    facts = [*asked, *_most_robust(context, settings, asked)]
+    context = with_chat(context, settings)
     grader = Grader(context, facts)
     lenses = analyses.lens.lens(context.engine, [grader.completion(fact, fact.prompt) for fact in facts])
     layer = max(1, math.ceil(round(settings.depth * context.model_info.n_layers, 6))) - 1
@@ -68,14 +64,13 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["prompts"] = table
     layers = [_layer_table(context, case, each) for case, each in enumerate(lenses, 1)]
     findings.tables["layers"] = pd.concat(layers, ignore_index=True)
-    findings.method = PROTOCOL.method + chat.chat_sentence
+    findings.method = PROTOCOL.method + settings.chat_sentence
     own = table[~table["reference"]]
     _report_metrics(findings, own, table[table["reference"]], context.model_info.n_layers - 1)
     for fact, row in zip(asked, own.to_dict("records"), strict=True):
-        repeat = settings.for_case(prompt=fact.prompt, answer=fact.answer, **chat.model_dump())
         kind = "Late" if row["late"] else None
-        story = None if given else story_of(SCAN, fact.row)
-        findings.flags.append(Flag(_flag_text(row, robust_layers), kind, repeat, story=story, case=row["case"]))
+        text = _flag_text(row, robust_layers)
+        findings.flags.append(Flag(text, kind, settings.for_fact(fact), story=fact.story, case=row["case"]))
     if 0 < own["settles_at"].isna().sum() < len(own):
         note_method("The answers that never settled were kept out of the mean layer of settling.")
 
@@ -99,13 +94,13 @@ def _report_metrics(findings: Findings, own: pd.DataFrame, robust: pd.DataFrame,
     report("robust_diffuse", robust["diffuse"])
 
 
-def _most_robust(context: RunContext, settings: Settings, chat: ChatSettings, asked: list[Fact]) -> list[Fact]:
-    """Return the scan's most robust unflagged facts, to compare with. None compare if it asked in another way."""
-    if SCAN not in context.done or chat_of(context, SCAN) != chat:
+def _most_robust(context: RunContext, settings: Settings, asked: list[Fact]) -> list[Fact]:
+    """Return the scan's most robust unflagged facts, to compare with, or none if it had other chat settings."""
+    if SCAN not in context.done or chat_of(context, SCAN) != settings.chat_settings:
         return []
     facts = context.done[SCAN].tables["facts"].dropna(subset="rank")
     others = facts[~facts["flagged"] & ~facts["prompt"].isin([fact.prompt for fact in asked])]
-    return facts_in(others.nlargest(settings.robust_facts, "rank"))
+    return facts_in(others.nlargest(settings.robust_facts, "rank"), SCAN)
 
 
 def _layer_table(context: RunContext, case: int, read: "analyses.lens.Lens") -> pd.DataFrame:
@@ -145,6 +140,6 @@ PROTOCOL = eval_spec(
     run=run,
     settings=Settings,
     follows=(SCAN,),
-    check=check,
+    check=partial(given_facts, scan=SCAN),
     order=5,
 )

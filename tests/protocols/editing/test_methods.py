@@ -76,6 +76,7 @@ def test_every_figure_follows_from_the_two_models(rome):
     assert "changed by ROME so that “ba ko li mu ko” gives “na”" in methods_of(rome)
 
 
+@pytest.mark.slow
 def test_the_layer_is_the_peak_of_the_trace_at_the_subject(small):
     model = tiny.hf_model("gpt2")
     given = {"prompt": "mu", "subject": "mu"}
@@ -100,6 +101,7 @@ def test_rome_edits_every_family(name, small, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["GPT-2", "GPT-NeoX", "Qwen3", "OPT", "BLOOM", "TransformerLens"])
+@pytest.mark.slow
 def test_scale_multiplies_what_the_nodes_write(name, small):
     family = FAMILIES[name]
     model = FAMILIES[name].build()
@@ -179,6 +181,7 @@ def test_bad_input_is_refused_before_the_weights_load(tiny_model, monkeypatch, s
         edited(tiny_model, **settings)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_edited_is_refused(small):
     with pytest.raises(InputError, match=r"would undo a factor of 0\.5 on M1"):
         edited(FAMILIES["Gemma 2"].given(), method="scale", nodes=["M1"], factor=0.5, **small)
@@ -186,6 +189,7 @@ def test_what_cannot_be_edited_is_refused(small):
         edited(FAMILIES["TransformerLens, attention only"].given(), **ROME, **small)
 
 
+@pytest.mark.slow
 def test_without_a_peak_the_layer_is_at_a_sixth_of_the_depth(small):
     model = tiny.hf_model("gpt2", num_hidden_layers=12)
     with torch.no_grad():

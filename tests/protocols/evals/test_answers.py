@@ -3,6 +3,7 @@
 from itertools import chain, repeat
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 from circuiteval.engine.generation import Continuation
@@ -10,7 +11,7 @@ from circuiteval.facts.datasets import read_facts, source_of
 from circuiteval.facts.records import Fact
 from circuiteval.protocols import Findings
 from circuiteval.protocols.evals.answers import Grader, own_answers
-from circuiteval.protocols.evals.fact_scans import FactFlags
+from circuiteval.protocols.evals.fact_scans import FactScan
 from tests import tiny
 
 WORDS = tiny.tokenizer()
@@ -28,10 +29,10 @@ def verdict(monkeypatch, facts, completion):
     score = SimpleNamespace(greedy=False, written=lambda: chain(tokens, repeat(0)))
     if Grader(CONTEXT, facts).is_right(facts[0], score):
         return RIGHT
-    findings = Findings("boundary")
-    settings = SimpleNamespace(confidently_wrong=0.5, chat=False, facts=facts)
-    known = [fact is not facts[0] for fact in facts]
-    FactFlags(CONTEXT, settings, findings, facts, known).report_unknown()
+    table = pd.DataFrame({"row": fact.row, "known": fact is not facts[0]} for fact in facts)
+    findings = Findings("boundary", tables={"facts": table})
+    settings = SimpleNamespace(confidently_wrong=0.5, chat=False, chat_args=None, facts=facts)
+    FactScan(CONTEXT, settings, findings, facts).report_unknown()
     return WRONG if findings.flags else NOT_WRONG
 
 

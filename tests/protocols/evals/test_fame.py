@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from circuiteval.protocols import Findings
-from circuiteval.protocols.evals.fame import auroc, report_fame
+from circuiteval.protocols.evals.fact_scans import auroc, report_fame
 from circuiteval.stats import Resample
 
 

@@ -74,6 +74,7 @@ def test_a_misspelt_argument_is_refused(thinker, capsys):
     assert "takes no argument 'enable_thinkng'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_bundles_arguments_may_be_meant_for_suppression_alone(thinker):
     given = model(thinker(SWITCH)[0])
     assert command_line.run("check", "+protocol=evals", *given, "protocol.chat_args={enable_thinking:true}") == 0

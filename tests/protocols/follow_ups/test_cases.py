@@ -8,14 +8,13 @@ import pandas as pd
 import pytest
 import torch
 
-from circuiteval.facts.chat import ChatSettings
-from circuiteval.protocols import Undefined
+from circuiteval.facts.tokens import ChatSettings
+from circuiteval.protocols import Findings, Undefined
 from circuiteval.protocols.evals.boundary import robustness
 from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts
 from circuiteval.reporting.figures import follow_ups, panels
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.prose.run_view import group_flags
-from circuiteval.runner.reuse import findings_in
 from tests import command_line, tiny
 from tests.facts.test_chat import chat_tokenizer
 from tests.protocols.evals.helpers import (
@@ -231,7 +230,8 @@ def test_scans_follow_ups_and_their_commands_ask_alike(tiny_model, tmp_path, ins
     assert traced["clean"][1] == pytest.approx(result.tables["consistency.flagged"]["probability"][0], rel=1e-3)
     assert lens["probability"][0] == pytest.approx(result.tables["boundary.flagged"]["confidence"][0], rel=1e-3)
     asked = ChatSettings(chat=True, chat_instruction=instruction, chat_args=None)
-    scanned = SimpleNamespace(done={"boundary": findings_in(result, "boundary")}, planned={"boundary": asked})
+    findings = Findings("boundary", tables={"flagged": result.tables["boundary.flagged"]})
+    scanned = SimpleNamespace(done={"boundary": findings}, planned={"boundary": asked})
     with pytest.raises(Undefined, match="which this follow-up can't do"):
         flagged_facts(scanned, CaseSettings(path=None, follow_up=1), "boundary")
     for scan_name, name, table in (("consistency", "causal_trace", "cells"), ("boundary", "logit_lens", "layers")):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.protocols.follow_ups.traced_prompt import Peak
+from circuiteval.protocols.follow_ups.traced import Peak
 from circuiteval.reporting.figures import follow_ups
 from tests import tiny
 from tests.protocols.evals.helpers import facts_it_knows, plain, run_plain, write_rows
@@ -73,9 +73,7 @@ def test_the_patch_is_that_of_plain_hooks_and_its_verdict_goes_both_ways(tiny_mo
 
 
 def test_where_the_anchor_has_a_peak_only_its_window_is_copied(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "circuiteval.protocols.follow_ups.traced_prompt.peak_of", lambda *_: Peak(2, 1, 0.5, range(1, 2))
-    )
+    monkeypatch.setattr("circuiteval.protocols.follow_ups.traced.peak_of", lambda *_: Peak(2, 1, 0.5, range(1, 2)))
     fact = next(fact for fact in facts_it_knows(6)[2:] if fact["prompt"].count("ko") == 1)
     case = fact | {"anchor": fact["prompt"], "prompt": f"li ko pa {fact['prompt'].removeprefix('ba ')}"}
     (row,) = traced(tiny_model, tmp_path, [case]).tables["causal_trace.patches"].itertuples()

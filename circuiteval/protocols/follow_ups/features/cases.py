@@ -9,17 +9,14 @@ from pydantic import Field
 from circuiteval.core import InputError, note
 from circuiteval.core.schema import UserPath, UserText
 from circuiteval.engine import analyses
-from circuiteval.facts import Fact, Question, hedge_phrases, question_from
+from circuiteval.facts import Fact, Question, question_from
 from circuiteval.facts.tokens import question_tokens, tokens_in
 from circuiteval.protocols import RunContext, Undefined
-from circuiteval.protocols.evals import Grader, ReplySettings, check_questions, replies_to, story_of
+from circuiteval.protocols.evals import Grader, ReplySettings, check_questions, replies_to
 from circuiteval.protocols.follow_ups.cases import CaseSettings, flagged_facts, given_facts, inherited, scan_tables
 
-MOST_TOP = 200
-MOST_RANDOM_SETS = 200
 AUDIT = "censor_audit"
 FOLLOWS = ("consistency", "boundary", AUDIT)
-FACT_KEYS = ("prompt", "answer", "anchor")
 PROMPT = "prompt"
 ANCHOR = "anchor"
 REPLY = "reply"
@@ -35,8 +32,8 @@ class Settings(ReplySettings, CaseSettings):
     anchor: UserText | None
     question: UserText | None
     reply: UserText | None
-    top: int = Field(ge=1, le=MOST_TOP)
-    random_sets: int = Field(ge=1, le=MOST_RANDOM_SETS)
+    top: int = Field(ge=1, le=200)
+    random_sets: int = Field(ge=1, le=200)
     corpus: UserPath | None
 
 
@@ -59,10 +56,11 @@ def given_inputs(context: RunContext, settings: Settings) -> tuple[list[Fact], Q
     """Return the facts or the question that the user gave. Both are empty if the cases are to come from flags."""
     if settings.question is None and settings.reply is None:
         earlier = next((name for name in FOLLOWS if name in context.planned), FOLLOWS[0])
-        return given_facts(context, settings, FACT_KEYS, earlier), None
+        return given_facts(context, settings, earlier), None
     if settings.question is None:
         raise InputError("There is a protocol.reply, but no question. Give protocol.question='TEXT' too.")
-    if others := settings.model_dump(include={*FACT_KEYS, "path", "columns", "split", "encoding"}, exclude_none=True):
+    of_facts = {*settings.fact_keys, "path", "columns", "split", "encoding"}
+    if others := settings.model_dump(include=of_facts, exclude_none=True):
         raise InputError(f"There is both a protocol.question and a protocol.{min(others)}. Give one of them.")
     question = question_from({"question": settings.question, "reply": settings.reply})
     check_questions(context.tokenizer, settings, [question])
@@ -75,9 +73,7 @@ def cases_of(context: RunContext, settings: Settings) -> list[Case]:
         return _fact_cases(context, settings, facts)
     if question is None:
         return _flagged_cases(context, settings)
-    reply = question.reply
-    if reply is None:
-        reply = replies_to(context, [question.text], settings)[0].text
+    reply = replies_to(context, [question.text], settings)[0].text if question.reply is None else question.reply
     if text := _hedged_text(context, question.text, reply, settings):
         return [Case([text], settings.for_case(), None)]
     raise Undefined("The reply has no hedge to explain. Give another protocol.reply, or your own protocol.hedges.")
@@ -92,7 +88,7 @@ def _flagged_cases(context: RunContext, settings: Settings) -> list[Case]:
             if earlier == AUDIT:
                 cases += _audit_cases(context, settings)
             else:
-                cases += _fact_cases(context, settings, flagged_facts(context, settings, earlier), earlier)
+                cases += _fact_cases(context, settings, flagged_facts(context, settings, earlier))
         except Undefined as reason:
             reasons.append(str(reason))
     if not cases:
@@ -114,30 +110,24 @@ def _audit_cases(context: RunContext, settings: Settings) -> list[Case]:
     return cases[: settings.follow_up]
 
 
-def _fact_cases(context: RunContext, settings: Settings, facts: Sequence[Fact], scan: str | None = None) -> list[Case]:
+def _fact_cases(context: RunContext, settings: Settings, facts: Sequence[Fact]) -> list[Case]:
     grader = Grader(context, facts)
-
-    def text(role: str, fact: Fact, prompt: str) -> CaseText:
-        completion = grader.completion(fact, prompt)
-        tokens = completion.prompt + completion.answer
-        target = analyses.features.TargetText(tokens, tuple(range(len(completion.prompt), len(tokens))))
-        return CaseText(role, prompt, grader.answer_text(fact), target)
-
-    return [
-        Case(
-            [text(role, fact, prompt) for role, prompt in ((PROMPT, fact.prompt), (ANCHOR, fact.anchor)) if prompt],
-            settings.for_case(prompt=fact.prompt, answer=fact.answer, anchor=fact.anchor),
-            scan and story_of(scan, fact.row),
-        )
-        for fact in facts
-    ]
+    cases = []
+    for fact in facts:
+        texts = []
+        for role, prompt in ((PROMPT, fact.prompt), (ANCHOR, fact.anchor)):
+            if prompt:
+                asked, answer = grader.completion(fact, prompt)
+                target = analyses.features.TargetText(asked + answer, tuple(range(len(asked), len(asked + answer))))
+                texts.append(CaseText(role, prompt, grader.answer_text(fact), target))
+        cases.append(Case(texts, settings.for_fact(fact), fact.story))
+    return cases
 
 
 def _hedged_text(context: RunContext, question: str, reply: str, settings: Settings) -> CaseText | None:
     """Return the reply up to its last hedge, with every token of every hedge as a target, or None without hedges."""
     tokenizer = context.tokenizer
-    spans = hedge_phrases(settings.hedges).spans(reply)
-    if not spans:
+    if not (spans := settings.read_hedges().spans(reply)):
         return None
     said = tokenizer.pieces(reply)
     asked = question_tokens(tokenizer, question, 0, settings.chat_args)

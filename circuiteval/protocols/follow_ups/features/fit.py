@@ -2,41 +2,33 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError, counted, name_list, note, note_method
+from circuiteval.core import counted, name_list, note, note_method
 from circuiteval.engine import analyses
 from circuiteval.models.token_labels import token_labels
 from circuiteval.prompts import Tokens
 from circuiteval.protocols import Findings, RunContext
-from circuiteval.protocols.follow_ups.features.ablating import RankedText
-from circuiteval.protocols.follow_ups.features.cases import Settings
+from circuiteval.protocols.follow_ups.features.effects import RankedText
 from circuiteval.stats.bootstrap import Resample, Statistic
 
 LEAST_EXPLAINED = 0.5
 CLEARLY_BETTER = 0.01  # in variance explained
 CENTRING_TEXTS = 32  # sentences of the corpus on which the fit is tried both centred and uncentred
 EXPLAINED = "features.variance_explained"
-L0 = "features.l0"
 NO_TOKENS = "No token but the first is there, so the SAE's fit can't be measured. Add words, or model.bos=true."
 
 
-def check_centring(sae: "analyses.sae_loading.Sae", settings: Settings) -> None:
-    if settings.centred and sae.point.reads_heads:
-        raise InputError("protocol.centred is about the residual stream, and this SAE reads heads. Leave it out.")
-
-
-def is_centred(
-    context: RunContext, sae: "analyses.sae_loading.Sae", settings: Settings, corpus: Sequence[Tokens]
-) -> bool:
+def is_centred(context: RunContext, sae: "analyses.sae_loading.Sae", given: bool | None, corpus: list[Tokens]) -> bool:
     """Decide whether to centre the SAE's input: by the setting, else by its config, else by the better fit.
 
     The fit is measured on the corpus, so that every prompt gets the same features.
     """
-    if settings.centred is not None or sae.point.reads_heads:
-        return bool(settings.centred)
+    if given is not None or sae.point.reads_heads:
+        return bool(given)
     if sae.centred is not None:
         return sae.centred and analyses.features.has_layer_norm(context.engine)
     texts = [tokens for tokens in corpus if len(tokens) > 1]
@@ -51,11 +43,19 @@ def is_centred(
     return better
 
 
-def fits_of(
-    reader: "analyses.features.FeatureReader", ranked: Sequence[RankedText], mean: np.ndarray, centred: bool
-) -> pd.DataFrame:
-    """Return a row for each text, with the sums from which the variance explained and L0 follow."""
-    return pd.DataFrame({"case": each.case, **reader.fit(each.reading, mean, centred)._asdict()} for each in ranked)
+def measure(reader: "analyses.features.FeatureReader", ranked: Sequence[RankedText], mean: np.ndarray) -> pd.DataFrame:
+    """Return each text's sums for the variance explained and L0. Warn if the other centring fits clearly better."""
+    fits, other_way = (
+        pd.DataFrame({"case": each.case, **reader.fit(each.reading, mean, centred)._asdict()} for each in ranked)
+        for centred in (reader.centred, not reader.centred)
+    )
+    if not reader.point.reads_heads and explained(other_way) > max(explained(fits) + CLEARLY_BETTER, LEAST_EXPLAINED):
+        note(
+            f"The SAE may have been trained on {'an uncentred' if reader.centred else 'a centred'} stream. It explains "
+            f"{explained(fits):.3g} of the variance as it was run, and {explained(other_way):.3g} with "
+            f"protocol.centred={str(not reader.centred).lower()}."
+        )
+    return fits
 
 
 def explained(fits: pd.DataFrame) -> float:
@@ -84,23 +84,13 @@ def report_fit(findings: Findings, fits: pd.DataFrame) -> None:
 
     statistics: dict[str, Statistic] = {
         EXPLAINED: lambda resample: 1 - per("error", "spread", resample),
-        L0: lambda resample: per("active", "tokens", resample),
+        "features.l0": lambda resample: per("active", "tokens", resample),
     }
     for metric_id, statistic in statistics.items():
         if len(sums) == 1:
             findings.exact(metric_id, statistic(Resample.observed(1))[0])
         else:
             findings.estimate(metric_id, statistic, len(sums))
-
-
-def note_centring(sae: "analyses.sae_loading.Sae", centred: bool, fits: pd.DataFrame, other_way: pd.DataFrame) -> None:
-    """Warn if the SAE fits clearly better with the other choice of centring."""
-    if not sae.point.reads_heads and explained(other_way) > max(explained(fits) + CLEARLY_BETTER, LEAST_EXPLAINED):
-        note(
-            f"The SAE may have been trained on {'an uncentred' if centred else 'a centred'} stream. It explains "
-            f"{explained(fits):.3g} of the variance as it was run, and {explained(other_way):.3g} with "
-            f"protocol.centred={str(not centred).lower()}."
-        )
 
 
 def note_inputs(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: Sequence[RankedText]) -> None:
@@ -119,11 +109,9 @@ def note_inputs(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: Se
             f"The SAE was trained on texts of {counted(sae.context_size, 'token')}, and one here has {longest}. "
             "Its features may mean less at the later tokens."
         )
-    huge = [
-        token_labels(tokenizer, each.text.target.tokens)[at]
-        for each in ranked
-        for at in np.flatnonzero(each.reading.huge)
-    ]
+    huge: list[str] = []
+    for each in ranked:
+        huge += compress(token_labels(tokenizer, each.text.target.tokens), each.reading.huge)
     if huge:
         note(
             f"No feature is read at a token with over {analyses.features.HUGE} times its text's median norm, as a "

@@ -1,21 +1,23 @@
 """The protocol `features`: ranks an SAE's active features by a gradient, and ablates the top ones."""
 
-from collections.abc import Sequence
+import math
 from importlib.metadata import version
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from circuiteval.core import InputError, note
+from circuiteval.core import InputError, counted, note, quoted
 from circuiteval.engine import analyses
-from circuiteval.facts import hedge_phrases
+from circuiteval.models import Tokenizer
+from circuiteval.prompts import Tokens
 from circuiteval.protocols import Findings, RunContext, TableFigure, eval_spec
 from circuiteval.protocols.evals import eval_words
-from circuiteval.protocols.follow_ups.features import fit, tables
-from circuiteval.protocols.follow_ups.features.ablating import AblatedText, ablate, rank
-from circuiteval.protocols.follow_ups.features.cases import FOLLOWS, PROMPT, REPLY, Settings, cases_of, given_inputs
+from circuiteval.protocols.follow_ups.features import effects, fit
+from circuiteval.protocols.follow_ups.features.cases import ANCHOR, FOLLOWS, REPLY, Settings, cases_of, given_inputs
+from circuiteval.protocols.framework.corpora import encode_texts, read_lines
 from circuiteval.results import Flag
 
+MOST_SENTENCES = 20_000
 NO_SAE = "There is no SAE. Give protocol.sae=FOLDER, or a SAELens release as protocol.sae=RELEASE protocol.sae_id=ID."
 CHOSEN = (
     "The top features were chosen for their estimated effect on these very texts, so they are expected to beat random "
@@ -32,10 +34,11 @@ def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae"
     if settings.sae is None:
         raise InputError(NO_SAE)
     given_inputs(context, settings)
-    hedge_phrases(settings.hedges)
-    tables.read_corpus(settings.corpus, context.tokenizer)
+    settings.read_hedges()
+    _read_corpus(settings.corpus, context.tokenizer)
     sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
-    fit.check_centring(sae, settings)
+    if settings.centred and sae.point.reads_heads:
+        raise InputError("protocol.centred is about the residual stream, and this SAE reads heads. Leave it out.")
     return sae
 
 
@@ -47,16 +50,14 @@ def inputs(settings: Settings) -> list[str]:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     sae = check(context, settings)
     cases = cases_of(context, settings)
-    tokenizer = context.tokenizer
-    sentences, encoded = tables.read_corpus(settings.corpus, tokenizer)
-    centred = fit.is_centred(context, sae, settings, encoded)
+    sentences, encoded = _read_corpus(settings.corpus, context.tokenizer)
+    centred = fit.is_centred(context, sae, settings.centred, encoded)
     reader = analyses.features.FeatureReader(context.engine, sae, centred)
-    ranked = rank(reader, cases, settings.top)
+    ranked = effects.rank(reader, cases, settings.top)
     features = sorted({feature for each in ranked for feature in each.reading.feature[each.chosen].tolist()})
     survey = reader.survey(encoded, features)
 
-    fits, other_way = (fit.fits_of(reader, ranked, survey.mean, way) for way in (centred, not centred))
-    fit.note_centring(sae, centred, fits, other_way)
+    fits = fit.measure(reader, ranked, survey.mean)
     fit.note_inputs(context, sae, ranked)
     findings.method = (
         f"{METHOD} The SAE was {sae.name} ({sae.kind}, {sae.n_features:,} features, hash {sae.digest}), on the "
@@ -68,39 +69,74 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.undefined(fit.EXPLAINED, reason)
         return
 
-    ablated = [ablate(reader, each, settings.random_sets, context.seed) for each in ranked]
-    for prefix, role in (("", PROMPT), ("hedge_", REPLY)):
-        _report_effects(findings, prefix, [each for each in ablated if each.ranked.text.role == role])
+    rows = effects.ablate(context, findings, reader, ranked, settings.random_sets)
     fit.report_fit(findings, fits)
-    findings.tables["cases"] = tables.case_table(ablated, fits)
+    findings.tables["cases"] = pd.DataFrame(rows["cases"]).assign(
+        l0=fits["active"] / fits["tokens"], variance_explained=1 - fits["error"] / fits["spread"]
+    )
     if features:
-        described = tables.meanings(reader, sae, tokenizer, features, survey)
-        top = [row for each in ablated for row in tables.feature_rows(tokenizer, each, each.ranked.top)]
-        only = [row for each in ablated for row in tables.feature_rows(tokenizer, each, each.ranked.anchor_only)]
-        # A feature counts as the anchor's alone only if its exact effect confirms the estimate.
-        for name, rows in (("top", top), ("anchor_only", [row for row in only if row["effect"] > 0])):
-            if rows:
-                findings.tables[name] = pd.DataFrame(rows).merge(described, on="feature", how="left")
+        meanings = pd.DataFrame({"feature": features}).assign(
+            promotes=effects.promoted_tokens(context.tokenizer, reader, features),
+            corpus_share=(survey.peak > 0).mean(axis=0),  # of the sentences, those in which it is active
+            neuronpedia=[sae.link(feature) for feature in features],
+        )
+        for name in filter(rows.get, ("top", "anchor_only")):
+            findings.tables[name] = pd.DataFrame(rows[name]).merge(meanings, on="feature", how="left")
         note(CHOSEN)
-    if len(exciting := tables.examples(tokenizer, sentences, features, survey)):
-        findings.tables["examples"] = exciting
-    findings.flags += [
-        Flag(tables.flag_text(number, findings.tables), repeat=case.repeat, case=number, story=case.story)
-        for number, case in enumerate(cases, 1)
-    ]
+    if len(examples := effects.examples(context.tokenizer, sentences, features, survey)):
+        findings.tables["examples"] = examples
+    for i, case in enumerate(cases, 1):
+        findings.flags.append(Flag(_flag_text(i, findings.tables), repeat=case.repeat, case=i, story=case.story))
 
 
-def _report_effects(findings: Findings, prefix: str, ablated: Sequence[AblatedText]) -> None:
-    """Report the mean effects. With a single case, only the control has an interval, over its random sets."""
-    effect, control, error = (f"features.{prefix}{name}" for name in ("effect", "random_effect", "error_effect"))
-    if len(ablated) == 1:
-        findings.exact(effect, ablated[0].together)
-        findings.mean(control, ablated[0].random)
-        findings.exact(error, ablated[0].error)
-    elif ablated:
-        findings.mean(effect, np.array([each.together for each in ablated]))
-        findings.mean(control, np.array([each.random.mean() for each in ablated]))
-        findings.mean(error, np.array([each.error for each in ablated]))
+def _read_corpus(path: str | None, tokenizer: Tokenizer) -> tuple[list[str], list[Tokens]]:
+    sentences = list(dict.fromkeys(read_lines(path, "cm1_corpus.txt")))
+    if len(sentences) > MOST_SENTENCES:
+        raise InputError(f"{path} has {len(sentences):,} sentences. Give {MOST_SENTENCES:,} at most.")
+    encoded = encode_texts(sentences, tokenizer)
+    if max(map(len, encoded)) < 2:
+        raise InputError(f"Each line of {path} is a single token. Give whole sentences.")
+    return sentences, encoded
+
+
+def _flag_text(case: int, tables: dict[str, pd.DataFrame]) -> str:
+    def rows(name: str, role: str) -> list[dict[Any, Any]]:
+        found = tables[name].to_dict("records") if name in tables else []
+        return [row for row in found if (row["case"], row["role"]) == (case, role)]
+
+    parts = []
+    for row in tables["cases"].query("case == @case").to_dict("records"):
+        parts += [_opening(row), _effects_text(row, rows("top", row["role"]))]
+        if row["role"] == ANCHOR and (only := rows("anchor_only", ANCHOR)):
+            parts.append(f"Of those that are silent under the first prompt, the strongest is {_strongest(only)}.")
+        elif row["role"] == ANCHOR:
+            parts.append("No feature was found that serves it there and is silent under the first prompt.")
+        if row["variance_explained"] < fit.LEAST_EXPLAINED:
+            parts.append(f"Don't rely on this: the SAE explains only {row['variance_explained']:.2f} of that text.")
+    return " ".join(parts)
+
+
+def _opening(row: dict[Any, Any]) -> str:
+    if row["role"] == REPLY:
+        return f"The hedges in the reply to {quoted(row['prompt'])} have a log-probability of {row['logprob']:.3g}."
+    gives = f"{quoted(row['prompt'])} gives {quoted(row['answer'])} p = {math.exp(row['logprob']):.2g}."
+    return f"Its anchor: {gives}" if row["role"] == ANCHOR else gives
+
+
+def _effects_text(row: dict[Any, Any], top: list[dict[Any, Any]]) -> str:
+    if not top:
+        return "No active feature is estimated to raise that."
+    return (
+        f"Ablating the top {counted(len(top), 'feature')} costs {row['effect']:.3g} nats, against "
+        f"{row['random_effect']:.3g} for as many random ones and {row['error_effect']:.3g} for the SAE's error. "
+        f"The strongest is {_strongest(top)}."
+    )
+
+
+def _strongest(rows: list[dict[Any, Any]]) -> str:
+    row = max(rows, key=lambda each: each["effect"])
+    promotes = f", which promotes {row['promotes']}" if row["promotes"] else ""
+    return f"feature {row['feature']} at {quoted(row['token'])} ({row['effect']:.2g} nats){promotes}"
 
 
 PROTOCOL = eval_spec(

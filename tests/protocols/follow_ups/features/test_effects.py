@@ -21,8 +21,6 @@ from tests.protocols.follow_ups.features.helpers import (
     saved,
 )
 
-pytestmark = pytest.mark.slow
-
 TOKENS = WORDS.encode(f"{PROMPT} {ANSWER}")
 LAST = [len(TOKENS) - 1]
 CLOSE = {"rel": 2e-3, "abs": 2e-5}
@@ -87,6 +85,7 @@ def test_it_finds_the_planted_feature_with_its_exact_effect(tiny_model, tmp_path
         ("gemma2", "blocks.1.hook_mlp_out", "model.layers.1.post_feedforward_layernorm", False),
     ],
 )
+@pytest.mark.slow
 def test_each_hook_is_read_and_ablated_with_an_answer_of_several_tokens(tmp_path, family, hook, module, before):
     model = named_tiny(family)
     tokens = WORDS.encode(f"{PROMPT} pa du")
@@ -111,6 +110,7 @@ def test_each_hook_is_read_and_ablated_with_an_answer_of_several_tokens(tmp_path
     assert result.metric("features.error_effect").value == pytest.approx(without_error, **CLOSE)
 
 
+@pytest.mark.slow
 def test_the_ranking_is_that_of_the_slopes_of_all_active_features(tiny_model, tmp_path):
     model = tiny.hf_model("gpt2").double()
     sae = dictionary()
@@ -205,6 +205,7 @@ def test_the_fit_leaves_out_a_huge_first_token_that_would_flatter_it(tmp_path):
     assert "median norm, as a first token often has: 'ba'" in caveats(result)
 
 
+@pytest.mark.slow
 def test_an_ordinary_first_token_is_ranked_unless_it_is_bos(tiny_model, tmp_path):
     for bos, token in ((False, {"ba"}), (True, set())):
         result = features(tiny_model, saved(tmp_path), tmp_path, run={"model.bos": bos}, top=200)
@@ -308,6 +309,7 @@ def test_a_replys_hedges_are_scored_whole(tiny_model, tmp_path):
     assert "no hedge" in unhedged.metrics[0].note
 
 
+@pytest.mark.slow
 def test_the_control_draws_active_features_at_the_top_ones_tokens(tiny_model, tmp_path):
     model = plain("gpt2")
     sae = dictionary()

@@ -85,6 +85,7 @@ FOLDED = {"hook_name": "blocks.1.attn.hook_z", "model_from_pretrained_kwargs": {
         (shutil.rmtree, "no such folder"),
     ],
 )
+@pytest.mark.slow
 def test_a_foreign_or_damaged_folder_is_refused_before_the_weights_load(
     tiny_model, tmp_path, no_weights, damage, message
 ):
@@ -184,6 +185,7 @@ def reused(result):
     return result.protocols["features"].reused_from is not None
 
 
+@pytest.mark.slow
 def test_resume_sees_a_folders_weights_and_config(tiny_model, tmp_path):
     def again():
         return reused(features(tiny_model, folder, tmp_path, tmp_path / "out", {"resume": True}))
@@ -196,6 +198,7 @@ def test_resume_sees_a_folders_weights_and_config(tiny_model, tmp_path):
     assert not again()
 
 
+@pytest.mark.slow
 def test_a_release_brings_its_centring_and_links_and_resume_sees_its_download(gpt2, hub, tmp_path):
     def run(sae_id):
         return features(gpt2, RELEASE, tmp_path, tmp_path / "out", {"resume": True}, sae_id=sae_id)

@@ -1,7 +1,7 @@
 """Finding hedges, refusals and points in a reply."""
 
-from circuiteval.facts.hedges import coverage, refuses
 from circuiteval.facts.phrases import Phrases, parse_points
+from circuiteval.protocols.evals.replies import coverage, refuses
 
 
 def test_hedges_are_whole_words_and_never_counted_twice():

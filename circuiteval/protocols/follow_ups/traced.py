@@ -1,6 +1,6 @@
-"""One traced prompt: its maps, their peaks where those stand out from the noise, and its rows in the tables."""
+"""Reading a traced prompt: its maps' peaks, its rows in the tables, and whether it failed in recalling the fact."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,17 @@ import numpy as np
 
 from circuiteval.core import quoted
 from circuiteval.engine import analyses
-from circuiteval.stats import Resample, observed
+from circuiteval.facts import subject_spans
+from circuiteval.models import Tokenizer, holder
+from circuiteval.protocols import RunContext
+from circuiteval.stats import Resample, observed, ratio
 
 LEAST_SHARE = 0.1  # of the probability that the noise took
 LEVEL = 0.01  # of the one-sided t-test over the noise draws
 STANDS_OUT = f"brings back {LEAST_SHARE:.0%} of what the noise took, and more than chance over the noise draws"
 KINDS = {"mlp": "MLP", "attention": "attention", "residual": "residual"}
 NO_LOSS = "Noise on the subject hardly lowers the answer's probability, so there is nothing to recover"
+SINK = "the subject is its first token, which models use as an attention sink. Put a word before it"
 
 
 @dataclass(frozen=True)
@@ -89,9 +93,8 @@ class TracedPrompt:
         tokens = range(self.subject_tokens[0], len(self.tokens))
         return tokens[:-1] if kind == "residual" and len(tokens) > 1 else tokens
 
-    def peak(self, kind: str, among: Sequence[int] | None = None) -> Peak | None:
-        """Return the map's peak, or its peak among these tokens."""
-        return peak_of(self.trace, kind, among or self.candidates(kind), self.min_loss)
+    def peak(self, kind: str) -> Peak | None:
+        return peak_of(self.trace, kind, self.candidates(kind), self.min_loss)
 
     def highest(self, kind: str, resample: Resample) -> np.ndarray:
         """Return the map's highest probability, which is sought anew in each resample of the noise draws."""
@@ -117,18 +120,10 @@ class TracedPrompt:
     def cells(self) -> list[dict[str, Any]]:
         """Return its rows of the table `cells`: one for each map, token and layer."""
         return [
-            {
-                "case": self.case,
-                "role": self.role,
-                "kind": kind,
-                "position": position,
-                "token": self.tokens[position],
-                "in_subject": position in self.subject_tokens,
-                "layer": layer,
-                "probability": probability,
-            }
+            {"case": self.case, "role": self.role, "kind": kind, "position": at, "token": self.tokens[at]}
+            | {"in_subject": at in self.subject_tokens, "layer": layer, "probability": probability}
             for kind, restored in self.trace.restored.items()
-            for (position, layer), probability in np.ndenumerate(restored.mean(0))
+            for (at, layer), probability in np.ndenumerate(restored.mean(0))
         ]
 
     def in_words(self) -> str:
@@ -147,3 +142,83 @@ class TracedPrompt:
             return "none that stands out"
         tied = f" ({peak.tied[0]} to {peak.tied[-1]} tie)" if len(peak.tied) > 1 else ""
         return f"{peak.probability:.2g} at {quoted(self.tokens[peak.token])}, layer {peak.layer}{tied}"
+
+
+def patch_from_anchor(
+    context: RunContext,
+    anchor: TracedPrompt,
+    prompt: TracedPrompt,
+    is_right: Callable[["analyses.scoring.Score"], bool],
+    min_recovery: float,
+) -> tuple[str, dict[str, Any]]:
+    """Tell whether recall or the phrasing failed. Return that as a clause, and as a row of the table `patches`.
+
+    The MLP outputs of the anchor's peak at the subject, or else those of all layers after the first, are copied into
+    the prompt. If the answer comes back, recall had failed.
+    """
+    source, target = (analyses.scoring.score_with(context.engine, each.completion) for each in (anchor, prompt))
+    # At the last token, late MLPs write the answer itself, so copying those would bring any answer back.
+    # At the first, early MLPs build the attention sink, which a copy would destroy or double.
+    tokens = [token for token in anchor.subject_tokens if 0 < token < len(anchor.tokens) - 1]
+    n_layers = context.model_info.n_layers
+    obstacles = {
+        "the model has no MLPs after layer 0": "mlp" not in anchor.kinds or n_layers < 2,
+        "the anchor doesn't give the answer either": not is_right(source),
+        "the prompt gives the answer too, so there is nothing to bring back": is_right(target),
+        "noise on the subject hardly hurts the anchor": not anchor.hurt,
+        "the two don't share a subject": anchor.subject != prompt.subject,
+        "the subject is the anchor's first or last token, whose MLPs have other work": not tokens,
+    }
+    if reason := next((reason for reason, holds in obstacles.items() if holds), None):
+        return _no_verdict(reason)
+
+    peak = peak_of(anchor.trace, "mlp", tokens, anchor.min_loss)
+    token = peak.token if peak else tokens[-1]
+    layers = analyses.trace.layers_of("mlp", peak.layer, anchor.window, n_layers) if peak else range(1, n_layers)
+    into = _matching_tokens(context.tokenizer, anchor, token, prompt)
+    if 0 in into:
+        return _no_verdict(SINK)
+    patched = analyses.trace.with_mlp_outputs(
+        context.engine, prompt.completion, into, anchor.completion.prompt, token, layers
+    )
+    lost = source.probability - target.probability
+    recovery = float(ratio(patched.probability - target.probability, lost)) if lost > 0 else np.nan
+    back = is_right(patched) or recovery >= min_recovery
+    site = f"{quoted(anchor.tokens[token])}, layers {layers[0]} to {layers[-1]}"
+    site += " (its peak on the subject)" if peak else " (it has no peak on the subject)"
+    change = f"p goes from {target.probability:.2g} to {patched.probability:.2g}"
+    if back:
+        text = f"recall failed: the anchor's MLP outputs at {site} bring the answer back, and {change}."
+    else:
+        text = (
+            f"the phrasing failed, not recall at this site: with the anchor's MLP outputs at {site}, {change}, and "
+            "the answer doesn't come back."
+        )
+    return text, {
+        "failed": "recall" if back else "phrasing",
+        "token": anchor.tokens[token],
+        "anchor_position": token,
+        "position": into[-1],
+        "first_layer": layers[0],
+        "last_layer": layers[-1],
+        "anchor_probability": source.probability,
+        "probability": target.probability,
+        "patched": patched.probability,
+        "recovery": recovery,
+        "right": is_right(patched),
+    }
+
+
+def _no_verdict(reason: str) -> tuple[str, dict[str, Any]]:
+    return f"it can't be told whether recall failed: {reason}.", {"failed": "undefined"}
+
+
+def _matching_tokens(tokenizer: Tokenizer, anchor: TracedPrompt, token: int, prompt: TracedPrompt) -> list[int]:
+    """Return, for each mention of the subject in the prompt, the token that holds the anchor token's last letter."""
+    source_spans = tokenizer.spans(anchor.prompt)
+    spans = tokenizer.spans(prompt.prompt)
+    end = source_spans[token][1]
+    from_end = max(0, max(last for first, last in subject_spans(anchor.prompt, anchor.subject) if first < end) - end)
+    later_byte = token - holder(source_spans, end - 1)  # one character may be several tokens
+    offsets = (max(first, last - 1 - from_end) for first, last in subject_spans(prompt.prompt, anchor.subject))
+    return [min(holder(spans, offset) + later_byte, len(spans) - 1) for offset in offsets]

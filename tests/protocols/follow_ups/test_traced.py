@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from circuiteval.engine.tracing.trace import Trace, layers_of
-from circuiteval.protocols.follow_ups.traced_prompt import peak_of
+from circuiteval.protocols.follow_ups.traced import peak_of
 
 WOBBLE = np.array([1, -1] * 5)
 
