@@ -9,8 +9,16 @@ import torch
 from circuiteval import catalogue
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import Completion
-from circuiteval.engine.tracing.trace import HooksTracer, embedding_sd, trace, with_noise
-from circuiteval.engine.tracing.tracers import HOOK_NAMES, Noised, Restore, layers_of
+from circuiteval.engine.tracing.trace import (
+    HOOK_NAMES,
+    HooksTracer,
+    Noised,
+    Restore,
+    embedding_sd,
+    layers_of,
+    trace,
+    with_noise,
+)
 from circuiteval.facts.phrases import subject_spans
 from circuiteval.facts.tokens import answer_tokens, tokens_in
 from circuiteval.models.info import read_model_info

@@ -81,6 +81,7 @@ def test_drawing_a_donor_takes_no_more_memory_in_a_larger_group(shape):
     assert needed(MANY) < 1.5 * needed(FEW)
 
 
+@pytest.mark.slow
 def test_adding_a_batch_to_the_means_takes_no_more_memory_in_a_larger_set():
     def needed(n):
         def since_the_last_batch():
@@ -100,6 +101,7 @@ def test_adding_a_batch_to_the_means_takes_no_more_memory_in_a_larger_set():
     assert needed(MANY) < 1.5 * needed(FEW)
 
 
+@pytest.mark.slow
 def test_a_permutation_test_holds_few_permutations_at_once():
     values = np.arange(1000.0)
     all_at_once = PERMUTATIONS * values.nbytes

@@ -121,13 +121,10 @@ class Batcher:
                     raise
             if start < len(lengths):
                 # Outside the handler, where the traceback no longer holds the failed batch's tensors.
-                self._halve()
+                self.size //= 2
+                self.cache.clear()
+                self.cache.limit //= 2
+                gc.collect()
+                torch.cuda.empty_cache()
+                self.progress.announce(f"Out of memory: going on with batch_size={self.size}.")
         return done
-
-    def _halve(self) -> None:
-        self.size //= 2
-        self.cache.clear()
-        self.cache.limit //= 2
-        gc.collect()
-        torch.cuda.empty_cache()
-        self.progress.announce(f"Out of memory: going on with batch_size={self.size}.")

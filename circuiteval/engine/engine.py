@@ -20,9 +20,8 @@ from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.executors.fast.executor import FastExecutor
 from circuiteval.engine.executors.hooks import HooksExecutor
-from circuiteval.engine.fitted_runner import FittedRunner
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.intervention_runner import InterventionRunner
+from circuiteval.engine.intervention_runner import FittedRunner, InterventionRunner
 from circuiteval.engine.network import Network, why_unsupported
 from circuiteval.engine.target import log_softmax
 from circuiteval.models.families import no_edges
@@ -41,7 +40,7 @@ class Choice:
 
 
 class Engine:
-    """`executor` is `hooks`, `fast`, or `auto`: `fast` where it supports the work and agrees with `hooks` on it."""
+    """Runs a model. `executor` is `hooks`, `fast` or `auto`, which takes `fast` where that agrees with `hooks`."""
 
     def __init__(self, model: Model, executor: str = "auto", batch_size: int = 64, cache_mb: int = 1024) -> None:
         self.model = model
@@ -135,7 +134,7 @@ class Engine:
     def fitted_runner(self, prompts: PromptSet, fitter: Fitter) -> FittedRunner:
         """Return a runner that ablates these prompts with the fitter's constants."""
         unfitted = self.runner(prompts, fitter.ablation, fitter.graph, fitter.reference.seed)
-        return FittedRunner(prompts, fitter, unfitted.reference, unfitted.shrink)
+        return FittedRunner(prompts, fitter.graph, fitter.ablation, unfitted.reference, unfitted.shrink, fitter)
 
     def _shrink(self, graph: Graph) -> int:
         """Return how much smaller a batch of edges must be on a CPU, which gives no warning when memory runs out."""

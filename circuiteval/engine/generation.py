@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuiteval.engine.batching import upload
@@ -17,6 +17,9 @@ from circuiteval.engine.network import Network
 from circuiteval.engine.target import checked, log_softmax
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
+
+Texts = Int[np.ndarray, "row position"]  # all that has been written so far, padded on the left
+Padding = Int[np.ndarray, " row"]  # how many of each row's tokens are padding
 
 
 @dataclass(frozen=True)
@@ -55,28 +58,26 @@ def generate(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Cont
 
 
 class FastDecoder:
-    """Steps through the engine's blocks. `mask` spans the prompts and the longest reply, and is False on padding."""
+    """Steps through the engine's blocks, with a cache for so many rows and positions."""
 
-    def __init__(self, network: Network, mask: Bool[np.ndarray, "row position"]) -> None:
+    def __init__(self, network: Network, rows: int, positions: int) -> None:
         self.network = network
-        self.mask = mask
         self.done = 0
-        shape = (len(network.blocks), 2, len(mask), network.n_kv_heads, mask.shape[1], network.d_head)
+        shape = (len(network.blocks), 2, rows, network.n_kv_heads, positions, network.d_head)
         self.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
 
-    def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
+    def logits(self, texts: Texts, padding: Padding) -> Float[Tensor, "row vocabulary"]:
         network = self.network
-        rows, new = fed.shape
         start = self.done
-        self.done += new
-        positions = np.maximum(self.mask.cumsum(1) - 1, 0)[:, start : self.done].ravel()
+        rows, self.done = texts.shape
+        new = self.done - start
         keys = np.arange(self.done)
-        queries = np.arange(start, self.done)[:, None]
+        queries = keys[start:, None]
+        positions = np.maximum(keys[start:] - padding[:, None], 0).ravel()
         # Padding counts as lying ahead. It sees itself, since a query with no key would give NaN.
-        visible = network.visible(
-            np.where(self.mask[:, None, None, : self.done] | (keys == queries), queries - keys, -1)
-        )
-        stream = network.embed(fed.ravel(), positions)
+        seen = (keys >= padding[:, None, None, None]) | (keys == queries)
+        visible = network.visible(np.where(seen, queries - keys, -1))
+        stream = network.embed(texts[:, start:].ravel(), positions)
         for block, rotation, cache in zip(network.blocks, network.rotations(positions), self.cache, strict=True):
             q, k, v = (each.unflatten(0, (rows, new)).transpose(1, 2) for each in block.qkv(stream, rotation))
             cache[0, :rows, :, start : self.done] = k
@@ -89,92 +90,83 @@ class FastDecoder:
         return network.logits(stream.unflatten(0, (rows, new))[:, -1].contiguous())
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mask = self.mask[rows]
         kept = self.network.upload(rows)
         for cache in self.cache:
             cache[:, : len(rows), :, : self.done] = cache[:, kept, :, : self.done]
 
 
 class ModelDecoder:
-    """Steps through the model's own forward pass and cache. `mask` is as for `FastDecoder`."""
+    """Steps through the model's own forward pass and cache."""
 
-    def __init__(self, model: Model, mask: Bool[np.ndarray, "row position"]) -> None:
+    def __init__(self, model: Model) -> None:
         self.hf = model.bridge.original_model
         self.device = model.device
-        self.mask = mask
         self.done = 0
         self.accepted = inspect.signature(self.hf.forward).parameters
         self.cache: Any = None
 
-    def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
-        self.done += fed.shape[1]
-        mask = upload(self.mask[:, : self.done], self.device).long()
-        optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -fed.shape[1] :], "logits_to_keep": 1}
+    def logits(self, texts: Texts, padding: Padding) -> Float[Tensor, "row vocabulary"]:
+        mask = upload(np.arange(texts.shape[1]) >= padding[:, None], self.device).long()
+        optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, self.done :], "logits_to_keep": 1}
         extra = {name: value for name, value in optional.items() if name in self.accepted}
-        tokens = upload(fed, self.device)
+        tokens = upload(texts[:, self.done :], self.device)
         output = self.hf(input_ids=tokens, attention_mask=mask, past_key_values=self.cache, use_cache=True, **extra)
         self.cache = output.past_key_values
+        self.done = texts.shape[1]
         return output.logits[:, -1]
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mask = self.mask[rows]
         self.cache.reorder_cache(upload(rows, self.device))
 
 
+@dataclass
 class CachelessDecoder:
-    """For a model that returns no cache: each step reads the whole text again. `mask` is as for `FastDecoder`."""
+    """For a model that returns no cache: each step reads the whole text again."""
 
-    def __init__(self, engine: Engine, mask: Bool[np.ndarray, "row position"]) -> None:
-        self.engine = engine
-        self.mask = mask
-        self.fed = np.empty((len(mask), 0), dtype=int)
+    engine: Engine
 
-    def logits(self, fed: Int[np.ndarray, "row new"]) -> Float[Tensor, "row vocabulary"]:
-        self.fed = np.hstack([self.fed, fed])
-        texts = [tuple(row[real[: len(row)]].tolist()) for row, real in zip(self.fed, self.mask, strict=True)]
-        return self.engine.hooks.next_token_logits(texts)
+    def logits(self, texts: Texts, padding: Padding) -> Float[Tensor, "row vocabulary"]:
+        unpadded = [tuple(text[n:]) for text, n in zip(texts.tolist(), padding, strict=True)]
+        return self.engine.hooks.next_token_logits(unpadded)
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mask = self.mask[rows]
-        self.fed = self.fed[rows]
+        """Do nothing, as there is no cache to drop rows from."""
 
 
-def _decoder(engine: Engine, mask: Bool[np.ndarray, "row position"]) -> FastDecoder | ModelDecoder | CachelessDecoder:
+def _decoder(engine: Engine, rows: int, positions: int) -> FastDecoder | ModelDecoder | CachelessDecoder:
     if engine.computes_blocks and engine.passes_check("generation", partial(_fast_fault, engine)):
-        return FastDecoder(engine.network, mask)
+        return FastDecoder(engine.network, rows, positions)
     bridge = engine.model.bridge
     # The model's own forward pass would skip a caller's hook on the bridge around it.
     if bridge._forward_hooks or bridge._forward_pre_hooks:
-        return CachelessDecoder(engine, mask)
+        return CachelessDecoder(engine)
     output = bridge.original_model(upload(np.zeros((1, 1), dtype=int), engine.model.device), use_cache=True)
     has_cache = getattr(output, "past_key_values", None) is not None
-    return ModelDecoder(engine.model, mask) if has_cache else CachelessDecoder(engine, mask)
+    return ModelDecoder(engine.model) if has_cache else CachelessDecoder(engine)
 
 
 def _fast_fault(engine: Engine) -> str | None:
     """Hold `FastDecoder` against the model, on a step that reads its cache."""
-    fed, mask = _left_padded(engine.check_sequences, 0)
-    decoder = FastDecoder(engine.network, mask)
-    decoder.logits(fed[:, :-1])
-    fast = log_softmax(decoder.logits(fed[:, -1:]))
+    texts, padding = _left_padded(engine.check_sequences)
+    decoder = FastDecoder(engine.network, *texts.shape)
+    decoder.logits(texts[:, :-1], padding)
+    fast = log_softmax(decoder.logits(texts, padding))
     return engine.logprob_fault(fast, log_softmax(engine.hooks.next_token_logits(engine.check_sequences)))
 
 
-def _left_padded(prompts: Sequence[Tokens], limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the prompts padded on the left, and a decoder's mask with room for `limit` more tokens."""
-    width = max(map(len, prompts))
-    fed = np.array([tokens[:1] * (width - len(tokens)) + tokens for tokens in prompts])
-    return fed, np.arange(width + limit) >= np.array([[width - len(tokens)] for tokens in prompts])
+def _left_padded(prompts: Sequence[Tokens]) -> tuple[Texts, Padding]:
+    padding = max(map(len, prompts)) - np.array([len(tokens) for tokens in prompts])
+    return np.array([tokens[:1] * n + tokens for tokens, n in zip(prompts, padding.tolist(), strict=True)]), padding
 
 
 def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Continuation]:
     stops = stop_tokens(engine.model)
-    fed, mask = _left_padded(prompts, limit)
-    decoder = _decoder(engine, mask)
+    texts, padding = _left_padded(prompts)
+    decoder = _decoder(engine, len(texts), texts.shape[1] + limit)
     written: list[list[tuple[int, float]]] = [[] for _ in prompts]
     rows = list(range(len(prompts)))
     for step in range(limit):
-        logprobs, top = checked(decoder.logits(fed).float().log_softmax(-1)).max(-1)
+        logprobs, top = checked(log_softmax(decoder.logits(texts, padding[rows]))).max(-1)
         for row, token, logprob in zip(rows, top.tolist(), logprobs.tolist(), strict=True):
             written[row].append((token, logprob))
         going = [i for i, row in enumerate(rows) if written[row][-1][0] not in stops]
@@ -184,5 +176,5 @@ def _batch(engine: Engine, prompts: Sequence[Tokens], limit: int) -> list[Contin
         if len(going) < len(rows):
             decoder.keep(np.array(going))
             rows = [rows[i] for i in going]
-        fed = np.array([[written[row][-1][0]] for row in rows])
+        texts = np.column_stack([texts[going], [written[row][-1][0] for row in rows]])
     return [Continuation(tuple(t for t, _ in row), tuple(p for _, p in row), row[-1][0] in stops) for row in written]

@@ -10,10 +10,11 @@ import torch
 from jaxtyping import Float, Int
 
 from circuiteval.circuits import Graph
+from circuiteval.engine.ablations.constants import Constants, Fitter
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Activations, PromptBatch
-from circuiteval.engine.intervention import Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.target import NotFinite, checked, readout_names
 from circuiteval.prompts import PromptSet
 
@@ -22,6 +23,8 @@ LOGIT_ROWS_AT_ONCE = 256
 
 Indices = Int[np.ndarray, " chosen"]  # of prompts
 Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned from the end, with NaN before
+ReadoutKey = tuple[Intervention, str]
+MakeBatch = Callable[[Indices], PromptBatch]
 TakeLogits = Callable[[Intervention, Indices, torch.Tensor], None]
 
 
@@ -31,17 +34,15 @@ class InterventionRunner:
     graph: Graph
     ablation: Ablation
     reference: ReferenceRuns
-    shrink: int = 1  # how much smaller its batches are than `batch_size`
+    shrink: int  # how much smaller its batches are than `batch_size`
 
     def __post_init__(self) -> None:
         self.executor = self.reference.executor
         self.batcher = self.reference.batcher
         self.lengths = np.array([len(item.tokens) for item in self.prompts.items])
         self._longest = self.lengths.max(initial=0)
-        self._values: dict[tuple[Intervention, str], np.ndarray] = {}
-        self._known: dict[tuple[Intervention, str], np.ndarray] = defaultdict(
-            partial(np.zeros, len(self.prompts), bool)
-        )
+        self._values: dict[ReadoutKey, np.ndarray] = {}
+        self._known: dict[ReadoutKey, np.ndarray] = defaultdict(partial(np.zeros, len(self.prompts), bool))
 
     def run(
         self, interventions: Sequence[Intervention], readout: ReadoutLevel = ReadoutLevel.LD, on: Indices | None = None
@@ -54,18 +55,18 @@ class InterventionRunner:
         if ReadoutLevel.TOKENS in readout and any(intervention.kind is RunKind.RESTORED for intervention in asked):
             raise ValueError("A restored run has readouts at the last token only.")
         names = readout_names(readout)
-        if pending := [e for e in dict.fromkeys(asked) if not all(self._known[e, name][on].all() for name in names)]:
-            for alike in self._alike(pending):
-                self._compute(np.unique(on), alike, readout)
+        for alike, make_batch in self._groups(list(dict.fromkeys(asked))):
+            if pending := [each for each in alike if not all(self._known[each, name][on].all() for name in names)]:
+                self._compute(pending, make_batch, np.unique(on), readout)
         return [{name: self._values[intervention, name][on] for name in names} for intervention in asked]
 
     @torch.no_grad()
     def stream_logits(self, interventions: list[Intervention], on: Indices, take: TakeLogits) -> None:
         """Hand `take` each run's scored logits, a batch at a time, with the indices of that batch's prompts."""
 
-        def work(alike: list[Intervention], part: slice) -> None:
+        def work(alike: list[Intervention], make_batch: MakeBatch, part: slice) -> None:
             indices = on[part]
-            batch = self._batch_for(indices, alike[0])
+            batch = make_batch(indices)
             at_once = max(1, LOGIT_ROWS_AT_ONCE // len(indices))
             for start in range(0, len(alike), at_once):
                 some = alike[start : start + at_once]
@@ -74,8 +75,8 @@ class InterventionRunner:
                 self.batcher.progress.advance(len(indices) * len(some))
 
         self.batcher.progress.expect(len(on) * len(interventions))
-        for alike in filter(None, self._alike(interventions)):
-            self.batcher.map(self.lengths[on].tolist(), partial(work, alike), self.shrink)
+        for alike, make_batch in self._groups(interventions):
+            self.batcher.map(self.lengths[on].tolist(), partial(work, alike, make_batch), self.shrink)
 
     def batch(self, indices: Indices) -> PromptBatch:
         items = [self.prompts.items[i] for i in indices]
@@ -87,22 +88,17 @@ class InterventionRunner:
         make = partial(self.ablation.replacements, self.reference, indices.tolist())
         return self.batcher.cache.get((*key, indices.tobytes()), make)
 
-    def _alike(self, interventions: list[Intervention]) -> list[list[Intervention]]:
-        """Split the interventions into groups that share their ablated values."""
-        return [interventions]
-
-    def _batch_for(self, indices: Indices, intervention: Intervention) -> PromptBatch:
-        return self.batch(indices)
+    def _groups(self, interventions: list[Intervention]) -> list[tuple[list[Intervention], MakeBatch]]:
+        """Group the interventions that share their ablated values, each group with what makes its batches."""
+        return [(interventions, self.batch)] if interventions else []
 
     @torch.no_grad()
-    def _compute(self, on: Indices, interventions: list[Intervention], readout: ReadoutLevel) -> None:
-        self.batcher.progress.expect(len(on) * len(interventions))
-
+    def _compute(self, alike: list[Intervention], make_batch: MakeBatch, on: Indices, readout: ReadoutLevel) -> None:
         def work(part: slice) -> None:
             indices = on[part]
-            batch = self._batch_for(indices, interventions[0])
-            for start in range(0, len(interventions), INTERVENTIONS_AT_ONCE):
-                some = interventions[start : start + INTERVENTIONS_AT_ONCE]
+            batch = make_batch(indices)
+            for start in range(0, len(alike), INTERVENTIONS_AT_ONCE):
+                some = alike[start : start + INTERVENTIONS_AT_ONCE]
                 read = self.executor.run(batch, some, readout)
                 for name in readout_names(readout):
                     # The only point at which the host waits for the device.
@@ -111,8 +107,9 @@ class InterventionRunner:
                         raise NotFinite(name)
                     for intervention, values in zip(some, stacked, strict=True):
                         self._remember(intervention, name, indices, values)
-            self.batcher.progress.advance(len(indices) * len(interventions))
+            self.batcher.progress.advance(len(indices) * len(alike))
 
+        self.batcher.progress.expect(len(on) * len(alike))
         self.batcher.map(self.lengths[on].tolist(), work, self.shrink)
 
     def _remember(self, intervention: Intervention, name: str, indices: Indices, values: np.ndarray) -> None:
@@ -126,3 +123,36 @@ class InterventionRunner:
         new = ~self._known[key][indices]
         self._values[key][indices[new]] = values[new]
         self._known[key][indices] = True
+
+
+@dataclass(eq=False)
+class FittedRunner(InterventionRunner):
+    """Runs interventions under optimal ablation, where each has ablated values of its own."""
+
+    fitter: Fitter
+
+    @torch.no_grad()
+    def progress_of(self, intervention: Intervention, on: Indices) -> list[Float[np.ndarray, " chosen"]]:
+        """Return the KL on these prompts at a fit's start, late in it, and at its end."""
+
+        def kl(constants: Constants, part: slice) -> np.ndarray:
+            (read,) = self.executor.run(self._batch_with(constants, on[part]), [intervention], ReadoutLevel.VOCAB)
+            return read["kl"].cpu().numpy().astype(float)
+
+        fit = self.fitter.fit(intervention)
+        lengths = self.lengths[on].tolist()
+        stages = (self.fitter.start, fit.late, fit.constants)
+        return [np.concatenate(self.batcher.map(lengths, partial(kl, each), self.shrink)) for each in stages]
+
+    def _groups(self, interventions: list[Intervention]) -> list[tuple[list[Intervention], MakeBatch]]:
+        by_fit: dict[Intervention, list[Intervention]] = {}
+        for each in interventions:
+            simplest = each.simplest()
+            by_fit.setdefault(EMPTY if simplest.kind is RunKind.RESTORED else simplest, []).append(each)
+        self.fitter.used |= {fitted: None for fitted in by_fit if fitted != FULL}
+        # Fitting batches its own work, so it comes before any batch of these prompts.
+        constants = {each: self.fitter.start if each == FULL else self.fitter.fit(each).constants for each in by_fit}
+        return [(alike, partial(self._batch_with, constants[fitted])) for fitted, alike in by_fit.items()]
+
+    def _batch_with(self, constants: Constants, indices: Indices) -> PromptBatch:
+        return self.fitter.batch([self.prompts.items[i] for i in indices], constants)

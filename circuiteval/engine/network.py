@@ -16,7 +16,7 @@ from torch import Tensor
 from circuiteval.circuits import HEADS, MLPS
 from circuiteval.engine.affine import Affine
 from circuiteval.engine.batching import upload
-from circuiteval.models.model import Model, NormParts, is_transposed, norm_parts
+from circuiteval.models.model import Model, is_transposed
 
 # A name that begins with _ is a size that differs from one tensor to the next.
 Rows = Float[Tensor, "_row d_model"]
@@ -39,8 +39,6 @@ class Block:
         assert family is not None
         config = model.bridge.original_model.config.get_text_config()
         bridged = model.bridge.blocks[index]
-        self._model = model
-        self._bridged = bridged
         self.heads_site = HEADS.at(index, model.info)
         self.mlp_site = MLPS.at(index, model.info)
         self.rows_at_once = rows_at_once
@@ -150,10 +148,6 @@ class Block:
         pattern = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
         return pattern.to(v.dtype) @ v.repeat_interleave(group, 1)
 
-    def norm_parts(self, after_attention: bool = False) -> NormParts:
-        """Take apart the norm before attention, or the one after it."""
-        return norm_parts(self._model, self._bridged.ln1_post if after_attention else self._bridged.ln1)
-
 
 def optional(function: Patch | None, values: Tensor) -> Tensor:
     """Apply a function, if there is one."""
@@ -173,8 +167,7 @@ def affine_of(bridged: Any) -> Affine:
     """Return a bridged projection's weight and bias, in the layout of `torch.nn.Linear`."""
     module = unwrapped(bridged)
     weight = module.weight.detach()
-    bias = None if module.bias is None else module.bias.detach()
-    return Affine(weight.T if is_transposed(module) else weight, bias)
+    return Affine(weight.T if is_transposed(module) else weight, None if module.bias is None else module.bias.detach())
 
 
 def why_unsupported(model: Model) -> str | None:
@@ -218,6 +211,9 @@ class Network:
 
     def upload(self, array: np.ndarray) -> Tensor:
         return upload(array, self.device)
+
+    def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
+        return table.index_select(0, self.upload(rows))
 
     def embed(self, tokens: Int[np.ndarray, " row"], positions: Int[np.ndarray, " row"]) -> Rows:
         """Return the stream before the first block."""

@@ -37,6 +37,7 @@ def assert_near(got, want, share=1e-4):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=4, phases=[Phase.generate])
@@ -164,6 +165,7 @@ def test_golden_scores(model):
             assert got[edge] == pytest.approx(score, rel=0.02 if "pythia" in model else 0.01), edge
 
 
+@pytest.mark.slow
 def test_scores_leave_nothing_in_the_cache_and_survive_running_out_of_memory(monkeypatch):
     built, on, objective = engine_for(hf_model("gpt2"), "fast"), np.arange(24), Objective(steps=2)
     runner = both(built, prompt_set(), "mean")[0]

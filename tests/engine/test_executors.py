@@ -33,6 +33,7 @@ def assert_executors_agree(engine, prompts, method, graph, interventions, readou
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @settings(max_examples=60)
@@ -41,6 +42,7 @@ def test_fast_equals_hooks(family, device, data):
     assert_agree_on_drawn_runs(engine(family, "fast", device), data)
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "gemma2", "gemma3"])
@@ -68,6 +70,7 @@ def assert_agree_on_drawn_runs(built, data):
     assert_executors_agree(built, prompts, method, graph, interventions, readout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "changes"),
     [

@@ -19,8 +19,7 @@ from circuiteval.engine.network import Block, Network
 from circuiteval.engine.objective import Objective
 from circuiteval.engine.scoring import Completion
 from circuiteval.engine.target import Target
-from circuiteval.engine.tracing.trace import trace, with_noise
-from circuiteval.engine.tracing.tracers import FastTracer
+from circuiteval.engine.tracing.trace import FastTracer, trace, with_noise
 from circuiteval.models.families import RMS_NORM
 from tests import tiny
 from tests.engine.helpers import engine_for, model_of, prompt_set, runner_of

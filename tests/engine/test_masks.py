@@ -80,6 +80,7 @@ def test_a_selection_is_masks_of_zero_and_one(family, universe):
         assert torch.equal(runner.executor.masked_logits(batch, masks), want)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_the_gradient_in_the_masks_equals_finite_differences(family, universe):
     runner, batch = runner_and_batch(family, universe)

@@ -54,6 +54,7 @@ def test_the_constants_are_the_mean_of_the_last_half_of_the_steps():
     torch.testing.assert_close(torch.stack(fit.parts), torch.stack(steps[8:]).unflatten(0, (4, 2)).mean(1))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_against_plain_torch_hooks_one_constant_stands_everywhere_but_first_and_starts_at_the_mean():
     model, prompts = tiny.hf_model("gpt2"), prompt_set(bos=False, n=8, lengths=(4, 6), counterfactuals=False)

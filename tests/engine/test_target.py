@@ -34,6 +34,7 @@ def test_the_full_run_is_the_plain_model(family):
     assert not read["kl"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", ["fast", "hooks"])
 @pytest.mark.parametrize("universe", ["heads_and_mlps", "edges"])
 def test_only_the_target_knows_which_position_is_scored(monkeypatch, universe, executor):

@@ -52,7 +52,6 @@ class Fitter:
     forward: Forward
 
     def __post_init__(self) -> None:
-        self.executor = self.reference.executor
         self.batcher = self.reference.batcher
         self.used: dict[Intervention, None] = {}  # the fits that were asked for since this was last cleared
         self._fits: dict[Intervention, Fit] = {}
@@ -86,7 +85,7 @@ class Fitter:
         sequences = [item.tokens for item in self.prompts.items]
 
         def summed(part: slice) -> Tensor:
-            run = self.executor.outputs(sequences[part], self.graph.sites, keep=False)
+            run = self.reference.executor.outputs(sequences[part], self.graph.sites, keep=False)
             later = [rows[1 : len(tokens)] for rows, tokens in zip(run.rows, sequences[part], strict=True)]
             values = [run.values[site] for site in self.graph.sites]
             counts = np.bincount(np.concatenate(later), minlength=len(values[0])).astype(np.float32)
@@ -100,7 +99,7 @@ class Fitter:
         """Return the constants as ablated values. A first token gets its own outputs, which leaves it unablated."""
         first, which = np.unique([item.tokens[0] for item in items], return_inverse=True)
         with torch.no_grad():
-            own = self.executor.outputs([(token,) for token in first.tolist()], self.graph.sites)
+            own = self.reference.executor.outputs([(token,) for token in first.tolist()], self.graph.sites)
         values = {
             site: torch.cat([constant.to(own.values[site].dtype), own.values[site]])
             for site, constant in self.by_site(constants).items()

@@ -134,10 +134,6 @@ class OptimalAblation(Ablation):
     becomes = {"prompts": "one constant at every position but the first, which was never ablated"}
 
 
-class UnchosenAblation(Ablation):
-    """The placeholder for `auto`, until the circuit's file has said which ablation it was found under."""
-
-
 METHODS: dict[str, type[Ablation]] = {
     "mean": MeanAblation,
     "mean_clean": CleanMeanAblation,
@@ -152,7 +148,8 @@ METHODS: dict[str, type[Ablation]] = {
 
 def ablation_from(config: Mapping[str, Any]) -> Ablation:
     if (name := str(config.get("name"))) == AUTO:
-        return validated(UnchosenAblation, config, "ablation.")
+        # A placeholder, until the circuit's file has said which ablation it was found under.
+        return validated(Ablation, config, "ablation.")
     if name not in METHODS:
         raise unknown("ablation", name, METHODS)
     return validated(METHODS[name], config, "ablation.")

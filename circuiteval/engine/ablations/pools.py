@@ -32,7 +32,7 @@ def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
 
 
 class Pools:
-    """With `clean`, the prompts themselves are the reference. `only` is one pool for every position."""
+    """A prompt set's pools. With `clean` the prompts are their own reference. `only` is one pool for all positions."""
 
     def __init__(self, prompts: PromptSet, clean: bool, only: Hashable = None) -> None:
         self.items = prompts.items
@@ -51,14 +51,11 @@ class Pools:
         self.in_small_group = np.array(
             [not only and len(self._distinct[item.group]) < MIN_GROUP for item in self.items]
         )
+        self._copies = Counter(zip(self.original.tolist(), (item.group for item in self.items), strict=True))
         self._peers: dict[Hashable, list[int]] = {}
 
-    def read_at(self, i: int, t: int) -> int:
-        """Return the position in a prompt's reference that stands for its position `t`."""
-        return t if self.clean else self.items[i].alignment[t]
-
     def reads(self, i: int) -> Sequence[int]:
-        """Return `read_at` for each of a prompt's positions."""
+        """Return, for each position of a prompt, the one that stands for it in the prompt's reference."""
         return range(self.lengths[i]) if self.clean else self.items[i].alignment
 
     def scope(self, i: int) -> Hashable:
@@ -87,7 +84,7 @@ class Pools:
         """For the pools whose members have all read the same tokens: those tokens."""
         common = {}
         for pool, members in self.members.items():
-            beginnings = (self.sources[i][: self.read_at(i, t) + 1] for i, t in members.tolist())
+            beginnings = (self.sources[i][: self.reads(i)[t] + 1] for i, t in members.tolist())
             first = next(beginnings)
             if all(each == first for each in beginnings):
                 common[pool] = first
@@ -96,10 +93,6 @@ class Pools:
     def copies_of(self, i: int) -> int:
         """Count how often a prompt stands in its group."""
         return self._copies[int(self.original[i]), self.items[i].group]
-
-    @cached_property
-    def _copies(self) -> Counter[Hashable]:
-        return Counter(zip(self.original.tolist(), (item.group for item in self.items), strict=True))
 
     def panel(self, i: int) -> tuple[int, ...]:
         """Return the peers whose mean a prompt in a small group takes. All of its scope share them."""

@@ -55,7 +55,7 @@ class ReferenceRuns:
         """Each pool's row, and the sums of the pools' activations."""
         index = {pool: row for row, pool in enumerate(self.pools.members)}
         members = np.concatenate(list(self.pools.members.values())).tolist()
-        prompt, position = np.array([(i, self.pools.read_at(i, t)) for i, t in members]).T
+        prompt, position = np.array([(i, self.pools.reads(i)[t]) for i, t in members]).T
         pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
         sums = self._zero_rows(len(index))
         by_prompt = np.argsort(prompt, kind="stable")

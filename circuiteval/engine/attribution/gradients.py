@@ -67,7 +67,7 @@ def attribute(
     def work(part: slice) -> None:
         batch = runner.batch(on[part])
         if fast:
-            scores = FastEdgeAttribution(engine.network, engine.cache, batch, objective, folds[part]).sums()
+            scores = FastEdgeAttribution(engine, batch, objective, folds[part]).sums()
         else:
             scores = _mean_gradient(engine.hooks, batch, objective, len(batch.graph), plain_forward(batch, on[part]))
         checked(scores.abs(), "gradient")
@@ -130,7 +130,7 @@ def _fast_fault(engine: Engine, runner: InterventionRunner) -> str | None:
     check = engine.check_runner(graph, runner.executor)
     on = np.arange(len(check.prompts))
     batch = check.batch(on)
-    (edges,) = FastEdgeAttribution(engine.network, engine.cache, batch, objective, 0 * on).sums().cpu().numpy()
+    (edges,) = FastEdgeAttribution(engine, batch, objective, 0 * on).sums().cpu().numpy()
     full = engine.hooks.outputs(batch.sequences, graph.sites, keep=False)
     forward = partial(_interpolated_logits, engine.hooks, batch, full, batch.replacements)
     sources = _mean_gradient(engine.hooks, batch, objective, len(graph.sources), forward).sum(0).cpu().numpy()

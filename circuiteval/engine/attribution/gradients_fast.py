@@ -14,7 +14,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,11 +23,12 @@ from torch import Tensor
 
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
 from circuiteval.engine.batch import PromptBatch
-from circuiteval.engine.batching import ByteCache
+from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.base import Attention, BatchJob, FastBase
-from circuiteval.engine.network import Block, ByHead, Network, Rows
+from circuiteval.engine.network import Block, ByHead, Rows
 from circuiteval.engine.objective import Objective
 from circuiteval.engine.prefix_tree import PrefixTree
+from circuiteval.models.model import Model, norm_parts
 
 STEPS_AT_ONCE = 8  # each is held until they are scored together
 
@@ -38,9 +39,8 @@ ByPort = Float[Tensor, "_row _port d_head"]  # every head's q, then every head's
 class Norm:
     """The norm before or after a block's attention, taken apart."""
 
-    def __init__(self, block: Block, dtype: torch.dtype, after_attention: bool = False) -> None:
-        self.centres, self.gain, self.epsilon = block.norm_parts(after_attention)
-        self.dtype = dtype
+    def __init__(self, model: Model, bridged: Any) -> None:
+        self.centres, self.gain, self.epsilon = norm_parts(model, bridged)
 
     def centre(self, values: Tensor) -> Tensor:
         """Subtract each row's mean in place, if the norm does."""
@@ -48,7 +48,7 @@ class Norm:
 
     def standardised(self, stream: Rows) -> tuple[Rows, Float[Tensor, "_row 1"]]:
         """Return u and sd."""
-        centred = self.centre(stream.to(self.dtype, copy=True))
+        centred = self.centre(stream.to(torch.promote_types(stream.dtype, torch.float32), copy=True))
         sd = (centred.square().mean(-1, keepdim=True) + self.epsilon).sqrt()
         return centred / sd, sd
 
@@ -64,12 +64,13 @@ class BlockRun(NamedTuple):
 class BlockGradients:
     """The gradients at one block's destinations, summed over some steps."""
 
-    def __init__(self, block: Block, network: Network, dtype: torch.dtype) -> None:
-        self.block = block
+    def __init__(self, engine: Engine, layer: int) -> None:
+        network = engine.network
+        self.block = network.blocks[layer]
         self.n_heads = network.n_heads
-        self.norm = Norm(block, dtype)
+        self.norm = Norm(engine.model, engine.model.bridge.blocks[layer].ln1)
         zero = torch.zeros(1, network.d_model, dtype=network.dtype, device=network.device)
-        self.constant = _projections(block, block.norm1(zero), self.n_heads)
+        self.constant = _projections(self.block, self.block.norm1(zero), self.n_heads)
         self.at_projections: Tensor | int = 0  # g / sd
         self.at_mlp: Tensor | int = 0
         self.directions: list[Rows] = []  # u
@@ -94,27 +95,26 @@ class BlockGradients:
         into[-1] = self.at_mlp
 
 
-class FastEdgeAttribution:
+class FastEdgeAttribution(BatchJob):
     """The attributions of one batch, whose prompts come fold by fold."""
 
-    def __init__(
-        self, network: Network, cache: ByteCache, batch: PromptBatch, objective: Objective, folds: Folds
-    ) -> None:
+    def __init__(self, engine: Engine, batch: PromptBatch, objective: Objective, folds: Folds) -> None:
+        network = engine.network
+        super().__init__(FastBase(network, engine.cache), batch, objective.readout)
         assert isinstance(batch.graph, EdgeGraph)
-        self.network = network
         self.graph = batch.graph
+        self.engine = engine
         self.objective = objective
-        self.ablated = ablated = batch.replacements
         self.dtype = torch.promote_types(network.dtype, torch.float32)
-        self.job = BatchJob(FastBase(network, cache), batch, objective.readout)
 
+        ablated = batch.replacements
         unchanged = np.zeros_like(ablated.rows, dtype=bool) if ablated.unchanged is None else ablated.unchanged
         self.tree = tree = PrefixTree(batch.sequences, [ablated.rows, np.where(unchanged, -1, folds[:, None])])
         scored = batch.target.pick(tree.of)
         self.cells = tree.changed(unchanged, scored)
         self.scored_rows = network.upload(np.searchsorted(self.cells, scored))
         self._ablated_rows = network.upload(tree.pick(ablated.rows)[self.cells])
-        self._full_rows = network.upload(tree.pick(self.job.full.rows)[self.cells])
+        self._full_rows = network.upload(tree.pick(self.full.rows)[self.cells])
         self.attention = Attention(network, tree, self.cells)
         of_cell = folds[tree.prompt[self.cells]]
         self.folds = [slice(*np.searchsorted(of_cell, [fold, fold + 1])) for fold in np.unique(folds)]
@@ -127,20 +127,20 @@ class FastEdgeAttribution:
         sums = torch.zeros(len(self.folds), len(graph), dtype=self.dtype, device=network.device)
         at_once = 1 if network.norms_attention else STEPS_AT_ONCE
         for start in range(0, len(alphas), at_once):
-            blocks = [BlockGradients(block, network, self.dtype) for block in network.blocks]
+            blocks = [BlockGradients(self.engine, layer) for layer in range(graph.n_layers)]
             at_logits = torch.zeros(len(self.cells), network.d_model, dtype=self.dtype, device=network.device)
             for alpha in alphas[start : start + at_once]:
                 written = self._step(alpha, blocks, at_logits)
             changes = self._changes(written)
-            gradients = self.job.cache.scratch("gradients", (3 * network.n_heads + 1, *at_logits.shape), at_logits)
+            gradients = self.cache.scratch("gradients", (3 * network.n_heads + 1, *at_logits.shape), at_logits)
             for index, block in enumerate(blocks):
                 block.write(gradients)
-                self._score(sums, gradients[:-1], graph.head_destinations(index).start, changes)
-                self._score(sums, gradients[-1:], graph.mlp_destination(index), changes)
-            self._score(sums, at_logits[None], len(graph.destinations) - 1, changes)
+                self._add_scores(sums, gradients[:-1], graph.head_destinations(index).start, changes)
+                self._add_scores(sums, gradients[-1:], graph.mlp_destination(index), changes)
+            self._add_scores(sums, at_logits[None], len(graph.destinations) - 1, changes)
         return sums / len(alphas)
 
-    def _score(self, sums: Tensor, gradients: Tensor, first: int, changes: Tensor) -> None:
+    def _add_scores(self, sums: Tensor, gradients: Tensor, first: int, changes: Tensor) -> None:
         """Add the scores of the edges into some destinations, from `first` on, which read the same sources."""
         reach = int(self.graph.reach[first])
         start = int(self.graph.first_edge[first])
@@ -150,18 +150,18 @@ class FastEdgeAttribution:
 
     def _ablated_and_full(self, site: Site) -> tuple[Tensor, Tensor]:
         """Return a site's ablated values at the cells that are run, and its outputs there in the full run."""
-        ablated = self.ablated.values[site].index_select(0, self._ablated_rows)
-        return ablated, self.job.full.outputs.values[site].index_select(0, self._full_rows)
+        ablated = self.batch.replacements.values[site].index_select(0, self._ablated_rows)
+        return ablated, self.full.outputs.values[site].index_select(0, self._full_rows)
 
     def _step(self, alpha: float, blocks: Sequence[BlockGradients], at_logits: Rows) -> list[Rows]:
         """Add one run's gradients to the sums, and return what each block's heads wrote in it."""
         embedded = torch.lerp(*self._ablated_and_full(EMBEDDING), alpha)
         if self.objective.readout:
-            _ = self.job.full_logprobs  # they are made now, outside autograd
+            _ = self.full_logprobs  # they are made now, outside autograd
         stream = self.network.add_positions(embedded, self.tree.position[self.cells]).requires_grad_()
         with torch.enable_grad():
             runs, mlp_inputs, final = self._forward(stream)
-            (readouts,) = self.job.score(final[None])
+            (readouts,) = self.score(final[None])
             inputs = [final, *(run.projections for run in runs), *mlp_inputs]
             at_final, *gradients = torch.autograd.grad(self.objective.gain(readouts).sum(), inputs)
         at_logits.index_add_(0, self.scored_rows, at_final.to(self.dtype))
@@ -188,7 +188,7 @@ class FastEdgeAttribution:
             # Rotating writes in place.
             parts = (each if rotation is None else each.clone() for each in projections.chunk(3, dim=1))
             q, k, v = (block.norm_and_rotate(*each, rotation) for each in zip(block.ports, parts, strict=True))
-            z = self.attention(block, q, *map(self._of_all_cells, (k, v), self.job.full.keys_values(index)))
+            z = self.attention(block, q, *map(self._of_all_cells, (k, v), self.full.keys_values(index)))
             written = block.o(z.flatten(1))
             runs.append(BlockRun(stream, projections, written))
             rows = self.scored_rows if block is network.blocks[-1] else slice(None)
@@ -199,9 +199,8 @@ class FastEdgeAttribution:
         """Return keys or values at every cell, with the full run's where a cell isn't run."""
         if len(self.cells) == len(self.tree):
             return computed
-        upload = self.network.upload
-        lent = in_full.index_select(0, upload(self.tree.pick(self.job.full.rows)))
-        return _for_each_head(lent, computed.shape[1], 1).index_copy_(0, upload(self.cells), computed)
+        lent = self.network.take(in_full, self.tree.pick(self.full.rows))
+        return _for_each_head(lent, computed.shape[1], 1).index_copy_(0, self.network.upload(self.cells), computed)
 
     def _changes(self, written: Sequence[Rows]) -> Float[Tensor, "source row d_model"]:
         """Return what each source adds to a destination's input, per unit of its edge's mask."""
@@ -212,7 +211,7 @@ class FastEdgeAttribution:
             return full.to(self.dtype) - ablated
 
         embedding = change(EMBEDDING)
-        changes = self.job.cache.scratch("changes", (len(graph.sources), *embedding.shape), embedding)
+        changes = self.cache.scratch("changes", (len(graph.sources), *embedding.shape), embedding)
         changes[0] = embedding
         for index, block in enumerate(self.network.blocks):
             changes[graph.mlp_source(index)] = change(block.mlp_site)
@@ -220,7 +219,7 @@ class FastEdgeAttribution:
             z = change(block.heads_site).unflatten(1, (-1, block.d_head))
             torch.bmm(z.transpose(0, 1), block.w_o.to(self.dtype), out=heads)
             if block.post_norm1 is not None:
-                norm = Norm(block, self.dtype, after_attention=True)
+                norm = Norm(self.engine.model, self.engine.model.bridge.blocks[index].ln1_post)
                 direction, sd = norm.standardised(written[index])
                 norm.centre(heads)
                 heads -= direction * (heads * direction).mean(-1, keepdim=True)

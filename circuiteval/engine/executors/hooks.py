@@ -58,56 +58,55 @@ class HooksExecutor:
     def next_token_logits(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Logits:
         return self.forward(sequences, hooks, np.array([len(tokens) - 1 for tokens in sequences]))
 
-    def activations_at(self, point: str, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
-        """Run the model as far as one hook point, and return its value. None if the model never passes it."""
-        kept = []
-
-        def keep(value: Tensor, hook: Any) -> None:
-            kept.append(value.reshape(len(sequences), max(map(len, sequences)), -1))
-            raise _Reached
-
-        if point in self.model.bridge.hook_dict:
-            with suppress(_Reached):
-                self.forward(sequences, [*hooks, (point, keep)])
-        return kept[0] if kept else None
-
-    def recorders(self, names: Iterable[str], keep: Callable[[Tensor], Tensor]) -> tuple[list[Hook], dict[str, Tensor]]:
+    def recorders(
+        self, names: Iterable[str], keep: Callable[[Tensor], Tensor], then_stop: bool = False
+    ) -> tuple[list[Hook], dict[str, Tensor]]:
         """Return hooks for those of these points that the model has, and the dict where they put `keep(value)`."""
         seen: dict[str, Tensor] = {}
         known = self.model.bridge.hook_dict
+        points = [name for name in names if name in known]
 
         def record(name: str, value: Tensor, hook: Any) -> None:
             seen[name] = keep(value)
+            if then_stop and len(seen) == len(points):
+                raise _Reached
 
-        return [(name, partial(record, name)) for name in names if name in known], seen
+        return [(name, partial(record, name)) for name in points], seen
+
+    def activations_at(self, point: str, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
+        """Run the model as far as one hook point, and return its value. None if the model never passes it."""
+        shape = (len(sequences), max(map(len, sequences)), -1)
+        recorder, seen = self.recorders([point], lambda value: value.reshape(shape), then_stop=True)
+        if recorder:
+            with suppress(_Reached):
+                self.forward(sequences, [*hooks, *recorder])
+        return seen.get(point)
 
     def zeros(self, sites: Sites) -> BySite:
         """Return one row of zeros for each site, and refuse a site whose outputs this model doesn't show."""
         if unknown := [site for site in sites if site not in self._widths]:
             self._measure(unknown)
-        dtype = self.model.dtype
-        return {site: torch.zeros(1, self._widths[site], dtype=dtype, device=self.device) for site in sites}
+        return {site: torch.zeros(1, self._widths[site], dtype=self.model.dtype, device=self.device) for site in sites}
 
     def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+        rows = np.arange(len(sequences) * max(map(len, sequences))).reshape(len(sequences), -1)
+
+        def copied(output: Tensor) -> Tensor:
+            return output.to(self.model.dtype, copy=True).reshape(rows.size, -1)
+
         def make() -> Activations:
-            rows = np.arange(len(sequences) * max(map(len, sequences))).reshape(len(sequences), -1)
-            values = {}
-
-            def store(site: Site, output: Tensor, hook: Any) -> None:
-                values[site] = output.to(self.model.dtype, copy=True).reshape(rows.size, -1)
-                if len(values) == len(sites):
-                    raise _Reached
-
+            hooks, seen = self.recorders([site.hook for site in sites], copied, then_stop=True)
             with suppress(_Reached):
-                self.forward(sequences, [(site.hook, partial(store, site)) for site in sites])
-            return Activations(rows, values)
+                self.forward(sequences, hooks)
+            return Activations(rows, {site: seen[site.hook] for site in sites})
 
         return self.cache.get(("hooks outputs", tuple(sequences), sites), make) if keep else make()
 
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
         restores = any(intervention.kind is RunKind.RESTORED for intervention in interventions)
         full = self.outputs(batch.sequences, batch.graph.sites) if restores else None
-        return [self.score(batch, partial(self.logits, batch, each, full), readout) for each in interventions]
+        every = ReadoutLevel.TOKENS in readout
+        return [self._score(batch, self.logits(batch, each, full, every), readout) for each in interventions]
 
     def logits(
         self, batch: PromptBatch, intervention: Intervention, full: Activations | None = None, every: bool = False
@@ -116,7 +115,8 @@ class HooksExecutor:
         if intervention == FULL:
             return self.batch_logits(batch, (), every)
         restored = full if intervention.kind is RunKind.RESTORED else None
-        return self.masked_logits(batch, upload(batch.masks(intervention), self.device), restored, every)
+        # The masks stay on the host, where looking at them doesn't wait for the device.
+        return self.masked_logits(batch, torch.from_numpy(batch.masks(intervention)), restored, every)
 
     def masked_logits(
         self, batch: PromptBatch, masks: Masks, restored: Activations | None = None, every: bool = False
@@ -129,7 +129,8 @@ class HooksExecutor:
         def blend(site: Site, output: UnitOutputs, mask: Tensor) -> Tensor:
             live = restored.of(site) if restored else output
             if mask.dtype == torch.bool:
-                return live if mask.all() else torch.where(mask, live, batch.replacements.of(site))
+                kept = mask.cpu().numpy()
+                return live if kept.all() else torch.where(upload(kept, self.device), live, batch.replacements.of(site))
             dtype = torch.promote_types(mask.dtype, output.dtype)
             return torch.lerp(batch.replacements.of(site).to(dtype), live.to(dtype), mask.to(dtype)).to(output.dtype)
 
@@ -140,19 +141,18 @@ class HooksExecutor:
         """Return the logits at the target's positions or, with `every`, at all."""
         return self.forward(batch.sequences, hooks, None if every else batch.target.positions)
 
-    def score(self, batch: PromptBatch, logits_of: Callable[[bool], Tensor], readout: ReadoutLevel) -> Readouts:
-        """Return a run's readouts. `logits_of` gives its logits, and is told whether every position's are needed."""
+    def _score(self, batch: PromptBatch, logits: Logits, readout: ReadoutLevel) -> Readouts:
         target = batch.target
 
         def full_logprobs() -> Tensor:
             return self.cache.get(("hooks logprobs", target.key), lambda: log_softmax(self.batch_logits(batch)))
 
         if ReadoutLevel.TOKENS not in readout:
-            return target.score(logits_of(False), readout, full_logprobs)
-        logits = logits_of(True).flatten(0, 1)
-        rows = np.arange(len(logits)).reshape(batch.shape)
-        scored = logits[upload(target.pick(rows), self.device)]
-        nll = target.token_nll(logits.__getitem__, rows, scored, None)
+            return target.score(logits, readout, full_logprobs)
+        flat = logits.flatten(0, 1)
+        rows = np.arange(len(flat)).reshape(batch.shape)
+        scored = flat[upload(target.pick(rows), self.device)]
+        nll = target.token_nll(flat.__getitem__, rows, scored, None)
         return {**target.score(scored, readout, full_logprobs), "token_nll": nll}
 
     @torch.no_grad()

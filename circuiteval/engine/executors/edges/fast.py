@@ -1,11 +1,11 @@
 """The fast executor for edges, which sends each intervention down the cheapest exact path.
 
 1. In a restored run only the edges into the logits matter, so it is one sum at the target's position.
-2. A circuit-only run or a knockout gets a `plan` of where each node is needed, and computes only there (`live`).
+2. A circuit-only run or a knockout works out where each node is needed, and computes only there (`live`).
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ from torch import Tensor
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Graph, Site
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.executors.edges.live import LiveEdgeRun
-from circuiteval.engine.executors.edges.plan import Extent, plan
-from circuiteval.engine.executors.edges.shared import EmptyEdgeRun, SharedEdgeState
+from circuiteval.engine.executors.edges.shared import Extent, SharedEdgeState
 from circuiteval.engine.executors.fast.base import BatchJob, FastBase
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.target import Readouts
@@ -31,7 +30,7 @@ class FastEdgeExecutor(FastBase):
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
         job = _Job(self, batch, readout)
         sums = [e for e in interventions if e.kind is RunKind.RESTORED or (e == EMPTY and not job.every_token)]
-        read = dict(job.restored(sums))
+        read = dict(job.restored(sums)) if sums else {}
         for each in interventions:
             if each not in read:
                 read[each] = job.untouched() if each == FULL else job.live(each)
@@ -46,9 +45,7 @@ class _Job(BatchJob):
 
     @cached_property
     def shared(self) -> SharedEdgeState:
-        replacements = self.batch.replacements
-        empty = self.cache.get(("empty edges", replacements.serial), partial(EmptyEdgeRun, self.network, replacements))
-        return SharedEdgeState(self.network, self.cache, self.batch, empty)
+        return SharedEdgeState(self.network, self.cache, self.batch)
 
     @cached_property
     def full_nll(self) -> Tensor:
@@ -64,12 +61,12 @@ class _Job(BatchJob):
     def live(self, intervention: Intervention) -> Readouts:
         shared = self.shared
         extent = Extent.EVERYWHERE if self.every_token else Extent.SCORED
-        planned = plan(self.graph, self.selected(intervention), intervention.kind is RunKind.KNOCKOUT, extent)
-        stream = LiveEdgeRun(shared, planned).final_stream()
+        knockout = intervention.kind is RunKind.KNOCKOUT
+        stream = LiveEdgeRun(shared, self.graph, self.selected(intervention), knockout, extent).final_stream()
         row_of_cell = np.full(len(shared.tree), -1)
         row_of_cell[shared.regions[extent].cells] = np.arange(len(stream))
         rows = row_of_cell[shared.tree.of]
-        scored = stream[self.network.upload(self.target.pick(rows))]
+        scored = self.network.take(stream, self.target.pick(rows))
         (readouts,) = self.score(scored[None])
         if self.every_token:
             known = self.full_nll if len(stream) < len(shared.tree) else None
@@ -77,8 +74,6 @@ class _Job(BatchJob):
         return readouts
 
     def restored(self, interventions: list[Intervention]) -> Iterator[tuple[Intervention, Readouts]]:
-        if not interventions:
-            return
         network = self.network
         graph = self.graph
         into_logits = np.stack([self.selected(each)[graph.first_edge[-1] :] for each in interventions])

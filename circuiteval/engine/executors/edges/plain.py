@@ -58,9 +58,9 @@ class PlainEdgeExecutor(HooksExecutor):
         if masks.shape[1:] != (1, len(batch.graph)):
             raise ValueError(f"Give one mask for each of the {len(batch.graph)} edges, the same at all positions.")
         possible = batch.graph.possible
-        matrix = masks.new_zeros(len(masks), possible.size, dtype=self.network.dtype)
+        matrix = torch.zeros(len(masks), possible.size, dtype=self.network.dtype, device=self.device)
         edges = self.network.upload(np.flatnonzero(possible))
-        return matrix.index_copy(1, edges, masks[:, 0].to(matrix.dtype)).unflatten(1, possible.shape)
+        return matrix.index_copy(1, edges, masks[:, 0].to(matrix)).unflatten(1, possible.shape)
 
     def _forward(self, batch: PromptBatch, terms: list[_Term], every: bool) -> Logits:
         network = self.network
@@ -68,21 +68,23 @@ class PlainEdgeExecutor(HooksExecutor):
         assert isinstance(graph, EdgeGraph)
         positions = np.arange(batch.shape[1])
         ablated_at = batch.replacements.of
-        written = _Written([term.weights.expand(len(batch.items), -1, -1) for term in terms])
+        written: list[_Part] = []
+        read = partial(_read, [term.weights.expand(len(batch.items), -1, -1) for term in terms])
 
         def changes(site: Site, live: Callable[[], Tensor]) -> list[UnitOutputs]:
             return [(term.outputs.of(site) if term.outputs else live()) - ablated_at(site) for term in terms]
 
         def add_whole(source: int, site: Site, ablated: Residual, live: Callable[[], Residual]) -> None:
             by_term = changes(site, lambda: live()[:, :, None])
-            written.add(_one(source), ablated, [change.transpose(1, 2) for change in by_term])
+            written.append(_Part(_one(source), ablated, [change.transpose(1, 2) for change in by_term]))
 
         def live_heads(layer: int, rotation: Rotation | None) -> Tensor:
-            return _attend(network.blocks[layer], written.read(graph.head_destinations(layer)), rotation)
+            return _attend(network.blocks[layer], read(written, graph.head_destinations(layer)), rotation)
 
         def live_mlp(layer: int) -> Residual:
             block = network.blocks[layer]
-            x = written.read(_one(graph.mlp_destination(layer)), before_heads=graph.parallel)[:, 0]
+            # In a parallel block the MLP doesn't read the heads beside it, which were written last.
+            x = read(written[:-1] if graph.parallel else written, _one(graph.mlp_destination(layer)))[:, 0]
             return optional(block.post_norm2, block.mlp_module(block.norm2(x)))
 
         start = network.add_positions(ablated_at(EMBEDDING)[:, :, 0], positions)
@@ -91,10 +93,10 @@ class PlainEdgeExecutor(HooksExecutor):
             z_changes = changes(block.heads_site, partial(live_heads, i, rotation))
             by_head = [torch.einsum("pthk,hkd->phtd", change, block.w_o) for change in z_changes]
             ablated = block.o(ablated_at(block.heads_site).flatten(2))
-            written.add(graph.head_sources(i), ablated, by_head, block.post_norm1)
+            written.append(_Part(graph.head_sources(i), ablated, by_head, block.post_norm1))
             add_whole(graph.mlp_source(i), block.mlp_site, ablated_at(block.mlp_site)[:, :, 0], partial(live_mlp, i))
 
-        final = written.read(_one(len(graph.destinations) - 1))[:, 0]
+        final = read(written, _one(len(graph.destinations) - 1))[:, 0]
         if not every:
             final = final[network.upload(np.arange(len(final))), network.upload(batch.target.positions)]
         logits = torch.nn.functional.linear(network.final_norm(final), network.unembed.weight, network.unembed.bias)
@@ -102,34 +104,25 @@ class PlainEdgeExecutor(HooksExecutor):
 
 
 class _Part(NamedTuple):
+    """What a few sources have written."""
+
     sources: slice
     ablated: Residual  # summed over these sources
     changes: list[Residuals]  # each source's, for each term
-    norm: Patch | None
+    norm: Patch | None = None
 
 
-class _Written:
-    """What has been written so far, in parts of a few sources."""
+def _read(by_term: list[Tensor], parts: list[_Part], destinations: slice) -> Residuals:
+    """Return some destinations' inputs, given each term's weights."""
 
-    def __init__(self, weights: list[Tensor]) -> None:
-        self.weights = weights  # of each term
-        self.parts: list[_Part] = []
+    def summed(some: list[_Part]) -> Residuals:
+        weights = torch.cat([each[:, destinations, part.sources] for part in some for each in by_term], dim=2)
+        changes = torch.cat([change for part in some for change in part.changes], dim=1)
+        change = (weights @ changes.flatten(2)).unflatten(2, changes.shape[2:])
+        return torch.stack([part.ablated for part in some]).sum(0)[:, None] + change
 
-    def add(self, sources: slice, ablated: Residual, changes: list[Residuals], norm: Patch | None = None) -> None:
-        self.parts.append(_Part(sources, ablated, changes, norm))
-
-    def read(self, destinations: slice, before_heads: bool = False) -> Residuals:
-        """Return some destinations' inputs. `before_heads` leaves out the heads that were added last."""
-        parts = self.parts[:-1] if before_heads else self.parts
-
-        def summed(some: list[_Part]) -> Residuals:
-            weights = torch.cat([each[:, destinations, part.sources] for part in some for each in self.weights], dim=2)
-            changes = torch.cat([change for part in some for change in part.changes], dim=1)
-            change = (weights @ changes.flatten(2)).unflatten(2, changes.shape[2:])
-            return torch.stack([part.ablated for part in some]).sum(0)[:, None] + change
-
-        total = summed([part for part in parts if part.norm is None])
-        return sum((part.norm(summed([part])) for part in parts if part.norm is not None), total)
+    total = summed([part for part in parts if part.norm is None])
+    return sum((part.norm(summed([part])) for part in parts if part.norm is not None), total)
 
 
 def _attend(block: Block, inputs: Residuals, rotation: Rotation | None) -> Float[Tensor, "prompt position head d_head"]:

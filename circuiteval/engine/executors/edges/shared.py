@@ -4,7 +4,7 @@ Cells at which the ablation sets the model's own values are the same in every ru
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from enum import IntEnum
 
 import numpy as np
 import torch
@@ -14,13 +14,20 @@ from torch import Tensor
 from circuiteval.circuits import EMBEDDING
 from circuiteval.engine.batch import Activations, PromptBatch
 from circuiteval.engine.batching import ByteCache, upload
-from circuiteval.engine.executors.edges.plan import Extent
 from circuiteval.engine.executors.fast.base import Attention
 from circuiteval.engine.network import ByHead, Network, Rows
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 # Adding one source to one sum takes about as long as this many of a matrix product's cells.
 COST_OF_ADDING = 8
+
+
+class Extent(IntEnum):
+    """The positions at which something is needed."""
+
+    NOWHERE = 0
+    SCORED = 1
+    EVERYWHERE = 2
 
 
 class EmptyEdgeRun:
@@ -95,39 +102,32 @@ class Changes:
 class Region:
     """The cells of one `Extent`, and the index work that every run on them can reuse."""
 
-    def __init__(
-        self, network: Network, tree: PrefixTree, cells: Cells, batch: PromptBatch, empty: EmptyEdgeRun
-    ) -> None:
+    def __init__(self, tree: PrefixTree, cells: Cells, replacements: Activations, empty: EmptyEdgeRun) -> None:
+        network = empty.network
         self.cells = cells
         self.index = network.upload(cells)
         self.empty_rows = network.upload(tree.pick(empty.rows)[cells])
-        self.ablated_rows = network.upload(tree.pick(batch.replacements.rows)[cells])
+        self.ablated_rows = network.upload(tree.pick(replacements.rows)[cells])
         self.tokens = network.upload(tree.pick(tree.tokens)[cells])
         self.rotations = network.rotations(tree.position[cells])
         self.attention = Attention(network, tree, cells)
 
 
 class SharedEdgeState:
-    def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch, empty: EmptyEdgeRun) -> None:
+    def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch) -> None:
         self.network = network
         self.cache = cache
-        self.empty = empty
-        self.ablated = batch.replacements.values
-        self.tree = tree = PrefixTree(batch.sequences, [batch.replacements.rows])
+        replacements = batch.replacements
+        self.ablated = replacements.values
+        self.empty = cache.get(("empty edges", replacements.serial), lambda: EmptyEdgeRun(network, replacements))
+        self.tree = tree = PrefixTree(batch.sequences, [replacements.rows])
         scored = batch.target.pick(tree.of)
-        cells = {
-            Extent.SCORED: np.unique(scored),
-            Extent.EVERYWHERE: tree.changed(batch.replacements.unchanged, scored),
-        }
-        self.regions = {extent: Region(network, tree, each, batch, empty) for extent, each in cells.items()}
+        cells = {Extent.SCORED: np.unique(scored), Extent.EVERYWHERE: tree.changed(replacements.unchanged, scored)}
+        self.regions = {extent: Region(tree, each, replacements, self.empty) for extent, each in cells.items()}
         self.scored_rows = network.upload(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.SCORED]))
+        self.empty_rows = network.upload(tree.pick(self.empty.rows))  # for each of the tree's cells
 
     def changes(self, extent: Extent, sources: int) -> Changes:
         """Return an empty table with room for so many sources' changes. It lasts until the next run begins."""
         shape = sources, len(self.regions[extent].cells), self.network.d_model
         return Changes(self.cache.scratch(extent, shape, self.empty.streams[0]))
-
-    @cached_property
-    def empty_rows(self) -> Tensor:
-        """The empty run's row for each of the tree's cells."""
-        return self.network.upload(self.tree.pick(self.empty.rows))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -79,27 +78,27 @@ class FullRun:
         return self.outputs.nbytes + sum(tensor.nbytes for tensor in kept)
 
 
-class AblatedStreams(NamedTuple):
-    """The empty run at some cells."""
-
-    streams: list[Rows]  # before each block, and after the last
-    written: list[Rows]  # by each block's ablated heads, before any norm, so that a head's change can be added to it
-    written_rows: np.ndarray  # for each cell, its row of `written`
-
-
 class EmptyRun:
-    """The whole universe ablated. No head reads anything, so each cell runs alone."""
+    """The whole universe ablated. No head reads anything, so each cell runs alone.
 
-    def __init__(self, network: Network, sequences: Sequence[Tokens], replacements: Activations) -> None:
+    `cells` holds the tokens, the positions and the rows of `replacements`. `rows` finds each prompt's among them.
+    """
+
+    def __init__(self, network: Network, replacements: Activations, cells: np.ndarray, rows: np.ndarray) -> None:
         self.network = network
-        tree = PrefixTree(sequences, [replacements.rows])
-        # Cells that agree in token, position and ablated values are equal, whatever came before them.
-        cells = np.stack([tree.pick(tree.tokens), tree.position, tree.pick(replacements.rows)])
-        (tokens, self._positions, ablated_rows), row_of_cell = np.unique(cells, axis=1, return_inverse=True)
-        self.rows = row_of_cell.reshape(-1)[tree.of]  # [prompt, position] to row of `streams`
-        self.streams, self.written, self.written_rows = ablated_streams(
-            network, tokens, self._positions, ablated_rows, replacements
-        )
+        self.rows = rows
+        tokens, self._positions, ablated_rows = cells
+        distinct, self.written_rows = np.unique(ablated_rows, return_inverse=True)  # each cell's row of `written`
+        of_heads, spread, of_mlp = map(network.upload, (distinct, self.written_rows, ablated_rows))
+        ablated = replacements.values
+        self.streams = [network.embed(tokens, self._positions)]  # before each block, and after the last
+        self.written = []  # by each block's ablated heads, before any norm, so that a head's change can be added to it
+        for block in network.blocks:
+            # Many cells share their ablated values, which go through W_O once.
+            self.written.append(block.o(ablated[block.heads_site].index_select(0, of_heads)))
+            mlp = ablated[block.mlp_site].index_select(0, of_mlp) if block.mlp_site in ablated else None
+            output = block.forward(self.streams[-1], self.written[-1], lambda added: added.index_select(0, spread), mlp)
+            self.streams.append(output.stream)
         self._keys_values: dict[int, tuple[ByHead, ByHead]] = {}
 
     def keys_values(self, layer: int) -> tuple[ByHead, ByHead]:
@@ -115,23 +114,6 @@ class EmptyRun:
         network = self.network
         keys_values = 2 * len(self._positions) * network.n_kv_heads * network.d_head * network.dtype.itemsize
         return sum(tensor.nbytes for tensor in [*self.streams, *self.written]) + len(network.blocks) * keys_values
-
-
-def ablated_streams(
-    network: Network, tokens: np.ndarray, positions: np.ndarray, rows: np.ndarray, replacements: Activations
-) -> AblatedStreams:
-    """Compute the empty run at the cells with these tokens, positions and rows of `replacements`."""
-    distinct, written_rows = np.unique(rows, return_inverse=True)
-    distinct_rows, spread, ablated_rows = map(network.upload, (distinct, written_rows, rows))
-    ablated = replacements.values
-    streams = [network.embed(tokens, positions)]
-    written = []
-    for block in network.blocks:
-        # Many cells share their ablated values, which go through W_O once.
-        written.append(block.o(ablated[block.heads_site].index_select(0, distinct_rows)))
-        mlp = ablated[block.mlp_site].index_select(0, ablated_rows) if block.mlp_site in ablated else None
-        streams.append(block.forward(streams[-1], written[-1], lambda added: added.index_select(0, spread), mlp).stream)
-    return AblatedStreams(streams, written, written_rows)
 
 
 @dataclass(eq=False)
@@ -174,7 +156,7 @@ class BatchJob:
 
     def scored_stream(self, base: FullRun | EmptyRun) -> Rows:
         """Return a base run's final stream at the target's positions."""
-        return base.streams[-1][self.network.upload(self.target.pick(base.rows))]
+        return self.network.take(base.streams[-1], self.target.pick(base.rows))
 
     def base_nll(self, base: FullRun | EmptyRun) -> Tensor:
         return self.token_nll(base.streams[-1], base.rows, self.scored_stream(base))
