@@ -1,7 +1,7 @@
 """Two stored results side by side: their metrics' differences, their set-ups and their circuits' overlap."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from circuiteval.circuits import Selection
 from circuiteval.core import InputError, listed, unknown
 from circuiteval.models.aliases import hub_name
 from circuiteval.models.info import IN_FOLDER, LOADED
-from circuiteval.results.differences import Difference, differences_of, frame_of, notes_on
+from circuiteval.results.differences import Difference, differences_of, notes_on
 from circuiteval.results.metric import Ranges
 from circuiteval.results.record import Flag, Result, selection_of
 from circuiteval.results.setup import ModelSetup, Setup, present
@@ -43,8 +43,8 @@ class Comparison:
     setup: dict[str, tuple[Any, Any]]  # each setting that differs, with a's value and b's
     overlap: Overlap | None
     notes: list[str]
-    flags_only_a: list[Flag] = field(default_factory=list)  # of two scans of the same facts or questions
-    flags_only_b: list[Flag] = field(default_factory=list)
+    flags_only_a: list[Flag]  # of two scans of the same facts or questions
+    flags_only_b: list[Flag]
 
     def difference(self, metric_id: str) -> Difference:
         by_id = {each.id: each for each in self.differences}
@@ -54,12 +54,11 @@ class Comparison:
 
     def to_frame(self) -> pd.DataFrame:
         """Return the rows of `compare.csv`."""
-        return frame_of(self.differences)
+        return pd.DataFrame(each.to_row() for each in self.differences)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [self.to_frame().iloc[:, :-2].to_string(index=False, float_format="{:.3f}".format), *self.notes]
-        )
+        figures = self.to_frame().drop(columns=["method", "note"])
+        return "\n".join([figures.to_string(index=False, float_format="{:.3f}".format), *self.notes])
 
 
 def comparison_of(a: Result, b: Result, ranges: Ranges) -> Comparison:
@@ -76,7 +75,10 @@ def comparison_of(a: Result, b: Result, ranges: Ranges) -> Comparison:
     if changed := [name for name, own in a.protocols.items() if b.protocols.get(name, own).version != own.version]:
         notes.append(f"A and B ran different versions of {listed(changed)}. Run the older one again.")
     overlap = _overlap(a, b, notes) if a.universe and b.universe else None
-    return Comparison(a, b, differences, _differing_setup(a, b), overlap, notes, _flags_only(a, b), _flags_only(b, a))
+    of_a = _setup_values(a, b)
+    of_b = _setup_values(b, a)
+    setup = {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b if of_a.get(key) != of_b.get(key)}
+    return Comparison(a, b, differences, setup, overlap, notes, _flags_only(a, b), _flags_only(b, a))
 
 
 def _flags_only(own: Result, other: Result) -> list[Flag]:
@@ -96,12 +98,6 @@ def _scanned(result: Result, protocol: str) -> list[list[Any]]:
         if table is not None and set(columns) <= set(table):
             return table[columns].to_numpy().tolist()
     return []
-
-
-def _differing_setup(a: Result, b: Result) -> dict[str, tuple[Any, Any]]:
-    of_a = _setup_values(a, b)
-    of_b = _setup_values(b, a)
-    return {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b if of_a.get(key) != of_b.get(key)}
 
 
 def _setup_values(result: Result, other: Result) -> dict[str, Any]:
@@ -142,16 +138,11 @@ def _overlap(a: Result, b: Result, notes: list[str]) -> Overlap | None:
     if not _is_one_model(present(a.setup.model), present(b.setup.model)):
         notes.append("The models differ, so their heads don't correspond, and the circuits have no Jaccard index.")
         return None
-    one = selection_of(a)
-    other = selection_of(b)
-    levels = sorted({one.graph.level, other.graph.level})
-    one = one.comparable_with(selection_of(b))
-    other = other.comparable_with(selection_of(a))
-    if len(levels) > 1:
-        notes.append(
-            f"One circuit is of {levels[0]} and the other of {levels[1]}, "
-            f"so the Jaccard index is of their {one.graph.level}."
-        )
+    one = selection_of(a).comparable_with(selection_of(b))
+    other = selection_of(b).comparable_with(selection_of(a))
+    if len(levels := sorted({selection_of(each).graph.level for each in (a, b)})) > 1:
+        mixed = f"One circuit is of {levels[0]} and the other of {levels[1]}"
+        notes.append(f"{mixed}, so the Jaccard index is of their {one.graph.level}.")
     if not (one or other):
         notes.append("Both circuits are empty, so they have no Jaccard index.")
         return None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from circuiteval.results.identity import identity
 from circuiteval.results.metric import Metric, Ranges, cut_to, range_of
@@ -46,6 +45,13 @@ class Difference:
         held = [(low or 0) <= ROUNDING_GAP and (high or 0) >= -ROUNDING_GAP for low, high in intervals]
         return any(held) if held else None
 
+    def to_row(self) -> dict[str, object]:
+        """Return its row of `compare.csv`."""
+        row: dict[str, object] = {"id": self.id, "a": self.a, "b": self.b, "difference": self.difference}
+        row["ci_low"], row["ci_high"] = self.ci or (None, None)
+        row["ci_templates_low"], row["ci_templates_high"] = self.ci_templates or (None, None)
+        return row | {"holds_zero": self.holds_zero, "method": self.method, "note": self.note}
+
 
 def differences_of(a: Result, b: Result, ranges: Ranges) -> list[Difference]:
     """Return B − A for each metric that both have. `ranges` bound the intervals across templates."""
@@ -62,20 +68,6 @@ def notes_on(differences: Iterable[Difference]) -> list[str]:
             some = ", ".join(ids[:MOST_NAMED]) + (f" and {len(ids) - MOST_NAMED} more" if ids[MOST_NAMED:] else "")
             notes.append(text.format("any metric" if all(each.method == method for each in every) else some))
     return notes
-
-
-def frame_of(differences: Iterable[Difference]) -> pd.DataFrame:
-    rows = [
-        (
-            *(each.id, each.a, each.b, each.difference),
-            *(each.ci or (None, None)),
-            *(each.ci_templates or (None, None)),
-            *(each.holds_zero, each.method, each.note),
-        )
-        for each in differences
-    ]
-    intervals = ["ci_low", "ci_high", "ci_templates_low", "ci_templates_high"]
-    return pd.DataFrame(rows, columns=["id", "a", "b", "difference", *intervals, "holds_zero", "method", "note"])
 
 
 def _difference(one: Metric, other: Metric, a: Result, b: Result, ranges: Ranges) -> Difference:
@@ -104,9 +96,8 @@ def _difference(one: Metric, other: Metric, a: Result, b: Result, ranges: Ranges
         ci = _from_intervals(one, other)
         method = "from_intervals"
     note = None if ci else "Resampling gives it no interval." if one.ci or other.ci else "The metric has no interval."
-    return Difference(
-        one.id, one.value, other.value, difference, ci and (finite(ci[0]), finite(ci[1])), across, method, note
-    )
+    ends = ci and (finite(ci[0]), finite(ci[1]))
+    return Difference(one.id, one.value, other.value, difference, ends, across, method, note)
 
 
 def _newcombe_intervals(

@@ -12,8 +12,8 @@ from circuiteval.core import InputError, counted, name_list, shown
 from circuiteval.results import naming
 from circuiteval.results.claims import find_claims
 from circuiteval.results.controls import verdict_alone
-from circuiteval.results.differences import Difference, differences_of, frame_of
-from circuiteval.results.identity import group_by_setup
+from circuiteval.results.differences import Difference, differences_of
+from circuiteval.results.identity import group_by_setup, identity
 from circuiteval.results.metric import ProtocolVerdict
 from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns
@@ -28,13 +28,14 @@ VERBS = {"pass": "holds", "fail": "fails", "undefined": "undefined", "inconclusi
 Setting = tuple[str, ...]  # a value for each axis
 NOT_AXES = ("protocol", "protocol.only")
 NAMES = {"model": naming.model_name, "circuit": naming.circuit_name, "prompts": naming.prompts_name}
-# For each key whose contents have a hash, the groups of keys that account for a difference in that hash.
-DEPENDS_ON = {
-    "model": ("model",),
-    "model.edit": ("model",),
-    "circuit": ("circuit", "model"),
-    "prompts": ("prompts", "model", "seed"),
-    "ablation": ("ablation",),
+# For each key whose contents have a hash: that hash's name in a result's identity, and the groups of keys that
+# account for a difference in it.
+HASHED = {
+    "model": ("revision", ["model"]),
+    "model.edit": ("edit", ["model"]),
+    "circuit": ("circuit", ["circuit", "model"]),
+    "prompts": ("prompts", ["prompts", "model", "seed"]),
+    "ablation": ("ablation_settings", ["ablation"]),
 }
 
 
@@ -43,7 +44,6 @@ class Survival:
     """A gate's or a protocol's verdicts across a sweep."""
 
     name: str
-    protocol: str
     verdicts: Mapping[Setting, ProtocolVerdict]
     outcome: str  # such as "holds everywhere" or "depends on ablation"
     everywhere: ProtocolVerdict | None = None  # the verdict that every job gave, if they all gave one
@@ -96,7 +96,7 @@ class Sweep(Viewable):
             for gate in result.gates:
                 if not result.protocols[gate.protocol].error:
                     found[gate.id, gate.protocol].append((self.setting(result), verdict_alone(gate)))
-        return [self._survival(*key, verdicts) for key, verdicts in found.items()]
+        return [self._survival(name, verdicts) for (name, _), verdicts in found.items()]
 
     @property
     def protocols(self) -> list[Survival]:
@@ -105,7 +105,7 @@ class Sweep(Viewable):
             for name, verdict in result.verdicts.items():
                 if verdict != "info" and not result.protocols[name].error:
                     found[name].append((self.setting(result), verdict))
-        return [self._survival(name, name, verdicts) for name, verdicts in found.items()]
+        return [self._survival(name, verdicts) for name, verdicts in found.items()]
 
     @property
     def patterns(self) -> list[tuple[Setting, list[Pattern]]]:
@@ -135,12 +135,11 @@ class Sweep(Viewable):
 
     def differences_frame(self) -> pd.DataFrame:
         """Return the rows of `compare.csv`."""
-        frames = (
-            frame_of(differences).assign(setting_a=self.label(base), setting_b=self.label(setting))
+        return pd.DataFrame(
+            each.to_row() | {"setting_a": self.label(base), "setting_b": self.label(setting)}
             for (base, setting), differences in self.differences.items()
-            if differences
+            for each in differences
         )
-        return pd.DataFrame([row for frame in frames for row in frame.to_dict("records")])
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each job and metric. A job that has no metrics has one row, with its error."""
@@ -156,16 +155,14 @@ class Sweep(Viewable):
             for metric in result.to_frame().to_dict("records") or [{"protocol": result.choices.get("protocol")}]:
                 survival = outcomes.get(metric.get("metric", ""))
                 rows.append({**job, **metric, "survival": survival, "error": result.error, "universe": result.universe})
-        columns = max((list(row) for row in rows), key=len, default=[])
-        return pd.DataFrame(rows, columns=columns)
+        return pd.DataFrame(rows, columns=max(map(list, rows), key=len, default=[]))
 
     def _names_of(self, result: Result) -> set[str]:
         """Return every word by which `sweep[...]` may pick this job."""
-        values = dict(zip(self.axes, self.setting(result), strict=True))
-        values["protocol"] = result.choices.get("protocol") or ""
-        values.setdefault("ablation", result.choices.get("ablation") or "")  # it is no axis in a sweep of one
-        pairs = [f"{key}={value}" for key, value in values.items()]
-        return {self.label(self.setting(result)), *values.values(), *pairs}
+        # The ablation is no axis in a sweep of one.
+        values = {key: result.choices.get(key) or "" for key in ("protocol", "ablation")}
+        values |= zip(self.axes, self.setting(result), strict=True)
+        return {self.label(self.setting(result)), *values.values(), *(f"{k}={v}" for k, v in values.items())}
 
     def _jobs_by_setup(self, wanted: Callable[[Result], object]) -> list[tuple[Setting, list[Result]]]:
         """Return the `wanted` jobs in groups that share a model, circuit, prompt set and ablation."""
@@ -175,18 +172,16 @@ class Sweep(Viewable):
             for group in group_by_setup([r for r in self.results if wanted(r) and self.setting(r) == setting])
         ]
 
-    def _survival(self, name: str, protocol: str, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> Survival:
+    def _survival(self, name: str, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> Survival:
         verdicts = dict(found)
-        seen = {verdict for _, verdict in found}
-        if len(seen) > 1:
-            causes = [axis for i, axis in enumerate(self.axes) if _changes_along(i, found)]
-            outcome = f"depends on {', '.join(causes or self.axes) or 'the run'}"
-        elif missing := {self.setting(result) for result in self.failed} - set(verdicts):
+        verdict, *others = {verdict for _, verdict in found}
+        if others:
+            causes = [axis for i, axis in enumerate(self.axes) if _changes_along(i, verdicts)]
+            return Survival(name, verdicts, f"depends on {', '.join(causes or self.axes) or 'the run'}")
+        if missing := {self.setting(result) for result in self.failed} - set(verdicts):
             # "Everywhere" would claim something of jobs that gave no verdict.
-            outcome = f"{VERBS[found[0][1]]} in {len(verdicts)}, unknown in {len(missing)}"
-        else:
-            return Survival(name, protocol, verdicts, f"{VERBS[found[0][1]]} everywhere", found[0][1])
-        return Survival(name, protocol, verdicts, outcome)
+            return Survival(name, verdicts, f"{VERBS[verdict]} in {len(verdicts)}, unknown in {len(missing)}")
+        return Survival(name, verdicts, f"{VERBS[verdict]} everywhere", verdict)
 
 
 def _joint_claims(jobs: Sequence[Result]) -> list[Claim]:
@@ -198,18 +193,15 @@ def _joint_claims(jobs: Sequence[Result]) -> list[Claim]:
     joint = find_claims([metric for job in jobs for metric in job.metrics], rules)
     # Only a job's own claim knows what may decide it.
     still_open = [claim for claim in stored if claim.outcome == "inconclusive"]
-    return [
-        next((own for own in still_open if (own.outcome, own.test) == (claim.outcome, claim.test)), claim)
-        for claim in joint
-    ]
+    return [next((own for own in still_open if (own.outcome, own.test) == (c.outcome, c.test)), c) for c in joint]
 
 
-def _changes_along(axis: int, found: Sequence[tuple[Setting, ProtocolVerdict]]) -> bool:
+def _changes_along(axis: int, verdicts: Mapping[Setting, ProtocolVerdict]) -> bool:
     """Return whether the verdict differs between two jobs that differ in this axis alone."""
     lines = defaultdict(set)
-    for setting, verdict in dict(found).items():
+    for setting, verdict in verdicts.items():
         lines[setting[:axis] + setting[axis + 1 :]].add(verdict)
-    return any(len(verdicts) > 1 for verdicts in lines.values())
+    return any(len(along) > 1 for along in lines.values())
 
 
 class Value(NamedTuple):
@@ -228,13 +220,13 @@ def _given_values(results: Sequence[Result]) -> dict[str, list[Value]]:
         {key: Value(text) for key, text in result.setup.job.overrides.items() if key not in NOT_AXES}
         for result in results
     ]
-    for key, groups in DEPENDS_ON.items():
+    for key, (hash_name, groups) in HASHED.items():
         alike = defaultdict(list)
         for result, values in zip(results, given, strict=True):
             # With `none`, a circuit is what the job found, and not what it was given.
-            if (contents := _hashes(result)[key]) and result.choices.get(key) != "none":
+            if (contents := identity(result).get(hash_name)) and result.choices.get(key) != "none":
                 related = frozenset(item for item in values.items() if item[0].partition(".")[0] in groups)
-                alike[result.choices.get(key), related].append((contents, values))
+                alike[result.choices.get(key), related].append((str(contents), values))
         for (choice, _), jobs in alike.items():
             if len({contents for contents, _ in jobs}) > 1:
                 for contents, values in jobs:
@@ -256,14 +248,3 @@ def _value_names(axis: str, values: Sequence[Value], results: Sequence[Result]) 
         if uses[name] > 1 and name != str(value):
             names[value] = f"{name} #{value.hash or number}"
     return [names[value] for value in values]
-
-
-def _hashes(result: Result) -> dict[str, str | None]:
-    setup = result.setup
-    return {
-        "model": setup.model.revision if setup.model else None,
-        "model.edit": setup.model.edit if setup.model else None,
-        "circuit": setup.circuit.hash if setup.circuit else None,
-        "prompts": setup.prompts.hash if setup.prompts else None,
-        "ablation": setup.prompts.ablation_hash if setup.prompts else None,
-    }

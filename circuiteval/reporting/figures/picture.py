@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from matplotlib.figure import Figure
@@ -20,8 +20,7 @@ T = TypeVar("T")
 PIXELS_PER_INCH = 96  # of CSS
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Plain text: the page escapes it. `label` is printed after it, and says what the mark means."""
 
     text: str
@@ -29,8 +28,7 @@ class Span:
     label: str = ""
 
 
-@dataclass(frozen=True)
-class Passage:
+class Passage(NamedTuple):
     heading: str
     spans: Sequence[Span]
 
@@ -39,7 +37,7 @@ class Passage:
 class Picture:
     """A plot, or text with marked stretches."""
 
-    name: str  # a plot is saved as figures/NAME.svg, so it is unique and holds no text of the user's
+    name: str  # a plot is saved as figures/NAME.svg, so it is unique
     title: str
     caption: str  # how to read it; also a plot's alt text
     content: Figure | Sequence[Passage]
@@ -52,6 +50,11 @@ class Picture:
         stop = "" if self.title.endswith("?") else "."
         title = "" if self.caption.startswith(self.title) else self.title + stop
         return " ".join(filter(None, [title, self.caption, self.legend]))
+
+    @property
+    def file_stem(self) -> str:
+        """A safe name for its file. A metric's id may hold a user's text, and LaTeX takes % for a comment."""
+        return quote(self.name, safe="").replace("%", "+").replace("~", "+7E")
 
 
 Maker = Callable[[], Iterable[Picture]]  # draws its pictures when it is called
@@ -95,11 +98,6 @@ def gallery_of(makers: Iterable[Maker], render: Callable[[Figure], T]) -> Galler
                 gallery.problems.append(f"A figure couldn't be made ({type(error).__name__}: {error}).")
                 warn(gallery.problems[-1])
     return gallery
-
-
-def file_stem(picture: Picture) -> str:
-    """Return a safe file name for a picture, whose name may hold a user's text. LaTeX takes % for a comment."""
-    return quote(picture.name, safe="").replace("%", "+").replace("~", "+7E")
 
 
 class NotebookFigures(Figures):

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from circuiteval.core import listed, printable
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
-from circuiteval.reporting.figures.picture import Gallery, Maker, file_stem, gallery_of
+from circuiteval.reporting.figures.picture import Gallery, Maker, gallery_of
 from circuiteval.reporting.figures.style import as_svg
 from circuiteval.reporting.prose import claims, comparison_view, formatting, run_view, sweep_view, verdict_table
 from circuiteval.reporting.prose.methods import methods_of
@@ -22,8 +22,6 @@ from circuiteval.results.comparison import Comparison
 from circuiteval.results.sweep import DIFFERENCES_FILE, Sweep
 
 PAGE_FILE = "report.html"
-COMPARISON_FILE = "compare.html"
-FIGURES_FOLDER = "figures"
 TEMPLATES = Environment(
     loader=PackageLoader("circuiteval.reporting.html"),
     autoescape=True,
@@ -52,7 +50,7 @@ def write_sweep_page(sweep: Sweep, folder: Path, skipped: Sequence[str] = ()) ->
 
 def write_comparison_page(comparison: Comparison, table: Path, folder: Path) -> Path:
     """Write a comparison's page, which refers to `table` for the same figures as CSV."""
-    return write_view(folder, COMPARISON_FILE, _render("compare.html", comparison=comparison, table=table))
+    return write_view(folder, "compare.html", _render("compare.html", comparison=comparison, table=table))
 
 
 def _link(job: Result, folder: Path) -> str | None:
@@ -61,12 +59,11 @@ def _link(job: Result, folder: Path) -> str | None:
 
 
 def _write_figures(makers: Iterable[Maker], folder: Path) -> Gallery[str]:
-    """Save each plot as an SVG file, and return the gallery with each as a data URL."""
+    """Save each plot as an SVG file, and return the gallery with each in base64."""
     gallery = gallery_of(makers, as_svg)
     for picture, svg in gallery.plots:
-        write_view(folder, f"{FIGURES_FOLDER}/{file_stem(picture)}.svg", svg)
-    encoded = [(picture, b64encode(svg.encode()).decode()) for picture, svg in gallery.plots]
-    return replace(gallery, plots=[(picture, f"data:image/svg+xml;base64,{data}") for picture, data in encoded])
+        write_view(folder, f"figures/{picture.file_stem}.svg", svg)
+    return replace(gallery, plots=[(picture, b64encode(svg.encode()).decode()) for picture, svg in gallery.plots])
 
 
 def _render(template: str, **values: Any) -> str:

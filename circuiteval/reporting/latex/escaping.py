@@ -39,7 +39,6 @@ LIGATURES = "-',"  # each joins with a second of its kind
 LONGEST_WORD = 20  # characters, after which a line may break
 
 # Text in another script is `\unicodetext{itself}{its code points}`. A paper with a font for it defines this as #1.
-UNICODE_TEXT = r"\unicodetext"
 DEFINITION = r"\providecommand{\unicodetext}[2]{#2}"
 
 
@@ -62,11 +61,6 @@ def with_definitions(source: str) -> str:
     return source if source.isascii() else f"{DEFINITION}\n{source}"
 
 
-def spelled_out(source: str) -> list[str]:
-    """Return the characters of some escaped text that print as their code points."""
-    return [char for char in dict.fromkeys(source) if not char.isascii()]
-
-
 def _character(char: str) -> str:
     if char in SPECIAL:
         return SPECIAL[char]
@@ -77,4 +71,4 @@ def _character(char: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
         return rf"\{ACCENTS[marks[0]]}{{{letter}}}"
-    return rf"{UNICODE_TEXT}{{{char}}}{{[U+{ord(char):04X}]\allowbreak}}"
+    return rf"\unicodetext{{{char}}}{{[U+{ord(char):04X}]\allowbreak}}"

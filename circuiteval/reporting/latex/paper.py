@@ -1,7 +1,6 @@
 """`report --latex`: the table, the methods and the figures, as files for a paper."""
 
 import warnings
-from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
 
@@ -10,14 +9,15 @@ from matplotlib.figure import Figure
 from circuiteval.core import counted
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
-from circuiteval.reporting.figures.picture import Picture, file_stem, gallery_of
-from circuiteval.reporting.latex.escaping import escaped, spelled_out, with_definitions
+from circuiteval.reporting.figures.picture import Picture, gallery_of
+from circuiteval.reporting.latex.escaping import escaped, with_definitions
 from circuiteval.reporting.prose.methods import paragraphs_of
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Result
 from circuiteval.results.sweep import Sweep
 
 PAPER = "paper"
+PREAMBLE = (r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\extrafloats{500}")
 PRINT_DPI = 300  # for the few parts that are rasterised
 
 
@@ -31,17 +31,18 @@ def write_paper(source: Result | Sweep, folder: Path) -> Path:
     floats = []
     for picture, pdf in gallery_of(makers, _as_pdf).plots:
         # Older LaTeX takes all that follows a name's first dot for its extension.
-        stem = file_stem(picture).replace(".", "_")
+        stem = picture.file_stem.replace(".", "_")
         path = write_view(folder, f"{PAPER}/{stem}.pdf", pdf)
         floats.append(_float(picture, path, stem))
     texts["figures"] = with_definitions("\n".join(floats))
-    if spelled := spelled_out("".join(texts.values())):
+    if spelled := [char for char in dict.fromkeys("".join(texts.values())) if not char.isascii()]:
         warn(
             f"pdfLaTeX has no font for {counted(len(spelled), 'character')}, such as {spelled[0]}, so they print as "
             r"code points. With a font for them, put \newcommand{\unicodetext}[2]{#1} in your preamble."
         )
     parts = [write_view(folder, f"{PAPER}/{name}.tex", text) for name, text in texts.items()]
-    return write_view(folder, f"{PAPER}/preview.tex", _document(parts))
+    lines = [*PREAMBLE, r"\begin{document}", *(rf"\input{{{path.name}}}" for path in parts), r"\end{document}"]
+    return write_view(folder, f"{PAPER}/preview.tex", "\n".join(lines) + "\n")
 
 
 def _as_pdf(figure: Figure) -> bytes:
@@ -59,17 +60,5 @@ def _float(picture: Picture, path: Path, label: str) -> str:
         rf"\caption[{{{escaped(picture.title)}}}]{{{escaped(picture.full_caption)}}}",
         rf"\label{{fig:{label}}}",
         r"\end{figure}",
-    ]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _document(parts: Iterable[Path]) -> str:
-    lines = [
-        r"\documentclass{article}",
-        r"\usepackage{booktabs,graphicx}",
-        r"\extrafloats{500}",
-        r"\begin{document}",
-        *(rf"\input{{{path.name}}}" for path in parts),
-        r"\end{document}",
     ]
     return "".join(f"{line}\n" for line in lines)

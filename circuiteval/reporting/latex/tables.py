@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from math import ceil
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ SUBSET = "‡\u00a0The random sets ran on a subset of the prompts, and p compare
 
 
 class Row(NamedTuple):
+    heading: str  # as LaTeX; neighbouring rows that share one have it once, above them
     label: str  # as LaTeX
     label_length: int  # in printed characters
     cells: dict[str, list[str]]  # by heading, the cell's lines as LaTeX
@@ -38,11 +39,7 @@ class Row(NamedTuple):
         return tallest + ceil(len(self.note) / LINE_CHARACTERS)
 
 
-class Block(NamedTuple):
-    """Rows that stay in one table, with space above them."""
-
-    rows: list[Row]
-    heading: str  # as LaTeX; neighbouring blocks that share one have it once
+Block = list[Row]  # rows that stay in one table, with space above them
 
 
 def run_tables(result: Result, ids: Sequence[str] | None = None) -> str:
@@ -51,25 +48,21 @@ def run_tables(result: Result, ids: Sequence[str] | None = None) -> str:
         shown = verdict_table.with_companions(result.gates, result) + verdict_table.scores(result)
     else:
         shown = [result.metric(each) for each in _checked(ids)]
-    groups: list[list[Metric]] = []
-    for metric in shown:
-        if groups and metric.companion_of == groups[-1][0].id:
-            groups[-1].append(metric)
-        else:
-            groups.append([metric])
     prompts = _prompt_count(result)
-    blocks = [
-        Block([_row(_name(m), len(formatting.name_of(m)), m, prompts) for m in group], _heading(result, group[0]))
-        for group in groups
-    ]
+    blocks: list[Block] = []
+    for i, metric in enumerate(shown):
+        if i == 0 or metric.companion_of != shown[i - 1].id:
+            blocks.append([])
+        length = len(formatting.name_of(metric))
+        blocks[-1].append(_row(_heading(result, metric), _name(metric), length, metric, prompts))
     title = f"{run_view.title(result)}."
     details = run_view.scope_of(result)[:1]
     if result.status != "ok":
         details.append("The run didn't finish, and the protocols that it didn't reach are missing.")
+    details += _legend(shown, prompts)
     statements = claims.statements([replace(claim, next_step=None) for claim in result.claims]) if ids is None else []
     caption = " ".join(filter(None, [title, claims.legend(result.claims), *claims.outdated(result)]))
-    verdicts = _metrics_tables(blocks, title, [*details, *_legend(shown, prompts)], "Metric")
-    return _document([*_claims_tables(statements, caption), *verdicts])
+    return _document(statements, caption, _metrics_tables(blocks, title, details, "Metric"))
 
 
 def sweep_tables(sweep: Sweep, ids: Sequence[str] | None = None) -> str:
@@ -86,8 +79,8 @@ def sweep_tables(sweep: Sweep, ids: Sequence[str] | None = None) -> str:
         for setting, cell in zip(sweep.settings, row.cells, strict=True):
             text = ", ".join(setting) or "all jobs"
             label = rf"\quad {escaped(text)}"
-            shown = [_row(label, len(text) + 1, metric, prompts) for metric in cell]
-            blocks.append(Block(shown or [Row(label, len(text) + 1, {"Value": ["no result"]})], heading))
+            shown = [_row(heading, label, len(text) + 1, metric, prompts) for metric in cell]
+            blocks.append(shown or [Row(heading, label, len(text) + 1, {"Value": ["no result"]})])
     of_jobs = [run_view.title_details(result) for result in ran]
     shared = [detail for detail in of_jobs[0] if all(detail in each for each in of_jobs)] if ran else []
     title = f"{', '.join([sweep_view.title(sweep), *shared])}."
@@ -96,18 +89,17 @@ def sweep_tables(sweep: Sweep, ids: Sequence[str] | None = None) -> str:
     details += _legend([metric for row in rows for metric in row.metrics], prompts)
     statements = sweep_view.claims(sweep, every=True, advice=False) if ids is None else []
     caption = " ".join([title, sweep_view.claims_key(sweep), *sweep_view.outdated(sweep)])
-    verdicts = _metrics_tables(blocks, title, details, ", ".join(["Metric", *sweep.axes]))
-    return _document([*_claims_tables(statements, caption), *verdicts])
+    return _document(statements, caption, _metrics_tables(blocks, title, details, ", ".join(["Metric", *sweep.axes])))
 
 
-def _claims_tables(statements: Sequence[Statement], caption: str) -> list[str]:
-    """Return the tables of the claims, or none if no claim was tested."""
+def _document(statements: Sequence[Statement], caption: str, metrics_tables: Sequence[str]) -> str:
+    """Return the tables of the claims, which have this caption, and then those of the metrics."""
     tables = []
     for number, start in enumerate(range(0, len(statements), MOST_CLAIMS), 1):
         some = statements[start : start + MOST_CLAIMS]
         rows = [rf"\raggedright {escaped(each.heading)} & {escaped(each.text)} \\" for each in some]
         tables.append(_float("Claims", number, caption, 0.01, CLAIM_COLUMNS, r"Claim & Evidence \\", rows))
-    return tables
+    return "% Needs \\usepackage{booktabs}.\n" + with_definitions("\n".join([*tables, *metrics_tables]))
 
 
 def _metrics_tables(blocks: Sequence[Block], title: str, details: Sequence[str], first_heading: str) -> list[str]:
@@ -116,9 +108,8 @@ def _metrics_tables(blocks: Sequence[Block], title: str, details: Sequence[str],
         raise InputError("There is no table to make, since no protocol gave a metric.")
     parts: list[list[Block]] = [[]]
     for block in blocks:
-        fuller = [*parts[-1], block]
-        lines = sum(row.lines for each in fuller for row in each.rows) + len({each.heading for each in fuller})
-        if parts[-1] and lines > MOST_LINES:
+        rows = [*chain(*parts[-1]), *block]
+        if parts[-1] and sum(row.lines for row in rows) + len({row.heading for row in rows}) > MOST_LINES:
             parts.append([])
         parts[-1].append(block)
     return [
@@ -128,13 +119,13 @@ def _metrics_tables(blocks: Sequence[Block], title: str, details: Sequence[str],
 
 
 def _metrics_table(blocks: Sequence[Block], number: int, caption: str, first_heading: str) -> str:
-    used = [name for name in COLUMNS if any(row.cells.get(name) for block in blocks for row in block.rows)]
+    used = [name for name in COLUMNS if any(row.cells.get(name) for block in blocks for row in block)]
     widths = [COLUMNS[name] for name in used]
     columns = "".join(rf"p{{{width:.3f}\linewidth}}" for width in (WHOLE_WIDTH - sum(widths), *widths))
     rows = []
-    for heading, alike in groupby(blocks, key=lambda block: block.heading):
+    for heading, alike in groupby(blocks, key=lambda block: block[0].heading):
         rows += [_full_width(heading, used)] if heading else []
-        rows += ["\n".join(_row_source(row, used) for row in block.rows) for block in alike]
+        rows += ["\n".join(_row_source(row, used) for row in block) for block in alike]
     headings = rf"\raggedright {' & '.join([escaped(first_heading), *used])} \\"
     return _float("Verdicts", number, caption, 0.005, columns, headings, rows)
 
@@ -167,10 +158,6 @@ def _checked(ids: Sequence[str]) -> Sequence[str]:
     if not isinstance(ids, list | tuple) or not ids or not all(isinstance(each, str) for each in ids):
         raise InputError("metrics must be a list of ids, such as ['FAITH.normalized'].")
     return ids
-
-
-def _document(tables: Sequence[str]) -> str:
-    return "% Needs \\usepackage{booktabs}.\n" + with_definitions("\n".join(tables))
 
 
 def _prompt_count(result: Result) -> int | None:
@@ -206,12 +193,10 @@ def _name(metric: Metric) -> str:
     return escaped(prefix) + (r".\allowbreak{}" if dot else "") + escaped(rest)
 
 
-def _row(label: str, label_length: int, metric: Metric, prompts: int | None) -> Row:
+def _row(heading: str, label: str, label_length: int, metric: Metric, prompts: int | None) -> Row:
     """Return a metric's row. `prompts` is the number of prompts that the caption gives."""
-    if metric.value is None:
-        value = ["unbounded" if metric.verdict == "pass" else "undefined"]
-    else:
-        value = [f"${_number(metric.value)}$"]
+    no_value = "unbounded" if metric.verdict == "pass" else "undefined"
+    value = [no_value if metric.value is None else f"${_number(metric.value)}$"]
     value += [rf"$({_number(each)})^\ddagger$" for each in _values_on_subset(metric)]
     value += [f"$n = {metric.n}$"] if _has_own_count(metric, prompts) else []
     intervals = [_interval(*metric.ci)] if metric.ci and metric.ci != (None, None) else []
@@ -221,7 +206,7 @@ def _row(label: str, label_length: int, metric: Metric, prompts: int | None) -> 
     cells = dict(zip(COLUMNS, [value, intervals, list(_random_sets(metric)), verdict], strict=True))
     # The methods define a gate, but a score's note may be all that says what it is.
     note = metric.note if metric.value is None or not metric.passes_at else None
-    return Row(label, label_length, cells, note or "")
+    return Row(heading, label, label_length, cells, note or "")
 
 
 def _has_own_count(metric: Metric, prompts: int | None) -> bool:

@@ -46,9 +46,7 @@ def intervals_of(figure: Metric | Difference) -> list[str]:
 
 
 def value_with_interval(metric: Metric) -> str:
-    if metric.verdict == "undefined":
-        return "undefined"
-    return f"{value_of(metric)} {interval(metric.ci)}".strip()
+    return "undefined" if metric.verdict == "undefined" else f"{value_of(metric)} {interval(metric.ci)}".strip()
 
 
 def marks_of(metric: Metric) -> str:

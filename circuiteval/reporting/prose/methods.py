@@ -12,7 +12,7 @@ from circuiteval.reporting.prose.protocol_prose import rule_of, settings_in_word
 from circuiteval.reporting.prose.sweep_view import conditions
 from circuiteval.results import Baseline, Metric, Result, naming, selection_of
 from circuiteval.results.controls import KINDS_OF_SET
-from circuiteval.results.setup import PromptSetup, present
+from circuiteval.results.setup import present
 from circuiteval.results.sweep import Setting, Sweep
 from circuiteval.stats import LEVEL
 from circuiteval.stats.jackknife import MIN_FAMILIES
@@ -38,6 +38,11 @@ FROM_FACTS = (
     "domain, in the same words, as its counterfactual and wrong answer"
 )
 SEEN = "The circuit had been found on {} of these prompts, so its figures are not those of held-out data."
+FIT = (
+    "The constants were fitted together for each intervention, to minimise KL(full ‖ intervened) at the last token "
+    "(optimal ablation; Li and Janson 2024), on {} other prompts: from their means, by Adam at a rate of {:g}, in {} "
+    "of {} prompts. Restored runs took the empty run's constants, and padded or harder prompts the task's."
+)
 SMALL_GROUPS = (
     "With fewer than five such prompts, it drew on those of its template, or of the whole set if they were as few, "
     "each aligned to it by difflib's SequenceMatcher; a mean took at most {} of them."
@@ -76,7 +81,7 @@ def paragraphs_of(source: Result | Sweep) -> list[str]:
             by_topic[section, topic][text].append(sweep.setting(result))
     if not by_topic:
         return []
-    described = [sweep.setting(result) for result in sweep.results if _finished(result)]
+    described = [sweep.setting(result) for result in sweep.results if run_view.finished_protocols(result)]
     values = [listed(list(dict.fromkeys(along))) for along in zip(*sweep.settings, strict=True)]
     varied = [f"{_axis(axis)} ({each})" for axis, each in zip(sweep.axes, values, strict=True)]
     by_section: dict[Section, list[str]] = defaultdict(list)
@@ -88,13 +93,9 @@ def paragraphs_of(source: Result | Sweep) -> list[str]:
     return [" ".join(text for section in sections for text in by_section[section]) for sections in paragraphs]
 
 
-def _finished(result: Result) -> list[str]:
-    return [name for name in result.verdicts if not result.protocols[name].error]
-
-
 def _sentences(result: Result) -> Iterator[tuple[Section, str, str]]:
     """Yield each sentence after its section and its topic, or nothing if no protocol finished."""
-    if finished := _finished(result):
+    if finished := run_view.finished_protocols(result):
         for section in (*OPENING, *CLOSING):
             yield from ((section, topic, text) for topic, text in section(result))
         for name in finished:
@@ -162,7 +163,10 @@ def _circuit(result: Result) -> Sentences:
 
 def _prompts(result: Result) -> Sentences:
     if used := result.setup.prompts:
-        yield "source", f"We used {used.n} prompts {_source(result)}{_dropped(used)}."
+        dropped = f", after dropping {counted(used.dropped, 'invalid row')}" if used.dropped else ""
+        reasons = "; ".join(fault[0].lower() + fault[1:] for fault in used.dropped_because)
+        dropped += f" ({reasons})" if dropped and reasons else ""
+        yield "source", f"We used {used.n} prompts {_source(result)}{dropped}."
         if used.multi_token:
             yield "multi_token", MULTI_TOKEN.format(used.multi_token)
         if used.aligned:
@@ -180,7 +184,8 @@ def _ablation(result: Result) -> Sentences:
     what = selection_of(result).graph.words.ablated
     yield "value", f"{what} was replaced by {method.becomes[used.reference]}."
     if isinstance(method, OptimalAblation):
-        yield "fit", _fit(method, present(used.fitted_n))
+        n = present(used.fitted_n)
+        yield "fit", FIT.format(n, method.learning_rate, counted(method.steps, "step"), min(method.batch, n))
     if method.grouped and used.most_peers:
         yield "groups", SMALL_GROUPS.format(used.most_peers)
 
@@ -202,22 +207,6 @@ def _source(result: Result) -> str:
         domain = f", in the domain “{settings.domain}”" if settings.domain else ""
         return FROM_FACTS.format(from_file or "that are built in", domain)
     return from_file or f"drawn from the templates of the {naming.task_name(result)} task"
-
-
-def _dropped(used: PromptSetup) -> str:
-    if not used.dropped:
-        return ""
-    reasons = "; ".join(fault[0].lower() + fault[1:] for fault in used.dropped_because)
-    return f", after dropping {counted(used.dropped, 'invalid row')}" + (f" ({reasons})" if reasons else "")
-
-
-def _fit(method: OptimalAblation, prompts: int) -> str:
-    return (
-        "The constants were fitted together for each intervention, to minimise KL(full ‖ intervened) at the last "
-        f"token (optimal ablation; Li and Janson 2024), on {prompts} other prompts: from their means, by Adam at a "
-        f"rate of {method.learning_rate:g}, in {counted(method.steps, 'step')} of {min(method.batch, prompts)} "
-        "prompts. Restored runs took the empty run's constants, and padded or harder prompts the task's."
-    )
 
 
 def _intervals(result: Result) -> Sentences:
@@ -262,9 +251,7 @@ def _software(result: Result) -> Sentences:
     setup = result.setup
     yield "seed", f"All draws came from the seed {setup.job.seed}."
     if engine := setup.engine:
-        checked = ""
-        if engine.name == "fast" and engine.discrepancy:
-            checked = CHECKED.format(engine.discrepancy)
+        checked = CHECKED.format(engine.discrepancy) if engine.name == "fast" and engine.discrepancy else ""
         yield "engine", f"The model ran on {engine.device}, with the {engine.name} engine{checked}."
     others = [f"{name} {version}" for name, version in setup.job.versions.items() if name != "circuiteval"]
     yield "versions", f"We used circuiteval {setup.job.versions['circuiteval']}, with {listed(others)}."

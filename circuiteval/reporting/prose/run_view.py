@@ -99,11 +99,9 @@ def random_pass_rate(result: Result, protocol: str) -> float | None:
 
 def caveats(result: Result) -> list[str]:
     """Return each distinct caveat, after the labels of the protocols that raised it."""
-    raised_by: dict[str, list[str]] = {}
+    raised_by: dict[str, list[str]] = defaultdict(list)
     for caveat in result.caveats:
-        labels = raised_by.setdefault(caveat.text, [])
-        if caveat.protocol:
-            labels.append(result.protocols[caveat.protocol].label)
+        raised_by[caveat.text] += [result.protocols[caveat.protocol].label] if caveat.protocol else []
     return [f"{listed(labels)}: {text}" if labels else text for text, labels in raised_by.items()]
 
 
@@ -113,6 +111,10 @@ def flags(result: Result) -> list[str]:
 
 def next_steps(result: Result) -> list[Flag]:
     return [info.next_step for info in result.protocols.values() if info.next_step]
+
+
+def finished_protocols(result: Result) -> list[str]:
+    return [name for name in result.verdicts if not result.protocols[name].error]
 
 
 def why_unfinished(result: Result) -> str:

@@ -1,7 +1,7 @@
 """A sweep in words and rows, the same at the terminal, on the page, in its plots and in the W&B Report."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from circuiteval.core import listed, printable
@@ -78,9 +78,7 @@ def rows(sweep: Sweep, ids: Sequence[str] | None = None) -> list[Row]:
         setting = sweep.setting(result)
         gates = [gate for gate in result.gates if gate.id in outcomes]
         scores = verdict_table.scores(result)
-        for name in result.verdicts:
-            if result.protocols[name].error:
-                continue
+        for name in run_view.finished_protocols(result):
             judged += [metric.id for metric in verdict_table.with_companions(gates, result)]
             scored += [metric.id for metric in verdict_table.headlines(result, name) if metric in scores]
             for metric in result.metrics:
@@ -99,14 +97,12 @@ def legend(rows: Sequence[Row]) -> str:
     return f"{intervals} {formatting.legend(metrics)}".strip()
 
 
-def differences(sweep: Sweep, rows: Sequence[Row]) -> list[tuple[str, list[Difference]]]:
-    """Return a heading for each pair of settings, with its differences in the metrics of these rows."""
-    found = []
+def differences(sweep: Sweep, rows: Sequence[Row]) -> Iterator[tuple[str, list[Difference]]]:
+    """Yield a heading for each pair of settings, with its differences in the metrics of these rows."""
     for (base, setting), every in sweep.differences.items():
         by_id = {each.id: each for each in every}
         if shown := [by_id[row.id] for row in rows if row.id in by_id]:
-            found.append((f"{sweep.label(setting)}, minus {sweep.label(base)}", shown))
-    return found
+            yield f"{sweep.label(setting)}, minus {sweep.label(base)}", shown
 
 
 def notes_on_differences(sweep: Sweep) -> list[str]:

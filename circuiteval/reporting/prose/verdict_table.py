@@ -11,11 +11,10 @@ from circuiteval.results.controls import gate_or_fallback, verdict_alone, verdic
 from circuiteval.results.metric import NO_SCALE
 
 MOST_SCORES = 8
-CUSTOM_PREFIX = "CUSTOM."  # begins the ids of a user's own metrics
 
 
 def is_custom(metric: Metric) -> bool:
-    return metric.id.startswith(CUSTOM_PREFIX)
+    return metric.id.startswith("CUSTOM.")  # a user's own
 
 
 def with_companions(metrics: Sequence[Metric], result: Result) -> list[Metric]:
@@ -81,9 +80,8 @@ def _has_priority(metric: Metric) -> bool:
 
 def row_verdict(result: Result, metric: Metric) -> str:
     """Return the protocol's verdict for the metric that decides it, and the gate's own verdict for any other."""
-    if metric.id == deciding(result, metric.protocol).id:
-        return result.verdicts[metric.protocol]
-    return verdict_alone(metric)
+    decides = metric.id == deciding(result, metric.protocol).id
+    return result.verdicts[metric.protocol] if decides else verdict_alone(metric)
 
 
 def verdict_cell(result: Result, metric: Metric) -> str:
@@ -99,8 +97,8 @@ def legend(result: Result, shown: Sequence[Metric]) -> str:
     elif len(judged) > 1:
         if tally := run_view.tally(result):
             sentences.append(f"{tally}.")
-        protocols = [result.protocols[metric.protocol] for metric in shown]
-        if labels := [info.label for info in protocols if not info.strict]:
+        infos = [result.protocols[metric.protocol] for metric in shown]
+        if labels := [info.label for info in infos if not info.strict]:
             sentences.append(f"{listed(labels)} only describe{'s' * (len(labels) == 1)} the circuit.")
     sentences += [f"{info.label} reads “{info.reading}”." for info in result.protocols.values() if info.reading]
     if not claims.legend(result.claims) and any(metric.ci for metric in shown):

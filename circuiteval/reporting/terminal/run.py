@@ -61,10 +61,12 @@ def print_result(result: Result, verbose: bool = False) -> None:
     footer = f"For all {len(result.metrics)} metrics, run with verbose=true, or use report --verbose."
     shows_all = verbose or len(verdict_table.leading(result)) == len(result.metrics)
     screen = run_screen(result, "" if shows_all else footer)
-    (replace(screen, most_lines=sys.maxsize) if verbose else screen).print()
     if verbose:
+        replace(screen, most_lines=sys.maxsize).print()
         _print_metrics(result)
         _print_notes(result)
+    else:
+        screen.print()
     _print_flags(result, verbose)
     if steps := run_view.next_steps(result):
         say("\nNext", "bold")
