@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from circuiteval.core import file_digest
-from circuiteval.files.own_files import own_files, write_own
+from circuiteval.files.writing import own_files, write_own
 from circuiteval.reporting.console import warn
 from circuiteval.results.sweep import DIFFERENCES_FILE, SUMMARY_FILE, Sweep
 from circuiteval.results.tables import as_csv

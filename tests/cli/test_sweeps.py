@@ -99,7 +99,7 @@ def swept(sweep, model, folder):
     """Run a sweep in this process, without its pages, and return its folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
-        patch.setattr("circuiteval.reporting.sweep_summary.publish_sweep", lambda sweep, folder, skipped: None)
+        patch.setattr("circuiteval.reporting.publish.publish_sweep", lambda sweep, folder, skipped: None)
         assert run(*sweep, *command_line.setup(model, folder), f"hydra.sweep.dir={folder / 'out'}") == 0
     return folder / "out"
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from circuiteval import compare
-from circuiteval.files.own_files import LEDGER
+from circuiteval.files.writing import LEDGER
 from circuiteval.reporting.html import page
 from circuiteval.reporting.publish import publish
 from circuiteval.results import Flag, ProtocolInfo, Result
