@@ -56,6 +56,7 @@ def within(value, low, high):
     return (low is None or low <= value) and (high is None or value <= high)
 
 
+@pytest.mark.slow
 def test_every_estimate_of_a_whole_run_lies_inside_its_intervals(whole):
     result = load_result(whole)
     assert all(result.metric(each).ci for each in (GATE, "C14.d_prime", "D07.signed_gap", "D09.margin_probe"))
@@ -69,6 +70,7 @@ def test_every_estimate_of_a_whole_run_lies_inside_its_intervals(whole):
     assert result.metric("C14.faithfulness_normalized").ci_templates == result.metric(GATE).ci_templates is not None
 
 
+@pytest.mark.slow
 def test_a_result_against_itself_gives_0_everywhere_and_needs_no_torch(whole, tmp_path):
     blocked = (
         "import sys; sys.modules['torch'] = None; from circuiteval.cli.main import main; sys.exit(main(sys.argv[1:]))"
@@ -84,6 +86,7 @@ def test_a_result_against_itself_gives_0_everywhere_and_needs_no_torch(whole, tm
     assert all(low == 0 for low, m in zip(table["ci_low"], metrics, strict=True) if m.ci and m.value is not None)
 
 
+@pytest.mark.slow
 def test_runs_on_the_same_prompts_are_paired_whatever_their_seeds(judge):
     a = judge()
     b = judge([*HEADS, "L2H3"], seed=1)
@@ -100,6 +103,7 @@ def test_runs_on_the_same_prompts_are_paired_whatever_their_seeds(judge):
     assert comparison.notes == []
 
 
+@pytest.mark.slow
 def test_runs_on_other_prompts_are_independent_and_it_says_so(judge):
     a = judge()
     b = judge(rows=ROWS[1:])
@@ -110,6 +114,7 @@ def test_runs_on_other_prompts_are_independent_and_it_says_so(judge):
     assert "aren't the same for any metric" in comparison.notes[0]
 
 
+@pytest.mark.slow
 def test_a_result_of_the_release_is_compared_as_far_as_it_can_be(whole):
     comparison = circuiteval.compare(VERSION_1, whole)
     found = comparison.difference(GATE)
@@ -120,6 +125,7 @@ def test_a_result_of_the_release_is_compared_as_far_as_it_can_be(whole):
     assert circuiteval.compare(VERSION_1, VERSION_1).difference(GATE).ci == (0, 0)
 
 
+@pytest.mark.slow
 def test_resume_keeps_the_replicates(judge, tmp_path):
     first = judge(output=tmp_path)
     again = judge(output=tmp_path, resume=True)
@@ -128,6 +134,7 @@ def test_resume_keeps_the_replicates(judge, tmp_path):
     assert (tmp_path / "replaced/1/replicates.npz").is_file()
 
 
+@pytest.mark.slow
 def test_copies_of_five_prompts_dont_narrow_an_interval_and_few_templates_are_said(judge):
     five = [row | {"template": "one"} for row in rows_of(tiny.solved_prompts(n=5))]
     few = judge(rows=five)
@@ -138,6 +145,7 @@ def test_copies_of_five_prompts_dont_narrow_an_interval_and_few_templates_are_sa
     assert "too few for an interval that holds for others" in methods_of(copied)
 
 
+@pytest.mark.slow
 def test_what_cant_be_compared_is_refused(judge, whole, tmp_path, capsys):
     with pytest.raises(InputError, match="no metric in common: A ran faith, and B ran c22"):
         circuiteval.compare(judge(), judge(protocols="c22"))
@@ -151,6 +159,7 @@ def test_what_cant_be_compared_is_refused(judge, whole, tmp_path, capsys):
     assert all(text in said for text in ("Give one, such as", "There is no result", "Can't write", "is damaged"))
 
 
+@pytest.mark.slow
 def test_a_sweep_over_ablations_gives_values_and_differences(setup, capsys):
     assert (
         run("-m", "+protocol=faith", *setup, "ablation=mean,zero", "seed=0,1", "hydra.sweep.dir=out", "verbose=true")
@@ -167,6 +176,7 @@ def test_a_sweep_over_ablations_gives_values_and_differences(setup, capsys):
     assert "Differences: ablation=zero seed=0, minus ablation=mean seed=0" in printed
 
 
+@pytest.mark.slow
 def test_a_sweep_says_why_a_gate_has_no_difference(judge, tmp_path, capsys):
     swapped = [row | {"answer": row["wrong"], "wrong": row["answer"]} for row in ROWS]
     for size in (2, 3):
@@ -180,6 +190,7 @@ def test_rounding_is_no_clear_difference(ci, held):
     assert Difference(GATE, 1, 1 + ci[0], ci[0], ci).holds_zero is held
 
 
+@pytest.mark.slow
 def test_runs_with_different_inline_circuits_or_prompts_are_different_settings(judge, tmp_path, capsys):
     every = [f"L{layer}H{head}" for layer in range(tiny.LAYERS) for head in range(tiny.HEADS)]
     results = [judge(nodes, output=tmp_path / str(i)) for i, nodes in enumerate([every, every[:-1], HEADS[:1]])]
@@ -191,6 +202,7 @@ def test_runs_with_different_inline_circuits_or_prompts_are_different_settings(j
     assert Sweep([results[0], judge(every[1:], seed=1)]).axes == ["circuit", "seed"]
 
 
+@pytest.mark.slow
 def test_two_models_of_one_shape_have_no_overlap():
     def judged(seed):
         given = {"tokenizer": tiny.hf_tokenizer(), "settings": {"baseline.sets": 0}}

@@ -47,6 +47,7 @@ def reused(folder):
     return [[name for name, info in r.protocols.items() if info.reused_from] for r in load_results(Path(folder))[0]]
 
 
+@pytest.mark.slow
 def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setup, monkeypatch, capsys):
     loads = []
     load = engines.load_model
@@ -73,6 +74,7 @@ def test_a_sweep_loads_the_model_once_and_says_what_each_verdict_depends_on(setu
     assert len({result.setup.job.sweep for result in load_results(Path("out"))[0]}) == 1
 
 
+@pytest.mark.slow
 def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
     thresholds = ["protocol.c20.threshold=99", "protocol.d04.threshold=1e-9", "circuit.nodes=[M0,M1,M2,L0H0]"]
     varied = ["protocol.only=[c20],[d04]", "ablation=mean,zero", "hydra.sweep.dir=out"]
@@ -82,6 +84,7 @@ def test_patterns_join_jobs_only_under_one_ablation(setup, capsys):
     assert all(f"ablation={name}: necessary but insufficient" in printed for name in ("mean", "zero"))
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_doesnt_stop_the_others(setup, monkeypatch, capsys):
     original = c20.PROTOCOL.run
     broken = replace(c20.PROTOCOL, run=lambda context, *rest: 1 / (context.seed - 1) and original(context, *rest))
@@ -138,9 +141,8 @@ def interrupted(arguments):
         signal.signal(signal.SIGINT, handler)
 
 
-@pytest.mark.parametrize(
-    ("stop", "status"), [pytest.param(killed, "running", marks=pytest.mark.slow), (interrupted, "interrupted")]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "status"), [(killed, "running"), (interrupted, "interrupted")])
 def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, unbroken, capsys, stop, status):
     stop([*SWEEP, *setup])
     (stopped,) = Path("outputs").iterdir()
@@ -155,6 +157,7 @@ def test_a_sweep_that_was_stopped_resumes_to_the_same_results(setup, unbroken, c
         pd.testing.assert_frame_equal(resumed.tables[name], table, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_nothing_stale_is_reused(setup, tmp_path, monkeypatch):
     monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
     model = tiny.save_model(tmp_path / "own")
@@ -209,6 +212,7 @@ def test_the_slurm_launcher_is_ready(capsys):
     assert "SlurmLauncher" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "overrides", "axis", "jobs"),
     [("ablations", ["protocol.only=[c20]"], "ablation", 7), ("seeds", ["+protocol=c20", "seed=3,4"], "seed", 2)],
@@ -222,6 +226,7 @@ def test_a_preset_sweeps_and_can_be_narrowed(setup, preset, overrides, axis, job
     assert load_result("again").metrics == load_result("out/1").metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["circuits", "models"])
 def test_the_other_presets_compose(preset, capsys):
     assert run(f"+sweeps={preset}", "--cfg", "job") == 0

@@ -59,6 +59,7 @@ def test_a_newer_result_is_refused(tmp_path, capsys):
     assert not list(tmp_path.rglob("report.html"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["result.json", "tables/faith.prompts.csv"])
 def test_a_damaged_result_is_named_and_skipped(tmp_path, capsys, file, no_pictures):
     damaged = saved_sweep(tmp_path) / "1" / file
@@ -77,6 +78,7 @@ def test_a_folder_without_results_is_refused(tmp_path, capsys):
     assert "Give the folder of a run or sweep" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
     ledger = saved(stored("faith"), tmp_path) / LEDGER
     ledger.unlink()
@@ -85,6 +87,7 @@ def test_a_folder_that_takes_no_file_is_refused(tmp_path, capsys):
     assert "Can't write in" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_sweeps_page_leads_to_the_views_that_went_beside_a_users_files(tmp_path, no_pictures):
     saved_sweep(tmp_path)
     for name in ("1/report.html", "compare.csv"):
@@ -95,6 +98,7 @@ def test_a_sweeps_page_leads_to_the_views_that_went_beside_a_users_files(tmp_pat
     assert "compare.circuiteval.csv has every metric" in page_text(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_comparison_names_its_own_table_and_has_no_column_for_intervals_that_it_lacks(tmp_path):
     (tmp_path / "compare.csv").write_text("mine")
     compare(job("mean", 0.9), job("zero", 0.5), output=tmp_path)
@@ -103,6 +107,7 @@ def test_a_comparison_names_its_own_table_and_has_no_column_for_intervals_that_i
     assert "<title>Two runs compared: The circuit of L0H1, L1H2 and L2H0 on prompts.jsonl" in written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("result", "said"),
     [
@@ -117,6 +122,7 @@ def test_an_unfinished_run_says_so_first(tmp_path, capsys, result, said, no_pict
     assert ("Methods" in page_text(tmp_path)) == bool(result.protocols)
 
 
+@pytest.mark.slow
 def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
     like = stored()
     result = Result(
@@ -135,6 +141,7 @@ def test_a_model_eval_has_scores_and_flags_and_no_talk_of_circuits(tmp_path):
     assert not [word for word in ("circuit", "ablat", "Verdict", "None", "random", "LD") if word in text]
 
 
+@pytest.mark.slow
 def test_undefined_and_unbounded_gates_show_no_number(tmp_path):
     result = stored("faith")
     result.metrics[:2] = [
@@ -150,6 +157,7 @@ def test_undefined_and_unbounded_gates_show_no_number(tmp_path):
     assert "unbounded" in (tmp_path / "figures/FAITH.completeness.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_p_value_from_fewer_prompts_says_so(tmp_path, no_pictures):
     result = stored("faith")
     gate = result.metrics[0]
@@ -159,6 +167,7 @@ def test_a_p_value_from_fewer_prompts_says_so(tmp_path, no_pictures):
     assert "4 sets on a seeded subset of 8" in page_text(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_worst_prompt_is_the_one_that_loses_most(tmp_path, no_pictures):
     result = stored("faith")
     result.tables["faith.prompts"].loc[11, ["prompt", "ld_full", "ld_circuit"]] = ["the worst", 2.0, -9.0]
@@ -167,6 +176,7 @@ def test_the_worst_prompt_is_the_one_that_loses_most(tmp_path, no_pictures):
     assert "LD, circuit alone the worst row 12" in page_text(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_figure_that_fails_is_named_and_costs_no_other(tmp_path, capsys):
     result = stored("c20", "d05")
     del result.tables["c20.nodes"]["role"]
@@ -176,12 +186,13 @@ def test_a_figure_that_fails_is_named_and_costs_no_other(tmp_path, capsys):
     assert (tmp_path / "figures/nll_profile.svg").is_file()
 
 
-def test_a_page_that_fails_costs_a_warning(tmp_path, capsys, monkeypatch, no_pictures):
-    monkeypatch.setattr(page, "methods_of", lambda _: 1 / 0)
+def test_a_page_that_fails_costs_a_warning(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(page, "makers_for", lambda _: 1 / 0)
     publish(stored("faith"), tmp_path)
     assert "Warning: report.html wasn't written (ZeroDivisionError" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_hostile_text_is_no_formula_in_a_table_and_no_markup_at_the_terminal(
     hostile_run, tmp_path, capsys, no_pictures
 ):

@@ -53,6 +53,7 @@ def test_a_sweep_prints_each_setting_and_gives_its_jobs():
     assert "first 5 of 30 settings" in on_screen(Sweep([job("mean", 0.9, path="x" * i) for i in range(30)]))
 
 
+@pytest.mark.slow
 def test_figures_save_under_the_callers_settings_and_leave_them_alone():
     result = with_own(stored("ri3b"))
     result.tables["ri3b.categories"].loc[3, "category"] = r"$\nope{$"

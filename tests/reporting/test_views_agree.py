@@ -29,6 +29,7 @@ def told(text):
     return {each: verdict for names, verdict in found for each in re.findall(name, names.lower())}
 
 
+@pytest.mark.slow
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(specs=runs())
 def test_every_view_has_the_same_claims_and_verdicts(specs, tmp_path_factory, capsys):
@@ -100,6 +101,7 @@ def earlier():
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_sweep", [False, True])
 def test_a_stored_result_keeps_its_claims_and_report_says_what_todays_rules_conclude(as_sweep, tmp_path, capsys):
     folder = saved_sweep(tmp_path, [earlier()]) if as_sweep else saved(earlier(), tmp_path)

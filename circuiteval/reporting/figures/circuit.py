@@ -12,7 +12,7 @@ from matplotlib.collections import PatchCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
-from circuiteval.circuits import Graph, Link, Node
+from circuiteval.circuits import HEADS, MLPS, Edge, Graph, Node
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, PALE, RED, WIDTH, new_plot, short
 from circuiteval.results import Result
@@ -38,23 +38,24 @@ BENDS = {"q": -0.12, "k": 0.0, "v": 0.12, "": 0.2}  # so that a head's three edg
 
 
 def diagram(result: Result) -> Iterator[Picture]:
-    """Draw the circuit, unless it is empty or its graph has no drawing."""
+    """Draw the circuit, unless it is empty or has nodes other than heads and MLPs."""
     if (circuit := result.setup.circuit) is None or not circuit.selection:
         return
     graph = circuit.selection.graph
-    if (drawing := graph.drawing(circuit.selection)) is None:
+    if not set(graph.kinds) <= {HEADS, MLPS}:
         return
-    has_links = drawing.links is not None
+    links = graph.links(circuit.selection)
+    has_links = links is not None
     height = float(np.clip(1 + (0.36 if has_links else 0.24) * graph.n_layers, 2.6, 8))
     figure, axes = new_plot(height + 0.09 * (min(len(circuit.roles), len(ROLE_STYLES)) + 4 * has_links))
     size = min(13, 56 * (WIDTH - 0.6) / (graph.n_heads + 2), 56 * (height - 0.6) / graph.n_layers)
-    handles = _draw_nodes(axes, circuit, drawing.nodes, size)
+    handles = _draw_nodes(axes, circuit, graph.nodes_of(circuit.selection), size)
     caption = f"The circuit is {circuit.selection.size}. "
     caption += "Each marker is a head, at its number and layer, or an MLP in the column M."
-    if drawing.links is not None:
+    if links is not None:
         strengths, measure = _strengths(result, circuit)
-        handles += _draw_links(axes, graph, drawing.links, strengths, size)
-        caption += f" Edges run upwards. {_links_caption(len(drawing.links), measure)}"
+        handles += _draw_links(axes, graph, links, strengths, size)
+        caption += f" Edges run upwards. {_links_caption(len(links), measure)}"
     _frame(axes, graph, has_links)
     if handles:
         figure.legend(handles=handles, loc="outside lower center", ncols=2, fontsize=8, columnspacing=1)
@@ -105,7 +106,7 @@ def _draw_nodes(axes: Axes, circuit: CircuitSetup, nodes: Sequence[Node], size: 
 
 
 def _draw_links(
-    axes: Axes, graph: Graph, links: Sequence[Link], strengths: np.ndarray | None, size: float
+    axes: Axes, graph: Graph, links: Sequence[Edge], strengths: np.ndarray | None, size: float
 ) -> list[Line2D]:
     """Draw the input, the logits and at most `MOST_LINKS` links. Return the legend's lines."""
     if strengths is None:
@@ -122,7 +123,7 @@ def _draw_links(
         axes.text(x, y, label, size=8, ha="center", va="center", bbox=box, zorder=4)
     ports = set()
     for i in order[:MOST_LINKS][::-1]:
-        source, destination, port = links[i]
+        source, (destination, port) = links[i]
         start = _place(source, graph.n_heads) if source else input_place
         end = _place(destination, graph.n_heads) if destination else logits_place
         bend = f"arc3,rad={BENDS[port]}"
@@ -142,7 +143,7 @@ def _links_caption(count: int, measure: str) -> str:
     return f"{MOST_LINKS} are drawn, a few for each node. {unknown}"
 
 
-def _spread_over_nodes(graph: Graph, links: Sequence[Link]) -> np.ndarray:
+def _spread_over_nodes(graph: Graph, links: Sequence[Edge]) -> np.ndarray:
     """Order the links so that each node gets one in and one out before any gets more. Short ones between heads lead."""
 
     def depth(node: Node) -> int:
@@ -150,8 +151,8 @@ def _spread_over_nodes(graph: Graph, links: Sequence[Link]) -> np.ndarray:
 
     source = np.array([depth(link.source) if link.source else -1 for link in links])
     past_last = graph.n_layers * (graph.n_heads + 1)
-    destination = np.array([depth(link.destination) if link.destination else past_last for link in links])
-    has_mlp = [any(node and node.is_mlp for node in (link.source, link.destination)) for link in links]
+    destination = np.array([depth(node) if node else past_last for _, (node, _) in links])
+    has_mlp = [any(node and node.is_mlp for node in (link.source, link.destination.node)) for link in links]
     ends = pd.DataFrame({"source": source, "destination": destination})
     ends = ends.iloc[np.lexsort((destination - source, has_mlp))]
     turn = np.minimum(ends.groupby("source").cumcount(), ends.groupby("destination").cumcount())

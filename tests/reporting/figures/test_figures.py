@@ -110,6 +110,7 @@ def test_the_diagram_has_nodes_by_layer_and_head_and_tells_the_ports_apart():
     assert len({each.get_edgecolor() for each in into_head}) == len({each.get_linestyle() for each in into_head}) == 3
 
 
+@pytest.mark.slow
 def test_the_diagram_draws_the_strongest_edges_or_else_some_of_every_nodes(monkeypatch):
     monkeypatch.setattr(circuit, "MOST_LINKS", 2)
     edges = ["input->L9H6.q", "input->L9H6.k", "input->L9H6.v", "L9H6->logits"]
@@ -141,6 +142,7 @@ def test_each_member_stands_at_its_share_of_the_resamples(size):
     assert list(drawn) == table["share"].tolist()
 
 
+@pytest.mark.slow
 def test_a_circuit_of_a_new_kind_of_site_gets_a_page_without_the_pictures_that_cant_show_it(tmp_path, monkeypatch):
     neurons = SiteKind("neuron", "blocks.{layer}.mlp.hook_post", "M{layer}N{unit}", lambda shape: shape.d_mlp)
     monkeypatch.setitem(UNIVERSES, "neurons", Universe((neurons,), "attention still runs"))

@@ -46,6 +46,7 @@ def rows(table):
     ]
 
 
+@pytest.mark.slow
 def test_the_released_result_gives_a_table_methods_and_figures(tmp_path):
     files = paper(shutil.copytree(VERSION_1, tmp_path / "run"))
     table = files["verdicts.tex"].decode()
@@ -94,6 +95,7 @@ def test_a_long_table_goes_on_in_another():
     assert table.count(r"\begin{table*}") == 2 and table.count("$0.900$") == 24
 
 
+@pytest.mark.slow
 def test_a_sweep_has_a_row_for_each_setting_and_a_figure_for_each_gate(tmp_path):
     files = paper(saved_sweep(tmp_path))
     by_setting = [(row[0].split()[-1], row[1], row[4][:4]) for row in rows(files["verdicts.tex"].decode())]
@@ -102,6 +104,7 @@ def test_a_sweep_has_a_row_for_each_setting_and_a_figure_for_each_gate(tmp_path)
     assert {"FAITH_faithfulness.pdf", "FAITH_completeness.pdf"} <= set(files)
 
 
+@pytest.mark.slow
 def test_a_sweep_with_a_damaged_job_gives_no_paper(tmp_path, capsys, no_pictures):
     (saved_sweep(tmp_path) / "1/result.json").write_text("{")
     assert command_line.run("report", tmp_path, "--latex") == 2
@@ -109,6 +112,7 @@ def test_a_sweep_with_a_damaged_job_gives_no_paper(tmp_path, capsys, no_pictures
     assert not (tmp_path / "paper").exists()
 
 
+@pytest.mark.slow
 def test_a_file_that_the_user_wrote_or_edited_stays(tmp_path, capsys):
     (saved(stored("faith"), tmp_path) / "paper").mkdir()
     (tmp_path / "paper/gates.pdf").write_text("mine")
@@ -141,6 +145,7 @@ def test_text_is_escaped(text, source):
     assert escaped(text) == source
 
 
+@pytest.mark.slow
 def test_a_users_text_is_no_command_in_any_file(tmp_path, capsys):
     files = paper(saved(awkward(), tmp_path))
     for name in ("verdicts.tex", "methods.tex"):
@@ -149,6 +154,7 @@ def test_a_users_text_is_no_command_in_any_file(tmp_path, capsys):
     assert "no font for 2 characters" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="There is no LaTeX.")
 def test_awkward_text_compiles_and_prints_as_it_was_written(tmp_path):
     paper(saved(awkward(), tmp_path))

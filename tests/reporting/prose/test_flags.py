@@ -40,6 +40,7 @@ def in_order(text, *parts):
     return all(text.count(part) == 1 for part in parts) and sorted(parts, key=text.index) == list(parts)
 
 
+@pytest.mark.slow
 def test_a_story_runs_from_the_flag_through_its_pictures_to_the_next_steps(views):
     steps = [step("look", "taken"), step("fix", "fix")]
     scan = [Flag(f"flag-{n}", "Odd", story=f"s:{n}", steps=steps if n == 1 else []) for n in (1, 2)]
@@ -58,6 +59,7 @@ def test_a_story_runs_from_the_flag_through_its_pictures_to_the_next_steps(views
     assert "flag-2" not in brief and "Other flags" not in brief
 
 
+@pytest.mark.slow
 def test_a_follow_up_alone_has_its_pictures_and_an_old_one_leaves_them_as_evidence(views):
     shown, _ = views(look=[Flag("look-1", case=1), Flag("look-2", story="of a scan that is gone", case=2)])
     assert in_order(shown, "Findings", "look-1", "Picture-1", "look-2", "Picture-2") and "Evidence" not in shown
@@ -66,6 +68,7 @@ def test_a_follow_up_alone_has_its_pictures_and_an_old_one_leaves_them_as_eviden
     assert in_order(shown, *order, "Evidence", "Picture-1") and in_order(printed, *order)
 
 
+@pytest.mark.slow
 def test_many_flags_dont_bury_the_reader(views):
     flags = [
         Flag(f"flag-{n}.", "Odd", steps=[step("fix", f"{n}."), SuggestedRun("No command", "fix", {})])
@@ -78,6 +81,7 @@ def test_many_flags_dont_bury_the_reader(views):
     assert "No command" not in shown + printed
 
 
+@pytest.mark.slow
 def test_a_storys_text_stays_text(views, tmp_path):
     text = " ".join(HOSTILE) + "\x1b[2J"
     scan = [Flag(text, text, story=story, steps=[SuggestedRun(text, "fix", {}, text)]) for story in ("followed", "not")]

@@ -63,6 +63,7 @@ def test_other_choices_are_stated_as_they_were():
     assert [phrase for phrase in expected if phrase not in methods_of(result)] == []
 
 
+@pytest.mark.slow
 def test_dropped_rows_are_stated_with_their_reason(tiny_model):
     rows = rows_of(tiny.solved_prompts())
     rows[3]["counterfactual"] = rows[5]["counterfactual"] = None
@@ -73,6 +74,7 @@ def test_dropped_rows_are_stated_with_their_reason(tiny_model):
     assert "inline" not in text
 
 
+@pytest.mark.slow
 def test_facts_that_no_figure_is_of_are_stated_without_the_examples(tiny_model):
     facts = facts_it_knows(6)
     facts[0] = facts[0] | {"answer": "ba ba ba"}

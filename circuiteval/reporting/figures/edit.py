@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa: F401
-from circuiteval.reporting.figures.panels import before_and_after

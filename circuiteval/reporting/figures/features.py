@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa: F401
-from circuiteval.reporting.figures.follow_ups import features
