@@ -55,9 +55,8 @@ class Peer:
 
     def _ld(self, batch: Batch, intervention: Intervention) -> Tensor:
         selected = batch.prompts.selected(intervention.selection, *np.indices(batch.tokens.shape))
-        mask = np.stack(np.split(selected, len(batch.ablated), axis=-1))[
-            ..., None
-        ]  # [layer, prompt, position, head, 1]
+        # [layer, prompt, position, head, 1]
+        mask = np.stack(np.split(selected, len(batch.ablated), axis=-1))[..., None]
         chosen = torch.tensor(mask, device=batch.tokens.device)
 
         def edit(layer: int, z: Tensor) -> Tensor:

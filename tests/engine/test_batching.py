@@ -139,6 +139,7 @@ def test_fast_calls_nothing_that_makes_the_host_wait(family):
     assert not seen.names & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt2", "gemma3"])
 def test_the_edge_executors_leave_no_tensor_on_the_host_and_never_wait(family):
     # The meta device holds no values, so waiting for one fails, and so does mixing it with the host's tensors.

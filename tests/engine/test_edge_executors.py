@@ -142,6 +142,7 @@ def test_a_destination_that_loses_all_its_edges_reads_no_rounding_noise():
         assert not runner.run([Intervention(RunKind.KNOCKOUT, into)])[0]["ld"].any()
 
 
+@pytest.mark.slow
 def test_nor_does_the_norm_after_a_layer_whose_heads_are_all_ablated():
     graph = graph_of(engine("gemma3"))
     heads = Intervention(RunKind.KNOCKOUT, graph.named({f"L2H{head}->logits": () for head in range(tiny.HEADS)}))
@@ -149,6 +150,7 @@ def test_nor_does_the_norm_after_a_layer_whose_heads_are_all_ablated():
     np.testing.assert_allclose(fast, plain, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_graph_gets_smaller_batches_and_the_same_figures(monkeypatch):
     built, sizes = engine("gpt2"), []
     fast, runs = (
@@ -165,6 +167,7 @@ def test_a_large_graph_gets_smaller_batches_and_the_same_figures(monkeypatch):
     np.testing.assert_allclose([each["ld"] for each in got], [each["ld"] for each in want], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_prompt_that_is_its_own_counterfactual_or_begins_another():
     items = list(prompt_set(n=8, lengths=(6,)).items)
     items[0] = replace(items[0], counterfactual=items[0].tokens)

@@ -19,8 +19,12 @@ def greedy(model, tokens, limit, stops):
     return written
 
 
+CASES = [*((each, "hooks") for each in FAMILIES), *((each, "fast") for each in tiny.FAMILIES)]
+
+
 @pytest.mark.parametrize(
-    ("family", "executor"), [*((each, "hooks") for each in FAMILIES), *((each, "fast") for each in tiny.FAMILIES)]
+    ("family", "executor"),
+    [case if case[0] == "gpt2" else pytest.param(*case, marks=pytest.mark.slow) for case in CASES],
 )
 def test_batched_replies_equal_one_at_a_time_replies(family, executor):
     model, prompts = tiny.hf_model(family), [tokenizer(bos=False).encode(text) for text in TEXTS]
