@@ -20,7 +20,7 @@ from circuiteval.stats import mean_with_interval
 from circuiteval.stats.bootstrap import CRITICAL, finite
 
 if TYPE_CHECKING:
-    from circuiteval.engine.fitted_runner import FittedRunner
+    from circuiteval.engine.intervention_runner import FittedRunner
 
 FALLING = 0.05  # a fit is unfinished if the KL falls by this share over the last quarter of its steps
 NEGLIGIBLE = 1e-3  # nats
