@@ -61,8 +61,6 @@ def _circuit_path(result: Result) -> str | None:
 def _given_name(result: Result) -> str | None:
     """Return the name that the circuit's author, or its file, gave it."""
     path = _circuit_path(result)
-    if result.setup.circuit:
-        name: str | None = result.setup.circuit.name
-    else:
-        name = PurePath(path).stem if path else result.choices.get("circuit")
+    asked_for = PurePath(path).stem if path else result.choices.get("circuit")
+    name = result.setup.circuit.name if result.setup.circuit else asked_for
     return None if name == GENERIC or (name in (*PLACEHOLDERS, "none") and not path) else name

@@ -39,17 +39,16 @@ BENDS = {"q": -0.12, "k": 0.0, "v": 0.12, "": 0.2}  # so that a head's three edg
 
 def diagram(result: Result) -> Iterator[Picture]:
     """Draw the circuit, unless it is empty or has nodes other than heads and MLPs."""
-    if (circuit := result.setup.circuit) is None or not circuit.selection:
+    circuit = result.setup.circuit
+    if not (circuit and circuit.selection and set(circuit.selection.graph.kinds) <= {HEADS, MLPS}):
         return
     graph = circuit.selection.graph
-    if not set(graph.kinds) <= {HEADS, MLPS}:
-        return
     links = graph.links(circuit.selection)
     has_links = links is not None
     height = float(np.clip(1 + (0.36 if has_links else 0.24) * graph.n_layers, 2.6, 8))
     figure, axes = new_plot(height + 0.09 * (min(len(circuit.roles), len(ROLE_STYLES)) + 4 * has_links))
     size = min(13, 56 * (WIDTH - 0.6) / (graph.n_heads + 2), 56 * (height - 0.6) / graph.n_layers)
-    handles = _draw_nodes(axes, circuit, graph.nodes_of(circuit.selection), size)
+    handles = _draw_nodes(axes, circuit, size)
     caption = f"The circuit is {circuit.selection.size}. "
     caption += "Each marker is a head, at its number and layer, or an MLP in the column M."
     if links is not None:
@@ -84,12 +83,12 @@ def _gap(layers: int) -> float:
     return max(1, layers / 12)
 
 
-def _draw_nodes(axes: Axes, circuit: CircuitSetup, nodes: Sequence[Node], size: float) -> list[Line2D]:
+def _draw_nodes(axes: Axes, circuit: CircuitSetup, size: float) -> list[Line2D]:
     """Draw each node in the style of its first role, and return the legend's markers."""
     graph = circuit.selection.graph
     styles = {role: (role, *style) for role, style in zip(circuit.roles, ROLE_STYLES, strict=False)}
     groups = defaultdict(list)
-    for node in nodes:
+    for node in graph.nodes_of(circuit.selection):
         role = next((role for role, names in circuit.roles.items() if str(node) in names), None)
         groups[NO_ROLE if role is None else styles.get(role, OTHER_ROLES)].append(node)
     handles = []
@@ -118,10 +117,9 @@ def _draw_links(
     middle = (graph.n_heads - 1) / 2
     input_place = (middle, -_gap(graph.n_layers))
     logits_place = (middle, graph.n_layers - 0.7 + _gap(graph.n_layers))
+    box = {"boxstyle": "round", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
     for label, (x, y) in (("input", input_place), ("logits", logits_place)):
-        box = {"boxstyle": "round", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
         axes.text(x, y, label, size=8, ha="center", va="center", bbox=box, zorder=4)
-    ports = set()
     for i in order[:MOST_LINKS][::-1]:
         source, (destination, port) = links[i]
         start = _place(source, graph.n_heads) if source else input_place
@@ -130,7 +128,7 @@ def _draw_links(
         arc = FancyArrowPatch(start, end, arrowstyle="-", connectionstyle=bend, shrinkA=size / 2, shrinkB=size / 2)
         arc.set(linewidth=widths[i], alpha=0.75, zorder=2, **PORT_STYLES[port])
         axes.add_patch(arc)
-        ports.add(port)
+    ports = {links[i].destination.port for i in order[:MOST_LINKS]}
     return [Line2D([], [], linewidth=1.5, **style) for port, style in PORT_STYLES.items() if port in ports]
 
 
@@ -162,11 +160,10 @@ def _spread_over_nodes(graph: Graph, links: Sequence[Edge]) -> np.ndarray:
 def _strengths(result: Result, circuit: CircuitSetup) -> tuple[np.ndarray | None, str]:
     """Return the strength of each member if it is known, and what the strengths measure."""
     graph = circuit.selection.graph
-    sources = (
+    for table, column, measure in (
         (f"patching.{graph.level}", "attribution", "their absolute attribution in this run"),
         ("discover.circuit", "score", "their absolute score"),
-    )
-    for table, column, measure in sources:
+    ):
         if table in result.tables:
             scores = result.tables[table].set_index(graph.noun)[column]
             return scores.loc[list(circuit.selection.members)].abs().to_numpy(), measure

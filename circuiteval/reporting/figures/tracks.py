@@ -49,8 +49,7 @@ def custom(result: Result) -> Iterator[Picture]:
 
 
 def claims(result: Result) -> Iterator[Picture]:
-    tested = [claim for claim in result.claims if claim.figure]
-    if tracks := [_of_claim(_claim_title(claim), claim) for claim in tested]:
+    if tracks := [_of_claim(_claim_title(claim), claim) for claim in result.claims if claim.figure]:
         yield Picture("claims", "The figure behind each claim", LEGEND, _on_own_scales(tracks, "normal"))
 
 
@@ -124,10 +123,9 @@ class Scale:
         placed: list[float] = []
         for value in [*self.bounds, *MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)]:
             x = self(value)
-            is_bound = len(placed) < len(self.bounds) and value in self.bounds
+            weight = "bold" if len(placed) < len(self.bounds) and value in self.bounds else "normal"
             if 0.03 < x < 0.97 and all(abs(x - other) > CLEARANCE for other in placed):
                 placed.append(x)
-                weight = "bold" if is_bound else "normal"
                 axes.text(x, y, f"{round(value, 12) + 0:.6g}", ha="center", va="top", size=8, weight=weight)
 
 

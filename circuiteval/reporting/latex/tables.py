@@ -22,6 +22,7 @@ MOST_CLAIMS = 8  # in one table of claims
 LABEL_CHARACTERS = 20  # about, on a line of the first column
 LINE_CHARACTERS = 80  # about, on a line of the whole table
 ROW_GAP = "\n\\addlinespace[2pt]\n"
+BRACKETS = r"$[{},\allowbreak {}]$"
 MATCHES = {"uniform": "uniform", "layer": "by layer"}
 SUBSET = "‡\u00a0The random sets ran on a subset of the prompts, and p compares them with this value on that subset."
 
@@ -53,8 +54,10 @@ def run_tables(result: Result, ids: Sequence[str] | None = None) -> str:
     for i, metric in enumerate(shown):
         if i == 0 or metric.companion_of != shown[i - 1].id:
             blocks.append([])
-        length = len(formatting.name_of(metric))
-        blocks[-1].append(_row(_heading(result, metric), _name(metric), length, metric, prompts))
+        # A protocol's verdict may differ from its gates', so it stands above them.
+        label = escaped(result.protocols[metric.protocol].label)
+        heading = rf"\emph{{{label}}}: {result.verdicts[metric.protocol]}" if metric.passes_at else ""
+        blocks[-1].append(_row(heading, _name(metric), len(formatting.name_of(metric)), metric, prompts))
     title = f"{run_view.title(result)}."
     details = run_view.scope_of(result)[:1]
     if result.status != "ok":
@@ -164,13 +167,6 @@ def _prompt_count(result: Result) -> int | None:
     return result.setup.prompts.n if result.setup.prompts else None
 
 
-def _heading(result: Result, metric: Metric) -> str:
-    """Return the line above a protocol's gates. It has the protocol's verdict, which may differ from theirs."""
-    if not metric.passes_at:
-        return ""
-    return rf"\emph{{{escaped(result.protocols[metric.protocol].label)}}}: {result.verdicts[metric.protocol]}"
-
-
 def _legend(metrics: Sequence[Metric], prompts: int | None) -> Iterator[str]:
     if any(metric.ci_templates for metric in metrics):
         yield "The first interval is over prompts, and the second across templates."
@@ -230,18 +226,14 @@ def _random_sets(metric: Metric) -> Iterator[str]:
 
 
 def _interval(low: float | None, high: float | None) -> str:
-    return _brackets(r"-\infty" if low is None else _number(low), r"\infty" if high is None else _number(high))
+    return BRACKETS.format(r"-\infty" if low is None else _number(low), r"\infty" if high is None else _number(high))
 
 
 def _threshold(threshold: Threshold) -> str:
     bounds = [_with_exponent(f"{bound:.12g}") for bound in threshold.bounds]
     if len(bounds) == 2:
-        return _brackets(*bounds)
+        return BRACKETS.format(*bounds)
     return rf"$\leq {bounds[0]}$" if threshold.low is None else rf"$\geq {bounds[0]}$"
-
-
-def _brackets(low: str, high: str) -> str:
-    return rf"$[{low},\allowbreak {high}]$"
 
 
 def _number(value: float) -> str:

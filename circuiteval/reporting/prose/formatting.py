@@ -8,9 +8,6 @@ from circuiteval.results.differences import Difference
 from circuiteval.results.metric import Controls
 
 ROUNDING_NOISE = 1e-14
-BORDERLINE = "*\u00a0Borderline: an interval includes the threshold."
-UNINFORMATIVE = "†\u00a0Uninformative: the verdict doesn't tell a good circuit from a bad one."
-COMPANION = "↳\u00a0A companion: it decides in place of the gate above where that is uninformative."
 
 
 def number(value: float | None) -> str:
@@ -59,12 +56,14 @@ def verdict_of(metric: Metric) -> str:
 
 def legend(metrics: Sequence[Metric]) -> str:
     """Explain the marks that these metrics carry."""
-    needed = {
-        BORDERLINE: any(metric.borderline for metric in metrics),
-        UNINFORMATIVE: any(metric.informative is False for metric in metrics),
-        COMPANION: any(metric.companion_of for metric in metrics),
-    }
-    return " ".join(sentence for sentence, is_needed in needed.items() if is_needed)
+    sentences = []
+    if any(metric.borderline for metric in metrics):
+        sentences.append("*\u00a0Borderline: an interval includes the threshold.")
+    if any(metric.informative is False for metric in metrics):
+        sentences.append("†\u00a0Uninformative: the verdict doesn't tell a good circuit from a bad one.")
+    if any(metric.companion_of for metric in metrics):
+        sentences.append("↳\u00a0A companion: it decides in place of the gate above where that is uninformative.")
+    return " ".join(sentences)
 
 
 def threshold_of(metric: Metric, brief: bool = False) -> str:

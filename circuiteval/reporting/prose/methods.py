@@ -76,12 +76,15 @@ def paragraphs_of(source: Result | Sweep) -> list[str]:
     """Return the paragraphs. What a sweep's jobs share is said once, and any other sentence names its settings."""
     sweep = source if isinstance(source, Sweep) else Sweep([source])
     by_topic: dict[tuple[Section, str], dict[str, list[Setting]]] = defaultdict(lambda: defaultdict(list))
-    for result in sweep.results:
-        for section, topic, text in _sentences(result):
-            by_topic[section, topic][text].append(sweep.setting(result))
-    if not by_topic:
+    finished = [result for result in sweep if run_view.finished_protocols(result)]
+    if not finished:
         return []
-    described = [sweep.setting(result) for result in sweep.results if run_view.finished_protocols(result)]
+    for result in finished:
+        sections: list[Section] = [*OPENING, *CLOSING, *run_view.finished_protocols(result)]
+        for section in sections:
+            for topic, text in _protocol(result, section) if isinstance(section, str) else section(result):
+                by_topic[section, topic][text].append(sweep.setting(result))
+    described = list(map(sweep.setting, finished))
     values = [listed(list(dict.fromkeys(along))) for along in zip(*sweep.settings, strict=True)]
     varied = [f"{_axis(axis)} ({each})" for axis, each in zip(sweep.axes, values, strict=True)]
     by_section: dict[Section, list[str]] = defaultdict(list)
@@ -90,16 +93,7 @@ def paragraphs_of(source: Result | Sweep) -> list[str]:
         by_section[section] += [_restricted(text, conditions(sweep, at, described)) for text, at in texts.items()]
     protocols = [(section,) for section in by_section if isinstance(section, str)]
     paragraphs: list[Sequence[Section]] = [OPENING, *protocols, CLOSING]
-    return [" ".join(text for section in sections for text in by_section[section]) for sections in paragraphs]
-
-
-def _sentences(result: Result) -> Iterator[tuple[Section, str, str]]:
-    """Yield each sentence after its section and its topic, or nothing if no protocol finished."""
-    if finished := run_view.finished_protocols(result):
-        for section in (*OPENING, *CLOSING):
-            yield from ((section, topic, text) for topic, text in section(result))
-        for name in finished:
-            yield from ((name, topic, text) for topic, text in _protocol(result, name))
+    return [" ".join(text for section in paragraph for text in by_section[section]) for paragraph in paragraphs]
 
 
 def _protocol(result: Result, name: str) -> Sentences:

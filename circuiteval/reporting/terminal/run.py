@@ -37,7 +37,9 @@ def run_screen(result: Result, footer: str | None = None) -> Screen:
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
     introduction = run_view.scope_of(result)[:1]
     if footer is None:
-        footer = _python_footer(result)
+        parts = [f".to_frame() has all {counted(len(result.metrics), 'metric')}"]
+        parts += [f".caveats has {counted(len(result.caveats), 'caveat')}"] if result.caveats else []
+        footer = f"{listed([*parts, '.plot() draws the figures'])}." if result.metrics else ""
         if result.status != "ok":
             introduction.append(f"This run didn't finish. {run_view.why_unfinished(result)}")
         if flags := sum(len(info.flagged) for info in result.protocols.values()):
@@ -86,14 +88,6 @@ def _row_name(result: Result, metric: Metric) -> str:
     label = result.protocols[metric.protocol].label
     needs_label = metric.passes_at and not metric.id.startswith(f"{label}.")
     return (f"{label}: " if needs_label else "") + metric.id + (" ↳" if metric.companion_of else "")
-
-
-def _python_footer(result: Result) -> str:
-    if not result.metrics:
-        return ""
-    parts = [f".to_frame() has all {counted(len(result.metrics), 'metric')}"]
-    parts += [f".caveats has {counted(len(result.caveats), 'caveat')}"] if result.caveats else []
-    return f"{listed([*parts, '.plot() draws the figures'])}."
 
 
 def _print_metrics(result: Result) -> None:

@@ -20,7 +20,7 @@ def views(tmp_path, capsys, monkeypatch):
     """Return a function from protocols' flags to the page's text and the terminal's. `look` has two pictures."""
     pictures = [Picture(f"p{n}", f"Picture-{n}", "", [Passage("", [Span("")])], ("look", n)) for n in (1, 2)]
     monkeypatch.setattr(page, "makers_for", lambda result: [lambda: pictures])
-    monkeypatch.setattr(page, "methods_of", lambda result: "")
+    monkeypatch.setitem(page.TEMPLATES.globals, "methods_of", lambda result: "")
 
     like = stored().setup
 
