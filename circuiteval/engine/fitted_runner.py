@@ -1,1 +1,0 @@
-from circuiteval.engine.intervention_runner import FittedRunner  # noqa: F401
