@@ -27,8 +27,8 @@ def choose(
     node_key, edge_key = (next(filter(is_set.get, is_set), None) for is_set in (for_nodes, for_edges))
     if node_key and edge_key:
         raise InputError(f"circuit.{node_key} is for nodes, and circuit.{edge_key} for edges. Leave one out.")
-    if not (edge_key or (circuit.wiring and level != NODES and not circuit.prefers_nodes)):
-        chosen = ChosenCircuit(**vars(circuit), top=top_k, choice=select)
+    chosen = ChosenCircuit(**vars(circuit), top=top_edges if edge_key else top_k, choice=select)
+    if not edge_key and (circuit.wiring is None or level == NODES or circuit.prefers_nodes):
         return _choose_nodes(chosen, circuit.universe if universe == "auto" else universe, positions)
     if node_key:
         raise InputError(
@@ -42,7 +42,6 @@ def choose(
             "Edges stand at every position, and the circuit names positions. "
             "Take them out, or set circuit.positions=false."
         )
-    chosen = ChosenCircuit(**vars(circuit), top=top_edges, choice=select)
     return replace(chosen, notes=tuple(map(Note, circuit.wiring.caveats)))
 
 

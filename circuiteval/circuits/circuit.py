@@ -26,10 +26,6 @@ class NodeRanking:
     def best_first(self, absolute: bool = False) -> list[Node]:
         return sorted(self.scores, key=lambda n: (-(abs(self.scores[n]) if absolute else self.scores[n]), n))
 
-    @property
-    def digest_key(self) -> list[tuple[object, float]]:
-        return [(node.digest_key, score) for node, score in sorted(self.scores.items())]
-
 
 @dataclass(frozen=True, eq=False)
 class Ranking:

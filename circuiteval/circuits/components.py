@@ -34,11 +34,6 @@ class Node(NamedTuple):
     def is_mlp(self) -> bool:
         return self.kind == MLPS
 
-    @property
-    def digest_key(self) -> object:
-        """Its form in a digest. Stored results are matched by digests, so that of a head or an MLP is fixed."""
-        return [self.layer, self.unit] if self.kind in (HEADS, MLPS) else str(self)
-
     def __str__(self) -> str:
         return self.kind.spelling.format(layer=self.layer, unit=self.unit)
 
@@ -120,13 +115,9 @@ class Wiring:
         sources: dict[EdgeSource, int] = {}
         destinations: dict[Destination, int] = {}
         pairs = [(sources.setdefault(s, len(sources)), destinations.setdefault(d, len(destinations))) for s, d in edges]
-        return cls(
-            tuple(sources),
-            tuple(destinations),
-            np.array(pairs, dtype=int).reshape(-1, 2),
-            np.array([edge in chosen for edge in edges], dtype=bool),
-            np.array([scores.get(edge, np.nan) for edge in edges]) if scores else None,
-        )
+        is_in = np.array([edge in chosen for edge in edges], dtype=bool)
+        values = np.array([scores.get(edge, np.nan) for edge in edges]) if scores else None
+        return cls(tuple(sources), tuple(destinations), np.array(pairs, dtype=int).reshape(-1, 2), is_in, values)
 
     def edge(self, index: int) -> Edge:
         source, destination = self.pairs[index]

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits.components import ARROW, INPUT, PORTS, Destination, Edge, EdgeSource
-from circuiteval.circuits.graph import Drawing, Graph, Link, Selection, Words
+from circuiteval.circuits.components import ARROW, INPUT, PORTS, Destination, Edge, EdgeSource, Node
+from circuiteval.circuits.graph import Graph, Selection, Words
 from circuiteval.circuits.node_graph import NodeGraph
 from circuiteval.circuits.sites import EDGES, EMBEDDING, Site
 from circuiteval.core import counted
@@ -68,8 +68,8 @@ class EdgeGraph(Graph):
     def destinations(self) -> list[Destination]:
         every = []
         for layer in range(self.n_layers):
-            *heads, mlp = self.sources[self.head_sources(layer).start : self.mlp_source(layer) + 1]
-            every += [*(Destination(head, port) for port in PORTS for head in heads), Destination(mlp)]
+            every += [Destination(Node(layer, head), port) for port in PORTS for head in range(self.n_heads)]
+            every.append(Destination(Node.mlp(layer)))
         return [*every, Destination(None)]
 
     def head_sources(self, layer: int) -> slice:
@@ -206,11 +206,6 @@ class EdgeGraph(Graph):
         pairs = self._pairs(selection.indices)
         return [Edge(self.sources[source], self.destinations[destination]) for source, destination in pairs]
 
-    def drawing(self, selection: Selection) -> Drawing:
-        pairs = self._pairs(selection.indices)
-        links = [Link(self.sources[source], *self.destinations[destination]) for source, destination in pairs]
-        return Drawing(self.nodes_of(selection), links)
-
     def restorable(self, selection: Selection) -> tuple[list[int], str]:
         members = [member for member in selection.indices if member >= self.first_edge[-1]]
         return members, (
@@ -227,20 +222,10 @@ class EdgeGraph(Graph):
     def read_members(self, record: Mapping[str, Any]) -> Selection:
         return self.named(dict.fromkeys(_StoredEdges.model_validate(record).circuit_edges, ()))
 
-    def counted(self, selection: Selection) -> str:
-        return counted(len(selection), self.noun)
-
-    def extent(self, selection: Selection) -> str:
-        nodes = self.nodes_in(selection)
-        return selection.size + (f", through {self.node_graph.counted(nodes)}" if nodes else "")
-
     def describe(self, selection: Selection) -> str:
         if len(selection) > MOST_LISTED:
             return f"has {self.counted(selection)}, which are stored with the result"
         return f"has {self.counted(selection)}: {', '.join(selection.members)}"
-
-    def published_name(self, task: str) -> str:
-        return f"{task}_edges"
 
 
 # Random circuits must be connected: uniformly drawn edges prune to nothing, and anything beats them.

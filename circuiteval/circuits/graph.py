@@ -13,8 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from circuiteval.circuits.components import Edge, Node, Positions
-from circuiteval.circuits.sites import EMBEDDING, HEADS, MLPS, WHOLE, Site, SiteKind, universe_named
-from circuiteval.core import digest
+from circuiteval.circuits.sites import EMBEDDING, HEADS, MLPS, UNIVERSES, WHOLE, Site, SiteKind
+from circuiteval.core import counted, digest, listed
 from circuiteval.core.seeds import SetsFor, Stream, generator
 
 FEWEST_RIVALS = 19  # with fewer, p can't reach 0.05
@@ -31,21 +31,6 @@ class Words(NamedTuple):
     heads_read: str = ""  # a sentence for the methods of a protocol that reads `Graph.as_heads`
 
 
-class Link(NamedTuple):
-    """A line in the drawing of a circuit."""
-
-    source: Node | None  # None is the input
-    destination: Node | None  # None is the logits
-    port: str  # q, k or v for a head, and otherwise empty
-
-
-class Drawing(NamedTuple):
-    """A circuit on a grid of layers by heads, with a column for the MLPs."""
-
-    nodes: list[Node]
-    links: list[Link] | None = None  # one for each member, in order; None if the members are the nodes themselves
-
-
 @dataclass(frozen=True)
 class Graph(ABC):
     """The components of a model that may be ablated, numbered from 0. Make one with `graph_of`."""
@@ -59,6 +44,7 @@ class Graph(ABC):
     level: ClassVar[str]  # what its components are called, as in `circuit.level`
     noun: ClassVar[str]  # one of them, and the column of `layout` that names it
     published_suffix: ClassVar[str] = ""  # what follows the task's name in that of its built-in circuit
+    most_in_a_name: ClassVar[int] = 0  # a circuit with more members is called by its size
     prunes: ClassVar[bool] = False  # whether `pruned` may drop members
     patched_one_by_one: ClassVar[bool] = True  # whether there is time for a run with each component ablated
 
@@ -67,7 +53,7 @@ class Graph(ABC):
     @cached_property
     def kinds(self) -> tuple[SiteKind, ...]:
         """The kinds of site in each layer."""
-        return universe_named(self.universe).kinds
+        return UNIVERSES[self.universe].kinds
 
     @cached_property
     def sites(self) -> tuple[Site, ...]:
@@ -160,10 +146,6 @@ class Graph(ABC):
         """Return the line that each member is in a diagram, or None if the members are the nodes themselves."""
         return None
 
-    @abstractmethod
-    def drawing(self, selection: "Selection") -> Drawing | None:
-        """Return what the circuit's diagram shows, or None if it can't show this kind of circuit."""
-
     def restorable(self, selection: "Selection") -> tuple[list[int], str | None]:
         """Return the members that can matter in a restored run, and a note if that may not be all of them."""
         return selection.indices, None
@@ -199,11 +181,11 @@ class Graph(ABC):
     @property
     def never_ablated(self) -> str:
         """A clause such as `all MLPs still run`."""
-        return universe_named(self.universe).never_ablated
+        return UNIVERSES[self.universe].never_ablated
 
-    @abstractmethod
     def counted(self, selection: "Selection") -> str:
         """Count its members, such as `10 heads and 8 MLPs`."""
+        return counted(len(selection), self.noun)
 
     def size_of(self, selection: "Selection") -> str:
         """Count its members beside the graph's, such as `26 of 144 heads`."""
@@ -211,19 +193,16 @@ class Graph(ABC):
 
     def extent(self, selection: "Selection") -> str:
         """Say how much of the model it covers: its size, and any nodes that it passes through."""
-        return self.size_of(selection)
+        nodes = self.nodes_in(selection)
+        return selection.size + (f", through {nodes.graph.counted(nodes)}" if nodes and nodes.graph != self else "")
 
     def short_name(self, selection: "Selection") -> str:
         """Return what to call a circuit that has no name."""
-        return self.counted(selection)
+        return listed(list(selection.members)) if 0 < len(selection) <= self.most_in_a_name else self.counted(selection)
 
     @abstractmethod
     def describe(self, selection: "Selection") -> str:
         """Name its members, as the rest of a sentence that begins `The circuit`. Empty if there is nothing to say."""
-
-    def published_name(self, task: str) -> str:
-        """Return the name that a built-in circuit of this kind has for a task."""
-        return task
 
     def __str__(self) -> str:
         return self.counted(self.masked(np.ones(len(self), dtype=bool)))

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from circuiteval.circuits.components import Positions, counted_nodes
-from circuiteval.circuits.graph import Drawing, Graph, Selection, Words
+from circuiteval.circuits.graph import Graph, Selection, Words
 from circuiteval.circuits.sites import HEADS, MLPS, NODES, WHOLE, SiteKind
 from circuiteval.core import listed
 
-NAMED_BY_MEMBERS = 3  # a circuit with more is called by its size
+DRAWN = {"uniform": "uniformly", "layer": "from the same layers"}
 
 
 class _StoredNodes(BaseModel, strict=True):
@@ -21,10 +21,9 @@ class _StoredNodes(BaseModel, strict=True):
 
 
 class NodeGraph(Graph):
-    """Its components are the units of `sites`, in that order."""
-
     level = NODES
     noun = "node"
+    most_in_a_name = 3
 
     @property
     def words(self) -> Words:
@@ -35,10 +34,7 @@ class NodeGraph(Graph):
             circuit="circuit",
             definition="A head's output is taken before its output projection." if HEADS in kinds else "",
             ablated="An ablated node's output",
-            random_sets={
-                "uniform": f"{alike}, drawn uniformly and given its positions",
-                "layer": f"{alike}, drawn from the same layers and given its positions",
-            },
+            random_sets={match: f"{alike}, drawn {how} and given its positions" for match, how in DRAWN.items()},
         )
 
     @cached_property
@@ -82,9 +78,6 @@ class NodeGraph(Graph):
         at = dict(selection.at)
         return self.select([*members, added], at | {added: at.get(nearest, ())})
 
-    def drawing(self, selection: Selection) -> Drawing | None:
-        return Drawing(self.nodes_of(selection)) if set(self.kinds) <= {HEADS, MLPS} else None
-
     def position_columns(self, selection: Selection, members: Sequence[int]) -> dict[str, list[str]]:
         at = dict(selection.at)
         return {"at": [" ".join(at.get(i, ())) for i in members]}
@@ -103,9 +96,6 @@ class NodeGraph(Graph):
 
     def size_of(self, selection: Selection) -> str:
         return f"{self.counted(selection)} out of {self}" if len(self.kinds) > 1 else super().size_of(selection)
-
-    def short_name(self, selection: Selection) -> str:
-        return listed(list(selection.members)) if 0 < len(selection) <= NAMED_BY_MEMBERS else self.counted(selection)
 
     def describe(self, selection: Selection) -> str:
         by_position = defaultdict(list)

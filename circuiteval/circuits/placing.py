@@ -1,10 +1,11 @@
-"""From a chosen circuit to a selection from one model's graph: checked, numbered and, for edges, pruned."""
+"""A model's graphs, and a chosen circuit as a selection from one: checked, numbered and, for edges, pruned."""
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from hashlib import sha256
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,48 @@ import numpy as np
 from circuiteval.circuits.circuit import ChosenCircuit, Circuit, NodeRanking, PlacedCircuit, Ranking
 from circuiteval.circuits.components import PORTS, Destination, Member, Node, Wiring, node_set, universe_of
 from circuiteval.circuits.edge_graph import EdgeGraph
-from circuiteval.circuits.graph import Selection
-from circuiteval.circuits.graphs import edge_graph_of, graph_of
-from circuiteval.circuits.sites import EDGES, HEADS, NODES
+from circuiteval.circuits.graph import Graph, Selection
+from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits.sites import EDGES, HEADS, MLPS, NODES, UNIVERSES, Shape, one_of
 from circuiteval.core import InputError, Note, counted, digest, listed, located
 from circuiteval.models import ModelInfo
+from circuiteval.models.families import JUDGE_NODES, no_edges
 
+GRAPHS: dict[str, type[Graph]] = {kind.level: kind for kind in (NodeGraph, EdgeGraph)}
 NAMED_NODES = 12  # in one message
 ONLY_NODES_SCORED = "The file scores its nodes, and not its edges. Add circuit.level=nodes."
+
+
+def graph_of(universe: str, shape: Shape) -> Graph:
+    """Return a universe's graph in a model of this shape."""
+    kind = GRAPHS[UNIVERSES[one_of("universe", universe, UNIVERSES)].level]
+    parallel = bool(shape.parallel) and kind is EdgeGraph  # a graph of nodes is the same either way
+    return kind(universe, shape.n_layers, shape.n_heads, parallel, shape.d_mlp)
+
+
+def edge_graph_of(info: ModelInfo, remedy: str = JUDGE_NODES) -> EdgeGraph:
+    """Return a model's graph of edges, or refuse a model whose blocks the engine can't take apart."""
+    if info.unknown_part:
+        raise no_edges(info.name, f"The engine doesn't know {info.unknown_part}", remedy)
+    return EdgeGraph(EDGES, info.n_layers, info.n_heads, bool(info.parallel), info.d_mlp)
+
+
+def searched_graph(info: ModelInfo, level: str, universe: str) -> Graph:
+    """Return the graph in which a circuit is to be found, for `protocol.level` and `circuit.universe`."""
+    if level != EDGES:
+        return graph_of("heads" if universe == "auto" else universe, info)
+    if universe != "auto":
+        raise InputError("circuit.universe is for nodes. Add protocol.level=nodes, or leave it out.")
+    return edge_graph_of(info, "Set protocol.level=nodes to find heads and MLPs.")
+
+
+def selection_from_record(universe: str, record: Mapping[str, Any]) -> Selection:
+    """Return the selection that a result stored, from the keys of `Selection.to_record` and the model's shape.
+
+    It raises `ValueError` if the universe is unknown, or the members aren't those of its graph.
+    """
+    shape = SimpleNamespace(**{key: record.get(key) for key in ("n_layers", "n_heads", "parallel", "d_mlp")})
+    return graph_of(universe, shape).read_members(record)
 
 
 def place(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
@@ -112,16 +147,18 @@ def _only_ranks(circuit: ChosenCircuit, components: str, key: str) -> str:
 
 
 # Stored results are matched by these two digests, so what goes into them is fixed.
-
-
 def _node_digest(members: Iterable[Member], ranking: NodeRanking | None) -> str:
-    keys = [(node.digest_key, at) for node, at in members]
-    return digest([keys, ranking.digest_key] if ranking and ranking.scores else keys)
+    keys = _keyed(members)
+    return digest([keys, _keyed(sorted(ranking.scores.items()))] if ranking and ranking.scores else keys)
 
 
 def _edge_digest(unpruned: Selection, ranking: Ranking | None, of_nodes: NodeRanking | None) -> str:
     scores = ranking and sha256(np.nan_to_num(ranking.scores, nan=np.inf).tobytes()).hexdigest()
-    return digest([unpruned.digest, scores, of_nodes and of_nodes.digest_key])
+    return digest([unpruned.digest, scores, of_nodes and _keyed(sorted(of_nodes.scores.items()))])
+
+
+def _keyed(pairs: Iterable[tuple[Node, object]]) -> list[tuple[object, object]]:
+    return [([node.layer, node.unit] if node.kind in (HEADS, MLPS) else str(node), value) for node, value in pairs]
 
 
 def _check_fit(circuit: ChosenCircuit, info: ModelInfo) -> None:

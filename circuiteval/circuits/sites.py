@@ -5,7 +5,7 @@ its masks and its record all follow from that.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 
 from circuiteval.core import unknown
@@ -41,7 +41,6 @@ class SiteKind(NamedTuple):
     count_units: Callable[[Shape], int] | None = None  # None if the site is ablated as a whole
 
     def at(self, layer: int, shape: Shape) -> "Site":
-        """Return the site of this kind in one layer."""
         return Site(self, layer, self.count_units(shape) if self.count_units else 1)
 
     def parse(self, name: str) -> tuple[int, int] | None:
@@ -93,22 +92,24 @@ UNIVERSES = {
 }
 
 
-def universe_named(name: str) -> Universe:
-    if name not in UNIVERSES:
-        raise unknown("universe", name[:40], UNIVERSES)
-    return UNIVERSES[name]
-
-
 def node_universes() -> list[str]:
     """Return the names that `circuit.universe` may give, besides `auto`."""
     return [name for name, universe in UNIVERSES.items() if universe.level == NODES]
 
 
-def known_universe(name: str) -> str:
-    """Return a value of `circuit.universe` as it is, or refuse one that isn't registered."""
-    if name not in (known := ["auto", *node_universes()]):
-        raise unknown("universe", name[:40], known)
+def one_of(what: str, name: str, known: Collection[str]) -> str:
+    """Return a name as it is, or refuse one that isn't known."""
+    if name not in known:
+        raise unknown(what, name[:40], known)
     return name
+
+
+def known_universe(name: str) -> str:
+    return one_of("universe", name, ["auto", *node_universes()])
+
+
+def known_level(name: str) -> str:
+    return one_of("level", name, {"auto", *(universe.level for universe in UNIVERSES.values())})
 
 
 def site_kinds() -> list[SiteKind]:

@@ -35,13 +35,11 @@ def with_circuit(job: Job, selected: Sequence[Selected]) -> tuple[Job, ChosenCir
 def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
     """Return the circuit in the model, and note its caveats. A protocol that finds its own gets an empty one."""
     if circuit.model and not info.is_called(circuit.model):
-        problem = (
-            f"{circuit.called} was found in {circuit.model}, but the model is {info.name}. Choose that "
-            "model, or another circuit, such as"
-        )
+        problem = f"{circuit.called} was found in {circuit.model}, but the model is {info.name}."
+        remedy = "Choose that model, or another circuit, such as"
         raise TwoWordings(
-            f"{problem} circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none.",
-            f"{problem} circuit=['L1H2', 'L3H4'] or circuit=None.",
+            f"{problem} {remedy} circuit=inline 'circuit.nodes=[L1H2,L3H4]' or circuit=none.",
+            f"{problem} {remedy} circuit=['L1H2', 'L3H4'] or circuit=None.",
         )
     if search := selected[0].protocol.search:
         graph = search.graph(info, job.config.circuit.universe, selected[0].settings)
@@ -76,8 +74,7 @@ def _as_found(job: Job, circuit: ChosenCircuit) -> Job:
 def _check_nothing_is_ignored(job: Job, selected: Sequence[Selected]) -> None:
     """Refuse a circuit or prompts that were given to protocols which read neither."""
     for group, none in (("circuit", "none"), ("prompts", "auto")):
-        typed = [key for key, value in job.overrides.items() if key.partition(".")[0] == group and value != none]
-        if typed:
+        if typed := [key for key, value in job.overrides.items() if key.partition(".")[0] == group and value != none]:
             instead = " Its own data are given under `protocol`, such as protocol.facts." if group == "prompts" else ""
             raise InputError(
                 f"{job.choices['protocol']} studies the whole model, and would ignore the {group} that you gave. "
@@ -115,12 +112,11 @@ def _stated_circuit(job: Job, selected: Sequence[Selected]) -> StatedCircuit:
             )
         circuit = read_circuit(Path(config.path).expanduser(), config.helpful, config.encoding, config.columns)
         return replace(circuit, **origin)
+    has_nodes = f"Circuit {name!r} has its own nodes."
     if "nodes" in keys and "roles" in keys:
-        raise InputError(f"Circuit {name!r} has its own nodes. For yours, use circuit=inline 'circuit.nodes=[...]'.")
+        raise InputError(f"{has_nodes} For yours, use circuit=inline 'circuit.nodes=[...]'.")
     if "circuit.edges" in job.overrides and "roles" in keys and name != "inline":
-        raise InputError(
-            f"Circuit {name!r} has its own nodes. For your edges, use circuit=inline 'circuit.edges=[...]'."
-        )
+        raise InputError(f"{has_nodes} For your edges, use circuit=inline 'circuit.edges=[...]'.")
     if keys.keys() - {"at"}:
         return circuit_from_data(keys | origin, name, config.helpful, config.columns)
     if name == "inline":

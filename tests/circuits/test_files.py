@@ -201,6 +201,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @SEEDED
 @given(spelt_nodes(), st.sampled_from(sorted(LAYOUTS)), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_any_spelling_in_any_layout_reads_back(tmp_path_factory, spelt, layout, encoding):

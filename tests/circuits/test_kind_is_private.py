@@ -33,6 +33,7 @@ def test_a_question_is_seen(source):
     assert questions(source) == [1]
 
 
+@pytest.mark.slow
 def test_no_other_module_asks():
     files = [file for file in PACKAGE.rglob("*.py") if file.relative_to(PACKAGE).parts[0] not in ("circuits", "engine")]
     assert [f"{file}:{line}" for file in files for line in questions(file.read_text(encoding="utf-8"))] == []

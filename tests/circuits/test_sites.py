@@ -46,7 +46,7 @@ def test_a_new_kind_is_named_counted_and_laid_out():
     selection = selection_of("m1n3, M0N4")
     assert (selection.graph.universe, selection.size, selection.indices) == ("neurons", "2 of 10 neurons", [4, 8])
     assert selection.graph.layout([8]) == {"node": ["M1N3"], "layer": [1], "neuron": [3]}
-    assert not selection.graph.heads_in(selection).any() and selection.graph.drawing(selection) is None
+    assert not selection.graph.heads_in(selection).any() and selection.graph.kinds == (NEURONS,)
 
     mixed = selection_of(["M1N1", "L1H1"])
     assert mixed.size == "1 head and 1 neuron out of 4 heads and 10 neurons"

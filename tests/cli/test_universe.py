@@ -51,6 +51,11 @@ def test_the_universe_of_heads_takes_a_rankings_best_heads(judge):
     assert curve.tables["curve.points"]["nodes"].max() == 12
 
 
+def test_a_mere_ranking_is_not_judged_as_a_circuit(judge):
+    with pytest.raises(InputError, match="doesn't say which of them are the circuit"):
+        judge("faith", RANKING)
+
+
 def test_a_ranking_is_no_reference_for_d01(judge):
     Path("ranking.json").write_text(json.dumps(RANKING))
     with pytest.raises(InputError, match="reference only has scores"):

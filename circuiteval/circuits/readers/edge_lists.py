@@ -11,8 +11,7 @@ from typing import Any
 
 from circuiteval.circuits.circuit import NodeRanking, StatedCircuit
 from circuiteval.circuits.components import Destination, Edge, Member, Wiring, node_set
-from circuiteval.circuits.readers.builder import repeat_notes
-from circuiteval.circuits.readers.scores import SUMMED, listed_sign, parse_scores, signed_wiring
+from circuiteval.circuits.readers.builder import SUMMED, listed_sign, parse_scores, repeat_notes, signed_wiring
 from circuiteval.circuits.readers.spelling import POSITIONS, is_edge, parse_edge, parse_index
 from circuiteval.core import InputError, counted, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
@@ -44,9 +43,7 @@ def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
     return replace(circuit, members=members, ranking=ranking, wiring=wiring, no_nodes=no_nodes, only_ranks=only_ranks)
 
 
-def scored_wiring(
-    marked: list[Edge], typed: Mapping[Edge, object], helpful: str | None, convention: str | None = None
-) -> Wiring:
+def scored_wiring(marked: list[Edge], typed: Mapping[Edge, Any], helpful: str | None, convention: str | None) -> Wiring:
     """Return the wiring of edges that have scores, signed so that helpful is positive where that can be told."""
     scores = parse_scores(typed)
     wiring = listed_wiring(marked, scores)

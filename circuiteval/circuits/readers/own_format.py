@@ -8,13 +8,12 @@ from statistics import mean
 from typing import Any
 
 from circuiteval.circuits.circuit import StatedCircuit, StatedSetup
-from circuiteval.circuits.components import Member, Positions, Wiring, node_set
+from circuiteval.circuits.components import Member, Positions, node_set
 from circuiteval.circuits.readers import spelling
-from circuiteval.circuits.readers.builder import CircuitBuilder
+from circuiteval.circuits.readers.builder import NUMBER, CircuitBuilder, Component, listed_ranking
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.scores import NUMBER, Component, listed_ranking
-from circuiteval.circuits.sites import known_universe
-from circuiteval.core import InputError, located, shown, unknown
+from circuiteval.circuits.sites import known_universe, one_of
+from circuiteval.core import InputError, located, shown
 from circuiteval.files.columns import NO_ALIASES, column_name, is_absent, named_fields
 
 TEXT_KEYS = ("model", "task", "source", "description", "convention")
@@ -26,7 +25,7 @@ SCORINGS = ("one_token", "first_difference")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 # A file that has `ranked_on` and no `setup` names its ablation in the sentence under `source` or `convention`.
 ABLATION_IN_WORDS = re.compile(r"\b(?:with|under) (\w+) ablation\b")
-LAYER_AND_HEAD = re.compile(rf"{spelling.INDEX}[-_]{spelling.INDEX}")  # as Retrieval_Head names a head
+LAYER_AND_HEAD = re.compile(rf"\A{spelling.INDEX}[-_]{spelling.INDEX}\Z")  # as Retrieval_Head names a head
 
 
 def has_own_key(names: Iterable[object]) -> bool:
@@ -34,40 +33,37 @@ def has_own_key(names: Iterable[object]) -> bool:
 
 
 def circuit_from_keys(keys: Mapping[str, Any], helpful: str | None) -> StatedCircuit:
-    _check_keys(keys, MARKING_KEYS + OTHER_KEYS)
+    for key in keys:
+        one_of("circuit key", key, MARKING_KEYS + OTHER_KEYS)
     only_ranks = not keys.keys() & {"roles", "nodes", "edges"}
     if only_ranks and "scores" not in keys:
         raise InputError("The circuit has no `nodes`, `roles` or `edges`. Add, say, `nodes: [L9H9, M3]`.")
     convention = {key: text_under(keys, key) for key in TEXT_KEYS}["convention"]
     builder = CircuitBuilder()
     at = _positions(keys.get("at"))
-    if "nodes" in keys:
-        for entry in spelling.node_entries(keys["nodes"]):
-            builder.add(entry, at=at)
+    for entry in spelling.node_entries(keys.get("nodes", [])):
+        builder.add(entry, at=at)
     if "roles" in keys:
         _add_roles(builder, keys["roles"], at)
-    wiring = _wiring(keys, convention, helpful)
+    marked = [spelling.parse_edge(entry) for entry in spelling.edge_entries(keys.get("edges", []))]
+    scores = keys.get("scores")
+    wiring = None
     ranking = None
-    if "scores" in keys and not (wiring and wiring.scores is not None):
-        if not isinstance(keys["scores"], Mapping) or all(map(spelling.is_stream_end, keys["scores"])):
+    if isinstance(scores, Mapping) and any(map(spelling.is_edge, scores)):
+        wiring = scored_wiring(marked, _by_component(scores, spelling.parse_edge), helpful, convention)
+    elif "scores" in keys:
+        if not isinstance(scores, Mapping) or all(map(spelling.is_stream_end, scores)):
             raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
-        of_nodes = {key: score for key, score in keys["scores"].items() if not spelling.is_stream_end(key)}
+        of_nodes = {key: score for key, score in scores.items() if not spelling.is_stream_end(key)}
         ranking = listed_ranking(_by_component(of_nodes, builder.node), helpful, convention)
         if only_ranks:
             for node in ranking.scores:
                 builder.add(node, at=at)
     circuit = with_origin(replace(builder.circuit(), ranking=ranking, only_ranks=only_ranks), keys)
-    if wiring is None:
+    if wiring is None and "edges" not in keys:
         return circuit
-    circuit = with_edges(circuit, wiring)
+    circuit = with_edges(circuit, wiring or listed_wiring(marked))
     return replace(circuit, members=node_set(Member(node, own or at) for node, own in circuit.members))
-
-
-def _wiring(keys: Mapping[str, Any], convention: str | None, helpful: str | None) -> Wiring | None:
-    marked = [spelling.parse_edge(entry) for entry in spelling.edge_entries(keys.get("edges", []))]
-    if isinstance(scores := keys.get("scores"), Mapping) and any(map(spelling.is_edge, scores)):
-        return scored_wiring(marked, _by_component(scores, spelling.parse_edge), helpful, convention)
-    return listed_wiring(marked) if "edges" in keys else None
 
 
 def _add_roles(builder: CircuitBuilder, roles: object, default_at: Positions) -> None:
@@ -78,7 +74,8 @@ def _add_roles(builder: CircuitBuilder, roles: object, default_at: Positions) ->
         spelling.check_role(role, value)
         with located(f"Role {shown(role)}"):
             fields = named_fields(value, NO_ALIASES) if isinstance(value, Mapping) else {"nodes": value}
-            _check_keys(fields, ROLE_KEYS)
+            for name in fields:
+                one_of("circuit key", name, ROLE_KEYS)
             at = _positions(fields["at"]) if "at" in fields else default_at
             for entry in spelling.node_entries(fields.get("nodes")):
                 builder.add(entry, role, at)
@@ -123,21 +120,16 @@ def text_under(keys: Mapping[str, Any], key: str) -> str | None:
     return None if value in YAML_NULLS else value.strip() or None
 
 
-def _check_keys(keys: Mapping[str, Any], known: tuple[str, ...]) -> None:
-    for key in keys:
-        if key not in known:
-            raise unknown("circuit key", key[:40], known)
-
-
 def _setup(stated: Mapping[str, Any]) -> StatedSetup:
-    _check_keys(stated, tuple(each.name for each in fields(StatedSetup)))
+    for key in stated:
+        one_of("circuit key", key, [each.name for each in fields(StatedSetup)])
     # JSON has booleans and numbers, where YAML's scalars are all read as text.
     texts = {key: str(value) if isinstance(value, int) else value for key, value in stated.items()}
     bos, scoring, seed = (text_under(texts, key) for key in ("bos", "scoring", "seed"))
     if bos and bos.lower() not in ("true", "false"):
         raise InputError(f"`bos` is {shown(bos)}. Write true or false.")
-    if scoring and scoring not in SCORINGS:
-        raise unknown("scoring", scoring[:40], SCORINGS)
+    if scoring:
+        one_of("scoring", scoring, SCORINGS)
     if seed and not (re.fullmatch("[0-9]{1,10}", seed) and int(seed) < 2**32):
         raise InputError(f"`seed` is {shown(seed)}. Give a whole number from 0 to {2**32 - 1}.")
     ablation, counterfactual = (text_under(texts, key) for key in ("ablation", "counterfactual"))
@@ -152,7 +144,7 @@ def keys_for_scores(data: Mapping[Any, Any]) -> dict[str, Any] | None:
         named = dict(data)
     else:
         members = "nodes"
-        named = {_as_node(key): value for key, value in data.items()}
+        named = {LAYER_AND_HEAD.sub(r"L\1H\2", str(key)): value for key, value in data.items()}
         if len(named) < len(data) or not all(spelling.is_stream_end(key) or spelling.match_node(key) for key in named):
             return None
     if None not in map(spelling.as_flag, named.values()):
@@ -161,11 +153,6 @@ def keys_for_scores(data: Mapping[Any, Any]) -> dict[str, Any] | None:
     if members == "edges":
         return {"edges": list(scores), "scores": scores}
     return {"scores": scores} if all(map(_is_number, scores.values())) else None
-
-
-def _as_node(key: object) -> str:
-    found = LAYER_AND_HEAD.fullmatch(str(key))
-    return f"L{found[1]}H{found[2]}" if found else str(key)
 
 
 def _mean(value: object) -> object:

@@ -13,22 +13,16 @@ from circuiteval.files.columns import is_absent, plain_name
 
 INDEX = r"([0-9]{1,4})"
 DECIMAL = re.compile(rf"{INDEX}\.{INDEX}")
-HEAD = re.compile(
-    "|".join(
-        [
-            rf"(?:l|a|layer) ?{INDEX}[ ._-]?(?:h|head) ?{INDEX}",
-            rf"[la]?{INDEX}\.h?{INDEX}",
-            rf"\(\s*{INDEX}\s*,\s*{INDEX}\s*\)",
-            rf"\[\s*{INDEX}\s*,\s*{INDEX}\s*\]",
-        ]
-    ),
-    re.IGNORECASE,
+HEAD_SPELLINGS = (
+    rf"(?:l|a|layer) ?{INDEX}[ ._-]?(?:h|head) ?{INDEX}",
+    rf"[la]?{INDEX}\.h?{INDEX}",
+    rf"\(\s*{INDEX}\s*,\s*{INDEX}\s*\)",
+    rf"\[\s*{INDEX}\s*,\s*{INDEX}\s*\]",
 )
-LAYER_MLP = re.compile(
-    rf"(?:m|mlp)[ ._-]?{INDEX}|l{INDEX}[ ._-]?mlp|[(\[] ?{INDEX} ?, ?(?:none|null) ?[)\]]", re.IGNORECASE
-)
+MLP_SPELLINGS = (rf"(?:m|mlp)[ ._-]?{INDEX}", rf"l{INDEX}[ ._-]?mlp", rf"[(\[] ?{INDEX} ?, ?(?:none|null) ?[)\]]")
+NODE = re.compile("|".join(HEAD_SPELLINGS + MLP_SPELLINGS), re.IGNORECASE)
 # One entry of a line: a node that ends at a separator, or else whatever stands before the next separator.
-ENTRY = re.compile(rf"""(?:{HEAD.pattern}|{LAYER_MLP.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
+ENTRY = re.compile(rf"""(?:{NODE.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
 HOW = "Write a head as L9H9 or [9, 9], and an MLP as M3."
 NO_NEURONS = "A circuit can't hold neurons or features: a head or an MLP is kept or ablated as a whole."
 
@@ -73,10 +67,8 @@ def parse_node(value: object) -> Node:
 
 
 def match_node(text: str) -> Node | None:
-    """Return the node that a text names, or None."""
     text = _bare(text)
-    found = HEAD.fullmatch(text) or LAYER_MLP.fullmatch(text)
-    if found:
+    if found := NODE.fullmatch(text):
         layer, *head = (int(group) for group in found.groups() if group)
         return Node(layer, head[0]) if head else Node.mlp(layer)
     return next((Node(*place, kind) for kind in site_kinds() if (place := kind.parse(text))), None)
@@ -100,9 +92,7 @@ def _bare(text: str) -> str:
 
 def parse_index(value: object) -> int | None:
     """Return a layer's or a head's number, or None if `value` isn't one."""
-    if isinstance(value, str | Integral) and re.fullmatch(INDEX, str(value).strip()):
-        return int(value)
-    return None
+    return int(value) if isinstance(value, str | Integral) and re.fullmatch(INDEX, str(value).strip()) else None
 
 
 def split_nodes(line: str) -> list[str]:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from circuiteval.circuits.circuit import StatedCircuit
 from circuiteval.circuits.components import Edge, Node
 from circuiteval.circuits.readers import spelling
-from circuiteval.circuits.readers.builder import CircuitBuilder
+from circuiteval.circuits.readers.builder import CircuitBuilder, Component, listed_ranking
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
-from circuiteval.circuits.readers.scores import Component, listed_ranking
 from circuiteval.core import InputError, located, name_list, shown, unknown
 from circuiteval.files.columns import Row, as_whole, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.csv_text import Header, find_header
@@ -143,7 +142,7 @@ def _read_edges(rows: Sequence[Row], columns: set[str], builder: CircuitBuilder,
                 marked.append(edge)
             if "score" in columns:
                 _add_score(scores, edge, fields)
-    wiring = scored_wiring(marked, scores, helpful) if scores else listed_wiring(marked)
+    wiring = scored_wiring(marked, scores, helpful, convention=None) if scores else listed_wiring(marked)
     return with_edges(builder.circuit(), wiring)
 
 
@@ -184,14 +183,10 @@ def _node(fields: Mapping[str, Any]) -> object:
         named = spelling.match_node(head)
         if named and named.layer == as_whole(layer):
             return named
-    index = spelling.parse_index(_whole(layer))
+    pair = [value if (number := as_whole(value)) is None else number for value in (layer, head)]
+    index = spelling.parse_index(pair[0])
     if index is not None and "mlp" in (kind, str(head).strip().lower(), str(node).strip().lower()):
         return Node.mlp(index)
     if is_absent(head):
         raise InputError("There is a layer but no head. Give the head's number, or `mlp`.")
-    return [_whole(layer), _whole(head)]
-
-
-def _whole(value: object) -> object:
-    number = as_whole(value)
-    return value if number is None else number
+    return pair

@@ -54,9 +54,6 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     def circuits(order: np.ndarray) -> list[Selection]:
         return [graph.select(order[:size]).pruned() for size in sizes]
 
-    def curve(sets: Sequence[Selection], on: np.ndarray | None = None) -> Curve:
-        return context.runs(sets, RunKind.CIRCUIT, on=on)
-
     def cpr(runs: Curve, resample: Resample) -> np.ndarray:
         return np.trapezoid([normalized(each, resample) for each in runs], settings.fractions, axis=0)
 
@@ -66,12 +63,13 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     rng = generator(context.seed, Stream.RANDOM_RANKINGS)
     count = min(settings.random_rankings, context.baseline.sets)
     drawn = [circuits(rng.permutation(len(graph))) for _ in range(count)]
-    random = [curve(sets, context.subset) for sets in drawn]
+    random = [context.runs(sets, RunKind.CIRCUIT, on=context.subset) for sets in drawn]
     curves: dict[str, tuple[list[list[Selection]], list[Curve], Sample]] = {}
     for name, metric_id, area in (("signed", "CURVE.cpr", cpr), ("absolute", "CURVE.cmd", cmd)):
         sets = circuits(ranking.best_first(absolute=name == "absolute"))
-        own = curve(sets)
-        evidence = Comparison(own, context.sample, random, (curve(sets, context.subset), len(context.subset)))
+        own = context.runs(sets, RunKind.CIRCUIT)
+        on_subset = context.runs(sets, RunKind.CIRCUIT, on=context.subset)
+        evidence = Comparison(own, context.sample, random, (on_subset, len(context.subset)))
         remark = f"Ranked by score. {context.circuit.score_convention}"
         findings.compare(metric_id, area, evidence, undefined_reason=reason, note=remark)
         curves[name] = [sets], [own], context.sample

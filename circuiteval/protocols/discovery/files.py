@@ -37,11 +37,9 @@ def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
 def _held_out(result: Result) -> str | None:
     if "discover.held_out" not in result.tables:
         return None
-    lines = []
-    for row in result.tables["discover.held_out"].to_dict("records"):
-        fields = {key: json.loads(cell) if key in JSON_COLUMNS else cell for key, cell in row.items() if cell}
-        lines.append(json.dumps(fields) + "\n")
-    return "".join(lines)
+    rows = result.tables["discover.held_out"].to_dict("records")
+    fields = ({key: json.loads(v) if key in JSON_COLUMNS else v for key, v in row.items() if v} for row in rows)
+    return "".join(json.dumps(each) + "\n" for each in fields)
 
 
 def _found_with(result: Result) -> dict[str, Any]:

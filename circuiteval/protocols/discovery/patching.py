@@ -20,7 +20,7 @@ from circuiteval.protocols.discovery.files import RANKING_FILE
 from circuiteval.protocols.framework.runs import Runs, ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
 from circuiteval.protocols.framework.spec import ablated_spec
-from circuiteval.stats import Resample, mean_with_interval, with_interval
+from circuiteval.stats import Resample, Sample, mean_with_interval, with_interval
 
 ESTIMATE = "It is an estimate: it uses the edges' attributions in place of their exact effects."
 MINIMALITY = (
@@ -42,28 +42,30 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         raise Undefined(
             f"ablation={context.ablation.name} would need a fit for each {context.graph.noun}. Use another ablation."
         )
-    if context.graph.patched_one_by_one:
-        _exact_effects(context, settings, findings)
-    else:
-        _estimated_effects(context, findings)
-    if context.undefined_reason:
-        note(f"These effects may rank noise. {context.undefined_reason}")
-    if context.selection:
-        _leave_one_out(context, settings, findings)
-        _recovery_under_resampling(context, findings)
-
-
-def _exact_effects(context: RunContext, settings: Settings, findings: Findings) -> None:
-    """Ablate each component alone, and report its effect beside its attribution."""
-    on = context.subset
     sample = context.sample.only(context.subset)
+    if context.graph.patched_one_by_one:
+        _exact_effects(context, settings, sample, findings)
+    else:
+        _estimated_effects(context, sample, findings)
+    if reason := context.undefined_reason:
+        note(f"These effects may rank noise. {reason}")
+    if context.selection:
+        _leave_one_out(context, settings, sample, findings)
+        resampling = context.runner_for(ablation=ResampleAblation(name="resample"))
+        (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=resampling)
+        recovery = partial(ld_ratio, runs)
+        findings.estimate("PATCHING.logit_diff_recovery", recovery, context.sample, undefined_reason=reason)
+
+
+def _exact_effects(context: RunContext, settings: Settings, sample: Sample, findings: Findings) -> None:
+    """Ablate each component alone, and report its effect beside its attribution."""
     graph = graph_of("heads_and_mlps", context.graph) if settings.mlps else context.graph
     runner = context.runner_for(graph=graph)
     findings.universe = graph.universe
     knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
-    full, *knocked = runner.run([FULL, *knockouts], on=on)
+    full, *knocked = runner.run([FULL, *knockouts], on=context.subset)
     effects = np.stack([full["ld"] - each["ld"] for each in knocked])
-    attributions = analyses.gradients.attribute(context.engine, runner, Objective(), on).T.astype(float)
+    attributions = analyses.gradients.attribute(context.engine, runner, Objective(), context.subset).T.astype(float)
 
     findings.mean("PATCHING.ld_full", full["ld"], sample)
     findings.estimate("PATCHING.largest_effect", lambda resample: np.abs(resample.mean(effects.T)).max(axis=1), sample)
@@ -74,12 +76,10 @@ def _exact_effects(context: RunContext, settings: Settings, findings: Findings) 
         findings.tables[name] = pd.DataFrame({**_which_prompts(context), **dict(zip(graph.names, values, strict=True))})
 
 
-def _estimated_effects(context: RunContext, findings: Findings) -> None:
+def _estimated_effects(context: RunContext, sample: Sample, findings: Findings) -> None:
     """Report attributions in place of effects, where a run for each component would take too long."""
-    on = context.subset
-    sample = context.sample.only(context.subset)
-    findings.mean("PATCHING.ld_full", context.runner.run([FULL], on=on)[0]["ld"], sample)
-    values = analyses.gradients.attribute(context.engine, context.runner, Objective(), on)
+    findings.mean("PATCHING.ld_full", context.runner.run([FULL], on=context.subset)[0]["ld"], sample)
+    values = analyses.gradients.attribute(context.engine, context.runner, Objective(), context.subset)
     largest = partial(of_sizes, partial(np.max, axis=1), values)
     findings.estimate("PATCHING.largest_effect", largest, sample, note=ESTIMATE)
     for metric_id, statistic in (("PATCHING.d_prime", d_prime), ("PATCHING.auroc", auroc)):
@@ -102,11 +102,9 @@ def _which_prompts(context: RunContext) -> dict[str, list[object]]:
     }
 
 
-def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) -> None:
+def _leave_one_out(context: RunContext, settings: Settings, sample: Sample, findings: Findings) -> None:
     """Report how the circuit's LD changes when one member is left out."""
     selection = context.selection
-    sample = context.sample.only(context.subset)
-    undefined_reason = context.undefined_reason
     members = selection.indices
     remark = None
     if not context.graph.patched_one_by_one and len(members) > settings.edge_sample:
@@ -126,20 +124,14 @@ def _leave_one_out(context: RunContext, settings: Settings, findings: Findings) 
     def share_above(resample: Resample) -> np.ndarray:  # unlike `>`, heaviside keeps an undefined change undefined
         return np.heaviside(sizes(resample) - settings.minimal_above, 0).mean(axis=0)
 
-    estimate = partial(findings.estimate, rows=sample, undefined_reason=undefined_reason, note=remark)
+    estimate = partial(findings.estimate, rows=sample, undefined_reason=context.undefined_reason, note=remark)
     estimate("PATCHING.minimality_mean", lambda resample: sizes(resample).mean(axis=0))
     estimate("PATCHING.minimality_share", share_above, smooth=False)
     changes = pd.DataFrame(
-        with_interval("change", partial(change, runs), sample, context.seed, undefined_reason) for runs in without
+        with_interval("change", partial(change, runs), sample, context.seed, context.undefined_reason)
+        for runs in without
     )
     findings.tables["leave_one_out"] = context.member_table(members)[[context.graph.noun, "role"]].join(changes)
-
-
-def _recovery_under_resampling(context: RunContext, findings: Findings) -> None:
-    runner = context.runner_for(ablation=ResampleAblation(name="resample"))
-    (runs,) = context.runs([context.selection], RunKind.CIRCUIT, runner=runner)
-    reason = context.undefined_reason
-    findings.estimate("PATCHING.logit_diff_recovery", partial(ld_ratio, runs), context.sample, undefined_reason=reason)
 
 
 PROTOCOL = ablated_spec(

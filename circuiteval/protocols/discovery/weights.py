@@ -52,8 +52,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     peers = context.selection.random_like(settings.composition_sets, context.seed, "layer", SetsFor.COMPOSITION)
     for kind, scores in weights.composition.items():
-        pairs = scores[np.ix_(inside, inside)]
-        if np.isnan(pairs).all():
+        if np.isnan(scores[np.ix_(inside, inside)]).all():
             findings.undefined(f"WEIGHTS.{kind}_composition_pval", "It needs circuit heads in two layers or more.")
             continue
         own, *random = (float(np.nanmean(scores[np.ix_(m, m)])) for m in [inside, *map(members, peers)])

@@ -31,6 +31,7 @@ def texts(side):
     return [item.prompt.text for item in side.items]
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(split_by=st.sampled_from(["prompt", "template", "answer"]), seed=st.integers(0, 99))
 def test_copies_never_lie_on_both_sides_and_nothing_is_lost(split_by, seed):

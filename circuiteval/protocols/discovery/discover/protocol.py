@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from circuiteval.circuits import GRAPHS, searched_graph
+from circuiteval.circuits import GRAPHS
+from circuiteval.circuits.placing import searched_graph
 from circuiteval.core import InputError, counted, note
 from circuiteval.engine.objective import Objective
 from circuiteval.prompts import MIN_GROUP, PromptSet
@@ -23,6 +24,7 @@ from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext
 from circuiteval.protocols.discovery import files
 from circuiteval.protocols.discovery.discover import ranking
 from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings
+from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
@@ -89,9 +91,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     columns = {"score": scores.scores, "standard_error": scores.standard_errors, "in_circuit": found.mask}
     table = pd.DataFrame(context.graph.layout(scores.order.tolist()))
     findings.tables["scores"] = table.assign(**{name: values[scores.order] for name, values in columns.items()})
-    points = ranking.curve({"ranking": seen, "held_out": unseen}, scores, size)
-    findings.tables["curve"] = points
-    ranking.note_crossing(points.query("prompts == 'ranking'"), settings.within)
+    findings.tables["curve"] = ranking.curve({"ranking": seen, "held_out": unseen}, scores, size)
+    ranking.note_crossing(findings.tables["curve"].query("prompts == 'ranking'"), settings.within)
 
     if not found:
         return _report_nothing_left(size, findings)
@@ -139,9 +140,7 @@ def _report_metric(evidence: Comparison[Runs], settings: Settings, remark: str |
     """Report the metric that the components were ranked by, for the circuit and the full model."""
     name = f"DISCOVER.{settings.metric}"
     value = Objective(settings.metric).value
-    findings.compare(
-        f"{name}_circuit", lambda runs, resample: resample.mean(value(runs.circuit)), evidence, note=remark
-    )
+    findings.compare(f"{name}_circuit", lambda runs, drawn: drawn.mean(value(runs.circuit)), evidence, note=remark)
     if settings.metric != "kl":
         findings.mean(f"{name}_full", value(evidence.own.full), evidence.sample)
 
@@ -158,7 +157,7 @@ def _report_nothing_left(size: int, findings: Findings) -> None:
     findings.exact("DISCOVER.size_before_pruning", size)
 
 
-def _report_stability(seen: RunContext, scores: ranking.FoldScores, size: int, findings: Findings) -> None:
+def _report_stability(seen: RunContext, scores: FoldScores, size: int, findings: Findings) -> None:
     circuits = scores.resampled(size, seen.seed)
     random = seen.random_sets()
     indices = ranking.jaccard_indices(circuits)
@@ -176,9 +175,7 @@ def _report_stability(seen: RunContext, scores: ranking.FoldScores, size: int, f
     findings.tables["circuit"] = members.assign(share=np.mean([each.mask[in_order] for each in circuits], axis=0))
 
 
-def _method(
-    seen: RunContext, unseen: RunContext, settings: Settings, scores: ranking.FoldScores, size: int, rule: str
-) -> str:
+def _method(seen: RunContext, unseen: RunContext, settings: Settings, scores: FoldScores, size: int, rule: str) -> str:
     """Return the sentences for the methods."""
     facts = settings.split_by == "prompt" and any(item.prompt.fact for item in seen.prompts.items)
     together = "a fact's phrasings" if facts else KEPT_TOGETHER[settings.split_by]

@@ -19,6 +19,10 @@ from circuiteval.protocols import RunContext
 from circuiteval.stats.sample import numbered
 
 FOLDS = 20
+HOW_TO_GET_MORE = {
+    "template": "Name each row's `template`, or raise prompts.n if a task has more",
+    "answer": "Add prompts with other answers",
+}
 
 SplitBy = Literal["prompt", "template", "answer"]
 
@@ -36,14 +40,13 @@ def split(context: RunContext, share: float, split_by: SplitBy) -> tuple[PromptS
         answers = numbered([item.answer for item in prompts.items])
         turn = rng.permutation(answers.max() + 1)[answers]
         order = np.array(sorted(order, key=lambda each: (prompts.items[first[each]].group, turn[first[each]])))
-    sizes = np.bincount(clusters)
     chosen = np.zeros(len(order), dtype=bool)
     owed = 0.0
-    for cluster, size in zip(order, sizes[order].tolist(), strict=True):
+    for cluster, size in zip(order, np.bincount(clusters)[order].tolist(), strict=True):
         owed += share * size
         if owed > size / 2:
             chosen[cluster] = True
-            owed = owed - size
+            owed -= size
     ranking, held_out = (prompts.only(np.flatnonzero(side)) for side in (~chosen[clusters], chosen[clusters]))
     _check_sides(context, split_by, [ranking, held_out], len(order))
     return ranking, held_out
@@ -61,18 +64,13 @@ def _clusters(context: RunContext, split_by: str) -> np.ndarray:
     if split_by == "prompt":
         return _copies(context.prompts)
     # A template's orders, such as ABBA and BABA, are one sentence frame.
-    templates = [item.prompt.frame for item in items]
-    keys: Sequence[Hashable] = templates if split_by == "template" else [item.answer for item in items]
+    keys = [item.prompt.frame if split_by == "template" else item.answer for item in items]
     clusters = _clusters_sharing(keys, [item.tokens for item in items])
     if not clusters.any():
         cause = f"these prompts have one {split_by}" if len(set(keys)) == 1 else "copies of a prompt join them all"
-        more = {
-            "template": "Name each row's `template`, or raise prompts.n if a task has more",
-            "answer": "Add prompts with other answers",
-        }
         raise InputError(
             f"protocol.split_by={split_by} needs two {split_by}s or more to put on different sides, and {cause}. "
-            f"{more[split_by]}, or use protocol.split_by=prompt."
+            f"{HOW_TO_GET_MORE[split_by]}, or use protocol.split_by=prompt."
         )
     return clusters
 
