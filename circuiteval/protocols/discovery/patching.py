@@ -16,7 +16,7 @@ from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention
 from circuiteval.engine.objective import Objective
 from circuiteval.protocols import NON_NEGATIVE, Findings, RunContext, RunKind, SettingsWords, TableFigure, Undefined
-from circuiteval.protocols.discovery.files import RANKING_FILE
+from circuiteval.protocols.discovery.discover.files import RANKING_FILE
 from circuiteval.protocols.framework.runs import Runs, ld_ratio
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
 from circuiteval.protocols.framework.spec import ablated_spec

@@ -13,9 +13,9 @@ from circuiteval.core import gathered_notes
 from circuiteval.models.info import read_model_info
 from circuiteval.prompts.readers.files import read_prompts
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from circuiteval.protocols.discovery.discover.files import prompt_rows
 from circuiteval.protocols.discovery.discover.protocol import Settings, per_template
 from circuiteval.protocols.discovery.discover.split import folds_of, split
-from circuiteval.protocols.discovery.files import prompt_rows
 from circuiteval.protocols.framework.registry import defaults_of
 from tests import tiny
 from tests.engine.helpers import ablation, tokenizer

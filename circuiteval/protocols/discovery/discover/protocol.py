@@ -21,8 +21,7 @@ from circuiteval.core import InputError, counted, note
 from circuiteval.engine.objective import Objective
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
-from circuiteval.protocols.discovery import files
-from circuiteval.protocols.discovery.discover import ranking
+from circuiteval.protocols.discovery.discover import files, ranking
 from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
