@@ -5,27 +5,22 @@ from typing import TYPE_CHECKING
 
 _MODULES = {
     "direct_effects": "engine.attribution.direct_effects",
-    "edited": "engine.editing.edited",
+    "editing": "engine.editing",
     "features": "engine.attribution.features",
     "generation": "engine.generation",
     "gradients": "engine.attribution.gradients",
-    "heads": "engine.heads.last_token",
+    "heads": "engine.heads",
     "lens": "engine.tracing.lens",
-    "rome": "engine.editing.rome",
-    "sae_loading": "models.sae.loading",
+    "sae": "models.sae",
     "scoring": "engine.scoring",
     "trace": "engine.tracing.trace",
-    "weights": "engine.heads.weights",
 }
 
 if TYPE_CHECKING:
-    from circuiteval.engine import generation, scoring  # noqa: F401
+    from circuiteval.engine import editing, generation, heads, scoring  # noqa: F401
     from circuiteval.engine.attribution import direct_effects, features, gradients  # noqa: F401
-    from circuiteval.engine.editing import edited, rome  # noqa: F401
-    from circuiteval.engine.heads import last_token as heads  # noqa: F401
-    from circuiteval.engine.heads import weights  # noqa: F401
     from circuiteval.engine.tracing import lens, trace  # noqa: F401
-    from circuiteval.models.sae import loading as sae_loading  # noqa: F401
+    from circuiteval.models import sae  # noqa: F401
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,9 +4,12 @@ The hub's client retries each file in turn for minutes before it looks in its ca
 lost connection. So the hub is asked once, here, and a model that it doesn't serve is read as a local folder.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -19,6 +22,8 @@ PATIENCE = 2.0  # seconds for the hub to answer, where the cache can stand in fo
 BUSY = (429, 500, 502, 503, 504)
 
 T = TypeVar("T")
+# TransformerLens's table of aliases has the names that these had before they moved to an owner.
+MOVED = {"gpt2": "openai-community/gpt2", "distilgpt2": "distilbert/distilgpt2"}
 
 
 @dataclass(frozen=True)
@@ -144,3 +149,21 @@ def _chain(error: BaseException | None) -> list[BaseException]:
 def _status(error: BaseException) -> int | None:
     responses = (getattr(each, "response", None) for each in _chain(error))
     return next((response.status_code for response in responses if response is not None), None)
+
+
+def hub_name(name: str) -> str:
+    """Return the hub's name for an alias of TransformerLens's, such as `gpt2-small`, and any other name as it is."""
+    if "/" in name:
+        return name
+    official = _aliases().get(name.lower())
+    return name if official is None else MOVED.get(official, official)
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    """Read the table from its file, since importing TransformerLens takes seconds."""
+    package = find_spec("transformer_lens")
+    assert package is not None and package.origin is not None
+    table = Path(package.origin).parent / "tools" / "model_registry" / "data" / "model_aliases.json"
+    by_model = json.loads(table.read_text(encoding="utf-8"))["aliases"]
+    return {alias.lower(): official for official, aliases in by_model.items() for alias in aliases}

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError, digest, file_digest, listed
-from circuiteval.models.aliases import hub_name
 from circuiteval.models.edits import Edit
 from circuiteval.models.families import FAMILIES, Family, layer_without_heads, mlp_width, unknown_part
-from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line
+from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line, hub_name
 from circuiteval.models.quiet import quiet_libraries
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
 

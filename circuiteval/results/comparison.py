@@ -9,7 +9,7 @@ import pandas as pd
 
 from circuiteval.circuits import Selection
 from circuiteval.core import InputError, listed, unknown
-from circuiteval.models.aliases import hub_name
+from circuiteval.models.hub import hub_name
 from circuiteval.models.info import IN_FOLDER, LOADED
 from circuiteval.results.differences import Difference, differences_of, notes_on
 from circuiteval.results.metric import Ranges

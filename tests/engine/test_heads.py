@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from circuiteval.engine.heads.last_token import read_heads
-from circuiteval.engine.heads.weights import head_weights
+from circuiteval.engine.heads import head_weights, read_heads
 from tests import tiny
 from tests.engine.helpers import engine, engine_for, prompt_set
 

@@ -10,7 +10,7 @@ from transformer_lens.supported_models import MODEL_ALIASES
 from circuiteval import InputError
 from circuiteval.models import hub as hub_client
 from circuiteval.models import info, read_model_info
-from circuiteval.models.aliases import MOVED, hub_name
+from circuiteval.models.hub import MOVED, hub_name
 from circuiteval.runner import engines
 from tests import tiny
 from tests.models import helpers

@@ -20,7 +20,7 @@ from circuiteval.engine.executors.hooks import Hook
 from circuiteval.engine.scoring import logprobs_at
 from circuiteval.engine.target import checked
 from circuiteval.models.model import norm_parts
-from circuiteval.models.sae.loading import NORM_AFTER, Sae
+from circuiteval.models.sae import NORM_AFTER, Sae
 from circuiteval.prompts import Tokens
 
 HUGE = 10  # times a text's median norm. Such a token is an attention sink, which SAEs aren't meant to rebuild

@@ -26,7 +26,7 @@ def entropy(singular_values: np.ndarray) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    weights = analyses.weights.head_weights(context.engine.model)
+    weights = analyses.heads.head_weights(context.engine.model)
     features = pd.DataFrame()
     for matrix, values in (("ov", weights.ov_singular_values), ("qk", weights.qk_singular_values)):
         features[f"{matrix}_spectral_norm"] = values[:, 0]

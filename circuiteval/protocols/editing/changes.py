@@ -42,12 +42,14 @@ def rome(
     layer, chosen = _choose_layer(context, request, old) if settings.layer is None else (settings.layer, "")
     grader = Grader(context)
     versions = [
-        analyses.rome.Version(grader.completion(wanted, prompt), subject_tokens(tokenizer, prompt, wanted.subject)[-1])
+        analyses.editing.Version(
+            grader.completion(wanted, prompt), subject_tokens(tokenizer, prompt, wanted.subject)[-1]
+        )
         for prompt in (wanted.prompt, *request.behind(NEUTRAL_SENTENCES))
     ]
     neutral = tokenizer.encode(ABOUT_SUBJECT.format(wanted.subject))
     corpus = list(map(tokenizer.encode, request.corpus))
-    found = analyses.rome.rank_one(context.engine, layer, versions, neutral, corpus, settings.steps)
+    found = analyses.editing.rank_one(context.engine, layer, versions, neutral, corpus, settings.steps)
     aim = f"{quoted(wanted.prompt)} gives {quoted(wanted.answer)}"
     words = f"the MLP of layer {layer} was changed by ROME so that {aim}"
     change = Change(NodeEdit(layer=layer, head=None, factor=1.0, description=words), found.delta, found.direction)
@@ -102,7 +104,7 @@ def _choose_layer(context: RunContext, request: EditRequest, old: Tokens) -> tup
 
 def _require_taken(context: RunContext, change: Change, wanted: "analyses.scoring.Completion", steps: int) -> None:
     """Refuse a change after which the wanted answer isn't the model's greedy one."""
-    with analyses.edited.engine_with(context.engine, [change]) as engine:
+    with analyses.editing.engine_with(context.engine, [change]) as engine:
         score = analyses.scoring.score_with(engine, wanted)
     if not score.greedy:
         answer = token_label(context.tokenizer, *wanted.answer).strip()

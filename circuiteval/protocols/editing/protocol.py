@@ -56,12 +56,12 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         if request.domain is None:
             note(ALL_DOMAINS)
     _report_share(findings, "neighbourhood", table[is_neighbour], "greedy", NO_NEIGHBOURS)
-    kl = analyses.edited.kl_by_text(context.engine, made, list(map(context.tokenizer.encode, request.held_out)))
+    kl = analyses.editing.kl_by_text(context.engine, made, list(map(context.tokenizer.encode, request.held_out)))
     findings.tables["corpus"] = pd.DataFrame({"text": request.held_out, "kl": kl})
     findings.mean("edit.corpus_kl", kl, Sample.of_texts(request.held_out))
     findings.metrics.sort(key=lambda metric: metric.id.removeprefix("edit.") not in HEADLINES)
     findings.method = f"{findings.method} {METHOD}"
-    findings.tables |= _tables_of(analyses.edited.edit_of(context.engine, made))
+    findings.tables |= _tables_of(analyses.editing.edit_of(context.engine, made))
     _flag_changes(findings, table)
     if context.model_info.edit:
         note(f"'Before' is the model with model.edit. The new {EDIT_FILE} holds both edits.")
@@ -87,7 +87,7 @@ def _before_and_after(
     table = pd.DataFrame([(role, f.prompt, f.answer) for role, f in cases], columns=["role", "prompt", "answer"])
     table["old_answer"] = np.where(table["role"] == "neighbour", "", old_text)
     before = _scores(context, cases, old)
-    with analyses.edited.engine_with(context.engine, made) as engine:
+    with analyses.editing.engine_with(context.engine, made) as engine:
         after = _scores(replace(context, load_engine=lambda: engine), cases, old)
     table = pd.concat([table, before.add_suffix("_before"), after.add_suffix("_after")], axis=1)
     # A neighbour that the model didn't know has nothing to lose.

@@ -7,7 +7,7 @@ import pytest
 
 from circuiteval.circuits import graph_of
 from circuiteval.core.errors import InputError
-from circuiteval.engine.heads.last_token import HeadReadings
+from circuiteval.engine.heads import HeadReadings
 from circuiteval.protocols import Undefined
 from circuiteval.protocols.characterisation.cm1_normative_account import largest_separation
 from circuiteval.protocols.framework.corpora import contain_any, read_groups, read_lines
@@ -34,7 +34,7 @@ def respond(monkeypatch):
                 values[:, node.layer, node.unit] = own
             return HeadReadings(values, values, values, values)
 
-        monkeypatch.setattr("circuiteval.engine.heads.last_token.read_heads", read_heads)
+        monkeypatch.setattr("circuiteval.engine.heads.read_heads", read_heads)
 
     return set_to
 

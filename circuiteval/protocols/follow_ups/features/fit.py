@@ -22,7 +22,7 @@ EXPLAINED = "features.variance_explained"
 NO_TOKENS = "No token but the first is there, so the SAE's fit can't be measured. Add words, or model.bos=true."
 
 
-def is_centred(context: RunContext, sae: "analyses.sae_loading.Sae", given: bool | None, corpus: list[Tokens]) -> bool:
+def is_centred(context: RunContext, sae: "analyses.sae.Sae", given: bool | None, corpus: list[Tokens]) -> bool:
     """Decide whether to centre the SAE's input: by the setting, else by its config, else by the better fit.
 
     The fit is measured on the corpus, so that every prompt gets the same features.
@@ -62,7 +62,7 @@ def explained(fits: pd.DataFrame) -> float:
     return float(1 - fits["error"].sum() / (fits["spread"].sum() or np.nan))
 
 
-def why_unfit(sae: "analyses.sae_loading.Sae", fits: pd.DataFrame) -> str | None:
+def why_unfit(sae: "analyses.sae.Sae", fits: pd.DataFrame) -> str | None:
     if not fits["tokens"].sum():
         return NO_TOKENS
     if explained(fits) >= LEAST_EXPLAINED:
@@ -93,7 +93,7 @@ def report_fit(findings: Findings, fits: pd.DataFrame) -> None:
             findings.estimate(metric_id, statistic, len(sums))
 
 
-def note_inputs(context: RunContext, sae: "analyses.sae_loading.Sae", ranked: Sequence[RankedText]) -> None:
+def note_inputs(context: RunContext, sae: "analyses.sae.Sae", ranked: Sequence[RankedText]) -> None:
     """Warn of each way in which these texts or this model differ from what the SAE was trained on."""
     tokenizer = context.tokenizer
     if sae.model_name is None:

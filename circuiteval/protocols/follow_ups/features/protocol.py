@@ -30,13 +30,13 @@ METHOD = (
 )
 
 
-def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae":
+def check(context: RunContext, settings: Settings) -> "analyses.sae.Sae":
     if settings.sae is None:
         raise InputError(NO_SAE)
     given_inputs(context, settings)
     settings.read_hedges()
     _read_corpus(settings.corpus, context.tokenizer)
-    sae = analyses.sae_loading.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
+    sae = analyses.sae.sae_for(context.model_info, settings.sae, settings.sae_id, settings.copy_of)
     if settings.centred and sae.point.reads_heads:
         raise InputError("protocol.centred is about the residual stream, and this SAE reads heads. Leave it out.")
     return sae
@@ -44,7 +44,7 @@ def check(context: RunContext, settings: Settings) -> "analyses.sae_loading.Sae"
 
 def inputs(settings: Settings) -> list[str]:
     assert settings.sae is not None  # `check` has passed
-    return [analyses.sae_loading.load(settings.sae, settings.sae_id).digest, version("sae-lens")]
+    return [analyses.sae.load(settings.sae, settings.sae_id).digest, version("sae-lens")]
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from circuiteval import InputError
 from circuiteval.models import read_model_info
-from circuiteval.models.sae import loading as sae_loading
+from circuiteval.models import sae as sae_loading
 from tests.protocols.follow_ups.features.helpers import dictionary, features, named_tiny, rotation, saved
 
 RELEASE = "gpt2-small-res-jb"

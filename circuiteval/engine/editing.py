@@ -1,4 +1,6 @@
-"""A rank-one edit of one MLP's output matrix W (ROME; Meng et al. 2022).
+"""Running the model under an edit of its weights, and computing a rank-one edit.
+
+That edit changes one MLP's output matrix W (ROME; Meng et al. 2022):
 
 1. The key k is W's mean input at the subject's last token, over some versions of the prompt.
 2. δ is what, added to W's output at that token, makes the model give the wanted answer.
@@ -6,7 +8,8 @@
    more, and other inputs are disturbed as little as can be.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,19 +19,58 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.core import InputError
-from circuiteval.engine.editing.edited import divergence
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.scoring import Completion, logprobs_at
+from circuiteval.models.edits import Change, Edit
 from circuiteval.models.hook_names import MLP_MATRIX_IN, MLP_MATRIX_OUT, in_block
-from circuiteval.models.model import output_matrix
+from circuiteval.models.model import applied, output_matrix, weights_digest
 from circuiteval.prompts import Tokens
 
+FEWER_TEXTS = 4  # each position of a batch holds two whole distributions
 KL_WEIGHT = 0.0625
 SIZE_WEIGHT = 0.5
 ENOUGH = 0.05  # the NLL at which the search stops
 LARGEST = 4  # ‖δ‖, in units of the unedited output's norm
 RATE = 0.3  # a step of Adam is about this long, in the same units
 RIDGE = 0.1  # λ, as a share of C's mean diagonal
+
+
+def divergence(p: Float[Tensor, "*rows vocabulary"], q: Float[Tensor, "*rows vocabulary"]) -> Float[Tensor, "*rows"]:
+    """Return KL(p ‖ q), from log-probabilities."""
+    return torch.where(p > -torch.inf, p.exp() * (p - q), 0).sum(-1)
+
+
+def edit_of(engine: Engine, changes: Sequence[Change]) -> Edit:
+    """Return the edit from the checkpoint to the changed model, including any edit that the model has already."""
+    info = engine.model.info
+    if earlier := info.edit:
+        return Edit(earlier.model, earlier.revision, earlier.weights, (*earlier.changes, *changes))
+    return Edit(info.name, info.revision, weights_digest(engine.model), tuple(changes))
+
+
+@contextmanager
+def engine_with(engine: Engine, changes: Sequence[Change]) -> Iterator[Engine]:
+    """Yield a new engine on the changed weights. `engine` must not be used inside the block."""
+    with applied(engine.model, changes):
+        changed = Engine(engine.model, "hooks", engine.batcher.size, cache_mb=0)
+        changed.batcher.progress = engine.batcher.progress
+        yield changed
+
+
+@torch.no_grad()
+def kl_by_text(engine: Engine, changes: Sequence[Change], texts: Sequence[Tokens]) -> Float[np.ndarray, " text"]:
+    """Return KL(unchanged ‖ changed) of the next token, averaged over each text's positions."""
+
+    def work(part: slice) -> list[float]:
+        positions = [range(len(text)) for text in texts[part]]
+        before = logprobs_at(engine, texts[part], positions)
+        with engine_with(engine, changes) as changed:
+            after = logprobs_at(changed, texts[part], positions)
+        engine.batcher.progress.advance(len(positions))
+        return [float(divergence(p, q).mean()) for p, q in zip(before, after, strict=True)]
+
+    engine.batcher.progress.expect(len(texts))
+    return np.concatenate(engine.batcher.map(list(map(len, texts)), work, FEWER_TEXTS)).clip(min=0)
 
 
 class Version(NamedTuple):

@@ -12,9 +12,8 @@ from typing import Any
 
 from circuiteval.core import InputError, counted, digest, file_digest, listed, located, shown
 from circuiteval.models import ModelInfo, hook_names
-from circuiteval.models.aliases import hub_name
 from circuiteval.models.hook_names import ATTN_OUT, MLP_OUT, RESID_MID, RESID_POST, RESID_PRE, Z, in_block
-from circuiteval.models.hub import first_line
+from circuiteval.models.hub import first_line, hub_name
 
 POINTS = (RESID_PRE, RESID_MID, RESID_POST, ATTN_OUT, MLP_OUT, Z)
 BRIDGE_POINTS = (hook_names.BLOCK_IN, hook_names.BLOCK_OUT, hook_names.ATTN_MODULE_OUT, hook_names.MLP_MODULE_OUT)

@@ -1,1 +1,0 @@
-"""Computing an edit of the weights, and running the model under it."""

@@ -1,1 +1,0 @@
-"""Measurements of attention heads in the untouched model."""

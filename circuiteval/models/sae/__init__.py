@@ -1,1 +1,0 @@
-"""Loading a sparse autoencoder, and the places in a model that one can read."""
