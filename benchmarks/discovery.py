@@ -18,9 +18,8 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.intervention import FULL
+from circuiteval.engine.intervention import FULL, Objective
 from circuiteval.engine.intervention_runner import InterventionRunner
-from circuiteval.engine.objective import Objective
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts import PromptSet, TokenizedPrompt

@@ -25,8 +25,7 @@ from circuiteval.circuits.readers.files import read_circuit
 from circuiteval.engine.ablations.methods import CounterfactualAblation
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.intervention import Intervention, RunKind
-from circuiteval.engine.objective import Objective
+from circuiteval.engine.intervention import Intervention, Objective, RunKind
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts import PromptSet

@@ -5,27 +5,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from circuiteval.api import evaluate
-    from circuiteval.core.errors import InputError
-    from circuiteval.protocols.own.finding import register_protocol
-    from circuiteval.protocols.own.measure import Measure
-    from circuiteval.reporting.comparing import compare
-    from circuiteval.results.metric import Metric
-    from circuiteval.results.opening import load_result
-    from circuiteval.results.record import Result
-    from circuiteval.results.sweep import Sweep
-
-__all__ = [
-    "InputError",
-    "Measure",
-    "Metric",
-    "Result",
-    "Sweep",
-    "compare",
-    "evaluate",
-    "load_result",
-    "register_protocol",
-]
+    from circuiteval.api import evaluate as evaluate
+    from circuiteval.core.errors import InputError as InputError
+    from circuiteval.protocols.own.finding import register_protocol as register_protocol
+    from circuiteval.protocols.own.measure import Measure as Measure
+    from circuiteval.reporting.comparing import compare as compare
+    from circuiteval.results.metric import Metric as Metric
+    from circuiteval.results.opening import load_result as load_result
+    from circuiteval.results.record import Result as Result
+    from circuiteval.results.sweep import Sweep as Sweep
 
 # Imported on first use, so that `--help` doesn't wait for pandas.
 _HOMES = {
@@ -39,6 +27,7 @@ _HOMES = {
     "load_result": "results.opening",
     "register_protocol": "protocols.own.finding",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -51,5 +40,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    """So that a notebook completes the names before they have been used."""
+    """List the public names too, so that a notebook completes them before they have been used."""
     return sorted({*globals(), *__all__})

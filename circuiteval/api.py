@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError
-from circuiteval.core.errors import TwoWordings
-from circuiteval.core.python_arguments import as_path
+from circuiteval.core.errors import TwoWordings, as_path
 from circuiteval.models.quiet import libraries_quiet
 from circuiteval.reporting.console import say
 from circuiteval.reporting.publish import publish, publish_sweep, tracked

@@ -1,8 +1,13 @@
 """The errors that users are meant to read."""
 
 import difflib
+import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from circuiteval.core.messages import shown
 
 
 class InputError(ValueError):
@@ -30,3 +35,31 @@ def raised(error: BaseException) -> str:
     called = traceback.extract_tb(error.__traceback__)[1:2]
     where = "".join(f" (in {frame.name}, line {frame.lineno})" for frame in called)
     return f"raised {type(error).__name__}: {error}{where}"
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a file, a row or a key in front of the message of any `InputError` raised inside. None adds nothing."""
+    try:
+        yield
+    except InputError as error:
+        if place is None:
+            raise
+        raise InputError(f"{place}: {error}") from None
+
+
+def wrong_type(argument: str, wanted: str, value: object) -> InputError:
+    # The repr of anything else, such as a model, may be slow or say nothing.
+    plain = isinstance(value, str | bytes | int | float)
+    found = "None" if value is None else f"{type(value).__name__} {shown(value)}" if plain else type(value).__name__
+    return InputError(f"{argument} must be {wanted}, not {found}.")
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and isinstance(text := os.fspath(value), str) and "\0" not in text
+
+
+def as_path(argument: str, value: str | os.PathLike[str]) -> Path:
+    if not is_path(value):
+        raise wrong_type(argument, "a path, as a str or a Path", value)
+    return Path(os.path.expanduser(value))

@@ -1,10 +1,7 @@
 """Pieces of messages that stay short and printable whatever the input."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
-from circuiteval.core.errors import InputError
+from collections.abc import Sequence
 
 SHOWN_CHARACTERS = 40
 SHOWN_ROWS = 5
@@ -49,14 +46,3 @@ def row_list(rows: Sequence[int]) -> str:
     first = ", ".join(map(str, rows[:SHOWN_ROWS]))
     more = f" and {len(rows) - SHOWN_ROWS} more" if len(rows) > SHOWN_ROWS else ""
     return f"rows {first}{more}" if len(rows) > 1 else f"row {first}"
-
-
-@contextmanager
-def located(place: object) -> Iterator[None]:
-    """Put a file, a row or a key in front of the message of any `InputError` raised inside. None adds nothing."""
-    try:
-        yield
-    except InputError as error:
-        if place is None:
-            raise
-        raise InputError(f"{place}: {error}") from None

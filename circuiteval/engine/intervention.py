@@ -1,7 +1,9 @@
-"""What the engine is asked to do, as data."""
+"""What the engine is asked to do, as data: which run, what to read from it, and what to take the gradient of."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
+from typing import Any, Literal
 
 from circuiteval.circuits import Selection
 
@@ -38,3 +40,33 @@ class ReadoutLevel(Flag):
     TOKENS = auto()  # token_nll; not for restored runs, where only the last position means anything
     RAW = auto()  # logits: all of them, for `InterventionRunner.stream_logits`, which keeps none
     LOGPROBS = auto()  # logprobs: the whole distribution, for checking one executor against another
+
+
+MetricName = Literal["ld", "prob_diff", "logprob", "kl"]
+
+
+def prob_diff(readouts: Mapping[str, Any]) -> Any:
+    return readouts["prob"] - readouts["wrong_prob"]
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: MetricName = "ld"
+    steps: int | None = None  # of EAP-IG; None is EAP, which takes the gradient in the full run
+
+    @property
+    def readout(self) -> ReadoutLevel:
+        return ReadoutLevel.LD if self.metric == "ld" else ReadoutLevel.VOCAB
+
+    @property
+    def alphas(self) -> list[float]:
+        """For each run, how far the token embeddings lie from their ablated value towards the prompt's."""
+        return [step / self.steps for step in range(self.steps)] if self.steps else [1.0]
+
+    def value(self, readouts: Mapping[str, Any]) -> Any:
+        """Return the metric on each prompt, from a run's arrays or tensors."""
+        return prob_diff(readouts) if self.metric == "prob_diff" else readouts[self.metric]
+
+    def gain(self, readouts: Mapping[str, Any]) -> Any:
+        """Return the metric, signed so that higher is better."""
+        return -self.value(readouts) if self.metric == "kl" else self.value(readouts)

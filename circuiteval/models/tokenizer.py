@@ -19,7 +19,7 @@ CHATML_TURN = "<|im_start|>"
 
 class Tokenizer:
     def __init__(self, hf: Any, bos: bool | None, n_ctx: int, vocab_size: int, family: Family | None = None) -> None:
-        """With `bos=None`, the checkpoint decides whether prompts begin with BOS, and never its name."""
+        """Wrap a tokenizer. With `bos=None`, the checkpoint decides whether prompts begin with BOS."""
         if type(hf).__name__ == "MistralCommonBackend":
             raise InputError(
                 "mistral-common's tokenizer gives no offsets. Load the tokenizer with mistral_format=False."

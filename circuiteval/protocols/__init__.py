@@ -5,8 +5,16 @@ from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
 from circuiteval.protocols.framework.findings import Companion, Comparison, Findings, Undefined
 from circuiteval.protocols.framework.runs import Runs
-from circuiteval.protocols.framework.spec import EmittedFile, Needs, OneThreshold, ProtocolSpec, ablated_spec, eval_spec
-from circuiteval.protocols.framework.words import SettingsWords, TableFigure
+from circuiteval.protocols.framework.spec import (
+    EmittedFile,
+    Needs,
+    OneThreshold,
+    ProtocolSpec,
+    SettingsWords,
+    TableFigure,
+    ablated_spec,
+    eval_spec,
+)
 from circuiteval.results.claims import Checks, Defines
 from circuiteval.results.metric import NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT, UNIT, Threshold
 from circuiteval.stats import Sample

@@ -3,7 +3,7 @@
 import os
 
 from circuiteval.core import InputError, counted
-from circuiteval.core.python_arguments import as_path, is_path, wrong_type
+from circuiteval.core.errors import as_path, is_path, wrong_type
 from circuiteval.protocols.framework.registry import metric_ranges
 from circuiteval.reporting.writing import write_view
 from circuiteval.results import Result

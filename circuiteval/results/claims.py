@@ -17,8 +17,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 from circuiteval.core import counted, listed
-from circuiteval.results.controls import gate_or_fallback
-from circuiteval.results.judge import rejudged
+from circuiteval.results.judge import gate_or_fallback, rejudged
 from circuiteval.results.metric import NO_SCALE, SIGNIFICANT, Metric, Threshold
 from circuiteval.results.record import Claim, Doubt, Support
 

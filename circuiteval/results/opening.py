@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from circuiteval.core import InputError
-from circuiteval.core.python_arguments import as_path, wrong_type
+from circuiteval.core.errors import as_path, wrong_type
 from circuiteval.results import store
 from circuiteval.results.record import Result
 from circuiteval.results.sweep import Sweep

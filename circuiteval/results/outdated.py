@@ -2,7 +2,7 @@
 
 from circuiteval.core import listed
 from circuiteval.results.claims import Rules, find_claims
-from circuiteval.results.controls import verdict_of
+from circuiteval.results.judge import verdict_of
 from circuiteval.results.record import Result
 
 

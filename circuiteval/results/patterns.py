@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from circuiteval.results.controls import gate_or_fallback, verdict_of_gates
+from circuiteval.results.judge import gate_or_fallback, verdict_of_gates
 from circuiteval.results.metric import Metric
 from circuiteval.results.record import Outcome, Pattern
 

@@ -11,9 +11,9 @@ import pandas as pd
 from circuiteval.core import InputError, counted, name_list, shown
 from circuiteval.results import naming
 from circuiteval.results.claims import find_claims
-from circuiteval.results.controls import verdict_alone
 from circuiteval.results.differences import Difference, differences_of
 from circuiteval.results.identity import group_by_setup, identity
+from circuiteval.results.judge import verdict_alone
 from circuiteval.results.metric import ProtocolVerdict
 from circuiteval.results.outdated import changes_since_stored
 from circuiteval.results.patterns import find_patterns

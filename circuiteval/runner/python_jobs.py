@@ -11,7 +11,7 @@ from circuiteval import catalogue
 from circuiteval.circuits import circuit_from_data
 from circuiteval.config import ModelConfig, RunConfig, key_kind
 from circuiteval.core import InputError, unknown, validated
-from circuiteval.core.python_arguments import is_path, wrong_type
+from circuiteval.core.errors import is_path, wrong_type
 from circuiteval.core.schema import Kind
 from circuiteval.engine.ablations.methods import AUTO
 from circuiteval.facts.circuit_prompts import FACTS_TASK

@@ -15,8 +15,7 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.intervention import EMPTY, FULL, Intervention, RunKind
-from circuiteval.engine.objective import MetricName, Objective
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, MetricName, Objective, RunKind
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import load_model
 from circuiteval.prompts import PromptSet

@@ -14,9 +14,8 @@ from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.shared import Changes
 from circuiteval.engine.executors.fast.base import BatchJob
 from circuiteval.engine.generation import FastDecoder, generate
-from circuiteval.engine.intervention import EMPTY
+from circuiteval.engine.intervention import EMPTY, Objective
 from circuiteval.engine.network import Block, Network
-from circuiteval.engine.objective import Objective
 from circuiteval.engine.scoring import Completion
 from circuiteval.engine.target import Target
 from circuiteval.engine.tracing.trace import FastTracer, trace, with_noise

@@ -8,8 +8,7 @@ import torch
 
 from circuiteval.circuits import graph_of
 from circuiteval.engine.attribution.gradients import attribute
-from circuiteval.engine.intervention import Intervention, RunKind
-from circuiteval.engine.objective import Objective
+from circuiteval.engine.intervention import Intervention, Objective, RunKind
 from tests import tiny
 from tests.engine.helpers import engine_for, prompt_set, runner_of
 from tests.models.families import FAMILIES

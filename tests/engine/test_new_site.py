@@ -11,8 +11,7 @@ from circuiteval.circuits import graph_of
 from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
 from circuiteval.engine.ablations.methods import OptimalAblation
 from circuiteval.engine.attribution.gradients import attribute
-from circuiteval.engine.intervention import EMPTY, Intervention, RunKind
-from circuiteval.engine.objective import Objective
+from circuiteval.engine.intervention import EMPTY, Intervention, Objective, RunKind
 from circuiteval.models import hook_names
 from tests import tiny
 from tests.command_line import rows_of

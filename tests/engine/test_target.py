@@ -8,8 +8,7 @@ import torch
 
 from circuiteval.circuits import graph_of
 from circuiteval.engine.attribution.gradients import attribute
-from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
-from circuiteval.engine.objective import Objective
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, Objective, ReadoutLevel, RunKind
 from circuiteval.engine.target import Target
 from circuiteval.prompts import PromptSet
 from tests import tiny

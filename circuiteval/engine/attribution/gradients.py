@@ -26,8 +26,8 @@ from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.executors.hooks import HooksExecutor, site_hooks
+from circuiteval.engine.intervention import Objective
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner
-from circuiteval.engine.objective import Objective
 from circuiteval.engine.target import checked, log_softmax
 from circuiteval.models.model import gradient_tolerance
 

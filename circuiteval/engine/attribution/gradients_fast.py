@@ -25,8 +25,8 @@ from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.base import Attention, BatchJob, FastBase
+from circuiteval.engine.intervention import Objective
 from circuiteval.engine.network import Block, ByHead, Rows
-from circuiteval.engine.objective import Objective
 from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.models.model import Model, norm_parts
 

@@ -13,8 +13,7 @@ from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
-from circuiteval.engine.intervention import FULL, Intervention
-from circuiteval.engine.objective import Objective
+from circuiteval.engine.intervention import FULL, Intervention, Objective
 from circuiteval.protocols import NON_NEGATIVE, Findings, RunContext, RunKind, SettingsWords, TableFigure, Undefined
 from circuiteval.protocols.discovery.discover.files import RANKING_FILE
 from circuiteval.protocols.framework.runs import Runs, ld_ratio

@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from circuiteval.engine.objective import prob_diff
+from circuiteval.engine.intervention import prob_diff
 from circuiteval.protocols import Findings, ReadoutLevel, RunContext, RunKind, Schema, SettingsWords, ablated_spec
 from circuiteval.protocols.framework.runs import Runs, ld_ratio, normalized
 from circuiteval.results.claims import Defines

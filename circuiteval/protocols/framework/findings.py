@@ -12,8 +12,7 @@ import pandas as pd
 from circuiteval.circuits import Selection
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.results import Flag, Metric, Threshold
-from circuiteval.results.controls import controlled
-from circuiteval.results.judge import baseline_of, judge
+from circuiteval.results.judge import baseline_of, controlled, judge
 from circuiteval.results.metric import Baseline, Controls, IntervalMethod, Ranges, cut_to, range_of
 from circuiteval.stats.bootstrap import Interval, Resample, Statistic, around, finite, observed, percentiles, resampled
 from circuiteval.stats.estimates import is_share, share_across_families, share_over_rows

@@ -10,7 +10,7 @@ from circuiteval.core import Schema, note_set_aside
 from circuiteval.prompts import MIN_GROUP
 from circuiteval.protocols import Companion, Comparison, Defines, Findings, RunContext, RunKind, Undefined, ablated_spec
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign, ld_ratio, normalized
-from circuiteval.protocols.framework.words import SettingsWords
+from circuiteval.protocols.framework.spec import SettingsWords
 from circuiteval.protocols.generalisation.padding import KINDS, pad_prompts
 from circuiteval.results.metric import NO_SCALE, NON_NEGATIVE, Threshold
 from circuiteval.stats import Resample, Sample, observed, with_interval

@@ -11,7 +11,7 @@ from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, Ru
 from circuiteval.prompts import LEVELS, MIN_GROUP
 from circuiteval.protocols import Checks, Companion, Comparison, Findings, RunContext, Schema, Undefined, ablated_spec
 from circuiteval.protocols.framework.difficulty import across_levels
-from circuiteval.protocols.framework.words import SettingsWords
+from circuiteval.protocols.framework.spec import SettingsWords
 from circuiteval.results.metric import SIGNED_UNIT, Threshold
 from circuiteval.stats import Resample, Sample, out_of_fold_labels, ratio
 

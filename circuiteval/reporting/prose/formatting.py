@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from circuiteval.results import Baseline, Metric
-from circuiteval.results.controls import KINDS_OF_SET
 from circuiteval.results.differences import Difference
+from circuiteval.results.judge import KINDS_OF_SET
 from circuiteval.results.metric import Controls
 
 ROUNDING_NOISE = 1e-14

@@ -11,7 +11,7 @@ from circuiteval.reporting.prose import formatting, run_view
 from circuiteval.reporting.prose.protocol_prose import rule_of, settings_in_words
 from circuiteval.reporting.prose.sweep_view import conditions
 from circuiteval.results import Baseline, Metric, Result, naming, selection_of
-from circuiteval.results.controls import KINDS_OF_SET
+from circuiteval.results.judge import KINDS_OF_SET
 from circuiteval.results.setup import present
 from circuiteval.results.sweep import Setting, Sweep
 from circuiteval.stats import LEVEL

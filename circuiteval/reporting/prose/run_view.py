@@ -12,7 +12,7 @@ from circuiteval.circuits import graph_of
 from circuiteval.core import counted, listed
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.results import Flag, Result, SuggestedRun, naming
-from circuiteval.results.controls import gate_or_fallback
+from circuiteval.results.judge import gate_or_fallback
 
 MOST_WORST_PROMPTS = 8
 

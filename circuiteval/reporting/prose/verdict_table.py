@@ -7,7 +7,7 @@ from circuiteval.core import listed
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.reporting.prose import claims, run_view
 from circuiteval.results import Metric, Result
-from circuiteval.results.controls import gate_or_fallback, verdict_alone, verdict_of_gates
+from circuiteval.results.judge import gate_or_fallback, verdict_alone, verdict_of_gates
 from circuiteval.results.metric import NO_SCALE
 
 MOST_SCORES = 8

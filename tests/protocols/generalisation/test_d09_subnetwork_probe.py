@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from circuiteval.protocols import Undefined
-from circuiteval.results.controls import verdict_of_gates
+from circuiteval.results.judge import verdict_of_gates
 from tests.protocols.world import INSIDE, UNIVERSE, context, nodes_of, noise, prompts, run, shared
 
 

@@ -10,8 +10,7 @@ from pydantic import Field
 from circuiteval.circuits import Graph
 from circuiteval.core import InputError, Schema
 from circuiteval.engine import analyses
-from circuiteval.engine.intervention import FULL, Intervention, RunKind
-from circuiteval.engine.objective import MetricName, Objective
+from circuiteval.engine.intervention import FULL, Intervention, MetricName, Objective, RunKind
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import folds_of

@@ -18,7 +18,7 @@ from pydantic import Field, model_validator
 from circuiteval.circuits import GRAPHS
 from circuiteval.circuits.placing import searched_graph
 from circuiteval.core import InputError, counted, note
-from circuiteval.engine.objective import Objective
+from circuiteval.engine.intervention import Objective
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
 from circuiteval.protocols.discovery.discover import files, ranking
