@@ -32,7 +32,7 @@ from circuiteval.prompts import PromptSet
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Findings, RunContext, Sample
 from circuiteval.protocols.characterisation import e6b_cross_task as e6b
-from circuiteval.protocols.faithfulness.template_effect import template_effect
+from circuiteval.protocols.faithfulness.d01_derived_metrics import template_effect
 from circuiteval.protocols.framework.inputs import BaselineSettings
 from circuiteval.protocols.generalisation import d09_subnetwork_probe as d09
 from tests import tiny

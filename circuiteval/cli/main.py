@@ -12,7 +12,7 @@ from circuiteval.reporting.console import say_error
 
 COMMANDS = {
     "check": "circuiteval.cli.check:check",
-    "compare": "circuiteval.cli.compare:compare",
+    "compare": "circuiteval.cli.report:compare",
     "list": "circuiteval.cli.listing:list_options",
     "report": "circuiteval.cli.report:report",
 }

@@ -1,11 +1,14 @@
-"""`report`: views of stored results. Loads no model."""
+"""`report` and `compare`: views of stored results. They load no model."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from circuiteval.cli.arguments import Parser
 from circuiteval.cli.status import CRASHED
 from circuiteval.core import InputError
+from circuiteval.reporting import comparing
+from circuiteval.reporting.comparing import print_comparison
 from circuiteval.reporting.console import say, say_error, warn
 from circuiteval.reporting.html.page import write_run_page, write_sweep_page
 from circuiteval.reporting.latex.paper import write_paper
@@ -91,3 +94,15 @@ def _write_run(result: Result, folder: Path) -> Path:
     except InputError as error:
         file = folder / RESULT_FILE
         raise InputError(f"{file} seems to be damaged, since its page can't be made: {error}") from error
+
+
+def compare(argv: list[str]) -> int:
+    parser = Parser(prog="python -m circuiteval compare", description="Gives B - A for each metric of two runs.")
+    parser.add_argument("a", type=Path, metavar="A", help="the folder of a run")
+    parser.add_argument("b", type=Path, metavar="B", help="the folder of another")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="where the files go; by default, under outputs/")
+    given = parser.parse_args(argv)
+    folder = given.output or Path("outputs") / f"compare_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
+    print_comparison(comparing.compare(given.a, given.b, folder))
+    say(f"\nOutput: {folder}")
+    return 0

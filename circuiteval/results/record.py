@@ -134,11 +134,6 @@ class ProtocolInfo(Description):
     universe: str | None = None  # the one that it ablated in, where it chooses its own
     next_step: Flag | None = None  # what to run on the files that it wrote
 
-    @property
-    def flags(self) -> list[str]:
-        """`flagged` as text."""
-        return [str(flag) for flag in self.flagged]
-
 
 @dataclass(repr=False)
 class Result(Viewable):

@@ -24,8 +24,7 @@ from circuiteval.results.setup import EngineSetup
 from circuiteval.results.store import save_result
 from circuiteval.runner import provenance, reuse
 from circuiteval.runner.circuit_setup import with_circuit
-from circuiteval.runner.commands import next_command, with_commands
-from circuiteval.runner.deciding import with_next_step
+from circuiteval.runner.commands import next_command, with_commands, with_next_step
 from circuiteval.runner.job import Job, inputs_of
 from circuiteval.runner.selection import Selected, select
 from circuiteval.runner.setup import prepare

@@ -49,7 +49,7 @@ def test_version_1s_text_becomes_data_and_is_stored_as_such(tmp_path):
     scan, follow_up = result.protocols["c20"].flagged
     assert (scan.kind, scan.text, scan.command) == ("Confidently wrong", "'a: b' gives 'c'.", None)
     assert (follow_up.kind, follow_up.command) == (None, "python -m circuiteval x=$'a\\n'")
-    assert result.protocols["c20"].flags == [str(scan), str(follow_up)] == texts
+    assert [str(scan), str(follow_up)] == texts
     assert all(str(gate.passes_at) == gate.threshold for gate in result.gates)
     assert (result.universe, command_line(result.arguments)) == ("heads", result.provenance["command"])
     save_result(result, tmp_path / "new")

@@ -1,19 +1,27 @@
 """D01: derived metrics. Arithmetic on other protocols' findings, with no forward pass."""
 
+import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from circuiteval import catalogue
 from circuiteval.circuits import PlacedCircuit, Selection, choose_like, place, read_circuit
 from circuiteval.core import InputError, note
 from circuiteval.core.schema import UserPath
-from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Schema, SettingsWords, Threshold
-from circuiteval.protocols.faithfulness.template_effect import template_effect
+from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Sample, Schema, SettingsWords, Threshold
 from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime
 from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of, rejudged
-from circuiteval.stats import Sample
+from circuiteval.stats import permutation_p, ratio
 
+ETA = "C14.eta_squared"
+EPSILON = "C14.epsilon_squared"
+ETA_P = "C14.eta_squared_p"
+ROW_KEY = ["prompt", "answer", "wrong"]
 JACCARD = "C14.node_overlap_jaccard"
 SIZE_RATIO = "C14.size_ratio"
 OF_WEIGHTS = ("spectral_norm_ratio", "sv_entropy_ratio", "hit_rate", "false_alarm_rate")
@@ -23,6 +31,46 @@ TAKEN_OVER = {
     "patching": {name: name for name in ("minimality_mean", "minimality_share", "logit_diff_recovery")},
     "weights": {name: name for name in (*OF_WEIGHTS, *(f"{kind}_composition_pval" for kind in "qkv"))},
 }
+
+
+def eta_squared(template: np.ndarray, values: np.ndarray) -> float:
+    """Return the share of the values' variance that lies between templates."""
+    values = values - values.mean()
+    between = (np.bincount(template, values) ** 2 / np.bincount(template)).sum()
+    return float(ratio(between / len(values), values.var()))
+
+
+def template_effect(faith: Findings | None, absent: str, findings: Findings) -> None:
+    """Add η² and ε², which say how much of the circuit's gap from the model depends on the template, and their p.
+
+    Resampling inflates η² by more than its interval would be wide, so it has a permutation p in place of one.
+    """
+    if faith is None:
+        return _no_template_effect(absent, findings)
+    # Without copies, and in an order that the file's rows don't decide.
+    prompts = faith.tables["prompts"].sort_values(["template", *ROW_KEY]).drop_duplicates(ROW_KEY)
+    template = pd.factorize(prompts["template"])[0]
+    change = (prompts["ld_circuit"] - prompts["ld_full"]).to_numpy()
+    n = len(prompts)
+    k = template.max() + 1
+    if not 1 < k < n:
+        advice = "It needs two templates or more, and several prompts in one. Give the prompts a template column."
+        return _no_template_effect(advice, findings)
+    if (faithfulness := faith.get("FAITH.faithfulness")).value is None:
+        return _no_template_effect(str(faithfulness.note), findings)
+    if math.isnan(eta := eta_squared(template, change)):
+        return _no_template_effect(
+            "The circuit's LD differs from the model's by the same amount on every prompt.", findings
+        )
+    chance = f"Chance alone gives about {(k - 1) / (n - 1):.2f} with {k} templates. {EPSILON} takes that off."
+    findings.exact(ETA, eta, n=n, note=chance)
+    findings.exact(EPSILON, 1 - (1 - eta) * (n - 1) / (n - k), n=n)
+    findings.exact(ETA_P, permutation_p(partial(eta_squared, template), change, Sample.of(n), findings.seed), n=n)
+
+
+def _no_template_effect(reason: str, findings: Findings) -> None:
+    for metric_id in (ETA, EPSILON, ETA_P):
+        findings.undefined(metric_id, reason)
 
 
 class Settings(Schema):

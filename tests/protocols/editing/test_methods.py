@@ -123,7 +123,7 @@ def test_scale_multiplies_what_the_nodes_write(name, small):
 def test_a_factor_of_one_harms_nothing_and_silence_harms_the_neighbours(tiny_model, small):
     same = edited(tiny_model, method="scale", nodes="L0H0, M1", factor=1, **small)
     assert same.metric("edit.corpus_kl").value == 0 and same.metric("edit.neighbourhood").value == 1
-    assert not same.protocols["edit"].flags
+    assert not same.protocols["edit"].flagged
     silent = edited(tiny_model, method="scale", nodes=["M0", "M1", "M2"], factor=0, **small)
     lost = [flag for flag in silent.protocols["edit"].flagged if flag.kind == "Lost"]
     assert lost and silent.metric("edit.neighbourhood").value == 1 - len(lost) / 4

@@ -5,7 +5,7 @@ from dataclasses import replace
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.prompt_set import PromptSet
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompt
-from circuiteval.protocols.generalisation.padding import pad_prompts
+from circuiteval.protocols.generalisation.d07_generalisation_gap import pad_prompts
 from tests.engine.helpers import prompt_set, tokenizer
 
 PADDINGS = {"lead_in": ["Well,"], "appended": ["So it was."]}
