@@ -14,7 +14,7 @@ from circuiteval.facts.layouts import FACTS, PARAPHRASE, PHRASES, QUESTIONS, TOP
 from circuiteval.facts.phrases import Phrases, parse_points, subject_spans
 from circuiteval.facts.records import DIRECT, NEUTRAL, NO_DOMAIN, Fact, Question
 from circuiteval.files.cells import unpacked
-from circuiteval.files.columns import SPREADSHEET_ERROR, is_absent, plain_name, spoiled
+from circuiteval.files.columns import SPREADSHEET_ERROR, describe_cell_error, is_absent, plain_name
 from circuiteval.files.tables import AS_IT_IS, Table, TableSettings, file_of, read_table
 
 T = TypeVar("T", Fact, Question)
@@ -138,7 +138,7 @@ def _as_text(value: object, name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise InputError(f"The field {name!r} must be text, but is {shown(value)}. Put it in quotes.")
     if SPREADSHEET_ERROR.fullmatch(str(value).strip()):
-        raise InputError(f"The field {name!r} holds {spoiled(str(value))}")
+        raise InputError(f"The field {name!r} holds {describe_cell_error(str(value))}")
     if name == "reply":  # a model may have written any character
         return str(value)
     if found := CONTROL.search(str(value)):

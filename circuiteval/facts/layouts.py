@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from circuiteval.files.layouts import Layout, Signs, TableKind
+from circuiteval.files.layouts import FieldHints, Layout, TableKind
 from circuiteval.files.tables import TableSettings
 
 PARAPHRASE = r"paraphrases?_?(.*)"
@@ -39,17 +39,17 @@ def _could_be_answer(text: str, prompt: str) -> bool:
 
 
 # Other files' names for each column. Such a field is never read: the error message suggests mapping it.
-SIGNS = {
-    "prompt": Signs("cloze src question input"),
-    "subject": Signs("subj sub_label entity"),
-    "answer": Signs(
+HINTS = {
+    "prompt": FieldHints("cloze src question input"),
+    "subject": FieldHints("subj sub_label entity"),
+    "answer": FieldHints(
         "gold gold_answer correct correct_answer target_true ground_truth possible_answers obj obj_label object "
         "label target_new",
         _could_be_answer,
     ),
-    "aliases": Signs("answers possible_answers other_answers o_aliases"),
-    "domain": Signs(),
-    "paraphrase_1": Signs("rephrase rephrase_prompt rephrased"),
+    "aliases": FieldHints("answers possible_answers other_answers o_aliases"),
+    "domain": FieldHints(),
+    "paraphrase_1": FieldHints("rephrase rephrase_prompt rephrased"),
 }
 
 FACTS = TableKind(
@@ -69,16 +69,16 @@ FACTS = TableKind(
     settings="protocol",
     layouts=LAYOUTS,
     family=PARAPHRASE,
-    signs=SIGNS,
+    hints=HINTS,
 )
 QUESTIONS = TableKind(
     noun="questions",
     columns={"question": ("prompt",), "topic": (), "points": (), "reply": ("response",)},
     required=("question",),
     settings="protocol",
-    signs={"reply": Signs("completion generation output model_reply model_response")},
+    hints={"reply": FieldHints("completion generation output model_reply model_response")},
 )
-TOPICS = replace(QUESTIONS, required=("topic", "question"), signs={})
+TOPICS = replace(QUESTIONS, required=("topic", "question"), hints={})
 PHRASES = TableKind(noun="phrases", columns={"phrase": ("phrases", "hedge", "hedges")}, required=("phrase",))
 
 

@@ -80,7 +80,7 @@ def _likely_fields(fields: Fields, kind: TableKind, paths: Paths, spare: Sequenc
     filled = kind.covered_by({*paths, *(column_name(name, kind.aliases) for name in own)})
     has_family = any(re.fullmatch(kind.family, column) for column in filled)
     likely: Paths = {}
-    for column, hints in (kind.hints or kind.signs).items():
+    for column, hints in kind.hints.items():
         if column in kind.covered_by(paths) or (has_family and re.fullmatch(kind.family, column)):
             continue
         taken = {path for each in likely.values() for path in each}

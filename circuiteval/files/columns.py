@@ -80,6 +80,3 @@ def look_alike_notes(what: str, labels: Iterable[str]) -> tuple[str, ...]:
         if first != label:
             return (f"The {what} {shown(first)} and {shown(label)} look alike, but count as two.",)
     return ()
-
-
-spoiled = describe_cell_error

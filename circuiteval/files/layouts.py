@@ -49,7 +49,6 @@ class TableKind:
     instead: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a column, and those whose place it takes
     family: str = "(?!)"  # a pattern for the names of any number of further columns
     hints: Mapping[str, FieldHints] = field(default_factory=dict)  # for each column that mustn't stay empty by mistake
-    signs: Mapping[str, FieldHints] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -153,6 +152,3 @@ def choose_layout(fields: Fields, kind: TableKind, own: Columns) -> tuple[Layout
 
 def as_list(given: str | Sequence[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
-
-
-Signs = FieldHints
