@@ -8,7 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 c20: .venv/.run
 	$(BIN)/python -m circuiteval +protocol=c20 $(ARGS)
 
-# Most tests are too small to keep two cores busy, so two run at a time.
+# Most tests are too small to keep two cores busy, so two run at a time. With these two settings, glibc reuses the
+# memory of freed tensors, and doesn't fetch it from the kernel again.
+test: export MALLOC_MMAP_THRESHOLD_ = 1073741824
+test: export MALLOC_TRIM_THRESHOLD_ = 1073741824
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 

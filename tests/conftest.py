@@ -10,6 +10,9 @@ from tests.engine.shapes import slow_tests_skip_shape_checks  # noqa: F401
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+# Imports, Hydra and the models make millions of small objects, and the collector would run after every 700.
+gc.set_threshold(50_000)
+
 
 def pytest_collection_finish():
     # Each model that loads starts a full garbage collection, which would walk all that torch and transformers import.

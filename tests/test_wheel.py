@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from circuiteval import load_result
 from circuiteval.core.paths import ROOT
 from tests.command_line import setup
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_a_protocol_a_preset_and_a_report(tiny_model, tmp_path):
     def python(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
@@ -25,12 +28,9 @@ def test_the_wheel_runs_a_protocol_a_preset_and_a_report(tiny_model, tmp_path):
     where = python("-c", "from circuiteval.core.paths import CONF, SWEEPS, DATA; print(CONF, SWEEPS, DATA)")
     assert where.count(str(tmp_path / "site" / "circuiteval")) == 3
 
-    overrides = setup(tiny_model, tmp_path)
-    python("-m", "circuiteval", "+protocol=c20", *overrides, "hydra.run.dir=run")
-    assert load_result(tmp_path / "run").status == "ok"
-    python(
-        "-m", "circuiteval", "+sweeps=seeds", "seed=0,1", "protocol.only=[ri3b]", *overrides, "hydra.sweep.dir=sweep"
-    )
+    overrides = ["+sweeps=seeds", "seed=0,1", "protocol.only=[c20,ri3b]", *setup(tiny_model, tmp_path)]
+    python("-m", "circuiteval", *overrides, "hydra.sweep.dir=sweep")
+    assert [result.status for result in load_result(tmp_path / "sweep")] == ["ok", "ok"]
     (tmp_path / "sweep" / "report.html").unlink()
     python("site/bin/circuiteval", "report", "sweep")
     assert "RI3b.boundary_sweep" in (tmp_path / "sweep" / "report.html").read_text()
