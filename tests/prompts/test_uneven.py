@@ -14,7 +14,7 @@ from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.generalisation.d07_generalisation_gap import pad_prompts
 from tests.prompts.templates.helpers import task_with
-from tests.prompts.test_tokenize import BYTES, CLEAN, copies, every_tokenizer, spelt
+from tests.prompts.tokenizing.test_tokenize import BYTES, CLEAN, copies, every_tokenizer, spelt
 from tests.tiny import WORDS
 
 

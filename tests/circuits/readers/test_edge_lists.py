@@ -12,9 +12,9 @@ from circuiteval import catalogue
 from circuiteval.circuits import circuit_from_data, read_circuit
 from circuiteval.core.errors import InputError
 from tests.circuits.helpers import GPT2, placed
-from tests.circuits.test_graph_files import CFG, SOURCES, graph, tensors
+from tests.circuits.readers.test_graph_files import CFG, SOURCES, graph, tensors
 
-FILES = Path(__file__).parents[1] / "fixtures" / "edge_files"
+FILES = Path(__file__).parents[2] / "fixtures" / "edge_files"
 PATH = {"input->M0", "M0->L8H6.v", "L8H6->L9H9.q", "L9H9->logits"}
 ONE_LAYER = replace(GPT2, n_layers=1, n_heads=2, d_model=8, n_kv_heads=2)
 OF_GRAPH = {"input->L0H0.v", "L0H0->M0", "L0H0->logits", "M0->logits"}
@@ -70,7 +70,7 @@ def test_a_head_with_no_port_means_all_three():
 
 
 def test_the_built_in_circuit_equals_its_golden_copy():
-    golden = read_circuit(Path(__file__).parents[1] / "golden" / "edges" / "ioi_edges.yaml")
+    golden = read_circuit(Path(__file__).parents[2] / "golden" / "edges" / "ioi_edges.yaml")
     circuit = placed(catalogue.circuit("ioi_edges"))
     selection = circuit.selection
     assert (len(selection), set(selection.members), circuit.caveats) == (963, names(golden), ())

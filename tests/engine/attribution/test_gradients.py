@@ -25,7 +25,7 @@ from tests import tiny
 from tests.engine.edge_helpers import FAMILIES, both, engine, graph_of, hf_model
 from tests.engine.helpers import DEVICES, HEADS, UNFITTED, WITH_MLPS, engine_for, prompt_set, runner_of
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "edges"
+GOLDEN = Path(__file__).parents[2] / "golden" / "edges"
 SCORES = json.loads((GOLDEN / "scores.json").read_text())
 METRICS = get_args(MetricName)
 

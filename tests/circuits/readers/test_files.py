@@ -14,7 +14,7 @@ from circuiteval.core.errors import InputError
 from tests.circuits.helpers import selection_in
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
-GOLDEN = Path(__file__).parents[1] / "golden"
+GOLDEN = Path(__file__).parents[2] / "golden"
 HEAD_SPELLINGS = ["L{}H{}", "l{}h{}", "a{}.h{}", "A{}.{}", "{}.{}", "({}, {})", "[{}, {}]"]
 MLP_SPELLINGS = ["M{}", "m{}", "MLP {}"]
 

@@ -9,10 +9,10 @@ import pytest
 from circuiteval.circuits import choose, circuit_from_data, read_circuit
 from circuiteval.core import InputError
 from tests.circuits.helpers import GPT2, placed
-from tests.circuits.test_edge_files import ONE_LAYER, PATH, names
-from tests.circuits.test_graph_files import EDGES, graph
+from tests.circuits.readers.test_edge_lists import ONE_LAYER, PATH, names
+from tests.circuits.readers.test_graph_files import EDGES, graph
 
-FILES = Path(__file__).parents[1] / "fixtures" / "circuit_layouts"
+FILES = Path(__file__).parents[2] / "fixtures" / "circuit_layouts"
 ALL_HEADS = {f"L{layer}H{head}": layer + head / 20 for layer in range(12) for head in range(12)}
 
 
