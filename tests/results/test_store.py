@@ -37,6 +37,8 @@ def test_a_version_1_result_opens_whole():
     result = load_result(VERSION_1)
     assert written.pop("schema_version") == 1
     tables = written.pop("tables")
+    for name, info in written["protocols"].items():
+        assert info.pop("flags") == [str(flag) for flag in result.protocols[name].flagged]
     assert holds(result, written)
     assert {name: list(table) for name, table in result.tables.items()} == {
         name: list(entry["columns"]) for name, entry in tables.items()
