@@ -36,7 +36,6 @@ def assert_near(got, want, share=1e-4):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=4, phases=[Phase.generate])

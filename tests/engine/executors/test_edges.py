@@ -27,7 +27,6 @@ def model_logprobs(model, sequences):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=8, phases=[Phase.generate])

@@ -33,7 +33,6 @@ def assert_executors_agree(engine, prompts, method, graph, interventions, readou
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @settings(max_examples=60)
@@ -42,7 +41,6 @@ def test_fast_equals_hooks(family, device, data):
     assert_agree_on_drawn_runs(engine(family, "fast", device), data)
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "gemma2", "gemma3"])
