@@ -27,11 +27,13 @@ FEWEST_PATHS = 32  # drawn at a time
 
 class _StoredEdges(BaseModel, strict=True):
     circuit_edges: list[str]
+    circuit_edges_at: dict[str, list[str]] = {}  # of the edges that have positions
     parallel: bool  # without it, the edges can't be numbered
 
 
 class EdgeGraph(Graph):
     level = EDGES
+    file_key = EDGES
     noun = "edge"
     published_suffix = "_edges"
     prunes = True
@@ -133,10 +135,6 @@ class EdgeGraph(Graph):
         source, destination = self.ends(np.fromiter(members, dtype=int))
         return zip(source.tolist(), destination.tolist(), strict=True)
 
-    @cached_property
-    def names(self) -> list[str]:
-        return self.names_of(range(len(self)))
-
     def names_of(self, members: Iterable[int]) -> list[str]:
         sources, destinations = self._end_names
         return [f"{sources[source]}{ARROW}{destinations[destination]}" for source, destination in self._pairs(members)]
@@ -150,15 +148,16 @@ class EdgeGraph(Graph):
         sources, _ = self._end_names
         return [sources[source] for source, _ in self._pairs(members)]
 
-    def named(self, members: Mapping[str, Sequence[str]]) -> Selection:
-        sources, destinations = ({name: i for i, name in enumerate(names)} for names in self._end_names)
-        matrix = np.zeros_like(self.possible)
-        for name in members:
-            start, _, end = name.partition(ARROW)
-            if start not in sources or end not in destinations or not self.possible[destinations[end], sources[start]]:
-                raise ValueError(f"{name} isn't among {self}")
-            matrix[destinations[end], sources[start]] = True
-        return self.masked(matrix[self.possible])
+    @cached_property
+    def _end_numbers(self) -> list[dict[str, int]]:
+        return [{name: i for i, name in enumerate(names)} for names in self._end_names]
+
+    def number_of(self, name: str) -> int | None:
+        sources, destinations = self._end_numbers
+        start, _, end = name.partition(ARROW)
+        if start not in sources or end not in destinations or sources[start] >= self.reach[destinations[end]]:
+            return None
+        return int(self.first_edge[destinations[end]]) + sources[start]
 
     def draws_like(self, selection: Selection, match: str, rng: np.random.Generator) -> Iterator[Selection]:
         """Yield random paths with as many edges; with `match="layer"`, the same wiring between other heads."""
@@ -178,7 +177,8 @@ class EdgeGraph(Graph):
     def pruned(self, selection: Selection) -> Selection:
         """Return the edges that lie on a path from the input to the logits.
 
-        Dropping the nodes with no edge in or none out, until there are no more, leaves the same.
+        Dropping the nodes with no edge in or none out, until there are no more, leaves the same. Positions play no
+        part, and the edges that are left keep theirs.
         """
         matrix = self.matrix(selection.mask)
         fed, read = np.zeros((2, len(self.sources) + 1), dtype=bool)
@@ -189,7 +189,7 @@ class EdgeGraph(Graph):
             fed[self.owner[destination]] |= (matrix[destination] & fed[:-1]).any()
         for destination in used[::-1]:
             read[:-1] |= matrix[destination] & read[self.owner[destination]]
-        return self.masked((matrix & fed[:-1] & read[self.owner, None])[self.possible])
+        return selection.among(np.flatnonzero((matrix & fed[:-1] & read[self.owner, None])[self.possible]))
 
     def nodes_in(self, selection: Selection) -> Selection:
         """Return the heads and MLPs at either end of its edges."""
@@ -214,13 +214,22 @@ class EdgeGraph(Graph):
         )
 
     def contents(self, selection: Selection) -> object:
-        return [self.n_layers, self.n_heads, self.parallel, sha256(selection.bits).hexdigest()]
+        edges = [self.n_layers, self.n_heads, self.parallel, sha256(selection.bits).hexdigest()]
+        return [*edges, selection.at] if selection.at else edges
 
     def members_record(self, selection: Selection) -> dict[str, Any]:
-        return super().members_record(selection) | {"circuit_edges": list(selection.members)}
+        members = selection.members
+        record = super().members_record(selection) | {"circuit_edges": list(members)}
+        if selection.at:
+            record["circuit_edges_at"] = {name: list(at) for name, at in members.items() if at}
+        return record
+
+    def position_columns(self, selection: Selection, members: Sequence[int]) -> dict[str, list[str]]:
+        return super().position_columns(selection, members) if selection.at else {}
 
     def read_members(self, record: Mapping[str, Any]) -> Selection:
-        return self.named(dict.fromkeys(_StoredEdges.model_validate(record).circuit_edges, ()))
+        stored = _StoredEdges.model_validate(record)
+        return self.named({name: stored.circuit_edges_at.get(name, ()) for name in stored.circuit_edges})
 
     def describe(self, selection: Selection) -> str:
         if len(selection) > MOST_LISTED:

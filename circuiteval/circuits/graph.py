@@ -13,7 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from circuiteval.circuits.components import Edge, Node, Positions
-from circuiteval.circuits.sites import EMBEDDING, HEADS, MLPS, UNIVERSES, WHOLE, Site, SiteKind
+from circuiteval.circuits.numbering import Nodes
+from circuiteval.circuits.sites import HEADS, MLPS, NEURONS, UNIVERSES, Site, SiteKind
 from circuiteval.core import counted, digest, listed
 from circuiteval.core.seeds import SetsFor, Stream, generator
 
@@ -42,6 +43,7 @@ class Graph(ABC):
     d_mlp: int | None = field(default=None, compare=False)
 
     level: ClassVar[str]  # what its components are called, as in `circuit.level`
+    file_key: ClassVar[str]  # under which a circuit file lists them
     noun: ClassVar[str]  # one of them, and the column of `layout` that names it
     published_suffix: ClassVar[str] = ""  # what follows the task's name in that of its built-in circuit
     most_in_a_name: ClassVar[int] = 0  # a circuit with more members is called by its size
@@ -61,22 +63,26 @@ class Graph(ABC):
         return tuple(kind.at(layer, self) for layer in range(self.n_layers) for kind in self.kinds)
 
     @cached_property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> Nodes:
         """The units of the layers' sites."""
-        sites = (site for site in self.sites if site != EMBEDDING)
-        return [Node(layer, i if kind.count_units else WHOLE, kind) for kind, layer, n in sites for i in range(n)]
+        return Nodes({kind: kind.at(0, self).units for kind in self.kinds}, self.n_layers)
 
     @property
     def mlps(self) -> bool:
-        """Whether what an MLP writes may be ablated."""
-        return MLPS in self.kinds
+        """Whether what an MLP writes may be ablated, whole or neuron by neuron."""
+        return MLPS in self.kinds or NEURONS in self.kinds
 
-    @property
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of all its components. There may be millions, so prefer `names_of`."""
+        return self.names_of(range(len(self)))
+
     @abstractmethod
-    def names(self) -> Sequence[str]: ...
+    def names_of(self, members: Iterable[int]) -> list[str]: ...
 
-    def names_of(self, members: Iterable[int]) -> list[str]:
-        return [self.names[i] for i in members]
+    @abstractmethod
+    def number_of(self, name: str) -> int | None:
+        """Return the number of the component with this name, or None if there is none."""
 
     @abstractmethod
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
@@ -86,8 +92,8 @@ class Graph(ABC):
         """Return, for each of these components, the name of the node whose output it carries and whose role it has."""
         return self.names_of(members)
 
-    def __len__(self) -> int:
-        return len(self.names)
+    @abstractmethod
+    def __len__(self) -> int: ...
 
     # Making selections
 
@@ -96,15 +102,17 @@ class Graph(ABC):
 
     def select(self, members: Iterable[int], at: Mapping[int, Positions] | None = None) -> "Selection":
         mask = np.zeros(len(self), dtype=bool)
-        mask[np.fromiter(members, dtype=int)] = True
+        mask[members if isinstance(members, np.ndarray) else np.fromiter(members, dtype=int)] = True
         placed = tuple(sorted((i, names) for i, names in (at or {}).items() if names and mask[i]))
         return Selection(self, mask.tobytes(), placed)
 
     def named(self, members: Mapping[str, Sequence[str]]) -> "Selection":
         """Return the selection with these names at these positions. It is the inverse of `Selection.members`."""
-        at = {i: tuple(members[name]) for i, name in enumerate(self.names) if name in members}
-        if len(at) < len(members):
-            raise ValueError(f"{min(members.keys() - set(self.names))} isn't among {self}")
+        at = {}
+        for name, positions in members.items():
+            if (number := self.number_of(name)) is None:
+                raise ValueError(f"{name} isn't among {self}")
+            at[number] = tuple(positions)
         return self.select(at, at)
 
     @abstractmethod
@@ -128,15 +136,11 @@ class Graph(ABC):
     def nodes_of(self, selection: "Selection") -> list[Node]:
         return [self.nodes[i] for i in self.nodes_in(selection).indices]
 
-    @cached_property
-    def _is_head(self) -> np.ndarray:
-        return np.array([node.kind == HEADS for node in self.nodes])
-
     def heads_in(self, selection: "Selection") -> np.ndarray:
         """Return which heads take part, as [layer, head]."""
         if HEADS not in self.kinds:
             return np.zeros((self.n_layers, self.n_heads), dtype=bool)
-        return self.nodes_in(selection).mask[self._is_head].reshape(self.n_layers, self.n_heads)
+        return self.nodes.by_layer(self.nodes_in(selection).mask, HEADS)
 
     def as_heads(self, selection: "Selection") -> "Selection":
         """Return what a protocol that reads heads is to judge, and to draw its random sets like."""
@@ -151,8 +155,9 @@ class Graph(ABC):
         return selection.indices, None
 
     def position_columns(self, selection: "Selection", members: Sequence[int]) -> dict[str, list[str]]:
-        """Return the columns of a table that give these members' positions, if members of this kind have any."""
-        return {}
+        """Return the column of a table that gives these members' positions."""
+        at = dict(selection.at)
+        return {"at": [" ".join(at.get(i, ())) for i in members]}
 
     def weight_share(self, selection: "Selection", weights: Mapping[SiteKind, float]) -> float | None:
         """Return its share of the graph's weights, given those of one unit. None if all components count alike."""

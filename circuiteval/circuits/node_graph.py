@@ -1,14 +1,13 @@
 """The graph whose components are the units of its sites, such as a model's heads and MLPs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits.components import Positions, counted_nodes
+from circuiteval.circuits.components import Node, Positions, counted_nodes
 from circuiteval.circuits.graph import Graph, Selection, Words
 from circuiteval.circuits.sites import HEADS, MLPS, NODES, WHOLE, SiteKind
 from circuiteval.core import listed
@@ -22,6 +21,7 @@ class _StoredNodes(BaseModel, strict=True):
 
 class NodeGraph(Graph):
     level = NODES
+    file_key = NODES
     noun = "node"
     most_in_a_name = 3
 
@@ -37,9 +37,17 @@ class NodeGraph(Graph):
             random_sets={match: f"{alike}, drawn {how} and given its positions" for match, how in DRAWN.items()},
         )
 
-    @cached_property
-    def names(self) -> list[str]:
-        return [str(node) for node in self.nodes]
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def names_of(self, members: Iterable[int]) -> list[str]:
+        return [str(self.nodes[i]) for i in members]
+
+    def number_of(self, name: str) -> int | None:
+        for kind in self.kinds:
+            if found := kind.parse(name):
+                return self.nodes.number_of(Node(*found, kind))
+        return None
 
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
         """Give a column such as `head` to each kind of site with numbered units. It is -1 for the other kinds."""
@@ -77,10 +85,6 @@ class NodeGraph(Graph):
         nearest = min(members, key=lambda i: abs(self.nodes[i].layer - self.nodes[added].layer), default=added)
         at = dict(selection.at)
         return self.select([*members, added], at | {added: at.get(nearest, ())})
-
-    def position_columns(self, selection: Selection, members: Sequence[int]) -> dict[str, list[str]]:
-        at = dict(selection.at)
-        return {"at": [" ".join(at.get(i, ())) for i in members]}
 
     def weight_share(self, selection: Selection, weights: Mapping[SiteKind, float]) -> float | None:
         if len(self.kinds) == 1:

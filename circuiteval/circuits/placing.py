@@ -14,13 +14,15 @@ from circuiteval.circuits.circuit import ChosenCircuit, Circuit, NodeRanking, Pl
 from circuiteval.circuits.components import PORTS, Destination, Member, Node, Wiring, node_set, universe_of
 from circuiteval.circuits.edge_graph import EdgeGraph
 from circuiteval.circuits.graph import Graph, Selection
+from circuiteval.circuits.neuron_graph import NeuronGraph
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.sites import EDGES, HEADS, MLPS, NODES, UNIVERSES, Shape, one_of
+from circuiteval.circuits.sites import EDGES, HEADS, MLPS, NEURON_LEVEL, NODES, UNIVERSES, Shape, one_of
 from circuiteval.core import InputError, Note, counted, digest, listed, located
 from circuiteval.models import ModelInfo
 from circuiteval.models.families import JUDGE_NODES, no_edges
 
-GRAPHS: dict[str, type[Graph]] = {kind.level: kind for kind in (NodeGraph, EdgeGraph)}
+GRAPHS: dict[str, type[Graph]] = {kind.level: kind for kind in (NodeGraph, NeuronGraph, EdgeGraph)}
+USUAL_UNIVERSE = {NODES: "heads", NEURON_LEVEL: "neurons"}
 NAMED_NODES = 12  # in one message
 ONLY_NODES_SCORED = "The file scores its nodes, and not its edges. Add circuit.level=nodes."
 
@@ -41,11 +43,11 @@ def edge_graph_of(info: ModelInfo, remedy: str = JUDGE_NODES) -> EdgeGraph:
 
 def searched_graph(info: ModelInfo, level: str, universe: str) -> Graph:
     """Return the graph in which a circuit is to be found, for `protocol.level` and `circuit.universe`."""
-    if level != EDGES:
-        return graph_of("heads" if universe == "auto" else universe, info)
-    if universe != "auto":
-        raise InputError("circuit.universe is for nodes. Add protocol.level=nodes, or leave it out.")
-    return edge_graph_of(info, "Set protocol.level=nodes to find heads and MLPs.")
+    if universe != "auto" and (its_level := UNIVERSES[universe].level) != level:
+        raise InputError(f"circuit.universe is for {its_level}. Add protocol.level={its_level}, or leave it out.")
+    if level == EDGES:
+        return edge_graph_of(info, "Set protocol.level=nodes to find heads and MLPs.")
+    return graph_of(USUAL_UNIVERSE[level] if universe == "auto" else universe, info)
 
 
 def selection_from_record(universe: str, record: Mapping[str, Any]) -> Selection:
@@ -68,7 +70,7 @@ def place(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
 
 def circuit_of(selection: Selection, name: str = "inline") -> PlacedCircuit:
     """Return what `place` gives for a file that lists just these members."""
-    if selection.graph.level == NODES:
+    if selection.graph.level != EDGES:
         members = node_set(map(Member, selection.graph.nodes_of(selection)))
         return PlacedCircuit(name=name, selection=selection, digest=_node_digest(members, None))
     hashed = _edge_digest(selection, None, None)

@@ -12,6 +12,7 @@ from circuiteval.core import unknown
 from circuiteval.models import hook_names
 
 NODES = "nodes"
+NEURON_LEVEL = "neurons"
 EDGES = "edges"
 WHOLE = -1  # the number of a unit that is all of its site, such as an MLP's output
 
@@ -67,8 +68,13 @@ def _count_heads(shape: Shape) -> int:  # a lambda would keep a `Node` from bein
     return shape.n_heads
 
 
+def _count_neurons(shape: Shape) -> int:
+    return shape.d_mlp or 0
+
+
 HEADS = SiteKind("head", hook_names.Z, "L{layer}H{unit}", _count_heads)
 MLPS = SiteKind("MLP", hook_names.MLP_OUT, "M{layer}")
+NEURONS = SiteKind("neuron", hook_names.MLP_MATRIX_IN, "M{layer}N{unit}", _count_neurons)
 # The token embedding comes before the first layer. Only edges ablate it.
 EMBEDDING = Site(SiteKind("embedding", hook_names.EMBEDDING, "input"), layer=-1, units=1)
 
@@ -78,12 +84,14 @@ class Universe(NamedTuple):
 
     kinds: tuple[SiteKind, ...]  # of each layer's sites, in the order in which they are numbered
     never_ablated: str  # a clause for reports
-    level: str = NODES  # whether its components are the sites' units, or the edges between them
+    level: str = NODES  # the kind of its graph, a key of `GRAPHS`
 
 
 UNIVERSES = {
     "heads": Universe((HEADS,), "all MLPs still run, as do the embeddings"),
     "heads_and_mlps": Universe((HEADS, MLPS), "the embeddings still run, but MLPs are ablated like heads"),
+    "neurons": Universe((NEURONS,), "all attention still runs, as do the embeddings", NEURON_LEVEL),
+    "heads_and_neurons": Universe((HEADS, NEURONS), "the embeddings still run", NEURON_LEVEL),
     EDGES: Universe(
         (HEADS, MLPS),
         "the token embedding is ablated like any source; position embeddings and attention's output bias never are",
@@ -94,7 +102,7 @@ UNIVERSES = {
 
 def node_universes() -> list[str]:
     """Return the names that `circuit.universe` may give, besides `auto`."""
-    return [name for name, universe in UNIVERSES.items() if universe.level == NODES]
+    return [name for name, universe in UNIVERSES.items() if universe.level != EDGES]
 
 
 def one_of(what: str, name: str, known: Collection[str]) -> str:

@@ -16,7 +16,7 @@ from circuiteval.circuits.sites import HEADS, MLPS, node_universes
 
 def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
     """Return the text of a circuit file that lists the members. `about` has its other keys."""
-    fields = {**about, **_universe(selection), selection.graph.level: list(selection.members)}
+    fields = {**about, **_universe(selection), selection.graph.file_key: list(selection.members)}
     texts_first = dict(sorted(fields.items(), key=lambda field: (isinstance(field[1], list), field[0] == "ranked_on")))
     return yaml.safe_dump(texts_first, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
 

@@ -37,8 +37,8 @@ def test_the_units_of_a_graphs_sites_are_its_nodes_or_its_sources():
 def test_an_unknown_universe_is_refused():
     with pytest.raises(InputError, match="Unknown universe 'head'"):
         graph_of("head", MODEL)
-    with pytest.raises(InputError, match="'M1N3' isn't a head or an MLP"):
-        selection_of(["M1N3"])
+    with pytest.raises(InputError, match="'M1F3' isn't a head or an MLP"):
+        selection_of(["M1F3"])
 
 
 @pytest.mark.usefixtures("neurons")
