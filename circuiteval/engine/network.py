@@ -22,6 +22,7 @@ from circuiteval.models.model import Model, is_transposed
 Rows = Float[Tensor, "_row d_model"]
 Heads = Int[Tensor, " _head"]
 ByHead = Float[Tensor, "_row _head d_head"]
+Neurons = Float[Tensor, "_row _neuron"]
 ByPrompt = Float[Tensor, "prompt _head _position d_head"]
 Rotation = tuple[Float[Tensor, "row 1 rotated"], Float[Tensor, "row 1 rotated"]]  # cos and sin
 Patch = Callable[[Tensor], Tensor]
@@ -103,15 +104,22 @@ class Block:
     def mlp(self, stream: Float[Tensor, "*rows d_model"], at_once: int = 0) -> Float[Tensor, "*rows d_model"]:
         """Return what the MLP adds to the stream, with its norms. It takes up to `at_once` rows at a time."""
         flat = stream.flatten(0, -2)
-        parts = []
-        for rows in flat.tensor_split(-(-len(flat) // (at_once or self.rows_at_once)) or 1):
-            x = self.norm2(rows)
-            if self.gate is not None:
-                hidden = self.act(self.gate(x)).mul_(self.up(x))
-            else:
-                hidden = self.up(x, tanh_gelu=True) if self.tanh_gelu else self.act(self.up(x))
-            parts.append(optional(self.post_norm2, self.down(hidden)))
+        pieces = flat.tensor_split(-(-len(flat) // (at_once or self.rows_at_once)) or 1)
+        parts = [self.mlp_output(self.neurons(rows)) for rows in pieces]
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).view(stream.shape)
+
+    def neurons(self, stream: Rows, chosen: Int[Tensor, " _neuron"] | None = None) -> Neurons:
+        """Return the values of some of the MLP's neurons, or of all. This is the first half of `mlp`."""
+        x = self.norm2(stream)
+        up = self.up if chosen is None else self.up.rows(chosen)
+        if self.gate is None:
+            return up(x, tanh_gelu=True) if self.tanh_gelu else self.act(up(x))
+        gate = self.gate if chosen is None else self.gate.rows(chosen)
+        return self.act(gate(x)).mul_(up(x))
+
+    def mlp_output(self, neurons: Neurons) -> Rows:
+        """Return what the MLP adds to the stream, from all of its neurons. This is the second half of `mlp`."""
+        return optional(self.post_norm2, self.down(neurons))
 
     def qkv(self, stream: Rows, rotation: Rotation | None) -> list[ByHead]:
         """Return every head's queries, keys and values."""
