@@ -61,9 +61,10 @@ def test_each_node_gives_its_mask_times_live_plus_the_rest_times_ablated(family)
     torch.testing.assert_close(got, oracle(family).with_nodes(batch.sequences, blend)[:, -1], atol=1e-4, rtol=0)
 
 
-def test_each_edge_carries_its_mask_times_live_plus_the_rest_times_ablated(family):
+@pytest.mark.parametrize("per_position", [False, True])
+def test_each_edge_carries_its_mask_times_live_plus_the_rest_times_ablated(family, per_position):
     runner, batch = runner_and_batch(family, "edges")
-    masks = random_masks(batch, per_position=False)
+    masks = random_masks(batch, per_position)
     by_name = dict(zip(batch.graph.names, masks.split(1, dim=2), strict=True))
     want = oracle(family).with_edges(batch.sequences, by_name.get, counterfactual_outputs(family, batch))[:, -1]
     torch.testing.assert_close(runner.executor.masked_logits(batch, masks).log_softmax(-1), want, atol=1e-4, rtol=0)
@@ -87,7 +88,7 @@ def test_the_gradient_in_the_masks_equals_finite_differences(family, universe):
     def ld(masks):
         return batch.target.ld(runner.executor.masked_logits(batch, masks))
 
-    masks = random_masks(batch, per_position=universe != "edges").requires_grad_()
+    masks = random_masks(batch, per_position=True).requires_grad_()
     (gradient,) = torch.autograd.grad(ld(masks).sum(), masks)
     assert gradient.abs().max() > 0.05
     for seed in range(3):

@@ -1,7 +1,7 @@
 """The plain executor for edges, which defines the right answer. It runs every node at every position.
 
 1. Each source writes its live output in this run, and has an ablated value beside it.
-2. Each destination reads the sum over its edges of `mask * live + (1 - mask) * ablated`.
+2. At each position, a destination reads the sum over its edges of `mask * live + (1 - mask) * ablated` there.
    Position embeddings and attention's output bias are always there.
 3. Where a norm follows attention, a layer's heads are summed for each destination, and that sum is normed.
 4. Each head norms and projects its own q, k and v inputs. With grouped queries, it uses its group's weights.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from torch import Tensor
 
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
@@ -29,12 +29,13 @@ from circuiteval.engine.network import Block, Network, Patch, Rotation, optional
 
 Residual = Float[Tensor, "prompt position d_model"]
 Residuals = Float[Tensor, "prompt _each position d_model"]  # of some sources, or of some destinations
+Weights = Shaped[Tensor, "_prompt _position destination source"]  # either of the first two sizes may be 1
 
 
 class _Term(NamedTuple):
     """Each edge adds its weight times its source's output minus that source's ablated value."""
 
-    weights: Float[Tensor, "_prompt destination source"]
+    weights: dict[int, Weights]  # into each layer's heads, each MLP and the logits, by the first destination
     outputs: Activations | None  # None for the live outputs of this run
 
 
@@ -45,22 +46,15 @@ class PlainEdgeExecutor(HooksExecutor):
     def masked_logits(
         self, batch: PromptBatch, masks: Masks, restored: Activations | None = None, every: bool = False
     ) -> Logits:
-        return self._forward(batch, [_Term(self._matrix(batch, masks), restored)], every)
+        return self._forward(batch, [_Term(_by_destinations(batch, masks), restored)], every)
 
     def interpolated_logits(self, batch: PromptBatch, full: Activations, masks: Masks, alpha: float) -> Logits:
         """Return the logits of one step of EAP-IG, as `attribution.gradients` defines it."""
-        kept = self._matrix(batch, torch.ones_like(masks[:1]))
-        kept[..., 0] = alpha  # of every edge from the token embedding
-        return self._forward(batch, [_Term(kept, None), _Term(self._matrix(batch, masks - 1), full)], every=False)
-
-    def _matrix(self, batch: PromptBatch, masks: Masks) -> Float[Tensor, "_prompt destination source"]:
         assert isinstance(batch.graph, EdgeGraph)
-        if masks.shape[1:] != (1, len(batch.graph)):
-            raise ValueError(f"Give one mask for each of the {len(batch.graph)} edges, the same at all positions.")
-        possible = batch.graph.possible
-        matrix = torch.zeros(len(masks), possible.size, dtype=self.network.dtype, device=self.device)
-        edges = self.network.upload(np.flatnonzero(possible))
-        return matrix.index_copy(1, edges, masks[:, 0].to(matrix)).unflatten(1, possible.shape)
+        kept = torch.ones_like(masks[:1, :1])
+        kept[..., batch.graph.first_edge] = alpha  # of every edge from the token embedding
+        terms = [_Term(_by_destinations(batch, kept), None), _Term(_by_destinations(batch, masks - 1), full)]
+        return self._forward(batch, terms, every=False)
 
     def _forward(self, batch: PromptBatch, terms: list[_Term], every: bool) -> Logits:
         network = self.network
@@ -69,7 +63,7 @@ class PlainEdgeExecutor(HooksExecutor):
         positions = np.arange(batch.shape[1])
         ablated_at = batch.replacements.of
         written: list[_Part] = []
-        read = partial(_read, [term.weights.expand(len(batch.items), -1, -1) for term in terms])
+        read = partial(_read, terms)
 
         def changes(site: Site, live: Callable[[], Tensor]) -> list[UnitOutputs]:
             return [(term.outputs.of(site) if term.outputs else live()) - ablated_at(site) for term in terms]
@@ -79,12 +73,12 @@ class PlainEdgeExecutor(HooksExecutor):
             written.append(_Part(_one(source), ablated, [change.transpose(1, 2) for change in by_term]))
 
         def live_heads(layer: int, rotation: Rotation | None) -> Tensor:
-            return _attend(network.blocks[layer], read(written, graph.head_destinations(layer)), rotation)
+            return _attend(network.blocks[layer], read(written, graph.head_destinations(layer).start), rotation)
 
         def live_mlp(layer: int) -> Residual:
             block = network.blocks[layer]
             # In a parallel block the MLP doesn't read the heads beside it, which were written last.
-            x = read(written[:-1] if graph.parallel else written, _one(graph.mlp_destination(layer)))[:, 0]
+            x = read(written[:-1] if graph.parallel else written, graph.mlp_destination(layer))[:, 0]
             return optional(block.post_norm2, block.mlp_module(block.norm2(x)))
 
         start = network.add_positions(ablated_at(EMBEDDING)[:, :, 0], positions)
@@ -96,7 +90,7 @@ class PlainEdgeExecutor(HooksExecutor):
             written.append(_Part(graph.head_sources(i), ablated, by_head, block.post_norm1))
             add_whole(graph.mlp_source(i), block.mlp_site, ablated_at(block.mlp_site)[:, :, 0], partial(live_mlp, i))
 
-        final = read(written, _one(len(graph.destinations) - 1))[:, 0]
+        final = read(written, len(graph.destinations) - 1)[:, 0]
         if not every:
             final = final[network.upload(np.arange(len(final))), network.upload(batch.target.positions)]
         logits = torch.nn.functional.linear(network.final_norm(final), network.unembed.weight, network.unembed.bias)
@@ -112,13 +106,29 @@ class _Part(NamedTuple):
     norm: Patch | None = None
 
 
-def _read(by_term: list[Tensor], parts: list[_Part], destinations: slice) -> Residuals:
-    """Return some destinations' inputs, given each term's weights."""
+def _by_destinations(batch: PromptBatch, masks: Masks) -> dict[int, Weights]:
+    """Split the masks among the destinations that are read together, without copying them."""
+    graph = batch.graph
+    assert isinstance(graph, EdgeGraph)
+    if masks.shape[-1] != len(graph):
+        raise ValueError(f"There are {masks.shape[-1]} masks for {len(graph)} edges.")
+    layers = [(graph.head_destinations(i).start, graph.mlp_destination(i)) for i in range(graph.n_layers)]
+    firsts = [*np.ravel(layers).tolist(), len(graph.destinations) - 1]
+    parts = masks.split(np.diff([*graph.first_edge[firsts], len(graph)]).tolist(), dim=-1)
+    return {first: part.unflatten(-1, (-1, int(graph.reach[first]))) for first, part in zip(firsts, parts, strict=True)}
+
+
+def _read(terms: list[_Term], parts: list[_Part], first: int) -> Residuals:
+    """Return the inputs of the destinations that begin with `first`."""
+    by_term = torch.broadcast_tensors(*(term.weights[first].to(parts[0].ablated) for term in terms))
 
     def summed(some: list[_Part]) -> Residuals:
-        weights = torch.cat([each[:, destinations, part.sources] for part in some for each in by_term], dim=2)
+        weights = torch.cat([each[..., part.sources] for part in some for each in by_term], dim=-1)
         changes = torch.cat([change for part in some for change in part.changes], dim=1)
-        change = (weights @ changes.flatten(2)).unflatten(2, changes.shape[2:])
+        if weights.shape[1] == 1:
+            change = (weights[:, 0].expand(len(changes), -1, -1) @ changes.flatten(2)).unflatten(2, changes.shape[2:])
+        else:
+            change = (weights @ changes.transpose(1, 2)).transpose(1, 2)
         return torch.stack([part.ablated for part in some]).sum(0)[:, None] + change
 
     total = summed([part for part in parts if part.norm is None])
