@@ -69,7 +69,7 @@ def workloads(runner: InterventionRunner) -> list[Work]:
 def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> InterventionRunner:
     """A runner with the full and the reference runs in the cache."""
     runner = engine.runner(prompts, MEAN, IOI.graph, 0, engine.hooks if hooks else None)
-    for part in engine.batcher.split(runner.lengths[on].tolist()):
+    for part in engine.batcher.split(runner.sizes[on].tolist()):
         runner.replacements(on[part])
         runner.executor.outputs(runner.batch(on[part]).sequences, IOI.graph.sites)
     return runner

@@ -45,7 +45,7 @@ def transformer_lens(engine: Engine, item: TokenizedPrompt) -> tuple[float, np.n
     from transformer_lens.tools.analysis.attribution_patching import EdgeAttributionConfig, attribution_patch
 
     def ld(logits: torch.Tensor) -> torch.Tensor:
-        return logits[0, -1, item.answer[0]] - logits[0, -1, item.wrong[0]]
+        return logits[0, -1, item.answers[0][0]] - logits[0, -1, item.wrongs[0][0]]
 
     # It takes the gradient in its second run, and the change towards its first. So its scores are minus ours.
     first, second = (torch.tensor([each], device=engine.model.device) for each in (item.counterfactual, item.tokens))

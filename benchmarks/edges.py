@@ -62,7 +62,7 @@ def ask(peer: subprocess.Popen[str], prompts: PromptSet, intervention: Intervent
     request = {
         "clean": [item.tokens for item in prompts.items],
         "corrupt": [item.counterfactual for item in prompts.items],
-        "answers": [item.answer + item.wrong for item in prompts.items],
+        "answers": [item.answers[0] + item.wrongs[0] for item in prompts.items],
         "edges": list(intervention.selection.members),
         "knockout": intervention.kind is RunKind.KNOCKOUT,
     }

@@ -39,8 +39,8 @@ class Peer:
 
     def prepare(self, runner: InterventionRunner, on: np.ndarray) -> list[Batch]:
         batches = []
-        for length in np.unique(runner.lengths[on]):
-            alike = on[runner.lengths[on] == length]
+        for length in np.unique(runner.sizes[on]):
+            alike = on[runner.sizes[on] == length]
             for indices in np.array_split(alike, -(-len(alike) // self.batch_size)):
                 prompts = runner.batch(indices)
                 replacements = runner.ablation.replacements(runner.reference, indices.tolist())
@@ -68,7 +68,7 @@ class Peer:
 
         layers = [i for i in range(len(mask)) if intervention.kind is not RunKind.KNOCKOUT or mask[i].any()]
         logits = self.last_logits(batch.tokens, {layer: partial(edit, layer) for layer in layers})
-        pairs = torch.tensor([[item.answer[0], item.wrong[0]] for item in batch.prompts.items], device=logits.device)
+        pairs = torch.tensor([[item.answers[0][0], item.wrongs[0][0]] for item in batch.prompts.items], device=logits.device)
         answer, wrong = logits.gather(1, pairs).T
         return answer - wrong
 

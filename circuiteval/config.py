@@ -10,6 +10,7 @@ from circuiteval.core.limits import HIGHEST_CAP, MOST_ITEMS
 from circuiteval.core.schema import Kind, Schema, UserData, UserPath, UserText, kind_in
 from circuiteval.engine.ablations.methods import Ablation, ablation_from
 from circuiteval.files.tables import TableSettings
+from circuiteval.prompts import Scoring
 from circuiteval.protocols.framework.inputs import BaselineSettings
 from circuiteval.protocols.framework.registry import protocols
 
@@ -65,6 +66,7 @@ class PromptsConfig(TableSettings, Option):
     fresh: bool
     multi_token: bool | None = None
     align: bool | None = None
+    scoring: Scoring | None = None
 
 
 class WandbConfig(Schema):

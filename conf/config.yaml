@@ -30,8 +30,9 @@ prompts:
   on_invalid: error
   fresh: true  # false also takes the prompts that the circuit was found on
   counterfactual: null  # where the task or the file offers a choice; null: the circuit's, or the usual one
-  # null: on, unless a task's file says otherwise, as the built-in ones do
-  multi_token: null  # score answers of several tokens at the first token where they differ
+  scoring: null  # whole answers, or first_token: the first at which they differ. null: the circuit's, or else whole
+  # null: on, unless a task's file says otherwise, as most built-in ones do
+  multi_token: null  # take answers of several tokens
   align: null  # take counterfactuals of another length, and in templates words of any length
 
 seed: 0

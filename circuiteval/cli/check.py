@@ -7,8 +7,9 @@ from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
 from circuiteval.core import InputError
 from circuiteval.core.caveats import gathered_notes
-from circuiteval.models.token_labels import answer_label, token_labels
-from circuiteval.prompts import END, TokenizedPrompt, Tokens
+from circuiteval.models.token_labels import token_labels
+from circuiteval.prompts import END, Answers, TokenizedPrompt, Tokens
+from circuiteval.prompts.tokenizing.answers import answer_labels
 from circuiteval.protocols import Needs, RunContext
 from circuiteval.reporting.console import say
 from circuiteval.runner.circuit_setup import with_circuit
@@ -66,7 +67,7 @@ def _describe(context: RunContext) -> None:
         say(f"Counterfactual: {chosen.name}, {chosen.description}")
     items = sorted(prompts.items, key=lambda item: item.prompt.row)
     first_aligned = next((item for item in items if item.needs_alignment), None)
-    first_multi_token = next((item for item in items if item.shared), None)
+    first_multi_token = next((item for item in items if item.shared or item.is_continued), None)
     for place, item in enumerate(items):
         if place < SHOWN_PROMPTS or item is first_aligned or item is first_multi_token:
             _show_tokens(context, item)
@@ -76,17 +77,18 @@ def _show_tokens(context: RunContext, item: TokenizedPrompt) -> None:
     def labels_of(tokens: Tokens) -> list[str]:
         return list(map(repr, token_labels(context.tokenizer, tokens)))
 
-    def first_answers(tokens: Tokens) -> str:
-        more = len(tokens) - SHOWN_ANSWERS
-        answers = (*item.prompt.answer, *item.prompt.wrong)
-        labels = (answer_label(context.tokenizer, token, item.shared, answers) for token in tokens[:SHOWN_ANSWERS])
-        return " ".join(map(repr, labels)) + (f" and {more} more" if more > 0 else "")
+    def first_answers(side: Answers) -> str:
+        more = len(side) - SHOWN_ANSWERS
+        some = side[:SHOWN_ANSWERS]
+        whole = ("+".join(labels_of(answer)) for answer in some)
+        labels = map(repr, answer_labels(context.tokenizer, item, some)) if item.cut else whole
+        return " ".join(labels) + (f" and {more} more" if more > 0 else "")
 
     names = dict.fromkeys([*item.positions, *context.selection.position_names, END])
-    say(f"\nRow {item.prompt.row}: answer {first_answers(item.answer)}; wrong {first_answers(item.wrong)}", "bold")
+    say(f"\nRow {item.prompt.row}: answer {first_answers(item.answers)}; wrong {first_answers(item.wrongs)}", "bold")
     say(f"{'':>5} {'token':<20}{'counterfactual':<20}position", "dim")
     read = labels_of(item.counterfactual or ())
     others = [read[at] for at in item.alignment] if read else [""] * len(item.tokens)
     for index, (token, other) in enumerate(zip(labels_of(item.tokens), others, strict=True)):
-        here = " ".join(name for name in names if item.index_of(name) == index)
+        here = " ".join(name for name in names if index in item.indices_of(name))
         say(f"{index:>5} {token:<20}{other:<20}{here}".rstrip())

@@ -18,22 +18,22 @@ from circuiteval.prompts import TokenizedPrompt, Tokens
 
 Sites = tuple[Site, ...]
 BySite = dict[Site, Float[Tensor, "_row _width"]]  # a site's units lie side by side along the width
-UnitOutputs = Float[Tensor, "prompt position unit feature"]  # of one site
+UnitOutputs = Float[Tensor, "sequence position unit feature"]  # of one site
 # For each component in the graph's order: 1 or True where it is live, 0 or False where it is ablated, or a fraction.
-Masks = Shaped[Tensor, "_prompt _position _component"]  # either of the first two sizes may be 1
+Masks = Shaped[Tensor, "_sequence _position _component"]  # either of the first two sizes may be 1
 
 
 @dataclass(frozen=True)
 class Activations:
-    """Some sites' outputs at each position of some prompts: from a run, or as an ablation sets them."""
+    """Some sites' outputs at each position of some sequences: from a run, or as an ablation sets them."""
 
-    rows: Int[np.ndarray, "prompt position"]  # into each site's values; equal rows let prompts share work
+    rows: Int[np.ndarray, "sequence position"]  # into each site's values; equal rows let prompts share work
     values: BySite
     serial: object = field(default_factory=object)  # names these values in a cache key, without holding them
-    unchanged: Bool[np.ndarray, "prompt position"] | None = None  # where they are known to be the full run's own
+    unchanged: Bool[np.ndarray, "sequence position"] | None = None  # where they are known to be the full run's own
 
     def of(self, site: Site) -> UnitOutputs:
-        """Return a site's values by prompt and position."""
+        """Return a site's values by sequence and position."""
         values = self.values[site]
         return values[upload(self.rows, values.device)].unflatten(-1, (site.units, -1))
 
@@ -44,6 +44,8 @@ class Activations:
 
 @dataclass(eq=False)
 class PromptBatch:
+    """Some prompts, each as one sequence for each of its continuations."""
+
     items: Sequence[TokenizedPrompt]
     graph: Graph
     ablate: Callable[[], Activations]
@@ -51,8 +53,8 @@ class PromptBatch:
 
     def __post_init__(self) -> None:
         self.target = Target(self.items, self.device)
-        self.sequences = tuple(item.tokens for item in self.items)
-        self.shape = (len(self.items), max(map(len, self.sequences)))
+        self.sequences = tuple(sequence for item in self.items for sequence in item.sequences)
+        self.shape = (len(self.sequences), max(map(len, self.sequences)))
         self._named: dict[tuple[str, ...], np.ndarray] = {}
 
     @cached_property
@@ -61,31 +63,32 @@ class PromptBatch:
         return self.ablate()
 
     def at_target(self, activations: Activations) -> BySite:
-        """Return each site's values at the target's positions."""
+        """Return each site's values at the scored cells."""
         rows = upload(self.target.pick(activations.rows), self.device)
         return {site: values.index_select(0, rows) for site, values in activations.values.items()}
 
-    def is_named(self, names: tuple[str, ...]) -> Bool[np.ndarray, "prompt position"]:
+    def is_named(self, names: tuple[str, ...]) -> Bool[np.ndarray, "sequence position"]:
         """Mark the positions that have one of these names."""
         if names not in self._named:
             grid = np.zeros(self.shape, dtype=bool)
-            for name in names:
-                grid[np.arange(len(self.items)), [item.index_of(name) for item in self.items]] = True
+            continued = ((item, len(forced)) for item in self.items for forced in item.continuations)
+            for row, (item, forced) in zip(grid, continued, strict=True):
+                row[[index for name in names for index in item.indices_of(name, forced)]] = True
             self._named[names] = grid
         return self._named[names]
 
     def selected(
-        self, selection: Selection | None, prompt: Int[np.ndarray, "*where"], position: Int[np.ndarray, "*where"]
+        self, selection: Selection | None, sequence: Int[np.ndarray, "*where"], position: Int[np.ndarray, "*where"]
     ) -> Bool[np.ndarray, "*where component"]:
-        """Mark the components that are selected at these (prompt, position) pairs."""
-        selected = np.zeros((*prompt.shape, len(self.graph)), dtype=bool)
+        """Mark the components that are selected at these (sequence, position) pairs."""
+        selected = np.zeros((*sequence.shape, len(self.graph)), dtype=bool)
         if selection is not None:
             selected[:] = selection.mask
             for component, names in selection.at:
-                selected[..., component] = self.is_named(names)[prompt, position]
+                selected[..., component] = self.is_named(names)[sequence, position]
         return selected
 
-    def masks(self, intervention: Intervention) -> Bool[np.ndarray, "_prompt _position component"]:
+    def masks(self, intervention: Intervention) -> Bool[np.ndarray, "_sequence _position component"]:
         """Return an intervention as `Masks` of True and False."""
         selection = intervention.selection
         varies = selection is not None and selection.at

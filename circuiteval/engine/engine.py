@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt, Tokens
 
 EDGE_BATCH_BYTES = 1 << 30
 CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
+CONTINUED_CHECKS = 2  # how many of those get answers of two tokens
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,9 @@ class Engine:
     def check_runner(self, graph: Graph, executor: Executor) -> InterventionRunner:
         """Return a runner on the check's prompts, with arbitrary answers. The progress bar doesn't show its work."""
         texts = zip(CHECK_TEXTS, self.check_sequences, strict=True)
-        items = [TokenizedPrompt(Prompt(text, (0,), (1,)), tokens, (0,), (1,), None, {}) for text, tokens in texts]
+        items = [TokenizedPrompt(Prompt(text, (0,), (1,)), ids, ((0,),), ((1,),), None, {}) for text, ids in texts]
+        for i, item in enumerate(items[:CONTINUED_CHECKS]):
+            items[i] = replace(item, answers=((item.tokens[-1], 0),), wrongs=((item.tokens[-2], 1),))
         runner = self.runner(PromptSet(items), MeanAblation(name="mean"), graph, 0, executor)
         runner.batcher = Batcher(self.batcher.size, self.cache)
         return runner

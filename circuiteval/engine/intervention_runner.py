@@ -25,7 +25,7 @@ Indices = Int[np.ndarray, " chosen"]  # of prompts
 Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned from the end, with NaN before
 ReadoutKey = tuple[Intervention, str]
 MakeBatch = Callable[[Indices], PromptBatch]
-TakeLogits = Callable[[Intervention, Indices, torch.Tensor], None]
+TakeLogits = Callable[[Intervention, Indices, Float[torch.Tensor, "scored vocabulary"]], None]
 
 
 @dataclass(eq=False)
@@ -39,8 +39,9 @@ class InterventionRunner:
     def __post_init__(self) -> None:
         self.executor = self.reference.executor
         self.batcher = self.reference.batcher
-        self.lengths = np.array([len(item.tokens) for item in self.prompts.items])
-        self._longest = self.lengths.max(initial=0)
+        self.sizes = np.array([item.size for item in self.prompts.items])  # what batches are filled by
+        self._lengths = np.array([len(item.tokens) for item in self.prompts.items])
+        self._longest = self._lengths.max(initial=0)
         self._values: dict[ReadoutKey, np.ndarray] = {}
         self._known: dict[ReadoutKey, np.ndarray] = defaultdict(partial(np.zeros, len(self.prompts), bool))
 
@@ -53,7 +54,7 @@ class InterventionRunner:
             raise ValueError("A selection from another graph would name other components.")
         asked = [intervention.simplest() for intervention in interventions]
         if ReadoutLevel.TOKENS in readout and any(intervention.kind is RunKind.RESTORED for intervention in asked):
-            raise ValueError("A restored run has readouts at the last token only.")
+            raise ValueError("A restored run has readouts at the scored cells only.")
         names = readout_names(readout)
         for alike, make_batch in self._groups(list(dict.fromkeys(asked))):
             if pending := [each for each in alike if not all(self._known[each, name][on].all() for name in names)]:
@@ -67,7 +68,7 @@ class InterventionRunner:
         def work(alike: list[Intervention], make_batch: MakeBatch, part: slice) -> None:
             indices = on[part]
             batch = make_batch(indices)
-            at_once = max(1, LOGIT_ROWS_AT_ONCE // len(indices))
+            at_once = max(1, LOGIT_ROWS_AT_ONCE // len(batch.target.positions))
             for start in range(0, len(alike), at_once):
                 some = alike[start : start + at_once]
                 for each, read in zip(some, self.executor.run(batch, some, ReadoutLevel.RAW), strict=True):
@@ -76,7 +77,7 @@ class InterventionRunner:
 
         self.batcher.progress.expect(len(on) * len(interventions))
         for alike, make_batch in self._groups(interventions):
-            self.batcher.map(self.lengths[on].tolist(), partial(work, alike, make_batch), self.shrink)
+            self.batcher.map(self.sizes[on].tolist(), partial(work, alike, make_batch), self.shrink)
 
     def batch(self, indices: Indices) -> PromptBatch:
         items = [self.prompts.items[i] for i in indices]
@@ -110,11 +111,11 @@ class InterventionRunner:
             self.batcher.progress.advance(len(indices) * len(alike))
 
         self.batcher.progress.expect(len(on) * len(alike))
-        self.batcher.map(self.lengths[on].tolist(), work, self.shrink)
+        self.batcher.map(self.sizes[on].tolist(), work, self.shrink)
 
     def _remember(self, intervention: Intervention, name: str, indices: Indices, values: np.ndarray) -> None:
         if name == "token_nll":
-            position = np.arange(-self._longest, 0) + self.lengths[indices, None]
+            position = np.arange(-self._longest, 0) + self._lengths[indices, None]
             values = np.where(position >= 0, np.take_along_axis(values, position.clip(0), axis=1), np.nan)
         key = intervention, name
         if key not in self._values:
@@ -140,9 +141,9 @@ class FittedRunner(InterventionRunner):
             return read["kl"].cpu().numpy().astype(float)
 
         fit = self.fitter.fit(intervention)
-        lengths = self.lengths[on].tolist()
+        sizes = self.sizes[on].tolist()
         stages = (self.fitter.start, fit.late, fit.constants)
-        return [np.concatenate(self.batcher.map(lengths, partial(kl, each), self.shrink)) for each in stages]
+        return [np.concatenate(self.batcher.map(sizes, partial(kl, each), self.shrink)) for each in stages]
 
     def _groups(self, interventions: list[Intervention]) -> list[tuple[list[Intervention], MakeBatch]]:
         by_fit: dict[Intervention, list[Intervention]] = {}

@@ -1,10 +1,14 @@
-"""Scores that a user's function computes from the last token's logits.
+"""Scores that a user's function computes from a run's logits.
 
 1. Each call gets its own copy of one run's logits for one batch, and rows that are made from the same batch.
 2. What it returns is checked, and only that is kept, so memory doesn't grow with the vocabulary.
 3. Before any of that, a trial shows whether a prompt's score depends on the rest of its batch.
+
+Its `logits` predict the first token at which a prompt's answers differ. A function with a parameter `answers` also
+gets those of every other token of the answers.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,17 +17,18 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuiteval.core import InputError, counted, name_list, shown
+from circuiteval.core import InputError, counted, name_list, note, row_list, shown
 from circuiteval.core.errors import raised
 from circuiteval.engine.batching import is_out_of_memory
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner, Readouts
-from circuiteval.prompts import TokenizedPrompt
+from circuiteval.prompts import Answers, TokenizedPrompt
+from circuiteval.prompts.tokenized import tokens_at
 
 TRIAL_PROMPTS = 8
 ROUNDING = 1e-3  # of the largest score, or of 0.1: how far a batch of another size may move a score
 
-LastLogits = Float[Tensor, "prompt vocabulary"]
+StepLogits = Float[Tensor, "_step vocabulary"]  # of one prompt, after each of its `steps`
 
 
 class ScoreRunner:
@@ -33,6 +38,7 @@ class ScoreRunner:
         self.runner = runner
         self.functions = functions
         self.items = runner.prompts.items
+        self._takes_answers = {name: takes_answers(function) for name, function in functions.items()}
         self._scores: dict[Intervention, Readouts] = {}
         self._known: dict[Intervention, np.ndarray] = {}
 
@@ -51,14 +57,15 @@ class ScoreRunner:
 
     def try_out(self) -> None:
         """Refuse a function whose scores change when a few prompts come in a smaller, reversed batch."""
+        self._check_one_token_functions()
         on = np.unique(np.linspace(0, len(self.items) - 1, TRIAL_PROMPTS).astype(int))
         batches: list[Tensor] = []
         self.runner.stream_logits([FULL], on, lambda intervention, indices, logits: batches.append(logits))
-        logits = torch.cat(batches)
+        logits = self._by_prompt(torch.cat(batches), on)
         others = np.arange(len(on) - 1, 0, -1)
         for name in self.functions:
             first = self._score(name, logits, on)[others]
-            again = self._score(name, logits[others.tolist()], on[others])
+            again = self._score(name, [logits[i] for i in others], on[others])
             slack = ROUNDING * np.nanmax([0.1, *np.abs(first)])
             if not np.allclose(first, again, rtol=0, atol=slack, equal_nan=True):
                 raise InputError(
@@ -66,16 +73,40 @@ class ScoreRunner:
                     "and order, so make score i from logits[i] and rows[i] alone, with no sorting or randomness."
                 )
 
-    def _remember(self, intervention: Intervention, indices: Indices, logits: LastLogits) -> None:
+    def _check_one_token_functions(self) -> None:
+        """Say which functions see only one token of longer answers. Refuse them if no token tells those apart."""
+        names = [name for name, takes in self._takes_answers.items() if not takes]
+        continued = [item for item in self.items if item.is_continued]
+        if not (names and continued):
+            return
+        remedy = "Give it a parameter `answers`, which holds the whole answers' log-probabilities and logits."
+        if tied := [row["row"] for row in map(_row, continued) if set(row["answer_ids"]) & set(row["wrong_ids"])]:
+            raise InputError(
+                f"The function of {names[0]!r} sees the logits of one token, and in {row_list(sorted(tied))} no one "
+                f"token tells the answers from the wrong answers. {remedy}"
+            )
+        for name in names:
+            note(
+                f"The function of {name!r} sees only the first token at which the answers differ, though "
+                f"{len(continued)} of the {len(self.items)} prompts have longer ones. {remedy}"
+            )
+
+    def _by_prompt(self, logits: Float[Tensor, "scored vocabulary"], indices: Indices) -> Sequence[StepLogits]:
+        return logits.split([len(self.items[i].steps) for i in indices])
+
+    def _remember(self, intervention: Intervention, indices: Indices, logits: Tensor) -> None:
         for name, scores in self._scores[intervention].items():
-            scores[indices] = self._score(name, logits, indices)
+            scores[indices] = self._score(name, self._by_prompt(logits, indices), indices)
         self._known[intervention][indices] = True
 
     @torch.no_grad()
-    def _score(self, name: str, logits: LastLogits, indices: Indices) -> Float[np.ndarray, " prompt"]:
-        rows = [_row(self.items[i]) for i in indices]
+    def _score(self, name: str, logits: Sequence[StepLogits], indices: Indices) -> Float[np.ndarray, " prompt"]:
+        pairs = [(self.items[i], own) for i, own in zip(indices, logits, strict=True)]
+        rows = [_row(item) for item, _ in pairs]
+        deciding = torch.stack([own[list(item.steps).index(item.common_beginning)] for item, own in pairs]).float()
+        whole = {"answers": [_answers(item, own) for item, own in pairs]} if self._takes_answers[name] else {}
         try:
-            returned = self.functions[name](logits.to(torch.float32, copy=True), rows)
+            returned = self.functions[name](deciding, rows, **whole)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -90,6 +121,15 @@ class ScoreRunner:
                 f"{counted(len(indices), 'row')} it returned {found}."
             )
         return np.where(np.isfinite(scores), scores, np.nan).reshape(-1)
+
+
+def takes_answers(function: Callable[..., Any]) -> bool:
+    """Tell whether a function has a parameter `answers` that needs a value."""
+    try:
+        parameter = inspect.signature(function).parameters.get("answers")
+    except (TypeError, ValueError):  # a built-in may have no signature
+        return False
+    return parameter is not None and parameter.default is parameter.empty
 
 
 def as_numbers(value: Any) -> np.ndarray | None:
@@ -118,10 +158,29 @@ def _row(item: TokenizedPrompt) -> dict[str, Any]:
         "wrong": prompt.wrong[0] if len(prompt.wrong) == 1 else list(prompt.wrong),
         "counterfactual": prompt.counterfactual,
         "template": prompt.template,
-        "prompt_ids": list(item.tokens),
-        "answer_ids": list(item.answer),
-        "wrong_ids": list(item.wrong),
+        "prompt_ids": list(item.tokens + item.common_beginning),
+        "answer_ids": list(tokens_at(item.answers, len(item.common_beginning))),
+        "wrong_ids": list(tokens_at(item.wrongs, len(item.common_beginning))),
     }
+
+
+def _answers(item: TokenizedPrompt, logits: StepLogits) -> dict[str, Any]:
+    """Return what a user's function sees of one prompt's whole answers."""
+    logprobs = logits.float().log_softmax(-1)
+    step = {forced: number for number, forced in enumerate(item.steps)}
+
+    def side(prefix: str, answers: Answers) -> dict[str, Any]:
+        steps = [tuple(step[answer[:i]] for i in range(len(answer))) for answer in answers]
+        each = [logprobs[along, answer].sum() for along, answer in zip(steps, answers, strict=True)]
+        # Answers that differ only in their last token share their logits, of which a long list would hold many copies.
+        along_each = {along: logits[list(along)].float() for along in set(steps)}
+        return {
+            f"{prefix}_logprob": float(torch.stack(each).logsumexp(0)),
+            f"{prefix}_tokens": [list(answer) for answer in answers],
+            f"{prefix}_logits": [along_each[along] for along in steps],
+        }
+
+    return side("answer", item.answers) | side("wrong", item.wrongs)
 
 
 def _copied(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """What a run is scored on, and how its logits become figures: in float32, whatever the weights are."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +12,11 @@ from torch import Tensor
 from circuiteval.core import InputError
 from circuiteval.engine.batching import padded, upload
 from circuiteval.engine.intervention import ReadoutLevel
-from circuiteval.prompts import TokenizedPrompt, Tokens
+from circuiteval.prompts import Answers, TokenizedPrompt, Tokens
 
 UNEMBEDDED_AT_ONCE = 128
 
-Readouts = dict[str, Float[Tensor, "prompt ..."]]  # by name
+Readouts = dict[str, Float[Tensor, "_prompt ..."]]  # by name; only `logits` has a row for each scored cell
 NAMES = {
     ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
     ReadoutLevel.LOGITS: ("ld_centered", "top_logits"),
@@ -25,7 +26,8 @@ NAMES = {
 }
 TOP_LOGITS = 100
 
-Logits = Float[Tensor, "*runs prompt column"]  # of the whole vocabulary, or of some tokens
+Logits = Float[Tensor, "*runs scored column"]  # of the whole vocabulary, or of some tokens
+PerCell = Float[Tensor, "*runs scored"]
 PerPrompt = Float[Tensor, "*runs prompt"]
 
 
@@ -54,102 +56,156 @@ def log_softmax(logits: Tensor) -> Tensor:
     return logits.float().log_softmax(-1)
 
 
-class TokenSets:
-    """A set of tokens for each prompt, as columns of some logits."""
+def log_normaliser(logits: Tensor) -> Tensor:
+    """Return what `log_softmax` subtracts from each row of logits."""
+    return logits.float().logsumexp(-1)
 
-    def __init__(self, sets: Sequence[Tokens], device: torch.device, columns: np.ndarray | None = None) -> None:
-        tokens = padded(sets)
-        self.index = upload(tokens if columns is None else np.searchsorted(columns, tokens), device)
-        sizes = np.array([len(tokens) for tokens in sets])
-        self.padding = upload(np.arange(tokens.shape[1]) >= sizes[:, None], device)
 
-    def logsumexp(self, logits: Logits) -> PerPrompt:
-        chosen = logits.gather(-1, self.index.expand(*logits.shape[:-1], -1)).float()
-        return chosen.masked_fill(self.padding, -torch.inf).logsumexp(-1)
+class AnswerTokens:
+    """Each prompt's answers, or its wrong ones, as arrays of the shape [prompt, answer, token]."""
+
+    def __init__(self, sides: Sequence[Answers], cells: Sequence[Mapping[Tokens, int]], device: torch.device) -> None:
+        longest = max(len(answer) for answers in sides for answer in answers)
+        table = np.zeros((len(sides), max(map(len, sides)), longest, 3), dtype=int)
+        for of_prompt, answers, cell_after in zip(table, sides, cells, strict=True):
+            of_prompt[..., :2] = cell_after[()], answers[0][0]  # padding must point somewhere
+            for row, answer in zip(of_prompt, answers, strict=False):
+                row[: len(answer)] = [(cell_after[answer[:i]], token, 1) for i, token in enumerate(answer)]
+        self.cells, self.tokens, used = upload(table, device).unbind(-1)
+        self.padding = used == 0
+
+    def logprob(self, logits: Logits, normalisers: PerCell | None = None, columns: Tensor | None = None) -> PerPrompt:
+        """Sum the logits along each answer, less their cells' normalisers, and add up the answers' probabilities."""
+        index = self.tokens if columns is None else torch.searchsorted(columns, self.tokens.contiguous())
+        chosen = logits[..., self.cells, index].float()
+        if normalisers is not None:
+            chosen = chosen - normalisers[..., self.cells]
+        summed = chosen.masked_fill(self.padding, 0).sum(-1)
+        return summed.masked_fill(self.padding[..., 0], -torch.inf).logsumexp(-1)
+
+    def is_greedy(self, logits: Logits) -> PerPrompt:
+        """Mark the prompts at which each token of some answer is the top one."""
+        top = logits.argmax(-1)[..., self.cells] == self.tokens
+        return ((top | self.padding).all(-1) & ~self.padding[..., 0]).any(-1).float()
 
 
 class Target:
-    """Each prompt's answer tokens against its wrong ones, at its last position.
+    """Each prompt's answers against its wrong ones.
 
-    The executors take the scored position from `positions`, and assume only that each prompt has one.
+    A prompt is run as one sequence for each of its continuations. A scored cell is a (sequence, position) from which a
+    token of an answer is predicted. Executors give the logits at those cells, and know nothing more of the answers.
     """
 
     def __init__(self, items: Sequence[TokenizedPrompt], device: torch.device) -> None:
         self.items = items
         self.device = device
-        self.answer = TokenSets([item.answer for item in items], device)
-        self.wrong = TokenSets([item.wrong for item in items], device)
+        counts = [len(item.continuations) for item in items]
+        self.owner = np.repeat(np.arange(len(items)), counts)  # each sequence's prompt
+        self.first_sequence = np.cumsum(counts) - counts  # of each prompt
+        self._steps = [(p, forced) for p, item in enumerate(items) for forced in item.steps]
+        self.sequences = np.array([self.first_sequence[p] + items[p].steps[forced] for p, forced in self._steps])
+        self.positions = np.array([len(items[p].tokens) + len(forced) - 1 for p, forced in self._steps])
+        self.cells: list[dict[Tokens, int]] = [{} for _ in items]  # for each prompt, the cell after some forced tokens
+        for cell, (p, forced) in enumerate(self._steps):
+            self.cells[p][forced] = cell
+        # Up to the first token at which answers differ, all have the same normalisers, which cancel in LD.
+        self.branched = np.flatnonzero([len(forced) > len(items[p].common_beginning) for p, forced in self._steps])
+        self.answer = AnswerTokens([item.answers for item in items], self.cells, device)
+        self.wrong = AnswerTokens([item.wrongs for item in items], self.cells, device)
 
     @property
-    def positions(self) -> Int[np.ndarray, " prompt"]:
-        """The position in each prompt whose logits are scored."""
-        return np.array([len(item.tokens) - 1 for item in self.items])
+    def key(self) -> tuple[Tokens, ...]:
+        """What the logits of the full run depend on, for each scored cell."""
+        return tuple(self.items[p].tokens + forced for p, forced in self._steps)
 
-    @property
-    def key(self) -> tuple[tuple[Tokens, int], ...]:
-        """What the scored logits of the full run depend on, for each prompt."""
-        return tuple(zip((item.tokens for item in self.items), self.positions.tolist(), strict=True))
-
-    def pick(self, grid: Shaped[np.ndarray, "prompt position"]) -> Shaped[np.ndarray, " prompt"]:
-        """Return each prompt's entry at its scored position."""
-        return grid[np.arange(len(grid)), self.positions]
+    def pick(self, grid: Shaped[np.ndarray, "sequence position"]) -> Shaped[np.ndarray, " scored"]:
+        """Return the entry of each scored cell."""
+        return grid[self.sequences, self.positions]
 
     @cached_property
-    def columns(self) -> np.ndarray:
-        """The only tokens whose logits LD needs."""
-        return np.unique([token for item in self.items for token in item.answer + item.wrong])
+    def deciding(self) -> Int[Tensor, " prompt"]:
+        """Each prompt's cell that predicts the first token at which its answers differ."""
+        pairs = zip(self.cells, self.items, strict=True)
+        return upload(np.array([cells[item.common_beginning] for cells, item in pairs]), self.device)
 
     @cached_property
-    def _in_columns(self) -> tuple[TokenSets, TokenSets]:
-        answer = TokenSets([item.answer for item in self.items], self.device, self.columns)
-        return answer, TokenSets([item.wrong for item in self.items], self.device, self.columns)
+    def columns(self) -> Int[Tensor, " column"]:
+        """The only tokens whose logits LD needs, but for the normalisers of the `branched` cells."""
+        tokens = [token for item in self.items for answer in item.answers + item.wrongs for token in answer]
+        return upload(np.unique(tokens), self.device)
 
-    def ld_from_columns(self, logits: Logits) -> PerPrompt:
-        """Return the logit difference, from the logits of `columns` alone."""
-        answer, wrong = self._in_columns
-        return answer.logsumexp(logits) - wrong.logsumexp(logits)
+    def ld_from_columns(self, logits: Logits, normalisers: Float[Tensor, "*runs branched"] | None) -> PerPrompt:
+        """Return LD from the logits of `columns`, and the `log_normaliser` of the `branched` cells if there are any."""
+        return self._ld(logits, normalisers, self.columns)
 
     def ld(self, logits: Logits) -> PerPrompt:
-        return self.answer.logsumexp(logits) - self.wrong.logsumexp(logits)
+        """Return the answers' log-probability minus the wrong answers'."""
+        if not len(self.branched):
+            return self._ld(logits, None)
+        return self._ld(logits, log_normaliser(logits[..., upload(self.branched, self.device), :]))
+
+    def _ld(self, logits: Logits, of_branched: Tensor | None, columns: Tensor | None = None) -> PerPrompt:
+        normalisers = None
+        if of_branched is not None:
+            zeros = of_branched.new_zeros(logits.shape[:-1])
+            normalisers = zeros.index_copy(-1, upload(self.branched, self.device), of_branched)
+        return self.answer.logprob(logits, normalisers, columns) - self.wrong.logprob(logits, normalisers, columns)
+
+    def kl(self, full: Logits, logprobs: Logits) -> PerPrompt:
+        """Return KL(full ‖ run), summed along the answer. Of a list of answers, it is the mean."""
+        cells, shares = self._along_answers
+        return ((full.exp() * (full - logprobs)).sum(-1)[..., cells] * shares).sum(-1)
+
+    @cached_property
+    def _along_answers(self) -> tuple[Int[Tensor, "prompt step"], Float[Tensor, "prompt step"]]:
+        """Each prompt's cells, and the share of its answers that has a token predicted at each."""
+        cells = padded([list(each.values()) for each in self.cells])
+        shares = np.zeros(cells.shape, dtype=np.float32)
+        for row, item in zip(shares, self.items, strict=True):
+            passing = Counter(answer[:i] for answer in item.answers for i in range(len(answer)))
+            row[: len(item.steps)] = [passing[forced] / len(item.answers) for forced in item.steps]
+        return upload(cells, self.device), upload(shares, self.device)
 
     def score(self, logits: Logits, readout: ReadoutLevel, full_logprobs: Callable[[], Tensor]) -> Readouts:
-        """Return the readouts of the logits at `positions`. `full_logprobs` gives the full run's, for the KL."""
+        """Return one run's readouts, from its logits at the scored cells. `full_logprobs` gives the full run's."""
         read = {"ld": self.ld(logits)}
         if ReadoutLevel.VOCAB in readout:
             logprobs = log_softmax(logits)
-            full = full_logprobs()
-            read["logprob"] = self.answer.logsumexp(logprobs)
+            read["logprob"] = self.answer.logprob(logprobs)
             read["prob"] = read["logprob"].exp()
-            read["wrong_prob"] = self.wrong.logsumexp(logprobs).exp()
-            read["top1"] = (self.answer.index == logits.argmax(-1, keepdim=True)).any(-1).float()
-            read["kl"] = (full.exp() * (full - logprobs)).sum(-1)
+            read["wrong_prob"] = self.wrong.logprob(logprobs).exp()
+            read["top1"] = self.answer.is_greedy(logits)
+            read["kl"] = self.kl(full_logprobs(), logprobs)
         if ReadoutLevel.LOGITS in readout:
             # C22 checks the pipeline, so it centres in the run's own dtype.
             read["ld_centered"] = self.ld(logits - logits.mean(-1, keepdim=True))
-            centered = logits.float() - logits.float().mean(-1, keepdim=True)
+            deciding = logits[self.deciding].float()
+            centered = deciding - deciding.mean(-1, keepdim=True)
             read["top_logits"] = centered.abs().topk(min(TOP_LOGITS, logits.shape[-1])).values
         if ReadoutLevel.RAW in readout:
             read["logits"] = logits
         if ReadoutLevel.LOGPROBS in readout:
-            read["logprobs"] = log_softmax(logits)
+            by_prompt = log_softmax(logits).split([len(cells) for cells in self.cells])
+            read["logprobs"] = torch.stack([each.mean(0) for each in by_prompt])
         return read
 
     def token_nll(
         self, logits_of: Callable[[slice], Tensor], rows: np.ndarray, scored_logits: Logits, known: Tensor | None
     ) -> Float[Tensor, "prompt position"]:
-        """Return the NLL of each next token up to the scored position, and there that of the answer.
+        """Return the NLL of each next token of the prompt, and at its last position that of the whole answer.
 
-        `rows` gives each position's row of logits, or -1 where `known` already holds its NLL.
+        `rows` gives the row of logits of each sequence and position, or -1 where `known` already holds its NLL.
         """
         tokens = padded([item.tokens for item in self.items])
-        scored = self.positions[:, None]
+        rows = rows[self.first_sequence, : tokens.shape[1]]
+        last = np.array([[len(item.tokens) - 1] for item in self.items])
         nll = torch.zeros(tokens.shape, device=self.device) if known is None else known.clone()
-        prompt, position = np.nonzero((rows >= 0) & (np.arange(tokens.shape[1]) < scored))
+        prompt, position = np.nonzero((rows >= 0) & (np.arange(tokens.shape[1]) < last))
         row = rows[prompt, position]
         wanted = np.stack([prompt, position, row % UNEMBEDDED_AT_ONCE, tokens[prompt, position + 1]])
         for block in np.unique(row // UNEMBEDDED_AT_ONCE).tolist():
             logprobs = log_softmax(logits_of(slice(block * UNEMBEDDED_AT_ONCE, (block + 1) * UNEMBEDDED_AT_ONCE)))
             p, t, r, following = upload(wanted[:, row // UNEMBEDDED_AT_ONCE == block], self.device)
             nll[p, t] = -logprobs[r, following]
-        answer = -self.answer.logsumexp(log_softmax(scored_logits))
-        return nll.scatter_(1, upload(scored, self.device), answer[:, None])
+        answer = -self.answer.logprob(log_softmax(scored_logits))
+        return nll.scatter_(1, upload(last, self.device), answer[:, None])

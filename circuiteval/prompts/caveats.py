@@ -4,8 +4,8 @@ import re
 
 from circuiteval.core import Note, row_list, shown
 from circuiteval.models import Tokenizer
-from circuiteval.models.token_labels import answer_label
-from circuiteval.prompts.prompt_set import PromptSet, TokenizedPrompt
+from circuiteval.prompts import PromptSet, TokenizedPrompt
+from circuiteval.prompts.tokenizing.answers import answer_labels
 
 VAGUE = re.compile(r"[\s\ufffd]+")
 
@@ -18,19 +18,16 @@ def caveats_of(prompts: PromptSet, tokenizer: Tokenizer) -> list[Note]:
     def rows(some: list[TokenizedPrompt]) -> str:
         return row_list([item.prompt.row for item in some])
 
-    if several := [item for item in items if item.multi_token]:
-        first = several[0]
-        texts = first.prompt.answer + first.prompt.wrong
-        right, wrong = (
-            shown(answer_label(tokenizer, side[0], first.shared, texts)) for side in (first.answer, first.wrong)
-        )
+    if cut := [item for item in items if item.cut]:
+        first = cut[0]
+        right, wrong = (shown(answer_labels(tokenizer, first, side)[0]) for side in (first.answers, first.wrongs))
         caveats.append(
-            f"{len(several)} of the {len(items)} prompts have an answer of several tokens ({rows(several)}). They are "
+            f"{len(cut)} of the {len(items)} prompts have an answer of several tokens ({rows(cut)}). They are "
             f"scored at the first token at which the answer and the wrong answer differ: in row {first.prompt.row}, "
             f"{right} against {wrong}. What the two share before it was appended to the prompt and its "
-            f"counterfactual in {sum(bool(item.shared) for item in several)} of them."
+            f"counterfactual in {sum(bool(item.shared) for item in cut)} of them."
         )
-    if vague := [i for i in several if any(VAGUE.fullmatch(tokenizer.text_of(each)) for each in i.answer + i.wrong)]:
+    if vague := [i for i in cut if any(VAGUE.fullmatch(tokenizer.text_of(*each)) for each in i.answers + i.wrongs)]:
         caveats.append(
             "An answer is scored at a token that is only a space or a part of a character, and so begins many "
             f"other texts: {rows(vague)}."

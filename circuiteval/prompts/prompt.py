@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from circuiteval.core import InputError, digest
 
 LEVELS = ("easy", "medium", "hard")
 ALIGN = "prompts.align"
 MULTI_TOKEN = "prompts.multi_token"
+
+Scoring = Literal["whole", "first_token"]  # all of an answer, or the first token at which the answers differ
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,11 @@ def fingerprint(text: str) -> str:
 
 @dataclass(frozen=True)
 class LengthOptions:
-    """Whether answers of several tokens, and counterfactuals of another length, are taken."""
+    """Whether answers of several tokens, and counterfactuals of another length, are taken, and how answers are scored."""
 
     multi_token: bool = True
     align: bool = True
+    scoring: Scoring = "whole"
 
 
 ANY_LENGTHS = LengthOptions()

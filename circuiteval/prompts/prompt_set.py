@@ -1,73 +1,16 @@
-"""Tokenised prompts, as the engine takes them."""
+"""A set of tokenised prompts, as the engine takes them."""
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 
 import numpy as np
 
-from circuiteval.core import InputError, Note, digest
+from circuiteval.core import Note, digest
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.prompts.alignment import align
-from circuiteval.prompts.prompt import Prompt
+from circuiteval.prompts.tokenized import TokenizedPrompt, names_in
 from circuiteval.stats import Sample
 
-END = "END"
 MIN_GROUP = 5  # a mean over fewer prompts ablates too little, and flatters every circuit
-
-Tokens = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class TokenizedPrompt:
-    """One prompt under one tokenizer."""
-
-    prompt: Prompt
-    tokens: Tokens
-    answer: Tokens
-    wrong: Tokens
-    counterfactual: Tokens | None
-    positions: Mapping[str, int]  # name to token index
-    shared: Tokens = ()  # what the answers begin with. It ends `tokens` and `counterfactual`, and isn't in the text
-    multi_token: bool = False  # whether an answer had more tokens than the one that is scored
-
-    @property
-    def needs_alignment(self) -> bool:
-        return self.counterfactual is not None and len(self.counterfactual) != len(self.tokens)
-
-    @cached_property
-    def alignment(self) -> tuple[int, ...]:
-        """The position of the counterfactual that each position reads."""
-        return align(self.tokens, self.counterfactual or self.tokens)
-
-    @property
-    def group(self) -> tuple[int, str]:
-        return len(self.tokens), self.prompt.template
-
-    @property
-    def content(self) -> tuple[object, ...]:
-        """All that a result can depend on."""
-        places = sorted(self.positions.items())
-        level = self.prompt.difficulty or ""
-        return self.group, self.tokens, self.counterfactual or (), self.answer, self.wrong, places, level
-
-    def index_of(self, position: str) -> int:
-        """Return the token index of a position such as `S2`, `S1+1` or `END-1`."""
-        known = {**self.positions, END: len(self.tokens) - 1}
-        moved = None if position in known else re.fullmatch(r"(.+?)\s*([+-]\d+)", position)
-        name, shift = (moved[1], int(moved[2])) if moved else (position, 0)
-        if name not in known:
-            raise InputError(
-                f"The circuit needs the position {name!r}, which prompt row {self.prompt.row} lacks (it has "
-                f"{', '.join(known)}). Add it to the prompts' positions, or set circuit.positions=false."
-            )
-        if not 0 <= known[name] + shift < len(self.tokens):
-            raise InputError(
-                f"The position {position!r} lies outside prompt row {self.prompt.row}. "
-                "Correct it in the circuit, or set circuit.positions=false."
-            )
-        return known[name] + shift
 
 
 class PromptSet:
@@ -101,13 +44,13 @@ class PromptSet:
 
         The phrasings of one fact share a key, since they are no independent draws.
         """
-        keys: dict[tuple[Tokens, ...], str] = {}
+        keys: dict[Hashable, str] = {}
         for item in self.items:
             prompt = item.prompt
             key = digest(prompt.fact or [prompt.text, prompt.answer, prompt.wrong])
-            keys.setdefault((item.tokens, item.answer, item.wrong), key)
+            keys.setdefault(item.question, key)
         return Sample(
-            np.array([keys[item.tokens, item.answer, item.wrong] for item in self.items]),
+            np.array([keys[item.question] for item in self.items]),
             np.array([item.prompt.frame for item in self.items], dtype=object),
         )
 
@@ -130,10 +73,14 @@ class PromptSet:
         )
 
     def require(self, positions: Iterable[str]) -> None:
-        """Refuse the first row that lacks one of the positions."""
+        """Refuse the first row that lacks one of the positions. Some row must have each name in an `OTHER(...)`."""
+        items = sorted(self.items, key=lambda item: item.prompt.row)
         for position in positions:
-            for item in sorted(self.items, key=lambda item: item.prompt.row):
-                item.index_of(position)
+            for item in items:
+                item.indices_of(position)
+            for name in names_in(position):
+                if items and not any(item.has(name) for item in items):
+                    items[0].index_of(name)
 
     def stratified(self, n: int, seed: int) -> np.ndarray:
         """Draw the sorted indices of `n` prompts, with each template and difficulty in proportion."""

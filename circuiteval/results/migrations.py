@@ -80,6 +80,7 @@ def from_version_2(record: Record) -> None:
         of_run = [caveat["text"] for caveat in record["caveats"] if caveat["protocol"] is None]
         faults = [fault for text in of_run for fault in ROW_FAULT.findall(text)]
         _fill(provenance, prompts_dropped_because=faults if provenance["prompts_dropped"] else [])
+        _fill(provenance, prompts_scoring="first_token")
         if provenance["ablation"] in GROUPED_ABLATIONS:
             record["method_notes"].append({"protocol": None, "text": SMALL_GROUPS})
     for part, keys in ADDED_KEYS.items():

@@ -81,6 +81,7 @@ class PromptSetup:
     dropped: Annotated[StrictInt, Field(alias="prompts_dropped")]  # invalid rows
     dropped_because: Annotated[list[str], Field(alias="prompts_dropped_because")]
     multi_token: Annotated[StrictInt | None, Field(alias="prompts_multi_token")]  # whose answer has several tokens
+    scoring: Annotated[str, Field(alias="prompts_scoring"), _one_of("whole", "first_token")]  # of those answers
     aligned: Annotated[StrictInt | None, Field(alias="prompts_aligned")]  # whose counterfactual has another length
     seen: Annotated[StrictInt | None, Field(alias="prompts_seen")]  # those that the circuit was found on
     families: Annotated[StrictInt | None, Field(alias="prompt_families")]

@@ -64,8 +64,10 @@ def _as_found(job: Job, circuit: ChosenCircuit) -> Job:
             changed["ablation"] = ablation_from(catalogue.option("ablation", choices["ablation"]))
     if config.model.bos is None:
         changed["model"] = config.model.model_copy(update={"bos": setup.bos})
-    if config.prompts.multi_token is None and setup.scoring == "first_difference":
-        changed["prompts"] = config.prompts.model_copy(update={"multi_token": True})
+    if setup.scoring in ("whole", "first_difference"):
+        found = {"multi_token": True, "scoring": "whole" if setup.scoring == "whole" else "first_token"}
+        unset = {key: value for key, value in found.items() if getattr(config.prompts, key) is None}
+        changed["prompts"] = config.prompts.model_copy(update=unset)
     if setup.seed is not None and "seed" not in job.overrides and config.seed == catalogue.base_config()["seed"]:
         changed["seed"] = setup.seed
     return replace(job, config=config.model_copy(update=changed), choices=choices)

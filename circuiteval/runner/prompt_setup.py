@@ -85,7 +85,7 @@ def _task_as_asked(task: Task, config: PromptsConfig, circuit: Circuit) -> Task:
 
 
 def _length_options(config: PromptsConfig, defaults: LengthOptions) -> LengthOptions:
-    return replace(defaults, **config.model_dump(include={"multi_token", "align"}, exclude_none=True))
+    return replace(defaults, **config.model_dump(include={"multi_token", "align", "scoring"}, exclude_none=True))
 
 
 def _counterfactual_of(circuit: Circuit, task: Task) -> str | None:
@@ -141,7 +141,7 @@ def _check_positions(context: RunContext, job: Job) -> None:
 
 
 def _note_dependent_rows(prompts: PromptSet) -> None:
-    if copies := len(prompts) - len({(item.tokens, item.answer, item.wrong) for item in prompts.items}):
+    if copies := len(prompts) - len({item.question for item in prompts.items}):
         note_method(f"Of the rows, {copies} repeated another. Means count them all, and intervals don't.")
     if facts := len({item.prompt.fact for item in prompts.items if item.prompt.fact}):
         note_method(f"The prompts were phrasings of {facts} facts, and intervals resampled whole facts.")

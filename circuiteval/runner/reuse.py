@@ -53,7 +53,7 @@ def _inputs(needs: Needs, job: Job, setup: Setup) -> list[object]:
     if needs is Needs.PROMPTS:
         prompts = present(setup.prompts)
         inputs += [prompts.hash, prompts.excluded_hash, prompts.ablation_hash, prompts.fitted_hash]
-        inputs += [job.config.prompts.multi_token, job.config.prompts.align]
+        inputs += [job.config.prompts.multi_token, job.config.prompts.align, prompts.scoring]
         # Tables name prompts by their row in the file, and some protocols draw more prompts from its templates.
         inputs += [file_digest(path) for path in files_in(job.config.prompts.path)]
     return inputs

@@ -2,7 +2,7 @@
 
 1. Each unit has one constant, which stands at every position but the first. The first keeps its own output.
 2. The constants start at the units' means over the later positions of the fitting prompts.
-3. Adam moves them together, a few fitting prompts at a time, to lower KL(full ‖ intervened) at the target.
+3. Adam moves them together, a few fitting prompts at a time, to lower KL(full ‖ intervened) along the answer.
 4. The result is their mean over the last half of the steps, since a single step can move LD by a tenth.
 """
 
@@ -30,7 +30,7 @@ LATE = 0.75  # of the steps: the constants are kept here too, to tell whether th
 PARTS = 4  # of the averaged steps. Each has a mean of its own, to tell how far the figures still move
 
 Constants = Float[Tensor, " width"]  # of all the graph's sites, end to end
-Forward = Callable[[PromptBatch, Intervention], Float[Tensor, "prompt vocabulary"]]  # which autograd can follow
+Forward = Callable[[PromptBatch, Intervention], Float[Tensor, "scored vocabulary"]]  # which autograd can follow
 
 
 @dataclass(frozen=True)
@@ -83,28 +83,30 @@ class Fitter:
     def start(self) -> Constants:
         """The constants before any step."""
         sequences = [item.tokens for item in self.prompts.items]
+        total = torch.zeros(sum(row.shape[1] for row in self.reference.zero.values()), device=self.reference.device)
 
-        def summed(part: slice) -> Tensor:
+        def add(part: slice) -> None:
             run = self.reference.executor.outputs(sequences[part], self.graph.sites, keep=False)
             later = [rows[1 : len(tokens)] for rows, tokens in zip(run.rows, sequences[part], strict=True)]
             values = [run.values[site] for site in self.graph.sites]
             counts = np.bincount(np.concatenate(later), minlength=len(values[0])).astype(np.float32)
             weights = upload(counts[None], self.reference.device)
-            return torch.cat([weights @ each.float() for each in values], dim=1)[0]
+            total.add_(torch.cat([weights @ each.float() for each in values], dim=1)[0])
 
-        sums = self.batcher.map([len(tokens) for tokens in sequences], summed)
-        return torch.stack(sums).sum(0) / sum(len(tokens) - 1 for tokens in sequences)
+        self.batcher.map([len(tokens) for tokens in sequences], add, self.reference.shrink)
+        return total / sum(len(tokens) - 1 for tokens in sequences)
 
     def _replacements(self, items: Sequence[TokenizedPrompt], constants: Constants) -> Activations:
         """Return the constants as ablated values. A first token gets its own outputs, which leaves it unablated."""
-        first, which = np.unique([item.tokens[0] for item in items], return_inverse=True)
+        sequences = [tokens for item in items for tokens in item.sequences]
+        first, which = np.unique([tokens[0] for tokens in sequences], return_inverse=True)
         with torch.no_grad():
             own = self.reference.executor.outputs([(token,) for token in first.tolist()], self.graph.sites)
         values = {
             site: torch.cat([constant.to(own.values[site].dtype), own.values[site]])
             for site, constant in self.by_site(constants).items()
         }
-        rows = np.zeros_like(padded([item.tokens for item in items]))
+        rows = np.zeros_like(padded(sequences))
         rows[:, 0] = 1 + own.rows[which, 0]
         return Activations(rows, values, unchanged=rows > 0)
 
@@ -123,7 +125,7 @@ class Fitter:
             if step == int(LATE * steps):
                 late = sums.sum(0) / sum(counts) if any(counts) else constants.detach().clone()
             work = partial(self._loss_and_gradient, intervention, constants, items)
-            mean = torch.stack(self.batcher.map([len(item.tokens) for item in items], work)).sum(0) / len(items)
+            mean = torch.stack(self.batcher.map([item.size for item in items], work)).sum(0) / len(items)
             losses.append(float(mean[0]))
             constants.grad = mean[1:].view_as(constants)
             optimizer.step()
@@ -150,13 +152,13 @@ class Fitter:
         batch = self.batch(items[part], constants)
         full = self._full_logprobs(batch)
         with torch.enable_grad():
-            loss = (full.exp() * (full - log_softmax(self.forward(batch, intervention)))).sum()
+            loss = batch.target.kl(full, log_softmax(self.forward(batch, intervention))).sum()
             (gradient,) = torch.autograd.grad(loss, constants)
         return checked(torch.cat([loss.detach()[None], gradient.flatten()]), "gradient")
 
     @torch.no_grad()
-    def _full_logprobs(self, batch: PromptBatch) -> Float[Tensor, "prompt vocabulary"]:
-        """Return the full model's log-probabilities, cached per prompt because batches are reshuffled."""
+    def _full_logprobs(self, batch: PromptBatch) -> Float[Tensor, "scored vocabulary"]:
+        """Return the full model's log-probabilities, cached per cell because batches are reshuffled."""
         whole = cache(lambda: log_softmax(self.forward(batch, FULL)))
 
         def of(row: int, key: object) -> Tensor:

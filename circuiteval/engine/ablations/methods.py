@@ -64,12 +64,12 @@ class Ablation(Schema):
         answers = defaultdict(set)
         for item in prompts.items:
             for scope in scopes_of(item):
-                answers[scope].add(item.answer)
+                answers[scope].add(item.answers)
         scopes = {pools.scope(i) for i in range(len(prompts))} if self.grouped else {WHOLE_SET}
         return all(len(answers[scope]) == 1 for scope in scopes)
 
     def replacements(self, runs: "ReferenceRuns", indices: Sequence[int]) -> "Activations":
-        """Return the ablated values for these prompts."""
+        """Return the ablated values for the sequences of these prompts."""
         return runs.means(indices, leave_own_out=self.grouped and runs.pools.clean)
 
 

@@ -6,6 +6,8 @@
 3. A smaller group would ablate too little, so its prompts draw on peers: the references of their template, or of the
    whole set if the template has under five. Each peer is aligned to the prompt's own reference.
 4. A mean takes at most `MOST_PEERS` of them, spread evenly over the lengths, and a donor is any one of them.
+5. For an answer of several tokens, the reference goes on with all but its last. The pool of the j-th position after the
+   prompt is that position in the group's continued references, or the whole set's if fewer than five get that far.
 """
 
 from bisect import bisect_left
@@ -23,7 +25,10 @@ from circuiteval.prompts.alignment import align_peer
 EVERY = ("every",)
 LAST = ("last",)
 WHOLE_SET = ("whole set",)
+LATER = "after the prompt"
 MOST_PEERS = 16  # keeps the time linear in the prompts
+
+Step = tuple[int, Tokens]  # a prompt, and the tokens that are forced after it
 
 
 def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
@@ -89,6 +94,46 @@ class Pools:
             if all(each == first for each in beginnings):
                 common[pool] = first
         return common
+
+    def continued(self, i: int) -> list[Tokens]:
+        """Return a prompt's reference with each of the prompt's continuations."""
+        return [self.sources[i] + continuation for continuation in self.items[i].continuations]
+
+    @cached_property
+    def later_members(self) -> dict[Hashable, list[Step]]:
+        """The pools of the positions after the prompts. Each answer and wrong answer that gets there is a member."""
+        members = defaultdict(list)
+        for i, item in enumerate(() if self.only else self.items):
+            for answer in item.answers + item.wrongs:
+                for j in range(1, len(answer)):
+                    members[LATER, item.group, j].append((i, answer[:j]))
+                    members[LATER, WHOLE_SET, j].append((i, answer[:j]))
+        return dict(members)
+
+    def later_pool(self, i: int, j: int, leave_own_out: bool) -> Hashable | None:
+        """Return the pool of the j-th position after a prompt. None if it goes on with its last position's value."""
+        if self.only:
+            return None
+        for pool, fewest in (((LATER, self.items[i].group, j), MIN_GROUP), ((LATER, WHOLE_SET, j), 1)):
+            distinct, by_original = self._later_references[pool]
+            if distinct >= fewest and not (leave_own_out and len(by_original) == 1):
+                return pool
+        return None
+
+    def own_members(self, i: int, pool: Hashable) -> list[Step]:
+        """Return the members of a later pool that come from a prompt or its copies."""
+        return self._later_references[pool][1][int(self.original[i])]
+
+    @cached_property
+    def _later_references(self) -> dict[Hashable, tuple[int, dict[int, list[Step]]]]:
+        """For each later pool, how many distinct references it has, and its members by the prompt that they copy."""
+        found = {}
+        for pool, members in self.later_members.items():
+            by_original = defaultdict(list)
+            for i, forced in members:
+                by_original[int(self.original[i])].append((i, forced))
+            found[pool] = len({(self.original[i], forced) for i, forced in members}), dict(by_original)
+        return found
 
     def copies_of(self, i: int) -> int:
         """Count how often a prompt stands in its group."""

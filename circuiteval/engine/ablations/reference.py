@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from circuiteval.engine.ablations.pools import Pools
+from circuiteval.engine.ablations.pools import Pools, Step
 from circuiteval.engine.batch import Activations, BySite, Executor
 from circuiteval.engine.batching import Batcher, padded, upload
 from circuiteval.engine.prefix_tree import PrefixTree
 from circuiteval.prompts import Tokens
 
 Donor = tuple[int, Sequence[int]]  # a prompt, and positions in its reference
+Reading = tuple[Step, Sequence[int]]  # positions in a prompt's reference, which goes on with some forced tokens
 
 
 class Means(NamedTuple):
@@ -31,6 +32,7 @@ class ReferenceRuns:
     executor: Executor
     batcher: Batcher
     zero: BySite  # one row for each site that is ablated
+    shrink: int = 1  # how much smaller its batches are than `batch_size`
 
     def __post_init__(self) -> None:
         self.sites = tuple(self.zero)
@@ -39,8 +41,9 @@ class ReferenceRuns:
         self._serial = object()  # names these runs in the cache
 
     def zeros(self, indices: Sequence[int]) -> Activations:
-        """Return zeros for every position of these prompts."""
-        return Activations(padded([[0] * self.pools.lengths[i] for i in indices]), self.zero)
+        """Return zeros for every position of these prompts' sequences."""
+        sequences = (tokens for i in indices for tokens in self.pools.items[i].sequences)
+        return Activations(padded([[0] * len(tokens) for tokens in sequences]), self.zero)
 
     def _zero_rows(self, rows: int, dtype: torch.dtype = torch.float32) -> BySite:
         return {site: zero.new_zeros(rows, zero.shape[1], dtype=dtype) for site, zero in self.zero.items()}
@@ -50,20 +53,31 @@ class ReferenceRuns:
         for values in sums.values():
             values /= divisors
 
+    def _run(self, indices: Sequence[int], keep: bool = True) -> tuple[Activations, np.ndarray]:
+        """Run some prompts' continued references, and return each prompt's first sequence too."""
+        by_prompt = [self.pools.continued(i) for i in indices]
+        counts = np.array([len(each) for each in by_prompt])
+        run = self.executor.outputs([tokens for each in by_prompt for tokens in each], self.sites, keep)
+        return run, counts.cumsum() - counts
+
     @cached_property
     def _sums(self) -> tuple[dict[Hashable, int], BySite]:
         """Each pool's row, and the sums of the pools' activations."""
-        index = {pool: row for row, pool in enumerate(self.pools.members)}
-        members = np.concatenate(list(self.pools.members.values())).tolist()
-        prompt, position = np.array([(i, self.pools.reads(i)[t]) for i, t in members]).T
-        pool = np.repeat(np.arange(len(index)), [len(pairs) for pairs in self.pools.members.values()])
+        pools = self.pools
+        index = {pool: row for row, pool in enumerate([*pools.members, *pools.later_members])}
+        cells = [(index[pool], i, 0, pools.reads(i)[t]) for pool, of in pools.members.items() for i, t in of.tolist()]
+        for pool, steps in pools.later_members.items():
+            cells += [(index[pool], i, pools.items[i].steps[f], len(pools.sources[i] + f) - 1) for i, f in steps]
+        row, prompt, continuation, position = np.array(cells).T
         sums = self._zero_rows(len(index))
         by_prompt = np.argsort(prompt, kind="stable")
-        starts = np.searchsorted(prompt[by_prompt], np.arange(len(self.pools.sources) + 1))
-        for batch in self.batcher.split([len(source) for source in self.pools.sources]):
+        prompts = range(len(pools.items))
+        starts = np.searchsorted(prompt[by_prompt], np.arange(len(prompts) + 1))
+        for batch in self.batcher.split([sum(map(len, pools.continued(i))) for i in prompts], self.shrink):
             if len(here := by_prompt[starts[batch.start] : starts[batch.stop]]):
-                run = self.executor.outputs(self.pools.sources[batch], self.sites, keep=self.pools.clean)
-                _accumulate(sums, pool[here], run, run.rows[prompt[here] - batch.start, position[here]])
+                run, first = self._run(prompts[batch], keep=pools.clean)
+                sequence = first[prompt[here] - batch.start] + continuation[here]
+                _accumulate(sums, row[here], run, run.rows[sequence, position[here]])
         return index, sums
 
     def means(self, indices: Sequence[int], leave_own_out: bool) -> Activations:
@@ -81,16 +95,52 @@ class ReferenceRuns:
             grid |= {i: [first_row + row for row in path] for i, path in zip(some, part.grid, strict=True)}
             same |= dict(zip(some, part.same, strict=True))
             first_row += len(part.values[self.sites[0]])
+        later, later_values = self._later_means(indices, leave_own_out)
+        paths = []
+        unchanged = []
+        for i in indices:
+            for continuation in self.pools.items[i].continuations:
+                steps = range(1, len(continuation) + 1)
+                paths.append(grid[i] + [first_row + later[i, j] if (i, j) in later else grid[i][-1] for j in steps])
+                unchanged.append(same[i] + [False] * len(continuation))
+        tables = [part.values for _, part in parts] + later_values
         values = {}
         for site in self.sites:
-            of_parts = [part.values[site] for _, part in parts]
-            values[site] = (torch.cat(of_parts) if len(parts) > 1 else of_parts[0]).to(self.dtype)
-        unchanged = _from_the_start([same[i] for i in indices])
-        return Activations(padded([grid[i] for i in indices]), values, unchanged=unchanged)
+            of_parts = [table[site] for table in tables]
+            values[site] = (torch.cat(of_parts) if len(tables) > 1 else of_parts[0]).to(self.dtype)
+        return Activations(padded(paths), values, unchanged=_from_the_start(unchanged))
+
+    def _later_means(
+        self, indices: Sequence[int], leave_own_out: bool
+    ) -> tuple[dict[tuple[int, int], int], list[BySite]]:
+        """Return the row of each prompt's j-th later position, and the table of those rows if there are any."""
+        pools = self.pools
+        rows: dict[tuple[Hashable, int | None], int] = {}  # by pool, and by the prompt that is left out of it
+        grid = {}
+        for i in indices:
+            left_out = int(pools.original[i]) if leave_own_out else None
+            for j in range(1, max(map(len, pools.items[i].continuations)) + 1):
+                if (pool := pools.later_pool(i, j, leave_own_out)) is not None:
+                    grid[i, j] = rows.setdefault((pool, left_out), len(rows))
+        if not rows:
+            return grid, []
+        values = self._sums_of([pool for pool, _ in rows])
+        counts = np.array([len(pools.later_members[pool]) for pool, _ in rows])
+        if own := [(row, s) for (pool, i), row in rows.items() if i is not None for s in pools.own_members(i, pool)]:
+            run, _ = self._gather([((i, forced), [len(pools.sources[i] + forced) - 1]) for _, (i, forced) in own])
+            targets = np.array([row for row, _ in own])
+            _accumulate(values, targets, run, run.rows[:, 0], -np.ones(len(own)))
+            counts -= np.bincount(targets)
+        self._divide(values, counts)
+        return grid, [values]
+
+    def _sums_of(self, pools: Sequence[Hashable]) -> BySite:
+        index, sums = self._sums
+        rows = upload(np.array([index[pool] for pool in pools]), self.device)
+        return {site: of_site.index_select(0, rows) for site, of_site in sums.items()}
 
     def _pool_means(self, indices: Sequence[int], leave_own_out: bool) -> Means:
         """Sum each pool once, and take a prompt that is left out of its own mean off that sum."""
-        index, sums = self._sums
         prefixes = PrefixTree([self.pools.sources[i] for i in indices]).of
         rows: dict[Hashable, int] = {}
         grid = []
@@ -106,16 +156,15 @@ class ReferenceRuns:
                 if key not in rows:
                     own += [(len(rows), p, t, copies)] if copies else []
                     rows[key] = len(rows)
-                    chosen.append(index[pool])
+                    chosen.append(pool)
                     counts.append(len(self.pools.members[pool]) - copies)
                 path.append(rows[key])
             grid.append(path)
-        pool_rows = upload(np.array(chosen), self.device)
-        values = {site: of_site.index_select(0, pool_rows) for site, of_site in sums.items()}
+        values = self._sums_of(chosen)
         if own:
             row, prompt, position, times = np.array(own).T
-            run = self.executor.outputs([self.pools.sources[i] for i in indices], self.sites)
-            _accumulate(values, row, run, run.rows[prompt, position], -times)
+            run, first = self._run(indices)
+            _accumulate(values, row, run, run.rows[first[prompt], position], -times)
         self._divide(values, np.array(counts))
         common = self.pools.common_beginning
         items = self.pools.items
@@ -125,7 +174,7 @@ class ReferenceRuns:
     def _peer_means(self, indices: Sequence[int], panel: tuple[int, ...], leave_own_out: bool) -> Means:
         """Average a panel's references, each aligned to the prompt's own."""
         pools = self.pools
-        whole = [(j, range(len(pools.sources[j]))) for j in panel]
+        whole = [((j, ()), range(len(pools.sources[j]))) for j in panel]
         run = self.batcher.cache.get((self._serial, panel), lambda: self._gather(whole)[0])
         rows: dict[tuple[int, ...], int] = {}  # by the rows of `run` that are averaged, with -1 for one left out
         grid = []
@@ -149,32 +198,38 @@ class ReferenceRuns:
         return Means(grid, values, same)
 
     def copies(self, indices: Sequence[int], donors: Sequence[Donor]) -> Activations:
-        """Return, for each prompt, its donor's activations."""
-        gathered, rows = self._gather(donors)
+        """Return, for each prompt, its donor's activations. The donor goes on with the prompt's own continuations."""
+        readings: list[Reading] = []
+        for i, (j, positions) in zip(indices, donors, strict=True):
+            end = len(self.pools.sources[j])
+            for forced in self.pools.items[i].continuations:
+                readings.append(((j, forced), [*positions, *range(end, end + len(forced))]))
+        gathered, rows = self._gather(readings)
         # A donor that has begun as the prompt has gives it nothing but its own values.
+        sequences = [tokens for i in indices for tokens in self.pools.items[i].sequences]
         own = [
-            [rows.get(self.pools.items[i].tokens[: t + 1]) == path[t] for t in range(self.pools.lengths[i])]
-            for i, path in zip(indices, gathered.rows.tolist(), strict=True)
+            [rows.get(tokens[: t + 1]) == path[t] for t in range(len(tokens))]
+            for tokens, path in zip(sequences, gathered.rows.tolist(), strict=True)
         ]
         return replace(gathered, unchanged=_from_the_start(own))
 
-    def _gather(self, donors: Sequence[Donor]) -> tuple[Activations, dict[Tokens, int]]:
-        """Run the donors' references, and return their activations, with the row of each beginning."""
+    def _gather(self, readings: Sequence[Reading]) -> tuple[Activations, dict[Tokens, int]]:
+        """Run some references, and return their activations at the positions read, with the row of each beginning."""
         rows: dict[Tokens, int] = {}
         grid: list[list[int]] = []
-        wanted: list[tuple[int, int]] = []
-        for j, positions in donors:
+        wanted: list[tuple[Step, int]] = []
+        for (j, forced), positions in readings:
             grid.append([])
             for t in positions:
-                row = rows.setdefault(self.pools.sources[j][: t + 1], len(rows))
+                row = rows.setdefault((self.pools.sources[j] + forced)[: t + 1], len(rows))
                 if row == len(wanted):
-                    wanted.append((j, t))
+                    wanted.append(((j, forced), t))
                 grid[-1].append(row)
-        prompt, position = np.array(wanted).T
-        needed, slot = np.unique(prompt, return_inverse=True)
-        sequences = [self.pools.sources[j] for j in needed]
+        needed = {step: number for number, step in enumerate(sorted({step for step, _ in wanted}))}
+        slot, position = np.array([(needed[step], t) for step, t in wanted]).T
+        sequences = [self.pools.sources[j] + forced for j, forced in needed]
         values = self._zero_rows(len(rows), self.dtype)
-        for batch in self.batcher.split([len(tokens) for tokens in sequences]):
+        for batch in self.batcher.split([len(tokens) for tokens in sequences], self.shrink):
             run = self.executor.outputs(sequences[batch], self.sites, keep=False)
             here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
             _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]])

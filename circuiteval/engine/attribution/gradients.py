@@ -22,6 +22,7 @@ from circuiteval.core import InputError
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution, Folds
 from circuiteval.engine.batch import Activations, Masks, PromptBatch, UnitOutputs
+from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
@@ -78,7 +79,7 @@ def attribute(
     # The fast path reuses nothing between batches, so it takes the cache's memory and keeps its batches large.
     cost = 1 if fast else PLAIN_EDGES_COST if isinstance(runner.graph, EdgeGraph) else HOOKS_COST
     with engine.cache.suspended() if fast else nullcontext():
-        runner.batcher.map(runner.lengths[on].tolist(), work, cost * runner.shrink)
+        runner.batcher.map(runner.sizes[on].tolist(), work, cost * runner.shrink)
     return sums
 
 
@@ -111,9 +112,10 @@ def _mean_gradient(
     full_logprobs = cache(torch.no_grad()(lambda: log_softmax(hooks.batch_logits(batch))))
     masks = torch.ones(len(batch.items), 1, n_masks, device=hooks.device, requires_grad=True)
     total = torch.zeros_like(masks)
+    owner = upload(batch.target.owner, hooks.device)
     for alpha in objective.alphas:
         with torch.enable_grad():
-            gain = objective.gain(batch.target.score(forward(masks, alpha), objective.readout, full_logprobs))
+            gain = objective.gain(batch.target.score(forward(masks[owner], alpha), objective.readout, full_logprobs))
             total += torch.autograd.grad(gain.sum(), masks)[0]
     return total[:, 0] / len(objective.alphas)
 

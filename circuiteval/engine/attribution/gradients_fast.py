@@ -107,6 +107,7 @@ class FastEdgeAttribution(BatchJob):
         self.objective = objective
         self.dtype = torch.promote_types(network.dtype, torch.float32)
 
+        folds = folds[batch.target.owner]
         ablated = batch.replacements
         unchanged = np.zeros_like(ablated.rows, dtype=bool) if ablated.unchanged is None else ablated.unchanged
         self.tree = tree = PrefixTree(batch.sequences, [ablated.rows, np.where(unchanged, -1, folds[:, None])])

@@ -24,7 +24,7 @@ from circuiteval.models.hook_names import UNEMBED_IN
 from circuiteval.models.model import Model
 from circuiteval.prompts import Tokens
 
-Logits = Float[Tensor, "prompt *position vocabulary"]
+Logits = Float[Tensor, "_cell *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]
 PROBE_LENGTH = 3
 
@@ -45,18 +45,18 @@ class HooksExecutor:
         self._widths: dict[Site, int] = {}
 
     def forward(
-        self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), at: Int[np.ndarray, " prompt"] | None = None
+        self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), at: Int[np.ndarray, "2 cell"] | None = None
     ) -> Logits:
-        """Return the logits at one position of each sequence or, without `at`, at every position."""
+        """Return the logits `at` some sequences and positions or, without those, at every position."""
         if at is not None:
-            prompts, positions = upload(np.stack([np.arange(len(at)), at]), self.device)
-            hooks = [*hooks, (UNEMBED_IN, lambda stream, hook: stream[prompts, positions][:, None])]
+            which, positions = upload(at, self.device)
+            hooks = [*hooks, (UNEMBED_IN, lambda stream, hook: stream[which, positions][:, None])]
         with self.model.bridge.hooks(fwd_hooks=list(hooks)):
             logits = self.model.bridge(upload(padded(sequences), self.device), use_cache=False)
         return logits if at is None else logits[:, 0]
 
     def next_token_logits(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Logits:
-        return self.forward(sequences, hooks, np.array([len(tokens) - 1 for tokens in sequences]))
+        return self.forward(sequences, hooks, np.array([(i, len(each) - 1) for i, each in enumerate(sequences)]).T)
 
     def recorders(
         self, names: Iterable[str], keep: Callable[[Tensor], Tensor], then_stop: bool = False
@@ -138,8 +138,9 @@ class HooksExecutor:
         return self.batch_logits(batch, site_hooks(batch, masks, blend), every)
 
     def batch_logits(self, batch: PromptBatch, hooks: Sequence[Hook] = (), every: bool = False) -> Logits:
-        """Return the logits at the target's positions or, with `every`, at all."""
-        return self.forward(batch.sequences, hooks, None if every else batch.target.positions)
+        """Return the logits at the scored cells or, with `every`, at all."""
+        scored = np.stack([batch.target.sequences, batch.target.positions])
+        return self.forward(batch.sequences, hooks, None if every else scored)
 
     def _score(self, batch: PromptBatch, logits: Logits, readout: ReadoutLevel) -> Readouts:
         target = batch.target

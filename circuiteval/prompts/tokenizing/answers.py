@@ -6,16 +6,23 @@ Answers that are given as token ids are checked too, since ids mean something on
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
+from os.path import commonprefix
 from typing import NamedTuple
 
 from circuiteval.core import InputError, row_list, shown
 from circuiteval.files.columns import as_whole
 from circuiteval.models import Tokenizer
-from circuiteval.models.token_labels import token_label, token_labels
-from circuiteval.prompts import MULTI_TOKEN, InvalidRow, Prompt, Tokens
+from circuiteval.models.token_labels import answer_label, token_label, token_labels
+from circuiteval.prompts import MULTI_TOKEN, Answers, InvalidRow, LengthOptions, Prompt, TokenizedPrompt, Tokens
+from circuiteval.prompts.tokenized import tokens_at
 from circuiteval.prompts.tokenizing.repair import is_unspaced
 
-# Each of these would be scored at a bracket, a quote, a space or its first entry or letter, and look plausible.
+MOST_ANSWER_TOKENS = 32
+MOST_CONTINUATIONS = 256  # of one prompt. Each is a text to run, and they share a batch
+FIRST_TOKEN = "set prompts.scoring=first_token to score only the first token at which the answers differ"
+
+# Each of these would be scored with its brackets, quotes or spaces, and look plausible.
 LIKE_A_LIST = re.compile(r"""\s*(\[.*\]|[({].*,.*[)}]|["'“‘].*["'”’]|.*\w ?[|;] ?\w.*)\s*""", re.DOTALL)
 PADDED = re.compile("[ \t\xa0]{2}|[\t\xa0]")
 MISSING = re.compile(r"\s*(nan|n/?a|<na>|null|none)\s*", re.IGNORECASE)
@@ -34,10 +41,10 @@ SPELLED_IN = {
 
 
 class ScoredTokens(NamedTuple):
-    shared: Tokens  # what all the answers begin with, which is appended to the prompt
-    answer: Tokens
-    wrong: Tokens
-    multi_token: bool
+    answers: Answers
+    wrongs: Answers
+    shared: Tokens = ()  # under `first_token`, what all the answers begin with, which is appended to the prompt
+    cut: bool = False
 
 
 def differ_in_a_token(one: Tokens, other: Tokens) -> bool:
@@ -45,14 +52,14 @@ def differ_in_a_token(one: Tokens, other: Tokens) -> bool:
     return any(a != b for a, b in zip(one, other, strict=False))
 
 
-def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> ScoredTokens:
-    """Find the first token at which the answers differ. It must tell every answer from every wrong answer."""
+def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, options: LengthOptions) -> ScoredTokens:
+    """Tokenise the answers and the wrong answers, and keep the tokens that are scored."""
     sides = []
     for answers in (prompt.answer, prompt.wrong):
         if not answers or "" in answers:
             detail = "`answer` and `wrong` each need a token"
             raise InvalidRow(prompt.row, "An answer is missing", detail, "Fill it in.")
-        sides.append({_tokens(prompt, answer, tokenizer, multi_token) for answer in answers})
+        sides.append({_tokens(prompt, answer, tokenizer, options.multi_token) for answer in answers})
     right, wrong = sides
 
     def invalid(fault: str, tokens: Tokens, what: str, fix: str) -> InvalidRow:
@@ -60,19 +67,43 @@ def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, multi_token: bool) -> Sc
 
     if both := right & wrong:
         raise invalid("An answer equals a wrong answer", min(both), "is both", "Make them differ.")
-    first = min(right | wrong)
-    last = max(right | wrong)
-    at = next((i for i, token in enumerate(first) if token != last[i]), None)
-    if at is None:
-        what = f"is the beginning of {shown(token_label(tokenizer, *last))}"
-        raise invalid("One answer is the beginning of another", first, what, "Choose answers that differ in a token.")
-    answer, others = ({tokens[at] for tokens in side} for side in sides)
-    if tied := answer & others:
+    answers, wrongs = map(_shortest, sides)
+    every = sorted(answers + wrongs)
+    for one, later in pairwise(every):
+        if not differ_in_a_token(one, later):
+            what = f"is the beginning of {shown(token_label(tokenizer, *later))}"
+            raise invalid("One answer is the beginning of another", one, what, "Choose answers that differ in a token.")
+    if options.scoring == "whole":
+        if len(longest := max(every, key=len)) > MOST_ANSWER_TOKENS:
+            what = f"has {len(longest):,} tokens, and the limit is {MOST_ANSWER_TOKENS}"
+            raise invalid("An answer is too long", longest, what, f"Shorten it, or {FIRST_TOKEN}.")
+        if (count := len({answer[:-1] for answer in every} - {()})) > MOST_CONTINUATIONS:
+            detail = f"{count:,} differ before their last token, and the limit is {MOST_CONTINUATIONS}"
+            raise InvalidRow(prompt.row, "There are too many long answers", detail, f"Give fewer, or {FIRST_TOKEN}.")
+        return ScoredTokens(answers, wrongs)
+    shared = tuple(commonprefix(every))
+    firsts, others = (tuple((token,) for token in tokens_at(side, len(shared))) for side in (answers, wrongs))
+    if tied := set(firsts) & set(others):
         fault = "No one token tells the answers from the wrong answers"
-        fix = "Leave out those that begin alike."
-        raise invalid(fault, (*first[:at], min(tied)), "begins some of each", fix)
-    several = any(len(tokens) > 1 for tokens in right | wrong)
-    return ScoredTokens(first[:at], tuple(sorted(answer)), tuple(sorted(others)), several)
+        fix = "Leave out those that begin alike, or set prompts.scoring=whole."
+        raise invalid(fault, shared + min(tied), "begins some of each", fix)
+    return ScoredTokens(firsts, others, shared, cut=any(len(tokens) > 1 for tokens in right | wrong))
+
+
+def _shortest(answers: set[Tokens]) -> Answers:
+    """Leave out each answer that goes on from another, whose probability already holds its own."""
+    kept: list[Tokens] = []
+    for answer in sorted(answers):
+        if not kept or differ_in_a_token(kept[-1], answer):
+            kept.append(answer)
+    return tuple(kept)
+
+
+def answer_labels(tokenizer: Tokenizer, item: TokenizedPrompt, side: Answers) -> list[str]:
+    """Label what is scored of a prompt's answers, or of its wrong ones."""
+    if not item.cut:
+        return [token_label(tokenizer, *answer) for answer in side]
+    return [answer_label(tokenizer, token, item.shared, item.prompt.answer + item.prompt.wrong) for (token,) in side]
 
 
 def _tokens(prompt: Prompt, answer: str | int, tokenizer: Tokenizer, multi_token: bool) -> Tokens:
@@ -90,7 +121,7 @@ def _tokens(prompt: Prompt, answer: str | int, tokenizer: Tokenizer, multi_token
         raise _unspelled(row, answer)
     if not multi_token:
         detail = f"{shown(answer)} splits into {shown(token_labels(tokenizer, pieces))}"
-        fix = f"{MULTI_TOKEN}=true scores the first token at which the answers differ."
+        fix = f"{MULTI_TOKEN}=true takes such answers."
         raise InvalidRow(row, "An answer is several tokens", detail, fix, hint=fix)
     if LIKE_A_LIST.fullmatch(answer):
         fix = 'Write several answers as JSON, like [" a", " b"], and one with no quotes of its own.'

@@ -72,7 +72,7 @@ def tokenize_prompt(
     _check_characters(prompt, tokenizer)
     own = _text_tokens(prompt.row, "prompt", prompt.text, tokenizer)
     prompt = with_offsets(prompt, tokenizer)
-    shared, answer, wrong, multi_token = scored_tokens(prompt, tokenizer, length_options.multi_token)
+    answers, wrongs, shared, cut = scored_tokens(prompt, tokenizer, length_options)
     tokens = own + shared
     counterfactual = None
     if prompt.counterfactual is not None:
@@ -81,10 +81,11 @@ def tokenize_prompt(
             detail = f"it has {len(counterfactual)} tokens, and the prompt {len(tokens)}"
             fix = f"{ALIGN}=true aligns the two."
             raise InvalidRow(prompt.row, "The counterfactual has another length", detail, fix, hint=fix)
-    if (longest := max(len(tokens), len(counterfactual or ()))) > tokenizer.n_ctx:
-        raise _too_long(prompt.row, "prompt", f"{longest:,} tokens with what its answers share", tokenizer)
     positions = token_indices(prompt, len(own), tokenizer)
-    return TokenizedPrompt(prompt, tokens, answer, wrong, counterfactual, positions, shared, multi_token)
+    item = TokenizedPrompt(prompt, tokens, answers, wrongs, counterfactual, positions, shared, cut)
+    if item.longest > tokenizer.n_ctx:
+        raise _too_long(prompt.row, "prompt", f"{item.longest:,} tokens with the beginning of an answer", tokenizer)
+    return item
 
 
 def _check_counterfactual(item: TokenizedPrompt) -> None:

@@ -78,7 +78,7 @@ def _prompts_unless_own(context: RunContext, name: str) -> PromptSet | None:
 
 def share_prompts(one: PromptSet, other: PromptSet) -> bool:
     """Tell whether most rows of the smaller set are in the other too, with the same answers."""
-    ours, theirs = ({(item.tokens, item.answer, item.wrong) for item in each.items} for each in (one, other))
+    ours, theirs = ({item.question for item in each.items} for each in (one, other))
     return 2 * len(ours & theirs) > min(len(ours), len(theirs))
 
 

@@ -14,7 +14,8 @@ from circuiteval.core import Schema
 from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.models import ModelInfo, Tokenizer
-from circuiteval.models.token_labels import answer_label, token_label
+from circuiteval.models.token_labels import token_label
+from circuiteval.prompts.tokenizing.answers import answer_labels
 from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.templates.task import Task
 from circuiteval.stats import Sample
@@ -81,16 +82,11 @@ class RunInputs:
         """Return a table of per-prompt values beside their prompts, in the order of the file's rows."""
         every = (prompts or self.prompts).items
         items = every if on is None else [every[i] for i in on]
-
-        def scored(item: TokenizedPrompt, tokens: Tokens) -> str:
-            answers = (*item.prompt.answer, *item.prompt.wrong)
-            return "|".join(answer_label(self.tokenizer, token, item.shared, answers) for token in tokens)
-
         described = {
             "row": [item.prompt.row for item in items],
             "prompt": [item.prompt.text + token_label(self.tokenizer, *item.shared) for item in items],
-            "answer": [scored(item, item.answer) for item in items],
-            "wrong": [scored(item, item.wrong) for item in items],
+            "answer": ["|".join(answer_labels(self.tokenizer, item, item.answers)) for item in items],
+            "wrong": ["|".join(answer_labels(self.tokenizer, item, item.wrongs)) for item in items],
             "template": [item.prompt.template for item in items],
         }
         return pd.DataFrame({**described, **columns}).sort_values("row", kind="stable", ignore_index=True)

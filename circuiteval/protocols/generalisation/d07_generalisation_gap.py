@@ -89,7 +89,7 @@ def _padded(
         counterfactual = tokenizer.encode(other) + item.shared
         if len(counterfactual) - len(item.counterfactual) != len(tokens) - len(item.tokens):
             return None
-    if max(len(tokens), len(counterfactual or ())) > tokenizer.n_ctx:
+    if replace(item, tokens=tokens, counterfactual=counterfactual).longest > tokenizer.n_ctx:
         return None
 
     spans = tokenizer.spans(prompt.text)
@@ -104,7 +104,7 @@ def _padded(
         return tokenizer.token_at(text, character + (len(text) - len(prompt.text)) * (character >= at))
 
     # Each name is resolved before the padding goes in, so `S1+1` stays on its token too.
-    positions = {name: follow(item.index_of(name)) for name in names if name != END}
+    positions = {name: follow(item.index_of(name)) for name in item.simple_names(names) if name != END}
     # The length in the name keeps apart two groups that padding has made equally long.
     template = f"{prompt.template} ({len(item.tokens)})"
     described = replace(prompt, text=text, counterfactual=other, template=template, positions={})
@@ -123,9 +123,9 @@ def _mid_sentence(text: str, proper: set[str], tokenizer: Tokenizer) -> str:
 def _proper_nouns(prompts: PromptSet, tokenizer: Tokenizer) -> set[str]:
     """Return the words that these prompts capitalise in mid-sentence or in an answer."""
     texts = [text for item in prompts.items for text in (item.prompt.text, item.prompt.counterfactual or "")]
-    answers = {token for item in prompts.items for token in item.answer + item.wrong}
+    answers = {answer for item in prompts.items for answer in item.answers + item.wrongs}
     inside = {word for text in texts for word in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", text)}
-    return inside | {tokenizer.decode(token).strip() for token in answers}
+    return inside | {word for answer in answers for word in tokenizer.text_of(*answer).split()}
 
 
 class Settings(Schema):

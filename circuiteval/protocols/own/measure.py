@@ -24,7 +24,8 @@ class Measure:
 
     Attributes:
         name: The end of the metric's id. The protocol's name, in capitals, comes before it.
-        score: A function of `(logits, rows)` that gives a number for each prompt, as in `evaluate(metrics=...)`.
+        score: A function of `(logits, rows)`, or of `(logits, rows, answers)`, that gives a number for each prompt, as
+            in `evaluate(metrics=...)`.
         statistic: A function from those scores to one number. The names of its parameters say which runs it reads:
             `full`, `empty`, `circuit`, `knockout` or `restored`. Each is a NumPy array, with a score for each prompt.
         at_least: The lowest value that passes.

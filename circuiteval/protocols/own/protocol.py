@@ -47,7 +47,7 @@ def custom_metrics(metrics: Mapping[str, Score]) -> tuple[ProtocolSpec, OwnSetti
         id=CUSTOM,
         title="CUSTOM: own metrics",
         question="What do the circuit alone and the model without it score on these metrics?",
-        method=f"We scored the last token's logits with our own functions ({listed(list(metrics))}), and took the mean "
+        method=f"We scored the logits with our own functions ({listed(list(metrics))}), and took the mean "
         "over prompts for the full model, the empty circuit, the circuit alone and the model with the circuit ablated. "
         "The normalised score is 0 for the empty circuit and 1 for the full model.",
         counted=False,

@@ -25,10 +25,14 @@ MODEL = (
     "We evaluated {}, which has {} layers of {} heads. It ran in {}, with the checkpoint's weights neither folded "
     "nor centred, and {} a beginning-of-sequence token prepended."
 )
-MULTI_TOKEN = (
-    "In {} of them an answer had several tokens, and was scored at the first token at which the answer and the wrong "
-    "answer differ; any tokens that they share before it were appended to the prompt and to its counterfactual."
-)
+MULTI_TOKEN = {
+    "whole": "In {} of them an answer had several tokens. Its log-probability was summed over them, each with the "
+    "earlier ones forced, and LD was the answer's minus the wrong answer's. The prompts that gave the ablated values "
+    "were continued in the same way, and END was every position from which a token was predicted.",
+    "first_token": "In {} of them an answer had several tokens, and was scored at the first token at which the answer "
+    "and the wrong answer differ; any tokens that they share before it were appended to the prompt and to its "
+    "counterfactual.",
+}
 ALIGNED = (
     "In {} of them the counterfactual had another length. It ran unchanged, and each position of the prompt read the "
     "token that difflib's SequenceMatcher pairs it with, differing blocks being aligned from their ends."
@@ -162,7 +166,7 @@ def _prompts(result: Result) -> Sentences:
         dropped += f" ({reasons})" if dropped and reasons else ""
         yield "source", f"We used {used.n} prompts {_source(result)}{dropped}."
         if used.multi_token:
-            yield "multi_token", MULTI_TOKEN.format(used.multi_token)
+            yield "multi_token", MULTI_TOKEN[used.scoring].format(used.multi_token)
         if used.aligned:
             yield "aligned", ALIGNED.format(used.aligned)
         if used.seen is not None:

@@ -83,7 +83,7 @@ class _Job(BatchJob):
         def carried(site: Site, kept: Tensor) -> Tensor:
             return torch.where(kept, clean[site], ablated[site])
 
-        at_once = max(1, network.at_once // len(self.batch.items))
+        at_once = max(1, network.at_once // len(self.target.positions))
         for start in range(0, len(interventions), at_once):
             kept = network.upload(into_logits[start : start + at_once, None])  # [set, 1, source]
             streams = network.add_positions(carried(EMBEDDING, kept[..., :1]), self.target.positions)

@@ -92,7 +92,7 @@ class PlainEdgeExecutor(HooksExecutor):
 
         final = read(written, len(graph.destinations) - 1)[:, 0]
         if not every:
-            final = final[network.upload(np.arange(len(final))), network.upload(batch.target.positions)]
+            final = final[network.upload(batch.target.sequences), network.upload(batch.target.positions)]
         logits = torch.nn.functional.linear(network.final_norm(final), network.unembed.weight, network.unembed.bias)
         return soft_capped(logits, network.logit_cap)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.intervention import ReadoutLevel
 from circuiteval.engine.network import Block, ByHead, ByPrompt, Network, Rows
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
-from circuiteval.engine.target import UNEMBEDDED_AT_ONCE, Readouts, log_softmax
+from circuiteval.engine.target import UNEMBEDDED_AT_ONCE, Readouts, log_normaliser, log_softmax
 from circuiteval.prompts import Tokens
 
 
@@ -143,33 +144,42 @@ class BatchJob:
         self.target = batch.target
         self.readout = readout
         self.every_token = ReadoutLevel.TOKENS in readout
-        self._answer_columns = self.network.unembed.rows(self.network.upload(self.target.columns))
+        self._answer_columns = self.network.unembed.rows(self.target.columns)
 
     @cached_property
     def full(self) -> FullRun:
         return self.executor.full(self.batch.sequences, self.batch.graph.sites)
 
     @cached_property
-    def full_logprobs(self) -> Float[Tensor, "prompt vocabulary"]:
+    def full_logprobs(self) -> Float[Tensor, "scored vocabulary"]:
         key = ("logprobs", self.target.key)
         return self.cache.get(key, lambda: log_softmax(self.network.logits(self.scored_stream(self.full))))
 
     def scored_stream(self, base: FullRun | EmptyRun) -> Rows:
-        """Return a base run's final stream at the target's positions."""
+        """Return a base run's final stream at the scored cells."""
         return self.network.take(base.streams[-1], self.target.pick(base.rows))
 
     def base_nll(self, base: FullRun | EmptyRun) -> Tensor:
         return self.token_nll(base.streams[-1], base.rows, self.scored_stream(base))
 
     def token_nll(self, stream: Rows, rows: np.ndarray, scored: Rows, known: Tensor | None = None) -> Tensor:
-        """Return `Target.token_nll` of a final stream. `scored` is that stream at the target's positions."""
+        """Return `Target.token_nll` of a final stream. `scored` is that stream at the scored cells."""
         logits = self.network.logits
         return self.target.token_nll(lambda part: logits(stream[part]), rows, logits(scored), known)
 
-    def score(self, streams: Float[Tensor, "run prompt d_model"]) -> list[Readouts]:
-        """Return the readouts of some runs, from their final streams at the target's positions."""
+    def score(self, streams: Float[Tensor, "run scored d_model"]) -> list[Readouts]:
+        """Return the readouts of some runs, from their final streams at the scored cells."""
         target = self.target
         if self.readout == ReadoutLevel.LD:
-            return [{"ld": ld} for ld in target.ld_from_columns(self.network.logits(streams, self._answer_columns))]
+            logits = self.network.logits(streams, self._answer_columns)
+            return [{"ld": ld} for ld in target.ld_from_columns(logits, self._normalisers(streams))]
         parts = map(self.network.logits, streams.split(max(1, UNEMBEDDED_AT_ONCE // streams.shape[1])))
         return [target.score(logits, self.readout, lambda: self.full_logprobs) for part in parts for logits in part]
+
+    def _normalisers(self, streams: Float[Tensor, "run scored d_model"]) -> Float[Tensor, "run branched"] | None:
+        """Return the normalisers that don't cancel in LD. They take the whole vocabulary."""
+        if not len(self.target.branched):
+            return None
+        rows = streams[:, self.network.upload(self.target.branched)]
+        parts = [log_normaliser(self.network.logits(part)) for part in rows.flatten(0, 1).split(UNEMBEDDED_AT_ONCE)]
+        return torch.cat(parts).view(rows.shape[:2])

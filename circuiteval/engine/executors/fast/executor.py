@@ -86,11 +86,12 @@ class _Job(BatchJob):
         network = self.network
         batch = self.batch
         target = self.target
-        prompts = np.arange(len(batch.items))
+        scored = np.arange(len(target.positions))
         depth = len(network.blocks)
         cells = np.stack([target.pick(padded(batch.sequences)), target.positions, target.pick(batch.replacements.rows)])
-        empty = EmptyRun(network, batch.replacements, cells, prompts)
-        selected = np.stack([batch.selected(each.selection, prompts, target.positions) for each in interventions], 1)
+        empty = EmptyRun(network, batch.replacements, cells, scored)
+        where = target.sequences, target.positions
+        selected = np.stack([batch.selected(each.selection, *where) for each in interventions], 1)
         masks = by_layer(network, selected)  # [layer, prompt, run, node]
         touched = masks.any(axis=(1, 3))
         first = np.where(touched.any(axis=0), touched.argmax(axis=0), depth)  # each run's first layer
@@ -108,7 +109,7 @@ class _Job(BatchJob):
         for block, written in zip(network.blocks, empty.written, strict=True):
             change = (clean[block.heads_site] - ablated[block.heads_site]).unflatten(1, (network.n_heads, -1))
             additions.append(torch.cat([torch.einsum("phk,hkd->phd", change, block.w_o), written[rows, None]], 1))
-        for stack in np.array_split(active, min(len(active), -(-len(active) * len(prompts) // network.at_once))):
+        for stack in np.array_split(active, min(len(active), -(-len(active) * len(scored) // network.at_once))):
             chosen = network.upload(masks[:, :, stack])
             weights = chosen.to(network.dtype)
             weights[..., -1] = 1

@@ -7,6 +7,7 @@ import pandas as pd
 
 from circuiteval.circuits.writers import circuit_yaml, graph_json
 from circuiteval.prompts import PromptSet
+from circuiteval.prompts.tokenized import tokens_at
 from circuiteval.protocols import EmittedFile
 from circuiteval.protocols.discovery.discover.finders import FINDERS
 from circuiteval.protocols.framework.spec import NextStep
@@ -16,6 +17,7 @@ from circuiteval.results.setup import present
 CIRCUIT_FILE = "circuit.yaml"
 PROMPTS_FILE = "held_out.jsonl"
 GRAPH_FILE = "importances.json"
+SCORINGS = {"whole": "whole", "first_token": "first_difference"}  # as circuit files spell them
 JSON_COLUMNS = ("answer", "wrong", "answer_id", "wrong_id", "positions")
 
 
@@ -25,7 +27,8 @@ def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
     for item in sorted(prompts.items, key=lambda item: item.prompt.row):
         prompt = item.prompt
         row: dict[str, Any] = {"row": prompt.row, "prompt": prompt.text}
-        for name, given, ids in (("answer", prompt.answer, item.answer), ("wrong", prompt.wrong, item.wrong)):
+        for name, given, side in (("answer", prompt.answer, item.answers), ("wrong", prompt.wrong, item.wrongs)):
+            ids = tokens_at(side, 0)
             row |= {name: given} if all(isinstance(entry, str) for entry in given) else {f"{name}_id": ids}
         row |= {"counterfactual": prompt.counterfactual, "template": prompt.template, "difficulty": prompt.difficulty}
         row |= {"family": prompt.family, "fact": prompt.fact, "positions": dict(prompt.positions)}
@@ -51,7 +54,7 @@ def _found_with(result: Result) -> dict[str, Any]:
         "ablation": prompts.ablation,
         "counterfactual": prompts.counterfactual or result.settings.counterfactual,
         "bos": model.bos,
-        "scoring": "first_difference" if prompts.multi_token else "one_token",
+        "scoring": SCORINGS[prompts.scoring] if prompts.multi_token else "one_token",
         "seed": result.setup.job.seed if prompts.ablation == "resample" else None,  # it draws the donors
     }
     stated = {key: value for key, value in setup.items() if value is not None}

@@ -37,7 +37,7 @@ def split(context: RunContext, share: float, split_by: SplitBy) -> tuple[PromptS
     order = rng.permutation(clusters.max() + 1)
     if split_by == "prompt":
         first = np.unique(clusters, return_index=True)[1]
-        answers = numbered([item.answer for item in prompts.items])
+        answers = numbered([item.answers for item in prompts.items])
         turn = rng.permutation(answers.max() + 1)[answers]
         order = np.array(sorted(order, key=lambda each: (prompts.items[first[each]].group, turn[first[each]])))
     chosen = np.zeros(len(order), dtype=bool)
@@ -64,7 +64,7 @@ def _clusters(context: RunContext, split_by: str) -> np.ndarray:
     if split_by == "prompt":
         return _copies(context.prompts)
     # A template's orders, such as ABBA and BABA, are one sentence frame.
-    keys = [item.prompt.frame if split_by == "template" else item.answer for item in items]
+    keys = [item.prompt.frame if split_by == "template" else item.answers for item in items]
     clusters = _clusters_sharing(keys, [item.tokens for item in items])
     if not clusters.any():
         cause = f"these prompts have one {split_by}" if len(set(keys)) == 1 else "copies of a prompt join them all"
