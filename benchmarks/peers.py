@@ -68,7 +68,7 @@ class Peer:
 
         layers = [i for i in range(len(mask)) if intervention.kind is not RunKind.KNOCKOUT or mask[i].any()]
         logits = self.last_logits(batch.tokens, {layer: partial(edit, layer) for layer in layers})
-        pairs = torch.tensor([[item.answers[0][0], item.wrongs[0][0]] for item in batch.prompts.items], device=logits.device)
+        pairs = torch.tensor([item.answers[0] + item.wrongs[0] for item in batch.prompts.items], device=logits.device)
         answer, wrong = logits.gather(1, pairs).T
         return answer - wrong
 

@@ -36,7 +36,7 @@ SHAPES = {
 @cache
 def prompts(n, shape):
     return PromptSet(
-        TokenizedPrompt(Prompt("", (0,), (1,), template=template), (0, token, 1, 2), (0,), (1,), None, {})
+        TokenizedPrompt(Prompt("", (0,), (1,), template=template), (0, token, 1, 2), ((0,),), ((1,),), None, {})
         for template, token in map(SHAPES[shape], range(n))
     )
 

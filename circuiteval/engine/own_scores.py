@@ -65,7 +65,7 @@ class ScoreRunner:
         others = np.arange(len(on) - 1, 0, -1)
         for name in self.functions:
             first = self._score(name, logits, on)[others]
-            again = self._score(name, [logits[i] for i in others], on[others])
+            again = self._score(name, [logits[i] for i in others.tolist()], on[others])
             slack = ROUNDING * np.nanmax([0.1, *np.abs(first)])
             if not np.allclose(first, again, rtol=0, atol=slack, equal_nan=True):
                 raise InputError(

@@ -45,7 +45,7 @@ class PrefixTree:
         return grid[self.prompt, self.position]
 
     def changed(
-        self, unchanged: Bool[np.ndarray, "prompt position"] | None, scored: Int[np.ndarray, " prompt"]
+        self, unchanged: Bool[np.ndarray, "prompt position"] | None, scored: Int[np.ndarray, " scored"]
     ) -> Cells:
         """Return the cells that aren't known to be `unchanged`, and the `scored` ones, where the logits are read."""
         needed = np.ones(len(self), dtype=bool) if unchanged is None else ~self.pick(unchanged)

@@ -53,7 +53,7 @@ def fingerprint(text: str) -> str:
 
 @dataclass(frozen=True)
 class LengthOptions:
-    """Whether answers of several tokens, and counterfactuals of another length, are taken, and how answers are scored."""
+    """Whether longer answers and counterfactuals of another length are taken, and how much of an answer is scored."""
 
     multi_token: bool = True
     align: bool = True

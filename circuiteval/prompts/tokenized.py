@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
 
 from circuiteval.core import InputError
 from circuiteval.prompts.alignment import align
@@ -81,7 +80,7 @@ class TokenizedPrompt:
     @cached_property
     def common_beginning(self) -> Tokens:
         """The tokens before the first one at which some answers or wrong answers differ."""
-        return tuple(commonprefix(self.answers + self.wrongs))
+        return common_beginning(self.answers + self.wrongs)
 
     @property
     def is_continued(self) -> bool:
@@ -158,6 +157,12 @@ def names_in(position: str) -> list[str]:
 def other_than(positions: Iterable[str]) -> str:
     """Return the name of all the tokens that are at none of these positions."""
     return f"{OTHER}({'/'.join(positions)})"
+
+
+def common_beginning(answers: Answers) -> Tokens:
+    """Return the tokens that all of some answers begin with."""
+    columns = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*answers, strict=False))
+    return tuple(tokens[0] for tokens in columns)
 
 
 def tokens_at(answers: Answers, index: int) -> Tokens:

@@ -96,7 +96,7 @@ def test_ids_that_are_fragments_or_misspell_their_text_are_foreign(tokenizer):
         tokenize_prompts(read_prompts(FILES / "foreign_ids.csv"), tokenizer)
     names = {"clean_answer_idx": "answer_id", "corrupted_answer_idx": "wrong_id"}
     asked_for = read_prompts(pd.read_csv(FILES / "foreign_ids.csv").rename(columns=names))
-    assert {item.answer for item in tokenize_prompts(asked_for, tokenizer).items} == {(566,), (1340,)}
+    assert {sum(item.answers, ()) for item in tokenize_prompts(asked_for, tokenizer).items} == {(566,), (1340,)}
     colours = pd.read_csv(FILES / "labels_after_colon.csv")
     assert "token ids" not in str(tokenize_prompts(read_prompts(colours), tokenizer).notes)
     colours[["clean_idx", "corrupted_idx"]] += 1

@@ -73,6 +73,8 @@ def test_llama_ids_are_refused_on_gpt2(on_invalid):
 def test_greater_than_gives_the_published_probability_difference():
     made = tokenize_prompts(read_prompts(PUBLIC / "greater_than_data.csv"), tokenizer_of(GPT2))
     rows = ((item, logits.softmax(-1)) for item, logits in last_logits(made.items, at_once=100))
-    gaps = [p[list(item.answer)].sum() - p[list(item.wrong)].sum() for item, p in rows]
+    gaps = [
+        p[[token for (token,) in item.answers]].sum() - p[[token for (token,) in item.wrongs]].sum() for item, p in rows
+    ]
     assert len(gaps) == 1000
     assert torch.stack(gaps).mean().item() == pytest.approx(0.8143, abs=1e-4)

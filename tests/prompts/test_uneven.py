@@ -17,6 +17,8 @@ from tests.prompts.templates.helpers import task_with
 from tests.prompts.tokenizing.test_tokenize import BYTES, CLEAN, copies, every_tokenizer, spelt
 from tests.tiny import WORDS
 
+FIRST_TOKEN = LengthOptions(scoring="first_token")
+
 
 @pytest.mark.parametrize(
     ("prompt", "counterfactual", "read"),
@@ -53,12 +55,13 @@ def test_every_position_reads_a_token_and_none_goes_back(tokens, other):
         ([" ma ko", " li"], [" ne ko"], [], ([" li", " ma"], [" ne"])),
     ],
 )
-def test_answers_are_scored_where_they_first_differ(tokenizer, answer, wrong, appended, scored):
+def test_first_token_scores_answers_where_they_first_differ(tokenizer, answer, wrong, appended, scored):
     plain = tokenize_prompts(copies(CLEAN), tokenizer).items[0]
-    item = tokenize_prompts(copies(replace(CLEAN, answer=tuple(answer), wrong=tuple(wrong))), tokenizer).items[0]
+    rows = copies(replace(CLEAN, answer=tuple(answer), wrong=tuple(wrong)))
+    item = tokenize_prompts(rows, tokenizer, length_options=FIRST_TOKEN).items[0]
     assert spelt(item.tokens, tokenizer) == spelt(plain.tokens, tokenizer) + appended
     assert spelt(item.counterfactual, tokenizer) == spelt(plain.counterfactual, tokenizer) + appended
-    assert (spelt(item.answer, tokenizer), spelt(item.wrong, tokenizer)) == scored
+    assert (spelt(sum(item.answers, ()), tokenizer), spelt(sum(item.wrongs, ()), tokenizer)) == scored
     assert (item.index_of("X"), item.index_of("END")) == (plain.index_of("X"), len(item.tokens) - 1)
 
 
@@ -79,7 +82,7 @@ def test_answers_are_scored_where_they_first_differ(tokenizer, answer, wrong, ap
 )
 def test_answers_that_no_one_token_decides_are_invalid(change, message):
     with pytest.raises(InputError, match=message):
-        tokenize_prompts([*copies(CLEAN), replace(CLEAN, row=9, **change)], BYTES)
+        tokenize_prompts([*copies(CLEAN), replace(CLEAN, row=9, **change)], BYTES, length_options=FIRST_TOKEN)
 
 
 ROWS = [
@@ -91,7 +94,8 @@ ROWS = [
 
 
 def test_the_caveats_count_the_rows():
-    (several,) = (each.text for each in caveats_of(tokenize_prompts(ROWS, BYTES), BYTES))
+    (several,) = (each.text for each in caveats_of(tokenize_prompts(ROWS, BYTES, length_options=FIRST_TOKEN), BYTES))
+    assert not caveats_of(tokenize_prompts(ROWS, BYTES), BYTES)
     assert several.startswith("2 of the 8 prompts") and "' ko' against ' li'" in several and "in 1 of them" in several
 
 
@@ -105,7 +109,8 @@ def test_the_caveats_count_the_rows():
     ],
 )
 def test_a_doubtful_pairing_is_pointed_out(change, caveat):
-    assert caveat in caveats_of(tokenize_prompts(copies(replace(CLEAN, **change)), BYTES), BYTES)[-1].text
+    prompts = tokenize_prompts(copies(replace(CLEAN, **change)), BYTES, length_options=FIRST_TOKEN)
+    assert caveat in caveats_of(prompts, BYTES)[-1].text
 
 
 def test_a_counterfactual_that_only_continues_the_prompt_is_invalid():
@@ -128,7 +133,8 @@ def test_each_can_be_turned_off(off, message):
 
 def test_padding_keeps_what_the_answers_share_and_goes_into_the_counterfactual_at_the_same_word():
     prompt = replace(CLEAN, text="ba ko. di", counterfactual="ba ta pu. di", positions={"BREAK": 7})
-    made = tokenize_prompts(copies(replace(prompt, answer=(" ma ko",), wrong=(" ma li",))), BYTES)
+    rows = copies(replace(prompt, answer=(" ma ko",), wrong=(" ma li",)))
+    made = tokenize_prompts(rows, BYTES, length_options=FIRST_TOKEN)
     padded = pad_prompts(made, BYTES, ["END-1"], {"lead_in": ["lu"], "appended": ["mi."]}, 0).sets["appended"][0]
     item = padded.items[0]
     texts = [BYTES.decode(*tokens[1:]) for tokens in (item.tokens, item.counterfactual)]

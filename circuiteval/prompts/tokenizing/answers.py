@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
-from os.path import commonprefix
 from typing import NamedTuple
 
 from circuiteval.core import InputError, row_list, shown
@@ -15,7 +14,7 @@ from circuiteval.files.columns import as_whole
 from circuiteval.models import Tokenizer
 from circuiteval.models.token_labels import answer_label, token_label, token_labels
 from circuiteval.prompts import MULTI_TOKEN, Answers, InvalidRow, LengthOptions, Prompt, TokenizedPrompt, Tokens
-from circuiteval.prompts.tokenized import tokens_at
+from circuiteval.prompts.tokenized import common_beginning, tokens_at
 from circuiteval.prompts.tokenizing.repair import is_unspaced
 
 MOST_ANSWER_TOKENS = 32
@@ -55,11 +54,11 @@ def differ_in_a_token(one: Tokens, other: Tokens) -> bool:
 def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, options: LengthOptions) -> ScoredTokens:
     """Tokenise the answers and the wrong answers, and keep the tokens that are scored."""
     sides = []
-    for answers in (prompt.answer, prompt.wrong):
-        if not answers or "" in answers:
+    for given in (prompt.answer, prompt.wrong):
+        if not given or "" in given:
             detail = "`answer` and `wrong` each need a token"
             raise InvalidRow(prompt.row, "An answer is missing", detail, "Fill it in.")
-        sides.append({_tokens(prompt, answer, tokenizer, options.multi_token) for answer in answers})
+        sides.append({_tokens(prompt, answer, tokenizer, options.multi_token) for answer in given})
     right, wrong = sides
 
     def invalid(fault: str, tokens: Tokens, what: str, fix: str) -> InvalidRow:
@@ -81,7 +80,7 @@ def scored_tokens(prompt: Prompt, tokenizer: Tokenizer, options: LengthOptions) 
             detail = f"{count:,} differ before their last token, and the limit is {MOST_CONTINUATIONS}"
             raise InvalidRow(prompt.row, "There are too many long answers", detail, f"Give fewer, or {FIRST_TOKEN}.")
         return ScoredTokens(answers, wrongs)
-    shared = tuple(commonprefix(every))
+    shared = common_beginning(answers + wrongs)
     firsts, others = (tuple((token,) for token in tokens_at(side, len(shared))) for side in (answers, wrongs))
     if tied := set(firsts) & set(others):
         fault = "No one token tells the answers from the wrong answers"

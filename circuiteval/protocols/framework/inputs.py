@@ -15,9 +15,9 @@ from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.models import ModelInfo, Tokenizer
 from circuiteval.models.token_labels import token_label
-from circuiteval.prompts.tokenizing.answers import answer_labels
-from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
+from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.prompts.templates.task import Task
+from circuiteval.prompts.tokenizing.answers import answer_labels
 from circuiteval.stats import Sample
 
 CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are drawn

@@ -74,7 +74,9 @@ def test_against_plain_torch_hooks_one_constant_stands_everywhere_but_first_and_
 
     model.transformer.h[1].attn.c_proj.register_forward_pre_hook(ablate)
     logits = [(model(torch.tensor([item.tokens])).logits[0, -1], item) for item in prompts.items]
-    assert ours["ld"] == pytest.approx([float(x[item.answer[0]] - x[item.wrong[0]]) for x, item in logits], abs=1e-4)
+    assert ours["ld"] == pytest.approx(
+        [float(x[item.answers[0][0]] - x[item.wrongs[0][0]]) for x, item in logits], abs=1e-4
+    )
     assert start == pytest.approx(torch.cat(seen).mean(0), abs=1e-5)
     assert not torch.equal(constant, start)
 

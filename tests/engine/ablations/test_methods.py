@@ -72,7 +72,7 @@ def framed(counterfactuals, template=lambda i: "", n=6):
     for i in range(n):
         tokens, other = ((1, first + i, 20, *range(30, 30 + i), 21, first + i, 22) for first in (2, 11))
         prompt = Prompt("", (0,), (1,), template=template(i))
-        items.append(TokenizedPrompt(prompt, tokens, (0,), (1,), other if counterfactuals else None, {}))
+        items.append(TokenizedPrompt(prompt, tokens, ((0,),), ((1,),), other if counterfactuals else None, {}))
     return PromptSet(items)
 
 

@@ -111,7 +111,7 @@ def test_a_prompt_that_is_its_own_counterfactual_or_begins_another_and_a_fold_ac
     items[0] = replace(items[0], counterfactual=items[0].tokens)
     items[1] = replace(items[1], tokens=items[2].tokens[:5], counterfactual=items[2].counterfactual[:5])
     items[3] = replace(items[0], tokens=items[0].tokens[:4], counterfactual=items[0].tokens[:4])
-    items[4] = replace(items[5], answer=items[5].wrong, wrong=items[4].answer)
+    items[4] = replace(items[5], answers=items[5].wrongs, wrongs=items[4].answers)
     on, objective = np.arange(8), Objective(steps=2)
     whole, small = engine("llama"), engine_for(hf_model("llama"), "fast", batch_size=6)
     each = attribute(whole, both(whole, PromptSet(items), "counterfactual")[1], objective, on)

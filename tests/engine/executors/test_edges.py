@@ -120,7 +120,7 @@ def test_transformer_lens_gives_the_same_faithfulness(family):
         built.model.bridge,
         torch.tensor([item.tokens]),
         torch.tensor([item.counterfactual]),
-        lambda logits: logits[0, -1, item.answer[0]] - logits[0, -1, item.wrong[0]],
+        lambda logits: logits[0, -1, item.answers[0][0]] - logits[0, -1, item.wrongs[0][0]],
         [
             (writer(graph.sources[source], position), reader(*graph.destinations[destination], position))
             for source, destination in zip(*graph.ends(np.array(circuit.indices)), strict=True)

@@ -117,7 +117,7 @@ def test_an_unknown_architecture_says_so_and_runs_through_hooks(family):
             weight.zero_()
         prompts = prompt_set(lengths=(4, 7))
         logits = [edited(torch.tensor([item.tokens])).logits[0, -1] for item in prompts.items]
-    want = [row[item.answer[0]] - row[item.wrong[0]] for row, item in zip(logits, prompts.items, strict=True)]
+    want = [row[item.answers[0][0]] - row[item.wrongs[0][0]] for row, item in zip(logits, prompts.items, strict=True)]
     knockout = Intervention(RunKind.KNOCKOUT, WITH_MLPS.named({"L1H2": (), "M1": ()}))
     np.testing.assert_allclose(
         runner_of(built, prompts, "zero", WITH_MLPS, 0).run([knockout])[0]["ld"], want, atol=1e-4

@@ -49,7 +49,10 @@ def last_logits(items, at_once):
 def logit_differences(name, level, n, at_once=30):
     prompts = read_task(BUILT_IN / f"{name}.yaml").draw(tokenizer_of(GPT2), n, 0, level)
     for item, logits in last_logits(prompts.items, at_once):
-        yield float(logits[list(item.answer)].logsumexp(0) - logits[list(item.wrong)].logsumexp(0))
+        yield float(
+            logits[[token for (token,) in item.answers]].logsumexp(0)
+            - logits[[token for (token,) in item.wrongs]].logsumexp(0)
+        )
 
 
 if __name__ == "__main__":

@@ -80,13 +80,13 @@ def test_ioi_has_its_positions_and_three_fresh_names():
     assert sum(item.positions["IO"] < item.positions["S1"] for item in items) == 100
     for item in items:
         places = [item.positions[name] for name in ("IO", "S1", "S2")]
-        assert [item.tokens[at] for at in places] == [*item.answer, *item.wrong, *item.wrong]
+        assert [item.tokens[at] for at in places] == [*item.answers[0], *item.wrongs[0], *item.wrongs[0]]
         assert len({item.counterfactual[at] for at in places} - set(item.tokens)) == 3
     flipped = built_in("ioi").with_counterfactual("s2_io_flip").draw(tokenizer, 200, 0).items
     for item, flip in zip(items, flipped, strict=True):
         at = item.positions["S2"]
         assert flip.tokens == item.tokens
-        assert flip.counterfactual == (*item.tokens[:at], *item.answer, *item.tokens[at + 1 :])
+        assert flip.counterfactual == (*item.tokens[:at], *item.answers[0], *item.tokens[at + 1 :])
 
 
 @pytest.mark.real

@@ -84,7 +84,7 @@ def test_a_choice_of_counterfactuals_keeps_the_prompts(tmp_path):
     assert [item.tokens for item in fresh] == [item.tokens for item in flip]
     for first, second in zip(fresh, flip, strict=True):
         at = first.positions["S2"]
-        assert (second.counterfactual[at],) == second.answer != (first.counterfactual[at],)
+        assert (second.counterfactual[at],) == second.answers[0] != (first.counterfactual[at],)
     with pytest.raises(InputError, match="Did you mean 'flip'"):
         task.with_counterfactual("flipped")
     with pytest.raises(InputError, match="counterfactual 'fresh': Give it a `counterfactual`"):

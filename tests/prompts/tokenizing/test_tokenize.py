@@ -53,7 +53,11 @@ def test_clean_prompts_pass_untouched(tokenizer):
     assert (made.notes, made.dropped) == ((), 0)
     assert sorted((item.prompt for item in made.items), key=lambda prompt: prompt.row) == prompts
     item = tokenize_prompt(CLEAN, tokenizer)
-    assert spelt([*item.answer, *item.wrong, item.tokens[item.positions["X"]]], tokenizer) == [" ma", " ne", " ko"]
+    assert spelt([*item.answers[0], *item.wrongs[0], item.tokens[item.positions["X"]]], tokenizer) == [
+        " ma",
+        " ne",
+        " ko",
+    ]
 
 
 @every_tokenizer
@@ -105,19 +109,19 @@ def test_any_mix_of_mistakes_is_repaired_to_the_clean_set(tokenizer, mistakes):
 def test_what_may_be_meant_is_left_as_it_is(tokenizer, text, answer, wrong, note):
     made = tokenize_prompts(copies(Prompt(text, (answer,), (wrong,))), tokenizer)
     item = made.items[0]
-    assert (item.prompt.text, spelt(item.answer + item.wrong, tokenizer)) == (text, [answer, wrong])
+    assert (item.prompt.text, spelt(item.answers[0] + item.wrongs[0], tokenizer)) == (text, [answer, wrong])
     assert [each.text for each in made.notes] == ([f"{note}: rows 1, 2, 3, 4, 5."] if note else [])
 
 
 @pytest.mark.parametrize("text", ["Q: ba ko? A:", "ba ko,"])
 def test_a_word_after_a_clause_gets_its_space(text):
     made = tokenize_prompts(copies(Prompt(text, ("ma",), ("ne",))), BYTES)
-    assert spelt(made.items[0].answer + made.items[0].wrong, BYTES) == [" ma", " ne"]
+    assert spelt(made.items[0].answers[0] + made.items[0].wrongs[0], BYTES) == [" ma", " ne"]
 
 
 def test_a_list_with_both_spellings_keeps_both():
     made = tokenize_prompts(copies(replace(CLEAN, answer=(" ma", "ma"))), BYTES)
-    assert (sorted(spelt(made.items[0].answer, BYTES)), made.notes) == ([" ma", "ma"], ())
+    assert (sorted(spelt(sum(made.items[0].answers, ()), BYTES)), made.notes) == ([" ma", "ma"], ())
 
 
 def test_stray_spaces_around_a_prompt_or_its_counterfactual_are_reported():
@@ -149,7 +153,7 @@ def test_a_turn_marker_that_starts_a_chat_is_no_stray_bos():
 
 def test_one_prompt_is_never_repaired():
     item = tokenize_prompt(Prompt("<|endoftext|>ba ", ("ma",), ("ne",)), BYTES)
-    assert spelt(item.tokens + item.answer, BYTES) == ["<|endoftext|>", "<|endoftext|>", "ba", " ", "ma"]
+    assert spelt(item.tokens + item.answers[0], BYTES) == ["<|endoftext|>", "<|endoftext|>", "ba", " ", "ma"]
 
 
 @every_tokenizer

@@ -54,7 +54,7 @@ def test_each_template_and_answer_gives_its_share(share, each):
     prompts = [replace(p, answer=(" a" if i % 2 else " b",)) for i, p in enumerate(prompts)]
     _, held_out = sides(prompts, held_out=share)
     assert Counter(item.prompt.template for item in held_out.items) == dict.fromkeys(["t5", "t6", "t7"], each)
-    by_answer = Counter((item.prompt.template, item.answer) for item in held_out.items)
+    by_answer = Counter((item.prompt.template, item.answers) for item in held_out.items)
     assert all(abs(count - each / 2) <= 0.5 for count in by_answer.values())
 
 
