@@ -115,6 +115,23 @@ def prompts(n=24, seed=0, lengths=(5,), counterfactuals=True):
     return made
 
 
+def continued_prompts(**settings):
+    """Prompts with answers of one to four tokens: alone or in lists, and with or without a common beginning."""
+    shapes = [
+        ([" {} {}"], [" {2} {3}"]),
+        ([" {} {} {}"], [" {3}"]),
+        ([" {} {}"], [" {0} {2} {3}"]),
+        ([" {} {}", " {0} {2}", " {3}"], [" {0} {3} {1} {2}", " {2} {1}"]),
+        ([" {}"], [" {1}"]),
+    ]
+    made = []
+    for prompt in prompts(**settings):
+        words = random.Random(prompt.row).sample(WORDS, 4)
+        answer, wrong = (tuple(each.format(*words) for each in side) for side in shapes[prompt.row % len(shapes)])
+        made.append(replace(prompt, answer=answer, wrong=wrong))
+    return made
+
+
 @torch.no_grad()
 def solved_prompts(model=None, **settings):
     """Prompts whose answers are the words that the model (by default the tiny GPT-2) likes most and least."""

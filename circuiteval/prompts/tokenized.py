@@ -134,7 +134,7 @@ class TokenizedPrompt:
 
     def simple_names(self, positions: Iterable[str]) -> list[str]:
         """Return the positions with each `OTHER(...)` replaced by those of its names that lie in this prompt."""
-        names = []
+        names: list[str] = []
         for position in positions:
             names += filter(self.has, inner) if (inner := names_in(position)) else [position]
         return names

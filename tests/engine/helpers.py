@@ -59,3 +59,7 @@ def tokenizer(bos=True):
 
 def prompt_set(bos=True, **settings):
     return tokenize_prompts(tiny.prompts(**settings), tokenizer(bos))
+
+
+def continued_set(**settings):
+    return tokenize_prompts(tiny.continued_prompts(**settings), tokenizer())

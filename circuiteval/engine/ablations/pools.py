@@ -102,7 +102,7 @@ class Pools:
     @cached_property
     def later_members(self) -> dict[Hashable, list[Step]]:
         """The pools of the positions after the prompts. Each answer and wrong answer that gets there is a member."""
-        members = defaultdict(list)
+        members: dict[Hashable, list[Step]] = defaultdict(list)
         for i, item in enumerate(() if self.only else self.items):
             for answer in item.answers + item.wrongs:
                 for j in range(1, len(answer)):
