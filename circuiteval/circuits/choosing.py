@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from circuiteval.circuits.circuit import ChosenCircuit, StatedCircuit
-from circuiteval.circuits.components import EdgeChoice, Member, counted_nodes, node_set, universe_of
+from circuiteval.circuits.components import EdgeChoice, Member, Node, counted_nodes, node_set, universe_of
 from circuiteval.circuits.graph import Graph
-from circuiteval.circuits.sites import EDGES, NODES, UNIVERSES
+from circuiteval.circuits.sites import EDGES, NEURON_LEVEL, NEURONS, NODES, UNIVERSES
 from circuiteval.core import InputError, Note, counted
 
 
@@ -22,13 +22,16 @@ def choose(
     """Return what is to be judged of a circuit. The other arguments are the `circuit` keys of the same names."""
     if select != "top" and top_edges is None:
         raise InputError(f"circuit.select={select} says how edges are chosen. Say how many, as circuit.top_edges=N.")
-    for_nodes = {"level=nodes": level == NODES, "top_k": top_k is not None, "universe": universe != "auto"}
+    of_nodes = level in (NODES, NEURON_LEVEL)
+    for_nodes = {f"level={level}": of_nodes, "top_k": top_k is not None, "universe": universe != "auto"}
     for_edges = {"level=edges": level == EDGES, "top_edges": top_edges is not None}
     node_key, edge_key = (next(filter(is_set.get, is_set), None) for is_set in (for_nodes, for_edges))
     if node_key and edge_key:
         raise InputError(f"circuit.{node_key} is for nodes, and circuit.{edge_key} for edges. Leave one out.")
     chosen = ChosenCircuit(**vars(circuit), top=top_edges if edge_key else top_k, choice=select)
-    if not edge_key and (circuit.wiring is None or level == NODES or circuit.prefers_nodes):
+    if not edge_key and (circuit.wiring is None or of_nodes or circuit.prefers_nodes):
+        if level == NEURON_LEVEL:
+            universe = _neuron_universe(circuit, universe)
         return _choose_nodes(chosen, circuit.universe if universe == "auto" else universe, positions)
     if node_key:
         raise InputError(
@@ -37,17 +40,29 @@ def choose(
         )
     if circuit.wiring is None:
         raise InputError(f"{circuit.called} has no edges. Give a file that has, or judge its nodes.")
-    if positions and any(member.at for member in circuit.members):
+    wiring = circuit.wiring if positions else replace(circuit.wiring, at={})
+    of_edges = wiring.source_positions
+    if positions and (placed := [node for node, at in circuit.members if at and at != of_edges.get(node)]):
         raise InputError(
-            "Edges stand at every position, and the circuit names positions. "
-            "Take them out, or set circuit.positions=false."
+            f"The circuit names positions for {placed[0]}, and its edges don't have the same. Give `at` to the edges, "
+            "as in a role with `edges` and `at`, or set circuit.positions=false."
         )
-    return replace(chosen, notes=tuple(map(Note, circuit.wiring.caveats)))
+    return replace(chosen, wiring=wiring, notes=tuple(map(Note, wiring.caveats)))
 
 
 def choose_like(circuit: StatedCircuit, graph: Graph) -> ChosenCircuit:
     """Return what is to be compared with a selection from `graph`. Beside nodes, a circuit of edges is its nodes."""
-    return choose(circuit, level=NODES if graph.level == NODES else "auto")
+    return choose(circuit, level="auto" if graph.level == EDGES else NODES)
+
+
+def _neuron_universe(circuit: StatedCircuit, asked: str) -> str:
+    """Return the universe for `circuit.level=neurons`: the user's, the file's, or the smallest that holds its heads."""
+    if asked != "auto" and UNIVERSES[asked].level != NEURON_LEVEL:
+        raise InputError(f"circuit.level=neurons, but the universe `{asked}` has none. Leave one key out.")
+    for stated in (asked, circuit.universe):
+        if stated != "auto" and UNIVERSES[stated].level == NEURON_LEVEL:
+            return stated
+    return universe_of([*circuit.named_nodes, Node(0, 0, NEURONS)])
 
 
 def _choose_nodes(circuit: ChosenCircuit, universe: str, positions: bool) -> ChosenCircuit:
@@ -55,11 +70,13 @@ def _choose_nodes(circuit: ChosenCircuit, universe: str, positions: bool) -> Cho
         raise InputError(f"{circuit.called}: {circuit.no_nodes}")
     if universe != "auto":
         circuit = _ranked_within(circuit, universe)
+    elif circuit.ranking and any(node.kind == NEURONS for node in circuit.named_nodes):
+        circuit = _ranked_within(circuit, universe_of(circuit.named_nodes))  # an MLP's score is none of its neurons'
     if circuit.top is not None:
         circuit = replace(circuit, members=_top_members(circuit, circuit.top), member_notes=())
     if universe == "auto":
         # Edges are chosen from those of the MLPs too.
-        universe = "heads_and_mlps" if circuit.wiring else universe_of(circuit.named_nodes)
+        universe = universe_of([*circuit.named_nodes, *([Node(0, 0), Node.mlp(0)] if circuit.wiring else [])])
     members = circuit.members if positions else node_set(map(Member, circuit.nodes))
     notes = (*_edges_ignored(circuit), *circuit.member_notes, *circuit.notes)
     return replace(circuit, members=members, wiring=None, universe=universe, notes=notes)

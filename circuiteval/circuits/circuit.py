@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuiteval.circuits.components import EdgeChoice, Member, Node, Wiring
+from circuiteval.circuits.components import Edge, EdgeChoice, Member, Node, Wiring
 from circuiteval.circuits.graph import Selection
 from circuiteval.core import Note
 
@@ -70,7 +70,7 @@ class Circuit:
     """What a circuit has at every stage: its name, its roles, and where it came from."""
 
     name: str = "inline"
-    roles: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    roles: Mapping[str, tuple[Node | Edge, ...]] = field(default_factory=dict)
     model: str | None = None  # the model that it was found in; another is refused
     task: str | None = None
     source: str | None = None
@@ -90,7 +90,7 @@ class Circuit:
 
     @property
     def members_by_role(self) -> dict[str, list[str]]:
-        return {role: [str(node) for node in nodes] for role, nodes in self.roles.items()}
+        return {role: list(map(str, members)) for role, members in self.roles.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,13 +16,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from circuiteval.circuits.components import ARROW, INPUT, PORTS, Destination, Edge, EdgeSource, Node
-from circuiteval.circuits.graph import Graph, Selection, Words
+from circuiteval.circuits.graph import MOST_LISTED, Graph, Selection, Tenths, Words
 from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits.random_edges import joined_paths, random_paths, with_other_heads
 from circuiteval.circuits.sites import EDGES, EMBEDDING, Site
-from circuiteval.core import counted
-
-MOST_LISTED = 12  # edges that a sentence spells out
-FEWEST_PATHS = 32  # drawn at a time
+from circuiteval.core import counted, listed
 
 
 class _StoredEdges(BaseModel, strict=True):
@@ -41,13 +39,14 @@ class EdgeGraph(Graph):
     words = Words(
         circuit="edge circuit",
         definition="An edge leads from the token embedding, a head or an MLP to a later head's query, key or value "
-        "input, a later MLP or the logits, before their norms and at every position; each query head has its own key "
-        "and value inputs. A kept edge carries its source's output in the same ablated run. Nodes with no edge in or "
-        "none out were pruned.",
+        "input, a later MLP or the logits, before their norms; each query head has its own key and value inputs. "
+        "A kept edge carries its source's output in the same ablated run, at every position unless it names some. "
+        "Nodes with no edge in or none out were pruned.",
         ablated="Along an ablated edge, the source's output",
         random_sets={
-            "uniform": "as many edges as the circuit, made by joining random paths from the input to the logits",
-            "layer": "the circuit's wiring, and each layer's heads permuted at random",
+            "uniform": "as many edges as the circuit, made by joining random paths from the input to the logits and "
+            "given any positions of its edges in order of depth",
+            "layer": "the circuit's wiring and positions, and each layer's heads permuted at random",
         },
         heads_read="It read the heads on the circuit's edges, beside random sets of heads.",
     )
@@ -159,19 +158,47 @@ class EdgeGraph(Graph):
             return None
         return int(self.first_edge[destinations[end]]) + sources[start]
 
-    def draws_like(self, selection: Selection, match: str, rng: np.random.Generator) -> Iterator[Selection]:
-        """Yield random paths with as many edges; with `match="layer"`, the same wiring between other heads."""
-        draw = _with_other_heads if match == "layer" else _joined_paths
-        while True:
-            yield self.masked(draw(self, selection.mask, rng))
+    def covered_by(self, names: Iterable[str]) -> np.ndarray:
+        """Mark the edges that are named, with or without their port, and those that leave a node that is."""
+        names = set(names)
+        leaving = self.possible & np.array([source in names for source in self._end_names[0]])
+        ported = (f"{name}.{port}" for name in names for port in PORTS)
+        return leaving[self.possible] | super().covered_by([*names, *ported])
 
-    def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
-        """Add a path from the input to the logits with at least one new edge, if a thousand draws find one."""
-        for path in _paths(self, 1000, rng):
-            if not selection.mask[edges := path[path >= 0]].all():
-                larger = selection.mask.copy()
-                larger[edges] = True
-                return self.masked(larger)
+    def draws_like(
+        self, selection: Selection, match: str, rng: np.random.Generator, tenths: Tenths | None = None
+    ) -> Iterator[Selection]:
+        """Yield random paths with as many edges; with `match="layer"`, the same wiring between other heads.
+
+        In the same wiring each edge keeps its positions. Random paths take them over in order of depth.
+        """
+        members = np.flatnonzero(selection.mask)
+        at = dict(selection.at)
+        own_number = np.where(selection.mask, np.arange(len(self), dtype=np.int32), -1)
+        while True:
+            if match == "layer":
+                moved = with_other_heads(self, own_number, rng)
+                edges = np.flatnonzero(moved >= 0)
+                stand_for = moved[edges]
+            else:
+                edges = np.flatnonzero(joined_paths(self, selection.mask, rng))
+                stand_for = members
+            pairs = zip(edges.tolist(), stand_for.tolist(), strict=True) if at else ()
+            yield self.select(edges, {edge: at.get(own, ()) for edge, own in pairs})
+
+    def inflated(
+        self, selection: Selection, rng: np.random.Generator, tenths: Tenths | None = None
+    ) -> Selection | None:
+        """Add a path from the input to the logits with at least one new edge, if a thousand draws find one.
+
+        A new edge gets the positions of the member that is nearest in depth.
+        """
+        members = np.flatnonzero(selection.mask)
+        at = dict(selection.at)
+        for path in random_paths(self, 1000, rng):
+            if added := [edge for edge in path[path >= 0].tolist() if not selection.mask[edge]]:
+                nearest = {edge: at.get(members[np.abs(members - edge).argmin()], ()) for edge in added} if at else {}
+                return self.select(np.append(members, added), at | nearest)
         return None
 
     def pruned(self, selection: Selection) -> Selection:
@@ -233,74 +260,6 @@ class EdgeGraph(Graph):
 
     def describe(self, selection: Selection) -> str:
         if len(selection) > MOST_LISTED:
-            return f"has {self.counted(selection)}, which are stored with the result"
-        return f"has {self.counted(selection)}: {', '.join(selection.members)}"
-
-
-# Random circuits must be connected: uniformly drawn edges prune to nothing, and anything beats them.
-
-
-def _with_other_heads(graph: EdgeGraph, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the same wiring, with each layer's heads permuted."""
-    sources = np.arange(len(graph.sources))
-    destinations = np.arange(len(graph.destinations))
-    for layer in range(graph.n_layers):
-        order = rng.permutation(graph.n_heads)
-        heads = graph.head_sources(layer)
-        ports = graph.head_destinations(layer)
-        sources[heads] = sources[heads][order]
-        destinations[ports] = destinations[ports].reshape(len(PORTS), -1)[:, order].ravel()
-    return graph.matrix(like)[np.ix_(destinations, sources)][graph.possible]
-
-
-def _joined_paths(graph: EdgeGraph, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return as many edges as `like` has, all on random paths from the input to the logits.
-
-    1. Draw paths backwards from the logits, each step along one of its node's incoming edges, all equally likely.
-    2. Join them in turn, until the next would make too many edges, or every node is on one.
-    3. Draw the edges that are still missing from those between the nodes so far. Each of them completes a path.
-    4. If there aren't enough, which happens only to a circuit of a few edges, start again.
-
-    Cutting input->M0 breaks most tasks. So where the circuit holds that edge, the first path is input->M0->logits.
-    """
-    size = int(like.sum())
-    first_path = graph.first_edge[[graph.mlp_destination(0), -1]] + [0, graph.mlp_source(0)]
-    given = [first_path] if like[first_path[0]] and size >= len(first_path) else []
-    while True:
-        mask, present = _paths_within(graph, size, given, rng)
-        spare = np.flatnonzero((present[graph.owner, None] & present[:-1])[graph.possible] & ~mask)
-        if len(spare) >= (missing := size - int(mask.sum())):
-            mask[rng.choice(spare, missing, replace=False)] = True
-            return mask
-
-
-def _paths_within(
-    graph: EdgeGraph, size: int, given: list[np.ndarray], rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Join the given paths and random ones, up to `size` edges. Return masks of the edges and of their nodes."""
-    mask = np.zeros(len(graph), dtype=bool)
-    present = np.zeros(len(graph.sources) + 1, dtype=bool)
-    present[[0, -1]] = True
-    while not present.all():
-        paths = _paths(graph, max(FEWEST_PATHS, len(graph.sources) // 4), rng)
-        for path in [*given, *paths]:
-            path = path[path >= 0]
-            size -= int((~mask[path]).sum())
-            if size < 0:
-                return mask, present
-            mask[path] = True
-            present[graph.ends(path)[0]] = True
-    return mask, present
-
-
-def _paths(graph: EdgeGraph, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw paths backwards from the logits, as edges by [path, step], with -1 once a path has reached the input."""
-    first, ports = np.unique(graph.owner, return_index=True, return_counts=True)[1:]
-    node = np.full(count, len(graph.sources))
-    steps = []
-    while node.any():
-        destination = first[node - 1] + graph.n_heads * rng.integers(ports[node - 1])
-        source = rng.integers(graph.reach[destination])
-        steps.append(np.where(node > 0, graph.first_edge[destination] + source, -1))
-        node = np.where(node > 0, source, 0)
-    return np.stack(steps, axis=1)
+            return self.describe_many(selection)
+        members = (f"{name} at {listed(at)}" if at else name for name, at in selection.members.items())
+        return f"has {self.counted(selection)}: {('; ' if selection.at else ', ').join(members)}"

@@ -4,6 +4,7 @@ Code outside `circuits` and the engine never asks what kind a graph is. It calls
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,8 +19,13 @@ from circuiteval.circuits.sites import HEADS, MLPS, NEURONS, UNIVERSES, Site, Si
 from circuiteval.core import counted, digest, listed
 from circuiteval.core.seeds import SetsFor, Stream, generator
 
+MOST_LISTED = 12  # edges or neurons that a sentence spells out
 FEWEST_RIVALS = 19  # with fewer, p can't reach 0.05
 MOST_REPEATS = 200  # after this many draws in a row that bring nothing new, no other set is taken to exist
+
+
+# For each of a circuit's sets of positions: in which tenth of its layer each neuron is there, by activity, as [node].
+Tenths = Mapping[Positions, np.ndarray]
 
 
 class Words(NamedTuple):
@@ -49,6 +55,8 @@ class Graph(ABC):
     most_in_a_name: ClassVar[int] = 0  # a circuit with more members is called by its size
     prunes: ClassVar[bool] = False  # whether `pruned` may drop members
     patched_one_by_one: ClassVar[bool] = True  # whether there is time for a run with each component ablated
+    most_restored_alone: ClassVar[int | None] = None  # of a circuit's members, each in a run of its own
+    sized_by_weights: ClassVar[bool] = False  # whether its components differ too much in size to be counted alike
 
     # Its components
 
@@ -89,8 +97,14 @@ class Graph(ABC):
         """Return the columns of a table with a row for each of these components."""
 
     def owners(self, members: Sequence[int]) -> list[str]:
-        """Return, for each of these components, the name of the node whose output it carries and whose role it has."""
+        """Return, for each of these components, the name of the node whose output it carries."""
         return self.names_of(members)
+
+    def covered_by(self, names: Iterable[str]) -> np.ndarray:
+        """Mark the components that a role with these names covers. A name that it lacks covers none."""
+        mask = np.zeros(len(self), dtype=bool)
+        mask[[number for number in map(self.number_of, names) if number is not None]] = True
+        return mask
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -116,11 +130,19 @@ class Graph(ABC):
         return self.select(at, at)
 
     @abstractmethod
-    def draws_like(self, selection: "Selection", match: str, rng: np.random.Generator) -> Iterator["Selection"]:
-        """Yield independent random selections of the same size, without end."""
+    def draws_like(
+        self, selection: "Selection", match: str, rng: np.random.Generator, tenths: Tenths | None = None
+    ) -> Iterator["Selection"]:
+        """Yield independent random selections of the same size and with its positions, without end."""
+
+    def activity_places(self, selection: "Selection") -> list[Positions]:
+        """Return the sets of positions for which its random sets need `Tenths`."""
+        return []
 
     @abstractmethod
-    def inflated(self, selection: "Selection", rng: np.random.Generator) -> "Selection | None":
+    def inflated(
+        self, selection: "Selection", rng: np.random.Generator, tenths: Tenths | None = None
+    ) -> "Selection | None":
         """Return the selection with the smallest possible addition, drawn at random. None if nothing can be added."""
 
     def pruned(self, selection: "Selection") -> "Selection":
@@ -132,6 +154,18 @@ class Graph(ABC):
     def nodes_in(self, selection: "Selection") -> "Selection":
         """Return the nodes that take part, as a selection from a graph of nodes."""
         return selection
+
+    def whole_nodes_in(self, selection: "Selection") -> "Selection":
+        """Return the heads and the whole MLPs that take part, by which circuits of two levels are compared."""
+        return self.nodes_in(selection)
+
+    def meets(self, other: "Graph") -> bool:
+        """Tell whether circuits of the two graphs can have anything in common."""
+        return bool({*self.kinds} & {*other.kinds}) or (self.mlps and other.mlps)
+
+    def listing(self, selection: "Selection") -> dict[str, Positions]:
+        """Return the fewest names from which `named` makes the selection, with their positions."""
+        return selection.members
 
     def nodes_of(self, selection: "Selection") -> list[Node]:
         return [self.nodes[i] for i in self.nodes_in(selection).indices]
@@ -171,7 +205,8 @@ class Graph(ABC):
 
     def members_record(self, selection: "Selection") -> dict[str, Any]:
         """Return the keys of a stored result that name its members, and the nodes that take part."""
-        return {"circuit_nodes": {name: list(at) for name, at in self.nodes_in(selection).members.items()}}
+        nodes = self.nodes_in(selection)
+        return {"circuit_nodes": {name: list(at) for name, at in nodes.graph.listing(nodes).items()}}
 
     @abstractmethod
     def read_members(self, record: Mapping[str, Any]) -> "Selection":
@@ -182,6 +217,11 @@ class Graph(ABC):
     @property
     @abstractmethod
     def words(self) -> Words: ...
+
+    @property
+    def plural(self) -> str:
+        """What a sentence calls its components."""
+        return self.level
 
     @property
     def never_ablated(self) -> str:
@@ -208,6 +248,16 @@ class Graph(ABC):
     @abstractmethod
     def describe(self, selection: "Selection") -> str:
         """Name its members, as the rest of a sentence that begins `The circuit`. Empty if there is nothing to say."""
+
+    def describe_many(self, selection: "Selection") -> str:
+        """Do as `describe` does, for members that are too many to name."""
+        stored = f"has {self.counted(selection)}, which are stored with the result"
+        if not selection.at:
+            return stored
+        counts = [f"{count:,} at {name}" for name, count in selection.position_counts.items()]
+        if everywhere := len(selection) - len(selection.at):
+            counts.append(f"{everywhere:,} at every position")
+        return f"{stored}: {listed(counts)}"
 
     def __str__(self) -> str:
         return self.counted(self.masked(np.ones(len(self), dtype=bool)))
@@ -246,8 +296,21 @@ class Selection:
 
     @property
     def size(self) -> str:
-        """Its size in words, beside that of its graph."""
-        return self.graph.size_of(self)
+        """Its size in words, beside that of its graph. It is also given in pairs where that differs."""
+        in_pairs = len(self.at) == len(self) < self.pairs
+        return self.graph.size_of(self) + (
+            f", as {self.pairs:,} ({self.graph.noun}, position) pairs" if in_pairs else ""
+        )
+
+    @property
+    def pairs(self) -> int:
+        """The number of its (component, position) pairs. A member that stands at every position counts once."""
+        return len(self) + sum(len(names) - 1 for _, names in self.at)
+
+    @property
+    def position_counts(self) -> dict[str, int]:
+        """How many members count at each named position, the commonest first."""
+        return dict(Counter(name for _, names in self.at for name in names).most_common())
 
     @property
     def digest(self) -> str:
@@ -280,18 +343,20 @@ class Selection:
         return self.among(set(self.indices) - {member})
 
     def comparable_with(self, other: "Selection") -> "Selection":
-        """Return it in a form whose members can be compared with the other's: as it is, or else as its nodes."""
-        return self if self.graph.level == other.graph.level else self.graph.nodes_in(self)
+        """Return it in a form whose members can be compared with the other's: as it is, or else as whole nodes."""
+        return self if self.graph.level == other.graph.level else self.graph.whole_nodes_in(self)
 
-    def random_like(self, count: int, seed: int, match: str, use: SetsFor = SetsFor.BASELINE) -> list["Selection"]:
+    def random_like(
+        self, count: int, seed: int, match: str, use: SetsFor = SetsFor.BASELINE, tenths: Tenths | None = None
+    ) -> list["Selection"]:
         """Draw independent random sets, which may repeat. A smaller count gives the first of the same ones."""
-        return list(islice(self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, use)), count))
+        return list(islice(self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, use), tenths), count))
 
-    def rivals(self, count: int, seed: int, match: str) -> list["Selection"]:
+    def rivals(self, count: int, seed: int, match: str, tenths: Tenths | None = None) -> list["Selection"]:
         """Draw random sets that differ from each other and from this one; fewer than `count` if there are no more."""
         seen = {self: None}
         repeats = 0
-        draws = self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, SetsFor.BASELINE))
+        draws = self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, SetsFor.BASELINE), tenths)
         while len(seen) <= count and repeats < MOST_REPEATS:
             drawn = next(draws)
             repeats = repeats + 1 if drawn in seen else 0

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits.components import Node, Positions, counted_nodes
-from circuiteval.circuits.graph import Graph, Selection, Words
+from circuiteval.circuits.components import Node, Positions, counted_kinds
+from circuiteval.circuits.graph import Graph, Selection, Tenths, Words
 from circuiteval.circuits.sites import HEADS, MLPS, NODES, WHOLE, SiteKind
 from circuiteval.core import listed
 
@@ -56,7 +56,9 @@ class NodeGraph(Graph):
         numbers = {kind.noun: [node.unit if node.kind == kind else WHOLE for node in nodes] for kind in numbered}
         return {"node": self.names_of(members), "layer": [node.layer for node in nodes], **numbers}
 
-    def draws_like(self, selection: Selection, match: str, rng: np.random.Generator) -> Iterator[Selection]:
+    def draws_like(
+        self, selection: Selection, match: str, rng: np.random.Generator, tenths: Tenths | None = None
+    ) -> Iterator[Selection]:
         """Yield sets with as many nodes of each kind; with `match="layer"`, as many in each layer.
 
         Nodes take over the positions in order of depth, so a random set, too, acts early where the circuit does.
@@ -76,7 +78,9 @@ class NodeGraph(Graph):
                 placed.update(zip(chosen.tolist(), places, strict=True))
             yield self.select(placed, placed)
 
-    def inflated(self, selection: Selection, rng: np.random.Generator) -> Selection | None:
+    def inflated(
+        self, selection: Selection, rng: np.random.Generator, tenths: Tenths | None = None
+    ) -> Selection | None:
         """Add one node. It gets the positions of a member in the nearest layer, as a random set's nodes would."""
         if selection.mask.all():
             return None
@@ -89,21 +93,23 @@ class NodeGraph(Graph):
     def weight_share(self, selection: Selection, weights: Mapping[SiteKind, float]) -> float | None:
         if len(self.kinds) == 1:
             return None
-        each = np.array([weights[node.kind] for node in self.nodes])
+        each = np.empty(len(self))
+        for kind in self.kinds:
+            self.nodes.by_layer(each, kind)[:] = weights[kind]
         return float(each[selection.mask].sum() / each.sum())
 
     def read_members(self, record: Mapping[str, Any]) -> Selection:
         return self.named(_StoredNodes.model_validate(record).circuit_nodes)
 
     def counted(self, selection: Selection) -> str:
-        return counted_nodes(self.nodes_of(selection), self.kinds)
+        return counted_kinds({kind: int(self.nodes.by_layer(selection.mask, kind).sum()) for kind in self.kinds})
 
     def size_of(self, selection: Selection) -> str:
         return f"{self.counted(selection)} out of {self}" if len(self.kinds) > 1 else super().size_of(selection)
 
     def describe(self, selection: Selection) -> str:
         by_position = defaultdict(list)
-        for name, at in selection.members.items():
+        for name, at in self.listing(selection).items():
             by_position[listed(at) or "every position"].append(name)
         members = "; ".join(f"{listed(names)} at {at}" for at, names in by_position.items())
         return f"consists of {members}, counting from 0" if selection else ""

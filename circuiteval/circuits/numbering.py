@@ -37,6 +37,12 @@ class Nodes:
             return None
         return node.layer * self.per_layer + span[unit]
 
+    def in_order(self, numbers: np.ndarray) -> np.ndarray:
+        """Sort numbers as their nodes sort: by layer, and then by unit."""
+        units = [np.arange(len(span)) if kind.count_units else [WHOLE] for kind, span in self.spans.items()]
+        layer, place = np.divmod(numbers, self.per_layer)
+        return numbers[np.lexsort((place, np.concatenate(units)[place], layer))]
+
     def by_layer(self, values: np.ndarray, kind: SiteKind) -> np.ndarray:
         """Return a view of one kind's part of a value for each node, as [layer, unit]."""
         span = self.spans[kind]

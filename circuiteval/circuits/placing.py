@@ -11,12 +11,23 @@ from typing import Any
 import numpy as np
 
 from circuiteval.circuits.circuit import ChosenCircuit, Circuit, NodeRanking, PlacedCircuit, Ranking
-from circuiteval.circuits.components import PORTS, Destination, Member, Node, Wiring, node_set, universe_of
+from circuiteval.circuits.components import (
+    PORTS,
+    Destination,
+    Member,
+    Node,
+    Positions,
+    Wiring,
+    merged_positions,
+    node_set,
+    universe_of,
+)
 from circuiteval.circuits.edge_graph import EdgeGraph
+from circuiteval.circuits.fit import check_fit
 from circuiteval.circuits.graph import Graph, Selection
 from circuiteval.circuits.neuron_graph import NeuronGraph
 from circuiteval.circuits.node_graph import NodeGraph
-from circuiteval.circuits.sites import EDGES, HEADS, MLPS, NEURON_LEVEL, NODES, UNIVERSES, Shape, one_of
+from circuiteval.circuits.sites import EDGES, HEADS, MLPS, NEURON_LEVEL, NEURONS, NODES, UNIVERSES, Shape, one_of
 from circuiteval.core import InputError, Note, counted, digest, listed, located
 from circuiteval.models import ModelInfo
 from circuiteval.models.families import JUDGE_NODES, no_edges
@@ -34,6 +45,13 @@ def graph_of(universe: str, shape: Shape) -> Graph:
     return kind(universe, shape.n_layers, shape.n_heads, parallel, shape.d_mlp)
 
 
+def node_graph_of(universe: str, info: ModelInfo) -> Graph:
+    """Return a model's graph of nodes, or refuse a model that lacks the universe's neurons."""
+    if NEURONS in UNIVERSES[universe].kinds:
+        info.require_neurons()
+    return graph_of(universe, info)
+
+
 def edge_graph_of(info: ModelInfo, remedy: str = JUDGE_NODES) -> EdgeGraph:
     """Return a model's graph of edges, or refuse a model whose blocks the engine can't take apart."""
     if info.unknown_part:
@@ -47,7 +65,7 @@ def searched_graph(info: ModelInfo, level: str, universe: str) -> Graph:
         raise InputError(f"circuit.universe is for {its_level}. Add protocol.level={its_level}, or leave it out.")
     if level == EDGES:
         return edge_graph_of(info, "Set protocol.level=nodes to find heads and MLPs.")
-    return graph_of(USUAL_UNIVERSE[level] if universe == "auto" else universe, info)
+    return node_graph_of(USUAL_UNIVERSE[level] if universe == "auto" else universe, info)
 
 
 def selection_from_record(universe: str, record: Mapping[str, Any]) -> Selection:
@@ -61,9 +79,9 @@ def selection_from_record(universe: str, record: Mapping[str, Any]) -> Selection
 
 def place(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
     """Return the circuit in this model, or refuse one that doesn't fit it."""
-    _check_fit(circuit, info)
     if circuit.wiring is None:
         return _place_nodes(circuit, info)
+    check_fit(circuit, info)
     with located(circuit.called):
         return _place_edges(circuit, circuit.wiring, info)
 
@@ -71,15 +89,17 @@ def place(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
 def circuit_of(selection: Selection, name: str = "inline") -> PlacedCircuit:
     """Return what `place` gives for a file that lists just these members."""
     if selection.graph.level != EDGES:
-        members = node_set(map(Member, selection.graph.nodes_of(selection)))
+        listing = selection.graph.listing(selection).items()
+        members = node_set(Member(node, at) for name, at in listing if (node := Node.named(name)))
         return PlacedCircuit(name=name, selection=selection, digest=_node_digest(members, None))
     hashed = _edge_digest(selection, None, None)
     return PlacedCircuit(name=name, selection=selection, digest=hashed, size_before_pruning=len(selection))
 
 
 def _place_nodes(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
-    graph = graph_of(circuit.universe, info)
-    if outside := [node for node in circuit.nodes if node.kind not in graph.kinds]:
+    graph = node_graph_of(circuit.universe, info)
+    check_fit(circuit, info)
+    if outside := [node for node in circuit.nodes if not UNIVERSES[graph.universe].holds(node.kind)]:
         noun = outside[0].kind.noun
         raise InputError(
             f"{circuit.called} names {outside[0]}, but in the universe `{circuit.universe}` no {noun} is ever ablated. "
@@ -89,18 +109,20 @@ def _place_nodes(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
     stated = circuit.ranking
     ranking = None
     if stated:
-        scores = np.array([stated.scores.get(node, np.nan) for node in graph.nodes], dtype=float)
+        scores = np.full(len(graph), np.nan)
+        scores[np.fromiter(map(graph.nodes.number_of, stated.scores), dtype=int)] = list(stated.scores.values())
         # Ties go in the order of nodes, as they do for `circuit.top_k`.
-        ranking = Ranking(scores, np.argsort(sorted(range(len(graph)), key=graph.nodes.__getitem__)))
-    ranks_all_heads = stated and set(circuit.nodes) == set(stated.scores) and graph.heads_in(selection).all()
-    only_ranks = circuit.top is None and (circuit.only_ranks or ranks_all_heads)
+        ranking = Ranking(scores, np.argsort(graph.nodes.in_order(np.arange(len(graph)))))
+    holds_all = selection.mask.all() or graph.heads_in(selection).all()
+    ranks_all = stated and holds_all and set(circuit.nodes) == set(stated.scores)
+    only_ranks = circuit.top is None and (circuit.only_ranks or ranks_all)
     return PlacedCircuit(
         **_carried_over(circuit),
         selection=selection,
         digest=_node_digest(circuit.members, stated),
         ranking=ranking,
         score_convention=stated.convention if stated else None,
-        why_no_members=_only_ranks(circuit, NODES, "top_k") if only_ranks else None,
+        why_no_members=_only_ranks(circuit, graph.plural, "top_k") if only_ranks else None,
     )
 
 
@@ -111,11 +133,11 @@ def _place_edges(circuit: ChosenCircuit, wiring: Wiring, info: ModelInfo) -> Pla
             "Edge-Pruning numbers k and v by key-value head, and here each query head has its own. "
             "List them under `edges` for each query head, or set circuit.level=nodes."
         )
-    marked, ranking = _number_in(graph, wiring)
+    marked, at, ranking = _number_in(graph, wiring)
     if circuit.top is not None:
-        chosen = graph.select(best_edges(graph, ranking, circuit.top, circuit.choice))
+        chosen = graph.select(best_edges(graph, ranking, circuit.top, circuit.choice), at)
     else:
-        chosen = graph.masked(~np.isnan(ranking.scores) if ranking and not marked.any() else marked)
+        chosen = graph.select(np.flatnonzero(~np.isnan(ranking.scores) if ranking and not marked.any() else marked), at)
     selection, caveats = _pruned(chosen, circuit)
     if circuit.top is not None and (unscored := int((~wiring.scored).sum())):
         caveats.insert(0, f"circuit.top_edges passes over the {counted(unscored, 'edge')} that it lists with no score.")
@@ -161,44 +183,6 @@ def _edge_digest(unpruned: Selection, ranking: Ranking | None, of_nodes: NodeRan
 
 def _keyed(pairs: Iterable[tuple[Node, object]]) -> list[tuple[object, object]]:
     return [([node.layer, node.unit] if node.kind in (HEADS, MLPS) else str(node), value) for node, value in pairs]
-
-
-def _check_fit(circuit: ChosenCircuit, info: ModelInfo) -> None:
-    """Refuse a circuit that was made for another architecture, or that names a node which the model lacks."""
-    _check_architecture(circuit, info)
-    wiring = circuit.wiring
-    ends = [*wiring.sources, *(node for node, _ in wiring.destinations)] if wiring else []
-    for node in [*circuit.named_nodes, *filter(None, ends)]:
-        kind = node.kind if node.kind.count_units else HEADS
-        units = kind.at(node.layer, info).units
-        if node.layer >= info.n_layers or node.unit >= units:
-            raise InputError(
-                f"{circuit.called} names {node}, but the model has layers 0 to {info.n_layers - 1} "
-                f"and {kind.noun}s 0 to {units - 1}. Both are counted from 0."
-            )
-    for node in circuit.maybe_clipped:
-        if (meant := Node(node.layer, node.unit * 10)).unit < info.n_heads:
-            raise InputError(
-                f"{circuit.called} has {node.layer}.{node.unit}, which may be {node} or {meant}: a spreadsheet or a "
-                f"script drops the last zero of {meant.layer}.{meant.unit}. Write heads like {node}."
-            )
-
-
-def _check_architecture(circuit: ChosenCircuit, info: ModelInfo) -> None:
-    if (stated := circuit.architecture) is None:
-        return
-    if (stated.n_layers, stated.n_heads) != (info.n_layers, info.n_heads):
-        raise InputError(
-            f"{circuit.called} is for a model with {stated.n_layers} layers of {stated.n_heads} heads, "
-            f"but this one has {info.n_layers} of {info.n_heads}. Choose the model that it was found in."
-        )
-    others = {"d_model": (stated.d_model, info.d_model), "parallel_attn_mlp": (stated.parallel, info.parallel)}
-    for key, (theirs, ours) in others.items():
-        if None not in (theirs, ours) and theirs != ours:
-            raise InputError(
-                f"{circuit.called} is for another architecture: its {key} is {str(theirs).lower()}, and that of "
-                f"{info.name} is {str(ours).lower()}. Choose the model that it was found in."
-            )
 
 
 def _pruned(chosen: Selection, circuit: ChosenCircuit) -> tuple[Selection, list[str]]:
@@ -251,8 +235,8 @@ def best_edges(graph: EdgeGraph, ranking: Ranking | None, count: int, choice: st
     return order[taken]
 
 
-def _number_in(graph: EdgeGraph, wiring: Wiring) -> tuple[np.ndarray, Ranking | None]:
-    """Return the mask of the marked edges, and the scores. An edge into a head with no port marks all three."""
+def _number_in(graph: EdgeGraph, wiring: Wiring) -> tuple[np.ndarray, dict[int, Positions], Ranking | None]:
+    """Return the mask of the marked edges, the positions and the scores. An edge with no port stands for all three."""
     source_at, destination_at = ({end: i for i, end in enumerate(ends)} for ends in (graph.sources, graph.destinations))
     first_ports = (each if each in destination_at else Destination(each.node, PORTS[0]) for each in wiring.destinations)
     source = np.array([source_at[each] for each in wiring.sources], dtype=int)[wiring.pairs[:, 0]]
@@ -266,17 +250,22 @@ def _number_in(graph: EdgeGraph, wiring: Wiring) -> tuple[np.ndarray, Ranking | 
         raise InputError(f"{edge} is no edge. {why}")
     no_port = np.array([each not in destination_at for each in wiring.destinations], dtype=bool)[wiring.pairs[:, 1]]
     marked = np.zeros(len(graph), dtype=bool)
+    placed: list[tuple[int, int]] = []  # an edge, and a row of the wiring that lists it
     for port in range(len(PORTS)):
-        here = wiring.marked & (no_port | (port == 0))
-        marked[graph.first_edge[destination[here] + port * graph.n_heads] + source[here]] = True
+        rows = np.flatnonzero(no_port | (port == 0))
+        edges = graph.first_edge[destination[rows] + port * graph.n_heads] + source[rows]
+        marked[edges[wiring.marked[rows]]] = True
+        if wiring.at:
+            placed += zip(edges.tolist(), rows.tolist(), strict=True)
+    at = merged_positions((edge, wiring.at.get(row, ())) for edge, row in placed if wiring.marked[row] == marked[edge])
     if wiring.scores is None:
-        return marked, None
+        return marked, at, None
     if (vague := no_port & wiring.scored).any():
         edge = wiring.edge(int(vague.argmax()))
         raise InputError(f"{edge} stands for three edges, and has one score. Score each, like {edge}.q.")
     scores = np.full(len(graph), np.nan)
     scores[(graph.first_edge[destination] + source)[wiring.scored]] = wiring.scores[wiring.scored]
-    return marked, Ranking(scores)
+    return marked, at, Ranking(scores)
 
 
 def _name_some(names: list[str]) -> str:

@@ -6,6 +6,7 @@ its masks and its record all follow from that.
 
 import re
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import NamedTuple, Protocol
 
 from circuiteval.core import unknown
@@ -46,10 +47,14 @@ class SiteKind(NamedTuple):
 
     def parse(self, name: str) -> tuple[int, int] | None:
         """Return the layer and the unit that `name` spells, or None if it names no unit of this kind."""
-        pattern = re.sub(r"\\{(layer|unit)\\}", r"(?P<\1>[0-9]{1,7})", re.escape(self.spelling))
-        if found := re.fullmatch(pattern, name, re.IGNORECASE):
+        if found := _pattern_of(self.spelling).fullmatch(name):
             return int(found["layer"]), int(found.groupdict().get("unit", WHOLE))
         return None
+
+
+@cache
+def _pattern_of(spelling: str) -> re.Pattern[str]:
+    return re.compile(re.sub(r"\\{(layer|unit)\\}", r"(?P<\1>[0-9]{1,7})", re.escape(spelling)), re.IGNORECASE)
 
 
 class Site(NamedTuple):
@@ -85,6 +90,10 @@ class Universe(NamedTuple):
     kinds: tuple[SiteKind, ...]  # of each layer's sites, in the order in which they are numbered
     never_ablated: str  # a clause for reports
     level: str = NODES  # the kind of its graph, a key of `GRAPHS`
+
+    def holds(self, kind: SiteKind) -> bool:
+        """Tell whether a circuit may name units of this kind. Among neurons, an MLP stands for all of its own."""
+        return kind in self.kinds or (kind == MLPS and NEURONS in self.kinds)
 
 
 UNIVERSES = {

@@ -15,10 +15,23 @@ from circuiteval.circuits.sites import HEADS, MLPS, node_universes
 
 
 def circuit_yaml(selection: Selection, about: Mapping[str, Any]) -> str:
-    """Return the text of a circuit file that lists the members. `about` has its other keys."""
-    fields = {**about, **_universe(selection), selection.graph.file_key: list(selection.members)}
-    texts_first = dict(sorted(fields.items(), key=lambda field: (isinstance(field[1], list), field[0] == "ranked_on")))
-    return yaml.safe_dump(texts_first, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+    """Return the text of a circuit file that lists the members. `about` has its other keys.
+
+    Each position is a role, which lists the members that count there.
+    """
+    key = selection.graph.file_key
+    listing = selection.graph.listing(selection)
+    members: dict[str, Any] = {}
+    if (everywhere := [name for name, at in listing.items() if not at]) or not listing:
+        members[key] = everywhere
+    if selection.at:
+        members["roles"] = {
+            f"at {position}": {"at": [position], key: [name for name, at in listing.items() if position in at]}
+            for position in selection.position_names
+        }
+    fields = {**about, **_universe(selection), **members}
+    short_first = dict(sorted(fields.items(), key=lambda field: (field[0] == "ranked_on", field[0] in members)))
+    return yaml.safe_dump(short_first, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
 
 
 def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any], about: Mapping[str, Any]) -> str:

@@ -18,6 +18,7 @@ from circuiteval.runner.setup import prepare
 
 SHOWN_PROMPTS = 3
 SHOWN_ANSWERS = 6
+SHOWN_NODES = 40
 
 
 def check(argv: list[str]) -> int:
@@ -53,8 +54,10 @@ def _describe(context: RunContext) -> None:
     if selection := context.selection:
         name = "" if context.circuit.name == "inline" else f"{context.circuit.name}, "
         say(f"Circuit: {name}{selection.size}; {selection.graph.never_ablated}")
-        nodes = selection.graph.nodes_in(selection).members
-        say("         " + " ".join(f"{name}@{'|'.join(at)}" if at else name for name, at in nodes.items()))
+        nodes = selection.graph.nodes_in(selection)
+        names = [f"{name}@{'|'.join(at)}" if at else name for name, at in nodes.graph.listing(nodes).items()]
+        more = f" and {len(names) - SHOWN_NODES:,} more" if len(names) > SHOWN_NODES else ""
+        say("         " + " ".join(names[:SHOWN_NODES]) + more)
     if not len(prompts):
         return
     lengths = [len(item.tokens) for item in prompts.items]

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     REFERENCES = 18
     REMOVED_SETS = 19
     FIT_BATCHES = 20
+    RESTORED_ALONE = 21
 
 
 class SetsFor(IntEnum):

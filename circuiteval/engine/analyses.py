@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _MODULES = {
+    "activity": "engine.activity",
     "direct_effects": "engine.attribution.direct_effects",
     "editing": "engine.editing",
     "features": "engine.attribution.features",
@@ -17,7 +18,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
-    from circuiteval.engine import editing, generation, heads, scoring  # noqa: F401
+    from circuiteval.engine import activity, editing, generation, heads, scoring  # noqa: F401
     from circuiteval.engine.attribution import direct_effects, features, gradients  # noqa: F401
     from circuiteval.engine.tracing import lens, trace  # noqa: F401
     from circuiteval.models import sae  # noqa: F401

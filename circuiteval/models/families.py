@@ -55,6 +55,7 @@ FAMILIES = {
     "gemma3_text": Family("Gemma 3", OFFSET_RMS_NORM, positions="rotary_by_layer_type", sliding_window="by_layer_type"),
 }
 HEADLESS_LAYERS = ("linear_attention", "conv", "mamba")
+EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 JUDGE_NODES = "Set circuit.level=nodes to judge the circuit's heads and MLPs, each with all its edges."
 
 
@@ -65,6 +66,15 @@ def mlp_width(text_config: Any) -> int | None:
             width = getattr(text_config, setting) or 4 * text_config.hidden_size
             return width if isinstance(width, int) else None
     return None
+
+
+def why_no_neurons(text_config: Any) -> str | None:
+    """Say why the model has no single list of neurons in each layer, if it hasn't."""
+    # Some configs keep the count in a part of their own, and some have a count for each layer.
+    parts = [text_config, getattr(text_config, "ffn_config", None)]
+    if any(getattr(part, setting, None) not in (None, 0, 1) for part in parts for setting in EXPERT_COUNTS):
+        return "it is a mixture of experts, in which each token passes through other MLPs"
+    return None if mlp_width(text_config) else "its config doesn't give one width for all its MLPs"
 
 
 def unknown_part(config: Any) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from circuiteval.core import InputError, digest, file_digest, listed
 from circuiteval.models.edits import Edit
-from circuiteval.models.families import FAMILIES, Family, layer_without_heads, mlp_width, unknown_part
+from circuiteval.models.families import FAMILIES, Family, layer_without_heads, mlp_width, unknown_part, why_no_neurons
 from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line, hub_name
 from circuiteval.models.quiet import quiet_libraries
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
@@ -37,9 +37,10 @@ class ModelInfo:
     parallel: bool | None = None  # whether a layer's heads and its MLP read the same stream
     n_kv_heads: int | None = None
     unknown_part: str | None = None  # what keeps it from being taken apart into edges
-    # Why its heads, or its MLPs, can't be ablated or read; None if they can.
+    # Why its heads, its MLPs or their neurons can't be ablated or read; None if they can.
     no_heads: str | None = None
     no_mlps: str | None = None
+    no_neurons: str | None = None
     source: ModelFiles | None = None  # None for a model that the caller has loaded
     native: Mapping[str, Any] | None = None  # the config of one of TransformerLens's own models
     edit: Edit | None = None  # what is applied to the checkpoint's weights
@@ -72,6 +73,13 @@ class ModelInfo:
         if mlps and self.no_mlps:
             raise InputError(
                 f"MLPs can't be ablated in {self.name}: {self.no_mlps}. Name only heads, with circuit.universe=heads."
+            )
+
+    def require_neurons(self) -> None:
+        """Refuse a model whose MLPs' neurons can't be numbered."""
+        if cause := self.no_neurons:
+            raise InputError(
+                f"Neurons can't be ablated in {self.name}: {cause}. Use a circuit of heads, or of whole MLPs."
             )
 
     def _is_spelled(self, name: str) -> bool:
@@ -116,6 +124,7 @@ def make_model_info(name: str, revision: str, config: Any, hf_tokenizer: Any, bo
         n_kv_heads=getattr(text, "num_key_value_heads", None) or text.num_attention_heads,
         unknown_part=unknown_part(config),
         no_heads=layer_without_heads(config),
+        no_neurons=why_no_neurons(text),
     )
 
 
@@ -132,6 +141,7 @@ def make_native_info(name: str, revision: str, config: Any, hf_tokenizer: Any, b
         n_kv_heads=config.get("n_key_value_heads") or config["n_heads"],
         unknown_part="TransformerLens's own architecture",
         no_mlps="it has none" if config["attn_only"] else None,
+        no_neurons="it has no MLPs" if config["attn_only"] else None,
         native=config,
     )
 

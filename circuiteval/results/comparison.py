@@ -17,6 +17,10 @@ from circuiteval.results.record import Flag, Result, selection_of
 from circuiteval.results.setup import ModelSetup, Setup, present
 
 RANDOM_PAIRS = 20
+UNMATCHED = (
+    "The random circuits behind the Jaccard index aren't matched by activity, which a result doesn't store. "
+    "Any two circuits of active neurons overlap more than they do."
+)
 SCANNED = {"facts": ["row", "prompt"], "replies": ["row", "question"]}  # the tables that say what a scan ran on
 
 
@@ -138,14 +142,20 @@ def _overlap(a: Result, b: Result, notes: list[str]) -> Overlap | None:
     if not _is_one_model(present(a.setup.model), present(b.setup.model)):
         notes.append("The models differ, so their heads don't correspond, and the circuits have no Jaccard index.")
         return None
+    graphs = [selection_of(each).graph for each in (a, b)]
+    if not graphs[0].meets(graphs[1]):
+        notes.append(f"A is among {graphs[0]} and B among {graphs[1]}, so the circuits have no Jaccard index.")
+        return None
     one = selection_of(a).comparable_with(selection_of(b))
     other = selection_of(b).comparable_with(selection_of(a))
-    if len(levels := sorted({selection_of(each).graph.level for each in (a, b)})) > 1:
+    if len(levels := sorted({graph.level for graph in graphs})) > 1:
         mixed = f"One circuit is of {levels[0]} and the other of {levels[1]}"
         notes.append(f"{mixed}, so the Jaccard index is of their {one.graph.level}.")
     if not (one or other):
         notes.append("Both circuits are empty, so they have no Jaccard index.")
         return None
+    if one.graph.activity_places(one):
+        notes.append(UNMATCHED)
     draws = (each.random_like(RANDOM_PAIRS, seed, "uniform") for seed, each in enumerate([one, other]))
     random = list(map(_jaccard, *draws))
     ours = one.members

@@ -10,14 +10,14 @@ from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
 from circuiteval.core import InputError
 from tests.circuits.helpers import GPT2, placed
 
-NEURONS = SiteKind("neuron", "mlp.out.hook_in", "M{layer}N{unit}", lambda shape: shape.d_mlp)
+GATES = SiteKind("gate", "mlp.gate.hook_out", "M{layer}G{unit}", lambda shape: shape.d_mlp)
 MODEL = replace(GPT2, n_layers=2, n_heads=2, d_mlp=5)
 
 
 @pytest.fixture
-def neurons(monkeypatch):
-    monkeypatch.setitem(UNIVERSES, "neurons", Universe((NEURONS,), "attention still runs"))
-    monkeypatch.setitem(UNIVERSES, "heads_and_neurons", Universe((HEADS, NEURONS), "the embeddings still run"))
+def gates(monkeypatch):
+    monkeypatch.setitem(UNIVERSES, "gates", Universe((GATES,), "attention still runs"))
+    monkeypatch.setitem(UNIVERSES, "heads_and_gates", Universe((HEADS, GATES), "the embeddings still run"))
 
 
 def selection_of(data, **choice):
@@ -37,43 +37,43 @@ def test_the_units_of_a_graphs_sites_are_its_nodes_or_its_sources():
 def test_an_unknown_universe_is_refused():
     with pytest.raises(InputError, match="Unknown universe 'head'"):
         graph_of("head", MODEL)
-    with pytest.raises(InputError, match="'M1F3' isn't a head or an MLP"):
+    with pytest.raises(InputError, match="'M1F3' isn't a head, an MLP or a neuron"):
         selection_of(["M1F3"])
 
 
-@pytest.mark.usefixtures("neurons")
+@pytest.mark.usefixtures("gates")
 def test_a_new_kind_is_named_counted_and_laid_out():
-    selection = selection_of("m1n3, M0N4")
-    assert (selection.graph.universe, selection.size, selection.indices) == ("neurons", "2 of 10 neurons", [4, 8])
-    assert selection.graph.layout([8]) == {"node": ["M1N3"], "layer": [1], "neuron": [3]}
-    assert not selection.graph.heads_in(selection).any() and selection.graph.kinds == (NEURONS,)
+    selection = selection_of("m1g3, M0G4")
+    assert (selection.graph.universe, selection.size, selection.indices) == ("gates", "2 of 10 gates", [4, 8])
+    assert selection.graph.layout([8]) == {"node": ["M1G3"], "layer": [1], "gate": [3]}
+    assert not selection.graph.heads_in(selection).any() and selection.graph.kinds == (GATES,)
 
-    mixed = selection_of(["M1N1", "L1H1"])
-    assert mixed.size == "1 head and 1 neuron out of 4 heads and 10 neurons"
+    mixed = selection_of(["M1G1", "L1H1"])
+    assert mixed.size == "1 head and 1 gate out of 4 heads and 10 gates"
     assert mixed.graph.heads_in(mixed).tolist() == [[False, False], [False, True]]
-    assert len({placed(circuit_from_data([name], "c"), MODEL).digest for name in ("M1N1", "L1H1")}) == 2
+    assert len({placed(circuit_from_data([name], "c"), MODEL).digest for name in ("M1G1", "L1H1")}) == 2
 
 
-@pytest.mark.usefixtures("neurons")
+@pytest.mark.usefixtures("gates")
 def test_a_new_kind_has_random_sets_and_a_record():
-    selection = selection_of({"roles": {"a": {"nodes": ["M1N3", "M1N0"], "at": "END"}, "b": ["L0H1"]}})
+    selection = selection_of({"roles": {"a": {"nodes": ["M1G3", "M1G0"], "at": "END"}, "b": ["L0H1"]}})
 
     def strata(each):
         return Counter((node.kind, node.layer) for node in each.graph.nodes_of(each))
 
     assert all(strata(each) == strata(selection) for each in selection.rivals(5, 0, "layer"))
     record = selection.to_record() | {"n_layers": 2, "n_heads": 2, "d_mlp": 5}
-    assert selection_from_record("heads_and_neurons", record) == selection
+    assert selection_from_record("heads_and_gates", record) == selection
 
 
-@pytest.mark.usefixtures("neurons")
+@pytest.mark.usefixtures("gates")
 @pytest.mark.parametrize(
     ("data", "choice", "message"),
     [
-        (["M1N5"], {}, "layers 0 to 1 and neurons 0 to 4"),
-        (["M1N3"], {"universe": "heads"}, "no neuron is ever ablated.*circuit.universe=neurons"),
-        (["M1N3", "M0"], {}, "No universe holds MLPs and neurons together"),
-        (["M1N3->logits"], {}, "can't begin an edge"),
+        (["M1G5"], {}, "layers 0 to 1 and gates 0 to 4"),
+        (["M1G3"], {"universe": "heads"}, "no gate is ever ablated.*circuit.universe=gates"),
+        (["M1G3", "M0"], {}, "No universe holds MLPs and gates together"),
+        (["M1G3->logits"], {}, "can't begin an edge"),
     ],
 )
 def test_a_unit_that_doesnt_fit_is_refused(data, choice, message):

@@ -138,7 +138,7 @@ def test_a_pass_that_random_sets_share_is_inconclusive():
     def gives(item):
         return dict.fromkeys(UNIVERSE.nodes, 1 / 32)
 
-    findings = run("c20", context(gives, nodes=UNIVERSE.nodes[:108]))
+    findings = run("c20", context(gives, nodes=list(UNIVERSE.nodes)[:108]))
     random = findings.get("C20.corrupt_restore").baseline
     assert (random.sets, random.prompts, random.p, random.pass_rate, random.mean) == (
         100,

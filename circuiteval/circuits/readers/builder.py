@@ -1,4 +1,4 @@
-"""What the readers share: the builder that gathers nodes and roles, and scores, signed so that helpful is positive."""
+"""What the readers share: the builder of members and roles, and scores, signed so that helpful is positive."""
 
 import math
 import re
@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from circuiteval.circuits.circuit import NodeRanking, StatedCircuit
-from circuiteval.circuits.components import Edge, Member, Node, Wiring, node_set
+from circuiteval.circuits.components import Edge, Member, Node, Positions, Wiring, node_set
 from circuiteval.circuits.readers.spelling import DECIMAL, is_stream_end, parse_node
 from circuiteval.core import InputError, Note, name_list, shown
 from circuiteval.files.columns import look_alike_notes
@@ -22,6 +22,12 @@ THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 SUMMED = "Each node's score is the sum over its outgoing edges, in the circuit or not"
 
 Component = TypeVar("Component", Node, Edge)
+
+
+class ListedEdge(NamedTuple):
+    edge: Edge
+    at: Positions = ()
+    role: str = ""
 
 
 def repeat_notes(noun: str, counts: Iterable[tuple[object, int]]) -> list[str]:
@@ -38,6 +44,7 @@ class CircuitBuilder:
     def __init__(self, from_sheet: bool = False) -> None:
         self.from_sheet = from_sheet  # whether a spreadsheet may have taken its heads for numbers
         self.added: Counter[tuple[Member, str]] = Counter()  # how often each member was given each role
+        self.edges: list[ListedEdge] = []
         self.caveats: list[str] = []
         self._maybe_clipped: dict[Node, None] = {}
         self._first_heads: set[tuple[Member, str]] = set()
@@ -70,9 +77,12 @@ class CircuitBuilder:
         self.added[member, role] += 1
 
     def circuit(self) -> StatedCircuit:
-        by_role = defaultdict(list)
+        """Return the circuit of the nodes, with the roles of nodes and edges. `with_edges` adds the edges."""
+        by_role: dict[str, list[Node | Edge]] = defaultdict(list)
         for role, node in dict.fromkeys((role, member.node) for member, role in self.added if role):
             by_role[role].append(node)
+        for role, edge in dict.fromkeys((role, edge) for edge, _, role in self.edges if role):
+            by_role[role].append(edge)
         repeats = repeat_notes("nodes", ((member.node, count) for (member, _), count in self.added.items()))
         return StatedCircuit(
             members=node_set(member for member, _ in self.added),

@@ -10,8 +10,15 @@ from dataclasses import replace
 from typing import Any
 
 from circuiteval.circuits.circuit import NodeRanking, StatedCircuit
-from circuiteval.circuits.components import Destination, Edge, Member, Wiring, node_set
-from circuiteval.circuits.readers.builder import SUMMED, listed_sign, parse_scores, repeat_notes, signed_wiring
+from circuiteval.circuits.components import Destination, Edge, Member, Positions, Wiring, merged_positions, node_set
+from circuiteval.circuits.readers.builder import (
+    SUMMED,
+    ListedEdge,
+    listed_sign,
+    parse_scores,
+    repeat_notes,
+    signed_wiring,
+)
 from circuiteval.circuits.readers.spelling import POSITIONS, is_edge, parse_edge, parse_index
 from circuiteval.core import InputError, counted, shown
 from circuiteval.files.limits import MAX_GRAPHVIZ_CHARACTERS, MEGABYTE
@@ -23,9 +30,15 @@ FULL_NAME = re.compile(r"(.*hook_\w+)\[(.*)\]")  # such as blocks.1.attn.hook_re
 EMBEDDINGS = {"hook_embed": "input", "hook_pos_embed": POSITIONS, "blocks.0.hook_resid_pre": "input"}
 
 
-def listed_wiring(marked: Sequence[Edge], scores: dict[Edge, float] | None = None) -> Wiring:
-    """Return the wiring of a list of edges, with a caveat about any repeats."""
-    return replace(Wiring.of(marked, scores), caveats=tuple(repeat_notes("edges", Counter(marked).items())))
+def listed_wiring(
+    listed: Sequence[ListedEdge],
+    scores: dict[Edge, float] | None = None,
+    scored_at: Mapping[Edge, Positions] | None = None,
+) -> Wiring:
+    """Return the wiring of a list of edges, with a caveat about any repeats. `scored_at` places the unlisted."""
+    marked = merged_positions((edge, at) for edge, at, _ in listed)
+    repeats = repeat_notes("edges", ((each.edge, count) for each, count in Counter(listed).items()))
+    return replace(Wiring.of(marked, scores, {**(scored_at or {}), **marked}), caveats=tuple(repeats))
 
 
 def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
@@ -38,15 +51,22 @@ def with_edges(circuit: StatedCircuit, wiring: Wiring) -> StatedCircuit:
     only_ranks = not named and not wiring.marked.any()
     nodes = set(ranking.scores) if only_ranks and ranking else wiring.nodes
     no_nodes = "It has no edges." if only_ranks and not nodes else None
-    members = node_set([*circuit.members, *map(Member, nodes - named)])
+    at = wiring.source_positions
+    members = node_set([*circuit.members, *(Member(node, at.get(node, ())) for node in nodes - named)])
     wiring = replace(wiring, caveats=(*circuit.caveats, *wiring.caveats))
     return replace(circuit, members=members, ranking=ranking, wiring=wiring, no_nodes=no_nodes, only_ranks=only_ranks)
 
 
-def scored_wiring(marked: list[Edge], typed: Mapping[Edge, Any], helpful: str | None, convention: str | None) -> Wiring:
+def scored_wiring(
+    listed: Sequence[ListedEdge],
+    typed: Mapping[Edge, Any],
+    scored_at: Mapping[Edge, Positions],
+    helpful: str | None,
+    convention: str | None,
+) -> Wiring:
     """Return the wiring of edges that have scores, signed so that helpful is positive where that can be told."""
     scores = parse_scores(typed)
-    wiring = listed_wiring(marked, scores)
+    wiring = listed_wiring(listed, scores, scored_at)
     if convention and not helpful:
         return replace(wiring, convention=convention)
     return signed_wiring(wiring, convention or "The file's edge scores", *listed_sign(scores.values(), helpful))

@@ -73,7 +73,10 @@ def _from_bytes(content: bytes, suffix: str, options: ReadOptions) -> StatedCirc
     if suffix in PARQUET:
         return circuit_from_rows(numbered(parquet_records(content)), options)
     # Any of these columns marks the sheet with the table.
-    names = {name: "node" if key in ("head", "edge", "target") else key for name, key in options.aliases.items()}
+    names = {
+        name: "node" if key in ("head", "neuron", "feature", "edge", "target") else key
+        for name, key in options.aliases.items()
+    }
     _, text = sheet_of(content, TableSpec("node", names))
     return _from_plain_text(text, suffix, options)
 

@@ -13,7 +13,8 @@ from circuiteval.circuits.circuit import Architecture, NodeRanking, StatedCircui
 from circuiteval.circuits.components import INPUT, LOGITS, EdgeSource, Member, Node, Wiring, node_set
 from circuiteval.circuits.readers.builder import SUMMED, signed_ranking, signed_wiring
 from circuiteval.circuits.readers.own_format import text_under, with_origin
-from circuiteval.circuits.readers.spelling import NO_NEURONS, parse_destination, parse_node, parse_source
+from circuiteval.circuits.readers.spelling import OUR_NEURONS, parse_destination, parse_node, parse_source
+from circuiteval.circuits.sites import HEADS
 from circuiteval.core import InputError, Note, shown
 from circuiteval.files.columns import as_whole
 
@@ -132,7 +133,7 @@ def circuit_from_graph_tensors(data: Any, helpful: str | None) -> StatedCircuit:
 def _circuit(graph: GraphFile, helpful: str | None) -> StatedCircuit:
     layers, heads, *_ = graph.architecture
     for node in _nodes(graph.chosen):
-        if node.layer >= layers or node.unit >= heads:
+        if node.layer >= layers or (node.kind == HEADS and node.unit >= heads):
             raise InputError(f"The graph names {node}, but its cfg has {layers} layers of {heads} heads. Fix one.")
     marked = _nodes(name for name, chosen in graph.chosen.items() if chosen)
     on_edges = graph.wiring.nodes
@@ -225,7 +226,10 @@ def _sign_of_whole_effect(of_input: float, terms: list[float]) -> str | None:
 
 def _refuse_neurons(*parts: object) -> None:
     if any(part.get(key) is not None for part in parts if isinstance(part, Mapping) for key in NEURON_KEYS):
-        raise InputError(f"The graph chooses or scores neurons. {NO_NEURONS} Save a graph of nodes or of edges.")
+        raise InputError(
+            "The graph chooses or scores EAP-IG's neurons, which are coordinates of a node's output. "
+            f"{OUR_NEURONS} Save a graph of nodes or of edges."
+        )
 
 
 def _if_any(scores: np.ndarray) -> np.ndarray | None:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from circuiteval.circuits.circuit import StatedCircuit
-from circuiteval.circuits.components import Edge
-from circuiteval.circuits.readers.builder import LAYER_LABEL, CircuitBuilder
+from circuiteval.circuits.readers.builder import LAYER_LABEL, CircuitBuilder, ListedEdge
 from circuiteval.circuits.readers.edge_lists import listed_wiring, with_edges
 from circuiteval.circuits.readers.spelling import DECIMAL, check_role, is_edge, parse_edge, split_edges, split_nodes
 from circuiteval.core import InputError, located
@@ -32,10 +31,10 @@ def circuit_from_lines(text: str, from_sheet: bool) -> StatedCircuit:
     lines = [line.partition("#")[0].strip().removeprefix("- ") for line in text.split("\n")]
     if not any(map(is_edge, lines)):
         return _nodes_from_lines(text, from_sheet)
-    edges: list[Edge] = []
+    edges: list[ListedEdge] = []
     for number, line in enumerate(lines, 1):
         with located(f"Line {number}"):
-            edges += map(parse_edge, split_edges(line))
+            edges += [ListedEdge(parse_edge(entry)) for entry in split_edges(line)]
     return with_edges(StatedCircuit(), listed_wiring(edges))
 
 

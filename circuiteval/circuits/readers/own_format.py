@@ -8,9 +8,9 @@ from statistics import mean
 from typing import Any
 
 from circuiteval.circuits.circuit import StatedCircuit, StatedSetup
-from circuiteval.circuits.components import Member, Positions, node_set
+from circuiteval.circuits.components import Positions
 from circuiteval.circuits.readers import spelling
-from circuiteval.circuits.readers.builder import NUMBER, CircuitBuilder, Component, listed_ranking
+from circuiteval.circuits.readers.builder import NUMBER, CircuitBuilder, Component, ListedEdge, listed_ranking
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
 from circuiteval.circuits.sites import known_universe, one_of
 from circuiteval.core import InputError, located, shown
@@ -20,7 +20,7 @@ TEXT_KEYS = ("model", "task", "source", "description", "convention")
 # Any of these marks a circuit file. The other keys don't, since a mapping of bare roles may have such names.
 MARKING_KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 OTHER_KEYS = ("universe", "edges", "setup")
-ROLE_KEYS = ("nodes", "at", "description")
+ROLE_KEYS = ("nodes", "edges", "at", "description")
 SCORINGS = ("one_token", "whole", "first_difference")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 # A file that has `ranked_on` and no `setup` names its ablation in the sentence under `source` or `convention`.
@@ -41,16 +41,15 @@ def circuit_from_keys(keys: Mapping[str, Any], helpful: str | None) -> StatedCir
     convention = {key: text_under(keys, key) for key in TEXT_KEYS}["convention"]
     builder = CircuitBuilder()
     at = _positions(keys.get("at"))
-    for entry in spelling.node_entries(keys.get("nodes", [])):
-        builder.add(entry, at=at)
+    _add_members(builder, keys, "", at)
     if "roles" in keys:
         _add_roles(builder, keys["roles"], at)
-    marked = [spelling.parse_edge(entry) for entry in spelling.edge_entries(keys.get("edges", []))]
     scores = keys.get("scores")
     wiring = None
     ranking = None
     if isinstance(scores, Mapping) and any(map(spelling.is_edge, scores)):
-        wiring = scored_wiring(marked, _by_component(scores, spelling.parse_edge), helpful, convention)
+        of_edges = _by_component(scores, spelling.parse_edge)
+        wiring = scored_wiring(builder.edges, of_edges, dict.fromkeys(of_edges if at else (), at), helpful, convention)
     elif "scores" in keys:
         if not isinstance(scores, Mapping) or all(map(spelling.is_stream_end, scores)):
             raise InputError("`scores` should map nodes to numbers, like `L9H9: 1.2`.")
@@ -60,10 +59,16 @@ def circuit_from_keys(keys: Mapping[str, Any], helpful: str | None) -> StatedCir
             for node in ranking.scores:
                 builder.add(node, at=at)
     circuit = with_origin(replace(builder.circuit(), ranking=ranking, only_ranks=only_ranks), keys)
-    if wiring is None and "edges" not in keys:
+    if wiring is None and "edges" not in keys and not builder.edges:
         return circuit
-    circuit = with_edges(circuit, wiring or listed_wiring(marked))
-    return replace(circuit, members=node_set(Member(node, own or at) for node, own in circuit.members))
+    return with_edges(circuit, wiring or listed_wiring(builder.edges))
+
+
+def _add_members(builder: CircuitBuilder, fields: Mapping[str, Any], role: str, at: Positions) -> None:
+    for entry in spelling.node_entries(fields.get("nodes", [])):
+        builder.add(entry, role, at)
+    for entry in spelling.edge_entries(fields.get("edges", [])):
+        builder.edges.append(ListedEdge(spelling.parse_edge(entry), at, role))
 
 
 def _add_roles(builder: CircuitBuilder, roles: object, default_at: Positions) -> None:
@@ -77,8 +82,9 @@ def _add_roles(builder: CircuitBuilder, roles: object, default_at: Positions) ->
             for name in fields:
                 one_of("circuit key", name, ROLE_KEYS)
             at = _positions(fields["at"]) if "at" in fields else default_at
-            for entry in spelling.node_entries(fields.get("nodes")):
-                builder.add(entry, role, at)
+            if not fields.keys() & {"nodes", "edges"}:
+                raise InputError("There are no nodes. List some under `nodes`, or edges under `edges`.")
+            _add_members(builder, fields, role, at)
 
 
 def _by_component(scores: Mapping[Any, object], parse: Callable[[object], Component]) -> dict[Component, object]:

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from circuiteval.circuits.components import Destination, Edge, Node
-from circuiteval.circuits.sites import EDGES, UNIVERSES, site_kinds
+from circuiteval.circuits.sites import EDGES, NEURONS, UNIVERSES
 from circuiteval.core import InputError, shown
 from circuiteval.files.columns import is_absent, plain_name
 
@@ -21,10 +21,11 @@ HEAD_SPELLINGS = (
 )
 MLP_SPELLINGS = (rf"(?:m|mlp)[ ._-]?{INDEX}", rf"l{INDEX}[ ._-]?mlp", rf"[(\[] ?{INDEX} ?, ?(?:none|null) ?[)\]]")
 NODE = re.compile("|".join(HEAD_SPELLINGS + MLP_SPELLINGS), re.IGNORECASE)
+NEURON = re.compile(rf"(?:m|mlp|l|layer)[ ._-]?{INDEX}[ ._-]?(?:n|neuron)[ ._-]?([0-9]{{1,7}})", re.IGNORECASE)
 # One entry of a line: a node that ends at a separator, or else whatever stands before the next separator.
-ENTRY = re.compile(rf"""(?:{NODE.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
-HOW = "Write a head as L9H9 or [9, 9], and an MLP as M3."
-NO_NEURONS = "A circuit can't hold neurons or features: a head or an MLP is kept or ablated as a whole."
+ENTRY = re.compile(rf"""(?:{NEURON.pattern}|{NODE.pattern})(?![^\s,;"'\])])|[^\s,;"'\[\]()]+""", re.IGNORECASE)
+HOW = "Write a head as L9H9 or [9, 9], an MLP as M3, and a neuron as M8N123."
+OUR_NEURONS = "A circuit's neurons are the inputs of an MLP's down projection, such as M8N123."
 
 ARROW = re.compile("->|→")
 INPUTS = ("input", "embed", "embeds", "tok_embeds", "token_embeds", "resid_start")
@@ -42,8 +43,8 @@ FLAGS = {
 def parse_node(value: object) -> Node:
     """Return the node that a value names, or refuse it.
 
-    A head is L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9). An MLP is M3, m3, MLP 3 or (3, None). Any other kind of
-    site has the one spelling that it declares.
+    A head is L9H9, l9h9, a9.h9, A9.9, "9.9", [9, 9] or (9, 9). An MLP is M3, m3, MLP 3 or (3, None). A neuron is
+    M8N123, m8.n123 or L8N123. Any other kind of site has the one spelling that it declares.
     """
     if isinstance(value, Node) and value.layer >= 0 and (value.unit >= 0 or not value.kind.count_units):
         return value
@@ -63,7 +64,7 @@ def parse_node(value: object) -> Node:
             return Node(layer, head)
         if layer is not None and str(value[1]).strip().lower() in ("none", "null"):  # as ACDC writes an MLP
             return Node.mlp(layer)
-    raise InputError(f"{shown(value)} isn't a head or an MLP. {HOW}")
+    raise InputError(f"{shown(value)} isn't a head, an MLP or a neuron. {HOW}")
 
 
 def match_node(text: str) -> Node | None:
@@ -71,7 +72,9 @@ def match_node(text: str) -> Node | None:
     if found := NODE.fullmatch(text):
         layer, *head = (int(group) for group in found.groups() if group)
         return Node(layer, head[0]) if head else Node.mlp(layer)
-    return next((Node(*place, kind) for kind in site_kinds() if (place := kind.parse(text))), None)
+    if found := NEURON.fullmatch(text):
+        return Node(int(found[1]), int(found[2]), NEURONS)
+    return Node.named(text)
 
 
 def _match_end(text: str) -> Node | None:

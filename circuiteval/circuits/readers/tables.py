@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from circuiteval.circuits.circuit import StatedCircuit
-from circuiteval.circuits.components import Edge, Node
+from circuiteval.circuits.components import Edge, Node, Positions, merged_positions
 from circuiteval.circuits.readers import spelling
-from circuiteval.circuits.readers.builder import CircuitBuilder, Component, listed_ranking
+from circuiteval.circuits.readers.builder import CircuitBuilder, Component, ListedEdge, listed_ranking
 from circuiteval.circuits.readers.edge_lists import listed_wiring, scored_wiring, with_edges
+from circuiteval.circuits.sites import NEURONS
 from circuiteval.core import InputError, located, name_list, shown, unknown
 from circuiteval.files.columns import Row, as_whole, column_name, is_absent, named_fields, plain_name
 from circuiteval.files.csv_text import Header, find_header
@@ -18,7 +19,8 @@ COLUMNS = {
     "layer": ("layer_idx", "layer_index"),
     "head": ("heads", "head_idx", "head_index"),
     "type": ("kind",),
-    "neuron": ("neuron_idx", "neuron_index", "neuron_id", "feature", "feature_idx", "feature_id", "latent"),
+    "neuron": ("neuron_idx", "neuron_index", "neuron_id"),
+    "feature": ("feature_idx", "feature_index", "feature_id", "latent"),
     "role": ("class", "group"),
     "at": ("position", "positions", "pos"),
     "edge": (),
@@ -28,9 +30,10 @@ COLUMNS = {
     "score": ("scores", "effect", "importance", "attribution"),
     "in_graph": ("in_circuit", "selected", "keep"),
 }
-OF_NODES = ("node", "layer", "head", "type", "role", "at", "score", "in_graph")
-OF_EDGES = ("edge", "source", "target", "port", "score", "in_graph")
-HEADERS = (["node"], ["head"], ["edge"], ["source", "target"], ["neuron"])  # any of these marks a table
+OF_NODES = ("node", "layer", "head", "neuron", "type", "role", "at", "score", "in_graph")
+OF_EDGES = ("edge", "source", "target", "port", "role", "at", "score", "in_graph")
+OF_AN_MLP = ("mlp", "neuron", "mlp_neuron")  # what a neuron's row may have as its node, head or type
+HEADERS = (["node"], ["head"], ["edge"], ["source", "target"], ["neuron"], ["feature"])  # any of these marks a table
 
 
 class ReadOptions(NamedTuple):
@@ -58,7 +61,8 @@ def names_a_table(names: Iterable[object], options: ReadOptions) -> bool:
     columns = {column_name(name, options.aliases) for name in names}
     if "node" in columns and columns & {"type", "role", "at", "score", "in_graph"}:
         return True
-    return any(columns >= pair for pair in ({"layer", "head"}, {"layer", "neuron"}, {"edge", "score"}))
+    by_layer = "layer" in columns and bool(columns & {"head", "neuron", "feature"})
+    return by_layer or columns >= {"edge", "score"}
 
 
 def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: bool = False) -> StatedCircuit:
@@ -67,9 +71,10 @@ def circuit_from_rows(rows: Sequence[Row], options: ReadOptions, from_sheet: boo
         raise InputError("The table has no rows. For the empty circuit, write `nodes: []` in a YAML file.")
     rows = _under_known_names(rows, options)
     columns = {column for _, fields in rows for column in fields}
-    if any(as_whole(fields.get("neuron")) is not None for _, fields in rows):
+    if any(as_whole(fields.get("feature")) is not None for _, fields in rows):
         raise InputError(
-            f"The table lists neurons or features. {spelling.NO_NEURONS} Give a table of nodes or of edges."
+            f"The table lists features, which a circuit can't hold. {spelling.OUR_NEURONS} "
+            "If the column does number those, name it `neuron`."
         )
     of_edges = "edge" in columns or (columns >= {"source", "target"} and not columns & {"node", "head"})
     builder = CircuitBuilder(from_sheet)
@@ -119,8 +124,7 @@ def _read_nodes(rows: Sequence[Row], columns: set[str], builder: CircuitBuilder,
             if spelling.is_stream_end(named := _node(fields)):
                 continue
             if _is_in(fields, columns):
-                role = "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
-                builder.add(named, role, spelling.parse_positions(fields.get("at")))
+                builder.add(named, _role(fields), spelling.parse_positions(fields.get("at")))
             if "score" in columns:
                 _add_score(scores, builder.node(named), fields)
     ranking = listed_ranking(scores, helpful) if scores else None
@@ -128,22 +132,28 @@ def _read_nodes(rows: Sequence[Row], columns: set[str], builder: CircuitBuilder,
 
 
 def _read_edges(rows: Sequence[Row], columns: set[str], builder: CircuitBuilder, helpful: str | None) -> StatedCircuit:
-    marked: list[Edge] = []
     scores: dict[Edge, object] = {}
+    placed: list[tuple[Edge, Positions]] = []
     for row, fields in rows:
         with located(f"Row {row}"):
-            if not is_absent(fields.get("at")):
-                raise InputError(
-                    "It gives a position, and edges stand at every position. "
-                    "To judge them at all positions, add 'circuit.columns={at:null}'."
-                )
+            if _is_given(fields.get("neuron")):
+                raise InputError("It gives a neuron, and edges join whole heads and MLPs. List nodes, or edges.")
             edge = _edge(fields, builder)
+            at = spelling.parse_positions(fields.get("at"))
+            if "at" in columns:
+                placed.append((edge, at))
             if _is_in(fields, columns):
-                marked.append(edge)
+                builder.edges.append(ListedEdge(edge, at, _role(fields)))
             if "score" in columns:
                 _add_score(scores, edge, fields)
-    wiring = scored_wiring(marked, scores, helpful, convention=None) if scores else listed_wiring(marked)
+    if not scores:
+        return with_edges(builder.circuit(), listed_wiring(builder.edges))
+    wiring = scored_wiring(builder.edges, scores, merged_positions(placed), helpful, convention=None)
     return with_edges(builder.circuit(), wiring)
+
+
+def _role(fields: Mapping[str, Any]) -> str:
+    return "" if is_absent(fields.get("role")) else str(fields["role"]).strip()
 
 
 def _edge(fields: Mapping[str, Any], builder: CircuitBuilder) -> Edge:
@@ -169,15 +179,48 @@ def _add_score(scores: dict[Component, object], scored: Component, fields: Mappi
         raise InputError(f"{scored} already has another score. Give it one.")
 
 
+def _is_given(cell: object) -> bool:
+    """Tell whether a row has a head or a neuron. The tables of a result have -1 for none."""
+    return not is_absent(cell) and str(cell).strip() not in ("-1", "-1.0")
+
+
+def _neuron(fields: Mapping[str, Any]) -> Node:
+    """Return the neuron that a row gives by name, or by its number in the row's `layer` or `node`."""
+    cell = fields["neuron"]
+    unit = as_whole(cell)
+    named = spelling.match_node(str(cell)) if unit is None else None
+    if named and named.kind == NEURONS:
+        unit = named.unit
+    if unit is None or unit < 0:
+        raise InputError(f"The neuron is {shown(cell)}. Give its number in its layer, or a name like M8N123.")
+    layers = {named.layer} if named else set()
+    if not is_absent(layer := fields.get("layer")):
+        if (number := as_whole(layer)) is None or number < 0:
+            raise InputError(f"The layer is {shown(layer)}. Give a whole number, counted from 0.")
+        layers.add(number)
+    for column in ("node", "head", "type"):
+        if not _is_given(value := fields.get(column)) or plain_name(str(value)) in OF_AN_MLP:
+            continue
+        owner = spelling.match_node(str(value))
+        if owner is None or owner not in (Node.mlp(owner.layer), Node(owner.layer, unit, NEURONS)):
+            raise InputError(f"It has the neuron {unit}, but its {column} is {shown(value)}. {spelling.OUR_NEURONS}")
+        layers.add(owner.layer)
+    if len(layers) != 1:
+        raise InputError(f"The neuron {unit} has {'two layers' if layers else 'no layer'}. Give one, as `layer`.")
+    return Node(layers.pop(), unit, NEURONS)
+
+
 def _node(fields: Mapping[str, Any]) -> object:
-    """Return what a row's `node`, `layer`, `head` and `type` name, in a form that `parse_node` takes."""
+    """Return what a row's `node`, `layer`, `head`, `neuron` and `type` name, in a form that `parse_node` takes."""
+    if _is_given(fields.get("neuron")):
+        return _neuron(fields)
     node, layer, head = (fields.get(column) for column in ("node", "layer", "head"))
     kind = str(fields.get("type")).strip().lower()
     if not is_absent(node) and str(node).strip().lower() not in ("mlp", "attn", "head"):
         return node
     if is_absent(layer):
         if is_absent(head):
-            raise InputError("There is no node. Give `node`, or `layer` and `head`.")
+            raise InputError("There is no node. Give `node`, or `layer` with `head` or `neuron`.")
         return head
     if isinstance(head, str) and not spelling.DECIMAL.fullmatch(head.strip()):
         named = spelling.match_node(head)
@@ -187,6 +230,8 @@ def _node(fields: Mapping[str, Any]) -> object:
     index = spelling.parse_index(pair[0])
     if index is not None and "mlp" in (kind, str(head).strip().lower(), str(node).strip().lower()):
         return Node.mlp(index)
+    if is_absent(head) and "neuron" in fields:
+        raise InputError("There is a layer but no neuron. Give the neuron's number.")
     if is_absent(head):
         raise InputError("There is a layer but no head. Give the head's number, or `mlp`.")
     return pair

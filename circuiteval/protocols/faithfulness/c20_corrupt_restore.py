@@ -2,6 +2,9 @@ from functools import partial
 
 import pandas as pd
 
+from circuiteval.circuits import GRAPHS
+from circuiteval.core import note_method
+from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols import Comparison, Findings, OneThreshold, RunContext, RunKind, TableFigure, ablated_spec
 from circuiteval.protocols.framework.runs import normalized
 from circuiteval.results.claims import Defines
@@ -18,6 +21,9 @@ def run(context: RunContext, settings: OneThreshold, findings: Findings) -> None
     graph = context.graph
     members, note = graph.restorable(selection)
     note = note and f"{note} C20.live_restore tests them all."
+    if (most := graph.most_restored_alone) and len(members) > most:
+        note_method(f"A seeded sample of {most} of the {len(members):,} members was also restored one by one.")
+        members = sorted(generator(context.seed, Stream.RESTORED_ALONE).choice(members, most, replace=False).tolist())
     singles = [selection.among([member]) for member in members]
     own, empty, *alone = context.runs([selection, context.nothing, *singles], RunKind.RESTORED)
     # Late heads restore most, so the two kinds of random set differ widely here. The chosen kind comes first.
@@ -67,5 +73,5 @@ PROTOCOL = ablated_spec(
     claims={"C20.live_restore": Defines("sufficient", judged_like="FAITH.normalized", threshold=FAITHFUL)},
     nouns={"C20.corrupt_restore": "the restored share"},
     worst_prompts=("ld_restored", "restored"),
-    figures=[TableFigure(level, "curves.restoration", place="faithfulness") for level in ("nodes", "edges")],
+    figures=[TableFigure(level, "curves.restoration", place="faithfulness") for level in GRAPHS],
 )

@@ -126,19 +126,23 @@ def _overlap(context: RunContext, other: PlacedCircuit | None, findings: Finding
     """Add the circuit's Jaccard overlap with the reference, and the ratio of their sizes."""
     if other is None or not other.selection:
         kind = context.graph.words.circuit
-        why = f"There is no published {kind} for this task and model. Give one as D01's reference."
-        findings.add(Metric(JACCARD, None, note=why))
-        findings.add(Metric(SIZE_RATIO, None, note=why))
-        return
+        return _no_overlap(
+            f"There is no published {kind} for this task and model. Give one as D01's reference.", findings
+        )
     selection = other.selection
+    if not context.graph.meets(selection.graph):
+        return _no_overlap(
+            f"The reference is among {selection.graph}, and the circuit among {context.graph}.", findings
+        )
     note(*(each.prefixed("In the reference: ") for each in other.notes))
 
     def members(each: Selection) -> set[str]:
         return set(each.comparable_with(selection).members)
 
     own = members(context.selection)
-    theirs = members(selection)
-    between = f"The overlap is between {selection.graph.level}."
+    comparable = selection.comparable_with(context.selection)
+    theirs = set(comparable.members)
+    between = f"The overlap is between {comparable.graph.plural}."
     if own == theirs:
         same = f"The reference, {other.name}, is this circuit, so it is no gate. {between}"
         findings.add(Metric(JACCARD, 1.0, note=same))
@@ -149,6 +153,11 @@ def _overlap(context: RunContext, other: PlacedCircuit | None, findings: Finding
         baseline = baseline_of(random, value, findings.gates[JACCARD], None)
         findings.exact(JACCARD, value, baselines=[baseline], note=f"The reference is {other.name}. {between}")
     findings.exact(SIZE_RATIO, min(len(own), len(theirs)) / max(len(own), len(theirs)))
+
+
+def _no_overlap(reason: str, findings: Findings) -> None:
+    for metric_id in (JACCARD, SIZE_RATIO):
+        findings.add(Metric(metric_id, None, note=reason))
 
 
 def _separation(context: RunContext, findings: Findings) -> None:
@@ -196,13 +205,14 @@ PROTOCOL = ProtocolSpec(
     criterion="I2 sufficiency",
     evidence="derived",
     by_level={
-        "edges": {
-            "shows": "attribution, ablation and any published circuit agree on these edges",
+        level: {
+            "shows": f"attribution, ablation and any published circuit agree on these {level}",
             "method": "The derived metrics are arithmetic on the ablation, patching and weight results: the Jaccard "
             "overlap with a reference circuit, d′ and AUROC of absolute attributions inside against outside the "
-            "circuit, which are first-order estimates of the edges' effects, and the share of variance that templates "
-            "explain, with a permutation test.",
+            f"circuit, which are first-order estimates of the {level}' effects, and the share of variance that "
+            "templates explain, with a permutation test.",
         }
+        for level in ("neurons", "edges")
     },
     nouns={
         "C14.completeness": "the share of the full LD that the knockout loses",

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from circuiteval.circuits import Graph, Selection
+from circuiteval.circuits.graph import Tenths
 from circuiteval.core import Schema
+from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import PromptSet
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
     from circuiteval.engine.intervention_runner import InterventionRunner
     from circuiteval.engine.own_scores import ScoreRunner
+
+CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are drawn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +77,20 @@ class RunContext(RunInputs):
             self.fitters[graph] = self.engine.fitter(self.fitted_on, ablation, graph, self.seed)
         return self.engine.fitted_runner(prompts, self.fitters[graph])
 
+    @cached_property
+    def tenths(self) -> Tenths | None:
+        """The activity by which the circuit's random sets are matched, if they are. It costs one run of the prompts."""
+        places = self.graph.activity_places(self.selection)
+        return analyses.activity.tenths_of(self.runner, places) if places else None
+
+    def random_sets(self, cheap: bool = False, match: str | None = None) -> list[Selection]:
+        """Draw the random sets that the circuit is compared with, and more of them where each is `cheap` to run."""
+        return self.rivals(self.baseline.sets * (CHEAP_SETS if cheap else 1), match)
+
+    def rivals(self, count: int, match: str | None = None) -> list[Selection]:
+        """Draw `count` random sets that differ from each other and from the circuit, or as many as there are."""
+        return self.selection.rivals(count, self.seed, match or self.match, self.tenths) if count else []
+
     def runs(
         self,
         sets: Sequence[Selection],
@@ -115,6 +133,6 @@ class RunContext(RunInputs):
         return None if removes_answer else NO_SCALE
 
     def of_heads(self) -> "RunContext":
-        """Return the context for a protocol that reads heads: an edge circuit becomes the heads on its edges."""
+        """Return the context for a protocol that reads heads: a circuit of edges or neurons becomes its heads."""
         heads = self.graph.as_heads(self.selection)
         return self if heads is self.selection else replace(self, selection=heads)

@@ -20,8 +20,6 @@ from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.answers import answer_labels
 from circuiteval.stats import Sample
 
-CHEAP_SETS = 5  # where a random set is nearly free, this many times as many are drawn
-
 
 class BaselineSettings(Schema):
     sets: int = Field(ge=0, le=MOST_RUNS)
@@ -71,11 +69,6 @@ class RunInputs:
         """How the random sets are drawn: as the settings say, if the circuit's layers allow it."""
         return self.selection.possible_match(self.seed, self.baseline.match)
 
-    def random_sets(self, cheap: bool = False, match: str | None = None) -> list[Selection]:
-        """Draw the random sets that the circuit is compared with, and more of them where each is `cheap` to run."""
-        count = self.baseline.sets * (CHEAP_SETS if cheap else 1)
-        return self.selection.rivals(count, self.seed, match or self.match) if count else []
-
     def prompt_table(
         self, columns: Mapping[str, np.ndarray], prompts: PromptSet | None = None, on: np.ndarray | None = None
     ) -> pd.DataFrame:
@@ -95,10 +88,11 @@ class RunInputs:
         """Return a row for each component, which says whether it is in the circuit, and in which role."""
         members = range(len(graph)) if members is None else members
         table = pd.DataFrame(graph.layout(members))
-        roles = self.circuit.members_by_role.items()
-        nodes = pd.Series(graph.owners(members), dtype=object)
-        role_of = {node: ", ".join(role for role, names in roles if node in names) for node in set(nodes)}
-        return table.assign(in_circuit=table[graph.noun].isin(self.selection.members.keys()), role=nodes.map(role_of))
+        roles = np.full(len(table), "", dtype=object)
+        for role, names in self.circuit.members_by_role.items():
+            covered = graph.covered_by(names)[members]
+            roles[covered] = [f"{earlier}, {role}" if earlier else role for earlier in roles[covered]]
+        return table.assign(in_circuit=table[graph.noun].isin(self.selection.members.keys()), role=roles)
 
     def member_table(self, members: Sequence[int]) -> pd.DataFrame:
         """Return a row for each of these members of the circuit, with its role."""

@@ -45,14 +45,14 @@ def compare_separation(
 ) -> None:
     """Add a separation statistic of `values`, [prompt, component], for the circuit and its random sets."""
     least = 2 if statistic is d_prime else 1
-    level = context.graph.level
+    plural = context.graph.plural
     if min(len(context.selection), len(context.selection.complement())) < least:
-        findings.undefined(metric_id, f"It needs {least} or more {level} inside the circuit, and outside it.")
+        findings.undefined(metric_id, f"It needs {least} or more {plural} inside the circuit, and outside it.")
         return
 
     def of_set(members: np.ndarray, resample: Resample) -> np.ndarray:
         return of_sizes(lambda sizes: statistic(sizes[:, members], sizes[:, ~members]), values, resample)
 
     evidence = Comparison(context.selection.mask, sample, [each.mask for each in context.random_sets()])
-    same = f"The effects don't vary between {level}."
+    same = f"The effects don't vary between {plural}."
     findings.compare(metric_id, of_set, evidence, smooth=statistic is d_prime, why_undefined=same, note=note)

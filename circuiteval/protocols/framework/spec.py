@@ -85,7 +85,7 @@ class ProtocolSpec(Description):
     bundles: tuple[str, ...] = ()
     order: float = math.inf  # its turn in a bundle
     levels: tuple[str, ...] = tuple(GRAPHS)  # of the graphs that it takes
-    reads_heads: bool = False  # whether it takes an edge circuit for the heads on its edges
+    reads_heads: bool = False  # whether it takes a circuit of edges or neurons for the heads in it
     needs: Needs = Needs.PROMPTS
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)

@@ -66,7 +66,7 @@ def distance(one: np.ndarray, other: np.ndarray) -> float:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     scores = Scores(context)
     affordable = bool(context.baseline.sets or not context.ablation.fitted)
-    drawn = context.selection.rivals(settings.sets if affordable else 0, context.seed, context.match)
+    drawn = context.rivals(settings.sets if affordable else 0)
     sets = [context.selection, context.nothing, *drawn]
     alone = scores.of(RunKind.CIRCUIT, sets)
     knocked = scores.of(RunKind.KNOCKOUT, sets)
@@ -143,9 +143,9 @@ def _add_superfluous(scores: Scores, settings: Settings, findings: Findings) -> 
         too_few = f"With {settings.references} references, no {noun} could be refuted. Raise protocol.references."
         findings.undefined(SUPERFLUOUS, too_few)
         return
-    pairs = _references(circuit, settings.references, context.seed)
+    pairs = _references(context, settings.references)
     if not (members and pairs):
-        findings.undefined(SUPERFLUOUS, f"It needs {context.graph.level} in the circuit, and others to add to it.")
+        findings.undefined(SUPERFLUOUS, f"It needs {context.graph.plural} in the circuit, and others to add to it.")
         return
 
     larger, smaller = (scores.of(RunKind.CIRCUIT, each) for each in zip(*pairs, strict=True))
@@ -163,12 +163,13 @@ def _add_superfluous(scores: Scores, settings: Settings, findings: Findings) -> 
     findings.tables["members"] = context.member_table(members)[[noun, "role"]].join(pd.DataFrame(columns))
 
 
-def _references(circuit: Selection, count: int, seed: int) -> list[tuple[Selection, Selection]]:
+def _references(context: RunContext, count: int) -> list[tuple[Selection, Selection]]:
     """Draw independent pairs of an enlarged circuit with and without one added member. Empty if none can be added."""
-    rng = generator(seed, Stream.REFERENCES)
+    circuit = context.selection
+    rng = generator(context.seed, Stream.REFERENCES)
     pairs = []
     for _ in range(count):
-        if (larger := circuit.graph.inflated(circuit, rng)) is None:
+        if (larger := circuit.graph.inflated(circuit, rng, context.tenths)) is None:
             return []
         added = int(rng.choice(np.flatnonzero(larger.mask & ~circuit.mask)))
         pairs.append((larger, larger.without(added).pruned()))
@@ -185,13 +186,13 @@ def _add_incompleteness(scores: Scores, settings: Settings, findings: Findings) 
     context = scores.context
     circuit = context.selection
     if context.undefined_reason or not circuit:
-        findings.undefined(INCOMPLETENESS, context.undefined_reason or f"The circuit has no {context.graph.level}.")
+        findings.undefined(INCOMPLETENESS, context.undefined_reason or f"The circuit has no {context.graph.plural}.")
         return
     members = np.array(circuit.indices)
     nodes = np.array(context.graph.owners(circuit.indices))
 
     def of_nodes(names: Iterable[str]) -> Selection:
-        return circuit.among(members[np.isin(nodes, list(names))])
+        return circuit.among(members[context.graph.covered_by(names)[members]])
 
     rng = generator(context.seed, Stream.REMOVED_SETS)
     tried = {f"the role {role}": of_nodes(names) for role, names in context.circuit.members_by_role.items()}
@@ -208,15 +209,15 @@ def _add_incompleteness(scores: Scores, settings: Settings, findings: Findings) 
 
     sample = context.sample.only(scores.on)
     worst = max(tried, key=lambda name: _absolute_gap(scores, tried[name]))
-    names = list(tried[worst].members)
-    which = listed(names) if len(names) <= MOST_NAMED else counted(len(names), context.graph.noun)
+    names = list(context.graph.listing(tried[worst]))
+    which = listed(names) if len(names) <= MOST_NAMED else counted(len(tried[worst]), context.graph.noun)
     selected = f"It is the worst of {len(tried)} on these prompts, which the intervals don't allow for."
     text = f"K is {worst}: {which}. {selected}"
     findings.estimate(INCOMPLETENESS, lambda resample: abs(_gap(scores, tried[worst], resample)), sample, note=text)
     findings.tables["incompleteness"] = pd.DataFrame(
         {"k": name, "size": len(removed)}
         | with_interval("gap", partial(_gap, scores, removed), sample, context.seed)
-        | {"members": " ".join(removed.members)}
+        | {"members": " ".join(context.graph.listing(removed))}
         for name, removed in tried.items()
     )
 

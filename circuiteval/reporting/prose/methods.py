@@ -61,6 +61,12 @@ ACROSS_TEMPLATES = (
     "{} templates in turn, with all its variants, and are cut to the metric's range; a share has "
     "Wilson's interval at that variance. A gate is borderline if either includes its threshold."
 )
+ACTIVITY = (
+    "Each neuron was drawn from the same tenth of its layer by activity as the member that it stands for. Activity is "
+    "the mean absolute difference between a neuron's value and its ablated value, over the prompts and that member's "
+    "positions."
+)
+FROM_START = " The ablated value there is the mean from which the fits start."
 CHECKED = ", whose log-probabilities were within {:.1e} of the plain executor's on a sample"
 CONTROLS = (
     "A pass was called uninformative if the empty circuit or half of the random sets passed too, and a fail if the "
@@ -242,6 +248,8 @@ def _baselines(result: Result) -> Sentences:
     like = circuit.selection.graph.words.random_sets[circuit.match]
     baseline = f"a random baseline is {counted(sets, kind)} with {like}, and scored on the same items"
     yield "random", f"Unless stated otherwise, {baseline}; p is (1 + sets at least as good) / (1 + sets)."
+    if (prompts := result.setup.prompts) and circuit.selection.graph.activity_places(circuit.selection):
+        yield "activity", ACTIVITY + (FROM_START if prompts.fitted_n else "")
     yield from _other_baselines(result, sets)
 
 

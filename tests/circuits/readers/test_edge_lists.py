@@ -99,7 +99,7 @@ def test_files_of_nodes_stay_files_of_nodes(saved):
         ({"edges": {"input->M0": 1}}, {}, "scores go under `scores`"),
         ({"scores": {"input->M0": 1, "input -> m0": 2}}, {}, "names input->M0 twice"),
         ({"scores": {"input->L0H0": 1}}, {}, "stands for three edges"),
-        ({"edges": sorted(PATH), "at": "END"}, {}, "circuit.positions=false"),
+        ({"edges": sorted(PATH), "roles": {"a": {"nodes": "M0", "at": "END"}}}, {}, "circuit.positions=false"),
         (sorted(PATH), {"top_edges": 2}, "needs edge scores"),
         ({"scores": {"input->logits": 1}}, {"top_edges": 2}, "between 1 and 1"),
         ({"scores": {"input->logits": 1, "M0->M1": 2}}, {"top_edges": 1}, "Raise circuit.top_edges"),
@@ -195,7 +195,7 @@ def test_a_graph_with_neurons_is_refused(saved, in_json, in_pt):
     data = graph()
     data["nodes"]["m0"][in_json] = [1, 0] * 4
     for name, content in (("g.json", data), ("g.pt", tensors() | {in_pt: torch.eye(4, 8)})):
-        with pytest.raises(InputError, match="chooses or scores neurons"):
+        with pytest.raises(InputError, match="chooses or scores EAP-IG's neurons"):
             saved(name, content)
     assert names(saved("g.pt", tensors() | {in_pt: None}), ONE_LAYER) == OF_GRAPH
 
