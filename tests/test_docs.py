@@ -88,8 +88,8 @@ def on_tiny(model, circuit, protocol, settings=None):
 @pytest.mark.slow
 def test_the_example_of_a_site(monkeypatch):
     add_example("Add a site", sites, "UNIVERSES", monkeypatch)
-    result = on_tiny(tiny.hf_model("gpt2"), ["M0N3", "M2N7"], "faith")
-    assert result.universe == "neurons"
+    result = on_tiny(tiny.hf_model("gpt2"), ["ATTN0", "ATTN2"], "faith")
+    assert result.universe == "attention"
     assert result.metric("FAITH.damage").value not in (None, 0)
 
 

@@ -45,7 +45,9 @@ def test_d09_fails_with_its_ceiling_and_its_companions_read_ld():
 
     def gives(item):
         return dict.fromkeys(INSIDE, noise(item).normal()) | {
-            node: noise(item, i).normal(0, 0.01) for i, node in enumerate(UNIVERSE.nodes[::7], 2) if node not in INSIDE
+            node: noise(item, i).normal(0, 0.01)
+            for i, node in enumerate(list(UNIVERSE.nodes)[::7], 2)
+            if node not in INSIDE
         }
 
     findings = run("d09", context(gives, no_signal, given=prompts(120), sets=4))

@@ -144,13 +144,13 @@ def test_each_member_stands_at_its_share_of_the_resamples(size):
 
 @pytest.mark.slow
 def test_a_circuit_of_a_new_kind_of_site_gets_a_page_without_the_pictures_that_cant_show_it(tmp_path, monkeypatch):
-    neurons = SiteKind("neuron", "blocks.{layer}.mlp.hook_post", "M{layer}N{unit}", lambda shape: shape.d_mlp)
-    monkeypatch.setitem(UNIVERSES, "neurons", Universe((neurons,), "attention still runs"))
-    result = recorded(stored("faith"), universe="neurons", d_mlp=8, circuit_nodes={"M1N3": [], "M2N0": []})
+    gates = SiteKind("gate", "mlp.gate.hook_out", "M{layer}G{unit}", lambda shape: shape.d_mlp)
+    monkeypatch.setitem(UNIVERSES, "gates", Universe((gates,), "attention still runs"))
+    result = recorded(stored("faith"), universe="gates", d_mlp=8, circuit_nodes={"M1G3": [], "M2G0": []})
     graph = result.setup.circuit.selection.graph
     result.tables["patching.nodes"] = pd.DataFrame(graph.layout(range(len(graph)))).assign(effect=1.0)
     write_run_page(result, tmp_path)
     assert [file.name for file in (tmp_path / "figures").iterdir()] == ["gates.svg"]
     text = page_text(tmp_path)
-    assert "The circuit is 2 of 24 neurons. Under ablation, attention still runs." in text
-    assert "M1N3 and M2N0" in text and "couldn't be made" not in text
+    assert "The circuit is 2 of 24 gates. Under ablation, attention still runs." in text
+    assert "M1G3 and M2G0" in text and "couldn't be made" not in text
