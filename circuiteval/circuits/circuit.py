@@ -137,6 +137,5 @@ class PlacedCircuit(Circuit):
     score_convention: str | None = None  # what its file's scores are; None if it has none, or their sign isn't known
     why_unranked: str | None = None  # where its file has scores, but not for this graph's components
     why_no_members: str | None = None  # where its file only ranks, so that `selection` is no claim
-    # These two are known of a circuit that was pruned.
-    size_before_pruning: int | None = None
-    member_scores: list[float | None] | None = None
+    size_before_pruning: int | None = None  # of a circuit that was pruned
+    member_scores: list[float | None] | None = None  # of edges and neurons, whose pictures show the strongest

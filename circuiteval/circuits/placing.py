@@ -122,6 +122,7 @@ def _place_nodes(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
         digest=_node_digest(circuit.members, stated),
         ranking=ranking,
         score_convention=stated.convention if stated else None,
+        member_scores=_member_scores(selection, ranking) if graph.level == NEURON_LEVEL else None,
         why_no_members=_only_ranks(circuit, graph.plural, "top_k") if only_ranks else None,
     )
 
@@ -142,7 +143,6 @@ def _place_edges(circuit: ChosenCircuit, wiring: Wiring, info: ModelInfo) -> Pla
     if circuit.top is not None and (unscored := int((~wiring.scored).sum())):
         caveats.insert(0, f"circuit.top_edges passes over the {counted(unscored, 'edge')} that it lists with no score.")
     only_ranks = circuit.top is None and ((ranking and chosen.mask.all()) or not marked.any())
-    scores = ranking.scores[selection.mask].tolist() if ranking else None
     scored = wiring if ranking else circuit.ranking
     return PlacedCircuit(
         **_carried_over(circuit, caveats),
@@ -153,8 +153,13 @@ def _place_edges(circuit: ChosenCircuit, wiring: Wiring, info: ModelInfo) -> Pla
         why_unranked=ONLY_NODES_SCORED if circuit.ranking and not ranking else None,
         why_no_members=_only_ranks(circuit, EDGES, "top_edges") if only_ranks else None,
         size_before_pruning=len(chosen),
-        member_scores=scores and [None if math.isnan(score) else score for score in scores],
+        member_scores=_member_scores(selection, ranking),
     )
+
+
+def _member_scores(selection: Selection, ranking: Ranking | None) -> list[float | None] | None:
+    scores = ranking.scores[selection.mask].tolist() if ranking else None
+    return scores and [None if math.isnan(score) else score for score in scores]
 
 
 def _carried_over(circuit: ChosenCircuit, caveats: Iterable[str] = ()) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class CircuitSetup:
     score_convention: str | None
     task: str | None  # the built-in task that the claim is about
     match: Annotated[str, _one_of("uniform", "layer")]  # how the random sets were drawn
-    # These two are known of a circuit that was pruned. The scores are its members', from its file.
+    # The size is known of a circuit that was pruned. The scores are its edges' or neurons', from its file.
     size_before_pruning: Annotated[StrictInt | None, Field(alias="edges_before_pruning")] = None
     scores: Annotated[list[StrictFloat | None] | None, Field(alias="circuit_scores")] = None
 

@@ -1,7 +1,7 @@
 """Pictures by layer and head: the circuit with its roles and edges, and the effect of each node."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from math import ceil
 from typing import Any
 
@@ -12,9 +12,22 @@ from matplotlib.collections import PatchCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
-from circuiteval.circuits import HEADS, MLPS, Edge, Graph, Node
+from circuiteval.circuits import HEADS, MLPS, Edge, Graph, Node, Selection, SiteKind
+from circuiteval.reporting.figures.members import position_label, strengths_of
 from circuiteval.reporting.figures.picture import Picture
-from circuiteval.reporting.figures.style import BLUE, GREEN, GREY, INK, PALE, RED, WIDTH, new_plot, short
+from circuiteval.reporting.figures.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    PURPLE,
+    RED,
+    WIDTH,
+    new_plot,
+    short,
+)
 from circuiteval.results import Result
 from circuiteval.results.setup import CircuitSetup
 
@@ -34,11 +47,22 @@ PORT_STYLES: dict[str, dict[str, Any]] = {
     "v": {"color": BLUE, "linestyle": (0, (1, 1)), "label": "into v"},
     "": {"color": GREY, "linestyle": "-", "label": "into an MLP or the logits"},
 }
+POSITION_STYLES: tuple[dict[str, Any], ...] = (
+    {"color": BLUE, "linestyle": "-"},
+    {"color": RED, "linestyle": (0, (4, 1.5))},
+    {"color": GREEN, "linestyle": (0, (1, 1))},
+    {"color": ORANGE, "linestyle": (0, (4, 1, 1, 1))},
+    {"color": PURPLE, "linestyle": (0, (2, 1))},
+)
+EVERYWHERE_STYLE = {"color": GREY, "linestyle": "-", "label": "at every position"}
+ELSEWHERE_STYLE = {"color": INK, "linestyle": (0, (1, 2)), "label": "at several, or another"}
 BENDS = {"q": -0.12, "k": 0.0, "v": 0.12, "": 0.2}  # so that a head's three edges from one source lie apart
+
+RoleStyle = tuple[str, str, str]  # a role's name, marker and colour
 
 
 def diagram(result: Result) -> Iterator[Picture]:
-    """Draw the circuit, unless it is empty or has nodes other than heads and MLPs."""
+    """Draw the circuit, if it is of heads and MLPs, or of the edges between them."""
     circuit = result.setup.circuit
     if not (circuit and circuit.selection and set(circuit.selection.graph.kinds) <= {HEADS, MLPS}):
         return
@@ -48,12 +72,12 @@ def diagram(result: Result) -> Iterator[Picture]:
     height = float(np.clip(1 + (0.36 if has_links else 0.24) * graph.n_layers, 2.6, 8))
     figure, axes = new_plot(height + 0.09 * (min(len(circuit.roles), len(ROLE_STYLES)) + 4 * has_links))
     size = min(13, 56 * (WIDTH - 0.6) / (graph.n_heads + 2), 56 * (height - 0.6) / graph.n_layers)
-    handles = _draw_nodes(axes, circuit, size)
+    handles = draw_nodes(axes, circuit, graph.kinds, size, max(graph.n_heads, graph.n_layers) <= MOST_LABELLED)
     caption = f"The circuit is {circuit.selection.size}. "
     caption += "Each marker is a head, at its number and layer, or an MLP in the column M."
     if links is not None:
-        strengths, measure = _strengths(result, circuit)
-        handles += _draw_links(axes, graph, links, strengths, size)
+        strengths, measure = strengths_of(result, circuit)
+        handles += _draw_links(axes, circuit.selection, links, strengths, size)
         caption += f" Edges run upwards. {_links_caption(len(links), measure)}"
     _frame(axes, graph, has_links)
     if handles:
@@ -83,31 +107,58 @@ def _gap(layers: int) -> float:
     return max(1, layers / 12)
 
 
-def _draw_nodes(axes: Axes, circuit: CircuitSetup, size: float) -> list[Line2D]:
-    """Draw each node in the style of its first role, and return the legend's markers."""
+def role_styles(circuit: CircuitSetup) -> dict[RoleStyle, np.ndarray]:
+    """Group the nodes that take part by the style of their first role. Each group is a mask over the nodes."""
+    nodes = circuit.selection.graph.nodes_in(circuit.selection)
+    left = nodes.mask.copy()
+    styles = iter(ROLE_STYLES)
+    groups: dict[RoleStyle, np.ndarray] = defaultdict(lambda: np.zeros_like(left))
+    for role, names in circuit.roles.items():
+        if (own := left & nodes.graph.covered_by(names)).any():
+            style = next(styles, None)
+            groups[(role, *style) if style else OTHER_ROLES] |= own
+            left &= ~own
+    return {**groups, NO_ROLE: left} if left.any() else dict(groups)
+
+
+def draw_nodes(
+    axes: Axes, circuit: CircuitSetup, kinds: Collection[SiteKind], size: float, numbered: bool
+) -> list[Line2D]:
+    """Draw each node of these kinds in the style of its first role, and return the legend's markers."""
     graph = circuit.selection.graph
-    styles = {role: (role, *style) for role, style in zip(circuit.roles, ROLE_STYLES, strict=False)}
-    groups = defaultdict(list)
-    for node in graph.nodes_of(circuit.selection):
-        role = next((role for role, names in circuit.roles.items() if str(node) in names), None)
-        groups[NO_ROLE if role is None else styles.get(role, OTHER_ROLES)].append(node)
+    groups = role_styles(circuit)
     handles = []
-    for (role, marker, colour), alike in groups.items():
+    for (role, marker, colour), mask in groups.items():
+        alike = [node for i in np.flatnonzero(mask) if (node := graph.nodes[i]).kind in kinds]
         look: dict[str, Any] = {"marker": marker, "mfc": colour, "mec": INK, "mew": 0.6, "linestyle": ""}
         places = [_place(node, graph.n_heads) for node in alike]
         axes.plot(*zip(*places, strict=True), markersize=size * (0.85 if marker in "sD" else 1), zorder=3, **look)
         handles.append(Line2D([], [], markersize=7, label=short(role, 22), **look))
-        if max(graph.n_heads, graph.n_layers) <= MOST_LABELLED:
+        if numbered:
             for node, (x, y) in zip(alike, places, strict=True):
                 number = node.layer if node.is_mlp else node.unit
                 axes.text(x, y, str(number), size=8, ha="center", va="center_baseline", zorder=4)
-    return handles if circuit.roles else []
+    return [] if list(groups) == [NO_ROLE] else handles
+
+
+def _link_styles(selection: Selection, links: Sequence[Edge]) -> list[dict[str, Any]]:
+    """Return each link's colour, dashes and label: by its port or, where the circuit names positions, by those."""
+    if not selection.at:
+        return [PORT_STYLES[link.destination.port] for link in links]
+    places = list(selection.members.values())
+    commonest = Counter(at for at in places if len(at) == 1).most_common()
+    styles = {(): EVERYWHERE_STYLE}
+    for (at, _), style in zip(commonest, POSITION_STYLES, strict=False):
+        styles[at] = style | {"label": f"at {short(position_label(at[0]), 16)}"}
+    return [styles.get(at, ELSEWHERE_STYLE) for at in places]
 
 
 def _draw_links(
-    axes: Axes, graph: Graph, links: Sequence[Edge], strengths: np.ndarray | None, size: float
+    axes: Axes, selection: Selection, links: Sequence[Edge], strengths: np.ndarray | None, size: float
 ) -> list[Line2D]:
     """Draw the input, the logits and at most `MOST_LINKS` links. Return the legend's lines."""
+    graph = selection.graph
+    styles = _link_styles(selection, links)
     if strengths is None:
         order = _spread_over_nodes(graph, links)
         widths = np.full(len(links), 0.8)
@@ -126,10 +177,11 @@ def _draw_links(
         end = _place(destination, graph.n_heads) if destination else logits_place
         bend = f"arc3,rad={BENDS[port]}"
         arc = FancyArrowPatch(start, end, arrowstyle="-", connectionstyle=bend, shrinkA=size / 2, shrinkB=size / 2)
-        arc.set(linewidth=widths[i], alpha=0.75, zorder=2, **PORT_STYLES[port])
+        arc.set(linewidth=widths[i], alpha=0.75, zorder=2, **styles[i])
         axes.add_patch(arc)
-    ports = {links[i].destination.port for i in order[:MOST_LINKS]}
-    return [Line2D([], [], linewidth=1.5, **style) for port, style in PORT_STYLES.items() if port in ports]
+    drawn = {styles[i]["label"]: styles[i] for i in order[:MOST_LINKS]}
+    labels = [style["label"] for style in PORT_STYLES.values()] + sorted(drawn)
+    return [Line2D([], [], linewidth=1.5, **drawn[label]) for label in dict.fromkeys(labels) if label in drawn]
 
 
 def _links_caption(count: int, measure: str) -> str:
@@ -155,21 +207,6 @@ def _spread_over_nodes(graph: Graph, links: Sequence[Edge]) -> np.ndarray:
     ends = ends.iloc[np.lexsort((destination - source, has_mlp))]
     turn = np.minimum(ends.groupby("source").cumcount(), ends.groupby("destination").cumcount())
     return ends.index.to_numpy()[np.argsort(turn, kind="stable")]
-
-
-def _strengths(result: Result, circuit: CircuitSetup) -> tuple[np.ndarray | None, str]:
-    """Return the strength of each member if it is known, and what the strengths measure."""
-    graph = circuit.selection.graph
-    for table, column, measure in (
-        (f"patching.{graph.level}", "attribution", "their absolute attribution in this run"),
-        ("discover.circuit", "score", "their absolute score"),
-    ):
-        if table in result.tables:
-            scores = result.tables[table].set_index(graph.noun)[column]
-            return scores.loc[list(circuit.selection.members)].abs().to_numpy(), measure
-    if circuit.scores:
-        return np.abs(np.nan_to_num(np.array(circuit.scores, dtype=float))), "the absolute score in the file"
-    return None, ""
 
 
 def layer_by_head(result: Result, nodes: pd.DataFrame) -> Iterator[Picture]:

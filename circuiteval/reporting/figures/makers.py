@@ -7,7 +7,7 @@ from importlib import import_module
 import pandas as pd
 
 from circuiteval.protocols.framework.registry import protocols
-from circuiteval.reporting.figures import circuit, tracks
+from circuiteval.reporting.figures import circuit, layers, tracks
 from circuiteval.reporting.figures.picture import Maker, Picture
 from circuiteval.reporting.prose import sweep_view
 from circuiteval.results import Result
@@ -17,7 +17,9 @@ from circuiteval.results.sweep import Sweep
 def makers_for(result: Result) -> list[Maker]:
     """Return a run's makers in the page's order. Where the claims have a picture, the gates' plots come last."""
     first: list[Maker] = [partial(tracks.claims, result), *_of_tables(result, "lead")]
-    others: list[Maker] = [partial(tracks.custom, result), partial(circuit.diagram, result)]
+    others: list[Maker] = [
+        partial(draw, result) for draw in (tracks.custom, circuit.diagram, layers.neurons, layers.positions)
+    ]
     others += _of_tables(result, "circuit", "faithfulness", "protocol")
     if any(claim.figure for claim in result.claims):
         return [*first, *others, partial(tracks.gates, result)]

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from circuiteval.core import counted, listed
 from circuiteval.engine.ablations.methods import OptimalAblation, ablation_from
+from circuiteval.prompts.tokenized import names_in
 from circuiteval.reporting.prose import formatting, run_view
 from circuiteval.reporting.prose.protocol_prose import rule_of, settings_in_words
 from circuiteval.reporting.prose.sweep_view import conditions
@@ -149,6 +150,8 @@ def _circuit(result: Result) -> Sentences:
     name = (naming.circuit_title(result) or "The circuit") + (f" ({used.source})" if used.source else "")
     graph = used.selection.graph
     parts = [f"{name} {members}."] if (members := graph.describe(used.selection)) else []
+    if any(map(names_in, used.selection.position_names)):
+        parts.append("OTHER stands for all tokens but those at the positions in its brackets.")
     if settings.top_k is not None:
         parts.append(f"They are the top {counted(settings.top_k, 'node')} of a ranking, by absolute score.")
         parts += [used.score_convention] if used.score_convention else []
