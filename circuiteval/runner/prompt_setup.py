@@ -52,6 +52,7 @@ def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prom
 def with_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt]) -> RunContext:
     """Return the context with its prompts drawn or tokenised, and checked against the circuit and the ablation."""
     config = job.config.prompts
+    context = replace(context, scoring=config.scoring or context.scoring)
     if isinstance(source, Task):
         task = _task_as_asked(source, config, context.circuit)
         prompts = task.draw(context.tokenizer, config.n or task.default_size, context.seed)
@@ -68,7 +69,7 @@ def with_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt])
     if seen := context.prompts.count_in(context.circuit.ranked_on):
         note(
             f"With prompts.fresh=false, {seen} of these {len(context.prompts)} prompts also ranked the circuit's "
-            f"{context.graph.level}, which flatters it."
+            f"{context.graph.plural}, which flatters it."
         )
     return context
 

@@ -14,7 +14,6 @@ from circuiteval.core import digest
 from circuiteval.core.command_line import PROGRAM
 from circuiteval.engine.ablations.pools import MOST_PEERS
 from circuiteval.models import ModelInfo
-from circuiteval.prompts import ANY_LENGTHS
 from circuiteval.protocols import Needs, RunContext
 from circuiteval.results import Result
 from circuiteval.results.setup import CircuitSetup, JobSetup, ModelSetup, PromptSetup, Setup
@@ -101,7 +100,7 @@ def _prompt_setup(job: Job, context: RunContext) -> PromptSetup:
         dropped=prompts.dropped,
         dropped_because=list(prompts.dropped_because),
         multi_token=sum(item.multi_token for item in prompts.items),
-        scoring=job.config.prompts.scoring or ANY_LENGTHS.scoring,
+        scoring=context.scoring,
         aligned=sum(item.needs_alignment for item in prompts.items),
         seen=prompts.count_in(found_on) if found_on else None,
         families=context.sample.n_families,

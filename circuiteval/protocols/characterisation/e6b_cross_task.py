@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from circuiteval.core import InputError, Schema, note, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserPath
 from circuiteval.engine.intervention import FULL, Intervention, RunKind
-from circuiteval.prompts import PromptSet
+from circuiteval.prompts import LengthOptions, PromptSet
 from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import read_prompt_source
 from circuiteval.prompts.templates.task import Task
@@ -47,7 +48,8 @@ class HeldOut(NamedTuple):
 def held_out(context: RunContext, settings: Settings) -> HeldOut:
     """Return the other tasks' prompts. A task that can't be formed is refused only if the user named it."""
     found = HeldOut({}, [], {})
-    for name in catalogue.task_names() if settings.tasks is None else settings.tasks:
+    of_one_token = (name for name in catalogue.task_names() if not catalogue.task(name).length_options.multi_token)
+    for name in of_one_token if settings.tasks is None else settings.tasks:
         try:
             if (prompts := _prompts_unless_own(context, name)) is None:
                 found.own.append(name)
@@ -70,8 +72,9 @@ def _prompts_unless_own(context: RunContext, name: str) -> PromptSet | None:
     if isinstance(source, Task):
         if could_draw(source, context.prompts.only(context.subset)):
             return None
+        source = replace(source, length_options=replace(source.length_options, scoring=context.scoring))
         return source.draw(context.tokenizer, context.baseline.prompts, context.seed)
-    prompts = tokenize_prompts(source, context.tokenizer)
+    prompts = tokenize_prompts(source, context.tokenizer, length_options=LengthOptions(scoring=context.scoring))
     is_own = share_prompts(prompts, context.prompts) or (context.task and could_draw(context.task, prompts))
     return None if is_own else prompts
 

@@ -15,7 +15,7 @@ from circuiteval.core.limits import HIGHEST_CAP, MOST_RUNS
 from circuiteval.engine.ablations.methods import Ablation
 from circuiteval.models import ModelInfo, Tokenizer
 from circuiteval.models.token_labels import token_label
-from circuiteval.prompts import MIN_GROUP, PromptSet
+from circuiteval.prompts import ANY_LENGTHS, MIN_GROUP, PromptSet, Scoring
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.answers import answer_labels
 from circuiteval.stats import Sample
@@ -38,6 +38,7 @@ class RunInputs:
     circuit: PlacedCircuit  # its name, roles and ranking
     selection: Selection  # its components
     prompts: PromptSet = field(default_factory=lambda: PromptSet(()))
+    scoring: Scoring = ANY_LENGTHS.scoring  # of answers of several tokens
     task: Task | None = None  # the templates behind the prompts, where they were drawn from some
     task_name: str | None = None  # the built-in task that the claim is about, where that is known
     fitted_on: PromptSet = field(default_factory=lambda: PromptSet(()))  # where the ablation's values are fitted

@@ -11,7 +11,7 @@ from circuiteval.stats import Resample
 
 METHOD = (
     "Compression is the circuit-only LD over the full LD, divided by the circuit's share of the universe, and the "
-    "coding cost is KL(full ‖ circuit-only) at the last token, in nats. Parsimony is min(f, 2 − f), for the "
+    "coding cost is KL(full ‖ circuit-only) where the answer is due, in nats. Parsimony is min(f, 2 − f), for the "
     "faithfulness f, divided by that share"
 )
 

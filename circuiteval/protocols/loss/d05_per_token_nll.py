@@ -62,7 +62,7 @@ PROTOCOL = ablated_spec(
     shows="the circuit acts where the answer is due",
     does_not_show="whether what it does earlier is useful",
     method="Per-token NLL is the rise in NLL at each position when the circuit is ablated; the target is the next "
-    "prompt token, and the answer at the last position.",
+    "prompt token, and at the last position the answer, with all its scored tokens.",
     validity="internal",
     criterion="I1 necessity",
     run=run,

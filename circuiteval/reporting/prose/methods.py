@@ -27,9 +27,9 @@ MODEL = (
     "nor centred, and {} a beginning-of-sequence token prepended."
 )
 MULTI_TOKEN = {
-    "whole": "In {} of them an answer had several tokens. Its log-probability was summed over them, each with the "
-    "earlier ones forced, and LD was the answer's minus the wrong answer's. The prompts that gave the ablated values "
-    "were continued in the same way, and END was every position from which a token was predicted.",
+    "whole": "In {} of them an answer had several tokens. It was scored whole, each token with the earlier ones "
+    "forced. The prompts that gave the ablated values were continued in the same way, and END was every position from "
+    "which a token was predicted.",
     "first_token": "In {} of them an answer had several tokens, and was scored at the first token at which the answer "
     "and the wrong answer differ; any tokens that they share before it were appended to the prompt and to its "
     "counterfactual.",
@@ -44,9 +44,9 @@ FROM_FACTS = (
 )
 SEEN = "The circuit had been found on {} of these prompts, so its figures are not those of held-out data."
 FIT = (
-    "The constants were fitted together for each intervention, to minimise KL(full ‖ intervened) at the last token "
-    "(optimal ablation; Li and Janson 2024), on {} other prompts: from their means, by Adam at a rate of {:g}, in {} "
-    "of {} prompts. Restored runs took the empty run's constants, and padded or harder prompts the task's."
+    "The constants were fitted together for each intervention, to minimise KL(full ‖ intervened) where the answer is "
+    "due (optimal ablation; Li and Janson 2024), on {} other prompts: from their means, by Adam at a rate of {:g}, in "
+    "{} of {} prompts. Restored runs took the empty run's constants, and padded or harder prompts the task's."
 )
 SMALL_GROUPS = (
     "With fewer than five such prompts, it drew on those of its template, or of the whole set if they were as few, "
@@ -54,8 +54,13 @@ SMALL_GROUPS = (
 )
 LOGIT_DIFFERENCE = (
     "The logit difference (LD) is read at the last prompt token, as the logsumexp of the answer logits minus that "
-    "of the wrong logits. Unless stated otherwise, ratios are ratios of means over prompts."
+    "of the wrong logits."
 )
+OF_WHOLE_ANSWERS = (
+    "LD is the log-probability of the whole answer minus that of the whole wrong answer, which for single tokens is "
+    "their logit difference. An answer is the top one if each of its tokens is, and KL is summed along it."
+)
+RATIOS = "Unless stated otherwise, ratios are ratios of means over prompts."
 ACROSS_TEMPLATES = (
     "They draw copies of a prompt together, and hold for these templates only. Intervals across templates, for "
     "means and continuous functions of means, are jackknife t intervals that leave out each of the "
@@ -198,8 +203,9 @@ def _ablation(result: Result) -> Sentences:
 
 
 def _measure(result: Result) -> Sentences:
-    if result.setup.prompts:
-        yield "measure", LOGIT_DIFFERENCE
+    if used := result.setup.prompts:
+        yield "measure", OF_WHOLE_ANSWERS if used.multi_token and used.scoring == "whole" else LOGIT_DIFFERENCE
+        yield "ratios", RATIOS
 
 
 def _source(result: Result) -> str:
