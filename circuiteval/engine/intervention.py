@@ -53,6 +53,11 @@ def prob_diff(readouts: Mapping[str, Any]) -> Any:
 class Objective:
     metric: MetricName = "ld"
     steps: int | None = None  # of EAP-IG; None is EAP, which takes the gradient in the full run
+    relp: bool = False  # whether the backward pass follows the rules of relevance patching
+
+    @property
+    def method(self) -> str:
+        return "RelP" if self.relp else "EAP-IG" if self.steps else "EAP"
 
     @property
     def readout(self) -> ReadoutLevel:

@@ -3,8 +3,9 @@ defaults:
 
 name: discover
 description: Finds a circuit, and measures it on prompts that it hasn't seen
-level: edges  # or nodes
-method: eap_ig  # or eap; for nodes also exact
+level: edges  # or nodes, neurons
+positions: false  # true, or a list of positions: rank (component, position) pairs
+method: auto  # relp for neurons, and otherwise eap_ig; or eap; for nodes also exact
 metric: ld  # or prob_diff, logprob, kl
 steps: 5  # of eap_ig
 held_out: 0.5  # the share of the prompts that is set aside

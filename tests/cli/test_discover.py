@@ -243,7 +243,7 @@ def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch
     [
         ({"prompts.n": 8}, "too few prompts to split"),
         ({"protocol.split_by": "template"}, "these prompts have one template"),
-        ({"protocol.method": "exact"}, "or protocol.level=nodes"),
+        ({"protocol.method": "exact"}, "or set protocol.level=nodes"),
         ({"protocol.method": "eap", "protocol.metric": "kl"}, "The KL's gradient is 0"),
         ({"protocol.size": 263}, "there are only 262 edges"),
         ({"protocol.held_out": 1}, "less than 1"),

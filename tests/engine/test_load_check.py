@@ -8,8 +8,8 @@ import pytest
 from circuiteval.circuits import graph_of
 from circuiteval.core import InputError
 from circuiteval.core.caveats import gathered_notes
+from circuiteval.engine.attribution.fast_edges import FastEdgeAttribution
 from circuiteval.engine.attribution.gradients import attribute
-from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.shared import Changes
 from circuiteval.engine.executors.fast.base import BatchJob
@@ -100,7 +100,7 @@ def assert_caught(model, work, path):
 @pytest.mark.parametrize(
     ("path", "work", "owner", "method"),
     [
-        ("attributions", attributions, FastEdgeAttribution, "sums"),
+        ("EAP attributions of edges", attributions, FastEdgeAttribution, "sums"),
         ("generation", reply, FastDecoder, "logits"),
         ("causal traces", traced, FastTracer, "restore"),
     ],
@@ -114,7 +114,7 @@ def test_a_family_with_the_wrong_kind_of_norm_runs_right_and_its_gradients_are_c
     model = model_of("gemma2")
     model = replace(model, info=replace(model.info, family=replace(model.info.family, norm=RMS_NORM)))
     assert edge_runner(Engine(model, "fast")).executor.name == "fast"
-    assert_caught(model, attributions, "attributions")
+    assert_caught(model, attributions, "EAP attributions of edges")
 
 
 def test_gradients_are_checked_once_and_only_where_they_are_taken(monkeypatch):

@@ -48,7 +48,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     graph = context.graph
     reason = context.undefined_reason
     if ranking.unscored:
-        note_method(f"Of {graph}, {ranking.unscored} {graph.level} have no score, and count as 0.")
+        note_method(f"Of {graph}, {ranking.unscored:,} {graph.plural} have no score, and count as 0.")
     sizes = [math.floor(fraction * len(graph) + 1e-9) for fraction in settings.fractions]
 
     def circuits(order: np.ndarray) -> list[Selection]:
@@ -110,7 +110,11 @@ PROTOCOL = ProtocolSpec(
             "method": "The curve is faithfulness at set fractions of the ranked universe, rounded down, with "
             "edges then pruned; CPR is the trapezoid area under it by signed score, and CMD the area under its "
             "distance from 1 by absolute score (Mueller et al. 2025).",
-        }
+        },
+        "neurons": {
+            "question": "How does faithfulness grow as a ranking's best neurons are added?",
+            "shows": "how well a ranking orders the neurons",
+        },
     },
     run=run,
     takes_ranking=True,

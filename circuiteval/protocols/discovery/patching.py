@@ -1,6 +1,5 @@
 """Patching: each component's effect or its estimate, and what each member adds to the circuit's LD."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,12 +20,11 @@ from circuiteval.protocols.framework.separation import auroc, compare_separation
 from circuiteval.protocols.framework.spec import ablated_spec
 from circuiteval.stats import Resample, Sample, mean_with_interval, with_interval
 
-ESTIMATE = "It is an estimate: it uses the edges' attributions in place of their exact effects."
+ESTIMATE = "It is an estimate: it uses attributions in place of exact effects."
 MINIMALITY = (
     "A member counted towards minimality if leaving it out changed LD by more than {minimal_above:percent} of the "
     "full model's."
 )
-EDGE_SAMPLE = "The sample had up to {edge_sample} edges."
 WORDS = SettingsWords(sentences=[MINIMALITY], if_true={"mlps": "The MLPs were ranked too."}, told=["edge_sample"])
 
 
@@ -133,6 +131,22 @@ def _leave_one_out(context: RunContext, settings: Settings, sample: Sample, find
     findings.tables["leave_one_out"] = context.member_table(members)[[context.graph.noun, "role"]].join(changes)
 
 
+def _estimated(noun: str, afterwards: str = "") -> dict[str, object]:
+    """Return the protocol's words for components that are too many to ablate one by one."""
+    return {
+        "title": f"Patching: {noun} attributions",
+        "question": f"How much does each {noun} matter, alone?",
+        "shows": f"which {noun}s change LD, to first order, when ablated one at a time",
+        "does_not_show": f"their exact effects, or effects that other {noun}s make up for",
+        "method": f"Each {noun}'s attribution is the first-order gradient estimate, in the full run, of LD minus LD "
+        f"with that {noun} alone ablated; a seeded sample of the circuit's {noun}s was also left out in turn"
+        f"{afterwards}.",
+        "settings_words": SettingsWords(
+            sentences=[f"The sample had up to {{edge_sample}} {noun}s.", MINIMALITY], told=["mlps"]
+        ),
+    }
+
+
 PROTOCOL = ablated_spec(
     id="patching",
     title="Patching: node effects",
@@ -145,18 +159,7 @@ PROTOCOL = ablated_spec(
     ranges={"PATCHING.largest_effect": NON_NEGATIVE},
     settings_words=WORDS,
     figures=[TableFigure("nodes", "circuit.layer_by_head", place="circuit")],
-    by_level={
-        "edges": {
-            "title": "Patching: edge attributions",
-            "question": "How much does each edge matter, alone?",
-            "shows": "which edges change LD, to first order, when ablated one at a time",
-            "does_not_show": "their exact effects, or effects that other edges make up for",
-            "method": "An edge's attribution is the first-order gradient estimate, in the full run, of LD minus LD "
-            "with that edge alone ablated; a seeded sample of the circuit's edges was also left out in turn, and what "
-            "remained was pruned.",
-            "settings_words": replace(WORDS, sentences=[EDGE_SAMPLE, MINIMALITY], told=[]),
-        }
-    },
+    by_level={"edges": _estimated("edge", ", and what remained was pruned"), "neurons": _estimated("neuron")},
     version=2,
     run=run,
     settings=Settings,

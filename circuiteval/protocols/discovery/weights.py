@@ -8,7 +8,7 @@ from circuiteval.circuits import Selection, graph_of
 from circuiteval.core.limits import MOST_ITEMS
 from circuiteval.core.seeds import SetsFor
 from circuiteval.engine import analyses
-from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema, SettingsWords
+from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, Schema, SettingsWords, Undefined
 from circuiteval.results.judge import baseline_of
 from circuiteval.stats import out_of_fold_labels, ratio
 
@@ -26,6 +26,8 @@ def entropy(singular_values: np.ndarray) -> np.ndarray:
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
+    if not context.graph.heads_in(context.selection).any():
+        raise Undefined("It reads the weights of heads, and the circuit has none.")
     weights = analyses.heads.head_weights(context.engine.model)
     features = pd.DataFrame()
     for matrix, values in (("ov", weights.ov_singular_values), ("qk", weights.qk_singular_values)):

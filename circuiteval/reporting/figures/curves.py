@@ -110,10 +110,11 @@ def discovery_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     graph = selection_of(result).graph
-    taken = f"{graph.level} taken" + (", before pruning" if graph.prunes else "")
+    ranked = f"({graph.noun}, position) pairs" if settings.get("positions") else graph.plural
+    taken = f"{ranked} taken" + (", before pruning" if graph.prunes else "")
     axes.set(xlabel=f"{taken} (log scale)", ylabel="normalised LD")
     caption = (
-        f"The strongest {graph.level} are kept, and the rest ablated. 0 is the empty run and 1 the full model, "
+        f"The strongest {ranked} are kept, and the rest ablated. 0 is the empty run and 1 the full model, "
         f"with {settings['within']:g} shaded on each side of it. The dotted line marks the circuit. {BANDS}"
     )
     yield Picture("discovery_curve", "Faithfulness by circuit size", caption, figure)
@@ -121,12 +122,16 @@ def discovery_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
 
 def stability(result: Result, members: pd.DataFrame) -> Iterator[Picture]:
     noun = selection_of(result).graph.noun
+    names = members[noun]
+    if "position" in members:
+        names = names + " at " + members["position"]
+        noun = f"({noun}, position) pair"
     ranks = np.arange(len(members)) + 1
     label = "resamples that choose it"
     if len(members) <= MOST_NAMED:
         figure, axes = new_plot(0.8 + ROW_HEIGHT * max(len(members), 5))
         axes.barh(ranks, members["share"], 0.7, color=BLUE)
-        axes.set_yticks(ranks, members[noun], size=8)
+        axes.set_yticks(ranks, names, size=8)
         axes.tick_params(axis="y", length=0)
         axes.set(xlabel=label, xlim=(0, 1), ylim=(len(members) + 0.7, 0.3))
         share_axis: Axis = axes.xaxis

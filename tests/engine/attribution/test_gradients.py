@@ -12,8 +12,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from circuiteval.circuits import EdgeGraph
+from circuiteval.engine.attribution.fast_edges import FastEdgeAttribution
 from circuiteval.engine.attribution.gradients import attribute
-from circuiteval.engine.attribution.gradients_fast import FastEdgeAttribution
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, MetricName, Objective, RunKind
 from circuiteval.models.info import read_model_info

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from circuiteval.circuits.writers import circuit_yaml, graph_json
+from circuiteval.models import Tokenizer
 from circuiteval.prompts import PromptSet
-from circuiteval.prompts.tokenized import tokens_at
 from circuiteval.protocols import EmittedFile
 from circuiteval.protocols.discovery.discover.finders import FINDERS
 from circuiteval.protocols.framework.spec import NextStep
@@ -21,15 +21,17 @@ SCORINGS = {"whole": "whole", "first_token": "first_difference"}  # as circuit f
 JSON_COLUMNS = ("answer", "wrong", "answer_id", "wrong_id", "positions")
 
 
-def prompt_rows(prompts: PromptSet) -> pd.DataFrame:
+def prompt_rows(prompts: PromptSet, tokenizer: Tokenizer) -> pd.DataFrame:
     """Return the prompts as the rows of a prompt file, in their first order. Lists and mappings are JSON."""
     rows = []
     for item in sorted(prompts.items, key=lambda item: item.prompt.row):
         prompt = item.prompt
         row: dict[str, Any] = {"row": prompt.row, "prompt": prompt.text}
-        for name, given, side in (("answer", prompt.answer, item.answers), ("wrong", prompt.wrong, item.wrongs)):
-            ids = tokens_at(side, 0)
-            row |= {name: given} if all(isinstance(entry, str) for entry in given) else {f"{name}_id": ids}
+        for name, given in (("answer", prompt.answer), ("wrong", prompt.wrong)):
+            if any(isinstance(entry, str) for entry in given):  # an id can't stand for a text of several tokens
+                row[name] = [entry if isinstance(entry, str) else tokenizer.text_of(entry) for entry in given]
+            else:
+                row[f"{name}_id"] = list(map(int, given))
         row |= {"counterfactual": prompt.counterfactual, "template": prompt.template, "difficulty": prompt.difficulty}
         row |= {"family": prompt.family, "fact": prompt.fact, "positions": dict(prompt.positions)}
         row |= {key: json.dumps(row[key], ensure_ascii=False) for key in JSON_COLUMNS if row.get(key)}
@@ -76,7 +78,9 @@ def _circuit(result: Result) -> str | None:
     return circuit_yaml(selection, _origin(result)) if selection else None
 
 
-def _importances(result: Result) -> str:
+def _importances(result: Result) -> str | None:
+    if "position" in result.tables["discover.scores"]:
+        return None  # The format has no positions, so it would be read back as another circuit.
     selection = selection_of(result)
     graph = selection.graph
     model = present(result.setup.model)
@@ -103,7 +107,7 @@ def _ranking(result: Result) -> str:
     table = result.tables[f"patching.{graph.level}"]
     if graph.patched_one_by_one:
         table = table.sort_values("effect", ascending=False, kind="stable")
-        keys = {graph.level: table[graph.noun].tolist()}
+        keys = {graph.file_key: table[graph.noun].tolist()}
         scores = table["effect"]
         prompts = result.tables["patching.effects"]
         score = "LD full"

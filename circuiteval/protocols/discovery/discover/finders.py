@@ -5,17 +5,18 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
 
-from circuiteval.circuits import Graph
-from circuiteval.core import InputError, Schema
+from circuiteval.circuits.components import Positions
+from circuiteval.circuits.sites import NEURON_LEVEL
+from circuiteval.core import InputError, listed
 from circuiteval.engine import analyses
 from circuiteval.engine.intervention import FULL, Intervention, MetricName, Objective, RunKind
+from circuiteval.models.families import FAMILIES
 from circuiteval.protocols import RunContext
+from circuiteval.protocols.discovery.discover.candidates import Candidates
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import folds_of
 
-MOST_STEPS = 100
 METRICS = {
     "ld": "LD",
     "prob_diff": "the answer's probability minus the wrong answer's",
@@ -24,11 +25,12 @@ METRICS = {
 }
 
 
-class FinderSettings(Schema):
+class FinderSettings(NamedTuple):
     """The settings of `discover` that a method reads."""
 
     metric: MetricName
-    steps: int = Field(ge=1, le=MOST_STEPS)
+    steps: int
+    positions: Positions  # at each of which to score each component
 
 
 class Finder(NamedTuple):
@@ -36,49 +38,70 @@ class Finder(NamedTuple):
 
     find: Callable[[RunContext, FinderSettings], FoldScores]  # its context holds only the ranking prompts
     scoring: str  # what a component's score is, in words, with the fields `metric` and `steps`
-    check: Callable[[FinderSettings, type[Graph]], None] = lambda settings, graph: None  # refuses what it can't do
+    check: Callable[[RunContext, FinderSettings], None] = lambda context, settings: None  # refuses what it can't do
+    by_position: bool = False  # whether it reads `positions`
 
     def describe(self, metric: str, steps: int) -> str:
         return self.scoring.format(metric=METRICS[metric], steps=steps)
 
 
-def _eap(context: RunContext, settings: FinderSettings, integrated: bool = False) -> FoldScores:
-    objective = Objective(settings.metric, settings.steps) if integrated else Objective(settings.metric)
+def usual_method(level: str, metric: str) -> str:
+    """Return the method that `protocol.method=auto` stands for."""
+    return "relp" if level == NEURON_LEVEL and metric != "kl" else "eap_ig"
+
+
+def _gradients(
+    context: RunContext, settings: FinderSettings, integrated: bool = False, relp: bool = False
+) -> FoldScores:
+    objective = Objective(settings.metric, settings.steps if integrated else None, relp)
     folds = folds_of(context.prompts, context.seed)
-    sums = analyses.gradients.attribute(context.engine, context.runner, objective, np.arange(len(folds)), folds)
-    return FoldScores(context.graph, sums, np.bincount(folds))
+    on = np.arange(len(folds))
+    sums = analyses.gradients.attribute(context.engine, context.runner, objective, on, folds, settings.positions)
+    return FoldScores(context.graph, sums, np.bincount(folds), settings.positions)
 
 
-def _check_eap(settings: FinderSettings, graph: type[Graph]) -> None:
+def _check_eap(context: RunContext, settings: FinderSettings) -> None:
     if settings.metric == "kl":
         raise InputError(
-            "The KL's gradient is 0 in the full run, so protocol.method=eap would score nothing. "
+            "The KL's gradient is 0 in the full run, so eap and relp would score nothing. "
             "Use protocol.method=eap_ig, or another protocol.metric."
         )
 
 
+def _check_relp(context: RunContext, settings: FinderSettings) -> None:
+    _check_eap(context, settings)
+    if context.model_info.family is None:
+        raise InputError(
+            f"relp has rules for the norms and MLPs of {listed([family.name for family in FAMILIES.values()])}, and "
+            f"{context.model_info.name} has another architecture. Use protocol.method=eap_ig."
+        )
+
+
 def _exact(context: RunContext, settings: FinderSettings) -> FoldScores:
-    graph = context.graph
+    candidates = Candidates(context.graph, settings.positions)
     objective = Objective(settings.metric)
     folds = folds_of(context.prompts, context.seed)
-    knockouts = [Intervention(RunKind.KNOCKOUT, graph.select([i])) for i in range(len(graph))]
+    knockouts = [Intervention(RunKind.KNOCKOUT, candidates.select(np.array([i]))) for i in range(len(candidates))]
     full, *knocked = map(objective.gain, context.runner.run([FULL, *knockouts], objective.readout))
     sums = np.stack([np.bincount(folds, full - each) for each in knocked], axis=1)
-    return FoldScores(graph, sums, np.bincount(folds))
+    return FoldScores(context.graph, sums, np.bincount(folds), settings.positions)
 
 
-def _check_exact(settings: FinderSettings, graph: type[Graph]) -> None:
-    if not graph.patched_one_by_one:
+def _check_exact(context: RunContext, settings: FinderSettings) -> None:
+    if not context.graph.patched_one_by_one:
         raise InputError(
-            f"protocol.method=exact takes a run for each component, and there are too many {graph.level}. "
-            "Use protocol.method=eap_ig, or protocol.level=nodes."
+            f"protocol.method=exact takes a run for each of {context.graph}, which is too many. "
+            "Leave protocol.method out, or set protocol.level=nodes."
         )
 
 
 FALL = "the fall in {metric} when it is ablated"
 INTEGRATED = "EAP-IG's estimate, with {steps} steps along the token embeddings, of "
+FIRST_ORDER = "the first-order estimate (EAP), in the full run, of "
+RELEVANCE = "relevance patching's estimate (RelP), in the full run, of "
 FINDERS = {
-    "eap_ig": Finder(partial(_eap, integrated=True), INTEGRATED + FALL),
-    "eap": Finder(_eap, "the first-order estimate (EAP), in the full run, of " + FALL, _check_eap),
-    "exact": Finder(_exact, FALL, _check_exact),
+    "eap_ig": Finder(partial(_gradients, integrated=True), INTEGRATED + FALL, by_position=True),
+    "eap": Finder(_gradients, FIRST_ORDER + FALL, _check_eap, by_position=True),
+    "relp": Finder(partial(_gradients, relp=True), RELEVANCE + FALL, _check_relp, by_position=True),
+    "exact": Finder(_exact, FALL, _check_exact, by_position=True),
 }

@@ -1,7 +1,7 @@
 """Discover: finds a circuit on some of the prompts, and measures it on the others.
 
 1. Split the prompts (`split`). Each side is ablated from its own prompts, so nothing passes between them.
-2. Score every component on the ranking prompts, by one of the `finders`.
+2. Score every component, or every pair of one and a position (`candidates`), on the ranking prompts (`finders`).
 3. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`ranking`).
 4. Only then run the held-out prompts: for the curve, the circuit and its random sets.
 """
@@ -9,20 +9,21 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
-import pandas as pd
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from circuiteval.circuits import GRAPHS
+from circuiteval.circuits import GRAPHS, Selection
 from circuiteval.circuits.placing import searched_graph
-from circuiteval.core import InputError, counted, note
-from circuiteval.engine.intervention import Objective
-from circuiteval.prompts import MIN_GROUP, PromptSet
+from circuiteval.core import InputError, Schema, counted, listed, note
+from circuiteval.core.schema import UserData
+from circuiteval.engine.intervention import MetricName, Objective
+from circuiteval.prompts import MIN_GROUP, OTHER, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
 from circuiteval.protocols.discovery.discover import files, ranking
-from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings
+from circuiteval.protocols.discovery.discover.candidates import Candidates, pair_noun, ranked_positions
+from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings, usual_method
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
@@ -30,22 +31,37 @@ from circuiteval.protocols.framework.spec import Search
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT
 
+MOST_STEPS = 100
+LISTED_PAIRS = 50_000  # the table of scores has the strongest, since there may be many millions
 SEEN = "It is on the prompts that found the circuit, which flatters it."
 KEPT_TOGETHER = {"prompt": "copies of a prompt", "template": "a template's prompts", "answer": "an answer's prompts"}
 
 
-class Settings(FinderSettings):
+class Settings(Schema):
     level: Literal[tuple(GRAPHS)]  # type: ignore[valid-type]
-    method: Literal[tuple(FINDERS)]  # type: ignore[valid-type]
+    metric: MetricName
+    method: Literal[("auto", *FINDERS)]  # type: ignore[valid-type]
+    steps: int = Field(ge=1, le=MOST_STEPS)
+    positions: UserData[bool | list[str]]
     held_out: float = Field(ge=0, lt=1)
     split_by: SplitBy
     size: int | None = Field(ge=1, le=ranking.LARGEST_SIZE)
     within: float = Field(gt=0, lt=1)
 
-    @model_validator(mode="after")
-    def _suit_the_method(self) -> Self:
-        FINDERS[self.method].check(self, GRAPHS[self.level])
-        return self
+    @field_validator("method")
+    @classmethod
+    def _choose_method(cls, method: str, given: ValidationInfo) -> str:
+        return usual_method(given.data.get("level", ""), given.data.get("metric", "")) if method == "auto" else method
+
+    @field_validator("positions", mode="before")
+    @classmethod
+    def _list_positions(cls, value: object) -> object:
+        names = [value] if isinstance(value, str) else value
+        if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+            return [name.strip() for name in names]
+        if not isinstance(value, bool):
+            raise ValueError("Give true, false, or the names of positions, like [S2,END]")
+        return value
 
 
 def per_template(settings: Settings) -> int:
@@ -55,26 +71,33 @@ def per_template(settings: Settings) -> int:
     return math.ceil(round(MIN_GROUP / min(settings.held_out, 1 - settings.held_out), 6))
 
 
-def check(context: RunContext, settings: Settings) -> tuple[PromptSet, PromptSet]:
-    """Return the ranking prompts and the held-out ones, or refuse a set-up in which no circuit can be found."""
+def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, PromptSet, PromptSet]:
+    """Return what the method reads, the ranking prompts and the held-out ones, or refuse the set-up."""
     if context.ablation.fitted:
         raise InputError(
             f"discover scores all components against one set of ablated values, and ablation={context.ablation.name} "
             "fits a set to each circuit. Find the circuit under another ablation, and then judge it under this one."
         )
-    if settings.size is not None and settings.size > len(context.graph):
-        raise InputError(f"protocol.size={settings.size}, but there are only {context.graph}. Give a smaller size.")
+    finder = FINDERS[settings.method]
+    asked = FinderSettings(settings.metric, settings.steps, ranked_positions(context.prompts, settings.positions))
+    finder.check(context, asked)
+    if asked.positions and not finder.by_position:
+        raise InputError(f"protocol.method={settings.method} can't score positions. Leave protocol.positions out.")
+    candidates = Candidates(context.graph, asked.positions)
+    if settings.size is not None and settings.size > len(candidates):
+        raise InputError(f"protocol.size={settings.size}, but there are only {candidates}. Give a smaller size.")
     seen, held_out = split(context, settings.held_out, settings.split_by)
     if not folds_of(seen, context.seed).any():
         raise InputError("The ranking prompts are all copies of one. Give prompts that differ.")
-    return seen, held_out
+    return asked, seen, held_out
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     reads = {RunKind.CIRCUIT: Objective(settings.metric).readout}
-    seen, unseen = (replace(context, prompts=side, reads=reads) for side in check(context, settings))
+    asked, *sides = check(context, settings)
+    seen, unseen = (replace(context, prompts=side, reads=reads) for side in sides)
     _check_effect(seen)
-    scores = FINDERS[settings.method].find(seen, settings)
+    scores = FINDERS[settings.method].find(seen, asked)
     size, rule = (settings.size, "") if settings.size else ranking.smallest_faithful(seen, scores, settings.within)
     found = scores.best(size)
     findings.found = found
@@ -84,21 +107,18 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])
     findings.tables["ranked_on"] = seen.prompt_table({"fingerprint": fingerprints})
     if unseen.prompts:
-        findings.tables["held_out"] = files.prompt_rows(unseen.prompts)
+        findings.tables["held_out"] = files.prompt_rows(unseen.prompts, context.tokenizer)
     else:
         note("Judge the circuit on other prompts before you rely on it.")
-    columns = {"score": scores.scores, "standard_error": scores.standard_errors, "in_circuit": found.mask}
-    table = pd.DataFrame(context.graph.layout(scores.order.tolist()))
-    findings.tables["scores"] = table.assign(**{name: values[scores.order] for name, values in columns.items()})
+    rows = scores.order[: max(size, LISTED_PAIRS)] if scores.positions else scores.order
+    findings.tables["scores"] = scores.table(rows).assign(in_circuit=np.isin(rows, scores.candidates.held_by(found)))
     findings.tables["curve"] = ranking.curve({"ranking": seen, "held_out": unseen}, scores, size)
     ranking.note_crossing(findings.tables["curve"].query("prompts == 'ranking'"), settings.within)
 
     if not found:
-        return _report_nothing_left(size, findings)
+        return _report_nothing_left(size, scores.candidates, findings)
     evidence = _report_faithfulness(seen, unseen, findings)
-    findings.exact("DISCOVER.size", len(found))
-    if context.graph.prunes:
-        findings.exact("DISCOVER.size_before_pruning", size)
+    _report_size(found, size, scores.candidates, findings)
     _report_stability(seen, scores, size, findings)
     _report_metric(evidence, settings, None if unseen.prompts else SEEN, findings)
 
@@ -144,21 +164,31 @@ def _report_metric(evidence: Comparison[Runs], settings: Settings, remark: str |
         findings.mean(f"{name}_full", value(evidence.own.full), evidence.sample)
 
 
-def _report_nothing_left(size: int, findings: Findings) -> None:
+def _report_size(found: Selection, taken: int, candidates: Candidates, findings: Findings) -> None:
+    remark = f"It counts {candidates.plural}." if candidates.positions else None
+    findings.exact("DISCOVER.size", found.pairs, note=remark)
+    if candidates.graph.prunes:
+        findings.exact("DISCOVER.size_before_pruning", taken, note=remark)
+    if candidates.positions:
+        findings.exact("DISCOVER.components", len(found))
+
+
+def _report_nothing_left(size: int, candidates: Candidates, findings: Findings) -> None:
+    noun = pair_noun(candidates.graph) if candidates.positions else "edge"
+    other_way = "" if candidates.positions else f", or choose from {files.GRAPH_FILE} with circuit.top_edges"
     reason = (
-        f"Pruning leaves none of the {counted(size, 'strongest edge')}, as they join no path from the input to the "
-        f"logits. Raise protocol.size, or choose from {files.GRAPH_FILE} with circuit.top_edges."
+        f"Pruning leaves none of the {counted(size, f'strongest {noun}')}, as they join no path from the input to the "
+        f"logits. Raise protocol.size{other_way}."
     )
     note(f"There is no {files.CIRCUIT_FILE}, since no edge is left.")
     for name in ("faithfulness", "faithfulness_seen", "stability"):
         findings.undefined(f"DISCOVER.{name}", reason)
-    findings.exact("DISCOVER.size", 0)
-    findings.exact("DISCOVER.size_before_pruning", size)
+    _report_size(candidates.graph.select([]), size, candidates, findings)
 
 
 def _report_stability(seen: RunContext, scores: FoldScores, size: int, findings: Findings) -> None:
     circuits = scores.resampled(size, seen.seed)
-    random = seen.random_sets()
+    random = [scores.candidates.held_by(each) for each in seen.random_sets()]
     indices = ranking.jaccard_indices(circuits)
     by_chance = ranking.jaccard_indices(random).mean(axis=1).tolist() if len(random) > 1 else []
     low, high = np.quantile(indices, [0.025, 0.975])
@@ -169,9 +199,10 @@ def _report_stability(seen: RunContext, scores: FoldScores, size: int, findings:
         baselines=[baseline_of(by_chance, indices.mean(), None, None)],
         note=f"Between two resamples' circuits, 95% of the Jaccard indices lie from {low:.2f} to {high:.2f}.",
     )
-    members = findings.tables["scores"].query("in_circuit").drop(columns="in_circuit").reset_index(drop=True)
-    in_order = scores.order[seen.selection.mask[scores.order]]
-    findings.tables["circuit"] = members.assign(share=np.mean([each.mask[in_order] for each in circuits], axis=0))
+    taken = scores.order[:size]
+    members = taken[np.isin(taken, scores.candidates.held_by(seen.selection))]
+    shares = np.mean([np.isin(members, each) for each in circuits], axis=0)
+    findings.tables["circuit"] = scores.table(members).assign(share=shares)
 
 
 def _method(seen: RunContext, unseen: RunContext, settings: Settings, scores: FoldScores, size: int, rule: str) -> str:
@@ -186,13 +217,24 @@ def _method(seen: RunContext, unseen: RunContext, settings: Settings, scores: Fo
             "together; each side's ablated values came from its own prompts."
         )
     kept = "taken, and pruned" if seen.graph.prunes else "taken"
-    scored = f"Each {seen.graph.noun}'s score was {FINDERS[settings.method].describe(settings.metric, settings.steps)}."
+    noun = pair_noun(seen.graph) if scores.positions else seen.graph.noun
+    scored = f"Each {noun}'s score was {FINDERS[settings.method].describe(settings.metric, settings.steps)}."
     chosen = f"The {size:,} with the largest absolute mean scores were {kept}."
     measures = (
         "Faithfulness is the circuit-only LD, normalised to be 0 for the empty run and 1 for the full model. Stability "
         f"is the mean Jaccard index between the circuits of that size from {scores.resampling}."
     )
-    return " ".join(filter(None, [sides, scored, chosen, rule, measures]))
+    return " ".join(filter(None, [sides, _positions_in_words(scores.candidates), scored, chosen, rule, measures]))
+
+
+def _positions_in_words(candidates: Candidates) -> str:
+    if not candidates.positions:
+        return ""
+    if candidates.covers_all_tokens:
+        return f"The positions were {listed([*candidates.positions[:-1], f'all other tokens as one ({OTHER})'])}."
+    return (
+        f"The {candidates.graph.plural} were ranked at {listed(candidates.positions)}, and ablated at all other tokens."
+    )
 
 
 PROTOCOL = ProtocolSpec(

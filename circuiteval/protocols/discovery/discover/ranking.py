@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.circuits import Graph, Selection
+from circuiteval.circuits.components import Positions
 from circuiteval.core import note
 from circuiteval.core.seeds import Stream, generator
+from circuiteval.prompts import OTHER
 from circuiteval.protocols import RunContext, RunKind
+from circuiteval.protocols.discovery.discover.candidates import Candidates
 from circuiteval.protocols.discovery.discover.split import FOLDS
 from circuiteval.protocols.framework.runs import normalized
 from circuiteval.stats import observed, with_interval
@@ -24,13 +27,18 @@ CURVE_BEYOND = 5  # the curve ends at this many times the chosen size
 
 @dataclass(frozen=True)
 class FoldScores:
-    """What a method finds: each component's mean score, with helpful positive. Sums by fold let it be resampled."""
+    """What a method finds: each candidate's mean score, with helpful positive. Sums by fold let it be resampled."""
 
     graph: Graph
-    sums: np.ndarray  # [fold, component]
+    sums: np.ndarray  # [fold, candidate]
     prompts: np.ndarray  # [fold]: how many each has
+    positions: Positions = ()
 
     resampling = f"{RESAMPLES} bootstrap resamples of the ranking prompts, drawn in up to {FOLDS} folds"
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.graph, self.positions)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -44,33 +52,41 @@ class FoldScores:
 
     @cached_property
     def order(self) -> np.ndarray:
-        """The components, strongest first."""
-        return _strongest_first(self.scores)
+        """The candidates, strongest first."""
+        return _strongest(self.scores, len(self.scores))
+
+    def table(self, chosen: np.ndarray) -> pd.DataFrame:
+        """Return a row for each of these candidates, with its score."""
+        return self.candidates.table(chosen).assign(
+            score=self.scores[chosen], standard_error=self.standard_errors[chosen]
+        )
 
     def best(self, size: int) -> Selection:
-        """Return the circuit of the `size` strongest components, pruned."""
-        return self.graph.select(self.order[:size]).pruned()
+        """Return the circuit of the `size` strongest candidates, pruned."""
+        return self.candidates.select(self.order[:size]).pruned()
 
-    def resampled(self, size: int, seed: int) -> list[Selection]:
-        """Return the circuits that the same size gives when the folds are drawn with replacement."""
+    def resampled(self, size: int, seed: int) -> list[np.ndarray]:
+        """Return the candidates in the circuits that the same size gives when the folds are drawn with replacement."""
         folds = len(self.sums)
         counts = generator(seed, Stream.STABILITY).multinomial(folds, np.full(folds, 1 / folds), RESAMPLES)
-        orders = (_strongest_first(each @ self.sums) for each in counts.astype(self.sums.dtype))
-        return [self.graph.select(order[:size]).pruned() for order in orders]
+        chosen = (_strongest(each @ self.sums, size) for each in counts.astype(self.sums.dtype))
+        return [self.candidates.held_by(self.candidates.select(each).pruned()) for each in chosen]
 
 
-def jaccard_indices(circuits: Sequence[Selection]) -> np.ndarray:
+def jaccard_indices(circuits: Sequence[np.ndarray]) -> np.ndarray:
     """Return each circuit's Jaccard index with each other one, as [circuit, other]. Two empty circuits have 0."""
-    used = np.flatnonzero(np.logical_or.reduce([each.mask for each in circuits]))
-    members = np.stack([each.mask[used] for each in circuits]).astype(np.float32)
+    used = np.unique(np.concatenate(circuits))
+    members = np.stack([np.isin(used, each) for each in circuits]).astype(np.float32)
     shared = (members @ members.T).astype(float)
     either = shared.diagonal()[:, None] + shared.diagonal() - shared
     return (shared / np.maximum(either, 1))[~np.eye(len(circuits), dtype=bool)].reshape(len(circuits), -1)
 
 
-def _strongest_first(scores: np.ndarray) -> np.ndarray:
-    """Sort by absolute score, since what works against the answer is part of the model's behaviour too."""
-    return np.argsort(-np.abs(scores), kind="stable")
+def _strongest(scores: np.ndarray, size: int) -> np.ndarray:
+    """Return the best by absolute score, since what works against the answer is part of the model's behaviour too."""
+    weakness = -np.abs(scores)
+    contenders = np.flatnonzero(weakness <= np.partition(weakness, size - 1)[size - 1])
+    return contenders[np.argsort(weakness[contenders], kind="stable")[:size]]
 
 
 def smallest_faithful(seen: RunContext, scores: FoldScores, within: float) -> tuple[int, str]:
@@ -83,8 +99,11 @@ def smallest_faithful(seen: RunContext, scores: FoldScores, within: float) -> tu
         if gaps[size] <= within:
             return size, f"That was the smallest size on a grid with {near}."
     nearest = min(gaps, key=lambda size: (not scores.best(size), gaps[size]))
-    none = f"No size up to {max(gaps):,} {scores.graph.level} had {near}, so the nearest, {nearest:,}, was taken."
-    note(f"{none} Try another protocol.method or ablation.")
+    none = f"No size up to {max(gaps):,} {scores.candidates.plural} had {near}, so the nearest, {nearest:,}, was taken."
+    remedy = "Try another protocol.method or ablation."
+    if scores.positions and not scores.candidates.covers_all_tokens:
+        remedy = f"Everything is ablated at the tokens that protocol.positions leaves out, so add {OTHER} to it."
+    note(f"{none} {remedy}")
     return nearest, none
 
 
@@ -93,7 +112,7 @@ def curve(sides: Mapping[str, RunContext], scores: FoldScores, chosen: int) -> p
     sizes = sorted({chosen, *(size for size in _grid(scores) if size <= CURVE_BEYOND * chosen)})
     circuits = [scores.best(size) for size in sizes]
     return pd.DataFrame(
-        {"prompts": name, "size": size, "after_pruning": len(circuit), "chosen": size == chosen}
+        {"prompts": name, "size": size, "after_pruning": circuit.pairs, "chosen": size == chosen}
         | with_interval("f", partial(normalized, runs), side.sample, side.seed, side.undefined_reason)
         for name, side in sides.items()
         if side.prompts
@@ -114,5 +133,5 @@ def note_crossing(points: pd.DataFrame, within: float) -> None:
 
 
 def _grid(scores: FoldScores) -> list[int]:
-    """Return the sizes to try, up to half of the graph. All of it would always be faithful, and explain nothing."""
-    return [size for size in GRID if size <= min(max(1, len(scores.graph) // 2), LARGEST_SIZE)]
+    """Return the sizes to try, up to half of the candidates. All would always be faithful, and explain nothing."""
+    return [size for size in GRID if size <= min(max(1, len(scores.candidates) // 2), LARGEST_SIZE)]

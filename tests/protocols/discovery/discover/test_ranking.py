@@ -24,7 +24,7 @@ def test_with_a_prompt_in_each_fold_the_standard_error_is_the_usual_one():
 
 
 def test_jaccard_indices_leave_out_each_circuit_with_itself():
-    circuits = [GRAPH.select(each) for each in ([0, 1], [1, 2], [], [])]
+    circuits = [np.array(each, dtype=int) for each in ([0, 1], [1, 2], [], [])]
     assert jaccard_indices(circuits).tolist() == [[1 / 3, 0, 0], [1 / 3, 0, 0], [0, 0, 0], [0, 0, 0]]
 
 
@@ -32,7 +32,7 @@ def test_a_clear_member_is_always_chosen_and_two_that_tie_share_their_place():
     noise = np.tile([1.0, -1.0], 10)
     scores = FoldScores(GRAPH, np.stack([9 + noise, 3 + noise, 3 - noise, noise], axis=1), np.ones(20))
     circuits = scores.resampled(2, seed=0)
-    shares = np.mean([each.mask for each in circuits], axis=0)
+    shares = np.bincount(np.concatenate(circuits), minlength=4) / len(circuits)
     assert shares[[0, 3]].tolist() == [1, 0] and shares[1:3] == pytest.approx([0.5, 0.5], abs=0.2)
     assert jaccard_indices(circuits).mean() == pytest.approx(1 / 2 + 1 / 2 * 1 / 3, abs=0.05)
 

@@ -79,7 +79,7 @@ def test_the_phrasings_of_a_fact_stay_together_and_are_resampled_together():
     one, other = ({item.prompt.fact for item in side.items} for side in (ranking, held_out))
     assert len(one) == len(other) == 5 and not one & other
     assert len(set(zip((item.prompt.fact for item in ranking.items), folds_of(ranking, 0), strict=True))) == 5
-    again = tokenize_prompts(read_prompts(prompt_rows(held_out).to_dict("records")), tokenizer())
+    again = tokenize_prompts(read_prompts(prompt_rows(held_out, tokenizer()).to_dict("records")), tokenizer())
     assert (len(again), len(again.sample.distinct)) == (20, 5)
     assert len(again.without(frozenset([again.items[0].prompt.fingerprint]))) == 16
 
@@ -104,11 +104,12 @@ def test_what_cannot_be_split_is_refused(prompts, own, message):
         sides(prompts, **own)
 
 
-def test_answers_that_were_ids_come_back_as_ids():
+@pytest.mark.parametrize("more", [(), (" a",), (" a ba ko",)])
+def test_answers_that_were_ids_come_back_with_any_text_beside_them(more):
     words = tokenizer()
-    prompts = [replace(p, answer=(*words.pieces(p.answer[0]), " a")) for p in tiny.prompts()]
+    prompts = [replace(p, answer=(*words.pieces(p.answer[0]), *more)) for p in tiny.prompts()]
     made = tokenize_prompts(prompts, words)
-    assert tokenize_prompts(read_prompts(prompt_rows(made).to_dict("records")), words).digest == made.digest
+    assert tokenize_prompts(read_prompts(prompt_rows(made, words).to_dict("records")), words).digest == made.digest
 
 
 @pytest.mark.real
@@ -124,7 +125,7 @@ def test_a_built_in_task_keeps_its_means_on_both_sides_and_comes_back_whole(name
     with gathered_notes() as notes:
         ranking, held_out = sides(task.draw(words, 50, 0), task=task)
     assert (len(ranking), len(held_out), notes.caveats) == (25, 25, [])
-    again = tokenize_prompts(read_prompts(prompt_rows(held_out).to_dict("records")), words)
+    again = tokenize_prompts(read_prompts(prompt_rows(held_out, tokenizer()).to_dict("records")), words)
     assert (again.digest, again.notes) == (held_out.digest, ())
     assert again.sample.families.tolist() == held_out.sample.families.tolist()
     by_template = sides(task.draw(words, 50, 0), task=task, split_by="template")

@@ -1,0 +1,121 @@
+"""What `discover` ranks: a graph's components, or each of them at each of some positions.
+
+A pair is scored at just the tokens at which a circuit with that pair keeps its component. So where two positions fall
+on one token in some prompts, that token counts for both, and either pair keeps the component there.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from circuiteval.circuits import Graph, Selection
+from circuiteval.circuits.components import Positions
+from circuiteval.core import InputError, counted, listed, shown
+from circuiteval.prompts import END, OTHER, PromptSet, other_than
+from circuiteval.prompts.tokenized import names_in
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """They are numbered position by position, and within a position as in the graph."""
+
+    graph: Graph
+    positions: Positions = ()  # with none, a candidate is a component at every position
+
+    def __len__(self) -> int:
+        return len(self.graph) * max(1, len(self.positions))
+
+    @property
+    def plural(self) -> str:
+        return pair_noun(self.graph) + "s" if self.positions else self.graph.plural
+
+    def __str__(self) -> str:
+        return counted(len(self), pair_noun(self.graph)) if self.positions else str(self.graph)
+
+    def select(self, chosen: np.ndarray) -> Selection:
+        """Return the selection that some candidates make up."""
+        if not self.positions:
+            return self.graph.select(chosen)
+        at = defaultdict(list)
+        for number in chosen.tolist():
+            position, component = divmod(number, len(self.graph))
+            at[component].append(self.positions[position])
+        return self.graph.select(at, {component: tuple(sorted(names)) for component, names in at.items()})
+
+    def held_by(self, selection: Selection) -> np.ndarray:
+        """Return the candidates that a selection holds. It is the inverse of `select`."""
+        if not self.positions:
+            return np.flatnonzero(selection.mask)
+        first = {name: i * len(self.graph) for i, name in enumerate(self.positions)}
+        return np.array([first[name] + component for component, names in selection.at for name in names], dtype=int)
+
+    def table(self, chosen: np.ndarray) -> pd.DataFrame:
+        """Return a row that names each of these candidates."""
+        position, component = np.divmod(chosen, len(self.graph))
+        table = pd.DataFrame(self.graph.layout(component.tolist()))
+        if self.positions:
+            table.insert(1, "position", np.array(self.labels, dtype=object)[position])
+        return table
+
+    @property
+    def covers_all_tokens(self) -> bool:
+        """Whether the last position stands for the tokens that the others leave out."""
+        return bool(names_in(self.positions[-1]))
+
+    @property
+    def labels(self) -> Positions:
+        """The positions as `protocol.positions` names them."""
+        return (*self.positions[:-1], OTHER) if self.covers_all_tokens else self.positions
+
+
+def pair_noun(graph: Graph) -> str:
+    return f"({graph.noun}, position) pair"
+
+
+def ranked_positions(prompts: PromptSet, asked: bool | list[str]) -> Positions:
+    """Return the positions that `protocol.positions` asks for, with any that stands for the other tokens last."""
+    if isinstance(asked, bool):
+        return _with_other(_usual_positions(prompts)) if asked else ()
+    names = [name for name in dict.fromkeys(asked) if name != OTHER]
+    if not names:
+        raise InputError(f"protocol.positions names no position. Give some, like [{END},{OTHER}], or set it to true.")
+    by_tokens: dict[tuple[int, ...], str] = {}
+    for name in names:
+        if (tokens := _tokens_at(prompts, name)) is None:
+            raise InputError(
+                f"protocol.positions has {shown(name)}, which not every prompt has. They all have "
+                f"{listed(_usual_positions(prompts))}, and {OTHER} stands for the tokens that the list leaves out."
+            )
+        if (same := by_tokens.setdefault(tokens, name)) != name:
+            raise InputError(f"In every prompt, {shown(same)} is {shown(name)}. Keep one in protocol.positions.")
+    return _with_other(names) if OTHER in asked else tuple(names)
+
+
+def _with_other(names: list[str]) -> Positions:
+    if odd := [name for name in names if name == OTHER or names_in(other_than([name])) != [name]]:
+        raise InputError(
+            f"The position {shown(odd[0])} can't be told from the {OTHER} tokens. Rename it in the prompts."
+        )
+    return *names, other_than(names)
+
+
+def _usual_positions(prompts: PromptSet) -> list[str]:
+    """Return END, the named positions and the token after each, in the order of the text.
+
+    Only those that every prompt has are taken, and only the first of any that always fall on the same token.
+    """
+    named = sorted(prompts.items[0].positions)
+    by_tokens: dict[tuple[int, ...], str] = {}
+    for name in [END, *named, *(f"{name}+1" for name in named)]:
+        if (tokens := _tokens_at(prompts, name)) is not None:
+            by_tokens.setdefault(tokens, name)
+    return [by_tokens[tokens] for tokens in sorted(by_tokens, key=sum)]
+
+
+def _tokens_at(prompts: PromptSet, name: str) -> tuple[int, ...] | None:
+    """Return a position's index in each prompt, or None if one of them lacks it."""
+    if not all(item.has(name) for item in prompts.items):
+        return None
+    return tuple(item.index_of(name) for item in prompts.items)
