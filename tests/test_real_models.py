@@ -15,10 +15,11 @@ GOLDEN = Path(__file__).parent / "golden"
 USUAL = ["ioi_positions mean", "ioi_positions mean_clean", "years_with_mlps counterfactual"]
 USUAL += ["smollm_arbitrary mean", "pythia_arbitrary mean", "pythia_arbitrary zero"]
 USUAL += ["gpt2_found counterfactual", "pythia_found mean"]  # edges
+USUAL += ["mixed_pythia mean", "edges_at mean", "heads_smollm mean"]  # neurons, positions and whole answers
 CASES = {
     f"{Path(case['circuit']).stem} {case['ablation']}": case
     | {key: folder / case[key] for key in ("circuit", "prompts")}
-    for folder in (GOLDEN, GOLDEN / "edges")
+    for folder in (GOLDEN, GOLDEN / "edges", GOLDEN / "units")
     for case in json.loads((folder / "expected.json").read_text())
 }
 

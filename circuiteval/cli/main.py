@@ -30,10 +30,10 @@ circuiteval: how far does a circuit claim hold?
 
 Groups: model, circuit, protocol, ablation, prompts.
 Keys:   seed, prompts.n, prompts.on_invalid, prompts.counterfactual, prompts.columns,
-        prompts.split, prompts.multi_token, prompts.align, circuit.level, circuit.universe,
-        circuit.positions, circuit.top_k, circuit.top_edges, circuit.select, model.bos,
-        model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match, engine,
-        device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, wandb.text,
+        prompts.split, prompts.scoring, prompts.multi_token, prompts.align, circuit.level,
+        circuit.universe, circuit.positions, circuit.top_k, circuit.top_edges, circuit.select,
+        model.bos, model.dtype, model.revision, baseline.sets, baseline.prompts, baseline.match,
+        engine, device, batch_size, cache_mb, wandb.mode, wandb.project, wandb.entity, wandb.text,
         strict, resume, verbose, hydra.run.dir, hydra.sweep.dir, and each protocol's own under
         protocol.
 Flags:  --config-dir DIR adds your own options. --cfg job (with --resolve, if you like) and --info

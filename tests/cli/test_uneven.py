@@ -15,6 +15,7 @@ from tests.command_line import run, setup
 GOLDEN = Path(__file__).parents[1] / "golden" / "uneven"
 # A prompt's words between "ba" and "tu", its counterfactual's, and what each position then reads, BOS first.
 SHAPES = [(1, 3, [0, 1, 4, 5]), (3, 1, [0, 1, 2, 2, 2, 3]), (2, 2, [0, 1, 2, 3, 4]), (2, 0, [0, 1, 1, 1, 2])]
+FIRST_TOKEN = {"prompts.scoring": "first_token"}
 CIRCUIT = {0: [1], 1: [2], 2: [0, 3]}
 
 
@@ -78,7 +79,7 @@ def test_nodes_read_the_counterfactual_through_the_map(tiny_model, method, engin
     if method == "mean":
         rows = [each for each in rows if sum(len(other[3]) == len(each[3]) for other in rows) >= 5]
     heads = [(layer, head) for layer in CIRCUIT for head in CIRCUIT[layer]]
-    settings = {"engine": engine, "baseline.sets": 0}
+    settings = {"engine": engine, "baseline.sets": 0, **FIRST_TOKEN}
     result = evaluate(tiny_model, heads, [each[0] for each in rows], "faith", method, settings=settings)
     assert result.metric("FAITH.ld_circuit").value == pytest.approx(expected_ld(rows, method), abs=1e-4)
 
@@ -102,7 +103,7 @@ def test_both_engines_agree_on_edges_and_their_scores(tiny_model, method):
 @pytest.mark.slow
 def test_with_every_edge_ablated_a_model_without_position_embeddings_gives_the_counterfactuals_own_logits():
     model, words, rows = tiny.hf_model("llama"), tiny.tokenizer(), uneven_rows()
-    settings = {"baseline.sets": 0}
+    settings = {"baseline.sets": 0, **FIRST_TOKEN}
     given = ["input->logits"], [each[0] for each in rows], "faith", "counterfactual"
     result = evaluate(model, *given, tokenizer=words.hf, settings=settings)
     lds = []
@@ -113,19 +114,38 @@ def test_with_every_edge_ablated_a_model_without_position_embeddings_gives_the_c
 
 
 @pytest.mark.slow
-def test_a_run_from_the_command_line_says_what_it_did(tiny_model, tmp_path, capsys):
+@pytest.mark.parametrize("scoring", ["null", "first_token"])
+def test_a_run_from_the_command_line_says_what_it_did(tiny_model, tmp_path, capsys, scoring):
     common = [*setup(tiny_model, tmp_path), "prompts.columns={prompt:x.base,answer:gold}", "prompts.split=test"]
+    common.append(f"prompts.scoring={scoring}")
+    whole = scoring == "null"
     rows = [{"x": {"base": row.pop("prompt")}, "gold": row.pop("answer"), **row} for row, *_ in uneven_rows()]
     (tmp_path / "prompts.jsonl").write_text(json.dumps({"train": rows[:5], "test": rows}))
     assert run("check", *common) == 0
-    assert "Row 7" in capsys.readouterr().out  # the first whose answers share a token
+    assert ("'+' ba'; wrong" if whole else "Row 7") in capsys.readouterr().out  # its answers share a token
     only = "protocol.only=[faith,d05,d07]", "protocol.d07.lead_ins=[ba]", "protocol.d07.appended=[ko]"
     assert run("+protocol=all", *only, *common, f"hydra.run.dir={tmp_path / 'out'}") == 0
     result = load_result(tmp_path / "out")
     methods = methods_of(result)
     assert "In 24 of them an answer had several tokens" in methods and "In 18 of them the counterfactual" in methods
-    assert sum(caveat.text.startswith("24 of the 24") for caveat in result.caveats) == 1
-    assert result.tables["faith.prompts"]["prompt"][6] == rows[6]["x"]["base"] + " to"
+    assert sum(caveat.text.startswith("24 of the 24") for caveat in result.caveats) == (not whole)
+    assert ("with the earlier ones forced" in methods) == whole
+    scored = result.tables["faith.prompts"].loc[6, ["prompt", "answer"]].tolist()
+    prompt, answer = rows[6]["x"]["base"], rows[6]["gold"]
+    assert scored == ([prompt, answer] if whole else [prompt + " to", answer[3:6]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scoring", ["whole", "first_token"])
+def test_a_found_circuit_is_judged_under_the_scoring_that_found_it(tiny_model, tmp_path, scoring):
+    rows = [each[0] | {"answer": each[0]["wrong"], "wrong": each[0]["answer"]} for each in uneven_rows()]
+    rows = rows if scoring == "whole" else [each[0] for each in uneven_rows()]  # the shorter answer is the likelier
+    settings = {"protocol.level": "nodes", "protocol.size": 4, "baseline.sets": 0, "prompts.scoring": scoring}
+    found = evaluate(tiny_model, None, rows, "discover", "zero", settings=settings, output=tmp_path)
+    files = tmp_path / "circuit.yaml", tmp_path / "held_out.jsonl"
+    judged = evaluate(tiny_model, *files, "faith", settings={"baseline.sets": 0})
+    assert judged.setup.prompts.scoring == scoring
+    assert judged.metric("FAITH.normalized").value == pytest.approx(found.metric("DISCOVER.faithfulness").value)
 
 
 @pytest.mark.parametrize(
@@ -148,5 +168,5 @@ def test_bad_settings_are_refused(tiny_model, tmp_path, capsys, overrides, messa
 @pytest.mark.parametrize("case", json.loads((GOLDEN / "expected.json").read_text()), ids=lambda case: case["ablation"])
 def test_golden_figures(case):
     given = GOLDEN / case["circuit"], GOLDEN / case["prompts"], ["faith", "c20"], case["ablation"]
-    result = evaluate(case["model"], *given, settings={"baseline.sets": 0, "engine": "fast"})
+    result = evaluate(case["model"], *given, settings={"baseline.sets": 0, "engine": "fast", **FIRST_TOKEN})
     assert {name: result.metric(name).value for name in case["expect"]} == pytest.approx(case["expect"], abs=2e-3)
