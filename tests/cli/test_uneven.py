@@ -39,6 +39,11 @@ def uneven_rows():
     return made
 
 
+def solved_whole():
+    """The same rows with their answers swapped, since as a whole the shorter one is the likelier."""
+    return [row | {"answer": row["wrong"], "wrong": row["answer"]} for row, *_ in uneven_rows()]
+
+
 @torch.no_grad()
 def forward(model, tokens, edit):
     hooks = [
@@ -87,7 +92,7 @@ def test_nodes_read_the_counterfactual_through_the_map(tiny_model, method, engin
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["counterfactual", "mean", "resample"])
 def test_both_engines_agree_on_edges_and_their_scores(tiny_model, method):
-    rows, edges = [each[0] for each in uneven_rows()], ["input->L0H1.v", "L0H1->L2H0.k", "L2H0->logits", "M0->logits"]
+    rows, edges = solved_whole(), ["input->L0H1.v", "L0H1->L2H0.k", "L2H0->logits", "M0->logits"]
     edges += ["input->M0"]
     found = []
     for engine in ("fast", "hooks"):
@@ -138,8 +143,7 @@ def test_a_run_from_the_command_line_says_what_it_did(tiny_model, tmp_path, caps
 @pytest.mark.slow
 @pytest.mark.parametrize("scoring", ["whole", "first_token"])
 def test_a_found_circuit_is_judged_under_the_scoring_that_found_it(tiny_model, tmp_path, scoring):
-    rows = [each[0] | {"answer": each[0]["wrong"], "wrong": each[0]["answer"]} for each in uneven_rows()]
-    rows = rows if scoring == "whole" else [each[0] for each in uneven_rows()]  # the shorter answer is the likelier
+    rows = solved_whole() if scoring == "whole" else [each[0] for each in uneven_rows()]
     settings = {"protocol.level": "nodes", "protocol.size": 4, "baseline.sets": 0, "prompts.scoring": scoring}
     found = evaluate(tiny_model, None, rows, "discover", "zero", settings=settings, output=tmp_path)
     files = tmp_path / "circuit.yaml", tmp_path / "held_out.jsonl"

@@ -33,7 +33,9 @@ def logprob(model, tokens, answers):
 def test_a_whole_answer_has_the_probability_of_teacher_forcing(family):
     prompts = continued_set(n=5, lengths=(4, 6))
     plain = tiny.hf_model(family, **FAMILIES[family])
-    right, wrong = np.array([[logprob(plain, i.tokens, side) for side in (i.answers, i.wrongs)] for i in prompts.items]).T
+    right, wrong = np.array(
+        [[logprob(plain, i.tokens, side) for side in (i.answers, i.wrongs)] for i in prompts.items]
+    ).T
     built = engine_for(tiny.hf_model(family, **FAMILIES[family]), "fast")
     for executor in (built.hooks, None):
         (shortcut,) = runner_of(built, prompts, "mean", HEADS, executor=executor).run([FULL])
