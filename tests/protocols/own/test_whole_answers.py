@@ -49,7 +49,9 @@ def test_a_function_of_one_token_gets_the_first_at_which_the_answers_differ_and_
     own = evaluate(*given, [], "counterfactual", settings=QUICK, metrics={"ld": with_a_default})
     first = evaluate(*given, "faith", "counterfactual", settings=QUICK | {"prompts.scoring": "first_token"})
     for run in ("full", "empty", "circuit", "knockout"):
-        np.testing.assert_allclose(own.metric(f"CUSTOM.ld.{run}").value, first.metric(f"FAITH.ld_{run}").value, atol=1e-4)
+        np.testing.assert_allclose(
+            own.metric(f"CUSTOM.ld.{run}").value, first.metric(f"FAITH.ld_{run}").value, atol=1e-4
+        )
     assert sum("'ld' sees only the first token" in caveat.text for caveat in own.caveats) == 1
 
 
