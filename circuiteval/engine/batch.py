@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -42,6 +42,20 @@ class Activations:
         return sum(values.nbytes for values in self.values.values())
 
 
+class Placement(NamedTuple):
+    """Where some components are selected, without a mark for each cell and component.
+
+    Those with the same positions share a place. Place 0 is nowhere, and place 1 is everywhere.
+    """
+
+    place: Int[np.ndarray, " component"]
+    covers: Bool[np.ndarray, "*where place"]
+
+    def selected(self, components: slice = slice(None)) -> Bool[np.ndarray, "*where _component"]:
+        """Mark where each of some components is selected."""
+        return self.covers.take(self.place[components], axis=-1)
+
+
 @dataclass(eq=False)
 class PromptBatch:
     """Some prompts, each as one sequence for each of its continuations."""
@@ -77,16 +91,26 @@ class PromptBatch:
             self._named[names] = grid
         return self._named[names]
 
+    def placement(
+        self, selection: Selection | None, sequence: Int[np.ndarray, "*where"], position: Int[np.ndarray, "*where"]
+    ) -> Placement:
+        """Return a selection's placement at these (sequence, position) pairs."""
+        selection = self.graph.select([]) if selection is None else selection
+        place = selection.mask.astype(np.int32)
+        covers = [np.zeros(sequence.shape, dtype=bool), np.ones(sequence.shape, dtype=bool)]
+        known: dict[tuple[str, ...], int] = {}
+        for component, names in selection.at:
+            if names not in known:
+                known[names] = len(covers)
+                covers.append(self.is_named(names)[sequence, position])
+            place[component] = known[names]
+        return Placement(place, np.stack(covers, axis=-1))
+
     def selected(
         self, selection: Selection | None, sequence: Int[np.ndarray, "*where"], position: Int[np.ndarray, "*where"]
     ) -> Bool[np.ndarray, "*where component"]:
         """Mark the components that are selected at these (sequence, position) pairs."""
-        selected = np.zeros((*sequence.shape, len(self.graph)), dtype=bool)
-        if selection is not None:
-            selected[:] = selection.mask
-            for component, names in selection.at:
-                selected[..., component] = self.is_named(names)[sequence, position]
-        return selected
+        return self.placement(selection, sequence, position).selected()
 
     def masks(self, intervention: Intervention) -> Bool[np.ndarray, "_sequence _position component"]:
         """Return an intervention as `Masks` of True and False."""

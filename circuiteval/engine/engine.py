@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from circuiteval.circuits import MLPS, EdgeGraph, Graph, edge_graph_of, graph_of
+from circuiteval.circuits import HEADS, MLPS, NEURONS, EdgeGraph, Graph, Selection, edge_graph_of, graph_of
 from circuiteval.core import InputError, note
 from circuiteval.engine.ablations.constants import Fitter
 from circuiteval.engine.ablations.methods import Ablation, MeanAblation, OptimalAblation
@@ -28,9 +28,9 @@ from circuiteval.models.families import no_edges
 from circuiteval.models.model import Model, tolerance
 from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt, Tokens
 
-EDGE_BATCH_BYTES = 1 << 30
+BATCH_BYTES = 1 << 30  # for a value of every edge's source, or of every neuron, at each token of a batch
 CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
-CONTINUED_CHECKS = 2  # how many of those get answers of two tokens
+CONTINUED_CHECKS = 2  # how many of those get answers of unequal lengths, whose normalisers can't cancel
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Engine:
         self.cache = ByteCache(cache_mb << 20)
         self.batcher = Batcher(batch_size, self.cache)
         self.hooks = HooksExecutor(model, self.cache)
-        self._checked: dict[type, tuple[Executor, float]] = {}  # each fast executor, with its discrepancy
+        self._checked: dict[Graph, tuple[Executor, float]] = {}  # each fast executor, with its discrepancy
         self._faults: dict[str, str | None] = {}
 
     def choice(self, graph: Graph) -> Choice:
@@ -63,9 +63,11 @@ class Engine:
         candidate = kind(self.network, self.cache)
         if not candidate.supports(graph):
             return Choice(plain, None, self._fall_back(f"fast can't ablate the universe {graph.universe}", "circuit"))
-        if kind not in self._checked:
-            self._checked[kind] = (candidate, self._discrepancy(candidate, plain, graph))
-        fast, gap = self._checked[kind]
+        if graph.kinds == (HEADS,):
+            graph = graph_of("heads_and_mlps", self.model.info)  # one check serves both
+        if graph not in self._checked:
+            self._checked[graph] = (candidate, self._discrepancy(candidate, plain, graph))
+        fast, gap = self._checked[graph]
         if not gap <= self.tolerance:
             return Choice(plain, gap, self._fall_back(f"fast and hooks differ by {gap:.3g} in a log-probability"))
         return Choice(fast, gap)
@@ -116,15 +118,16 @@ class Engine:
         self.model.info.require_nodes(mlps=MLPS in graph.kinds)
         pools = Pools(prompts, ablation.reference(prompts) != "counterfactuals", ablation.pool)
         executor = executor or self.choice(graph).executor
-        reference = ReferenceRuns(pools, seed, executor, self.batcher, self.hooks.zeros(graph.sites))
-        return InterventionRunner(prompts, graph, ablation, reference, self._shrink(graph))
+        shrink = self._shrink(graph)
+        reference = ReferenceRuns(pools, seed, executor, self.batcher, self.hooks.zeros(graph.sites), shrink)
+        return InterventionRunner(prompts, graph, ablation, reference, shrink)
 
     def check_runner(self, graph: Graph, executor: Executor) -> InterventionRunner:
         """Return a runner on the check's prompts, with arbitrary answers. The progress bar doesn't show its work."""
         texts = zip(CHECK_TEXTS, self.check_sequences, strict=True)
         items = [TokenizedPrompt(Prompt(text, (0,), (1,)), ids, ((0,),), ((1,),), None, {}) for text, ids in texts]
         for i, item in enumerate(items[:CONTINUED_CHECKS]):
-            items[i] = replace(item, answers=((item.tokens[-1], 0),), wrongs=((item.tokens[-2], 1),))
+            items[i] = replace(item, answers=((item.tokens[-1], 0),), wrongs=((item.tokens[-2], item.tokens[-1], 1),))
         runner = self.runner(PromptSet(items), MeanAblation(name="mean"), graph, 0, executor)
         runner.batcher = Batcher(self.batcher.size, self.cache)
         return runner
@@ -140,11 +143,14 @@ class Engine:
         return FittedRunner(prompts, fitter.graph, fitter.ablation, unfitted.reference, unfitted.shrink, fitter)
 
     def _shrink(self, graph: Graph) -> int:
-        """Return how much smaller a batch of edges must be on a CPU, which gives no warning when memory runs out."""
-        if not isinstance(graph, EdgeGraph) or self.model.device.type != "cpu":
+        """Return how much smaller a batch of edges or neurons must be on a CPU, which runs out of memory unwarned."""
+        if self.model.device.type != "cpu":
             return 1
-        per_token = len(graph.sources) * self.network.d_model * self.model.dtype.itemsize
-        return math.ceil(per_token * TOKENS_PER_PROMPT * self.batcher.size / EDGE_BATCH_BYTES)
+        if isinstance(graph, EdgeGraph):
+            per_token = len(graph.sources) * self.network.d_model * self.model.dtype.itemsize
+        else:
+            per_token = sum(site.units for site in graph.sites if site.kind == NEURONS) * torch.float32.itemsize
+        return max(1, math.ceil(per_token * TOKENS_PER_PROMPT * self.batcher.size / BATCH_BYTES))
 
     @cached_property
     @torch.no_grad()
@@ -164,11 +170,7 @@ class Engine:
 
     def _discrepancy(self, fast: Executor, plain: Executor, graph: Graph) -> float:
         """Return the largest difference between two executors, over every kind of run and every way to read one."""
-        if isinstance(graph, EdgeGraph):
-            (some,) = graph.select(range(len(graph.sources))).random_like(1, 0, "uniform")
-        else:
-            graph = graph_of("heads_and_mlps", self.model.info)
-            some = graph.select(range(1, len(graph), 3), dict.fromkeys(range(4, len(graph), 6), (END,)))
+        some = _checked_selection(graph)
 
         def figures(executor: Executor) -> np.ndarray:
             runner = self.check_runner(graph, executor)
@@ -187,3 +189,14 @@ class Engine:
         if self.asked == "fast":
             raise InputError(f"engine=fast can't run this {subject}: {problem}. Use engine=auto or engine=hooks.")
         return f"Using the slower hooks engine: {problem}."
+
+
+def _checked_selection(graph: Graph) -> Selection:
+    """Return the components on which a fast executor is checked. Some of them have positions."""
+    if not isinstance(graph, EdgeGraph):
+        return graph.select(range(1, len(graph), 3), dict.fromkeys(range(4, len(graph), 6), (END,)))
+    # Whole paths share their positions, since a path that is cut carries nothing.
+    everywhere, last, before = graph.select(range(len(graph.sources))).random_like(3, 0, "uniform")
+    paths = (before, (f"{END}-1",)), (last, (END,)), (everywhere, ())
+    at = {edge: names for edges, names in paths for edge in edges.indices}
+    return graph.select(at, at)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuiteval.circuits import HEADS, MLPS
+from circuiteval.circuits import HEADS, MLPS, NEURONS
 from circuiteval.engine.affine import Affine
 from circuiteval.engine.batching import upload
 from circuiteval.models.model import Model, is_transposed
@@ -42,6 +42,7 @@ class Block:
         bridged = model.bridge.blocks[index]
         self.heads_site = HEADS.at(index, model.info)
         self.mlp_site = MLPS.at(index, model.info)
+        self.neurons_site = NEURONS.at(index, model.info)
         self.rows_at_once = rows_at_once
         self.parallel = bool(model.info.parallel)
 

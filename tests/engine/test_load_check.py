@@ -11,8 +11,9 @@ from circuiteval.core.caveats import gathered_notes
 from circuiteval.engine.attribution.fast_edges import FastEdgeAttribution
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.edges.shared import Changes
+from circuiteval.engine.executors.edges.shared import Changes, SharedEdgeState
 from circuiteval.engine.executors.fast.base import BatchJob
+from circuiteval.engine.executors.fast.live import LiveRun
 from circuiteval.engine.generation import FastDecoder, generate
 from circuiteval.engine.intervention import EMPTY, Objective
 from circuiteval.engine.network import Block, Network
@@ -33,7 +34,12 @@ def scale(monkeypatch, owner, method, factor):
 
 def flip_the_sign_of_changes(monkeypatch):
     sums = Changes.sums
-    monkeypatch.setattr(Changes, "sums", lambda self, base, edges, sign: sums(self, base, edges, -sign))
+    monkeypatch.setattr(Changes, "sums", lambda self, base, edges, sign, rows: sums(self, base, edges, -sign, rows))
+
+
+def ignore_the_edges_positions(monkeypatch):
+    selected = SharedEdgeState.selected
+    monkeypatch.setattr(SharedEdgeState, "selected", lambda self, some: selected(self, some and some.everywhere()))
 
 
 FAULTS = {
@@ -41,6 +47,10 @@ FAULTS = {
     "the shortcut for LD": ("heads", lambda patch: scale(patch, Target, "ld_from_columns", -1)),
     "each token's loss": ("heads", lambda patch: scale(patch, BatchJob, "token_nll", 1.1)),
     "an edge": ("edges", flip_the_sign_of_changes),
+    "an edge's positions": ("edges", ignore_the_edges_positions),
+    "a kept neuron": ("neurons", lambda patch: scale(patch, LiveRun, "_ablated_mlp", 1.1)),
+    "an ablated neuron": ("heads_and_neurons", lambda patch: scale(patch, LiveRun, "_mlp_without_neurons", 1.1)),
+    "an answer's later tokens": ("heads", lambda patch: scale(patch, BatchJob, "_normalisers", 0)),
 }
 
 
@@ -54,6 +64,12 @@ def test_a_wrong_fast_executor_is_passed_over_or_refused(monkeypatch, fault):
     assert choice.executor.name == "hooks" and "fast and hooks differ" in choice.note
     with pytest.raises(InputError, match="engine=fast can't run this model"):
         Engine(model, "fast").choice(graph)
+
+
+def test_neurons_are_checked_only_where_they_are_run(monkeypatch):
+    monkeypatch.setattr(LiveRun, "_ablated_neurons", lambda *_: pytest.fail("A run of heads has checked neurons."))
+    model = model_of("gpt2")
+    assert Engine(model).choice(graph_of("heads", model.info)).executor.name == "fast"
 
 
 @pytest.mark.parametrize("universe", ["heads", "edges"])

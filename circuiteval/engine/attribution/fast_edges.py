@@ -28,7 +28,7 @@ from circuiteval.engine.attribution.fast_base import FastAttribution, Folds
 from circuiteval.engine.attribution.norm import Norm
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.base import Attention
+from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.intervention import Objective
 from circuiteval.engine.network import Block, ByHead, Rows
 from circuiteval.engine.prefix_tree import PrefixTree

@@ -12,7 +12,7 @@ from circuiteval.circuits import EMBEDDING, NEURONS, Site
 from circuiteval.engine.attribution.fast_base import FastAttribution, Folds
 from circuiteval.engine.batch import Activations, BySite, PromptBatch
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.base import Attention
+from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.intervention import Objective
 from circuiteval.engine.network import Block, Rows
 from circuiteval.engine.prefix_tree import PrefixTree

@@ -14,7 +14,7 @@ from torch import Tensor
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Graph, Site
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.executors.edges.live import LiveEdgeRun
-from circuiteval.engine.executors.edges.shared import Extent, SharedEdgeState
+from circuiteval.engine.executors.edges.shared import EmptyEdgeRun, Extent, SharedEdgeState
 from circuiteval.engine.executors.fast.base import BatchJob, FastBase
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.target import Readouts
@@ -38,34 +38,38 @@ class FastEdgeExecutor(FastBase):
 
 
 class _Job(BatchJob):
+    def __init__(self, executor: FastBase, batch: PromptBatch, readout: ReadoutLevel) -> None:
+        super().__init__(executor, batch, readout)
+        self._shared: dict[tuple[str, ...], SharedEdgeState] = {}
+
     @property
     def graph(self) -> EdgeGraph:
         assert isinstance(self.batch.graph, EdgeGraph)
         return self.batch.graph
 
     @cached_property
-    def shared(self) -> SharedEdgeState:
-        return SharedEdgeState(self.network, self.cache, self.batch)
+    def empty(self) -> EmptyEdgeRun:
+        replacements = self.batch.replacements
+        return self.cache.get(("empty edges", replacements.serial), lambda: EmptyEdgeRun(self.network, replacements))
 
     @cached_property
     def full_nll(self) -> Tensor:
         return self.base_nll(self.full)
-
-    def selected(self, intervention: Intervention) -> np.ndarray:
-        return (self.graph.select([]) if intervention.selection is None else intervention.selection).mask
 
     def untouched(self) -> Readouts:
         (readouts,) = self.score(self.scored_stream(self.full)[None])
         return readouts | {"token_nll": self.full_nll} if self.every_token else readouts
 
     def live(self, intervention: Intervention) -> Readouts:
-        shared = self.shared
+        selection = intervention.selection
+        names = selection.position_names if selection else ()
+        if names not in self._shared:
+            self._shared[names] = SharedEdgeState(self.empty, self.cache, self.batch, names)
+        shared = self._shared[names]
         extent = Extent.EVERYWHERE if self.every_token else Extent.SCORED
         knockout = intervention.kind is RunKind.KNOCKOUT
-        stream = LiveEdgeRun(shared, self.graph, self.selected(intervention), knockout, extent).final_stream()
-        row_of_cell = np.full(len(shared.tree), -1)
-        row_of_cell[shared.regions[extent].cells] = np.arange(len(stream))
-        rows = row_of_cell[shared.tree.of]
+        stream = LiveEdgeRun(shared, self.graph, selection, knockout, extent).final_stream()
+        rows = shared.regions[extent].row_of_cell[shared.tree.of]
         scored = self.network.take(stream, self.target.pick(rows))
         (readouts,) = self.score(scored[None])
         if self.every_token:
@@ -76,19 +80,22 @@ class _Job(BatchJob):
     def restored(self, interventions: list[Intervention]) -> Iterator[tuple[Intervention, Readouts]]:
         network = self.network
         graph = self.graph
-        into_logits = np.stack([self.selected(each)[graph.first_edge[-1] :] for each in interventions])
+        scored = self.target.sequences, self.target.positions
+        placements = (self.batch.placement(each.selection, *scored) for each in interventions)
+        into_logits = np.stack([each.selected(slice(graph.first_edge[-1], None)) for each in placements])
         ablated = self.batch.at_target(self.batch.replacements)
         clean = self.batch.at_target(self.full.outputs) if into_logits.any() else ablated
 
         def carried(site: Site, kept: Tensor) -> Tensor:
-            return torch.where(kept, clean[site], ablated[site])
+            clean_units, ablated_units = (each[site].unflatten(1, (site.units, -1)) for each in (clean, ablated))
+            return torch.where(kept[..., None], clean_units, ablated_units).flatten(2)
 
         at_once = max(1, network.at_once // len(self.target.positions))
         for start in range(0, len(interventions), at_once):
-            kept = network.upload(into_logits[start : start + at_once, None])  # [set, 1, source]
+            kept = network.upload(into_logits[start : start + at_once])  # [set, scored cell, source]
             streams = network.add_positions(carried(EMBEDDING, kept[..., :1]), self.target.positions)
             for i, block in enumerate(network.blocks):
-                z = carried(block.heads_site, kept[..., graph.head_sources(i)].repeat_interleave(block.d_head, dim=-1))
+                z = carried(block.heads_site, kept[..., graph.head_sources(i)])
                 mlp = carried(block.mlp_site, kept[..., graph.mlp_source(i), None])
                 streams = block.forward(streams, block.o(z), mlp=mlp, in_place=True).stream
             yield from zip(interventions[start : start + at_once], self.score(streams), strict=True)

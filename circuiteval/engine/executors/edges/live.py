@@ -5,8 +5,9 @@
    nodes write, as an ordinary forward pass does. There a destination that keeps most of its edges takes that sum, minus
    its ablated edges' changes. Subtracting nearly all would leave rounding noise, which a norm then magnifies.
 3. Destinations with the same edges share one input. A port with no kept edge takes the empty run's q, k or v.
+4. Where edges have positions, each class of cells has edges of its own, and so its own sums.
 
-Where each node is needed is worked out on the host, from the logits downwards:
+Where each node is needed is worked out on the host, for each class of cells and from the logits downwards:
 
 1. The logits are read at each prompt's scored position, or at every position.
 2. A node's q input, or an MLP's input, is needed where the node is. Its k and v inputs are needed everywhere.
@@ -15,55 +16,66 @@ Where each node is needed is worked out on the host, from the logits downwards:
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
-from circuiteval.engine.executors.edges.shared import Extent, SharedEdgeState
+from circuiteval.circuits import EMBEDDING, EdgeGraph, Selection, Site
+from circuiteval.engine.executors.edges.shared import Extent, SharedEdgeState, Span
 from circuiteval.engine.network import ByHead, Rows
 
 HeadNumbers = Int[np.ndarray, " _head"]
+Extents = Int[np.ndarray, "cell_class source"]
+Base = Callable[[Span, bool], Rows]  # what an input starts from: in the empty run, or with True in this one
 
 
 class LiveEdgeRun:
-    """The run that keeps the edges in `mask` or, in a knockout, ablates them. The logits are needed at `read`."""
+    """The run that keeps the selected edges or, in a knockout, ablates them. The logits are needed at `read`."""
 
     def __init__(
-        self, shared: SharedEdgeState, graph: EdgeGraph, mask: Bool[np.ndarray, " edge"], knockout: bool, read: Extent
+        self, shared: SharedEdgeState, graph: EdgeGraph, selection: Selection | None, knockout: bool, read: Extent
     ) -> None:
         self.shared = shared
         self.network = shared.network
         self.graph = graph
         self.knockout = knockout
         self.read = read
-        kept = graph.matrix(~mask if knockout else mask)
-        self.subtracts = (2 * kept.sum(axis=1) > graph.reach) & knockout  # for each destination
-        # [destination, source]: the kept edges, or the ablated ones of a destination that subtracts.
-        self.edges = kept ^ (graph.possible & self.subtracts[:, None])
-        self.computed, self.wanted = self._extents()
+        selected = shared.selected(selection)
+        possible = graph.possible[:, None]
+        kept = possible & ~selected if knockout else selected
+        self.subtracts = (2 * kept.sum(axis=2) > graph.reach[:, None]) & knockout  # [destination, class]
+        # [destination, class, source]: the kept edges, or the ablated ones where a destination subtracts.
+        self.edges = kept ^ (possible & self.subtracts[..., None])
+        self.computed_in, wanted_in = self._extents()
+        self.computed = self.computed_in.max(axis=0)
+        self.wanted = wanted_in.max(axis=0)
         self.changes = {extent: shared.changes(extent, int((self.wanted >= extent).sum())) for extent in shared.regions}
         # A knockout's own stream, its MLP's input in the current block, and what its heads wrote before any norm.
         self.stream: dict[Extent, Rows] = {}
         self.mlp_input: dict[Extent, Rows] = {}
         self.written: dict[tuple[int, Extent], Rows] = {}
 
-    def _extents(self) -> tuple[Int[np.ndarray, " source"], Int[np.ndarray, " source"]]:
+    def _extents(self) -> tuple[Extents, Extents]:
         """Return the extent at which each source is computed, and that at which its change is wanted."""
         graph = self.graph
-        wanted = self.edges[-1] * int(self.read)
+        wanted = np.zeros(self.edges.shape[1:], dtype=np.int8)
+        for span in self.shared.regions[self.read].spans:
+            wanted[span.cell_class] = self.edges[-1, span.cell_class] * int(self.read)
         # For a circuit the two are one array, which the loop fills in place.
         computed = np.full_like(wanted, Extent.EVERYWHERE) if self.knockout else wanted
         if self.knockout:
-            computed[graph.head_sources(graph.n_layers - 1).start :] = self.read
+            computed[:, graph.head_sources(graph.n_layers - 1).start :] = self.read
         for layer in reversed(range(graph.n_layers)):
-            np.maximum(wanted, self.edges[graph.mlp_destination(layer)] * computed[graph.mlp_source(layer)], out=wanted)
-            queries = computed[graph.head_sources(layer)]
-            keys = np.where(queries > Extent.NOWHERE, Extent.EVERYWHERE, Extent.NOWHERE)
-            ports = self.edges[graph.head_destinations(layer)] * np.concatenate([queries, keys, keys])[:, None]
+            mlp = _widest(computed[:, graph.mlp_source(layer), None])
+            np.maximum(wanted, self.edges[graph.mlp_destination(layer)] * mlp, out=wanted)
+            queries = _widest(computed[:, graph.head_sources(layer)]).T
+            keys = np.zeros_like(queries)
+            keys[queries.any(axis=1)] = Extent.EVERYWHERE
+            ports = self.edges[graph.head_destinations(layer)] * np.concatenate([queries, keys, keys])[..., None]
             np.maximum(wanted, ports.max(axis=0), out=wanted)
         return computed, wanted
 
@@ -83,8 +95,8 @@ class LiveEdgeRun:
                     self._run_heads(index, heads, extent)
             if extent := Extent(self.computed[graph.mlp_source(index)]):
                 self._run_mlp(index, extent)
-        subtracts = bool(self.subtracts[-1])
-        (final,) = self._inputs(self._base(graph.n_layers, self.read, subtracts), self.edges[-1:], self.read, subtracts)
+        spans = self.shared.regions[self.read].spans
+        (final,) = self._inputs(partial(self._stream, graph.n_layers), self.edges[-1:], self.subtracts[-1], spans)
         return final
 
     def _within(self, extent: Extent, values: Tensor) -> dict[Extent, Tensor]:
@@ -93,54 +105,78 @@ class LiveEdgeRun:
             return {extent: values}
         return {extent: values, Extent.SCORED: values.index_select(0, self.shared.scored_rows)}
 
-    def _of_empty(self, values: Rows, extent: Extent) -> Rows:
-        return values.index_select(0, self.shared.regions[extent].empty_rows)
+    def _of_empty(self, values: Rows, span: Span) -> Rows:
+        return values.index_select(0, self.shared.regions[span.extent].empty_rows[span.rows])
 
-    def _base(self, index: int, extent: Extent, own: bool) -> Rows:
+    def _stream(self, index: int, span: Span, own: bool) -> Rows:
         """Return the empty run's stream or this run's `own`, before the block that the run has reached."""
-        return self.stream[extent] if own else self._of_empty(self.shared.empty.streams[index], extent)
+        return self.stream[span.extent][span.rows] if own else self._of_empty(self.shared.empty.streams[index], span)
 
-    def _written(self, index: int, extent: Extent, own: bool) -> Rows:
+    def _mlp_input(self, index: int, span: Span, own: bool) -> Rows:
+        """Return that stream where the block's MLP reads it."""
+        empty = self.shared.empty
+        return self.mlp_input[span.extent][span.rows] if own else self._of_empty(empty.mlp_inputs[index], span)
+
+    def _written(self, index: int, span: Span, own: bool) -> Rows:
         """Return what a block's heads write to that stream, before any norm."""
-        return self.written[index, extent] if own else self._of_empty(self.shared.empty.written[index], extent)
+        empty = self.shared.empty
+        return self.written[index, span.extent][span.rows] if own else self._of_empty(empty.written[index], span)
 
     def _inputs(
-        self, base: Rows, edges: Bool[np.ndarray, "input source"], extent: Extent, subtracts: bool
+        self,
+        base: Base,
+        edges: Bool[np.ndarray, "input cell_class source"],
+        subtracts: Bool[np.ndarray, " cell_class"],
+        spans: Sequence[Span],
     ) -> Iterator[Tensor]:
-        """Yield what destinations with these edges read."""
-        changes = self.changes[extent]
-        sign = -1 if subtracts else 1
+        """Yield what destinations with these edges read, at the rows of some spans."""
+        by_span = [self._sums(base, edges[:, at.cell_class], bool(subtracts[at.cell_class]), at) for at in spans]
+        for parts in zip(*by_span, strict=True):
+            yield parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _sums(
+        self, base_of: Base, edges: Bool[np.ndarray, "input source"], subtracts: bool, span: Span
+    ) -> Iterator[Tensor]:
+        """Yield what destinations with these edges read in one span."""
+        base = base_of(span, subtracts)
+        sums = partial(self.changes[span.extent].sums, sign=-1 if subtracts else 1, rows=span.rows)
         if not self.network.norms_attention:
-            yield from changes.sums(base, edges, sign)
+            yield from sums(base, edges)
             return
         # Heads don't add up here. Each layer's are summed apart, and the norm is applied to that.
         by_layer = [self.graph.head_sources(index) for index in range(self.graph.n_layers)]
         direct = edges.copy()
         for heads in by_layer:
             direct[:, heads] = False
-        for row, total in zip(edges, changes.sums(base, direct, sign), strict=True):
+        for row, total in zip(edges, sums(base, direct), strict=True):
             for index, heads in enumerate(by_layer):
                 if not row[heads].any():
                     continue
-                written = self._written(index, extent, subtracts)
+                written = self._written(index, span, subtracts)
                 norm = self.network.blocks[index].post_norm1
                 if subtracts and row[heads].all():
-                    read = self._written(index, extent, own=False)  # exact, where subtracting would leave noise
+                    read = self._written(index, span, own=False)  # exact, where subtracting would leave noise
                 else:
                     these = np.zeros_like(row[None])
                     these[0, heads] = row[heads]
-                    (read,) = changes.sums(written, these, sign)
+                    (read,) = sums(written, these)
                 total = total + (norm(read) - norm(written))
             yield total
 
     def _run_mlp(self, index: int, extent: Extent) -> None:
         block = self.network.blocks[index]
         destination = self.graph.mlp_destination(index)
-        subtracts = bool(self.subtracts[destination])
-        base = self.mlp_input[extent] if subtracts else self._of_empty(self.shared.empty.mlp_inputs[index], extent)
-        (x,) = self._inputs(base, self.edges[None, destination], extent, subtracts)
+        source = self.graph.mlp_source(index)
+        region = self.shared.regions[extent]
+        spans = [span for span in region.spans if self.computed_in[span.cell_class, source]]
+        base = partial(self._mlp_input, index)
+        (x,) = self._inputs(base, self.edges[None, destination], self.subtracts[destination], spans)
         output = block.mlp(x)
-        self._record(block.mlp_site, self.graph.mlp_source(index), extent, output)
+        if len(spans) < len(region.spans):
+            # Nothing that is needed reads the other rows.
+            rows = self.network.upload(np.r_[tuple(span.rows for span in spans)])
+            output = x.new_zeros(len(region.cells), x.shape[1]).index_copy_(0, rows, output)
+        self._record(block.mlp_site, source, extent, output)
         if self.knockout:
             self.stream = self._within(extent, self.stream[extent] + output)
 
@@ -188,7 +224,7 @@ class LiveEdgeRun:
         ports = np.arange(len(self.edges))[self.graph.head_destinations(index)].reshape(3, -1)[:, heads]
         edges = self.edges[ports]
         subtracts = self.subtracts[ports]
-        live = edges.any(axis=2) | subtracts
+        live = edges.any(axis=(2, 3)) | subtracts.any(axis=2)
         weights = [heads, *[heads // (network.n_heads // network.n_kv_heads)] * 2]  # whose each port uses
         extents = [extent, Extent.EVERYWHERE, Extent.EVERYWHERE]
         outs = []
@@ -199,17 +235,22 @@ class LiveEdgeRun:
                 outs.append(shared.empty.projected(index, port)[rows[:, None], network.upload(weights[port])])
 
         # By what they start from, then by their edges, then by port: the heads that read one input.
-        readers: dict[tuple[Extent, bool], dict[bytes, dict[int, list[int]]]] = defaultdict(dict)
+        readers: dict[tuple[Extent, bytes], dict[bytes, dict[int, list[int]]]] = defaultdict(dict)
         for port, head in np.argwhere(live).tolist():
-            alike = readers[extents[port], bool(subtracts[port, head])].setdefault(edges[port, head].tobytes(), {})
+            alike = readers[extents[port], subtracts[port, head].tobytes()].setdefault(edges[port, head].tobytes(), {})
             alike.setdefault(port, []).append(head)
         for (where, own), by_edges in readers.items():
             region = shared.regions[where]
-            distinct = np.stack([np.frombuffer(row, dtype=bool) for row in by_edges])
-            inputs = map(block.norm1, self._inputs(self._base(index, where, own), distinct, where, own))
-            for by_port, x in zip(by_edges.values(), inputs, strict=True):
+            distinct = np.frombuffer(b"".join(by_edges), dtype=bool).reshape(-1, *edges.shape[2:])
+            inputs = self._inputs(partial(self._stream, index), distinct, np.frombuffer(own, dtype=bool), region.spans)
+            for by_port, x in zip(by_edges.values(), map(block.norm1, inputs), strict=True):
                 for port, some in by_port.items():
                     chosen, whose = network.upload(np.stack([some, weights[port][some]]))
                     projected = block.project(block.ports[port], x, whose, region.rotations[index])
-                    outs[port][slice(None) if len(outs[port]) == len(x) else region.index[:, None], chosen] = projected
+                    outs[port][region.index[:, None] if port else slice(None), chosen] = projected
         return outs
+
+
+def _widest(extents: Int[np.ndarray, "cell_class node"]) -> Int[np.ndarray, "cell_class node"]:
+    """Give each node its largest extent in every class that needs it, since it is computed at one extent."""
+    return (extents > Extent.NOWHERE) * extents.max(axis=0)

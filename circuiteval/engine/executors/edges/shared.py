@@ -1,20 +1,23 @@
 """What the live edge runs on one batch share: the empty run, the batch's cells, and tables of the sources' changes.
 
 Cells at which the ablation sets the model's own values are the same in every run, so they belong to no region.
+The others fall into classes, whose cells have the same position names and so the same edges.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuiteval.circuits import EMBEDDING
+from circuiteval.circuits import EMBEDDING, EdgeGraph, Selection
 from circuiteval.engine.batch import Activations, PromptBatch
 from circuiteval.engine.batching import ByteCache, upload
-from circuiteval.engine.executors.fast.base import Attention
+from circuiteval.engine.executors.fast.attention import Attention
 from circuiteval.engine.network import ByHead, Network, Rows
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
@@ -28,6 +31,14 @@ class Extent(IntEnum):
     NOWHERE = 0
     SCORED = 1
     EVERYWHERE = 2
+
+
+class Span(NamedTuple):
+    """The rows of a region whose cells are of one class."""
+
+    extent: Extent
+    rows: slice
+    cell_class: int
 
 
 class EmptyEdgeRun:
@@ -82,29 +93,38 @@ class Changes:
         self.sources += sources.tolist()
         return self.table[len(self.sources) - len(sources) : len(self.sources)]
 
-    def sums(self, base: Rows, edges: Bool[np.ndarray, "sum source"], sign: int) -> Iterator[Tensor]:
-        """Yield, for each row of `edges`, `base` plus or minus those sources' changes. Don't write to the sums."""
+    def sums(self, base: Rows, edges: Bool[np.ndarray, "sum source"], sign: int, rows: slice) -> Iterator[Tensor]:
+        """Yield, for each row of `edges`, `base` plus or minus those sources' changes at `rows`. Don't write to it."""
+        table = self.table[:, rows]
         chosen = edges[:, self.sources]
         used = np.flatnonzero(chosen.any(axis=0))
         first, end = (used[0], used[-1] + 1) if len(used) else (0, 0)
         if COST_OF_ADDING * chosen.sum() > (end - first) * (len(chosen) + COST_OF_ADDING):
             weights = upload(chosen[:, first:end], base.device).to(base.dtype)
-            sums = torch.addmm(base.flatten(), weights, self.table[first:end].flatten(1), alpha=sign)
+            sums = torch.addmm(base.flatten(), weights, table[first:end].flatten(1), alpha=sign)
             yield from sums.view(-1, *base.shape)
             return
         for row in chosen:
             total = base
             for slot in np.flatnonzero(row).tolist():
-                total = torch.add(total, self.table[slot], alpha=sign, out=None if total is base else total)
+                total = torch.add(total, table[slot], alpha=sign, out=None if total is base else total)
             yield total
 
 
 class Region:
-    """The cells of one `Extent`, and the index work that every run on them can reuse."""
+    """The cells of one `Extent`, class by class, and the index work that every run on them can reuse."""
 
-    def __init__(self, tree: PrefixTree, cells: Cells, replacements: Activations, empty: EmptyEdgeRun) -> None:
-        network = empty.network
+    def __init__(self, shared: "SharedEdgeState", extent: Extent, cells: Cells, replacements: Activations) -> None:
+        network = shared.network
+        tree = shared.tree
+        empty = shared.empty
+        cells = cells[np.argsort(shared.classes[cells], kind="stable")]
+        classes, starts = np.unique(shared.classes[cells], return_index=True)
+        rows = starmap(slice, pairwise([*starts.tolist(), len(cells)]))
+        self.spans = [Span(extent, *span) for span in zip(rows, classes.tolist(), strict=True)]
         self.cells = cells
+        self.row_of_cell = np.full(len(tree), -1)
+        self.row_of_cell[cells] = np.arange(len(cells))
         self.index = network.upload(cells)
         self.empty_rows = network.upload(tree.pick(empty.rows)[cells])
         self.ablated_rows = network.upload(tree.pick(replacements.rows)[cells])
@@ -114,18 +134,34 @@ class Region:
 
 
 class SharedEdgeState:
-    def __init__(self, network: Network, cache: ByteCache, batch: PromptBatch) -> None:
-        self.network = network
+    """What the runs share whose edges have these position `names`."""
+
+    def __init__(self, empty: EmptyEdgeRun, cache: ByteCache, batch: PromptBatch, names: Sequence[str]) -> None:
+        self.network = network = empty.network
+        self.empty = empty
         self.cache = cache
+        self.batch = batch
         replacements = batch.replacements
         self.ablated = replacements.values
-        self.empty = cache.get(("empty edges", replacements.serial), lambda: EmptyEdgeRun(network, replacements))
-        self.tree = tree = PrefixTree(batch.sequences, [replacements.rows])
+        named = [batch.is_named((name,)) for name in names]
+        self.tree = tree = PrefixTree(batch.sequences, [replacements.rows, *named])
+        signatures = np.stack([np.zeros(len(tree), dtype=bool), *map(tree.pick, named)], axis=1)
+        _, self._one_of_each, classes = np.unique(signatures, axis=0, return_index=True, return_inverse=True)
+        self.classes = classes.reshape(-1)  # of each cell
         scored = batch.target.pick(tree.of)
         cells = {Extent.SCORED: np.unique(scored), Extent.EVERYWHERE: tree.changed(replacements.unchanged, scored)}
-        self.regions = {extent: Region(tree, each, replacements, self.empty) for extent, each in cells.items()}
-        self.scored_rows = network.upload(np.searchsorted(cells[Extent.EVERYWHERE], cells[Extent.SCORED]))
-        self.empty_rows = network.upload(tree.pick(self.empty.rows))  # for each of the tree's cells
+        self.regions = {extent: Region(self, extent, each, replacements) for extent, each in cells.items()}
+        scored_cells = self.regions[Extent.SCORED].cells
+        self.scored_rows = network.upload(self.regions[Extent.EVERYWHERE].row_of_cell[scored_cells])
+        self.empty_rows = network.upload(tree.pick(empty.rows))  # for each of the tree's cells
+
+    def selected(self, selection: Selection | None) -> Bool[np.ndarray, "destination cell_class source"]:
+        """Mark the edges that are selected in each class of cells."""
+        graph = self.batch.graph
+        assert isinstance(graph, EdgeGraph)
+        cells = self._one_of_each
+        by_class = self.batch.selected(selection, self.tree.prompt[cells], self.tree.position[cells])
+        return np.stack([graph.matrix(edges) for edges in by_class], axis=1)
 
     def changes(self, extent: Extent, sources: int) -> Changes:
         """Return an empty table with room for so many sources' changes. It lasts until the next run begins."""

@@ -1,12 +1,7 @@
-"""Circuit-only and knockout runs of nodes. Which cells they must compute is planned on the host, before the run.
+"""Runs of nodes and neurons that go through the blocks, at the cells which their `plan` names.
 
-1. Mark the cells where the intervention makes a node differ from the base run: the full run for a knockout, and
-   the empty run for a circuit. None does in a beginning that the prompt shares with its whole reference.
-2. Go up the layers. A cell differs after a layer if it differed before, if it is marked there, or if a live head
-   there attends to a cell that differs.
-3. Go down again from the cells that are read. A layer computes the cells that both differ and are needed.
-   Whatever their live heads attend to is needed from the layer below.
-4. All other cells are taken from the base run, so nothing is approximated.
+A knockout computes whole layers, and sets what it ablates. Any other run starts from what the ablated heads and neurons
+write, which the empty run has summed, and adds the changes of the few that are selected.
 """
 
 from collections.abc import Sequence
@@ -14,58 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Int
+from torch import Tensor
 
-from circuiteval.engine.batch import Activations, PromptBatch
-from circuiteval.engine.executors.fast.base import Attention, EmptyRun, FullRun
-from circuiteval.engine.intervention import Intervention, RunKind
-from circuiteval.engine.network import ByHead, Network, Rotation, Rows
-from circuiteval.engine.prefix_tree import Cells, Marked, PrefixTree
-
-
-@dataclass(frozen=True)
-class LayerPlan:
-    live: Bool[np.ndarray, "cell node"]  # the nodes that compute, where the others are ablated; the MLP is last
-    before: Cells  # the needed cells whose stream differs from the base run's before the layer
-    after: Cells  # those whose stream differs after it
-    reads_base: bool  # whether a live head attends to a cell that hasn't changed
-
-
-def by_layer(network: Network, selected: Bool[np.ndarray, "*where component"]) -> Bool[np.ndarray, "layer *where node"]:
-    """Split a selection's marks by layer. The last node is the MLP, which is unmarked if it isn't in the graph."""
-    nodes = np.moveaxis(selected.reshape(*selected.shape[:-1], len(network.blocks), -1), -2, 0)
-    marks = np.zeros((*nodes.shape[:-1], network.n_heads + 1), dtype=bool)
-    marks[..., : nodes.shape[-1]] = nodes
-    return marks
-
-
-def plan(
-    network: Network, batch: PromptBatch, tree: PrefixTree, intervention: Intervention, read: Marked
-) -> list[LayerPlan]:
-    """Plan each layer's work towards the final stream at the cells marked in `read`."""
-    changed = by_layer(network, batch.selected(intervention.selection, tree.prompt, tree.position))
-    if intervention.selection is not None and (unchanged := batch.replacements.unchanged) is not None:
-        changed[:, tree.pick(unchanged)] = False
-    live = ~changed if intervention.kind is RunKind.KNOCKOUT else changed.copy()
-    if batch.graph.sites == network.head_sites:
-        live[..., -1] = True
-    attends = np.asarray(live[..., :-1].any(axis=-1))
-    altered = np.asarray(changed.any(axis=-1))
-
-    differs = [np.zeros(len(tree), dtype=bool)]
-    for here, heads in zip(altered, attends, strict=True):
-        differs.append(differs[-1] | here | (heads & tree.downstream(differs[-1])))
-
-    layers = []
-    needed = read
-    for layer in reversed(range(len(live))):
-        after = differs[layer + 1] & needed
-        seen = tree.upstream(after & attends[layer])
-        needed = after | seen
-        before = differs[layer] & needed
-        reads_base = bool((seen & ~before).any())
-        layers.append(LayerPlan(live[layer], np.flatnonzero(before), np.flatnonzero(after), reads_base))
-    return layers[::-1]
+from circuiteval.engine.batch import Activations
+from circuiteval.engine.executors.fast.attention import Attention
+from circuiteval.engine.executors.fast.base_runs import AttendingRun, EmptyNeuronRun, EmptyRun, FullRun
+from circuiteval.engine.executors.fast.plan import LayerPlan
+from circuiteval.engine.network import ByHead, Network, Neurons, Rotation, Rows, optional
+from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
 
 @dataclass(eq=False)
@@ -74,8 +26,9 @@ class SharedState:
 
     network: Network
     tree: PrefixTree
-    base: FullRun | EmptyRun  # a knockout's is the full run, and a circuit's the empty run
+    base: FullRun | EmptyRun | EmptyNeuronRun  # a knockout's is the full run, and any other's the empty run
     replacements: Activations
+    restored: FullRun | None  # in restored runs, where the selected outputs come from
 
     def __post_init__(self) -> None:
         self.base_rows = self.tree.pick(self.base.rows)
@@ -87,6 +40,11 @@ class SharedState:
         if (rotation := self._rotations[layer]) is None:
             return None
         return self.network.take(rotation[0], cells), self.network.take(rotation[1], cells)
+
+    def of_full(self, values: Tensor, cells: Cells) -> Tensor:
+        """Return some cells' rows of a value of the run that is `restored`."""
+        assert self.restored is not None
+        return self.network.take(values, self.tree.pick(self.restored.rows)[cells])
 
     def attention(self, queries: Cells) -> Attention:
         key = queries.tobytes()
@@ -119,24 +77,27 @@ class LiveRun:
         return stream
 
     def attend(self, layer: int) -> Rows:
-        """Add the layer's attention and its ablated MLP outputs, and return the live MLP's input rows."""
+        """Add the layer's attention and what it can of the MLP, and return the input rows for the whole MLP."""
         base = self.shared.base
         block = self.network.blocks[layer]
-        cells = self.layers[layer].after
+        plan = self.layers[layer]
+        cells = plan.after
         before = self.stream_at(layer, cells)
-        written = self._knockout(layer, cells, base) if isinstance(base, FullRun) else self._circuit(layer, cells, base)
+        written = self._some_heads(layer, base) if isinstance(base, EmptyRun) else self._all_heads(layer, base)
         self.cells = cells
         self.stream, mlp_input = block.add_attention(before, written)
-        live = self.layers[layer].live[cells, -1]
-        if live.all():
-            return mlp_input
-        mlp_input = self.network.take(mlp_input, np.flatnonzero(live))
-        ablated = self.shared.replacements.values[block.mlp_site]
-        self._add(np.flatnonzero(~live), self.network.take(ablated, self.shared.replacement_rows[cells[~live]]))
+        if not (whole := plan.mlp[cells]).all():
+            self._add(np.flatnonzero(~whole), self._ablated_mlp(layer, cells[~whole], mlp_input))
+            return self.network.take(mlp_input, np.flatnonzero(whole))
+        if len(plan.neurons):
+            self.stream += self._mlp_without_neurons(layer, mlp_input)
+            return mlp_input[:0]
         return mlp_input
 
     def add_mlp(self, layer: int, output: Rows) -> None:
-        self._add(np.flatnonzero(self.layers[layer].live[self.cells, -1]), output)
+        """Add the MLP's output at the rows that `attend` returned."""
+        if len(output):
+            self._add(np.flatnonzero(self.layers[layer].mlp[self.cells]), output)
 
     def _add(self, rows: np.ndarray, values: Rows) -> None:
         if len(rows) == len(self.stream):
@@ -144,29 +105,68 @@ class LiveRun:
         else:
             self.stream.index_add_(0, self.network.upload(rows), values)
 
-    def _knockout(self, layer: int, cells: Cells, full: FullRun) -> Rows:
-        """Return what the layer's heads write in a knockout."""
+    def _ablated_mlp(self, layer: int, cells: Cells, mlp_input: Rows) -> Rows:
+        """Return the MLP's output at cells where it is ablated, but for any neurons that are selected."""
+        shared = self.shared
         network = self.network
-        live = self.layers[layer].live[cells, :-1]
+        block = network.blocks[layer]
+        plan = self.layers[layer]
+        rows = shared.replacement_rows[cells]
+        if block.mlp_site in shared.replacements.values:
+            return network.take(shared.replacements.values[block.mlp_site], rows)
+        assert not isinstance(shared.base, FullRun)
+        summed = network.take(shared.base.mlp_sums[layer], rows)
+        if (selected := plan.placement.selected()[cells]).any():
+            chosen = network.upload(plan.neurons)
+            x = shared.of_full(shared.restored.mlp_inputs[layer], cells) if shared.restored else mlp_input
+            change = block.neurons(x, chosen) - self._ablated_neurons(layer, chosen)
+            change *= network.upload(selected)
+            summed.addmm_(change, block.down.weight.T[chosen])
+        return optional(block.post_norm2, summed)
+
+    def _mlp_without_neurons(self, layer: int, mlp_input: Rows) -> Rows:
+        """Return the MLP's output in a knockout of some of its neurons."""
+        network = self.network
+        block = network.blocks[layer]
+        plan = self.layers[layer]
+        chosen = network.upload(plan.neurons)
+        selected = network.upload(plan.placement.selected()[self.cells])
+        neurons = block.neurons(mlp_input)
+        neurons[:, chosen] = torch.where(selected, self._ablated_neurons(layer, chosen), neurons[:, chosen])
+        return block.mlp_output(neurons)
+
+    def _ablated_neurons(self, layer: int, chosen: Int[Tensor, " _neuron"]) -> Neurons:
+        values = self.shared.replacements.values[self.network.blocks[layer].neurons_site]
+        return self.network.take(values.index_select(1, chosen), self.shared.replacement_rows[self.cells])
+
+    def _all_heads(self, layer: int, base: AttendingRun) -> Rows:
+        """Return what the layer's heads write where all run, though a knockout may then ablate some."""
+        network = self.network
+        cells = self.layers[layer].after
+        live = self.layers[layer].heads[cells]
         if len(self.layers[layer].before) and live.any():
             z = self._heads(layer, cells, np.arange(network.n_heads))
         else:
-            z = network.take(self._z(full.outputs, layer), self.shared.base_rows[cells])
+            z = network.take(self._z(base.outputs, layer), self.shared.base_rows[cells])
         if not live.all():
             ablated = network.take(self._z(self.shared.replacements, layer), self.shared.replacement_rows[cells])
             z = torch.where(network.upload(live[..., None]), z, ablated)
         return network.blocks[layer].o(z.flatten(1))
 
-    def _circuit(self, layer: int, cells: Cells, empty: EmptyRun) -> Rows:
-        """Return what the layer's heads write in a circuit-only run: the empty run's sum, plus live heads' changes."""
+    def _some_heads(self, layer: int, empty: EmptyRun) -> Rows:
+        """Return what the layer's heads write where only the selected ones do: the empty run's, plus their changes."""
         network = self.network
+        cells = self.layers[layer].after
         out = network.take(empty.written[layer], empty.written_rows[self.shared.base_rows[cells]])
-        live = self.layers[layer].live[cells, :-1]
+        live = self.layers[layer].heads[cells]
         if not len(rows := np.flatnonzero(live.any(axis=1))):
             return out
         heads = np.flatnonzero(live.any(axis=0))
         kept = network.upload(heads)
-        z = self._heads(layer, cells[rows], heads)
+        if full := self.shared.restored:
+            z = self.shared.of_full(self._z(full.outputs, layer), cells[rows])[:, kept]
+        else:
+            z = self._heads(layer, cells[rows], heads)
         ablated = self._z(self.shared.replacements, layer)[:, kept]
         change = z - network.take(ablated, self.shared.replacement_rows[cells[rows]])
         change *= network.upload(live[rows][:, heads, None])
@@ -208,6 +208,8 @@ def advance_together(network: Network, runs: Sequence[LiveRun]) -> None:
     for layer, block in enumerate(network.blocks):
         if busy := [run for run in runs if len(run.layers[layer].after)]:
             inputs = [run.attend(layer) for run in busy]
+            if not any(map(len, inputs)):
+                continue
             outputs = block.mlp(inputs[0] if len(busy) == 1 else torch.cat(inputs))
             for run, output in zip(busy, outputs.split([len(rows) for rows in inputs]), strict=True):
                 run.add_mlp(layer, output)
