@@ -41,6 +41,7 @@ class CircuitConfig(Option):
     edges: Annotated[Any, Kind.COMPONENTS] = None
     at: UserData[Any] = None
     roles: UserData[Any] = None
+    ranked_on: UserData[Any] = None
     model: str | None = None
     task: str | None = None
     source: UserText | None = None

@@ -113,3 +113,10 @@ def test_optimal_ablation_lowers_the_held_out_kl():
     settings = {"prompts.n": 16, "circuit.positions": False, "ablation.steps": 8, "ablation.batch": 4}
     fits = evaluate("gpt2", "ioi", protocols="d08", ablation="optimal", settings=settings).tables["d08.fits"]
     assert (fits["kl_high"] < fits["kl_start_low"]).tolist() == [True, True]
+
+
+@pytest.mark.slow
+def test_the_circuit_for_sums_keeps_most_of_the_whole_answer_on_prompts_that_didnt_find_it():
+    result = evaluate("smollm2", "sums", protocols="faith", settings={"prompts.n": 25, "baseline.sets": 0})
+    assert (result.setup.prompts.seen, result.setup.prompts.multi_token) == (0, 25)
+    assert result.metric("FAITH.normalized").value > 0.8

@@ -104,7 +104,7 @@ def _stated_circuit(job: Job, selected: Sequence[Selected]) -> StatedCircuit:
     config = job.config.circuit
     name = job.choices["circuit"]
     origin = config.model_dump(include={"model", "task", "source"}, exclude_none=True)
-    keys = config.model_dump(include={"nodes", "edges", "at", "roles"}, exclude_none=True)
+    keys = config.model_dump(include={"nodes", "edges", "at", "roles", "ranked_on"}, exclude_none=True)
     if job.circuit is not None:
         return replace(job.circuit, **origin)
     if config.path is not None:
@@ -119,7 +119,7 @@ def _stated_circuit(job: Job, selected: Sequence[Selected]) -> StatedCircuit:
         raise InputError(f"{has_nodes} For yours, use circuit=inline 'circuit.nodes=[...]'.")
     if "circuit.edges" in job.overrides and "roles" in keys and name != "inline":
         raise InputError(f"{has_nodes} For your edges, use circuit=inline 'circuit.edges=[...]'.")
-    if keys.keys() - {"at"}:
+    if keys.keys() - {"at", "ranked_on"}:
         return circuit_from_data(keys | origin, name, config.helpful, config.columns)
     if name == "inline":
         raise InputError(

@@ -23,7 +23,7 @@ def built_in(name):
     return read_task(BUILT_IN / f"{name}.yaml")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "sums"])
 def test_a_task_has_a_version_counterfactuals_and_every_level(name):
     task = built_in(name)
     assert task.version and task.description and task.built_in
@@ -31,7 +31,7 @@ def test_a_task_has_a_version_counterfactuals_and_every_level(name):
     assert all(form.counterfactual for template in task.templates for form in template.forms)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "sums"])
 def test_break_starts_the_last_sentence_wherever_there_are_several(name):
     task = built_in(name)
     sample = {slot: task.vocabulary.lists[listed][0] for slot, listed in task.vocabulary.list_of.items()}
@@ -56,7 +56,7 @@ def test_a_circuit_equals_its_golden_copy(name, golden):
 
 @pytest.mark.real
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "sums"])
 def test_every_level_draws_in_groups_that_line_up(name, model):
     task, tokenizer = built_in(name), tokenizer_of(model)
     if (name, model) == ("greater_than", SMOLLM2):
@@ -100,6 +100,16 @@ def test_greater_than_splits_all_hundred_years_at_the_start_year():
             assert tokenizer.decode(item.counterfactual[at]) == "01"
             assert item.prompt.wrong == tuple(f"{y:02}" for y in range(year + 1))
             assert item.prompt.answer == tuple(f"{y:02}" for y in range(year + 1, 100))
+
+
+@pytest.mark.real
+def test_each_sum_is_right_and_its_wrong_answer_is_the_counterfactuals():
+    for level in LEVELS:
+        for item in built_in("sums").draw(tokenizer_of(SMOLLM2), 100, 0, level).items:
+            prompt = item.prompt
+            for text, (answer,) in ((prompt.text, prompt.answer), (prompt.counterfactual, prompt.wrong)):
+                assert sum(int(text[at : at + 2]) for at in map(prompt.positions.get, "AB")) == int(answer)
+            assert item.is_continued
 
 
 @pytest.mark.real
