@@ -1,12 +1,15 @@
-"""Times the scores of all of GPT-2 small's edges: against the fast engine's full run, and beside TransformerLens.
+"""Times the scores of all of GPT-2 small's edges and neurons: against the fast engine's full run, and TransformerLens.
 
 Each timing starts with an empty cache, so it holds the full run and the reference runs that the scores need.
 """
 
 import argparse
+import resource
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ import torch
 
 from benchmarks.machine import describe, median_with_range, timed
 from circuiteval import catalogue
-from circuiteval.circuits import EdgeGraph
+from circuiteval.circuits import EdgeGraph, Graph, graph_of
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
@@ -22,22 +25,56 @@ from circuiteval.engine.intervention import FULL, Objective
 from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
-from circuiteval.prompts import PromptSet, TokenizedPrompt
+from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt
+from circuiteval.protocols.discovery.discover.candidates import ranked_positions
 
 GRAPH = EdgeGraph("edges", 12, 12)
 FOLDS = 20
+PARTS = ("edges", "neurons", "memory")
 AGREEMENT = 1e-3  # of the largest score
-METHODS = {"eap_ig": Objective(steps=5), "eap": Objective()}
+METHODS = {"eap_ig": Objective(steps=5), "eap": Objective(), "relp": Objective(relp=True)}
+CASES = (  # a universe, a method, an ablation, and whether it scores by position
+    ("edges", "eap_ig", "mean", False),
+    ("edges", "eap_ig", "mean", True),
+    ("edges", "eap_ig", "counterfactual", False),
+    ("edges", "eap", "counterfactual", False),
+    ("neurons", "relp", "mean", False),
+    ("neurons", "relp", "mean", True),
+    ("neurons", "relp", "counterfactual", False),
+)
 
 
-def cold(engine: Engine, prompts: PromptSet, ablation: str, work: Callable[[InterventionRunner], object]) -> float:
+def cold(
+    engine: Engine, prompts: PromptSet, ablation: str, graph: Graph, work: Callable[[InterventionRunner], object]
+) -> float:
     engine.cache.clear()
-    return timed(lambda: work(engine.runner(prompts, ablation_from({"name": ablation}), GRAPH, 0)))[0]
+    return timed(lambda: work(engine.runner(prompts, ablation_from({"name": ablation}), graph, 0)))[0]
 
 
-def scores(engine: Engine, objective: Objective, runner: InterventionRunner) -> np.ndarray:
+def scores(engine: Engine, objective: Objective, positions: Sequence[str], runner: InterventionRunner) -> np.ndarray:
     on = np.arange(len(runner.prompts))
-    return attribute(engine, runner, objective, on, np.random.default_rng(0).permutation(on) % FOLDS)
+    return attribute(engine, runner, objective, on, np.random.default_rng(0).permutation(on) % FOLDS, positions)
+
+
+def set_up(n: int, device: str) -> tuple[Engine, PromptSet]:
+    info = read_model_info("openai-community/gpt2")
+    engine = Engine(load_model(info, "float32", choose_device(device)), "fast")
+    return engine, catalogue.task("ioi").draw(info.tokenizer, n, seed=0)
+
+
+def peak_megabytes(n: int, device: str) -> float:
+    """Score all neurons on so many prompts, and return the most memory that this process has held on the device."""
+    engine, prompts = set_up(n, device)
+    cold(engine, prompts, "mean", graph_of("neurons", engine.model.info), partial(scores, engine, METHODS["relp"], ()))
+    if engine.model.device.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def compare_memory(n: int, device: str) -> None:
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+        few, many = (fresh.apply(peak_megabytes, (size, device)) for size in (n, 10 * n))
+    print(f"`relp` on all neurons peaks at {few:,.0f} MB on {n:,} prompts, and {many / few:.2f}× that on {10 * n:,}.")
 
 
 def transformer_lens(engine: Engine, item: TokenizedPrompt) -> tuple[float, np.ndarray]:
@@ -70,37 +107,33 @@ def row(cells: Sequence[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.discovery", description=__doc__)
-    parser.add_argument("--prompts", type=int, default=100)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--device", default="auto")
-    given = parser.parse_args()
-
-    info = read_model_info("openai-community/gpt2")
-    device = choose_device(given.device)
-    engine = Engine(load_model(info, "float32", device), "fast")
-    prompts = catalogue.task("ioi").draw(info.tokenizer, given.prompts, seed=0)
-    # So that the check of the fast gradients isn't timed.
-    attribute(engine, engine.runner(prompts, ablation_from({"name": "zero"}), GRAPH, 0), Objective(), np.arange(1))
-    row(["Method", "Ablation", "Scores, ms", "Full run, ms", "In full runs"])
-    print("|---" * 5 + "|")
-    seconds = {}
-    for method, ablation in (("eap_ig", "mean"), ("eap_ig", "counterfactual"), ("eap", "counterfactual")):
-        full_run = partial(cold, engine, prompts, ablation, lambda runner: runner.run([FULL]))
-        full_run()  # so that no first call is timed
+def compare_with_full_runs(engine: Engine, prompts: PromptSet, universes: Sequence[str], rounds: int) -> None:
+    row(["Scores of", "Method", "Ablation", "Positions", "Scores, ms", "Full run, ms", "In full runs"])
+    print("|---" * 7 + "|")
+    for universe, method, ablation, by_position in (case for case in CASES if case[0] in universes):
+        graph = graph_of(universe, engine.model.info)
+        positions = ranked_positions(prompts, by_position)
+        work = partial(scores, engine, METHODS[method], positions)
+        full_run = partial(cold, engine, prompts, ablation, graph, lambda runner: runner.run([FULL]))
+        # So that neither a first call nor the check of the fast gradients is timed.
+        cold(engine, prompts.only(range(MIN_GROUP)), ablation, graph, work)
+        full_run()
         ours = []
         fulls = []
-        for _ in range(given.rounds):
+        for _ in range(rounds):
             before = full_run()
-            ours.append(cold(engine, prompts, ablation, partial(scores, engine, METHODS[method])))
+            ours.append(cold(engine, prompts, ablation, graph, work))
             fulls.append((before + full_run()) / 2)
-        seconds[method] = [each / len(prompts) for each in ours]
         times = [f"{1000 * statistics.median(each) / len(prompts):.1f}" for each in (ours, fulls)]
-        row([f"`{method}`", f"`{ablation}`", *times, median_with_range(np.divide(ours, fulls))])
+        ratio = median_with_range(np.divide(ours, fulls))
+        row([universe, f"`{method}`", f"`{ablation}`", str(len(positions) or "all"), *times, ratio])
 
+
+def compare_with_transformer_lens(engine: Engine, prompts: PromptSet, rounds: int) -> None:
+    work = partial(scores, engine, METHODS["eap"], ())
+    seconds = [cold(engine, prompts, "counterfactual", GRAPH, work) / len(prompts) for _ in range(rounds)]
     runner = engine.runner(prompts, ablation_from({"name": "counterfactual"}), GRAPH, 0)
-    sample = prompts.stratified(given.rounds, seed=0)
+    sample = prompts.stratified(rounds, seed=0)
     theirs = []
     gaps = []
     for i, ours in zip(sample, attribute(engine, runner, METHODS["eap"], sample), strict=True):
@@ -111,10 +144,27 @@ def main() -> None:
         raise SystemExit(f"The two sides' scores differ by {max(gaps):.2g} of the largest.")
     print(
         f"\nTransformerLens's attribution_patch takes {1000 * statistics.median(theirs):,.0f} ms a prompt, on "
-        f"{len(sample)} of them: {median_with_range(np.divide(theirs, seconds['eap']))} the time of `eap`. "
+        f"{len(sample)} of them: {median_with_range(np.divide(theirs, seconds))} the time of `eap`. "
         f"The scores differ by {max(gaps):.0e} of the largest."
     )
-    print(f"{describe(device)}. {len(prompts)} IOI prompts in {FOLDS} folds; medians of {given.rounds} rounds.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.discovery", description=__doc__)
+    parser.add_argument("--prompts", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    given = parser.parse_args()
+
+    if "memory" in given.only:  # first, since a child inherits its parent's peak
+        compare_memory(given.prompts, given.device)
+    engine, prompts = set_up(given.prompts, given.device)
+    compare_with_full_runs(engine, prompts, given.only, given.rounds)
+    if "edges" in given.only:
+        compare_with_transformer_lens(engine, prompts, given.rounds)
+    sizes = f"{len(prompts)} IOI prompts in {FOLDS} folds; medians of {given.rounds} rounds"
+    print(f"{describe(engine.model.device)}. {sizes}.")
 
 
 if __name__ == "__main__":
