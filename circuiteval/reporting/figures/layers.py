@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from circuiteval.circuits import HEADS, NEURONS, Node, Selection
+from circuiteval.core import counted
 from circuiteval.reporting.figures.circuit import MOST_TICKS, draw_nodes, role_styles
 from circuiteval.reporting.figures.members import EVERYWHERE, position_label, positions_in_order, strengths_of
 from circuiteval.reporting.figures.picture import Picture
@@ -41,7 +42,8 @@ def neurons(result: Result) -> Iterator[Picture]:
         beside[0].grid()
     handles = _draw_bars(axes, circuit)
     strengths, measure = strengths_of(result, circuit)
-    caption = f"The circuit is {selection.size}. Each bar counts a layer's neurons."
+    caption = f"The circuit is {selection.size}. Each bar counts a layer's neurons"
+    caption += ", by their first role." if handles else "."
     caption += " Each marker is a head." if has_heads else ""
     if graph.n_layers <= MOST_ROWS and _name_neurons(axes, selection, strengths, 1 if has_heads else 3):
         strongest = f" On the right are the strongest of them, by {measure}."
@@ -145,7 +147,7 @@ def _names_or_count(nodes: list[Node | None], room: int) -> str:
     names = ["M" if node.is_mlp else f"H{node.unit}" for node in nodes if node and node.kind != NEURONS]
     others = len(nodes) - len(names)
     text = " ".join(names) + (f"{' +' * bool(names)}{others:,}" if others else "")
-    return text if len(text) <= room else f"{len(nodes):,}"
+    return next((each for each in (text, counted(len(nodes), "node")) if len(each) <= room), f"{len(nodes):,}")
 
 
 def _positions_caption(selection: Selection, columns: list[str], of_edges: bool) -> str:

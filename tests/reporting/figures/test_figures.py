@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
-from circuiteval.reporting.figures import circuit, curves, tracks
+from circuiteval.reporting.figures import circuit, curves, layers, tracks
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.html.page import write_run_page
 from circuiteval.results import ProtocolInfo, Result
@@ -154,3 +154,33 @@ def test_a_circuit_of_a_new_kind_of_site_gets_a_page_without_the_pictures_that_c
     text = page_text(tmp_path)
     assert "The circuit is 2 of 24 gates. Under ablation, attention still runs." in text
     assert "M1G3 and M2G0" in text and "couldn't be made" not in text
+
+
+def of_neurons(nodes, **provenance):
+    shape = {"n_layers": 3, "n_heads": 4, "d_mlp": 50, "circuit_roles": {}}
+    return recorded(stored("faith"), universe="heads_and_neurons", circuit_nodes=nodes, **shape | provenance)
+
+
+def test_a_layers_bar_counts_its_neurons_and_names_the_strongest():
+    nodes = {name: [] for name in ("M0N1", "M0N2", "M0N3", "M0N4", "M1", "M2N9")}
+    result = of_neurons(nodes, circuit_scores=[1.0, -4.0, 2.0, 3.0, *[0.0] * 51])
+    axes = axes_of(layers.neurons, result)
+    assert [(round(bar.get_center()[1]), bar.get_width()) for bar in axes.patches] == [(0, 4), (1, 50), (2, 1)]
+    assert {" all 50", "N2 N4 N3", "N9"} <= {text.get_text() for text in axes.texts} and axes.get_xlim()[1] < 10
+
+
+def test_a_member_stands_at_its_layer_and_each_of_its_positions():
+    nodes = {"M0N1": [], "L1H2": ["END", "OTHER(S2/END)"], "M1N3": ["END"], "M2N3": ["S2"], "M2N4": ["S2"]}
+    axes = axes_of(layers.positions, of_neurons(nodes))
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["all", "OTHER", "S2", "END"]
+    cells = {text.get_position(): text.get_text() for text in axes.texts}
+    assert cells == {(0, 0): "1", (1, 1): "H2", (3, 1): "H2 +1", (2, 2): "2"}
+
+
+def test_edges_at_positions_are_coloured_and_counted_by_them():
+    at = {"input->M0": ["S2"], "M0->logits": ["END"], "M0->L9H6.v": ["S2", "END"]}
+    result = recorded(wired([*at, "L9H6->logits"]), circuit_edges_at=at)
+    labels = {patch.get_label() for patch in axes_of(circuit.diagram, result).patches}
+    assert labels == {"at S2", "at END", "at several, or another", "at every position"}
+    cells = {text.get_position(): text.get_text() for text in axes_of(layers.positions, result).texts}
+    assert cells == {(0, 9): "1", (1, -1): "1", (1, 0): "1", (2, 0): "2"}
