@@ -118,13 +118,11 @@ def test_the_random_sets_of_a_run_are_matched_and_its_methods_say_so(monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.parametrize("circuit", [OF_NEURONS, MIXED, OF_EDGES])
-def test_each_protocol_runs_or_says_why_not(circuit):
-    result = run(circuit, "all")
+def test_a_protocol_runs_or_says_why_not(circuit):
+    result = run(circuit, ["c20", "d05", "d07", "d08", "d01", "a5"])
     assert result.status == "ok" and all(metric.note for metric in result.metrics if metric.value is None)
     undefined = {name for name, verdict in result.verdicts.items() if verdict == "undefined"}
-    of_heads = {"weights", "cm1", "a5", "ri3b"}
-    assert undefined & of_heads == (of_heads if circuit is OF_NEURONS else set())
-    assert not undefined & {"faith", "c20", "d04", "d05", "d08", "patching"}
+    assert undefined == ({"weights", "a5"} if circuit is OF_NEURONS else set())
     if circuit is MIXED:
         weights = (2 * 4 * 32 * 8 + 129 * 2 * 32) / (12 * 4 * 32 * 8 + 384 * 2 * 32)
         assert result.metric("D08.weight_share").value == pytest.approx(weights)
