@@ -18,11 +18,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.machine import describe, median_with_range, mm_rates, timed
 from benchmarks.peers import Nnsight, OneAtATime, Peer
 from circuiteval import catalogue
-from circuiteval.circuits import NodeGraph
+from circuiteval.circuits import Graph, NodeGraph, graph_of
 from circuiteval.engine import affine
 from circuiteval.engine.ablations.methods import MeanAblation
+from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.intervention import Intervention, RunKind
+from circuiteval.engine.intervention import Intervention, Objective, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
@@ -43,6 +44,10 @@ class Work:
     seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # per intervention and prompt
     difference: float = 0.0
 
+    @property
+    def graph(self) -> Graph:
+        return self.interventions[0].selection.graph
+
     def median(self, side: str) -> float:
         return statistics.median(self.seconds[side])
 
@@ -50,8 +55,20 @@ class Work:
         return median_with_range(np.divide(self.seconds[side], self.seconds[ours]), digits=2)
 
 
-def workloads(runner: InterventionRunner) -> list[Work]:
-    every = np.arange(len(runner.prompts))
+def neuron_circuits(engine: Engine, prompts: PromptSet, count: int) -> list[Intervention]:
+    """Sets of 100 among the 300 strongest neurons. Any 100 would move LD too little to compare the sides' numbers."""
+    graph = graph_of("neurons", engine.model.info)
+    on = prompts.stratified(16, seed=0)
+    (scores,) = attribute(engine, engine.runner(prompts, MEAN, graph, 0), Objective(), on, 0 * on)
+    strongest = np.argsort(-np.abs(scores))[:300]
+    rng = np.random.default_rng(0)
+    return [
+        Intervention(RunKind.CIRCUIT, graph.select(rng.choice(strongest, 100, replace=False))) for _ in range(count)
+    ]
+
+
+def workloads(engine: Engine, prompts: PromptSet) -> list[Work]:
+    every = np.arange(len(prompts))
 
     def sets(kind: RunKind, count: int, positions: bool) -> list[Intervention]:
         drawn = (IOI if positions else IOI.everywhere()).random_like(count, 0, "uniform")
@@ -62,16 +79,17 @@ def workloads(runner: InterventionRunner) -> list[Work]:
         Work("Restored, 128 sets of 26 heads", sets(RunKind.RESTORED, 128, positions=False), every),
         Work("Circuit-only, 20 sets at IOI's positions", sets(RunKind.CIRCUIT, 20, positions=True), every),
         Work("Circuit-only, 20 sets at all positions", sets(RunKind.CIRCUIT, 20, positions=False), every),
-        Work("Knockout of each of 144 heads, 64 prompts", heads, runner.prompts.stratified(64, seed=0)),
+        Work("Knockout of each of 144 heads, 64 prompts", heads, prompts.stratified(64, seed=0)),
+        Work("Circuit-only, 20 sets of 100 neurons", neuron_circuits(engine, prompts, 20), every),
     ]
 
 
-def warmed(engine: Engine, prompts: PromptSet, on: np.ndarray, hooks: bool = False) -> InterventionRunner:
+def warmed(engine: Engine, prompts: PromptSet, graph: Graph, on: np.ndarray, hooks: bool = False) -> InterventionRunner:
     """A runner with the full and the reference runs in the cache."""
-    runner = engine.runner(prompts, MEAN, IOI.graph, 0, engine.hooks if hooks else None)
+    runner = engine.runner(prompts, MEAN, graph, 0, engine.hooks if hooks else None)
     for part in engine.batcher.split(runner.sizes[on].tolist()):
         runner.replacements(on[part])
-        runner.executor.outputs(runner.batch(on[part]).sequences, IOI.graph.sites)
+        (engine.hooks.outputs if hooks else runner.executor.full)(runner.batch(on[part]).sequences, graph.sites)
     return runner
 
 
@@ -82,14 +100,14 @@ def lds(runner: InterventionRunner, interventions: Sequence[Intervention], on: n
 def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: Work, picked: list[int]) -> float:
     """The others run half of their sample before `fast` and half after. Returns the full and reference runs' time."""
     engine.cache.clear()
-    setup, runner = timed(lambda: warmed(engine, prompts, work.on))
+    setup, runner = timed(lambda: warmed(engine, prompts, work.graph, work.on))
     every = np.arange(len(work.on))
     sides: dict[str, tuple[Callable[[Sequence[Intervention]], np.ndarray], np.ndarray]] = {}
     for peer in peers:
         fewer = every[:: len(every) // LOOP_PROMPTS] if isinstance(peer, OneAtATime) else every
         sides[peer.name] = partial(peer.run, peer.prepare(runner, work.on[fewer])), fewer
     if work.interventions[0].kind is RunKind.RESTORED:
-        sides["hooks"] = partial(lds, warmed(engine, prompts, work.on, hooks=True), on=work.on), every
+        sides["hooks"] = partial(lds, warmed(engine, prompts, work.graph, work.on, hooks=True), on=work.on), every
 
     def others(some: list[int]) -> dict[str, tuple[float, np.ndarray]]:
         return {name: timed(partial(run, [work.interventions[i] for i in some])) for name, (run, _) in sides.items()}
@@ -112,7 +130,7 @@ def one_round(engine: Engine, prompts: PromptSet, peers: Sequence[Peer], work: W
 def operations(engine: Engine, prompts: PromptSet, work: Work) -> float:
     """The matrix products' floating-point operations that `fast` really does, per intervention and prompt."""
     on = work.on[:: len(work.on) // LOOP_PROMPTS]
-    runner = warmed(engine, prompts, on)
+    runner = warmed(engine, prompts, work.graph, on)
     formulas = {}
     if affine.USE_ONEDNN:
         formulas[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_, **__: 2 * x.numel() * weight[0]
@@ -135,8 +153,8 @@ def main() -> None:
     engine = Engine(load_model(info, "float32", device), "fast", cache_mb=4096)
     prompts = catalogue.task("ioi").draw(info.tokenizer, 200, seed=0)
     peers = [Nnsight(MODEL, device), OneAtATime(engine.model.bridge)]
-    runner = engine.runner(prompts, MEAN, IOI.graph, 0)
-    works = [work for work in workloads(runner) if given.only in work.name]
+    works = [work for work in workloads(engine, prompts) if given.only in work.name]
+    runner = engine.runner(prompts, MEAN, works[0].graph, 0)
     for peer in peers:
         peer.run(peer.prepare(runner, np.arange(4)), works[0].interventions[:1])
 
@@ -144,13 +162,13 @@ def main() -> None:
     setups = []
     for turn in range(given.rounds):
         for work in works:
-            peaks += [mm_rates(device)] if work is works[0] else []
+            peaks += [mm_rates(device)] if work.interventions[0].kind is RunKind.RESTORED else []
             # The middles of equal stretches, so that the sample covers the layers evenly.
             count = 2 * given.rounds * given.sample
             spread = ((np.arange(count) + 0.5) * len(work.interventions) / count).astype(int)
             setup = one_round(engine, prompts, peers, work, spread[turn :: given.rounds].tolist())
             setups += [setup] * (len(work.on) == len(prompts))
-            peaks += [mm_rates(device)] if work is works[0] else []
+            peaks += [mm_rates(device)] if work.interventions[0].kind is RunKind.RESTORED else []
             print(f"Round {turn + 1}. {work.name}: {work.ratio('nnsight')}", file=sys.stderr)
 
     restored = works[0]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from benchmarks.machine import timed
 from circuiteval import catalogue
+from circuiteval.circuits import HEADS, Site
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.batching import padded
 from circuiteval.engine.intervention import Intervention, RunKind
@@ -25,7 +26,7 @@ class Batch:
 
     prompts: PromptBatch
     tokens: Tensor
-    ablated: Tensor  # [layer, prompt, position, head, d_head]
+    ablated: Tensor  # [site, prompt, position, unit, feature]
     clean: Tensor
 
 
@@ -33,8 +34,8 @@ class Peer:
     name: str
     batch_size: int
 
-    def last_logits(self, tokens: Tensor, edits: dict[int, Any]) -> Tensor:
-        """`edits` are functions of a layer's z."""
+    def last_logits(self, tokens: Tensor, edits: dict[Site, Any]) -> Tensor:
+        """`edits` are functions of a layer's z, or of its neurons."""
         raise NotImplementedError
 
     def prepare(self, runner: InterventionRunner, on: np.ndarray) -> list[Batch]:
@@ -54,20 +55,18 @@ class Peer:
         return np.stack([torch.cat([self._ld(b, each) for b in batches]).cpu().numpy() for each in interventions])
 
     def _ld(self, batch: Batch, intervention: Intervention) -> Tensor:
-        selected = batch.prompts.selected(intervention.selection, *np.indices(batch.tokens.shape))
-        # [layer, prompt, position, head, 1]
-        mask = np.stack(np.split(selected, len(batch.ablated), axis=-1))[..., None]
-        chosen = torch.tensor(mask, device=batch.tokens.device)
+        sites = batch.prompts.graph.sites
+        # [site, prompt, position, unit, 1], with one prompt and one position where the selection has no positions.
+        mask = np.stack(np.split(batch.prompts.masks(intervention), len(sites), axis=-1))[..., None]
+        live = torch.tensor(mask, device=batch.tokens.device)
 
-        def edit(layer: int, z: Tensor) -> Tensor:
-            ablated = batch.ablated[layer]
-            if intervention.kind is RunKind.KNOCKOUT:
-                return torch.where(chosen[layer], ablated, z.view_as(ablated)).view_as(z)
-            kept = batch.clean[layer] if intervention.kind is RunKind.RESTORED else z.view_as(ablated)
-            return torch.where(chosen[layer], kept, ablated).view_as(z)
+        def edit(i: int, output: Tensor) -> Tensor:
+            ablated = batch.ablated[i]
+            kept = batch.clean[i] if intervention.kind is RunKind.RESTORED else output.view_as(ablated)
+            return torch.where(live[i], kept, ablated).view_as(output)
 
-        layers = [i for i in range(len(mask)) if intervention.kind is not RunKind.KNOCKOUT or mask[i].any()]
-        logits = self.last_logits(batch.tokens, {layer: partial(edit, layer) for layer in layers})
+        edited = [i for i in range(len(mask)) if intervention.kind is not RunKind.KNOCKOUT or not mask[i].all()]
+        logits = self.last_logits(batch.tokens, {sites[i]: partial(edit, i) for i in edited})
         pairs = torch.tensor([item.answers[0] + item.wrongs[0] for item in batch.prompts.items], device=logits.device)
         answer, wrong = logits.gather(1, pairs).T
         return answer - wrong
@@ -88,11 +87,12 @@ class Nnsight(Peer):
 
         self.model = NNsight(AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(device).eval())
 
-    def last_logits(self, tokens: Tensor, edits: dict[int, Any]) -> Tensor:
+    def last_logits(self, tokens: Tensor, edits: dict[Site, Any]) -> Tensor:
         model = self.model
         with model.trace(tokens, logits_to_keep=1, use_cache=False):
-            for layer, edit in edits.items():
-                projection = model.transformer.h[layer].attn.c_proj
+            for site, edit in edits.items():
+                block = model.transformer.h[site.layer]
+                projection = (block.attn if site.kind == HEADS else block.mlp).c_proj
                 projection.input = edit(projection.input)
             logits = model.lm_head.output.save()
         return logits[:, -1]
@@ -107,8 +107,8 @@ class OneAtATime(Peer):
     def __init__(self, bridge: Any) -> None:
         self.bridge = bridge
 
-    def last_logits(self, tokens: Tensor, edits: dict[int, Any]) -> Tensor:
-        hooks = [(f"blocks.{i}.attn.hook_z", lambda z, hook, edit=edit: edit(z)) for i, edit in edits.items()]
+    def last_logits(self, tokens: Tensor, edits: dict[Site, Any]) -> Tensor:
+        hooks = [(site.hook, lambda output, hook, edit=edit: edit(output)) for site, edit in edits.items()]
         return self.bridge.run_with_hooks(tokens, fwd_hooks=hooks)[:, -1]
 
 

@@ -1,0 +1,69 @@
+"""How the peak memory grows with ten times the prompts, for neurons and for whole answers. It should hardly grow.
+
+The model is narrow, so that it is quick and its weights hide nothing, but has as many neurons and tokens as GPT-2.
+Each figure is the peak of a process of its own, less that of one which only loads the model and checks the engine.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+
+from circuiteval.circuits import graph_of
+from circuiteval.engine.ablations.methods import ablation_from
+from circuiteval.engine.engine import Engine
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.models.model import adopt_model
+from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from tests import tiny
+
+PROMPTS = 300
+FACTOR = 10
+TARGET = 1.25
+CACHE_MB = 64  # small enough to be full at both sizes
+WORDS = 15
+CASES = {
+    "neurons, mean": ("neurons", "mean", tiny.prompts),
+    "neurons, mean_clean": ("neurons", "mean_clean", tiny.prompts),
+    "neurons, counterfactual": ("neurons", "counterfactual", tiny.prompts),
+    "whole answers, heads, mean": ("heads", "mean", tiny.continued_prompts),
+    "whole answers, neurons, mean": ("neurons", "mean", tiny.continued_prompts),
+}
+
+
+def peak_mb(case: str, n: int) -> float:
+    """Of the reference runs, and the full, empty, circuit-only, knockout and restored runs with their KL."""
+    universe, ablation, make = CASES[case]
+    model = adopt_model(tiny.hf_model("gpt2", n_inner=12288, vocab_size=50257), tiny.hf_tokenizer(), True)
+    engine = Engine(model, "fast", cache_mb=CACHE_MB)
+    graph = graph_of(universe, model.info)
+    engine.choice(graph)
+    if n:
+        prompts = tokenize_prompts(make(n=n, lengths=(WORDS,)), tiny.tokenizer())
+        circuit = graph.select(range(0, len(graph), max(3, len(graph) // 100)))
+        runs = [FULL, EMPTY, *(Intervention(kind, circuit) for kind in RunKind)]
+        engine.runner(prompts, ablation_from({"name": ablation}), graph, 0).run(runs, ReadoutLevel.VOCAB)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
+    parser.add_argument("only", nargs="*", help="the beginnings of some lines' names, such as whole")
+    given = parser.parse_args()
+    over = []
+    for case in CASES:
+        if given.only and not case.startswith(tuple(given.only)):
+            continue
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            idle, few, many = (pool.apply(peak_mb, (case, n)) for n in (0, PROMPTS, FACTOR * PROMPTS))
+        ratio = (many - idle) / (few - idle)
+        sizes = f"{PROMPTS:>5,}: {few - idle:4.0f} MB {FACTOR * PROMPTS:>7,}: {many - idle:4.0f} MB"
+        print(f"{case:<30}{sizes}   {ratio:.2f}×", flush=True)
+        if ratio > TARGET:
+            over.append(case)
+    if over:
+        raise SystemExit(f"More than {TARGET} times the memory: {'; '.join(over)}.")
+
+
+if __name__ == "__main__":
+    main()
