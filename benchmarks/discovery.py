@@ -19,6 +19,7 @@ from benchmarks.machine import describe, median_with_range, timed
 from circuiteval import catalogue
 from circuiteval.circuits import EdgeGraph, Graph, graph_of
 from circuiteval.engine.ablations.methods import ablation_from
+from circuiteval.engine.attribution.fast_base import Places
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.intervention import FULL, Objective
@@ -26,7 +27,7 @@ from circuiteval.engine.intervention_runner import InterventionRunner
 from circuiteval.models.info import read_model_info
 from circuiteval.models.model import choose_device, load_model
 from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt
-from circuiteval.protocols.discovery.discover.candidates import ranked_positions
+from circuiteval.protocols.discovery.discover.candidates import candidates_of
 
 GRAPH = EdgeGraph("edges", 12, 12)
 FOLDS = 20
@@ -51,9 +52,9 @@ def cold(
     return timed(lambda: work(engine.runner(prompts, ablation_from({"name": ablation}), graph, 0)))[0]
 
 
-def scores(engine: Engine, objective: Objective, positions: Sequence[str], runner: InterventionRunner) -> np.ndarray:
+def scores(engine: Engine, objective: Objective, places: Places, runner: InterventionRunner) -> np.ndarray:
     on = np.arange(len(runner.prompts))
-    return attribute(engine, runner, objective, on, np.random.default_rng(0).permutation(on) % FOLDS, positions)
+    return attribute(engine, runner, objective, on, np.random.default_rng(0).permutation(on) % FOLDS, places)
 
 
 def set_up(n: int, device: str) -> tuple[Engine, PromptSet]:
@@ -112,8 +113,8 @@ def compare_with_full_runs(engine: Engine, prompts: PromptSet, universes: Sequen
     print("|---" * 7 + "|")
     for universe, method, ablation, by_position in (case for case in CASES if case[0] in universes):
         graph = graph_of(universe, engine.model.info)
-        positions = ranked_positions(prompts, by_position)
-        work = partial(scores, engine, METHODS[method], positions)
+        places = candidates_of(graph, prompts, by_position).places
+        work = partial(scores, engine, METHODS[method], places)
         full_run = partial(cold, engine, prompts, ablation, graph, lambda runner: runner.run([FULL]))
         # So that neither a first call nor the check of the fast gradients is timed.
         cold(engine, prompts.only(range(MIN_GROUP)), ablation, graph, work)
@@ -126,7 +127,7 @@ def compare_with_full_runs(engine: Engine, prompts: PromptSet, universes: Sequen
             fulls.append((before + full_run()) / 2)
         times = [f"{1000 * statistics.median(each) / len(prompts):.1f}" for each in (ours, fulls)]
         ratio = median_with_range(np.divide(ours, fulls))
-        row([universe, f"`{method}`", f"`{ablation}`", str(len(positions) or "all"), *times, ratio])
+        row([universe, f"`{method}`", f"`{ablation}`", str(len(places) or "all"), *times, ratio])
 
 
 def compare_with_transformer_lens(engine: Engine, prompts: PromptSet, rounds: int) -> None:

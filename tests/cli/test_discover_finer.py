@@ -75,7 +75,7 @@ def test_the_circuit_that_is_written_is_the_pairs_that_were_chosen(judge, level,
 def test_an_exact_score_at_a_position_is_what_a_knockout_there_costs(judge):
     own = {"protocol.level": "nodes", "protocol.method": "exact", "protocol.held_out": 0}
     found = judge("discover", None, own | {"protocol.positions": ["X", "END"], "protocol.within": 1e-6})
-    best = found.tables["discover.scores"].query("position == 'X'").iloc[0]
+    best = found.tables["discover.scores"].query("position == 'X'").iloc[0]  # X is never the last token here
     lds = judge("faith", {"nodes": [best["node"]], "at": ["X"]}).tables["faith.prompts"]
     assert best["score"] == pytest.approx(np.mean(lds["ld_full"] - lds["ld_knockout"]), abs=1e-5)
     assert "ablated at all other tokens" in methods_of(found) and "add OTHER" in said(found)

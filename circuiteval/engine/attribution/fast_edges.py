@@ -24,7 +24,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
-from circuiteval.engine.attribution.fast_base import FastAttribution, Folds
+from circuiteval.engine.attribution.fast_base import FastAttribution, Folds, Places
 from circuiteval.engine.attribution.norm import Norm
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.engine import Engine
@@ -84,10 +84,8 @@ class BlockGradients:
 
 
 class FastEdgeAttribution(FastAttribution):
-    def __init__(
-        self, engine: Engine, batch: PromptBatch, objective: Objective, folds: Folds, positions: Sequence[str]
-    ) -> None:
-        super().__init__(engine, batch, objective, folds, positions)
+    def __init__(self, engine: Engine, batch: PromptBatch, objective: Objective, folds: Folds, places: Places) -> None:
+        super().__init__(engine, batch, objective, folds, places)
         assert isinstance(batch.graph, EdgeGraph)
         network = self.network
         self.graph = batch.graph

@@ -1,6 +1,5 @@
 """Every head's, MLP's or neuron's attribution, from one forward and backward pass over the distinct cells."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuiteval.circuits import EMBEDDING, NEURONS, Site
-from circuiteval.engine.attribution.fast_base import FastAttribution, Folds
+from circuiteval.engine.attribution.fast_base import FastAttribution, Folds, Places
 from circuiteval.engine.batch import Activations, BySite, PromptBatch
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.fast.attention import Attention
@@ -27,10 +26,10 @@ class FastNodeAttribution(FastAttribution):
         batch: PromptBatch,
         objective: Objective,
         folds: Folds,
-        positions: Sequence[str],
+        places: Places,
         start: Activations | None,
     ) -> None:
-        super().__init__(engine, batch, objective, folds, positions)
+        super().__init__(engine, batch, objective, folds, places)
         self.start = start
         self.tree = PrefixTree(batch.sequences, [batch.replacements.rows, self.group, *([start.rows] if start else [])])
         self.attention = Attention(self.network, self.tree, np.arange(len(self.tree)))

@@ -5,11 +5,11 @@
 2. EAP-IG averages over runs whose token embeddings lie `alpha` of the way from their ablated value to the prompt's.
    There, too, the change is that of the full run, so a mask adds `(mask - 1) * change` to what its component carries.
 3. Relevance patching is EAP with other rules in the backward pass (`relevance`).
-4. At a named position, an attribution is summed over that position's tokens alone.
+4. At a place, which is one or more named positions, an attribution is summed over its tokens alone.
 5. Prompts' attributions are added up by fold, so that memory doesn't grow with the prompts.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -22,7 +22,7 @@ from torch import Tensor
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
 from circuiteval.core import InputError
 from circuiteval.engine.ablations.reference import ReferenceRuns
-from circuiteval.engine.attribution.fast_base import Folds, position_grid
+from circuiteval.engine.attribution.fast_base import Folds, Places, place_grid
 from circuiteval.engine.attribution.fast_edges import FastEdgeAttribution
 from circuiteval.engine.attribution.fast_nodes import FastNodeAttribution
 from circuiteval.engine.attribution.relevance import relevance_hooks
@@ -52,22 +52,22 @@ def attribute(
     objective: Objective,
     on: Indices,
     folds: Folds | None = None,
-    positions: Sequence[str] = (),
+    places: Places = (),
 ) -> Float[np.ndarray, "fold score"]:
     """Return each fold's sum of attributions, in the graph's order. By default each prompt is a fold.
 
-    With `positions` it has those of all components at the first position, then at the second, and so on.
+    With `places` it has those of all components at the first place, then at the second, and so on.
     """
     folds = np.arange(len(on)) if folds is None else folds
     by_fold = np.argsort(folds, kind="stable")
     on = on[by_fold]
     folds = folds[by_fold]
     graph = runner.graph
-    sums = np.zeros((folds.max() + 1, max(1, len(positions)) * len(graph)), dtype=np.float32)
+    sums = np.zeros((folds.max() + 1, max(1, len(places)) * len(graph)), dtype=np.float32)
     fast = isinstance(runner.executor, FastBase) and engine.passes_check(
         f"{objective.method} attributions of {graph.universe}", partial(_fast_fault, engine, runner, objective)
     )
-    attribution = _Attribution(engine, runner, objective, positions)
+    attribution = _Attribution(engine, runner, objective, places)
     runner.batcher.progress.expect(len(on))
 
     def work(part: slice) -> None:
@@ -90,16 +90,16 @@ class _Attribution:
     engine: Engine
     runner: InterventionRunner
     objective: Objective
-    positions: Sequence[str]
+    places: Places
 
-    def fast(self, indices: Indices, folds: Folds) -> Float[Tensor, "fold position component"]:
+    def fast(self, indices: Indices, folds: Folds) -> Float[Tensor, "fold place component"]:
         batch = self.runner.batch(indices)
-        given = (self.engine, batch, self.objective, folds, self.positions)
+        given = (self.engine, batch, self.objective, folds, self.places)
         if isinstance(batch.graph, EdgeGraph):
             return FastEdgeAttribution(*given).sums()
         return FastNodeAttribution(*given, self._embeddings(indices) if self.objective.steps else None).sums()
 
-    def plain(self, indices: Indices, folds: Folds) -> Float[Tensor, "fold position component"]:
+    def plain(self, indices: Indices, folds: Folds) -> Float[Tensor, "fold place component"]:
         batch = self.runner.batch(indices)
         plain = self.engine.plain_executor(batch.graph)
         if not self.objective.steps:
@@ -110,7 +110,7 @@ class _Attribution:
         forward = partial(_interpolated_logits, plain, batch, full, self._embeddings(indices))
         return self._sums(batch, folds, len(batch.graph), forward)
 
-    def by_source(self, indices: Indices, folds: Folds) -> Float[Tensor, "fold position source"]:
+    def by_source(self, indices: Indices, folds: Folds) -> Float[Tensor, "fold place source"]:
         """Score the sources of a graph of edges, through the model's own backward pass."""
         batch = self.runner.batch(indices)
         hooks = self.engine.hooks
@@ -124,7 +124,7 @@ class _Attribution:
         hooks = self.engine.hooks
         _ = batch.replacements  # they are made now, outside autograd
         full_logprobs = cache(torch.no_grad()(lambda: log_softmax(hooks.batch_logits(batch))))
-        at = position_grid(batch, self.positions)[:, : None if self.positions else 1]
+        at = place_grid(batch, self.places)[:, : None if self.places else 1]
         masks = torch.ones(*at.shape[:2], n_masks, device=hooks.device, requires_grad=True)
         total = torch.zeros_like(masks)
         for alpha in objective.alphas:
@@ -171,7 +171,7 @@ def _fast_fault(engine: Engine, runner: InterventionRunner, objective: Objective
     graph = runner.graph
     check = engine.check_runner(graph, runner.executor)
     brief = Objective(steps=objective.steps and 2, relp=objective.relp)
-    attribution = _Attribution(engine, check, brief, (END, other_than([END])))
+    attribution = _Attribution(engine, check, brief, [(END,), (other_than([END]),)])
     on = np.arange(len(check.prompts))
     fast = attribution.fast(on, 0 * on)[0].cpu().numpy()
     if isinstance(graph, EdgeGraph):

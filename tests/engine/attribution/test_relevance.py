@@ -24,7 +24,7 @@ from tests.engine.helpers import continued_set, engine_for, prompt_set, runner_o
 GOLDEN = Path(__file__).parents[2] / "golden" / "units"
 SCORES = json.loads((GOLDEN / "scores.json").read_text())
 RELP = Objective(relp=True)
-POSITIONS = ("X", END, other_than(["X", END]))  # X is the last token of some prompts
+PLACES = [("X",), (END,), (other_than(["X", END]),), ("X", END)]  # X is the last token of some prompts
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_fast_equals_plain_by_position_on_whole_answers(family, universe, object
         for each in (None, built.plain_executor(graph))
     )
     assert fast.executor.name == "fast"
-    assert_near(*(attribute(built, runner, objective, on, on % 2, POSITIONS) for runner in (fast, plain)), 3e-4)
+    assert_near(*(attribute(built, runner, objective, on, on % 2, PLACES) for runner in (fast, plain)), 3e-4)
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma3"])
@@ -75,9 +75,9 @@ def test_a_score_at_a_position_is_the_effect_there_on_a_whole_answer_where_that_
     built = engine_for(model, "fast")
     graph = graph_of("neurons", built.model.info)
     runner = runner_of(built, continued_set(n=6, lengths=(4, 6)), "counterfactual", graph)
-    knockouts = [graph.select(range(48), dict.fromkeys(range(48), (name,))) for name in POSITIONS]
+    knockouts = [graph.select(range(48), dict.fromkeys(range(48), place)) for place in PLACES]
     full, *knocked = runner.run([FULL, *(Intervention(RunKind.KNOCKOUT, each) for each in knockouts)])
-    scores = attribute(built, runner, Objective(), np.arange(6), positions=POSITIONS).reshape(6, len(POSITIONS), -1)
+    scores = attribute(built, runner, Objective(), np.arange(6), places=PLACES).reshape(6, len(PLACES), -1)
     for position, each in enumerate(knocked):
         assert_near(scores[:, position, :48].sum(axis=1), full["ld"] - each["ld"], 0.05)
 

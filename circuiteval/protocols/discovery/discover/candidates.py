@@ -1,11 +1,12 @@
 """What `discover` ranks: a graph's components, or each of them at each of some positions.
 
-A pair is scored at just the tokens at which a circuit with that pair keeps its component. So where two positions fall
-on one token in some prompts, that token counts for both, and either pair keeps the component there.
+A pair is scored at just the tokens at which a circuit with that pair keeps its component. Two positions may fall on one
+token in some prompts, and then the weaker of a component's two pairs is scored on what it adds to the stronger.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from circuiteval.core import InputError, counted, listed, shown
 from circuiteval.prompts import END, OTHER, PromptSet, other_than
 from circuiteval.prompts.tokenized import names_in
 
+OVERLAP = 0.05  # two positions overlap if they share a token in this share of the prompts
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -23,6 +26,7 @@ class Candidates:
 
     graph: Graph
     positions: Positions = ()  # with none, a candidate is a component at every position
+    overlaps: tuple[tuple[int, int], ...] = ()  # into `positions`
 
     def __len__(self) -> int:
         return len(self.graph) * max(1, len(self.positions))
@@ -33,6 +37,34 @@ class Candidates:
 
     def __str__(self) -> str:
         return counted(len(self), pair_noun(self.graph)) if self.positions else str(self.graph)
+
+    @property
+    def places(self) -> list[Positions]:
+        """Where a method scores each component: at each position, and then at both of each two that overlap."""
+        both = [(self.positions[one], self.positions[other]) for one, other in self.overlaps]
+        return [(name,) for name in self.positions] + both
+
+    def sums_from(self, at_places: np.ndarray) -> np.ndarray:
+        """Return the candidates' scores by fold, from the components' at each of the `places`.
+
+        A score only shrinks, so a pair is never taken before one whose tokens it leaves out.
+        """
+        if not self.overlaps:
+            return at_places
+        by_place = at_places.reshape(len(at_places), -1, len(self.graph))
+        sums = by_place[:, : len(self.positions)].copy()
+        waiting = np.ones(sums.shape[1:], dtype=bool)
+        for _ in self.positions[1:]:
+            strength = np.abs(sums.sum(axis=0))
+            strongest = np.where(waiting, strength, -1).argmax(axis=0)
+            waiting[strongest, np.arange(len(self.graph))] = False
+            for both, overlap in enumerate(self.overlaps, len(self.positions)):
+                for taken, other in (overlap, overlap[::-1]):
+                    components = np.flatnonzero((strongest == taken) & waiting[other])
+                    added = by_place[:, both, components] - by_place[:, taken, components]
+                    shrinks = np.abs(added.sum(axis=0)) < strength[other, components]
+                    sums[:, other, components[shrinks]] = added[:, shrinks]
+        return sums.reshape(len(sums), -1)
 
     def select(self, chosen: np.ndarray) -> Selection:
         """Return the selection that some candidates make up."""
@@ -72,6 +104,14 @@ class Candidates:
 
 def pair_noun(graph: Graph) -> str:
     return f"({graph.noun}, position) pair"
+
+
+def candidates_of(graph: Graph, prompts: PromptSet, asked: bool | list[str]) -> Candidates:
+    """Return what is ranked for a value of `protocol.positions`."""
+    positions = ranked_positions(prompts, asked)
+    tokens = {i: np.array(_tokens_at(prompts, name)) for i, name in enumerate(positions) if not names_in(name)}
+    overlaps = tuple((i, j) for i, j in combinations(tokens, 2) if np.mean(tokens[i] == tokens[j]) >= OVERLAP)
+    return Candidates(graph, positions, overlaps)
 
 
 def ranked_positions(prompts: PromptSet, asked: bool | list[str]) -> Positions:

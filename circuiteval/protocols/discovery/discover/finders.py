@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuiteval.circuits.components import Positions
 from circuiteval.circuits.sites import NEURON_LEVEL
 from circuiteval.core import InputError, listed
 from circuiteval.engine import analyses
@@ -30,7 +29,7 @@ class FinderSettings(NamedTuple):
 
     metric: MetricName
     steps: int
-    positions: Positions  # at each of which to score each component
+    candidates: Candidates
 
 
 class Finder(NamedTuple):
@@ -39,7 +38,7 @@ class Finder(NamedTuple):
     find: Callable[[RunContext, FinderSettings], FoldScores]  # its context holds only the ranking prompts
     scoring: str  # what a component's score is, in words, with the fields `metric` and `steps`
     check: Callable[[RunContext, FinderSettings], None] = lambda context, settings: None  # refuses what it can't do
-    by_position: bool = False  # whether it reads `positions`
+    by_position: bool = False  # whether it scores the `places` of its candidates
 
     def describe(self, metric: str, steps: int) -> str:
         return self.scoring.format(metric=METRICS[metric], steps=steps)
@@ -50,14 +49,20 @@ def usual_method(level: str, metric: str) -> str:
     return "relp" if level == NEURON_LEVEL and metric != "kl" else "eap_ig"
 
 
+def _fold_scores(candidates: Candidates, at_places: np.ndarray, folds: np.ndarray) -> FoldScores:
+    return FoldScores(candidates.graph, candidates.sums_from(at_places), np.bincount(folds), candidates.positions)
+
+
 def _gradients(
     context: RunContext, settings: FinderSettings, integrated: bool = False, relp: bool = False
 ) -> FoldScores:
     objective = Objective(settings.metric, settings.steps if integrated else None, relp)
     folds = folds_of(context.prompts, context.seed)
     on = np.arange(len(folds))
-    sums = analyses.gradients.attribute(context.engine, context.runner, objective, on, folds, settings.positions)
-    return FoldScores(context.graph, sums, np.bincount(folds), settings.positions)
+    sums = analyses.gradients.attribute(
+        context.engine, context.runner, objective, on, folds, settings.candidates.places
+    )
+    return _fold_scores(settings.candidates, sums, folds)
 
 
 def _check_eap(context: RunContext, settings: FinderSettings) -> None:
@@ -78,13 +83,14 @@ def _check_relp(context: RunContext, settings: FinderSettings) -> None:
 
 
 def _exact(context: RunContext, settings: FinderSettings) -> FoldScores:
-    candidates = Candidates(context.graph, settings.positions)
+    graph = context.graph
     objective = Objective(settings.metric)
     folds = folds_of(context.prompts, context.seed)
-    knockouts = [Intervention(RunKind.KNOCKOUT, candidates.select(np.array([i]))) for i in range(len(candidates))]
+    alone = (graph.select([i], {i: place}) for place in settings.candidates.places or [()] for i in range(len(graph)))
+    knockouts = [Intervention(RunKind.KNOCKOUT, each) for each in alone]
     full, *knocked = map(objective.gain, context.runner.run([FULL, *knockouts], objective.readout))
     sums = np.stack([np.bincount(folds, full - each) for each in knocked], axis=1)
-    return FoldScores(context.graph, sums, np.bincount(folds), settings.positions)
+    return _fold_scores(settings.candidates, sums, folds)
 
 
 def _check_exact(context: RunContext, settings: FinderSettings) -> None:

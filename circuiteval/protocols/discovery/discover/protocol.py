@@ -22,7 +22,7 @@ from circuiteval.engine.intervention import MetricName, Objective
 from circuiteval.prompts import MIN_GROUP, OTHER, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
 from circuiteval.protocols.discovery.discover import files, ranking
-from circuiteval.protocols.discovery.discover.candidates import Candidates, pair_noun, ranked_positions
+from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of, pair_noun
 from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings, usual_method
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
@@ -34,6 +34,9 @@ from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, NON_POSITIVE, SIG
 MOST_STEPS = 100
 LISTED_PAIRS = 50_000  # the table of scores has the strongest, since there may be many millions
 SEEN = "It is on the prompts that found the circuit, which flatters it."
+OVERLAPPING = (
+    "Where two positions could fall on one token, the weaker pair scored at most what it added to the stronger."
+)
 KEPT_TOGETHER = {"prompt": "copies of a prompt", "template": "a template's prompts", "answer": "an answer's prompts"}
 
 
@@ -79,11 +82,11 @@ def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, Prom
             "fits a set to each circuit. Find the circuit under another ablation, and then judge it under this one."
         )
     finder = FINDERS[settings.method]
-    asked = FinderSettings(settings.metric, settings.steps, ranked_positions(context.prompts, settings.positions))
+    candidates = candidates_of(context.graph, context.prompts, settings.positions)
+    asked = FinderSettings(settings.metric, settings.steps, candidates)
     finder.check(context, asked)
-    if asked.positions and not finder.by_position:
+    if candidates.positions and not finder.by_position:
         raise InputError(f"protocol.method={settings.method} can't score positions. Leave protocol.positions out.")
-    candidates = Candidates(context.graph, asked.positions)
     if settings.size is not None and settings.size > len(candidates):
         raise InputError(f"protocol.size={settings.size}, but there are only {candidates}. Give a smaller size.")
     seen, held_out = split(context, settings.held_out, settings.split_by)
@@ -102,7 +105,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     found = scores.best(size)
     findings.found = found
     seen, unseen = (side.with_selection(found) for side in (seen, unseen))
-    findings.method = _method(seen, unseen, settings, scores, size, rule)
+    findings.method = _method(seen, unseen, settings, asked.candidates, size, rule)
 
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])
     findings.tables["ranked_on"] = seen.prompt_table({"fingerprint": fingerprints})
@@ -205,7 +208,9 @@ def _report_stability(seen: RunContext, scores: FoldScores, size: int, findings:
     findings.tables["circuit"] = scores.table(members).assign(share=shares)
 
 
-def _method(seen: RunContext, unseen: RunContext, settings: Settings, scores: FoldScores, size: int, rule: str) -> str:
+def _method(
+    seen: RunContext, unseen: RunContext, settings: Settings, candidates: Candidates, size: int, rule: str
+) -> str:
     """Return the sentences for the methods."""
     facts = settings.split_by == "prompt" and any(item.prompt.fact for item in seen.prompts.items)
     together = "a fact's phrasings" if facts else KEPT_TOGETHER[settings.split_by]
@@ -217,14 +222,15 @@ def _method(seen: RunContext, unseen: RunContext, settings: Settings, scores: Fo
             "together; each side's ablated values came from its own prompts."
         )
     kept = "taken, and pruned" if seen.graph.prunes else "taken"
-    noun = pair_noun(seen.graph) if scores.positions else seen.graph.noun
+    noun = pair_noun(seen.graph) if candidates.positions else seen.graph.noun
     scored = f"Each {noun}'s score was {FINDERS[settings.method].describe(settings.metric, settings.steps)}."
+    overlap = OVERLAPPING if candidates.overlaps else ""
     chosen = f"The {size:,} with the largest absolute mean scores were {kept}."
     measures = (
         "Faithfulness is the circuit-only LD, normalised to be 0 for the empty run and 1 for the full model. Stability "
-        f"is the mean Jaccard index between the circuits of that size from {scores.resampling}."
+        f"is the mean Jaccard index between the circuits of that size from {FoldScores.resampling}."
     )
-    return " ".join(filter(None, [sides, _positions_in_words(scores.candidates), scored, chosen, rule, measures]))
+    return " ".join(filter(None, [sides, _positions_in_words(candidates), scored, overlap, chosen, rule, measures]))
 
 
 def _positions_in_words(candidates: Candidates) -> str:

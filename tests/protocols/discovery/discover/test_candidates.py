@@ -8,7 +8,7 @@ import pytest
 from circuiteval import InputError
 from circuiteval.circuits import NodeGraph
 from circuiteval.prompts import END, PromptSet, other_than
-from circuiteval.protocols.discovery.discover.candidates import Candidates, ranked_positions
+from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of, ranked_positions
 from tests.engine.helpers import prompt_set
 
 
@@ -62,3 +62,13 @@ def test_pairs_make_a_selection_and_are_found_in_it_again():
     selection = candidates.select(np.array([6, 1, 2]))
     assert selection.members == {"L0H1": ("X",), "L0H2": (END, "X")}
     assert sorted(candidates.held_by(selection)) == [1, 2, 6]
+
+
+def test_a_token_at_two_positions_counts_for_the_stronger_pair():
+    candidates = candidates_of(NodeGraph("heads", 1, 3), named({"S": 6}, {"S": 4}), True)
+    assert candidates.places == [("S",), (END,), ("OTHER(S/END)",), ("S", END)]
+    # Each head's score at S alone, at the token that is both, and at END alone. In the last head they cancel.
+    alone, shared, last = np.array([[3.0, 0, 4], [2, 5, -2], [0, 1, 3]])
+    at_places = np.concatenate([alone + shared, shared + last, np.zeros(3), alone + shared + last])
+    (sums,) = candidates.sums_from(at_places[None])
+    assert sums.reshape(3, 3)[:2].tolist() == [[5, 0, 2], [0, 6, 1]]
