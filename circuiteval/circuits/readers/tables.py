@@ -176,7 +176,8 @@ def _is_in(fields: Mapping[str, Any], columns: set[str]) -> bool:
 
 def _add_score(scores: dict[Component, object], scored: Component, fields: Mapping[str, Any]) -> None:
     if scores.setdefault(scored, fields.get("score")) != fields.get("score"):
-        raise InputError(f"{scored} already has another score. Give it one.")
+        by_position = " If they are by position, leave them out: 'circuit.columns={score:null}'." * ("at" in fields)
+        raise InputError(f"{scored} already has another score. Give it one.{by_position}")
 
 
 def _is_given(cell: object) -> bool:
