@@ -1,25 +1,18 @@
-"""The graph whose components are edges: one from every source to every later destination.
-
-1. The sources are the token embedding, and then each layer's heads and its MLP.
-2. The destinations are each layer's q, k and v inputs and its MLP's input, and then the logits.
-3. A destination reads the first `reach` sources. So the edges are the left part of each row of a
-   [destination, source] matrix, and they are numbered row by row.
-"""
+"""The graph whose components are edges: how its circuits are pruned, drawn at random, stored and described."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits.components import ARROW, INPUT, PORTS, Destination, Edge, EdgeSource, Node
-from circuiteval.circuits.graph import MOST_LISTED, Graph, Selection, Tenths, Words
-from circuiteval.circuits.node_graph import NodeGraph
+from circuiteval.circuits.components import PORTS, Edge
+from circuiteval.circuits.edge_numbering import EdgeNumbering
+from circuiteval.circuits.graph import MOST_LISTED, Selection, Tenths, Words
 from circuiteval.circuits.random_edges import joined_paths, random_paths, with_other_heads
-from circuiteval.circuits.sites import EDGES, EMBEDDING, Site
+from circuiteval.circuits.sites import EDGES
 from circuiteval.core import counted, listed
 
 
@@ -29,7 +22,7 @@ class _StoredEdges(BaseModel, strict=True):
     parallel: bool  # without it, the edges can't be numbered
 
 
-class EdgeGraph(Graph):
+class EdgeGraph(EdgeNumbering):
     level = EDGES
     file_key = EDGES
     noun = "edge"
@@ -51,93 +44,6 @@ class EdgeGraph(Graph):
         heads_read="It read the heads on the circuit's edges, beside random sets of heads.",
     )
 
-    @cached_property
-    def node_graph(self) -> NodeGraph:
-        """The heads and MLPs. Each one's number is 1 less than its number as a source."""
-        return NodeGraph("heads_and_mlps", self.n_layers, self.n_heads, d_mlp=self.d_mlp)
-
-    @cached_property
-    def sites(self) -> tuple[Site, ...]:
-        """The sites whose units are the sources, in that order."""
-        return EMBEDDING, *self.node_graph.sites
-
-    @cached_property
-    def sources(self) -> list[EdgeSource]:
-        return [None, *self.nodes]
-
-    @cached_property
-    def destinations(self) -> list[Destination]:
-        every = []
-        for layer in range(self.n_layers):
-            every += [Destination(Node(layer, head), port) for port in PORTS for head in range(self.n_heads)]
-            every.append(Destination(Node.mlp(layer)))
-        return [*every, Destination(None)]
-
-    def head_sources(self, layer: int) -> slice:
-        return slice(self.mlp_source(layer) - self.n_heads, self.mlp_source(layer))
-
-    def mlp_source(self, layer: int) -> int:
-        return (layer + 1) * (self.n_heads + 1)
-
-    def head_destinations(self, layer: int) -> slice:
-        """Return the range that holds every head's q, then every head's k, then every head's v."""
-        return slice(self.mlp_destination(layer) - len(PORTS) * self.n_heads, self.mlp_destination(layer))
-
-    def mlp_destination(self, layer: int) -> int:
-        return (layer + 1) * (len(PORTS) * self.n_heads + 1) - 1
-
-    @cached_property
-    def owner(self) -> np.ndarray:
-        """For each destination, the source whose input it is. For the logits, one past the last."""
-        index = {source: i for i, source in enumerate(self.sources) if source}
-        return np.array([index[node] if node else len(self.sources) for node, _ in self.destinations])
-
-    @cached_property
-    def reach(self) -> np.ndarray:
-        """For each destination, how many sources it reads."""
-        reach = np.full(len(self.destinations), len(self.sources))
-        for layer in range(self.n_layers):
-            heads = self.head_sources(layer)
-            reach[self.head_destinations(layer)] = heads.start
-            reach[self.mlp_destination(layer)] = heads.start if self.parallel else heads.stop
-        return reach
-
-    @cached_property
-    def first_edge(self) -> np.ndarray:
-        """For each destination, the number of its edge from the input."""
-        return np.cumsum(self.reach) - self.reach
-
-    def ends(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the source and the destination of each edge."""
-        destination = np.searchsorted(self.first_edge, edges, side="right") - 1
-        return edges - self.first_edge[destination], destination
-
-    @cached_property
-    def possible(self) -> np.ndarray:
-        """Whether there is an edge, as [destination, source]."""
-        return np.arange(len(self.sources)) < self.reach[:, None]
-
-    def matrix(self, mask: np.ndarray) -> np.ndarray:
-        """Arrange a value for each edge as [destination, source]."""
-        matrix = np.zeros(self.possible.shape, dtype=mask.dtype)
-        matrix[self.possible] = mask
-        return matrix
-
-    def __len__(self) -> int:
-        return int(self.reach.sum())
-
-    @cached_property
-    def _end_names(self) -> tuple[list[str], list[str]]:
-        return [str(source or INPUT) for source in self.sources], list(map(str, self.destinations))
-
-    def _pairs(self, members: Iterable[int]) -> Iterator[tuple[int, int]]:
-        source, destination = self.ends(np.fromiter(members, dtype=int))
-        return zip(source.tolist(), destination.tolist(), strict=True)
-
-    def names_of(self, members: Iterable[int]) -> list[str]:
-        sources, destinations = self._end_names
-        return [f"{sources[source]}{ARROW}{destinations[destination]}" for source, destination in self._pairs(members)]
-
     def layout(self, members: Sequence[int]) -> dict[str, list[Any]]:
         ends = zip(self._end_names, self.ends(np.array(members, dtype=int)), strict=True)
         sources, destinations = (np.array(names, dtype=object)[index].tolist() for names, index in ends)
@@ -146,17 +52,6 @@ class EdgeGraph(Graph):
     def owners(self, members: Sequence[int]) -> list[str]:
         sources, _ = self._end_names
         return [sources[source] for source, _ in self._pairs(members)]
-
-    @cached_property
-    def _end_numbers(self) -> list[dict[str, int]]:
-        return [{name: i for i, name in enumerate(names)} for names in self._end_names]
-
-    def number_of(self, name: str) -> int | None:
-        sources, destinations = self._end_numbers
-        start, _, end = name.partition(ARROW)
-        if start not in sources or end not in destinations or sources[start] >= self.reach[destinations[end]]:
-            return None
-        return int(self.first_edge[destinations[end]]) + sources[start]
 
     def covered_by(self, names: Iterable[str]) -> np.ndarray:
         """Mark the edges that are named, with or without their port, and those that leave a node that is."""

@@ -1,18 +1,14 @@
 """Random edge circuits. They must be connected: uniformly drawn edges prune to nothing, and anything beats them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from circuiteval.circuits.components import PORTS
-
-if TYPE_CHECKING:
-    from circuiteval.circuits.edge_graph import EdgeGraph
+from circuiteval.circuits.edge_numbering import EdgeNumbering
 
 FEWEST_PATHS = 32  # drawn at a time
 
 
-def with_other_heads(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def with_other_heads(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return a value for each edge, such as a mask, with each layer's heads permuted."""
     sources = np.arange(len(graph.sources))
     destinations = np.arange(len(graph.destinations))
@@ -25,7 +21,7 @@ def with_other_heads(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Genera
     return graph.matrix(like)[np.ix_(destinations, sources)][graph.possible]
 
 
-def joined_paths(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def joined_paths(graph: EdgeNumbering, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return as many edges as `like` has, all on random paths from the input to the logits.
 
     1. Draw paths backwards from the logits, each step along one of its node's incoming edges, all equally likely.
@@ -47,7 +43,7 @@ def joined_paths(graph: "EdgeGraph", like: np.ndarray, rng: np.random.Generator)
 
 
 def _paths_within(
-    graph: "EdgeGraph", size: int, given: list[np.ndarray], rng: np.random.Generator
+    graph: EdgeNumbering, size: int, given: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Join the given paths and random ones, up to `size` edges. Return masks of the edges and of their nodes."""
     mask = np.zeros(len(graph), dtype=bool)
@@ -65,7 +61,7 @@ def _paths_within(
     return mask, present
 
 
-def random_paths(graph: "EdgeGraph", count: int, rng: np.random.Generator) -> np.ndarray:
+def random_paths(graph: EdgeNumbering, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draw paths backwards from the logits, as edges by [path, step], with -1 once a path has reached the input."""
     first, ports = np.unique(graph.owner, return_index=True, return_counts=True)[1:]
     node = np.full(count, len(graph.sources))

@@ -41,6 +41,7 @@ ROLE_COLOURS = ("#9ecae9", "#fdd49e", "#a6dbc0", "#f3b9d7", "#f5ee9e", "#d3c7f0"
 ROLE_STYLES = tuple(zip("osDphH8", ROLE_COLOURS, strict=True))
 NO_ROLE = ("no role", "o", "white")
 OTHER_ROLES = ("other roles", "s", PALE)
+SEVERAL_ROLES = ("several roles", "o", "#b9c0c9")
 PORT_STYLES: dict[str, dict[str, Any]] = {
     "q": {"color": RED, "linestyle": "-", "label": "into q"},
     "k": {"color": GREEN, "linestyle": (0, (4, 1.5)), "label": "into k"},
@@ -108,28 +109,29 @@ def _gap(layers: int) -> float:
 
 
 def role_styles(circuit: CircuitSetup) -> dict[RoleStyle, np.ndarray]:
-    """Group the nodes that take part by the style of their first role. Each group is a mask over the nodes."""
+    """Group the nodes that take part by the style of their role. Each group is a mask over the nodes."""
     nodes = circuit.selection.graph.nodes_in(circuit.selection)
-    left = nodes.mask.copy()
+    masks = {role: nodes.mask & nodes.graph.covered_by(names) for role, names in circuit.roles.items()}
+    roles = sum(masks.values(), np.zeros(len(nodes.graph), dtype=int))
     styles = iter(ROLE_STYLES)
-    groups: dict[RoleStyle, np.ndarray] = defaultdict(lambda: np.zeros_like(left))
-    for role, names in circuit.roles.items():
-        if (own := left & nodes.graph.covered_by(names)).any():
+    groups: dict[RoleStyle, np.ndarray] = defaultdict(lambda: np.zeros_like(nodes.mask))
+    for role, mask in masks.items():
+        if (own := mask & (roles == 1)).any():
             style = next(styles, None)
             groups[(role, *style) if style else OTHER_ROLES] |= own
-            left &= ~own
-    return {**groups, NO_ROLE: left} if left.any() else dict(groups)
+    groups |= {SEVERAL_ROLES: roles > 1, NO_ROLE: nodes.mask & (roles == 0)}
+    return {style: mask for style, mask in groups.items() if mask.any()}
 
 
 def draw_nodes(
     axes: Axes, circuit: CircuitSetup, kinds: Collection[SiteKind], size: float, numbered: bool
 ) -> list[Line2D]:
-    """Draw each node of these kinds in the style of its first role, and return the legend's markers."""
+    """Draw each node of these kinds in the style of its role, and return the legend's markers."""
     graph = circuit.selection.graph
     groups = role_styles(circuit)
     handles = []
     for (role, marker, colour), mask in groups.items():
-        alike = [node for i in np.flatnonzero(mask) if (node := graph.nodes[i]).kind in kinds]
+        alike = [node for i in np.flatnonzero(mask).tolist() if (node := graph.nodes[i]).kind in kinds]
         look: dict[str, Any] = {"marker": marker, "mfc": colour, "mec": INK, "mew": 0.6, "linestyle": ""}
         places = [_place(node, graph.n_heads) for node in alike]
         axes.plot(*zip(*places, strict=True), markersize=size * (0.85 if marker in "sD" else 1), zorder=3, **look)
@@ -147,7 +149,7 @@ def _link_styles(selection: Selection, links: Sequence[Edge]) -> list[dict[str, 
         return [PORT_STYLES[link.destination.port] for link in links]
     places = list(selection.members.values())
     commonest = Counter(at for at in places if len(at) == 1).most_common()
-    styles = {(): EVERYWHERE_STYLE}
+    styles: dict[tuple[str, ...], dict[str, Any]] = {(): EVERYWHERE_STYLE}
     for (at, _), style in zip(commonest, POSITION_STYLES, strict=False):
         styles[at] = style | {"label": f"at {short(position_label(at[0]), 16)}"}
     return [styles.get(at, ELSEWHERE_STYLE) for at in places]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from math import ceil
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.circuits import HEADS, NEURONS, Node, Selection
 from circuiteval.core import counted
-from circuiteval.reporting.figures.circuit import MOST_TICKS, draw_nodes, role_styles
+from circuiteval.reporting.figures.circuit import MOST_TICKS, ROLE_COLOURS, draw_nodes, role_styles
 from circuiteval.reporting.figures.members import EVERYWHERE, position_label, positions_in_order, strengths_of
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, ROW, WIDTH, new_figure, new_plot, short
@@ -32,7 +33,7 @@ def neurons(result: Result) -> Iterator[Picture]:
         return
     selection = circuit.selection
     graph = selection.graph
-    has_heads = graph.heads_in(selection).any()
+    has_heads = bool(graph.heads_in(selection).any())
     figure = new_figure(_height(graph.n_layers) + 0.09 * min(len(circuit.roles), 8))
     *beside, axes = figure.subplots(1, 1 + has_heads, sharey=True, squeeze=False)[0]
     if has_heads:
@@ -42,8 +43,7 @@ def neurons(result: Result) -> Iterator[Picture]:
         beside[0].grid()
     handles = _draw_bars(axes, circuit)
     strengths, measure = strengths_of(result, circuit)
-    caption = f"The circuit is {selection.size}. Each bar counts a layer's neurons"
-    caption += ", by their first role." if handles else "."
+    caption = f"The circuit is {selection.size}. Each bar counts a layer's neurons."
     caption += " Each marker is a head." if has_heads else ""
     if graph.n_layers <= MOST_ROWS and _name_neurons(axes, selection, strengths, 1 if has_heads else 3):
         strongest = f" On the right are the strongest of them, by {measure}."
@@ -64,7 +64,7 @@ def _layer_axis(axes: Axes, layers: int) -> None:
 
 
 def _draw_bars(axes: Axes, circuit: CircuitSetup) -> list[Patch]:
-    """Draw each layer's number of neurons, by their first role, and return the legend's patches."""
+    """Draw each layer's number of neurons, by role, and return the legend's patches."""
     graph = circuit.selection.graph
     totals = graph.nodes.by_layer(circuit.selection.mask, NEURONS).sum(axis=1)
     # A whole MLP would dwarf the other bars, so it is cut off.
@@ -73,15 +73,15 @@ def _draw_bars(axes: Axes, circuit: CircuitSetup) -> list[Patch]:
     handles = []
     for (role, _, colour), members in role_styles(circuit).items():
         counts = graph.nodes.by_layer(members, NEURONS).sum(axis=1)
-        look = {"facecolor": "#9ecae9" if not circuit.roles else colour, "edgecolor": INK, "linewidth": 0.5}
+        look: dict[str, Any] = {"fc": colour if circuit.roles else ROLE_COLOURS[0], "ec": INK, "linewidth": 0.5}
         layers = np.flatnonzero(counts)
         axes.barh(layers, counts[layers], 0.75, left[layers], **look)
         handles.append(Patch(label=short(role, 16), **look))
         left += counts
     for layer in np.flatnonzero(totals) if graph.n_layers <= MOST_ROWS else ():
         is_whole = totals[layer] == graph.d_mlp
-        x, text = (0, f" all {totals[layer]:,}") if is_whole else (totals[layer], f" {totals[layer]:,}")
-        axes.text(x, layer, text, size=8, va="center_baseline")
+        x, text = (0, f"all {totals[layer]:,}") if is_whole else (totals[layer], f"{totals[layer]:,}")
+        axes.annotate(text, (x, layer), (3, 0), textcoords="offset points", size=8, va="center_baseline")
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.set(xlabel="neurons", xlim=(0, end))
     return handles if circuit.roles else []
@@ -96,7 +96,7 @@ def _name_neurons(axes: Axes, selection: Selection, strengths: np.ndarray | None
             by_layer[nodes[i].layer].append(f"N{nodes[i].unit}")
     named = {layer: names for layer, names in by_layer.items() if strengths is not None or len(names) <= most}
     for layer, names in named.items():
-        place = {"xy": (1.02, layer), "xycoords": ("axes fraction", "data")}
+        place: dict[str, Any] = {"xy": (1.02, layer), "xycoords": ("axes fraction", "data")}
         axes.annotate(" ".join(names[:most]), size=8, color=GREY, va="center_baseline", **place)
     return bool(named)
 
@@ -153,8 +153,11 @@ def _names_or_count(nodes: list[Node | None], room: int) -> str:
 def _positions_caption(selection: Selection, columns: list[str], of_edges: bool) -> str:
     if of_edges:
         sentences = ["Each cell counts the edges that leave one layer's nodes at one position."]
+    elif NEURONS in selection.graph.kinds:
+        heads = ", and names its heads (H) where they fit" * (HEADS in selection.graph.kinds)
+        sentences = [f"Each cell counts one layer's neurons at one position{heads}."]
     else:
-        sentences = ["Each cell names the heads (H) and the MLP (M) of one layer at one position, or counts its nodes."]
+        sentences = ["Each cell names the heads (H) and the MLP (M) of one layer at one position, or counts them."]
     if "" in columns:
         sentences.append(f"Those under “{EVERYWHERE}” count at every position.")
     if any(position_label(name) != name for name in columns):

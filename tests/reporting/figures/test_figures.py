@@ -166,7 +166,7 @@ def test_a_layers_bar_counts_its_neurons_and_names_the_strongest():
     result = of_neurons(nodes, circuit_scores=[1.0, -4.0, 2.0, 3.0, *[0.0] * 51])
     axes = axes_of(layers.neurons, result)
     assert [(round(bar.get_center()[1]), bar.get_width()) for bar in axes.patches] == [(0, 4), (1, 50), (2, 1)]
-    assert {" all 50", "N2 N4 N3", "N9"} <= {text.get_text() for text in axes.texts} and axes.get_xlim()[1] < 10
+    assert {"all 50", "N2 N4 N3", "N9"} <= {text.get_text() for text in axes.texts} and axes.get_xlim()[1] < 10
 
 
 def test_a_member_stands_at_its_layer_and_each_of_its_positions():
