@@ -116,7 +116,7 @@ class Graph(ABC):
 
     def select(self, members: Iterable[int], at: Mapping[int, Positions] | None = None) -> "Selection":
         mask = np.zeros(len(self), dtype=bool)
-        mask[members if isinstance(members, np.ndarray) else np.fromiter(members, dtype=int)] = True
+        mask[members.astype(int) if isinstance(members, np.ndarray) else np.fromiter(members, dtype=int)] = True
         placed = tuple(sorted((i, names) for i, names in (at or {}).items() if names and mask[i]))
         return Selection(self, mask.tobytes(), placed)
 

@@ -45,11 +45,15 @@ class HeldOut(NamedTuple):
     unfit: dict[str, str]  # why each built-in task that the tokenizer can't form was left out
 
 
+def default_tasks() -> list[str]:
+    """Return the built-in tasks whose answers are single tokens, so that all LDs are on one scale."""
+    return [name for name in catalogue.task_names() if not catalogue.task(name).length_options.multi_token]
+
+
 def held_out(context: RunContext, settings: Settings) -> HeldOut:
     """Return the other tasks' prompts. A task that can't be formed is refused only if the user named it."""
     found = HeldOut({}, [], {})
-    of_one_token = (name for name in catalogue.task_names() if not catalogue.task(name).length_options.multi_token)
-    for name in of_one_token if settings.tasks is None else settings.tasks:
+    for name in default_tasks() if settings.tasks is None else settings.tasks:
         try:
             if (prompts := _prompts_unless_own(context, name)) is None:
                 found.own.append(name)

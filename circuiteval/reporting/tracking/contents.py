@@ -52,7 +52,8 @@ def whole_tables_of(result: Result) -> dict[str, pd.DataFrame]:
     tables = {"metrics": result.to_frame(), "caveats": caveats, "flags": flags}
     if (circuit := result.setup.circuit) and (graph := circuit.selection.graph).prunes:
         scores = {"score": circuit.scores} if circuit.scores else {}
-        tables[f"circuit.{graph.level}"] = pd.DataFrame({graph.noun: list(circuit.selection.members), **scores})
+        at = graph.position_columns(circuit.selection, circuit.selection.indices)
+        tables[f"circuit.{graph.level}"] = pd.DataFrame({graph.noun: list(circuit.selection.members), **at, **scores})
     return tables
 
 

@@ -7,6 +7,7 @@ import pytest
 from circuiteval import catalogue
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
+from circuiteval.protocols.characterisation import e6b_cross_task
 from circuiteval.protocols.characterisation.e6b_cross_task import could_draw
 from tests import tiny
 from tests.command_line import write_prompts
@@ -50,8 +51,12 @@ def test_the_runs_own_file_is_left_out(files):
     assert run("e6b", own, tasks=files, min_tasks=3).get("E6b.tasks_above_baseline").value == 3
 
 
+def test_the_default_tasks_have_answers_of_one_token():
+    assert set(catalogue.task_names()) - set(e6b_cross_task.default_tasks()) == {"sums"}
+
+
 def test_a_pass_that_hangs_on_one_built_in_task_needs_the_prompts_task(files, monkeypatch):
-    monkeypatch.setattr(catalogue, "task_names", lambda: files)
+    monkeypatch.setattr(e6b_cross_task, "default_tasks", lambda: files)
     own = context(needs_the_circuit)
     assert "circuit.task" in run("e6b", own, threshold=4).get("E6b.tasks_above_baseline").why_uninformative
     assert (
