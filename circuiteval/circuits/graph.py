@@ -297,10 +297,10 @@ class Selection:
     @property
     def size(self) -> str:
         """Its size in words, beside that of its graph. It is also given in pairs where that differs."""
-        in_pairs = len(self.at) == len(self) < self.pairs
-        return self.graph.size_of(self) + (
-            f", as {self.pairs:,} ({self.graph.noun}, position) pairs" if in_pairs else ""
-        )
+        size = self.graph.size_of(self)
+        if len(self.at) == len(self) < self.pairs:
+            size += f", as {self.pairs:,} ({self.graph.noun}, position) pairs"
+        return size
 
     @property
     def pairs(self) -> int:

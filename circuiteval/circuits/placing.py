@@ -113,8 +113,8 @@ def _place_nodes(circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
         scores[np.fromiter(map(graph.nodes.number_of, stated.scores), dtype=int)] = list(stated.scores.values())
         # Ties go in the order of nodes, as they do for `circuit.top_k`.
         ranking = Ranking(scores, np.argsort(graph.nodes.in_order(np.arange(len(graph)))))
-    holds_all = selection.mask.all() or graph.heads_in(selection).all()
-    ranks_all = stated and holds_all and set(circuit.nodes) == set(stated.scores)
+    finest = graph.nodes.by_layer(selection.mask, NEURONS) if NEURONS in graph.kinds else graph.heads_in(selection)
+    ranks_all = stated and finest.all() and set(circuit.nodes) == set(stated.scores)
     only_ranks = circuit.top is None and (circuit.only_ranks or ranks_all)
     return PlacedCircuit(
         **_carried_over(circuit),

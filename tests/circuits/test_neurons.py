@@ -62,6 +62,14 @@ def test_a_table_of_scored_neurons_is_a_circuit_and_a_ranking():
     assert dict(zip(best.selection.members, best.member_scores, strict=True)) == {"M8N1203": 0.9, "M9N77": 0.8}
 
 
+def test_a_table_that_scores_every_neuron_only_ranks_them():
+    names = graph_of("heads_and_neurons", MODEL).names
+    neurons = [name for name in names if name.startswith("M")]
+    for listed, only_ranks in ((neurons, True), (names, True), (names[:-1], False)):
+        circuit = placed(circuit_from_data([{"node": name, "score": 1} for name in listed], "c"), MODEL)
+        assert bool(circuit.why_no_members) == only_ranks
+
+
 def test_a_table_may_mix_heads_and_neurons():
     rows = [{"layer": 1, "head": 1, "neuron": None}, {"layer": 1, "head": None, "neuron": 1}]
     assert selection_of(rows).size == "1 head and 1 neuron out of 6 heads and 120 neurons"
