@@ -42,7 +42,7 @@ class Candidates:
     def places(self) -> list[Positions]:
         """Where a method scores each component: at each position, and then at both of each two that overlap."""
         both = [(self.positions[one], self.positions[other]) for one, other in self.overlaps]
-        return [(name,) for name in self.positions] + both
+        return [*((name,) for name in self.positions), *both]
 
     def sums_from(self, at_places: np.ndarray) -> np.ndarray:
         """Return the candidates' scores by fold, from the components' at each of the `places`.
