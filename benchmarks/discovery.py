@@ -160,6 +160,8 @@ def main() -> None:
 
     if "memory" in given.only:  # first, since a child inherits its parent's peak
         compare_memory(given.prompts, given.device)
+    if set(given.only) == {"memory"}:
+        return
     engine, prompts = set_up(given.prompts, given.device)
     compare_with_full_runs(engine, prompts, given.only, given.rounds)
     if "edges" in given.only:

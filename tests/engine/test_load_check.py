@@ -9,6 +9,7 @@ from circuiteval.circuits import graph_of
 from circuiteval.core import InputError
 from circuiteval.core.caveats import gathered_notes
 from circuiteval.engine.attribution.fast_edges import FastEdgeAttribution
+from circuiteval.engine.attribution.fast_nodes import FastNodeAttribution
 from circuiteval.engine.attribution.gradients import attribute
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.shared import Changes, SharedEdgeState
@@ -95,6 +96,11 @@ def attributions(engine):
     return attribute(engine, edge_runner(engine), Objective(), np.arange(6))
 
 
+def relevances(engine):
+    runner = runner_of(engine, prompt_set(n=6), "counterfactual", graph_of("neurons", engine.model.info))
+    return attribute(engine, runner, Objective(relp=True), np.arange(6))
+
+
 def reply(engine):
     return generate(engine, [(0, 5, 9)], 3)[0].logprobs
 
@@ -117,6 +123,7 @@ def assert_caught(model, work, path):
     ("path", "work", "owner", "method"),
     [
         ("EAP attributions of edges", attributions, FastEdgeAttribution, "sums"),
+        ("RelP attributions of neurons", relevances, FastNodeAttribution, "sums"),
         ("generation", reply, FastDecoder, "logits"),
         ("causal traces", traced, FastTracer, "restore"),
     ],
