@@ -13,8 +13,9 @@ model:
   revision: null
   edit: null  # the edit.safetensors of +protocol=edit, which is applied to the weights as they load
 circuit:
-  level: auto  # nodes or edges; auto: edges if the circuit has some
-  universe: auto  # heads or heads_and_mlps; auto: what a circuit file states, else with MLPs only if it names or scores one
+  level: auto  # nodes, neurons or edges; auto: what the circuit has
+  # auto: what a circuit file states, or else the smallest that holds all that it names or scores
+  universe: auto  # heads, heads_and_mlps, neurons or heads_and_neurons
   positions: true
   top_k: null  # how many of a ranking's nodes to take, by absolute score
   top_edges: null  # how many of its best edges

@@ -10,7 +10,7 @@ from circuiteval.circuits import NEURONS
 from circuiteval.circuits.components import Positions
 from circuiteval.circuits.graph import Tenths
 from circuiteval.engine.batch import PromptBatch
-from circuiteval.engine.batching import padded, upload
+from circuiteval.engine.batching import upload
 from circuiteval.engine.intervention_runner import FittedRunner, InterventionRunner
 from circuiteval.engine.target import checked
 
@@ -35,11 +35,11 @@ def activity_of(runner: InterventionRunner, places: Sequence[Positions]) -> Floa
 
     def add(part: slice) -> None:
         batch = _batch(runner, np.arange(len(runner.prompts))[part])
-        is_token = padded([[1] * len(tokens) for tokens in batch.sequences]).astype(bool)
+        is_token = np.arange(batch.shape[1]) < np.array([[len(tokens)] for tokens in batch.sequences])
         cells = np.stack([batch.is_named(place) if place else is_token for place in places])
         # A prompt counts once, however many continuations it has.
-        copies = np.array([len(item.sequences) for item in batch.items])
-        cells = (cells / np.repeat(copies, copies)[:, None]).reshape(len(places), -1)
+        owner = batch.target.owner
+        cells = (cells / np.bincount(owner)[owner, None]).reshape(len(places), -1)
         weights = upload(cells.astype(np.float32), batch.device)
         ablated = batch.replacements
         full = runner.executor.outputs(batch.sequences, runner.graph.sites, keep=False)

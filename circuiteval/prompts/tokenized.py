@@ -112,6 +112,8 @@ class TokenizedPrompt:
         known = {**self.positions, END: len(self.tokens) - 1}
         moved = None if position in known else SHIFTED.fullmatch(position)
         name, shift = (moved[1], int(moved[2])) if moved else (position, 0)
+        if name == OTHER and name not in known:
+            raise InputError(f"The position {OTHER} must name the tokens that it leaves out, as in {OTHER}(S2/END).")
         if name not in known:
             raise InputError(
                 f"The circuit needs the position {name!r}, which prompt row {self.prompt.row} lacks (it has "

@@ -130,6 +130,7 @@ def _recorded(setup: Setup) -> dict[str, Any]:
     if prompts := setup.prompts:
         values |= {"prompts_n": prompts.n, "prompts_hash": prompts.hash}
         values |= {"counterfactual": prompts.counterfactual} if prompts.counterfactual else {}
+        values |= {"prompts_scoring": prompts.scoring} if prompts.multi_token else {}
         values |= {"reference": prompts.reference}
     values["seed"] = setup.job.seed
     if engine := setup.engine:

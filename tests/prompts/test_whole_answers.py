@@ -87,6 +87,8 @@ def test_a_name_among_the_other_tokens_must_be_some_prompts():
     prompts.require([other_than(["BREAK", END])])
     with pytest.raises(InputError, match="'BRAKE'"):
         prompts.require([other_than(["BRAKE", END])])
+    with pytest.raises(InputError, match="must name the tokens that it leaves out"):
+        prompts.require(["OTHER"])
 
 
 def test_padding_joins_the_other_tokens():

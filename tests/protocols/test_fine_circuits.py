@@ -88,6 +88,15 @@ def test_activity_is_the_mean_absolute_change_at_the_positions(executor):
     )
 
 
+@pytest.mark.parametrize("executor", ["hooks", "auto"])
+def test_a_batchs_padding_is_no_part_of_the_activity(executor):
+    own = engine("gpt2", executor)
+    uneven = tokenize_prompts(tiny.prompts(n=6, lengths=(4, 9)), tokenizer())
+    values = torch.cat([by_hand([item.prompt.text])[1][:, 0] for item in uneven.items], dim=1)
+    (activity,) = activity_of(runner_of(own, uneven, "zero", graph_of("neurons", own.model.info)), [()])
+    np.testing.assert_allclose(activity, values.abs().mean(1), atol=1e-4)
+
+
 def test_a_prompt_with_several_continuations_counts_once():
     own = engine("gpt2", "auto")
     graph = graph_of("neurons", own.model.info)
