@@ -63,7 +63,7 @@ def test_the_circuit_that_is_written_is_the_pairs_that_were_chosen(judge, level,
     own = {"protocol.level": level, "protocol.positions": True, "protocol.size": size}
     found = judge("discover", None, own, output="found")
     pairs = found.tables["discover.circuit"]
-    assert found.metric("DISCOVER.size").value == len(pairs) > found.metric("DISCOVER.components").value
+    assert found.metric("DISCOVER.size").value == len(pairs) > pairs.iloc[:, 0].nunique()
     assert len(pairs) == found.tables["discover.curve"].query("chosen")["after_pruning"].max()
     assert "position) pairs" in found.metric("DISCOVER.size").note and "all other tokens as one" in methods_of(found)
     assert set(pairs["position"]) <= {"X", "X+1", "END", "OTHER"} and not Path("found/importances.json").exists()

@@ -1,6 +1,7 @@
 """Relevance patching, neurons and positions: against what is known without them, and fast against plain."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,8 @@ def test_the_rules_are_gone_afterwards():
 @pytest.mark.real
 @pytest.mark.parametrize("model", dict.fromkeys(case["model"] for case in SCORES))
 def test_golden_scores(model):
+    if "pythia" not in model and not os.environ.get("GOLDEN_ALL"):
+        pytest.skip("the larger models run with GOLDEN_ALL=1")
     cases = [case for case in SCORES if case["model"] == model]
     info = read_model_info(model, bos=cases[0]["bos"])
     built = Engine(load_model(info, "float32", torch.device("cpu")), "fast")

@@ -172,8 +172,6 @@ def _report_size(found: Selection, taken: int, candidates: Candidates, findings:
     findings.exact("DISCOVER.size", found.pairs, note=remark)
     if candidates.graph.prunes:
         findings.exact("DISCOVER.size_before_pruning", taken, note=remark)
-    if candidates.positions:
-        findings.exact("DISCOVER.components", len(found))
 
 
 def _report_nothing_left(size: int, candidates: Candidates, findings: Findings) -> None:
