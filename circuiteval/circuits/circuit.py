@@ -52,7 +52,7 @@ class StatedSetup:
     ablation: str | None = None
     counterfactual: str | None = None  # the name of the task's counterfactual
     bos: bool | None = None
-    scoring: str | None = None  # one_token, whole or first_difference
+    scoring: str | None = None  # a value of `prompts.scoring`, or one_token where no answer had more
     seed: int | None = None  # where the ablation depends on it
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from circuiteval import catalogue
 from circuiteval.circuits import ChosenCircuit, PlacedCircuit, StatedCircuit, choose, circuit_of, place
@@ -12,6 +12,7 @@ from circuiteval.core import InputError, located, note
 from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import AUTO, ablation_from
 from circuiteval.models import ModelInfo
+from circuiteval.prompts import Scoring
 from circuiteval.protocols import Needs
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected
@@ -64,8 +65,8 @@ def _as_found(job: Job, circuit: ChosenCircuit) -> Job:
             changed["ablation"] = ablation_from(catalogue.option("ablation", choices["ablation"]))
     if config.model.bos is None:
         changed["model"] = config.model.model_copy(update={"bos": setup.bos})
-    if setup.scoring in ("whole", "first_difference"):
-        found = {"multi_token": True, "scoring": "whole" if setup.scoring == "whole" else "first_token"}
+    if setup.scoring in get_args(Scoring):
+        found = {"multi_token": True, "scoring": setup.scoring}
         unset = {key: value for key, value in found.items() if getattr(config.prompts, key) is None}
         changed["prompts"] = config.prompts.model_copy(update=unset)
     if setup.seed is not None and "seed" not in job.overrides and config.seed == catalogue.base_config()["seed"]:

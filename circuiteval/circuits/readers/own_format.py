@@ -21,7 +21,7 @@ TEXT_KEYS = ("model", "task", "source", "description", "convention")
 MARKING_KEYS = (*TEXT_KEYS, "roles", "nodes", "at", "scores", "ranked_on")
 OTHER_KEYS = ("universe", "edges", "setup")
 ROLE_KEYS = ("nodes", "edges", "at", "description")
-SCORINGS = ("one_token", "whole", "first_difference")
+SCORINGS = ("one_token", "whole", "first_token")
 YAML_NULLS = ("null", "Null", "NULL", "~")
 # A file that has `ranked_on` and no `setup` names its ablation in the sentence under `source` or `convention`.
 ABLATION_IN_WORDS = re.compile(r"\b(?:with|under) (\w+) ablation\b")

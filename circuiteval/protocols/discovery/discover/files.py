@@ -17,7 +17,6 @@ from circuiteval.results.setup import present
 CIRCUIT_FILE = "circuit.yaml"
 PROMPTS_FILE = "held_out.jsonl"
 GRAPH_FILE = "importances.json"
-SCORINGS = {"whole": "whole", "first_token": "first_difference"}  # as circuit files spell them
 JSON_COLUMNS = ("answer", "wrong", "answer_id", "wrong_id", "positions")
 
 
@@ -56,7 +55,7 @@ def _found_with(result: Result) -> dict[str, Any]:
         "ablation": prompts.ablation,
         "counterfactual": prompts.counterfactual or result.settings.counterfactual,
         "bos": model.bos,
-        "scoring": SCORINGS[prompts.scoring] if prompts.multi_token else "one_token",
+        "scoring": prompts.scoring if prompts.multi_token else "one_token",
         "seed": result.setup.job.seed if prompts.ablation == "resample" else None,  # it draws the donors
     }
     stated = {key: value for key, value in setup.items() if value is not None}
