@@ -6,6 +6,7 @@ Each figure is the peak of a process of its own, less that of one which only loa
 
 import argparse
 import multiprocessing
+import os
 import resource
 import sys
 
@@ -22,6 +23,8 @@ FACTOR = 10
 TARGET = 1.25
 CACHE_MB = 64  # small enough to be full at both sizes
 WORDS = 15
+# glibc keeps freed blocks of up to 32 MB, and oneDNN up to 1,024 kernels. Both would count as memory in use.
+KEEP_NOTHING = {"MALLOC_MMAP_THRESHOLD_": "65536", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0", "LRU_CACHE_CAPACITY": "1"}
 CASES = {
     "neurons, mean": ("neurons", "mean", tiny.prompts),
     "neurons, mean_clean": ("neurons", "mean_clean", tiny.prompts),
@@ -50,6 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
     parser.add_argument("only", nargs="*", help="the beginnings of some lines' names, such as whole")
     given = parser.parse_args()
+    os.environ |= KEEP_NOTHING
     over = []
     for case in CASES:
         if given.only and not case.startswith(tuple(given.only)):
