@@ -18,6 +18,7 @@ Where each node is needed is worked out on the host, for each class of cells and
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -130,7 +131,8 @@ class LiveEdgeRun:
         spans: Sequence[Span],
     ) -> Iterator[Tensor]:
         """Yield what destinations with these edges read, at the rows of some spans."""
-        by_span = [self._sums(base, edges[:, at.cell_class], bool(subtracts[at.cell_class]), at) for at in spans]
+        joined = _joined(spans, edges, subtracts)
+        by_span = [self._sums(base, edges[:, at.cell_class], bool(subtracts[at.cell_class]), at) for at in joined]
         for parts in zip(*by_span, strict=True):
             yield parts[0] if len(parts) == 1 else torch.cat(parts)
 
@@ -247,8 +249,22 @@ class LiveEdgeRun:
                 for port, some in by_port.items():
                     chosen, whose = network.upload(np.stack([some, weights[port][some]]))
                     projected = block.project(block.ports[port], x, whose, region.rotations[index])
-                    outs[port][region.index[:, None] if port else slice(None), chosen] = projected
+                    cells = slice(None) if port == 0 or region.is_whole_tree else region.index[:, None]
+                    outs[port][cells, chosen] = projected
         return outs
+
+
+def _joined(spans: Sequence[Span], edges: np.ndarray, subtracts: np.ndarray) -> list[Span]:
+    """Join neighbouring spans in which some inputs have the same edges, so that they take one sum."""
+    joined = [spans[0]]
+    for last, span in pairwise(spans):
+        same_edges = np.array_equal(edges[:, last.cell_class], edges[:, span.cell_class])
+        same_start = subtracts[last.cell_class] == subtracts[span.cell_class]
+        if same_edges and same_start and last.rows.stop == span.rows.start:
+            joined[-1] = span._replace(rows=slice(joined[-1].rows.start, span.rows.stop))
+        else:
+            joined.append(span)
+    return joined
 
 
 def _widest(extents: Int[np.ndarray, "cell_class node"]) -> Int[np.ndarray, "cell_class node"]:

@@ -123,6 +123,7 @@ class Region:
         rows = starmap(slice, pairwise([*starts.tolist(), len(cells)]))
         self.spans = [Span(extent, *span) for span in zip(rows, classes.tolist(), strict=True)]
         self.cells = cells
+        self.is_whole_tree = np.array_equal(cells, np.arange(len(tree)))  # and in its order
         self.row_of_cell = np.full(len(tree), -1)
         self.row_of_cell[cells] = np.arange(len(cells))
         self.index = network.upload(cells)
