@@ -1,7 +1,8 @@
 """How the peak memory grows with ten times the prompts, for neurons and for whole answers. It should hardly grow.
 
 The model is narrow, so that it is quick and its weights hide nothing, but has as many neurons and tokens as GPT-2.
-Each figure is the peak of a process of its own, less that of one which only loads the model and checks the engine.
+Each figure is the peak of a process of its own. A prompt's tokens and readouts must take some room, but an added prompt
+may not cost as much as the neurons of a single token, which are fewer than its logits.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from tests import tiny
 
 PROMPTS = 300
 FACTOR = 10
-TARGET = 1.25
+D_MLP = 12288
+TARGET_KB = tiny.LAYERS * D_MLP * 4 / 1024
 CACHE_MB = 64  # small enough to be full at both sizes
 WORDS = 15
 # glibc keeps freed blocks of up to 32 MB, and oneDNN up to 1,024 kernels. Both would count as memory in use.
@@ -37,15 +39,13 @@ CASES = {
 def peak_mb(case: str, n: int) -> float:
     """Of the reference runs, and the full, empty, circuit-only, knockout and restored runs with their KL."""
     universe, ablation, make = CASES[case]
-    model = adopt_model(tiny.hf_model("gpt2", n_inner=12288, vocab_size=50257), tiny.hf_tokenizer(), True)
+    model = adopt_model(tiny.hf_model("gpt2", n_inner=D_MLP, vocab_size=50257), tiny.hf_tokenizer(), True)
     engine = Engine(model, "fast", cache_mb=CACHE_MB)
     graph = graph_of(universe, model.info)
-    engine.choice(graph)
-    if n:
-        prompts = tokenize_prompts(make(n=n, lengths=(WORDS,)), tiny.tokenizer())
-        circuit = graph.select(range(0, len(graph), max(3, len(graph) // 100)))
-        runs = [FULL, EMPTY, *(Intervention(kind, circuit) for kind in RunKind)]
-        engine.runner(prompts, ablation_from({"name": ablation}), graph, 0).run(runs, ReadoutLevel.VOCAB)
+    prompts = tokenize_prompts(make(n=n, lengths=(WORDS,)), tiny.tokenizer())
+    circuit = graph.select(range(0, len(graph), max(3, len(graph) // 100)))
+    runs = [FULL, EMPTY, *(Intervention(kind, circuit) for kind in RunKind)]
+    engine.runner(prompts, ablation_from({"name": ablation}), graph, 0).run(runs, ReadoutLevel.VOCAB)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
 
 
@@ -59,14 +59,14 @@ def main() -> None:
         if given.only and not case.startswith(tuple(given.only)):
             continue
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            idle, few, many = (pool.apply(peak_mb, (case, n)) for n in (0, PROMPTS, FACTOR * PROMPTS))
-        ratio = (many - idle) / (few - idle)
-        sizes = f"{PROMPTS:>5,}: {few - idle:4.0f} MB {FACTOR * PROMPTS:>7,}: {many - idle:4.0f} MB"
-        print(f"{case:<30}{sizes}   {ratio:.2f}×", flush=True)
-        if ratio > TARGET:
+            few, many = (pool.apply(peak_mb, (case, n)) for n in (PROMPTS, FACTOR * PROMPTS))
+        each = 1024 * (many - few) / ((FACTOR - 1) * PROMPTS)
+        sizes = f"{PROMPTS:>5,}: {few:4.0f} MB {FACTOR * PROMPTS:>7,}: {many:4.0f} MB"
+        print(f"{case:<30}{sizes}   {many / few:.2f}×, {each:.0f} KB for each added prompt", flush=True)
+        if each > TARGET_KB:
             over.append(case)
     if over:
-        raise SystemExit(f"More than {TARGET} times the memory: {'; '.join(over)}.")
+        raise SystemExit(f"More than {TARGET_KB:.0f} KB for each added prompt: {'; '.join(over)}.")
 
 
 if __name__ == "__main__":
