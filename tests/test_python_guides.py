@@ -47,12 +47,16 @@ def test_the_python_page():
 
 
 def test_the_page_on_extending(tiny_model, tmp_path):
-    metric, module, registering = blocks("extending.md", "python")
+    metric, whole, module, registering = blocks("extending.md", "python")
     Path("mine/protocol").mkdir(parents=True)
     Path("mine/my_protocols.py").write_text(module)
     Path("mine/protocol/agreement.yaml").write_text(*blocks("extending.md", "yaml"))
     exec(metric + registering, names := {})
     assert 0 < names["result"].metric("CUSTOM.rr.circuit").value <= 1
+    exec(whole, names)
+    metrics = {"ld": names["whole_ld"]}
+    result = names["circuiteval"].evaluate("gpt2", "ioi", protocols="faith", settings=names["quick"], metrics=metrics)
+    assert result.metric("CUSTOM.ld.circuit").value == pytest.approx(result.metric("FAITH.ld_circuit").value, abs=1e-4)
 
     (command,) = blocks("extending.md", "bash")
     given = [each for each in setup(tiny_model, tmp_path) if not each.startswith("baseline")]

@@ -50,6 +50,6 @@ def test_a_trace_shows_them_in_its_table_and_in_every_kind_of_plot(tiny_model):
 def test_the_table_of_prompts_shows_the_part_at_which_answers_differ(tiny_model, tmp_path):
     rows = [{"prompt": f"ba {word}", "answer": "東", "wrong": "杰"} for word in tiny.WORDS[:6]]
     given = {"prompts": write_rows(tmp_path / "rows.jsonl", rows), "circuit": ["L0H1"], "ablation": "zero"}
-    result = run(tiny_model, "faith", settings={"baseline.sets": 2, "prompts.multi_token": True}, **given)
+    result = run(tiny_model, "faith", settings={"baseline.sets": 2, "prompts.scoring": "first_token"}, **given)
     row = result.tables["faith.prompts"].iloc[0]
     assert (row["prompt"], row["answer"], row["wrong"]) == ("ba ba<0xE6><0x9D>", "東[3/3]", "杰[3/3]")
