@@ -65,6 +65,14 @@ class Task:
         return tuple(level for level in LEVELS if any(t.difficulty == level for t in self.templates))
 
     @property
+    def common_positions(self) -> set[str]:
+        """The positions that its templates of every level have: by name, and as the token after a named one."""
+        texts = [form.prompt for template in self.templates for form in template.forms]
+        names = set.intersection(*(set(text.positions) for text in texts))
+        at_the_end = {text.positions[-1] for text in texts if not isinstance(text.parts[-1], str)}
+        return names | {f"{name}+1" for name in names - at_the_end}
+
+    @property
     def default_size(self) -> int:
         """How many prompts a run draws unless it is told: enough to use every one of a user's templates."""
         return USUAL_SIZE if self.built_in else max(USUAL_SIZE, self.per_template * len(self._templates_of(None)))

@@ -15,6 +15,7 @@ from circuiteval.circuits import Graph, Selection
 from circuiteval.circuits.components import Positions
 from circuiteval.core import InputError, counted, listed, shown
 from circuiteval.prompts import END, OTHER, PromptSet, other_than
+from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenized import names_in
 
 OVERLAP = 0.05  # two positions overlap if they share a token in this share of the prompts
@@ -106,18 +107,18 @@ def pair_noun(graph: Graph) -> str:
     return f"({graph.noun}, position) pair"
 
 
-def candidates_of(graph: Graph, prompts: PromptSet, asked: bool | list[str]) -> Candidates:
-    """Return what is ranked for a value of `protocol.positions`."""
-    positions = ranked_positions(prompts, asked)
+def candidates_of(graph: Graph, prompts: PromptSet, asked: bool | list[str], task: Task | None = None) -> Candidates:
+    """Return what is ranked for a value of `protocol.positions`. `task` is what the prompts were drawn from."""
+    positions = ranked_positions(prompts, asked, task)
     tokens = {i: np.array(_tokens_at(prompts, name)) for i, name in enumerate(positions) if not names_in(name)}
     overlaps = tuple((i, j) for i, j in combinations(tokens, 2) if np.mean(tokens[i] == tokens[j]) >= OVERLAP)
     return Candidates(graph, positions, overlaps)
 
 
-def ranked_positions(prompts: PromptSet, asked: bool | list[str]) -> Positions:
+def ranked_positions(prompts: PromptSet, asked: bool | list[str], task: Task | None = None) -> Positions:
     """Return the positions that `protocol.positions` asks for, with any that stands for the other tokens last."""
     if isinstance(asked, bool):
-        return _with_other(_usual_positions(prompts)) if asked else ()
+        return _with_other(_usual_positions(prompts, task)) if asked else ()
     names = [name for name in dict.fromkeys(asked) if name != OTHER]
     if not names:
         raise InputError(f"protocol.positions names no position. Give some, like [{END},{OTHER}], or set it to true.")
@@ -141,14 +142,18 @@ def _with_other(names: list[str]) -> Positions:
     return *names, other_than(names)
 
 
-def _usual_positions(prompts: PromptSet) -> list[str]:
+def _usual_positions(prompts: PromptSet, task: Task | None = None) -> list[str]:
     """Return END, the named positions and the token after each, in the order of the text.
 
-    Only those that every prompt has are taken, and only the first of any that always fall on the same token.
+    Only those that every prompt has are taken, and only the first of any that always fall on the same token. A task's
+    other templates must have them too, since the protocols that judge the circuit draw on those.
     """
     named = sorted(prompts.items[0].positions)
+    offered = [*named, *(f"{name}+1" for name in named)]
+    if task is not None:
+        offered = [name for name in offered if name in task.common_positions]
     by_tokens: dict[tuple[int, ...], str] = {}
-    for name in [END, *named, *(f"{name}+1" for name in named)]:
+    for name in [END, *offered]:
         if (tokens := _tokens_at(prompts, name)) is not None:
             by_tokens.setdefault(tokens, name)
     return [by_tokens[tokens] for tokens in sorted(by_tokens, key=sum)]

@@ -82,7 +82,7 @@ def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, Prom
             "fits a set to each circuit. Find the circuit under another ablation, and then judge it under this one."
         )
     finder = FINDERS[settings.method]
-    candidates = candidates_of(context.graph, context.prompts, settings.positions)
+    candidates = candidates_of(context.graph, context.prompts, settings.positions, context.task)
     asked = FinderSettings(settings.metric, settings.steps, candidates)
     finder.check(context, asked)
     if candidates.positions and not finder.by_position:

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from circuiteval import InputError
+from circuiteval import InputError, catalogue
 from circuiteval.circuits import NodeGraph
 from circuiteval.prompts import END, PromptSet, other_than
 from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of, ranked_positions
 from tests.engine.helpers import prompt_set
+from tests.prompts.templates.measure import GPT2, tokenizer_of
 
 
 def named(*positions):
@@ -72,3 +73,14 @@ def test_a_token_at_two_positions_counts_for_the_stronger_pair():
     at_places = np.concatenate([alone + shared, shared + last, np.zeros(3), alone + shared + last])
     (sums,) = candidates.sums_from(at_places[None])
     assert sums.reshape(3, 3)[:2].tolist() == [[5, 0, 2], [0, 6, 1]]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", catalogue.task_names())
+def test_the_positions_that_are_ranked_on_a_tasks_easy_prompts_exist_at_every_level(name):
+    task = catalogue.task(name)
+    words = tokenizer_of(GPT2)
+    positions = ranked_positions(task.draw(words, 60, 0), True, task)
+    for level in task.levels:
+        task.draw(words, 40, 0, level).require(positions)
+    assert len(positions) > 2
