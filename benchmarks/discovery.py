@@ -4,9 +4,7 @@ Each timing starts with an empty cache, so it holds the full run and the referen
 """
 
 import argparse
-import resource
 import statistics
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing import get_context
@@ -15,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.machine import describe, median_with_range, timed
+from benchmarks.machine import describe, median_with_range, peak_host_mb, timed
 from circuiteval import catalogue
 from circuiteval.circuits import EdgeGraph, Graph, graph_of
 from circuiteval.engine.ablations.methods import ablation_from
@@ -69,7 +67,7 @@ def peak_megabytes(n: int, device: str) -> float:
     cold(engine, prompts, "mean", graph_of("neurons", engine.model.info), partial(scores, engine, METHODS["relp"], ()))
     if engine.model.device.type == "cuda":
         return torch.cuda.max_memory_allocated() / 2**20
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return peak_host_mb()
 
 
 def compare_memory(n: int, device: str) -> None:

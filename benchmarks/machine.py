@@ -2,7 +2,9 @@
 
 import platform
 import re
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,6 +16,12 @@ SHAPES = ((1024, 768, 3072), (2048, 3072, 768), (2048, 2048, 2048))
 SECONDS_PER_SHAPE = 1.0
 
 T = TypeVar("T")
+
+
+def peak_host_mb(usage: resource.struct_rusage | None = None) -> float:
+    """The most memory that a process has held: by default this one."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
 
 
 def describe(device: torch.device) -> str:

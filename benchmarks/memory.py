@@ -8,9 +8,8 @@ may not cost as much as the neurons of a single token, which are fewer than its 
 import argparse
 import multiprocessing
 import os
-import resource
-import sys
 
+from benchmarks.machine import peak_host_mb
 from circuiteval.circuits import graph_of
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.engine.engine import Engine
@@ -46,7 +45,7 @@ def peak_mb(case: str, n: int) -> float:
     circuit = graph.select(range(0, len(graph), max(3, len(graph) // 100)))
     runs = [FULL, EMPTY, *(Intervention(kind, circuit) for kind in RunKind)]
     engine.runner(prompts, ablation_from({"name": ablation}), graph, 0).run(runs, ReadoutLevel.VOCAB)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    return peak_host_mb()
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.machine import median_with_range
+from benchmarks.machine import median_with_range, peak_host_mb
 from benchmarks.peers import plain_pass
 from circuiteval import Result, load_result
 
@@ -38,7 +38,7 @@ def measure(*overrides: str, checkout: Path | None = None) -> Measured:
     seconds = time.perf_counter() - start
     if status:
         raise SystemExit(f"{' '.join(command)} failed.")
-    peak = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    peak = peak_host_mb(usage)
     measured = Measured(seconds, peak, load_result(folder))
     print(f"{' '.join(overrides)}: {seconds:.0f} s, {peak:.0f} MB at the peak, in {folder}", flush=True)
     return measured
