@@ -10,6 +10,7 @@ gets those of every other token of the answers.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,14 @@ from circuiteval.core.errors import raised
 from circuiteval.engine.batching import is_out_of_memory
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner, Readouts
-from circuiteval.prompts import Answers, TokenizedPrompt
+from circuiteval.engine.target import Target, log_softmax
+from circuiteval.prompts import TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenized import tokens_at
 
 TRIAL_PROMPTS = 8
 ROUNDING = 1e-3  # of the largest score, or of 0.1: how far a batch of another size may move a score
 
-StepLogits = Float[Tensor, "_step vocabulary"]  # of one prompt, after each of its `steps`
+ScoredLogits = Float[Tensor, "scored vocabulary"]
 
 
 class ScoreRunner:
@@ -38,7 +40,7 @@ class ScoreRunner:
         self.runner = runner
         self.functions = functions
         self.items = runner.prompts.items
-        self._takes_answers = {name: takes_answers(function) for name, function in functions.items()}
+        self._takes_answers = {name: _takes_answers(function) for name, function in functions.items()}
         self._scores: dict[Intervention, Readouts] = {}
         self._known: dict[Intervention, np.ndarray] = {}
 
@@ -61,11 +63,12 @@ class ScoreRunner:
         on = np.unique(np.linspace(0, len(self.items) - 1, TRIAL_PROMPTS).astype(int))
         batches: list[Tensor] = []
         self.runner.stream_logits([FULL], on, lambda intervention, indices, logits: batches.append(logits))
-        logits = self._by_prompt(torch.cat(batches), on)
+        logits = torch.cat(batches)
+        by_prompt = logits.split([len(self.items[i].steps) for i in on])
         others = np.arange(len(on) - 1, 0, -1)
         for name in self.functions:
             first = self._score(name, logits, on)[others]
-            again = self._score(name, [logits[i] for i in others.tolist()], on[others])
+            again = self._score(name, torch.cat([by_prompt[i] for i in others]), on[others])
             slack = ROUNDING * np.nanmax([0.1, *np.abs(first)])
             if not np.allclose(first, again, rtol=0, atol=slack, equal_nan=True):
                 raise InputError(
@@ -91,22 +94,18 @@ class ScoreRunner:
                 f"{len(continued)} of the {len(self.items)} prompts have longer ones. {remedy}"
             )
 
-    def _by_prompt(self, logits: Float[Tensor, "scored vocabulary"], indices: Indices) -> Sequence[StepLogits]:
-        return logits.split([len(self.items[i].steps) for i in indices])
-
-    def _remember(self, intervention: Intervention, indices: Indices, logits: Tensor) -> None:
+    def _remember(self, intervention: Intervention, indices: Indices, logits: ScoredLogits) -> None:
         for name, scores in self._scores[intervention].items():
-            scores[indices] = self._score(name, self._by_prompt(logits, indices), indices)
+            scores[indices] = self._score(name, logits, indices)
         self._known[intervention][indices] = True
 
     @torch.no_grad()
-    def _score(self, name: str, logits: Sequence[StepLogits], indices: Indices) -> Float[np.ndarray, " prompt"]:
-        pairs = [(self.items[i], own) for i, own in zip(indices, logits, strict=True)]
-        rows = [_row(item) for item, _ in pairs]
-        deciding = torch.stack([own[list(item.steps).index(item.common_beginning)] for item, own in pairs]).float()
-        whole = {"answers": [_answers(item, own) for item, own in pairs]} if self._takes_answers[name] else {}
+    def _score(self, name: str, logits: ScoredLogits, indices: Indices) -> Float[np.ndarray, " prompt"]:
+        target = Target([self.items[i] for i in indices], logits.device)
+        rows = [_row(item) for item in target.items]
+        whole = {"answers": _answers(target, logits)} if self._takes_answers[name] else {}
         try:
-            returned = self.functions[name](deciding, rows, **whole)
+            returned = self.functions[name](logits[target.deciding].float(), rows, **whole)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -123,7 +122,7 @@ class ScoreRunner:
         return np.where(np.isfinite(scores), scores, np.nan).reshape(-1)
 
 
-def takes_answers(function: Callable[..., Any]) -> bool:
+def _takes_answers(function: Callable[..., Any]) -> bool:
     """Tell whether a function has a parameter `answers` that needs a value."""
     try:
         parameter = inspect.signature(function).parameters.get("answers")
@@ -164,23 +163,27 @@ def _row(item: TokenizedPrompt) -> dict[str, Any]:
     }
 
 
-def _answers(item: TokenizedPrompt, logits: StepLogits) -> dict[str, Any]:
-    """Return what a user's function sees of one prompt's whole answers."""
-    logprobs = logits.float().log_softmax(-1)
-    step = {forced: number for number, forced in enumerate(item.steps)}
+def _answers(target: Target, logits: ScoredLogits) -> list[dict[str, Any]]:
+    """Return what a user's function sees of each prompt's whole answers."""
+    logprobs = log_softmax(logits)
+    right, wrong = (side.logprob(logprobs).tolist() for side in (target.answer, target.wrong))
 
-    def side(prefix: str, answers: Answers) -> dict[str, Any]:
-        steps = [tuple(step[answer[:i]] for i in range(len(answer))) for answer in answers]
-        each = [logprobs[along, answer].sum() for along, answer in zip(steps, answers, strict=True)]
-        # Answers that differ only in their last token share their logits, of which a long list would hold many copies.
-        along_each = {along: logits[list(along)].float() for along in set(steps)}
-        return {
-            f"{prefix}_logprob": float(torch.stack(each).logsumexp(0)),
-            f"{prefix}_tokens": [list(answer) for answer in answers],
-            f"{prefix}_logits": [along_each[along] for along in steps],
+    # Answers that differ only in their last token share their logits, of which a long list would hold many copies.
+    @cache
+    def along(prompt: int, forced: Tokens) -> Tensor:
+        return logits[[target.cells[prompt][forced[:i]] for i in range(len(forced) + 1)]].float()
+
+    return [
+        {
+            "answer_logprob": right[prompt],
+            "answer_tokens": [list(answer) for answer in item.answers],
+            "answer_logits": [along(prompt, answer[:-1]) for answer in item.answers],
+            "wrong_logprob": wrong[prompt],
+            "wrong_tokens": [list(answer) for answer in item.wrongs],
+            "wrong_logits": [along(prompt, answer[:-1]) for answer in item.wrongs],
         }
-
-    return side("answer", item.answers) | side("wrong", item.wrongs)
+        for prompt, item in enumerate(target.items)
+    ]
 
 
 def _copied(value: Any) -> Any:

@@ -110,8 +110,14 @@ class Target:
             self.cells[p][forced] = cell
         # Up to the first token at which answers differ, all have the same normalisers, which cancel in LD.
         self.branched = np.flatnonzero([len(forced) > len(items[p].common_beginning) for p, forced in self._steps])
-        self.answer = AnswerTokens([item.answers for item in items], self.cells, device)
-        self.wrong = AnswerTokens([item.wrongs for item in items], self.cells, device)
+
+    @cached_property
+    def answer(self) -> AnswerTokens:
+        return AnswerTokens([item.answers for item in self.items], self.cells, self.device)
+
+    @cached_property
+    def wrong(self) -> AnswerTokens:
+        return AnswerTokens([item.wrongs for item in self.items], self.cells, self.device)
 
     @property
     def key(self) -> tuple[Tokens, ...]:
