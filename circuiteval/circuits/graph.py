@@ -219,6 +219,11 @@ class Graph(ABC):
     def words(self) -> Words: ...
 
     @property
+    def pair_noun(self) -> str:
+        """What a sentence calls one component at one position."""
+        return f"({self.noun}, position) pair"
+
+    @property
     def plural(self) -> str:
         """What a sentence calls its components."""
         return self.level
@@ -299,7 +304,7 @@ class Selection:
         """Its size in words, beside that of its graph. It is also given in pairs where that differs."""
         size = self.graph.size_of(self)
         if len(self.at) == len(self) < self.pairs:
-            size += f", as {self.pairs:,} ({self.graph.noun}, position) pairs"
+            size += f", as {self.pairs:,} {self.graph.pair_noun}s"
         return size
 
     @property

@@ -80,7 +80,7 @@ class PromptSet:
                 item.indices_of(position)
             for name in names_in(position):
                 if items and not any(item.has(name) for item in items):
-                    items[0].index_of(name)
+                    items[0].index_of(name)  # which refuses it, and says why
 
     def stratified(self, n: int, seed: int) -> np.ndarray:
         """Draw the sorted indices of `n` prompts, with each template and difficulty in proportion."""

@@ -91,7 +91,6 @@ class FastEdgeAttribution(FastAttribution):
         self.graph = batch.graph
         self.engine = engine
 
-        folds = folds[batch.target.owner]
         ablated = batch.replacements
         self.tree = tree = PrefixTree(batch.sequences, [ablated.rows, self.group])
         scored = batch.target.pick(tree.of)

@@ -110,7 +110,7 @@ def discovery_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     graph = selection_of(result).graph
-    ranked = f"({graph.noun}, position) pairs" if settings.get("positions") else graph.plural
+    ranked = f"{graph.pair_noun}s" if settings.get("positions") else graph.plural
     taken = f"{ranked} taken" + (", before pruning" if graph.prunes else "")
     axes.set(xlabel=f"{taken} (log scale)", ylabel="normalised LD")
     caption = (
@@ -121,11 +121,12 @@ def discovery_curve(result: Result, points: pd.DataFrame) -> Iterator[Picture]:
 
 
 def stability(result: Result, members: pd.DataFrame) -> Iterator[Picture]:
-    noun = selection_of(result).graph.noun
+    graph = selection_of(result).graph
+    noun = graph.noun
     names = members[noun]
     if "position" in members:
         names = names + " at " + members["position"]
-        noun = f"({noun}, position) pair"
+        noun = graph.pair_noun
     ranks = np.arange(len(members)) + 1
     label = "resamples that choose it"
     if len(members) <= MOST_NAMED:

@@ -34,10 +34,10 @@ class Candidates:
 
     @property
     def plural(self) -> str:
-        return pair_noun(self.graph) + "s" if self.positions else self.graph.plural
+        return f"{self.graph.pair_noun}s" if self.positions else self.graph.plural
 
     def __str__(self) -> str:
-        return counted(len(self), pair_noun(self.graph)) if self.positions else str(self.graph)
+        return counted(len(self), self.graph.pair_noun) if self.positions else str(self.graph)
 
     @property
     def places(self) -> list[Positions]:
@@ -101,10 +101,6 @@ class Candidates:
     def labels(self) -> Positions:
         """The positions as `protocol.positions` names them."""
         return (*self.positions[:-1], OTHER) if self.covers_all_tokens else self.positions
-
-
-def pair_noun(graph: Graph) -> str:
-    return f"({graph.noun}, position) pair"
 
 
 def candidates_of(graph: Graph, prompts: PromptSet, asked: bool | list[str], task: Task | None = None) -> Candidates:

@@ -22,7 +22,7 @@ from circuiteval.engine.intervention import MetricName, Objective
 from circuiteval.prompts import MIN_GROUP, OTHER, PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
 from circuiteval.protocols.discovery.discover import files, ranking
-from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of, pair_noun
+from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of
 from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings, usual_method
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
@@ -175,7 +175,7 @@ def _report_size(found: Selection, taken: int, candidates: Candidates, findings:
 
 
 def _report_nothing_left(size: int, candidates: Candidates, findings: Findings) -> None:
-    noun = pair_noun(candidates.graph) if candidates.positions else "edge"
+    noun = candidates.graph.pair_noun if candidates.positions else "edge"
     other_way = "" if candidates.positions else f", or choose from {files.GRAPH_FILE} with circuit.top_edges"
     reason = (
         f"Pruning leaves none of the {counted(size, f'strongest {noun}')}, as they join no path from the input to the "
@@ -220,7 +220,7 @@ def _method(
             "together; each side's ablated values came from its own prompts."
         )
     kept = "taken, and pruned" if seen.graph.prunes else "taken"
-    noun = pair_noun(seen.graph) if candidates.positions else seen.graph.noun
+    noun = seen.graph.pair_noun if candidates.positions else seen.graph.noun
     scored = f"Each {noun}'s score was {FINDERS[settings.method].describe(settings.metric, settings.steps)}."
     overlap = OVERLAPPING if candidates.overlaps else ""
     chosen = f"The {size:,} with the largest absolute mean scores were {kept}."
