@@ -20,7 +20,7 @@ from circuiteval.core import counted, digest, listed
 from circuiteval.core.seeds import SetsFor, Stream, generator
 
 MOST_LISTED = 12  # edges or neurons that a sentence spells out
-FEWEST_RIVALS = 19  # with fewer, p can't reach 0.05
+FEWEST_SETS = 19  # with fewer, p can't reach 0.05
 MOST_REPEATS = 200  # after this many draws in a row that bring nothing new, no other set is taken to exist
 
 
@@ -357,7 +357,7 @@ class Selection:
         """Draw independent random sets, which may repeat. A smaller count gives the first of the same ones."""
         return list(islice(self.graph.draws_like(self, match, generator(seed, Stream.RANDOM_SETS, use), tenths), count))
 
-    def rivals(self, count: int, seed: int, match: str, tenths: Tenths | None = None) -> list["Selection"]:
+    def others_like(self, count: int, seed: int, match: str, tenths: Tenths | None = None) -> list["Selection"]:
         """Draw random sets that differ from each other and from this one; fewer than `count` if there are no more."""
         seen = {self: None}
         repeats = 0
@@ -370,5 +370,5 @@ class Selection:
 
     def possible_match(self, seed: int, match: str) -> str:
         """Return `match`, or "uniform" where its layers hold too few other sets for any to be clearly the best."""
-        too_few = match == "layer" and len(self.rivals(FEWEST_RIVALS, seed, match)) < FEWEST_RIVALS
+        too_few = match == "layer" and len(self.others_like(FEWEST_SETS, seed, match)) < FEWEST_SETS
         return "uniform" if too_few else match

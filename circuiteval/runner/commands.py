@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.circuits.graph import FEWEST_RIVALS
+from circuiteval.circuits.graph import FEWEST_SETS
 from circuiteval.config import key_kind
 from circuiteval.core import listed, value_at
 from circuiteval.core.command_line import command_line, spelled_value
@@ -103,8 +103,8 @@ def with_next_step(claim: Claim, job: Job, context: RunContext) -> Claim:
     changes: dict[str, dict[str, Any]] = {}  # in words, and as overrides
     if doubts & {"interval", "undefined"}:
         changes |= _more_prompts(claim.test, job, context)
-    if "few_sets" in doubts and sets < FEWEST_RIVALS:
-        changes[f"{FEWEST_RIVALS + 1} random circuits"] = {"baseline.sets": FEWEST_RIVALS + 1}
+    if "few_sets" in doubts and sets < FEWEST_SETS:
+        changes[f"{FEWEST_SETS + 1} random circuits"] = {"baseline.sets": FEWEST_SETS + 1}
     if "close_to_chance" in doubts:
         changes["more random circuits"] = {"baseline.sets": min(MORE_SETS * sets, MOST_RUNS)}
     if doubts & {"no_scale", "uninformative", "chance"}:

@@ -56,6 +56,6 @@ def test_rivals_differ_from_the_circuit_and_each_other_and_are_uniform_where_its
 ):
     circuit = NodeGraph("heads_and_mlps", 12, 12).named(dict.fromkeys(nodes, ()))
     assert circuit.possible_match(0, "layer") == match
-    rivals = circuit.rivals(100, 0, match)
+    rivals = circuit.others_like(100, 0, match)
     assert len({circuit, *rivals}) == len(rivals) + 1 == count + 1
-    assert circuit.rivals(20, 0, match) == rivals[:20]
+    assert circuit.others_like(20, 0, match) == rivals[:20]

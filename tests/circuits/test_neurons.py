@@ -166,7 +166,7 @@ def strata(selection, tenths, by_layer=True):
 def test_a_random_set_has_each_members_kind_positions_and_tenth(match):
     selection = selection_of({"nodes": "M0N1 M0N2 M2N9", "roles": {"a": {"nodes": "L1H1 M1N4 M2N7", "at": "END"}}})
     tenths = tenths_for(selection)
-    sets = selection.rivals(30, 0, match, tenths)
+    sets = selection.others_like(30, 0, match, tenths)
     assert len(sets) == 30
     assert all(strata(each, tenths, match == "layer") == strata(selection, tenths, match == "layer") for each in sets)
     assert any(strata(each, tenths) != strata(selection, tenths) for each in sets) == (match == "uniform")

@@ -61,7 +61,7 @@ def test_a_new_kind_has_random_sets_and_a_record():
     def strata(each):
         return Counter((node.kind, node.layer) for node in each.graph.nodes_of(each))
 
-    assert all(strata(each) == strata(selection) for each in selection.rivals(5, 0, "layer"))
+    assert all(strata(each) == strata(selection) for each in selection.others_like(5, 0, "layer"))
     record = selection.to_record() | {"n_layers": 2, "n_heads": 2, "d_mlp": 5}
     assert selection_from_record("heads_and_gates", record) == selection
 

@@ -81,7 +81,9 @@ def test_where_half_of_all_circuits_pass_only_one_in_twenty_beats_its_rivals():
     pairs = [graph.select(pair) for pair in combinations(range(12), 2)]
     damage = {pair: 0.8 + strengths[pair.mask].sum() - 2 * np.median(strengths) for pair in pairs}
     found = [
-        outcomes([figure("FAITH.damage", damage[pair], random=[damage[each] for each in pair.rivals(100, 0, "layer")])])
+        outcomes(
+            [figure("FAITH.damage", damage[pair], random=[damage[each] for each in pair.others_like(100, 0, "layer")])]
+        )
         for pair in pairs
     ]
     assert 0 < sum(each["necessary"] == "supported" for each in found) <= len(pairs) / 20
@@ -133,7 +135,7 @@ def test_a_circuit_that_holds_what_every_task_needs_isnt_called_necessary():
     graph = EdgeGraph("edges", tiny.LAYERS, tiny.HEADS)
     circuit = graph.named(dict.fromkeys(edges, ()))
     for match in ("layer", "uniform"):
-        rivals = circuit.rivals(20, 0, match)
+        rivals = circuit.others_like(20, 0, match)
         assert len(rivals) == 20
         assert all("input->M0" in each.members and each.pruned() == each and len(each) == 6 for each in rivals)
 

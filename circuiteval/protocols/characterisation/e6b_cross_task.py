@@ -24,7 +24,7 @@ from circuiteval.protocols.framework.runs import cannot_do_task
 from circuiteval.results.metric import NON_NEGATIVE, Threshold
 from circuiteval.stats import ABOUT_ZERO, Resample, Sample, mean_with_interval, ratio
 
-Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of its rivals'
+Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of the others'
 DISTINCTIVE_WORDS = 4  # a template with so many words of its own is recognised with any words in its slots
 PASSES_BY_ONE = (
     "It passes by one task, which may be the prompts' own in other words. Name theirs as circuit.task, or list the "
@@ -160,8 +160,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
 
     if count:
         total = random.sum(axis=1)
-        rivals = [(each, (total - each) / (count - 1)) for each in random.T if count > 1]
-        paired = Comparison((own, random.mean(axis=1)), sample, rivals)
+        of_random = [(each, (total - each) / (count - 1)) for each in random.T if count > 1]
+        paired = Comparison((own, random.mean(axis=1)), sample, of_random)
         gate = findings.compare("E6b.tasks_above_baseline", above_baseline, paired, smooth=False)
         on_own_task = changes[0][:, 0].mean()
         by_chance = changes[0][:, 1:].mean()

@@ -85,11 +85,11 @@ class RunContext(RunInputs):
 
     def random_sets(self, cheap: bool = False, match: str | None = None) -> list[Selection]:
         """Draw the random sets that the circuit is compared with, and more of them where each is `cheap` to run."""
-        return self.rivals(self.baseline.sets * (CHEAP_SETS if cheap else 1), match)
+        return self.draw_sets(self.baseline.sets * (CHEAP_SETS if cheap else 1), match)
 
-    def rivals(self, count: int, match: str | None = None) -> list[Selection]:
+    def draw_sets(self, count: int, match: str | None = None) -> list[Selection]:
         """Draw `count` random sets that differ from each other and from the circuit, or as many as there are."""
-        return self.selection.rivals(count, self.seed, match or self.match, self.tenths) if count else []
+        return self.selection.others_like(count, self.seed, match or self.match, self.tenths) if count else []
 
     def runs(
         self,

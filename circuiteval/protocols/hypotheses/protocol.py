@@ -66,7 +66,7 @@ def distance(one: np.ndarray, other: np.ndarray) -> float:
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     scores = Scores(context)
     affordable = bool(context.baseline.sets or not context.ablation.fitted)
-    drawn = context.rivals(settings.sets if affordable else 0)
+    drawn = context.draw_sets(settings.sets if affordable else 0)
     sets = [context.selection, context.nothing, *drawn]
     alone = scores.of(RunKind.CIRCUIT, sets)
     knocked = scores.of(RunKind.KNOCKOUT, sets)
