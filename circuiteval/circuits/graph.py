@@ -333,6 +333,20 @@ class Selection:
         """Return the same members at every position."""
         return replace(self, at=())
 
+    def everywhere_for(self, positions: set[str]) -> "Selection":
+        """Return the same members. Those with any of these positions count at every position."""
+        return replace(self, at=tuple((i, names) for i, names in self.at if positions.isdisjoint(names)))
+
+    def lacked_by(self, other: "Selection") -> "Selection":
+        """Return the members that another circuit ablates at every position, unpruned and at their own positions.
+
+        What lies outside that circuit's universe always runs in it, as MLPs do in a circuit of heads.
+        """
+        if self.graph == other.graph:
+            return self.among(np.flatnonzero(self.mask & ~other.mask))
+        theirs = zip(self.indices, map(other.graph.number_of, self.members), strict=True)
+        return self.among(own for own, number in theirs if number is not None and not other.mask[number])
+
     def complement(self) -> "Selection":
         """Return the other components, at every position."""
         return self.graph.masked(~self.mask)

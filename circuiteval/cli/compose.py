@@ -132,6 +132,8 @@ def _plain(config: DictConfig, prefix: str, launched_in: Path | None, as_written
             values[key] = _anchored(launched_in, config[key])
         elif kind in PATH_KINDS and isinstance(raw, list) and all(isinstance(each, str) for each in raw):
             values[key] = [_anchored(launched_in, each) for each in config[key]]
+        elif kind is Kind.PATH and isinstance(raw, list):
+            values[key] = [_anchored(launched_in, each) for each in _unescaped(raw)]
         else:
             values[key] = _unescaped(raw) if stays or isinstance(raw, list) else config[key]
     return values
@@ -147,5 +149,7 @@ def _unescaped(raw: Any) -> Any:
 
 def _anchored(launched_in: Path | None, path: Any) -> Any:
     """Return a relative path as it was meant where it was typed. A built-in name is no path, and stays."""
+    if isinstance(path, dict):
+        return {key: _anchored(launched_in, each) for key, each in path.items()}
     is_there = launched_in and isinstance(path, str) and os.path.exists(launched_in / path)
     return os.path.join(str(launched_in), path) if is_there else path

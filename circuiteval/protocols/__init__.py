@@ -3,7 +3,7 @@
 from circuiteval.core.schema import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
 from circuiteval.protocols.framework.context import RunContext
-from circuiteval.protocols.framework.findings import Companion, Comparison, Findings, Undefined
+from circuiteval.protocols.framework.findings import Companion, Comparison, Findings, Inapplicable, Undefined
 from circuiteval.protocols.framework.runs import Runs
 from circuiteval.protocols.framework.spec import (
     EmittedFile,

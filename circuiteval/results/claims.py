@@ -1,4 +1,4 @@
-"""The summary by claim: whether the circuit is sufficient, necessary, general and parsimonious.
+"""The summary by claim: whether the circuit is sufficient, necessary, general, parsimonious and specific.
 
 Each claim has one defining test, and checks that can only count against it. Protocols declare which of their metrics
 these are. The first line that applies decides:
@@ -31,6 +31,7 @@ class ClaimWords(NamedTuple):
     of_random: str  # takes the kind of random circuit, and their mean
     in_percent: bool = True
     presupposes: str | None = None  # an earlier claim, without which this one isn't supported
+    quotes_note: bool = False  # whether its figure's note belongs to the statement
 
 
 CLAIMS = {
@@ -59,6 +60,13 @@ CLAIMS = {
         "{} score {}",
         in_percent=False,
         presupposes="sufficient",
+    ),
+    "specific": ClaimWords(
+        "The circuit serves this task, and not its rivals'.",
+        "contrast with a rival",
+        "The damage to this task, less that to the nearest rival's, is {}",
+        "{} score {}",
+        quotes_note=True,
     ),
 }
 RANDOM = {"layer": "random circuits from the same layers", "uniform": "random circuits from any layer"}
@@ -156,7 +164,7 @@ def _judge_claim(name: str, rule: Rule, metrics: Metrics, failed_premise: str | 
 
     failures = [check.failure for metric, check in checks if _clearly_fails(metric)]
     is_clear = not _includes_bound(test.ci, test.passes_at)
-    remarks = [_state_figure(name, test)]
+    remarks = [_state_figure(name, test), *([test.note] if test.note and CLAIMS[name].quotes_note else [])]
     doubts = []
     outcome: Support = "not_supported"
     if test.verdict == "fail" and is_clear and test.informative is not False:

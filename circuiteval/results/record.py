@@ -66,6 +66,7 @@ class Claim:
     on_these_templates: bool = False  # whether it is supported, but not shown to hold for other templates
     doubts: list[Doubt] = field(default_factory=list)  # why it is inconclusive
     next_step: SuggestedRun | None = None  # what may decide it
+    skipped: bool = False  # whether a bundle left its test out, for the reason in `remarks`
 
     @property
     def figure(self) -> Metric | None:

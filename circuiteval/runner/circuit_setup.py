@@ -15,7 +15,7 @@ from circuiteval.models import ModelInfo
 from circuiteval.prompts import Scoring
 from circuiteval.protocols import Needs
 from circuiteval.runner.job import Job
-from circuiteval.runner.selection import Selected
+from circuiteval.runner.selection import Selected, insisting_on_ablation
 
 USUAL_ABLATION = "mean"
 CHOOSING_KEYS = {"top_k", "positions", "level", "universe", "top_edges", "select"}
@@ -30,7 +30,7 @@ def with_circuit(job: Job, selected: Sequence[Selected]) -> tuple[Job, ChosenCir
         circuit = choose(StatedCircuit())
     else:
         circuit = choose(_stated_circuit(job, selected), **job.config.circuit.model_dump(include=CHOOSING_KEYS))
-    return _as_found(job, circuit), circuit
+    return _as_found(job, circuit, _ablation_for(job, selected, circuit)), circuit
 
 
 def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircuit, info: ModelInfo) -> PlacedCircuit:
@@ -53,16 +53,25 @@ def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircui
     return placed
 
 
-def _as_found(job: Job, circuit: ChosenCircuit) -> Job:
+def _ablation_for(job: Job, selected: Sequence[Selected], circuit: ChosenCircuit) -> str:
+    """Return the ablation that `auto` stands for, and refuse one that the protocol would ignore."""
+    if (protocol := insisting_on_ablation(selected)) is None:
+        return circuit.setup.ablation or USUAL_ABLATION
+    if (name := job.config.ablation.name) not in (AUTO, protocol.ablation):
+        raise InputError(f"{protocol.id} always uses {protocol.ablation} ablation. Leave ablation={name} out.")
+    return str(protocol.ablation)
+
+
+def _as_found(job: Job, circuit: ChosenCircuit, ablation: str) -> Job:
     """Return the job with the set-up that the circuit was found with, wherever the user chose none."""
     config = job.config
     setup = circuit.setup
     choices = dict(job.choices)
     changed: dict[str, Any] = {}
     if config.ablation.name == AUTO:
-        choices["ablation"] = setup.ablation or USUAL_ABLATION
+        choices["ablation"] = ablation
         with located(f"The `setup` of {circuit.name!r}"):
-            changed["ablation"] = ablation_from(catalogue.option("ablation", choices["ablation"]))
+            changed["ablation"] = ablation_from(catalogue.option("ablation", ablation))
     if config.model.bos is None:
         changed["model"] = config.model.model_copy(update={"bos": setup.bos})
     if setup.scoring in get_args(Scoring):

@@ -13,6 +13,7 @@ from circuiteval.core import listed, value_at
 from circuiteval.core.command_line import command_line, spelled_value
 from circuiteval.core.limits import MOST_ITEMS, MOST_RUNS
 from circuiteval.protocols import RunContext
+from circuiteval.protocols.framework.registry import protocols
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Claim, Flag, Metric, SuggestedRun
 from circuiteval.results.setup import Setup, present
@@ -107,10 +108,11 @@ def with_next_step(claim: Claim, job: Job, context: RunContext) -> Claim:
         changes[f"{FEWEST_SETS + 1} random circuits"] = {"baseline.sets": FEWEST_SETS + 1}
     if "close_to_chance" in doubts:
         changes["more random circuits"] = {"baseline.sets": min(MORE_SETS * sets, MOST_RUNS)}
-    if doubts & {"no_scale", "uninformative", "chance"}:
+    if doubts & {"no_scale", "uninformative", "chance"} and not protocols()[claim.test.protocol].ablation:
         changes["another ablation"] = {"ablation": _other_ablation(context, "no_scale" in doubts)}
     if not changes:
-        return replace(claim, remarks=[*claim.remarks, "The model has too few other circuits of this size."])
+        too_few = ["The model has too few other circuits of this size."] if "few_sets" in doubts else []
+        return replace(claim, remarks=[*claim.remarks, *too_few])
     overrides = {key: value for each in changes.values() for key, value in each.items()}
     text = f"A run with {listed(list(changes))} may decide it"
     return replace(claim, next_step=SuggestedRun(text, claim.test.protocol, overrides, _command(job, overrides)))

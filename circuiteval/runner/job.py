@@ -1,7 +1,7 @@
 """One run's checked config, with what the caller gave beside it, and the files that it names."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -44,10 +44,11 @@ def new_sweep_name() -> str:
     return f"sweep-{datetime.now():%Y%m%d-%H%M%S-%f}"
 
 
-def inputs_of(job: Job, selected: Iterable[Selected]) -> set[Path]:
+def inputs_of(job: Job, selected: Sequence[Selected]) -> set[Path]:
     """Return every file that the job may read, and any folder of stored results."""
     sources = [Path(each.source).expanduser() for each in selected if each.source]
-    return {path.resolve() for path in [*files_in(job.config.model_dump()), *sources]}
+    settings = [job.config.model_dump(), *(each.settings.model_dump() for each in selected)]
+    return {path.resolve() for path in [*files_in(settings), *sources]}
 
 
 def files_in(value: object) -> Iterator[Path]:

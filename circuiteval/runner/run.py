@@ -12,7 +12,7 @@ from circuiteval.circuits import Graph, circuit_of
 from circuiteval.core import InputError, Progress, gathered_notes, note
 from circuiteval.files.writing import Unwritable, replace_own, write_own, writing_in
 from circuiteval.models import ModelInfo
-from circuiteval.protocols import Findings, RunContext, Undefined
+from circuiteval.protocols import Findings, Inapplicable, RunContext, Undefined
 from circuiteval.protocols.framework.fits import FitSpread, record_fits
 from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
@@ -52,6 +52,7 @@ class Run:
         self.failure: BaseException | None = None
         self.traceback_file: Path | None = None
         self._selected: Sequence[Selected] = ()
+        self._skipped: dict[str, str] = {}  # why the bundle left each protocol out
         self._tracebacks: list[str] = []
         self._folder_is_clear = False
         self._until_done = ExitStack()
@@ -88,7 +89,7 @@ class Run:
             if each.name not in self.result.protocols:
                 self._save()
                 self._run_protocol(context, each, keys[each.name])
-        order = list(keys)
+        order = [name for name in keys if name not in self._skipped]
         self.result.metrics.sort(key=lambda metric: order.index(metric.protocol))
         self.result.verdicts = {name: self.result.verdicts[name] for name in order}
 
@@ -154,6 +155,10 @@ class Run:
         except _NoEngine:
             raise
         except Exception as failure:
+            if each.optional and isinstance(failure, Inapplicable):
+                self._skipped[each.name] = str(failure)
+                self._conclude(context)
+                return
             error = self._fail(failure, each.name)
             findings = each.protocol.undefined_findings(each.settings, f"It didn't finish. {error}")
         if error is None:
@@ -175,7 +180,7 @@ class Run:
         self._record(context, each, findings, info)
 
     def _record(self, context: RunContext, each: Selected, findings: Findings, info: ProtocolInfo) -> None:
-        """Add a protocol's findings, fresh or reused, and bring the claims and patterns up to date."""
+        """Add a protocol's findings, fresh or reused."""
         result = self.result
         name = findings.protocol
         result.verdicts[name] = verdict_of(findings.metrics)
@@ -188,12 +193,19 @@ class Run:
         result.protocols[name] = info  # The next step is chosen from the result.
         step = None if info.error else each.protocol.next_step(result)
         result.protocols[name] = replace(info, next_step=next_command(step, self.job, result.setup, self.folder))
+        self._conclude(context)
+
+    def _conclude(self, context: RunContext) -> None:
+        """Bring the claims and patterns up to date."""
+        result = self.result
         if result.setup.circuit:
             result.patterns = find_patterns(result.metrics)
             result.claims = [self._with_advice(claim, context) for claim in find_claims(result.metrics, claim_rules())]
 
     def _with_advice(self, claim: Claim, context: RunContext) -> Claim:
         """Return the claim with the run that may decide it, unless its protocol failed, which no setting would mend."""
+        if claim.test is None and (reason := self._skipped.get(claim_rules()[claim.name].protocols[0])):
+            return replace(claim, remarks=[reason], skipped=True)
         if claim.test and self.result.protocols[claim.test.protocol].error:
             return replace(claim, remarks=[f"The protocol {claim.test.protocol} didn't finish."])
         return with_next_step(claim, self.job, context)

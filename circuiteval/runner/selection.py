@@ -1,7 +1,7 @@
 """From the `protocol` config to the protocols that run, in order, each with checked settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from circuiteval import catalogue
@@ -22,6 +22,7 @@ class Selected:
     name: str
     protocol: ProtocolSpec
     settings: Schema
+    optional: bool = False  # whether it runs only as a bundle's member, and wasn't asked for by name
 
     @property
     def source(self) -> str | None:
@@ -43,6 +44,11 @@ def select(config: Mapping[str, Any], metrics: Mapping[str, Score] | None = None
         names.append(CUSTOM)
         checked[CUSTOM] = Selected(CUSTOM, *custom_metrics(metrics))
     return _in_order(names, checked)
+
+
+def insisting_on_ablation(selected: Sequence[Selected]) -> ProtocolSpec | None:
+    """Return the protocol that runs alone with an ablation of its own, if there is one."""
+    return selected[0].protocol if len(selected) == 1 and selected[0].protocol.ablation else None
 
 
 def names_protocol(config: Mapping[str, Any]) -> bool:
@@ -72,8 +78,10 @@ def _members(config: Mapping[str, Any]) -> tuple[list[str], dict[str, Selected]]
             raise unknown(f"member of {config['name']}", str(name), members)
     checked = {name: _selected(member, f"protocol.{name}.", name) for name, member in members.items()}
     # A list of protocols from Python is no bundle: each was asked for.
-    wanted = [name for name, each in checked.items() if bundle is config or each.protocol.wanted(each.settings)]
-    return [name for name in members if name in (only or wanted)], checked
+    if only or bundle is config:
+        return [name for name in members if name in (only or members)], checked
+    wanted = [name for name, each in checked.items() if each.protocol.wanted(each.settings)]
+    return wanted, {name: replace(each, optional=True) for name, each in checked.items()}
 
 
 def _keys_of(member: Mapping[str, Any], name: str) -> set[str]:

@@ -1,6 +1,7 @@
 """Reads and checks everything that a job needs, before any protocol runs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,12 +13,12 @@ from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
 from circuiteval.prompts.templates.task import Task
-from circuiteval.protocols import Needs, ReadoutLevel, RunContext, RunKind
+from circuiteval.protocols import Inapplicable, Needs, ReadoutLevel, RunContext, RunKind
 from circuiteval.protocols.fact_prompts import fact_prompts
 from circuiteval.runner.circuit_setup import placed_circuit
 from circuiteval.runner.job import Job
 from circuiteval.runner.prompt_setup import prompt_source, with_prompts
-from circuiteval.runner.selection import Selected
+from circuiteval.runner.selection import Selected, insisting_on_ablation
 
 if TYPE_CHECKING:
     from circuiteval.engine.engine import Engine
@@ -62,11 +63,12 @@ def prepare(
     if isinstance(source, FactTask):
         source = fact_prompts(context, source, ask_model)
     if source is not None:
-        context = with_prompts(context, job, source)
+        context = with_prompts(context, job, source, insisting_on_ablation(selected))
     for each in selected:
         if selection.graph.level not in each.protocol.levels:
             raise InputError(f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}.")
-        each.protocol.check(context, each.settings)
+        with suppress(Inapplicable) if each.optional else nullcontext():  # Its turn in the run records why.
+            each.protocol.check(context, each.settings)
     if config.model.dtype != "float32":
         note(f"The weights are {config.model.dtype}, which rounds each logit coarsely.")
     return context

@@ -7,7 +7,7 @@
    or if it leaves out the estimate itself: resampling then biases the statistic by more than the interval is wide.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -94,11 +94,24 @@ def resampled(
     return np.concatenate(parts)
 
 
-def percentiles(values: np.ndarray) -> Interval | None:
+def percentiles(values: np.ndarray, tail: float = TAIL) -> Interval | None:
     if not len(values) or np.isnan(values).mean() > TAIL:
         return None
-    low, high = np.quantile(values[~np.isnan(values)], [TAIL, 1 - TAIL], method="nearest")
+    low, high = np.quantile(values[~np.isnan(values)], [tail, 1 - tail], method="nearest")
     return float(low), float(high)
+
+
+def interval_of_least(estimates: Sequence[Callable[[float], Interval | None]]) -> Interval | None:
+    """Return the interval of the least of several estimates, each of which gives its own for any tail.
+
+    Resampling a minimum puts its interval too low where estimates tie. But the least true value lies below all lower
+    ends only if it lies below its own, and the upper ends hold together by Bonferroni's correction.
+    """
+    plain = [each(TAIL) for each in estimates]
+    corrected = [each(TAIL / len(estimates)) for each in estimates]
+    if None in plain + corrected:
+        return None
+    return min(low for low, _ in filter(None, plain)), min(high for _, high in filter(None, corrected))
 
 
 def around(value: float, ends: Interval | None) -> Interval | None:

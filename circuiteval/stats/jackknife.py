@@ -26,7 +26,7 @@ def left_out(statistic: Statistic, sample: Sample) -> np.ndarray:
     return np.concatenate([statistic(Resample(family != block[:, None])) for block in blocks])
 
 
-def across_families(value: float, *independent: np.ndarray) -> Interval | None:
+def across_families(value: float, *independent: np.ndarray, tail: float = TAIL) -> Interval | None:
     """Return the jackknife's interval around a value.
 
     `independent` holds the left-out values of one estimate, or of two independent ones whose difference is `value`.
@@ -41,5 +41,5 @@ def across_families(value: float, *independent: np.ndarray) -> Interval | None:
         return value, value
     # Welch's degrees of freedom, which for one estimate are G − 1.
     shares = variances / variances.sum()
-    margin = float(stdtrit(1 / (shares**2 / freedom).sum(), 1 - TAIL) * np.sqrt(variances.sum()))
+    margin = float(stdtrit(1 / (shares**2 / freedom).sum(), 1 - tail) * np.sqrt(variances.sum()))
     return value - margin, value + margin

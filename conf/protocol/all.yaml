@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: all
-description: The fifteen, with faith, patching and weights
+description: The fifteen, with faith, patching, weights and specificity
 only: null  # a list of the members to run

@@ -1,7 +1,4 @@
 import math
-import re
-from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +10,15 @@ from circuiteval.core import InputError, Schema, note, note_method
 from circuiteval.core.limits import HIGHEST_CAP
 from circuiteval.core.schema import UserPath
 from circuiteval.engine.intervention import FULL, Intervention, RunKind
-from circuiteval.prompts import LengthOptions, PromptSet
+from circuiteval.prompts import PromptSet
 from circuiteval.prompts.caveats import caveats_of
-from circuiteval.prompts.readers.files import read_prompt_source
-from circuiteval.prompts.templates.task import Task
-from circuiteval.prompts.templates.template import Slot, Text, Vocabulary
-from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols import Comparison, Findings, RunContext, SettingsWords, Undefined, ablated_spec
+from circuiteval.protocols.framework.other_tasks import prompts_unless_own
 from circuiteval.protocols.framework.runs import cannot_do_task
 from circuiteval.results.metric import NON_NEGATIVE, Threshold
 from circuiteval.stats import ABOUT_ZERO, Resample, Sample, mean_with_interval, ratio
 
 Changes = tuple[np.ndarray, np.ndarray]  # |LD full − LD knockout| by prompt: a set's, and the mean of the others'
-DISTINCTIVE_WORDS = 4  # a template with so many words of its own is recognised with any words in its slots
 PASSES_BY_ONE = (
     "It passes by one task, which may be the prompts' own in other words. Name theirs as circuit.task, or list the "
     "others in E6b's tasks."
@@ -55,7 +48,8 @@ def held_out(context: RunContext, settings: Settings) -> HeldOut:
     found = HeldOut({}, [], {})
     for name in default_tasks() if settings.tasks is None else settings.tasks:
         try:
-            if (prompts := _prompts_unless_own(context, name)) is None:
+            is_own = name == context.circuit.task
+            if is_own or (prompts := prompts_unless_own(context, name, context.baseline.prompts)) is None:
                 found.own.append(name)
             else:
                 context.ablation.reference(prompts)
@@ -65,49 +59,6 @@ def held_out(context: RunContext, settings: Settings) -> HeldOut:
                 raise InputError(f"E6b's task {name}: {error}") from None
             found.unfit[name] = f"The task {name} was left out. {error}"
     return found
-
-
-def _prompts_unless_own(context: RunContext, name: str) -> PromptSet | None:
-    """Return a task's prompts, or None if its name, templates or rows show it to be the circuit's own."""
-    if name in (context.task_name, context.circuit.task):
-        return None
-    path = Path(name).expanduser()
-    source = read_prompt_source(path) if path.suffix else catalogue.task(name)
-    if isinstance(source, Task):
-        if could_draw(source, context.prompts.only(context.subset)):
-            return None
-        source = replace(source, length_options=replace(source.length_options, scoring=context.scoring))
-        return source.draw(context.tokenizer, context.baseline.prompts, context.seed)
-    prompts = tokenize_prompts(source, context.tokenizer, length_options=LengthOptions(scoring=context.scoring))
-    is_own = share_prompts(prompts, context.prompts) or (context.task and could_draw(context.task, prompts))
-    return None if is_own else prompts
-
-
-def share_prompts(one: PromptSet, other: PromptSet) -> bool:
-    """Tell whether most rows of the smaller set are in the other too, with the same answers."""
-    ours, theirs = ({item.question for item in each.items} for each in (one, other))
-    return 2 * len(ours & theirs) > min(len(ours), len(theirs))
-
-
-def could_draw(task: Task, prompts: PromptSet) -> bool:
-    """Tell whether any of the prompts fits one of the task's templates."""
-    patterns = {_pattern(form.prompt, task.vocabulary) for template in task.templates for form in template.forms}
-    any_template = re.compile("|".join(patterns))
-    return any(any_template.fullmatch(item.prompt.text) for item in prompts.items)
-
-
-def _pattern(text: Text, vocabulary: Vocabulary) -> str:
-    """Return a regular expression for the prompts that a template can give."""
-    own_words = re.findall(r"\w+", " ".join(part for part in text.parts if isinstance(part, str)))
-
-    def of_slot(slot: Slot) -> str:
-        words = [entry[slot.field] for entry in vocabulary.lists[vocabulary.list_of[slot.name]]]
-        if len(own_words) < DISTINCTIVE_WORDS:
-            return f"(?:{'|'.join(map(re.escape, set(words)))})"
-        return rf"\S+(?: \S+){{0,{max(word.count(' ') for word in words)}}}"
-
-    parts = (part for part in text.parts if isinstance(part, str | Slot))
-    return "".join(re.escape(part) if isinstance(part, str) else of_slot(part) for part in parts)
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:

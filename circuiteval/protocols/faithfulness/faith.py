@@ -6,7 +6,7 @@ import pandas as pd
 
 from circuiteval.engine.intervention import prob_diff
 from circuiteval.protocols import Findings, ReadoutLevel, RunContext, RunKind, Schema, SettingsWords, ablated_spec
-from circuiteval.protocols.framework.runs import Runs, ld_ratio, normalized
+from circuiteval.protocols.framework.runs import Runs, damage, ld_ratio, normalized
 from circuiteval.results.claims import Defines
 from circuiteval.results.metric import FAITHFUL, SIGNED_UNIT, Threshold
 from circuiteval.stats import Resample, ratio, with_interval
@@ -18,11 +18,6 @@ class Settings(Schema):
     faithfulness: float
     overshoot: float
     completeness: float
-
-
-def damage(runs: Runs, resample: Resample) -> np.ndarray:
-    """Return what the knockout loses: 0 if it is like the full run, and 1 if it is like the empty run."""
-    return 1 - normalized(runs, resample, kind=RunKind.KNOCKOUT)
 
 
 def completeness(runs: Runs, resample: Resample) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from circuiteval.circuits import Selection
+from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.results import Flag, Metric, Threshold
 from circuiteval.results.judge import baseline_of, controlled, judge
@@ -29,6 +30,10 @@ E = TypeVar("E")
 
 class Undefined(Exception):
     """Raised by a protocol that can compute nothing here. The message says why, and what to do."""
+
+
+class Inapplicable(InputError):
+    """Raised where a protocol's defaults don't suit the run. A bundle leaves it out, and any other run is refused."""
 
 
 class Companion(NamedTuple):

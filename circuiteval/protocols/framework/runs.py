@@ -48,6 +48,11 @@ def normalized(runs: Runs, resample: Resample, name: str = "ld", kind: RunKind =
     return ratio(resample.mean(runs.by_kind[kind][name] - empty), resample.mean(runs.full[name] - empty))
 
 
+def damage(runs: Runs, resample: Resample) -> np.ndarray:
+    """Return what the knockout loses: 0 if it is like the full run, and 1 if it is like the empty run."""
+    return 1 - normalized(runs, resample, kind=RunKind.KNOCKOUT)
+
+
 def cannot_do_task(ld: np.ndarray, sample: Sample, seed: int, prompts: str = "these prompts") -> str | None:
     """Return why a share of the full model's LD would mean nothing, or None if the model can do the task."""
     low, high = interval(lambda resample: resample.mean(ld), sample, seed) or (-np.inf, np.inf)

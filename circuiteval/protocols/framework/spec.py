@@ -87,6 +87,7 @@ class ProtocolSpec(Description):
     levels: tuple[str, ...] = tuple(GRAPHS)  # of the graphs that it takes
     reads_heads: bool = False  # whether it takes a circuit of edges or neurons for the heads in it
     needs: Needs = Needs.PROMPTS
+    ablation: str | None = None  # the one that it always uses, whatever the run's
     # What it reads of the circuit's and the random sets' runs, so that one pass can serve all protocols.
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)
     upstream: tuple[str, ...] = ()  # protocols that are run for it, and whose findings it reads in `RunContext.done`

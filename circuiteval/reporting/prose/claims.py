@@ -51,9 +51,10 @@ def statements_under(claims: Sequence[tuple[Claim, str]]) -> list[Statement]:
 
 def untested(claims: Sequence[Claim]) -> str:
     """Name the claims that weren't tested, as in `Not tested: necessary (run faith) and general (run d07).`"""
-    names = [claim.name for claim in claims if claim.outcome == "not_tested"]
-    each = [f"{name} (run {claim_rules()[name].protocols[0]})" for name in names]
-    return f"Not tested: {listed(each)}." if each else ""
+    left = [claim for claim in claims if claim.outcome == "not_tested"]
+    names = [claim.name + f" (run {claim_rules()[claim.name].protocols[0]})" * (not claim.skipped) for claim in left]
+    reasons = [remark for claim in left if claim.skipped for remark in claim.remarks]
+    return " ".join([f"Not tested: {listed(names)}.", *reasons]) if left else ""
 
 
 def legend(claims: Sequence[Claim]) -> str:

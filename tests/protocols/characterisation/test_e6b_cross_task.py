@@ -8,7 +8,7 @@ from circuiteval import catalogue
 from circuiteval.prompts.prompt import Prompt
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from circuiteval.protocols.characterisation import e6b_cross_task
-from circuiteval.protocols.characterisation.e6b_cross_task import could_draw
+from circuiteval.protocols.framework.other_tasks import could_draw
 from tests import tiny
 from tests.command_line import write_prompts
 from tests.protocols.world import INSIDE, UNIVERSE, assert_gate, context, run
