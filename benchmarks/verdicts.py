@@ -11,7 +11,7 @@ from circuiteval.results.sweep import Sweep
 
 
 def cell(result: Result, protocol: str) -> str:
-    verdict = result.verdicts[protocol]
+    verdict = result.verdicts.get(protocol, "not run")
     share = run_view.random_pass_rate(result, protocol)
     shown = "**pass**" if verdict == "pass" else verdict
     return shown + ("" if share is None else f" {share:.0%}")
@@ -35,7 +35,8 @@ def main() -> None:
     for claims in zip(*(result.claims for result in results), strict=True):
         print(f"| {claims[0].name.capitalize()} | {' | '.join(map(claim_cell, claims))} |")
     for protocol in (survival.name for survival in sweep.protocols):
-        cells = [results[0].protocols[protocol].label, *(cell(result, protocol) for result in results)]
+        label = next(result.protocols[protocol].label for result in results if protocol in result.protocols)
+        cells = [label, *(cell(result, protocol) for result in results)]
         print(f"| {' | '.join(cells)} |")
 
 

@@ -64,7 +64,7 @@ CLAIMS = {
     "specific": ClaimWords(
         "The circuit serves this task, and not its rivals'.",
         "contrast with a rival",
-        "The damage to this task, less that to the nearest rival's, is {}",
+        "Its damage to this task, minus that to the nearest rival's, is {}",
         "{} score {}",
         quotes_note=True,
     ),

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 def told(text):
     """Return each claim's outcome, as a reader finds it in a view."""
-    name = "(?:sufficient|necessary|general|parsimonious)"
+    name = "(?:sufficient|necessary|general|parsimonious|specific)"
     heading = rf"({name}(?:(?:, | and ){name})*): (supported on these templates|supported|not supported|inconclusive)\."
     found = re.findall(heading, " ".join(text.split()), re.IGNORECASE)
     return {each: verdict for names, verdict in found for each in re.findall(name, names.lower())}

@@ -1,5 +1,6 @@
 """A set's damage to its own task minus that to another, and the runs behind it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,12 +11,14 @@ import numpy as np
 from circuiteval.circuits import Graph, Selection
 from circuiteval.core import InputError
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.engine.intervention import FULL, Intervention
-from circuiteval.prompts import MIN_GROUP, PromptSet
+from circuiteval.engine.intervention import EMPTY, FULL, Intervention
+from circuiteval.prompts import PromptSet
 from circuiteval.protocols import RunContext, RunKind
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, damage, gap_sign
+from circuiteval.results.judge import baseline_of, judge
+from circuiteval.results.metric import Controls, Metric, Threshold
 from circuiteval.stats import Resample, Sample, observed
-from circuiteval.stats.bootstrap import Interval, percentiles, resampled
+from circuiteval.stats.bootstrap import Interval, around, interval_of_least, percentiles, resampled
 from circuiteval.stats.jackknife import across_families, left_out
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ class Side:
 
     name: str
     context: RunContext
+    subset_size: int
     _runners: dict[Graph, "InterventionRunner"] = field(default_factory=dict)
 
     @property
@@ -62,8 +66,20 @@ class Side:
 
     @cached_property
     def subset(self) -> np.ndarray:
-        """The prompts on which random sets run. A contrast's two tasks share `baseline.prompts` between them."""
-        return self.context.prompts.stratified(max(self.context.baseline.prompts // 2, MIN_GROUP), self.context.seed)
+        """The prompts on which random sets run."""
+        return self.context.prompts.stratified(self.subset_size, self.context.seed)
+
+    @cached_property
+    def random_sets(self) -> list[Selection]:
+        return self.context.random_sets()
+
+    def with_fewer(self, n: int) -> "Side":
+        """Return the same circuit and task, with `n` prompts at most."""
+        prompts = self.context.prompts
+        if n >= len(prompts):
+            return self
+        context = replace(self.context, prompts=prompts.only(prompts.stratified(n, self.context.seed)))
+        return Side(self.name, context, self.subset_size)
 
     def has(self, position: str) -> bool:
         """Tell whether the task has a position. For an `OTHER(...)`, some prompt must have each of its names."""
@@ -87,11 +103,15 @@ class Contrast:
     own: Side
     other: Side
 
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.own, self.other
+
     @cached_property
     def dropped_positions(self) -> set[str]:
         """The circuit's positions that either task lacks."""
         names = self.own.context.selection.position_names
-        return {name for name in names if not all(side.has(name) for side in self._sides)}
+        return {name for name in names if not all(side.has(name) for side in self.sides)}
 
     @cached_property
     def circuit(self) -> Selection:
@@ -105,11 +125,11 @@ class Contrast:
     @cached_property
     def sample(self) -> Sample:
         """Both tasks' prompts. Each task is a stratum, and so is resampled on its own."""
-        return Sample.joined([side.context.sample for side in self._sides])
+        return Sample.joined([side.context.sample for side in self.sides])
 
     @cached_property
     def runs(self) -> list[Runs]:
-        return [side.knockouts([self.unshared])[0] for side in self._sides]
+        return [side.knockouts([self.unshared])[0] for side in self.sides]
 
     def statistic(self, resample: Resample) -> np.ndarray:
         here, there = np.split(resample.counts, [len(self.own.context.prompts)], axis=1)
@@ -132,22 +152,53 @@ class Contrast:
         return percentiles(self.resampled, tail)
 
     def across_templates(self, tail: float) -> Interval | None:
-        pairs = zip(self.runs, self._sides, strict=True)
+        pairs = zip(self.runs, self.sides, strict=True)
         by_task = [left_out(partial(damage, runs), side.context.sample) for runs, side in pairs]
         return across_families(self.value, *by_task, tail=tail)
 
     def on_subsets(self, circuits: Sequence[Selection]) -> np.ndarray:
         """Return the contrast that each of these circuits has in the place of its own, on the tasks' subsets."""
         sets = list(map(self._unshared_of, circuits))
-        here, there = ([_damage_in(each) for each in side.knockouts(sets, side.subset)] for side in self._sides)
+        here, there = ([_damage_in(each) for each in side.knockouts(sets, side.subset)] for side in self.sides)
         return np.subtract(here, there)
 
     def _unshared_of(self, circuit: Selection) -> Selection:
         return circuit.everywhere_for(self.dropped_positions).lacked_by(self.other.context.selection)
 
-    @property
-    def _sides(self) -> tuple[Side, Side]:
-        return self.own, self.other
+
+def run_together(contrasts: Sequence[Contrast]) -> None:
+    """Run all that the contrasts and their matrix read in one pass over each task, so that they share its work."""
+    wanted: dict[InterventionRunner, list[Intervention]] = defaultdict(lambda: [FULL, EMPTY])
+    for each in contrasts:
+        for side in each.sides:
+            wanted[side.runner(each.circuit.graph)] += [
+                Intervention(RunKind.CIRCUIT, each.circuit),
+                Intervention(RunKind.KNOCKOUT, each.circuit),
+                Intervention(RunKind.KNOCKOUT, each.unshared),
+            ]
+    for runner, interventions in wanted.items():
+        runner.run(interventions)
+
+
+def least_of(contrasts: Sequence[Contrast], metric_id: str, threshold: Threshold | None) -> Metric:
+    """Return the least of one circuit's contrasts. Each random set takes its place, and gets its own least."""
+    least = min(contrasts, key=lambda each: each.value)
+    context = least.own.context
+    sets = [context.selection, *least.own.random_sets]
+    own, *random = np.min([each.on_subsets(sets) for each in contrasts], axis=0)
+    baseline = baseline_of(random, own, threshold, sum(len(side.subset) for side in least.sides), context.match)
+    ci = around(least.value, interval_of_least([each.over_prompts for each in contrasts]))
+    raw = Metric(
+        metric_id,
+        least.value,
+        ci=ci,
+        ci_method="bootstrap" if ci else None,
+        ci_templates=interval_of_least([each.across_templates for each in contrasts]),
+        n=len(least.sample),
+        baselines=(baseline,) if baseline else (),
+        controls=Controls(empty=0.0),
+    )
+    return judge(raw, threshold)
 
 
 def _damage_in(runs: Runs) -> float:

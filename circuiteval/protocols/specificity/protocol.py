@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from circuiteval import catalogue
@@ -23,18 +22,17 @@ from circuiteval.protocols import (
     Undefined,
 )
 from circuiteval.protocols.framework.runs import damage, gap_sign, normalized
-from circuiteval.protocols.specificity.contrast import Contrast, Side
+from circuiteval.protocols.specificity.contrast import Contrast, Side, least_of, run_together
 from circuiteval.protocols.specificity.rivals import HOW, Pairs, Rivals, read_rivals
 from circuiteval.results import Metric
-from circuiteval.results.judge import baseline_of, rejudged
-from circuiteval.results.metric import NO_SCALE, Controls
+from circuiteval.results.metric import NO_SCALE
 from circuiteval.stats import with_interval
-from circuiteval.stats.bootstrap import around, interval_of_least
 from circuiteval.stats.replicates import replicates_of
 
 ABLATION = "counterfactual"
 GATE = "SPEC.contrast"
 REVERSE = "SPEC.reverse_contrast"
+FEWEST_IN_SUBSET = 16
 
 
 class Settings(Schema):
@@ -45,28 +43,33 @@ class Settings(Schema):
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     context = _under_counterfactuals(context)
     rivals = read_rivals(context, settings.rivals)
-    own = Side(context.circuit.name, context)
+    # The tasks share `baseline.prompts` between them.
+    subset_size = max(context.baseline.prompts // (1 + len(rivals.usable)), FEWEST_IN_SUBSET)
+    own = Side(context.circuit.name, context, subset_size)
     if own.no_scale:
         raise Undefined(own.no_scale)
-    contrasts = [Contrast(own, each) for each in _solved(rivals, settings)]
-    reverses = [Contrast(each.other, own) for each in contrasts]
+    contrasts = [Contrast(own, each) for each in _solved(rivals, settings, subset_size)]
+    as_rival = own.with_fewer(rivals.prompts_each)
+    reverses = [Contrast(each.other, as_rival) for each in contrasts]
+    run_together([*contrasts, *reverses])
+    pairs = list(zip(contrasts, reverses, strict=True))
+    threshold = findings.gates[GATE]
 
-    gate = _add_least(findings, GATE, contrasts)
+    nearest, reverse = min(pairs, key=lambda pair: pair[0].value)
+    rival = nearest.other.name
+    gate = _add(findings, least_of(contrasts, GATE, threshold), nearest, f"that {rival} lacks")
     if doubt := _doubt(gate, contrasts, rivals, settings):
         findings.mark_uninformative(GATE, doubt)
-    nearest = min(contrasts, key=lambda each: each.value)
-    if (reverse := reverses[contrasts.index(nearest)]).unshared:
-        verdicts = [findings.get(GATE), rejudged(_add_least(findings, REVERSE, [reverse]), gate.passes_at)]
-        if all(each.verdict == "pass" and each.informative for each in verdicts):
-            findings.reading = f"doubly dissociated from {nearest.other.name}"
+    if reverse.unshared:
+        _add(findings, least_of([reverse], REVERSE, None), reverse, f"of {rival} that the circuit lacks")
     else:
-        findings.undefined(REVERSE, f"The circuit holds every member of {nearest.other.name}, so none is unshared.")
+        findings.undefined(REVERSE, f"The circuit holds every member of {rival}, so none is unshared.")
 
-    pairs = list(zip(contrasts, reverses, strict=True))
     findings.tables["matrix"] = pd.DataFrame(row for pair in pairs for row in _matrix_rows(*pair))
-    findings.tables["rivals"] = pd.DataFrame(_rival_row(*pair) for pair in pairs)
-    for pair in pairs:
-        note_method(_describe(*pair))
+    findings.tables["rivals"] = table = pd.DataFrame(_rival_row(*pair, threshold) for pair in pairs)
+    if dissociated := table["rival"][table["doubly_dissociated"]].tolist():
+        findings.reading = f"doubly dissociated from {listed(dissociated)}"
+    note_method(*(_describe(*pair) for pair in pairs))
 
 
 def _under_counterfactuals(context: RunContext) -> RunContext:
@@ -74,12 +77,12 @@ def _under_counterfactuals(context: RunContext) -> RunContext:
     return context if context.ablation.key == ablation.key else replace(context, ablation=ablation)
 
 
-def _solved(rivals: Rivals, settings: Settings) -> list[Side]:
+def _solved(rivals: Rivals, settings: Settings, subset_size: int) -> list[Side]:
     """Return the rivals on whose tasks damage has a scale, and note why any other rival was left out."""
     sides = []
     unsolved = []
     for name, context, notes in rivals.usable:
-        side = Side(name, context)
+        side = Side(name, context, subset_size)
         if side.no_scale:
             unsolved.append(f"The rival {name} was left out. {side.no_scale}")
             note_set_aside(unsolved[-1], f"The rival {name} was left out, as damage to its task had no scale.")
@@ -97,29 +100,15 @@ def _solved(rivals: Rivals, settings: Settings) -> list[Side]:
     return sides
 
 
-def _add_least(findings: Findings, metric_id: str, contrasts: Sequence[Contrast]) -> Metric:
-    """Add the least of one circuit's contrasts. Each of its random sets stands in for it, and gets its own least."""
-    least = min(contrasts, key=lambda each: each.value)
-    context = least.own.context
-    sets = [context.selection, *context.random_sets()]
-    own, *random = np.min([each.on_subsets(sets) for each in contrasts], axis=0)
-    fewer = len(least.own.subset) + len(least.other.subset)
-    ci = around(least.value, interval_of_least([each.over_prompts for each in contrasts]))
-    findings.replicates[metric_id] = replicates_of(least.statistic, least.sample, least.resampled, smooth=False)
-    here, there = (f"{round(100 * each)}%".replace("-", "−") for each in least.damages)
-    members = context.graph.counted(least.unshared)
-    owner = f"its {members} that {least.other.name} lacks" if metric_id == GATE else f"{least.own.name}'s own {members}"
-    return findings.exact(
-        metric_id,
-        least.value,
-        ci=ci,
-        ci_method="bootstrap" if ci else None,
-        ci_templates=interval_of_least([each.across_templates for each in contrasts]),
-        n=len(least.sample),
-        note=f"Under {ABLATION} ablation, removing {owner} costs {here} of its task and {there} of the other.",
-        baselines=[baseline_of(random, own, findings.gates.get(metric_id), fewer, context.match)],
-        controls=Controls(empty=0.0),
+def _add(findings: Findings, metric: Metric, contrast: Contrast, whose: str) -> Metric:
+    """Add a contrast, with a note on its two damages."""
+    findings.replicates[metric.id] = replicates_of(
+        contrast.statistic, contrast.sample, contrast.resampled, smooth=False
     )
+    own, other = (f"{round(100 * each)}%".replace("-", "−") for each in contrast.damages)
+    members = contrast.circuit.graph.counted(contrast.unshared)
+    text = f"Removing the {members} {whose} costs {own} of their task and {other} of the other ({ABLATION} ablation)."
+    return findings.add(replace(metric, note=text))
 
 
 def _doubt(gate: Metric, contrasts: Sequence[Contrast], rivals: Rivals, settings: Settings) -> str | None:
@@ -139,7 +128,7 @@ def _doubt(gate: Metric, contrasts: Sequence[Contrast], rivals: Rivals, settings
 def _matrix_rows(contrast: Contrast, reverse: Contrast) -> Iterator[dict[str, object]]:
     """Yield a row for each of the two circuits, on its own task and then on the other's."""
     for each in (contrast, reverse):
-        for side, unshared in zip((each.own, each.other), each.runs, strict=True):
+        for side, unshared in zip(each.sides, each.runs, strict=True):
             context = side.context
             column = partial(with_interval, rows=context.sample, seed=context.seed)
             (alone,) = context.runs([each.circuit], RunKind.CIRCUIT, runner=side.runner(each.circuit.graph))
@@ -155,11 +144,13 @@ def _matrix_rows(contrast: Contrast, reverse: Contrast) -> Iterator[dict[str, ob
             )
 
 
-def _rival_row(contrast: Contrast, reverse: Contrast) -> dict[str, object]:
+def _rival_row(contrast: Contrast, reverse: Contrast, threshold: Threshold) -> dict[str, object]:
     row: dict[str, object] = {"rival": contrast.other.name}
     for name, each in (("contrast", contrast), ("reverse_contrast", reverse)):
         row |= with_interval(name, each.statistic, each.sample, each.own.context.seed, _no_members(each))
-    return row
+    both = (contrast, reverse)
+    passes = all(each.unshared and threshold.passes(each.value) for each in both)
+    return row | {"doubly_dissociated": passes and all(least_of([each], GATE, threshold).informative for each in both)}
 
 
 def _no_members(contrast: Contrast) -> str | None:

@@ -76,6 +76,7 @@ class Rival(NamedTuple):
 
 @dataclass
 class Rivals:
+    prompts_each: int  # at most
     usable: list[Rival] = field(default_factory=list)
     own_task: list[str] = field(default_factory=list)  # the names of those whose task is the circuit's
     left_out: list[str] = field(default_factory=list)  # why each other one is
@@ -91,13 +92,13 @@ def read_rivals(context: RunContext, pairs: list[Pair] | None) -> Rivals:
     refusal = Inapplicable if pairs is None else InputError
     if not context.prompts.has_counterfactuals:
         raise refusal("Specificity needs a counterfactual for every prompt. Add them.")
-    rivals = Rivals()
     by_name = _by_name(_built_in(context) if pairs is None else pairs)
+    # Together they have as many prompts as the run, so that the time grows little with their number.
+    share = len(context.prompts) // max(len(by_name), 1)
+    rivals = Rivals(max(min(share, MOST_PROMPTS), context.baseline.prompts))
     for name, pair in by_name.items():
-        # Together they have as many prompts as the run, so that the time grows little with their number.
-        n = max(min(len(context.prompts) // len(by_name), MOST_PROMPTS), context.baseline.prompts)
         try:
-            if rival := _read(context, name, pair, n):
+            if rival := _read(context, name, pair, rivals.prompts_each):
                 rivals.usable.append(rival)
             else:
                 rivals.own_task.append(name)

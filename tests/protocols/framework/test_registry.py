@@ -128,6 +128,7 @@ def test_every_claim_has_a_defining_test_and_an_unknown_claim_is_named():
         "necessary": ("faith",),
         "general": ("d07",),
         "parsimonious": ("d08",),
+        "specific": ("specificity",),
     }
     with pytest.raises(ValueError, match="'suficient'"):
         rules_from({"gap": {"GAP.mean": Checks("suficient", "it fails")}})
@@ -158,5 +159,5 @@ def test_selecting_all_parses_each_file_once(monkeypatch):
     monkeypatch.setattr(OmegaConf, "load", lambda file: parsed.append(file) or load(file))
     catalogue._settings_in.cache_clear()
     for _ in range(3):
-        assert len(select(defaults_of("all"))) == 18
-    assert len(parsed) == len(set(parsed)) == 19
+        assert len(select(defaults_of("all"))) == 19
+    assert len(parsed) == len(set(parsed)) == 20
