@@ -56,7 +56,7 @@ def test_prompts_of_ten_lengths_give_the_faithfulness_of_prompts_of_one():
 def test_the_name_movers_pass_c20_and_are_neither_sufficient_nor_necessary():
     result = evaluate("gpt2", "ioi_name_movers", settings={"prompts.n": 40, "baseline.sets": 0})
     assert result.verdicts == {"faith": "fail", "c20": "pass"}
-    assert [claim.outcome for claim in result.claims] == ["not_supported"] * 2 + ["not_tested"] * 2
+    assert [claim.outcome for claim in result.claims] == ["not_supported"] * 2 + ["not_tested"] * 3
 
 
 def test_gpt2_by_its_alias_and_as_a_bridge_takes_the_ioi_circuit_with_its_bos():

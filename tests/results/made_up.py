@@ -26,6 +26,7 @@ THRESHOLDS = {
     "D08.kl_coding_cost": Threshold(high=1),
     "D08.parsimony": None,
     "D08.normalized": None,
+    "SPEC.contrast": Threshold(0.5),
     "CM2.error_boundary_analysis": Threshold(0.6),
     "A5.epistemic_gradient": Threshold(0.75),
     "HYP.sufficiency_p": Threshold(high=0.05),

@@ -1,4 +1,4 @@
-"""The rules of the four claims, on made-up figures."""
+"""The rules of the claims, on made-up figures."""
 
 import math
 from dataclasses import replace
@@ -127,7 +127,7 @@ def test_the_made_up_runs_reach_every_outcome():
         missing.difference_update(outcomes(specs).items())
         return not missing
 
-    assert find(runs(), completes, settings=settings(max_examples=300, phases=["generate"]))
+    assert find(runs(), completes, settings=settings(max_examples=2000, phases=["generate"]))
 
 
 WEAKENINGS = {
@@ -160,7 +160,8 @@ def test_a_supported_claim_passed_its_defining_test_and_beat_the_random_sets(spe
         defining = [specs[metric_id] for metric_id in RULES[each.name].tests if metric_id in specs]
         assert (each.outcome == "not_tested") == (not defining)
         if each.outcome == "supported":
-            least, most = {"necessary": (0.8, math.inf), "parsimonious": (3, math.inf)}.get(each.name, (0.8, 1.2))
+            least = {"parsimonious": 3, "specific": 0.5}.get(each.name, 0.8)
+            most = 1.2 if each.name in ("sufficient", "general") else math.inf
             assert all(
                 least < spec["value"] - spec["width"] < spec["value"] + spec["width"] < most for spec in defining
             )

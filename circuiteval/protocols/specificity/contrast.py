@@ -24,6 +24,8 @@ from circuiteval.stats.jackknife import across_families, left_out
 if TYPE_CHECKING:
     from circuiteval.engine.intervention_runner import InterventionRunner
 
+KEEPS_ANSWER = "LD isn't clearly lower on the counterfactuals. Specificity needs some that change the answer."
+
 
 @dataclass(eq=False)
 class Side:
@@ -61,7 +63,7 @@ class Side:
         if reason := cannot_do_task(self.ends.full["ld"], sample, self.context.seed):
             return reason
         if gap_sign(self.ends, sample, self.context.seed) <= 0:
-            return "LD isn't clearly lower on the counterfactuals. Give some that change the answer."
+            return KEEPS_ANSWER
         return None
 
     @cached_property

@@ -22,7 +22,7 @@ from circuiteval.protocols import (
     Undefined,
 )
 from circuiteval.protocols.framework.runs import damage, gap_sign, normalized
-from circuiteval.protocols.specificity.contrast import Contrast, Side, least_of, run_together
+from circuiteval.protocols.specificity.contrast import KEEPS_ANSWER, Contrast, Side, least_of, run_together
 from circuiteval.protocols.specificity.rivals import HOW, Pairs, Rivals, read_rivals
 from circuiteval.results import Metric
 from circuiteval.results.metric import NO_SCALE
@@ -46,6 +46,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     # The tasks share `baseline.prompts` between them.
     subset_size = max(context.baseline.prompts // (1 + len(rivals.usable)), FEWEST_IN_SUBSET)
     own = Side(context.circuit.name, context, subset_size)
+    if own.no_scale == KEEPS_ANSWER and settings.rivals is None:
+        raise Inapplicable(KEEPS_ANSWER)  # The run's other protocols may do without them.
     if own.no_scale:
         raise Undefined(own.no_scale)
     contrasts = [Contrast(own, each) for each in _solved(rivals, settings, subset_size)]

@@ -14,6 +14,7 @@ from tests.protocols.specificity.two_tasks import judged, members, model, rival,
 
 OWN = members("nodes", "a")
 THEIRS = members("nodes", "b")
+SAME_ANSWER = [row | {"counterfactual": "ba" + row["prompt"][2:]} for row in rows("a")]
 
 
 def changed(task, **fields):
@@ -98,11 +99,12 @@ def in_a_bundle(tmp_path, monkeypatch):
         if name not in ("faith", "specificity"):
             monkeypatch.setitem(protocols(), name, replace(spec, bundles=()))
 
-    def run_all(prompts=None, task=None, **built_in):
+    def run_all(prompts=None, task=None, sets=0, **built_in):
         folders = [rival(tmp_path / name, *each) for name, each in built_in.items()]
         pairs = [rivals.Pair(circuit=f"{each}/circuit.yaml", prompts=f"{each}/held_out.jsonl") for each in folders]
         monkeypatch.setattr(rivals, "_built_in", lambda context: pairs)
-        return evaluate(model("nodes"), OWN, prompts or rows("a"), "all", "mean", settings={"circuit.task": task})
+        settings = {"circuit.task": task, "baseline.sets": sets}
+        return evaluate(model("nodes"), OWN, prompts or rows("a"), "all", "mean", settings=settings)
 
     return run_all
 
@@ -111,6 +113,7 @@ def in_a_bundle(tmp_path, monkeypatch):
     ("given", "reason"),
     [
         ({}, "No other task has a built-in circuit"),
+        ({"b": (THEIRS, rows("b")), "prompts": SAME_ANSWER}, "LD isn't clearly lower"),
         ({"same": (THEIRS, rows("a"))}, "No other task has a built-in circuit"),
         ({"b": (THEIRS, changed("b", answer="wrong", wrong="answer"))}, "The model can do no task"),
         (
@@ -127,13 +130,13 @@ def test_without_a_default_rival_a_bundle_says_why_the_claim_isnt_tested(in_a_bu
 
 def test_a_bundle_takes_the_default_rivals_that_suit_whatever_its_ablation(in_a_bundle):
     done = in_a_bundle(b=(THEIRS, rows("b")), unpaired=(THEIRS, changed("b", counterfactual=None)))
-    assert (done.claims[-1].outcome, done.setup.prompts.ablation) == ("supported", "mean")
+    assert (done.verdicts["specificity"], done.setup.prompts.ablation) == ("pass", "mean")
     assert done.metric("SPEC.contrast").value == pytest.approx(0.7, abs=0.02)
     assert "The rival unpaired was left out" in done.caveats[-1].text
 
 
 def test_a_default_rival_that_holds_the_circuit_keeps_the_claim_open(in_a_bundle):
-    claim = in_a_bundle(b=(THEIRS, rows("b")), wide=(members("nodes", "ab"), rows("b", seed=1))).claims[-1]
+    claim = in_a_bundle(sets=20, b=(THEIRS, rows("b")), wide=(members("nodes", "ab"), rows("b", seed=1))).claims[-1]
     assert (claim.outcome, claim.next_step) == ("inconclusive", None)
     assert "wide holds every member" in claim.remarks[-1]
 
@@ -141,7 +144,7 @@ def test_a_default_rival_that_holds_the_circuit_keeps_the_claim_open(in_a_bundle
 def test_a_default_rival_may_be_the_same_task_in_other_words(in_a_bundle):
     given = {"b": (THEIRS, rows("b")), "reworded": (["L2H4"], rows("a", seed=1))}
     claim = in_a_bundle(**given).claims[-1]
-    assert claim.outcome == "inconclusive" and "circuit.task" in claim.remarks[-1]
+    assert claim.outcome == "inconclusive" and "circuit.task" in claim.test.why_uninformative
     assert in_a_bundle(task="mine", **given).claims[-1].outcome == "not_supported"
 
 

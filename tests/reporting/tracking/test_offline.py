@@ -64,7 +64,7 @@ def test_after_wandb_offline_a_sweep_and_its_report_send_nothing(server, tiny_mo
     assert summary["FAITH/normalized/informative"] is gate.informative
     assert (summary["verdict/faith"], summary["status"]) == (result.verdicts["faith"], "ok")
     assert [summary[f"claim/{claim.name}"] for claim in result.claims] == [claim.outcome for claim in result.claims]
-    assert len(result.claims) == 4
+    assert len(result.claims) == 5
     rows = logged_table(files[1], "tables/faith/prompts")
     assert [row["ld_circuit"] for row in rows] == result.tables["faith.prompts"]["ld_circuit"].tolist()
 
