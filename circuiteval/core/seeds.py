@@ -25,6 +25,7 @@ class Stream(IntEnum):
     REMOVED_SETS = 19
     FIT_BATCHES = 20
     RESTORED_ALONE = 21
+    TRAINING = 30
 
 
 class SetsFor(IntEnum):

@@ -12,6 +12,7 @@ _MODULES = {
     "gradients": "engine.attribution.gradients",
     "heads": "engine.heads",
     "lens": "engine.tracing.lens",
+    "masks": "engine.masks.gradient",
     "sae": "models.sae",
     "scoring": "engine.scoring",
     "trace": "engine.tracing.trace",
@@ -20,6 +21,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from circuiteval.engine import activity, editing, generation, heads, scoring  # noqa: F401
     from circuiteval.engine.attribution import direct_effects, features, gradients  # noqa: F401
+    from circuiteval.engine.masks import gradient as masks  # noqa: F401
     from circuiteval.engine.tracing import lens, trace  # noqa: F401
     from circuiteval.models import sae  # noqa: F401
 else:

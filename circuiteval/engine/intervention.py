@@ -35,7 +35,7 @@ class ReadoutLevel(Flag):
     """What to read beside LD, which needs only the answers' columns of the unembedding."""
 
     LD = 0
-    VOCAB = auto()  # logprob, prob, wrong_prob, top1, kl
+    VOCAB = auto()  # logprob, prob, wrong_prob, top1, kl, agrees
     LOGITS = auto()  # ld_centered, top_logits
     TOKENS = auto()  # token_nll; not for restored runs, where only the last position means anything
     RAW = auto()  # logits: all of them, for `InterventionRunner.stream_logits`, which keeps none

@@ -18,7 +18,7 @@ UNEMBEDDED_AT_ONCE = 128
 
 Readouts = dict[str, Float[Tensor, "_prompt ..."]]  # by name; only `logits` has a row for each scored cell
 NAMES = {
-    ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl"),
+    ReadoutLevel.VOCAB: ("logprob", "prob", "wrong_prob", "top1", "kl", "agrees"),
     ReadoutLevel.LOGITS: ("ld_centered", "top_logits"),
     ReadoutLevel.TOKENS: ("token_nll",),
     ReadoutLevel.RAW: ("logits",),
@@ -162,6 +162,12 @@ class Target:
         cells, shares = self._along_answers
         return ((full.exp() * (full - logprobs)).sum(-1)[..., cells] * shares).sum(-1)
 
+    def agrees(self, full: Logits, logprobs: Logits) -> PerPrompt:
+        """Mark the prompts at which the top token is the full run's, at every step along the answers."""
+        cells, shares = self._along_answers
+        same = full.argmax(-1) == logprobs.argmax(-1)
+        return (same[..., cells] | (shares == 0)).all(-1).float()
+
     @cached_property
     def _along_answers(self) -> tuple[Int[Tensor, "prompt step"], Float[Tensor, "prompt step"]]:
         """Each prompt's cells, and the share of its answers that has a token predicted at each."""
@@ -181,7 +187,9 @@ class Target:
             read["prob"] = read["logprob"].exp()
             read["wrong_prob"] = self.wrong.logprob(logprobs).exp()
             read["top1"] = self.answer.is_greedy(logits)
-            read["kl"] = self.kl(full_logprobs(), logprobs)
+            full = full_logprobs()
+            read["kl"] = self.kl(full, logprobs)
+            read["agrees"] = self.agrees(full, logprobs)
         if ReadoutLevel.LOGITS in readout:
             # C22 checks the pipeline, so it centres in the run's own dtype.
             read["ld_centered"] = self.ld(logits - logits.mean(-1, keepdim=True))

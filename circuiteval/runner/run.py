@@ -13,6 +13,7 @@ from circuiteval.core import InputError, Progress, gathered_notes, note
 from circuiteval.files.writing import Unwritable, replace_own, write_own, writing_in
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, Inapplicable, RunContext, Undefined
+from circuiteval.protocols.framework.checkpoint import Checkpoint
 from circuiteval.protocols.framework.fits import FitSpread, record_fits
 from circuiteval.protocols.framework.registry import claim_rules
 from circuiteval.results import Claim, ProtocolInfo, Result, verdict_of
@@ -57,6 +58,8 @@ class Run:
         self._folder_is_clear = False
         self._until_done = ExitStack()
         self._fit_spread = FitSpread()
+        earlier = self.earlier if self.job.config.resume else ()
+        self._checkpoint = Checkpoint(self.folder, earlier, self.progress)
 
     def execute(self) -> Result:
         """Run the job and return its result, which has no `folder` if it couldn't be stored.
@@ -103,7 +106,7 @@ class Run:
                 note(f"The model has {alteration}. It ran in every forward pass, on batches padded on the right.")
         self.result.add_notes(None, notes)
         provenance.record_inputs(self.result, self.job, context, self._selected)
-        return context
+        return replace(context, checkpoint=self._checkpoint)
 
     def _load_engine(self, info: ModelInfo, graph: Graph) -> "Engine":
         from circuiteval.runner.engines import engine_for
@@ -139,6 +142,7 @@ class Run:
 
     def _run_protocol(self, context: RunContext, each: Selected, key: str) -> None:
         self.progress.stage(each.name)
+        self._checkpoint.key = key
         started = time.perf_counter()
         findings = each.protocol.findings(each.settings, context.seed)
         error = None
@@ -241,6 +245,9 @@ class Run:
                     replace_own(self.folder, file.name, content)
             if self._tracebacks:
                 self.traceback_file = write_own(self.folder, "traceback.txt", "".join(self._tracebacks))
+            for info in result.protocols.values():
+                if not info.error:
+                    self._checkpoint.discard(info.key)
         self.on_stored(result)
 
     def _save_last(self) -> None:

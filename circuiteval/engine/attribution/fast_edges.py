@@ -28,9 +28,9 @@ from circuiteval.engine.attribution.fast_base import FastAttribution, Folds, Pla
 from circuiteval.engine.attribution.norm import Norm
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.attention import Attention
+from circuiteval.engine.executors.fast.attention import ChangedCellsAttention, for_each_head
 from circuiteval.engine.intervention import Objective
-from circuiteval.engine.network import Block, ByHead, Rows
+from circuiteval.engine.network import Block, Rows
 from circuiteval.engine.prefix_tree import PrefixTree
 
 STEPS_AT_ONCE = 8  # each is held until they are scored together
@@ -74,7 +74,7 @@ class BlockGradients:
         """Write the gradient at each head's q, k and v input, and last that at the MLP's input, at these rows."""
         assert isinstance(self.at_projections, Tensor) and isinstance(self.at_mlp, Tensor)
         block = self.block
-        weights = [_for_each_head(p.weight.unflatten(0, (-1, block.d_head)), self.n_heads, 0) for p in block.ports]
+        weights = [for_each_head(p.weight.unflatten(0, (-1, block.d_head)), self.n_heads, 0) for p in block.ports]
         through = self.norm.centre(torch.cat(weights).to(into.dtype).mul_(self.norm.gain))
         torch.bmm(self.at_projections[rows].transpose(0, 1), through, out=into[:-1])
         if not self.relp:
@@ -98,7 +98,7 @@ class FastEdgeAttribution(FastAttribution):
         self.scored_rows = network.upload(np.searchsorted(self.cells, scored))
         self._ablated_rows = network.upload(tree.pick(ablated.rows)[self.cells])
         self._full_rows = network.upload(tree.pick(self.full.rows)[self.cells])
-        self.attention = Attention(network, tree, self.cells)
+        self.attention = ChangedCellsAttention(network, tree, self.cells, self.full)
         # The gradients and the changes are laid out group by group, so that each group is a slice.
         group = tree.pick(self.group)[self.cells]
         order = np.argsort(group, kind="stable")
@@ -170,19 +170,12 @@ class FastEdgeAttribution(FastAttribution):
             # Rotating writes in place.
             parts = (each if rotation is None else each.clone() for each in projections.chunk(3, dim=1))
             q, k, v = (block.norm_and_rotate(*each, rotation) for each in zip(block.ports, parts, strict=True))
-            z = self.attention(block, q, *map(self._of_all_cells, (k, v), self.full.keys_values(index)))
+            z = self.attention(index, q, k, v)
             written = block.o(z.flatten(1))
             runs.append(BlockRun(stream, projections, written))
             rows = self.scored_rows if block is network.blocks[-1] else slice(None)
             stream = block.forward(stream[rows], written[rows], mlp=partial(mlp, block)).stream
         return runs, mlp_inputs, stream
-
-    def _of_all_cells(self, computed: ByHead, in_full: ByHead) -> ByHead:
-        """Return keys or values at every cell, with the full run's where a cell isn't run."""
-        if len(self.cells) == len(self.tree):
-            return computed
-        lent = self.network.take(in_full, self.tree.pick(self.full.rows))
-        return _for_each_head(lent, computed.shape[1], 1).index_copy_(0, self.network.upload(self.cells), computed)
 
     def _changes(self, written: Sequence[Rows]) -> Float[Tensor, "source row d_model"]:
         """Return what each source adds to a destination's input, per unit of its edge's mask, group by group."""
@@ -212,9 +205,4 @@ class FastEdgeAttribution(FastAttribution):
 
 def _projections(block: Block, x: Rows, n_heads: int) -> ByPort:
     by_port = [port(x).unflatten(1, (-1, block.d_head)) for port in block.ports]
-    return torch.cat([_for_each_head(each, n_heads, 1) for each in by_port], 1)
-
-
-def _for_each_head(values: Tensor, n_heads: int, dim: int) -> Tensor:
-    """Give each query head a copy of its group's values, where queries are grouped."""
-    return values if values.shape[dim] == n_heads else values.repeat_interleave(n_heads // values.shape[dim], dim)
+    return torch.cat([for_each_head(each, n_heads, 1) for each in by_port], 1)

@@ -179,6 +179,11 @@ def _fast_fault(engine: Engine, runner: InterventionRunner, objective: Objective
         plain = attribution.by_source(on, 0 * on)[0].cpu().numpy()
     else:
         plain = attribution.plain(on, 0 * on)[0].cpu().numpy()
+    return gradient_fault(engine, fast, plain)
+
+
+def gradient_fault(engine: Engine, fast: np.ndarray, plain: np.ndarray) -> str | None:
+    """Say how far two paths' gradients differ, if it is more than rounding explains."""
     error = np.linalg.norm(fast - plain)
     size = np.linalg.norm(plain)
     return None if error <= gradient_tolerance(engine.model.dtype) * size else f"{error:.3g} in scores of {size:.3g}"

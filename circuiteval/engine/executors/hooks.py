@@ -142,12 +142,13 @@ class HooksExecutor:
         scored = np.stack([batch.target.sequences, batch.target.positions])
         return self.forward(batch.sequences, hooks, None if every else scored)
 
+    def full_logprobs(self, batch: PromptBatch) -> Logits:
+        """Return the full run's log-probabilities at the scored cells."""
+        return self.cache.get(("hooks logprobs", batch.target.key), lambda: log_softmax(self.batch_logits(batch)))
+
     def _score(self, batch: PromptBatch, logits: Logits, readout: ReadoutLevel) -> Readouts:
         target = batch.target
-
-        def full_logprobs() -> Tensor:
-            return self.cache.get(("hooks logprobs", target.key), lambda: log_softmax(self.batch_logits(batch)))
-
+        full_logprobs = partial(self.full_logprobs, batch)
         if ReadoutLevel.TOKENS not in readout:
             return target.score(logits, readout, full_logprobs)
         flat = logits.flatten(0, 1)

@@ -14,6 +14,7 @@ from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import Ablation, OptimalAblation
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.prompts import PromptSet
+from circuiteval.protocols.framework.checkpoint import Checkpoint
 from circuiteval.protocols.framework.findings import Comparison, Findings
 from circuiteval.protocols.framework.inputs import RunInputs
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign
@@ -38,6 +39,7 @@ class RunContext(RunInputs):
     load_engine: Callable[[], "Engine"]  # loads the weights on its first call, and returns the same engine afterwards
     reads: Mapping[RunKind, ReadoutLevel] = field(default_factory=dict)  # of all the run's protocols together
     planned: Mapping[str, Schema] = field(default_factory=dict)  # the settings of all the run's protocols, by name
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)  # of the protocol that is running
     # These two grow as the run goes on.
     done: dict[str, Findings] = field(default_factory=dict)  # of the protocols that have finished
     fitters: dict[Graph, "Fitter"] = field(default_factory=dict)

@@ -9,7 +9,8 @@ from circuiteval.circuits.writers import circuit_yaml, graph_json
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols import EmittedFile
-from circuiteval.protocols.discovery.discover.finders import FINDERS
+from circuiteval.protocols.discovery.discover import methods
+from circuiteval.protocols.discovery.discover.settings import Settings
 from circuiteval.protocols.framework.spec import NextStep
 from circuiteval.results import Result, selection_of
 from circuiteval.results.setup import present
@@ -86,8 +87,7 @@ def _importances(result: Result) -> str | None:
     scores = result.tables["discover.scores"].set_index(graph.noun)["score"].loc[list(graph.names)].to_numpy()
     cfg = {key: getattr(model, key) for key in ("n_layers", "n_heads", "d_model")}
     cfg["parallel_attn_mlp"] = model.parallel
-    settings = result.protocols["discover"].settings
-    scoring = FINDERS[settings["method"]].describe(settings["metric"], settings["steps"])
+    scoring = methods.convention(Settings.model_validate(result.protocols["discover"].settings))
     convention = f"Each {graph.noun}'s score is {scoring} ({present(result.setup.prompts).ablation} ablation)."
     return graph_json(selection, scores, cfg, _origin(result) | {"convention": convention})
 

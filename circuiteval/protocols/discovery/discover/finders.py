@@ -1,4 +1,4 @@
-"""The methods that find a circuit. To add one, give it an entry in `FINDERS`."""
+"""The methods that score components. To add one, give it an entry in `FINDERS`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +16,7 @@ from circuiteval.protocols.discovery.discover.candidates import Candidates
 from circuiteval.protocols.discovery.discover.ranking import FoldScores
 from circuiteval.protocols.discovery.discover.split import folds_of
 
+LEARNED = "learned"  # the method that trains a finder's scores
 METRICS = {
     "ld": "LD",
     "prob_diff": "the answer's probability minus the wrong answer's",
@@ -46,6 +47,11 @@ class Finder(NamedTuple):
 
 def usual_method(level: str, metric: str) -> str:
     """Return the method that `protocol.method=auto` stands for."""
+    return first_order_method(level, metric) if level == NEURON_LEVEL else LEARNED
+
+
+def first_order_method(level: str, metric: str) -> str:
+    """Return the finder whose scores `learned` starts from."""
     return "relp" if level == NEURON_LEVEL and metric != "kl" else "eap_ig"
 
 

@@ -2,76 +2,35 @@
 
 1. Split the prompts (`split`). Each side is ablated from its own prompts, so nothing passes between them.
 2. Score every component, or every pair of one and a position (`candidates`), on the ranking prompts (`finders`).
-3. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`ranking`).
-4. Only then run the held-out prompts: for the curve, the circuit and its random sets.
+3. With `protocol.method=learned`, train those scores on the same prompts (`learned`).
+4. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`sizes`).
+5. Only then run the held-out prompts: for the curve, the circuit and its random sets.
 """
 
-import math
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator
 
-from circuiteval.circuits import GRAPHS, Selection
+from circuiteval.circuits import Selection
 from circuiteval.circuits.placing import searched_graph
-from circuiteval.core import InputError, Schema, counted, listed, note
-from circuiteval.core.schema import UserData
-from circuiteval.engine.intervention import MetricName, Objective
-from circuiteval.prompts import MIN_GROUP, OTHER, PromptSet
+from circuiteval.core import InputError, counted, note
+from circuiteval.engine.intervention import Objective, ReadoutLevel
+from circuiteval.prompts import PromptSet
 from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
-from circuiteval.protocols.discovery.discover import files, ranking
+from circuiteval.protocols.discovery.discover import files, learned, methods, ranking, sizes
 from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of
-from circuiteval.protocols.discovery.discover.finders import FINDERS, FinderSettings, usual_method
-from circuiteval.protocols.discovery.discover.ranking import FoldScores
-from circuiteval.protocols.discovery.discover.split import SplitBy, folds_of, split
+from circuiteval.protocols.discovery.discover.finders import FinderSettings
+from circuiteval.protocols.discovery.discover.ranking import Scores
+from circuiteval.protocols.discovery.discover.settings import Settings, per_template
+from circuiteval.protocols.discovery.discover.split import folds_of, split
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT
 
-MOST_STEPS = 100
 LISTED_PAIRS = 50_000  # the table of scores has the strongest, since there may be many millions
 SEEN = "It is on the prompts that found the circuit, which flatters it."
-OVERLAPPING = (
-    "Where two positions could fall on one token, the weaker pair scored at most what it added to the stronger."
-)
-KEPT_TOGETHER = {"prompt": "copies of a prompt", "template": "a template's prompts", "answer": "an answer's prompts"}
-
-
-class Settings(Schema):
-    level: Literal[tuple(GRAPHS)]  # type: ignore[valid-type]
-    metric: MetricName
-    method: Literal[("auto", *FINDERS)]  # type: ignore[valid-type]
-    steps: int = Field(ge=1, le=MOST_STEPS)
-    positions: UserData[bool | list[str]]
-    held_out: float = Field(ge=0, lt=1)
-    split_by: SplitBy
-    size: int | None = Field(ge=1, le=ranking.LARGEST_SIZE)
-    within: float = Field(gt=0, lt=1)
-
-    @field_validator("method")
-    @classmethod
-    def _choose_method(cls, method: str, given: ValidationInfo) -> str:
-        return usual_method(given.data.get("level", ""), given.data.get("metric", "")) if method == "auto" else method
-
-    @field_validator("positions", mode="before")
-    @classmethod
-    def _list_positions(cls, value: object) -> object:
-        names = [value] if isinstance(value, str) else value
-        if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
-            return [name.strip() for name in names]
-        if not isinstance(value, bool):
-            raise ValueError("Give true, false, or the names of positions, like [S2,END]")
-        return value
-
-
-def per_template(settings: Settings) -> int:
-    """Return how many prompts of a template give both sides of the split enough for their means."""
-    if not settings.held_out or settings.split_by == "template":
-        return MIN_GROUP
-    return math.ceil(round(MIN_GROUP / min(settings.held_out, 1 - settings.held_out), 6))
 
 
 def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, PromptSet, PromptSet]:
@@ -81,7 +40,7 @@ def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, Prom
             f"discover scores all components against one set of ablated values, and ablation={context.ablation.name} "
             "fits a set to each circuit. Find the circuit under another ablation, and then judge it under this one."
         )
-    finder = FINDERS[settings.method]
+    finder = settings.finder
     candidates = candidates_of(context.graph, context.prompts, settings.positions, context.task)
     asked = FinderSettings(settings.metric, settings.steps, candidates)
     finder.check(context, asked)
@@ -96,16 +55,16 @@ def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, Prom
 
 
 def run(context: RunContext, settings: Settings, findings: Findings) -> None:
-    reads = {RunKind.CIRCUIT: Objective(settings.metric).readout}
+    reads = {RunKind.CIRCUIT: ReadoutLevel.VOCAB}
     asked, *sides = check(context, settings)
     seen, unseen = (replace(context, prompts=side, reads=reads) for side in sides)
     _check_effect(seen)
-    scores = FINDERS[settings.method].find(seen, asked)
-    size, rule = (settings.size, "") if settings.size else ranking.smallest_faithful(seen, scores, settings.within)
+    scores = _scores(seen, settings, asked)
+    size, rule = (settings.size, "") if settings.size else sizes.choose_size(seen, scores, settings.size_rule)
     found = scores.best(size)
     findings.found = found
     seen, unseen = (side.with_selection(found) for side in (seen, unseen))
-    findings.method = _method(seen, unseen, settings, asked.candidates, size, rule)
+    findings.method = methods.method(seen, unseen, settings, asked.candidates, scores, size, rule)
 
     fingerprints = np.array([item.prompt.fingerprint for item in seen.prompts.items])
     findings.tables["ranked_on"] = seen.prompt_table({"fingerprint": fingerprints})
@@ -113,17 +72,35 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         findings.tables["held_out"] = files.prompt_rows(unseen.prompts, context.tokenizer)
     else:
         note("Judge the circuit on other prompts before you rely on it.")
-    rows = scores.order[: max(size, LISTED_PAIRS)] if scores.positions else scores.order
+    rows = scores.order[: max(size, LISTED_PAIRS)] if scores.candidates.positions else scores.order
     findings.tables["scores"] = scores.table(rows).assign(in_circuit=np.isin(rows, scores.candidates.held_by(found)))
-    findings.tables["curve"] = ranking.curve({"ranking": seen, "held_out": unseen}, scores, size)
-    ranking.note_crossing(findings.tables["curve"].query("prompts == 'ranking'"), settings.within)
+    findings.tables["curve"] = sizes.curve({"ranking": seen, "held_out": unseen}, scores, size)
+    sizes.note_crossing(findings.tables["curve"].query("prompts == 'ranking'"), settings.within)
+    if isinstance(scores, learned.TrainedScores):
+        side = {"held_out": unseen} if unseen.prompts else {"ranking": seen}
+        findings.tables["first_order_curve"] = sizes.curve(side, scores.first_order, size).drop(columns="chosen")
+        findings.tables["training"] = scores.loss_table()
 
     if not found:
         return _report_nothing_left(size, scores.candidates, findings)
     evidence = _report_faithfulness(seen, unseen, findings)
+    remark = None if unseen.prompts else SEEN
+    findings.compare("DISCOVER.kl", lambda runs, drawn: drawn.mean(runs.circuit["kl"]), evidence, note=remark)
+    findings.compare(
+        "DISCOVER.agreement", lambda runs, drawn: drawn.mean(runs.circuit["agrees"]), evidence, note=remark
+    )
     _report_size(found, size, scores.candidates, findings)
     _report_stability(seen, scores, size, findings)
-    _report_metric(evidence, settings, None if unseen.prompts else SEEN, findings)
+    _report_metric(evidence, settings, remark, findings)
+
+
+def _scores(seen: RunContext, settings: Settings, asked: FinderSettings) -> Scores:
+    first_order = settings.finder.find(seen, asked)
+    if not settings.trains:
+        return first_order
+    trained_sizes = learned.sizes_to_train(seen, first_order, settings.size, settings.size_rule)
+    plan = learned.Plan(Objective(settings.metric), trained_sizes, settings.training_steps, settings.retrainings)
+    return learned.train(seen, first_order, plan)
 
 
 def _check_effect(seen: RunContext) -> None:
@@ -182,62 +159,29 @@ def _report_nothing_left(size: int, candidates: Candidates, findings: Findings) 
         f"logits. Raise protocol.size{other_way}."
     )
     note(f"There is no {files.CIRCUIT_FILE}, since no edge is left.")
-    for name in ("faithfulness", "faithfulness_seen", "stability"):
+    for name in ("faithfulness", "faithfulness_seen", "kl", "agreement", "stability"):
         findings.undefined(f"DISCOVER.{name}", reason)
     _report_size(candidates.graph.select([]), size, candidates, findings)
 
 
-def _report_stability(seen: RunContext, scores: FoldScores, size: int, findings: Findings) -> None:
+def _report_stability(seen: RunContext, scores: Scores, size: int, findings: Findings) -> None:
+    taken = scores.order[:size]
+    members = taken[np.isin(taken, scores.candidates.held_by(seen.selection))]
     circuits = scores.resampled(size, seen.seed)
+    shares = np.mean([np.isin(members, each) for each in circuits], axis=0) if circuits else np.nan
+    findings.tables["circuit"] = scores.table(members).assign(share=shares)
+    if not circuits:
+        findings.undefined("DISCOVER.stability", "Nothing was retrained, as protocol.retrainings is 0.")
+        return
     random = [scores.candidates.held_by(each) for each in seen.random_sets()]
     indices = ranking.jaccard_indices(circuits)
     by_chance = ranking.jaccard_indices(random).mean(axis=1).tolist() if len(random) > 1 else []
-    low, high = np.quantile(indices, [0.025, 0.975])
     findings.exact(
         "DISCOVER.stability",
         indices.mean(),
         n=len(seen.prompts),
         baselines=[baseline_of(by_chance, indices.mean(), None, None)],
-        note=f"Between two resamples' circuits, 95% of the Jaccard indices lie from {low:.2f} to {high:.2f}.",
-    )
-    taken = scores.order[:size]
-    members = taken[np.isin(taken, scores.candidates.held_by(seen.selection))]
-    shares = np.mean([np.isin(members, each) for each in circuits], axis=0)
-    findings.tables["circuit"] = scores.table(members).assign(share=shares)
-
-
-def _method(
-    seen: RunContext, unseen: RunContext, settings: Settings, candidates: Candidates, size: int, rule: str
-) -> str:
-    """Return the sentences for the methods."""
-    facts = settings.split_by == "prompt" and any(item.prompt.fact for item in seen.prompts.items)
-    together = "a fact's phrasings" if facts else KEPT_TOGETHER[settings.split_by]
-    sides = "The circuit was found and measured on the same prompts: nothing was held out, which flatters it."
-    if unseen.prompts:
-        sides = (
-            f"The circuit was found on {len(seen.prompts)} of the prompts, and measured on the other "
-            f"{len(unseen.prompts)}, which were held out at random with {together} kept "
-            "together; each side's ablated values came from its own prompts."
-        )
-    kept = "taken, and pruned" if seen.graph.prunes else "taken"
-    noun = seen.graph.pair_noun if candidates.positions else seen.graph.noun
-    scored = f"Each {noun}'s score was {FINDERS[settings.method].describe(settings.metric, settings.steps)}."
-    overlap = OVERLAPPING if candidates.overlaps else ""
-    chosen = f"The {size:,} with the largest absolute mean scores were {kept}."
-    measures = (
-        "Faithfulness is the circuit-only LD, normalised to be 0 for the empty run and 1 for the full model. Stability "
-        f"is the mean Jaccard index between the circuits of that size from {FoldScores.resampling}."
-    )
-    return " ".join(filter(None, [sides, _positions_in_words(candidates), scored, overlap, chosen, rule, measures]))
-
-
-def _positions_in_words(candidates: Candidates) -> str:
-    if not candidates.positions:
-        return ""
-    if candidates.covers_all_tokens:
-        return f"The positions were {listed([*candidates.positions[:-1], f'all other tokens as one ({OTHER})'])}."
-    return (
-        f"The {candidates.graph.plural} were ranked at {listed(candidates.positions)}, and ablated at all other tokens."
+        note=scores.spread(indices),
     )
 
 
@@ -248,6 +192,7 @@ PROTOCOL = ProtocolSpec(
     shows="a small circuit that keeps the behaviour under this ablation",
     does_not_show="that it is the only one, or that it holds under another ablation or counterfactual",
     evidence="intervention",
+    version=2,
     run=run,
     settings=Settings,
     check=check,
@@ -255,10 +200,11 @@ PROTOCOL = ProtocolSpec(
     search=Search(lambda info, universe, settings: searched_graph(info, settings.level, universe), per_template),
     emits=files.FILES,
     next_step=files.judge_it,
-    ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl_*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},
+    ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},
     settings_words=SettingsWords(told=list(Settings.model_fields)),
     figures=[
-        TableFigure("curve", "curves.discovery_curve", place="lead"),
-        TableFigure("circuit", "curves.stability", place="circuit"),
+        TableFigure("curve", "discovery.faithfulness_by_size", place="lead"),
+        TableFigure("curve", "discovery.kl_by_size", place="faithfulness"),
+        TableFigure("circuit", "discovery.stability", place="circuit"),
     ],
 )

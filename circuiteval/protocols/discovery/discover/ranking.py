@@ -1,40 +1,73 @@
-"""From scores to circuits: the best of each size, the size that is taken, and how much that depends on the prompts."""
+"""From scores to circuits: the best of each size, and how much those depend on the prompts."""
 
-import math
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from circuiteval.circuits import Graph, Selection
 from circuiteval.circuits.components import Positions
-from circuiteval.core import note
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.prompts import OTHER
-from circuiteval.protocols import RunContext, RunKind
 from circuiteval.protocols.discovery.discover.candidates import Candidates
 from circuiteval.protocols.discovery.discover.split import FOLDS
-from circuiteval.protocols.framework.runs import normalized
-from circuiteval.stats import observed, with_interval
 
 RESAMPLES = 100
-LARGEST_SIZE = 200_000  # more edges wouldn't fit into a YAML file that can be read back
-GRID = sorted({math.ceil(step * 10**power) for power in range(6) for step in (1, 1.5, 2, 3, 5, 7)})
-CURVE_BEYOND = 5  # the curve ends at this many times the chosen size
+
+
+class Scores(ABC):
+    """What a method finds: a score for each candidate."""
+
+    @property
+    @abstractmethod
+    def candidates(self) -> Candidates: ...
+
+    @property
+    @abstractmethod
+    def scores(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def resampling(self) -> str:
+        """What `redrawn` draws, in words. It is empty if that is nothing."""
+
+    @abstractmethod
+    def spread(self, indices: np.ndarray) -> str:
+        """Say how far the Jaccard indices between the resamples' circuits vary."""
+
+    @abstractmethod
+    def redrawn(self, seed: int) -> Iterable[np.ndarray]:
+        """Yield the scores that the method gives on each of some resamples of the ranking prompts."""
+
+    @abstractmethod
+    def table(self, chosen: np.ndarray) -> pd.DataFrame:
+        """Return a row for each of these candidates, with its score."""
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The candidates, strongest first."""
+        return strongest(self.scores, len(self.scores))
+
+    def best(self, size: int) -> Selection:
+        """Return the circuit of the `size` strongest candidates, pruned."""
+        return self.candidates.select(self.order[:size]).pruned()
+
+    def resampled(self, size: int, seed: int) -> list[np.ndarray]:
+        """Return the candidates in the circuit that the same size gives on each resample."""
+        chosen = (strongest(each, size) for each in self.redrawn(seed))
+        return [self.candidates.held_by(self.candidates.select(each).pruned()) for each in chosen]
 
 
 @dataclass(frozen=True)
-class FoldScores:
-    """What a method finds: each candidate's mean score, with helpful positive. Sums by fold let it be resampled."""
+class FoldScores(Scores):
+    """Each candidate's mean score, with helpful positive. Sums by fold let it be resampled."""
 
     graph: Graph
     sums: np.ndarray  # [fold, candidate]
     prompts: np.ndarray  # [fold]: how many each has
     positions: Positions = ()
-
-    resampling = f"{RESAMPLES} bootstrap resamples of the ranking prompts, drawn in up to {FOLDS} folds"
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -50,27 +83,26 @@ class FoldScores:
         squares = sum((own - size * self.scores) ** 2 for own, size in zip(self.sums, self.prompts, strict=True))
         return np.sqrt(squares * len(self.sums) / (len(self.sums) - 1)) / self.prompts.sum()
 
-    @cached_property
-    def order(self) -> np.ndarray:
-        """The candidates, strongest first."""
-        return _strongest(self.scores, len(self.scores))
+    @property
+    def resampling(self) -> str:
+        return f"{RESAMPLES} bootstrap resamples of the ranking prompts, drawn in up to {FOLDS} folds"
+
+    def spread(self, indices: np.ndarray) -> str:
+        low, high = np.quantile(indices, [0.025, 0.975])
+        return f"Between two resamples' circuits, 95% of the Jaccard indices lie from {low:.2f} to {high:.2f}."
+
+    def fold_counts(self, seed: int, resamples: int) -> np.ndarray:
+        """Return how often each resample draws each fold."""
+        folds = len(self.sums)
+        return generator(seed, Stream.STABILITY).multinomial(folds, np.full(folds, 1 / folds), resamples)
+
+    def redrawn(self, seed: int) -> Iterable[np.ndarray]:
+        return (each @ self.sums for each in self.fold_counts(seed, RESAMPLES).astype(self.sums.dtype))
 
     def table(self, chosen: np.ndarray) -> pd.DataFrame:
-        """Return a row for each of these candidates, with its score."""
         return self.candidates.table(chosen).assign(
             score=self.scores[chosen], standard_error=self.standard_errors[chosen]
         )
-
-    def best(self, size: int) -> Selection:
-        """Return the circuit of the `size` strongest candidates, pruned."""
-        return self.candidates.select(self.order[:size]).pruned()
-
-    def resampled(self, size: int, seed: int) -> list[np.ndarray]:
-        """Return the candidates in the circuits that the same size gives when the folds are drawn with replacement."""
-        folds = len(self.sums)
-        counts = generator(seed, Stream.STABILITY).multinomial(folds, np.full(folds, 1 / folds), RESAMPLES)
-        chosen = (_strongest(each @ self.sums, size) for each in counts.astype(self.sums.dtype))
-        return [self.candidates.held_by(self.candidates.select(each).pruned()) for each in chosen]
 
 
 def jaccard_indices(circuits: Sequence[np.ndarray]) -> np.ndarray:
@@ -82,56 +114,8 @@ def jaccard_indices(circuits: Sequence[np.ndarray]) -> np.ndarray:
     return (shared / np.maximum(either, 1))[~np.eye(len(circuits), dtype=bool)].reshape(len(circuits), -1)
 
 
-def _strongest(scores: np.ndarray, size: int) -> np.ndarray:
+def strongest(scores: np.ndarray, size: int) -> np.ndarray:
     """Return the best by absolute score, since what works against the answer is part of the model's behaviour too."""
     weakness = -np.abs(scores)
     contenders = np.flatnonzero(weakness <= np.partition(weakness, size - 1)[size - 1])
     return contenders[np.argsort(weakness[contenders], kind="stable")[:size]]
-
-
-def smallest_faithful(seen: RunContext, scores: FoldScores, within: float) -> tuple[int, str]:
-    """Return the smallest size on the grid that is faithful, or else the nearest, and a sentence that says which."""
-    gaps = {}
-    near = f"a faithfulness within {within:g} of 1 on the ranking prompts"
-    for size in _grid(scores):
-        (runs,) = seen.runs([scores.best(size)], RunKind.CIRCUIT)
-        gaps[size] = abs(1 - observed(partial(normalized, runs), len(seen.prompts)))
-        if gaps[size] <= within:
-            return size, f"That was the smallest size on a grid with {near}."
-    nearest = min(gaps, key=lambda size: (not scores.best(size), gaps[size]))
-    none = f"No size up to {max(gaps):,} {scores.candidates.plural} had {near}, so the nearest, {nearest:,}, was taken."
-    remedy = "Try another protocol.method or ablation."
-    if scores.positions and not scores.candidates.covers_all_tokens:
-        remedy = f"Everything is ablated at the tokens that protocol.positions leaves out, so add {OTHER} to it."
-    note(f"{none} {remedy}")
-    return nearest, none
-
-
-def curve(sides: Mapping[str, RunContext], scores: FoldScores, chosen: int) -> pd.DataFrame:
-    """Return a table of faithfulness by size, for each side that has prompts."""
-    sizes = sorted({chosen, *(size for size in _grid(scores) if size <= CURVE_BEYOND * chosen)})
-    circuits = [scores.best(size) for size in sizes]
-    return pd.DataFrame(
-        {"prompts": name, "size": size, "after_pruning": circuit.pairs, "chosen": size == chosen}
-        | with_interval("f", partial(normalized, runs), side.sample, side.seed, side.undefined_reason)
-        for name, side in sides.items()
-        if side.prompts
-        for size, circuit, runs in zip(sizes, circuits, side.runs(circuits, RunKind.CIRCUIT), strict=True)
-    )
-
-
-def note_crossing(points: pd.DataFrame, within: float) -> None:
-    """Warn of a curve that only passes through 1, since its circuit is a balance of errors."""
-    chosen = points[points["chosen"]].iloc[0]
-    beyond = points[(points["size"] > chosen["size"]) & (points["f_low"] > 1 + within)]
-    if abs(1 - chosen["f"]) <= within and len(beyond):
-        highest = beyond.nlargest(1, "f").iloc[0]
-        note(
-            f"Larger circuits overshoot the model ({highest['f']:.2f} at size {highest['size']:,}). So the curve only "
-            "passes through 1 here: this circuit lacks parts of the model that help the answer, and parts against it."
-        )
-
-
-def _grid(scores: FoldScores) -> list[int]:
-    """Return the sizes to try, up to half of the candidates. All would always be faithful, and explain nothing."""
-    return [size for size in GRID if size <= min(max(1, len(scores.candidates) // 2), LARGEST_SIZE)]

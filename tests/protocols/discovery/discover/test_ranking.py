@@ -6,7 +6,8 @@ import pytest
 
 from circuiteval.circuits import NodeGraph
 from circuiteval.core import gathered_notes
-from circuiteval.protocols.discovery.discover.ranking import FoldScores, jaccard_indices, note_crossing
+from circuiteval.protocols.discovery.discover.ranking import FoldScores, jaccard_indices
+from circuiteval.protocols.discovery.discover.sizes import note_crossing
 
 GRAPH = NodeGraph("heads", 1, 4)
 
