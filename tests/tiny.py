@@ -143,3 +143,11 @@ def solved_prompts(model=None, **settings):
         best, worst = WORDS[logits.argmax()], WORDS[logits.argmin()]
         solved.append(replace(prompt, answer=(f" {best}",), wrong=(f" {worst}",)))
     return solved
+
+
+def solved_continued_prompts(model):
+    """Solved prompts in which the answer and the wrong one go on with a second token."""
+    return [
+        replace(each, answer=(f"{each.answer[0]} ko",), wrong=(f"{each.wrong[0]} ba",))
+        for each in solved_prompts(model)
+    ]

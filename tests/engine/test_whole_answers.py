@@ -10,6 +10,7 @@ from circuiteval.circuits import graph_of
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.engine.executors.fast.base import FullRun
 from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLevel, RunKind
+from circuiteval.engine.target import Target
 from circuiteval.prompts import END, PromptSet, other_than
 from tests import tiny
 from tests.engine.edge_helpers import FAMILIES
@@ -59,6 +60,18 @@ def test_top1_is_greedy_decoding():
         items.append(replace(item, answers=answers[number % 5], wrongs=((right[0] + 2,),)))
     (read,) = runner_of(engine("gpt2"), PromptSet(items), "zero", HEADS).run([FULL], ReadoutLevel.VOCAB)
     assert read["top1"].tolist() == [1, 0, 0, 1, 1, 1]
+
+
+def test_two_runs_agree_where_their_top_tokens_are_the_same_all_along_the_answers():
+    target = Target(continued_set(n=5).items, torch.device("cpu"))
+    full = torch.eye(3)[[0] * len(target.positions)]
+    assert target.agrees(full, 2 * full).all()
+    for prompt, (item, cells) in enumerate(zip(target.items, target.cells, strict=True)):
+        along_answers = {answer[:i] for answer in item.answers for i in range(len(answer))}
+        for forced, cell in cells.items():
+            other = full.clone()
+            other[cell, 1] = 2
+            assert target.agrees(full, other).tolist() == [p != prompt or forced not in along_answers for p in range(5)]
 
 
 def test_with_every_edge_ablated_the_run_is_the_counterfactuals_and_kl_is_summed_along_the_answer():

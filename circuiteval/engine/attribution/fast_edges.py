@@ -28,7 +28,7 @@ from circuiteval.engine.attribution.fast_base import FastAttribution, Folds, Pla
 from circuiteval.engine.attribution.norm import Norm
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.engine import Engine
-from circuiteval.engine.executors.fast.attention import ChangedCellsAttention, for_each_head
+from circuiteval.engine.executors.fast.changed_cells import ChangedCellsAttention, for_each_head
 from circuiteval.engine.intervention import Objective
 from circuiteval.engine.network import Block, Rows
 from circuiteval.engine.prefix_tree import PrefixTree

@@ -20,8 +20,8 @@ from torch import Tensor
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Site
 from circuiteval.engine.affine import Affine
 from circuiteval.engine.batch import PromptBatch
-from circuiteval.engine.executors.fast.attention import ChangedCellsAttention
 from circuiteval.engine.executors.fast.base import BatchJob, FastBase
+from circuiteval.engine.executors.fast.changed_cells import ChangedCellsAttention
 from circuiteval.engine.intervention import ReadoutLevel
 from circuiteval.engine.network import Block, ByHead, Rotation, Rows
 from circuiteval.engine.prefix_tree import PrefixTree

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from circuiteval.circuits.sites import UNIVERSES, SiteKind, Universe
-from circuiteval.reporting.figures import circuit, curves, layers, tracks
+from circuiteval.reporting.figures import circuit, curves, discovery, layers, tracks
 from circuiteval.reporting.figures.style import as_svg, shared_style
 from circuiteval.reporting.html.page import write_run_page
 from circuiteval.results import ProtocolInfo, Result
@@ -128,7 +128,7 @@ def test_the_discovery_curve_marks_the_chosen_size_and_its_random_sets():
     metric = Metric("DISCOVER.faithfulness", 0.8, baselines=(Baseline(1, 0.3, None, None, None, values=(0.3,)),))
     info = ProtocolInfo("Discover", settings={"within": 0.15})
     result = replace(wired(["input->logits"]), metrics=[metric], protocols={"discover": info})
-    axes = axes_of(curves.discovery_curve, result, table)
+    axes = axes_of(discovery.faithfulness_by_size, result, table)
     assert "before pruning" in axes.get_xlabel()
     assert line(axes, "held out").tolist() == [[5, 0.1], [50, 0.8]]
     assert line(axes, "random sets").tolist() == [[50, 0.3]]
@@ -137,7 +137,8 @@ def test_the_discovery_curve_marks_the_chosen_size_and_its_random_sets():
 @pytest.mark.parametrize("size", [3, 60])
 def test_each_member_stands_at_its_share_of_the_resamples(size):
     table = pd.DataFrame({"edge": [f"M{i}->logits" for i in range(size)], "share": np.linspace(1, 0.5, size)})
-    axes = axes_of(curves.stability, wired(["input->logits"]), table)
+    info = ProtocolInfo("Discover", settings={"method": "eap_ig"})
+    axes = axes_of(discovery.stability, replace(wired(["input->logits"]), protocols={"discover": info}), table)
     drawn = [bar.get_width() for bar in axes.patches] or axes.lines[0].get_ydata()
     assert list(drawn) == table["share"].tolist()
 

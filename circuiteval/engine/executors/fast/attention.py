@@ -1,7 +1,5 @@
 """Attention from some cells of a prefix tree."""
 
-from typing import Protocol
-
 import numpy as np
 from jaxtyping import Int
 from torch import Tensor
@@ -34,37 +32,6 @@ class Attention:
         visible = self.visible[block.window]
         z = block.attend(_spread(q, self.slots), _spread(k, self.keys), _spread(v, self.keys), visible)
         return z.transpose(1, 2).flatten(0, 1).index_select(0, self.answers)
-
-
-class KeptRun(Protocol):
-    rows: Int[np.ndarray, "sequence position"]
-
-    def keys_values(self, layer: int) -> tuple[ByHead, ByHead]: ...
-
-
-class ChangedCellsAttention:
-    """Attention in a run of just some cells. The others lend their keys and values from the full run."""
-
-    def __init__(self, network: Network, tree: PrefixTree, cells: Int[np.ndarray, " row"], full: KeptRun) -> None:
-        self.network = network
-        self.full = full
-        self._attention = Attention(network, tree, cells)
-        self._cells = network.upload(cells)
-        self._full_rows = network.upload(tree.pick(full.rows))
-
-    def __call__(self, layer: int, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
-        """Return z at the cells, from their q, k and v for every query head."""
-
-        def of_all_cells(computed: ByHead, in_full: ByHead) -> ByHead:
-            lent = for_each_head(in_full.index_select(0, self._full_rows), self.network.n_heads, 1)
-            return lent.index_copy_(0, self._cells, computed)
-
-        return self._attention(self.network.blocks[layer], q, *map(of_all_cells, (k, v), self.full.keys_values(layer)))
-
-
-def for_each_head(values: Tensor, n_heads: int, dim: int) -> Tensor:
-    """Give each query head a copy of its group's values, where queries are grouped."""
-    return values if values.shape[dim] == n_heads else values.repeat_interleave(n_heads // values.shape[dim], dim)
 
 
 def _spread(rows: ByHead, index: Int[Tensor, "prompt position"]) -> ByPrompt:

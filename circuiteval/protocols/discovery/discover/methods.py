@@ -78,7 +78,8 @@ def _training(plan: learned.Plan, noun: str) -> str:
         "The logs of their absolute values were then trained as a Matryoshka mask (arXiv 2609.25518), by Adam at "
         f"{training.LEARNING_RATE:g} for {counted(plan.steps, 'step')} of {training.PROMPTS_PER_STEP} prompts. Each "
         f"step kept from {smallest:,} to {counted(largest, noun)}, drawn log-uniformly, through soft gates in the "
-        f"first half and hard ones in the second, while the rate fell to 0. The loss was {loss}."
+        f"first half and hard ones in the second, while the rate fell to 0. The loss was {loss}. The "
+        "scores were averaged over the last quarter of the steps."
     )
 
 

@@ -7,6 +7,8 @@
    candidate's gate can only open where others close.
 4. In the second half the best of that size run at 1 and the rest at 0, as in a circuit, and the gradient is still
    passed back through the gates. Meanwhile the learning rate falls to 0.
+5. The ranking is the scores' mean over the last quarter of the steps, since the members near a size's threshold swap
+   places from one step to the next.
 """
 
 import math
@@ -82,6 +84,7 @@ class Training:
     """All that one training has to remember. Its fields are arrays, so that they can be stored."""
 
     scores: np.ndarray
+    averaged: np.ndarray  # the scores' mean over the last quarter of the steps, as far as it has gone
     moments: np.ndarray  # Adam's running means of the gradient and of its square
     losses: np.ndarray  # of the steps so far
 
@@ -89,12 +92,13 @@ class Training:
     def starting_from(cls, first_order: np.ndarray) -> "Training":
         strengths = np.abs(first_order.astype(float))
         floor = max(np.median(strengths), 1e-6 * strengths.max(), np.finfo(float).tiny)  # most may be exactly 0
-        return cls(np.log(np.maximum(strengths, floor)), np.zeros((2, len(strengths))), np.empty(0))
+        scores = np.log(np.maximum(strengths, floor))
+        return cls(scores, scores, np.zeros((2, len(scores))), np.empty(0))
 
     @property
     def ranked(self) -> np.ndarray:
-        """The scores with the lowest at 0, so that their order is that of their absolute values."""
-        return self.scores - self.scores.min()
+        """The result. Its lowest score is 0, so that its order is that of the absolute values."""
+        return self.averaged - self.averaged.min()
 
     def advance(self, steps: list[Step], gradient: Gradient) -> None:
         """Take the next of the steps."""
@@ -104,12 +108,14 @@ class Training:
         gates = run_at = soft_gates(self.scores, size)
         if left <= 0.5:
             run_at = np.zeros_like(gates)
-            run_at[strongest(self.ranked, size)] = 1
+            run_at[strongest(self.scores - self.scores.min(), size)] = 1
         loss, in_gates = gradient(prompts, run_at)
         if not (math.isfinite(loss) and np.isfinite(in_gates).all()):
             raise Diverged(f"at step {done + 1}, the loss or its gradient isn't finite")
         self.losses = np.append(self.losses, loss)
         self._descend(gradient_in_scores(gates, in_gates), LEARNING_RATE * min(1, 2 * left))
+        averaged_steps = max(1, done + 1 - 3 * len(steps) // 4)
+        self.averaged = self.averaged + (self.scores - self.averaged) / averaged_steps
 
     def _descend(self, gradient: np.ndarray, rate: float) -> None:
         decays = np.array(ADAM_DECAYS)[:, None]
