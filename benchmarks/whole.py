@@ -1,7 +1,8 @@
 """Times whole commands on GPT-2 and IOI, start-up and statistics included, each in a process of its own.
 
 `engines` sets `+protocol=all` on `fast` against `hooks`; `scaling` sets 2,000 prompts against 200; `release` sets this
-code against another checkout's; and `random_sets` sets D08's random sets, at all positions, against plain passes.
+code against another checkout's; `random_sets` sets D08's random sets, at all positions, against plain passes; and
+`learned` sets `discover` at its defaults against `protocol.method=eap_ig`.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from circuiteval import Result, load_result
 
 ROUNDS = 3
 SETS = (2, 62)
+LEARNED_AT_MOST = 5  # times the time of eap_ig
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def engines(overrides: list[str]) -> None:
 
 
 def scaling(overrides: list[str]) -> None:
-    few, many = (measure("+protocol=all", *overrides, f"prompts.n={n}") for n in (200, 2000))
+    protocol = [] if any(each.startswith("+protocol=") for each in overrides) else ["+protocol=all"]
+    few, many = (measure(*protocol, *overrides, f"prompts.n={n}") for n in (200, 2000))
     time_ratio = many.seconds / few.seconds
     memory_ratio = many.peak_mb / few.peak_mb
     print(f"Ten times the prompts take {time_ratio:.1f}× the time and {memory_ratio:.2f}× the memory.")
@@ -89,9 +92,20 @@ def random_sets(overrides: list[str]) -> None:
     print(f"Random sets run {median_with_range(ratios, digits=2)} as fast as a plain batched pass.")
 
 
+def learned(overrides: list[str]) -> None:
+    command = ["+protocol=discover", "prompts=ioi", *overrides]
+    first_order, trained = (measure(*command, *method) for method in (["protocol.method=eap_ig"], []))
+    ratio = trained.seconds / first_order.seconds
+    print(
+        f"learned takes {ratio:.1f}× the time of eap_ig, and {trained.peak_mb / first_order.peak_mb:.2f}× its memory."
+    )
+    if ratio > LEARNED_AT_MOST:
+        raise SystemExit(f"That is more than {LEARNED_AT_MOST}× the time.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.whole", description=__doc__)
-    benchmarks = {each.__name__: each for each in (engines, scaling, release, random_sets)}
+    benchmarks = {each.__name__: each for each in (engines, scaling, release, random_sets, learned)}
     parser.add_argument("which", choices=benchmarks)
     parser.add_argument("overrides", nargs="*", help="such as 'protocol.only=[faith,c20]'")
     given = parser.parse_args()

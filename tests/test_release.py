@@ -108,8 +108,8 @@ def run_every_protocol(model, folder):
     yield result("hypotheses", nodes, rows)
     theirs = rival(folder / "rival", ["L2H0"], rows_of(tiny.solved_prompts(n=30, seed=1)))
     yield result("specificity", nodes, rows, rivals=theirs)
-    yield result("discover", None, rows, size=30)
-    yield result("discover", None, rows, level="nodes", metric="kl", size=3)
+    yield result("discover", None, rows, size=30, training_steps=2)
+    yield result("discover", None, rows, level="nodes", metric="kl", size=3, training_steps=2)
     yield result("curve", {"scores": dict(zip(nodes, (3, 2, 1), strict=True))}, rows)
 
     known = facts_it_knows(3, "other ") + facts_it_knows(1, "word " + "li mu " * 12)

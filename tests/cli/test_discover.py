@@ -41,7 +41,7 @@ def found(tiny_model, tmp_path_factory):
     """In a folder whose name needs quoting."""
     folder = tmp_path_factory.mktemp("found") / "it's a, b"
     prompts = write_prompts(folder.parent / "prompts.jsonl", tiny.solved_prompts(n=40, lengths=(5, 7)))
-    own = {"baseline.sets": 2, "seed": 3, "device": "cpu", "protocol.within": 0.4}
+    own = {"baseline.sets": 2, "seed": 3, "device": "cpu", "protocol.within": 0.4, "protocol.method": "eap_ig"}
     return evaluate(tiny_model, None, prompts, "discover", "resample", settings=own, output=folder)
 
 
@@ -56,7 +56,7 @@ def said(result):
 
 def in_python(model, prompts=None, ablation="counterfactual", universe="auto", **own):
     rows = rows_of(prompts or tiny.solved_prompts(model))
-    settings = {f"protocol.{key}": value for key, value in own.items()}
+    settings = {f"protocol.{key}": value for key, value in ({"training_steps": 4} | own).items()}
     settings |= {"baseline.sets": 2, "circuit.universe": universe}
     return evaluate(model, None, rows, "discover", ablation, tokenizer=tiny.hf_tokenizer(), settings=settings)
 
@@ -156,7 +156,8 @@ def test_both_files_of_a_node_circuit_keep_its_universe(judge, universe):
 
 
 def test_with_nothing_held_out_it_says_so_and_the_same_prompts_are_refused(judge):
-    result = judge("discover", None, {"protocol.held_out": 0, "protocol.metric": "kl"}, output="all")
+    keys = {"protocol.held_out": 0, "protocol.metric": "kl", "protocol.training_steps": 4}
+    result = judge("discover", None, keys, output="all")
     assert result.metric("DISCOVER.faithfulness").verdict == "undefined" and "on other prompts" in said(result)
     assert result.metric("DISCOVER.faithfulness_seen").n == 24 and result.metric("DISCOVER.kl_circuit").value > 0
     assert not Path("all/held_out.jsonl").exists() and result.protocols["discover"].next_step is None
@@ -188,21 +189,22 @@ def test_templates_never_draw_the_prompts_that_found_a_circuit(judge):
 
 
 def test_if_no_size_is_faithful_it_takes_the_nearest_and_says_so():
-    result = in_python(tiny.hf_model("gpt2"), level="nodes", within=1e-6)
+    result = in_python(tiny.hf_model("gpt2"), level="nodes", method="eap_ig", within=1e-6)
     curve = result.tables["discover.curve"].query("prompts == 'ranking'")
     assert "No size up to 5 nodes" in said(result)
     assert curve.loc[(curve["f"] - 1).abs().idxmin(), "chosen"]
 
 
 def test_a_size_that_prunes_to_nothing_keeps_the_scores(judge):
-    result = judge("discover", None, {"protocol.size": 1}, ablation="counterfactual", output="out")
+    keys = {"protocol.size": 1, "protocol.method": "eap_ig"}
+    result = judge("discover", None, keys, ablation="counterfactual", output="out")
     assert result.metric("DISCOVER.size").value == 0 and "Raise protocol.size" in str(result)
     assert result.metric("DISCOVER.faithfulness").verdict == "undefined"
     assert Path("out/importances.json").exists() and not Path("out/circuit.yaml").exists()
 
 
 def test_resume_gives_the_same_circuit_and_files_and_only_for_the_same_settings(given, capsys):
-    asked = ["+protocol=discover", *given, "protocol.size=30", "resume=true"]
+    asked = ["+protocol=discover", *given, "protocol.size=30", "protocol.training_steps=4", "resume=true"]
     assert run(*asked, "hydra.run.dir=outputs/first") == 0
     first, again = load_result("outputs/first"), result_of(*asked)
     assert again.protocols["discover"].reused_from and methods_of(again) == methods_of(first)
@@ -248,6 +250,8 @@ def test_prompts_that_show_no_behaviour_are_refused_before_any_score(monkeypatch
         ({"protocol.size": 263}, "there are only 262 edges"),
         ({"protocol.held_out": 1}, "less than 1"),
         ({"protocol.steps": 1000000}, "less than or equal to 100"),
+        ({"protocol.retrainings": 1}, "Give 2 or more, or 0 to skip it"),
+        ({"protocol.training_steps": 10**9}, "less than or equal to 100000"),
         ({"circuit.level": "nodes"}, "protocol.level and protocol.size say what to find"),
         ({"circuit.universe": "heads"}, "Add protocol.level=nodes"),
     ],

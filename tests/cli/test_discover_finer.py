@@ -60,7 +60,7 @@ def test_the_files_of_a_neuron_circuit_are_read_back(judge, universe):
 
 @pytest.mark.parametrize(("level", "size"), [("nodes", 14), ("neurons", 200), ("edges", 150)])
 def test_the_circuit_that_is_written_is_the_pairs_that_were_chosen(judge, level, size):
-    own = {"protocol.level": level, "protocol.positions": True, "protocol.size": size}
+    own = {"protocol.level": level, "protocol.positions": True, "protocol.size": size, "protocol.training_steps": 4}
     found = judge("discover", None, own, output="found")
     pairs = found.tables["discover.circuit"]
     assert found.metric("DISCOVER.size").value == len(pairs) > pairs.iloc[:, 0].nunique()

@@ -35,7 +35,7 @@ def task(tmp_path):
 
 @pytest.mark.parametrize("ablation", ["counterfactual", "resample", "zero"])
 def test_its_two_files_alone_give_its_figure_again(tiny_model, tmp_path, ablation):
-    settings = QUICK | {"model.bos": False, "seed": 3, "protocol.size": 30}
+    settings = QUICK | {"model.bos": False, "seed": 3, "protocol.size": 30, "protocol.training_steps": 4}
     prompts = write_prompts(tmp_path / "prompts.jsonl", tiny.solved_prompts(n=40, lengths=(5, 7)))
     found = without_report(
         tiny_model, None, prompts, "discover", ablation, settings=settings, output=tmp_path / "found"

@@ -98,7 +98,7 @@ def test_both_engines_agree_on_edges_and_their_scores(tiny_model, method):
     for engine in ("fast", "hooks"):
         settings = {"engine": engine, "baseline.sets": 0}
         faith = evaluate(tiny_model, edges, rows, "faith", method, settings=settings)
-        settings |= {"protocol.size": 10, "protocol.held_out": 0}
+        settings |= {"protocol.size": 10, "protocol.held_out": 0, "protocol.method": "eap_ig"}
         scores = evaluate(tiny_model, None, rows, "discover", method, settings=settings).tables["discover.scores"]
         found.append([faith.metric(f"FAITH.ld_{run}").value for run in ("circuit", "knockout", "empty")])
         found[-1] += scores.sort_values("edge")["score"].tolist()
@@ -145,6 +145,7 @@ def test_a_run_from_the_command_line_says_what_it_did(tiny_model, tmp_path, caps
 def test_a_found_circuit_is_judged_under_the_scoring_that_found_it(tiny_model, tmp_path, scoring):
     rows = solved_whole() if scoring == "whole" else [each[0] for each in uneven_rows()]
     settings = {"protocol.level": "nodes", "protocol.size": 4, "baseline.sets": 0, "prompts.scoring": scoring}
+    settings["protocol.training_steps"] = 4
     found = evaluate(tiny_model, None, rows, "discover", "zero", settings=settings, output=tmp_path)
     files = tmp_path / "circuit.yaml", tmp_path / "held_out.jsonl"
     judged = evaluate(tiny_model, *files, "faith", settings={"baseline.sets": 0})

@@ -77,7 +77,7 @@ def test_the_prompts_are_the_phrasings_that_the_scan_finds_right(tiny_model, fac
 def test_discover_writes_prompts_that_give_its_figure_again(tiny_model, facts, rows, tmp_path, monkeypatch):
     monkeypatch.setattr("circuiteval.cli.task.publish", lambda *arguments, **options: None)
     model = ["model=hf", f"model.name={tiny_model}", "ablation=counterfactual", "baseline.sets=1"]
-    on = ["prompts=facts", f"prompts.path={facts}", "prompts.domain=Towns"]
+    on = ["prompts=facts", f"prompts.path={facts}", "prompts.domain=Towns", "protocol.training_steps=4"]
     assert command_line.run("+protocol=discover", *model, *on, "protocol.size=40", f"hydra.run.dir={tmp_path}") == 0
     found = load_result(tmp_path)
     answers = {TEMPLATES[0].format(row["subject"]): f'[" {row["answer"]}"]' for row in rows}

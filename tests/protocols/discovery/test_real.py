@@ -13,9 +13,26 @@ from tests.prompts.test_public_files import PUBLIC, needs_public
 @pytest.mark.skipif(not os.environ.get("GOLDEN_ALL"), reason="it takes minutes, so it runs with GOLDEN_ALL=1")
 def test_eap_igs_notebook():
     own = {"protocol.metric": "prob_diff", "protocol.size": 200, "protocol.held_out": 0, "baseline.sets": 0}
+    own["protocol.method"] = "eap_ig"
     result = evaluate("gpt2", None, PUBLIC / "greater_than_data.csv", "discover", "counterfactual", settings=own)
     assert result.metric("DISCOVER.size").value == 150
     assert result.metric("DISCOVER.prob_diff_circuit").value == pytest.approx(0.7449, abs=0.002)
+
+
+@pytest.mark.real
+@pytest.mark.skipif(not os.environ.get("GOLDEN_ALL"), reason="it takes minutes, so it runs with GOLDEN_ALL=1")
+def test_a_few_hundred_learned_edges_do_ioi():
+    result = evaluate("gpt2", None, "ioi", "discover", settings={"protocol.retrainings": 0, "baseline.sets": 0})
+    assert result.metric("DISCOVER.size").value <= 500 and result.metric("DISCOVER.kl").value < 0.45
+    assert 0.8 <= result.metric("DISCOVER.faithfulness").value <= 1.2
+
+
+@pytest.mark.real
+def test_a_short_training_lowers_the_kl_on_other_prompts():
+    own = {"protocol.size": 30, "protocol.training_steps": 60, "protocol.retrainings": 0}
+    result = evaluate("pythia-70m", None, "pronoun", "discover", settings=own | {"prompts.n": 40, "baseline.sets": 0})
+    first_order = result.tables["discover.first_order_curve"].set_index("size")
+    assert result.metric("DISCOVER.kl").ci[1] < first_order["kl"][30]
 
 
 @pytest.mark.real

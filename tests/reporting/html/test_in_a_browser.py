@@ -150,12 +150,14 @@ def test_hostile_text_stays_text_in_every_other_place(visit, tmp_path, monkeypat
 
 def test_a_found_circuit_shows_its_picture_curve_stability_and_next_command(visit, tiny_model, tmp_path):
     setup = [word for word in command_line.setup(tiny_model, tmp_path) if not word.startswith("circuit")]
+    setup += ["protocol.training_steps=10"]
     assert command_line.run("+protocol=discover", *setup, f"hydra.run.dir={tmp_path / 'run'}") == 0
     tab = visit(tmp_path / "run")
     assert tab.locator("h3").all_inner_texts() == [
         "Faithfulness by circuit size",
         "The circuit",
         "Stability of the members",
+        "KL by circuit size",
     ]
     assert "held_out.jsonl" in tab.locator("pre").first.inner_text()
     assert tab.locator("#verdicts tr", has_text="DISCOVER.stability").count() == 1
