@@ -1,7 +1,5 @@
 """The gradient in the gates, against autograd through the plain executor and against the runs of circuits."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -11,14 +9,15 @@ from circuiteval.core import InputError, gathered_notes
 from circuiteval.engine.intervention import FULL, Intervention, Objective, ReadoutLevel, RunKind
 from circuiteval.engine.masks.fast_edges import FastEdgeMasks
 from circuiteval.engine.masks.gradient import GatedRuns
-from circuiteval.protocols.discovery.discover import learned
 from circuiteval.protocols.discovery.discover.candidates import Candidates
+from circuiteval.protocols.discovery.discover.learned import Loss
 from tests.engine.edge_helpers import FAMILIES, engine, hf_model
 from tests.engine.helpers import DEVICES, UNFITTED, continued_set, engine_for, prompt_set, runner_of
 
 pytestmark = pytest.mark.slow
 
-LOSS = partial(learned.loss, Objective())
+# With these as the empty and the full run, it is KL / 2 + 0.3 * |LD - full LD| / 4.
+LOSS = Loss(Objective(), {"kl": np.array([2]), "ld": np.array([-1])}, {"ld": np.array([3])})
 POSITIONS = ("X", "X+1", "END", "OTHER(X/END)")  # X+1 is END in some of the prompts
 ON = np.array([0, 3, 3, 8])  # a resample may hold a prompt twice
 UNIVERSES = ("edges", "heads_and_mlps", "heads_and_neurons")
@@ -44,7 +43,7 @@ def by_autograd(runs, gates):
         ablated = ablated * (1 - here * own)
     logits = plain.masked_logits(batch, 1 - ablated)
     target = batch.target
-    loss = (target.kl(full, logits.log_softmax(-1)) + 0.25 * (target.ld(logits) - target.ld(full)).abs()).mean()
+    loss = (target.kl(full, logits.log_softmax(-1)) / 2 + 0.075 * (target.ld(logits) - target.ld(full)).abs()).mean()
     return loss.item(), torch.autograd.grad(loss, gates)[0].cpu().numpy()
 
 

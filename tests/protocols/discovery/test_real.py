@@ -28,11 +28,11 @@ def test_a_few_hundred_learned_edges_do_ioi():
 
 
 @pytest.mark.real
-def test_a_short_training_lowers_the_kl_on_other_prompts():
-    own = {"protocol.size": 30, "protocol.training_steps": 60, "protocol.retrainings": 0}
+def test_a_short_training_makes_few_edges_more_faithful_on_other_prompts():
+    own = {"protocol.size": 10, "protocol.training_steps": 60, "protocol.retrainings": 0}
     result = evaluate("pythia-70m", None, "pronoun", "discover", settings=own | {"prompts.n": 40, "baseline.sets": 0})
     first_order = result.tables["discover.first_order_curve"].set_index("size")
-    assert result.metric("DISCOVER.kl").ci[1] < first_order["kl"][30]
+    assert abs(1 - result.metric("DISCOVER.faithfulness").value) < abs(1 - first_order["f"][10]) - 0.1
 
 
 @pytest.mark.real

@@ -2,7 +2,8 @@
 
 1. The training's sizes span a hundredfold. They end where the first-order ranking is faithful by itself, or else they
    lie around the size that was asked for.
-2. The loss is KL(full ‖ run) plus a share of the distance between the run's metric and the full model's.
+2. The loss is KL(full ‖ run) plus a share of the distance between the run's metric and the full model's. Each
+   is divided by its mean in the empty run, since tasks differ tenfold in how much of the KL their behaviour makes up.
 3. For the stability, each retraining draws the folds with replacement. It starts from their first-order scores, and
    has batches and sizes of its own.
 """
@@ -25,10 +26,13 @@ from circuiteval.protocols.discovery.discover.sizes import SizeRule, nearest_siz
 from circuiteval.protocols.discovery.discover.split import FOLDS, folds_of
 from circuiteval.protocols.discovery.discover.training import Step, Training, draw_steps
 from circuiteval.protocols.framework.checkpoint import State
+from circuiteval.stats import ABOUT_ZERO
 
-METRIC_WEIGHT = 0.25
+METRIC_WEIGHT = 0.3
 SPAN = 100  # of the sizes, from the smallest to the largest
 AROUND_SIZE = 10  # they reach this many times a size that was asked for
+
+Readouts = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,19 @@ class TrainedScores(Scores):
         return pd.DataFrame({"step": np.arange(len(sizes)) + 1, "size": sizes, "loss": self.trainings[0].losses})
 
 
-def loss(objective: Objective, run: Mapping[str, Any], full: Mapping[str, Any]) -> Any:
-    """Return each prompt's loss, from the arrays or tensors of a run and of the full one."""
-    return run["kl"] + METRIC_WEIGHT * abs(objective.value(run) - objective.value(full))
+class Loss:
+    """Each prompt's loss, from the arrays or tensors of a run and of the full one."""
+
+    def __init__(self, objective: Objective, empty: Readouts, full: Readouts) -> None:
+        self.objective = objective
+        self.kl_of_empty = max(float(empty["kl"].mean()), ABOUT_ZERO)
+        self.distance_of_empty = max(float(self._distance(empty, full).mean()), ABOUT_ZERO)
+
+    def __call__(self, run: Readouts, full: Readouts) -> Any:
+        return run["kl"] / self.kl_of_empty + METRIC_WEIGHT * self._distance(run, full) / self.distance_of_empty
+
+    def _distance(self, run: Readouts, full: Readouts) -> Any:
+        return abs(self.objective.value(run) - self.objective.value(full))
 
 
 def sizes_to_train(seen: RunContext, first_order: FoldScores, size: int | None, rule: SizeRule) -> tuple[int, int]:
@@ -107,10 +121,10 @@ def train(seen: RunContext, first_order: FoldScores, plan: Plan) -> TrainedScore
     folds = folds_of(seen.prompts, seen.seed)
     each_once = np.ones(len(first_order.sums), dtype=int)
     stored = seen.checkpoint.load() or {}
-    loss_of = partial(loss, plan.objective)
-    places = [(name,) for name in first_order.positions]
-    gated = analyses.masks.GatedRuns(seen.engine, seen.runner, places, loss_of)
     (ends,) = seen.runs([seen.selection])
+    loss = Loss(plan.objective, ends.empty, ends.full)
+    places = [(name,) for name in first_order.positions]
+    gated = analyses.masks.GatedRuns(seen.engine, seen.runner, places, loss)
     progress = seen.runner.batcher.progress
     trainings: list[Training] = []
     schedules = []
@@ -127,7 +141,7 @@ def train(seen: RunContext, first_order: FoldScores, plan: Plan) -> TrainedScore
             training.advance(steps, gated.gradient)
             seen.checkpoint.save(partial(_state, trainings))
             progress.advance(1)
-        training.check_losses(of_empty=loss_of(ends.empty, ends.full).mean())
+        training.check_losses(of_empty=1 + METRIC_WEIGHT)
     progress.stage("measuring")
     return TrainedScores(first_order, plan, schedules[0], trainings)
 

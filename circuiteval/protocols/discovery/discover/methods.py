@@ -72,7 +72,10 @@ def _training(plan: learned.Plan, noun: str) -> str:
     metric = plan.objective.metric
     loss = "the KL divergence from the full model"
     if metric != "kl":
-        loss += f", plus {learned.METRIC_WEIGHT:g} times the distance from that model in {METRICS[metric]}"
+        loss += (
+            f", plus {learned.METRIC_WEIGHT:g} times the distance from that model in {METRICS[metric]}, each as a "
+            "share of the empty run's"
+        )
     smallest, largest = plan.sizes
     return (
         "The logs of their absolute values were then trained as a Matryoshka mask (arXiv 2609.25518), by Adam at "
