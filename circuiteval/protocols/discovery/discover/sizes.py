@@ -45,7 +45,7 @@ class SizeRule:
 def nearest_size(seen: RunContext, scores: Scores, rule: SizeRule) -> tuple[int, bool]:
     """Return the smallest size on the grid that meets the rule, or else the nearest, and whether it meets it."""
     gaps = {}
-    for size in _grid(scores):
+    for size in sizes_to_try(scores):
         (runs,) = seen.runs([scores.best(size)], RunKind.CIRCUIT)
         gaps[size] = rule.gap(seen, runs)
         if gaps[size] <= rule.within:
@@ -58,7 +58,7 @@ def choose_size(seen: RunContext, scores: Scores, rule: SizeRule) -> tuple[int, 
     size, is_met = nearest_size(seen, scores, rule)
     if is_met:
         return size, f"That was the smallest size on a grid with {rule}."
-    largest = f"{_grid(scores)[-1]:,} {scores.candidates.plural}"
+    largest = f"{sizes_to_try(scores)[-1]:,} {scores.candidates.plural}"
     none = f"No size up to {largest} had {rule}, so the nearest, {size:,}, was taken."
     remedy = "Try another protocol.method or ablation."
     if scores.candidates.positions and not scores.candidates.covers_all_tokens:
@@ -69,7 +69,7 @@ def choose_size(seen: RunContext, scores: Scores, rule: SizeRule) -> tuple[int, 
 
 def curve(sides: Mapping[str, RunContext], scores: Scores, chosen: int) -> pd.DataFrame:
     """Return a table of faithfulness and KL by size, for each side that has prompts."""
-    sizes = sorted({chosen, *(size for size in _grid(scores) if size <= CURVE_BEYOND * chosen)})
+    sizes = sorted({chosen, *(size for size in sizes_to_try(scores) if size <= CURVE_BEYOND * chosen)})
     circuits = [scores.best(size) for size in sizes]
     return pd.DataFrame(
         {"prompts": name, "size": size, "after_pruning": circuit.pairs, "chosen": size == chosen}
@@ -93,6 +93,6 @@ def note_crossing(points: pd.DataFrame, within: float) -> None:
         )
 
 
-def _grid(scores: Scores) -> list[int]:
+def sizes_to_try(scores: Scores) -> list[int]:
     """Return the sizes to try, up to half of the candidates. All would always be faithful, and explain nothing."""
     return [size for size in GRID if size <= min(max(1, len(scores.candidates) // 2), LARGEST_SIZE)]
