@@ -95,7 +95,7 @@ def _solved(rivals: Rivals, settings: Settings, subset_size: int) -> list[Side]:
         raise Inapplicable(f"The model can do no task of a built-in rival. {HOW}")
     if not sides:
         raise Undefined(" ".join(unsolved))
-    for reason in rivals.left_out:
+    for reason in rivals.left_out.values():
         note_set_aside(reason)
     for name in rivals.own_task if settings.rivals else ():
         note_set_aside(f"The rival {name} was left out, as its task is the circuit's own.")
@@ -122,7 +122,7 @@ def _doubt(gate: Metric, contrasts: Sequence[Contrast], rivals: Rivals, settings
     if len(failed) == 1 and not is_placed:
         return (
             f"It fails against {failed[0]} alone, whose task may be the prompts' own in other words. Name theirs as "
-            "circuit.task, or list specificity's rivals."
+            "circuit.task, or run specificity with protocol.rivals."
         )
     return None
 
@@ -150,9 +150,19 @@ def _rival_row(contrast: Contrast, reverse: Contrast, threshold: Threshold) -> d
     row: dict[str, object] = {"rival": contrast.other.name}
     for name, each in (("contrast", contrast), ("reverse_contrast", reverse)):
         row |= with_interval(name, each.statistic, each.sample, each.own.context.seed, _no_members(each))
-    both = (contrast, reverse)
-    passes = all(each.unshared and threshold.passes(each.value) for each in both)
-    return row | {"doubly_dissociated": passes and all(least_of([each], GATE, threshold).informative for each in both)}
+    return row | {"doubly_dissociated": _are_dissociated(contrast, reverse, threshold)}
+
+
+def _are_dissociated(contrast: Contrast, reverse: Contrast, threshold: Threshold) -> bool:
+    """Tell whether both contrasts pass. If random sets pass one too, that shows nothing, and a caveat says so."""
+    if not all(each.unshared and threshold.passes(each.value) for each in (contrast, reverse)):
+        return False
+    for each in (contrast, reverse):
+        if reason := least_of([each], GATE, threshold).why_uninformative:
+            whose = "the rival's" if each is reverse else "the circuit's"
+            note(f"Both contrasts with {contrast.other.name} pass, but {whose} is uninformative. {reason}")
+            return False
+    return True
 
 
 def _no_members(contrast: Contrast) -> str | None:

@@ -20,7 +20,7 @@ from circuiteval.protocols.framework.other_tasks import prompts_unless_own
 
 MOST_RIVALS = 20
 MOST_PROMPTS = 1000  # of each rival's task
-HOW = "Run discover on another task, and list its folder in specificity's rivals."
+HOW = "Run discover on another task, and then specificity with protocol.rivals=FOLDER."
 
 
 class Pair(Schema):
@@ -79,7 +79,7 @@ class Rivals:
     prompts_each: int  # at most
     usable: list[Rival] = field(default_factory=list)
     own_task: list[str] = field(default_factory=list)  # the names of those whose task is the circuit's
-    left_out: list[str] = field(default_factory=list)  # why each other one is
+    left_out: dict[str, str] = field(default_factory=dict)  # why each other one is, by name
     covering: list[str] = field(default_factory=list)  # the names of those among them that hold the whole circuit
 
 
@@ -105,14 +105,15 @@ def read_rivals(context: RunContext, pairs: list[Pair] | None) -> Rivals:
         except InputError as error:
             if pairs is not None:
                 raise InputError(f"The rival {name}: {error}") from None
-            rivals.left_out.append(f"The rival {name} was left out. {error}")
+            rivals.left_out[name] = f"The rival {name} was left out. {error}"
             rivals.covering += [name] if isinstance(error, _Covers) else []
     if rivals.usable:
         return rivals
     if pairs is not None:
         raise InputError(f"The task of {listed(rivals.own_task)} is the circuit's own. Give a rival of another task.")
-    none = f"No other task has a built-in circuit of {context.graph.level} in this model."
-    raise Inapplicable(" ".join([*(rivals.left_out[:1] or [none]), HOW]))
+    if names := rivals.covering or list(rivals.left_out):
+        raise Inapplicable(f"{rivals.left_out[names[0]]} No other built-in one suits. {HOW}")
+    raise Inapplicable(f"No other task has a built-in circuit of {context.graph.level} in this model. {HOW}")
 
 
 def _built_in(context: RunContext) -> list[Pair]:
