@@ -147,7 +147,7 @@ def _matrix_rows(contrast: Contrast, reverse: Contrast) -> Iterator[dict[str, ob
 
 
 def _rival_row(contrast: Contrast, reverse: Contrast, threshold: Threshold) -> dict[str, object]:
-    row: dict[str, object] = {"rival": contrast.other.name}
+    row: dict[str, object] = {"rival": contrast.other.name, "task": contrast.other.task}
     for name, each in (("contrast", contrast), ("reverse_contrast", reverse)):
         row |= with_interval(name, each.statistic, each.sample, each.own.context.seed, _no_members(each))
     return row | {"doubly_dissociated": _are_dissociated(contrast, reverse, threshold)}
@@ -194,9 +194,9 @@ PROTOCOL = ProtocolSpec(
     method="For specificity, we knocked out the circuit's members that a rival circuit of another task ablates, on "
     "both tasks and always with each prompt's counterfactual. Damage was the fall in LD over the fall that the "
     "counterfactuals give the whole model, and the contrast was the damage to the circuit's task minus that to the "
-    "rival's, for the rival where it was least. The two tasks' prompts were resampled independently. With several "
-    "rivals, an interval runs from the least lower end to the least Bonferroni-corrected upper end, and each random "
-    "set took its own least contrast.",
+    "rival's, for the rival where it was least. The reverse contrast was the same for that rival's members. The two "
+    "tasks' prompts were resampled independently. With several rivals, an interval ran from the least lower end to "
+    "the least Bonferroni-corrected upper end, and each random set took its own least contrast.",
     evidence="intervention",
     run=run,
     settings=Settings,

@@ -92,6 +92,8 @@ def read_rivals(context: RunContext, pairs: list[Pair] | None) -> Rivals:
     refusal = Inapplicable if pairs is None else InputError
     if not context.prompts.has_counterfactuals:
         raise refusal("Specificity needs a counterfactual for every prompt. Add them.")
+    if not context.selection:
+        raise refusal("Specificity needs a circuit with members.")
     by_name = _by_name(_built_in(context) if pairs is None else pairs)
     # Together they have as many prompts as the run, so that the time grows little with their number.
     share = len(context.prompts) // max(len(by_name), 1)

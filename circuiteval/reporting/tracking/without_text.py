@@ -39,7 +39,7 @@ WHY = "The reason is in report.html."
 # The only columns of text that a table keeps. They name a component or a case, and never hold a prompt's words.
 LABEL_COLUMNS = (
     *("node", "edge", "source", "destination", "role", "site", "kind", "run", "status"),
-    *("task", "topic", "prompts", "difficulty", "corruption", "padding", "series", "circuit", "rival"),
+    *("task", "topic", "prompts", "difficulty", "corruption", "padding", "series", "circuit"),
 )
 WEIGHTS = "edit.vectors"  # numbers, but whoever applies them can read the edited fact off the model
 PROMPT_HASHES = ("hash", "excluded_hash", "fitted_hash", "ablation_hash")
