@@ -55,7 +55,9 @@ def test_a_circuit_that_every_task_needs_is_not_specific(tmp_path):
 
 
 def test_passes_that_a_control_shares_are_no_dissociation(tmp_path):
-    done = judged(members("nodes", "a"), rival(tmp_path / "b", members("nodes", "b"), rows("b")), **{"protocol.threshold": 0})
+    done = judged(
+        members("nodes", "a"), rival(tmp_path / "b", members("nodes", "b"), rows("b")), **{"protocol.threshold": 0}
+    )
     assert done.protocols["specificity"].reading is None
     assert "Both contrasts with b pass, but the circuit's is uninformative" in done.caveats[-1].text
 
