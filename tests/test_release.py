@@ -17,7 +17,7 @@ from tests.command_line import rows_of, run, write_prompts
 from tests.protocols.editing.helpers import ROME, edited
 from tests.protocols.evals.helpers import facts_it_knows, write_rows
 from tests.protocols.follow_ups.features.helpers import features, saved
-from tests.protocols.specificity.two_tasks import rival
+from tests.protocols.specificity import two_tasks
 
 ROOT = Path(__file__).parents[1]
 # The architecture shows the inside, which may change.
@@ -106,8 +106,8 @@ def run_every_protocol(model, folder):
     tasks = [write_prompts(folder / f"task{n}.jsonl", tiny.solved_prompts(n=6, lengths=(n,))) for n in (3, 4, 6, 7)]
     yield result("all", nodes, rows, e6b__tasks=tasks, d09__min_per_class=5, d07__lead_ins=["ba"], d07__appended=["ko"])
     yield result("hypotheses", nodes, rows)
-    theirs = rival(folder / "rival", ["L2H0"], rows_of(tiny.solved_prompts(n=30, seed=1)))
-    yield result("specificity", nodes, rows, rivals=theirs)
+    theirs = two_tasks.rival(folder / "rival", two_tasks.members("nodes", "b"), two_tasks.rows("b"))
+    yield two_tasks.judged(two_tasks.members("nodes", "a"), theirs)
     yield result("discover", None, rows, size=30, training_steps=2)
     yield result("discover", None, rows, level="nodes", metric="kl", size=3, training_steps=2)
     yield result("curve", {"scores": dict(zip(nodes, (3, 2, 1), strict=True))}, rows)
