@@ -22,7 +22,7 @@ from circuiteval.engine.intervention import Objective
 from circuiteval.protocols import RunContext
 from circuiteval.protocols.discovery.discover.candidates import Candidates
 from circuiteval.protocols.discovery.discover.ranking import FoldScores, Scores
-from circuiteval.protocols.discovery.discover.sizes import SizeRule, nearest_size, sizes_to_try
+from circuiteval.protocols.discovery.discover.sizes import enough
 from circuiteval.protocols.discovery.discover.split import FOLDS, folds_of
 from circuiteval.protocols.discovery.discover.training import Step, Training, draw_steps
 from circuiteval.protocols.framework.checkpoint import State
@@ -110,13 +110,9 @@ class Loss:
         return abs(self.objective.value(run) - self.objective.value(full))
 
 
-def sizes_to_train(seen: RunContext, first_order: FoldScores, size: int | None, rule: SizeRule) -> tuple[int, int]:
+def sizes_to_train(seen: RunContext, first_order: FoldScores, size: int | None, within: float) -> tuple[int, int]:
     """Return the smallest and the largest size that a step may draw."""
-    if size:
-        largest = AROUND_SIZE * size
-    else:
-        nearest, is_met = nearest_size(seen, first_order, rule)
-        largest = nearest if is_met else sizes_to_try(first_order)[-1]
+    largest = AROUND_SIZE * size if size else enough(seen, first_order, within)
     return max(1, largest // SPAN), min(largest, len(first_order.candidates))
 
 

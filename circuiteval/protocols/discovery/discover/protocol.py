@@ -60,7 +60,9 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     seen, unseen = (replace(context, prompts=side, reads=reads) for side in sides)
     _check_effect(seen)
     scores = _scores(seen, settings, asked)
-    size, rule = (settings.size, "") if settings.size else sizes.choose_size(seen, scores, settings.size_rule)
+    size, rule = (settings.size, "")
+    if size is None:
+        size, rule = sizes.choose_size(seen, scores, settings.within, settings.trains)
     found = scores.best(size)
     findings.found = found
     seen, unseen = (side.with_selection(found) for side in (seen, unseen))
@@ -98,7 +100,7 @@ def _scores(seen: RunContext, settings: Settings, asked: FinderSettings) -> Scor
     first_order = settings.finder.find(seen, asked)
     if not settings.trains:
         return first_order
-    trained_sizes = learned.sizes_to_train(seen, first_order, settings.size, settings.size_rule)
+    trained_sizes = learned.sizes_to_train(seen, first_order, settings.size, settings.within)
     plan = learned.Plan(Objective(settings.metric), trained_sizes, settings.training_steps, settings.retrainings)
     return learned.train(seen, first_order, plan)
 

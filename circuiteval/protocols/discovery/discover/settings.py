@@ -11,7 +11,7 @@ from circuiteval.core.schema import UserData
 from circuiteval.engine.intervention import MetricName
 from circuiteval.prompts import MIN_GROUP
 from circuiteval.protocols.discovery.discover.finders import FINDERS, LEARNED, Finder, first_order_method, usual_method
-from circuiteval.protocols.discovery.discover.sizes import LARGEST_SIZE, SizeRule
+from circuiteval.protocols.discovery.discover.sizes import LARGEST_SIZE
 from circuiteval.protocols.discovery.discover.split import SplitBy
 
 MOST_STEPS = 100
@@ -40,11 +40,6 @@ class Settings(Schema):
     def finder(self) -> Finder:
         """What scores the components, before any training."""
         return FINDERS[first_order_method(self.level, self.metric) if self.trains else self.method]
-
-    @property
-    def size_rule(self) -> SizeRule:
-        """How the size is chosen. A ranking that wasn't made to lower the KL isn't held to it."""
-        return SizeRule(self.within, with_kl=self.trains)
 
     @field_validator("method")
     @classmethod

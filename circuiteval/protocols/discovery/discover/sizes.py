@@ -1,8 +1,7 @@
 """How many of a ranking's best to take, and the curve of how faithful each number is."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import pandas as pd
@@ -12,64 +11,87 @@ from circuiteval.prompts import OTHER
 from circuiteval.protocols import RunContext, RunKind
 from circuiteval.protocols.discovery.discover.ranking import Scores
 from circuiteval.protocols.framework.runs import Runs, normalized
-from circuiteval.stats import interval, observed, with_interval
-from circuiteval.stats.estimates import mean_with_interval
+from circuiteval.stats import interval, mean_with_interval, observed, with_interval
+from circuiteval.stats.jackknife import across_families, left_out
 
 LARGEST_SIZE = 200_000  # more edges wouldn't fit into a YAML file that can be read back
-GRID = sorted({math.ceil(step * 10**power) for power in range(6) for step in (1, 1.5, 2, 3, 5, 7)})
 CURVE_BEYOND = 5  # the curve ends at this many times the chosen size
+# The sizes from 10 to 100, which repeat at every power of ten.
+COARSE = (10, 15, 20, 30, 50, 70)
+FINE = (10, 11, 12, 13, 15, 17, 20, 22, 25, 27, 30, 33, 36, 40, 45, 50, 55, 60, 70, 80, 90)
+
+Gap = Callable[[RunContext, Runs], float]  # how far from 1 a circuit is, where 0 is the empty run and 1 the full one
 
 
-@dataclass(frozen=True)
-class SizeRule:
-    """When a circuit is near enough to the model, on the scale from the empty run (0) to the full one (1)."""
+def choose_size(seen: RunContext, scores: Scores, within: float, trained: bool) -> tuple[int, str]:
+    """Return the smallest size that is faithful, or else the nearest, and a sentence that says which.
 
-    within: float
-    with_kl: bool
-
-    def gap(self, seen: RunContext, runs: Runs) -> float:
-        """Return how far from 1 a circuit is in LD or, if that is further, in KL."""
-        in_ld = abs(1 - observed(partial(normalized, runs), len(seen.prompts)))
-        if not self.with_kl:
-            return in_ld
-        # Training flatters the KL on its own prompts, so it counts at the worse end of its interval.
-        in_kl = partial(normalized, runs, name="kl")
-        worse, _ = interval(in_kl, seen.sample, seen.seed) or (observed(in_kl, len(seen.prompts)), None)
-        return max(in_ld, 1 - worse)
-
-    def __str__(self) -> str:
-        kl = f", and a KL that was clearly below {self.within:g} of the empty run's," if self.with_kl else ""
-        return f"a faithfulness within {self.within:g} of 1{kl} on the ranking prompts"
-
-
-def nearest_size(seen: RunContext, scores: Scores, rule: SizeRule) -> tuple[int, bool]:
-    """Return the smallest size on the grid that meets the rule, or else the nearest, and whether it meets it."""
-    gaps = {}
-    for size in sizes_to_try(scores):
-        (runs,) = seen.runs([scores.best(size)], RunKind.CIRCUIT)
-        gaps[size] = rule.gap(seen, runs)
-        if gaps[size] <= rule.within:
-            return size, True
-    return min(gaps, key=lambda size: (not scores.best(size), gaps[size])), False
-
-
-def choose_size(seen: RunContext, scores: Scores, rule: SizeRule) -> tuple[int, str]:
-    """Return `nearest_size`, and a sentence that says how it was chosen. Warn if it doesn't meet the rule."""
-    size, is_met = nearest_size(seen, scores, rule)
+    A ranking that wasn't trained to lower the KL isn't held to it.
+    """
+    sizes = _grid(scores)
+    gap: Gap = _gap_in
+    rule = f"a faithfulness within {within:g} of 1 on the ranking prompts"
+    if trained:
+        # The KL falls steadily, so coarse steps find where to begin. Faithfulness jumps, and needs fine ones.
+        first, is_met = _nearest(seen, scores, sizes, partial(_gap_in, name="kl"), within)
+        too_small = max((size for size in sizes if size < first), default=0)
+        sizes = [size for size in _grid(scores, FINE) if size > too_small] if is_met else sizes
+        gap = _widest_gap
+        rule += f", and a KL below {within:g} of the empty run's, both with their whole 95% intervals"
+    size, is_met = _nearest(seen, scores, sizes, gap, within)
     if is_met:
         return size, f"That was the smallest size on a grid with {rule}."
-    largest = f"{sizes_to_try(scores)[-1]:,} {scores.candidates.plural}"
-    none = f"No size up to {largest} had {rule}, so the nearest, {size:,}, was taken."
-    remedy = "Try another protocol.method or ablation."
+    none = f"No size up to {sizes[-1]:,} {scores.candidates.plural} had {rule}, so the nearest, {size:,}, was taken."
+    remedy = "Try more prompts, or another protocol.method or ablation."
     if scores.candidates.positions and not scores.candidates.covers_all_tokens:
         remedy = f"Everything is ablated at the tokens that protocol.positions leaves out, so add {OTHER} to it."
     note(f"{none} {remedy}")
     return size, none
 
 
+def enough(seen: RunContext, scores: Scores, within: float) -> int:
+    """Return about how many a ranking needs to be near the model in both LD and KL. It is half of all at most."""
+
+    def in_both(seen: RunContext, runs: Runs) -> float:
+        return max(_gap_in(seen, runs), _gap_in(seen, runs, "kl"))
+
+    size, is_met = _nearest(seen, scores, _grid(scores), in_both, within)
+    return size if is_met else _grid(scores)[-1]
+
+
+def _nearest(seen: RunContext, scores: Scores, sizes: Sequence[int], gap: Gap, within: float) -> tuple[int, bool]:
+    """Return the first size whose gap is `within`, or else that with the least gap, and whether it is within."""
+    gaps = {}
+    for size in sizes:
+        (runs,) = seen.runs([scores.best(size)], RunKind.CIRCUIT)
+        gaps[size] = gap(seen, runs)
+        if gaps[size] <= within:
+            return size, True
+    return min(gaps, key=lambda size: (not scores.best(size), gaps[size])), False
+
+
+def _gap_in(seen: RunContext, runs: Runs, name: str = "ld") -> float:
+    return abs(1 - observed(partial(normalized, runs, name=name), len(seen.prompts)))
+
+
+def _widest_gap(seen: RunContext, runs: Runs) -> float:
+    """Return the gap at the furthest end of LD's and the KL's intervals.
+
+    Training flatters a circuit on its own prompts and templates, so one that only just passes there fails on others.
+    """
+    ends = []
+    for name in ("ld", "kl"):
+        statistic = partial(normalized, runs, name=name)
+        value = observed(statistic, len(seen.prompts))
+        ends += interval(statistic, seen.sample, seen.seed) or [value]
+        if name == "kl":
+            ends += across_families(value, left_out(statistic, seen.sample)) or []
+    return max(abs(1 - end) for end in ends)
+
+
 def curve(sides: Mapping[str, RunContext], scores: Scores, chosen: int) -> pd.DataFrame:
     """Return a table of faithfulness and KL by size, for each side that has prompts."""
-    sizes = sorted({chosen, *(size for size in sizes_to_try(scores) if size <= CURVE_BEYOND * chosen)})
+    sizes = sorted({chosen, *(size for size in _grid(scores) if size <= CURVE_BEYOND * chosen)})
     circuits = [scores.best(size) for size in sizes]
     return pd.DataFrame(
         {"prompts": name, "size": size, "after_pruning": circuit.pairs, "chosen": size == chosen}
@@ -93,6 +115,7 @@ def note_crossing(points: pd.DataFrame, within: float) -> None:
         )
 
 
-def sizes_to_try(scores: Scores) -> list[int]:
+def _grid(scores: Scores, steps: Sequence[int] = COARSE) -> list[int]:
     """Return the sizes to try, up to half of the candidates. All would always be faithful, and explain nothing."""
-    return [size for size in GRID if size <= min(max(1, len(scores.candidates) // 2), LARGEST_SIZE)]
+    sizes = {math.ceil(step * 10**power / 10) for power in range(6) for step in steps}
+    return sorted(size for size in sizes if size <= min(max(1, len(scores.candidates) // 2), LARGEST_SIZE))
