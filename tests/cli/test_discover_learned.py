@@ -77,17 +77,14 @@ def test_with_no_size_given_it_takes_just_the_pair_each_time():
     assert found.metric("DISCOVER.stability").value == found.metric("DISCOVER.agreement").value == 1
 
 
-def test_the_size_is_the_first_with_both_ld_and_kl_near_enough(judge):
+def test_by_default_it_trains_and_takes_a_size_with_both_ld_and_kl_near_enough(judge):
     found = judge("discover", None, {"protocol.training_steps": 20, "protocol.retrainings": 0, "protocol.within": 0.5})
     assert found.protocols["discover"].settings["method"] == "learned"
-    curve = found.tables["discover.curve"].set_index(["prompts", "size"])
-    ranking = curve.loc["ranking"]
-    size = found.metric("DISCOVER.size_before_pruning").value
-    of_empty = ranking["kl"][ranking["after_pruning"] == 0].iloc[0]
-    assert abs(ranking["f"][size] - 1) <= 0.5 and ranking["kl"][size] < 0.5 * of_empty
-    by_ld_alone = ranking.index[(ranking["f"] - 1).abs() <= 0.5].min()
-    assert by_ld_alone < size and ranking["kl_high"][by_ld_alone] > 0.5 * of_empty
-    assert found.metric("DISCOVER.kl").value == pytest.approx(curve["kl"]["held_out", size])
+    curve = found.tables["discover.curve"]
+    seen, held_out = (row for _, row in curve.query("chosen").iterrows())
+    of_empty = curve.query("prompts == 'ranking' and after_pruning == 0")["kl"].iloc[0]
+    assert 0.5 <= seen["f_low"] < seen["f_high"] <= 1.5 and seen["kl"] < 0.5 * of_empty
+    assert found.metric("DISCOVER.kl").value == pytest.approx(held_out["kl"])
     assert "protocol.retrainings is 0" in str(found) and "Stability" not in methods_of(found)
 
 

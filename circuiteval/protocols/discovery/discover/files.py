@@ -96,7 +96,7 @@ def judge_it(result: Result) -> NextStep | None:
     """Return the run that judges the found circuit on the held-out prompts, if there are both."""
     if "discover.held_out" not in result.tables or not selection_of(result):
         return None
-    text = f"Run the fifteen protocols on {CIRCUIT_FILE} and {PROMPTS_FILE}."
+    text = f"Run all protocols on {CIRCUIT_FILE} and {PROMPTS_FILE}."
     return NextStep(text, "all", {"circuit": CIRCUIT_FILE, "prompts": PROMPTS_FILE})
 
 

@@ -1,13 +1,10 @@
 """Choosing, standard errors and stability, on scores that can be worked out by hand."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from circuiteval.circuits import NodeGraph
-from circuiteval.core import gathered_notes
 from circuiteval.protocols.discovery.discover.ranking import FoldScores, jaccard_indices
-from circuiteval.protocols.discovery.discover.sizes import note_crossing
 
 GRAPH = NodeGraph("heads", 1, 4)
 
@@ -36,11 +33,3 @@ def test_a_clear_member_is_always_chosen_and_two_that_tie_share_their_place():
     shares = np.bincount(np.concatenate(circuits), minlength=4) / len(circuits)
     assert shares[[0, 3]].tolist() == [1, 0] and shares[1:3] == pytest.approx([0.5, 0.5], abs=0.2)
     assert jaccard_indices(circuits).mean() == pytest.approx(1 / 2 + 1 / 2 * 1 / 3, abs=0.05)
-
-
-@pytest.mark.parametrize(("last", "said_so"), [(1.1, False), (1.4, True)])
-def test_a_curve_that_only_passes_through_1_is_named(last, said_so):
-    points = pd.DataFrame({"size": [5, 10, 20], "chosen": [False, True, False], "f": [1.5, 0.9, last]})
-    with gathered_notes() as notes:
-        note_crossing(points.eval("f_low = f - 0.1"), 0.15)
-    assert ["1.40 at size 20" in text for text in notes.caveats] == [True] * said_so
