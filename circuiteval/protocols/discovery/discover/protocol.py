@@ -62,7 +62,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     scores = _scores(seen, settings, asked)
     size, rule = (settings.size, "")
     if size is None:
-        size, rule = sizes.choose_size(seen, scores, settings.within, settings.trains)
+        by_template = settings.split_by == "template"
+        size, rule = sizes.choose_size(seen, scores, settings.within, settings.trains, by_template)
     found = scores.best(size)
     findings.found = found
     seen, unseen = (side.with_selection(found) for side in (seen, unseen))

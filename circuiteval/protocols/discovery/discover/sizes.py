@@ -23,7 +23,9 @@ FINE = (10, 11, 12, 13, 15, 17, 20, 22, 25, 27, 30, 33, 36, 40, 45, 50, 55, 60, 
 Gap = Callable[[RunContext, Runs], float]  # how far from 1 a circuit is, where 0 is the empty run and 1 the full one
 
 
-def choose_size(seen: RunContext, scores: Scores, within: float, trained: bool) -> tuple[int, str]:
+def choose_size(
+    seen: RunContext, scores: Scores, within: float, trained: bool, for_other_templates: bool = False
+) -> tuple[int, str]:
     """Return the smallest size that is faithful, or else the nearest, and a sentence that says which.
 
     A ranking that wasn't trained to lower the KL isn't held to it.
@@ -36,7 +38,7 @@ def choose_size(seen: RunContext, scores: Scores, within: float, trained: bool) 
         first, is_met = _nearest(seen, scores, sizes, partial(_gap_in, name="kl"), within)
         too_small = max((size for size in sizes if size < first), default=0)
         sizes = [size for size in _grid(scores, FINE) if size > too_small] if is_met else sizes
-        gap = _widest_gap
+        gap = partial(_widest_gap, for_other_templates=for_other_templates)
         rule += f", and a KL below {within:g} of the empty run's, both with their whole 95% intervals"
     size, is_met = _nearest(seen, scores, sizes, gap, within)
     if is_met:
@@ -74,17 +76,18 @@ def _gap_in(seen: RunContext, runs: Runs, name: str = "ld") -> float:
     return abs(1 - observed(partial(normalized, runs, name=name), len(seen.prompts)))
 
 
-def _widest_gap(seen: RunContext, runs: Runs) -> float:
+def _widest_gap(seen: RunContext, runs: Runs, for_other_templates: bool) -> float:
     """Return the gap at the furthest end of LD's and the KL's intervals.
 
-    Training flatters a circuit on its own prompts and templates, so one that only just passes there fails on others.
+    Training flatters a circuit on its own prompts, so one that only just passes there fails on others.
     """
     ends = []
     for name in ("ld", "kl"):
         statistic = partial(normalized, runs, name=name)
         value = observed(statistic, len(seen.prompts))
         ends += interval(statistic, seen.sample, seen.seed) or [value]
-        if name == "kl":
+        # LD varies so widely across templates that no small circuit would pass.
+        if for_other_templates and name == "kl":
             ends += across_families(value, left_out(statistic, seen.sample)) or []
     return max(abs(1 - end) for end in ends)
 

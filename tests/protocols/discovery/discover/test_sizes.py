@@ -48,8 +48,8 @@ def test_a_trained_circuit_must_be_near_with_all_of_its_intervals():
 
     kl = just_inside(0.12, 0.1, 0.08 * (-1.0) ** TEMPLATES)
     across = Sample(np.arange(N), families=TEMPLATES.astype(str))
-    chosen = [choose_size(prompts_with(lambda size: 1, kl, each), SCORES, 0.15, True)[0] for each in (None, across)]
-    assert chosen == [1, 22]
+    seen = prompts_with(lambda size: 1, kl, across)
+    assert [choose_size(seen, SCORES, 0.15, True, for_other_templates=each)[0] for each in (False, True)] == [1, 22]
 
 
 def test_where_no_size_is_near_enough_the_nearest_is_named_and_a_training_takes_all():
