@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from circuiteval.api import evaluate as evaluate
+    from circuiteval.api import explore as explore
+    from circuiteval.api import load_circuit as load_circuit
     from circuiteval.core.errors import InputError as InputError
     from circuiteval.protocols.own.finding import register_protocol as register_protocol
     from circuiteval.protocols.own.measure import Measure as Measure
@@ -24,6 +26,8 @@ _HOMES = {
     "Sweep": "results.sweep",
     "compare": "reporting.comparing",
     "evaluate": "api",
+    "explore": "api",
+    "load_circuit": "api",
     "load_result": "results.opening",
     "register_protocol": "protocols.own.finding",
 }

@@ -1,4 +1,4 @@
-"""`evaluate`: a run or a sweep from Python, with no Hydra context."""
+"""The ways in from Python, with no Hydra context: `evaluate`, `load_circuit` and `explore`."""
 
 import os
 import warnings
@@ -8,23 +8,27 @@ from typing import Any
 
 from circuiteval.core import InputError
 from circuiteval.core.errors import TwoWordings, as_path
+from circuiteval.exploring.explorer import Explorer
 from circuiteval.models.quiet import libraries_quiet
 from circuiteval.reporting.console import say
 from circuiteval.reporting.publish import publish, publish_sweep, tracked
 from circuiteval.reporting.terminal.progress_bar import progress_display
 from circuiteval.reporting.writing import write_sweep_tables
 from circuiteval.results import Result
+from circuiteval.results.circuit import LoadedCircuit
 from circuiteval.results.folders import locked, move_earlier_sweep
 from circuiteval.results.sweep import Sweep
 from circuiteval.runner.job import Job, inputs_of
-from circuiteval.runner.python_jobs import jobs_from, with_model
+from circuiteval.runner.python_jobs import circuit_from, jobs_from, with_model
 from circuiteval.runner.run import Run
 from circuiteval.runner.selection import select
+
+CircuitSource = str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any] | LoadedCircuit
 
 
 def evaluate(
     model: Any = "gpt2",
-    circuit: str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any] | None = None,
+    circuit: CircuitSource | None = None,
     prompts: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
     protocols: str | Sequence[str] = ("faith", "c20"),
     ablation: str | Sequence[str] | None = None,
@@ -38,7 +42,8 @@ def evaluate(
 
     Args:
         model: A built-in name, a Hugging Face name or folder, a `TransformerBridge`, or a Hugging Face model.
-        circuit: A built-in name, a file, a list of nodes or a mapping of roles. None for protocols that need none.
+        circuit: A built-in name, a file, a list of nodes, a mapping of roles or a loaded circuit. None for
+            protocols that need none.
         prompts: A built-in task, a file, a list of rows, a DataFrame or a Dataset. None takes the circuit's task.
         protocols: A protocol, a bundle such as "all", or a list of protocols. Those that you registered count too.
         ablation: An ablation's name, or a list of names. None takes the circuit's own, or else "mean".
@@ -75,6 +80,33 @@ def evaluate(
             what = "The result wasn't stored" if folder and not run.result.folder else "A protocol didn't finish"
             warnings.warn(f"{what}{where}. {run.result.error}", RuntimeWarning, stacklevel=2)
     return Sweep([run.result for run in runs]) if jobs[0].sweep else runs[0].result
+
+
+def load_circuit(source: CircuitSource, *, settings: Mapping[str, Any] | None = None) -> LoadedCircuit:
+    """Return a circuit that supports `+`, `-`, `&`, `len`, `in` and `.save(path)`, and shows its diagram.
+
+    Args:
+        source: Whatever `evaluate` takes as a circuit.
+        settings: How to read a file: `circuit.columns`, `circuit.encoding` or `circuit.helpful`.
+    """
+    return LoadedCircuit(circuit_from(source, settings))
+
+
+def explore(
+    model: Any, circuit: CircuitSource, *, tokenizer: Any = None, settings: Mapping[str, Any] | None = None
+) -> Explorer:
+    """Load a model, and return an object whose `run` tries one prompt on it and on the circuit.
+
+    Args:
+        model: Whatever `evaluate` takes as a model.
+        circuit: Whatever `evaluate` takes as a circuit.
+        tokenizer: The tokenizer of a Hugging Face model that is already loaded.
+        settings: Keys of the model and the circuit, such as `{"circuit.positions": False}`, or `device` or `engine`.
+    """
+    try:
+        return Explorer(model, circuit, tokenizer, settings)
+    except TwoWordings as error:
+        raise InputError(error.for_python) from None
 
 
 def _sweep(jobs: Sequence[Job], folder: Path | None) -> list[Run]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from circuiteval.circuits.components import PORTS, Edge
+from circuiteval.circuits.components import PORTS, Edge, Node
 from circuiteval.circuits.edge_numbering import EdgeNumbering
 from circuiteval.circuits.graph import MOST_LISTED, Selection, Tenths, Words
 from circuiteval.circuits.random_edges import joined_paths, random_paths, with_other_heads
@@ -120,6 +120,12 @@ class EdgeGraph(EdgeNumbering):
         touched[source] = True
         touched[self.owner[destination]] = True
         return self.node_graph.masked(touched[1:-1])
+
+    def between(self, nodes: Iterable[Node]) -> Selection:
+        """Return all the edges that lead from one of these nodes to another."""
+        chosen = set(nodes)
+        is_chosen = np.array([*(source in chosen for source in self.sources), False])
+        return self.masked((is_chosen[:-1] & is_chosen[self.owner, None])[self.possible])
 
     def as_heads(self, selection: Selection) -> Selection:
         return replace(self.node_graph, universe="heads").masked(self.heads_in(selection))

@@ -36,7 +36,8 @@ def check(argv: list[str]) -> int:
         if "protocol" not in groups:
             needs = Needs.PROMPTS if "prompts" in groups or circuit.task else Needs.CIRCUIT
             selected = [replace(selected[0], protocol=replace(selected[0].protocol, needs=needs, takes_ranking=True))]
-        _describe(prepare(job, selected, circuit, _no_weights, ask_model=False))
+        ablates = any(each.protocol.needs is Needs.PROMPTS for each in selected)
+        _describe(prepare(job, selected, circuit, _no_weights, ask_model=False), ablates)
     for note in [*notes.methods, *notes.caveats]:
         say(f"Note: {note}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")
@@ -47,7 +48,7 @@ def _no_weights(*_: object) -> NoReturn:
     raise RuntimeError("The weights were asked for in a check.")
 
 
-def _describe(context: RunContext) -> None:
+def _describe(context: RunContext, ablates: bool) -> None:
     info = context.model_info
     prompts = context.prompts
     say(f"Model:   {info.name}, {info.n_layers} layers of {info.n_heads} heads")
@@ -65,7 +66,8 @@ def _describe(context: RunContext) -> None:
         f"Prompts: {len(prompts)}, of {min(lengths)} to {max(lengths)} tokens, "
         f"{'with' if info.tokenizer.bos else 'without'} BOS, in {len({item.group for item in prompts.items})} groups"
     )
-    say(f"Ablation: {context.ablation.name}; its reference: {context.ablation.reference(prompts)}")
+    if ablates:
+        say(f"Ablation: {context.ablation.name}; its reference: {context.ablation.reference(prompts)}")
     if context.task and (chosen := context.task.counterfactual):
         say(f"Counterfactual: {chosen.name}, {chosen.description}")
     items = sorted(prompts.items, key=lambda item: item.prompt.row)

@@ -13,13 +13,16 @@ _MODULES = {
     "heads": "engine.heads",
     "lens": "engine.tracing.lens",
     "masks": "engine.masks.gradient",
+    "nodes": "engine.nodes",
+    "predictions": "engine.predictions",
     "sae": "models.sae",
     "scoring": "engine.scoring",
+    "single": "engine.single",
     "trace": "engine.tracing.trace",
 }
 
 if TYPE_CHECKING:
-    from circuiteval.engine import activity, editing, generation, heads, scoring  # noqa: F401
+    from circuiteval.engine import activity, editing, generation, heads, nodes, predictions, scoring, single  # noqa: F401
     from circuiteval.engine.attribution import direct_effects, features, gradients  # noqa: F401
     from circuiteval.engine.masks import gradient as masks  # noqa: F401
     from circuiteval.engine.tracing import lens, trace  # noqa: F401

@@ -10,6 +10,7 @@ RESID_PRE = "hook_resid_pre"
 RESID_MID = "hook_resid_mid"
 RESID_POST = "hook_resid_post"
 SCORES = "attn.hook_attn_scores"
+PATTERN = "attn.hook_pattern"
 Z = "attn.hook_z"
 ATTN_OUT = "hook_attn_out"  # this and MLP_OUT are what joins the stream, so they follow any norm
 MLP_OUT = "hook_mlp_out"

@@ -1,5 +1,6 @@
 """Prompts as text and as tokens, from rows or from templates."""
 
+from circuiteval.core.positions import END, OTHER, other_than
 from circuiteval.prompts.prompt import (
     ALIGN,
     ANY_LENGTHS,
@@ -11,4 +12,4 @@ from circuiteval.prompts.prompt import (
     Scoring,
 )
 from circuiteval.prompts.prompt_set import MIN_GROUP, PromptSet
-from circuiteval.prompts.tokenized import END, OTHER, Answers, TokenizedPrompt, Tokens, other_than
+from circuiteval.prompts.tokenized import Answers, TokenizedPrompt, Tokens

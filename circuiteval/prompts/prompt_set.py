@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from circuiteval.core import Note, digest
+from circuiteval.core.positions import names_in
 from circuiteval.core.seeds import Stream, generator
-from circuiteval.prompts.tokenized import TokenizedPrompt, names_in
+from circuiteval.prompts.tokenized import TokenizedPrompt
 from circuiteval.stats import Sample
 
 MIN_GROUP = 5  # a mean over fewer prompts ablates too little, and flatters every circuit

@@ -7,12 +7,10 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 
 from circuiteval.core import InputError
+from circuiteval.core.positions import END, OTHER, names_in
 from circuiteval.prompts.alignment import align
 from circuiteval.prompts.prompt import Prompt
 
-END = "END"
-OTHER = "OTHER"
-OTHER_THAN = re.compile(rf"{OTHER}\((.*)\)")  # `OTHER(S2/END)` is every token but those
 SHIFTED = re.compile(r"(.+?)\s*([+-]\d+)")
 
 Tokens = tuple[int, ...]
@@ -148,17 +146,6 @@ class TokenizedPrompt:
         except InputError:
             return False
         return True
-
-
-def names_in(position: str) -> list[str]:
-    """Return the names that an `OTHER(...)` leaves out. Any other position has none."""
-    other = OTHER_THAN.fullmatch(position)
-    return [name.strip() for name in other[1].split("/")] if other else []
-
-
-def other_than(positions: Iterable[str]) -> str:
-    """Return the name of all the tokens that are at none of these positions."""
-    return f"{OTHER}({'/'.join(positions)})"
 
 
 def common_beginning(answers: Answers) -> Tokens:

@@ -12,6 +12,7 @@ from circuiteval.protocols.framework.spec import (
     ProtocolSpec,
     SettingsWords,
     TableFigure,
+    TableListing,
     ablated_spec,
     eval_spec,
 )

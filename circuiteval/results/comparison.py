@@ -109,7 +109,7 @@ def _setup_values(result: Result, other: Result) -> dict[str, Any]:
     theirs = _recorded(other.setup)
     values = {key: value for key, value in _recorded(result.setup).items() if key in theirs}
     groups: dict[str, Mapping[str, Any]] = {"baseline": result.config["baseline"]}
-    if result.setup.prompts:
+    if result.setup.prompts and result.setup.prompts.ablation:
         groups["ablation"] = result.config["ablation"]
     for name, info in result.protocols.items():
         if name in other.protocols:

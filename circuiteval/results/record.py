@@ -9,11 +9,12 @@ from circuiteval.circuits import Selection
 from circuiteval.core import Note, unknown
 from circuiteval.results.metric import Metric, ProtocolVerdict
 from circuiteval.results.setup import RecordedSettings, Setup, present, read_settings
-from circuiteval.results.views import Viewable
+from circuiteval.results.views import Viewable, views
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from circuiteval.results.circuit import LoadedCircuit
     from circuiteval.stats.replicates import Replicates
 
 # `running` is what a killed run leaves behind; `invalid` is bad input; `error` is a crash.
@@ -166,6 +167,11 @@ class Result(Viewable):
     def universe(self) -> str | None:
         """The name of the circuit's universe, where there is a circuit."""
         return self.setup.circuit.selection.graph.universe if self.setup.circuit else None
+
+    @property
+    def circuit(self) -> "LoadedCircuit | None":
+        """The circuit that `discover` found, or that `explain` grouped into roles. Other results have none."""
+        return views().circuit_of(self)
 
     @property
     def settings(self) -> RecordedSettings:

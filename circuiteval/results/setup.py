@@ -88,7 +88,7 @@ class PromptSetup:
     excluded_hash: str | None  # of the prompts that `prompts.fresh` kept out
     fitted_hash: str | None  # of the prompts that the ablation's values were fitted on
     fitted_n: StrictInt | None
-    ablation: str
+    ablation: str | None  # None where nothing was ablated
     ablation_hash: str | None
     reference: Annotated[str, _one_of("counterfactuals", "prompts", "none")]  # where the ablated values come from
     most_peers: StrictInt | None  # the most prompts that a small group's reference is taken over

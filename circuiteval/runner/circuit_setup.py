@@ -13,7 +13,6 @@ from circuiteval.core.errors import TwoWordings
 from circuiteval.engine.ablations.methods import AUTO, ablation_from
 from circuiteval.models import ModelInfo
 from circuiteval.prompts import Scoring
-from circuiteval.protocols import Needs
 from circuiteval.runner.job import Job
 from circuiteval.runner.selection import Selected, insisting_on_ablation
 
@@ -25,7 +24,7 @@ def with_circuit(job: Job, selected: Sequence[Selected]) -> tuple[Job, ChosenCir
     """Read and choose the circuit. Return it, and the job with the circuit's set-up in what the user left open."""
     if selected[0].protocol.search:
         _check_no_circuit(job, selected[0].name)
-    if all(each.protocol.needs is Needs.MODEL for each in selected):
+    if not any(each.protocol.needs.circuit for each in selected):
         _check_nothing_is_ignored(job, selected)
         circuit = choose(StatedCircuit())
     else:
@@ -46,7 +45,7 @@ def placed_circuit(job: Job, selected: Sequence[Selected], circuit: ChosenCircui
         graph = search.graph(info, job.config.circuit.universe, selected[0].settings)
         return replace(circuit_of(graph.select([]), circuit.name), task=job.config.circuit.task)
     placed = place(circuit, info)
-    needs_members = not all(each.protocol.takes_ranking or each.protocol.needs is Needs.MODEL for each in selected)
+    needs_members = not all(each.protocol.takes_ranking or not each.protocol.needs.circuit for each in selected)
     if needs_members and placed.why_no_members:
         raise InputError(placed.why_no_members)
     note(*placed.notes)
@@ -84,8 +83,9 @@ def _as_found(job: Job, circuit: ChosenCircuit, ablation: str) -> Job:
 
 
 def _check_nothing_is_ignored(job: Job, selected: Sequence[Selected]) -> None:
-    """Refuse a circuit or prompts that were given to protocols which read neither."""
-    for group, none in (("circuit", "none"), ("prompts", "auto")):
+    """Refuse what was given to protocols that need no circuit, and that they wouldn't read."""
+    has_prompts = any(each.protocol.needs.prompts for each in selected)
+    for group, none in (("circuit", "none"), ("ablation", AUTO) if has_prompts else ("prompts", "auto")):
         if typed := [key for key, value in job.overrides.items() if key.partition(".")[0] == group and value != none]:
             instead = " Its own data are given under `protocol`, such as protocol.facts." if group == "prompts" else ""
             raise InputError(
@@ -136,7 +136,7 @@ def _stated_circuit(job: Job, selected: Sequence[Selected]) -> StatedCircuit:
             "circuit.nodes needs a value. Give it as circuit.nodes=VALUE, or edges as circuit.edges=VALUE."
         )
     for each in selected:
-        if each.protocol.judges_circuit and each.protocol.needs is not Needs.MODEL:
+        if each.protocol.judges_circuit and each.protocol.needs.circuit:
             problem = f"{each.name} needs a circuit."
             raise TwoWordings(
                 f"{problem} +protocol=discover finds one.",

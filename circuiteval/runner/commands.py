@@ -49,8 +49,16 @@ def next_command(step: NextStep | None, job: Job, setup: Setup, folder: Path | N
     """Return the run to make on the files that a protocol wrote into `folder`, with its command where there is one."""
     if step is None or folder is None:
         return None
+    steps = (step, *step.others)
+    first, *commands = (_command_on_files(each, job, setup, folder) for each in steps)
+    others = zip(step.others, commands, strict=True)
+    offered = [SuggestedRun(each.text, str(each.protocol), dict(each.overrides), command) for each, command in others]
+    return Flag(step.text, command=first, steps=offered)
+
+
+def _command_on_files(step: NextStep, job: Job, setup: Setup, folder: Path) -> str | None:
     if job.model is not None or step.protocol is None:
-        return Flag(step.text)
+        return None
     # The command goes into the report, which shouldn't name a user's home.
     folder = folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder
     overrides: dict[str, Any] = {}
@@ -58,11 +66,11 @@ def next_command(step: NextStep | None, job: Job, setup: Setup, folder: Path | N
         path = str(folder / name)
         overrides |= {key: "file", f"{key}.path": path} if key in catalogue.GROUPS else {key: path}
     overrides |= _without_none(step.overrides)
-    if setup.prompts:
+    if setup.prompts and setup.prompts.ablation:
         overrides["ablation"] = setup.prompts.ablation
     same_model = [argument for argument in _same_model(job, setup) if argument.partition("=")[0] not in overrides]
     arguments = [f"+protocol={step.protocol}", *_arguments(overrides), *same_model, *_non_default(job, CARRIED)]
-    return Flag(step.text, command=command_line(arguments))
+    return command_line(arguments)
 
 
 def _without_none(overrides: Mapping[str, Any]) -> dict[str, Any]:

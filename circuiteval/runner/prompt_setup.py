@@ -18,7 +18,7 @@ from circuiteval.prompts.caveats import caveats_of
 from circuiteval.prompts.readers.files import NO_CHOICE, read_prompt_source, read_prompts
 from circuiteval.prompts.templates.task import Task
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
-from circuiteval.protocols import ProtocolSpec, RunContext
+from circuiteval.protocols import RunContext
 from circuiteval.runner.job import Job
 
 
@@ -49,9 +49,7 @@ def prompt_source(job: Job, circuit: Circuit) -> Task | FactTask | Sequence[Prom
     return catalogue.task(name)
 
 
-def with_prompts(
-    context: RunContext, job: Job, source: Task | Sequence[Prompt], insisting: ProtocolSpec | None
-) -> RunContext:
+def with_prompts(context: RunContext, job: Job, source: Task | Sequence[Prompt], checks_ablation: bool) -> RunContext:
     """Return the context with its prompts drawn or tokenised, and checked against the circuit and the ablation."""
     config = job.config.prompts
     context = replace(context, scoring=config.scoring or context.scoring)
@@ -62,7 +60,7 @@ def with_prompts(
         context = replace(context, prompts=prompts, task=task, task_name=task_name)
     else:
         context = replace(context, prompts=_usable_rows(source, config, context))
-    if not insisting:  # Its own check says what it needs, where this one would offer another ablation.
+    if checks_ablation:
         _check_ablation(context)
     _check_positions(context, job)
     if isinstance(context.ablation, OptimalAblation):

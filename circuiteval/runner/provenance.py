@@ -43,17 +43,20 @@ def new_result(job: Job) -> Result:
 
 def record_inputs(result: Result, job: Job, context: RunContext, selected: Sequence[Selected]) -> None:
     """Record the model, circuit and prompts, and clear the choices that no protocol uses."""
-    has_circuit = any(each.protocol.needs is not Needs.MODEL for each in selected)
+    has_circuit = any(each.protocol.needs.circuit for each in selected)
+    ablates = any(each.protocol.needs is Needs.PROMPTS for each in selected)
     result.setup = replace(
         result.setup,
         model=_model_setup(job, context.model_info),
         circuit=circuit_setup(context, context.circuit) if has_circuit else None,
-        prompts=_prompt_setup(job, context) if len(context.prompts) else None,
+        prompts=_prompt_setup(job, context, ablates) if len(context.prompts) else None,
     )
     if not has_circuit:
         result.choices["circuit"] = None
+    if not ablates:
+        result.choices["ablation"] = None
     if not len(context.prompts):
-        result.choices |= {"prompts": None, "ablation": None}
+        result.choices["prompts"] = None
     elif result.choices["prompts"] == "auto":
         result.choices["prompts"] = context.task_name if job.config.prompts.path is None else "file"
 
@@ -90,7 +93,7 @@ def circuit_setup(context: RunContext, circuit: PlacedCircuit) -> CircuitSetup:
     )
 
 
-def _prompt_setup(job: Job, context: RunContext) -> PromptSetup:
+def _prompt_setup(job: Job, context: RunContext, ablates: bool) -> PromptSetup:
     prompts = context.prompts
     found_on = context.circuit.ranked_on
     counterfactual = context.task.counterfactual if context.task else None
@@ -101,15 +104,15 @@ def _prompt_setup(job: Job, context: RunContext) -> PromptSetup:
         dropped_because=list(prompts.dropped_because),
         multi_token=sum(item.multi_token for item in prompts.items),
         scoring=context.scoring,
-        aligned=sum(item.needs_alignment for item in prompts.items),
+        aligned=sum(item.needs_alignment for item in prompts.items) if ablates else None,
         seen=prompts.count_in(found_on) if found_on else None,
         families=context.sample.n_families,
         excluded_hash=digest(sorted(found_on)) if found_on and job.config.prompts.fresh else None,
         fitted_hash=context.fitted_on.digest if context.fitted_on else None,
         fitted_n=len(context.fitted_on) or None,
-        ablation=context.ablation.name,
-        ablation_hash=context.ablation.key,
-        reference=context.ablation.reference(prompts),
+        ablation=context.ablation.name if ablates else None,
+        ablation_hash=context.ablation.key if ablates else None,
+        reference=context.ablation.reference(prompts) if ablates else "none",
         most_peers=MOST_PEERS,
         counterfactual=counterfactual.name if counterfactual else None,
         counterfactual_description=counterfactual.description if counterfactual else None,

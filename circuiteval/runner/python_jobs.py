@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval import catalogue
-from circuiteval.circuits import circuit_from_data
-from circuiteval.config import ModelConfig, RunConfig, key_kind
-from circuiteval.core import InputError, unknown, validated
+from circuiteval.circuits import StatedCircuit, circuit_from_data, read_circuit
+from circuiteval.config import CircuitConfig, ModelConfig, RunConfig, key_kind
+from circuiteval.core import InputError, listed, unknown, validated
 from circuiteval.core.errors import is_path, wrong_type
 from circuiteval.core.schema import Kind
 from circuiteval.engine.ablations.methods import AUTO
@@ -19,6 +19,7 @@ from circuiteval.files.frames import as_records, is_table, plain_data
 from circuiteval.protocols.framework.registry import defaults_of, protocols
 from circuiteval.protocols.own.finding import registered
 from circuiteval.protocols.own.protocol import CUSTOM
+from circuiteval.results.circuit import LoadedCircuit
 from circuiteval.runner.job import Job, new_sweep_name
 from circuiteval.runner.selection import select
 
@@ -35,6 +36,7 @@ WANTED = {
     "metrics": "a dict from names to functions of (logits, rows)",
 }
 SECTIONS = ("baseline", "wandb")
+READING_KEYS = ("circuit.columns", "circuit.encoding", "circuit.helpful")
 FIXED_BY_LOADING = ("model.dtype", "model.revision", "device")
 
 
@@ -68,13 +70,43 @@ def jobs_from(
 
     held: dict[str, Any] = {}
     if options["circuit"][0] == "inline":
-        own = jobs[0].config.circuit
-        data = as_records(circuit) if is_table(circuit) else circuit
-        held["circuit"] = circuit_from_data(data, "inline", own.helpful, own.columns)
+        held["circuit"] = _held_circuit(circuit, jobs[0].config.circuit)
     if options["prompts"][0] == "inline":
         # A generator would be empty for the second job.
         held["prompts"] = as_records(prompts) if isinstance(prompts, Iterator) else prompts
     return [replace(job, **held) for job in jobs]
+
+
+def circuit_from(source: Any, settings: Any) -> StatedCircuit:
+    """Read the circuit that `evaluate` would, with the settings that say how a file is read."""
+    settings = {key: _setting(key, value) for key, value in _mapping("settings", settings).items()}
+    if others := settings.keys() - READING_KEYS:
+        raise InputError(
+            f"load_circuit takes only the settings {listed(READING_KEYS)}. Give {min(others)} to evaluate."
+        )
+    if source is None:
+        raise wrong_type("circuit", WANTED["circuit"].removesuffix(" or None"), source)
+    name, own = _named_or_file("circuit", source, "none")
+    values = catalogue.base_config()["circuit"] | {key.removeprefix("circuit."): each for key, each in settings.items()}
+    config = validated(CircuitConfig, values, "circuit.")
+    if name == "file":
+        return read_circuit(Path(own["path"]).expanduser(), config.helpful, config.encoding, config.columns)
+    return (
+        _held_circuit(source, config)
+        if name == "inline"
+        else circuit_from_data(own, name, config.helpful, config.columns)
+    )
+
+
+def _held_circuit(circuit: Any, config: CircuitConfig) -> StatedCircuit:
+    if not isinstance(circuit, LoadedCircuit):
+        data = as_records(circuit) if is_table(circuit) else circuit
+        return circuit_from_data(data, "inline", config.helpful, config.columns)
+    if given := [key for key in READING_KEYS if getattr(config, key.removeprefix("circuit."))]:
+        raise InputError(
+            f"{given[0]} says how a file is read, and this circuit has been read. Give it to load_circuit."
+        )
+    return circuit.stated
 
 
 def with_model(jobs: list[Job], model: Any, tokenizer: Any) -> list[Job]:

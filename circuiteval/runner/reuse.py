@@ -46,11 +46,11 @@ def _inputs(needs: Needs, job: Job, setup: Setup) -> list[object]:
     model = present(setup.model)
     inputs: list[object] = [model.name, model.revision, model.edit, model.dtype, model.bos]
     inputs += [setup.job.seed, setup.job.resamples, job.config.engine]
-    if needs is not Needs.MODEL:
+    if needs.circuit:
         circuit = present(setup.circuit)
         inputs += [circuit.hash, circuit.selection.digest, circuit.roles, circuit.task]
         inputs.append(job.config.baseline.model_dump())
-    if needs is Needs.PROMPTS:
+    if needs.prompts:
         prompts = present(setup.prompts)
         inputs += [prompts.hash, prompts.excluded_hash, prompts.ablation_hash, prompts.fitted_hash]
         inputs += [job.config.prompts.multi_token, job.config.prompts.align, prompts.scoring]

@@ -39,14 +39,14 @@ def prepare(
     needs = {each.protocol.needs for each in selected}
     search = selected[0].protocol.search
     # Files come first, since their mistakes can be told without importing torch.
-    source = prompt_source(job, circuit) if Needs.PROMPTS in needs else None
+    source = prompt_source(job, circuit) if any(each.prompts for each in needs) else None
 
-    info = _model_info(job)
+    info = model_info_of(job)
     placed = placed_circuit(job, selected, circuit, info)
     selection = placed.selection
     if search and isinstance(source, Task):
         source = replace(source, per_template=search.per_template(selected[0].settings))
-    if needs != {Needs.MODEL}:
+    if any(each.circuit for each in needs):
         info.require_nodes(selection.graph.mlps)
     context = RunContext(
         model_info=info,
@@ -63,7 +63,9 @@ def prepare(
     if isinstance(source, FactTask):
         source = fact_prompts(context, source, ask_model)
     if source is not None:
-        context = with_prompts(context, job, source, insisting_on_ablation(selected))
+        # A protocol with an ablation of its own says what it needs, where this check would offer another one.
+        checks_ablation = Needs.PROMPTS in needs and not insisting_on_ablation(selected)
+        context = with_prompts(context, job, source, checks_ablation)
     for each in selected:
         if selection.graph.level not in each.protocol.levels:
             raise InputError(f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}.")
@@ -83,7 +85,8 @@ def _all_reads(selected: Sequence[Selected]) -> dict[RunKind, ReadoutLevel]:
     return reads
 
 
-def _model_info(job: Job) -> ModelInfo:
+def model_info_of(job: Job) -> ModelInfo:
+    """Read the description of the job's model, with its BOS and its edit."""
     config = job.config.model
     info = job.model.info if job.model else read_model_info(config.name, config.revision, config.bos)
     if config.bos is not None:

@@ -3,11 +3,11 @@
 It knows a site only by its hook and its number of units, so it runs any kind of site.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ from circuiteval.prompts import Tokens
 Logits = Float[Tensor, "_cell *position vocabulary"]
 Hook = tuple[str, Callable[..., Tensor | None]]
 PROBE_LENGTH = 3
+
+T = TypeVar("T")
 
 
 class _Reached(Exception):
@@ -72,6 +74,20 @@ class HooksExecutor:
                 raise _Reached
 
         return [(name, partial(record, name)) for name in points], seen
+
+    def read(self, sequences: Sequence[Tokens], keepers: Mapping[str, Callable[[Tensor], T]]) -> dict[str, T]:
+        """Run the model as far as some hook points, and return what each one's function makes of its value."""
+        seen: dict[str, T] = {}
+
+        def record(name: str, value: Tensor, hook: Any) -> None:
+            seen[name] = keepers[name](value)
+            if len(seen) == len(keepers):
+                raise _Reached
+
+        known = self.model.bridge.hook_dict
+        with suppress(_Reached):
+            self.next_token_logits(sequences, [(name, partial(record, name)) for name in keepers if name in known])
+        return seen
 
     def activations_at(self, point: str, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
         """Run the model as far as one hook point, and return its value. None if the model never passes it."""

@@ -41,10 +41,10 @@ def tokenize_prompts(
             if paired and prompt.counterfactual is None:
                 fix = "Give one in every row, or in none."
                 raise InvalidRow(prompt.row, "There is no counterfactual", "other rows have one", fix)
-            _check_characters(prompt, tokenizer)
+            check_characters(prompt, tokenizer)
             repaired, said = repair(with_offsets(prompt, tokenizer, shift), tokenizer)
             item = tokenize_prompt(repaired, tokenizer, length_options)
-            _check_counterfactual(item)
+            check_counterfactual(item)
         except InvalidRow as error:
             invalid.append(error)
             continue
@@ -69,7 +69,7 @@ def tokenize_prompt(
     prompt: Prompt, tokenizer: Tokenizer, length_options: LengthOptions = ANY_LENGTHS
 ) -> TokenizedPrompt:
     """Tokenise one prompt exactly as it stands. Raise `InputError` if it can't be used."""
-    _check_characters(prompt, tokenizer)
+    check_characters(prompt, tokenizer)
     own = _text_tokens(prompt.row, "prompt", prompt.text, tokenizer)
     prompt = with_offsets(prompt, tokenizer)
     answers, wrongs, shared, cut = scored_tokens(prompt, tokenizer, length_options)
@@ -88,7 +88,7 @@ def tokenize_prompt(
     return item
 
 
-def _check_counterfactual(item: TokenizedPrompt) -> None:
+def check_counterfactual(item: TokenizedPrompt) -> None:
     """Refuse a counterfactual that has the prompt's own activations at every position that is read."""
     length = len(item.tokens)
     if (item.counterfactual or ())[:length] == item.tokens and item.alignment == tuple(range(length)):
@@ -111,7 +111,8 @@ def _summary(invalid: Sequence[InvalidRow], with_fixes: bool) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _check_characters(prompt: Prompt, tokenizer: Tokenizer) -> None:
+def check_characters(prompt: Prompt, tokenizer: Tokenizer) -> None:
+    """Refuse a text that can't fit the model's context, without tokenising it."""
     for what, text in (("prompt", prompt.text), ("counterfactual", prompt.counterfactual or "")):
         if len(text) > MAX_CHARACTERS_PER_TOKEN * tokenizer.n_ctx:
             raise _too_long(prompt.row, what, f"{len(text):,} characters", tokenizer)

@@ -8,6 +8,8 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+import pandas as pd
+
 from circuiteval.circuits import GRAPHS, Graph
 from circuiteval.core import Schema
 from circuiteval.engine.intervention import ReadoutLevel, RunKind
@@ -44,10 +46,28 @@ class TableFigure(NamedTuple):
     place: Literal["lead", "circuit", "faithfulness", "protocol"] = "protocol"
 
 
+class TableListing(NamedTuple):
+    """Sentences that are made from one of the protocol's tables, the most important first."""
+
+    table: str
+    heading: str
+    lines: Callable[[pd.DataFrame], list[str]]
+    on_screen: int = 0  # how many of them the terminal prints. The page has all
+
+
 class Needs(Enum):
     MODEL = "a model"
+    TASK = "a model and prompts"
     CIRCUIT = "a model and a circuit"
     PROMPTS = "a model, a circuit, prompts and an ablation"
+
+    @property
+    def circuit(self) -> bool:
+        return self in (Needs.CIRCUIT, Needs.PROMPTS)
+
+    @property
+    def prompts(self) -> bool:
+        return self in (Needs.TASK, Needs.PROMPTS)
 
 
 class EmittedFile(NamedTuple):
@@ -64,6 +84,7 @@ class NextStep(NamedTuple):
     protocol: str | None  # None where no command can say it
     files: Mapping[str, str]  # for a config group or a key, the name of its file
     overrides: Mapping[str, Any] = MappingProxyType({})  # by whole key; None leaves one out
+    others: Sequence["NextStep"] = ()  # further runs that are offered after it
 
 
 class Search(NamedTuple):
@@ -100,13 +121,16 @@ class ProtocolSpec(Description):
     takes_ranking: bool = False  # True if it reads only the circuit's scores, and needs no members
     search: Search | None = None
     emits: tuple[EmittedFile, ...] = ()
+    circuit_file: EmittedFile | None = None  # the one of those that is `Result.circuit`
     next_step: Callable[[Result], NextStep | None] = lambda result: None
 
     claims: Mapping[str, ClaimRole] = field(default_factory=dict)  # by metric id: the claim that it defines or checks
     ranges: Ranges = field(default_factory=dict)  # of the metrics that have bounds
     nouns: Mapping[str, str] = field(default_factory=dict)  # for the methods, where a gate's id doesn't read as a noun
     settings_words: SettingsWords = field(default_factory=SettingsWords)
+    headlines: tuple[str, ...] = ()  # the metrics that a sweep shows, where there is no gate. By default the first
     figures: Sequence[TableFigure] = ()
+    listings: Sequence[TableListing] = ()
     # A column of LDs in its table `prompts`, and what that run is called. The page lists the prompts that lose most.
     worst_prompts: tuple[str, str] | None = None
     # Where metrics are named after the user's data: the parts of their ids that are fixed. W&B gets a digest of others.

@@ -13,7 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Rectangle
 
 from circuiteval.circuits import HEADS, MLPS, Edge, Graph, Node, Selection, SiteKind
-from circuiteval.reporting.figures.members import position_label, strengths_of
+from circuiteval.core.positions import position_label
+from circuiteval.reporting.figures.members import strengths_of
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import (
     BLUE,

@@ -13,8 +13,9 @@ from matplotlib.ticker import MaxNLocator
 
 from circuiteval.circuits import HEADS, NEURONS, Node, Selection
 from circuiteval.core import counted
+from circuiteval.core.positions import position_label
 from circuiteval.reporting.figures.circuit import MOST_TICKS, ROLE_COLOURS, draw_nodes, role_styles
-from circuiteval.reporting.figures.members import EVERYWHERE, position_label, positions_in_order, strengths_of
+from circuiteval.reporting.figures.members import EVERYWHERE, positions_in_order, strengths_of
 from circuiteval.reporting.figures.picture import Picture
 from circuiteval.reporting.figures.style import BLUE, GREY, INK, ROW, WIDTH, new_figure, new_plot, short
 from circuiteval.results import Result

@@ -33,7 +33,7 @@ def makers_for_sweep(sweep: Sweep) -> list[Maker]:
 
 def drawing_named(name: str) -> Callable[[Result, pd.DataFrame], Iterable[Picture]]:
     """Return the function that a protocol names as `module.function`. Only a spec gives this name, never a result."""
-    module, _, function = name.partition(".")
+    module, _, function = name.rpartition(".")
     return getattr(import_module(f"{__package__}.{module}"), function)
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from circuiteval.circuits import Selection
-from circuiteval.prompts import END, OTHER
-from circuiteval.prompts.tokenized import names_in
+from circuiteval.core.positions import END, names_in
 from circuiteval.results import Result
 from circuiteval.results.setup import CircuitSetup
 
@@ -25,10 +24,6 @@ def strengths_of(result: Result, circuit: CircuitSetup) -> tuple[np.ndarray | No
     if circuit.scores:
         return np.abs(np.nan_to_num(np.array(circuit.scores, dtype=float))), "the absolute score in the file"
     return None, ""
-
-
-def position_label(name: str) -> str:
-    return OTHER if names_in(name) else name
 
 
 def positions_in_order(selection: Selection) -> list[str]:

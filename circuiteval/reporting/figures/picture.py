@@ -43,6 +43,7 @@ class Picture:
     content: Figure | Sequence[Passage]
     case: tuple[str, int] | None = None  # the follow-up that it shows: a protocol, and its flag's `case`
     legend: str = ""  # what its marks mean, where a page says that once for several pictures
+    graphviz: str | None = None  # of a diagram, which is then saved as figures/NAME.gv and as a PDF too
 
     @property
     def full_caption(self) -> str:

@@ -20,6 +20,7 @@ WIDTH = 4.2  # inches
 ROW = 0.2  # inches for one labelled row
 LABEL = 24  # characters
 SCREEN_DPI = 192  # sharp on a dense screen
+PRINT_DPI = 300  # for the few parts that are rasterised
 MISSING_GLYPH = "Glyph .* missing from font|Matplotlib currently does not support"
 
 # Okabe and Ito's colours, which readers with colour blindness tell apart.
@@ -96,16 +97,16 @@ def _missing_glyphs_as_code_points(figure: Figure) -> Iterator[None]:
             for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
                 formatter = axis.get_major_formatter()
                 labels = formatter.format_ticks(list(axis.get_majorticklocs()))
-                if (spelled := list(map(_with_code_points, labels))) != labels:
+                if (spelled := list(map(with_code_points, labels))) != labels:
                     undo.callback(setattr, axis.major, "formatter", formatter)
                     axis.major.formatter = FixedFormatter(spelled)
             for text in figure.findobj(Text):
                 undo.callback(text.set_text, text.get_text())
-                text.set_text(_with_code_points(text.get_text()))
+                text.set_text(with_code_points(text.get_text()))
         yield
 
 
-def _with_code_points(text: str) -> str:
+def with_code_points(text: str) -> str:
     if text.isascii():
         return text
     font = get_font(findfont("DejaVu Sans"))
@@ -135,6 +136,13 @@ def as_svg(figure: Figure) -> str:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", MISSING_GLYPH)  # the browser draws the text, with its own fonts
         figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None})
+    return drawn.getvalue()
+
+
+def as_pdf(figure: Figure) -> bytes:
+    drawn = BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(drawn, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
     return drawn.getvalue()
 
 

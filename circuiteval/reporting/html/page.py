@@ -9,11 +9,12 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from circuiteval.core import listed, printable
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Gallery, Maker, gallery_of
-from circuiteval.reporting.figures.style import as_svg
+from circuiteval.reporting.figures.style import as_pdf, as_svg
 from circuiteval.reporting.prose import claims, comparison_view, formatting, run_view, sweep_view, verdict_table
 from circuiteval.reporting.prose.methods import methods_of
 from circuiteval.reporting.writing import find_view, write_view
@@ -63,6 +64,9 @@ def _write_figures(makers: Iterable[Maker], folder: Path) -> Gallery[str]:
     gallery = gallery_of(makers, as_svg)
     for picture, svg in gallery.plots:
         write_view(folder, f"figures/{picture.file_stem}.svg", svg)
+        if picture.graphviz and isinstance(picture.content, Figure):
+            write_view(folder, f"figures/{picture.file_stem}.pdf", as_pdf(picture.content))
+            write_view(folder, f"figures/{picture.file_stem}.gv", picture.graphviz)
     return replace(gallery, plots=[(picture, b64encode(svg.encode()).decode()) for picture, svg in gallery.plots])
 
 

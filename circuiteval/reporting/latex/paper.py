@@ -1,15 +1,12 @@
 """`report --latex`: the table, the methods and the figures, as files for a paper."""
 
-import warnings
-from io import BytesIO
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 from circuiteval.core import counted
 from circuiteval.reporting.console import warn
 from circuiteval.reporting.figures.makers import makers_for, makers_for_sweep
 from circuiteval.reporting.figures.picture import Picture, gallery_of
+from circuiteval.reporting.figures.style import as_pdf
 from circuiteval.reporting.latex.escaping import escaped, with_definitions
 from circuiteval.reporting.prose.methods import paragraphs_of
 from circuiteval.reporting.writing import write_view
@@ -18,7 +15,6 @@ from circuiteval.results.sweep import Sweep
 
 PAPER = "paper"
 PREAMBLE = (r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\extrafloats{500}")
-PRINT_DPI = 300  # for the few parts that are rasterised
 
 
 def write_paper(source: Result | Sweep, folder: Path) -> Path:
@@ -29,7 +25,7 @@ def write_paper(source: Result | Sweep, folder: Path) -> Path:
     methods = f"\\begin{{sloppypar}}\n{methods}\n\\end{{sloppypar}}\n"
     texts = {"methods": with_definitions(methods), "verdicts": source.to_latex()}
     floats = []
-    for picture, pdf in gallery_of(makers, _as_pdf).plots:
+    for picture, pdf in gallery_of(makers, as_pdf).plots:
         # Older LaTeX takes all that follows a name's first dot for its extension.
         stem = picture.file_stem.replace(".", "_")
         path = write_view(folder, f"{PAPER}/{stem}.pdf", pdf)
@@ -43,13 +39,6 @@ def write_paper(source: Result | Sweep, folder: Path) -> Path:
     parts = [write_view(folder, f"{PAPER}/{name}.tex", text) for name, text in texts.items()]
     lines = [*PREAMBLE, r"\begin{document}", *(rf"\input{{{path.name}}}" for path in parts), r"\end{document}"]
     return write_view(folder, f"{PAPER}/preview.tex", "\n".join(lines) + "\n")
-
-
-def _as_pdf(figure: Figure) -> bytes:
-    drawn = BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        figure.savefig(drawn, format="pdf", dpi=PRINT_DPI, metadata={"CreationDate": None})
-    return drawn.getvalue()
 
 
 def _float(picture: Picture, path: Path, label: str) -> str:

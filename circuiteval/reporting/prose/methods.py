@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from circuiteval.core import counted, listed
+from circuiteval.core.positions import names_in
 from circuiteval.engine.ablations.methods import OptimalAblation, ablation_from
-from circuiteval.prompts.tokenized import names_in
 from circuiteval.reporting.prose import formatting, run_view
 from circuiteval.reporting.prose.protocol_prose import rule_of, settings_in_words
 from circuiteval.reporting.prose.sweep_view import conditions
@@ -190,7 +190,7 @@ def _prompts(result: Result) -> Sentences:
 
 
 def _ablation(result: Result) -> Sentences:
-    if (used := result.setup.prompts) is None:
+    if (used := result.setup.prompts) is None or used.ablation is None:
         return
     method = ablation_from(result.config["ablation"])
     what = selection_of(result).graph.words.ablated

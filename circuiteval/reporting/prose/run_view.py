@@ -46,7 +46,7 @@ def title_details(result: Result) -> list[str]:
     if (prompts := result.setup.prompts) is None:
         return []
     size = [] if result.choices.get("prompts") == "inline" else [counted(prompts.n, "prompt")]
-    return [f"{prompts.ablation} ablation", *size]
+    return [f"{prompts.ablation} ablation", *size] if prompts.ablation else size
 
 
 def title(result: Result) -> str:
@@ -110,7 +110,27 @@ def flags(result: Result) -> list[str]:
 
 
 def next_steps(result: Result) -> list[Flag]:
-    return [info.next_step for info in result.protocols.values() if info.next_step]
+    """Return the runs that the protocols offer on their files."""
+    steps = []
+    for first in filter(None, (info.next_step for info in result.protocols.values())):
+        steps += [first, *(Flag(step.text, command=step.command) for step in first.steps)]
+    return steps
+
+
+class Listing(NamedTuple):
+    heading: str
+    lines: list[str]
+    on_screen: int
+
+
+def listings(result: Result) -> list[Listing]:
+    """Return the sentences that the protocols make from their tables."""
+    return [
+        Listing(each.heading, lines, each.on_screen)
+        for spec in protocols().values()
+        for each in spec.listings
+        if (name := f"{spec.id}.{each.table}") in result.tables and (lines := each.lines(result.tables[name]))
+    ]
 
 
 def finished_protocols(result: Result) -> list[str]:

@@ -24,9 +24,10 @@ def with_companions(metrics: Sequence[Metric], result: Result) -> list[Metric]:
 
 
 def headlines(result: Result, protocol: str) -> list[Metric]:
-    """Return a protocol's gates and custom metrics, or its first metric if it has neither."""
+    """Return a protocol's gates and custom metrics, and those that it declares, or else its first metric."""
     own = [metric for metric in result.metrics if metric.protocol == protocol]
-    return [metric for metric in own if metric.is_gate or is_custom(metric)] or own[:1]
+    declared = protocols()[protocol].headlines if protocol in protocols() else ()
+    return [metric for metric in own if metric.is_gate or is_custom(metric) or metric.id in declared] or own[:1]
 
 
 def scores(result: Result) -> list[Metric]:

@@ -56,6 +56,7 @@ def run_screen(result: Result, footer: str | None = None) -> Screen:
         notes=[*run_view.caveats(result), *verdict_table.reasons(result, shown)],
         most_lines=min(BASE_LINES + len(shown) + len(result.verdicts) // 8, MOST_LINES),
         footer=footer,
+        listings=run_view.listings(result),
     )
 
 

@@ -1,7 +1,7 @@
 """One screen of text, laid out for a terminal, for `print` and for a notebook."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from io import StringIO
 
@@ -11,6 +11,7 @@ from rich.text import Text
 from circuiteval.core import counted, printable
 from circuiteval.reporting.console import STYLES, WIDTH, console, plain
 from circuiteval.reporting.prose.claims import Statement
+from circuiteval.reporting.prose.run_view import Listing
 from circuiteval.results import Metric
 
 MOST_LINES = 42
@@ -32,6 +33,7 @@ class Screen:
     notes: list[str]  # the caveats, and why a figure is missing; most important first
     most_lines: int
     footer: str  # how to see what isn't shown
+    listings: list[Listing] = field(default_factory=list)
 
     def lines(self, width: int = WIDTH) -> list[Text]:
         """Return the lines for a terminal. Notes are cut to fit `most_lines`, and are then counted."""
@@ -43,7 +45,9 @@ class Screen:
         table = _table(self.headings, self.rows, width) + legend if self.rows else []
         lines = [line for part in (head, claims, table) if part for line in [Text(), *part]][1:]
         footer = _paragraphs([self.footer], width, "dim")
-        return [*lines, *self._notes(self.most_lines - len(lines) - len(footer), width), *footer]
+        notes = self._notes(self.most_lines - len(lines) - len(footer), width)
+        listings = [line for each in self.listings for line in _listing(each, width)]
+        return [*lines, *listings, *notes, *footer]
 
     def print(self) -> None:
         console().print(Text("\n").join(self.lines(console().width)), soft_wrap=True)
@@ -66,6 +70,7 @@ class Screen:
             claims + _tagged("p", self.outdated),
             table if self.rows else "",
             f"<p>{_tagged('small', [small_print])}</p>",
+            *(f"<p>{_tagged('b', [each.heading])}</p><ul>{_tagged('li', each.lines)}</ul>" for each in self.listings),
             f"<details open>{notes}</details>" if self.notes else "",
         ]
         # These classes stop Jupyter from typesetting text between dollar signs.
@@ -98,6 +103,16 @@ def _statement(statement: Statement, width: int) -> list[Text]:
     text = Text.assemble((printable(statement.heading), f"bold {STYLES[statement.outcome]}"), " ")
     command = [plain(f"  {statement.command}", "cyan")] if statement.command else []
     return _wrapped(text + printable(statement.text), width, indent=2) + command
+
+
+def _listing(listing: Listing, width: int) -> list[Text]:
+    """Return the first of a listing's sentences under its heading, and a count of the others."""
+    if not (shown := listing.lines[: listing.on_screen]):
+        return []
+    bullets = [line for text in shown for line in _wrapped(Text(f" - {printable(text)}"), width, indent=3)]
+    if more := len(listing.lines) - len(shown):
+        bullets.append(Text(f" - The report has {more} more.", "dim"))
+    return [Text(), plain(listing.heading, "bold"), *bullets]
 
 
 def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:

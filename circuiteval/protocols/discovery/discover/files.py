@@ -93,11 +93,12 @@ def _importances(result: Result) -> str | None:
 
 
 def judge_it(result: Result) -> NextStep | None:
-    """Return the run that judges the found circuit on the held-out prompts, if there are both."""
+    """Return the runs that judge and explain the found circuit on the held-out prompts, if there are both."""
     if "discover.held_out" not in result.tables or not selection_of(result):
         return None
     text = f"Run all protocols on {CIRCUIT_FILE} and {PROMPTS_FILE}."
-    return NextStep(text, "all", {"circuit": CIRCUIT_FILE, "prompts": PROMPTS_FILE})
+    files = {"circuit": CIRCUIT_FILE, "prompts": PROMPTS_FILE}
+    return NextStep(text, "all", files, others=[NextStep("See what each of its nodes does.", "explain", files)])
 
 
 def _ranking(result: Result) -> str:
@@ -125,5 +126,6 @@ def _ranking(result: Result) -> str:
     return json.dumps(_found_with(result) | keys | ranking, indent=1) + "\n"
 
 
-FILES = EmittedFile(CIRCUIT_FILE, _circuit), EmittedFile(PROMPTS_FILE, _held_out), EmittedFile(GRAPH_FILE, _importances)
+FOUND_CIRCUIT = EmittedFile(CIRCUIT_FILE, _circuit)
+FILES = FOUND_CIRCUIT, EmittedFile(PROMPTS_FILE, _held_out), EmittedFile(GRAPH_FILE, _importances)
 RANKING_FILE = EmittedFile("ranking.json", _ranking)

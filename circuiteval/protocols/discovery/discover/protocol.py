@@ -5,6 +5,7 @@
 3. With `protocol.method=learned`, train those scores on the same prompts (`learned`).
 4. Take the strongest, and prune. Unless a size is given, try those of a grid from the smallest up (`sizes`).
 5. Only then run the held-out prompts: for the curve, the circuit and its random sets.
+6. Group the circuit's nodes, as `explain` does, but on a few of the ranking prompts.
 """
 
 from dataclasses import replace
@@ -14,22 +15,35 @@ import numpy as np
 
 from circuiteval.circuits import Selection
 from circuiteval.circuits.placing import searched_graph
-from circuiteval.core import InputError, counted, note
+from circuiteval.core import InputError, counted, note, note_method
 from circuiteval.engine.intervention import Objective, ReadoutLevel
 from circuiteval.prompts import PromptSet
-from circuiteval.protocols import Comparison, Findings, ProtocolSpec, RunContext, RunKind, SettingsWords, TableFigure
+from circuiteval.protocols import (
+    Comparison,
+    Findings,
+    ProtocolSpec,
+    RunContext,
+    RunKind,
+    SettingsWords,
+    TableFigure,
+    TableListing,
+)
 from circuiteval.protocols.discovery.discover import files, learned, methods, ranking, sizes
 from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of
 from circuiteval.protocols.discovery.discover.finders import FinderSettings
 from circuiteval.protocols.discovery.discover.ranking import Scores
 from circuiteval.protocols.discovery.discover.settings import Settings, per_template
 from circuiteval.protocols.discovery.discover.split import folds_of, split
+from circuiteval.protocols.explanation.explain import tables
+from circuiteval.protocols.explanation.explain.measuring import Measurer
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
 from circuiteval.results.judge import baseline_of
 from circuiteval.results.metric import FAITHFUL, NON_NEGATIVE, NON_POSITIVE, SIGNED_UNIT
 
 LISTED_PAIRS = 50_000  # the table of scores has the strongest, since there may be many millions
+GROUPING_PROMPTS = 24
+GROUPING_KNOCKOUTS = 150
 SEEN = "It is on the prompts that found the circuit, which flatters it."
 
 
@@ -95,6 +109,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     _report_size(found, size, scores.candidates, findings)
     _report_stability(seen, scores, size, findings)
     _report_metric(evidence, settings, remark, findings)
+    _report_groups(seen, findings)
 
 
 def _scores(seen: RunContext, settings: Settings, asked: FinderSettings) -> Scores:
@@ -145,6 +160,18 @@ def _report_metric(evidence: Comparison[Runs], settings: Settings, remark: str |
     findings.compare(f"{name}_circuit", lambda runs, drawn: drawn.mean(value(runs.circuit)), evidence, note=remark)
     if settings.metric != "kl":
         findings.mean(f"{name}_full", value(evidence.own.full), evidence.sample)
+
+
+def _report_groups(seen: RunContext, findings: Findings) -> None:
+    """Report a quick explanation. Prompts that allow none cost the groups, and not the circuit."""
+    if not seen.graph.nodes_in(seen.selection):
+        return
+    on = seen.prompts.stratified(GROUPING_PROMPTS, seen.seed)
+    note_method(f"Its nodes were grouped as the protocol explain does, on {len(on)} of the ranking prompts.")
+    try:
+        findings.tables |= tables.explanation(Measurer(seen, on), tables.Plan(GROUPING_KNOCKOUTS))
+    except InputError as reason:
+        note(f"The nodes weren't grouped. {reason}")
 
 
 def _report_size(found: Selection, taken: int, candidates: Candidates, findings: Findings) -> None:
@@ -202,11 +229,14 @@ PROTOCOL = ProtocolSpec(
     judges_circuit=False,
     search=Search(lambda info, universe, settings: searched_graph(info, settings.level, universe), per_template),
     emits=files.FILES,
+    circuit_file=files.FOUND_CIRCUIT,
     next_step=files.judge_it,
     ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},
     settings_words=SettingsWords(told=list(Settings.model_fields)),
+    listings=[TableListing("groups", "Groups of nodes that act alike", tables.group_lines)],
     figures=[
         TableFigure("curve", "discovery.faithfulness_by_size", place="lead"),
+        TableFigure("groups", "diagram.of_result.diagram", place="lead"),
         TableFigure("curve", "discovery.kl_by_size", place="faithfulness"),
         TableFigure("circuit", "discovery.stability", place="circuit"),
     ],

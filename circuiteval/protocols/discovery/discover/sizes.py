@@ -81,7 +81,7 @@ def _widest_gap(seen: RunContext, runs: Runs, for_other_templates: bool) -> floa
 
     Training flatters a circuit on its own prompts, so one that only just passes there fails on others.
     """
-    ends = []
+    ends: list[float] = []
     for name in ("ld", "kl"):
         statistic = partial(normalized, runs, name=name)
         value = observed(statistic, len(seen.prompts))

@@ -8,7 +8,8 @@ import pytest
 from circuiteval import InputError, catalogue
 from circuiteval.circuits import NodeGraph
 from circuiteval.prompts import END, PromptSet, other_than
-from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of, ranked_positions
+from circuiteval.protocols.discovery.discover.candidates import Candidates, candidates_of
+from circuiteval.protocols.framework.positions import ranked_positions
 from tests.engine.helpers import prompt_set
 from tests.prompts.templates.measure import GPT2, tokenizer_of
 

@@ -1,0 +1,1 @@
+"""`explore`: trying typed prompts on a model that stays loaded."""

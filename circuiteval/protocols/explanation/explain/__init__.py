@@ -1,0 +1,1 @@
+"""Explain: where each node of a circuit acts, what it attends to, and which nodes act alike."""
