@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -204,7 +205,7 @@ def _combined(
 
     It keeps the set-up of `one`, and counts as found on the prompts of both.
     """
-    if one.model and other.model and hub_name(one.model).lower() != hub_name(other.model).lower():
+    if len({PurePath(hub_name(each.model)).name.lower() for each in (one, other) if each.model}) > 1:
         raise InputError(f"One circuit is of {one.model} and the other of {other.model}, so they can't be combined.")
     universe = EDGES
     if not spanning[0].has_edges:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from circuiteval.core import Schema, counted, note, quoted
 from circuiteval.engine import analyses
+from circuiteval.facts.circuit_prompts import FACTS_TASK
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, TableFigure, TableListing
 from circuiteval.protocols.framework.runs import ROUNDING, cannot_do_task
@@ -32,7 +33,11 @@ def run(context: RunContext, settings: Schema, findings: Findings) -> None:
     findings.tables["prompts"] = context.prompt_table({"said": said, **figures})
     findings.tables["templates"] = _by_template(context, figures)
 
-    if reason := cannot_do_task(own.ld, context.sample, context.seed):
+    if context.task_name == FACTS_TASK:
+        note("These are only the phrasings that the model gets right. +protocol=consistency asks it all the facts.")
+    reason = cannot_do_task(own.ld, context.sample, context.seed)
+    findings.reading = "can't do the task" if reason else "prefers the answer"
+    if reason:
         note(reason)
     elif "ld_counterfactual" in figures and not _is_lowered(context, own.ld, figures["ld_counterfactual"]):
         note(

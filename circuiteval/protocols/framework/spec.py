@@ -53,6 +53,7 @@ class TableListing(NamedTuple):
     heading: str
     lines: Callable[[pd.DataFrame], list[str]]
     on_screen: int = 0  # how many of them the terminal prints. The page has all
+    folded: bool = False  # whether a page shows them only when asked
 
 
 class Needs(Enum):

@@ -24,7 +24,7 @@ def of_groups(result: Result, table: pd.DataFrame) -> Iterator[Picture]:
     figure, cut = _heat_map(groups[:MOST_GROUPS], list(by_group[0]["token"]), attention, is_query.astype(bool))
     which = "each group's heads" if len(groups) <= MOST_GROUPS else f"the {MOST_GROUPS} strongest groups of heads"
     caption = f"The mean attention of {which} on the prompt with the median LD, from the framed token to each. {cut}"
-    yield Picture("attention", "What each group attends to", caption.strip(), figure)
+    yield Picture("attention", "What each group attends to", caption.strip(), figure, with_previous=True)
 
 
 def of_heads(rows: Mapping[str, np.ndarray], queries: Mapping[str, int], tokens: Sequence[str]) -> Iterator[Picture]:

@@ -44,6 +44,7 @@ class Picture:
     case: tuple[str, int] | None = None  # the follow-up that it shows: a protocol, and its flag's `case`
     legend: str = ""  # what its marks mean, where a page says that once for several pictures
     graphviz: str | None = None  # of a diagram, which is then saved as figures/NAME.gv and as a PDF too
+    with_previous: bool = False  # whether it stays beside the picture before it, if that leads the page
 
     @property
     def full_caption(self) -> str:
@@ -77,8 +78,9 @@ class Gallery(Generic[T]):
         return self._where(lambda picture: picture.case not in cases, self.problems)
 
     def split_first(self) -> "tuple[Gallery[T], Gallery[T]]":
-        """Return its first plot, and all the rest."""
-        return Gallery(self.plots[:1], [], []), Gallery(self.plots[1:], self.texts, self.problems)
+        """Return its first plot with any that goes with it, and all the rest."""
+        first = 1 + sum(picture.with_previous for picture, _ in self.plots[1:2])
+        return Gallery(self.plots[:first], [], []), Gallery(self.plots[first:], self.texts, self.problems)
 
     def _where(self, wanted: Callable[[Picture], bool], problems: list[str]) -> "Gallery[T]":
         return Gallery([each for each in self.plots if wanted(each[0])], list(filter(wanted, self.texts)), problems)

@@ -121,12 +121,13 @@ class Listing(NamedTuple):
     heading: str
     lines: list[str]
     on_screen: int
+    folded: bool
 
 
 def listings(result: Result) -> list[Listing]:
     """Return the sentences that the protocols make from their tables."""
     return [
-        Listing(each.heading, lines, each.on_screen)
+        Listing(each.heading, lines, each.on_screen, each.folded)
         for spec in protocols().values()
         for each in spec.listings
         if (name := f"{spec.id}.{each.table}") in result.tables and (lines := each.lines(result.tables[name]))

@@ -70,7 +70,7 @@ class Screen:
             claims + _tagged("p", self.outdated),
             table if self.rows else "",
             f"<p>{_tagged('small', [small_print])}</p>",
-            *(f"<p>{_tagged('b', [each.heading])}</p><ul>{_tagged('li', each.lines)}</ul>" for each in self.listings),
+            *map(_listing_html, self.listings),
             f"<details open>{notes}</details>" if self.notes else "",
         ]
         # These classes stop Jupyter from typesetting text between dollar signs.
@@ -113,6 +113,11 @@ def _listing(listing: Listing, width: int) -> list[Text]:
     if more := len(listing.lines) - len(shown):
         bullets.append(Text(f" - The report has {more} more.", "dim"))
     return [Text(), plain(listing.heading, "bold"), *bullets]
+
+
+def _listing_html(listing: Listing) -> str:
+    state = " open" if listing.on_screen else ""
+    return f"<details{state}>{_tagged('summary', [listing.heading])}<ul>{_tagged('li', listing.lines)}</ul></details>"
 
 
 def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:

@@ -122,8 +122,9 @@ def _differences(differences: Sequence[Difference]) -> Iterator[str]:
 
 
 def _scores(sweep: Sweep) -> Iterator[str]:
-    """Yield a line of each job's headline metrics, for a sweep that has no gates."""
+    """Yield a line of each job's readings and headline metrics, for a sweep that has no gates."""
     for result in sweep.results:
         metrics = [metric for name in result.verdicts for metric in verdict_table.headlines(result, name)]
         scores = [f"{m.id} {formatting.value_of(m)} {formatting.interval(m.ci)}".rstrip() for m in metrics]
-        yield f"{sweep.label(sweep.setting(result))}: {', '.join(scores) or 'none'}"
+        readings = [info.reading for info in result.protocols.values() if info.reading]
+        yield f"{sweep.label(sweep.setting(result))}: {', '.join([*readings, *scores]) or 'none'}"

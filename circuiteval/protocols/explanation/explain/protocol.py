@@ -142,7 +142,7 @@ PROTOCOL = ProtocolSpec(
     ),
     listings=[
         TableListing("groups", "Groups, the strongest first", tables.group_lines, on_screen=6),
-        TableListing("nodes", "Nodes", tables.node_lines),
+        TableListing("nodes", "A sentence on each node", tables.node_lines, folded=True),
     ],
     figures=[
         TableFigure("groups", "diagram.of_result.diagram", place="lead"),

@@ -30,9 +30,7 @@ def explanation(measurer: Measurer, plan: Plan) -> dict[str, pd.DataFrame]:
     groups, of_groups = _groups(measurer, placed, figures, plan)
     group_of = {node: name for name, part in groups.items() for node in part.nodes}
     nodes = [part.nodes[0] for part in placed]
-    layout = pd.DataFrame(
-        measurer.own_graph.layout(measurer.own_graph.named(dict.fromkeys(map(str, nodes), ())).indices)
-    )
+    layout = pd.DataFrame(measurer.graph.layout(measurer.numbers(nodes)))
     tables = {"nodes": layout.assign(group=[group_of[node] for node in nodes]).join(figures), "groups": of_groups}
 
     example = examples.typical_prompt(measurer)
@@ -41,7 +39,7 @@ def explanation(measurer: Measurer, plan: Plan) -> dict[str, pd.DataFrame]:
         tables["attention"] = attention
     if neurons := [part for part in placed if part.nodes[0].kind == NEURONS]:
         promotes, tables["activations"] = examples.neuron_tables(measurer, neurons)
-        tables["nodes"]["promotes"] = tables["nodes"]["node"].map(promotes).fillna("")
+        tables["nodes"]["promotes"] = [promotes.get(str(node), "") for node in nodes]
     if connections := connections_of(measurer):
         tables["connections"] = connections.between(groups)
         if connections.selection == measurer.context.selection:
@@ -81,15 +79,16 @@ def _strengths(figures: pd.DataFrame) -> np.ndarray:
 
 
 def _some_of(nodes: Sequence[Node]) -> str:
-    more = len(nodes) - NAMED_NODES
-    return listed([*map(str, nodes[:NAMED_NODES]), *([f"{more:,} more"] if more > 0 else [])])
+    if len(nodes) <= NAMED_NODES + 1:
+        return listed(list(map(str, nodes)))
+    return listed([*map(str, nodes[:NAMED_NODES]), f"{len(nodes) - NAMED_NODES:,} more"])
 
 
 def _with_inputs(nodes: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
     """Add the strongest source at each port."""
     for port, column in INPUT_COLUMNS.items():
         strongest = inputs[inputs["port"] == port].groupby("node")["source"].first()
-        nodes[column] = nodes["node"].map(strongest).fillna("")
+        nodes[column] = [strongest.get(node, "") for node in nodes["node"]]
     return nodes
 
 
@@ -97,11 +96,9 @@ def group_lines(groups: pd.DataFrame) -> list[str]:
     """Return a few sentences on each group."""
     lines = []
     for row in groups.to_dict("records"):
-        cost = (
-            f"Ablating it there costs {row['effect']:z.2f} [{row['effect_low']:z.2f}, {row['effect_high']:z.2f}] of LD"
-        )
-        random = f", and random nodes {row['random_effect']:z.2f}" if pd.notna(row.get("random_effect")) else ""
-        lines.append(f"{row['group']}: {row['strongest']}. {row['sentence']} {cost}{random}.")
+        effect = "Its effect on LD is {effect:z.2f} [{effect_low:z.2f}, {effect_high:z.2f}]".format_map(row)
+        random = f", against {row['random_effect']:z.2f} for random nodes" if pd.notna(row.get("random_effect")) else ""
+        lines.append(f"{row['group']}: {row['strongest']}. {row['sentence']} {effect}{random}.")
     return lines
 
 

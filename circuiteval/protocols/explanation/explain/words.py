@@ -17,7 +17,7 @@ ACTIONS: dict[Action, str] = {
     "lowers_directly": "lowers the answer directly",
     "raises": "raises the answer through later layers",
     "lowers": "lowers the answer through later layers",
-    "little": "has no clear effect on the answer",
+    "little": "has little or no effect on the answer",
 }
 
 

@@ -4,7 +4,7 @@
 2. From the shallowest up, a box takes the lowest row that has a free slot, and lies above its sources and no lower
    than the box before it. Its text is wrapped to its width.
 3. An arrow bends only between rows, and crosses a row in a lane beside the boxes.
-4. While the whole is too tall, the weakest box is left out.
+4. Boxes are added from the strongest down, and one that would make the whole too tall is left out.
 """
 
 import warnings
@@ -32,6 +32,7 @@ PORTS_WIDTH = 0.28  # of an arrow's head and its label
 FEWEST_SLOTS = 4
 MOST_POSITIONS = 5
 MOST_BOXES = 14
+MOST_TRIED = 24
 TALLEST = 6.8
 TITLE_LINES = 3
 MEMBER_LINES = 3
@@ -69,10 +70,12 @@ class Layout:
 
 def lay_out(whole: Diagram) -> Layout:
     """Return the layout of as many of the strongest boxes as fit."""
-    positions = list(dict.fromkeys(box.position for box in whole.boxes[:MOST_BOXES]))[:MOST_POSITIONS]
-    boxes = [box for box in whole.boxes if box.position in positions][:MOST_BOXES]
-    while (layout := _layout(whole, boxes)).height > TALLEST and len(boxes) > 1:
-        boxes.pop()
+    layout = _layout(whole, whole.boxes[:1])
+    for box in whole.boxes[1:MOST_TRIED]:
+        boxes = [*layout.diagram.boxes, box]
+        if len(boxes) <= MOST_BOXES and len({each.position for each in boxes}) <= MOST_POSITIONS:
+            larger = _layout(whole, boxes)
+            layout = larger if larger.height <= TALLEST else layout
     return layout
 
 
