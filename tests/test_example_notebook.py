@@ -11,7 +11,8 @@ from circuiteval import load_result
 from circuiteval.core.paths import ROOT
 
 NOTEBOOK = ROOT / "examples" / "ioi.ipynb"
-SMALLER = '\nsettings |= {"prompts.n": 8, "baseline.sets": 1, "baseline.prompts": 5}'
+SMALLER = '\nsettings |= {"prompts.n": 20, "baseline.sets": 0, "baseline.prompts": 5}'
+SMALLER += '\nsearch |= {"protocol.size": 4}'
 
 
 class Watching(NotebookClient):
@@ -45,10 +46,15 @@ def test_it_runs_and_shows_progress_figures_and_tables(tmp_path):
 
     assert "zero (2 of 2): faith" in client.redrawn
     # Only the lines that announce work are sure to be drawn, however fast the machine is.
-    assert re.search(r"custom ░+ 0/8", client.redrawn)
+    assert re.search(r"custom ░+ 0/20", client.redrawn)
     assert "░" not in shown("evaluate") + shown("sweep")
     assert not [each for cell in notebook.cells for each in cell.get("outputs", ()) if each.get("name") == "stderr"]
     assert "CUSTOM.top1.normalized" in shown("evaluate")
+    assert "BEHAVIOUR.top1" in shown("behaviour", "text/html") and "of the 4 heads are theirs" in shown("published")
+    assert '<img alt="diagram"' in shown("published", "text/html")
+    assert "At END, attends to" in shown("explain", "text/html")
+    assert shown("diagram", "image/png") and (tmp_path / "diagram.pdf").is_file()
+    assert all(text in shown("explore", "text/html") for text in ("&#x27; Mary&#x27;", '<img alt="attention"'))
     assert '<img alt="gates"' in shown("plot", "text/html")
     value = f"{load_result(tmp_path / 'outputs/ioi')['mean'].metric('FAITH.normalized').value:.3f}"
     assert all(value in text for text in (shown("evaluate"), shown("sweep", "text/html"), shown("latex")))

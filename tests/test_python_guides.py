@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import circuiteval
-from circuiteval import evaluate, load_result
+from circuiteval import evaluate, explore, load_circuit, load_result
 from circuiteval.core.paths import ROOT
 from circuiteval.protocols.own.finding import registered
 from tests import tiny
@@ -28,7 +28,11 @@ def on_the_tiny_model(tiny_model, tmp_path, monkeypatch):
     def smaller(model, circuit, prompts=None, *others, **named):
         return evaluate(tiny_model, ["L0H1", "L1H2", "L2H0"], rows, *others, **named)
 
+    def exploring(model, circuit):
+        return explore(tiny_model, {"task": "ioi", "nodes": ["L0H1", "L1H2"], "at": ["S2", "END"]})
+
     monkeypatch.setattr(circuiteval, "evaluate", smaller)
+    monkeypatch.setattr(circuiteval, "explore", exploring)
     monkeypatch.setattr("circuiteval.api.publish", lambda result, folder: None)
     monkeypatch.setattr("circuiteval.api.publish_sweep", lambda sweep, folder: None)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
@@ -43,6 +47,8 @@ def test_the_python_page():
     exec("\n".join(blocks("python.md", "python")), names := {})
     zero = names["sweep"]["zero"].metric("FAITH.normalized")
     assert names["difference"].difference == pytest.approx(zero.value - names["metric"].value)
+    assert len(load_circuit("smaller.yaml")) == 25
+    assert list(names["run"].positions) == ["S2"] and list(names["run"].ld) == ["full", "circuit", "knockout"]
     assert Path("gates.pdf").read_bytes().startswith(b"%PDF")
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ import circuiteval
 from circuiteval import catalogue, evaluate
 from circuiteval.cli.arguments import parse_arguments
 from circuiteval.config import RunConfig
+from circuiteval.exploring.outcome import PromptRun
 from circuiteval.protocols.framework.registry import defaults_of, protocols
 from tests import tiny
 from tests.command_line import rows_of, run, write_prompts
@@ -88,7 +89,8 @@ def test_the_python_names_that_the_docs_show_exist():
     arguments = list(inspect.signature(evaluate).parameters)
     assert arguments[:5] == ["model", "circuit", "prompts", "protocols", "ablation"]
     first_cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", page))
-    assert set(re.findall(r"`(\w+)", first_cells)) - {*arguments, *dir(circuiteval.Result()), "print"} == set()
+    known = {*arguments, *dir(circuiteval.Result()), *(each.name for each in fields(PromptRun)), "print"}
+    assert set(re.findall(r"`(\w+)", first_cells)) - known == set()
 
     of_metric = {"value", "ci", "ci_templates", "threshold", "verdict", "informative", "baseline", "note"}
     assert of_metric <= set(re.findall(r"`(\w+)`", CODE)) & set(dir(circuiteval.Metric("", None)))
@@ -106,6 +108,9 @@ def run_every_protocol(model, folder):
     tasks = [write_prompts(folder / f"task{n}.jsonl", tiny.solved_prompts(n=6, lengths=(n,))) for n in (3, 4, 6, 7)]
     yield result("all", nodes, rows, e6b__tasks=tasks, d09__min_per_class=5, d07__lead_ins=["ba"], d07__appended=["ko"])
     yield result("hypotheses", nodes, rows)
+    yield result("behaviour", None, rows)
+    yield result("explain", ["input->L0H1", "L0H1->L1H2.q", "L1H2->logits"], rows)
+    yield result("explain", ["M1N3"], rows)
     theirs = two_tasks.rival(folder / "rival", two_tasks.members("nodes", "b"), two_tasks.rows("b"))
     yield two_tasks.judged(two_tasks.members("nodes", "a"), theirs)
     yield result("discover", None, rows, size=30, training_steps=2)

@@ -10,14 +10,19 @@ from circuiteval import load_result
 from circuiteval.core.paths import ROOT
 from tests.command_line import run
 
-SMALL = {"+protocol=discover": ["prompts.n=20", "protocol.size=100"], "+protocol=all": []}
+SMALL = {
+    "+protocol=behaviour": ["prompts.n=10"],
+    "+protocol=discover": ["prompts.n=20", "protocol.size=100"],
+    "+protocol=explain": ["protocol.knockouts=8"],
+    "+protocol=all": [],
+}
 
 
 @pytest.mark.real
 def test_the_tutorial(tmp_path, monkeypatch):
     text = (ROOT / "docs" / "tutorial.md").read_text()
     monkeypatch.chdir(tmp_path)
-    # The runs draw no pages, so the one that is checked comes from the last step, `report`.
+    # The runs draw no pages, so those that are checked come from the last step, `report`.
     monkeypatch.setattr("circuiteval.cli.task.publish", lambda result, folder: None)
     Path("giving.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
     for block in re.findall(r"```bash\npython -m circuiteval (.*?)```", text, re.DOTALL):
@@ -33,4 +38,6 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert held_out.ci[0] > held_out.baseline.mean
     assert judged.provenance["prompts_seen"] == 0
     assert set(judged.verdicts.values()) <= {"pass", "fail", "inconclusive"}
+    assert set(load_result("explained").tables["explain.nodes"]["node"]) <= set(found.provenance["circuit_nodes"])
+    assert Path("explained/paper/diagram.pdf").is_file()
     assert "The circuit alone keeps" in Path("judged/report.html").read_text()

@@ -201,6 +201,11 @@ def test_a_sentence_says_what_the_figures_show(figures, ending):
     assert words.sentence(figures) == f"At END, {ending}"
 
 
+def test_a_direct_effect_is_never_said_to_be_at_another_position_than_the_end():
+    said = words.sentence(row(1, 1) | {"position": "S2"})
+    assert said == "At S2, attends to IO (0.80) and moves LD most, but at END it raises the answer directly."
+
+
 def test_nodes_are_grouped_only_where_kind_position_attention_and_action_agree():
     mover = row(1, 1)
     rows = [mover, row(2, 3), row(-1, -1), mover | {"attends_to": "S2"}, mover, mover]

@@ -1,9 +1,7 @@
 """Groups of nodes: those that act alike, or those that have one role."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import count, product
-from string import ascii_uppercase
+from collections.abc import Hashable, Mapping, Sequence
 
 import pandas as pd
 
@@ -35,9 +33,3 @@ def by_role(placed: Sequence[Part], figures: pd.DataFrame, roles: Mapping[Node, 
         nodes[role].append(node)
         sizes[role][position] += abs(effect)
     return {role: Part(tuple(nodes[role]), sizes[role].most_common(1)[0][0]) for role in nodes}
-
-
-def letters() -> Iterator[str]:
-    """Yield A to Z, then AA, AB and so on."""
-    for length in count(1):
-        yield from map("".join, product(ascii_uppercase, repeat=length))

@@ -78,7 +78,7 @@ class Measurer:
         places = [(position,) for position in self.positions]
         engine = self.context.engine
         sums = analyses.gradients.attribute(engine, self.runner, Objective(), self.on, 0 * self.on, places)
-        sizes = np.abs(sums.reshape(len(places), -1)[:, self.numbers(self.nodes)]).T
+        sizes = np.abs(sums.reshape(len(places), -1)[:, self._numbers(self.nodes)]).T
         strongest = np.argsort(-sizes.max(axis=1), kind="stable")[:knockouts]
         each = knockouts // len(strongest)
         note_method(
@@ -122,7 +122,7 @@ class Measurer:
     def _direct_effects(self, parts: Sequence[Part]) -> Sequence[np.ndarray | None]:
         if self.whole_graph is None:
             return [None] * len(parts)
-        others = (self.graph.select(self.numbers(part.nodes)).complement() for part in parts)
+        others = (self.graph.select(self._numbers(part.nodes)).complement() for part in parts)
         return list(self._lost([Intervention(RunKind.RESTORED, each) for each in others]))
 
     def _attention_columns(self, part: Part) -> dict[str, Any]:
@@ -152,10 +152,9 @@ class Measurer:
     def _lost(self, interventions: Sequence[Intervention]) -> np.ndarray:
         return self.full - np.stack([each["ld"] for each in self.runner.run(interventions, on=self.on)])
 
-    def numbers(self, nodes: Sequence[Node]) -> list[int]:
-        """Return the nodes' numbers in the graph that they are ablated in."""
+    def _numbers(self, nodes: Sequence[Node]) -> list[int]:
         return [number for node in nodes if (number := self.graph.nodes.number_of(node)) is not None]
 
     def _selection(self, part: Part) -> Selection:
-        numbers = self.numbers(part.nodes)
+        numbers = self._numbers(part.nodes)
         return self.graph.select(numbers, dict.fromkeys(numbers, (part.position,)))

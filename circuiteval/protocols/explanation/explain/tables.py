@@ -30,7 +30,8 @@ def explanation(measurer: Measurer, plan: Plan) -> dict[str, pd.DataFrame]:
     groups, of_groups = _groups(measurer, placed, figures, plan)
     group_of = {node: name for name, part in groups.items() for node in part.nodes}
     nodes = [part.nodes[0] for part in placed]
-    layout = pd.DataFrame(measurer.graph.layout(measurer.numbers(nodes)))
+    graph = measurer.own_graph
+    layout = pd.DataFrame(graph.layout(graph.named(dict.fromkeys(map(str, nodes), ())).indices))
     tables = {"nodes": layout.assign(group=[group_of[node] for node in nodes]).join(figures), "groups": of_groups}
 
     example = examples.typical_prompt(measurer)
@@ -63,8 +64,8 @@ def _groups(
     parts = list(by_role.values()) or grouping.acting_alike(placed, figures)
     table = _described(measurer, parts)
     order = np.argsort(-_strengths(table), kind="stable")
-    names = [list(by_role)[i] for i in order] if by_role else grouping.letters()
-    groups = dict(zip(names, (parts[i] for i in order), strict=False))
+    names = [list(by_role)[i] for i in order] if by_role else [f"G{number + 1}" for number in range(len(parts))]
+    groups = dict(zip(names, (parts[i] for i in order), strict=True))
     strength_of = dict(zip((part.nodes[0] for part in placed), _strengths(figures), strict=True))
     members = [sorted(part.nodes, key=lambda node: -strength_of[node]) for part in groups.values()]
     about = {"group": list(groups), "size": list(map(len, members)), "strongest": list(map(_some_of, members))}
@@ -96,10 +97,17 @@ def group_lines(groups: pd.DataFrame) -> list[str]:
     """Return a few sentences on each group."""
     lines = []
     for row in groups.to_dict("records"):
-        effect = "Its effect on LD is {effect:z.2f} [{effect_low:z.2f}, {effect_high:z.2f}]".format_map(row)
-        random = f", against {row['random_effect']:z.2f} for random nodes" if pd.notna(row.get("random_effect")) else ""
-        lines.append(f"{row['group']}: {row['strongest']}. {row['sentence']} {effect}{random}.")
+        figures = f"Its effect on LD is {_with_interval(row, 'effect')}"
+        if pd.notna(row.get("random_effect")):
+            figures += f", against {row['random_effect']:z.2f} for random nodes"
+        if row["action"].endswith("directly"):
+            figures += f". Its direct effect is {_with_interval(row, 'direct_effect')}"
+        lines.append(f"{row['group']}: {row['strongest']}. {row['sentence']} {figures}.")
     return lines
+
+
+def _with_interval(row: words.Row, name: str) -> str:
+    return f"{row[name]:z.2f} [{row[f'{name}_low']:z.2f}, {row[f'{name}_high']:z.2f}]"
 
 
 def node_lines(nodes: pd.DataFrame) -> list[str]:

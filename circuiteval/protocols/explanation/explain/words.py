@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from circuiteval.core.positions import OTHER
+from circuiteval.core.positions import END, OTHER
 
 SMALLEST_EFFECT = 0.01  # of the full model's LD
 DIRECT_SHARE = 0.5  # of the effect, which a direct effect must reach
@@ -45,6 +45,8 @@ def sentence(row: Row) -> str:
     action = ACTIONS[row["action"]]
     if math.isnan(row["direct_effect"]):
         action = action.removesuffix(" through later layers")
+    if row["action"].endswith("directly") and row["position"] != END:
+        action = f"moves LD most, but at {END} it {action}"  # only what is written there reaches the logits
     attends = ""
     if position := attended(row):
         attends = f"attends to {_tokens(position)} ({row['attention']:.2f}) and "
