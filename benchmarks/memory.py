@@ -1,4 +1,4 @@
-"""How the peak memory grows with ten times the prompts, for neurons and for whole answers. It should hardly grow.
+"""How the peak memory grows with ten times the prompts, for neurons, whole answers and `learned`. It hardly should.
 
 The model is narrow, so that it is quick and its weights hide nothing, but has as many neurons and tokens as GPT-2.
 Each figure is the peak of a process of its own. A prompt's tokens and readouts must take some room, but an added prompt
@@ -10,6 +10,7 @@ import multiprocessing
 import os
 
 from benchmarks.machine import peak_host_mb
+from circuiteval import evaluate
 from circuiteval.circuits import graph_of
 from circuiteval.engine.ablations.methods import ablation_from
 from circuiteval.engine.engine import Engine
@@ -17,6 +18,7 @@ from circuiteval.engine.intervention import EMPTY, FULL, Intervention, ReadoutLe
 from circuiteval.models.model import adopt_model
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from tests import tiny
+from tests.command_line import rows_of
 
 PROMPTS = 300
 FACTOR = 10
@@ -48,17 +50,26 @@ def peak_mb(case: str, n: int) -> float:
     return peak_host_mb()
 
 
+def learned_peak_mb(case: str, n: int) -> float:
+    """Of a whole `discover` with a trained mask of edges, which takes each of the fewer prompts more than once."""
+    model = tiny.hf_model("gpt2", n_inner=D_MLP, vocab_size=50257)
+    rows = rows_of(tiny.solved_prompts(model, n=n, lengths=(WORDS,)))
+    settings = {"cache_mb": CACHE_MB, "baseline.sets": 0, "protocol.size": 100, "protocol.retrainings": 0}
+    evaluate(model, None, rows, "discover", tokenizer=tiny.hf_tokenizer(), settings=settings)
+    return peak_host_mb()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
     parser.add_argument("only", nargs="*", help="the beginnings of some lines' names, such as whole")
     given = parser.parse_args()
     os.environ |= KEEP_NOTHING
     over = []
-    for case in CASES:
+    for case, measure in {**dict.fromkeys(CASES, peak_mb), "learned": learned_peak_mb}.items():
         if given.only and not case.startswith(tuple(given.only)):
             continue
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            few, many = (pool.apply(peak_mb, (case, n)) for n in (PROMPTS, FACTOR * PROMPTS))
+            few, many = (pool.apply(measure, (case, n)) for n in (PROMPTS, FACTOR * PROMPTS))
         each = 1024 * (many - few) / ((FACTOR - 1) * PROMPTS)
         sizes = f"{PROMPTS:>5,}: {few:4.0f} MB {FACTOR * PROMPTS:>7,}: {many:4.0f} MB"
         print(f"{case:<30}{sizes}   {many / few:.2f}×, {each:.0f} KB for each added prompt", flush=True)

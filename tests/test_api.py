@@ -50,7 +50,8 @@ def bridge():
 
 def test_the_exported_names():
     classes = ["InputError", "Measure", "Metric", "Result", "Sweep"]
-    assert sorted(circuiteval.__all__) == [*classes, "compare", "evaluate", "load_result", "register_protocol"]
+    functions = ["compare", "evaluate", "explore", "load_circuit", "load_result", "register_protocol"]
+    assert sorted(circuiteval.__all__) == [*classes, *functions]
     for name in circuiteval.__all__:
         # A dataclass without a docstring makes one up, so it is read from the source.
         (definition,) = ast.parse(inspect.getsource(getattr(circuiteval, name))).body

@@ -70,6 +70,11 @@ def _groups(
     members = [sorted(part.nodes, key=lambda node: -strength_of[node]) for part in groups.values()]
     about = {"group": list(groups), "size": list(map(len, members)), "strongest": list(map(_some_of, members))}
     table = pd.DataFrame(about).join(table.iloc[order].reset_index(drop=True))
+    alone = dict(zip((part.nodes[0] for part in placed), figures["action"], strict=True))
+    only_together = (table["action"] != "little") & np.array(
+        [{*map(alone.get, each)} == {"little"} for each in members]
+    )
+    table.loc[only_together, "sentence"] += " Each of its nodes does little alone."
     if plan.random_sets:
         table["random_effect"] = measurer.random_effects(list(groups.values()), plan.random_sets)
     return groups, table

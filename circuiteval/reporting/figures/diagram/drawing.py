@@ -28,7 +28,14 @@ def picture_of(whole: Diagram, caption: str) -> Picture:
     if left_out := [box for box in whole.boxes if box not in layout.frames]:
         nodes = counted(sum(len(box.nodes) for box in left_out), "node")
         caption += f" There is no room for {len(left_out)} of the {len(whole.boxes)} groups, with {nodes}."
-    return Picture("diagram", "How the circuit works", caption, _figure(layout), graphviz=_graphviz(whole, layout))
+    return Picture(
+        "diagram",
+        "How the circuit works",
+        caption,
+        _figure(layout),
+        graphviz=_graphviz(whole, layout),
+        with_previous=True,
+    )
 
 
 def _figure(layout: Layout) -> Figure:

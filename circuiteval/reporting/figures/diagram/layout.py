@@ -4,7 +4,7 @@
 2. From the shallowest up, a box takes the lowest row that has a free slot, and lies above its sources and no lower
    than the box before it. Its text is wrapped to its width.
 3. An arrow bends only between rows, and crosses a row in a lane beside the boxes.
-4. Boxes are added from the strongest down, and one that would make the whole too tall is left out.
+4. Boxes are added from the strongest down, until the next would make the whole too tall.
 """
 
 import warnings
@@ -32,7 +32,6 @@ PORTS_WIDTH = 0.28  # of an arrow's head and its label
 FEWEST_SLOTS = 4
 MOST_POSITIONS = 5
 MOST_BOXES = 14
-MOST_TRIED = 24
 TALLEST = 6.8
 TITLE_LINES = 3
 MEMBER_LINES = 3
@@ -71,11 +70,12 @@ class Layout:
 def lay_out(whole: Diagram) -> Layout:
     """Return the layout of as many of the strongest boxes as fit."""
     layout = _layout(whole, whole.boxes[:1])
-    for box in whole.boxes[1:MOST_TRIED]:
+    for box in whole.boxes[1:MOST_BOXES]:
         boxes = [*layout.diagram.boxes, box]
-        if len(boxes) <= MOST_BOXES and len({each.position for each in boxes}) <= MOST_POSITIONS:
-            larger = _layout(whole, boxes)
-            layout = larger if larger.height <= TALLEST else layout
+        if len({each.position for each in boxes}) <= MOST_POSITIONS:
+            if (larger := _layout(whole, boxes)).height > TALLEST:
+                break
+            layout = larger
     return layout
 
 
