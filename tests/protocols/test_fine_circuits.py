@@ -110,13 +110,13 @@ def test_a_prompt_with_several_continuations_counts_once():
 @pytest.mark.slow
 def test_the_random_sets_of_a_run_are_matched_and_its_methods_say_so(monkeypatch):
     drawn = []
-    rivals = RunContext.rivals
+    draw_sets = RunContext.draw_sets
 
     def recording(context, *arguments):
-        drawn.append((context, rivals(context, *arguments)))
+        drawn.append((context, draw_sets(context, *arguments)))
         return drawn[-1][1]
 
-    monkeypatch.setattr(RunContext, "rivals", recording)
+    monkeypatch.setattr(RunContext, "draw_sets", recording)
     methods = methods_of(run(OF_NEURONS, ablation="optimal", **{"ablation.steps": 1}))
     context, sets = drawn[0]
     own, *random = (sorted(context.tenths[()][each.mask]) for each in (context.selection, *sets))

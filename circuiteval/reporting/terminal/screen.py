@@ -116,8 +116,12 @@ def _listing(listing: Listing, width: int) -> list[Text]:
 
 
 def _listing_html(listing: Listing) -> str:
-    state = " open" if listing.on_screen else ""
-    return f"<details{state}>{_tagged('summary', [listing.heading])}<ul>{_tagged('li', listing.lines)}</ul></details>"
+    """Return the sentences that a terminal would print, with the others folded."""
+    shown = listing.lines[: listing.on_screen]
+    others = listing.lines[listing.on_screen :]
+    first = f"<p>{_tagged('b', [listing.heading])}</p><ul>{_tagged('li', shown)}</ul>" if shown else ""
+    summary = _tagged("summary", [f"{len(others)} more" if shown else listing.heading])
+    return first + (f"<details>{summary}<ul>{_tagged('li', others)}</ul></details>" if others else "")
 
 
 def _paragraphs(texts: Iterable[str], width: int, style: str = "") -> list[Text]:

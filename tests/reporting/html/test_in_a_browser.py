@@ -155,9 +155,12 @@ def test_a_found_circuit_shows_its_picture_curve_stability_and_next_command(visi
     tab = visit(tmp_path / "run")
     assert tab.locator("h3").all_inner_texts() == [
         "Faithfulness by circuit size",
+        "How the circuit works",
         "The circuit",
         "Stability of the members",
         "KL by circuit size",
     ]
     assert "held_out.jsonl" in tab.locator("pre").first.inner_text()
+    assert "+protocol=explain" in tab.locator("pre").nth(1).inner_text()
+    assert "Groups of nodes that act alike" in tab.locator("h2").all_inner_texts()
     assert tab.locator("#verdicts tr", has_text="DISCOVER.stability").count() == 1
