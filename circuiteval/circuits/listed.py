@@ -157,6 +157,14 @@ def difference(one: ListedCircuit, other: ListedCircuit) -> ListedCircuit:
     return _combined(one, other, members, [one])
 
 
+def contains(whole: ListedCircuit, part: ListedCircuit) -> bool:
+    """Tell whether a circuit has some names anywhere, or all of another circuit at that one's positions."""
+    if part.only_names:
+        return all(map(whole.holds, part.members))
+    _require_same_kind(whole, part, "compare")
+    return not difference(part, whole).members
+
+
 def _touches(circuit: ListedCircuit, member: Component) -> bool:
     """Tell whether the circuit holds a component or, of an MLP, any neuron."""
     is_mlp = isinstance(member, Node) and member.is_mlp
@@ -228,5 +236,5 @@ def _combined(
     roles = {}
     for role in [*one.roles, *other.roles]:
         named = dict.fromkeys([*one.roles.get(role, ()), *other.roles.get(role, ())])
-        roles[role] = tuple(filter(combined.holds, named))
+        roles[role] = tuple(each for each in named if each in members or each in combined.nodes)
     return replace(combined, roles={role: named for role, named in roles.items() if named})

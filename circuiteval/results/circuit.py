@@ -44,11 +44,7 @@ class LoadedCircuit:
         return map(str, self._listed.members)
 
     def __contains__(self, other: object) -> bool:
-        """Tell whether it has these names anywhere, or all of another circuit at that circuit's positions."""
-        part = _operand(other)
-        if part.only_names:
-            return all(map(self._listed.holds, part.members))
-        return not listed.difference(part, self._listed).members
+        return listed.contains(self._listed, _operand(other))
 
     def __eq__(self, other: object) -> bool:
         """Tell whether both have the same members at the same positions, in the same universe."""
@@ -72,10 +68,9 @@ class LoadedCircuit:
                 "save that result's circuit."
             )
         listing = {str(member): at for member, at in circuit.members.items()}
+        text = listing_yaml(listing, circuit.universe, origin_keys(circuit), circuit.members_by_role)
         with writing_in(file.parent):
-            write_atomically(
-                file, listing_yaml(listing, circuit.universe, origin_keys(circuit), circuit.members_by_role)
-            )
+            write_atomically(file, text)
 
     def plot(self) -> Figures:
         """Return its diagram, as the figure `diagram`."""

@@ -91,11 +91,9 @@ def circuit_from(source: Any, settings: Any) -> StatedCircuit:
     config = validated(CircuitConfig, values, "circuit.")
     if name == "file":
         return read_circuit(Path(own["path"]).expanduser(), config.helpful, config.encoding, config.columns)
-    return (
-        _held_circuit(source, config)
-        if name == "inline"
-        else circuit_from_data(own, name, config.helpful, config.columns)
-    )
+    if name == "inline":
+        return _held_circuit(source, config)
+    return circuit_from_data(own, name, config.helpful, config.columns)
 
 
 def _held_circuit(circuit: Any, config: CircuitConfig) -> StatedCircuit:

@@ -88,11 +88,14 @@ def test_edges_count_by_port_and_a_node_takes_its_edges_with_it(tiny_model, tmp_
     assert result.setup.circuit.selection.members == dict.fromkeys(changed, ()) | {"input->logits": ("END",)}
 
 
-def test_an_mlp_stands_for_its_neurons():
+def test_an_mlp_stands_for_its_neurons(tmp_path):
     circuit = load_circuit(["M0", "M1N3", "M1N4", "M2N3"])
     assert "M0N17" in circuit
     assert set(circuit - "M1") == {"M0", "M2N3"}
     assert set(circuit & ["M0N5", "M1"]) == {"M0N5", "M1N3", "M1N4"}
+    placed = load_circuit({"roles": {"all": at(["M0"], "END", "S2"), "one": at(["M0N5"], "END")}}) - at(["M0"], "END")
+    placed.save(tmp_path / "placed.yaml")
+    assert load_circuit(tmp_path / "placed.yaml") == placed
 
 
 def test_a_combination_leaves_out_the_prompts_of_both_and_keeps_the_first_ones_setup(tmp_path):
@@ -140,6 +143,7 @@ def test_it_takes_a_table_with_the_settings_that_read_it_and_a_ranking_for_evalu
         (lambda: load_circuit("ioi") + load_circuit("sums"), "can't be combined"),
         (lambda: load_circuit(EDGES) + "L2H0", "Can't add 6 edges and 1 node"),
         (lambda: load_circuit(EDGES) - at(["L1H2"], "END"), "Can't subtract"),
+        (lambda: load_circuit(EDGES) in load_circuit(["M0", "L1H2"]), "Can't compare"),
         (lambda: load_circuit(["M0", "M1N3"]) - "M0N1", "out of the whole M0"),
         (lambda: load_circuit(at(["M0"], "OTHER(END)")) & at(["M0"], "S2"), "overlaps"),
         (lambda: len(load_circuit({"scores": {"L0H0": 1}})), "only ranks"),

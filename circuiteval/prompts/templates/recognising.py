@@ -54,8 +54,7 @@ def _by_answers(prompt: Prompt, form: Form) -> Iterator[tuple[str, int]]:
         parts = [part for part in texts[0].parts if part != " "]
         if len(parts) == 1 and isinstance(slot := parts[0], Slot):
             names = [each.position for each in form.prompt.slots if (each.name, each.field) == (slot.name, slot.field)]
-            starts = [
-                found.start() for found in re.finditer(rf"(?<!\w){re.escape(given[0].strip())}(?!\w)", prompt.text)
-            ]
+            word = re.escape(given[0].strip())
+            starts = [found.start() for found in re.finditer(rf"(?<!\w){word}(?!\w)", prompt.text)]
             if len(starts) == len(names):
                 yield from zip(names, starts, strict=True)

@@ -120,7 +120,8 @@ def test_an_edge_circuit_names_each_nodes_strongest_inputs_by_port():
 def test_with_few_knockouts_the_figures_stay_exact_and_the_methods_say_what_was_tried():
     circuit = ["L0H1", "L1H2", "L2H3"]
     result = explained(circuit, **{"protocol.knockouts": 2})
-    assert len(table := result.tables["explain.nodes"]) == 2
+    table = result.tables["explain.nodes"]
+    assert len(table) == 2
     for row in table.itertuples():
         exact = np.mean([each.effect([Node.named(row.node)], row.position) for each in plains("gpt2")])
         assert row.effect == pytest.approx(exact, abs=1e-4)

@@ -3,7 +3,7 @@
 import json
 from base64 import b64decode
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pydot
@@ -65,7 +65,7 @@ def test_no_label_overlaps_another_and_no_arrow_crosses_a_box(diagram):
     placed = layout.lay_out(diagram)
     assert placed.height <= layout.TALLEST and diagram.boxes[0] in placed.frames
     for route in placed.routes.values():
-        x, y = np.concatenate([np.linspace(*pair, 12)[1:-1] for pair in zip(route, route[1:], strict=False)]).T
+        x, y = np.concatenate([np.linspace(*pair, 12)[1:-1] for pair in pairwise(route)]).T
         for frame in placed.frames.values():
             assert not ((abs(x - frame.middle) < frame.width / 2) & (frame.bottom < y) & (y < frame.top - 1e-9)).any()
     for low, high in combinations(sorted(placed.diagram.boxes, key=lambda box: box.depth), 2):
@@ -83,7 +83,8 @@ def test_the_roles_of_a_file_are_drawn_at_their_positions_with_their_edges():
 def texts_in_images(tab):
     """Return the text of each SVG image on a page, as the browser parses it."""
     images = [b64decode(each.get_attribute("src").partition(",")[2]).decode() for each in tab.locator("img").all()]
-    read = "svg => [...new DOMParser().parseFromString(svg, 'image/svg+xml').querySelectorAll('text')].map(t => t.textContent)"
+    parsed = "new DOMParser().parseFromString(svg, 'image/svg+xml')"
+    read = f"svg => [...{parsed}.querySelectorAll('text')].map(each => each.textContent)"
     return [tab.evaluate(read, image) for image in images]
 
 

@@ -34,7 +34,7 @@ from circuiteval.protocols.discovery.discover.finders import FinderSettings
 from circuiteval.protocols.discovery.discover.ranking import Scores
 from circuiteval.protocols.discovery.discover.settings import Settings, per_template
 from circuiteval.protocols.discovery.discover.split import folds_of, split
-from circuiteval.protocols.explanation.explain import tables
+from circuiteval.protocols.explanation.explain import lines, tables
 from circuiteval.protocols.explanation.explain.measuring import Measurer
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
 from circuiteval.protocols.framework.spec import Search
@@ -233,7 +233,7 @@ PROTOCOL = ProtocolSpec(
     next_step=files.judge_it,
     ranges={"DISCOVER.prob_diff_*": SIGNED_UNIT, "DISCOVER.kl*": NON_NEGATIVE, "DISCOVER.logprob_*": NON_POSITIVE},
     settings_words=SettingsWords(told=list(Settings.model_fields)),
-    listings=[TableListing("groups", "Groups of nodes that act alike", tables.group_lines)],
+    listings=[TableListing("groups", "Groups of nodes that act alike", lines.group_lines)],
     figures=[
         TableFigure("curve", "discovery.faithfulness_by_size", place="lead"),
         TableFigure("groups", "diagram.of_result.diagram", place="lead"),

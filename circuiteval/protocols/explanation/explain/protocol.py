@@ -20,7 +20,7 @@ from circuiteval.protocols import (
     TableFigure,
     TableListing,
 )
-from circuiteval.protocols.explanation.explain import tables, words
+from circuiteval.protocols.explanation.explain import lines, tables, words
 from circuiteval.protocols.explanation.explain.connections import STEPS
 from circuiteval.protocols.explanation.explain.measuring import Measurer
 from circuiteval.protocols.framework.positions import ranked_positions
@@ -141,8 +141,8 @@ PROTOCOL = ProtocolSpec(
         sentences=["The groups are {groups}."], choices={"groups": GROUPS}, told=["knockouts"]
     ),
     listings=[
-        TableListing("groups", "Groups, the strongest first", tables.group_lines, on_screen=6),
-        TableListing("nodes", "A sentence on each node", tables.node_lines, folded=True),
+        TableListing("groups", "Groups, the strongest first", lines.group_lines, on_screen=6),
+        TableListing("nodes", "A sentence on each node", lines.node_lines, folded=True),
     ],
     figures=[
         TableFigure("groups", "diagram.of_result.diagram", place="lead"),

@@ -63,31 +63,30 @@ def _groups(
     by_role = grouping.by_role(placed, figures, plan.roles) if plan.roles else {}
     parts = list(by_role.values()) or grouping.acting_alike(placed, figures)
     table = _described(measurer, parts)
-    order = np.argsort(-_strengths(table), kind="stable")
+    order = np.argsort(-strengths(table), kind="stable")
     names = [list(by_role)[i] for i in order] if by_role else [f"G{number + 1}" for number in range(len(parts))]
     groups = dict(zip(names, (parts[i] for i in order), strict=True))
-    strength_of = dict(zip((part.nodes[0] for part in placed), _strengths(figures), strict=True))
-    members = [sorted(part.nodes, key=lambda node: -strength_of[node]) for part in groups.values()]
-    about = {"group": list(groups), "size": list(map(len, members)), "strongest": list(map(_some_of, members))}
+    of_nodes = figures.set_axis([str(part.nodes[0]) for part in placed])
+    members = [of_nodes.loc[list(map(str, part.nodes))] for part in groups.values()]
+    about = {"group": list(groups), "size": list(map(len, members)), "strongest": list(map(_strongest_of, members))}
     table = pd.DataFrame(about).join(table.iloc[order].reset_index(drop=True))
-    alone = dict(zip((part.nodes[0] for part in placed), figures["action"], strict=True))
-    only_together = (table["action"] != "little") & np.array(
-        [{*map(alone.get, each)} == {"little"} for each in members]
-    )
-    table.loc[only_together, "sentence"] += " Each of its nodes does little alone."
+    little_alone = np.array([(each["action"] == "little").all() for each in members])
+    table.loc[little_alone & (table["action"] != "little"), "sentence"] += " Each of its nodes does little alone."
     if plan.random_sets:
         table["random_effect"] = measurer.random_effects(list(groups.values()), plan.random_sets)
     return groups, table
 
 
-def _strengths(figures: pd.DataFrame) -> np.ndarray:
+def strengths(figures: pd.DataFrame) -> np.ndarray:
+    """Return the size of each row's effect or of its direct effect, whichever is larger."""
     return figures[["effect", "direct_effect"]].abs().max(axis=1).to_numpy()
 
 
-def _some_of(nodes: Sequence[Node]) -> str:
-    if len(nodes) <= NAMED_NODES + 1:
-        return listed(list(map(str, nodes)))
-    return listed([*map(str, nodes[:NAMED_NODES]), f"{len(nodes) - NAMED_NODES:,} more"])
+def _strongest_of(members: pd.DataFrame) -> str:
+    names = members.index[np.argsort(-strengths(members), kind="stable")].tolist()
+    if len(names) <= NAMED_NODES + 1:
+        return listed(names)
+    return listed([*names[:NAMED_NODES], f"{len(names) - NAMED_NODES:,} more"])
 
 
 def _with_inputs(nodes: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
@@ -96,31 +95,3 @@ def _with_inputs(nodes: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
         strongest = inputs[inputs["port"] == port].groupby("node")["source"].first()
         nodes[column] = [strongest.get(node, "") for node in nodes["node"]]
     return nodes
-
-
-def group_lines(groups: pd.DataFrame) -> list[str]:
-    """Return a few sentences on each group."""
-    lines = []
-    for row in groups.to_dict("records"):
-        figures = f"Its effect on LD is {_with_interval(row, 'effect')}"
-        if pd.notna(row.get("random_effect")):
-            figures += f", against {row['random_effect']:z.2f} for random nodes"
-        if row["action"].endswith("directly"):
-            figures += f". Its direct effect is {_with_interval(row, 'direct_effect')}"
-        lines.append(f"{row['group']}: {row['strongest']}. {row['sentence']} {figures}.")
-    return lines
-
-
-def _with_interval(row: words.Row, name: str) -> str:
-    return f"{row[name]:z.2f} [{row[f'{name}_low']:z.2f}, {row[f'{name}_high']:z.2f}]"
-
-
-def node_lines(nodes: pd.DataFrame) -> list[str]:
-    """Return each node's sentence, with its inputs or the tokens that it promotes, from the strongest down."""
-    lines = []
-    for row in nodes.iloc[np.argsort(-_strengths(nodes), kind="stable")].to_dict("records"):
-        sources = [row[column] + f" ({port})" * bool(port) for port, column in INPUT_COLUMNS.items() if row.get(column)]
-        reads = f" It reads most from {listed(sources)}." if sources else ""
-        promotes = f" It promotes {row['promotes']}." if row.get("promotes") else ""
-        lines.append(f"{row['node']} ({row['group']}): {row['sentence']}{reads}{promotes}")
-    return lines
