@@ -36,7 +36,7 @@ def check(argv: list[str]) -> int:
         if "protocol" not in groups:
             needs = Needs.PROMPTS if "prompts" in groups or circuit.task else Needs.CIRCUIT
             selected = [replace(selected[0], protocol=replace(selected[0].protocol, needs=needs, takes_ranking=True))]
-        ablates = any(each.protocol.needs is Needs.PROMPTS for each in selected)
+        ablates = any(each.protocol.needs.ablation for each in selected)
         _describe(prepare(job, selected, circuit, _no_weights, ask_model=False), ablates)
     for note in [*notes.methods, *notes.caveats]:
         say(f"Note: {note}", "yellow")

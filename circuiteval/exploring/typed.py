@@ -50,10 +50,9 @@ class Reader:
             if answer is None and prompt.text.endswith(" "):
                 notes.append(TRAILING_SPACE)
             item = tokenize_prompt(self._with_positions(prompt), self.tokenizer, self.length_options)
-            check_counterfactual(item)
+            check_counterfactual(item, is_optional=False)
         except InvalidRow as error:
-            fix = error.fix.replace(", or give no counterfactuals", "")
-            raise InputError(f"{error.fault}: {error.detail}. {fix}") from None
+            raise InputError(f"{error.fault}: {error.detail}. {error.fix}") from None
         if outside := [name for name in self.circuit_positions if not names_in(name) and not item.has(name)]:
             raise InputError(f"The circuit's position {outside[0]} lies outside this prompt.")
         return item, [f"{note}." for note in notes]

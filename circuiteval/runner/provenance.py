@@ -14,7 +14,7 @@ from circuiteval.core import digest
 from circuiteval.core.command_line import PROGRAM
 from circuiteval.engine.ablations.pools import MOST_PEERS
 from circuiteval.models import ModelInfo
-from circuiteval.protocols import Needs, RunContext
+from circuiteval.protocols import RunContext
 from circuiteval.results import Result
 from circuiteval.results.setup import CircuitSetup, JobSetup, ModelSetup, PromptSetup, Setup
 from circuiteval.runner.job import Job
@@ -44,7 +44,7 @@ def new_result(job: Job) -> Result:
 def record_inputs(result: Result, job: Job, context: RunContext, selected: Sequence[Selected]) -> None:
     """Record the model, circuit and prompts, and clear the choices that no protocol uses."""
     has_circuit = any(each.protocol.needs.circuit for each in selected)
-    ablates = any(each.protocol.needs is Needs.PROMPTS for each in selected)
+    ablates = any(each.protocol.needs.ablation for each in selected)
     result.setup = replace(
         result.setup,
         model=_model_setup(job, context.model_info),

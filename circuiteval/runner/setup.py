@@ -13,7 +13,7 @@ from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
 from circuiteval.prompts.templates.task import Task
-from circuiteval.protocols import Inapplicable, Needs, ReadoutLevel, RunContext, RunKind
+from circuiteval.protocols import Inapplicable, ReadoutLevel, RunContext, RunKind
 from circuiteval.protocols.fact_prompts import fact_prompts
 from circuiteval.runner.circuit_setup import placed_circuit
 from circuiteval.runner.job import Job
@@ -64,7 +64,7 @@ def prepare(
         source = fact_prompts(context, source, ask_model)
     if source is not None:
         # A protocol with an ablation of its own says what it needs, where this check would offer another one.
-        checks_ablation = Needs.PROMPTS in needs and not insisting_on_ablation(selected)
+        checks_ablation = any(each.ablation for each in needs) and not insisting_on_ablation(selected)
         context = with_prompts(context, job, source, checks_ablation)
     for each in selected:
         if selection.graph.level not in each.protocol.levels:

@@ -120,3 +120,9 @@ def _wilson(share: float, n: float, critical: float) -> Interval:
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return 0.0 if share == 0 else centre - margin, 1.0 if share == 1 else centre + margin
+
+
+def standard_error_of_folds(mean: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the standard error of a mean over prompts, from the sums and the sizes of two or more folds."""
+    squares = sum((own - size * mean) ** 2 for own, size in zip(sums, sizes, strict=True))
+    return np.sqrt(squares * len(sums) / (len(sums) - 1)) / sizes.sum()

@@ -60,43 +60,41 @@ class HooksExecutor:
     def next_token_logits(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Logits:
         return self.forward(sequences, hooks, np.array([(i, len(each) - 1) for i, each in enumerate(sequences)]).T)
 
-    def recorders(
-        self, names: Iterable[str], keep: Callable[[Tensor], Tensor], then_stop: bool = False
-    ) -> tuple[list[Hook], dict[str, Tensor]]:
+    def recorders(self, names: Iterable[str], keep: Callable[[Tensor], Tensor]) -> tuple[list[Hook], dict[str, Tensor]]:
         """Return hooks for those of these points that the model has, and the dict where they put `keep(value)`."""
         seen: dict[str, Tensor] = {}
         known = self.model.bridge.hook_dict
-        points = [name for name in names if name in known]
 
         def record(name: str, value: Tensor, hook: Any) -> None:
             seen[name] = keep(value)
-            if then_stop and len(seen) == len(points):
-                raise _Reached
 
-        return [(name, partial(record, name)) for name in points], seen
+        return [(name, partial(record, name)) for name in names if name in known], seen
 
-    def read(self, sequences: Sequence[Tokens], keepers: Mapping[str, Callable[[Tensor], T]]) -> dict[str, T]:
-        """Run the model as far as some hook points, and return what each one's function makes of its value."""
+    def read(
+        self, sequences: Sequence[Tokens], keepers: Mapping[str, Callable[[Tensor], T]], hooks: Sequence[Hook] = ()
+    ) -> dict[str, T]:
+        """Run the model as far as some hook points, and return what each one's function makes of its value.
+
+        A point that the model never passes is left out.
+        """
         seen: dict[str, T] = {}
+        known = self.model.bridge.hook_dict
+        points = [name for name in keepers if name in known]
 
         def record(name: str, value: Tensor, hook: Any) -> None:
             seen[name] = keepers[name](value)
-            if len(seen) == len(keepers):
+            if len(seen) == len(points):
                 raise _Reached
 
-        known = self.model.bridge.hook_dict
-        with suppress(_Reached):
-            self.next_token_logits(sequences, [(name, partial(record, name)) for name in keepers if name in known])
+        if points:
+            with suppress(_Reached):
+                self.next_token_logits(sequences, [*hooks, *((name, partial(record, name)) for name in points)])
         return seen
 
     def activations_at(self, point: str, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
         """Run the model as far as one hook point, and return its value. None if the model never passes it."""
         shape = (len(sequences), max(map(len, sequences)), -1)
-        recorder, seen = self.recorders([point], lambda value: value.reshape(shape), then_stop=True)
-        if recorder:
-            with suppress(_Reached):
-                self.forward(sequences, [*hooks, *recorder])
-        return seen.get(point)
+        return self.read(sequences, {point: lambda value: value.reshape(shape)}, hooks).get(point)
 
     def zeros(self, sites: Sites) -> BySite:
         """Return one row of zeros for each site, and refuse a site whose outputs this model doesn't show."""
@@ -111,9 +109,7 @@ class HooksExecutor:
             return output.to(self.model.dtype, copy=True).reshape(rows.size, -1)
 
         def make() -> Activations:
-            hooks, seen = self.recorders([site.hook for site in sites], copied, then_stop=True)
-            with suppress(_Reached):
-                self.forward(sequences, hooks)
+            seen = self.read(sequences, {site.hook: copied for site in sites})
             return Activations(rows, {site: seen[site.hook] for site in sites})
 
         return self.cache.get(("hooks outputs", tuple(sequences), sites), make) if keep else make()

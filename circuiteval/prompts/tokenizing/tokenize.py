@@ -88,12 +88,13 @@ def tokenize_prompt(
     return item
 
 
-def check_counterfactual(item: TokenizedPrompt) -> None:
+def check_counterfactual(item: TokenizedPrompt, is_optional: bool = True) -> None:
     """Refuse a counterfactual that has the prompt's own activations at every position that is read."""
     length = len(item.tokens)
     if (item.counterfactual or ())[:length] == item.tokens and item.alignment == tuple(range(length)):
         fault = "begins with the whole prompt" if item.needs_alignment else "equals the prompt"
-        fix = "Change the cue for the answer in it, or give no counterfactuals."
+        other_way = ", or give no counterfactuals" if is_optional else ""
+        fix = f"Change the cue for the answer in it{other_way}."
         raise InvalidRow(item.prompt.row, f"The counterfactual {fault}", "it would ablate nothing", fix)
 
 

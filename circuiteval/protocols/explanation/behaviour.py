@@ -10,8 +10,8 @@ from circuiteval.engine import analyses
 from circuiteval.facts.circuit_prompts import FACTS_TASK
 from circuiteval.models.token_labels import token_label
 from circuiteval.protocols import Findings, Needs, ProtocolSpec, RunContext, TableFigure, TableListing
-from circuiteval.protocols.framework.runs import ROUNDING, cannot_do_task
-from circuiteval.stats import interval, mean_with_interval
+from circuiteval.protocols.framework.runs import Runs, cannot_do_task, gap_sign
+from circuiteval.stats import mean_with_interval
 
 WORST_PROMPTS = 8
 ANSWERS_SHOWN = 3
@@ -47,8 +47,9 @@ def run(context: RunContext, settings: Schema, findings: Findings) -> None:
 
 
 def _is_lowered(context: RunContext, ld: np.ndarray, on_counterfactuals: np.ndarray) -> bool:
-    low, _ = interval(lambda drawn: drawn.mean(ld - on_counterfactuals), context.sample, context.seed) or (0, 0)
-    return low > ROUNDING * abs(ld.mean())
+    # Nothing is ablated here, so the run on the counterfactuals takes the place of the empty run.
+    runs = Runs(full={"ld": ld}, empty={"ld": on_counterfactuals}, by_kind={})
+    return gap_sign(runs, context.sample, context.seed) > 0
 
 
 def _by_template(context: RunContext, figures: dict[str, np.ndarray]) -> pd.DataFrame:

@@ -70,6 +70,10 @@ class Needs(Enum):
     def prompts(self) -> bool:
         return self in (Needs.TASK, Needs.PROMPTS)
 
+    @property
+    def ablation(self) -> bool:
+        return self is Needs.PROMPTS
+
 
 class EmittedFile(NamedTuple):
     """A file beside `result.json`. It is made from the result, so a protocol that is reused gives it too."""

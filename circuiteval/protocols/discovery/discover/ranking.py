@@ -13,6 +13,7 @@ from circuiteval.circuits.components import Positions
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.protocols.discovery.discover.candidates import Candidates
 from circuiteval.protocols.discovery.discover.split import FOLDS
+from circuiteval.stats import standard_error_of_folds
 
 RESAMPLES = 100
 
@@ -80,8 +81,7 @@ class FoldScores(Scores):
     @cached_property
     def standard_errors(self) -> np.ndarray:
         """The scores' standard errors, from their spread between the folds."""
-        squares = sum((own - size * self.scores) ** 2 for own, size in zip(self.sums, self.prompts, strict=True))
-        return np.sqrt(squares * len(self.sums) / (len(self.sums) - 1)) / self.prompts.sum()
+        return standard_error_of_folds(self.scores, self.sums, self.prompts)
 
     @property
     def resampling(self) -> str:

@@ -13,6 +13,7 @@ from circuiteval.core.positions import position_label
 from circuiteval.engine import analyses
 from circuiteval.engine.intervention import Objective
 from circuiteval.protocols.explanation.explain.measuring import Measurer, Part
+from circuiteval.stats import standard_error_of_folds
 
 STEPS = 5
 FOLDS = 8  # of the prompts, for the standard errors
@@ -59,10 +60,8 @@ class Connections:
 
     def _estimate(self, sums: np.ndarray) -> dict[str, float]:
         """Return the mean over the prompts and its standard error, from the folds' sums."""
-        n = self.fold_sizes.sum()
-        mean = sums.sum() / n
-        squares = np.square(sums - mean * self.fold_sizes).sum()
-        error = np.sqrt(squares * len(sums) / (len(sums) - 1)) / n if len(sums) > 1 else np.nan
+        mean = sums.sum() / self.fold_sizes.sum()
+        error = standard_error_of_folds(mean, sums, self.fold_sizes) if len(sums) > 1 else np.nan
         return {"attribution": float(mean), "standard_error": float(error)}
 
 

@@ -92,8 +92,8 @@ def _layout(whole: Diagram, boxes: Sequence[Box]) -> Layout:
     left = 0.0
     for position in diagram.positions:
         room = slots[position] * slot
-        token = [fitted(diagram.tokens[position].strip() or diagram.tokens[position], room - MARGIN)]
-        frames[Token(position)] = Frame(left, 0, room, FOOT, 0, [fitted(position, room - MARGIN, bold=True)], token)
+        token = [_fitted(diagram.tokens[position].strip() or diagram.tokens[position], room - MARGIN)]
+        frames[Token(position)] = Frame(left, 0, room, FOOT, 0, [_fitted(position, room - MARGIN, bold=True)], token)
         left += room
     bands = [(0.0, FOOT)]  # the bottom and the top of each row
     has_arrows_from_tokens = any(isinstance(arrow.source, Token) for arrow in diagram.arrows)
@@ -175,7 +175,7 @@ def _text(box: Box, width: float) -> tuple[list[str], list[str]]:
     """Return the lines of a box's title, and those below it. Members that don't fit are counted."""
     title = _wrapped(short(box.name, 80).replace("_", " ").split(), width, bold=True)
     if len(title) > TITLE_LINES:
-        title[TITLE_LINES - 1 :] = [fitted(" ".join(title[TITLE_LINES - 1 :]) + "…", width, bold=True)]
+        title[TITLE_LINES - 1 :] = [_fitted(" ".join(title[TITLE_LINES - 1 :]) + "…", width, bold=True)]
     names = box.members
     shown = min(len(names), 4 * MEMBER_LINES)
     while (
@@ -192,11 +192,11 @@ def _wrapped(words: Sequence[str], width: float, bold: bool = False) -> list[str
         if lines and _width_of(f"{lines[-1]} {word}", bold) <= width:
             lines[-1] += f" {word}"
         else:
-            lines.append(fitted(word, width, bold))
+            lines.append(_fitted(word, width, bold))
     return lines
 
 
-def fitted(text: str, width: float, bold: bool = False) -> str:
+def _fitted(text: str, width: float, bold: bool = False) -> str:
     """Return a text as one line that is no wider than this."""
     lengths = range(40, 0, -1)
     return next((short(text, n) for n in lengths if _width_of(short(text, n), bold) <= width), "")

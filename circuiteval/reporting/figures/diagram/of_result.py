@@ -29,14 +29,14 @@ ONLY_DIRECT = (
 )
 
 
-def sibling(result: Result, table: pd.DataFrame, name: str) -> pd.DataFrame | None:
+def _sibling(result: Result, table: pd.DataFrame, name: str) -> pd.DataFrame | None:
     """Return another table of the protocol that made this one."""
     protocol = next(key for key, each in result.tables.items() if each is table).partition(".")[0]
     return result.tables.get(f"{protocol}.{name}")
 
 
 def diagram(result: Result, groups: pd.DataFrame) -> Iterator[Picture]:
-    nodes, positions, connections = (sibling(result, groups, name) for name in ("nodes", "positions", "connections"))
+    nodes, positions, connections = (_sibling(result, groups, name) for name in ("nodes", "positions", "connections"))
     assert nodes is not None and positions is not None
     nodes = nodes.loc[nodes[["effect", "direct_effect"]].abs().max(axis=1).sort_values(ascending=False).index]
     boxes = {row["group"]: _box(row, nodes) for row in groups.to_dict("records")}
