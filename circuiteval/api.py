@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circuiteval.core import InputError
-from circuiteval.core.errors import TwoWordings, as_path
+from circuiteval.core.errors import TwoWordings, as_path, drop_frames
 from circuiteval.exploring.explorer import Explorer
 from circuiteval.models.quiet import libraries_quiet
 from circuiteval.reporting.console import say
@@ -63,13 +63,7 @@ def evaluate(
         jobs = jobs_from(model, circuit, prompts, protocols, ablation, tokenizer, settings, metrics)
         if folder is None and (jobs[0].config.resume or jobs[0].config.wandb.mode != "disabled"):
             raise InputError("resume and W&B need a folder. Pass output=.")
-        with libraries_quiet():
-            from circuiteval.models.model import torch_defaults  # Torch is imported once the arguments are checked.
-
-            with torch_defaults(model):
-                jobs = with_model(jobs, model, tokenizer)
-                with locked(folder):
-                    runs = _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
+        runs = _run_all(jobs, model, tokenizer, folder)
         if not any(map(_has_findings, runs)) and (failure := runs[0].failure):
             raise failure
     except TwoWordings as error:
@@ -107,6 +101,25 @@ def explore(
         return Explorer(model, circuit, tokenizer, settings)
     except TwoWordings as error:
         raise InputError(error.for_python) from None
+
+
+def _run_all(jobs: list[Job], model: Any, tokenizer: Any, folder: Path | None) -> list[Run]:
+    """Run the jobs, and give a GPU's memory back however they end."""
+    with libraries_quiet():
+        # Torch is imported once the arguments are checked.
+        from circuiteval.models.model import torch_defaults
+        from circuiteval.runner.engines import give_back_device
+
+        try:
+            with torch_defaults(model):
+                jobs = with_model(jobs, model, tokenizer)
+                with locked(folder):
+                    return _sweep(jobs, folder) if jobs[0].sweep else [_run(jobs[0], folder, folder)]
+        except KeyboardInterrupt as stop:
+            drop_frames(stop)  # A notebook keeps its last error.
+            raise
+        finally:
+            give_back_device()
 
 
 def _sweep(jobs: Sequence[Job], folder: Path | None) -> list[Run]:

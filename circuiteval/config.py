@@ -85,8 +85,8 @@ class RunConfig(Schema):
     protocol: dict[str, Any]  # checked against each protocol's own schema, by `selection.select`
     seed: int = Field(ge=0, le=2**32 - 1)
     baseline: BaselineSettings
-    batch_size: int = Field(ge=1, le=HIGHEST_CAP)
-    cache_mb: int = Field(ge=0, le=HIGHEST_CAP)
+    batch_size: int | None = Field(ge=1, le=HIGHEST_CAP)
+    cache_mb: int | None = Field(ge=0, le=HIGHEST_CAP)
     device: str
     engine: Literal["auto", "fast", "hooks"]
     wandb: WandbConfig

@@ -44,8 +44,8 @@ baseline:
 
 engine: auto
 device: auto
-batch_size: 64
-cache_mb: 1024
+batch_size: null  # null takes these two from the free memory
+cache_mb: null
 
 wandb:  # auto and null leave the choice to W&B's own settings, such as `wandb offline` and WANDB_PROJECT
   mode: auto  # where they make none: online if you are logged in, else offline

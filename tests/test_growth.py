@@ -13,7 +13,8 @@ from circuiteval.circuits import EMBEDDING
 from circuiteval.engine.ablations.pools import Pools
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Activations
-from circuiteval.engine.batching import Batcher, ByteCache, padded
+from circuiteval.engine.batching import Batcher, padded
+from circuiteval.engine.cache import ByteCache
 from circuiteval.prompts import Prompt, PromptSet, TokenizedPrompt
 from circuiteval.protocols import Findings, Sample
 from circuiteval.protocols.generalisation import d09_subnetwork_probe as d09
@@ -42,11 +43,12 @@ def prompts(n, shape):
 
 
 def reference(prompts, on_run=lambda: None):
-    def outputs(sequences, sites, keep=True):
+    def outputs(sequences, sites, keep=True, shared=0):
         on_run()
         return Activations(0 * padded(sequences), zero)
 
-    zero, executor = {EMBEDDING: torch.zeros(1, 1)}, SimpleNamespace(name="zeros", outputs=outputs, run=NotImplemented)
+    zero = {EMBEDDING: torch.zeros(1, 1)}
+    executor = SimpleNamespace(name="zeros", shares_beginnings=False, outputs=outputs, run=NotImplemented)
     return ReferenceRuns(Pools(prompts, clean=True), 0, executor, Batcher(8, ByteCache(0)), zero)
 
 

@@ -37,6 +37,17 @@ def raised(error: BaseException) -> str:
     return f"raised {type(error).__name__}: {error}{where}"
 
 
+def drop_frames(error: BaseException) -> None:
+    """Turn the tracebacks of an error and of its causes into text, since their frames hold on to tensors."""
+    if error.__traceback__ is None:
+        return
+    if not isinstance(error, InputError):
+        error.add_note("It was raised here:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
+    error.__traceback__ = None
+    for cause in filter(None, (error.__cause__, error.__context__)):
+        drop_frames(cause)
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put a file, a row or a key in front of the message of any `InputError` raised inside. None adds nothing."""

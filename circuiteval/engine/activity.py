@@ -42,7 +42,7 @@ def activity_of(runner: InterventionRunner, places: Sequence[Positions]) -> Floa
         cells = (cells / np.bincount(owner)[owner, None]).reshape(len(places), -1)
         weights = upload(cells.astype(np.float32), batch.device)
         ablated = batch.replacements
-        full = runner.executor.outputs(batch.sequences, runner.graph.sites, keep=False)
+        full = runner.executor.outputs(batch.sequences, runner.graph.sites, keep=False, shared=batch.shared)
         changes = ((full.of(site).float() - ablated.of(site).float()).abs().view(-1, site.units) for site in sites)
         sums[:] += checked(torch.stack([weights @ each for each in changes], dim=1), "activity").cpu().numpy()
         counts[:] += cells.sum(axis=1)

@@ -64,6 +64,7 @@ class PromptBatch:
     graph: Graph
     ablate: Callable[[], Activations]
     device: torch.device
+    shared: int = 0  # how many tokens all of the set's prompts begin with, where those are computed once
 
     def __post_init__(self) -> None:
         self.target = Target(self.items, self.device)
@@ -75,6 +76,13 @@ class PromptBatch:
     def replacements(self) -> Activations:
         """The ablated values. A batch that only runs in full never makes them."""
         return self.ablate()
+
+    @property
+    def beginning_is_unchanged(self) -> bool:
+        """Whether it has a shared beginning which the ablation leaves as it is, so that no run differs there."""
+        if not self.shared or (unchanged := self.replacements.unchanged) is None:
+            return False
+        return bool(unchanged[:, : self.shared].all())
 
     def at_target(self, activations: Activations) -> BySite:
         """Return each site's values at the scored cells."""
@@ -123,9 +131,13 @@ class PromptBatch:
 @runtime_checkable
 class Executor(Protocol):
     name: str
+    shares_beginnings: bool  # whether it computes a beginning once for all the sequences that have it
 
-    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
-        """Return the sites' outputs in the untouched model. `keep` is whether the run is worth caching."""
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True, shared: int = 0) -> Activations:
+        """Return the sites' outputs in the untouched model.
+
+        `keep` is whether the run is worth caching. Other batches begin with the same `shared` tokens.
+        """
 
     def run(self, batch: PromptBatch, interventions: Sequence[Intervention], readout: ReadoutLevel) -> list[Readouts]:
         """Return each intervention's readouts, by name."""

@@ -1,6 +1,5 @@
 """A loaded model, its cache, and its executors. Each fast path is checked against the plain one when first needed."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,14 +7,16 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from circuiteval.circuits import HEADS, MLPS, NEURONS, EdgeGraph, Graph, Selection, edge_graph_of, graph_of
-from circuiteval.core import InputError, note
+from circuiteval.circuits import HEADS, MLPS, EdgeGraph, Graph, Selection, edge_graph_of, graph_of
+from circuiteval.core import InputError, Progress, note
 from circuiteval.engine.ablations.constants import Fitter
 from circuiteval.engine.ablations.methods import Ablation, MeanAblation, OptimalAblation
 from circuiteval.engine.ablations.pools import Pools
 from circuiteval.engine.ablations.reference import ReferenceRuns
 from circuiteval.engine.batch import Executor
-from circuiteval.engine.batching import TOKENS_PER_PROMPT, Batcher, ByteCache
+from circuiteval.engine.batching import Batcher
+from circuiteval.engine.budget import Budget
+from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
 from circuiteval.engine.executors.fast.executor import FastExecutor
@@ -28,7 +29,6 @@ from circuiteval.models.families import no_edges
 from circuiteval.models.model import Model, tolerance
 from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt, Tokens
 
-BATCH_BYTES = 1 << 30  # for a value of every edge's source, or of every neuron, at each token of a batch
 CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
 CONTINUED_CHECKS = 2  # how many of those get answers of unequal lengths, whose normalisers can't cancel
 
@@ -41,16 +41,30 @@ class Choice:
 
 
 class Engine:
-    """Runs a model. `executor` is `hooks`, `fast` or `auto`, which takes `fast` where that agrees with `hooks`."""
+    """Runs a model. `executor` is `hooks`, `fast` or `auto`, which takes `fast` where that agrees with `hooks`.
 
-    def __init__(self, model: Model, executor: str = "auto", batch_size: int = 64, cache_mb: int = 1024) -> None:
+    Without a `batch_size` or a `cache_mb`, they are sized from the free memory.
+    """
+
+    def __init__(
+        self, model: Model, executor: str = "auto", batch_size: int | None = None, cache_mb: int | None = None
+    ) -> None:
         self.model = model
         self.asked = executor
-        self.cache = ByteCache(cache_mb << 20)
-        self.batcher = Batcher(batch_size, self.cache)
+        self.budget = Budget(model)
+        self._batch_size = batch_size
+        self._cache_bytes = self.budget.cache_bytes if cache_mb is None else cache_mb << 20
+        self.cache = ByteCache(self._cache_bytes)
+        self.begin_job(Progress())
         self.hooks = HooksExecutor(model, self.cache)
         self._checked: dict[Graph, tuple[Executor, float]] = {}  # each fast executor, with its discrepancy
         self._faults: dict[str, str | None] = {}
+
+    def begin_job(self, progress: Progress) -> None:
+        """Go back to the first sizes of the batches and the cache, which an earlier job may have halved."""
+        self.cache.limit = self._cache_bytes
+        self.batcher = Batcher(self._batch_size or self.budget.batch_size, self.cache, self._batch_size is not None)
+        self.batcher.progress = progress
 
     def choice(self, graph: Graph) -> Choice:
         """Choose the executor for a graph. Under `engine=fast`, refuse where that would be the plain one."""
@@ -118,7 +132,7 @@ class Engine:
         self.model.info.require_nodes(mlps=MLPS in graph.kinds)
         pools = Pools(prompts, ablation.reference(prompts) != "counterfactuals", ablation.pool)
         executor = executor or self.choice(graph).executor
-        shrink = self._shrink(graph)
+        shrink = self.budget.shrink(graph, self.batcher.size)
         reference = ReferenceRuns(pools, seed, executor, self.batcher, self.hooks.zeros(graph.sites), shrink)
         return InterventionRunner(prompts, graph, ablation, reference, shrink)
 
@@ -141,16 +155,6 @@ class Engine:
         """Return a runner that ablates these prompts with the fitter's constants."""
         unfitted = self.runner(prompts, fitter.ablation, fitter.graph, fitter.reference.seed)
         return FittedRunner(prompts, fitter.graph, fitter.ablation, unfitted.reference, unfitted.shrink, fitter)
-
-    def _shrink(self, graph: Graph) -> int:
-        """Return how much smaller a batch of edges or neurons must be on a CPU, which runs out of memory unwarned."""
-        if self.model.device.type != "cpu":
-            return 1
-        if isinstance(graph, EdgeGraph):
-            per_token = len(graph.sources) * self.network.d_model * self.model.dtype.itemsize
-        else:
-            per_token = sum(site.units for site in graph.sites if site.kind == NEURONS) * torch.float32.itemsize
-        return max(1, math.ceil(per_token * TOKENS_PER_PROMPT * self.batcher.size / BATCH_BYTES))
 
     @cached_property
     @torch.no_grad()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from circuiteval.prompts import PromptSet
 INTERVENTIONS_AT_ONCE = 256
 LOGIT_ROWS_AT_ONCE = 256
 
+T = TypeVar("T")
 Indices = Int[np.ndarray, " chosen"]  # of prompts
 Readouts = dict[str, Float[np.ndarray, "prompt ..."]]  # `token_nll` is aligned from the end, with NaN before
 ReadoutKey = tuple[Intervention, str]
@@ -39,7 +41,8 @@ class InterventionRunner:
     def __post_init__(self) -> None:
         self.executor = self.reference.executor
         self.batcher = self.reference.batcher
-        self.sizes = np.array([item.size for item in self.prompts.items])  # what batches are filled by
+        self.sizes = np.array([item.size for item in self.prompts.items])
+        self._n_sequences = np.array([len(item.continuations) for item in self.prompts.items])
         self._lengths = np.array([len(item.tokens) for item in self.prompts.items])
         self._longest = self._lengths.max(initial=0)
         self._values: dict[ReadoutKey, np.ndarray] = {}
@@ -77,11 +80,21 @@ class InterventionRunner:
 
         self.batcher.progress.expect(len(on) * len(interventions))
         for alike, make_batch in self._groups(interventions):
-            self.batcher.map(self.sizes[on].tolist(), partial(work, alike, make_batch), self.shrink)
+            self.in_batches(on, partial(work, alike, make_batch))
+
+    def in_batches(self, on: Indices, work: Callable[[slice], T], cost: int = 1, sharing: bool = True) -> list[T]:
+        """Call `work` on slices of `on`, which are `cost` times smaller than usual.
+
+        `sharing` is whether that work holds a shared beginning only once, so that its tokens needn't count.
+        """
+        shared = self.reference.shared if sharing else 0
+        sizes = self.sizes[on] - shared * self._n_sequences[on]
+        return self.batcher.map(sizes.tolist(), work, cost * self.shrink, shared > 0)
 
     def batch(self, indices: Indices) -> PromptBatch:
         items = [self.prompts.items[i] for i in indices]
-        return PromptBatch(items, self.graph, partial(self.replacements, indices), self.reference.device)
+        reference = self.reference
+        return PromptBatch(items, self.graph, partial(self.replacements, indices), reference.device, reference.shared)
 
     def replacements(self, indices: Indices) -> Activations:
         """Return the ablated values of these prompts, from the cache if it has them."""
@@ -111,7 +124,7 @@ class InterventionRunner:
             self.batcher.progress.advance(len(indices) * len(alike))
 
         self.batcher.progress.expect(len(on) * len(alike))
-        self.batcher.map(self.sizes[on].tolist(), work, self.shrink)
+        self.in_batches(on, work)
 
     def _remember(self, intervention: Intervention, name: str, indices: Indices, values: np.ndarray) -> None:
         if name == "token_nll":
@@ -141,9 +154,8 @@ class FittedRunner(InterventionRunner):
             return read["kl"].cpu().numpy().astype(float)
 
         fit = self.fitter.fit(intervention)
-        sizes = self.sizes[on].tolist()
         stages = (self.fitter.start, fit.late, fit.constants)
-        return [np.concatenate(self.batcher.map(sizes, partial(kl, each), self.shrink)) for each in stages]
+        return [np.concatenate(self.in_batches(on, partial(kl, each))) for each in stages]
 
     def _groups(self, interventions: list[Intervention]) -> list[tuple[list[Intervention], MakeBatch]]:
         by_fit: dict[Intervention, list[Intervention]] = {}

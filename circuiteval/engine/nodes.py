@@ -84,13 +84,13 @@ def neuron_values(
 
     def work(part: slice) -> np.ndarray:
         batch = runner.batch(on[part])
-        run = runner.executor.outputs(batch.sequences, runner.graph.sites, keep=False)
+        run = runner.executor.outputs(batch.sequences, runner.graph.sites, keep=False, shared=batch.shared)
         by_row = torch.stack([run.values[sites[each.layer]][:, each.unit] for each in neurons], dim=1)
         values = by_row.float().cpu().numpy()[run.rows] * _cells(batch, positions).swapaxes(1, 2)
         by_prompt = (each.reshape(-1, len(neurons)) for each in np.split(values, batch.target.first_sequence[1:]))
         return np.stack([each[np.abs(each).argmax(axis=0), range(len(neurons))] for each in by_prompt])
 
-    return np.concatenate(runner.batcher.map(runner.sizes[on].tolist(), work, runner.shrink))
+    return np.concatenate(runner.in_batches(on, work))
 
 
 @torch.no_grad()

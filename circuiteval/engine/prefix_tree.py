@@ -23,18 +23,22 @@ class PrefixTree:
     def __init__(self, sequences: Sequence[Tokens], marks: Sequence[np.ndarray] = ()) -> None:
         self.tokens = padded(sequences)
         self.of = np.empty_like(self.tokens)  # [prompt, position]; padding repeats the last cell
-        keys = np.stack([self.tokens, *marks], axis=-1).tolist()
+        keys = np.stack([self.tokens, *marks], axis=-1)
+        # The steps that all prompts take together needn't be walked.
+        common = int(np.logical_and.accumulate((keys == keys[0]).all(axis=(0, 2))).sum())
+        common = min(common, min(map(len, sequences)) - 1)
+        self.of[:, :common] = np.arange(common)
         known: dict[tuple[int, ...], int] = {}
-        owners: list[tuple[int, int]] = []
-        for prompt, length in enumerate(map(len, sequences)):
-            cell = -1
+        owners = [(0, position) for position in range(common)]
+        for prompt, (tokens, steps) in enumerate(zip(sequences, keys[:, common:].tolist(), strict=True)):
+            cell = common - 1
             path = []
-            for position in range(length):
-                cell = known.setdefault((cell, *keys[prompt][position]), len(known))
+            for position in range(common, len(tokens)):
+                cell = known.setdefault((cell, *steps[position - common]), common + len(known))
                 path.append(cell)
                 if cell == len(owners):
                     owners.append((prompt, position))
-            self.of[prompt] = path + path[-1:] * (self.of.shape[1] - length)
+            self.of[prompt, common:] = path + path[-1:] * (self.of.shape[1] - len(tokens))
         self.prompt, self.position = np.array(owners).T
 
     def __len__(self) -> int:

@@ -1,10 +1,10 @@
 """Loads a model once for all the jobs of a process that use it."""
 
-import gc
 from contextlib import ExitStack
 from dataclasses import replace
 
 from circuiteval.core import Progress
+from circuiteval.engine.batching import free_memory
 from circuiteval.engine.engine import Engine
 from circuiteval.models import ModelInfo
 from circuiteval.models.model import Model, choose_device, full_precision, load_model, slow_dtype, with_its_edit
@@ -33,16 +33,29 @@ def engine_for(job: Job, info: ModelInfo, progress: Progress, until_done: ExitSt
         engine = _latest[key]
     else:
         # Two models may not fit together.
-        _latest.clear()
-        _latest_edit.close()
-        gc.collect()
+        _unload()
         progress.announce(f"Loading {info.name}")
         model = load_model(info, config.model.dtype, choose_device(config.device))
         _warn_if_slow(model, progress)
         _latest_edit.enter_context(with_its_edit(model))
         engine = _latest[key] = Engine(model, *options)
-    engine.batcher.progress = progress
+    engine.begin_job(progress)
+    until_done.callback(engine.cache.clear)
     return engine
+
+
+def give_back_device() -> None:
+    """Free a GPU's memory. On a CPU, the model stays loaded for the next job."""
+    if any(engine.model.device.type != "cpu" for engine in _latest.values()):
+        _unload()
+    elif choose_device("auto").type != "cpu":
+        free_memory()
+
+
+def _unload() -> None:
+    _latest.clear()
+    _latest_edit.close()
+    free_memory()
 
 
 def _warn_if_slow(model: Model, progress: Progress) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from circuiteval.circuits import Graph, circuit_of
 from circuiteval.core import InputError, Progress, gathered_notes, note
+from circuiteval.core.errors import drop_frames
 from circuiteval.files.writing import Unwritable, replace_own, write_own, writing_in
 from circuiteval.models import ModelInfo
 from circuiteval.protocols import Findings, Inapplicable, RunContext, Undefined
@@ -220,6 +221,8 @@ class Run:
         message = f"{type(error).__name__}: {error}" if crashed else str(error)
         if crashed:
             self._tracebacks += traceback.format_exception(error)
+        if (engine := self.result.setup.engine) and engine.device != "cpu":
+            drop_frames(error)
         if self.failure is None or (crashed and self.result.status == "invalid"):
             self.failure = error
             self.result.status = "error" if crashed else "invalid"

@@ -1,4 +1,4 @@
-"""Batches, the cache, running out of memory, and waiting for the device."""
+"""Batches, and waiting for the device."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from circuiteval.circuits import EdgeGraph
 from circuiteval.engine import affine
 from circuiteval.engine.ablations.methods import ZeroAblation
 from circuiteval.engine.batch import Activations
-from circuiteval.engine.batching import ByteCache
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.edges.fast import FastEdgeExecutor
 from circuiteval.engine.executors.edges.plain import PlainEdgeExecutor
@@ -55,44 +54,6 @@ def test_a_run_is_computed_once(monkeypatch):
     first = runner.run(RUNS, ReadoutLevel.VOCAB)
     monkeypatch.setattr(runner, "executor", None)
     assert runner.run(RUNS[2:3], on=np.array([3]))[0]["ld"] == first[2]["ld"][3]
-
-
-def test_the_cache_drops_what_was_used_least_recently():
-    cache, made = ByteCache(250), []
-    for key in "abacab":
-        cache.get(key, lambda key=key: made.append(key) or np.zeros(100, dtype=np.uint8))
-    assert made == list("abcb")
-    assert cache.nbytes == 200
-
-
-def scarce(monkeypatch, most, error):
-    built = Engine(model_of("gpt2"), "fast", batch_size=16)
-    run, calls = built.choice(WITH_MLPS).executor.run, []
-
-    def limited(batch, *rest):
-        calls.append(len(batch.items))
-        if len(calls) > 1 and len(batch.items) > most:
-            raise error
-        return run(batch, *rest)
-
-    monkeypatch.setattr(built.choice(WITH_MLPS).executor, "run", limited)
-    return built, calls
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory"), MemoryError()]
-)
-def test_out_of_memory_halves_the_batch_and_goes_on(monkeypatch, error):
-    built, calls = scarce(monkeypatch, 4, error)
-    np.testing.assert_allclose(lds(built), lds(engine("gpt2")), atol=1e-4)
-    assert calls == [12, 12, 6, 4, 4, 4]
-
-
-@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("another cause")])
-def test_what_halving_cant_fix_is_raised(monkeypatch, error):
-    with pytest.raises(type(error)):
-        lds(scarce(monkeypatch, 0, error)[0])
 
 
 def test_a_selection_from_another_graph_is_refused():

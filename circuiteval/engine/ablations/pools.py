@@ -8,12 +8,14 @@
 4. A mean takes at most `MOST_PEERS` of them, spread evenly over the lengths, and a donor is any one of them.
 5. For an answer of several tokens, the reference goes on with all but its last. The pool of the j-th position after the
    prompt is that position in the group's continued references, or the whole set's if fewer than five get that far.
+6. A long beginning that all prompts share, and all references too, has the same values in each. It needs no pools.
 """
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 from jaxtyping import Int
@@ -27,6 +29,7 @@ LAST = ("last",)
 WHOLE_SET = ("whole set",)
 LATER = "after the prompt"
 MOST_PEERS = 16  # keeps the time linear in the prompts
+LONG_BEGINNING = 16  # tokens. A shorter one isn't worth a run of its own
 
 Step = tuple[int, Tokens]  # a prompt, and the tokens that are forced after it
 
@@ -34,6 +37,11 @@ Step = tuple[int, Tokens]  # a prompt, and the tokens that are forced after it
 def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
     """Return the sets that a prompt belongs to, from the narrowest: its group, its template and the whole set."""
     return item.group, item.prompt.template, WHOLE_SET
+
+
+def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
+    differing = (t for t, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 class Pools:
@@ -59,6 +67,24 @@ class Pools:
         self._copies = Counter(zip(self.original.tolist(), (item.group for item in self.items), strict=True))
         self._peers: dict[Hashable, list[int]] = {}
 
+    @cached_property
+    def shared(self) -> int:
+        """The length of a long beginning in which no prompt differs from another, nor its reference. 0 if none."""
+        first = self.items[0]
+        length = min(*self.lengths, *map(len, self.sources)) - 1  # Each keeps a token of its own.
+        for i, item in enumerate(self.items):
+            if length < LONG_BEGINNING:
+                break
+            pairs = (item.tokens, first.tokens), (self.sources[i], self.sources[0]), (self.reads(i), range(length))
+            moved = item.positions.items() ^ first.positions.items()
+            length = min(length, *starmap(_common_length, pairs), *(index for _, index in moved))
+        return length if length >= LONG_BEGINNING else 0
+
+    @property
+    def first_pooled(self) -> int:
+        """The first position that has a pool."""
+        return 0 if self.only else self.shared
+
     def reads(self, i: int) -> Sequence[int]:
         """Return, for each position of a prompt, the one that stands for it in the prompt's reference."""
         return range(self.lengths[i]) if self.clean else self.items[i].alignment
@@ -71,15 +97,15 @@ class Pools:
         return template if len(self._peers_in(template, i)) >= MIN_GROUP else WHOLE_SET
 
     def of(self, i: int) -> list[Hashable]:
-        """Return the pool of each position of a prompt that isn't in a small group."""
-        return [self.only or (self.items[i].group, t) for t in range(self.lengths[i])]
+        """Return the pool of each position from `first_pooled` on, for a prompt that isn't in a small group."""
+        return [self.only or (self.items[i].group, t) for t in range(self.first_pooled, self.lengths[i])]
 
     @cached_property
     def members(self) -> dict[Hashable, Int[np.ndarray, "member 2"]]:
         """The (prompt, position) pairs in each pool."""
         members = defaultdict(list)
         for i in np.flatnonzero(~self.in_small_group).tolist():
-            for t, pool in enumerate(self.of(i)):
+            for t, pool in enumerate(self.of(i), self.first_pooled):
                 if pool != LAST or t == self.lengths[i] - 1:
                     members[pool].append((i, t))
         return {pool: np.array(pairs) for pool, pairs in members.items()}

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from circuiteval.engine.ablations.pools import Pools, Step
+from circuiteval.engine.ablations.sums import SumsInFile, SumsOnDevice, accumulate, empty_sums, zero_rows
 from circuiteval.engine.batch import Activations, BySite, Executor
 from circuiteval.engine.batching import Batcher, padded, upload
 from circuiteval.engine.prefix_tree import PrefixTree
-from circuiteval.prompts import Tokens
+
+SUMS_SHARE = 4  # the sums may take a quarter as much memory as the cache
 
 Donor = tuple[int, Sequence[int]]  # a prompt, and positions in its reference
 Reading = tuple[Step, Sequence[int]]  # positions in a prompt's reference, which goes on with some forced tokens
@@ -39,14 +41,13 @@ class ReferenceRuns:
         self.device = self.zero[self.sites[0]].device
         self.dtype = self.zero[self.sites[0]].dtype
         self._serial = object()  # names these runs in the cache
+        # The tokens at the start of every sequence that the executor computes only once.
+        self.shared = self.pools.shared if self.executor.shares_beginnings else 0
 
     def zeros(self, indices: Sequence[int]) -> Activations:
         """Return zeros for every position of these prompts' sequences."""
         sequences = (tokens for i in indices for tokens in self.pools.items[i].sequences)
         return Activations(padded([[0] * len(tokens) for tokens in sequences]), self.zero)
-
-    def _zero_rows(self, rows: int, dtype: torch.dtype = torch.float32) -> BySite:
-        return {site: zero.new_zeros(rows, zero.shape[1], dtype=dtype) for site, zero in self.zero.items()}
 
     def _divide(self, sums: BySite, counts: np.ndarray) -> None:
         divisors = upload(counts.astype(np.float32), self.device)[:, None]
@@ -57,11 +58,11 @@ class ReferenceRuns:
         """Run some prompts' continued references, and return each prompt's first sequence too."""
         by_prompt = [self.pools.continued(i) for i in indices]
         counts = np.array([len(each) for each in by_prompt])
-        run = self.executor.outputs([tokens for each in by_prompt for tokens in each], self.sites, keep)
+        run = self.executor.outputs([tokens for each in by_prompt for tokens in each], self.sites, keep, self.shared)
         return run, counts.cumsum() - counts
 
     @cached_property
-    def _sums(self) -> tuple[dict[Hashable, int], BySite]:
+    def _sums(self) -> tuple[dict[Hashable, int], SumsOnDevice | SumsInFile]:
         """Each pool's row, and the sums of the pools' activations."""
         pools = self.pools
         index = {pool: row for row, pool in enumerate([*pools.members, *pools.later_members])}
@@ -69,31 +70,38 @@ class ReferenceRuns:
         for pool, steps in pools.later_members.items():
             cells += [(index[pool], i, pools.items[i].steps[f], len(pools.sources[i] + f) - 1) for i, f in steps]
         row, prompt, continuation, position = np.array(cells).T
-        sums = self._zero_rows(len(index))
+        sums = empty_sums(self.zero, len(index), self.batcher.cache.limit // SUMS_SHARE)
         by_prompt = np.argsort(prompt, kind="stable")
         prompts = range(len(pools.items))
         starts = np.searchsorted(prompt[by_prompt], np.arange(len(prompts) + 1))
-        for batch in self.batcher.split([sum(map(len, pools.continued(i))) for i in prompts], self.shrink):
+        sizes = [sum(len(tokens) - self.shared for tokens in pools.continued(i)) for i in prompts]
+        for batch in self.batcher.split(sizes, self.shrink, self.shared > 0):
             if len(here := by_prompt[starts[batch.start] : starts[batch.stop]]):
                 run, first = self._run(prompts[batch], keep=pools.clean)
                 sequence = first[prompt[here] - batch.start] + continuation[here]
-                _accumulate(sums, row[here], run, run.rows[sequence, position[here]])
+                added = np.stack([row[here], run.rows[sequence, position[here]]])
+                (targets, rows), times = np.unique(added, axis=1, return_counts=True)
+                sums.add(targets, run, rows, times)
         return index, sums
 
     def means(self, indices: Sequence[int], leave_own_out: bool) -> Activations:
         """Return each prompt's mean: over its group or, where that is small, over its peers."""
         pooled: list[int] = []
         by_panel: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for i in indices:
+        distinct = list(dict.fromkeys(indices))
+        for i in distinct:
             (by_panel[self.pools.panel(i)] if self.pools.in_small_group[i] else pooled).append(i)
         parts = [(pooled, self._pool_means(pooled, leave_own_out))] if pooled else []
         parts += [(some, self._peer_means(some, panel, leave_own_out)) for panel, some in by_panel.items()]
-        grid: dict[int, list[int]] = {}
-        same: dict[int, list[bool]] = {}
+        if self.pools.first_pooled:
+            parts.insert(0, (distinct, self._beginning(len(distinct))))
+        grid: dict[int, list[int]] = defaultdict(list)
+        same: dict[int, list[bool]] = defaultdict(list)
         first_row = 0
         for some, part in parts:
-            grid |= {i: [first_row + row for row in path] for i, path in zip(some, part.grid, strict=True)}
-            same |= dict(zip(some, part.same, strict=True))
+            for i, path, own in zip(some, part.grid, part.same, strict=True):
+                grid[i] += [first_row + row for row in path]
+                same[i] += own
             first_row += len(part.values[self.sites[0]])
         later, later_values = self._later_means(indices, leave_own_out)
         paths = []
@@ -106,9 +114,18 @@ class ReferenceRuns:
         tables = [part.values for _, part in parts] + later_values
         values = {}
         for site in self.sites:
-            of_parts = [table[site] for table in tables]
-            values[site] = (torch.cat(of_parts) if len(tables) > 1 else of_parts[0]).to(self.dtype)
+            of_parts = [table[site].to(self.dtype) for table in tables]
+            values[site] = torch.cat(of_parts) if len(tables) > 1 else of_parts[0]
         return Activations(padded(paths), values, unchanged=_from_the_start(unchanged))
+
+    def _beginning(self, prompts: int) -> Means:
+        """Return the means in the shared beginning, where any one reference's values are those of all."""
+        pools = self.pools
+        source = pools.sources[0][: pools.shared]
+        run = self.executor.outputs([source], self.sites, shared=self.shared)
+        same = [a == b for a, b in zip(source, pools.items[0].tokens, strict=False)]
+        values = {site: run.values[site] for site in self.sites}
+        return Means([run.rows[0].tolist()] * prompts, values, [same] * prompts)
 
     def _later_means(
         self, indices: Sequence[int], leave_own_out: bool
@@ -127,20 +144,20 @@ class ReferenceRuns:
         values = self._sums_of([pool for pool, _ in rows])
         counts = np.array([len(pools.later_members[pool]) for pool, _ in rows])
         if own := [(row, s) for (pool, i), row in rows.items() if i is not None for s in pools.own_members(i, pool)]:
-            run, _ = self._gather([((i, forced), [len(pools.sources[i] + forced) - 1]) for _, (i, forced) in own])
+            run = self._gather([((i, forced), [len(pools.sources[i] + forced) - 1]) for _, (i, forced) in own])
             targets = np.array([row for row, _ in own])
-            _accumulate(values, targets, run, run.rows[:, 0], -np.ones(len(own)))
+            accumulate(values, targets, run, run.rows[:, 0], -np.ones(len(own)))
             counts -= np.bincount(targets)
         self._divide(values, counts)
         return grid, [values]
 
     def _sums_of(self, pools: Sequence[Hashable]) -> BySite:
         index, sums = self._sums
-        rows = upload(np.array([index[pool] for pool in pools]), self.device)
-        return {site: of_site.index_select(0, rows) for site, of_site in sums.items()}
+        return sums.take(np.array([index[pool] for pool in pools]))
 
     def _pool_means(self, indices: Sequence[int], leave_own_out: bool) -> Means:
         """Sum each pool once, and take a prompt that is left out of its own mean off that sum."""
+        start = self.pools.first_pooled
         prefixes = PrefixTree([self.pools.sources[i] for i in indices]).of
         rows: dict[Hashable, int] = {}
         grid = []
@@ -150,7 +167,7 @@ class ReferenceRuns:
         for p, i in enumerate(indices):
             path = []
             copies = self.pools.copies_of(i) if leave_own_out else 0
-            for t, pool in enumerate(self.pools.of(i)):
+            for t, pool in enumerate(self.pools.of(i), start):
                 # What is left out depends on the tokens up to that position.
                 key = (pool, copies, prefixes[p, t]) if copies else pool
                 if key not in rows:
@@ -164,18 +181,24 @@ class ReferenceRuns:
         if own:
             row, prompt, position, times = np.array(own).T
             run, first = self._run(indices)
-            _accumulate(values, row, run, run.rows[first[prompt], position], -times)
+            accumulate(values, row, run, run.rows[first[prompt], position], -times)
         self._divide(values, np.array(counts))
         common = self.pools.common_beginning
         items = self.pools.items
-        same = [[common.get(p) == items[i].tokens[: t + 1] for t, p in enumerate(self.pools.of(i))] for i in indices]
+        same = [
+            [
+                pool in common and common[pool] == items[i].tokens[: t + 1]
+                for t, pool in enumerate(self.pools.of(i), start)
+            ]
+            for i in indices
+        ]
         return Means(grid, values, same)
 
     def _peer_means(self, indices: Sequence[int], panel: tuple[int, ...], leave_own_out: bool) -> Means:
         """Average a panel's references, each aligned to the prompt's own."""
         pools = self.pools
         whole = [((j, ()), range(len(pools.sources[j]))) for j in panel]
-        run = self.batcher.cache.get((self._serial, panel), lambda: self._gather(whole)[0])
+        run = self.batcher.cache.get((self._serial, panel), lambda: self._gather(whole))
         rows: dict[tuple[int, ...], int] = {}  # by the rows of `run` that are averaged, with -1 for one left out
         grid = []
         same = []
@@ -188,12 +211,12 @@ class ReferenceRuns:
                 read[slot] = run.rows[slot, positions]
                 tokens = np.array(pools.sources[panel[slot]])[positions]
                 own &= (tokens == pools.items[i].tokens) & (np.arange(len(own)) == positions)
-            grid.append([rows.setdefault(tuple(column), len(rows)) for column in read.T.tolist()])
-            same.append(own.tolist())
+            grid.append([rows.setdefault(tuple(column), len(rows)) for column in read.T[pools.shared :].tolist()])
+            same.append(own[pools.shared :].tolist())
         averaged = np.array(list(rows))
-        values = self._zero_rows(len(rows))
+        values = zero_rows(self.zero, len(rows))
         for of_peer in averaged.T:
-            _accumulate(values, np.flatnonzero(of_peer >= 0), run, of_peer[of_peer >= 0])
+            accumulate(values, np.flatnonzero(of_peer >= 0), run, of_peer[of_peer >= 0])
         self._divide(values, (averaged >= 0).sum(axis=1))
         return Means(grid, values, same)
 
@@ -204,56 +227,31 @@ class ReferenceRuns:
             end = len(self.pools.sources[j])
             for forced in self.pools.items[i].continuations:
                 readings.append(((j, forced), [*positions, *range(end, end + len(forced))]))
-        gathered, rows = self._gather(readings)
         # A donor that has begun as the prompt has gives it nothing but its own values.
         sequences = [tokens for i in indices for tokens in self.pools.items[i].sequences]
-        own = [
-            [rows.get(tokens[: t + 1]) == path[t] for t in range(len(tokens))]
-            for tokens, path in zip(sequences, gathered.rows.tolist(), strict=True)
-        ]
-        return replace(gathered, unchanged=_from_the_start(own))
+        own = []
+        for tokens, ((j, forced), positions) in zip(sequences, readings, strict=True):
+            source = self.pools.sources[j] + forced
+            own.append([read == t and source[t] == tokens[t] for t, read in enumerate(positions)])
+        return replace(self._gather(readings), unchanged=_from_the_start(own))
 
-    def _gather(self, readings: Sequence[Reading]) -> tuple[Activations, dict[Tokens, int]]:
-        """Run some references, and return their activations at the positions read, with the row of each beginning."""
-        rows: dict[Tokens, int] = {}
-        grid: list[list[int]] = []
-        wanted: list[tuple[Step, int]] = []
-        for (j, forced), positions in readings:
-            grid.append([])
-            for t in positions:
-                row = rows.setdefault((self.pools.sources[j] + forced)[: t + 1], len(rows))
-                if row == len(wanted):
-                    wanted.append(((j, forced), t))
-                grid[-1].append(row)
-        needed = {step: number for number, step in enumerate(sorted({step for step, _ in wanted}))}
-        slot, position = np.array([(needed[step], t) for step, t in wanted]).T
-        sequences = [self.pools.sources[j] + forced for j, forced in needed]
-        values = self._zero_rows(len(rows), self.dtype)
-        for batch in self.batcher.split([len(tokens) for tokens in sequences], self.shrink):
-            run = self.executor.outputs(sequences[batch], self.sites, keep=False)
+    def _gather(self, readings: Sequence[Reading]) -> Activations:
+        """Run some references, and return their activations at the positions read. Equal beginnings share a row."""
+        numbers = {step: number for number, step in enumerate(sorted({step for step, _ in readings}))}
+        references = [self.pools.sources[j] + forced for j, forced in numbers]
+        tree = PrefixTree(references)
+        read = tree.of[np.array([[numbers[step]] for step, _ in readings]), padded([at for _, at in readings])]
+        cells, grid = np.unique(read, return_inverse=True)
+        needed, slot = np.unique(tree.prompt[cells], return_inverse=True)
+        sequences = [references[number] for number in needed]
+        values = zero_rows(self.zero, len(cells), self.dtype)
+        for batch in self.batcher.split([len(each) - self.shared for each in sequences], self.shrink, self.shared > 0):
+            run = self.executor.outputs(sequences[batch], self.sites, False, self.shared)
             here = np.flatnonzero((slot >= batch.start) & (slot < batch.stop))
-            _accumulate(values, here, run, run.rows[slot[here] - batch.start, position[here]])
-        return Activations(padded(grid), values), rows
+            accumulate(values, here, run, run.rows[slot[here] - batch.start, tree.position[cells[here]]])
+        return Activations(grid.reshape(read.shape), values)
 
 
 def _from_the_start(same: list[list[bool]]) -> np.ndarray:
     """Mark where an ablated value is the prompt's own, and all before it are too."""
     return np.logical_and.accumulate(padded(same), axis=1)
-
-
-def _accumulate(
-    into: BySite, targets: np.ndarray, run: Activations, rows: np.ndarray, times: np.ndarray | None = None
-) -> None:
-    """Add some `rows` of a run to the rows `targets` of the sums, each as many `times` as is given."""
-    device = next(iter(into.values())).device
-    to, source = upload(np.stack([targets, rows]), device)
-    factors = None if times is None else upload(times[:, None].astype(np.float32), device)
-    for site, sums in into.items():
-        added = run.values[site][source].to(sums.dtype)
-        if factors is not None:
-            added *= factors
-        # Unlike index_add_, this adds in a fixed order on a GPU, so a run repeats exactly.
-        if sums.is_cuda:
-            sums.index_put_((to,), added, accumulate=True)
-        else:
-            sums.index_add_(0, to, added)

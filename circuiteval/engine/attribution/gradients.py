@@ -79,7 +79,8 @@ def attribute(
     # The fast path reuses nothing between batches, so it takes the cache's memory and keeps its batches large.
     cost = 1 if fast else PLAIN_EDGES_COST if isinstance(graph, EdgeGraph) else HOOKS_COST
     with engine.cache.suspended() if fast else nullcontext():
-        runner.batcher.map(runner.sizes[on].tolist(), work, cost * runner.shrink)
+        # Folds share only those cells of a beginning that the ablation leaves as they are.
+        runner.in_batches(on, work, cost, sharing=fast and runner.batch(on[:1]).beginning_is_unchanged)
     return sums
 
 

@@ -17,7 +17,8 @@ from torch import Tensor
 from circuiteval.circuits import Site
 from circuiteval.core import InputError
 from circuiteval.engine.batch import Activations, BySite, Masks, PromptBatch, Sites, UnitOutputs
-from circuiteval.engine.batching import ByteCache, padded, upload
+from circuiteval.engine.batching import padded, upload
+from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.target import Readouts, log_softmax
 from circuiteval.models.hook_names import UNEMBED_IN
@@ -41,6 +42,7 @@ class HooksExecutor:
     cache: ByteCache
 
     name = "hooks"
+    shares_beginnings = False
 
     def __post_init__(self) -> None:
         self.device = self.model.device
@@ -102,7 +104,7 @@ class HooksExecutor:
             self._measure(unknown)
         return {site: torch.zeros(1, self._widths[site], dtype=self.model.dtype, device=self.device) for site in sites}
 
-    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True, shared: int = 0) -> Activations:
         rows = np.arange(len(sequences) * max(map(len, sequences))).reshape(len(sequences), -1)
 
         def copied(output: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class GatedRuns:
         def work(part: slice) -> Tensor:
             return self._summed(self.runner.batch(on[part]), on_device)
 
-        sums = self.runner.batcher.map(self.runner.sizes[on].tolist(), work, self._cost * self.runner.shrink)
+        sums = self.runner.in_batches(on, work, self._cost, sharing=self.fast)
         mean = torch.stack(sums).sum(0).cpu().numpy().astype(float) / len(on)
         return float(mean[0]), mean[1:]
 

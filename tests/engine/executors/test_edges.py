@@ -157,7 +157,7 @@ def test_a_large_graph_gets_smaller_batches_and_the_same_figures(monkeypatch):
         [Intervention(kind, scattered(graph_of(built), 0.3)) for kind in RunKind],
     )
     want = both(built, prompt_set(), "resample")[0].run(runs)
-    monkeypatch.setattr("circuiteval.engine.engine.BATCH_BYTES", 300_000)
+    monkeypatch.setattr(built.budget, "batch_bytes", 300_000)
     monkeypatch.setattr(
         fast, "run", lambda batch, *rest, run=fast.run: sizes.append(len(batch.items)) or run(batch, *rest)
     )

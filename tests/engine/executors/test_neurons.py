@@ -101,7 +101,7 @@ def test_many_neurons_get_smaller_batches_in_the_reference_runs_too(monkeypatch)
     built.cache.clear()
     sizes = []
     outputs = fast.outputs
-    monkeypatch.setattr("circuiteval.engine.engine.BATCH_BYTES", 300_000)
+    monkeypatch.setattr(built.budget, "batch_bytes", 300_000)
     monkeypatch.setattr(fast, "outputs", lambda texts, *rest: sizes.append(len(texts)) or outputs(texts, *rest))
     (got,) = runner_of(built, prompt_set(), "mean", graph).run(runs)
     assert sizes == [8, 8, 8]

@@ -50,7 +50,8 @@ class _Job(BatchJob):
     @cached_property
     def empty(self) -> EmptyEdgeRun:
         replacements = self.batch.replacements
-        return self.cache.get(("empty edges", replacements.serial), lambda: EmptyEdgeRun(self.network, replacements))
+        key = ("empty edges", replacements.serial)
+        return self.cache.get(key, lambda: EmptyEdgeRun(self.network, replacements, self.unchanged_beginning))
 
     @cached_property
     def full_nll(self) -> Tensor:
@@ -90,7 +91,7 @@ class _Job(BatchJob):
             clean_units, ablated_units = (each[site].unflatten(1, (site.units, -1)) for each in (clean, ablated))
             return torch.where(kept[..., None], clean_units, ablated_units).flatten(2)
 
-        at_once = max(1, network.at_once // len(self.target.positions))
+        at_once = max(1, self.at_once // len(self.target.positions))
         for start in range(0, len(interventions), at_once):
             kept = network.upload(into_logits[start : start + at_once])  # [set, scored cell, source]
             streams = network.add_positions(carried(EMBEDDING, kept[..., :1]), self.target.positions)

@@ -16,8 +16,10 @@ from torch import Tensor
 
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Selection
 from circuiteval.engine.batch import Activations, PromptBatch
-from circuiteval.engine.batching import ByteCache, upload
+from circuiteval.engine.batching import upload
+from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast.attention import Attention
+from circuiteval.engine.executors.fast.base_runs import FullRun, length_of
 from circuiteval.engine.network import ByHead, Network, Rows
 from circuiteval.engine.prefix_tree import Cells, PrefixTree
 
@@ -42,13 +44,20 @@ class Span(NamedTuple):
 
 
 class EmptyEdgeRun:
-    """The run with every edge ablated. Not even the token matters, so cells with equal values share a row."""
+    """The run with every edge ablated. Not even the token matters, so cells with equal values share a row.
 
-    def __init__(self, network: Network, replacements: Activations) -> None:
+    An unchanged `beginning` only lends its keys and values, whose rows come after all others.
+    """
+
+    def __init__(self, network: Network, replacements: Activations, beginning: FullRun | None) -> None:
         self.network = network
-        pairs = np.stack([replacements.rows.ravel(), np.indices(replacements.rows.shape)[1].ravel()])
+        self._beginning = beginning
+        start = length_of(beginning)
+        own = replacements.rows[:, start:]
+        pairs = np.stack([own.ravel(), start + np.indices(own.shape)[1].ravel()])
         (ablated_rows, positions), rows = np.unique(pairs, axis=1, return_inverse=True)
-        self.rows = rows.reshape(replacements.rows.shape)  # [prompt, position] to row of `streams`
+        lent = np.tile(len(positions) + np.arange(start), (len(own), 1))
+        self.rows = np.hstack([lent, rows.reshape(own.shape)])  # [prompt, position] to row of `streams`
         self._rotations = network.rotations(positions)
         self._projected: dict[tuple[int, int], ByHead] = {}
 
@@ -70,14 +79,17 @@ class EmptyEdgeRun:
         if (layer, port) not in self._projected:
             block = self.network.blocks[layer]
             x = block.norm1(self.streams[layer])
-            self._projected[layer, port] = block.project(block.ports[port], x, None, self._rotations[layer])
+            projected = block.project(block.ports[port], x, None, self._rotations[layer])
+            if self._beginning and port:
+                projected = torch.cat([projected, self._beginning.keys_values(layer)[port - 1]])
+            self._projected[layer, port] = projected
         return self._projected[layer, port]
 
     @property
     def nbytes(self) -> int:
         network = self.network
         width = (network.n_heads + 2 * network.n_kv_heads) * network.d_head
-        projected = len(network.blocks) * len(self.streams[0]) * width * network.dtype.itemsize
+        projected = len(network.blocks) * (int(self.rows.max()) + 1) * width * network.dtype.itemsize
         return projected + sum(tensor.nbytes for tensor in {*self.streams, *self.mlp_inputs, *self.written})
 
 

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from circuiteval.circuits import NEURONS
 from circuiteval.engine.batch import Activations, PromptBatch, Sites
-from circuiteval.engine.batching import ByteCache
+from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.executors.fast.base_runs import AttendingRun, EmptyRun, FullRun
 from circuiteval.engine.intervention import ReadoutLevel
 from circuiteval.engine.network import Network, Rows
 from circuiteval.engine.target import UNEMBEDDED_AT_ONCE, Readouts, log_normaliser, log_softmax
 from circuiteval.prompts import Tokens
+
+STACKED_PER_PROMPT = 256
 
 
 @dataclass(eq=False)
@@ -25,20 +27,32 @@ class FastBase:
     cache: ByteCache
 
     name = "fast"
+    shares_beginnings = True
     whole = True  # whether a full run in the cache keeps every stream, key and value
 
-    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True) -> Activations:
+    def outputs(self, sequences: Sequence[Tokens], sites: Sites, keep: bool = True, shared: int = 0) -> Activations:
+        if len(sequences) == 1 and len(sequences[0]) == shared:
+            return self.beginning(sequences[0], sites).outputs
         if not keep:
-            return FullRun(self.network, sequences, sites, whole=False).outputs
+            return self._run(sequences, sites, False, shared).outputs
         has_neurons = any(site.kind == NEURONS for site in sites)
-        return self._cached(sequences, sites, self.whole and not has_neurons).outputs
+        return self._cached(sequences, sites, self.whole and not has_neurons, shared).outputs
 
-    def full(self, sequences: Sequence[Tokens], sites: Sites) -> FullRun:
-        return self._cached(sequences, sites, self.whole)
+    def full(self, sequences: Sequence[Tokens], sites: Sites, shared: int = 0) -> FullRun:
+        return self._cached(sequences, sites, self.whole, shared)
 
-    def _cached(self, sequences: Sequence[Tokens], sites: Sites, whole: bool) -> FullRun:
-        make = partial(FullRun, self.network, sequences, sites, whole)
+    def beginning(self, tokens: Tokens, sites: Sites) -> FullRun:
+        """Return the run of a beginning that many batches share. It has all that any of their runs keeps."""
+        make = partial(FullRun, self.network, [tokens], sites, whole=True, keeps_neurons=True)
+        return self.cache.get(("beginning", tokens, sites), make)
+
+    def _cached(self, sequences: Sequence[Tokens], sites: Sites, whole: bool, shared: int) -> FullRun:
+        make = partial(self._run, sequences, sites, whole, shared)
         return self.cache.get(("full", tuple(sequences), sites, whole), make)
+
+    def _run(self, sequences: Sequence[Tokens], sites: Sites, whole: bool, shared: int) -> FullRun:
+        beginning = self.beginning(sequences[0][:shared], sites) if shared else None
+        return FullRun(self.network, sequences, sites, whole, not whole, beginning)
 
 
 class BatchJob:
@@ -52,11 +66,21 @@ class BatchJob:
         self.target = batch.target
         self.readout = readout
         self.every_token = ReadoutLevel.TOKENS in readout
+        # Rows that runs stack. They are fewer in a small batch, so that halving that saves memory.
+        self.at_once = min(self.network.at_once, STACKED_PER_PROMPT * len(batch.items))
         self._answer_columns = self.network.unembed.rows(self.target.columns)
 
     @cached_property
     def full(self) -> FullRun:
-        return self.executor.full(self.batch.sequences, self.batch.graph.sites)
+        return self.executor.full(self.batch.sequences, self.batch.graph.sites, self.batch.shared)
+
+    @property
+    def unchanged_beginning(self) -> FullRun | None:
+        """The run of the shared beginning, if the ablation leaves that as it is. Every run then starts from it."""
+        batch = self.batch
+        if not batch.beginning_is_unchanged:
+            return None
+        return self.executor.beginning(batch.sequences[0][: batch.shared], batch.graph.sites)
 
     @cached_property
     def full_logprobs(self) -> Float[Tensor, "scored vocabulary"]:

@@ -66,7 +66,7 @@ class _Job(BatchJob):
         for intervention in interventions:
             waiting[intervention] = LiveRun(shared, plan(batch, tree, intervention, read))
             waiting_rows = sum(run.typical_rows for run in waiting.values())
-            if waiting_rows < 2 * network.at_once and intervention != interventions[-1]:
+            if waiting_rows < 2 * self.at_once and intervention != interventions[-1]:
                 continue
             advance_together(network, list(waiting.values()))
             finals = torch.stack([run.stream_at(len(network.blocks), scored) for run in waiting.values()])
@@ -81,12 +81,12 @@ class _Job(BatchJob):
     def _empty(self) -> EmptyRun | EmptyNeuronRun:
         replacements = self.batch.replacements
         if HEADS not in self.batch.graph.kinds:
-            return EmptyNeuronRun(self.network, self.batch.sequences, replacements)
+            return EmptyNeuronRun(self.network, self.batch.sequences, replacements, self.unchanged_beginning)
         tree = PrefixTree(self.batch.sequences, [replacements.rows])
         # Cells that agree in token, position and ablated values are equal, whatever came before them.
-        cells = np.stack([tree.pick(tree.tokens), tree.position, tree.pick(replacements.rows)])
+        cells = np.stack([tree.position, tree.pick(tree.tokens), tree.pick(replacements.rows)])
         distinct, rows = np.unique(cells, axis=1, return_inverse=True)
-        return EmptyRun(self.network, replacements, distinct, rows.reshape(-1)[tree.of])
+        return EmptyRun(self.network, replacements, distinct, rows.reshape(-1)[tree.of], self.unchanged_beginning)
 
     def restored(self, interventions: list[Intervention]) -> Iterator[tuple[Intervention, Readouts]]:
         """Run restored runs, a stack at a time. No head reads anything, so only the target's position matters."""
@@ -95,7 +95,7 @@ class _Job(BatchJob):
         target = self.target
         scored = np.arange(len(target.positions))
         depth = len(network.blocks)
-        cells = np.stack([target.pick(padded(batch.sequences)), target.positions, target.pick(batch.replacements.rows)])
+        cells = np.stack([target.positions, target.pick(padded(batch.sequences)), target.pick(batch.replacements.rows)])
         empty = EmptyRun(network, batch.replacements, cells, scored)
         where = target.sequences, target.positions
         selected = np.stack([batch.selected(each.selection, *where) for each in interventions], 1)
@@ -116,7 +116,7 @@ class _Job(BatchJob):
         for block, written in zip(network.blocks, empty.written, strict=True):
             change = (clean[block.heads_site] - ablated[block.heads_site]).unflatten(1, (network.n_heads, -1))
             additions.append(torch.cat([torch.einsum("phk,hkd->phd", change, block.w_o), written[rows, None]], 1))
-        for stack in np.array_split(active, min(len(active), -(-len(active) * len(scored) // network.at_once))):
+        for stack in np.array_split(active, min(len(active), -(-len(active) * len(scored) // self.at_once))):
             chosen = network.upload(masks[:, :, stack])
             weights = chosen.to(network.dtype)
             weights[..., -1] = 1
