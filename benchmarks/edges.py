@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from benchmarks.machine import describe, median_with_range, timed
+from benchmarks.peers import plain_pass
 from circuiteval import catalogue
 from circuiteval.circuits import EdgeGraph, Ranking, Selection, choose, place
 from circuiteval.circuits.readers.files import read_circuit
@@ -34,6 +35,7 @@ GRAPH = EdgeGraph("edges", 12, 12)
 ABLATION = CounterfactualAblation(name="counterfactual")
 PROMPTS = 32
 LENGTH = 15
+RANDOM_CIRCUITS = 20
 AGREEMENT = 2e-3
 # For the peer alone. With glibc's defaults it can spend most of its time having its large tensors mapped afresh.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
@@ -89,6 +91,18 @@ def one_round(engine: Engine, peer: subprocess.Popen[str], prompts: PromptSet, w
     work.rounds.append({**times, "difference": difference})
 
 
+def random_circuits(engine: Engine, prompts: PromptSet, circuit: Selection, rounds: int) -> str:
+    """Say how fast a circuit's layer-matched random circuits run, beside plain passes before and after them."""
+    plain = plain_pass([item.tokens for item in prompts.items], engine.model.device)
+    runs = [Intervention(RunKind.CIRCUIT, each) for each in circuit.random_like(RANDOM_CIRCUITS, 0, "layer")]
+    ratios = []
+    for _ in range(rounds):
+        before = plain()
+        seconds, _ = timed(partial(engine.runner(prompts, ABLATION, GRAPH, 0).run, runs))
+        ratios.append((before + plain()) / 2 / (seconds / len(runs)))
+    return f"Random circuits of {len(circuit):,} edges run {median_with_range(ratios, 2)} as fast as a plain pass."
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.edges", description=__doc__)
@@ -133,6 +147,7 @@ def main() -> None:
         cells += [f"{1000 * work.median(side) / len(prompts):.1f}" for side in ("fast", "peer")]
         cells += [work.ratio("peer", "fast"), work.ratio("peer cold", "cold")]
         print("|", " | ".join([*cells, f"{max(each['difference'] for each in work.rounds):.0e}"]), "|")
+    print("", *(random_circuits(engine, prompts, each, given.rounds) for each in circuits), sep="\n")
     templates = len({item.prompt.template for item in prompts.items})
     print(f"\n{describe(device)}. {len(prompts)} prompts of {LENGTH} tokens, from {templates} templates.")
     print(f"Times are per prompt; medians of {given.rounds} rounds. Cold has each side's counterfactual run too.")

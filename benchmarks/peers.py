@@ -11,13 +11,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.machine import timed
-from circuiteval import catalogue
 from circuiteval.circuits import HEADS, Site
 from circuiteval.engine.batch import PromptBatch
 from circuiteval.engine.batching import padded
 from circuiteval.engine.intervention import Intervention, RunKind
 from circuiteval.engine.intervention_runner import InterventionRunner
-from circuiteval.models import read_model_info
 
 
 @dataclass(frozen=True)
@@ -112,23 +110,21 @@ class OneAtATime(Peer):
         return self.bridge.run_with_hooks(tokens, fwd_hooks=hooks)[:, -1]
 
 
-def plain_pass(name: str = "openai-community/gpt2") -> Callable[[], float]:
-    """Times transformers' own forward pass, with no hooks, on the 64 IOI prompts that random sets run on.
+def plain_pass(sequences: Sequence[tuple[int, ...]], device: torch.device) -> Callable[[], float]:
+    """Times transformers' own forward pass through GPT-2, with no hooks.
 
     It reads the last position alone, and takes the quicker of one padded batch and a batch for each length.
     """
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
-    prompts = catalogue.task("ioi").draw(read_model_info(name).tokenizer, 200, seed=0)
-    sequences = [prompts.items[i].tokens for i in prompts.stratified(64, seed=0)]
+    model = AutoModelForCausalLM.from_pretrained("openai-community/gpt2", dtype=torch.float32).to(device).eval()
     by_length = [[each for each in sequences if len(each) == length] for length in set(map(len, sequences))]
 
     @torch.no_grad()
-    def run(batches: list[list[tuple[int, ...]]]) -> None:
+    def run(batches: Sequence[Sequence[tuple[int, ...]]]) -> None:
         for batch in batches:
-            stream = model.transformer(torch.tensor(padded(batch)), use_cache=False).last_hidden_state
-            model.lm_head(stream[range(len(batch)), [len(each) - 1 for each in batch]]).log_softmax(-1)
+            stream = model.transformer(torch.tensor(padded(batch), device=device), use_cache=False).last_hidden_state
+            model.lm_head(stream[range(len(batch)), [len(each) - 1 for each in batch]]).log_softmax(-1)[0, 0].item()
 
     ways = [sequences], by_length
     return lambda: min(statistics.median(timed(partial(run, way))[0] for _ in range(3)) for way in ways)

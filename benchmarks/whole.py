@@ -15,7 +15,9 @@ from pathlib import Path
 
 from benchmarks.machine import median_with_range, peak_host_mb
 from benchmarks.peers import plain_pass
-from circuiteval import Result, load_result
+from circuiteval import Result, catalogue, load_result
+from circuiteval.models import read_model_info
+from circuiteval.models.model import choose_device
 
 ROUNDS = 3
 SETS = (2, 62)
@@ -78,7 +80,8 @@ def release(arguments: list[str]) -> None:
 
 def random_sets(overrides: list[str]) -> None:
     """A set costs the difference between two commands, over the difference in their sets."""
-    plain = plain_pass()
+    prompts = catalogue.task("ioi").draw(read_model_info("openai-community/gpt2").tokenizer, 200, seed=0)
+    plain = plain_pass([prompts.items[i].tokens for i in prompts.stratified(64, seed=0)], choose_device("auto"))
     ratios = []
     for _ in range(ROUNDS):
         before = plain()

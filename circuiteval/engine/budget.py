@@ -23,6 +23,7 @@ class Budget:
         free = free_bytes(model.device)
         self.cache_bytes = free // 3
         self.batch_bytes = free // 4
+        self.packed_bytes = free // 8  # for copies of the weights, by which a CPU multiplies faster
         if self.on_cpu:
             # Other programs share a host's memory, so no more is taken than suits the model's size.
             weights = sum(each.nbytes for each in model.bridge.original_model.parameters())

@@ -13,6 +13,7 @@ from circuiteval.engine.ablations.constants import Fitter
 from circuiteval.engine.ablations.methods import Ablation, MeanAblation, OptimalAblation
 from circuiteval.engine.ablations.pools import Pools
 from circuiteval.engine.ablations.reference import ReferenceRuns
+from circuiteval.engine.affine import PackedWeights
 from circuiteval.engine.batch import Executor
 from circuiteval.engine.batching import Batcher
 from circuiteval.engine.budget import Budget
@@ -55,6 +56,7 @@ class Engine:
         self._batch_size = batch_size
         self._cache_bytes = self.budget.cache_bytes if cache_mb is None else cache_mb << 20
         self.cache = ByteCache(self._cache_bytes)
+        self._packed = PackedWeights()
         self.begin_job(Progress())
         self.hooks = HooksExecutor(model, self.cache)
         self._checked: dict[Graph, tuple[Executor, float]] = {}  # each fast executor, with its discrepancy
@@ -65,6 +67,12 @@ class Engine:
         self.cache.limit = self._cache_bytes
         self.batcher = Batcher(self._batch_size or self.budget.batch_size, self.cache, self._batch_size is not None)
         self.batcher.progress = progress
+        self._packed.reset(self.budget.packed_bytes)
+
+    def end_job(self) -> None:
+        """Free all but the model."""
+        self.cache.clear()
+        self._packed.reset(room=0)
 
     def choice(self, graph: Graph) -> Choice:
         """Choose the executor for a graph. Under `engine=fast`, refuse where that would be the plain one."""
@@ -113,7 +121,7 @@ class Engine:
 
     @cached_property
     def network(self) -> Network:
-        return Network(self.model)
+        return Network(self.model, self._packed)
 
     @cached_property
     def check_sequences(self) -> list[Tokens]:

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuiteval.circuits import HEADS, MLPS, NEURONS
-from circuiteval.engine.affine import Affine
+from circuiteval.engine.affine import Affine, PackedWeights
 from circuiteval.engine.batching import upload
 from circuiteval.models.model import Model, is_transposed
 
@@ -35,7 +35,7 @@ class BlockOutput(NamedTuple):
 
 
 class Block:
-    def __init__(self, model: Model, index: int, rows_at_once: int) -> None:
+    def __init__(self, model: Model, index: int, rows_at_once: int, packed: PackedWeights) -> None:
         family = model.info.family
         assert family is not None
         config = model.bridge.original_model.config.get_text_config()
@@ -55,11 +55,11 @@ class Block:
         attention = unwrapped(bridged.attn)
         self.d_head = model.bridge.cfg.d_head
         # A head's rows must lie together to be picked out cheaply. Only GPT-2's don't already.
-        self.ports = [affine_of(getattr(bridged.attn, port)).contiguous() for port in "qkv"]
+        self.ports = [affine_of(getattr(bridged.attn, port)).contiguous().packed_in(packed) for port in "qkv"]
         self.q, self.k, self.v = self.ports
         self.q_norm = unwrapped(getattr(attention, "q_norm", None))
         self.k_norm = unwrapped(getattr(attention, "k_norm", None))
-        self.o = affine_of(bridged.attn.o)
+        self.o = affine_of(bridged.attn.o).packed_in(packed)
         self.w_o = self.o.weight.T.unflatten(0, (-1, self.d_head))  # [head, d_head, d_model]
         self.scale = float(attention.scaling)
         self.window = family.window(config, index)
@@ -67,9 +67,9 @@ class Block:
         self.rotary_kind: str | None = attention.layer_type if family.positions == "rotary_by_layer_type" else None
 
         self.mlp_module = unwrapped(bridged.mlp)
-        self.up = affine_of(getattr(bridged.mlp, "in"))
-        self.down = affine_of(bridged.mlp.out)
-        self.gate = affine_of(bridged.mlp.gate) if family.gated_mlp else None
+        self.up = affine_of(getattr(bridged.mlp, "in")).packed_in(packed)
+        self.down = affine_of(bridged.mlp.out).packed_in(packed)
+        self.gate = affine_of(bridged.mlp.gate).packed_in(packed) if family.gated_mlp else None
         self.act: Patch = self.mlp_module.act_fn if family.gated_mlp else self.mlp_module.act
         # GPT-2's module takes eight passes over its input for a formula that torch has in one kernel.
         self.tanh_gelu = not family.gated_mlp and type(self.act).__name__ == "NewGELUActivation"
@@ -193,7 +193,8 @@ def why_unsupported(model: Model) -> str | None:
 
 
 class Network:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, packed: PackedWeights | None = None) -> None:
+        packed = packed or PackedWeights()
         bridge = model.bridge
         assert model.info.family is not None
         self.device = model.device
@@ -209,12 +210,12 @@ class Network:
         learned = model.info.family.positions == "learned"
         self.position_embedding = unwrapped(bridge.pos_embed) if learned else None
         self.rotary = None if learned else unwrapped(bridge.rotary_emb)
-        self.blocks = [Block(model, index, self.at_once) for index in range(len(bridge.blocks))]
+        self.blocks = [Block(model, index, self.at_once, packed) for index in range(len(bridge.blocks))]
         self.norms_attention = self.blocks[0].post_norm1 is not None
         self.head_sites = tuple(block.heads_site for block in self.blocks)
         self.node_sites = tuple(site for block in self.blocks for site in (block.heads_site, block.mlp_site))
         self.final_norm = unwrapped(bridge.ln_final)
-        self.unembed = affine_of(bridge.unembed)
+        self.unembed = affine_of(bridge.unembed).packed_in(packed)
         config = bridge.original_model.config.get_text_config()
         self.logit_cap: float | None = getattr(config, "final_logit_softcapping", None)
 

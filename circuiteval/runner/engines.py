@@ -40,7 +40,7 @@ def engine_for(job: Job, info: ModelInfo, progress: Progress, until_done: ExitSt
         _latest_edit.enter_context(with_its_edit(model))
         engine = _latest[key] = Engine(model, *options)
     engine.begin_job(progress)
-    until_done.callback(engine.cache.clear)
+    until_done.callback(engine.end_job)
     return engine
 
 
