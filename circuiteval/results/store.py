@@ -64,14 +64,18 @@ class StoredResult(BaseModel):
     method_notes: list[Caveat]
 
 
-def save_result(result: Result, folder: Path) -> None:
-    """Write a result into a folder, which becomes its `folder`."""
+def save_result(result: Result, folder: Path, written: dict[str, StoredTable] | None = None) -> None:
+    """Write a result into a folder, which becomes its `folder`.
+
+    `written` has the tables that earlier saves put there and that haven't changed since, and gains the others. Such a
+    table is written again only if its file was lost or edited.
+    """
+    written = {} if written is None else written
     # Tables go first, so that a result never names a file that isn't there.
-    tables = {}
     for name, table in result.tables.items():
-        content = as_bytes(as_csv(table))
-        file = write_own(folder, f"tables/{name}.csv", content).relative_to(folder).as_posix()
-        tables[name] = {"file": file, "columns": column_types(table), "rows": len(table), "hash": table_hash(content)}
+        if name not in written or not _is_intact(folder, written[name]):
+            written[name] = _write_table(folder, name, table)
+    tables = {name: written[name] for name in result.tables}
     if result.replicates:
         replace_own(folder, REPLICATES_FILE, replicates_bytes(result.replicates))
     derived = {"tables": tables, "provenance": result.provenance, "universe": result.universe}
@@ -79,6 +83,18 @@ def save_result(result: Result, folder: Path) -> None:
     record = {"schema_version": SCHEMA_VERSION, **stored.model_dump()}
     replace_own(folder, RESULT_FILE, json.dumps(record, indent=1, allow_nan=False) + "\n")
     result.folder = folder
+
+
+def _is_intact(folder: Path, stored: StoredTable) -> bool:
+    path = folder / stored.file
+    return path.is_file() and table_hash(path.read_bytes()) == stored.hash
+
+
+def _write_table(folder: Path, name: str, table: pd.DataFrame) -> StoredTable:
+    content = as_bytes(as_csv(table))
+    file = write_own(folder, f"tables/{name}.csv", content).relative_to(folder).as_posix()
+    entry = {"file": file, "columns": column_types(table), "rows": len(table), "hash": table_hash(content)}
+    return StoredTable.model_validate(entry)
 
 
 def load_result(path: str | Path, tables: bool = True) -> Result:

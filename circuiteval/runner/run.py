@@ -23,7 +23,7 @@ from circuiteval.results.folders import move_earlier_run
 from circuiteval.results.naming import FOUND
 from circuiteval.results.patterns import find_patterns
 from circuiteval.results.setup import EngineSetup
-from circuiteval.results.store import save_result
+from circuiteval.results.store import StoredTable, save_result
 from circuiteval.runner import provenance, reuse
 from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.commands import next_command, with_commands, with_next_step
@@ -57,6 +57,9 @@ class Run:
         self._skipped: dict[str, str] = {}  # why the bundle left each protocol out
         self._tracebacks: list[str] = []
         self._folder_is_clear = False
+        # A protocol's tables and files don't change once it has finished, so each is written once.
+        self._written: dict[str, StoredTable] = {}
+        self._emitted: set[str] = set()
         self._until_done = ExitStack()
         self._fit_spread = FitSpread()
         earlier = self.earlier if self.job.config.resume else ()
@@ -230,7 +233,7 @@ class Run:
         return message
 
     def _save(self) -> None:
-        """Write the result and its protocols' files. An earlier run's files are moved away before the first save."""
+        """Write the result, and those of its files that are new. An earlier run's are moved away first."""
         if self.folder is None:
             return
         result = self.result
@@ -241,11 +244,13 @@ class Run:
                 if moved := move_earlier_run(self.folder, inputs, [file.name for _, file in emits]):
                     self.progress.announce(moved)
                 self._folder_is_clear = True
-            save_result(result, self.folder)
+            save_result(result, self.folder, self._written)
             for name, file in emits:
                 has_figures = result.verdicts.get(name, "undefined") != "undefined" and not result.protocols[name].error
-                if has_figures and (content := file.content(result)) is not None:
+                is_there = file.name in self._emitted and (self.folder / file.name).exists()
+                if has_figures and not is_there and (content := file.content(result)) is not None:
                     replace_own(self.folder, file.name, content)
+                    self._emitted.add(file.name)
             if self._tracebacks:
                 self.traceback_file = write_own(self.folder, "traceback.txt", "".join(self._tracebacks))
             for info in result.protocols.values():

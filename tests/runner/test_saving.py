@@ -5,14 +5,17 @@ import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from circuiteval import load_result
 from circuiteval.core import file_digest
+from circuiteval.protocols.discovery.discover.files import RANKING_FILE
 from circuiteval.protocols.faithfulness import c20_corrupt_restore as c20
 from circuiteval.protocols.framework.registry import protocols
 from circuiteval.reporting.publish import publish
+from circuiteval.results import tables
 from circuiteval.results.folders import move_earlier_run
 from circuiteval.results.store import load_results
 from tests.command_line import run
@@ -149,3 +152,35 @@ def test_a_folder_that_takes_no_file_is_refused(quick, no_weights, capsys):
     Path("out/.hydra").touch()
     assert run("+protocol=c22", *quick) == 2
     assert capsys.readouterr().err.startswith("Error: Can't write in out")
+
+
+def after_patching(monkeypatch, meanwhile):
+    """Return a bundle in which `meanwhile` is called once patching is stored, and two more saves follow."""
+    monkeypatch.setitem(protocols(), "c20", replace(c20.PROTOCOL, run=lambda *_: meanwhile(), order=100))
+    monkeypatch.setitem(protocols(), "c22", replace(protocols()["c22"], order=101))
+    return ["patching", "c20", "c22"]
+
+
+def test_a_run_makes_each_table_and_file_once(store, monkeypatch):
+    as_csv = Mock(wraps=tables.as_csv)
+    ranking = Mock(wraps=RANKING_FILE.content)
+    monkeypatch.setattr("circuiteval.results.store.as_csv", as_csv)
+    emits = (RANKING_FILE._replace(content=ranking),)
+    monkeypatch.setitem(protocols(), "patching", replace(protocols()["patching"], emits=emits))
+    midway = []
+    result = store(after_patching(monkeypatch, lambda: midway.append(load_result("out"))))
+    assert (as_csv.call_count, ranking.call_count) == (len(result.tables), 1)
+    assert list(midway[0].verdicts) == ["patching"] and len(midway[0].tables["patching.nodes"])
+    assert load_result("out").tables.keys() == result.tables.keys()
+
+
+def test_a_file_that_is_lost_or_edited_during_a_run_is_written_again(store, monkeypatch):
+    def meddle():
+        Path("out/ranking.json").unlink()
+        Path("out/tables/patching.effects.csv").unlink()
+        Path("out/tables/patching.nodes.csv").write_text("mine")
+
+    result = store(after_patching(monkeypatch, meddle))
+    assert result.status == "ok" and load_result("out").tables.keys() == result.tables.keys()
+    assert Path("out/ranking.json").is_file()
+    assert Path("out/tables/patching.nodes.csv").read_text() == "mine"
