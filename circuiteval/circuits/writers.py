@@ -15,6 +15,7 @@ from circuiteval.circuits.edge_graph import EdgeGraph
 from circuiteval.circuits.graph import Selection
 from circuiteval.circuits.readers.graph_files import OWN_KEY
 from circuiteval.circuits.sites import EDGES, HEADS, MLPS, NODES, node_universes
+from circuiteval.files.limits import MAX_SCORES
 
 UNNAMED = "unnamed"  # the counterfactual of another tool's graph. Where a task has several, the user must choose
 Listing = Mapping[str, Positions]  # each member's name, and its positions
@@ -95,17 +96,21 @@ def origin_keys(circuit: Circuit) -> dict[str, Any]:
 
 
 def graph_json(selection: Selection, scores: np.ndarray, cfg: Mapping[str, Any], about: Mapping[str, Any]) -> str:
-    """Return the text of an EAP-IG graph with a score for each component, and the selection marked as in."""
+    """Return the text of an EAP-IG graph with the `MAX_SCORES` strongest components, and the selection marked as in."""
     graph = selection.graph
-    entries = [{"score": s, "in_graph": mark} for s, mark in zip(scores.tolist(), selection.mask.tolist(), strict=True)]
+    listed = np.sort(np.argsort(-np.abs(scores), kind="stable")[:MAX_SCORES])
+    scored = zip(scores[listed].tolist(), selection.mask[listed].tolist(), strict=True)
+    entries = [{"score": score, "in_graph": mark} for score, mark in scored]
     edges = {}
     if isinstance(graph, EdgeGraph):
         sources = [_name(node) if node else INPUT for node in graph.sources]
         destinations = [_name(node, port) if node else LOGITS for node, port in graph.destinations]
-        ends = zip(*(end.tolist() for end in graph.ends(np.arange(len(graph)))), entries, strict=True)
+        ends = zip(*(end.tolist() for end in graph.ends(listed)), entries, strict=True)
         edges = {f"{sources[source]}{ARROW}{destinations[destination]}": entry for source, destination, entry in ends}
-        entries = [{"in_graph": mark} for mark in graph.nodes_in(selection).mask.tolist()]
-    nodes = dict(zip(map(_name, graph.nodes), entries, strict=True))
+        marks = graph.nodes_in(selection).mask.tolist()
+        nodes = {_name(node): {"in_graph": mark} for node, mark in zip(graph.nodes, marks, strict=True)}
+    else:
+        nodes = {_name(graph.nodes[number]): entry for number, entry in zip(listed.tolist(), entries, strict=True)}
     nodes = {INPUT: {"in_graph": True}, **nodes, LOGITS: {"in_graph": True}}
     about = {**about, **_universe(graph.universe)}
     return json.dumps({OWN_KEY: about, "cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False) + "\n"

@@ -57,8 +57,8 @@ def save_workbook(path, text, rows):
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (lambda: repeated("a" * 45_000, 200_000), "larger than 256 MB"),
-        (lambda: pyarrow.ListArray.from_arrays([0, 200_000], repeated("a" * 45_000, 200_000)), "larger than 256 MB"),
+        (lambda: repeated("a" * 45_000, 200_000), "larger than 384 MB"),
+        (lambda: pyarrow.ListArray.from_arrays([0, 200_000], repeated("a" * 45_000, 200_000)), "larger than 384 MB"),
         (lambda: pyarrow.ListArray.from_arrays([0, MAX_CELLS + 1], np.zeros(MAX_CELLS + 1, bool)), "10,000,000 cells"),
     ],
 )
@@ -81,7 +81,7 @@ def test_measuring_a_parquet_file_takes_columns_of_every_kind(options):
 @pytest.mark.slow
 def test_a_workbook_that_repeats_one_string(tmp_path):
     save_workbook(tmp_path / "a.xlsx", "a" * 100_000, 12_000)
-    assert_refused(tmp_path / "a.xlsx", "larger than 256 MB")
+    assert_refused(tmp_path / "a.xlsx", "larger than 384 MB")
 
 
 @pytest.mark.parametrize(

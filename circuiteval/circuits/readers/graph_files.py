@@ -181,7 +181,7 @@ def _ranking(graph: GraphFile, scores_nodes: bool, helpful: str | None) -> tuple
     else:
         named = graph.wiring.outgoing()
         shown_sign = _sign_of_edges(graph.wiring)
-        what = SUMMED
+        what = f"{SUMMED}. {graph.convention}" if graph.convention else SUMMED
         evidence = BY_EDGES
     scores = {node: score for node, score in named.items() if node}
     if not scores:

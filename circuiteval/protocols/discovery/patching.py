@@ -14,9 +14,9 @@ from circuiteval.engine import analyses
 from circuiteval.engine.ablations.methods import ResampleAblation
 from circuiteval.engine.intervention import FULL, Intervention, Objective
 from circuiteval.protocols import NON_NEGATIVE, Findings, RunContext, RunKind, SettingsWords, TableFigure, Undefined
-from circuiteval.protocols.discovery.discover.files import RANKING_FILE
+from circuiteval.protocols.discovery.discover.files import RANKING_FILE, note_unlisted
 from circuiteval.protocols.framework.runs import Runs, ld_ratio
-from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime, of_sizes
+from circuiteval.protocols.framework.separation import Effects, compare_separation
 from circuiteval.protocols.framework.spec import ablated_spec
 from circuiteval.stats import Resample, Sample, mean_with_interval, with_interval
 
@@ -77,15 +77,17 @@ def _estimated_effects(context: RunContext, sample: Sample, findings: Findings) 
     """Report attributions in place of effects, where a run for each component would take too long."""
     findings.mean("PATCHING.ld_full", context.runner.run([FULL], on=context.subset)[0]["ld"], sample)
     values = analyses.gradients.attribute(context.engine, context.runner, Objective(), context.subset)
-    largest = partial(of_sizes, partial(np.max, axis=1), values)
+    effects = Effects(values)
+    largest = partial(effects.figure, "largest", context.selection)
     findings.estimate("PATCHING.largest_effect", largest, sample, note=ESTIMATE)
-    for metric_id, statistic in (("PATCHING.d_prime", d_prime), ("PATCHING.auroc", auroc)):
-        compare_separation(context, findings, metric_id, statistic, values, sample, ESTIMATE)
+    compare_separation(context, findings, "PATCHING.d_prime", "d_prime", effects, sample, ESTIMATE)
+    compare_separation(context, findings, "PATCHING.auroc", "auroc", effects, sample, ESTIMATE)
     means = values.mean(axis=0, dtype=float)
     strongest = np.argsort(-np.abs(means), kind="stable")
     errors = values[sample.distinct].std(axis=0, ddof=1).astype(float) / np.sqrt(len(sample.distinct))
     table = context.component_table(context.graph, strongest.tolist())
     findings.tables[context.graph.level] = table.assign(attribution=means[strongest], standard_error=errors[strongest])
+    note_unlisted(context.graph, RANKING_FILE.name)
     findings.tables["prompts"] = pd.DataFrame(_which_prompts(context))
 
 

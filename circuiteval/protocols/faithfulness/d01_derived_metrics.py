@@ -13,7 +13,7 @@ from circuiteval.circuits import PlacedCircuit, Selection, choose_like, place, r
 from circuiteval.core import InputError, note
 from circuiteval.core.schema import UserPath
 from circuiteval.protocols import Findings, ProtocolSpec, RunContext, Sample, Schema, SettingsWords, Threshold
-from circuiteval.protocols.framework.separation import auroc, compare_separation, d_prime
+from circuiteval.protocols.framework.separation import Effects, Figure, compare_separation
 from circuiteval.results import Metric
 from circuiteval.results.judge import baseline_of, rejudged
 from circuiteval.stats import permutation_p, ratio
@@ -163,21 +163,22 @@ def _no_overlap(reason: str, findings: Findings) -> None:
 def _separation(context: RunContext, findings: Findings) -> None:
     """Add how well patching's effects and attributions tell the circuit's members from the other components."""
     patching = context.done.get("patching")
-    for metric_id, statistic, table, theirs in (
-        ("C14.d_prime", d_prime, "effects", "d_prime"),
-        ("C14.patching_auroc", auroc, "effects", "auroc"),
-        ("C14.attribution_auroc", auroc, "attributions", "auroc"),
-    ):
+    metrics: list[tuple[str, Figure, str]] = [
+        ("C14.d_prime", "d_prime", "effects"),
+        ("C14.patching_auroc", "auroc", "effects"),
+        ("C14.attribution_auroc", "auroc", "attributions"),
+    ]
+    for metric_id, figure, table in metrics:
         if patching is None or not patching.tables:
             findings.undefined(metric_id, _why_absent(context, "patching"))
         elif not context.graph.patched_one_by_one:
             # A value for each component and prompt is too much to store, so patching has done the sums.
-            _take_over(context, "patching", theirs, metric_id, findings)
+            _take_over(context, "patching", figure, metric_id, findings)
         else:
             rows = patching.tables[table]
-            values = rows[list(context.graph.names)].to_numpy()
+            effects = Effects(rows[list(context.graph.names)].to_numpy())
             sample = Sample(rows["fingerprint"].to_numpy(str), rows["family"].to_numpy(object))
-            compare_separation(context, findings, metric_id, statistic, values, sample)
+            compare_separation(context, findings, metric_id, figure, effects, sample)
 
 
 def _take_over(context: RunContext, upstream: str, name: str, metric_id: str, findings: Findings) -> None:

@@ -5,7 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from circuiteval.circuits import Graph
 from circuiteval.circuits.writers import circuit_yaml, graph_json
+from circuiteval.core import note
+from circuiteval.files.limits import MAX_SCORES
 from circuiteval.models import Tokenizer
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols import EmittedFile
@@ -37,6 +40,17 @@ def prompt_rows(prompts: PromptSet, tokenizer: Tokenizer) -> pd.DataFrame:
         row |= {key: json.dumps(row[key], ensure_ascii=False) for key in JSON_COLUMNS if row.get(key)}
         rows.append({key: value for key, value in row.items() if value})
     return pd.DataFrame(rows).fillna("")
+
+
+def note_unlisted(graph: Graph, file: str) -> None:
+    """Add a caveat if the graph has more scores than a file may list."""
+    if len(graph) > MAX_SCORES:
+        note(f"{file} lists the {MAX_SCORES:,} strongest of {graph}, so that it can be read back. The tables have all.")
+
+
+def _unlisted(graph: Graph) -> str:
+    """Return what a file's convention adds if it lists only the strongest scores."""
+    return f" Only the {MAX_SCORES:,} strongest of {graph} are listed." if len(graph) > MAX_SCORES else ""
 
 
 def _held_out(result: Result) -> str | None:
@@ -89,7 +103,7 @@ def _importances(result: Result) -> str | None:
     cfg["parallel_attn_mlp"] = model.parallel
     scoring = methods.convention(Settings.model_validate(result.protocols["discover"].settings))
     convention = f"Each {graph.noun}'s score is {scoring} ({present(result.setup.prompts).ablation} ablation)."
-    return graph_json(selection, scores, cfg, _origin(result) | {"convention": convention})
+    return graph_json(selection, scores, cfg, _origin(result) | {"convention": convention + _unlisted(graph)})
 
 
 def judge_it(result: Result) -> NextStep | None:
@@ -102,7 +116,7 @@ def judge_it(result: Result) -> NextStep | None:
 
 
 def _ranking(result: Result) -> str:
-    """Return the text of `ranking.json`: a circuit file with a score for every component."""
+    """Return the text of `ranking.json`: a circuit file with the components' scores."""
     graph = selection_of(result).graph
     table = result.tables[f"patching.{graph.level}"]
     if graph.patched_one_by_one:
@@ -112,15 +126,16 @@ def _ranking(result: Result) -> str:
         prompts = result.tables["patching.effects"]
         score = "LD full"
     else:
+        table = table.head(MAX_SCORES)  # The strongest come first.
         keys = {}
         scores = table["attribution"]
         prompts = result.tables["patching.prompts"]
         score = "the gradient estimate of LD full"
     ablation = present(result.setup.prompts).ablation
     ranking = {
-        "scores": dict(zip(table[graph.noun], scores, strict=True)),
+        "scores": dict(zip(table[graph.noun].tolist(), scores.tolist(), strict=True)),
         "convention": f"A score is {score} minus LD with that {graph.noun} under {ablation} ablation, "
-        f"so a helpful {graph.noun} scores positive.",
+        f"so a helpful {graph.noun} scores positive.{_unlisted(graph)}",
         "ranked_on": prompts["fingerprint"].tolist(),
     }
     return json.dumps(_found_with(result) | keys | ranking, indent=1) + "\n"

@@ -17,6 +17,7 @@ from circuiteval.circuits import Selection
 from circuiteval.circuits.placing import searched_graph
 from circuiteval.core import InputError, counted, note, note_method
 from circuiteval.engine.intervention import Objective, ReadoutLevel
+from circuiteval.files.limits import MAX_ROWS
 from circuiteval.prompts import PromptSet
 from circuiteval.protocols import (
     Comparison,
@@ -63,6 +64,11 @@ def check(context: RunContext, settings: Settings) -> tuple[FinderSettings, Prom
     if settings.size is not None and settings.size > len(candidates):
         raise InputError(f"protocol.size={settings.size}, but there are only {candidates}. Give a smaller size.")
     seen, held_out = split(context, settings.held_out, settings.split_by)
+    if max(len(seen), len(held_out)) > MAX_ROWS:
+        raise InputError(
+            f"discover takes up to {MAX_ROWS:,} ranking prompts and as many held-out ones, so that its files can be "
+            "read back. Lower prompts.n."
+        )
     if not folds_of(seen, context.seed).any():
         raise InputError("The ranking prompts are all copies of one. Give prompts that differ.")
     return asked, seen, held_out
@@ -91,6 +97,8 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
         note("Judge the circuit on other prompts before you rely on it.")
     rows = scores.order[: max(size, LISTED_PAIRS)] if scores.candidates.positions else scores.order
     findings.tables["scores"] = scores.table(rows).assign(in_circuit=np.isin(rows, scores.candidates.held_by(found)))
+    if not scores.candidates.positions:
+        files.note_unlisted(context.graph, files.GRAPH_FILE)
     findings.tables["curve"] = sizes.curve({"ranking": seen, "held_out": unseen}, scores, size)
     sizes.note_crossing(findings.tables["curve"].query("prompts == 'ranking'"), settings.within)
     if isinstance(scores, learned.TrainedScores):
