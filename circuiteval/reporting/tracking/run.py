@@ -4,11 +4,13 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+from circuiteval.reporting.console import warn
 from circuiteval.reporting.tracking.contents import conclusions_of, config_of, key_of, summary_of, whole_tables_of
 from circuiteval.reporting.tracking.receipt import Receipt
 from circuiteval.reporting.tracking.session import PROGRAM, StillWaiting, WandbFailure, call_in_thread, library
@@ -18,6 +20,7 @@ from circuiteval.results import Result
 # In seconds, where the user has set none. By itself W&B waits 90 s to begin a run, and for ever to end one.
 TIMEOUTS = {"init_timeout": 15.0, "finish_timeout": 60.0}
 SECONDS_AFTER_INTERRUPT = 3.0
+MOST_ROWS = 200_000  # of a table: W&B's own limit, `Table.MAX_ARTIFACT_ROWS`
 # The user's W&B settings that say where a run belongs, and those by which `wandb agent` names the run that it made.
 OF_USER = ("project", "entity", "run_group", "run_name", "run_job_type", "run_tags", "run_notes")
 OF_AGENT = ("project", "entity", "run_id", "sweep_id")
@@ -64,8 +67,9 @@ class WandbRun:
         self.is_online = mode == "online"
         self._text = text
         self._logged: dict[str, Any] = {}  # the latest value of each key, of the config too
+        self._sent_tables: set[str] = set()  # by their names in the result
         resume = "allow" if self.is_online and "run_id" in receipt.identity else None
-        shown = result if text else without_text(result)
+        shown = result if text else without_text(replace(result, tables={}))
         words = [shown.choices.get(group) for group in ("protocol", "model", "circuit", "ablation")]
         words += [f"(job {shown.folder.name})"] if shown.setup.job.sweep and shown.folder else []
         receipt.identity = {  # The later entries win.
@@ -91,20 +95,29 @@ class WandbRun:
 
     def log(self, result: Result, last: bool = False) -> None:
         """Log what is new. Claims and the tables about the whole result come last, as a protocol may change them."""
+        unsent = {name: table for name, table in result.tables.items() if name not in self._sent_tables}
+        self._sent_tables |= unsent.keys()
+        result = replace(result, tables=unsent)
         result = result if self._text else without_text(result)
         config = self._take_new(config_of(result))
         values = self._take_new(summary_of(result) | (conclusions_of(result) if last else {}))
         every = (whole_tables_of(result) if last else {}) | result.tables
-        tables = {f"tables/{key_of(name)}": table for name, table in every.items() if len(table)}
-        new_tables = self._take_new(dict.fromkeys(tables))  # A table is sent once.
+        tables = {f"tables/{key_of(name)}": table.head(MOST_ROWS) for name, table in every.items() if len(table)}
+        for name, table in every.items():
+            if len(table) > MOST_ROWS:
+                values[f"rows_left_out/{key_of(name)}"] = len(table) - MOST_ROWS
+                warn(
+                    f"W&B gets the first {MOST_ROWS:,} of the {len(table):,} rows of the table {name}, which is its "
+                    "limit. The stored result has them all."
+                )
         with library() as wandb:
             self._run.config.update(config, allow_val_change=True)
-            for key in new_tables:
+            for key, table in tables.items():
                 # A column has one type in W&B, and only None may stand for a missing value.
-                rows = tables[key].astype(object).where(tables[key].notna(), None).to_numpy().tolist()
+                rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
                 # W&B otherwise keeps a table's first 10,000 rows.
                 with patch.multiple(wandb.Table, MAX_ROWS=len(rows), MAX_ARTIFACT_ROWS=len(rows) + 1):
-                    values[key] = wandb.Table(columns=list(tables[key]), data=rows)
+                    values[key] = wandb.Table(columns=list(table), data=rows)
                     # As a file of the run. W&B would otherwise make an artifact too, whose manifest holds a local path.
                     values[key].bind_to_run(self._run, key, self._run.step)
             if values:

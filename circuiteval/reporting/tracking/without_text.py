@@ -77,8 +77,8 @@ def without_text(result: Result) -> Result:
 
 
 def sweep_without_text(sweep: Sweep) -> Sweep:
-    """Return a sweep without text, in which the withheld values are numbered so that their jobs stay apart."""
-    results = [without_text(result) for result in sweep]
+    """Return a sweep without text or tables. The withheld values are numbered, so that their jobs stay apart."""
+    results = [without_text(replace(result, tables={})) for result in sweep]
     for axis in sweep.axes:
         numbers: dict[str, int] = {}
         for whole, result in zip(sweep, results, strict=True):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import wandb
 
 from circuiteval.reporting.tracking.job import JobRun
 from circuiteval.results.store import load_result
@@ -119,3 +120,18 @@ def test_disabled_or_a_mistyped_mode_leaves_no_run_and_sends_nothing(server, tmp
     assert not (tmp_path / "out" / "wandb").exists()
     assert command_line.run("report", tmp_path / "out", "--wandb") == 2
     assert server.connections == 0
+
+
+@pytest.mark.slow
+def test_a_table_past_wandbs_limit_is_cut_there_and_both_the_user_and_the_run_are_told(tmp_path, capsys):
+    limit = wandb.Table.MAX_ARTIFACT_ROWS
+    result = stored()
+    result.tables["faith.rows"] = pd.DataFrame({"row": range(limit + 7)})
+    logged(result, tmp_path, "offline")
+    (file,) = run_files(tmp_path)
+    assert [row["row"] for row in logged_table(file, "tables/faith/rows")] == list(range(limit))
+    summary = read_back(file)["summary"]
+    assert {key: value for key, value in summary.items() if "left_out" in key} == {"rows_left_out/faith/rows": 7}
+    warned = " ".join(capsys.readouterr().err.split())
+    assert warned.count("first 200,000 of the 200,007 rows of the table faith.rows") == 1
+    assert len(load_result(tmp_path).tables["faith.rows"]) == limit + 7
