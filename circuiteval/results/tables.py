@@ -1,8 +1,10 @@
 """The files beside `result.json`: tables as CSV that a spreadsheet can't mistake for formulas, and the resamples."""
 
 import codecs
+import csv
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pandas as pd
 from circuiteval.core import bytes_digest
 from circuiteval.stats.replicates import Replicates
 
+LONGEST_CELL = 2**31 - 1  # the most that `csv` allows on every platform
 # An apostrophe goes before text that a spreadsheet would run, and before an apostrophe, so it can be undone.
 NEEDS_GUARD = re.compile(r"'|\s*[=+\-@]|[\t\r]")
 PARSERS: dict[str, Callable[[pd.Series], pd.Series]] = {
@@ -33,18 +36,34 @@ def as_csv(table: pd.DataFrame) -> str:
     return guarded.to_csv(index=False, lineterminator="\r\n")
 
 
-def table_hash(csv: bytes) -> str:
+def table_hash(content: bytes) -> str:
     """Return a hash that stays the same when git or an editor changes the line ends."""
-    return bytes_digest(csv.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").rstrip(b"\n"))
+    return bytes_digest(content.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").rstrip(b"\n"))
 
 
 def read_table(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
-    # Unlike the C parser, this one keeps NULs, and tells a row that was cut short from one with empty cells.
-    cells = pd.read_csv(path, header=None, dtype=object, keep_default_na=False, skip_blank_lines=False, engine="python")
-    if cells.iloc[0].tolist() != list(types) or cells.isna().any(axis=None):
-        raise ValueError(f"{path.name} doesn't have the columns {', '.join(types)}")
-    rows = cells.iloc[1:].set_axis(list(types), axis=1).reset_index(drop=True)
-    return pd.DataFrame({name: PARSERS[kind](rows[name]) for name, kind in types.items()})
+    # pandas' C parser drops NULs and can't tell a short row from empty cells, and its other one is slow.
+    wrong_columns = ValueError(f"{path.name} doesn't have the columns {', '.join(types)}")
+    cells: list[str] = []  # in one list, since millions of lists would keep the garbage collector busy
+    with path.open(encoding="utf-8-sig", newline="") as file, _cells_of_any_length():
+        rows = csv.reader(file, strict=True)
+        if next(rows, None) != list(types):
+            raise wrong_columns
+        for row in rows:
+            if len(row) != len(types):
+                raise wrong_columns
+            cells += row
+    columns = {name: pd.Series(cells[place :: len(types)], dtype=object) for place, name in enumerate(types)}
+    return pd.DataFrame({name: PARSERS[kind](columns[name]) for name, kind in types.items()})
+
+
+@contextmanager
+def _cells_of_any_length() -> Iterator[None]:
+    earlier = csv.field_size_limit(LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(earlier)
 
 
 def replicates_bytes(replicates: Mapping[str, Replicates]) -> bytes:

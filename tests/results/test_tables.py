@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +21,14 @@ def test_a_table_reads_back_exactly(tmp_path_factory, rows):
         read = read_table(path, column_types(table[list(columns)]))
         for name in columns:
             np.testing.assert_equal(read[name].tolist(), table[name].tolist())
+
+
+def test_a_cell_past_the_csv_modules_limit_reads_back(tmp_path):
+    limit = csv.field_size_limit()
+    table = pd.DataFrame({"prompt": ["a" * (limit + 1)]})
+    (tmp_path / "table.csv").write_bytes(as_csv(table).encode())
+    assert read_table(tmp_path / "table.csv", column_types(table))["prompt"].tolist() == table["prompt"].tolist()
+    assert csv.field_size_limit() == limit
 
 
 @pytest.mark.parametrize("text", ["a,b\n1,x\n2", "a,b\n1,x,y\n", "a,c\n1,x\n", "a,b\none,x\n", ""])
