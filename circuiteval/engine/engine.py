@@ -1,6 +1,10 @@
-"""A loaded model, its cache, and its executors. Each fast path is checked against the plain one when first needed."""
+"""A loaded model, its cache, and its executors. Each fast path is checked against the plain one when first needed.
 
-from collections.abc import Callable
+The checks compute in float32 whatever the weights are, since half precision's rounding would hide a wrong block.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,9 +29,9 @@ from circuiteval.engine.executors.hooks import HooksExecutor
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.intervention_runner import FittedRunner, InterventionRunner
 from circuiteval.engine.network import Network, why_unsupported
-from circuiteval.engine.target import log_softmax
+from circuiteval.engine.target import checked, log_softmax
 from circuiteval.models.families import no_edges
-from circuiteval.models.model import Model, tolerance
+from circuiteval.models.model import HALF, TOLERANCE, Model, in_float32
 from circuiteval.prompts import END, Prompt, PromptSet, TokenizedPrompt, Tokens
 
 CHECK_TEXTS = ("The cat sat on the", "The dog ran to a", "The rain fell", "A bird can", "We went home and ate")
@@ -88,9 +92,10 @@ class Engine:
         if graph.kinds == (HEADS,):
             graph = graph_of("heads_and_mlps", self.model.info)  # one check serves both
         if graph not in self._checked:
-            self._checked[graph] = (candidate, self._discrepancy(candidate, plain, graph))
+            with self._checking():
+                self._checked[graph] = (candidate, self._discrepancy(candidate, plain, graph))
         fast, gap = self._checked[graph]
-        if not gap <= self.tolerance:
+        if not gap <= TOLERANCE:
             return Choice(plain, gap, self._fall_back(f"fast and hooks differ by {gap:.3g} in a log-probability"))
         return Choice(fast, gap)
 
@@ -109,15 +114,16 @@ class Engine:
         `find_fault` is called once for each engine. It says how far the path differs from the plain one, if it does.
         """
         if path not in self._faults:
-            self._faults[path] = find_fault()
+            with self._checking():
+                self._faults[path] = find_fault()
         if fault := self._faults[path]:
             note(self._fall_back(f"in {path}, fast and hooks differ by {fault}"))
         return not fault
 
     def logprob_fault(self, fast: torch.Tensor, plain: torch.Tensor) -> str | None:
         """Say how far two paths' log-probabilities differ, if it is more than rounding explains."""
-        gap = float((fast - plain).abs().max())
-        return None if gap <= self.tolerance else f"{gap:.3g} in a log-probability"
+        gap = float((fast - checked(plain)).abs().max())
+        return None if gap <= TOLERANCE else f"{gap:.3g} in a log-probability"
 
     @cached_property
     def network(self) -> Network:
@@ -126,12 +132,6 @@ class Engine:
     @cached_property
     def check_sequences(self) -> list[Tokens]:
         return [self.model.info.tokenizer.encode(text) for text in CHECK_TEXTS]
-
-    @cached_property
-    @torch.no_grad()
-    def tolerance(self) -> float:
-        """How far two executors may differ in a log-probability."""
-        return tolerance(self.hooks.next_token_logits(self.check_sequences), self.model.dtype)
 
     def runner(
         self, prompts: PromptSet, ablation: Ablation, graph: Graph, seed: int, executor: Executor | None = None
@@ -173,12 +173,27 @@ class Engine:
         if problem := why_unsupported(self.model):
             raise no_edges(info.name, f"The engine computes the blocks itself, but {problem}")
         plain = PlainEdgeExecutor(self.model, self.cache, self.network)
-        batch = self.check_runner(graph, plain).batch(np.arange(len(CHECK_TEXTS)))
-        ours = plain.masked_logits(batch, torch.ones(1, 1, len(graph), device=self.model.device))
-        gap = float((log_softmax(ours) - log_softmax(self.hooks.batch_logits(batch))).abs().max())
-        if not gap <= self.tolerance:
+        with self._checking():
+            batch = self.check_runner(graph, plain).batch(np.arange(len(CHECK_TEXTS)))
+            own = checked(log_softmax(self.hooks.batch_logits(batch)))
+            ours = plain.masked_logits(batch, torch.ones(1, 1, len(graph), device=self.model.device))
+        gap = float((log_softmax(ours) - own).abs().max())
+        if not gap <= TOLERANCE:
             raise no_edges(info.name, f"With every edge kept, a log-probability differs from the model's by {gap:.3g}")
         return plain
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        """Compute in float32 inside the block, and let no cached value of one precision serve the other."""
+        if self.model.dtype not in HALF:
+            yield
+            return
+        self.cache.clear()
+        try:
+            with in_float32(self.model.dtype):
+                yield
+        finally:
+            self.cache.clear()
 
     def _discrepancy(self, fast: Executor, plain: Executor, graph: Graph) -> float:
         """Return the largest difference between two executors, over every kind of run and every way to read one."""

@@ -15,7 +15,7 @@ from circuiteval.engine.batching import upload
 from circuiteval.engine.engine import Engine
 from circuiteval.engine.network import Network
 from circuiteval.engine.target import checked, log_softmax
-from circuiteval.models.model import Model
+from circuiteval.models.model import Model, float32_logits
 from circuiteval.prompts import Tokens
 
 Texts = Int[np.ndarray, "row position"]  # all that has been written so far, padded on the left
@@ -99,6 +99,7 @@ class ModelDecoder:
     """Steps through the model's own forward pass and cache."""
 
     def __init__(self, model: Model) -> None:
+        self.model = model
         self.hf = model.bridge.original_model
         self.device = model.device
         self.done = 0
@@ -110,7 +111,8 @@ class ModelDecoder:
         optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, self.done :], "logits_to_keep": 1}
         extra = {name: value for name, value in optional.items() if name in self.accepted}
         tokens = upload(texts[:, self.done :], self.device)
-        output = self.hf(input_ids=tokens, attention_mask=mask, past_key_values=self.cache, use_cache=True, **extra)
+        with float32_logits(self.model.bridge, self.model.dtype):
+            output = self.hf(input_ids=tokens, attention_mask=mask, past_key_values=self.cache, use_cache=True, **extra)
         self.cache = output.past_key_values
         self.done = texts.shape[1]
         return output.logits[:, -1]

@@ -16,7 +16,7 @@ from torch import Tensor
 from circuiteval.circuits import HEADS, MLPS, NEURONS
 from circuiteval.engine.affine import Affine, PackedWeights
 from circuiteval.engine.batching import upload
-from circuiteval.models.model import Model, is_transposed
+from circuiteval.models.model import HALF, Model, float32_linear, in_float32, is_transposed
 
 # A name that begins with _ is a size that differs from one tensor to the next.
 Rows = Float[Tensor, "_row d_model"]
@@ -253,5 +253,13 @@ class Network:
         return [by_kind[block.rotary_kind] for block in self.blocks]
 
     def logits(self, stream: Float[Tensor, "*rows d_model"], columns: Affine | None = None) -> Float[Tensor, "*rows _"]:
-        """Return the logits of the whole vocabulary, or of some `columns` of the unembedding."""
-        return soft_capped((columns or self.unembed)(self.final_norm(stream)), self.logit_cap)
+        """Return the logits of the whole vocabulary, or of some `columns` of the unembedding, in float32 at least."""
+        unembed = columns or self.unembed
+        if self.dtype not in HALF:
+            return soft_capped(unembed(self.final_norm(stream)), self.logit_cap)
+        return soft_capped(float32_linear(self.normed(stream), unembed.weight, unembed.bias), self.logit_cap)
+
+    def normed(self, stream: Float[Tensor, "*rows d_model"]) -> Float[Tensor, "*rows d_model"]:
+        """Return the stream after the final norm, in float32 at least."""
+        with in_float32(self.dtype):
+            return self.final_norm(stream.to(torch.promote_types(stream.dtype, torch.float32)))

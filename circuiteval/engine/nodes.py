@@ -17,7 +17,7 @@ from circuiteval.engine.intervention_runner import Indices, InterventionRunner
 from circuiteval.engine.network import affine_of
 from circuiteval.engine.target import checked
 from circuiteval.models.hook_names import PATTERN, in_block
-from circuiteval.models.model import Model, norm_parts
+from circuiteval.models.model import Model, float32_linear, norm_parts
 from circuiteval.prompts import Tokens
 
 Patterns = Float[Tensor, "sequence head query key"]
@@ -105,4 +105,4 @@ def promoted_tokens(model: Model, neuron: Node, sign: float, count: int) -> list
     unembed = affine_of(bridge.unembed).weight[: len(model.info.tokenizer.hf)]  # without any rows of padding
     if unembed.shape[1] != len(written):
         return []  # Another projection lies between.
-    return (unembed @ written.to(unembed.dtype)).topk(count).indices.tolist()
+    return float32_linear(written, unembed).topk(count).indices.tolist()

@@ -191,7 +191,6 @@ class Target:
             read["kl"] = self.kl(full, logprobs)
             read["agrees"] = self.agrees(full, logprobs)
         if ReadoutLevel.LOGITS in readout:
-            # C22 checks the pipeline, so it centres in the run's own dtype.
             read["ld_centered"] = self.ld(logits - logits.mean(-1, keepdim=True))
             deciding = logits[self.deciding].float()
             centered = deciding - deciding.mean(-1, keepdim=True)

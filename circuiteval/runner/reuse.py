@@ -16,7 +16,7 @@ from circuiteval.results.store import RESULT_FILE, load_result, load_results
 from circuiteval.runner.job import Job, files_in
 from circuiteval.runner.selection import Selected
 
-FRAMEWORK_VERSION = 5  # raise it when what all protocols share changes their figures, such as the intervals
+FRAMEWORK_VERSION = 6  # raise it when what all protocols share changes their figures, such as the intervals
 NOT_SETUP = ("protocol", "sweeps", "hydra")  # the overrides that say what to run, and not on what
 STORED_KEY = re.compile(rb'"key":\s*"(\w+)"')
 

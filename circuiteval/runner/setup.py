@@ -72,7 +72,7 @@ def prepare(
         with suppress(Inapplicable) if each.optional else nullcontext():  # Its turn in the run records why.
             each.protocol.check(context, each.settings)
     if config.model.dtype != "float32":
-        note(f"The weights are {config.model.dtype}, which rounds each logit coarsely.")
+        note(f"The layers ran in {config.model.dtype}, whose rounding moves the figures. Logits were read in float32.")
     return context
 
 

@@ -19,7 +19,7 @@ from circuiteval.engine.engine import Engine
 from circuiteval.engine.executors.hooks import Hook
 from circuiteval.engine.scoring import logprobs_at
 from circuiteval.engine.target import checked
-from circuiteval.models.model import norm_parts
+from circuiteval.models.model import float32_linear, norm_parts
 from circuiteval.models.sae import NORM_AFTER, Sae
 from circuiteval.prompts import Tokens
 
@@ -187,7 +187,7 @@ class FeatureReader:
             directions = directions * norm_parts(model, getattr(block, NORM_AFTER[self.point.name], None)).gain
         final = norm_parts(model, bridge.ln_final)
         directions = torch.nn.functional.normalize(_as_read(directions, final.centres) * final.gain)
-        logits = directions.to(bridge.W_U.dtype) @ bridge.W_U[:, : len(model.info.tokenizer.hf)]
+        logits = float32_linear(directions, bridge.W_U.T[: len(model.info.tokenizer.hf)])
         return logits.topk(min(most, logits.shape[1])).indices.cpu().numpy()
 
     def _written(self, reading: Reading, chosen: np.ndarray) -> TextActivations:

@@ -35,12 +35,12 @@ from circuiteval.engine.executors.hooks import HooksExecutor, site_hooks
 from circuiteval.engine.intervention import Objective
 from circuiteval.engine.intervention_runner import Indices, InterventionRunner
 from circuiteval.engine.target import checked, log_softmax
-from circuiteval.models.model import gradient_tolerance
 from circuiteval.prompts import END, other_than
 
 # Autograd through a plain executor keeps every activation, so its batches are this much smaller.
 HOOKS_COST = 8
 PLAIN_EDGES_COST = 32  # it also keeps two copies of every earlier source for each layer
+GRADIENT_TOLERANCE = 2e-2  # how far two vectors of attributions may differ, as a share of their length
 
 Forward = Callable[[Tensor, float], Tensor]  # from masks and an alpha to logits
 
@@ -180,11 +180,12 @@ def _fast_fault(engine: Engine, runner: InterventionRunner, objective: Objective
         plain = attribution.by_source(on, 0 * on)[0].cpu().numpy()
     else:
         plain = attribution.plain(on, 0 * on)[0].cpu().numpy()
-    return gradient_fault(engine, fast, plain)
+    return gradient_fault(fast, plain)
 
 
-def gradient_fault(engine: Engine, fast: np.ndarray, plain: np.ndarray) -> str | None:
+def gradient_fault(fast: np.ndarray, plain: np.ndarray) -> str | None:
     """Say how far two paths' gradients differ, if it is more than rounding explains."""
+    checked(torch.from_numpy(np.abs(plain)), "gradient")
     error = np.linalg.norm(fast - plain)
     size = np.linalg.norm(plain)
-    return None if error <= gradient_tolerance(engine.model.dtype) * size else f"{error:.3g} in scores of {size:.3g}"
+    return None if error <= GRADIENT_TOLERANCE * size else f"{error:.3g} in scores of {size:.3g}"

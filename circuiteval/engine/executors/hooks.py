@@ -22,7 +22,7 @@ from circuiteval.engine.cache import ByteCache
 from circuiteval.engine.intervention import FULL, Intervention, ReadoutLevel, RunKind
 from circuiteval.engine.target import Readouts, log_softmax
 from circuiteval.models.hook_names import UNEMBED_IN
-from circuiteval.models.model import Model
+from circuiteval.models.model import Model, float32_logits
 from circuiteval.prompts import Tokens
 
 Logits = Float[Tensor, "_cell *position vocabulary"]
@@ -51,12 +51,13 @@ class HooksExecutor:
     def forward(
         self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = (), at: Int[np.ndarray, "2 cell"] | None = None
     ) -> Logits:
-        """Return the logits `at` some sequences and positions or, without those, at every position."""
+        """Return the float32 logits `at` some sequences and positions or, without those, at every position."""
         if at is not None:
             which, positions = upload(at, self.device)
             hooks = [*hooks, (UNEMBED_IN, lambda stream, hook: stream[which, positions][:, None])]
-        with self.model.bridge.hooks(fwd_hooks=list(hooks)):
-            logits = self.model.bridge(upload(padded(sequences), self.device), use_cache=False)
+        bridge = self.model.bridge
+        with bridge.hooks(fwd_hooks=list(hooks)), float32_logits(bridge, self.model.dtype):
+            logits = bridge(upload(padded(sequences), self.device), use_cache=False)
         return logits if at is None else logits[:, 0]
 
     def next_token_logits(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Logits:

@@ -110,7 +110,7 @@ class GatedRuns:
         _, fast = self._fast(batch, classes, by_source[:, upload(sources, device)])
         _, plain = self._plain(self.engine.hooks, batch, classes, by_source)
         summed = np.stack([np.bincount(sources, each) for each in fast.cpu().numpy()])
-        return gradient_fault(self.engine, summed, plain.cpu().numpy())
+        return gradient_fault(summed, plain.cpu().numpy())
 
 
 def _classes(batch: PromptBatch, places: Places) -> tuple[np.ndarray, Classes]:

@@ -1,7 +1,7 @@
 """A model behind a bridge: booting it, what the bridge can reach, and how far two ways to compute it may differ."""
 
 import copy
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,12 +14,11 @@ from circuiteval.models.families import NormKind, lacks_final_norm
 from circuiteval.models.hook_names import MLP_OUT, Z, in_block
 from circuiteval.models.hub import cannot_load, first_line
 from circuiteval.models.info import ModelInfo
+from circuiteval.models.model.precision import in_float32
 
 PROBE_TEXT = "We went home and ate"
-# The widest tolerance on any log-probability. Pythia needs the first. Near GPT-2's logits, bfloat16 steps by 0.5.
-WIDEST = {torch.float32: 2e-2, torch.float16: 0.5, torch.bfloat16: 4.0}
-ROUNDING_STEPS = 16  # the edge executors differ by up to 10 on SmolLM2
-GRADIENT_SHARE = {torch.float32: 2e-2, torch.float16: 0.1, torch.bfloat16: 0.5}  # GPT-2 in bfloat16 needs 0.22
+TOLERANCE = 2e-2  # on any log-probability, computed in float32; Pythia needs this much
+QUANTISED_TOLERANCE = {torch.float16: 0.5, torch.bfloat16: 4.0}  # their kernels may take only the model's own dtype
 NOT_CAUSAL = "{!r} isn't a causal language model. Choose one that is."
 Alterations = dict[torch.nn.Module, str]  # the modules with a hook or code of the caller's, and words for that
 
@@ -68,7 +67,11 @@ def boot(info: ModelInfo, hf_model: Any, alterations: Alterations) -> Model:
     except ValueError:
         raise cannot_load(info.name, f"TransformerLens doesn't know the {config.model_type} architecture.") from None
     tokens = _probe_tokens(info, hf_model)
-    want = getattr(hf_model(tokens, use_cache=False), "logits", None)
+    dtype = next(hf_model.parameters()).dtype
+    quantised = bool(getattr(config, "quantization_config", None))
+    precision = nullcontext() if quantised else in_float32(dtype)
+    with precision:
+        want = getattr(hf_model(tokens, use_cache=False), "logits", None)
     if want is None or want.ndim != 3:
         raise InputError(NOT_CAUSAL.format(info.name))
     try:
@@ -79,10 +82,11 @@ def boot(info: ModelInfo, hf_model: Any, alterations: Alterations) -> Model:
     except (ValueError, NotImplementedError, AttributeError) as error:
         raise cannot_load(info.name, f"TransformerLens can't take it apart: {first_line(error)}") from error
     model = examined(info, bridge, alterations)
-    got = bridge(tokens, use_cache=False)
+    with precision:
+        got = bridge(tokens, use_cache=False)
     gap = float((got.float().log_softmax(-1) - want.float().log_softmax(-1)).abs().max())
-    # An overflow gives NaN, which passes here and is reported by the run in which it shows.
-    if gap > tolerance(want, model.dtype):
+    # A weight that has overflowed gives NaN, which passes here and is reported by the first run.
+    if gap > (QUANTISED_TOLERANCE.get(dtype, TOLERANCE) if quantised else TOLERANCE):
         raise cannot_load(info.name, f"Through TransformerLens, a log-probability differs from its own by {gap:.3g}.")
     return model
 
@@ -150,15 +154,3 @@ def norm_parts(model: Model, norm: Any) -> NormParts:
     gain = 1.0 if weight is None else weight.detach().to(torch.promote_types(weight.dtype, torch.float32))
     epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 0)
     return NormParts(kind.centres, gain if weight is None else gain + kind.gain_offset, epsilon)
-
-
-def gradient_tolerance(dtype: torch.dtype) -> float:
-    """Return how far two vectors of attributions may differ, as a share of their length."""
-    return GRADIENT_SHARE.get(dtype, GRADIENT_SHARE[torch.float32])
-
-
-def tolerance(logits: torch.Tensor, dtype: torch.dtype) -> float:
-    """Return how far two log-probabilities may differ: in half precision, some rounding steps of the largest logit."""
-    least = WIDEST[torch.float32]
-    rounding = ROUNDING_STEPS * torch.finfo(dtype).eps * float(logits.abs().max())
-    return min(max(least, rounding), WIDEST.get(dtype, least))

@@ -26,6 +26,7 @@ from circuiteval.engine.batch import Activations, Masks, PromptBatch, UnitOutput
 from circuiteval.engine.batching import padded
 from circuiteval.engine.executors.hooks import HooksExecutor, Logits
 from circuiteval.engine.network import Block, Network, Patch, Rotation, optional, soft_capped
+from circuiteval.models.model import float32_linear
 
 Residual = Float[Tensor, "prompt position d_model"]
 Residuals = Float[Tensor, "prompt _each position d_model"]  # of some sources, or of some destinations
@@ -93,7 +94,7 @@ class PlainEdgeExecutor(HooksExecutor):
         final = read(written, len(graph.destinations) - 1)[:, 0]
         if not every:
             final = final[network.upload(batch.target.sequences), network.upload(batch.target.positions)]
-        logits = torch.nn.functional.linear(network.final_norm(final), network.unembed.weight, network.unembed.bias)
+        logits = float32_linear(network.normed(final), network.unembed.weight, network.unembed.bias)
         return soft_capped(logits, network.logit_cap)
 
 
