@@ -37,7 +37,7 @@ class NotFinite(InputError, FloatingPointError):
     def __str__(self) -> str:
         return (
             f"The model's {self.args[0]} isn't finite, as happens when it overflows. "
-            "Use model.dtype=float32, or check the checkpoint's weights."
+            "Use model.dtype=float32, or bfloat16 in place of float16, or check the checkpoint's weights."
         )
 
 

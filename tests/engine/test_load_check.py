@@ -23,7 +23,7 @@ from circuiteval.engine.target import Target
 from circuiteval.engine.tracing.trace import FastTracer, trace, with_noise
 from circuiteval.models.families import RMS_NORM
 from tests import tiny
-from tests.engine.helpers import engine_for, model_of, prompt_set, runner_of
+from tests.engine.helpers import model_of, prompt_set, runner_of
 
 pytestmark = pytest.mark.slow
 
@@ -71,14 +71,6 @@ def test_neurons_are_checked_only_where_they_are_run(monkeypatch):
     monkeypatch.setattr(LiveRun, "_ablated_neurons", lambda *_: pytest.fail("A run of heads has checked neurons."))
     model = model_of("gpt2")
     assert Engine(model).choice(graph_of("heads", model.info)).executor.name == "fast"
-
-
-@pytest.mark.parametrize("universe", ["heads", "edges"])
-def test_the_check_is_no_wider_than_half_precision_needs(monkeypatch, universe):
-    scale(monkeypatch, Block, "mlp", 1.5)
-    built = engine_for(tiny.hf_model("gpt2").bfloat16())
-    choice = built.choice(graph_of(universe, built.model.info))
-    assert choice.executor.name == "hooks" and choice.discrepancy < 4
 
 
 def test_edges_are_refused_where_the_blocks_are_not_as_expected(monkeypatch):

@@ -73,3 +73,12 @@ def test_a_smaller_sweep_inherits_nothing_but_parses_and_reuses_its_own_job(quic
     assert not Path("out/compare.csv").exists() and not Path("out/2").exists()
     assert len(load_result("out/replaced/1")) == 3
     assert Path("out/replaced/1/compare.csv").is_file()
+
+
+def test_results_whose_logits_were_in_half_precision_are_not_resumed(store, monkeypatch):
+    half = {"model.dtype": "bfloat16", "resume": True}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(reuse, "FRAMEWORK_VERSION", 5)
+        store("faith", **half)
+    assert not store("faith", **half).protocols["faith"].reused_from
+    assert store("faith", **half).protocols["faith"].reused_from

@@ -85,7 +85,7 @@ def boot(info: ModelInfo, hf_model: Any, alterations: Alterations) -> Model:
     with precision:
         got = bridge(tokens, use_cache=False)
     gap = float((got.float().log_softmax(-1) - want.float().log_softmax(-1)).abs().max())
-    # A weight that has overflowed gives NaN, which passes here and is reported by the first run.
+    # A weight that has overflowed gives NaN, which passes here. The engine reports it as an overflow.
     if gap > (QUANTISED_TOLERANCE.get(dtype, TOLERANCE) if quantised else TOLERANCE):
         raise cannot_load(info.name, f"Through TransformerLens, a log-probability differs from its own by {gap:.3g}.")
     return model

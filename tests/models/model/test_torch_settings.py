@@ -5,12 +5,15 @@ from functools import cache, partial
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from transformer_lens.model_bridge import TransformerBridge
 
 from circuiteval import InputError, evaluate
 from circuiteval.models.model import full_precision
 from tests import tiny
 from tests.command_line import rows_of
+from tests.engine.edge_helpers import PLANTED
+from tests.models.helpers import judged, lds
 
 pytestmark = pytest.mark.slow
 
@@ -92,3 +95,21 @@ def test_tf32_is_off_meanwhile_however_it_was_turned_on():
         with full_precision():
             assert not matmul.allow_tf32
         assert matmul.fp32_precision == "tf32"
+
+
+class TensorFloat32(TorchFunctionMode):
+    """Cuts a linear layer's input to 10 bits, as a GPU does while TF32 is on."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.linear and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            args = ((args[0].detach().view(torch.int32) & -(1 << 13)).view(torch.float32), *args[1:])
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_edges_run_in_full_precision_while_the_caller_has_tf32_on(tiny_model, by_name):
+    model = (tiny_model,) if by_name else (tiny.hf_model("gpt2"), tiny.hf_tokenizer())
+    want = lds(judged(*model, circuit=PLANTED, engine="fast"))
+    with setting(torch.set_float32_matmul_precision, "high", "highest"), TensorFloat32():
+        assert lds(judged(*model, circuit=PLANTED, engine="fast")) == pytest.approx(want, abs=1e-6)
+        assert torch.get_float32_matmul_precision() == "high"
