@@ -165,17 +165,19 @@ class HeadWeights:
 
 @torch.no_grad()
 def head_weights(model: Model) -> HeadWeights:
+    """Return the figures of all heads. The model's device holds the matrices of two layers at a time."""
     model.info.require_nodes(mlps=False)
+    device = torch.device("cpu") if model.device.type == "mps" else model.device  # MPS lacks the factorisations
     n_heads = model.info.n_heads
     total = model.info.n_layers * n_heads
-    scores = {kind: torch.full((total, total), torch.nan) for kind in "qkv"}
-    writes: list[Tensor] = []
+    scores = {kind: torch.full((total, total), torch.nan, device=device) for kind in "qkv"}
+    writes: list[Tensor] = []  # on the host, since all of them take 2 GiB in an 8B model
     ov = []
     qk = []
     for layer, block in enumerate(model.bridge.blocks):
         # With grouped queries, heads share their W_K and W_V.
         q, k, v, o = (
-            w.float().cpu().repeat_interleave(n_heads // len(w), dim=0)
+            w.to(device, torch.float32).repeat_interleave(n_heads // len(w), dim=0)
             for w in (block.attn.W_Q, block.attn.W_K, block.attn.W_V, block.attn.W_O.mT)
         )
         checked(torch.stack([q, k, v, o]).abs(), "attention weight")
@@ -183,14 +185,14 @@ def head_weights(model: Model) -> HeadWeights:
         ov.append(torch.linalg.svdvals(reads["v"]))
         qk.append(torch.linalg.svdvals(reads["q"]))
         here = slice(layer * n_heads, (layer + 1) * n_heads)
-        for kind, read in reads.items():
-            unit = _unit_rows(read)
-            for earlier, write in enumerate(writes):
-                product = (write @ unit.T).view(n_heads, -1, n_heads, read.shape[-1])
+        units = {kind: _unit_rows(read) for kind, read in reads.items()}
+        for earlier, write in enumerate(each.to(device) for each in writes):
+            for kind, unit in units.items():
+                product = (write @ unit.T).view(n_heads, -1, n_heads, reads[kind].shape[-1])
                 scores[kind][earlier * n_heads : (earlier + 1) * n_heads, here] = product.square().sum((1, 3)).sqrt()
-        writes.append(_unit_rows(_thin(o, v)))
-    composition = {kind: score.double().numpy() for kind, score in scores.items()}
-    return HeadWeights(torch.cat(ov).double().numpy(), torch.cat(qk).double().numpy(), composition)
+        writes.append(_unit_rows(_thin(o, v)).cpu())
+    composition = {kind: score.cpu().double().numpy() for kind, score in scores.items()}
+    return HeadWeights(torch.cat(ov).cpu().double().numpy(), torch.cat(qk).cpu().double().numpy(), composition)
 
 
 def _thin(left: Matrices, right: Matrices) -> Matrices:

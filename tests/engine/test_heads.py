@@ -7,6 +7,7 @@ import torch
 from circuiteval.engine.heads import head_weights, read_heads
 from tests import tiny
 from tests.engine.helpers import engine, engine_for, prompt_set
+from tests.stand_in_gpu import GPU, posing_gpu
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -78,3 +79,17 @@ def test_weight_figures_equal_those_of_the_whole_matrices(family):
         want = (early @ late).norm() / early.norm() / late.norm()
         assert figures.composition[kind][3, 9] == pytest.approx(float(want), rel=1e-3)
         assert np.isnan(figures.composition[kind][[9, 8], [3, 9]]).all()
+
+
+def test_the_weights_are_compared_on_the_models_device(monkeypatch):
+    want = head_weights(engine("llama").model)
+    places = []
+    with posing_gpu():
+        model = engine_for(tiny.hf_model("llama").to(GPU)).model
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "__matmul__", lambda a, b: places.append(a.device) or torch.matmul(a, b))
+            got = head_weights(model)
+    assert set(places) == {GPU}
+    np.testing.assert_array_equal(got.ov_singular_values, want.ov_singular_values)
+    for kind in "qkv":
+        np.testing.assert_array_equal(got.composition[kind], want.composition[kind])
