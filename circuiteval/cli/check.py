@@ -1,12 +1,14 @@
-"""`check`: validates a set-up without the weights, and shows how its prompts are tokenised."""
+"""`check`: validates a set-up without the weights, shows how its prompts are tokenised, and sizes its memory."""
 
 from dataclasses import replace
 from typing import NoReturn
 
 from circuiteval.cli.arguments import key_of, parse_arguments, parse_override
 from circuiteval.cli.compose import composed, job_from
-from circuiteval.core import InputError
+from circuiteval.config import RunConfig
+from circuiteval.core import InputError, note
 from circuiteval.core.caveats import gathered_notes
+from circuiteval.models import ModelInfo
 from circuiteval.models.token_labels import token_labels
 from circuiteval.prompts import END, Answers, TokenizedPrompt, Tokens
 from circuiteval.prompts.tokenizing.answers import answer_labels
@@ -14,7 +16,7 @@ from circuiteval.protocols import Needs, RunContext
 from circuiteval.reporting.console import say
 from circuiteval.runner.circuit_setup import with_circuit
 from circuiteval.runner.selection import select
-from circuiteval.runner.setup import prepare
+from circuiteval.runner.setup import prepare, with_workload
 
 SHOWN_PROMPTS = 3
 SHOWN_ANSWERS = 6
@@ -37,15 +39,29 @@ def check(argv: list[str]) -> int:
             needs = Needs.PROMPTS if "prompts" in groups or circuit.task else Needs.CIRCUIT
             selected = [replace(selected[0], protocol=replace(selected[0].protocol, needs=needs, takes_ranking=True))]
         ablates = any(each.protocol.needs.ablation for each in selected)
-        _describe(prepare(job, selected, circuit, _no_weights, ask_model=False), ablates)
-    for note in [*notes.methods, *notes.caveats]:
-        say(f"Note: {note}", "yellow")
+        context = prepare(job, selected, circuit, _no_weights, ask_model=False)
+        _describe(context, ablates)
+        _check_memory(with_workload(job, selected, context), job.config)
+    for text in [*notes.methods, *notes.caveats]:
+        say(f"Note: {text}", "yellow")
     say("The set-up is valid. No weights were loaded.", "green")
     return 0
 
 
 def _no_weights(*_: object) -> NoReturn:
     raise RuntimeError("The weights were asked for in a check.")
+
+
+def _check_memory(info: ModelInfo, config: RunConfig) -> None:
+    # Torch is imported once the arguments are checked.
+    from circuiteval.models.model import AbsentDevice, choose_device, footprint_of, require_room
+
+    needed = footprint_of(info, config.model.dtype)
+    say("\nMemory:  " + (f"at least {needed}" if needed else "not estimated for quantised weights"))
+    try:
+        require_room(info, config.model.dtype, choose_device(config.device))
+    except AbsentDevice:
+        note(f"This machine has no device={config.device}, so it isn't known whether the run fits there.")
 
 
 def _describe(context: RunContext, ablates: bool) -> None:

@@ -110,6 +110,11 @@ def has_fixed_batch(config: Any) -> bool:
     return getattr(config, "model_type", None) in ("gpt_bigcode", "openai-gpt")
 
 
+def copies_qkv(model_type: str | None, by_engine: bool) -> bool:
+    """Tell whether TransformerLens, or the engine if it computes the blocks, copies a fused W_Q, W_K and W_V."""
+    return model_type in ("gpt_neox", "bloom", "mpt") or (by_engine and model_type == "gpt2")
+
+
 def no_edges(model: str, cause: str, remedy: str = JUDGE_NODES) -> InputError:
     """Return the error for a model on which edges can't be run."""
     names = [family.name for family in FAMILIES.values()]

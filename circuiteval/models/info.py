@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from circuiteval.models.families import FAMILIES, Family, layer_without_heads, m
 from circuiteval.models.hub import CONFIG, ModelFiles, cannot_load, find_files, first_line, hub_name
 from circuiteval.models.quiet import quiet_libraries
 from circuiteval.models.tokenizer import Tokenizer, read_tokenizer
+from circuiteval.models.workload import Workload
 
 LOADED = "weights-"  # begins the revision of a model that the caller has loaded
 IN_FOLDER = "files-"  # and that of a folder
@@ -44,6 +45,7 @@ class ModelInfo:
     source: ModelFiles | None = None  # None for a model that the caller has loaded
     native: Mapping[str, Any] | None = None  # the config of one of TransformerLens's own models
     edit: Edit | None = None  # what is applied to the checkpoint's weights
+    workload: Workload = field(default_factory=Workload)  # what there must be room for, beside the weights
 
     def with_edit(self, edit: Edit) -> "ModelInfo":
         """Add an edit, and refuse one for another revision. A caller's own model is compared by weights later."""

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuiteval.circuits import ChosenCircuit, Graph
 from circuiteval.core import InputError, listed, note, note_method
+from circuiteval.engine.workload import workload_of
 from circuiteval.facts.circuit_prompts import FACTS_TASK, FactTask
 from circuiteval.models import ModelInfo, read_model_info
 from circuiteval.models.edits import read_edit
@@ -48,6 +49,11 @@ def prepare(
         source = replace(source, per_template=search.per_template(selected[0].settings))
     if any(each.circuit for each in needs):
         info.require_nodes(selection.graph.mlps)
+
+    @cache  # an edit must go on only once
+    def engine() -> "Engine":
+        return load_engine(to_load, selection.graph)
+
     context = RunContext(
         model_info=info,
         seed=config.seed,
@@ -56,16 +62,18 @@ def prepare(
         circuit=placed,
         selection=selection,
         task_name=FACTS_TASK if isinstance(source, FactTask) else placed.task,
-        load_engine=cache(partial(load_engine, info, selection.graph)),  # an edit must go on only once
+        load_engine=engine,
         reads=_all_reads(selected),
         planned={each.name: each.settings for each in selected},
     )
     if isinstance(source, FactTask):
+        to_load = with_workload(job, selected, context)  # The model is asked before there are prompts.
         source = fact_prompts(context, source, ask_model)
     if source is not None:
         # A protocol with an ablation of its own says what it needs, where this check would offer another one.
         checks_ablation = any(each.ablation for each in needs) and not insisting_on_ablation(selected)
         context = with_prompts(context, job, source, checks_ablation)
+    to_load = with_workload(job, selected, context)
     for each in selected:
         if selection.graph.level not in each.protocol.levels:
             raise InputError(f"{each.name} takes {listed(each.protocol.levels)}, not {selection.graph.level}.")
@@ -74,6 +82,19 @@ def prepare(
     if config.model.dtype != "float32":
         note(f"The layers ran in {config.model.dtype}, whose rounding moves the figures. Logits were read in float32.")
     return context
+
+
+def with_workload(job: Job, selected: Sequence[Selected], context: RunContext) -> ModelInfo:
+    """Return the model's info with what the job will ask of its device's memory."""
+    searches = selected[0].protocol.search is not None
+    fits = context.ablation.fitted and any(each.protocol.needs.ablation for each in selected)
+    workload = replace(
+        workload_of(context.graph, context.prompts),
+        gradients=searches or fits,
+        fast=job.config.engine != "hooks",
+        level_key="protocol.level" if searches else "circuit.level",
+    )
+    return replace(context.model_info, workload=workload)
 
 
 def _all_reads(selected: Sequence[Selected]) -> dict[RunKind, ReadoutLevel]:

@@ -17,18 +17,26 @@ from circuiteval.core import InputError, listed
 from circuiteval.models.hub import cannot_load, first_line
 from circuiteval.models.info import LOADED, NATIVE_WEIGHTS, ModelInfo, make_model_info, make_native_info
 from circuiteval.models.model.bridged import Alterations, Model, boot, examined
+from circuiteval.models.model.footprint import require_room
 
 OWN_HOOKS = ("transformers", "transformer_lens")
 OWN_CODE = (*OWN_HOOKS, "torch", "transformers_modules")  # the last is a checkpoint's own code
 
 
 def load_model(info: ModelInfo, dtype: str, device: torch.device) -> Model:
+    """Load the weights onto a device, or refuse if they and `info.workload` can't fit there."""
+    require_room(info, dtype, device)
     if info.native is not None:
         return _load_native(info, getattr(torch, dtype), device)
     from transformers import AutoModelForCausalLM
 
     def load(name: str, commit: str | None) -> Any:
-        options = {"dtype": getattr(torch, dtype), "attn_implementation": "eager", "trust_remote_code": False}
+        options = {
+            "dtype": getattr(torch, dtype),
+            "device_map": {"": device},  # without it, the whole model is built in host memory first
+            "attn_implementation": "eager",
+            "trust_remote_code": False,
+        }
         # For a .bin checkpoint, transformers would send its name to a public service that converts it.
         with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="true"):
             return AutoModelForCausalLM.from_pretrained(name, revision=commit, output_loading_info=True, **options)
@@ -37,7 +45,7 @@ def load_model(info: ModelInfo, dtype: str, device: torch.device) -> Model:
     hf_model, report = info.source.read(load)
     if missing := sorted(report["missing_keys"]):
         raise _incomplete(info, missing)
-    return boot(info, hf_model.to(device), {})
+    return boot(info, hf_model, {})
 
 
 def _load_native(info: ModelInfo, dtype: torch.dtype, device: torch.device) -> Model:

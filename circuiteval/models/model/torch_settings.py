@@ -10,6 +10,10 @@ import torch
 from circuiteval.core import InputError, unknown
 
 
+class AbsentDevice(InputError):
+    """A device that another machine may have."""
+
+
 def choose_device(name: str) -> torch.device:
     """Return the named device. `auto` never takes MPS, where TransformerLens reports silently wrong results."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -19,7 +23,7 @@ def choose_device(name: str) -> torch.device:
     if kind not in available or (index and not index.isdecimal()):
         raise unknown("device", name, ["auto", *available])
     if not available[kind] or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
-        raise InputError(f"device={name} isn't available on this machine. Use device=auto.")
+        raise AbsentDevice(f"device={name} isn't available on this machine. Use device=auto.")
     return torch.device(name)
 
 
