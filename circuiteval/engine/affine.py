@@ -45,7 +45,7 @@ class Affine:
 
     def __call__(self, x: Float[Tensor, "*rows inputs"], tanh_gelu: bool = False) -> Float[Tensor, "*rows outputs"]:
         # Autograd can follow neither of the shortcuts.
-        shortcuts = x.is_cpu and x.dtype == torch.float32 and not x.requires_grad
+        shortcuts = x.is_cpu and x.dtype == self.weight.dtype == torch.float32 and not x.requires_grad
         if shortcuts and (weight := self._for_onednn(x)) is not None:
             fused = tanh_gelu and HAS_AVX512  # With AVX2, oneDNN's GELU is the slower one.
             activation, variant = ("gelu", "tanh") if fused else ("none", "")

@@ -121,12 +121,37 @@ def test_the_edge_executors_leave_no_tensor_on_the_host_and_never_wait(family):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not affine.HAS_ONEDNN, reason="this torch has no oneDNN")
+@pytest.mark.parametrize("avx512", [True, False])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_the_kernel_for_large_products_gives_the_same(family, monkeypatch):
+def test_the_kernel_for_large_products_gives_the_same(family, avx512, monkeypatch):
     want = lds(engine(family, "hooks"))
     monkeypatch.setattr(affine, "USE_ONEDNN", True)
+    monkeypatch.setattr(affine, "HAS_AVX512", avx512)
     monkeypatch.setattr(affine, "ONEDNN_FROM", 1)
     with Operations() as seen:
         got = lds(Engine(model_of(family), "fast"))
-    assert "_linear_pointwise" in seen.names
+    assert {"_linear_pointwise", "_reorder_linear_weight"} <= seen.names
     np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+@pytest.mark.skipif(not affine.HAS_ONEDNN, reason="this torch has no oneDNN")
+def test_weights_are_packed_only_while_there_is_room():
+    first, second = torch.ones(2, 8, 8)
+    packed = affine.PackedWeights()
+    packed.reset(room=first.nbytes + 1)
+    assert packed.of(first) is packed.of(first) is not None
+    assert packed.of(second) is None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not affine.HAS_ONEDNN, reason="this torch has no oneDNN")
+def test_no_packed_weight_outlives_a_job_to_hide_a_change_of_the_model(monkeypatch):
+    monkeypatch.setattr(affine, "USE_ONEDNN", True)
+    monkeypatch.setattr(affine, "ONEDNN_FROM", 1)
+    built = engine_for(tiny.hf_model("llama"), "fast")
+    before = lds(built)
+    built.end_job()
+    built.network.blocks[1].down.weight.mul_(2)
+    after = lds(built)
+    assert np.abs(after - before).max() > 0.01
+    np.testing.assert_allclose(after, lds(Engine(built.model, "hooks")), atol=1e-4)
