@@ -121,7 +121,8 @@ def _by_destinations(batch: PromptBatch, masks: Masks) -> dict[int, Weights]:
 
 def _read(terms: list[_Term], parts: list[_Part], first: int) -> Residuals:
     """Return the inputs of the destinations that begin with `first`."""
-    by_term = torch.broadcast_tensors(*(term.weights[first].to(parts[0].ablated) for term in terms))
+    like = parts[0].ablated
+    by_term = torch.broadcast_tensors(*(term.weights[first].to(like, non_blocking=like.is_cuda) for term in terms))
 
     def summed(some: list[_Part]) -> Residuals:
         weights = torch.cat([each[..., part.sources] for part in some for each in by_term], dim=-1)
