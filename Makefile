@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: c20 test test-quick lint benchmark benchmark-edges
+.PHONY: c20 test test-quick lint benchmark benchmark-edges gpu-check
 
 c20: .venv/.run
 	$(BIN)/python -m circuiteval +protocol=c20 $(ARGS)
@@ -32,6 +32,9 @@ benchmark-edges: .venv/.run
 	$(PYTHON) -m venv .venv/auto-circuit
 	.venv/auto-circuit/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) -r benchmarks/auto-circuit.txt
 	$(BIN)/python -m benchmarks.edges .venv/auto-circuit/bin/python $(ARGS)
+
+gpu-check: .venv/.run
+	$(BIN)/python -m benchmarks.gpu_check
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
