@@ -33,13 +33,12 @@ class Setting:
     """A model, and where and how it runs. Consecutive runs share its engine, since it is in a folder."""
 
     folder: Path
-    rows: list
+    rows: list | None
     keys: dict
 
     def run(self, protocol, circuit=None, ablation=None, keys=(), **own):
         own = {f"protocol.{key.replace('__', '.')}": value for key, value in own.items()}
-        rows = None if protocol == "evals" else self.rows
-        return evaluate(self.folder, circuit, rows, protocol, ablation, settings=self.keys | dict(keys) | own)
+        return evaluate(self.folder, circuit, self.rows, protocol, ablation, settings=self.keys | dict(keys) | own)
 
 
 def circuit_protocols(on):
@@ -61,6 +60,7 @@ def circuit_protocols(on):
 
 
 def scans_and_edits(on):
+    on = replace(on, rows=None)
     known = facts_it_knows(3, "other ") + facts_it_knows(1, "word " + "li mu " * 12)
     facts = [fact | {"paraphrases": [f"ko {i} li"]} for i, fact in enumerate(known)]
     topics = [{"topic": t, "question": f"{w} {t}?", "points": ["ba"]} for t in ("neutral", "law") for w in ("ba", "mu")]
@@ -69,9 +69,11 @@ def scans_and_edits(on):
     yield on.run("evals", **scans, **replies, follow_up=1, causal_trace__draws=2)
     hedges = write_rows(on.folder / "hedges.jsonl", [{"phrase": "li mu"}])
     reply = {"question": "ba ko", "reply": " te li mu pa", "hedges": hedges}
-    yield evaluate(on.folder, protocols="censor_audit", settings=on.keys | {f"protocol.{k}": reply[k] for k in reply})
+    yield on.run("censor_audit", **reply)
     for case in ({"anchor": "du ne"}, reply):
-        yield features(on.folder, saved(on.folder), on.folder, run=on.keys, top=2, random_sets=1, copy_of="tiny", **case)
+        yield features(
+            on.folder, saved(on.folder), on.folder, run=on.keys, top=2, random_sets=1, copy_of="tiny", **case
+        )
     (corpus := on.folder / "sentences.txt").write_text("\n".join(each.text for each in tiny.prompts(48, lengths=(7,))))
     yield edited(on.folder, on=on.keys, **ROME, facts=facts, corpus=corpus, steps=2)
     yield edited(on.folder, on=on.keys, method="scale", nodes=NODES, factor=0.5, facts=facts, corpus=corpus)
@@ -81,7 +83,7 @@ def ablations(on):
     for name in METHODS:
         yield on.run("faith", NODES, name, {"ablation.steps": 2} if METHODS[name].fitted else {})
     for circuit in (NEURONS, EDGES):
-        yield on.run(["faith", "c20", "d05", "patching"], circuit)
+        yield on.run(["faith", "c20", "d05", "patching"], circuit, keys={"baseline.sets": 1})
 
 
 def searches(on):
@@ -92,44 +94,54 @@ def searches(on):
                 yield on.run("discover", level=level, method=method, positions=method == "eap_ig", **brief)
 
 
-def compare_devices(runs, folder, family, engine):
-    """Require the same figures from both devices, and return the names of the protocols that ran."""
+def edges(on):
+    yield on.run("faith", EDGES)
+
+
+def compare_devices(runs, folder, family, engines=("fast", "hooks")):
+    """Require the CPU's figures from each engine on the GPU, and return the names of the protocols that ran."""
     tiny.save_model(folder, family)
     rows = rows_of(tiny.solved_prompts(tiny.hf_model(family), n=16))
-    keys = {"baseline.sets": 0, "engine": engine}
-    on_cpu = list(runs(Setting(folder, rows, keys | {"device": "cpu"})))
-    with posing_gpu():
-        on_gpu = list(runs(Setting(folder, rows, keys | {"device": "cuda"})))
-    for ours, theirs in zip(on_gpu, on_cpu, strict=True):
-        assert (ours.status, ours.error) == ("ok", None)
-        assert ours.provenance["device"].startswith("cuda")
-        assert values(ours) == pytest.approx(values(theirs), abs=CLOSE)
-        assert ours.tables.keys() == theirs.tables.keys()
-        for name, table in ours.tables.items():
-            pd.testing.assert_frame_equal(table, theirs.tables[name], atol=CLOSE, obj=name)
-    return {name for result in on_gpu for name in result.protocols}
+
+    def results(device, engine):
+        return list(runs(Setting(folder, rows, {"baseline.sets": 0, "device": device, "engine": engine})))
+
+    on_cpu = results("cpu", "fast")
+    for engine in engines:
+        with posing_gpu():
+            on_gpu = results("cuda", engine)
+        for ours, theirs in zip(on_gpu, on_cpu, strict=True):
+            assert (ours.status, ours.error) == ("ok", None)
+            assert ours.provenance["device"].startswith("cuda")
+            assert values(ours) == pytest.approx(values(theirs), abs=CLOSE)
+            assert ours.tables.keys() == theirs.tables.keys()
+            for name, table in ours.tables.items():
+                pd.testing.assert_frame_equal(table, theirs.tables[name], rtol=CLOSE, atol=CLOSE, obj=name)
+    return {name for result in on_cpu for name in result.protocols}
 
 
 def values(result):
     return {metric.id: metric.value for metric in result.metrics}
 
 
-@pytest.mark.parametrize("engine", ["fast", "hooks"])
-def test_every_protocol(tmp_path, engine):
-    ran = {"discover"}
-    for runs in (circuit_protocols, scans_and_edits):
-        ran |= compare_devices(runs, tmp_path, "gpt2", engine)
-    assert ran == set(protocols())
+def test_every_protocol(tmp_path):
+    groups = [(circuit_protocols, "gpt2"), (scans_and_edits, "gpt2"), (searches, "llama")]
+    ran = [compare_devices(runs, tmp_path / runs.__name__, family) for runs, family in groups]
+    assert set().union(*ran) == set(protocols())
 
 
-@pytest.mark.parametrize("engine", ["fast", "hooks"])
-@pytest.mark.parametrize("runs", [ablations, searches])
-def test_every_ablation_and_search(tmp_path, runs, engine):
-    compare_devices(runs, tmp_path, "llama", engine)
+def test_every_ablation(tmp_path):
+    compare_devices(ablations, tmp_path, "llama")
+
+
+@pytest.mark.parametrize("family", ["neox", "gemma2", "gemma3"])
+def test_other_kinds_of_block(tmp_path, family):
+    # The check at load runs the plain executors too.
+    compare_devices(edges, tmp_path, family, ["fast"])
 
 
 def test_a_tensor_that_is_left_on_the_cpu_is_caught(tmp_path, monkeypatch):
     usual = Block.mlp
     monkeypatch.setattr(Block, "mlp", lambda *args, **kwargs: usual(*args, **kwargs) + torch.zeros(1))
-    with pytest.raises(Exception, match="same device"):
-        compare_devices(lambda on: [on.run("faith", NODES)], tmp_path, "llama", "fast")
+    with pytest.raises(RuntimeError, match="same device"):
+        compare_devices(edges, tmp_path, "llama", ["fast"])
