@@ -19,7 +19,7 @@ from circuiteval.prompts import END, MIN_GROUP, Prompt
 from circuiteval.prompts.tokenizing.tokenize import tokenize_prompts
 from tests import tiny
 
-# On a CPU, rounding gives a model of 32 layers errors of up to 4e-6 in float32, and 0.07 in bfloat16.
+# On a CPU, rounding gives a model of 32 layers errors of up to 4e-6 in float32, and 0.09 in bfloat16.
 LIMITS = {torch.float32: 1e-3, torch.bfloat16: 0.2}
 # At 8B, autograd through the plain edge executor keeps a gigabyte for each token in float32.
 GRADIENT_WORDS = 4
