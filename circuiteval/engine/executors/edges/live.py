@@ -27,7 +27,7 @@ from torch import Tensor
 
 from circuiteval.circuits import EMBEDDING, EdgeGraph, Selection, Site
 from circuiteval.engine.executors.edges.shared import Extent, SharedEdgeState, Span
-from circuiteval.engine.network import ByHead, Rows
+from circuiteval.engine.network import ByHead, Heads, Rows
 
 HeadNumbers = Int[np.ndarray, " _head"]
 Extents = Int[np.ndarray, "cell_class source"]
@@ -200,7 +200,7 @@ class LiveEdgeRun:
             own = (z if wanted is extent else z.index_select(0, self.shared.scored_rows))[:, network.upload(some)]
             chosen = network.upload(heads[some])
             ablated = self.shared.ablated[block.heads_site].unflatten(1, (network.n_heads, -1))
-            own -= ablated[where.ablated_rows[:, None], chosen]
+            own -= _pick(ablated, where.ablated_rows, chosen)
             slots = self.changes[wanted].slots_for(sources[some])
             self._copy_to_scored(sources[some], wanted, torch.bmm(own.transpose(0, 1), block.w_o[chosen], out=slots))
 
@@ -234,7 +234,7 @@ class LiveEdgeRun:
             if live[port].all() and len(rows) == len(shared.regions[extents[port]].cells):
                 outs.append(shared.empty.streams[0].new_empty(len(rows), len(heads), network.d_head))
             else:
-                outs.append(shared.empty.projected(index, port)[rows[:, None], network.upload(weights[port])])
+                outs.append(_pick(shared.empty.projected(index, port), rows, network.upload(weights[port])))
 
         # By what they start from, then by their edges, then by port: the heads that read one input.
         readers: dict[tuple[Extent, bytes], dict[bytes, dict[int, list[int]]]] = defaultdict(dict)
@@ -252,6 +252,12 @@ class LiveEdgeRun:
                     cells = slice(None) if port == 0 or region.is_whole_tree else region.index[:, None]
                     outs[port][cells, chosen] = projected
         return outs
+
+
+def _pick(values: ByHead, rows: Int[Tensor, " row"], heads: Heads) -> ByHead:
+    """Return some heads at some rows. Whole vectors are copied, where plain indexing goes number by number."""
+    index = rows[:, None] * values.shape[1] + heads
+    return values.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def _joined(spans: Sequence[Span], edges: np.ndarray, subtracts: np.ndarray) -> list[Span]:
