@@ -1,11 +1,16 @@
 """Activations that are kept for later runs, within a limit in bytes."""
 
+import ctypes
 import math
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+
+# glibc keeps the holes that dropped entries leave in its heap, and they grow about as large as the cache.
+TRIM_HEAP = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 T = TypeVar("T")
 
@@ -21,6 +26,7 @@ class ByteCache:
         self.limit = limit
         self.nbytes = 0
         self._suspended = False
+        self._has_dropped = False
         self._pass = 0
         self._batch = 0
         self._entries: dict[Hashable, Any] = {}
@@ -32,6 +38,9 @@ class ByteCache:
 
     def begin_batch(self) -> None:
         self._batch += 1
+        if self._has_dropped and TRIM_HEAP:
+            TRIM_HEAP(0)
+        self._has_dropped = False
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         if self._suspended:
@@ -44,6 +53,7 @@ class ByteCache:
         while self.nbytes > self.limit:
             dropped = min(reversed(self._last_used), key=self._worth)
             del self._last_used[dropped]
+            self._has_dropped = True
             self.nbytes -= self._entries.pop(dropped).nbytes
         return value
 

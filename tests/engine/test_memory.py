@@ -54,6 +54,16 @@ def test_what_an_earlier_pass_left_makes_way():
     assert [missed(cache, keys) for keys in ("abcd", "wxyz", "wxyz")] == ["abcd", "wxyz", ""]
 
 
+def test_the_heap_is_trimmed_only_after_a_batch_that_dropped_something(monkeypatch):
+    trims = []
+    monkeypatch.setattr("circuiteval.engine.cache.TRIM_HEAP", trims.append)
+    cache = ByteCache(450)
+    missed(cache, "abcd")
+    assert not trims
+    missed(cache, "abcdef")
+    assert len(trims) == 1
+
+
 def on_gpu(**options):
     return Engine(adopt_model(tiny.hf_model("gpt2").to("cuda"), tiny.hf_tokenizer(), True), "fast", **options)
 
