@@ -1,6 +1,5 @@
 """Runs the check, and prints a row as soon as it is measured. The exit status is 1 if any row failed."""
 
-import gc
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from benchmarks.gpu_check import agreement, timing
 from benchmarks.gpu_check.models import REAL_SHAPES, TINY_SHAPES, Shape, needed_bytes, random_model
 from benchmarks.machine import describe, peak_host_mb
 from circuiteval import InputError
+from circuiteval.engine.batching import free_memory
 from circuiteval.models.model import choose_device, full_precision
 from circuiteval.models.quiet import libraries_quiet
 
@@ -52,9 +52,8 @@ def check(shapes: Sequence[Shape], device: torch.device) -> int:
 def _row(shape: Shape, dtype: torch.dtype, device: torch.device, measure: Callable[[Any], Measured]) -> str:
     """Measure a new model if it fits, print its row, and return the outcome."""
     label = (shape.name, str(dtype).removeprefix("torch."))
-    gc.collect()  # the last row's model
+    free_memory()  # of the last row's model
     if device.type == "cuda":
-        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
         free, _ = torch.cuda.mem_get_info(device)
         if (needed := needed_bytes(shape, dtype)) > free:

@@ -15,7 +15,6 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from itertools import starmap
 
 import numpy as np
 from jaxtyping import Int
@@ -23,6 +22,7 @@ from jaxtyping import Int
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts import MIN_GROUP, PromptSet, TokenizedPrompt, Tokens
 from circuiteval.prompts.alignment import align_peer
+from circuiteval.prompts.tokenized import common_beginning
 
 EVERY = ("every",)
 LAST = ("last",)
@@ -37,11 +37,6 @@ Step = tuple[int, Tokens]  # a prompt, and the tokens that are forced after it
 def scopes_of(item: TokenizedPrompt) -> tuple[Hashable, ...]:
     """Return the sets that a prompt belongs to, from the narrowest: its group, its template and the whole set."""
     return item.group, item.prompt.template, WHOLE_SET
-
-
-def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    differing = (t for t, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
 
 
 class Pools:
@@ -75,9 +70,10 @@ class Pools:
         for i, item in enumerate(self.items):
             if length < LONG_BEGINNING:
                 break
-            pairs = (item.tokens, first.tokens), (self.sources[i], self.sources[0]), (self.reads(i), range(length))
+            aligned = tuple(self.reads(i)), tuple(range(length))
+            pairs = (item.tokens, first.tokens), (self.sources[i], self.sources[0]), aligned
             moved = item.positions.items() ^ first.positions.items()
-            length = min(length, *starmap(_common_length, pairs), *(index for _, index in moved))
+            length = min(length, *(len(common_beginning(pair)) for pair in pairs), *(index for _, index in moved))
         return length if length >= LONG_BEGINNING else 0
 
     @property
