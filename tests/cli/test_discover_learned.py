@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from circuiteval.prompts import Prompt
 from circuiteval.reporting.prose.methods import methods_of
 from tests import tiny
 from tests.circuits import running
-from tests.cli.test_discover import in_python
+from tests.cli.test_discover import in_python, said
 from tests.command_line import run, write_prompts
 
 pytestmark = pytest.mark.slow
@@ -75,6 +76,32 @@ def test_with_no_size_given_it_takes_just_the_pair_each_time():
     found = in_python(*needs_both(), level="nodes", method="learned", training_steps=20)
     assert set(found.provenance["circuit_nodes"]) == PAIR
     assert found.metric("DISCOVER.stability").value == found.metric("DISCOVER.agreement").value == 1
+
+
+@pytest.mark.parametrize(
+    ("factors", "warns"),
+    [([2] * 6, True), ([0.5] * 6, True), ([1.1] * 6, False), ([0.1, 0.1, 0.1, 0.1, 0.1, 8], False)],
+    ids=["higher", "lower", "slightly higher", "higher by one prompt"],
+)
+def test_it_warns_where_the_model_itself_does_clearly_better_on_one_side(factors, warns):
+    model, prompts = needs_both()
+    prompts = [replace(each, template=f"t{i // 6}") for i, each in enumerate(prompts)]
+    own = {"level": "nodes", "method": "exact", "size": 2, "split_by": "template"}
+    alike = in_python(model, prompts, **own)
+    assert "unlike" not in said(alike)
+
+    # Each held-out prompt gets a wrong answer of its own, whose logit multiplies its LD by the factor.
+    (held_out,) = set(alike.tables["discover.held_out"]["template"])
+    wrongs = [f" {word}" for word in tiny.WORDS if word not in ("ba", "ko")][:6]
+    for wrong, factor in zip(wrongs, factors, strict=True):
+        model.lm_head.weight.data[tiny.tokenizer().pieces(wrong)[0], ANSWER] = 6 * (1 - factor)
+    prompts = [
+        replace(each, wrong=(wrongs[i % 6],)) if each.template == held_out else each for i, each in enumerate(prompts)
+    ]
+    caveats = said(in_python(model, prompts, **own))
+    ld = alike.metric("DISCOVER.ld_full").value
+    assert ("unlike" in caveats) == warns
+    assert (f"{ld:.2f} on the ranking prompts, and {ld * np.mean(factors):.2f} on the held-out" in caveats) == warns
 
 
 def test_by_default_it_trains_and_takes_a_size_with_both_ld_and_kl_near_enough(judge):

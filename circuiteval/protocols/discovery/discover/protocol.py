@@ -34,7 +34,7 @@ from circuiteval.protocols.discovery.discover.candidates import Candidates, cand
 from circuiteval.protocols.discovery.discover.finders import FinderSettings
 from circuiteval.protocols.discovery.discover.ranking import Scores
 from circuiteval.protocols.discovery.discover.settings import Settings, per_template
-from circuiteval.protocols.discovery.discover.split import folds_of, split
+from circuiteval.protocols.discovery.discover.split import folds_of, note_unlike_sides, split
 from circuiteval.protocols.explanation.explain import lines, tables
 from circuiteval.protocols.explanation.explain.measuring import Measurer
 from circuiteval.protocols.framework.runs import Runs, cannot_do_task, normalized
@@ -93,6 +93,7 @@ def run(context: RunContext, settings: Settings, findings: Findings) -> None:
     findings.tables["ranked_on"] = seen.prompt_table({"fingerprint": fingerprints})
     if unseen.prompts:
         findings.tables["held_out"] = files.prompt_rows(unseen.prompts, context.tokenizer)
+        note_unlike_sides(seen, unseen, settings.within)
     else:
         note("Judge the circuit on other prompts before you rely on it.")
     rows = scores.order[: max(size, LISTED_PAIRS)] if scores.candidates.positions else scores.order

@@ -12,10 +12,11 @@ from typing import Literal
 
 import numpy as np
 
-from circuiteval.core import InputError, counted
+from circuiteval.core import InputError, counted, note
 from circuiteval.core.seeds import Stream, generator
 from circuiteval.prompts import MIN_GROUP, PromptSet
 from circuiteval.protocols import RunContext
+from circuiteval.stats import Resample, Sample, interval
 from circuiteval.stats.sample import numbered
 
 FOLDS = 20
@@ -50,6 +51,24 @@ def split(context: RunContext, share: float, split_by: SplitBy) -> tuple[PromptS
     ranking, held_out = (prompts.only(np.flatnonzero(side)) for side in (~chosen[clusters], chosen[clusters]))
     _check_sides(context, split_by, [ranking, held_out], len(order))
     return ranking, held_out
+
+
+def note_unlike_sides(seen: RunContext, unseen: RunContext, within: float) -> None:
+    """Warn where the model's own LD differs between the sides: clearly, and by more than the share `within`."""
+    ranking, held_out = (side.runs([side.selection])[0].full["ld"] for side in (seen, unseen))
+    both = Sample.joined([seen.sample, unseen.sample])
+
+    def difference(resample: Resample) -> np.ndarray:
+        means = resample.mean_where(np.concatenate([ranking, held_out]), both.labels[:, None] == np.arange(2))
+        return means[:, 1] - means[:, 0]
+
+    low, high = interval(difference, both, seen.seed) or (0, 0)
+    if (low > 0 or high < 0) and abs(held_out.mean() / ranking.mean() - 1) > within:
+        note(
+            f"The two sides are unlike: the model's own LD is {ranking.mean():.2f} on the ranking prompts, and "
+            f"{held_out.mean():.2f} on the held-out ones. A small circuit may follow that only in part, so its "
+            "held-out faithfulness can depend on the split. Run several seeds, and report them all."
+        )
 
 
 def folds_of(prompts: PromptSet, seed: int) -> np.ndarray:
